@@ -1,0 +1,95 @@
+"""Running one batch of a bundle's graph, on the CPU or on CUDA."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..inputs.rows import Array
+from .devices import CPU, CUDA
+from .errors import CheckError
+from .manifest import INPUT
+from .runtime import ort, session_options
+from .store import Bundle
+
+
+class CpuSession:
+    def __init__(self, bundle: Bundle, threads: int) -> None:
+        options = session_options(threads)
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
+        self._session = ort.InferenceSession(bundle.model, options, [CPU], enable_fallback=0)
+
+    def run(self, rows: Array, outputs: Sequence[str]) -> list[Array]:
+        results: list[Array] = self._session.run(outputs, {INPUT: rows})
+        return results
+
+
+@dataclass(frozen=True)
+class _Buffers:
+    """The fixed memory of one padded batch size. A CUDA graph replays these addresses and no others."""
+
+    staged: Array
+    input: Any
+    outputs: dict[str, Any]
+    binding: Any
+    run_options: Any
+
+
+class CudaSession:
+    """Pads each batch to one of a few sizes, so that a run is one CUDA graph replay."""
+
+    def __init__(self, bundle: Bundle, max_batch: int, gpu: int, *, capture: bool) -> None:
+        self._manifest, self._gpu = bundle.manifest, gpu
+        self._sizes = padded_sizes(max_batch)
+        self._buffers: dict[int, _Buffers] = {}
+        options = session_options(threads=1)
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        # TF32 is on by default, and costs three digits.
+        cuda = {"device_id": gpu, "use_tf32": 0, "enable_cuda_graph": int(capture)}
+        self._session = ort.InferenceSession(bundle.model, options, [(CUDA, cuda)], enable_fallback=0)
+        self._check_placement(bundle)
+
+    def _check_placement(self, bundle: Bundle) -> None:
+        if self._session.get_providers()[0] != CUDA:
+            raise CheckError(f"{bundle.path}: onnxruntime could not start its CUDA provider")
+        harmless = set(self._manifest.integer_nodes)
+        strays = [
+            f"{node.op_type} ({node.name})"
+            for subgraph in self._session.get_provider_graph_assignment_info()
+            if subgraph.ep_name != CUDA
+            for node in subgraph.get_nodes()
+            if node.name not in harmless
+        ]
+        if strays:
+            raise CheckError(
+                f"{bundle.path}: the CUDA provider would leave {len(strays)} floating-point node(s) on the "
+                f"CPU, starting with {strays[0]}; replace that operator, or pass --device cpu"
+            )
+
+    def run(self, rows: Array, outputs: Sequence[str]) -> list[Array]:
+        size = self._sizes[bisect_left(self._sizes, len(rows))]
+        buffers = self._buffers.get(size) or self._buffers.setdefault(size, self._allocate(size))
+        buffers.staged[: len(rows)] = rows
+        buffers.input.update_inplace(buffers.staged)
+        self._session.run_with_iobinding(buffers.binding, buffers.run_options)
+        return [buffers.outputs[name].numpy()[: len(rows)] for name in outputs]
+
+    def _allocate(self, size: int) -> _Buffers:
+        def on_gpu(*shape: int) -> Any:
+            return ort.OrtValue.ortvalue_from_shape_and_type(shape, np.float32, "cuda", self._gpu)
+
+        staged = np.zeros((size, *self._manifest.input.shape), np.float32)
+        outputs = {name: on_gpu(size, width) for name, width in self._manifest.output_widths.items()}
+        buffers = _Buffers(staged, on_gpu(*staged.shape), outputs, self._session.io_binding(), ort.RunOptions())
+        buffers.binding.bind_ortvalue_input(INPUT, buffers.input)
+        for name, value in outputs.items():
+            buffers.binding.bind_ortvalue_output(name, value)
+        buffers.run_options.add_run_config_entry("gpu_graph_id", str(size))
+        return buffers
+
+
+def padded_sizes(max_batch: int) -> list[int]:
+    """The powers of two below the batch limit, and the limit."""
+    return [*(2**n for n in range((max_batch - 1).bit_length())), max_batch]

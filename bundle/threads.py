@@ -1,0 +1,72 @@
+"""The one thread that loads, runs and frees every model on a device.
+
+A CUDA graph belongs to the thread that captured it, and another thread's CUDA call can break a capture.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cache
+from queue import SimpleQueue
+from typing import TypeVar
+
+from .devices import Device
+
+Result = TypeVar("Result")
+
+
+class DeviceThread:
+    """Unlike an executor, it takes jobs from finalizers safely, and a hung job cannot keep the process alive."""
+
+    def __init__(self, name: str) -> None:
+        self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._busy_since: float | None = None
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+        self._thread.start()
+
+    def post(self, job: Callable[[], object]) -> None:
+        """Queue a job that handles its own errors. One that raises ends the thread."""
+        self._jobs.put(job)
+
+    def call(self, job: Callable[[], Result]) -> Result:
+        """Run a job in its turn, and wait for it."""
+        outcome: Future[Result] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(job())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        self.post(run)
+        return outcome.result()
+
+    def trouble(self, patience: float) -> str | None:
+        """Why the thread cannot be relied on, given how many seconds one job may take."""
+        if not self._thread.is_alive():
+            return "the inference thread has died"
+        if (since := self._busy_since) is not None and time.monotonic() - since > patience:
+            return f"the inference thread has been in one run for more than {patience:g} s"
+        return None
+
+    def _work(self) -> None:
+        while True:
+            job = self._jobs.get()
+            self._busy_since = time.monotonic()
+            job()
+            del job  # It may hold the last reference to a model.
+            self._busy_since = None
+
+
+_starting = threading.Lock()
+
+
+def device_thread(device: Device) -> DeviceThread:
+    with _starting:
+        return _start(device)
+
+
+@cache
+def _start(device: Device) -> DeviceThread:
+    return DeviceThread(f"highway-{device}")
