@@ -1,0 +1,92 @@
+"""Checkpoints: one safetensors file with everything that an export needs. Nothing in it is pickled."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from ..bundle.manifest import TensorEncoding
+from ..bundle.sealing import Record, seal, unseal
+from ..bundle.staging import check_writable, staging_folder, write_durably
+from ..inputs.errors import InputError, first_line
+from ..inputs.reading import StrPath
+from ..inputs.rows import Array
+from .network import Architecture, HighwayClassifier
+
+FORMAT_VERSION = 1
+DESCRIPTION = "highwaynet"  # The key in the file's metadata.
+ROWS = "validation_rows"  # The one tensor that is not a weight.
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    network: HighwayClassifier
+    """In eval mode. It takes raw rows and gives logits."""
+    labels: tuple[str, ...]
+    rows: Array
+    """Some real validation rows, to verify an export with."""
+
+
+class _Description(Record):
+    architecture: Architecture
+    encoding: TensorEncoding = TensorEncoding()
+    labels: tuple[str, ...]
+    tensors_sha256: str
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix != ".safetensors" or path.is_dir():
+        raise InputError(f"{path} cannot be a checkpoint; name a file that ends in .safetensors")
+    check_writable(path.parent)
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    """Replace `path` in one rename, so that it always holds a whole checkpoint."""
+    tensors = {name: tensor.cpu() for name, tensor in checkpoint.network.state_dict().items()}
+    tensors[ROWS] = torch.from_numpy(checkpoint.rows)
+    description = _Description(
+        architecture=checkpoint.network.architecture, labels=checkpoint.labels, tensors_sha256=_digest(tensors)
+    )
+    content = safetensors.torch.save(tensors, {DESCRIPTION: seal(description, FORMAT_VERSION)})
+    with staging_folder(path.parent) as staging:
+        write_durably(staging / path.name, content)
+        (staging / path.name).replace(path)
+
+
+def load_checkpoint(path: StrPath) -> Checkpoint:
+    """Open a file that `train` wrote. Raises InputError if it is damaged, edited or of a newer format."""
+    if not Path(path).is_file():
+        raise InputError(f"{path} is not a file")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata, tensors = (
+                file.metadata() or {},
+                {name: file.get_tensor(name).clone() for name in file.offset_keys()},
+            )
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged, or is not a checkpoint ({first_line(error)})") from None
+    if DESCRIPTION not in metadata:
+        raise InputError(
+            f"{path} holds weights but is not a highwaynet checkpoint; give the code that builds the model "
+            f"as the source: file.py:factory --weights {path}"
+        )
+    description = unseal(metadata[DESCRIPTION], _Description, FORMAT_VERSION, str(path))
+    if _digest(tensors) != description.tensors_sha256:
+        raise InputError(f"{path} has been edited or damaged: its tensors do not match their hash")
+    rows = tensors.pop(ROWS).numpy()
+    with torch.random.fork_rng([]):  # Building the network draws weights, which is no business of the caller's.
+        network = HighwayClassifier(description.architecture)
+    network.load_state_dict(tensors)
+    return Checkpoint(network.eval(), description.labels, rows)
+
+
+def _digest(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
