@@ -1,0 +1,107 @@
+"""The graph pass that gives a classifier the bundle's input name and its four outputs."""
+
+from collections.abc import Sequence
+from itertools import count, groupby
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from ..bundle.manifest import INPUT, OUTPUTS
+from .anatomy import Anatomy, GateLayout
+from .ending import Ending
+from .graphs import BATCH
+
+MOST_CONCAT_INPUTS = 32  # With more, the CUDA provider makes a copy that a CUDA graph cannot capture.
+
+
+def expose(model: onnx.ModelProto, anatomy: Anatomy, layouts: list[GateLayout]) -> onnx.ModelProto:
+    """`anatomy` and `layouts` are those of `model`, which is left as it is."""
+    (copy := onnx.ModelProto()).CopyFrom(model)
+    exposed = ir.from_proto(copy)
+    graph = exposed.graph
+    values, build = ir.convenience.create_value_mapping(graph), _Builder(graph)
+
+    logits, probabilities = _scores(build, values[anatomy.ending.logits.key], anatomy.ending)
+    by_layer = [
+        _gate(build, values[layer.gate.sigmoid.key], layer.gate.flipped, layout)
+        for layer, layout in zip(anatomy.layers, layouts, strict=True)
+    ]
+    widths = [layout.width for layout in layouts]
+    gate_means, gates = _gather(build, by_layer, widths)
+
+    outputs = [logits, probabilities, gate_means, gates]
+    classes = anatomy.ending.classes
+    for output, width in zip(outputs, (classes, classes, len(widths), sum(widths)), strict=True):
+        output.dtype, output.shape = ir.DataType.FLOAT, ir.Shape([BATCH, width])
+    graph.outputs.clear()
+    graph.outputs.extend(outputs)
+    public = dict(zip((INPUT, *OUTPUTS), (graph.inputs[0], *outputs), strict=True))
+    for name, value in public.items():
+        if name in values and values[name] is not value:
+            values[name].name = build.fresh_name()
+    for name, value in public.items():
+        value.name = name
+    ir.passes.Sequential(passes.RemoveUnusedNodesPass(), passes.NameFixPass())(exposed)
+    return ir.to_proto(exposed)
+
+
+class _Builder:
+    """Appends nodes to a graph. Operands may be numbers, which become initializers."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self._graph = graph
+        taken = {*ir.convenience.create_value_mapping(graph), *(node.name for node in graph)}
+        self._names = (name for n in count() if (name := f"highwaynet_{n}") not in taken)
+
+    def fresh_name(self) -> str:
+        return next(self._names)
+
+    def __call__(self, op_type: str, *operands: Any, **attributes: Any) -> ir.Value:
+        name = self.fresh_name()
+        inputs = [operand if isinstance(operand, ir.Value) else self._constant(operand) for operand in operands]
+        self._graph.append(node := ir.node(op_type, inputs, attributes, outputs=[ir.Value(name=name)], name=name))
+        return node.outputs[0]
+
+    def _constant(self, numbers: Any) -> ir.Value:
+        array = np.array(numbers)
+        tensor = ir.tensor(array.astype(np.float32 if array.dtype.kind == "f" else np.int64), name=self.fresh_name())
+        self._graph.register_initializer(value := ir.val(tensor.name, const_value=tensor))
+        return value
+
+
+def _scores(build: _Builder, scores: ir.Value, ending: Ending) -> tuple[ir.Value, ir.Value]:
+    logits = build("Reshape", scores, [-1, ending.scores])
+    if ending.scores == 1:
+        logits = build("Mul", logits, [0.0, 1.0])
+    return logits, build("Sigmoid", logits) if ending.multi_label else build("Softmax", logits, axis=1)
+
+
+def _gate(build: _Builder, gate: ir.Value, flipped: bool, layout: GateLayout) -> ir.Value:
+    """T as [rows, units]: the mean over positions, where there are any."""
+    if layout.position_axes:
+        gate = build("ReduceMean", gate, layout.position_axes, keepdims=0)
+    if layout.batch_axis > layout.unit_axis:
+        gate = build("Transpose", gate, perm=[1, 0])
+    if layout.folded > 1:
+        gate = build("ReduceMean", build("Reshape", gate, [-1, layout.folded, layout.width]), [1], keepdims=0)
+    return build("Sub", 1.0, gate) if flipped else gate
+
+
+def _gather(build: _Builder, gates: list[ir.Value], widths: list[int]) -> tuple[ir.Value, ir.Value]:
+    """`gate_means` and `gates`. A run of layers of one width costs the same few nodes as one layer."""
+    means, runs = [], []
+    for width, run in groupby(zip(gates, widths, strict=True), key=lambda pair: pair[1]):
+        members = [gate for gate, _ in run]
+        runs.append(build("Clip", _concat(build, members), 0.0, 1.0))  # The CPU's sigmoid can give 1.0000001.
+        means.append(build("ReduceMean", build("Reshape", runs[-1], [-1, len(members), width]), [2], keepdims=0))
+    return _concat(build, means), _concat(build, runs)
+
+
+def _concat(build: _Builder, parts: Sequence[ir.Value]) -> ir.Value:
+    if len(parts) > MOST_CONCAT_INPUTS:
+        starts = range(0, len(parts), MOST_CONCAT_INPUTS)
+        return _concat(build, [_concat(build, parts[n : n + MOST_CONCAT_INPUTS]) for n in starts])
+    return parts[0] if len(parts) == 1 else build("Concat", *parts, axis=1)

@@ -1,0 +1,116 @@
+"""What SOURCE and DATA may be, and the checks that a model is of a kind that can be exported."""
+
+import contextlib
+import copy
+import inspect
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import nn
+
+from ..inputs.errors import InputError
+from ..inputs.reading import StrPath, read_dataset
+from ..inputs.rows import Array, as_rows, dimensions, fit_rows
+from ..model.checkpoint import load_checkpoint
+from .ending import find_ending
+from .factories import beside, build_module, load_weights, users_code
+from .torch_program import TorchProgram
+
+MOST_ROWS = 256
+
+Data = StrPath | ArrayLike
+
+
+@dataclass(frozen=True)
+class Source:
+    module: nn.Module
+    rows: Array
+    """Real rows, in the shape that the module takes."""
+    labels: tuple[str, ...] | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def is_onnx_file(source: StrPath | nn.Module) -> bool:
+    return not isinstance(source, nn.Module) and Path(source).suffix.lower() == ".onnx"
+
+
+def sample_rows(data: Data | None) -> Array:
+    """A seeded sample, since a file is often sorted by class."""
+    if data is None:
+        raise InputError("the model needs real rows to be verified with; pass --data")
+    if isinstance(data, str | os.PathLike):
+        rows = read_dataset(data).unseen
+    else:
+        rows = as_rows(data.detach().cpu() if isinstance(data, torch.Tensor) else data, "data")
+    return rows[np.random.default_rng(0).permutation(len(rows))[:MOST_ROWS]]
+
+
+@contextlib.contextmanager
+def open_source(source: StrPath | nn.Module, weights: StrPath | None, data: Data | None) -> Iterator[Source]:
+    """A user's file can import its neighbours for as long as this is open."""
+    if isinstance(source, nn.Module):
+        yield _brought(source, weights, data)
+        return
+    file, _, factory = str(source).rpartition(":")
+    if file.endswith(".py"):
+        with beside(Path(file)):
+            unweighted = f"no weights were given, so those that {factory} makes were used"
+            yield _brought(build_module(Path(file), factory), weights, data, () if weights else (unweighted,))
+    elif Path(source).suffix == ".py":
+        raise InputError(f"name the function or class that builds the model, as in {source}:make_model")
+    elif Path(source).suffix in (".pt", ".pth", ".ckpt", ".bin"):
+        raise InputError(f"give the code that builds the model as the source: file.py:factory --weights {source}")
+    else:
+        checkpoint = load_checkpoint(source)
+        if weights:
+            raise InputError(f"{source} holds its own weights; leave out --weights")
+        rows = checkpoint.rows if data is None else fit_rows(sample_rows(data), checkpoint.rows.shape[1:], "the data")
+        yield Source(checkpoint.network, rows, checkpoint.labels)
+
+
+def _brought(module: nn.Module, weights: StrPath | None, data: Data | None, warnings: tuple[str, ...] = ()) -> Source:
+    rows = sample_rows(data)
+    if isinstance(module, torch.jit.ScriptModule):
+        raise InputError("TorchScript is not supported; pass the module that it was made from")
+    if isinstance(module, nn.DataParallel):
+        module = module.module
+    with users_code("the model cannot be copied"):
+        module = copy.deepcopy(getattr(module, "_orig_mod", module))
+    if weights:
+        load_weights(module, Path(weights))
+    _check_kind(module)
+    return Source(module, _shaped_for(module, rows), warnings=warnings)
+
+
+def _check_kind(module: nn.Module) -> None:
+    parameters = inspect.signature(module.forward).parameters.values()
+    needed = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if len(needed) > 1:
+        raise InputError(
+            f"the model takes {len(needed)} inputs ({', '.join(needed)}); several inputs are not supported"
+        )
+    for name, tensor in module.state_dict().items():
+        if not isinstance(tensor, torch.Tensor):
+            continue
+        if tensor.is_quantized or "_packed_params" in name or (tensor.is_floating_point() and tensor.itemsize < 4):
+            raise InputError(f"{name} is {tensor.dtype}; low precision is not supported, so call .float() first")
+
+
+def _shaped_for(module: nn.Module, rows: Array) -> Array:
+    """The rows as they are if the module takes them, or else flat, or else as images of one channel."""
+    program, failures = TorchProgram(module, torch.float32), []
+    for shape in dict.fromkeys((rows.shape[1:], (rows[0].size,), (1, *rows.shape[1:]))):
+        pair = rows[[0, -1]].reshape(2, *shape)
+        try:
+            with users_code(f"the model cannot run on rows of {dimensions(shape)} values"):
+                find_ending(program.trace(pair), len(pair))
+        except InputError as error:
+            failures.append(error)
+        else:
+            return rows.reshape(len(rows), *shape)
+    raise failures[0]

@@ -1,0 +1,20 @@
+"""How much error is rounding, and how much is a fault. docs/verification.md has the calibration."""
+
+STEP_FLOOR = 4e-6
+"""About 32 float32 roundings at the tensor's own scale: one affine map and one blend."""
+STEP_MULTIPLE = 4
+"""Where cancellation makes the source's own float32 error the larger, that error sets the limit."""
+
+OUTPUT_FLOOR = 1e-5
+OUTPUT_MULTIPLE = 10
+"""Room for another device's order of summation. TF32 has 8,192 times the rounding error of float32."""
+
+
+def step_tolerance(scale: float, rounding: float) -> float:
+    """For a tensor computed from exact inputs. `rounding` is the source's own error there in float32."""
+    return max(STEP_FLOOR * max(1.0, scale), STEP_MULTIPLE * rounding)
+
+
+def output_tolerance(scale: float, rounding: float) -> float:
+    """For an output, on which the error of every layer has built up."""
+    return max(OUTPUT_FLOOR * max(1.0, scale), OUTPUT_MULTIPLE * rounding)

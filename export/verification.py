@@ -1,0 +1,78 @@
+"""The whole verification of a graph against a reference: each layer, then the file from end to end."""
+
+from importlib.metadata import version
+
+import numpy as np
+
+from ..bundle.manifest import OUTPUTS
+from ..bundle.probe import greatest_error
+from ..bundle.report import Check, Report
+from ..bundle.runtime import ort
+from .layerwise import LayerwiseVerification
+from .onnx_program import OnnxProgram
+from .reference import SOURCE_OUTPUT, Answers, Reference
+from .tolerances import output_tolerance
+
+LOOSE = 1e-3
+
+
+def verify_graph(reference: Reference, answers: Answers, subject: OnnxProgram, warnings: list[str]) -> Report:
+    """`answers` are the reference's for its own rows."""
+    layerwise = LayerwiseVerification(reference, subject)
+    warnings = [*warnings, *layerwise.warnings()]
+    if not reference.is_source:
+        warnings.append("no source was compared: a fault that the original file already had cannot be seen")
+    if answers.rounding["gates"] > LOOSE:
+        warnings.append(
+            f"the model is badly conditioned: float32 alone moves its gates by {answers.rounding['gates']:.1g}, "
+            "so the checks from end to end are loose"
+        )
+    libraries = {name: version(name) for name in ("highwaynet", "torch", "onnx", "onnxscript")}
+    return Report(
+        reference=reference.description,
+        source_compared=reference.is_source,
+        device=str(subject.device),
+        rows=len(reference.rows),
+        batch_sizes=layerwise.batch_sizes,
+        layers=tuple(layerwise.layers()),
+        wiring=tuple(layerwise.wiring()),
+        outputs=tuple(_end_to_end(reference, answers, subject, layerwise.batch_sizes)),
+        problems=tuple(layerwise.problems()),
+        sigmoids=tuple(layerwise.anatomy.sigmoids),
+        warnings=tuple(warnings),
+        versions=libraries | {"onnxruntime": ort.__version__},
+    )
+
+
+def tolerance_of(answers: Answers, name: str) -> float:
+    # A probability's error is that of its logit, however small the probability.
+    scale = np.abs(answers.exact["logits" if name == "probabilities" else name])
+    return output_tolerance(float(scale[np.isfinite(scale)].max(initial=0)), answers.rounding[name])
+
+
+def _end_to_end(reference: Reference, answers: Answers, subject: OnnxProgram, sizes: tuple[int, ...]) -> list[Check]:
+    """onnxruntime fuses nodes only when nothing watches between them, so the untouched graph is run too."""
+    own = [output.name for output in subject.model.graph.output]
+    compared = {name: name for name in OUTPUTS} if tuple(own) == OUTPUTS else {SOURCE_OUTPUT: own[0]}
+    tolerances = {name: tolerance_of(answers, name) for name in compared}
+    total = len(reference.rows)
+    batches = [np.arange(size) % total for size in sizes[:-1]]
+    batches += [np.arange(start, start + sizes[-1]) % total for start in range(0, total, sizes[-1])]
+
+    checks: dict[str, Check] = {}
+    for chosen in batches:
+        outputs = subject.outputs(reference.rows[chosen])
+        for name, own_name in compared.items():
+            actual, expected = outputs[own_name].reshape(len(chosen), -1), answers.exact[name][chosen]
+            error = greatest_error(actual, expected)
+            if name not in checks or error > checks[name].error:
+                unit = int(np.abs(actual - expected).max(0).argmax()) if np.isfinite(error) else None
+                checks[name] = Check(
+                    quantity=name,
+                    error=error,
+                    tolerance=tolerances[name],
+                    unit=unit,
+                    inputs="real",
+                    batch_size=len(chosen),
+                )
+    return list(checks.values())

@@ -1,0 +1,76 @@
+"""Verifying a file that already exists against the model that it claims to be."""
+
+from pathlib import Path
+
+import onnx
+from torch import nn
+
+from ..bundle.devices import Device, choose_device
+from ..bundle.predictor import probe_report
+from ..bundle.report import Report
+from ..bundle.store import MODEL, read_bundle
+from ..inputs.errors import InputError, first_line
+from ..inputs.reading import StrPath
+from ..inputs.rows import Array, dimensions
+from .graphs import OnnxFile
+from .onnx_program import OnnxProgram
+from .reference import Reference
+from .sources import Data, is_onnx_file, open_source, sample_rows
+from .verification import verify_graph
+
+
+def verify(
+    target: StrPath,
+    *,
+    source: StrPath | nn.Module | None = None,
+    weights: StrPath | None = None,
+    data: Data | None = None,
+    device: str = "auto",
+) -> Report:
+    """Compare an ONNX file or a bundle with its source, layer by layer. A failure is in the report, not raised.
+
+    With no source, a bundle's probe is replayed, and a file is compared with its own graph in float64.
+    """
+    chosen, path = choose_device(device), Path(target)
+    if weights and source is None:
+        raise InputError("--weights needs --source, the code that builds the model")
+    if not is_onnx_file(path):
+        bundle = read_bundle(path)
+        if source is None and data is None:
+            return probe_report(bundle, chosen)
+        path = bundle.path / MODEL
+
+    file = OnnxFile(path)
+    warnings = [f"the file fixes its batch size at {file.fixed_batch}"] if file.fixed_batch else []
+
+    def against(reference: Reference) -> Report:
+        graph = runnable_graph(file, file.fit(reference.rows, "the source's input"))
+        return verify_graph(reference, reference.answers(reference.rows), OnnxProgram(graph, chosen), warnings)
+
+    if source is None:
+        file.refuse_low_precision()
+        rows = file.fit(sample_rows(data), "the data")
+        return against(Reference.of_graph(runnable_graph(file, rows), rows))
+    if not isinstance(source, nn.Module) and is_onnx_file(source):
+        raise InputError("--source is a checkpoint or file.py:factory, not another ONNX file")
+    with open_source(source, weights, data) as opened:
+        warnings += opened.warnings
+        return against(Reference.of_module(opened.module, opened.rows))
+
+
+def runnable_graph(file: OnnxFile, rows: Array) -> onnx.ModelProto:
+    """The file's graph, once it is seen to run at more than one batch size. `rows` are in its input shape."""
+    graph = file.graph(rows.shape[1:])
+    program = OnnxProgram(graph, Device(None))
+    try:
+        for size in (1, 3):
+            program.outputs(rows[[0] * size])
+    except Exception as error:  # onnxruntime's errors share no narrower base.
+        if file.fixed_batch:
+            raise InputError(
+                f"{file.path} runs only at a batch size of {file.fixed_batch}; export it with a dynamic batch axis"
+            ) from None
+        raise InputError(
+            f"{file.path} cannot run on rows of {dimensions(rows.shape[1:])} values: {first_line(error)}"
+        ) from None
+    return graph
