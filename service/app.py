@@ -1,0 +1,53 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import RedirectResponse
+from starlette.exceptions import HTTPException
+
+from ..inputs.reading import StrPath
+from . import monitoring, openapi, v1, v2
+from .envelope import Envelope
+from .errors import error_reply
+from .routing import ERRORS
+from .settings import read_settings
+from .state import Service
+
+
+def create_app(path: StrPath, **settings: Any) -> FastAPI:
+    """An app that serves a version, a model, or a folder of models, and follows changes to it.
+
+    Keyword arguments are settings, and override the HIGHWAY_* variables. The models are loaded and probed before
+    this returns, and it raises InputError or CheckError if none can be served.
+    """
+    return build_app(Service(Path(path), read_settings(settings)))
+
+
+def build_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="highwaynet",
+        summary="Predictions from highway networks, with each layer's gates.",
+        version=version("highwaynet"),
+        lifespan=lambda _: service.running(),
+        responses=ERRORS,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    for part in (v1, v2, monitoring):
+        part.add_routes(app, service)
+    app.add_middleware(Envelope, service=service)
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return RedirectResponse("docs")
+
+    @app.exception_handler(HTTPException)
+    async def no_such_route(request: Request, error: HTTPException) -> Response:
+        return error_reply(error.status_code, f"{error.detail.lower()}; /docs lists the routes", error.headers)
+
+    generate = app.openapi
+    app.openapi = lambda: openapi.complete(generate(), service)  # type: ignore[method-assign]
+    return app

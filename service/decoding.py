@@ -1,0 +1,98 @@
+"""From JSON to float32 rows: quickly when they are right, and with the exact fault when they are not."""
+
+import json
+import math
+import struct
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import orjson
+
+from ..inputs.errors import first_line
+from ..inputs.rows import Array, Shape, describe, dimensions, fits, subscript
+from .errors import BadRequest, quoted
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+MOST_NESTING = 8
+
+
+def parse_object(body: bytes, example: str) -> dict[str, Any]:
+    try:
+        parsed = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        try:  # The standard parser reads a NaN, which can then be refused by its row and position.
+            parsed = json.loads(body)
+        except RecursionError:
+            raise BadRequest("the body is nested too deeply") from None
+        except ValueError as error:
+            problem = f"is not JSON ({first_line(error)})" if body.strip() else "is empty"
+            raise BadRequest(f"the body {problem}; send {example}") from None
+    if not isinstance(parsed, dict):
+        raise BadRequest(f"the body is {quoted(parsed)}; send {example}")
+    return parsed
+
+
+def may_hold_booleans(body: bytes) -> bool:
+    """Python would take them for 1 and 0. Looking at the text is far quicker than looking at each value."""
+    return b"true" in body or b"false" in body or b"\0" in body[:4]
+
+
+def decode_instances(instances: list[Any], shape: Shape, model: str, *, check_each: bool) -> Array:
+    size, packed = math.prod(shape), []
+    for index, instance in enumerate(instances):
+        where = f"instances[{index}]"
+        if type(instance) is not list:
+            raise BadRequest(
+                f'{where} is {quoted(instance)}; each instance is an array, and model "{model}" takes '
+                f"{describe(shape)} values, as in [[0, 1, ...]]"
+            )
+        given, values = flatten(instance, where)
+        if given != (size,) and not fits(given, shape):
+            raise BadRequest(f'{where} has {dimensions(given)} values; model "{model}" takes {describe(shape)}')
+        packed.append(pack(values, given, where, check_each=check_each))
+    return np.frombuffer(b"".join(packed), "<f4").reshape(-1, *shape)
+
+
+def flatten(nested: list[Any], where: str) -> tuple[Shape, list[Any]]:
+    """The shape of nested arrays, and their values in order."""
+    shape, values = [len(nested)], nested
+    while values and type(values[0]) is list:
+        if len(shape) == MOST_NESTING:
+            raise BadRequest(f"{where} is nested too deeply")
+        width, inner = len(values[0]), []
+        for index, row in enumerate(values):
+            if type(row) is not list or len(row) != width:
+                found = f"has {len(row)} values" if type(row) is list else f"is {quoted(row)}"
+                raise BadRequest(
+                    f"{where}{_position(index, shape)} {found}, but the first beside it has {width} values"
+                )
+            inner += row
+        shape.append(width)
+        values = inner
+    return tuple(shape), values
+
+
+def pack(values: list[Any], shape: Shape, where: str, *, check_each: bool) -> bytes:
+    """The values as float32. `shape` is how they were nested, for naming one that is not a finite number."""
+    try:
+        if not (check_each and bool in map(type, values)) and math.isfinite(sum(values)):
+            return _packer(len(values)).pack(*values)
+    except (TypeError, OverflowError, struct.error):
+        pass
+    index, value = next(
+        (index, value)
+        for index, value in enumerate(values)
+        if type(value) not in (int, float) or not abs(value) <= FLOAT32_MAX
+    )
+    wanted = "a finite float32" if type(value) in (int, float) else "a number"
+    raise BadRequest(f"{where}{_position(index, shape)} is {quoted(value)}, which is not {wanted}")
+
+
+@lru_cache(64)
+def _packer(count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}f")
+
+
+def _position(index: int, shape: Shape | list[int]) -> str:
+    return subscript(tuple(map(int, np.unravel_index(index, shape))))

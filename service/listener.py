@@ -1,0 +1,46 @@
+"""The listening socket, and closing it without losing a request."""
+
+import contextlib
+import ctypes
+import socket
+import struct
+import sys
+
+from ..inputs.errors import InputError
+
+BACKLOG = 2048
+SO_ATTACH_FILTER = 26
+DROP_SYN = (  # Classic BPF over the TCP header, as (opcode, jump if true, jump if false, operand).
+    (0x30, 0, 0, 13),  # Load the flags.
+    (0x45, 0, 1, 0x02),  # If SYN is set,
+    (0x06, 0, 0, 0),  # drop the packet,
+    (0x06, 0, 0, 0xFFFFFFFF),  # and otherwise keep it whole.
+)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise InputError(f"cannot listen on {host}:{port}: {cause}; choose another --host or --port") from None
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def stop_handshakes(listener: socket.socket) -> None:
+    """Let no new connection begin, while those that have begun can still be accepted.
+
+    The kernel completes handshakes on its own, and a client then sends at once. Closing the socket would reset
+    those connections with their requests unread. A client whose SYN is dropped has sent nothing, and is refused
+    when it tries again. Only Linux offers this; elsewhere that small window remains.
+    """
+    if sys.platform == "linux":
+        program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in DROP_SYN))
+        with contextlib.suppress(OSError):  # A sandboxed kernel may lack it too.
+            description = struct.pack("HP", len(DROP_SYN), ctypes.addressof(program))
+            listener.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, description)

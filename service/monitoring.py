@@ -1,0 +1,39 @@
+"""Health and metrics routes. They run on the event loop, so they answer during a long inference."""
+
+import asyncio
+
+from fastapi import FastAPI, Response
+from fastapi.responses import PlainTextResponse
+
+from .folder import is_servable_name
+from .schemas import Live, Ready
+from .state import Service
+
+LIVE, READY = "/v2/health/live", "/v2/health/ready"
+TAG = "Monitoring"
+
+
+def add_routes(app: FastAPI, service: Service) -> None:
+    @app.get(LIVE, tags=[TAG], response_model_exclude_none=True)
+    async def live(response: Response) -> Live:
+        """Fails when only a restart would help: the inference thread has died or hung, or the device has failed."""
+        trouble = service.trouble()
+        response.status_code = 503 if trouble else 200
+        return Live(live=not trouble, error=trouble)
+
+    @app.get(READY, tags=[TAG], response_model_exclude_none=True)
+    async def ready(response: Response) -> Ready:
+        """Passes while the server is live, is not shutting down, and has any model loaded."""
+        reason = service.why_unready()
+        response.status_code = 503 if reason else 200
+        return Ready(ready=not reason, error=reason)
+
+    @app.get("/metrics", tags=[TAG], response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        """Prometheus metrics, for all workers together."""
+        service.flush_meters()
+        models = service.repository.models
+        newest = [served.engine for model in models.values() if (served := model.newest)]
+        failures = {name: len(model.refused) for name, model in models.items() if is_servable_name(name)}
+        text = await asyncio.to_thread(service.metrics.render, newest, failures)
+        return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

@@ -1,0 +1,45 @@
+"""The OpenAPI document, with examples that work on the models being served."""
+
+import copy
+from typing import Any
+
+from ..bundle.manifest import INPUT
+from .envelope import OPEN_PATHS
+from .repository import Served
+from .routing import SCHEMAS
+from .schemas import InferRequest, PredictRequest
+from .state import Service
+
+
+def complete(generated: dict[str, Any], service: Service) -> dict[str, Any]:
+    """Add what FastAPI cannot know. It is made for each request, since models come and go."""
+    document = copy.deepcopy(generated)
+    schemas = document["components"]["schemas"]
+    for request in (PredictRequest, InferRequest):
+        schema = request.model_json_schema(ref_template=SCHEMAS)
+        schemas |= schema.pop("$defs") | {request.__name__: schema}
+
+    repository, guarded = service.repository, service.settings.api_key is not None
+    newest = {name: served for name, model in repository.models.items() if (served := model.newest)}
+    shown = newest.get(repository.default or "") or next(iter(newest.values()), None)
+    if guarded:
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            if guarded and path not in OPEN_PATHS:
+                operation["security"] = [{"key": []}]
+            elif shown:  # The document is open to all, so under a key it says nothing of the models.
+                _add_examples(operation, shown)
+    return document
+
+
+def _add_examples(operation: dict[str, Any], served: Served) -> None:
+    for parameter in operation.get("parameters", ()):
+        if parameter["in"] == "path":
+            parameter["example"] = getattr(served, parameter["name"])
+    if body := operation.get("requestBody"):
+        row = [float(f"{value:.3g}") for value in served.engine.bundle.probe.rows[0].flat]
+        tensor = {"name": INPUT, "datatype": "FP32", "shape": [1, *served.manifest.input.shape], "data": row}
+        content = body["content"]["application/json"]
+        is_predict = content["schema"]["$ref"].endswith(PredictRequest.__name__)
+        content["example"] = {"instances": [row], "gates": "mean"} if is_predict else {"inputs": [tensor]}

@@ -1,0 +1,153 @@
+"""The shapes of requests and replies, as the OpenAPI document gives them.
+
+The predict and infer routes decode and encode by hand for speed, and tests hold them to these.
+"""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypeAliasType
+
+from ..bundle.manifest import GateDetail, Input, Layer
+
+Numbers = TypeAliasType("Numbers", "list[float] | list[Numbers]")
+
+
+class Error(BaseModel):
+    error: str
+
+
+class PredictRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    instances: list[Numbers] = Field(min_length=1, description="Raw values, each instance flat or in its shape.")
+    gates: GateDetail = "mean"
+
+
+class Prediction(BaseModel):
+    label: str
+    index: int
+    probabilities: list[float]
+    gate_means: list[float] = Field(default=[], description="Each layer's mean T. Absent with `gates: none`.")
+    gates: list[list[float]] = Field(default=[], description="Each layer's T, a number a unit. With `gates: full`.")
+
+
+class PredictReply(BaseModel):
+    model: str
+    version: str
+    provider: str
+    warnings: list[str]
+    predictions: list[Prediction]
+
+
+class ModelList(BaseModel):
+    models: list[str]
+
+
+class Verification(BaseModel):
+    passed: bool
+    reference: str
+    source_compared: bool
+    tolerance_used: float = Field(description="The greatest share of its tolerance that any check used.")
+    warnings: list[str]
+
+
+class ModelDetails(BaseModel):
+    """Only the first four fields are present for a model that is not ready."""
+
+    name: str
+    ready: bool
+    versions: list[str] = Field(description="Those loaded, newest first.")
+    refused: dict[str, str] = Field(description="Why each version that failed to load did.")
+    version: str | None = None
+    device: str | None = None
+    provider: str | None = None
+    cuda_graphs: bool | None = None
+    warnings: list[str] | None = None
+    input: Input | None = None
+    labels: list[str] | None = None
+    layers: list[Layer] | None = None
+    verification: Verification | None = None
+
+
+class Live(BaseModel):
+    live: bool
+    error: str | None = None
+
+
+class Ready(BaseModel):
+    name: str | None = None
+    ready: bool
+    error: str | None = None
+
+
+class ServerMetadata(BaseModel):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class TensorMetadata(BaseModel):
+    name: str
+    datatype: str = "FP32"
+    shape: list[int]
+
+
+class ModelMetadata(BaseModel):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class TensorConfig(BaseModel):
+    name: str
+    data_type: str = "TYPE_FP32"
+    dims: list[int]
+
+
+class ModelConfig(BaseModel):
+    name: str
+    platform: str
+    backend: str
+    max_batch_size: int
+    input: list[TensorConfig]
+    output: list[TensorConfig]
+
+
+class IndexEntry(BaseModel):
+    name: str
+    version: str
+    state: Literal["READY", "UNAVAILABLE"]
+    reason: str
+
+
+class InputTensor(TensorMetadata):
+    datatype: str
+    parameters: dict[str, Any] = {}
+    data: Numbers = Field(default=[], description="Absent where `parameters.binary_data_size` is given.")
+
+
+class RequestedOutput(BaseModel):
+    name: Literal["logits", "probabilities", "gate_means", "gates"]
+    parameters: dict[str, Any] = {}
+
+
+class InferRequest(BaseModel):
+    id: str | None = None
+    parameters: dict[str, Any] = {}
+    inputs: list[InputTensor] = Field(min_length=1, max_length=1)
+    outputs: list[RequestedOutput] = Field(default=[], description="All four, if none is named.")
+
+
+class OutputTensor(TensorMetadata):
+    parameters: dict[str, int] = {}
+    data: list[float] = []
+
+
+class InferReply(BaseModel):
+    model_name: str
+    model_version: str
+    id: str | None = None
+    outputs: list[OutputTensor]

@@ -1,0 +1,54 @@
+"""One serving process: uvicorn, and its drain."""
+
+import gc
+import signal
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+
+import uvicorn
+
+from .app import build_app
+from .listener import BACKLOG
+from .settings import Settings
+from .state import Service
+
+SETTLE_SECONDS = 0.5  # Between the last handshake and closing the socket, for the last requests to be read.
+KEEP_ALIVE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it is never the one to be surprised.
+
+
+class Server(uvicorn.Server):
+    """On SIGTERM it turns unready, serves on while closing each connection after its reply, finishes, and returns."""
+
+    def __init__(self, path: Path, settings: Settings, on_drain: Callable[[], None] = lambda: None) -> None:
+        self._service, self._on_drain = Service(path, settings), on_drain
+        config = uvicorn.Config(
+            build_app(self._service),
+            ws="none",
+            backlog=BACKLOG,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=settings.shutdown_timeout,  # type: ignore[arg-type]
+        )
+        super().__init__(config)
+
+    def serve_on(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn does this too, but only after we say ready.
+            signal.signal(number, self.handle_exit)
+        gc.freeze()  # The collector need not walk the libraries again in the middle of a request.
+        on_ready()
+        self.run([listener])
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn's, this does not raise the signal again afterwards, so a clean stop exits with 0."""
+        if self.should_exit:
+            self.force_exit = self.force_exit or sig == signal.SIGINT
+            return
+        self.should_exit = self._service.draining = True
+        if sig == signal.SIGTERM:
+            self.config.timeout_lame_duck = self._service.settings.drain_seconds + SETTLE_SECONDS  # type: ignore[assignment]
+            self._on_drain()

@@ -1,0 +1,55 @@
+"""The server's settings. Each is also the variable HIGHWAY_<NAME>, and docs/operations.md lists them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from ..bundle.engine import DEFAULT_MAX_BATCH
+from ..inputs.errors import InputError
+
+MIB = 2**20
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="HIGHWAY_", frozen=True, allow_inf_nan=False)
+
+    host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    workers: PositiveInt = 1
+    device: str = "auto"
+    threads: PositiveInt | None = None
+    default_model: str | None = None
+    # An empty key is far more likely a secret that failed to load than a wish for none.
+    api_key: Annotated[SecretStr, Field(min_length=1)] | None = None
+
+    keep_versions: PositiveInt = 2
+    poll_seconds: PositiveFloat = 1.0
+
+    max_batch: PositiveInt = DEFAULT_MAX_BATCH
+    max_rows: PositiveInt = 16_384
+    max_body_bytes: PositiveInt = 64 * MIB
+    max_reply_bytes: PositiveInt = 512 * MIB
+    max_buffered_bytes: PositiveInt = 1024 * MIB
+    max_queue_rows: PositiveInt = 65_536
+    body_timeout: PositiveFloat = 30.0
+    queue_timeout: PositiveFloat = 10.0
+    inference_timeout: PositiveFloat = 60.0
+
+    drain_seconds: NonNegativeFloat = 2.0
+    shutdown_timeout: PositiveFloat = 20.0
+    access_log: bool = True
+    log_format: Literal["auto", "json", "text"] = "auto"
+
+
+def read_settings(given: dict[str, Any]) -> Settings:
+    """A given value overrides the environment's, unless it is None."""
+    try:
+        return Settings(**{name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            raise InputError(f"there is no setting named {name}") from None
+        source = name if given.get(name) is not None else f"HIGHWAY_{name.upper()}"
+        raise InputError(f"{source} is {problem['input']!r}: {problem['msg'].lower()}") from None

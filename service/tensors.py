@@ -1,0 +1,136 @@
+"""The Open Inference Protocol's infer request and reply, with the binary tensor extension."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..bundle.manifest import INPUT, OUTPUTS
+from ..inputs.errors import InputError
+from ..inputs.rows import Array, Shape, as_rows, describe, fits
+from .decoding import MOST_NESTING, flatten, may_hold_booleans, pack, parse_object
+from .errors import BadRequest, quoted
+from .replies import JSON, Headers, array_items, dumps
+
+HEADER_LENGTH = b"inference-header-content-length"
+EXAMPLE = '{"inputs": [{"name": "input", "datatype": "FP32", "shape": [1, N], "data": [...]}]}'
+DATATYPES = {f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)} | {
+    f"{name}{8 * size}": np.dtype(f"<{kind}{size}")
+    for name, kind in (("INT", "i"), ("UINT", "u"))
+    for size in (1, 2, 4, 8)
+}
+UNSUPPORTED = ("classification", "shared_memory_region")  # To ignore these would be to answer another question.
+
+
+@dataclass(frozen=True)
+class Inference:
+    id: str | None
+    rows: Array
+    outputs: dict[str, bool]
+    """Those asked for, in order, and whether each is to be binary."""
+
+
+def decode_request(body: bytes, header_length: bytes | None, shape: Shape) -> Inference:
+    """Raises BadRequest, and nothing else, for any body that is not a request for a model of this input shape."""
+    length = len(body)
+    if header_length is not None:
+        if not (header_length.isdigit() and len(header_length) < 20 and int(header_length) <= length):
+            raise BadRequest(f"Inference-Header-Content-Length must be a number up to the body's {length} bytes")
+        length = int(header_length)
+    text = body[:length]
+    request = parse_object(text, EXAMPLE)
+    if not isinstance(identifier := request.get("id"), str | None) or (
+        identifier and identifier != identifier.encode(errors="replace").decode()
+    ):
+        raise BadRequest(f'"id" is {quoted(identifier)}; it must be text')
+    inputs = request.get("inputs")
+    if type(inputs) is not list or len(inputs) != 1 or type(inputs[0]) is not dict:
+        raise BadRequest(f'"inputs" must hold exactly one tensor; send {EXAMPLE}')
+    outputs = _requested_outputs(request)
+    return Inference(identifier, _rows(inputs[0], memoryview(body)[length:], shape, may_hold_booleans(text)), outputs)
+
+
+def _rows(tensor: dict[str, Any], binary: memoryview, shape: Shape, check_each: bool) -> Array:
+    if (name := tensor.get("name")) != INPUT:
+        raise BadRequest(f'the input is named {quoted(name)}; the model\'s is "{INPUT}"')
+    if type(datatype := tensor.get("datatype")) is not str or datatype not in DATATYPES:
+        raise BadRequest(f"the input's datatype is {quoted(datatype)}; use FP32, or another type of number")
+    given = tensor.get("shape")
+    if (
+        type(given) is not list
+        or len(given) > MOST_NESTING
+        or any(type(n) is not int or not 0 < n < 2**32 for n in given)
+    ):
+        raise BadRequest("the input's shape must be an array of whole numbers above 0")
+    if len(given) < 2 or not fits(tuple(given[1:]), shape):
+        raise BadRequest(f"the input's shape is {given}; the model takes rows of {describe(shape)} values, batch first")
+    count, size = math.prod(given), _parameters(tensor, "the input").get("binary_data_size")
+
+    if size is None:
+        if binary:
+            raise BadRequest(f"{len(binary)} bytes follow the JSON, and the input has no binary_data_size")
+        if type(data := tensor.get("data")) is not list:
+            raise BadRequest('the input needs "data", an array, or parameters.binary_data_size')
+        nesting, values = flatten(data, "data")
+        if len(values) != count or (not fits(nesting, tuple(given)) and nesting != (given[0], count // given[0])):
+            raise BadRequest(f"the input's data has shape {list(nesting)}, which does not fit its shape {given}")
+        return np.frombuffer(pack(values, tuple(given), INPUT, check_each=check_each), "<f4").reshape(-1, *shape)
+
+    dtype = DATATYPES[datatype]
+    if "data" in tensor:
+        raise BadRequest('the input has both "data" and binary_data_size; send one')
+    if not size == len(binary) == count * dtype.itemsize:
+        raise BadRequest(
+            f"shape {given} of {datatype} takes {count * dtype.itemsize} bytes, binary_data_size is {quoted(size)}, "
+            f"and {len(binary)} bytes follow the JSON"
+        )
+    try:  # Copied, since the JSON before it may leave it unaligned.
+        return as_rows(np.frombuffer(binary, dtype).reshape(given).copy(), INPUT).reshape(-1, *shape)
+    except InputError as error:
+        raise BadRequest(str(error)) from None
+
+
+def _requested_outputs(request: dict[str, Any]) -> dict[str, bool]:
+    all_binary = _parameters(request, "the request").get("binary_data_output") is True
+    if (listed := request.get("outputs")) in (None, []):
+        return dict.fromkeys(OUTPUTS, all_binary)
+    if type(listed) is not list or any(type(output) is not dict for output in listed):
+        raise BadRequest('"outputs" must be an array of objects, as in [{"name": "gates"}]')
+    outputs = {}
+    for output in listed:
+        if (name := output.get("name")) not in OUTPUTS:
+            raise BadRequest(f"there is no output {quoted(name)}; the model has {', '.join(OUTPUTS)}")
+        outputs[name] = _parameters(output, f"output {name}").get("binary_data", all_binary) is True
+    return outputs
+
+
+def _parameters(owner: dict[str, Any], where: str) -> dict[str, Any]:
+    if (parameters := owner.get("parameters")) is None:
+        return {}
+    if type(parameters) is not dict:
+        raise BadRequest(f"the parameters of {where} must be an object")
+    for name in UNSUPPORTED:
+        if parameters.get(name):
+            raise BadRequest(f"{where} asks for {name}, which is not supported")
+    return parameters
+
+
+async def encode_reply(
+    model: str, version: str, inference: Inference, results: dict[str, Array]
+) -> tuple[list[bytes], Headers]:
+    head = {"model_name": model, "model_version": version} | ({} if inference.id is None else {"id": inference.id})
+    text, tensors = [dumps(head)[:-1], b',"outputs":['], []
+    for index, (name, is_binary) in enumerate(inference.outputs.items()):
+        result = results[name]
+        text += [b"," if index else b"", dumps({"name": name, "datatype": "FP32", "shape": result.shape})[:-1]]
+        if is_binary:
+            tensors.append(result.astype("<f4", copy=False).tobytes())
+            text.append(b',"parameters":{"binary_data_size":%d}}' % result.nbytes)
+        else:  # With no "parameters" at all, or Triton's C++ client demands a binary_data_size in it.
+            text += [b',"data":[', *await array_items(result.size, 1, result.ravel().__getitem__), b"]}"]
+    text.append(b"]}")
+    if not tensors:
+        return text, [(b"content-type", JSON)]
+    headers = [(b"content-type", b"application/octet-stream"), (HEADER_LENGTH, b"%d" % sum(map(len, text)))]
+    return text + tensors, headers

@@ -1,0 +1,113 @@
+"""The predict routes, and what a client needs to know of a model."""
+
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qs
+
+from fastapi import FastAPI, Response
+
+from ..bundle.manifest import OUTPUTS_FOR
+from .batching import Outputs
+from .calls import JSON_BYTES, Call
+from .decoding import decode_instances, may_hold_booleans, parse_object
+from .errors import BadRequest, quoted
+from .replies import JSON, Reply, array_items, dumps
+from .repository import Served
+from .routing import add_inference_route
+from .schemas import ModelDetails, ModelList, PredictReply, PredictRequest, Verification
+from .state import Service
+
+EXAMPLE = '{"instances": [[0, 1, ...]]}'
+GATES_QUERY = {
+    "name": "gates",
+    "in": "query",
+    "description": "Applies if the body does not say.",
+    "schema": {"type": "string", "enum": list(OUTPUTS_FOR)},
+}
+
+
+async def predict(call: Call, path: dict[str, str], query: bytes) -> Response:
+    """Classify instances, and report how far each layer's transform gate opened for each."""
+    served = call.find(path.get("name"), path.get("version"))
+    body = await call.body()
+    instances, outputs = _read_request(body, query)
+    values = sum(map(served.widths.__getitem__, outputs))
+    call.admit(len(instances), values * JSON_BYTES)
+    rows = decode_instances(instances, served.manifest.input.shape, served.name, check_each=may_hold_booleans(body))
+    del (instances, body)  # As Python objects they are ten times the size of the rows, and the wait may be long.
+
+    results = await call.infer(served, rows, outputs)
+    head = {"model": served.name, "version": served.version, "provider": served.engine.device.provider, "warnings": []}
+    predictions = await array_items(len(rows), values, partial(_predictions, served, results))
+    pieces = [dumps(head)[:-1], b',"predictions":[', *predictions, b"]}"]
+    return Reply(pieces, [(b"content-type", JSON)], call.service.settings.body_timeout)
+
+
+def _read_request(body: bytes, query: bytes) -> tuple[list[Any], tuple[str, ...]]:
+    request = parse_object(body, EXAMPLE)
+    instances = request.pop("instances", None)
+    gates = request.pop("gates", parse_qs(query.decode("latin-1")).get("gates", ["mean"])[-1] if query else "mean")
+    if request:
+        raise BadRequest(f'the body has a field {quoted(next(iter(request)))}; it takes "instances" and "gates"')
+    if type(instances) is not list or not instances:
+        raise BadRequest(f'"instances" must be an array of at least one instance; send {EXAMPLE}')
+    for detail, outputs in OUTPUTS_FOR.items():
+        if gates == detail:
+            return instances, outputs
+    raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean" or "full"')
+
+
+def _predictions(served: Served, results: Outputs, rows: slice) -> list[dict[str, Any]]:
+    labels, probabilities = served.manifest.labels, results["probabilities"][rows]
+    predictions = [
+        {"label": labels[index], "index": index, "probabilities": probabilities[row]}
+        for row, index in enumerate(probabilities.argmax(1).tolist())
+    ]
+    if "gate_means" in results:
+        for row, prediction in enumerate(predictions, rows.start):
+            prediction["gate_means"] = results["gate_means"][row]
+    if "gates" in results:
+        for row, prediction in enumerate(predictions, rows.start):
+            prediction["gates"] = served.by_layer(results["gates"][row])
+    return predictions
+
+
+def add_routes(app: FastAPI, service: Service) -> None:
+    for path, summary in (
+        ("/predict", "Predict with the default model"),
+        ("/v1/models/{name}:predict", "Predict with a model's newest version"),
+        ("/v1/models/{name}/versions/{version}:predict", "Predict with one version"),
+    ):
+        add_inference_route(
+            app, path, predict, PredictRequest, PredictReply, query=[GATES_QUERY], summary=summary, tags=["Predict"]
+        )
+
+    @app.get("/v1/models", tags=["Models"])
+    async def list_models() -> ModelList:
+        return ModelList(models=list(service.repository.models))
+
+    @app.get("/v1/models/{name}", tags=["Models"], response_model_exclude_none=True)
+    async def describe_model(name: str) -> ModelDetails:
+        return _details(service, name, service.repository.model(name).newest)
+
+    @app.get("/v1/models/{name}/versions/{version}", tags=["Models"], response_model_exclude_none=True)
+    async def describe_version(name: str, version: str) -> ModelDetails:
+        return _details(service, name, service.repository.find(name, version))
+
+
+def _details(service: Service, name: str, served: Served | None) -> ModelDetails:
+    model = service.repository.model(name)
+    details = ModelDetails(
+        name=name,
+        ready=served is not None and not service.why_unready(),
+        versions=list(model.served),
+        refused=service.repository.reasons(model),
+    )
+    if served:
+        engine, manifest, report = served.engine, served.manifest, served.engine.bundle.report
+        details.version, details.warnings = served.version, engine.warnings
+        details.device, details.provider = str(engine.device), engine.device.provider
+        details.cuda_graphs = engine.cuda_graphs
+        details.input, details.labels, details.layers = (manifest.input, list(manifest.labels), list(manifest.layers))
+        details.verification = Verification.model_validate(report, from_attributes=True)
+    return details
