@@ -13,9 +13,7 @@ from .rows import Array, as_rows
 
 def read_npz(path: Path) -> Dataset:
     if not zipfile.is_zipfile(path):
-        raise InputError(
-            f"{path} is damaged or is not an .npz archive; write it with numpy.savez(file, x=, y=)"
-        )
+        raise InputError(f"{path} is damaged or is not an .npz archive; write it with numpy.savez(file, x=, y=)")
     with np.load(path, allow_pickle=False) as archive:
         names = {name.lower(): name for name in archive.files}
 

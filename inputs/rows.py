@@ -23,9 +23,7 @@ def as_rows(values: ArrayLike, where: str) -> Array:
     if array.size == 0:
         raise InputError(f"{where} is empty")
     if array.ndim < 2:
-        raise InputError(
-            f"{where} has shape {array.shape}; it needs one row an example, as in (1, {array.size})"
-        )
+        raise InputError(f"{where} has shape {array.shape}; it needs one row an example, as in (1, {array.size})")
     with np.errstate(over="ignore"):
         rows = np.ascontiguousarray(array, np.float32)
     if not (finite := np.isfinite(rows)).all():
@@ -37,9 +35,7 @@ def as_rows(values: ArrayLike, where: str) -> Array:
 def fit_rows(rows: Array, shape: Shape, where: str) -> Array:
     """Give rows the shape that a model takes."""
     if not fits(rows.shape[1:], shape):
-        raise InputError(
-            f"{where} has rows of {dimensions(rows.shape[1:])} values; the model takes {describe(shape)}"
-        )
+        raise InputError(f"{where} has rows of {dimensions(rows.shape[1:])} values; the model takes {describe(shape)}")
     return rows.reshape(len(rows), *shape)
 
 

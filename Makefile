@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PACKAGES := bundle cli export inputs model service
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test test-gpu lint format install constraints
+
+demo: $(VENV)/train.installed
+	$(BIN)/highway demo
+
+install: $(VENV)/dev.installed
+
+test: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-gpu: install $(VENV)/cuda.installed
+	$(BIN)/pytest -m gpu
+
+# mypy cannot follow the editable install, so it is shown the folders under their installed name.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
+	rm -rf build/typing && mkdir -p build/typing/highwaynet && cp -R $(PACKAGES) build/typing/highwaynet
+	MYPYPATH=build/typing $(BIN)/mypy -p highwaynet
+
+format: install
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+# Pins what is installed now. A local version such as +cpu is dropped, so that any build of it will do.
+constraints:
+	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "highwaynet needs Python 3.11 or later; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/%.installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing highwaynet[$*] into $(VENV), which takes a few minutes the first time"
+	$(INSTALL) ".[$*]"
+	touch $@

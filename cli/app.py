@@ -1,0 +1,60 @@
+"""The commands, and the one place where an error becomes a message and an exit status."""
+
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated, NoReturn
+
+import typer
+
+from ..inputs.errors import InputError
+from .demo import demo
+from .exporting import export, verify
+from .predicting import predict
+from .serving import serve
+from .training import train
+
+FAILED_CHECK, BAD_INPUT = 1, 2
+EXTRA_OF = dict.fromkeys(("torch", "onnx", "onnx_ir", "onnxscript", "safetensors", "sklearn"), "train")
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (demo, train, export, verify, predict, serve):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"highwaynet {version('highwaynet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def highway(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Export highway classifiers to ONNX, verify every gate, and serve predictions with their gates."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, to clear any staged files.
+    try:
+        app(prog_name="highway")
+    except InputError as error:
+        _fail(str(error), BAD_INPUT)
+    except ModuleNotFoundError as error:
+        if not (extra := EXTRA_OF.get((error.name or "").partition(".")[0])):
+            raise
+        _fail(f'this needs the `{extra}` extra ({error.name} is missing): pip install ".[{extra}]"', BAD_INPUT)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT)
+    except Exception as error:
+        from ..bundle.errors import CheckError
+
+        if not isinstance(error, CheckError):
+            raise
+        _fail(str(error), FAILED_CHECK)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)

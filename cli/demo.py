@@ -1,0 +1,64 @@
+"""`highway demo`."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..inputs.errors import InputError
+from .options import remark
+from .serving import Device, Host, Port
+
+SEVEN = (
+    (0, 0, 8, 14, 16, 16, 10, 0),
+    (0, 0, 5, 6, 6, 14, 8, 0),
+    (0, 0, 0, 0, 2, 15, 2, 0),
+    (0, 2, 8, 10, 14, 15, 9, 0),
+    (0, 3, 9, 14, 13, 7, 2, 0),
+    (0, 0, 0, 13, 5, 0, 0, 0),
+    (0, 0, 5, 14, 0, 0, 0, 0),
+    (0, 0, 11, 8, 0, 0, 0, 0),
+)
+
+
+def demo(
+    folder: Annotated[Path | None, Option(help="Keeps the model.", show_default="in your app data")] = None,
+    host: Host = None,
+    port: Port = None,
+    device: Device = None,
+) -> None:
+    """Train, export, verify and serve the 8x8 digits. The second time, only serve. Needs no network."""
+    from typer import get_app_dir
+
+    from ..bundle.store import read_bundle
+    from ..service.serving import serve
+    from ..service.settings import read_settings
+
+    settings = read_settings({"host": host, "port": port, "device": device, "default_model": "digits"})
+    model = (folder or Path(get_app_dir("highwaynet")) / "demo") / "digits"
+    try:
+        read_bundle(model)
+    except InputError:
+        _make(model, settings.device)
+
+    def invite(url: str) -> None:
+        body = json.dumps({"instances": [[pixel for row in SEVEN for pixel in row]]}, separators=(",", ":"))
+        key = ' -H "Authorization: Bearer $HIGHWAY_API_KEY"' if settings.api_key else ""
+        print(f"\nServing {model}. The API is described at {url}/docs. Ask it about a 7:\n")
+        print(f"curl {url}/predict{key} -d '{body}'\n", flush=True)
+
+    serve(model, settings, invite)
+
+
+def _make(model: Path, device: str) -> None:
+    from ..export import export
+    from ..model import train
+    from .reports import show_report
+
+    with tempfile.TemporaryDirectory() as folder:
+        # Training this takes seconds on a CPU, so the demo does not ask for a CUDA build of PyTorch.
+        trained = train("digits", out=Path(folder, "digits.safetensors"), device="cpu", progress=True)
+        remark(f"Validation accuracy {trained.validation_accuracy:.2%}. Exporting and verifying")
+        show_report(export(trained.path, out=model, device=device).report, as_json=False)

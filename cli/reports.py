@@ -1,0 +1,47 @@
+"""A verification report, for a person."""
+
+import json
+
+from ..bundle.report import Check, Report
+
+
+def show_report(report: Report, *, as_json: bool, **extra: str | None) -> None:
+    if as_json:
+        print(json.dumps(json.loads(report.model_dump_json()) | extra, indent=2))
+        return
+    print(f"Compared with {report.reference}, on {report.device}")
+    print(f"{report.rows} rows, at batch sizes {', '.join(map(str, report.batch_sizes)) or 'none'}\n")
+    _show_worst(report)
+    if report.sigmoids:
+        taken = sum(sigmoid.taken for sigmoid in report.sigmoids)
+        print(f"Took {taken} of {len(report.sigmoids)} sigmoids as gates")
+    for sigmoid in report.sigmoids:
+        if not sigmoid.taken:
+            print(f"  rejected {sigmoid.name}: {sigmoid.reason}")
+    for warning in report.warnings:
+        print(f"Warning: {warning}")
+    if report.passed:
+        what = f"{len(report.layers)} gated layers verified" if report.layers else "hashes and probe verified"
+        print(f"PASSED: {what}, within {report.tolerance_used:.0%} of the tolerance")
+        return
+    print("FAILED" if report.first_bad_layer is None else f"FAILED: the first bad layer is {report.first_bad_layer}")
+    for fault in report.faults():
+        print(f"  {fault}")
+
+
+def _show_worst(report: Report) -> None:
+    """A line a quantity, for the place where it came closest to its tolerance."""
+    placed = [(check.quantity, f"layer {layer.index}", check) for layer in report.layers for check in layer.checks]
+    placed += [(check.quantity, "", check) for check in report.wiring]
+    placed += [(check.quantity, "end to end", check) for check in report.outputs]
+    worst: dict[str, tuple[str, Check]] = {}
+    for quantity, place, check in placed:
+        if quantity not in worst or check.share > worst[quantity][1].share:
+            worst[quantity] = place, check
+    if worst:
+        width = max(map(len, worst))
+        print(f"  {'':{width}}  {'worst at':10}  {'error':>8}  tolerance")
+        for quantity, (place, check) in worst.items():
+            mark = "" if check.passed else "  FAILED"
+            print(f"  {quantity:{width}}  {place:10}  {check.error:8.1e}  {check.tolerance:9.1e}{mark}")
+        print()

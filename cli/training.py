@@ -1,0 +1,51 @@
+"""`highway train`."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from .options import Data, Device, Json
+
+
+def train(
+    data: Data,
+    out: Annotated[Path, Option(help="The checkpoint to write, a .safetensors file.")],
+    depth: Annotated[int, Option(help="Layers, counting the plain first one.")] = 10,
+    width: Annotated[int, Option(help="Units a layer.")] = 50,
+    activation: Annotated[Literal["relu", "tanh", "elu", "gelu", "silu"], Option(help="Of H.")] = "relu",
+    carry: Annotated[Literal["coupled", "independent"], Option(help="C = 1 - T, or a gate of its own.")] = "coupled",
+    gate_bias: Annotated[float | None, Option(help="T's bias at the start.", show_default="by depth")] = None,
+    epochs: Annotated[int | None, Option(help="Passes over the data.", show_default="10 to 100, by rows")] = None,
+    batch_size: Annotated[int | None, Option(help="Rows a step.", show_default="32 to 512, by rows")] = None,
+    learning_rate: Annotated[float | None, Option(help="At its peak.", show_default="by depth")] = None,
+    seed: Annotated[int, Option(help="Sets the split, the first weights and the order of rows.")] = 0,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Train a highway classifier, and write its best epoch as a checkpoint."""
+    from .. import model
+
+    result = model.train(
+        data,
+        out=out,
+        depth=depth,
+        width=width,
+        activation=activation,
+        carry=carry,
+        gate_bias=gate_bias,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        seed=seed,
+        device=device,
+        progress=True,
+    )
+    if as_json:
+        print(json.dumps(dataclasses.asdict(result), default=str, indent=2))
+        return
+    test = "" if result.test_accuracy is None else f", test accuracy {result.test_accuracy:.2%}"
+    print(f"Epoch {result.best_epoch} of {result.epochs}: validation accuracy {result.validation_accuracy:.2%}{test}")
+    print(f"Wrote {result.path} ({result.parameters:,} parameters, {result.seconds:.0f} s)")
