@@ -84,7 +84,8 @@ def check_model_folder(folder: Path) -> None:
 
 def write_bundle(model_folder: Path, manifest: Manifest, model: bytes, probe: Probe, report: Report) -> Path:
     """Add the next version to a model's folder, in one rename."""
-    files = {MODEL: model, PROBE: probe.to_bytes(), REPORT: report.model_dump_json(indent=1).encode()}
+    # The report is one line, so that a checkout's line endings cannot change its hash.
+    files = {MODEL: model, PROBE: probe.to_bytes(), REPORT: report.model_dump_json().encode()}
     manifest = manifest.model_copy(update={"files": {name: sha256(files[name]) for name in files}})
     files[MANIFEST] = seal(manifest, FORMAT_VERSION).encode()
     with staging_folder(model_folder) as staging:

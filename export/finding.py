@@ -49,11 +49,10 @@ def find_layers(trace: Trace) -> tuple[list[HighwayLayer], list[SigmoidReport]]:
         layer = _layer_of(sigmoid, algebra)
         if isinstance(layer, str):
             reasons[sigmoid] = layer
-        elif (rival := found.setdefault(layer.y, layer)).transform is not layer.transform:
+        elif found.setdefault(layer.y, layer).transform is not layer.transform:
             raise InputError(
-                f"cannot tell T from H where {rival.gate.sigmoid.scope or 'one sigmoid'} multiplies "
-                f"{layer.gate.sigmoid.scope or 'another'}: both are sigmoids, and the carry gate is independent "
-                "of both. Use another activation for H, or C = 1 - T"
+                f"cannot tell T from H in {layer.y.scope or 'a layer'}: both are sigmoids, and the carry gate is "
+                "independent of both. Use another activation for H, or C = 1 - T"
             )
     layers = sorted(found.values(), key=lambda layer: layer.y.position)
 
@@ -105,11 +104,18 @@ def _readings(sigmoid: Value, mix: Mix, algebra: Algebra) -> Iterator[HighwayLay
             continue
         if transform := algebra.holder(open_, mix.value):
             yield HighwayLayer(carried, transform, gate, gate.complement(), y)
-        elif carried.op is Op.MUL and (transform := algebra.holder(open_ - shut, mix.value)):
-            for factor, x in (carried.inputs, carried.inputs[::-1]):
-                for carry_flipped, same in ((False, algebra[factor]), (True, 1 - algebra[factor])):
-                    for carry in algebra.sigmoids(same)[:1]:
-                        yield HighwayLayer(x.origin, transform, gate, Gate(carry, carry_flipped), y)
+        elif (transform := algebra.holder(open_ - shut, mix.value)) and not carried.feeds(sigmoid):
+            for x, carry in _gated_factors(carried, algebra):
+                if carry.sigmoid is not transform:  # Or T has been read as H, where H is a sigmoid too.
+                    yield HighwayLayer(x, transform, gate, carry, y)
+
+
+def _gated_factors(product: Value, algebra: Algebra) -> Iterator[tuple[Value, Gate]]:
+    """Each way to read a value as `x * gate`."""
+    for x, factor in (product.inputs, product.inputs[::-1]) if product.op is Op.MUL else ():
+        for flipped, fingerprint in ((False, algebra[factor]), (True, 1 - algebra[factor])):
+            for sigmoid in algebra.sigmoids(fingerprint)[:1]:
+                yield x.origin, Gate(sigmoid, flipped)
 
 
 def _look_alike(sigmoid: Value, mixes: list[Mix], algebra: Algebra) -> str:

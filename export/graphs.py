@@ -15,8 +15,10 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 import onnxscript.optimizer
+import onnxscript.rewriter
 import torch
 from onnx_ir.passes import common as passes
+from onnxscript.rewriter.rules.common import materialize_reshape_shape_rule
 from torch import nn
 
 from ..bundle.manifest import INPUT
@@ -38,11 +40,13 @@ def convert_module(module: nn.Module, shape: Shape) -> onnx.ModelProto:
                 input_names=[INPUT],
                 dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
                 opset_version=OPSET,
-                optimize=False,  # Its rewriter takes time in the square of the depth.
+                optimize=False,  # Its full set of rewrites takes time in the square of the depth.
                 verbose=False,
             )
             assert program is not None
             onnxscript.optimizer.fold_constants(program.model, onnx_shape_inference=True)
+            # A reshape to (batch, -1) then needs no arithmetic on shapes, which a GPU would leave to the CPU.
+            onnxscript.rewriter.rewrite(program.model, [materialize_reshape_shape_rule])
     except torch.onnx.OnnxExporterError as error:
         raise InputError(f"PyTorch cannot export the model: {first_line(error.__cause__ or error)}") from error
     if isinstance(_input_shape(program.model)[0], int):

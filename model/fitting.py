@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +14,7 @@ from ..inputs.errors import InputError
 from .splits import Split
 
 STEPS = 1000  # What the default number of epochs aims at.
+VALUES_A_THREAD = 2**15
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,22 @@ def default_batch_size(rows: int) -> int:
 
 def default_learning_rate(depth: int) -> float:
     """Adam moves every layer by about the same step, and a deep stack adds those steps up."""
-    return min(0.005, 0.02 / math.sqrt(depth))
+    return min(0.01, 0.05 / math.sqrt(max(depth, 1)))
 
 
 def default_epochs(rows: int, batch_size: int) -> int:
     return min(max(round(STEPS * batch_size / rows), 10), 100)
+
+
+@contextmanager
+def threads_for(values_a_layer: int) -> Iterator[None]:
+    """Small layers gain nothing from threads, and lose many times over when another process wants a core."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(before, values_a_layer // VALUES_A_THREAD)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @dataclass(frozen=True, order=True)

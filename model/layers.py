@@ -1,5 +1,6 @@
 """The highway layer of Srivastava, Greff and Schmidhuber (2015)."""
 
+import math
 from typing import Literal
 
 from torch import Tensor, nn
@@ -39,14 +40,13 @@ class Highway(nn.Module):
 
 
 def plain_layer(inputs: int, width: int, activation: Activation) -> nn.Sequential:
-    """An affine map with He initialisation, then the activation."""
-    affine = nn.Linear(inputs, width)
-    nn.init.kaiming_normal_(affine.weight, nonlinearity="tanh" if activation == "tanh" else "relu")
-    nn.init.zeros_(affine.bias)
-    return nn.Sequential(affine, ACTIVATIONS[activation]())
+    return nn.Sequential(nn.Linear(inputs, width), ACTIVATIONS[activation]())
 
 
 def _gate(width: int, bias: float) -> nn.Linear:
+    """Small weights leave the bias in charge. With larger ones, a large input opens gates that make it larger
+    still, and a stack of 100 layers can blow up in its first epoch."""
     affine = nn.Linear(width, width)
+    nn.init.normal_(affine.weight, std=0.05 / math.sqrt(width))
     nn.init.constant_(affine.bias, bias)
     return affine

@@ -14,7 +14,7 @@ from ..bundle.manifest import Carry
 from ..inputs.errors import InputError
 from ..inputs.reading import StrPath, read_dataset
 from .checkpoint import Checkpoint, check_destination, save_checkpoint
-from .fitting import Schedule, default_batch_size, default_epochs, default_learning_rate, evaluate, fit
+from .fitting import Schedule, default_batch_size, default_epochs, default_learning_rate, evaluate, fit, threads_for
 from .layers import Activation
 from .network import Architecture, HighwayClassifier, default_gate_bias
 from .splits import split_dataset
@@ -83,7 +83,11 @@ def train(
 
     console.print(f"Training on {chosen}: {chosen.reason}", soft_wrap=True)
     console.print(f"{len(splits.train):,} rows, {len(splits.validation):,} to validate, {len(splits.labels)} classes")
-    with torch.random.fork_rng([]), Progress(console=console, disable=not progress) as bar:
+    with (
+        torch.random.fork_rng([]),
+        threads_for(batch_size * width),
+        Progress(console=console, disable=not progress) as bar,
+    ):
         torch.default_generator.manual_seed(seed)
         network = HighwayClassifier(architecture)
         network.standardise.fit(splits.train.x)

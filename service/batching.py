@@ -126,7 +126,9 @@ class Batcher:
 
     def _hand_back(self, shares: list[Share], batch: Outputs) -> None:
         bad = overflowing_rows(batch)
-        self._meter.count_batch(np.delete(batch["gate_means"], bad, 0) if bad else batch["gate_means"])
+        self._meter.count_batch(
+            len(batch["logits"]), np.delete(batch["gate_means"], bad, 0) if bad else batch["gate_means"]
+        )
         offset = 0
         for job, start, stop in shares:
             low, offset = offset, offset + stop - start

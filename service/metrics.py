@@ -103,8 +103,9 @@ class BatchMeter:
     def count_wait(self, since: float) -> None:
         self._queue_time.observe(time.monotonic() - since)
 
-    def count_batch(self, gate_means: Array) -> None:
-        self._batch_rows.observe(len(gate_means))
+    def count_batch(self, rows: int, gate_means: Array) -> None:
+        """`gate_means` leaves out any row that overflowed."""
+        self._batch_rows.observe(rows)
         self._sums += gate_means[0] if len(gate_means) == 1 else gate_means.sum(0, np.float64)
         self._rows += len(gate_means)
 

@@ -1,0 +1,49 @@
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from highwaynet.export import export
+from tests import zoo
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)  # The models are tiny, and tests run side by side.
+
+FIXTURES = Path(__file__).parent / "fixtures"
+LABELS = ["=cat", "-1", "<b>é</b>"]
+
+
+class Exported:
+    """A small network of 2x3 inputs and three gated layers, and its bundle."""
+
+    def __init__(self, folder, seed):
+        def build():
+            stem = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(6, zoo.FEATURES))
+            stem[1].weight.data *= 3  # So that the greatest float32 overflows.
+            return torch.nn.Sequential(stem, zoo.dense(zoo.Layer(), zoo.Layer(), zoo.Layer()))
+
+        self.module = zoo.seeded(build, seed)
+        self.path = export(self.module, out=folder / "net", data=zoo.rows_for((2, 3)), labels=LABELS).path
+
+    def copy_to(self, version_folder):
+        """Arrives whole, as an export does."""
+        staged = shutil.copytree(self.path, version_folder.with_name(f".{version_folder.name}"))
+        return staged.rename(version_folder)
+
+    def expected(self, rows):
+        """Probabilities, and gates as [rows, layers, units]."""
+        logits, gates = zoo.truth(self.module, rows)
+        return torch.tensor(logits).softmax(1).numpy(), torch.stack([*map(torch.tensor, gates)], 1).numpy()
+
+
+@pytest.fixture(scope="session")
+def net(tmp_path_factory):
+    return Exported(tmp_path_factory.mktemp("net"), seed=0)
+
+
+@pytest.fixture(scope="session")
+def other_net(tmp_path_factory):
+    return Exported(tmp_path_factory.mktemp("other"), seed=1)

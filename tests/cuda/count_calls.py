@@ -1,0 +1,41 @@
+"""Run on the stand-in: load a bundle on CUDA, and print what the engine asked of the libraries.
+
+The stand-in's outputs are whatever was in memory, so the probe is replayed but its comparison is silenced.
+"""
+
+import ctypes
+import json
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from highwaynet.bundle import probe
+from highwaynet.bundle.devices import choose_device
+from highwaynet.bundle.engine import Engine
+from highwaynet.bundle.store import read_bundle
+
+COUNTERS = ("kernel_launches", "graph_captures", "graph_replays", "copies", "gemm_math_mode")
+
+
+def counts():
+    return {name: ctypes.c_long.in_dll(ctypes.CDLL("libcudart.so.13"), name).value for name in COUNTERS}
+
+
+probe.greatest_error = lambda actual, expected: 0 if actual.shape == expected.shape else np.inf
+engine = Engine(read_bundle(Path(sys.argv[1])), choose_device("auto"))
+placement = engine._session[0]._session.get_provider_graph_assignment_info()
+report = {
+    "providers": sorted({subgraph.ep_name for subgraph in placement}),
+    "cuda_graphs": engine.cuda_graphs,
+    "warnings": engine.warnings,
+    "load": counts(),
+    "batches": [],
+}
+for size, outputs in ((1, ["logits"]), (5, ["logits", "gates"]), (256, ["gates"]), (1, ["logits"])):
+    before, rows = counts(), np.zeros((size, *engine.bundle.manifest.input.shape), np.float32)
+    result = engine.thread.call(partial(engine.run, rows, outputs))
+    spent = {name: count - before[name] for name, count in counts().items()}
+    report["batches"].append(spent | {"outputs": len(outputs), "rows": [len(result[name]) - size for name in outputs]})
+print(json.dumps(report))

@@ -1,0 +1,117 @@
+import json
+import os
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from highwaynet.bundle import load
+from highwaynet.export import export
+from highwaynet.inputs import InputError
+from highwaynet.model import load_checkpoint, train
+from tests.conftest import FIXTURES
+
+
+@pytest.fixture
+def data(tmp_path):
+    """The class is in a tiny feature, beside a huge one that is noise and one that is constant."""
+    random = np.random.default_rng(0)
+    y = random.integers(0, 2, 400)
+    x = np.stack([y * 1e-3 + random.normal(0, 1e-4, 400), random.normal(5e4, 1e4, 400), np.full(400, 7)], 1)
+    names = np.array(["no", "yes"])[y]
+    np.savez(tmp_path / "d.npz", x=x[:300], y=names[:300], x_test=x[300:], y_test=names[300:])
+    return tmp_path / "d.npz"
+
+
+def quick(data, out, **options):
+    return train(data, out=out, **{"depth": 3, "width": 8, "epochs": 10, "learning_rate": 0.02} | options)
+
+
+def test_it_learns_from_raw_features_and_the_export_agrees(data, tmp_path):
+    result = quick(data, tmp_path / "m.safetensors", carry="independent", activation="silu")
+    assert result.test_accuracy > 0.95
+    model = load(export(result.path, out=tmp_path / "m", expect_layers=2).path)
+    with np.load(data) as arrays:
+        assert np.mean(model.predict(arrays["x_test"]).labels == arrays["y_test"]) == result.test_accuracy
+
+
+def test_the_seed_alone_decides_the_weights(data, tmp_path):
+    state = torch.get_rng_state()
+    a, b, c = (
+        quick(data, tmp_path / f"{n}.safetensors", seed=seed).path.read_bytes() for n, seed in enumerate((1, 1, 2))
+    )
+    assert a == b != c
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"depth": 1}, "depth is 1"),
+        ({"depth": 0}, "depth is 0"),
+        ({"epochs": 0}, "epochs is 0"),
+        ({"activation": "step"}, "activation is step"),
+        ({"learning_rate": 1e30}, "diverged"),
+        ({"device": "tpu"}, "unknown device"),
+        ({"device": "cuda:99"}, "cannot use cuda:99.*--device cpu"),
+    ],
+)
+def test_bad_options_are_explained_and_destroy_nothing(options, message, data, tmp_path):
+    (out := tmp_path / "m.safetensors").write_bytes(b"earlier work")
+    with pytest.raises(InputError, match=message):
+        quick(data, out, **options)
+    assert out.read_bytes() == b"earlier work"
+
+
+def test_it_will_not_write_over_its_data_or_train_without_two_classes(data, tmp_path):
+    with pytest.raises(InputError, match=r"ends in \.safetensors"):
+        quick(data, data)
+    for labels, message in (({}, "no labels"), ({"y": [1, 1]}, "two classes"), ({"y": [0, 1]}, "none to validate")):
+        np.savez(data, x=np.ones((2, 2)), **labels)
+        with pytest.raises(InputError, match=message):
+            quick(data, tmp_path / "m.safetensors")
+
+
+def test_an_interrupt_while_saving_leaves_the_earlier_checkpoint(data, tmp_path, monkeypatch):
+    before = quick(data, out := tmp_path / "m.safetensors").path.read_bytes()
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        quick(data, out, seed=1)
+    assert out.read_bytes() == before
+    assert sorted(tmp_path.iterdir()) == [data, out]
+
+
+def _resaved(change_tensors=None, change_description=None):
+    def damage(path):
+        with safetensors.safe_open(path, "pt") as file:
+            description = json.loads(file.metadata()["highwaynet"])
+        tensors = safetensors.torch.load(path.read_bytes())
+        metadata = {"highwaynet": json.dumps(description | (change_description or {}))}
+        safetensors.torch.save_file(tensors | (change_tensors or {}), path, metadata)
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-10]), "damaged"),
+        (lambda path: path.write_bytes(b""), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\x01"), "edited or damaged"),
+        (_resaved(change_tensors={"head.bias": torch.ones(3)}), "edited or damaged"),
+        (_resaved(change_description={"labels": ["c", "b", "a"]}), "edited or damaged"),
+        (_resaved(change_description={"format_version": 99}), "format version 99.*upgrade"),
+        (lambda path: safetensors.torch.save_file({"w": torch.ones(1)}, path), "not a highwaynet checkpoint"),
+        (lambda path: torch.save({}, path), "not a checkpoint"),
+    ],
+)
+def test_a_bad_checkpoint_is_refused_by_name(damage, message, tmp_path):
+    (path := tmp_path / "m.safetensors").write_bytes((FIXTURES / "format-1/checkpoint.safetensors").read_bytes())
+    damage(path)
+    with pytest.raises(InputError, match=f"m.safetensors.*{message}"):
+        load_checkpoint(path)

@@ -1,0 +1,32 @@
+"""`highway`, with an engine that acts on the first value of a row, and notes its batches in the working folder."""
+
+import threading
+import time
+from pathlib import Path
+
+from highwaynet.bundle.engine import Engine
+from highwaynet.cli import main
+
+run, broken = Engine.run, threading.Event()
+
+
+def rigged(self, rows, outputs):
+    firsts = rows.reshape(len(rows), -1)[:, 0].tolist()
+    if len(self.probe_errors) and min(firsts) >= 1000:
+        with Path("batches").open("a") as file:
+            print(*firsts, file=file)
+    if 1001 in firsts:
+        Path("stalled").touch()
+        while not Path("released").exists():
+            time.sleep(0.01)
+    if 1002 in firsts:
+        raise SystemExit
+    if 1004 in firsts:
+        broken.set()
+    if 1003 in firsts or broken.is_set():
+        raise RuntimeError("the kernel failed")
+    return run(self, rows, outputs)
+
+
+Engine.run = rigged
+main()

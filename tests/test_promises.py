@@ -1,0 +1,66 @@
+"""What a release promises to every later one: its public names, and the files that it wrote.
+
+Entries are added here and never changed. The fixtures are never made again.
+"""
+
+import importlib
+import inspect
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from highwaynet.bundle import load
+from highwaynet.export import export, verify
+from highwaynet.model import load_checkpoint
+from tests.conftest import FIXTURES
+
+PUBLIC = {
+    "inputs": {"InputError": None},
+    "bundle": {"CheckError": None, "Predictions": None, "Predictor": None, "Report": None, "load": "bundle * device"},
+    "model": {
+        "Checkpoint": None,
+        "TrainingResult": None,
+        "Highway": "width * gate_bias activation carry",
+        "load_checkpoint": "path",
+        "train": "data * out depth width activation carry gate_bias epochs batch_size learning_rate seed device "
+        "progress",
+    },
+    "export": {
+        "ExportResult": None,
+        "VerificationError": None,
+        "export": "source * out weights data labels expect_layers device",
+        "verify": "target * source weights data device",
+    },
+    "service": {"create_app": "path"},
+}
+
+
+@pytest.mark.parametrize("package", PUBLIC)
+def test_the_public_surface(package):
+    module = importlib.import_module(f"highwaynet.{package}")
+    assert set(module.__all__) == set(PUBLIC[package])
+    for name, signature in PUBLIC[package].items():
+        if signature:
+            positional, _, keywords = signature.partition("*")
+            parameters = inspect.signature(getattr(module, name)).parameters.values()
+            assert [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD] == positional.split()
+            assert {p.name for p in parameters if p.kind is p.KEYWORD_ONLY} == set(keywords.split())
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*")), ids=lambda folder: folder.name)
+def test_stored_files_open_and_give_their_answers(folder, tmp_path):
+    expected = json.loads((folder / "expected.json").read_text())
+    checkpoint = load_checkpoint(folder / "checkpoint.safetensors")
+    assert list(checkpoint.labels) == expected["labels"]
+    with torch.no_grad():
+        np.testing.assert_allclose(checkpoint.network(torch.tensor(expected["rows"])), expected["logits"], atol=1e-5)
+
+    for bundle in (folder / "bundle", export(folder / "checkpoint.safetensors", out=tmp_path / "m").path):
+        model = load(bundle)
+        answer = model.predict(expected["rows"], gates="full")
+        assert list(model.labels) == expected["labels"]
+        np.testing.assert_allclose(answer.logits, expected["logits"], atol=1e-5)
+        np.testing.assert_allclose(answer.gates, expected["gates"], atol=1e-5)
+    assert verify(folder / "bundle", source=folder / "checkpoint.safetensors").passed
