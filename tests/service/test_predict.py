@@ -162,7 +162,9 @@ def test_every_example_in_the_openapi_document_works(server):
 
 @pytest.mark.parametrize("mode", list(schemathesis.GenerationMode))
 def test_no_generated_request_gets_a_5xx_or_a_reply_outside_the_schema(mode, server):
-    operations = [result.ok() for result in schemathesis.openapi.from_url(f"{server.url}/openapi.json").get_all_operations()]
+    operations = [
+        result.ok() for result in schemathesis.openapi.from_url(f"{server.url}/openapi.json").get_all_operations()
+    ]
     conformance = [checks.status_code_conformance, checks.content_type_conformance, checks.response_schema_conformance]
     statuses = set()
 

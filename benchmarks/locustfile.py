@@ -1,0 +1,33 @@
+"""Load from many machines, with Locust. It needs nothing from highwaynet.
+
+locust -f benchmarks/locustfile.py --host http://SERVER:8000 --master     # on one machine
+locust -f benchmarks/locustfile.py --worker --master-host MASTER          # on each of the others
+"""
+
+import json
+import math
+import random
+from argparse import ArgumentParser
+
+from locust import FastHttpUser, events, task
+
+
+@events.init_command_line_parser.add_listener
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", default="", help="the server's first, if left out")
+    parser.add_argument("--gates", default="mean", choices=("none", "mean", "full"))
+    parser.add_argument("--api-key", default="", env_var="HIGHWAY_API_KEY", is_secret=True)
+
+
+class Client(FastHttpUser):
+    def on_start(self) -> None:
+        options = self.environment.parsed_options
+        self.headers = {"Authorization": f"Bearer {options.api_key}"} if options.api_key else {}
+        name = options.model or self.client.get("/v1/models", headers=self.headers).json()["models"][0]
+        takes = self.client.get(f"/v1/models/{name}", headers=self.headers).json()["input"]
+        row = [round(random.uniform(*takes["usual_range"]), 2) for _ in range(math.prod(takes["shape"]))]
+        self.route, self.body = f"/v1/models/{name}:predict", json.dumps({"instances": [row], "gates": options.gates})
+
+    @task
+    def predict(self) -> None:
+        self.client.post(self.route, data=self.body, headers=self.headers)

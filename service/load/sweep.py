@@ -1,0 +1,33 @@
+"""Finding the highest arrival rate that a server takes within its targets."""
+
+from collections.abc import Awaitable, Callable
+
+from .results import Result
+
+SHARES = (0.1, 0.3, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5, 2.0)  # Of the rate at a fixed concurrency.
+HALVINGS = 3
+KEEPING_UP = 0.95
+
+
+async def sweep(
+    measure: Callable[[float | None], Awaitable[Result]], is_good: Callable[[Result], bool]
+) -> tuple[list[Result], Result | None]:
+    """Every run, and the best. The rate climbs until a run fails, and the last step is then halved."""
+    runs, best = [await measure(None)], None
+    capacity, low, high = runs[0].requests_per_second, 0.0, None
+
+    async def attempt(rate: float) -> None:
+        nonlocal best, low, high
+        runs.append(run := await measure(rate))
+        if is_good(run) and run.requests_per_second >= KEEPING_UP * rate:
+            best, low = run, rate
+        else:
+            high = rate
+
+    for share in SHARES:
+        if capacity and high is None:
+            await attempt(share * capacity)
+    for _ in range(HALVINGS):
+        if high is not None:
+            await attempt((low + high) / 2)
+    return runs, best

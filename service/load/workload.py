@@ -1,0 +1,97 @@
+"""The requests to send, built ahead of time from what the server says of its model."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+from urllib.parse import quote
+
+import aiohttp
+import numpy as np
+import orjson
+
+from ...bundle.manifest import INPUT, OUTPUTS_FOR, GateDetail, Input
+from ...inputs.errors import InputError, first_line
+from ...inputs.reading import read_dataset
+from ...inputs.rows import Array, fit_rows
+from ..replies import dumps
+from ..schemas import ModelDetails, ModelList
+
+Protocol = Literal["predict", "v2", "v2-binary"]
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+MOST_REQUESTS, MOST_ROWS = 256, 4096  # Distinct ones, which are then sent in rotation.
+
+
+@dataclass(frozen=True)
+class Request:
+    rows: Array
+    body: bytes
+    headers: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    url: str
+    protocol: Protocol
+    gates: GateDetail
+    requests: list[Request]
+
+
+async def prepare(
+    url: str, *, model: str | None, protocol: Protocol, gates: GateDetail, rows: int, data: str | None, key: str | None
+) -> Workload:
+    base = (url if "://" in url else f"http://{url}").rstrip("/")
+    headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
+    name, takes = await _describe(base, model, headers)
+    count = max(2, min(MOST_REQUESTS, MOST_ROWS // rows))
+    pool = fit_rows(read_dataset(data).unseen, takes.shape, data) if data else _made_up(takes, count * rows)
+    batches = pool[np.arange(count * rows) % len(pool)].reshape(count, rows, *takes.shape)
+    route = f"/v1/models/{name}:predict" if protocol == "predict" else f"/v2/models/{name}/infer"
+    return Workload(name, base + route, protocol, gates, [_encode(b, protocol, gates, headers) for b in batches])
+
+
+async def _describe(base: str, name: str | None, headers: dict[str, str]) -> tuple[str, Input]:
+    async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(30)) as session:
+
+        async def get(path: str) -> Any:
+            async with session.get(base + path) as reply:
+                content = orjson.loads(await reply.read())
+            if not reply.ok:
+                mend = "pass --api-key" if reply.status == 401 else "URL is the server's root, and --model a name"
+                raise InputError(f"{base}{path} answered {reply.status} ({str(content)[:200]}); {mend}")
+            return content
+
+        try:
+            names = [name] if name else ModelList.model_validate(await get("/v1/models")).models
+            if len(names) != 1:
+                raise InputError(f"{base} serves {', '.join(names) or 'no model'}; name one with --model")
+            details = ModelDetails.model_validate(await get(f"/v1/models/{quote(names[0], safe='')}"))
+        except InputError:
+            raise
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise InputError(f"cannot reach {base}: {first_line(error)}") from None
+        except ValueError:
+            raise InputError(f"{base} does not answer as a highwaynet server does") from None
+    if details.input is None:
+        raise InputError(f'model "{details.name}" is not loaded: {"; ".join(details.refused.values())}')
+    return details.name, details.input
+
+
+def _made_up(takes: Input, count: int) -> Array:
+    """Within the usual range, and with as few digits as real data has, since digits cost time to parse."""
+    low, high = takes.usual_range
+    drawn = np.random.default_rng(0).uniform(low, high, (count, *takes.shape))
+    return drawn.round(2 - int(np.floor(np.log10(high - low or 1)))).astype(np.float32)
+
+
+def _encode(rows: Array, protocol: Protocol, gates: GateDetail, headers: dict[str, str]) -> Request:
+    as_json = headers | {"Content-Type": "application/json"}
+    if protocol == "predict":
+        return Request(rows, dumps({"instances": rows.reshape(len(rows), -1), "gates": gates}), as_json)
+    tensor = {"name": INPUT, "datatype": "FP32", "shape": rows.shape}
+    outputs = [{"name": name} for name in OUTPUTS_FOR[gates]]
+    if protocol == "v2":
+        return Request(rows, dumps({"inputs": [tensor | {"data": rows.ravel()}], "outputs": outputs}), as_json)
+    sized = tensor | {"parameters": {"binary_data_size": rows.nbytes}}
+    text = dumps({"inputs": [sized], "outputs": outputs, "parameters": {"binary_data_output": True}})
+    return Request(rows, text + rows.astype("<f4").tobytes(), headers | {HEADER_LENGTH: str(len(text))})
