@@ -1,5 +1,6 @@
 """The commands, and the one place where an error becomes a message and an exit status."""
 
+import gc
 import signal
 import sys
 from importlib.metadata import version
@@ -38,6 +39,7 @@ def highway(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # At the default of 700, collecting takes a quarter of importing torch and exporting.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, to clear any staged files.
     try:
         app(prog_name="highway")

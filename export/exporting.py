@@ -29,6 +29,8 @@ from .torch_program import TorchProgram
 from .verification import verify_graph
 from .verifying import runnable_graph
 
+COMFORTABLE = 0.5
+
 
 @dataclass(frozen=True)
 class ExportResult:
@@ -110,11 +112,13 @@ def _ship(
     anatomy = Anatomy(plain, reference.sample(2))
     if len(anatomy.layers) != len(reference.names):
         raise VerificationError(verify_graph(reference, answers, plain, warnings))
-    model = expose(graph, anatomy, gate_layouts(anatomy, Anatomy(plain, reference.sample(3))))
-    onnx.checker.check_model(model)
-
-    shipped = OnnxProgram(model, device)
-    report = verify_graph(reference, answers, shipped, warnings)
+    layouts = gate_layouts(anatomy, Anatomy(plain, reference.sample(3)))
+    # The quicker blend loses digits where an open gate replaces a large x with a small H. The source's does not.
+    for streamline in (True, False):
+        onnx.checker.check_model(model := expose(graph, anatomy, layouts, streamline=streamline))
+        report = verify_graph(reference, answers, shipped := OnnxProgram(model, device), warnings)
+        if report.passed and report.tolerance_used < COMFORTABLE:
+            break
     if not report.passed:
         raise VerificationError(report)
     manifest, probe = _manifest(reference, answers, labels, shipped), make_probe(reference)

@@ -1,29 +1,31 @@
 """The graph pass that gives a classifier the bundle's input name and its four outputs."""
 
 from collections.abc import Sequence
-from itertools import count, groupby
-from typing import Any
+from itertools import groupby
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from ..bundle.manifest import INPUT, OUTPUTS
 from .anatomy import Anatomy, GateLayout
+from .building import Builder
 from .ending import Ending
 from .graphs import BATCH
+from .streamlining import streamline_blends
 
 MOST_CONCAT_INPUTS = 32  # With more, the CUDA provider makes a copy that a CUDA graph cannot capture.
 
 
-def expose(model: onnx.ModelProto, anatomy: Anatomy, layouts: list[GateLayout]) -> onnx.ModelProto:
+def expose(model: onnx.ModelProto, anatomy: Anatomy, layouts: list[GateLayout], *, streamline: bool) -> onnx.ModelProto:
     """`anatomy` and `layouts` are those of `model`, which is left as it is."""
     (copy := onnx.ModelProto()).CopyFrom(model)
     exposed = ir.from_proto(copy)
     graph = exposed.graph
-    values, build = ir.convenience.create_value_mapping(graph), _Builder(graph)
+    values, build = ir.convenience.create_value_mapping(graph), Builder(graph)
 
+    if streamline:
+        streamline_blends(build, values, anatomy.layers)
     logits, probabilities = _scores(build, values[anatomy.ending.logits.key], anatomy.ending)
     by_layer = [
         _gate(build, values[layer.gate.sigmoid.key], layer.gate.flipped, layout)
@@ -44,42 +46,18 @@ def expose(model: onnx.ModelProto, anatomy: Anatomy, layouts: list[GateLayout]) 
             values[name].name = build.fresh_name()
     for name, value in public.items():
         value.name = name
-    ir.passes.Sequential(passes.RemoveUnusedNodesPass(), passes.NameFixPass())(exposed)
+    ir.passes.Sequential(passes.TopologicalSortPass(), passes.RemoveUnusedNodesPass(), passes.NameFixPass())(exposed)
     return ir.to_proto(exposed)
 
 
-class _Builder:
-    """Appends nodes to a graph. Operands may be numbers, which become initializers."""
-
-    def __init__(self, graph: ir.Graph) -> None:
-        self._graph = graph
-        taken = {*ir.convenience.create_value_mapping(graph), *(node.name for node in graph)}
-        self._names = (name for n in count() if (name := f"highwaynet_{n}") not in taken)
-
-    def fresh_name(self) -> str:
-        return next(self._names)
-
-    def __call__(self, op_type: str, *operands: Any, **attributes: Any) -> ir.Value:
-        name = self.fresh_name()
-        inputs = [operand if isinstance(operand, ir.Value) else self._constant(operand) for operand in operands]
-        self._graph.append(node := ir.node(op_type, inputs, attributes, outputs=[ir.Value(name=name)], name=name))
-        return node.outputs[0]
-
-    def _constant(self, numbers: Any) -> ir.Value:
-        array = np.array(numbers)
-        tensor = ir.tensor(array.astype(np.float32 if array.dtype.kind == "f" else np.int64), name=self.fresh_name())
-        self._graph.register_initializer(value := ir.val(tensor.name, const_value=tensor))
-        return value
-
-
-def _scores(build: _Builder, scores: ir.Value, ending: Ending) -> tuple[ir.Value, ir.Value]:
+def _scores(build: Builder, scores: ir.Value, ending: Ending) -> tuple[ir.Value, ir.Value]:
     logits = build("Reshape", scores, [-1, ending.scores])
     if ending.scores == 1:
         logits = build("Mul", logits, [0.0, 1.0])
     return logits, build("Sigmoid", logits) if ending.multi_label else build("Softmax", logits, axis=1)
 
 
-def _gate(build: _Builder, gate: ir.Value, flipped: bool, layout: GateLayout) -> ir.Value:
+def _gate(build: Builder, gate: ir.Value, flipped: bool, layout: GateLayout) -> ir.Value:
     """T as [rows, units]: the mean over positions, where there are any."""
     if layout.position_axes:
         gate = build("ReduceMean", gate, layout.position_axes, keepdims=0)
@@ -90,7 +68,7 @@ def _gate(build: _Builder, gate: ir.Value, flipped: bool, layout: GateLayout) ->
     return build("Sub", 1.0, gate) if flipped else gate
 
 
-def _gather(build: _Builder, gates: list[ir.Value], widths: list[int]) -> tuple[ir.Value, ir.Value]:
+def _gather(build: Builder, gates: list[ir.Value], widths: list[int]) -> tuple[ir.Value, ir.Value]:
     """`gate_means` and `gates`. A run of layers of one width costs the same few nodes as one layer."""
     means, runs = [], []
     for width, run in groupby(zip(gates, widths, strict=True), key=lambda pair: pair[1]):
@@ -100,7 +78,7 @@ def _gather(build: _Builder, gates: list[ir.Value], widths: list[int]) -> tuple[
     return _concat(build, means), _concat(build, runs)
 
 
-def _concat(build: _Builder, parts: Sequence[ir.Value]) -> ir.Value:
+def _concat(build: Builder, parts: Sequence[ir.Value]) -> ir.Value:
     if len(parts) > MOST_CONCAT_INPUTS:
         starts = range(0, len(parts), MOST_CONCAT_INPUTS)
         return _concat(build, [_concat(build, parts[n : n + MOST_CONCAT_INPUTS]) for n in starts])

@@ -87,22 +87,22 @@ class LayerwiseVerification:
 
     def _run(self, anatomy: Anatomy) -> None:
         size = len(anatomy.rows)
-        exact, rounded = self._reference.exact(size), self._reference.rounded(size)
+        exact, is_largest = self._reference.exact(size), size == self._reference.batch_size
         subject = Follower(exact, anatomy, counterparts(exact, anatomy, self._keys))
-        twin = Follower(exact, rounded, list(rounded.layers))
+        rounded = self._reference.rounded
+        twin = Follower(exact, rounded, list(rounded.layers)) if is_largest else None
         wanted = readings(exact, list(exact.layers))
 
         def measure(trial: _Trial, rows: Array, fed: dict[Value, Array]) -> dict[Value, Array]:
             expected = exact.program.run(rows, {reading.value for reading in wanted.values()}, fed)
             for place, gap in subject.gaps(rows, expected, fed).items():
                 trial.gaps[place] = max(trial.gaps.get(place, gap), gap, key=lambda gap: gap.error)
-            for place, gap in twin.gaps(rows, expected, fed).items():
-                trial.rounding[place] = max(trial.rounding[place], gap.error)
             for place, reading in wanted.items():
                 tensor = fed.get(reading.value, reading(expected)) if place[1] == INPUT else reading(expected)
                 greatest = float(np.nan_to_num(np.abs(tensor).max(), nan=np.inf, posinf=np.inf))
                 trial.scale[place] = max(trial.scale[place], greatest)
-            if size == self._reference.batch_size:
+            if twin:
+                trial.rounding |= {place: gap.error for place, gap in twin.gaps(rows, expected, fed).items()}
                 for index, layout in enumerate(self._reference.layouts):
                     gate = layout.by_row(wanted[index, GATE](expected))
                     trial.least_gate[index], trial.greatest_gate[index] = gate.min((0, 1)), gate.max((0, 1))

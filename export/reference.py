@@ -39,8 +39,7 @@ class Reference:
     def __init__(self, exact: Program, rounded: Program, rows: Array, description: str, *, is_source: bool) -> None:
         self.rows, self.description, self.is_source = rows, description, is_source
         self.exact = cache(lambda size: Anatomy(exact, self.sample(size)))
-        self.rounded = cache(lambda size: Anatomy(rounded, self.sample(size)))
-        """The anatomy of each, by batch size."""
+        """Its anatomy, by batch size."""
 
         pair = self.exact(2)
         if not pair.layers:
@@ -52,6 +51,7 @@ class Reference:
         elements = sum(value.size for value in pair.trace.values if value.varies) // 2
         self.batch_size = min(max(MOST_ELEMENTS // elements, 8), MOST_ROWS)
         self.layouts: list[GateLayout] = gate_layouts(pair, self.exact(self.batch_size))
+        self.rounded = Anatomy(rounded, self.sample(self.batch_size))
         self.names, self.ending = pair.layer_names(), pair.ending
         self._check_rows_are_independent()
 
@@ -70,7 +70,7 @@ class Reference:
         return self.rows[np.arange(start, start + size) % len(self.rows)]
 
     def answers(self, rows: Array) -> Answers:
-        exact, rounded = (self._outputs(anatomy(self.batch_size), rows) for anatomy in (self.exact, self.rounded))
+        exact, rounded = (self._outputs(anatomy, rows) for anatomy in (self.exact(self.batch_size), self.rounded))
         rounding = {name: greatest_error(rounded[name], exact[name]) for name in exact}
         if not all(np.isfinite(rounding[name]) for name in OUTPUTS):
             raise InputError(

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -30,6 +31,7 @@ OPS = {
     }.items()
     for name in names.split()
 }
+FULL_PRECISION = (torch.float32, torch.float64)
 RANDOM = ("bernoulli", "native_dropout", "normal", "uniform", "rand", "randn", "rand_like", "randn_like")
 
 
@@ -83,9 +85,9 @@ class _Interceptor(TorchDispatchMode):
         name, kwargs = func.overloadpacket.__name__, dict(kwargs or {})
         self.before(name, args)
         # A forward may say `x.float()`, or hold a tensor that `module.to()` does not know of.
-        if kwargs.get("dtype") in (torch.float32, torch.float64):
+        if kwargs.get("dtype") in FULL_PRECISION:
             kwargs["dtype"] = self._dtype
-        results = func(*tree_map_only(Tensor, self._at_precision, args), **kwargs)
+        results = func(*map(self._at_precision, args), **kwargs)
 
         def each(tensor: Tensor) -> Tensor:
             self._count += 1
@@ -93,9 +95,11 @@ class _Interceptor(TorchDispatchMode):
 
         return each(results) if isinstance(results, Tensor) else tree_map_only(Tensor, each, results)
 
-    def _at_precision(self, tensor: Tensor) -> Tensor:
-        stray = tensor.dtype != self._dtype and tensor.dtype in (torch.float32, torch.float64)
-        return tensor.to(self._dtype) if stray else tensor
+    def _at_precision(self, argument: Any) -> Any:
+        if type(argument) is list:
+            return list(map(self._at_precision, argument))
+        stray = isinstance(argument, Tensor) and argument.dtype in FULL_PRECISION and argument.dtype != self._dtype
+        return argument.to(self._dtype) if stray else argument
 
 
 class _Tap(_Interceptor):
@@ -126,7 +130,7 @@ class _Recorder(_Interceptor):
 
     def value_of(self, operand: Any, *, arithmetic: bool = False) -> Value:
         if not isinstance(operand, Tensor):
-            return constant(uniform_number(torch.tensor(operand, dtype=torch.float64).numpy()))
+            return constant(uniform_number(np.array(operand)))
         value: Value = self._latest.get(operand) or constant(None, tuple(operand.shape))
         if arithmetic and not value.varies:
             value.uniform = uniform_number(operand.detach().numpy())
@@ -184,7 +188,8 @@ class _Recorder(_Interceptor):
         op = OPS.get(name, Op.OTHER)
         if op in (Op.MUL, Op.SELECT):
             return self._add(op, shape, *map(operand, range(len(args))))
-        inputs = [self.value_of(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        leaves = [leaf for given in (*args, *kwargs.values()) for leaf in (given if type(given) is list else [given])]
+        inputs = [self.value_of(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
         if op is Op.MATMUL:  # A bias comes first in the call, and goes last here.
             inputs = inputs[-2:] + inputs[:-2]
         value = self._add(op, shape, *inputs)

@@ -1,0 +1,83 @@
+"""What the benchmarks share: servers on one core, and wrk on another."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+HIGHWAY = str(Path(sys.executable).with_name("highway"))
+CACHE = Path.home() / ".cache" / "highway-benchmarks"
+
+
+@dataclass(frozen=True)
+class Post:
+    url: str
+    body: bytes
+    headers: tuple[tuple[str, str], ...] = (("Content-Type", "application/json"),)
+
+    def send(self) -> bytes:
+        with urllib.request.urlopen(
+            urllib.request.Request(self.url, self.body, dict(self.headers)), timeout=30
+        ) as reply:
+            return bytes(reply.read())
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextlib.contextmanager
+def running(command: list[str], env: dict[str, str], ready: Post, log: str) -> Iterator[subprocess.Popen[bytes]]:
+    """A server on core 0, once it answers."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{log}.log").open("w") as file:
+        server = subprocess.Popen(
+            ["taskset", "-c", "0", *command], env=os.environ | env, stdout=file, stderr=file, start_new_session=True
+        )
+    try:
+        deadline = time.monotonic() + 120
+        while not _answers(ready):
+            if server.poll() is not None or time.monotonic() > deadline:
+                sys.exit(f"{ready.url} never answered; see {CACHE / log}.log")
+            time.sleep(0.2)
+        yield server
+    finally:
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(server.pid, signal.SIGINT)
+            server.wait(5)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def _answers(post: Post) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(post.send())
+    return False
+
+
+def serve_command(path: Path, port: int) -> list[str]:
+    return [HIGHWAY, "serve", str(path), "--port", str(port), "--device", "cpu"]
+
+
+def wrk(post: Post, connections: int, seconds: int) -> float:
+    """Requests a second, from core 1. Any error ends the benchmark."""
+    (body := CACHE / "body").write_bytes(post.body)
+    headers = "".join(f'wrk.headers["{name}"]="{value}" ' for name, value in post.headers)
+    (script := CACHE / "post.lua").write_text(
+        f'wrk.method="POST" {headers} wrk.body=io.open("{body}", "rb"):read("*a")'
+    )
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s", "-s", str(script)]
+    report = subprocess.check_output(["taskset", "-c", "1", "wrk", *options, post.url], text=True)
+    if "Non-2xx" in report or "Socket errors" in report:
+        sys.exit(f"{post.url} answered with errors:\n{report}")
+    return float(re.findall(r"Requests/sec:\s+(\S+)", report)[0])
