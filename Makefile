@@ -1,10 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PACKAGES := bundle cli export inputs model service
+PACKAGES := analysis bundle cli export inputs model service
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-gpu lint format install constraints
+.PHONY: demo test test-gpu test-image test-ray lint format install constraints
 
 demo: $(VENV)/train.installed
 	$(BIN)/highway demo
@@ -16,6 +16,12 @@ test: install
 
 test-gpu: install $(VENV)/cuda.installed
 	$(BIN)/pytest -m gpu
+
+test-image: install
+	$(BIN)/pytest -m image -s tests/deploy
+
+test-ray: install $(VENV)/ray.installed
+	unshare --map-root-user --net $(BIN)/pytest -m ray -s tests/deploy
 
 # mypy cannot follow the editable install, so it is shown the folders under their installed name.
 lint: install

@@ -4,8 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from ..inputs.rows import Shape
-from .sealing import Record
+from ..inputs.columns import TableEncoding
+from ..inputs.encodings import Encoding, TensorEncoding
+from ..inputs.record import Record
+from ..inputs.rows import Array, Shape
 
 FORMAT_VERSION = 1
 
@@ -22,16 +24,25 @@ OUTPUTS_FOR: dict[GateDetail, tuple[str, ...]] = {
 }
 
 
-class TensorEncoding(Record):
-    """Numbers, as they are. Any scaling is inside the graph."""
-
-    kind: Literal["tensor"] = "tensor"
-
-
 class Input(Record):
-    shape: Shape = Field(description="Of one instance.")
-    encoding: TensorEncoding = TensorEncoding()
+    shape: Shape = Field(description="Of one instance, as a tensor.")
+    encoding: Encoding = TensorEncoding()
     usual_range: tuple[float, float] = Field(description="The least and greatest value seen at export.")
+    least_peak: float = Field(description="Every row seen at export had a value at least this far from 0.")
+
+    def scale_warnings(self, rows: Array) -> list[str]:
+        """Says so if the rows are plainly on another scale. A table's columns each check their own."""
+        if isinstance(self.encoding, TableEncoding):
+            return []
+        values, (low, high) = rows.ravel(), self.usual_range
+        least, most = values.item(values.argmin()), values.item(values.argmax())  # Quicker than min and max.
+        margin = 4 * max(high - low, abs(low), abs(high))
+        if low - margin <= least and most <= high + margin and not 0 < max(most, -least) < self.least_peak / 8:
+            return []
+        return [
+            f"the input runs from {least:.3g} to {most:.3g}, and the model's data from {low:.3g} to {high:.3g}; "
+            "send values on the scale of that data"
+        ]
 
 
 class Layer(Record):
@@ -46,11 +57,17 @@ class Layer(Record):
         return slice(self.offset, self.offset + self.width)
 
 
+class Example(Record):
+    instance: tuple[float, ...] | dict[str, float | str | None] = Field(description="As a request would hold it.")
+    label: str = Field(description="What the model makes of it.")
+
+
 class Manifest(Record):
     input: Input
     labels: tuple[str, ...]
     layers: tuple[Layer, ...]
     integer_nodes: tuple[str, ...] = Field(description="Nodes that compute shapes, and so may stay off a GPU.")
+    examples: tuple[Example, ...] = Field(default=(), description="Real rows, only if the export asked for them.")
     files: dict[str, str] = Field(default={}, description="The SHA-256 of each other file.")
 
     @property

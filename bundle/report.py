@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, computed_field
 
-from .sealing import Record
+from ..inputs.record import Record
 
 
 class Check(Record):

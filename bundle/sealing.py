@@ -4,16 +4,10 @@ import hashlib
 import json
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 
 from ..inputs.errors import InputError
-
-
-class Record(BaseModel):
-    """A part of a stored format or of a report."""
-
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
-
+from ..inputs.record import Record
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 

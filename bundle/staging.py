@@ -25,6 +25,13 @@ def write_durably(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
+def replace_file(path: Path, content: bytes) -> None:
+    """In one rename, so that `path` always holds either all of the old content or all of the new."""
+    with staging_folder(path.parent) as staging:
+        write_durably(staging / path.name, content)
+        (staging / path.name).replace(path)
+
+
 def check_writable(folder: Path) -> None:
     """Refuse a bad destination before the slow work, and without creating anything."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())

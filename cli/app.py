@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..inputs.errors import InputError
+from .analysing import inspect, study
 from .demo import demo
 from .exporting import export, verify
 from .loading import load
@@ -17,11 +18,11 @@ from .serving import serve
 from .training import train
 
 FAILED_CHECK, BAD_INPUT = 1, 2
-EXTRA_OF = dict.fromkeys(("torch", "onnx", "onnx_ir", "onnxscript", "safetensors", "sklearn"), "train")
+EXTRA_OF = dict.fromkeys(("torch", "onnx", "onnx_ir", "onnxscript", "pooch", "safetensors", "sklearn"), "train")
 EXTRA_OF |= dict.fromkeys(("aiohttp", "yarl", "hdrh", "matplotlib"), "load")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, train, export, verify, predict, serve, load):
+for command in (demo, train, export, verify, predict, inspect, study, serve, load):
     app.command()(command)
 
 

@@ -46,7 +46,7 @@ def demo(
     def invite(url: str) -> None:
         body = json.dumps({"instances": [[pixel for row in SEVEN for pixel in row]]}, separators=(",", ":"))
         key = ' -H "Authorization: Bearer $HIGHWAY_API_KEY"' if settings.api_key else ""
-        print(f"\nServing {model}. The API is described at {url}/docs. Ask it about a 7:\n")
+        print(f"\nServing {model}. See its gates at {url}/, or ask it about a 7:\n")
         print(f"curl {url}/predict{key} -d '{body}'\n", flush=True)
 
     serve(model, settings, invite)
@@ -61,4 +61,4 @@ def _make(model: Path, device: str) -> None:
         # Training this takes seconds on a CPU, so the demo does not ask for a CUDA build of PyTorch.
         trained = train("digits", out=Path(folder, "digits.safetensors"), device="cpu", progress=True)
         remark(f"Validation accuracy {trained.validation_accuracy:.2%}. Exporting and verifying")
-        show_report(export(trained.path, out=model, device=device).report, as_json=False)
+        show_report(export(trained.path, out=model, examples=20, device=device).report, as_json=False)

@@ -17,6 +17,7 @@ def export(
     data: Rows = None,
     labels: Annotated[str | None, Option(help="The classes' names in order, as A,B,C.")] = None,
     expect_layers: Annotated[int | None, Option(help="Fail unless this many gated layers are found.")] = None,
+    examples: Annotated[int, Option(help="Put this many real rows in the bundle, for the explorer.")] = 0,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -30,7 +31,14 @@ def export(
     try:
         with contextlib.redirect_stdout(sys.stderr):  # A user's code may print.
             result = exporter.export(
-                source, out=out, weights=weights, data=data, labels=names, expect_layers=expect_layers, device=device
+                source,
+                out=out,
+                weights=weights,
+                data=data,
+                labels=names,
+                expect_layers=expect_layers,
+                examples=examples,
+                device=device,
             )
     except exporter.VerificationError as error:
         show_report(error.report, as_json=as_json, path=None)

@@ -1,12 +1,13 @@
 """Options that several commands share, and the remarks that they lead to."""
 
 import sys
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-DATA_HELP = "`digits`, a folder of IDX files, or an .npz file."
+DATA_HELP = "A CSV or .npz file, images, a folder of IDX files, `digits`, `mnist` or `fashion-mnist`."
 DEVICE_HELP = "auto, cpu, cuda or cuda:N. Only auto ever settles for the CPU."
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
@@ -14,6 +15,16 @@ Rows = Annotated[str | None, typer.Option("--data", help=f"Real rows to verify w
 Weights = Annotated[Path | None, typer.Option(help="For file.py:factory: safetensors, or a saved state dict.")]
 Device = Annotated[str, typer.Option(help=DEVICE_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
+Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A version's folder, or a model's.")]
+Seed = Annotated[int, typer.Option(help="Sets the split, the first weights and the order of rows.")]
+
+_for_data = partial(typer.Option, rich_help_panel="Reading DATA")
+Label = Annotated[str | None, _for_data(metavar="COLUMN", help="The column of a table that holds the classes.")]
+Drop = Annotated[list[str] | None, _for_data(metavar="COLUMN", help="A column to leave out. Repeat it for more.")]
+Categorical = Annotated[list[str] | None, _for_data(metavar="COLUMN", help="A column whose numbers are codes.")]
+Decimal = Annotated[Literal["point", "comma"] | None, _for_data(help="The decimal mark.", show_default="as found")]
+Encoding = Annotated[str | None, _for_data(help="Of a table's text, such as cp1252.", show_default="UTF-8")]
+ImageSize = Annotated[int | None, _for_data(help="Of images' longer side.", show_default="their own, up to 64")]
 
 
 def remark(message: str) -> None:

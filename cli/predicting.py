@@ -3,21 +3,23 @@
 import csv
 import re
 import sys
-from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Option
 
-from .options import Data, Device, announce_device, remark
+from .options import Bundle, Data, Decimal, Device, Drop, Encoding, announce_device, remark
 
 ROWS_AT_ONCE = 1024
 FORMULA = re.compile(r"[=@\t\r]|[+-](?![0-9.]*$)")
 
 
 def predict(
-    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="A version's folder, or a model's.")],
+    bundle: Bundle,
     data: Data,
     gates: Annotated[Literal["none", "mean", "full"], Option(help="Add a column a layer, or a unit too.")] = "none",
+    drop: Drop = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
     """Classify a data set (its test split, if it has one), and write CSV to standard output."""
@@ -26,18 +28,23 @@ def predict(
     from ..bundle.devices import choose_device
     from ..bundle.predictor import Predictor
     from ..bundle.store import read_bundle
+    from ..inputs.dataset import Reading
     from ..inputs.errors import InputError
+    from ..inputs.pictures import Pictures
     from ..inputs.reading import read_dataset
-    from ..inputs.rows import fit_rows
 
     stored = read_bundle(bundle)
-    rows = fit_rows(read_dataset(data).unseen, stored.manifest.input.shape, data)
+    takes, layers = stored.manifest.input, stored.manifest.layers
+    reading = Reading(drop=tuple(drop or ()), decimal=decimal, encoding=encoding)
+    examples = read_dataset(data, reading, takes.encoding).unseen
+    rows, warnings = examples.rows(takes.encoding, takes.shape, np.arange(len(examples)))
     announce_device(device)
-    model, layers = Predictor(stored, choose_device(device)), stored.manifest.layers
-    for warning in model.warnings:
+    model = Predictor(stored, choose_device(device))
+    for warning in (*model.warnings, *warnings, *takes.scale_warnings(rows)):
         remark(f"Warning: {warning}")
 
-    header = ["label", *(f"p_{label}" for label in model.labels)]
+    files = examples.records.paths if isinstance(examples.records, Pictures) else None
+    header = ["label", *["file"] * bool(files), *(f"p_{label}" for label in model.labels)]
     if gates != "none":
         header += [f"gate_mean_{index}" for index in range(len(layers))]
     if gates == "full":
@@ -51,7 +58,9 @@ def predict(
             raise InputError(f"{data}, counting from row {start}: {error}") from None
         columns = [result.probabilities, result.gate_means, *(result.gates or ())]
         numbers = np.hstack([column for column in columns if column is not None]).astype(str).tolist()
-        writer.writerows([_as_text(label), *row] for label, row in zip(result.labels, numbers, strict=True))
+        texts = [result.labels, *([files[start : start + ROWS_AT_ONCE]] if files else ())]
+        for *cells, row in zip(*texts, numbers, strict=True):
+            writer.writerow([*(_as_text(str(cell)) for cell in cells), *row])
 
 
 def _as_text(label: str) -> str:

@@ -7,21 +7,33 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from .options import Data, Device, Json
+from .options import Categorical, Data, Decimal, Device, Drop, Encoding, ImageSize, Json, Label, Seed
 
 
 def train(
     data: Data,
     out: Annotated[Path, Option(help="The checkpoint to write, a .safetensors file.")],
-    depth: Annotated[int, Option(help="Layers, counting the plain first one.")] = 10,
-    width: Annotated[int, Option(help="Units a layer.")] = 50,
+    test: Annotated[str | None, Option(metavar="DATA", help="To report on, once.", show_default="DATA's own")] = None,
+    label: Label = None,
+    drop: Drop = None,
+    categorical: Categorical = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    image_size: ImageSize = None,
+    arch: Annotated[Literal["dense", "conv"], Option(help="conv is for images.")] = "dense",
+    depth: Annotated[int | None, Option(help="Layers, with the plain first one.", show_default="10; conv 9")] = None,
+    width: Annotated[int | None, Option(help="Units a layer.", show_default="50; a table 128; conv 16")] = None,
     activation: Annotated[Literal["relu", "tanh", "elu", "gelu", "silu"], Option(help="Of H.")] = "relu",
     carry: Annotated[Literal["coupled", "independent"], Option(help="C = 1 - T, or a gate of its own.")] = "coupled",
     gate_bias: Annotated[float | None, Option(help="T's bias at the start.", show_default="by depth")] = None,
+    augment: Annotated[
+        Literal["none", "shift", "flip", "warp"] | None,
+        Option(help="Shift images; or also mirror them; or also turn and zoom them.", show_default="none; conv shift"),
+    ] = None,
     epochs: Annotated[int | None, Option(help="Passes over the data.", show_default="10 to 100, by rows")] = None,
     batch_size: Annotated[int | None, Option(help="Rows a step.", show_default="32 to 512, by rows")] = None,
     learning_rate: Annotated[float | None, Option(help="At its peak.", show_default="by depth")] = None,
-    seed: Annotated[int, Option(help="Sets the split, the first weights and the order of rows.")] = 0,
+    seed: Seed = 0,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -31,11 +43,20 @@ def train(
     result = model.train(
         data,
         out=out,
+        test=test,
+        label=label,
+        drop=drop or (),
+        categorical=categorical or (),
+        decimal=decimal,
+        encoding=encoding,
+        image_size=image_size,
+        arch=arch,
         depth=depth,
         width=width,
         activation=activation,
         carry=carry,
         gate_bias=gate_bias,
+        augment=augment,
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,

@@ -2,34 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from pathlib import Path
 
-import numpy as np
 import onnx
 import torch
 from torch import nn
 
 from ..bundle.devices import Device, choose_device
 from ..bundle.errors import CheckError
-from ..bundle.manifest import Input, Layer, Manifest
 from ..bundle.predictor import probe_report
 from ..bundle.report import Report
 from ..bundle.store import Bundle, check_model_folder, write_bundle
 from ..inputs.errors import InputError
 from ..inputs.reading import StrPath
 from .anatomy import Anatomy, gate_layouts
+from .describing import Description, make_manifest
 from .exposing import expose
 from .graphs import OnnxFile, convert_module
-from .onnx_program import READ_ONLY_A_SHAPE, OnnxProgram
+from .onnx_program import OnnxProgram
 from .probing import make_probe
-from .reference import Answers, Reference
-from .sources import Data, is_onnx_file, open_source, sample_rows
+from .reference import Reference
+from .sources import MOST_ROWS, Data, is_onnx_file, open_source, sample_data
 from .torch_program import TorchProgram
 from .verification import verify_graph
 from .verifying import runnable_graph
 
-COMFORTABLE = 0.5
+COMFORTABLE = 0.5  # The share of its tolerance that the quicker blend may use.
 
 
 @dataclass(frozen=True)
@@ -55,29 +53,37 @@ def export(
     data: Data | None = None,
     labels: Sequence[str] | None = None,
     expect_layers: int | None = None,
+    examples: int = 0,
     device: str = "auto",
 ) -> ExportResult:
     """Export and verify a model, and add it to the folder `out` as its next version.
 
     `source` is a checkpoint, `file.py:factory`, an ONNX file, or a module, which is left as it was. `data` names
-    a data set or is an array of rows; only a checkpoint can do without. Raises InputError for a model that
-    cannot be exported, and VerificationError for one that fails.
+    a data set or is an array of rows; only a checkpoint can do without. `examples` of its rows are put
+    in the bundle, for the explorer. Raises InputError for a model that cannot be exported, and VerificationError
+    for one that fails.
     """
+    if not 0 <= examples <= MOST_ROWS:
+        raise InputError(f"examples is {examples}; it must be from 0 to {MOST_ROWS}")
     check_model_folder(out := Path(out))
     chosen = choose_device(device)
     if not isinstance(source, nn.Module) and is_onnx_file(source):
         if weights:
             raise InputError(f"{source} holds its own weights; leave out --weights")
         (file := OnnxFile(Path(source))).refuse_low_precision()
-        rows = file.fit(sample_rows(data), "the data")
+        rows, encoding = sample_data(data)
+        rows = file.fit(rows, "the data")
         graph = runnable_graph(file, rows)
         reference = Reference.of_graph(graph, rows)
-        return _ship(graph, reference, _labels(reference, labels, expect_layers), [], chosen, out)
+        names = _labels(reference, labels, expect_layers)
+        return _ship(graph, reference, Description(names, encoding, examples), [], chosen, out)
     with open_source(source, weights, data) as opened:
         reference = Reference.of_module(opened.module, opened.rows)
         names = _labels(reference, opened.labels if labels is None else labels, expect_layers)
         graph = convert_module(TorchProgram(opened.module, torch.float32).module, opened.rows.shape[1:])
-        return _ship(graph, reference, names, list(opened.warnings), chosen, out)
+        return _ship(
+            graph, reference, Description(names, opened.encoding, examples), list(opened.warnings), chosen, out
+        )
 
 
 def _labels(reference: Reference, labels: Sequence[str] | None, expect_layers: int | None) -> tuple[str, ...]:
@@ -102,7 +108,7 @@ def _labels(reference: Reference, labels: Sequence[str] | None, expect_layers: i
 def _ship(
     graph: onnx.ModelProto,
     reference: Reference,
-    labels: tuple[str, ...],
+    description: Description,
     warnings: list[str],
     device: Device,
     out: Path,
@@ -121,40 +127,8 @@ def _ship(
             break
     if not report.passed:
         raise VerificationError(report)
-    manifest, probe = _manifest(reference, answers, labels, shipped), make_probe(reference)
+    manifest, probe = make_manifest(reference, answers, description, shipped), make_probe(reference)
     bundle = Bundle(out, out.name, "", manifest, model.SerializeToString(), probe, report)
     if problems := probe_report(bundle, device).problems:  # A server would refuse it.
         raise VerificationError(report.model_copy(update={"problems": problems}))
     return ExportResult(write_bundle(out, manifest, bundle.model, probe, report), report)
-
-
-def _manifest(reference: Reference, answers: Answers, labels: tuple[str, ...], shipped: OnnxProgram) -> Manifest:
-    rows, widths = reference.rows, [layout.width for layout in reference.layouts]
-    columns = (
-        reference.names,
-        widths,
-        accumulate(widths, initial=0),
-        reference.carries(),
-        answers.exact["gate_means"].mean(0),
-    )
-    return Manifest(
-        input=Input(shape=rows.shape[1:], usual_range=(rows.min(), rows.max())),
-        labels=labels,
-        layers=tuple(
-            Layer(name=name, width=width, offset=offset, carry=carry, mean_gate=mean)
-            for name, width, offset, carry, mean in zip(*columns, strict=False)
-        ),
-        integer_nodes=_integer_nodes(shipped, reference),
-    )
-
-
-def _integer_nodes(shipped: OnnxProgram, reference: Reference) -> tuple[str, ...]:
-    """The server cannot work this out, since it has no onnx and onnxruntime reports no types."""
-    graph, tensors = shipped.model.graph, shipped.tensors(reference.sample(2))
-    whole = {name for name, tensor in tensors.items() if isinstance(tensor, np.ndarray) and tensor.dtype.kind in "biu"}
-    whole |= {w.name for w in graph.initializer if onnx.helper.tensor_dtype_to_np_dtype(w.data_type).kind in "biu"}
-    return tuple(
-        node.name
-        for node in graph.node
-        if node.op_type in READ_ONLY_A_SHAPE or whole.issuperset(filter(None, (*node.input, *node.output)))
-    )

@@ -81,11 +81,13 @@ class OnnxProgram:
         return dict(zip(names, runner(feeds), strict=True)) | {self._input: rows}
 
     def _runner(self, model: onnx.ModelProto) -> Runner:
-        gpu = self.device.gpu
-        provider = (self.device.provider, {} if gpu is None else {"device_id": gpu, "use_tf32": 0})
-        options = session_options(cpu_quota())
-        session = ort.InferenceSession(model.SerializeToString(), options, [provider], enable_fallback=0)
+        session = open_session(model, self.device)
         return lambda feeds: session.run(None, feeds)
+
+
+def open_session(model: onnx.ModelProto, device: Device) -> Any:
+    provider = (device.provider, {} if device.gpu is None else {"device_id": device.gpu, "use_tf32": 0})
+    return ort.InferenceSession(model.SerializeToString(), session_options(cpu_quota()), [provider], enable_fallback=0)
 
 
 class Float64OnnxProgram(OnnxProgram):

@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from ..inputs.dataset import Examples, as_tensors
+from ..inputs.encodings import Encoding, TensorEncoding
 from ..inputs.errors import InputError
 from ..inputs.reading import StrPath, read_dataset
-from ..inputs.rows import Array, as_rows, dimensions, fit_rows
+from ..inputs.rows import Array, as_rows, dimensions
+from ..inputs.tables import Table
 from ..model.checkpoint import load_checkpoint
 from .ending import find_ending
 from .factories import beside, build_module, load_weights, users_code
@@ -31,6 +33,7 @@ class Source:
     module: nn.Module
     rows: Array
     """Real rows, in the shape that the module takes."""
+    encoding: Encoding
     labels: tuple[str, ...] | None = None
     warnings: tuple[str, ...] = ()
 
@@ -39,15 +42,21 @@ def is_onnx_file(source: StrPath | nn.Module) -> bool:
     return not isinstance(source, nn.Module) and Path(source).suffix.lower() == ".onnx"
 
 
-def sample_rows(data: Data | None) -> Array:
-    """A seeded sample, since a file is often sorted by class."""
+def sample_data(data: Data | None) -> tuple[Array, Encoding]:
+    """Rows for a model that was trained elsewhere, and how to make more like them. A table's are its numbers."""
+    examples = _examples(data, None)
+    chosen = examples.sample(MOST_ROWS)
+    encoding = TensorEncoding() if isinstance(examples.records, Table) else examples.records.learn(chosen)
+    return examples.records.encode(encoding, chosen).rows, encoding
+
+
+def _examples(data: Data | None, known: Encoding | None) -> Examples:
     if data is None:
         raise InputError("the model needs real rows to be verified with; pass --data")
     if isinstance(data, str | os.PathLike):
-        rows = read_dataset(data).unseen
-    else:
-        rows = as_rows(data.detach().cpu() if isinstance(data, torch.Tensor) else data, "data")
-    return rows[np.random.default_rng(0).permutation(len(rows))[:MOST_ROWS]]
+        return read_dataset(data, known=known).unseen
+    rows = as_rows(data.detach().cpu() if isinstance(data, torch.Tensor) else data, "data")
+    return Examples("the data", as_tensors(rows))
 
 
 @contextlib.contextmanager
@@ -69,12 +78,15 @@ def open_source(source: StrPath | nn.Module, weights: StrPath | None, data: Data
         checkpoint = load_checkpoint(source)
         if weights:
             raise InputError(f"{source} holds its own weights; leave out --weights")
-        rows = checkpoint.rows if data is None else fit_rows(sample_rows(data), checkpoint.rows.shape[1:], "the data")
-        yield Source(checkpoint.network, rows, checkpoint.labels)
+        rows, encoding = checkpoint.rows, checkpoint.encoding
+        if data is not None:
+            examples = _examples(data, encoding)
+            rows = examples.rows(encoding, rows.shape[1:], examples.sample(MOST_ROWS)).rows
+        yield Source(checkpoint.network, rows, encoding, checkpoint.labels)
 
 
 def _brought(module: nn.Module, weights: StrPath | None, data: Data | None, warnings: tuple[str, ...] = ()) -> Source:
-    rows = sample_rows(data)
+    rows, encoding = sample_data(data)
     if isinstance(module, torch.jit.ScriptModule):
         raise InputError("TorchScript is not supported; pass the module that it was made from")
     if isinstance(module, nn.DataParallel):
@@ -84,7 +96,7 @@ def _brought(module: nn.Module, weights: StrPath | None, data: Data | None, warn
     if weights:
         load_weights(module, Path(weights))
     _check_kind(module)
-    return Source(module, _shaped_for(module, rows), warnings=warnings)
+    return Source(module, _shaped_for(module, rows), encoding, warnings=warnings)
 
 
 def _check_kind(module: nn.Module) -> None:

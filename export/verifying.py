@@ -15,7 +15,7 @@ from ..inputs.rows import Array, dimensions
 from .graphs import OnnxFile
 from .onnx_program import OnnxProgram
 from .reference import Reference
-from .sources import Data, is_onnx_file, open_source, sample_rows
+from .sources import Data, is_onnx_file, open_source, sample_data
 from .verification import verify_graph
 
 
@@ -49,7 +49,7 @@ def verify(
 
     if source is None:
         file.refuse_low_precision()
-        rows = file.fit(sample_rows(data), "the data")
+        rows = file.fit(sample_data(data)[0], "the data")
         return against(Reference.of_graph(runnable_graph(file, rows), rows))
     if not isinstance(source, nn.Module) and is_onnx_file(source):
         raise InputError("--source is a checkpoint or file.py:factory, not another ONNX file")

@@ -9,3 +9,13 @@ def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def quoted(value: object) -> str:
+    """A user's value, made short and plain enough for a message."""
+    if isinstance(value, list | dict):
+        return "an array" if isinstance(value, list) else "an object"
+    if isinstance(value, str):
+        shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in value[:60])
+        return f'"{shown}..."' if len(value) > 60 else f'"{shown}"'
+    return {"None": "null", "True": "true", "False": "false", "nan": "NaN"}.get(text := str(value)[:30], text)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .dataset import Dataset, Examples, as_labels
+from .dataset import Dataset, Examples, as_tensors
 from .errors import InputError, first_line
+from .labels import as_labels
 from .rows import Array, as_rows, dimensions
 
 # Unpacking tools turn the last hyphen into a dot, and some put each file in a folder of its own name.
@@ -18,14 +19,13 @@ FILE_NAME = re.compile(r"(?!\.).*?(train|t10k|test)[-_.](images|labels)[-_.]idx\
 ELEMENT_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
+def holds_idx(folder: Path) -> bool:
+    return bool(_find_files(folder))
+
+
 def read_idx_folder(folder: Path) -> Dataset:
     files = _find_files(folder)
-    train, test = (_read_split(files, split) for split in ("train", "test"))
-    if train:
-        return Dataset(str(folder), train, test)
-    if test:
-        return Dataset(str(folder), test)
-    raise InputError(f"{folder} holds no IDX images, such as train-images-idx3-ubyte.gz")
+    return Dataset(*filter(None, (_read_split(files, split) for split in ("train", "test"))))
 
 
 def _find_files(folder: Path) -> dict[tuple[str, str], Path]:
@@ -50,7 +50,7 @@ def _read_split(files: dict[tuple[str, str], Path], split: str) -> Examples | No
             raise InputError(f"{labels} has no file of images beside it")
         return None
     x = as_rows(_read_array(images), str(images))
-    return Examples(x, as_labels(_read_array(labels), len(x), str(labels)) if labels else None)
+    return Examples(str(images), as_tensors(x), as_labels(_read_array(labels), len(x), str(labels)) if labels else None)
 
 
 def _read_array(path: Path) -> Array:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .dataset import Dataset, Examples, as_labels
+from .dataset import Dataset, Examples, as_tensors
 from .errors import InputError, first_line
+from .labels import as_labels
 from .rows import Array, as_rows
 
 
@@ -33,9 +34,10 @@ def read_npz(path: Path) -> Dataset:
             if x not in names:
                 return None
             rows = as_rows(array(x), f"{path}: {x}")
-            return Examples(rows, as_labels(array(y), len(rows), f"{path}: {y}") if y in names else None)
+            labels = as_labels(array(y), len(rows), f"{path}: {y}") if y in names else None
+            return Examples(f"{path}: {x}", as_tensors(rows), labels)
 
         train, test = examples("") or examples("_train"), examples("_test")
     if train is None:
         raise InputError(f"{path} has no array named x (it has: {', '.join(names.values()) or 'nothing'})")
-    return Dataset(str(path), train, test)
+    return Dataset(train, test)

@@ -1,7 +1,7 @@
 """Rows: a float32 array, batch first, of finite numbers."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +10,13 @@ from .errors import InputError, first_line
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class Encoded(NamedTuple):
+    rows: Array
+    warnings: list[str]
 
 
 def as_rows(values: ArrayLike, where: str) -> Array:

@@ -9,13 +9,14 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ..bundle.manifest import TensorEncoding
-from ..bundle.sealing import Record, seal, unseal
-from ..bundle.staging import check_writable, staging_folder, write_durably
+from ..bundle.sealing import seal, unseal
+from ..bundle.staging import check_writable, replace_file
+from ..inputs.encodings import Encoding
 from ..inputs.errors import InputError, first_line
 from ..inputs.reading import StrPath
+from ..inputs.record import Record
 from ..inputs.rows import Array
-from .network import Architecture, HighwayClassifier
+from .network import Architecture, Classifier, build_classifier
 
 FORMAT_VERSION = 1
 DESCRIPTION = "highwaynet"  # The key in the file's metadata.
@@ -24,16 +25,17 @@ ROWS = "validation_rows"  # The one tensor that is not a weight.
 
 @dataclass(frozen=True)
 class Checkpoint:
-    network: HighwayClassifier
+    network: Classifier
     """In eval mode. It takes raw rows and gives logits."""
     labels: tuple[str, ...]
     rows: Array
     """Some real validation rows, to verify an export with."""
+    encoding: Encoding
 
 
 class _Description(Record):
     architecture: Architecture
-    encoding: TensorEncoding = TensorEncoding()
+    encoding: Encoding
     labels: tuple[str, ...]
     tensors_sha256: str
 
@@ -45,16 +47,15 @@ def check_destination(path: Path) -> None:
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    """Replace `path` in one rename, so that it always holds a whole checkpoint."""
-    tensors = {name: tensor.cpu() for name, tensor in checkpoint.network.state_dict().items()}
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in checkpoint.network.state_dict().items()}
     tensors[ROWS] = torch.from_numpy(checkpoint.rows)
     description = _Description(
-        architecture=checkpoint.network.architecture, labels=checkpoint.labels, tensors_sha256=_digest(tensors)
+        architecture=checkpoint.network.architecture,
+        encoding=checkpoint.encoding,
+        labels=checkpoint.labels,
+        tensors_sha256=_digest(tensors),
     )
-    content = safetensors.torch.save(tensors, {DESCRIPTION: seal(description, FORMAT_VERSION)})
-    with staging_folder(path.parent) as staging:
-        write_durably(staging / path.name, content)
-        (staging / path.name).replace(path)
+    replace_file(path, safetensors.torch.save(tensors, {DESCRIPTION: seal(description, FORMAT_VERSION)}))
 
 
 def load_checkpoint(path: StrPath) -> Checkpoint:
@@ -79,9 +80,9 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
         raise InputError(f"{path} has been edited or damaged: its tensors do not match their hash")
     rows = tensors.pop(ROWS).numpy()
     with torch.random.fork_rng([]):  # Building the network draws weights, which is no business of the caller's.
-        network = HighwayClassifier(description.architecture)
+        network = build_classifier(description.architecture)
     network.load_state_dict(tensors)
-    return Checkpoint(network.eval(), description.labels, rows)
+    return Checkpoint(network.eval(), description.labels, rows, description.encoding)
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

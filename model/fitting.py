@@ -2,19 +2,17 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.optim.lr_scheduler import LRScheduler, OneCycleLR
 
 from ..inputs.errors import InputError
 from .splits import Split
-
-STEPS = 1000  # What the default number of epochs aims at.
-VALUES_A_THREAD = 2**15
 
 
 @dataclass(frozen=True)
@@ -22,33 +20,10 @@ class Schedule:
     epochs: int
     batch_size: int
     learning_rate: float
+    weight_decay: float
 
     def steps(self, rows: int) -> int:
         return self.epochs * math.ceil(rows / self.batch_size)
-
-
-def default_batch_size(rows: int) -> int:
-    return min(max(rows // 100, 32), 512)
-
-
-def default_learning_rate(depth: int) -> float:
-    """Adam moves every layer by about the same step, and a deep stack adds those steps up."""
-    return min(0.01, 0.05 / math.sqrt(max(depth, 1)))
-
-
-def default_epochs(rows: int, batch_size: int) -> int:
-    return min(max(round(STEPS * batch_size / rows), 10), 100)
-
-
-@contextmanager
-def threads_for(values_a_layer: int) -> Iterator[None]:
-    """Small layers gain nothing from threads, and lose many times over when another process wants a core."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(max(1, min(before, values_a_layer // VALUES_A_THREAD)))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @dataclass(frozen=True, order=True)
@@ -58,42 +33,63 @@ class Score:
     """Minus the mean loss, so that a greater score is a better one."""
 
 
+@dataclass
+class Best:
+    """The best epoch so far by validation. It is the caller's, so that it outlasts an interruption."""
+
+    epoch: int = 0
+    score: Score = Score(-1, 0)
+    weights: dict[str, Tensor] = field(default_factory=dict)
+
+
+def run_epoch(
+    network: nn.Module, rates: LRScheduler, batches: Iterable[tuple[Tensor, Tensor]], on_step: Callable[[], None]
+) -> None:
+    network.train()
+    for x, y in batches:
+        rates.optimizer.zero_grad()
+        cross_entropy(network(x), y).backward()
+        nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
+        rates.optimizer.step()
+        rates.step()
+        on_step()
+
+
+def one_cycle(optimiser: torch.optim.Optimizer, schedule: Schedule, rows: int) -> LRScheduler:
+    steps = max(schedule.steps(rows) + 1, 10)  # With fewer, the rise would last no steps at all.
+    return OneCycleLR(optimiser, schedule.learning_rate, total_steps=steps, pct_start=0.15)
+
+
 def fit(
-    network: nn.Module, train: Split, validation: Split, schedule: Schedule, on_step: Callable[[str], None]
-) -> tuple[int, Score]:
-    """Train in place, and end with the weights of the best epoch by validation. Returns it and its score."""
-    device = next(network.parameters()).device
-    x, y = train.x.to(device), train.y.to(device)
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-    rates = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, schedule.learning_rate, total_steps=schedule.steps(len(train)) + 1, pct_start=0.15
-    )
-    best_epoch, best, best_weights, note = 0, Score(-1, 0), {}, ""
+    network: nn.Module,
+    train: Split,
+    validation: Split,
+    schedule: Schedule,
+    vary: Callable[[Tensor], Tensor],
+    best: Best,
+    on_step: Callable[[str], None],
+) -> None:
+    """Train in place, and keep `best` up to date. `vary` is applied to each batch of training rows."""
+    train, note = train.to(next(network.parameters()).device), ""
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=schedule.weight_decay, fused=True)
+    rates = one_cycle(optimiser, schedule, len(train))
     for epoch in range(1, schedule.epochs + 1):
-        network.train()
-        for batch in torch.randperm(len(train)).to(device).split(schedule.batch_size):
-            optimiser.zero_grad()
-            cross_entropy(network(x[batch]), y[batch]).backward()
-            nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
-            optimiser.step()
-            rates.step()
-            on_step(f"epoch {epoch}/{schedule.epochs}{note}")
+        batches = ((vary(x), y) for x, y in train.shuffled(schedule.batch_size))
+        run_epoch(network, rates, batches, partial(on_step, f"epoch {epoch}/{schedule.epochs}{note}"))
         score = evaluate(network, validation)
         if not math.isfinite(score.log_likelihood):
             raise InputError(
                 f"training diverged in epoch {epoch}: the loss is not finite; "
                 f"try a learning rate below {schedule.learning_rate:g}"
             )
-        if score > best:
-            best_epoch, best, best_weights = epoch, score, copy.deepcopy(network.state_dict())
+        if score > best.score:
+            best.weights, best.epoch, best.score = copy.deepcopy(network.state_dict()), epoch, score
         note = f", validation {score.accuracy:.2%}"
-    network.load_state_dict(best_weights)
-    return best_epoch, best
 
 
 @torch.no_grad()
 def evaluate(network: nn.Module, split: Split) -> Score:
     device = next(network.parameters()).device
-    logits = torch.cat([network.eval()(x.to(device)).cpu() for x in split.x.split(1024)])
+    logits = torch.cat([network.eval()(x.to(device)).cpu() for x in split.x.split(256)])
     right = int((logits.argmax(1) == split.y).sum())
     return Score(right / len(split), -float(cross_entropy(logits, split.y, ignore_index=-1)))

@@ -18,19 +18,12 @@ ACTIVATIONS: dict[Activation, type[nn.Module]] = {
 }
 
 
-class Highway(nn.Module):
-    """y = H(x) * T(x) + x * C(x), where C is 1 - T or a gate of its own.
+class Gated(nn.Module):
+    """y = H(x) * T(x) + x * C(x), where C is 1 - T or a gate of its own."""
 
-    A negative `gate_bias` makes a new layer mostly carry, which is what lets a deep stack train.
-    """
-
-    def __init__(
-        self, width: int, *, gate_bias: float = -2.0, activation: Activation = "relu", carry: Carry = "coupled"
-    ) -> None:
+    def __init__(self, transform: nn.Module, gate: nn.Module, carry: nn.Module | None) -> None:
         super().__init__()
-        self.transform = plain_layer(width, width, activation)
-        self.gate = _gate(width, gate_bias)
-        self.carry = _gate(width, -gate_bias) if carry == "independent" else None
+        self.transform, self.gate, self.carry = transform, gate, carry
 
     def forward(self, x: Tensor) -> Tensor:
         h: Tensor = self.transform(x)
@@ -39,14 +32,42 @@ class Highway(nn.Module):
         return h * t + x * c
 
 
+class Highway(Gated):
+    """A dense highway layer. A negative `gate_bias` makes it mostly carry at first, so that a deep stack trains."""
+
+    def __init__(
+        self, width: int, *, gate_bias: float = -2.0, activation: Activation = "relu", carry: Carry = "coupled"
+    ) -> None:
+        super().__init__(
+            plain_layer(width, width, activation),
+            _gate(nn.Linear(width, width), gate_bias),
+            _gate(nn.Linear(width, width), -gate_bias) if carry == "independent" else None,
+        )
+
+
+class ConvHighway(Gated):
+    """A highway layer of 3x3 convolutions over `width` maps."""
+
+    def __init__(self, width: int, *, gate_bias: float, activation: Activation, carry: Carry) -> None:
+        super().__init__(
+            plain_convolution(width, width, 3, activation),
+            _gate(nn.Conv2d(width, width, 3, padding=1), gate_bias),
+            _gate(nn.Conv2d(width, width, 3, padding=1), -gate_bias) if carry == "independent" else None,
+        )
+
+
 def plain_layer(inputs: int, width: int, activation: Activation) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, width), ACTIVATIONS[activation]())
 
 
-def _gate(width: int, bias: float) -> nn.Linear:
+def plain_convolution(inputs: int, width: int, kernel: int, activation: Activation) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, width, kernel, padding=kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(width), ACTIVATIONS[activation]())
+
+
+def _gate(affine: nn.Linear | nn.Conv2d, bias: float) -> nn.Module:
     """Small weights leave the bias in charge. With larger ones, a large input opens gates that make it larger
     still, and a stack of 100 layers can blow up in its first epoch."""
-    affine = nn.Linear(width, width)
-    nn.init.normal_(affine.weight, std=0.05 / math.sqrt(width))
-    nn.init.constant_(affine.bias, bias)
+    nn.init.normal_(affine.weight, std=0.05 / math.sqrt(affine.weight[0].numel()))
+    nn.init.constant_(affine.get_parameter("bias"), bias)
     return affine

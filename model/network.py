@@ -1,4 +1,4 @@
-"""The dense highway classifier."""
+"""The highway classifiers: dense, and convolutional. Each takes raw rows and gives logits."""
 
 import math
 from typing import Literal
@@ -8,13 +8,21 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..bundle.manifest import Carry
-from ..bundle.sealing import Record
-from ..inputs.rows import Shape
-from .layers import Activation, Highway, plain_layer
+from ..inputs.errors import InputError
+from ..inputs.images import ImageEncoding
+from ..inputs.record import Record
+from ..inputs.rows import Shape, dimensions
+from .layers import Activation, ConvHighway, Highway, plain_convolution, plain_layer
+from .scaling import Ramps, Standardise
+
+Kind = Literal["dense", "conv"]
+
+POOLINGS = 3
+MOST_HEAD_SIDE = 4
 
 
 class Architecture(Record):
-    kind: Literal["dense"] = "dense"
+    kind: Kind = "dense"
     input_shape: Shape
     classes: int
     depth: int = Field(ge=2, description="Counts the plain first layer, as the paper does.")
@@ -22,49 +30,19 @@ class Architecture(Record):
     activation: Activation
     carry: Carry
     gate_bias: float = Field(allow_inf_nan=False)
+    ramps: int = 0
 
 
-def default_gate_bias(depth: int) -> float:
-    """At the start, the gates of all layers add up to about 2, so the signal's path is as short at any depth."""
-    return -max(1.0, math.log(max(depth, 2) / 2))
-
-
-class Standardise(nn.Module):
-    """Takes raw values, so that the scaling is exported with the model and a client cannot get it wrong."""
-
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, features: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(features))
-        self.register_buffer("scale", torch.ones(features))
-
-    def fit(self, rows: Tensor) -> None:
-        """An image's pixels share one scale. The features of a flat row each have their own."""
-        if rows.dim() > 2:
-            spread, mean = torch.std_mean(rows)
-        else:
-            spread, mean = torch.std_mean(rows, 0)
-            # A feature that is rarely set has a tiny deviation, which would make its rare values huge.
-            spread = spread.maximum((rows.amax(0) - rows.amin(0)) / 10)
-        self.mean.copy_(mean)
-        # Training learns nothing from a constant feature, so it is ignored if it ever varies.
-        self.scale.copy_(torch.where(spread > 0, 1 / spread, 0))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x.flatten(1) - self.mean) * self.scale
-
-
-class HighwayClassifier(nn.Module):
-    """Raw rows in, logits out: a plain layer, `depth - 1` highway layers, and a linear head."""
+class DenseClassifier(nn.Module):
+    """A plain layer, `depth - 1` highway layers, and a linear head."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = a = architecture
         features = math.prod(a.input_shape)
         self.standardise = Standardise(features)
-        self.stem = plain_layer(features, a.width, a.activation)
+        self.ramps = Ramps(a.ramps) if a.ramps else None
+        self.stem = plain_layer(features + a.ramps, a.width, a.activation)
         self.layers = nn.Sequential(
             *(
                 Highway(a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry)
@@ -74,5 +52,51 @@ class HighwayClassifier(nn.Module):
         self.head = nn.Linear(a.width, a.classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.layers(self.stem(self.standardise(x))))
+        features = self.standardise(x)
+        if self.ramps is not None:
+            features = torch.cat([features, self.ramps(x)], 1)
+        logits: Tensor = self.head(self.layers(self.stem(features)))
         return logits
+
+
+class ConvClassifier(nn.Module):
+    """The paper's: a 5x5 convolution, then three groups of highway layers that each end in pooling, and a head."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = a = architecture
+        if (image := ImageEncoding.of_shape(a.input_shape)) is None:
+            raise InputError(
+                f"--arch conv needs images, and these rows have {dimensions(a.input_shape)} values; "
+                "give rows of height x width, with 1 or 3 channels first or last, or use --arch dense"
+            )
+        self.image = image
+        self.standardise = Standardise(math.prod(a.input_shape))
+        self.stem = plain_convolution(image.channels, a.width, 5, a.activation)
+        self.layers, sides = nn.Sequential(), (image.height, image.width)
+        for group in range(POOLINGS):
+            for _ in range((a.depth - 1 + group) // POOLINGS):
+                self.layers.append(ConvHighway(a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry))
+            if min(sides) >= 4:
+                window = 2 if group < POOLINGS - 1 else max(2, min(sides) // MOST_HEAD_SIDE)
+                self.layers.append(nn.MaxPool2d(window))
+                sides = (sides[0] // window, sides[1] // window)
+        self.head = nn.Sequential(nn.Flatten(), nn.Dropout(0.1), nn.Linear(a.width * math.prod(sides), a.classes))
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.layers(self.stem(as_planes(self.standardise(x), self.image))))
+        return logits
+
+
+def as_planes(rows: Tensor, image: ImageEncoding) -> Tensor:
+    """[rows, channels, height, width]"""
+    if image.channels_last:
+        return rows.reshape(-1, image.height, image.width, image.channels).permute(0, 3, 1, 2)
+    return rows.reshape(-1, image.channels, image.height, image.width)
+
+
+Classifier = DenseClassifier | ConvClassifier
+
+
+def build_classifier(architecture: Architecture) -> Classifier:
+    return ConvClassifier(architecture) if architecture.kind == "conv" else DenseClassifier(architecture)

@@ -1,17 +1,23 @@
 """Dividing a data set into rows to learn from, rows to choose by, and rows to report on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..inputs.dataset import Dataset
-from ..inputs.errors import InputError
-from ..inputs.rows import Array, fit_rows
+from ..inputs.columns import TableEncoding, listed
+from ..inputs.dataset import Dataset, Examples
+from ..inputs.encodings import Encoding
+from ..inputs.errors import InputError, quoted
+from ..inputs.images import ImageEncoding
+from ..inputs.labels import class_indices, classes_of
+from ..inputs.rows import Array
 
 HELD_OUT = 0.1
 MOST_VALIDATION_ROWS = 5000
+MOST_CLASSES_OF_FEW_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -23,34 +29,78 @@ class Split:
     def __len__(self) -> int:
         return len(self.x)
 
+    def to(self, device: torch.device) -> "Split":
+        return Split(self.x.to(device), self.y.to(device))
+
+    def shuffled(self, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        for batch in torch.randperm(len(self)).to(self.x.device).split(batch_size):
+            yield self.x[batch], self.y[batch]
+
 
 @dataclass(frozen=True)
 class Splits:
     labels: tuple[str, ...]
+    encoding: Encoding
     train: Split
     validation: Split
     test: Split | None
+    remarks: list[str]
+    """How the data was read, for the user to check."""
 
 
 def split_dataset(dataset: Dataset, seed: int) -> Splits:
-    x, y = dataset.train.x, dataset.train.y
-    if y is None:
-        raise InputError(f"{dataset.name} has no labels to train on: an .npz needs y, and IDX images a labels file")
-    classes, indices = np.unique(y, return_inverse=True)
-    labels = tuple(map(str, classes))
+    """The encoding is learnt from the training rows alone."""
+    examples = dataset.train
+    labelled, y = _labelled(examples)
+    labels = classes_of(y)
     if len(labels) < 2:
-        raise InputError(f'every row of {dataset.name} is labelled "{labels[0]}"; a classifier needs two classes')
+        raise InputError(
+            f"every row of {examples.name} is labelled {quoted(labels[0])}; a classifier needs two classes"
+        )
+    if len(labels) > max(MOST_CLASSES_OF_FEW_ROWS, len(y) / 2):
+        raise InputError(
+            f"{examples.name} has {len(labels)} classes in {len(y)} rows; is the label a measurement or an id?"
+        )
+    indices = class_indices(y, labels)
     held = _hold_out(indices, np.random.default_rng(seed))
     if len(held) == 0:
-        raise InputError(f"{dataset.name} has only one row of each class, which leaves none to validate with")
-    kept = np.setdiff1d(np.arange(len(x)), held)
+        raise InputError(f"{examples.name} has only one row of each class, which leaves none to validate with")
+    kept = np.setdiff1d(np.arange(len(y)), held)
+    encoding = examples.records.learn(labelled[kept])
+    x = examples.records.encode(encoding, labelled[kept]).rows
+    validation = _split(examples.rows(encoding, x.shape[1:], labelled[held]).rows, indices[held])
 
     test = None
-    if dataset.test and dataset.test.y is not None:
-        index_of = {label: index for index, label in enumerate(labels)}
-        rows = fit_rows(dataset.test.x, x.shape[1:], f"the test split of {dataset.name}")
-        test = _split(rows, np.array([index_of.get(str(label), -1) for label in dataset.test.y]))
-    return Splits(labels, _split(x[kept], indices[kept]), _split(x[held], indices[held]), test)
+    if dataset.test and dataset.test.labels is not None:
+        chosen, test_y = _labelled(dataset.test)
+        test = _split(dataset.test.rows(encoding, x.shape[1:], chosen).rows, class_indices(test_y, labels))
+    remarks = _describe(encoding)
+    if unlabelled := len(examples) - len(y):
+        remarks.append(f"Left out {unlabelled:,} with no label")
+    remarks.append(f"{len(kept):,} rows, {len(held):,} to validate, {len(labels)} classes: {listed(labels, 12)}")
+    return Splits(labels, encoding, _split(x, indices[kept]), validation, test, remarks)
+
+
+def _labelled(examples: Examples) -> tuple[Array, Array]:
+    """Which examples have a label, and those labels."""
+    if examples.labels is None or not len(chosen := np.flatnonzero(examples.labels != "")):
+        raise InputError(
+            f"{examples.name} has no labels: a CSV file needs --label COLUMN, images a folder for each class, "
+            "an .npz y, and IDX images a labels file"
+        )
+    return chosen, examples.labels[chosen]
+
+
+def _describe(encoding: Encoding) -> list[str]:
+    if isinstance(encoding, ImageEncoding):
+        colour = "grey" if encoding.channels == 1 else "colour"
+        return [f"Images are {encoding.width} wide and {encoding.height} high, in {colour}, on {encoding.background}"]
+    if not isinstance(encoding, TableEncoding):
+        return []
+    read = {column.name: str(column) for column in encoding.columns}
+    read |= {name: f"left out: {reason}" for name, reason in encoding.unused.items()}
+    width = min(max(map(len, read)), 30)
+    return [f"  {name:{width}}  {how}" for name, how in read.items()]
 
 
 def _split(x: Array, y: Array) -> Split:

@@ -1,23 +1,36 @@
 """From a data set to a checkpoint."""
 
+import math
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from pathlib import Path
+from typing import Any, get_args
 
 import torch
 from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import Progress
+from torch import Tensor
 
-from ..bundle.devices import choose_device
 from ..bundle.manifest import Carry
+from ..inputs.cells import DecimalMark
+from ..inputs.columns import TableEncoding
+from ..inputs.dataset import Dataset, Reading
 from ..inputs.errors import InputError
+from ..inputs.images import ImageEncoding
 from ..inputs.reading import StrPath, read_dataset
+from . import defaults
+from .augmenting import Augmentation, augmented
 from .checkpoint import Checkpoint, check_destination, save_checkpoint
-from .fitting import Schedule, default_batch_size, default_epochs, default_learning_rate, evaluate, fit, threads_for
+from .fitting import Best, evaluate, fit
+from .hardware import seeded, training_device
 from .layers import Activation
-from .network import Architecture, HighwayClassifier, default_gate_bias
-from .splits import split_dataset
+from .network import Architecture, Classifier, Kind, build_classifier
+from .scaling import Ramps
+from .splits import Splits, split_dataset
 
 STORED_ROWS = 256
 
@@ -31,7 +44,7 @@ class TrainingResult:
     best_epoch: int
     validation_accuracy: float
     test_accuracy: float | None
-    """None where the data has no test split."""
+    """None where there is no test split."""
     seconds: float
 
 
@@ -39,11 +52,20 @@ def train(
     data: StrPath,
     *,
     out: StrPath,
-    depth: int = 10,
-    width: int = 50,
+    test: StrPath | None = None,
+    label: str | None = None,
+    drop: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    decimal: DecimalMark | None = None,
+    encoding: str | None = None,
+    image_size: int | None = None,
+    arch: Kind = "dense",
+    depth: int | None = None,
+    width: int | None = None,
     activation: Activation = "relu",
     carry: Carry = "coupled",
     gate_bias: float | None = None,
+    augment: Augmentation | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -53,68 +75,105 @@ def train(
 ) -> TrainingResult:
     """Train a highway classifier, and write its best epoch to `out`. The same seed gives the same weights.
 
-    By default the gate bias and learning rate suit the depth, and the epochs and batch size the number of rows.
+    The options are the flags of `highway train`, and what is left out is chosen to suit the data. On
+    KeyboardInterrupt the best epoch so far is written, beside `out` if that exists, and the interrupt goes on.
     """
-    started, console = (time.monotonic(), Console(stderr=True, quiet=not progress, markup=False, highlight=False))
-    for name, value in (("epochs", epochs), ("batch size", batch_size), ("learning rate", learning_rate)):
-        if value is not None and not 0 < value < float("inf"):
-            raise InputError(f"{name} is {value}; it must be above 0")
-    if not 0 <= seed < 2**63:
-        raise InputError(f"seed is {seed}; it must be from 0 to 2**63 - 1")
+    started, console = time.monotonic(), Console(stderr=True, quiet=not progress, markup=False, highlight=False)
+    check_numbers(seed, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     check_destination(out := Path(out))
-    chosen = choose_device(device, _obstacle_for_torch)
-    splits = split_dataset(read_dataset(data), seed)
-    try:
-        architecture = Architecture(
-            input_shape=tuple(splits.train.x.shape[1:]),
-            classes=len(splits.labels),
-            depth=depth,
-            width=width,
-            activation=activation,
-            carry=carry,
-            gate_bias=default_gate_bias(depth) if gate_bias is None else gate_bias,
-        )
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"{problem['loc'][0]} is {problem['input']}: {problem['msg'].lower()}") from None
-    batch_size = batch_size or default_batch_size(len(splits.train))
-    learning_rate = learning_rate or default_learning_rate(depth)
-    schedule = Schedule(epochs or default_epochs(len(splits.train), batch_size), batch_size, learning_rate)
+    chosen = training_device(device)
+    reading = Reading(label, _names(drop), _names(categorical), decimal, encoding, image_size)
+    dataset = read_dataset(data, reading)
+    splits = split_dataset(Dataset(dataset.train, read_dataset(test, reading).unseen) if test else dataset, seed)
 
-    console.print(f"Training on {chosen}: {chosen.reason}", soft_wrap=True)
-    console.print(f"{len(splits.train):,} rows, {len(splits.validation):,} to validate, {len(splits.labels)} classes")
-    with (
-        torch.random.fork_rng([]),
-        threads_for(batch_size * width),
-        Progress(console=console, disable=not progress) as bar,
-    ):
-        torch.default_generator.manual_seed(seed)
-        network = HighwayClassifier(architecture)
+    is_table = isinstance(splits.encoding, TableEncoding)
+    recipe = defaults.CONV if arch == "conv" else defaults.TABLE if is_table else defaults.DENSE
+    depth, width = recipe.depth if depth is None else depth, recipe.width if width is None else width
+    ramps = Ramps.fitted(splits.train.x.numpy(), splits.train.y.numpy()) if is_table else Ramps(0)
+    architecture = _architecture(
+        kind=arch,
+        input_shape=tuple(splits.train.x.shape[1:]),
+        classes=len(splits.labels),
+        depth=depth,
+        width=width,
+        activation=activation,
+        carry=carry,
+        gate_bias=defaults.default_gate_bias(depth) if gate_bias is None else gate_bias,
+        ramps=len(ramps.column),
+    )
+    schedule = recipe.schedule(len(splits.train), depth, epochs, batch_size, learning_rate)
+    positions = math.prod(architecture.input_shape) if arch == "conv" else 1
+    with seeded(seed, schedule.batch_size * width * positions):
+        network = build_classifier(architecture)
+        vary = _variation(architecture, augment or ("shift" if arch == "conv" else "none"))
         network.standardise.fit(splits.train.x)
-        task = bar.add_task("", total=schedule.steps(len(splits.train)))
-        best_epoch, score = fit(
-            network.to(str(chosen)),
-            splits.train,
-            splits.validation,
-            schedule,
-            on_step=lambda note: bar.update(task, advance=1, description=note),
-        )
-    save_checkpoint(Checkpoint(network, splits.labels, splits.validation.x[:STORED_ROWS].numpy()), out)
+        if architecture.ramps:
+            network.ramps = ramps
+        network.to(str(chosen), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        console.print(*splits.remarks, f"Training on {chosen}: {chosen.reason}", sep="\n", soft_wrap=True)
+        best = Best()
+        try:
+            with Progress(console=console, disable=not progress) as bar:
+                task = bar.add_task("", total=schedule.steps(len(splits.train)))
+                show = lambda note: bar.update(task, advance=1, description=note)  # noqa: E731
+                fit(network, splits.train, splits.validation, schedule, vary, best, show)
+        except KeyboardInterrupt as interrupt:
+            if best.weights:
+                _save(network, best, splits, path := _unused_name(out))
+                interrupt.add_note(f"Kept epoch {best.epoch}, validation accuracy {best.score.accuracy:.2%}, in {path}")
+                console.print(interrupt.__notes__[-1], soft_wrap=True)
+            raise
+        _save(network, best, splits, out)
+        tested = evaluate(network, splits.test).accuracy if splits.test else None
     return TrainingResult(
         path=out,
         device=str(chosen),
         parameters=sum(parameter.numel() for parameter in network.parameters()),
         epochs=schedule.epochs,
-        best_epoch=best_epoch,
-        validation_accuracy=score.accuracy,
-        test_accuracy=evaluate(network, splits.test).accuracy if splits.test else None,
+        best_epoch=best.epoch,
+        validation_accuracy=best.score.accuracy,
+        test_accuracy=tested,
         seconds=time.monotonic() - started,
     )
 
 
-def _obstacle_for_torch(gpu: int) -> str | None:
-    if not torch.backends.cuda.is_built():
-        return f"PyTorch {torch.__version__} was built without CUDA; install a CUDA build of it"
-    if gpu >= (count := torch.cuda.device_count()):
-        return f"PyTorch sees {count} GPU(s); check nvidia-smi and CUDA_VISIBLE_DEVICES"
-    return None
+def check_numbers(seed: int, **positive: float | None) -> None:
+    for name, value in positive.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"{name.replace('_', ' ')} is {value}; it must be above 0")
+    if not 0 <= seed < 2**63:
+        raise InputError(f"seed is {seed}; it must be from 0 to 2**63 - 1")
+
+
+def _names(columns: Sequence[str]) -> tuple[str, ...]:
+    return (columns,) if isinstance(columns, str) else tuple(columns)
+
+
+def _architecture(**fields: Any) -> Architecture:
+    try:
+        return Architecture(**fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{problem['loc'][0]} is {problem['input']}: {problem['msg'].lower()}") from None
+
+
+def _variation(architecture: Architecture, augment: Augmentation) -> Callable[[Tensor], Tensor]:
+    if augment not in get_args(Augmentation):
+        raise InputError(f"augment is {augment}; use one of {', '.join(get_args(Augmentation))}")
+    if augment == "none":
+        return lambda rows: rows
+    if (image := ImageEncoding.of_shape(architecture.input_shape)) is None:
+        raise InputError(f"--augment {augment} is for images, which these rows are not")
+    return partial(augmented, image=image, kind=augment)
+
+
+def _save(network: Classifier, best: Best, splits: Splits, path: Path) -> None:
+    network.load_state_dict(best.weights)
+    rows = splits.validation.x[:STORED_ROWS].numpy()
+    save_checkpoint(Checkpoint(network, splits.labels, rows, splits.encoding), path)
+
+
+def _unused_name(out: Path) -> Path:
+    """Half a training run must not replace a whole one."""
+    names = (out.with_stem(f"{out.stem}-interrupted-{number}") if number else out for number in count())
+    return next(name for name in names if not name.exists())

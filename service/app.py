@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
 from ..inputs.reading import StrPath
-from . import monitoring, openapi, v1, v2
+from . import explorer, monitoring, openapi, v1, v2
 from .envelope import Envelope
 from .errors import error_reply
 from .routing import ERRORS
@@ -38,11 +37,8 @@ def build_app(service: Service) -> FastAPI:
     )
     for part in (v1, v2, monitoring):
         part.add_routes(app, service)
+    explorer.add_routes(app)
     app.add_middleware(Envelope, service=service)
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return RedirectResponse("docs")
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:

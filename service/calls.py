@@ -8,10 +8,10 @@ import zlib
 
 from starlette.types import Receive, Scope
 
-from ..inputs.errors import first_line
+from ..inputs.errors import first_line, quoted
 from ..inputs.rows import Array
 from .batching import Job, Outputs
-from .errors import BadRequest, ClientLeft, TooLarge, TooSlow, Unavailable, UnsupportedEncoding, quoted
+from .errors import BadRequest, ClientLeft, TooLarge, TooSlow, Unavailable, UnsupportedEncoding
 from .repository import Served
 from .state import Service
 
@@ -53,14 +53,14 @@ class Call:
                     chunks.append(chunk := message.get("body", b""))
                     size, more = size + len(chunk), message.get("more_body", False)
                     self._check_size(size)
-                    self._reserve(len(chunk))
+                    self.reserve(len(chunk))
         except TimeoutError:
             raise TooSlow(f"the body took more than {settings.body_timeout:g} s to arrive") from None
         body = b"".join(chunks)
         if encoding != "identity":
             body = await asyncio.to_thread(_decompress, body, encoding, settings.max_body_bytes + 1)
             self._check_size(len(body))
-            self._reserve(len(body))
+            self.reserve(len(body))
         return body
 
     def _check_size(self, size: int) -> None:
@@ -77,9 +77,10 @@ class Call:
                 f"the reply would be over the limit of {settings.max_reply_bytes} bytes; ask for less of the gates, "
                 f"or send at most {settings.max_reply_bytes // reply_bytes_a_row} rows a request"
             )
-        self._reserve(rows * reply_bytes_a_row)
+        self.reserve(rows * reply_bytes_a_row)
 
-    def _reserve(self, size: int) -> None:
+    def reserve(self, size: int) -> None:
+        """Count memory that the request is about to hold."""
         service = self.service
         others = service.buffered_bytes - self._reserved
         if others and service.buffered_bytes + size > service.settings.max_buffered_bytes:

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from ..inputs.errors import first_line
-from ..inputs.rows import Array, Shape, describe, dimensions, fits, subscript
-from .errors import BadRequest, quoted
+from ..inputs.errors import first_line, quoted
+from ..inputs.rows import FLOAT32_MAX, Shape, describe, dimensions, fits, subscript
+from .errors import BadRequest
 
-FLOAT32_MAX = float(np.finfo(np.float32).max)
 MOST_NESTING = 8
 
 
@@ -38,20 +37,11 @@ def may_hold_booleans(body: bytes) -> bool:
     return b"true" in body or b"false" in body or b"\0" in body[:4]
 
 
-def decode_instances(instances: list[Any], shape: Shape, model: str, *, check_each: bool) -> Array:
-    size, packed = math.prod(shape), []
-    for index, instance in enumerate(instances):
-        where = f"instances[{index}]"
-        if type(instance) is not list:
-            raise BadRequest(
-                f'{where} is {quoted(instance)}; each instance is an array, and model "{model}" takes '
-                f"{describe(shape)} values, as in [[0, 1, ...]]"
-            )
-        given, values = flatten(instance, where)
-        if given != (size,) and not fits(given, shape):
-            raise BadRequest(f'{where} has {dimensions(given)} values; model "{model}" takes {describe(shape)}')
-        packed.append(pack(values, given, where, check_each=check_each))
-    return np.frombuffer(b"".join(packed), "<f4").reshape(-1, *shape)
+def decode_array(instance: list[Any], shape: Shape, index: int, model: str, *, check_each: bool) -> bytes:
+    given, values = flatten(instance, where := f"instances[{index}]")
+    if given != (math.prod(shape),) and not fits(given, shape):
+        raise BadRequest(f'{where} has {dimensions(given)} values; model "{model}" takes {describe(shape)}')
+    return pack(values, given, where, check_each=check_each)
 
 
 def flatten(nested: list[Any], where: str) -> tuple[Shape, list[Any]]:

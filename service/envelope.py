@@ -10,13 +10,14 @@ from itertools import count
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from . import explorer
 from .calls import CALL, Call
 from .errors import Refusal, Unauthorized, error_reply
 from .logs import event, log
 from .monitoring import LIVE, READY
 from .state import Service
 
-OPEN_PATHS = frozenset({LIVE, READY, "/", "/docs", "/openapi.json"})
+OPEN_PATHS = frozenset({LIVE, READY, "/docs", "/openapi.json", *explorer.FILES})
 QUIET_ROUTES = frozenset({"live", "ready", "metrics"})
 REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 

@@ -50,12 +50,3 @@ class Unavailable(Refusal):
 def error_reply(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     printable = message.encode(errors="replace").decode()
     return Response(orjson.dumps({"error": printable}), status, headers, "application/json")
-
-
-def quoted(value: object) -> str:
-    """A client's value, made short enough for a message."""
-    if isinstance(value, list | dict):
-        return "an array" if isinstance(value, list) else "an object"
-    if isinstance(value, str):
-        return f'"{value[:60]}..."' if len(value) > 60 else f'"{value}"'
-    return {"None": "null", "True": "true", "False": "false", "nan": "NaN"}.get(text := str(value)[:30], text)

@@ -4,6 +4,8 @@ import copy
 from typing import Any
 
 from ..bundle.manifest import INPUT
+from ..inputs.columns import TableEncoding
+from ..inputs.images import FORMATS, ImageEncoding
 from .envelope import OPEN_PATHS
 from .repository import Served
 from .routing import SCHEMAS
@@ -42,4 +44,9 @@ def _add_examples(operation: dict[str, Any], served: Served) -> None:
         tensor = {"name": INPUT, "datatype": "FP32", "shape": [1, *served.manifest.input.shape], "data": row}
         content = body["content"]["application/json"]
         is_predict = content["schema"]["$ref"].endswith(PredictRequest.__name__)
-        content["example"] = {"instances": [row], "gates": "mean"} if is_predict else {"inputs": [tensor]}
+        encoding = served.manifest.input.encoding
+        instance = encoding.typical() if isinstance(encoding, TableEncoding) else row
+        if is_predict and isinstance(encoding, ImageEncoding):
+            file = {"schema": {"type": "string", "format": "binary"}}
+            body["content"] |= {f"image/{kind.lower()}": file for kind in FORMATS}
+        content["example"] = {"instances": [instance], "gates": "mean"} if is_predict else {"inputs": [tensor]}

@@ -1,6 +1,7 @@
 """The models being served, kept in step with the folder."""
 
 import logging
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,10 +12,10 @@ from ..bundle.engine import Engine
 from ..bundle.errors import CheckError
 from ..bundle.runtime import cpu_quota
 from ..bundle.store import identify, read_bundle
-from ..inputs.errors import InputError
+from ..inputs.errors import InputError, quoted
 from ..inputs.rows import Array
 from .batching import Batcher
-from .errors import NotFound, Unavailable, quoted
+from .errors import NotFound, Unavailable
 from .folder import Stamp, find_models, is_servable_name, stamp
 from .logs import event
 from .metrics import BatchMeter, Metrics
@@ -27,7 +28,8 @@ class Served:
     def __init__(self, engine: Engine, metrics: Metrics, settings: Settings) -> None:
         self.engine, self.manifest = engine, engine.bundle.manifest
         self.name, self.version = engine.bundle.name, engine.bundle.version
-        self.widths = self.manifest.output_widths
+        self.provider, self.widths = engine.device.provider, self.manifest.output_widths
+        self.row_bytes = 4 * math.prod(self.manifest.input.shape)
         self.meter = BatchMeter(metrics, self.name, len(self.manifest.layers))
         self.batcher = Batcher(engine, self.meter, settings.max_queue_rows)
         self._one_width = len({layer.width for layer in self.manifest.layers}) == 1

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypeAliasType
 
-from ..bundle.manifest import GateDetail, Input, Layer
+from ..bundle.manifest import Example, GateDetail, Input, Layer
 
 Numbers = TypeAliasType("Numbers", "list[float] | list[Numbers]")
 
@@ -17,10 +17,18 @@ class Error(BaseModel):
     error: str
 
 
+class EncodedImage(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    b64: str = Field(description="A PNG, JPEG or WebP file, in base64.")
+
+
 class PredictRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    instances: list[Numbers] = Field(min_length=1, description="Raw values, each instance flat or in its shape.")
+    instances: list[Numbers | EncodedImage | dict[str, float | str | bool | None]] = Field(
+        min_length=1, description="Each is raw values, flat or in their shape; an image; or a table's row by column."
+    )
     gates: GateDetail = "mean"
 
 
@@ -42,6 +50,10 @@ class PredictReply(BaseModel):
 
 class ModelList(BaseModel):
     models: list[str]
+
+
+class ExampleList(BaseModel):
+    examples: list[Example]
 
 
 class Verification(BaseModel):
@@ -150,4 +162,5 @@ class InferReply(BaseModel):
     model_name: str
     model_version: str
     id: str | None = None
+    parameters: dict[str, str] = Field(default={}, description="Holds `warning` if the input is on another scale.")
     outputs: list[OutputTensor]

@@ -7,6 +7,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..bundle.engine import DEFAULT_MAX_BATCH
 from ..inputs.errors import InputError
+from ..inputs.images import MOST_PIXELS
 
 MIB = 2**20
 
@@ -29,6 +30,7 @@ class Settings(BaseSettings):
     max_batch: PositiveInt = DEFAULT_MAX_BATCH
     max_rows: PositiveInt = 16_384
     max_body_bytes: PositiveInt = 64 * MIB
+    max_image_pixels: Annotated[int, Field(gt=0, le=MOST_PIXELS)] = MOST_PIXELS
     max_reply_bytes: PositiveInt = 512 * MIB
     max_buffered_bytes: PositiveInt = 1024 * MIB
     max_queue_rows: PositiveInt = 65_536

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..bundle.manifest import INPUT, OUTPUTS
-from ..inputs.errors import InputError
+from ..inputs.errors import InputError, quoted
 from ..inputs.rows import Array, Shape, as_rows, describe, fits
 from .decoding import MOST_NESTING, flatten, may_hold_booleans, pack, parse_object
-from .errors import BadRequest, quoted
+from .errors import BadRequest
 from .replies import JSON, Headers, array_items, dumps
 
 HEADER_LENGTH = b"inference-header-content-length"
@@ -117,9 +117,13 @@ def _parameters(owner: dict[str, Any], where: str) -> dict[str, Any]:
 
 
 async def encode_reply(
-    model: str, version: str, inference: Inference, results: dict[str, Array]
+    model: str, version: str, inference: Inference, results: dict[str, Array], warnings: list[str]
 ) -> tuple[list[bytes], Headers]:
-    head = {"model_name": model, "model_version": version} | ({} if inference.id is None else {"id": inference.id})
+    head: dict[str, Any] = {"model_name": model, "model_version": version} | (
+        {} if inference.id is None else {"id": inference.id}
+    )
+    if warnings:
+        head["parameters"] = {"warning": "; ".join(warnings)}
     text, tensors = [dumps(head)[:-1], b',"outputs":['], []
     for index, (name, is_binary) in enumerate(inference.outputs.items()):
         result = results[name]

@@ -7,14 +7,16 @@ from urllib.parse import parse_qs
 from fastapi import FastAPI, Response
 
 from ..bundle.manifest import OUTPUTS_FOR
+from ..inputs.errors import quoted
 from .batching import Outputs
 from .calls import JSON_BYTES, Call
-from .decoding import decode_instances, may_hold_booleans, parse_object
-from .errors import BadRequest, quoted
+from .decoding import may_hold_booleans, parse_object
+from .errors import BadRequest
+from .instances import IMAGE_STARTS, decode_instances
 from .replies import JSON, Reply, array_items, dumps
 from .repository import Served
 from .routing import add_inference_route
-from .schemas import ModelDetails, ModelList, PredictReply, PredictRequest, Verification
+from .schemas import ExampleList, ModelDetails, ModelList, PredictReply, PredictRequest, Verification
 from .state import Service
 
 EXAMPLE = '{"instances": [[0, 1, ...]]}'
@@ -27,24 +29,28 @@ GATES_QUERY = {
 
 
 async def predict(call: Call, path: dict[str, str], query: bytes) -> Response:
-    """Classify instances, and report how far each layer's transform gate opened for each."""
+    """Classify instances, and report how far each layer's transform gate opened for each.
+
+    For an image model, a PNG, JPEG or WebP file may also be the whole body.
+    """
     served = call.find(path.get("name"), path.get("version"))
     body = await call.body()
     instances, outputs = _read_request(body, query)
     values = sum(map(served.widths.__getitem__, outputs))
     call.admit(len(instances), values * JSON_BYTES)
-    rows = decode_instances(instances, served.manifest.input.shape, served.name, check_each=may_hold_booleans(body))
+    call.reserve(len(instances) * served.row_bytes)
+    rows, warnings = await decode_instances(call, served, instances, check_each=may_hold_booleans(body))
     del (instances, body)  # As Python objects they are ten times the size of the rows, and the wait may be long.
 
     results = await call.infer(served, rows, outputs)
-    head = {"model": served.name, "version": served.version, "provider": served.engine.device.provider, "warnings": []}
+    head = {"model": served.name, "version": served.version, "provider": served.provider, "warnings": warnings}
     predictions = await array_items(len(rows), values, partial(_predictions, served, results))
     pieces = [dumps(head)[:-1], b',"predictions":[', *predictions, b"]}"]
     return Reply(pieces, [(b"content-type", JSON)], call.service.settings.body_timeout)
 
 
 def _read_request(body: bytes, query: bytes) -> tuple[list[Any], tuple[str, ...]]:
-    request = parse_object(body, EXAMPLE)
+    request: dict[str, Any] = {"instances": [body]} if body.startswith(IMAGE_STARTS) else parse_object(body, EXAMPLE)
     instances = request.pop("instances", None)
     gates = request.pop("gates", parse_qs(query.decode("latin-1")).get("gates", ["mean"])[-1] if query else "mean")
     if request:
@@ -93,6 +99,11 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.get("/v1/models/{name}/versions/{version}", tags=["Models"], response_model_exclude_none=True)
     async def describe_version(name: str, version: str) -> ModelDetails:
         return _details(service, name, service.repository.find(name, version))
+
+    @app.get("/v1/models/{name}/examples", tags=["Models"])
+    async def list_examples(name: str) -> ExampleList:
+        """The rows that `highway export --examples N` put in the newest version."""
+        return ExampleList(examples=list(service.repository.find(name).manifest.examples))
 
 
 def _details(service: Service, name: str, served: Served | None) -> ModelDetails:

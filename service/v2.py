@@ -39,7 +39,8 @@ async def infer(call: Call, path: dict[str, str], query: bytes) -> Response:
     sizes = (served.widths[name] * (4 if binary else JSON_BYTES) for name, binary in inference.outputs.items())
     call.admit(len(inference.rows), sum(sizes))
     results = await call.infer(served, inference.rows, tuple(inference.outputs))
-    pieces, headers = await encode_reply(served.name, served.version, inference, results)
+    warnings = served.manifest.input.scale_warnings(inference.rows)
+    pieces, headers = await encode_reply(served.name, served.version, inference, results, warnings)
     # A list of encodings is only a library's habit. A client that names just one has asked for it.
     if (encoding := call.headers.get(b"accept-encoding")) in WINDOW_BITS:
         pieces = [await asyncio.to_thread(zlib.compress, b"".join(pieces), 1, WINDOW_BITS[encoding])]

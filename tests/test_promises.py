@@ -24,13 +24,13 @@ PUBLIC = {
         "TrainingResult": None,
         "Highway": "width * gate_bias activation carry",
         "load_checkpoint": "path",
-        "train": "data * out depth width activation carry gate_bias epochs batch_size learning_rate seed device "
-        "progress",
+        "train": "data * out test label drop categorical decimal encoding image_size arch depth width activation carry "
+        "gate_bias augment epochs batch_size learning_rate seed device progress",
     },
     "export": {
         "ExportResult": None,
         "VerificationError": None,
-        "export": "source * out weights data labels expect_layers device",
+        "export": "source * out weights data labels expect_layers examples device",
         "verify": "target * source weights data device",
     },
     "service": {"create_app": "path"},

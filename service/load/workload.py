@@ -9,9 +9,10 @@ import numpy as np
 import orjson
 
 from ...bundle.manifest import INPUT, OUTPUTS_FOR, GateDetail, Input
+from ...inputs.columns import NumberColumn, TableEncoding
 from ...inputs.errors import InputError, first_line
 from ...inputs.reading import read_dataset
-from ...inputs.rows import Array, fit_rows
+from ...inputs.rows import Array
 from ..replies import dumps
 from ..schemas import ModelDetails, ModelList
 
@@ -44,10 +45,10 @@ async def prepare(
     headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
     name, takes = await _describe(base, model, headers)
     count = max(2, min(MOST_REQUESTS, MOST_ROWS // rows))
-    pool = fit_rows(read_dataset(data).unseen, takes.shape, data) if data else _made_up(takes, count * rows)
+    pool = _real(data, takes, count * rows) if data else _made_up(takes, count * rows)
     batches = pool[np.arange(count * rows) % len(pool)].reshape(count, rows, *takes.shape)
     route = f"/v1/models/{name}:predict" if protocol == "predict" else f"/v2/models/{name}/infer"
-    return Workload(name, base + route, protocol, gates, [_encode(b, protocol, gates, headers) for b in batches])
+    return Workload(name, base + route, protocol, gates, [_encode(b, takes, protocol, gates, headers) for b in batches])
 
 
 async def _describe(base: str, name: str | None, headers: dict[str, str]) -> tuple[str, Input]:
@@ -77,17 +78,35 @@ async def _describe(base: str, name: str | None, headers: dict[str, str]) -> tup
     return details.name, details.input
 
 
+def _real(data: str, takes: Input, count: int) -> Array:
+    examples = read_dataset(data, known=takes.encoding).unseen
+    rows = examples.rows(takes.encoding, takes.shape, examples.sample(count)).rows
+    if isinstance(table := takes.encoding, TableEncoding):  # As they will be once they have been sent as cells.
+        return table.encode(list(zip(*(table.decode(row).values() for row in rows), strict=True)), str).rows
+    return rows
+
+
 def _made_up(takes: Input, count: int) -> Array:
-    """Within the usual range, and with as few digits as real data has, since digits cost time to parse."""
-    low, high = takes.usual_range
-    drawn = np.random.default_rng(0).uniform(low, high, (count, *takes.shape))
-    return drawn.round(2 - int(np.floor(np.log10(high - low or 1)))).astype(np.float32)
+    random = np.random.default_rng(0)
+
+    def within(low: float, high: float, *shape: int) -> Array:
+        """With as few digits as real data has, since digits cost time to parse."""
+        return random.uniform(low, high, (count, *shape)).round(2 - int(np.floor(np.log10(high - low or 1))))
+
+    if not isinstance(table := takes.encoding, TableEncoding):
+        return within(*takes.usual_range, *takes.shape).astype(np.float32)
+    cells = [
+        within(*c.range) if isinstance(c, NumberColumn) else random.choice(c.categories, count) for c in table.columns
+    ]
+    return table.encode([column.tolist() for column in cells], str).rows
 
 
-def _encode(rows: Array, protocol: Protocol, gates: GateDetail, headers: dict[str, str]) -> Request:
+def _encode(rows: Array, takes: Input, protocol: Protocol, gates: GateDetail, headers: dict[str, str]) -> Request:
     as_json = headers | {"Content-Type": "application/json"}
     if protocol == "predict":
-        return Request(rows, dumps({"instances": rows.reshape(len(rows), -1), "gates": gates}), as_json)
+        table = takes.encoding
+        instances = list(map(table.decode, rows)) if isinstance(table, TableEncoding) else rows.reshape(len(rows), -1)
+        return Request(rows, dumps({"instances": instances, "gates": gates}), as_json)
     tensor = {"name": INPUT, "datatype": "FP32", "shape": rows.shape}
     outputs = [{"name": name} for name in OUTPUTS_FOR[gates]]
     if protocol == "v2":

@@ -11,6 +11,7 @@ from highwaynet.bundle.devices import choose_device
 from highwaynet.export import export, verify
 from highwaynet.model import load_checkpoint, train
 from tests import zoo
+from tests.conftest import FIXTURES
 from tests.processes import eventually, serving
 
 pytestmark = pytest.mark.gpu
@@ -43,6 +44,12 @@ def test_100_layers_trained_on_the_gpu_are_captured_and_agree_with_pytorch(tmp_p
         expected = checkpoint.network.double()(torch.tensor(checkpoint.rows).double()).softmax(1)
     np.testing.assert_allclose(model.predict(checkpoint.rows).probabilities, expected, rtol=0, atol=2e-5)
     assert verify(bundle, source=trained.path, device="cuda").passed
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*")), ids=lambda folder: folder.name)
+def test_dense_table_and_convolutional_bundles_are_captured_and_verified(folder):
+    assert load(folder / "bundle", device="cuda").warnings == ()
+    assert verify(folder / "bundle", source=folder / "checkpoint.safetensors", device="cuda").passed
 
 
 def test_a_server_captures_a_new_version_under_load(net, other_net, tmp_path):

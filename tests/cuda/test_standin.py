@@ -10,9 +10,15 @@ import torch
 from highwaynet.export import export
 from highwaynet.model import train
 from tests import zoo
+from tests.conftest import FIXTURES
 from tests.processes import highway
 
 COUNT_CALLS = [sys.executable, Path(__file__).with_name("count_calls.py")]
+PLACE = """
+import pathlib, sys
+from highwaynet.bundle import sessions, store
+sessions.CudaSession(store.read_bundle(pathlib.Path(sys.argv[1])), 4, 0, capture=True)
+"""
 TF32_MATH = 3  # CUBLAS_TF32_TENSOR_OP_MATH
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -41,6 +47,13 @@ def test_100_layers_run_on_cuda_with_one_replay_a_batch(standin, tmp_path):
         assert (batch["graph_replays"], batch["kernel_launches"], batch["graph_captures"]) == (1, 0, 0)
         assert batch["copies"] == 1 + batch["outputs"]
         assert not any(batch["rows"])
+
+
+@pytest.mark.parametrize("fixture", ["format-1-conv", "format-1-table"])
+def test_convolutions_and_tables_are_placed_on_cuda(fixture, standin):
+    """Only placed, since the stand-in has no cuDNN to run a convolution with."""
+    result = highway(FIXTURES / fixture / "bundle", command=[sys.executable, "-c", PLACE], env=standin)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_serve_refuses_a_device_that_computes_nothing(standin, net):

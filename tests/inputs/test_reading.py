@@ -40,9 +40,9 @@ def test_idx_files_however_they_were_unpacked(name, pack, tmp_path):
     write_idx(tmp_path, name, pack)
     (tmp_path / "._train-images-idx3-ubyte").write_bytes(b"macOS leaves these")
     data = read_dataset(tmp_path)
-    np.testing.assert_array_equal(data.train.x, X)
-    np.testing.assert_array_equal(data.train.y, Y)
-    np.testing.assert_array_equal(data.unseen, X[:2])
+    np.testing.assert_array_equal(data.train.records.rows, X)
+    np.testing.assert_array_equal(data.train.labels, Y.astype(str))
+    np.testing.assert_array_equal(data.unseen.records.rows, X[:2])
 
 
 @pytest.mark.parametrize(
@@ -77,8 +77,8 @@ def test_a_bad_idx_file_is_named(name, content, message, tmp_path):
 def test_npz_in_its_usual_forms(arrays, tmp_path):
     np.savez_compressed(tmp_path / "d.npz", **arrays)
     data = read_dataset(tmp_path / "d.npz")
-    np.testing.assert_array_equal(data.train.x, X)
-    assert [str(label) for label in data.train.y] == ["0", "1", "2", "1"]
+    np.testing.assert_array_equal(data.train.records.rows, X)
+    assert list(data.train.labels) == ["0", "1", "2", "1"]
 
 
 @pytest.mark.parametrize(
@@ -103,6 +103,6 @@ def test_a_bad_npz_is_explained(arrays, message, tmp_path):
 def test_a_truncated_npz_and_other_paths_are_explained(tmp_path):
     np.savez(path := tmp_path / "d.npz", x=X)
     path.write_bytes(path.read_bytes()[:-30])
-    for data, message in ((path, "damaged"), (tmp_path, "no IDX images"), (tmp_path / "no", "does not exist")):
+    for data, message in ((path, "damaged"), (tmp_path, "no IDX files"), (tmp_path / "no", "does not exist")):
         with pytest.raises(InputError, match=message):
             read_dataset(data)

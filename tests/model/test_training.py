@@ -1,5 +1,6 @@
 import json
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ import torch
 from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from highwaynet.model import load_checkpoint, train
+from highwaynet.model import fitting, load_checkpoint, train
+from tests import samples
 from tests.conftest import FIXTURES
 
 
@@ -53,6 +55,9 @@ def test_the_seed_alone_decides_the_weights(data, tmp_path):
         ({"epochs": 0}, "epochs is 0"),
         ({"activation": "step"}, "activation is step"),
         ({"learning_rate": 1e30}, "diverged"),
+        ({"arch": "conv"}, "--arch conv needs images"),
+        ({"augment": "flip"}, "is for images"),
+        ({"label": "y"}, "--label is for a CSV file"),
         ({"device": "tpu"}, "unknown device"),
         ({"device": "cuda:99"}, "cannot use cuda:99.*--device cpu"),
     ],
@@ -84,6 +89,43 @@ def test_an_interrupt_while_saving_leaves_the_earlier_checkpoint(data, tmp_path,
         quick(data, out, seed=1)
     assert out.read_bytes() == before
     assert sorted(tmp_path.iterdir()) == [data, out]
+
+
+def test_the_best_epoch_is_kept_and_ctrl_c_keeps_the_best_so_far(data, tmp_path, monkeypatch):
+    run_epoch, epochs = fitting.run_epoch, []
+
+    def ruined_from_the_fourth(network, *arguments, stop=False):
+        run_epoch(network, *arguments)
+        epochs.append(None)
+        if len(epochs) >= 4:
+            network.head.weight.data.zero_()
+        if stop and len(epochs) == 5:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(fitting, "run_epoch", ruined_from_the_fourth)
+    result = quick(data, out := tmp_path / "m.safetensors", epochs=5)
+    assert result.best_epoch < 4 and result.test_accuracy > 0.95
+    whole = out.read_bytes()
+
+    epochs.clear()
+    out.write_bytes(b"earlier work")
+    monkeypatch.setattr(fitting, "run_epoch", partial(ruined_from_the_fourth, stop=True))
+    with pytest.raises(KeyboardInterrupt, match=f"Kept epoch {result.best_epoch}.*m-interrupted-1.safetensors"):
+        quick(data, out, epochs=5)
+    assert (out.read_bytes(), (tmp_path / "m-interrupted-1.safetensors").read_bytes()) == (b"earlier work", whole)
+
+
+@pytest.mark.parametrize("augment", ["flip", "warp"])
+def test_a_convolutional_network_learns_from_class_folders_or_channels_last(augment, tmp_path):
+    data = samples.write_pictures(tmp_path / "d")
+    if augment == "warp":
+        files = sorted(data.glob("*/*"))
+        pixels = [np.asarray(samples.picture(file.parent.name, int(file.stem)).convert("RGB")) for file in files]
+        np.savez(data := tmp_path / "d.npz", x=pixels, y=[file.parent.name for file in files])
+    result = quick(data, tmp_path / "m.safetensors", test=data, arch="conv", augment=augment, epochs=20)
+    checkpoint = load_checkpoint(result.path)
+    assert result.test_accuracy > 0.95
+    assert (checkpoint.labels, checkpoint.encoding.shape) == (("flat", "tall"), checkpoint.rows.shape[1:])
 
 
 def _resaved(change_tensors=None, change_description=None):

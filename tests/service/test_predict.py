@@ -157,7 +157,6 @@ def test_every_example_in_the_openapi_document_works(server):
             document[path][method].validate_response(reply)
             tried += body is not None
     assert tried == 5
-    assert server.get("/", follow_redirects=True).url.path == "/docs"
 
 
 @pytest.mark.parametrize("mode", list(schemathesis.GenerationMode))

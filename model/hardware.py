@@ -1,0 +1,38 @@
+"""Where PyTorch trains, and on how many threads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from ..bundle.devices import Device, choose_device
+
+VALUES_A_THREAD = 2**15
+
+
+def training_device(request: str) -> Device:
+    return choose_device(request, _obstacle)
+
+
+def _obstacle(gpu: int) -> str | None:
+    if not torch.backends.cuda.is_built():
+        return f"PyTorch {torch.__version__} was built without CUDA; install a CUDA build of it"
+    if gpu >= (count := torch.cuda.device_count()):
+        return f"PyTorch sees {count} GPU(s); check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    return None
+
+
+@contextmanager
+def seeded(seed: int, values_a_layer: int) -> Iterator[None]:
+    """Leaves the caller's random numbers and threads as they were.
+
+    Small layers gain nothing from threads, and lose many times over when another process wants a core.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(before, values_a_layer // VALUES_A_THREAD)))
+    try:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,27 @@
+"""The explorer page: static files that use the public routes and nothing else."""
+
+from pathlib import Path
+
+from fastapi import FastAPI, Response
+from fastapi.responses import FileResponse
+
+FILES = {
+    "/" if path.name == "index.html" else f"/static/{path.name}": path
+    for path in Path(__file__).with_name("static").iterdir()
+}
+HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
+    "Cache-Control": "no-cache",  # Or an upgrade could leave a browser with some old files and some new.
+    "X-Content-Type-Options": "nosniff",
+}
+MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+
+
+def add_routes(app: FastAPI) -> None:
+    def add(url: str, path: Path) -> None:
+        @app.get(url, include_in_schema=False)
+        async def explorer() -> Response:
+            return FileResponse(path, headers=HEADERS, media_type=MEDIA_TYPES.get(path.suffix))
+
+    for url, path in FILES.items():
+        add(url, path)

@@ -1,0 +1,44 @@
+// Colour scales. Each changes steadily in lightness, and none sets red against green.
+import { brief, greatest } from "./elements.js";
+
+const NIGHT_TO_SUN = [[14, 20, 50], [38, 66, 140], [36, 140, 168], [150, 208, 140], [255, 240, 130]];
+const BLUE_TO_ORANGE = {
+  light: [[18, 70, 150], [112, 166, 218], [244, 244, 240], [240, 166, 86], [160, 66, 4]],
+  dark: [[160, 210, 255], [48, 110, 190], [22, 26, 36], [186, 104, 28], [255, 204, 130]],
+};
+
+export const darkMode = matchMedia("(prefers-color-scheme: dark)");
+
+function between(stops, position) {
+  const scaled = Math.min(Math.max(position, 0), 1) * (stops.length - 1);
+  const low = Math.min(Math.floor(scaled), stops.length - 2);
+  return `rgb(${stops[low].map((part, n) => Math.round(part + (stops[low + 1][n] - part) * (scaled - low)))})`;
+}
+
+// A scale places a value from 0 to 1, and colours that position. Its ticks are evenly spaced.
+// Most gates of a deep network are nearly shut, and a square root gives those more of the colours.
+export const gateScale = {
+  position: Math.sqrt,
+  colour: (position) => between(NIGHT_TO_SUN, position),
+  ticks: ["0 carries", "0.06", "0.25", "0.56", "1 transforms"],
+};
+
+export function rangeScale(rows) {
+  const values = rows.flat();
+  const low = values.reduce((a, b) => Math.min(a, b));
+  const high = values.reduce((a, b) => Math.max(a, b));
+  return {
+    position: (value) => (value - low) / (high - low || 1),
+    colour: gateScale.colour,
+    ticks: [low, (low + high) / 2, high].map((tick) => tick.toFixed(2)),
+  };
+}
+
+export function signedScale(rows) {
+  const limit = greatest(rows.flat()) || 1;
+  return {
+    position: (value) => 0.5 + (Math.sign(value) * Math.sqrt(Math.abs(value) / limit)) / 2,
+    colour: (position) => between(BLUE_TO_ORANGE[darkMode.matches ? "dark" : "light"], position),
+    ticks: [-1, -0.25, 0, 0.25, 1].map((share) => brief(share * limit)),
+  };
+}

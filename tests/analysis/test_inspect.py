@@ -1,0 +1,87 @@
+import copy
+import json
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from highwaynet.analysis.inspecting import inspect
+from highwaynet.bundle.devices import Device
+from highwaynet.bundle.store import read_bundle
+from highwaynet.export import export
+from highwaynet.inputs import InputError
+from highwaynet.inputs.dataset import Examples, Tensors
+from tests import samples, zoo
+from tests.conftest import FIXTURES
+from tests.processes import highway
+
+
+def inspected(bundle, rows, labels=None, sample=0):
+    examples = Examples("the rows", Tensors(rows), None if labels is None else np.array(labels).astype(str))
+    options = {"most_rows": len(rows), "sample": sample, "device": Device(None), "on_progress": lambda _: None}
+    return inspect(read_bundle(bundle), examples, **options)
+
+
+def logits_without(module, skipped, rows):
+    exact = copy.deepcopy(module).double()
+    layers = [part for part in exact.modules() if isinstance(part, zoo.Layer)]
+    if skipped is not None:
+        layers[skipped].forward = lambda x: x
+    with torch.no_grad():
+        return exact(torch.tensor(rows).double())
+
+
+@pytest.mark.parametrize("name", ["every polarity", "mixed widths", "conv2d", "sequence"])
+def test_a_lesion_is_the_one_made_in_pytorch(name, tmp_path):
+    build, shape = zoo.ZOO[name]
+    module, rows, y = zoo.seeded(build), zoo.rows_for(shape, 300, seed=1), torch.arange(300) % 3
+    file = zoo.save_with_old_exporter(module, shape, tmp_path / "m.onnx")
+    found = inspected(export(file, out=tmp_path / "m", data=rows[:8]).path, rows, y.numpy())
+    usual = logits_without(module, None, rows).argmax(1)
+    for skipped, actual in [(None, found.intact), *enumerate(layer.lesion for layer in found.layers)]:
+        logits = logits_without(module, skipped, rows)
+        assert actual.loss == pytest.approx(float(nn.functional.cross_entropy(logits, y)), abs=1e-6)
+        assert actual.accuracy == pytest.approx(float((logits.argmax(1) == y).double().mean()))
+        assert actual.changed == pytest.approx(float((logits.argmax(1) != usual).double().mean()))
+    assert len({layer.lesion.loss for layer in found.layers} | {found.intact.loss}) == len(found.layers) + 1
+    for layer, gates in zip(found.layers, zoo.truth(module, rows)[1], strict=True):
+        np.testing.assert_allclose(layer.mean_gate, gates.mean(0), atol=2e-6)
+        assert len(layer.sample_outputs) == len(layer.gate_bias) == gates.shape[1]
+
+
+def test_each_figure_is_what_pytorch_gives(tmp_path):
+    module = zoo.seeded(lambda: zoo.dense(zoo.Layer(), zoo.CarryPolarity(), zoo.Layer()))
+    first, flipped, unbiased = module[2:5]
+    first.b.bias.data[:2], unbiased.b.bias = torch.tensor([-20.0, 20.0]), None
+    rows, y = zoo.rows_for((zoo.FEATURES,), 600), np.arange(600) % 2
+    bundle = export(module, out=tmp_path / "m", data=rows, labels=["a", "b", "c"]).path
+    found, gates = inspected(bundle, rows, y, sample=5), np.stack(zoo.truth(module, rows)[1], 1)
+
+    np.testing.assert_allclose(found.layers[0].gate_bias, first.b.bias.data, atol=2e-6)
+    np.testing.assert_allclose(found.layers[1].gate_bias, -flipped.a.bias.data[zoo.WIDTH :], atol=2e-6)
+    assert found.layers[2].gate_bias is None
+    assert [(layer.shut_units, layer.saturated_units) for layer in found.layers] == [([0], [1]), ([], []), ([], [])]
+    np.testing.assert_allclose([layer.sample_gates for layer in found.layers], gates[5], atol=2e-6)
+    np.testing.assert_allclose(found.layers[1].sample_outputs, module[:4](torch.tensor(rows[5])).data, atol=2e-6)
+    assert [(one.label, one.rows) for one in found.classes] == [("a", 300), ("b", 300)]
+    np.testing.assert_allclose(found.classes[1].routing, gates[y == 1].mean(0) - gates.mean(0), atol=2e-6)
+
+    unlabelled = inspected(bundle, rows)
+    assert (unlabelled.labelled, unlabelled.intact.loss, sum(one.rows for one in unlabelled.classes)) == (
+        False,
+        None,
+        600,
+    )
+    assert "1 rows have a label" in inspected(bundle, rows[:2], ["a", "z"]).warnings[0]
+    with pytest.raises(InputError, match="no label in the rows is one of the model's"):
+        inspected(bundle, rows[:2], ["y", "z"])
+
+
+def test_the_command_finds_a_tables_label_column(tmp_path):
+    (tmp_path / "d.csv").write_text(samples.as_csv(samples.table(50, seed=2)))
+    result = highway("inspect", FIXTURES / "format-1-table/bundle", "--data", "d.csv", "--json", cwd=tmp_path)
+    found = json.loads(result.stdout)
+    assert (found["rows"], len(found["layers"]), len(found["classes"])) == (50, 3, 3)
+    assert found["intact"]["accuracy"] > 0.9
+    assert [path.name for path in tmp_path.iterdir()] == ["d.csv"]

@@ -1,0 +1,142 @@
+"""The explorer and the gate report, in headless Chromium."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from playwright.sync_api import expect
+
+from tests import samples
+from tests.conftest import FIXTURES
+from tests.processes import highway, serving
+
+KEY = "open-sesame"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for name, fixture in (("images", "format-1-conv"), ("table", "format-1-table"), ("tensor", "format-1")):
+        shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
+    with serving(folder, api_key=KEY) as server:
+        server.headers["Authorization"] = f"Bearer {KEY}"
+        yield server
+
+
+def explore(page, server, model):
+    page.goto(f"{server.url}/#{model}")
+    page.get_by_label("API key").fill(KEY)
+    page.keyboard.press("Enter")
+    expect(page.locator("#answer")).to_be_visible()
+
+
+def answer(server, model, instance):
+    return server.predict([instance], f"/v1/models/{model}:predict", gates="full").json()["predictions"][0]
+
+
+def press_in(page, figure, *keys):
+    page.locator(f"{figure} canvas").focus()
+    for key in keys:
+        page.keyboard.press(key)
+    return page.locator(f"{figure} .readout")
+
+
+def run_curl(page, folder):
+    line, env = page.locator("#curl").text_content(), os.environ | {"HIGHWAY_API_KEY": KEY, "no_proxy": "*"}
+    assert KEY not in line
+    return json.loads(subprocess.check_output(f"{line} -s", shell=True, env=env, cwd=folder))["predictions"][0]
+
+
+def test_an_image_model_shows_the_apis_values(page, server):
+    explore(page, server, "images")
+    details, examples = server.get("/v1/models/images").json(), server.get("/v1/models/images/examples").json()
+    flat, tall = (answer(server, "images", example["instance"]) for example in examples["examples"][:2])
+    expect(page.locator("#facts")).to_contain_text("Runs on cpuVerified against its source")
+    expect(page.locator("#label")).to_have_text("flat")
+    expect(page.locator("#classes li").first).to_have_text(f"flat{max(flat['probabilities']):.1%}")
+    expect(press_in(page, "#gates", "ArrowDown", "ArrowRight", "ArrowRight")).to_have_text(
+        f"Layer 1, unit 2: T {flat['gates'][1][2]:.4f}. "
+        f"Layer mean {flat['gate_means'][1]:.4f}, usually {details['layers'][1]['mean_gate']:.4f}"
+    )
+    page.locator("#gates canvas").hover(position={"x": 40, "y": 30})
+    expect(page.locator("#gates .tip")).to_have_text(f"Layer 0, unit 0: T {flat['gates'][0][0]:.4f}")
+
+    page.get_by_role("button", name="Pin to compare").click()
+    page.get_by_role("button", name="Example 2: tall").press("Enter")
+    expect(page.locator("#label")).to_have_text("tall")
+    expect(press_in(page, "#gates", "ArrowUp", "Shift+ArrowLeft")).to_contain_text(
+        f"Layer 0, unit 0: difference {tall['gates'][0][0] - flat['gates'][0][0]:.4f}"
+    )
+
+
+def test_drawing_uploading_and_a_bad_file(page, server, tmp_path):
+    explore(page, server, "images")
+    pad = page.locator("#pad").bounding_box()
+    page.mouse.move(pad["x"] + 130, pad["y"] + 30)
+    page.mouse.down()
+    page.mouse.move(pad["x"] + 130, pad["y"] + pad["height"] - 30, steps=4)
+    page.mouse.up()
+    expect(page.locator("#label")).to_have_text("tall")
+
+    (bad := tmp_path / "bad.png").write_bytes(samples.saved(samples.picture("flat"))[:-40])
+    page.locator("input[type=file]").set_input_files(bad)
+    expect(page.get_by_role("alert")).to_contain_text("damaged image")
+    expect(page.locator("#answer")).to_be_hidden()
+
+    samples.picture("flat").save(good := tmp_path / "it's flat.png")
+    page.locator("input[type=file]").set_input_files(good)
+    expect(page.locator("#label")).to_have_text("flat")
+    expect(page.get_by_role("alert")).to_be_hidden()
+    expect(press_in(page, "#gates")).to_contain_text(f"T {run_curl(page, tmp_path)['gates'][0][0]:.4f}")
+
+
+def test_a_table_model_keeps_markup_as_text_on_a_phone_in_the_dark(page, server, tmp_path):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.emulate_media(color_scheme="dark")
+    explore(page, server, "tensor")
+    page.get_by_label("Model").select_option("table")
+    page.get_by_label("weight").fill("2.5")
+    page.get_by_label("<b>colour</b>").select_option("red")
+    page.get_by_label("price").fill("")
+    expected = answer(server, "table", {"weight": 2.5, "<b>colour</b>": "red", "price": None})
+    expect(page.locator("#label")).to_have_text(samples.MARKUP)
+    expect(press_in(page, "#gates")).to_contain_text(f"T {expected['gates'][0][0]:.4f}")
+    assert run_curl(page, tmp_path) == expected
+    assert page.locator("img, b").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    page.get_by_label("weight").fill("2500")
+    expect(page.locator("#warnings")).to_contain_text("check its unit")
+    page.get_by_label("weight").fill("light")
+    expect(page.get_by_role("alert")).to_contain_text('"weight" is "light", which is not a number')
+
+
+def test_a_wrong_key_is_asked_for_again(page, server):
+    page.goto(server.url)
+    page.get_by_label("API key").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("missing or wrong")
+    expect(page.get_by_label("API key")).to_be_focused()
+
+
+def test_the_report_is_one_file_that_shows_its_json(page, tmp_path):
+    (data := tmp_path / "<b>&.csv").write_text(samples.as_csv([*samples.table(50), ["1", "red", "", "", "</script>"]]))
+    bundle, report = FIXTURES / "format-1-table/bundle", tmp_path / "report.html"
+    found = json.loads(highway("inspect", bundle, "--data", data, "--out", report, "--json").stdout)
+    page.goto(report.as_uri())
+    expect(page.locator("#warnings")).to_contain_text('such as "</script>"')
+    for figure, key in (
+        ("bias", "gate_bias"),
+        ("mean", "mean_gate"),
+        ("sample", "sample_gates"),
+        ("outputs", "sample_outputs"),
+    ):
+        expect(press_in(page, f"#{figure}", "ArrowDown")).to_contain_text(f" {found['layers'][1][key][0]:.4f}")
+    page.get_by_label("Class", exact=True).select_option(index=1)
+    expect(press_in(page, "#routing")).to_contain_text(f" {found['classes'][1]['routing'][0][0]:.4f}")
+    expect(page.locator("#class")).to_contain_text(samples.MARKUP)
+    lesion = found["layers"][2]["lesion"]
+    expect(page.locator("#layers tr").last).to_contain_text(f"{lesion['loss']:.4f}{lesion['accuracy']:.2%}")
+    assert page.locator("img, b").count() == 0
