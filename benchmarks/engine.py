@@ -12,7 +12,6 @@ from statistics import median
 
 import numpy as np
 import torch
-from exports import Stock, exports_of
 
 from highwaynet.bundle.devices import choose_device
 from highwaynet.bundle.engine import Engine
@@ -21,6 +20,8 @@ from highwaynet.bundle.runtime import ort
 from highwaynet.bundle.store import read_bundle
 from highwaynet.inputs.rows import Array
 from highwaynet.model import load_checkpoint
+
+from .exports import Stock, exports_of
 
 SIZES = (1, 4, 16, 64, 256, 1024)
 

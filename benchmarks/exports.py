@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from harness import CACHE
 from torch import Tensor, nn
 
 from highwaynet.export import export
 from highwaynet.model import load_checkpoint
+
+from .harness import CACHE
 
 
 class Stock(nn.Module):

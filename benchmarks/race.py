@@ -14,10 +14,10 @@ import sysconfig
 from pathlib import Path
 from statistics import median
 
-from exports import Exports, exports_of
-from harness import CACHE, Post, free_port, running, serve_command, wrk
-
 from highwaynet.model import load_checkpoint
+
+from .exports import Exports, exports_of
+from .harness import CACHE, Post, free_port, running, serve_command, wrk
 
 PEERS = {  # name: (packages, route)
     "fastapi": ("fastapi uvicorn[standard]", "/predict"),

@@ -1,0 +1,115 @@
+"""Both images, really built and run: `make test-image`."""
+
+import json
+import re
+import shutil
+import socket
+import subprocess
+
+import numpy as np
+import pytest
+
+from tests.conftest import FIXTURES
+from tests.deploy.engines import find_engine
+from tests.processes import Server, eventually
+
+pytestmark = pytest.mark.image
+
+CPU, CUDA = "highwaynet-test:cpu", "highwaynet-test:cuda"
+EXPECTED = json.loads((FIXTURES / "format-1-conv/expected.json").read_text())
+# The provider finds CUDA's libraries only because they have been loaded first, so ldd is shown where they are.
+UNRESOLVED = """
+import ctypes, glob, os, subprocess, sysconfig
+site = sysconfig.get_path("purelib")
+[provider] = glob.glob(f"{site}/onnxruntime/capi/libonnxruntime_providers_cuda.so")
+path = ":".join([*glob.glob(f"{site}/nvidia/*/lib"), os.path.dirname(provider)])
+print(subprocess.check_output(["ldd", provider], env=os.environ | {"LD_LIBRARY_PATH": path}, text=True))
+import onnxruntime
+onnxruntime.preload_dlls()
+for name in ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcurand.so.10", "libcudnn.so.9"):
+    ctypes.CDLL(name)
+"""
+
+
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory):
+    engine = find_engine(tmp_path_factory.mktemp("engine"))
+    try:
+        engine.build(CPU, "--target=cpu")
+        engine.build(CUDA)
+        print(*(f"{tag} is {engine.size(tag) / 1e6:,.0f} MB" for tag in (CPU, CUDA)), sep="\n")
+        yield engine
+    finally:
+        engine.close()
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    (folder := tmp_path_factory.mktemp("models")).chmod(0o755)
+    shutil.copytree(FIXTURES / "format-1-conv/bundle", folder / "images/1")
+    return folder
+
+
+def run(engine, tag, arguments, models, **variables):
+    return subprocess.run(
+        engine.command(tag, arguments, models, variables), capture_output=True, text=True, timeout=120
+    )
+
+
+def entry(engine, tag):
+    config = engine.config(tag)
+    return [*config["Entrypoint"], *config["Cmd"]]
+
+
+@pytest.mark.parametrize("tag", [CPU, CUDA])
+def test_it_is_not_root_and_has_no_torch_or_compiler(tag, engine, models):
+    script = "id -u; command -v gcc cc; ls /opt/highway/lib/*/site-packages; find /opt /models -writable"
+    user, *names = run(engine, tag, ["sh", "-c", script], models).stdout.split()
+    assert user == "10001"
+    assert "highwaynet" in names
+    assert not [name for name in names if name.startswith(("/", "torch"))]
+
+
+def test_the_cpu_image_serves_right_answers_is_healthy_and_drains(engine, models, tmp_path):
+    variables = {"HIGHWAY_HOST": "127.0.0.1", "HIGHWAY_PORT": 0, "HIGHWAY_WORKERS": 2}
+    with (log := tmp_path / "log").open("w") as file:
+        process = subprocess.Popen(engine.command(CPU, entry(engine, CPU), models, variables), stdout=file, stderr=file)
+    try:
+        with Server(process, log) as server:
+            predictions = server.predict(EXPECTED["rows"], gates="full").json()["predictions"]
+            scores = np.exp(EXPECTED["logits"])
+            np.testing.assert_allclose(
+                [p["probabilities"] for p in predictions], scores / scores.sum(1)[:, None], atol=1e-5
+            )
+            np.testing.assert_allclose(
+                [p["gates"] for p in predictions], np.swapaxes(EXPECTED["gates"], 0, 1), atol=1e-5
+            )
+            assert "explorer.js" in server.get("/").text
+            check = engine.config(CPU)["Healthcheck"]["Test"][1:]
+            assert run(engine, CPU, check, models, HIGHWAY_PORT=server.address[1]).returncode == 0
+
+            body = json.dumps({"instances": EXPECTED["rows"]}).encode()
+            with socket.create_connection(server.address, timeout=30) as unfinished:
+                unfinished.sendall(b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body))
+                engine.terminate(process)
+                eventually(lambda: server.get("/v2/health/ready").status_code == 503)
+                unfinished.sendall(body)
+                assert unfinished.recv(12) == b"HTTP/1.1 200"
+            assert process.wait(30) == 0
+            assert run(engine, CPU, check, models, HIGHWAY_PORT=server.address[1]).returncode == 1
+    finally:
+        if process.poll() is None:
+            engine.terminate(process)
+            process.wait(60)
+
+
+def test_the_cuda_image_lacks_only_the_driver_and_says_so(engine, models):
+    libraries = run(engine, CUDA, ["python3", "-c", UNRESOLVED], models)
+    assert libraries.returncode == 0, libraries.stderr
+    assert "libcublas.so.13 => /opt/highway" in libraries.stdout
+    assert set(re.findall(r"(\S+) => not found", libraries.stdout)) <= {"libcuda.so.1"}
+    refused = run(
+        engine, CUDA, entry(engine, CUDA), models, HIGHWAY_HOST="127.0.0.1", HIGHWAY_PORT=0, CUDA_VISIBLE_DEVICES=""
+    )
+    assert refused.returncode != 0
+    assert re.search("error: cannot use cuda: (no NVIDIA driver.*--gpus all|CUDA says)", refused.stderr)
