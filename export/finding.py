@@ -106,7 +106,8 @@ def _readings(sigmoid: Value, mix: Mix, algebra: Algebra) -> Iterator[HighwayLay
             yield HighwayLayer(carried, transform, gate, gate.complement(), y)
         elif (transform := algebra.holder(open_ - shut, mix.value)) and not carried.feeds(sigmoid):
             for x, carry in _gated_factors(carried, algebra):
-                if carry.sigmoid is not transform:  # Or T has been read as H, where H is a sigmoid too.
+                # Or T has been read as H, where H is a sigmoid too; or the sum belongs to a later block.
+                if carry.sigmoid is not transform and not sigmoid.feeds(x):
                     yield HighwayLayer(x, transform, gate, carry, y)
 
 
