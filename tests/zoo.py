@@ -134,8 +134,8 @@ def square():
 def look_alikes():
     return [
         Apply(lambda x, f: (z := f(x)) * z.sigmoid(), square()),
-        Apply(lambda x, f, g: f(x) * g(x).sigmoid(), square(), square()),
         Apply(lambda x, f, g: x + f(x) * g(x).sigmoid(), square(), square()),
+        Apply(lambda x, f, g: f(x) * g(x).sigmoid(), square(), square()),
         Apply(lambda x, f, g, k: (t := k(x).sigmoid()) * f(x) + (1 - t) * g(x), square(), square(), square()),
         Apply(lambda x, f, g: (t := g(x).sigmoid()) * f(x) + (1 - t) * x, square(), nn.Linear(WIDTH, 1)),
     ]

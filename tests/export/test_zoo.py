@@ -50,7 +50,7 @@ def test_gates_match_float64_on_unseen_rows(name, road, tmp_path):
 
 def test_each_look_alike_is_rejected_with_its_reason(tmp_path):
     _, result = exported("look-alikes", "file", tmp_path)
-    expected = ["gate of layer 0", "SiLU", "GLU", "one side of a sum", "neither", "broadcast", "GLU", "gate of layer 1"]
+    expected = ["gate of layer 0", "SiLU", "one side of a sum", "GLU", "neither", "broadcast", "GLU", "gate of layer 1"]
     for verdict, words in zip(result.report.sigmoids, expected, strict=True):
         assert words in verdict.reason
         assert verdict.taken == words.startswith("gate of")
