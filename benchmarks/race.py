@@ -2,15 +2,19 @@
 
 Each server gets core 0 and wrk gets core 1. Every request is one real row as JSON. It needs wrk and taskset, and
 installs each peer into an environment of its own. A peer batches at 64 connections and not at 1, which is its
-better setting in each. `highway serve` runs with its defaults.
+better setting in each. `highway serve` runs with its defaults. A shared machine's speed drifts, so the turns are
+short, and a server is suspended between its turns.
 """
 
 import argparse
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
@@ -37,9 +41,11 @@ def peer_bin(name: str) -> Path:
     return venv / "bin"
 
 
-def rate(
-    name: str, gates: str, connections: int, made: Exports, row: list[float], gate_count: int, seconds: int
-) -> float:
+@contextlib.contextmanager
+def entrant(
+    name: str, gates: str, connections: int, made: Exports, row: list[float], gate_count: int
+) -> Iterator[Callable[[int], float]]:
+    """A running server, as a function that gives it a turn of some seconds and returns its requests a second."""
     port, env = free_port(), {"ORT_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": "1"}
     if name == "highway":
         route, command = "/predict", serve_command(made.bundle, port)
@@ -56,18 +62,30 @@ def rate(
     tensor = {"name": "x", "shape": [1, len(row)], "datatype": "FP32", "data": row}
     body = {"inputs": [tensor]} if route.startswith("/v2") else {"instances": [row], "gates": gates}
     post = Post(f"http://127.0.0.1:{port}{route}", json.dumps(body).encode())
-    with running(command, env, post, name):
+    with running(command, env, post, name) as server:
         if gates == "full" and post.send().count(b",") < gate_count:
             sys.exit(f"{name} did not return every gate")
-        return wrk(post, connections, seconds)
+
+        def turn(seconds: int) -> float:
+            os.killpg(server.pid, signal.SIGCONT)
+            rate = wrk(post, connections, seconds)
+            post.send()  # It has then cleared its queue.
+            os.killpg(server.pid, signal.SIGSTOP)
+            return rate
+
+        try:
+            turn(1)
+            yield turn
+        finally:
+            os.killpg(server.pid, signal.SIGCONT)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=["mosec", "fastapi"])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--seconds", type=int, default=1)
     args = parser.parse_args()
     made, checkpoint = exports_of(args.checkpoint), load_checkpoint(args.checkpoint)
     row = checkpoint.rows[0].ravel().tolist()
@@ -76,10 +94,9 @@ def main() -> None:
     names = ["highway", *args.peers]
     for connections in (1, 64):
         for gates in ("none", "full"):
-            rounds = [
-                {name: rate(name, gates, connections, made, row, gate_count, args.seconds) for name in names}
-                for _ in range(args.rounds)
-            ]
+            with contextlib.ExitStack() as stack:
+                turns = {n: stack.enter_context(entrant(n, gates, connections, made, row, gate_count)) for n in names}
+                rounds = [{name: turn(args.seconds) for name, turn in turns.items()} for _ in range(args.rounds)]
             for name in names:
                 own, ratio = median(r[name] for r in rounds), median(r["highway"] / r[name] for r in rounds)
                 case = f"connections={connections:<2} gates={gates}"

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
+from timeit import timeit
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from .store import Bundle
 from .threads import device_thread
 
 DEFAULT_MAX_BATCH = 256
+QUICK_SECONDS = 0.001
 
 Session = CpuSession | CudaSession
 
@@ -43,12 +45,15 @@ class Engine:
         self.warnings: list[str] = []
         self.probe_errors: dict[int, dict[str, float]] = {}
         """Each output's greatest error, by batch size."""
+        self.quick_rows = 0
+        """The CPU runs a batch of this many so quickly that it is not worth a hand-off to the device's thread."""
 
         # The session is held in a list so that the device's thread can be the one to let go of it.
         self._session: list[Session] = []
         weakref.finalize(self, self.thread.post, self._session.clear).atexit = False
         if device.gpu is None:
             self._load(partial(CpuSession, bundle, threads or cpu_quota()))
+            self._step(self._find_quick_rows)
             return
         try:
             self._load(partial(CudaSession, bundle, max_batch, device.gpu, capture=True))
@@ -62,6 +67,13 @@ class Engine:
         self._step(lambda: self._session.append(create()))
         for size in padded_sizes(self.max_batch):
             self._step(partial(self.replay_probe, size))
+
+    def _find_quick_rows(self) -> None:
+        for size in padded_sizes(self.max_batch):
+            rows = np.resize(self.bundle.probe.rows, (size, *self.bundle.manifest.input.shape))
+            if not any(timeit(partial(self.run, rows, OUTPUTS), number=1) < QUICK_SECONDS for _ in range(3)):
+                return
+            self.quick_rows = size
 
     def _step(self, step: Callable[[], None]) -> None:
         def attempt() -> CheckError | None:
@@ -78,18 +90,19 @@ class Engine:
             raise failure
 
     def replay_probe(self, batch_size: int) -> None:
-        """Only on the device's thread."""
         run, where = partial(self.run, outputs=OUTPUTS), f"{self.bundle.path} on {self.device}"
         self.probe_errors[batch_size] = self.bundle.probe.replay(run, batch_size, where)
 
     def run(self, rows: Array, outputs: Sequence[str]) -> dict[str, Array]:
-        """The named outputs for up to `max_batch` rows in the model's input shape. Only on the device's thread."""
+        """The named outputs for up to `max_batch` rows in the model's input shape.
+
+        On CUDA, only the device's thread may call it.
+        """
         return dict(zip(outputs, self._session[0].run(rows, outputs), strict=True))
 
 
 def overflowing_rows(outputs: dict[str, Array]) -> list[int]:
     """The rows that were finite going in and are not coming out. `outputs` includes the logits."""
     telling = [outputs[name] for name in ("logits", "gate_means") if name in outputs]
-    if all(np.isfinite(output).all() for output in telling):
-        return []
-    return [int(row) for row in np.flatnonzero(~np.isfinite(np.hstack(telling)).all(1))]
+    finite = np.isfinite(np.concatenate(telling, 1))
+    return [] if finite.all() else [int(row) for row in np.flatnonzero(~finite.all(1))]

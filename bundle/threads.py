@@ -1,4 +1,4 @@
-"""The one thread that loads, runs and frees every model on a device.
+"""The one thread that loads, runs and frees every model on a device. Only the CPU's quick batches go around it.
 
 A CUDA graph belongs to the thread that captured it, and another thread's CUDA call can break a capture.
 """

@@ -79,7 +79,10 @@ def _gather(build: Builder, gates: list[ir.Value], widths: list[int]) -> tuple[i
 
 
 def _concat(build: Builder, parts: Sequence[ir.Value]) -> ir.Value:
-    if len(parts) > MOST_CONCAT_INPUTS:
-        starts = range(0, len(parts), MOST_CONCAT_INPUTS)
-        return _concat(build, [_concat(build, parts[n : n + MOST_CONCAT_INPUTS]) for n in starts])
+    """As few parts as can be are copied twice."""
+    parts, start = list(parts), 0
+    while len(parts) > MOST_CONCAT_INPUTS:
+        count = min(MOST_CONCAT_INPUTS, len(parts) - MOST_CONCAT_INPUTS + 1)
+        parts[start : start + count] = [build("Concat", *parts[start : start + count], axis=1)]
+        start = (start + 1) % MOST_CONCAT_INPUTS
     return parts[0] if len(parts) == 1 else build("Concat", *parts, axis=1)

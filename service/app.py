@@ -26,6 +26,17 @@ def create_app(path: StrPath, **settings: Any) -> FastAPI:
 
 
 def build_app(service: Service) -> FastAPI:
+    app = _bare_app(service)
+    app.add_middleware(Envelope, service=service, routes=app.routes)
+    return app
+
+
+def build_sealed_app(service: Service) -> Envelope:
+    """With the envelope outside FastAPI's own middleware, which is quicker, but leaves no way to add more."""
+    return Envelope(app := _bare_app(service), service, app.routes)
+
+
+def _bare_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="highwaynet",
         summary="Predictions from highway networks, with each layer's gates.",
@@ -38,11 +49,14 @@ def build_app(service: Service) -> FastAPI:
     for part in (v1, v2, monitoring):
         part.add_routes(app, service)
     explorer.add_routes(app)
-    app.add_middleware(Envelope, service=service)
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
         return error_reply(error.status_code, f"{error.detail.lower()}; /docs lists the routes", error.headers)
+
+    @app.exception_handler(Exception)
+    async def leave_to_the_envelope(request: Request, error: Exception) -> Response:
+        raise error
 
     generate = app.openapi
     app.openapi = lambda: openapi.complete(generate(), service)  # type: ignore[method-assign]

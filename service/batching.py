@@ -37,7 +37,7 @@ Share = tuple[Job, int, int]
 
 
 class Batcher:
-    """One version's queue. All but `_run` happens on the event loop, so there are no locks."""
+    """One version's queue. All but the run of a slow batch happens on the event loop, so there are no locks."""
 
     def __init__(self, engine: Engine, meter: BatchMeter, max_queue_rows: int) -> None:
         self._engine, self._meter, self._max_queue_rows = engine, meter, max_queue_rows
@@ -83,10 +83,12 @@ class Batcher:
         return shares
 
     def _start(self, loop: asyncio.AbstractEventLoop) -> None:
-        if shares := self._take():
-            self._engine.thread.post(partial(self._run_and_return, loop, shares))
-        else:
+        if not (shares := self._take()):
             self._running = False
+        elif sum(stop - start for _, start, stop in shares) <= self._engine.quick_rows:
+            self._finish(loop, self._run(shares))
+        else:
+            self._engine.thread.post(partial(self._run_and_return, loop, shares))
 
     def _run_and_return(self, loop: asyncio.AbstractEventLoop, shares: list[Share]) -> None:
         results = self._run(shares)
@@ -94,7 +96,7 @@ class Batcher:
             loop.call_soon_threadsafe(self._finish, loop, results)
 
     def _run(self, shares: list[Share]) -> list[tuple[list[Share], Outputs | Refusal]]:
-        """On the device's thread. If a batch fails its jobs run one by one, so only the culprit fails."""
+        """If a batch fails its jobs run one by one, so only the culprit fails."""
         names = tuple(ALWAYS.union(*{job.outputs for job, _, _ in shares}))
         pieces = [job.rows[start:stop] for job, start, stop in shares]
         try:
@@ -122,7 +124,10 @@ class Batcher:
                 else:
                     self._hand_back(shares, result)
         finally:
-            self._start(loop)
+            if self._queue:
+                loop.call_soon(self._start, loop)
+            else:
+                self._running = False
 
     def _hand_back(self, shares: list[Share], batch: Outputs) -> None:
         bad = overflowing_rows(batch)

@@ -21,14 +21,17 @@ WATCH_SECONDS = 0.05  # A request that is answered sooner than this is spared th
 
 
 class Call:
-    __slots__ = ("_receive", "_reserved", "_watcher", "headers", "model", "service")
+    __slots__ = ("_began", "_queued", "_reader", "_receive", "_reserved", "_watcher", "headers", "model", "service")
 
     def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
         self.service, self._receive = service, receive
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.model = ""
         """The name of the model that it reached, for metrics and logs."""
-        self._reserved = 0
+        self._began, self._reserved = time.monotonic(), 0
+        self._reader: asyncio.Task[object] | None = None
+        """The request's task, while it waits for the body."""
+        self._queued: tuple[Served, Job] | None = None
         self._watcher: asyncio.Task[None] | None = None
 
     def find(self, name: str | None, version: str | None) -> Served:
@@ -44,18 +47,22 @@ class Call:
         if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
             raise UnsupportedEncoding(f"Content-Encoding {quoted(encoding)} is not supported; use gzip or deflate")
         chunks, size, more = [], 0, True
+        self._reader = task = asyncio.current_task()
         try:
-            async with asyncio.timeout(settings.body_timeout):
-                while more:
-                    message = await self._receive()
-                    if message["type"] == "http.disconnect":
-                        raise ClientLeft("the client left")
-                    chunks.append(chunk := message.get("body", b""))
-                    size, more = size + len(chunk), message.get("more_body", False)
-                    self._check_size(size)
-                    self.reserve(len(chunk))
-        except TimeoutError:
+            while more:
+                message = await self._receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientLeft("the client left")
+                chunks.append(chunk := message.get("body", b""))
+                size, more = size + len(chunk), message.get("more_body", False)
+                self._check_size(size)
+                self.reserve(len(chunk))
+        except asyncio.CancelledError:
+            if self._reader or not task or task.uncancel():  # It was not `look_in` alone that cancelled.
+                raise
             raise TooSlow(f"the body took more than {settings.body_timeout:g} s to arrive") from None
+        finally:
+            self._reader = None
         body = b"".join(chunks)
         if encoding != "identity":
             body = await asyncio.to_thread(_decompress, body, encoding, settings.max_body_bytes + 1)
@@ -92,18 +99,22 @@ class Call:
         self.service.buffered_bytes -= self._reserved
 
     async def infer(self, served: Served, rows: Array, outputs: tuple[str, ...]) -> Outputs:
-        job = served.batcher.submit(rows, outputs)
-        delay = min(WATCH_SECONDS, self.service.settings.queue_timeout)
-        timer = job.answer.get_loop().call_later(delay, self._start_watching, served, job)
+        self._queued = served, (job := served.batcher.submit(rows, outputs))
         try:
             return await job.answer
         finally:
-            timer.cancel()
+            self._queued = None
             if self._watcher:
                 self._watcher.cancel()
 
-    def _start_watching(self, served: Served, job: Job) -> None:
-        self._watcher = asyncio.create_task(self._watch(served, job))
+    def look_in(self) -> None:
+        """Called every WATCH_SECONDS, to end a wait that should not go on."""
+        now = time.monotonic()
+        if self._reader and now - self._began > self.service.settings.body_timeout:
+            self._reader.cancel()
+            self._reader = None
+        if self._queued and not self._watcher and now - self._queued[1].queued_at >= WATCH_SECONDS:
+            self._watcher = asyncio.create_task(self._watch(*self._queued))
 
     async def _watch(self, served: Served, job: Job) -> None:
         """Give a job up if its client leaves, if it waits too long to start, or if it never could finish."""

@@ -16,12 +16,13 @@ from .errors import BadRequest
 MOST_NESTING = 8
 
 
-def parse_object(body: bytes, example: str) -> dict[str, Any]:
+def parse_object(body: bytes, example: str) -> tuple[dict[str, Any], bool]:
+    """The object, and whether it may hold a NaN, an infinity or a boolean, which Python takes for numbers."""
     try:
-        parsed = orjson.loads(body)
+        parsed, suspect = orjson.loads(body), _holds(body, b"rue") or _holds(body, b"false")
     except orjson.JSONDecodeError:
         try:  # The standard parser reads a NaN, which can then be refused by its row and position.
-            parsed = json.loads(body)
+            parsed, suspect = json.loads(body), True
         except RecursionError:
             raise BadRequest("the body is nested too deeply") from None
         except ValueError as error:
@@ -29,12 +30,13 @@ def parse_object(body: bytes, example: str) -> dict[str, Any]:
             raise BadRequest(f"the body {problem}; send {example}") from None
     if not isinstance(parsed, dict):
         raise BadRequest(f"the body is {quoted(parsed)}; send {example}")
-    return parsed
+    return parsed, suspect
 
 
-def may_hold_booleans(body: bytes) -> bool:
-    """Python would take them for 1 and 0. Looking at the text is far quicker than looking at each value."""
-    return b"true" in body or b"false" in body or b"\0" in body[:4]
+def _holds(body: bytes, word: bytes) -> bool:
+    """`word in body`. A search for one byte is many times quicker, so the rare first letter narrows it down."""
+    first = body.find(word[0])
+    return first >= 0 and body.find(word, first, body.rfind(word[0]) + len(word)) >= 0
 
 
 def decode_array(instance: list[Any], shape: Shape, index: int, model: str, *, check_each: bool) -> bytes:
@@ -66,7 +68,7 @@ def flatten(nested: list[Any], where: str) -> tuple[Shape, list[Any]]:
 def pack(values: list[Any], shape: Shape, where: str, *, check_each: bool) -> bytes:
     """The values as float32. `shape` is how they were nested, for naming one that is not a finite number."""
     try:
-        if not (check_each and bool in map(type, values)) and math.isfinite(sum(values)):
+        if not check_each or (bool not in map(type, values) and math.isfinite(sum(values))):
             return _packer(len(values)).pack(*values)
     except (TypeError, OverflowError, struct.error):
         pass

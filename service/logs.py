@@ -3,6 +3,7 @@
 import logging
 import sys
 from datetime import UTC, datetime
+from itertools import starmap
 from typing import Any
 
 import orjson
@@ -14,20 +15,29 @@ def event(level: int, message: str, **fields: Any) -> None:
     log.log(level, message, extra={"fields": fields})
 
 
+def events(level: int, message: str, lines: list[tuple[float, dict[str, Any]]]) -> None:
+    """Events of one kind in one record, each with its time and its fields."""
+    log.log(level, message, extra={"lines": lines})
+
+
 class _Formatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        time, fields = datetime.fromtimestamp(record.created, UTC), getattr(record, "fields", {})
-        message = record.getMessage().encode(errors="replace").decode()
+        level, message = record.levelname.lower(), record.getMessage().encode(errors="replace").decode()
         trace = self.formatException(record.exc_info) if record.exc_info else ""
-        if self._as_json:
-            head = {"time": time, "level": record.levelname.lower(), "message": message, "pid": record.process}
-            return orjson.dumps(head | fields | ({"trace": trace} if trace else {})).decode()
-        pairs = "".join(f" {name}={value!r}" for name, value in fields.items())
-        return f"{time.astimezone():%H:%M:%S} {record.levelname.lower():7} {message}{pairs}\n{trace}".rstrip()
+        head = {"level": level, "message": message, "pid": record.process} | ({"trace": trace} if trace else {})
+
+        def line(seconds: float, fields: dict[str, Any]) -> str:
+            time = datetime.fromtimestamp(seconds, UTC)
+            if self._as_json:
+                return orjson.dumps({"time": time, **head, **fields}).decode()
+            pairs = "".join(f" {name}={value!r}" for name, value in fields.items())
+            return f"{time.astimezone():%H:%M:%S} {level:7} {message}{pairs}\n{trace}".rstrip()
+
+        return "\n".join(starmap(line, getattr(record, "lines", [(record.created, getattr(record, "fields", {}))])))
 
 
 def log_to_stderr(log_format: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
 from .calls import CALL, Call
@@ -18,6 +19,16 @@ ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Error, "description": "The request is at fault, and the message says where."},
     503: {"model": Error, "description": "Overloaded or not ready. Try again after `Retry-After` seconds."},
 }
+
+
+class InferenceRoute(APIRoute):
+    handler: Handler
+
+
+def find_inference_route(routes: list[Any], path: str) -> tuple[InferenceRoute, dict[str, str]] | None:
+    """The route, and the path's parameters."""
+    own = (route for route in routes if isinstance(route, InferenceRoute))
+    return next(((route, match.groupdict()) for route in own if (match := route.path_regex.match(path))), None)
 
 
 def add_inference_route(
@@ -38,16 +49,19 @@ def add_inference_route(
         for name in re.findall(r"{(\w+)}", path)
     ]
     schema = {"$ref": SCHEMAS.format(model=request.__name__)}
-    app.add_api_route(
+    route = InferenceRoute(
         path,
         endpoint,
         methods=["POST"],
         name=handler.__name__,
         description=handler.__doc__,
         response_model=reply,
+        responses=ERRORS,
         openapi_extra={
             "parameters": in_path + (query or []),
             "requestBody": {"required": True, "content": {"application/json": {"schema": schema}}},
         },
         **options,
     )
+    route.handler = handler
+    app.router.routes.append(route)

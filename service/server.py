@@ -9,7 +9,7 @@ from types import FrameType
 
 import uvicorn
 
-from .app import build_app
+from .app import build_sealed_app
 from .listener import BACKLOG
 from .settings import Settings
 from .state import Service
@@ -24,7 +24,7 @@ class Server(uvicorn.Server):
     def __init__(self, path: Path, settings: Settings, on_drain: Callable[[], None] = lambda: None) -> None:
         self._service, self._on_drain = Service(path, settings), on_drain
         config = uvicorn.Config(
-            build_app(self._service),
+            build_sealed_app(self._service),
             ws="none",
             backlog=BACKLOG,
             log_config=None,

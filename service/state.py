@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..bundle.devices import choose_device
 from ..bundle.threads import device_thread
+from .ledger import Ledger
 from .logs import event, log
 from .metrics import Metrics
 from .repository import Repository
@@ -22,6 +23,7 @@ class Service:
 
     def __init__(self, path: Path, settings: Settings) -> None:
         self.settings, self.metrics = settings, Metrics()
+        self.ledger = Ledger(self.metrics, settings.access_log)
         self.device = choose_device(settings.device)
         event(INFO, f"running on {self.device}: {self.device.reason}")
         self.repository = Repository(path, self.device, self.metrics, settings)
@@ -40,6 +42,7 @@ class Service:
         return self.trouble() or (None if any(self.repository.versions()) else "no model is loaded")
 
     def flush_meters(self) -> None:
+        self.ledger.flush()
         for model in self.repository.models.values():
             for served in model.served.values():
                 served.meter.flush(keep=served is model.newest)

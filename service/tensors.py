@@ -9,7 +9,7 @@ import numpy as np
 from ..bundle.manifest import INPUT, OUTPUTS
 from ..inputs.errors import InputError, quoted
 from ..inputs.rows import Array, Shape, as_rows, describe, fits
-from .decoding import MOST_NESTING, flatten, may_hold_booleans, pack, parse_object
+from .decoding import MOST_NESTING, flatten, pack, parse_object
 from .errors import BadRequest
 from .replies import JSON, Headers, array_items, dumps
 
@@ -38,8 +38,7 @@ def decode_request(body: bytes, header_length: bytes | None, shape: Shape) -> In
         if not (header_length.isdigit() and len(header_length) < 20 and int(header_length) <= length):
             raise BadRequest(f"Inference-Header-Content-Length must be a number up to the body's {length} bytes")
         length = int(header_length)
-    text = body[:length]
-    request = parse_object(text, EXAMPLE)
+    request, suspect = parse_object(body[:length], EXAMPLE)
     if not isinstance(identifier := request.get("id"), str | None) or (
         identifier and identifier != identifier.encode(errors="replace").decode()
     ):
@@ -48,7 +47,7 @@ def decode_request(body: bytes, header_length: bytes | None, shape: Shape) -> In
     if type(inputs) is not list or len(inputs) != 1 or type(inputs[0]) is not dict:
         raise BadRequest(f'"inputs" must hold exactly one tensor; send {EXAMPLE}')
     outputs = _requested_outputs(request)
-    return Inference(identifier, _rows(inputs[0], memoryview(body)[length:], shape, may_hold_booleans(text)), outputs)
+    return Inference(identifier, _rows(inputs[0], memoryview(body)[length:], shape, suspect), outputs)
 
 
 def _rows(tensor: dict[str, Any], binary: memoryview, shape: Shape, check_each: bool) -> Array:

@@ -10,7 +10,7 @@ from ..bundle.manifest import OUTPUTS_FOR
 from ..inputs.errors import quoted
 from .batching import Outputs
 from .calls import JSON_BYTES, Call
-from .decoding import may_hold_booleans, parse_object
+from .decoding import parse_object
 from .errors import BadRequest
 from .instances import IMAGE_STARTS, decode_instances
 from .replies import JSON, Reply, array_items, dumps
@@ -35,11 +35,12 @@ async def predict(call: Call, path: dict[str, str], query: bytes) -> Response:
     """
     served = call.find(path.get("name"), path.get("version"))
     body = await call.body()
-    instances, outputs = _read_request(body, query)
+    request, suspect = ({"instances": [body]}, False) if body.startswith(IMAGE_STARTS) else parse_object(body, EXAMPLE)
+    instances, outputs = _take_fields(request, query)
     values = sum(map(served.widths.__getitem__, outputs))
     call.admit(len(instances), values * JSON_BYTES)
     call.reserve(len(instances) * served.row_bytes)
-    rows, warnings = await decode_instances(call, served, instances, check_each=may_hold_booleans(body))
+    rows, warnings = await decode_instances(call, served, instances, check_each=suspect)
     del (instances, body)  # As Python objects they are ten times the size of the rows, and the wait may be long.
 
     results = await call.infer(served, rows, outputs)
@@ -49,8 +50,7 @@ async def predict(call: Call, path: dict[str, str], query: bytes) -> Response:
     return Reply(pieces, [(b"content-type", JSON)], call.service.settings.body_timeout)
 
 
-def _read_request(body: bytes, query: bytes) -> tuple[list[Any], tuple[str, ...]]:
-    request: dict[str, Any] = {"instances": [body]} if body.startswith(IMAGE_STARTS) else parse_object(body, EXAMPLE)
+def _take_fields(request: dict[str, Any], query: bytes) -> tuple[list[Any], tuple[str, ...]]:
     instances = request.pop("instances", None)
     gates = request.pop("gates", parse_qs(query.decode("latin-1")).get("gates", ["mean"])[-1] if query else "mean")
     if request:

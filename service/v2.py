@@ -59,7 +59,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v2/repository/index", tags=[TAG])
     async def repository_index(request: Request) -> list[IndexEntry]:
         body = await request.scope[CALL].body()
-        only_ready = body.strip() and parse_object(body, '{"ready": true}, or nothing').get("ready")
+        only_ready = body.strip() and parse_object(body, '{"ready": true}, or nothing')[0].get("ready")
         entries = []
         for name, model in repository.models.items():
             entries += [IndexEntry(name=name, version=version, state="READY", reason="") for version in model.served]

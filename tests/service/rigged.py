@@ -4,13 +4,14 @@ import threading
 import time
 from pathlib import Path
 
-from highwaynet.bundle.engine import Engine
+from highwaynet.bundle.engine import QUICK_SECONDS, Engine
 from highwaynet.cli import main
 
 run, broken = Engine.run, threading.Event()
 
 
 def rigged(self, rows, outputs):
+    time.sleep(2 * QUICK_SECONDS)  # A model that can take long is never found to be quick.
     firsts = rows.reshape(len(rows), -1)[:, 0].tolist()
     if len(self.probe_errors) and min(firsts) >= 1000:
         with Path("batches").open("a") as file:

@@ -31,6 +31,7 @@ def test_metrics_count_every_worker(workers, net):
         server.predict([zoo.OVERFLOWING])
         server.predict([ROW], "/v1/models/clients-text:predict")
         server.get("/clients-text")
+        eventually(lambda: len(server.events("request")) == sent + 3)
         eventually(lambda: scrape(server)["highway_gate_mean_count", "0", "net"] == 3 * sent)
         for metrics in (scrape(server) for _ in range(5)):
             assert metrics["highway_requests_total", "net", "predict", "200"] == sent
