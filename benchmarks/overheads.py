@@ -16,12 +16,13 @@ from highwaynet.bundle.manifest import OUTPUTS_FOR
 from highwaynet.bundle.store import read_bundle
 from highwaynet.inputs.rows import Array
 from highwaynet.model import load_checkpoint
+from highwaynet.service.replies import dumps
 
 from .engine import seconds_a_call
 from .exports import exports_of
 from .harness import CACHE, HIGHWAY, Post, free_port, running, serve_command, wrk
 
-SECONDS, ROUNDS = 2, 5
+SECONDS, ROUNDS = 1, 11
 
 
 def compare(title: str, first: Callable[[], float], second: Callable[[], float]) -> None:
@@ -50,7 +51,7 @@ def main() -> None:
 
     def predict(count: int, gates: str, url: str = url) -> Post:
         rows = real[np.arange(count) % len(real)].reshape(count, -1)
-        return Post(f"{url}/predict", json.dumps({"instances": rows.tolist(), "gates": gates}).encode())
+        return Post(f"{url}/v1/models/m:predict", dumps({"instances": rows, "gates": gates}))  # As `load` writes it.
 
     def rate(post: Post, connections: int) -> Callable[[], float]:
         return partial(wrk, post, connections, SECONDS)

@@ -12,6 +12,7 @@ from .batching import Outputs
 from .calls import JSON_BYTES, Call
 from .decoding import parse_object
 from .errors import BadRequest
+from .flat_rows import read_flat_rows
 from .instances import IMAGE_STARTS, decode_instances
 from .replies import JSON, Reply, array_items, dumps
 from .repository import Served
@@ -35,13 +36,15 @@ async def predict(call: Call, path: dict[str, str], query: bytes) -> Response:
     """
     served = call.find(path.get("name"), path.get("version"))
     body = await call.body()
-    request, suspect = ({"instances": [body]}, False) if body.startswith(IMAGE_STARTS) else parse_object(body, EXAMPLE)
-    instances, outputs = _take_fields(request, query)
-    values = sum(map(served.widths.__getitem__, outputs))
-    call.admit(len(instances), values * JSON_BYTES)
-    call.reserve(len(instances) * served.row_bytes)
-    rows, warnings = await decode_instances(call, served, instances, check_each=suspect)
-    del (instances, body)  # As Python objects they are ten times the size of the rows, and the wait may be long.
+    if flat := read_flat_rows(body, served.manifest.input.shape):
+        rows, fields = flat
+        outputs, values = _admit(call, served, len(rows), fields, query)
+        warnings = served.manifest.input.scale_warnings(rows)
+    else:
+        instances, fields, suspect = _read_instances(body)
+        outputs, values = _admit(call, served, len(instances), fields, query)
+        rows, warnings = await decode_instances(call, served, instances, check_each=suspect)
+        del instances  # As Python objects they are ten times the size of the rows, and the wait may be long.
 
     results = await call.infer(served, rows, outputs)
     head = {"model": served.name, "version": served.version, "provider": served.provider, "warnings": warnings}
@@ -50,17 +53,26 @@ async def predict(call: Call, path: dict[str, str], query: bytes) -> Response:
     return Reply(pieces, [(b"content-type", JSON)], call.service.settings.body_timeout)
 
 
-def _take_fields(request: dict[str, Any], query: bytes) -> tuple[list[Any], tuple[str, ...]]:
-    instances = request.pop("instances", None)
-    gates = request.pop("gates", parse_qs(query.decode("latin-1")).get("gates", ["mean"])[-1] if query else "mean")
-    if request:
-        raise BadRequest(f'the body has a field {quoted(next(iter(request)))}; it takes "instances" and "gates"')
+def _read_instances(body: bytes) -> tuple[list[Any], dict[str, Any], bool]:
+    """The instances, the other fields, and whether each number must be checked."""
+    fields, suspect = ({"instances": [body]}, False) if body.startswith(IMAGE_STARTS) else parse_object(body, EXAMPLE)
+    instances = fields.pop("instances", None)
+    if unknown := [name for name in fields if name != "gates"]:
+        raise BadRequest(f'the body has a field {quoted(unknown[0])}; it takes "instances" and "gates"')
     if type(instances) is not list or not instances:
         raise BadRequest(f'"instances" must be an array of at least one instance; send {EXAMPLE}')
-    for detail, outputs in OUTPUTS_FOR.items():
-        if gates == detail:
-            return instances, outputs
-    raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean" or "full"')
+    return instances, fields, suspect
+
+
+def _admit(call: Call, served: Served, rows: int, fields: dict[str, Any], query: bytes) -> tuple[tuple[str, ...], int]:
+    """The outputs that are asked for, and how many values they have a row, if that is within the limits."""
+    gates = fields.get("gates", parse_qs(query.decode("latin-1")).get("gates", ["mean"])[-1] if query else "mean")
+    if type(gates) is not str or gates not in OUTPUTS_FOR:
+        raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean" or "full"')
+    values = sum(map(served.widths.__getitem__, outputs := OUTPUTS_FOR[gates]))
+    call.admit(rows, values * JSON_BYTES)
+    call.reserve(rows * served.row_bytes)
+    return outputs, values
 
 
 def _predictions(served: Served, results: Outputs, rows: slice) -> list[dict[str, Any]]:
