@@ -87,8 +87,9 @@ class Buildah:
         return [*self._buildah, "run", *options, self._containers[tag], "--", *arguments]
 
     def terminate(self, process):
+        """buildah answers a SIGTERM by killing the container, so the entry point is signalled itself."""
         children = psutil.Process(process.pid).children(recursive=True)
-        next(child for child in children if child.uids().real != 0).terminate()
+        next(child for child in children if child.name() == "highway").terminate()
 
     def close(self):
         shutil.rmtree(self._folder)
