@@ -140,7 +140,7 @@ def _truth(examples: Examples, classes: tuple[str, ...]) -> tuple[Array, Array, 
         return truth, labelled, []
     first = quoted(str(examples.labels[unknown.argmax()]))
     if (truth < 0).all():
-        raise InputError(f"no label in {examples.name} is one of the model's: the first is {first}")
+        raise InputError(f"no label in {examples.name} is one of the model's, such as {first}; export it with --labels")
     return truth, labelled, [f"{unknown.sum()} rows have a label that the model does not know, such as {first}"]
 
 

@@ -77,6 +77,12 @@ def check_model_folder(folder: Path) -> None:
     """Refuse a place where a new version cannot go."""
     if is_version_folder(folder):
         raise InputError(f"{folder} is a version, and versions never change; export to {folder.parent}")
+    if any(map(is_version_folder, version_folders(parent := folder.absolute().parent))):
+        raise InputError(f"{parent} is a model, and its versions are numbered for you; export to it, or beside it")
+    if any(is_version_folder(version) for model in folder.glob("[!.]*/") for version in version_folders(model)):
+        raise InputError(f"{folder} is a folder of models; name one in it, as in {folder / 'NAME'}")
+    if folder.suffix.lower() == ".onnx":
+        raise InputError(f"{folder} would be a folder, with {MODEL} in each version; name a model, as in models/NAME")
     if not MODEL_NAME.fullmatch(name := folder.resolve().name):
         raise InputError(f'"{name}" cannot name a model in a URL; use letters, digits, "_", "-" and "." for the folder')
     check_writable(folder)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from .options import Device, Json, Rows, Weights, announce_device, remark
+from .options import Device, Drop, Json, Rows, Weights, announce_device, remark
 
 
 def export(
@@ -15,6 +15,7 @@ def export(
     out: Annotated[Path, Option(help="The model's folder, such as models/NAME. A new version is added to it.")],
     weights: Weights = None,
     data: Rows = None,
+    drop: Drop = None,
     labels: Annotated[str | None, Option(help="The classes' names in order, as A,B,C.")] = None,
     expect_layers: Annotated[int | None, Option(help="Fail unless this many gated layers are found.")] = None,
     examples: Annotated[int, Option(help="Put this many real rows in the bundle, for the explorer.")] = 0,
@@ -35,6 +36,7 @@ def export(
                 out=out,
                 weights=weights,
                 data=data,
+                drop=drop or (),
                 labels=names,
                 expect_layers=expect_layers,
                 examples=examples,
@@ -53,6 +55,7 @@ def verify(
     source: Annotated[str | None, Option(help="The model it should equal: a checkpoint or file.py:factory.")] = None,
     weights: Weights = None,
     data: Rows = None,
+    drop: Drop = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -69,7 +72,7 @@ def verify(
         from .. import export as exporter
 
         with contextlib.redirect_stdout(sys.stderr):
-            report = exporter.verify(target, source=source, weights=weights, data=data, device=device)
+            report = exporter.verify(target, source=source, weights=weights, data=data, drop=drop or (), device=device)
     show_report(report, as_json=as_json)
     if not report.passed:
         raise Exit(1)

@@ -12,7 +12,7 @@ DEVICE_HELP = "auto, cpu, cuda or cuda:N. Only auto ever settles for the CPU."
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
 Rows = Annotated[str | None, typer.Option("--data", help=f"Real rows to verify with: {DATA_HELP}")]
-Weights = Annotated[Path | None, typer.Option(help="For file.py:factory: safetensors, or a saved state dict.")]
+Weights = Annotated[Path | None, typer.Option(help="For a factory in file.py: safetensors, or a saved state dict.")]
 Device = Annotated[str, typer.Option(help=DEVICE_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A version's folder, or a model's.")]

@@ -21,7 +21,9 @@ def train(
     encoding: Encoding = None,
     image_size: ImageSize = None,
     arch: Annotated[Literal["dense", "conv"], Option(help="conv is for images.")] = "dense",
-    depth: Annotated[int | None, Option(help="Layers, with the plain first one.", show_default="10; conv 9")] = None,
+    depth: Annotated[
+        int | None, Option(help="With the plain first layer.", show_default="10; a table 4; conv 9")
+    ] = None,
     width: Annotated[int | None, Option(help="Units a layer.", show_default="50; a table 128; conv 16")] = None,
     activation: Annotated[Literal["relu", "tanh", "elu", "gelu", "silu"], Option(help="Of H.")] = "relu",
     carry: Annotated[Literal["coupled", "independent"], Option(help="C = 1 - T, or a gate of its own.")] = "coupled",

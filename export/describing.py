@@ -1,6 +1,6 @@
 """Making a bundle's manifest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
@@ -8,7 +8,7 @@ import onnx
 
 from ..bundle.manifest import Example, Input, Layer, Manifest
 from ..inputs.columns import TableEncoding
-from ..inputs.encodings import Encoding
+from ..inputs.encodings import Encoding, TensorEncoding
 from ..inputs.rows import Array
 from .onnx_program import READ_ONLY_A_SHAPE, OnnxProgram
 from .reference import Answers, Reference
@@ -25,6 +25,8 @@ class Description:
 
 def make_manifest(reference: Reference, answers: Answers, description: Description, shipped: OnnxProgram) -> Manifest:
     rows, widths = reference.rows, [layout.width for layout in reference.layouts]
+    if isinstance(description.encoding, TableEncoding) and rows.ndim > 2:  # Its columns are pixels, or the like.
+        description = replace(description, encoding=TensorEncoding())
     columns = (
         reference.names,
         widths,

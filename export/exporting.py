@@ -22,7 +22,7 @@ from .graphs import OnnxFile, convert_module
 from .onnx_program import OnnxProgram
 from .probing import make_probe
 from .reference import Reference
-from .sources import MOST_ROWS, Data, is_onnx_file, open_source, sample_data
+from .sources import MOST_ROWS, Data, Sampling, is_onnx_file, open_source
 from .torch_program import TorchProgram
 from .verification import verify_graph
 from .verifying import runnable_graph
@@ -51,6 +51,7 @@ def export(
     out: StrPath,
     weights: StrPath | None = None,
     data: Data | None = None,
+    drop: Sequence[str] = (),
     labels: Sequence[str] | None = None,
     expect_layers: int | None = None,
     examples: int = 0,
@@ -59,9 +60,10 @@ def export(
     """Export and verify a model, and add it to the folder `out` as its next version.
 
     `source` is a checkpoint, `file.py:factory`, an ONNX file, or a module, which is left as it was. `data` names
-    a data set or is an array of rows; only a checkpoint can do without. `examples` of its rows are put
-    in the bundle, for the explorer. Raises InputError for a model that cannot be exported, and VerificationError
-    for one that fails.
+    a data set or is an array of rows; only a checkpoint can do without. `drop` leaves out columns of a
+    CSV file. `examples` of its rows are put in the bundle, for the explorer.
+
+    Raises InputError for a model that cannot be exported, and VerificationError for one that fails.
     """
     if not 0 <= examples <= MOST_ROWS:
         raise InputError(f"examples is {examples}; it must be from 0 to {MOST_ROWS}")
@@ -71,13 +73,13 @@ def export(
         if weights:
             raise InputError(f"{source} holds its own weights; leave out --weights")
         (file := OnnxFile(Path(source))).refuse_low_precision()
-        rows, encoding = sample_data(data)
+        rows, encoding = Sampling(data, drop).rows()
         rows = file.fit(rows, "the data")
         graph = runnable_graph(file, rows)
         reference = Reference.of_graph(graph, rows)
         names = _labels(reference, labels, expect_layers)
         return _ship(graph, reference, Description(names, encoding, examples), [], chosen, out)
-    with open_source(source, weights, data) as opened:
+    with open_source(source, weights, Sampling(data, drop)) as opened:
         reference = Reference.of_module(opened.module, opened.rows)
         names = _labels(reference, opened.labels if labels is None else labels, expect_layers)
         graph = convert_module(TorchProgram(opened.module, torch.float32).module, opened.rows.shape[1:])

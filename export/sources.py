@@ -4,7 +4,7 @@ import contextlib
 import copy
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +12,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from ..inputs.dataset import Examples, as_tensors
-from ..inputs.encodings import Encoding, TensorEncoding
+from ..inputs.columns import TableEncoding
+from ..inputs.dataset import Examples, Reading, as_tensors
+from ..inputs.encodings import Encoding
 from ..inputs.errors import InputError
 from ..inputs.reading import StrPath, read_dataset
 from ..inputs.rows import Array, as_rows, dimensions
@@ -42,25 +43,34 @@ def is_onnx_file(source: StrPath | nn.Module) -> bool:
     return not isinstance(source, nn.Module) and Path(source).suffix.lower() == ".onnx"
 
 
-def sample_data(data: Data | None) -> tuple[Array, Encoding]:
-    """Rows for a model that was trained elsewhere, and how to make more like them. A table's are its numbers."""
-    examples = _examples(data, None)
-    chosen = examples.sample(MOST_ROWS)
-    encoding = TensorEncoding() if isinstance(examples.records, Table) else examples.records.learn(chosen)
-    return examples.records.encode(encoding, chosen).rows, encoding
+@dataclass(frozen=True)
+class Sampling:
+    """Where the real rows are to come from."""
 
+    data: Data | None
+    drop: Sequence[str]
 
-def _examples(data: Data | None, known: Encoding | None) -> Examples:
-    if data is None:
-        raise InputError("the model needs real rows to be verified with; pass --data")
-    if isinstance(data, str | os.PathLike):
-        return read_dataset(data, known=known).unseen
-    rows = as_rows(data.detach().cpu() if isinstance(data, torch.Tensor) else data, "data")
-    return Examples("the data", as_tensors(rows))
+    def examples(self, known: Encoding | None) -> Examples:
+        if self.data is None:
+            raise InputError("the model needs real rows to be verified with; pass --data")
+        if isinstance(self.data, str | os.PathLike):
+            drop = (self.drop,) if isinstance(self.drop, str) else tuple(self.drop)
+            return read_dataset(self.data, Reading(drop=drop), known).unseen
+        if self.drop:
+            raise InputError("drop is for a CSV file, which the data is not")
+        rows = as_rows(self.data.detach().cpu() if isinstance(self.data, torch.Tensor) else self.data, "data")
+        return Examples("the data", as_tensors(rows))
+
+    def rows(self) -> tuple[Array, Encoding]:
+        """For a model that was trained elsewhere, with how to make more like them."""
+        examples = self.examples(None)
+        records, chosen = examples.records, examples.sample(MOST_ROWS)
+        encoding = records.learn_as_numbers(chosen) if isinstance(records, Table) else records.learn(chosen)
+        return records.encode(encoding, chosen).rows, encoding
 
 
 @contextlib.contextmanager
-def open_source(source: StrPath | nn.Module, weights: StrPath | None, data: Data | None) -> Iterator[Source]:
+def open_source(source: StrPath | nn.Module, weights: StrPath | None, data: Sampling) -> Iterator[Source]:
     """A user's file can import its neighbours for as long as this is open."""
     if isinstance(source, nn.Module):
         yield _brought(source, weights, data)
@@ -79,14 +89,14 @@ def open_source(source: StrPath | nn.Module, weights: StrPath | None, data: Data
         if weights:
             raise InputError(f"{source} holds its own weights; leave out --weights")
         rows, encoding = checkpoint.rows, checkpoint.encoding
-        if data is not None:
-            examples = _examples(data, encoding)
+        if data.data is not None:
+            examples = data.examples(encoding)
             rows = examples.rows(encoding, rows.shape[1:], examples.sample(MOST_ROWS)).rows
         yield Source(checkpoint.network, rows, encoding, checkpoint.labels)
 
 
-def _brought(module: nn.Module, weights: StrPath | None, data: Data | None, warnings: tuple[str, ...] = ()) -> Source:
-    rows, encoding = sample_data(data)
+def _brought(module: nn.Module, weights: StrPath | None, data: Sampling, warnings: tuple[str, ...] = ()) -> Source:
+    rows, encoding = data.rows()
     if isinstance(module, torch.jit.ScriptModule):
         raise InputError("TorchScript is not supported; pass the module that it was made from")
     if isinstance(module, nn.DataParallel):
@@ -96,7 +106,12 @@ def _brought(module: nn.Module, weights: StrPath | None, data: Data | None, warn
     if weights:
         load_weights(module, Path(weights))
     _check_kind(module)
-    return Source(module, _shaped_for(module, rows), encoding, warnings=warnings)
+    try:
+        return Source(module, _shaped_for(module, rows), encoding, warnings=warnings)
+    except InputError as error:
+        if isinstance(encoding, TableEncoding):
+            raise InputError(f"{error}. If the table has a label or an id, leave it out with --drop COLUMN") from None
+        raise
 
 
 def _check_kind(module: nn.Module) -> None:

@@ -1,5 +1,6 @@
 """Verifying a file that already exists against the model that it claims to be."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
@@ -15,7 +16,7 @@ from ..inputs.rows import Array, dimensions
 from .graphs import OnnxFile
 from .onnx_program import OnnxProgram
 from .reference import Reference
-from .sources import Data, is_onnx_file, open_source, sample_data
+from .sources import Data, Sampling, is_onnx_file, open_source
 from .verification import verify_graph
 
 
@@ -25,6 +26,7 @@ def verify(
     source: StrPath | nn.Module | None = None,
     weights: StrPath | None = None,
     data: Data | None = None,
+    drop: Sequence[str] = (),
     device: str = "auto",
 ) -> Report:
     """Compare an ONNX file or a bundle with its source, layer by layer. A failure is in the report, not raised.
@@ -49,11 +51,11 @@ def verify(
 
     if source is None:
         file.refuse_low_precision()
-        rows = file.fit(sample_data(data)[0], "the data")
+        rows = file.fit(Sampling(data, drop).rows()[0], "the data")
         return against(Reference.of_graph(runnable_graph(file, rows), rows))
     if not isinstance(source, nn.Module) and is_onnx_file(source):
         raise InputError("--source is a checkpoint or file.py:factory, not another ONNX file")
-    with open_source(source, weights, data) as opened:
+    with open_source(source, weights, Sampling(data, drop)) as opened:
         warnings += opened.warnings
         return against(Reference.of_module(opened.module, opened.rows))
 

@@ -30,13 +30,19 @@ class NumberColumn(Record):
     median: float = Field(description="Stands in for an empty cell.")
     range: tuple[float, float]
     marks_missing: bool = Field(description="Whether a second value follows, which is 1 for an empty cell.")
+    decimal_comma: bool = Field(default=False, description="Whether the training file had them.")
 
     @classmethod
-    def learn(cls, name: str, cells: Cells, place: Place) -> Self:
-        numbers = _numbers(name, cells, place)
+    def learn(cls, name: str, cells: Cells, place: Place, *, decimal_comma: bool) -> Self:
+        numbers = _numbers(name, cells, place, decimal_comma)
         known = numbers[~np.isnan(numbers)]
-        some_missing = len(known) < len(numbers)
-        return cls(name=name, median=np.median(known), range=(known.min(), known.max()), marks_missing=some_missing)
+        return cls(
+            name=name,
+            median=np.median(known),
+            range=(known.min(), known.max()),
+            marks_missing=len(known) < len(numbers),
+            decimal_comma=decimal_comma,
+        )
 
     @property
     def width(self) -> int:
@@ -46,7 +52,7 @@ class NumberColumn(Record):
         return f"numbers from {self.range[0]:g} to {self.range[1]:g}; an empty cell is taken as {self.median:g}"
 
     def encode(self, cells: Cells, place: Place, out: Array) -> str | None:
-        numbers, (low, high) = _numbers(self.name, cells, place), self.range
+        numbers, (low, high) = _numbers(self.name, cells, place, self.decimal_comma), self.range
         missing = np.isnan(numbers)
         out[:, 0] = np.where(missing, self.median, numbers)
         out[:, 1:] = missing[:, None]
@@ -177,14 +183,21 @@ def _text(name: str, cell: object, place: Place, row: int) -> str:
     return "" if cell is None else str(cell)
 
 
-def _numbers(name: str, cells: Cells, place: Place) -> Array:
+def _numbers(name: str, cells: Cells, place: Place, decimal_comma: bool) -> Array:
     """NaN stands for an empty cell."""
     numbers = np.full(len(cells), math.nan)
     for row, cell in enumerate(cells):
         if cell is None or (isinstance(cell, str) and fold(cell) in MISSING_NUMBER):
             continue
-        # A comma could be either mark here. A file's reader, which can tell, has already read its numbers.
-        number = read_number(cell, "point") if isinstance(cell, str) and "," not in cell else cell
+        number = cell
+        if isinstance(cell, str):  # From a request. A file's reader has already read its numbers.
+            point, comma = read_number(cell, "point"), read_number(cell, "comma")
+            if point is not None and comma not in (None, point) and (decimal_comma or "," in cell):
+                raise InputError(
+                    f"{place(row)}: {quoted(name)} is {quoted(cell)}, which could have decimals or thousands; "
+                    "send it as a number"
+                )
+            number = comma if point is None else point
         if not isinstance(number, int | float) or isinstance(number, bool):
             raise InputError(f"{place(row)}: {quoted(name)} is {quoted(cell)}, which is not a number")
         if not abs(number) <= FLOAT32_MAX:

@@ -62,7 +62,7 @@ class ImageEncoding(Record):
             (self.width, self.height), Image.Resampling.BILINEAR
         )
         pixels = np.asarray(resized, np.float32) * np.float32(self.white / 255)
-        return pixels if self.channels == 1 or self.channels_last else pixels.transpose(2, 0, 1)
+        return pixels if self.channels == 1 or self.channels_last else pixels.transpose(2, 0, 1).copy()
 
 
 def open_image(content: bytes, where: str) -> "Image":

@@ -66,12 +66,23 @@ class Table:
             return "it has no name"
         if name not in self._categorical and self._holds_numbers(name):
             cells = self._cells(name, chosen, as_numbers=True)
-            return NumberColumn.learn(name, cells, self._place(chosen)) if set(cells) - {None} else "it is empty"
+            return self._number_column(name, cells, chosen) if set(cells) - {None} else "it is empty"
         texts = [self._sheet.columns[name][row] for row in chosen.tolist()]
         distinct = len({fold(text) for text in set(texts)} - MISSING)
         if distinct > max(FEW_VALUES, len(texts) / 2) and name not in self._categorical:
             return "most rows have a value of their own, as with names or dates"
         return CategoryColumn.learn(name, texts) if distinct else "it is empty"
+
+    def _number_column(self, name: str, cells: Cells, chosen: Array) -> NumberColumn:
+        commas = self._mark(name) == "comma" or "comma" in self._marks_elsewhere
+        return NumberColumn.learn(name, cells, self._place(chosen), decimal_comma=commas)
+
+    def learn_as_numbers(self, chosen: Array) -> TableEncoding:
+        """For a model that was trained elsewhere: the columns as they are, but known by name."""
+        cells = self._all_numbers(chosen)
+        columns = tuple(self._number_column(name, own, chosen) for name, own in cells.items())
+        unused = {name: "as asked" for name in self._sheet.columns if name not in cells}
+        return TableEncoding(columns=columns, label=None, unused=unused)
 
     def _holds_numbers(self, name: str) -> bool:
         numbers = self._numbers(name)
@@ -87,7 +98,7 @@ class Table:
     def encode(self, encoding: Encoding, chosen: Array) -> Encoded:
         """A model that was not trained on a table takes every column but the label, as numbers, in order."""
         if not isinstance(encoding, TableEncoding):
-            return Encoded(self._as_they_are(chosen), [])
+            return Encoded(as_rows(np.array(list(self._all_numbers(chosen).values())).T, str(self._sheet.path)), [])
         names, _ = encoding.locate(list(self._sheet.columns), str(self._sheet.path))
         cells = [
             self._cells(name, chosen, as_numbers=isinstance(column, NumberColumn))
@@ -95,17 +106,19 @@ class Table:
         ]
         return encoding.encode(cells, self._place(chosen))
 
-    def _as_they_are(self, chosen: Array) -> Array:
+    def _all_numbers(self, chosen: Array) -> dict[str, Cells]:
         names = [name for name in self._sheet.columns if name not in (self.label, *self._dropped, *self._sheet.unnamed)]
-        columns = [self._cells(name, chosen, as_numbers=True) for name in names]
-        for name, cells in zip(names, columns, strict=True):
+        columns = {name: self._cells(name, chosen, as_numbers=True) for name in names}
+        if not columns:
+            raise InputError(f"{self._sheet.path} has no column left")
+        for name, cells in columns.items():
             for row, cell in enumerate(cells):
                 if not isinstance(cell, float):
                     raise InputError(
-                        f"{self._place(chosen)(row)}: {quoted(name)} is {quoted(cell or '')}; a model that was not "
-                        "trained by `highway train` on a table takes a number in every cell"
+                        f"{self._place(chosen)(row)}: {quoted(name)} is {quoted(cell or '')}, and this model takes a "
+                        f"number in every cell; mend it, or pass --drop {quoted(name)}"
                     )
-        return as_rows(np.array(columns).T, str(self._sheet.path))
+        return columns
 
     def _place(self, chosen: Array) -> Place:
         return lambda row: f"{self._sheet.path}, line {self._sheet.lines[chosen[row]]}"

@@ -48,7 +48,7 @@ def check_destination(path: Path) -> None:
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in checkpoint.network.state_dict().items()}
-    tensors[ROWS] = torch.from_numpy(checkpoint.rows)
+    tensors[ROWS] = torch.from_numpy(checkpoint.rows).contiguous()
     description = _Description(
         architecture=checkpoint.network.architecture,
         encoding=checkpoint.encoding,

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from .fitting import Schedule
 
+WEIGHT_DECAY = 0.05
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -13,7 +15,9 @@ class Recipe:
     most_batch_size: int
     steps: int
     """What the number of epochs aims at."""
-    weight_decay: float
+    most_learning_rate: float = 0.01
+    dropout: float = 0
+    """Of the input features."""
 
     def schedule(
         self, rows: int, depth: int, epochs: int | None, batch_size: int | None, learning_rate: float | None
@@ -21,13 +25,13 @@ class Recipe:
         batch_size = batch_size or min(max(rows // 100, 32), self.most_batch_size)
         epochs = epochs or min(max(round(self.steps * batch_size / rows), 10), 100)
         # Adam moves every layer by about the same step, and a deep stack adds those steps up.
-        learning_rate = learning_rate or min(0.01, 0.05 / math.sqrt(depth))
-        return Schedule(epochs, batch_size, learning_rate, self.weight_decay)
+        learning_rate = learning_rate or min(self.most_learning_rate, 0.05 / math.sqrt(depth))
+        return Schedule(epochs, batch_size, learning_rate, WEIGHT_DECAY)
 
 
-DENSE = Recipe(depth=10, width=50, most_batch_size=512, steps=1000, weight_decay=0.05)
-TABLE = Recipe(depth=10, width=128, most_batch_size=512, steps=3000, weight_decay=0.05)
-CONV = Recipe(depth=9, width=16, most_batch_size=64, steps=4000, weight_decay=0.05)
+DENSE = Recipe(depth=10, width=50, most_batch_size=512, steps=1000)
+TABLE = Recipe(depth=4, width=128, most_batch_size=512, steps=3000, most_learning_rate=0.003, dropout=0.15)
+CONV = Recipe(depth=9, width=16, most_batch_size=64, steps=4000)
 
 
 def default_gate_bias(depth: int) -> float:

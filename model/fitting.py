@@ -84,7 +84,7 @@ def fit(
             )
         if score > best.score:
             best.weights, best.epoch, best.score = copy.deepcopy(network.state_dict()), epoch, score
-        note = f", validation {score.accuracy:.2%}"
+        note = f", best validation so far {best.score.accuracy:.2%}"
 
 
 @torch.no_grad()

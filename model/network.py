@@ -31,6 +31,7 @@ class Architecture(Record):
     carry: Carry
     gate_bias: float = Field(allow_inf_nan=False)
     ramps: int = 0
+    dropout: float = 0
 
 
 class DenseClassifier(nn.Module):
@@ -42,6 +43,7 @@ class DenseClassifier(nn.Module):
         features = math.prod(a.input_shape)
         self.standardise = Standardise(features)
         self.ramps = Ramps(a.ramps) if a.ramps else None
+        self.dropout = nn.Dropout(a.dropout)
         self.stem = plain_layer(features + a.ramps, a.width, a.activation)
         self.layers = nn.Sequential(
             *(
@@ -55,7 +57,7 @@ class DenseClassifier(nn.Module):
         features = self.standardise(x)
         if self.ramps is not None:
             features = torch.cat([features, self.ramps(x)], 1)
-        logits: Tensor = self.head(self.layers(self.stem(features)))
+        logits: Tensor = self.head(self.layers(self.stem(self.dropout(features))))
         return logits
 
 

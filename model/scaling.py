@@ -1,5 +1,6 @@
 """What a network does to raw values first. It is exported with the model, so a client cannot get it wrong."""
 
+import warnings
 from itertools import pairwise
 from typing import Self
 
@@ -9,8 +10,8 @@ from torch import Tensor, nn
 
 from ..inputs.rows import Array
 
-MOST_RAMPS = 32  # A column.
-ROWS_A_RAMP = 500
+MOST_RAMPS_A_COLUMN, MOST_RAMPS = 64, 2048
+ROWS_A_RAMP = 30
 MOST_ROWS_FOR_RAMPS = 100_000
 
 
@@ -62,13 +63,14 @@ class Ramps(nn.Module):
 
         chosen = np.random.default_rng(0).permutation(len(x))[:MOST_ROWS_FOR_RAMPS]
         x, y, stretches = x[chosen], y[chosen], []
-        leaves = min(max(len(x) // ROWS_A_RAMP, 4), MOST_RAMPS)
-        for column, values in enumerate(x.T):
-            if len(np.unique(values)) > 2:
-                tree = DecisionTreeClassifier(max_leaf_nodes=leaves, min_samples_leaf=10, random_state=0)
+        graded = [(column, values) for column, values in enumerate(x.T) if len(np.unique(values)) > 2]
+        for column, values in graded:
+            leaves = max(min(len(x) // ROWS_A_RAMP, MOST_RAMPS_A_COLUMN, MOST_RAMPS // len(graded)), 2)
+            tree = DecisionTreeClassifier(max_leaf_nodes=leaves, min_samples_leaf=10, random_state=0)
+            with warnings.catch_warnings(action="ignore"):  # Of many classes, which the caller has allowed.
                 nodes = tree.fit(values[:, None], y).tree_
-                ends = np.unique([values.min(), *nodes.threshold[nodes.feature >= 0], values.max()])
-                stretches += [(column, (low + high) / 2, 2 / (high - low)) for low, high in pairwise(ends)]
+            ends = np.unique([values.min(), *nodes.threshold[nodes.feature >= 0], values.max()])
+            stretches += [(column, (low + high) / 2, 2 / (high - low)) for low, high in pairwise(ends)]
         ramps = cls(len(stretches))
         for buffer, numbers in zip(ramps.buffers(), zip(*stretches, strict=True), strict=False):
             buffer.copy_(torch.tensor(numbers))

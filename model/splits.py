@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..inputs.cells import MISSING, fold
 from ..inputs.columns import TableEncoding, listed
 from ..inputs.dataset import Dataset, Examples
 from ..inputs.encodings import Encoding
 from ..inputs.errors import InputError, quoted
 from ..inputs.images import ImageEncoding
-from ..inputs.labels import class_indices, classes_of
+from ..inputs.labels import NUMERAL, class_indices, classes_of
 from ..inputs.rows import Array
 
 HELD_OUT = 0.1
@@ -57,7 +58,8 @@ def split_dataset(dataset: Dataset, seed: int) -> Splits:
         raise InputError(
             f"every row of {examples.name} is labelled {quoted(labels[0])}; a classifier needs two classes"
         )
-    if len(labels) > max(MOST_CLASSES_OF_FEW_ROWS, len(y) / 2):
+    fractions = all(NUMERAL.fullmatch(label) for label in labels) and any("." in label for label in labels)
+    if len(labels) > max(MOST_CLASSES_OF_FEW_ROWS, 0 if fractions else len(y) / 2):
         raise InputError(
             f"{examples.name} has {len(labels)} classes in {len(y)} rows; is the label a measurement or an id?"
         )
@@ -77,6 +79,9 @@ def split_dataset(dataset: Dataset, seed: int) -> Splits:
     remarks = _describe(encoding)
     if unlabelled := len(examples) - len(y):
         remarks.append(f"Left out {unlabelled:,} with no label")
+    for label in labels:  # NA may well be North America.
+        if fold(label) in MISSING:
+            remarks.append(f"Warning: {quoted(label)} is taken as a class; if it means no label, empty those cells")
     remarks.append(f"{len(kept):,} rows, {len(held):,} to validate, {len(labels)} classes: {listed(labels, 12)}")
     return Splits(labels, encoding, _split(x, indices[kept]), validation, test, remarks)
 

@@ -100,6 +100,7 @@ def train(
         carry=carry,
         gate_bias=defaults.default_gate_bias(depth) if gate_bias is None else gate_bias,
         ramps=len(ramps.column),
+        dropout=recipe.dropout,
     )
     schedule = recipe.schedule(len(splits.train), depth, epochs, batch_size, learning_rate)
     positions = math.prod(architecture.input_shape) if arch == "conv" else 1

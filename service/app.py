@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi import HTTPException as RaisedByARoute
+from fastapi.exception_handlers import http_exception_handler
 from starlette.exceptions import HTTPException
 
 from ..inputs.reading import StrPath
@@ -20,7 +22,8 @@ def create_app(path: StrPath, **settings: Any) -> FastAPI:
     """An app that serves a version, a model, or a folder of models, and follows changes to it.
 
     Keyword arguments are settings, and override the HIGHWAY_* variables. The models are loaded and probed before
-    this returns, and it raises InputError or CheckError if none can be served.
+    this returns, and it raises InputError or CheckError if none can be served. The settings of the process are
+    left to whatever runs the app: its address, its workers, the drain, and the log's format.
     """
     return build_app(Service(Path(path), read_settings(settings)))
 
@@ -52,6 +55,8 @@ def _bare_app(service: Service) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
+        if isinstance(error, RaisedByARoute):  # One that the app's user has added.
+            return await http_exception_handler(request, error)
         return error_reply(error.status_code, f"{error.detail.lower()}; /docs lists the routes", error.headers)
 
     @app.exception_handler(Exception)

@@ -1,6 +1,7 @@
 """One request on its way through the server. Both protocols share these steps, and so their limits."""
 
 import asyncio
+import contextlib
 import gzip
 import io
 import time
@@ -125,12 +126,11 @@ class Call:
             elif not job.taken and time.monotonic() - job.queued_at >= limit:
                 reason = f"the server is overloaded: the request waited {limit:g} s in the queue; try again shortly"
                 served.batcher.withdraw(job, Unavailable(reason))
-            try:
+            with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(2 * WATCH_SECONDS):
-                    await self._receive()  # The body has been read, so all that can come is a disconnect.
-                served.batcher.withdraw(job, ClientLeft("the client left"))
-            except TimeoutError:
-                continue
+                    if (await self._receive())["type"] == "http.disconnect":
+                        served.batcher.withdraw(job, ClientLeft("the client left"))
+                    await asyncio.sleep(WATCH_SECONDS)  # Some middleware answers at once, with the body again.
 
 
 def _decompress(body: bytes, encoding: str, most: int) -> bytes:

@@ -3,9 +3,11 @@
 import asyncio
 import hashlib
 import hmac
+import logging
 import re
 import secrets
 import time
+import traceback
 from functools import lru_cache, partial
 from itertools import count
 from typing import Any
@@ -14,9 +16,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from . import explorer
 from .calls import CALL, WATCH_SECONDS, Call
-from .errors import Refusal, Unauthorized, error_reply
+from .errors import PostOnly, Refusal, Unauthorized, error_reply
 from .ledger import Entry
-from .logs import log
+from .logs import event
 from .monitoring import LIVE, READY
 from .routing import find_inference_route
 from .state import Service
@@ -45,6 +47,7 @@ class Envelope:
         scope[CALL] = call = Call(self._service, scope, receive)
         self._calls.add(call)
         if self._round_due_on is not (loop := asyncio.get_running_loop()):
+            self._service.follow_folder()
             self._plan_round(loop)
         request_id = call.headers.get(b"x-request-id")
         if not (request_id and REQUEST_ID.fullmatch(request_id)):
@@ -61,7 +64,9 @@ class Envelope:
             path = scope["path"].removeprefix(scope.get("root_path", ""))
             if self._key_digest and path not in OPEN_PATHS:
                 _check_key(call.headers, self._key_digest)
-            if scope["method"] == "POST" and (found := self._find_inference_route(path)):
+            if found := self._find_inference_route(path):
+                if scope["method"] != "POST":
+                    raise PostOnly("this route takes only POST")
                 scope["route"], parameters = found
                 reply = await scope["route"].handler(call, parameters, scope["query_string"])
                 reply.raw_headers.append((b"x-request-id", request_id))
@@ -73,7 +78,7 @@ class Envelope:
             await error_reply(refusal.status, str(refusal), refusal.headers)(scope, receive, send_with_id)
             refusal.__traceback__ = None  # Its frames hold the body, in a cycle with the future that raised it.
         except Exception:
-            log.exception("a request failed", extra={"fields": {"request_id": request_id.decode()}})
+            event(logging.ERROR, "a request failed", trace=traceback.format_exc(), request_id=request_id.decode())
             if not status:
                 message = f"the server failed; its log has the cause under request {request_id.decode()}"
                 await error_reply(500, message)(scope, receive, send_with_id)
@@ -96,7 +101,7 @@ class Envelope:
             self._plan_round(loop)
         for call in self._calls:
             call.look_in()
-        self._service.ledger.flush()
+        self._service.flush_meters()
 
 
 def _check_key(headers: dict[bytes, bytes], digest: bytes) -> None:

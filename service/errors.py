@@ -25,6 +25,11 @@ class NotFound(Refusal):
     status = 404
 
 
+class PostOnly(Refusal):
+    status = 405
+    headers = MappingProxyType({"Allow": "POST"})
+
+
 class TooSlow(Refusal):
     status = 408
     headers = MappingProxyType({"Connection": "close"})

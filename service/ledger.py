@@ -3,7 +3,7 @@
 import logging
 from typing import NamedTuple
 
-from .logs import events
+from .logs import Events, log
 from .metrics import Metrics
 
 QUIET_ROUTES = frozenset({"live", "ready", "metrics"})
@@ -40,4 +40,4 @@ def _log(level: int, entries: list[Entry]) -> None:
         for time, id_, method, path, _, _, status, s in entries
     ]
     if lines:
-        events(level, "request", lines)
+        log.log(level, Events("request", lines))

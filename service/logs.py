@@ -2,22 +2,37 @@
 
 import logging
 import sys
+import time
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import starmap
 from typing import Any
 
 import orjson
 
 log = logging.getLogger("highwaynet")
 
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Events:
+    """A log record's message: events of one kind, each with its time and its fields."""
+
+    message: str
+    lines: list[tuple[float, Fields]]
+
+    def __str__(self) -> str:
+        """For the handlers of a program that embeds the app."""
+        return "\n".join(_as_text(self.message, fields) for _, fields in self.lines)
+
 
 def event(level: int, message: str, **fields: Any) -> None:
-    log.log(level, message, extra={"fields": fields})
+    log.log(level, Events(message, [(time.time(), fields)]))
 
 
-def events(level: int, message: str, lines: list[tuple[float, dict[str, Any]]]) -> None:
-    """Events of one kind in one record, each with its time and its fields."""
-    log.log(level, message, extra={"lines": lines})
+def _as_text(message: str, fields: Fields) -> str:
+    pairs = "".join(f" {name}={value!r}" for name, value in fields.items() if name != "trace")
+    return f"{message}{pairs}\n{fields.get('trace', '')}".rstrip()
 
 
 class _Formatter(logging.Formatter):
@@ -26,18 +41,15 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        level, message = record.levelname.lower(), record.getMessage().encode(errors="replace").decode()
-        trace = self.formatException(record.exc_info) if record.exc_info else ""
-        head = {"level": level, "message": message, "pid": record.process} | ({"trace": trace} if trace else {})
-
-        def line(seconds: float, fields: dict[str, Any]) -> str:
-            time = datetime.fromtimestamp(seconds, UTC)
-            if self._as_json:
-                return orjson.dumps({"time": time, **head, **fields}).decode()
-            pairs = "".join(f" {name}={value!r}" for name, value in fields.items())
-            return f"{time.astimezone():%H:%M:%S} {level:7} {message}{pairs}\n{trace}".rstrip()
-
-        return "\n".join(starmap(line, getattr(record, "lines", [(record.created, getattr(record, "fields", {}))])))
+        if not isinstance(events := record.msg, Events):
+            trace = {"trace": self.formatException(record.exc_info)} if record.exc_info else {}
+            events = Events(record.getMessage(), [(record.created, trace)])
+        level, message = record.levelname.lower(), events.message.encode(errors="replace").decode()
+        lines = ((datetime.fromtimestamp(seconds, UTC), fields) for seconds, fields in events.lines)
+        if not self._as_json:
+            return "\n".join(f"{at.astimezone():%H:%M:%S} {level:7} {_as_text(message, own)}" for at, own in lines)
+        head = {"level": level, "message": message, "pid": record.process}
+        return b"\n".join(orjson.dumps({"time": at, **head, **own}) for at, own in lines).decode()
 
 
 def log_to_stderr(log_format: str) -> None:

@@ -111,7 +111,9 @@ class BatchMeter:
 
     def flush(self, *, keep: bool) -> None:
         """Only the newest version's gates are kept, since it is their mean at export that is shown beside them."""
-        if self._rows and keep:
+        if not self._rows:
+            return
+        if keep:
             for index, total in enumerate(self._sums.tolist()):
                 self._metrics.gate_sums.labels(self._model, index).inc(total)
             self._metrics.gate_rows.labels(self._model).inc(self._rows)

@@ -11,6 +11,9 @@ from .repository import Served
 from .routing import SCHEMAS
 from .schemas import InferRequest, PredictRequest
 from .state import Service
+from .v2 import TAG
+
+OWN_TAGS = {"Predict", "Models", TAG}  # A user of `create_app` may have added routes.
 
 
 def complete(generated: dict[str, Any], service: Service) -> dict[str, Any]:
@@ -30,7 +33,9 @@ def complete(generated: dict[str, Any], service: Service) -> dict[str, Any]:
         for operation in operations.values():
             if guarded and path not in OPEN_PATHS:
                 operation["security"] = [{"key": []}]
-            elif shown:  # The document is open to all, so under a key it says nothing of the models.
+            elif shown and OWN_TAGS.intersection(
+                operation.get("tags", ())
+            ):  # Under a key, this open document tells of no model.
                 _add_examples(operation, shown)
     return document
 

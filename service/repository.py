@@ -59,11 +59,11 @@ class Repository:
     def __init__(self, path: Path, device: Device, metrics: Metrics, settings: Settings) -> None:
         self._path, self._device, self._metrics, self._settings = path, device, metrics, settings
         self.models: dict[str, Model] = {}
+        self.default = settings.default_model
         if not path.is_dir():
             raise InputError(f"{path} {'is not a folder' if path.exists() else 'does not exist'}; serve a bundle")
         self.refresh()
         self._check_start()
-        self.default = settings.default_model or (next(iter(self.models)) if len(self.models) == 1 else None)
 
     def _check_start(self) -> None:
         """An empty folder may be a volume that is yet to be filled. Any other with nothing to serve is a mistake."""
@@ -103,6 +103,8 @@ class Repository:
     def refresh(self) -> None:
         """Load what is new, and only then let go of what it replaces. Blocks."""
         found = find_models(self._path)
+        if len(found) == 1 and not self.models:
+            self.default = self.default or next(iter(found))
         for name, folders in found.items():
             before = self.models.get(name, Model())
             self.models = self.models | {name: (after := self._refreshed(before, folders))}

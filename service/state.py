@@ -1,6 +1,7 @@
 """What a server is made of, and whether it is well."""
 
 import asyncio
+import atexit
 import contextlib
 import threading
 from collections.abc import AsyncIterator
@@ -15,8 +16,6 @@ from .metrics import Metrics
 from .repository import Repository
 from .settings import Settings
 
-FLUSH_SECONDS = 0.25
-
 
 class Service:
     """Construction loads and probes the models, or raises InputError or CheckError."""
@@ -30,6 +29,7 @@ class Service:
         self.draining = False
         self.buffered_bytes = 0
         """The bodies and replies of the requests in progress."""
+        self._follower: tuple[threading.Event, threading.Thread] | None = None
 
     def trouble(self) -> str | None:
         """What only a restart would mend."""
@@ -47,20 +47,33 @@ class Service:
             for served in model.served.values():
                 served.meter.flush(keep=served is model.newest)
 
+    def follow_folder(self) -> None:
+        """Start to, unless it has. A mounted app is given no lifespan, so requests call this too."""
+        if self._follower is None:
+            stop = threading.Event()
+            self._follower = (
+                stop,
+                threading.Thread(target=self._watch, args=(stop,), name="highway-folder", daemon=True),
+            )
+            self._follower[1].start()
+            atexit.register(self._stop_following)
+
+    def _stop_following(self) -> None:
+        atexit.unregister(self._stop_following)
+        if self._follower:
+            (stop, thread), self._follower = self._follower, None
+            stop.set()
+            if not self.trouble():  # Exiting in the middle of a load would abort the process.
+                thread.join(self.settings.shutdown_timeout)
+
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        stop = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=(stop,), name="highway-folder", daemon=True)
-        watcher.start()
-        flusher = asyncio.create_task(self._keep_flushing())
+        self.follow_folder()
         try:
             yield
         finally:
-            stop.set()
-            flusher.cancel()
             self.flush_meters()
-            if not self.trouble():  # Exiting in the middle of a load would abort the process.
-                await asyncio.to_thread(watcher.join, self.settings.shutdown_timeout)
+            await asyncio.to_thread(self._stop_following)
 
     def _watch(self, stop: threading.Event) -> None:
         """Polls, since change notifications do not cross network file systems or some container mounts."""
@@ -69,8 +82,3 @@ class Service:
                 self.repository.refresh()
             except Exception:
                 log.exception("the model folder cannot be read; serving on with what is loaded")
-
-    async def _keep_flushing(self) -> None:
-        while True:
-            await asyncio.sleep(FLUSH_SECONDS)
-            self.flush_meters()

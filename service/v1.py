@@ -7,6 +7,7 @@ from urllib.parse import parse_qs
 from fastapi import FastAPI, Response
 
 from ..bundle.manifest import OUTPUTS_FOR
+from ..inputs.columns import TableEncoding
 from ..inputs.errors import quoted
 from .batching import Outputs
 from .calls import JSON_BYTES, Call
@@ -21,6 +22,7 @@ from .schemas import ExampleList, ModelDetails, ModelList, PredictReply, Predict
 from .state import Service
 
 EXAMPLE = '{"instances": [[0, 1, ...]]}'
+TABLE_EXAMPLE = '{"instances": [{"COLUMN": 1, ...}]}'
 GATES_QUERY = {
     "name": "gates",
     "in": "query",
@@ -41,7 +43,7 @@ async def predict(call: Call, path: dict[str, str], query: bytes) -> Response:
         outputs, values = _admit(call, served, len(rows), fields, query)
         warnings = served.manifest.input.scale_warnings(rows)
     else:
-        instances, fields, suspect = _read_instances(body)
+        instances, fields, suspect = _read_instances(body, call, served)
         outputs, values = _admit(call, served, len(instances), fields, query)
         rows, warnings = await decode_instances(call, served, instances, check_each=suspect)
         del instances  # As Python objects they are ten times the size of the rows, and the wait may be long.
@@ -53,14 +55,19 @@ async def predict(call: Call, path: dict[str, str], query: bytes) -> Response:
     return Reply(pieces, [(b"content-type", JSON)], call.service.settings.body_timeout)
 
 
-def _read_instances(body: bytes) -> tuple[list[Any], dict[str, Any], bool]:
+def _read_instances(body: bytes, call: Call, served: Served) -> tuple[list[Any], dict[str, Any], bool]:
     """The instances, the other fields, and whether each number must be checked."""
-    fields, suspect = ({"instances": [body]}, False) if body.startswith(IMAGE_STARTS) else parse_object(body, EXAMPLE)
+    if body.startswith(IMAGE_STARTS):
+        return [body], {}, False
+    if body.startswith(b"--") and call.headers.get(b"content-type", b"").startswith(b"multipart/"):
+        raise BadRequest("the body is a form; send the file itself as the body, as curl --data-binary @FILE does")
+    example = TABLE_EXAMPLE if isinstance(served.manifest.input.encoding, TableEncoding) else EXAMPLE
+    fields, suspect = parse_object(body, example)
     instances = fields.pop("instances", None)
     if unknown := [name for name in fields if name != "gates"]:
         raise BadRequest(f'the body has a field {quoted(unknown[0])}; it takes "instances" and "gates"')
     if type(instances) is not list or not instances:
-        raise BadRequest(f'"instances" must be an array of at least one instance; send {EXAMPLE}')
+        raise BadRequest(f'"instances" must be an array of at least one instance; send {example}')
     return instances, fields, suspect
 
 

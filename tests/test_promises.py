@@ -30,8 +30,8 @@ PUBLIC = {
     "export": {
         "ExportResult": None,
         "VerificationError": None,
-        "export": "source * out weights data labels expect_layers examples device",
-        "verify": "target * source weights data device",
+        "export": "source * out weights data drop labels expect_layers examples device",
+        "verify": "target * source weights data drop device",
     },
     "service": {"create_app": "path"},
 }

@@ -73,7 +73,15 @@ def test_a_bundle_copied_under_a_name_is_version_one_of_it(net, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("out", "message"), [("net/1", "versions never change"), ("a b", "cannot name a model"), ("file/m", "is a file")]
+    ("out", "message"),
+    [
+        ("net/1", "versions never change"),
+        ("net/2", "numbered for you"),
+        (".", "is a folder of models"),
+        ("m.onnx", "would be a folder"),
+        ("a b", "cannot name a model"),
+        ("file/m", "is a file"),
+    ],
 )
 def test_a_bad_destination_is_refused(out, message, bundle, tmp_path):
     (tmp_path / "file").touch()

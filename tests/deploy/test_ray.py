@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import secrets
 import socket
 import subprocess
 import sys
@@ -27,7 +28,11 @@ pytestmark = pytest.mark.ray
 
 HEAD, WORKER, URL = "10.77.0.1", "10.77.0.2", "http://127.0.0.1:8000"
 BIN = Path(sys.executable).parent
-ENV = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "PATH": f"{BIN}:{os.environ['PATH']}"}
+ENV = os.environ | {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    "PATH": f"{BIN}:{os.environ['PATH']}",
+}
 EXPECTED = json.loads((FIXTURES / "format-1/expected.json").read_text())
 CLIENTS = 8
 

@@ -13,6 +13,8 @@ from highwaynet.bundle import CheckError, load
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
 from tests import zoo
+from tests.processes import highway
+from tests.samples import as_csv
 
 ROWS = zoo.rows_for((zoo.FEATURES,))
 MODEL_FILE = """
@@ -220,3 +222,17 @@ def test_options_that_do_not_fit_the_model_are_refused(options, error, message, 
     with pytest.raises(error, match=message):
         export(folder / "m.onnx", out=folder / "m", **{"data": ROWS} | options)
     assert not (folder / "m").exists()
+
+
+@pytest.mark.parametrize("road", ["module", "file"])
+def test_a_tables_columns_are_known_by_name_and_can_be_dropped(road, tmp_path):
+    module = zoo.seeded(lambda: zoo.dense(zoo.Layer()))
+    source = module if road == "module" else zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
+    header, cells = [*"abcdefgh"[: zoo.FEATURES], "kind"], [[*row, "cat"] for row in ROWS.tolist()]
+    (tmp_path / "d.csv").write_text(as_csv(cells, header))
+    (tmp_path / "turned.csv").write_text(as_csv([row[::-1] for row in cells], header[::-1]))
+    with pytest.raises(InputError, match='--drop "kind"'):
+        export(source, out=tmp_path / "m", data=tmp_path / "d.csv")
+    bundle = export(source, out=tmp_path / "m", data=tmp_path / "d.csv", drop=["kind"]).path
+    written = highway("predict", bundle, tmp_path / "turned.csv").stdout.splitlines()
+    np.testing.assert_allclose(np.loadtxt(written[1:], delimiter=",")[:, 1:], load(bundle).predict(ROWS).probabilities)

@@ -153,3 +153,12 @@ def test_numbers_as_spreadsheets_show_them():
     shown = {"45%": 0.45, "(1,200)": -1200, "\u22123": -3, "1\u202f234.5 €": 1234.5, "-$4": -4, ".5": 0.5, "1E3": 1000}
     assert {text: read_number(text, "point") for text in shown} == shown
     assert not any(read_number(text, "point") for text in ("1,23", "1.2.3", "2024-01-02", "inf", "1_0", "(1", "e3"))
+
+
+def test_labels_that_look_wrong_are_pointed_out(tmp_path):
+    (path := tmp_path / "d.csv").write_text(as_csv([[*row[:4], row[4].replace("007", "NA")] for row in ROWS * 4]))
+    assert any(
+        '"NA" is taken as a class' in line for line in split_dataset(read_dataset(path, Reading("kind")), 0).remarks
+    )
+    with pytest.raises(InputError, match="is the label a measurement"):
+        split_dataset(read_dataset(path, Reading("weight")), 0)

@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 import requests
 import schemathesis
-from PIL import Image
+import torch
+from fastapi.testclient import TestClient
+from PIL import Image, ImageOps
 
 from highwaynet.export import export
-from highwaynet.model import train
+from highwaynet.model import load_checkpoint, train
+from highwaynet.service import create_app
 from tests import samples
 from tests.conftest import FIXTURES
 from tests.inputs.test_images import PIXELS, WAYS
@@ -34,7 +37,7 @@ def trained(folder):
     """Briefly, so that they get some rows wrong and an equal accuracy means something."""
     (folder / "train.csv").write_text(samples.as_csv(samples.table()))
     (folder / "test.csv").write_text(samples.as_csv(samples.table(200, seed=1)))
-    options = {"label": "kind", "depth": 2, "width": 8, "epochs": 4}
+    options = {"label": "kind", "depth": 2, "width": 8, "epochs": 4, "learning_rate": 0.02}
     result = train(folder / "train.csv", test=folder / "test.csv", out=folder / "t.safetensors", **options)
     export(result.path, out=folder / "models/table")
     return result
@@ -95,7 +98,7 @@ def test_what_is_doubtful_in_a_record_is_reported(change, warning, server):
         (TABLE, {"weight": 1, "<b>colour</b>": "red"}, 'instances[0] has no column "price"'),
         (TABLE, {"wieght": 1, "<b>colour</b>": "red", "price": 1}, '"weight"; is "wieght" a misspelling?'),
         (TABLE, RECORD | {"weight": "heavy"}, '"weight" is "heavy", which is not a number'),
-        (TABLE, RECORD | {"weight": "1,234"}, "not a number"),
+        (TABLE, RECORD | {"weight": "1,234"}, "could have decimals or thousands"),
         (TABLE, RECORD | {"weight": True}, "not a number"),
         (TABLE, RECORD | {"weight": 10**400}, "not a finite float32"),
         (TABLE, RECORD | {"<b>colour</b>": ["red"]}, "it takes one category"),
@@ -165,3 +168,37 @@ def test_a_table_model_is_described_and_load_tested_by_its_columns(trained, fold
         for data in ([], ["--data", folder / "test.csv"]):
             result = highway("load", server.url, "--check", bundle, "--duration", 0.2, "--warmup", 0, *data)
             assert "every answer was right" in result.stdout, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("arch", ["dense", "conv"])
+def test_colour_images_go_from_a_folder_to_the_server(arch, tmp_path):
+    for path in samples.write_pictures(tmp_path / "photos", 10).glob("*/*.png"):
+        with Image.open(path) as grey:
+            ImageOps.colorize(grey, "navy", "orange").save(path)
+    trained = train(tmp_path / "photos", out=tmp_path / "m.safetensors", arch=arch, depth=2, width=4, epochs=1)
+    with Image.open(path) as image, torch.no_grad():
+        row = torch.tensor(np.array(image)).permute(2, 0, 1).float()
+        expected = load_checkpoint(trained.path).network(row[None]).softmax(1)[0]
+    with TestClient(create_app(export(trained.path, out=tmp_path / "m").path)) as client:
+        [prediction] = client.post("/predict", content=path.read_bytes()).json()["predictions"]
+    np.testing.assert_allclose(prediction["probabilities"], expected, atol=1e-5)
+
+
+def test_text_is_never_misread_by_a_model_of_a_file_with_decimal_commas(tmp_path):
+    rows = [
+        [weight.replace(".", ","), f"{n % 9 + 1}.250 €", kind] for n, (weight, *_, kind) in enumerate(samples.table())
+    ]
+    (tmp_path / "eu.csv").write_text(samples.as_csv(rows, ["weight", "price", "kind"], delimiter=";"))
+    trained = train(tmp_path / "eu.csv", label="kind", out=tmp_path / "m.safetensors", depth=2, width=4, epochs=1)
+    with TestClient(create_app(export(trained.path, out=tmp_path / "m").path)) as client:
+        typed, plain, unclear = (
+            client.post("/predict", json={"instances": [{"weight": weight, "price": price}]})
+            for weight, price in (("4,5", "4.950,00 €"), (4.5, 4950), (4.5, "4.950 €"))
+        )
+    assert typed.json() == plain.json()
+    assert "could have decimals or thousands" in refusal(unclear, 400)
+
+
+def test_a_form_and_a_get_are_told_what_to_send(server):
+    assert "--data-binary" in refusal(server.post(IMAGES, files={"file": b"\x89PNG"}), 400)
+    assert "only POST" in refusal(server.get(IMAGES), 405)
