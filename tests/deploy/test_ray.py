@@ -30,6 +30,8 @@ HEAD, WORKER, URL = "10.77.0.1", "10.77.0.2", "http://127.0.0.1:8000"
 BIN = Path(sys.executable).parent
 ENV = os.environ | {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING": "0",  # The nodes share a port, so there is one proxy for both.
+    "RAY_SERVE_PROXY_PREFER_LOCAL_AZ_ROUTING": "0",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
     "PATH": f"{BIN}:{os.environ['PATH']}",
 }
