@@ -1,10 +1,11 @@
 """The commands, and the one place where an error becomes a message and an exit status."""
 
 import gc
+import io
 import signal
 import sys
 from importlib.metadata import version
-from typing import Annotated, NoReturn
+from typing import Annotated, NoReturn, cast
 
 import typer
 
@@ -42,6 +43,7 @@ def highway(
 def main() -> None:
     gc.set_threshold(50_000)  # At the default of 700, collecting takes a quarter of importing torch and exporting.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, to clear any staged files.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # Labels may be in any script.
     try:
         app(prog_name="highway")
     except InputError as error:

@@ -31,7 +31,8 @@ def tidy(text: str) -> str:
 
 def fold(text: str) -> str:
     """What two spellings of one name or category have in common."""
-    return tidy(text).casefold()
+    folded = tidy(unicodedata.normalize("NFKC", text)).casefold()
+    return folded.removesuffix(".") or folded
 
 
 def read_number(text: str, mark: DecimalMark) -> float | None:

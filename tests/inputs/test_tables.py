@@ -59,6 +59,7 @@ WAYS = {
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "thousands": as_csv(changed(grouped, 2)),
     "a currency": as_csv(changed(lambda cell: cell and f"${grouped(cell)}", 2)),
+    "a full stop, and full-width letters": CLEAN.replace(",red,", ",red.,", 1).replace(",blue,", ",\uff42lue,", 1),
     "words for missing": as_csv([[*r[:2], r[2] or ["NA", "?", "n/a", "-"][n % 4], *r[3:]] for n, r in enumerate(ROWS)]),
     "a line break in a cell": as_csv(changed(lambda cell: cell.replace(" ", "\n"), 1, 3)),
 }
