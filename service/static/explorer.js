@@ -111,7 +111,8 @@ function showAnswer() {
   const ranked = model.labels.map((label, n) => [label, answer.probabilities[n]]).sort((a, b) => b[1] - a[1]);
   byId("classes").replaceChildren(
     ...ranked.slice(0, MOST_CLASSES).map(([label, value]) => {
-      const bar = element("meter", { value, ariaHidden: "true" });
+      const bar = element("span", { className: "share" });
+      bar.style.setProperty("--share", percent(value));
       return element("li", {}, element("span", { title: label }, label), bar, element("span", {}, percent(value)));
     }),
   );
