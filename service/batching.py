@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 import time
 from collections import deque
 from dataclasses import dataclass, field
@@ -34,15 +35,18 @@ class Job:
 
 Share = tuple[Job, int, int]
 """The rows of a job that are in a batch, from and to."""
+Results = list[tuple[list[Share], Outputs | Refusal]]
 
 
 class Batcher:
-    """One version's queue. All but the run of a slow batch happens on the event loop, so there are no locks."""
+    """One version's queue. The device's thread takes batches and runs them, and the rest is on the event loop."""
 
     def __init__(self, engine: Engine, meter: BatchMeter, max_queue_rows: int) -> None:
         self._engine, self._meter, self._max_queue_rows = engine, meter, max_queue_rows
         self._queue: deque[Job] = deque()
         self._queued_rows, self._running = 0, False
+        self._lock = threading.Lock()
+        """Held to change the queue."""
         self.trouble: str | None = None
         """Set once the device has stopped giving the probe's answers."""
 
@@ -50,8 +54,9 @@ class Batcher:
         if self._queued_rows and self._queued_rows + len(rows) > self._max_queue_rows:
             raise Unavailable(f"the server is overloaded: {self._queued_rows} rows are queued; try again shortly")
         loop = asyncio.get_running_loop()
-        self._queue.append(job := Job(rows, outputs, loop.create_future()))
-        self._queued_rows += len(rows)
+        with self._lock:
+            self._queue.append(job := Job(rows, outputs, loop.create_future()))
+            self._queued_rows += len(rows)
         if not self._running:
             self._running = True
             loop.call_soon(self._start, loop)  # Requests that arrived together are decoded first, and so join it.
@@ -60,42 +65,49 @@ class Batcher:
     def withdraw(self, job: Job, reason: Refusal) -> None:
         if not job.answer.done():
             job.answer.set_exception(reason)
-        if job in self._queue:
-            self._queue.remove(job)
-            self._queued_rows -= len(job.rows) - job.taken
+        with self._lock:
+            if job in self._queue:
+                self._queue.remove(job)
+                self._queued_rows -= len(job.rows) - job.taken
 
     def _take(self) -> list[Share]:
         """Fill a batch. A job that does not fit goes to the back, so a large one starves no one."""
         shares, room = [], self._engine.max_batch
-        while self._queue and room:
-            job = self._queue.popleft()
-            start, left = job.taken, len(job.rows) - job.taken
-            if job.answer.done():
-                self._queued_rows -= left
-                continue
-            if start == 0:
-                self._meter.count_wait(job.queued_at)
-            count = min(left, room)
-            job.taken, room, self._queued_rows = start + count, room - count, self._queued_rows - count
-            shares.append((job, start, job.taken))
-            if count < left:
-                self._queue.append(job)
+        with self._lock:
+            while self._queue and room:
+                job = self._queue.popleft()
+                start, left = job.taken, len(job.rows) - job.taken
+                if job.answer.done():
+                    self._queued_rows -= left
+                    continue
+                if start == 0:
+                    self._meter.count_wait(job.queued_at)
+                count = min(left, room)
+                job.taken, room, self._queued_rows = start + count, room - count, self._queued_rows - count
+                shares.append((job, start, job.taken))
+                if count < left:
+                    self._queue.append(job)
         return shares
 
     def _start(self, loop: asyncio.AbstractEventLoop) -> None:
         if not (shares := self._take()):
             self._running = False
         elif sum(stop - start for _, start, stop in shares) <= self._engine.quick_rows:
-            self._finish(loop, self._run(shares))
+            self._finish(loop, self._run(shares), go_on=True)
         else:
             self._engine.thread.post(partial(self._run_and_return, loop, shares))
 
     def _run_and_return(self, loop: asyncio.AbstractEventLoop, shares: list[Share]) -> None:
+        """A full batch that is waiting follows at once, since under a flood one turn of the loop can take a second."""
         results = self._run(shares)
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(self._finish, loop, results)
+        if loop.is_closed():
+            return
+        following = self._take() if self._queued_rows >= self._engine.max_batch else []
+        loop.call_soon_threadsafe(partial(self._finish, loop, results, go_on=not following))
+        if following:
+            self._engine.thread.post(partial(self._run_and_return, loop, following))
 
-    def _run(self, shares: list[Share]) -> list[tuple[list[Share], Outputs | Refusal]]:
+    def _run(self, shares: list[Share]) -> Results:
         """If a batch fails its jobs run one by one, so only the culprit fails."""
         names = tuple(ALWAYS.union(*{job.outputs for job, _, _ in shares}))
         pieces = [job.rows[start:stop] for job, start, stop in shares]
@@ -116,7 +128,7 @@ class Batcher:
             return Unavailable(self.trouble)
         return BadRequest(f"the model cannot run on these rows: {first_line(error)}")
 
-    def _finish(self, loop: asyncio.AbstractEventLoop, results: list[tuple[list[Share], Outputs | Refusal]]) -> None:
+    def _finish(self, loop: asyncio.AbstractEventLoop, results: Results, *, go_on: bool) -> None:
         try:
             for shares, result in results:
                 if isinstance(result, Refusal):
@@ -124,9 +136,9 @@ class Batcher:
                 else:
                     self._hand_back(shares, result)
         finally:
-            if self._queue:
+            if go_on and self._queue:
                 loop.call_soon(self._start, loop)
-            else:
+            elif go_on:
                 self._running = False
 
     def _hand_back(self, shares: list[Share], batch: Outputs) -> None:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from highwaynet.bundle.engine import QUICK_SECONDS, Engine
 from highwaynet.cli import main
+from highwaynet.service.metrics import BatchMeter
 
-run, broken = Engine.run, threading.Event()
+run, count_batch, broken = Engine.run, BatchMeter.count_batch, threading.Event()
 
 
 def rigged(self, rows, outputs):
@@ -29,5 +30,11 @@ def rigged(self, rows, outputs):
     return run(self, rows, outputs)
 
 
-Engine.run = rigged
+def hold_the_event_loop(*arguments):
+    while Path("held").exists():
+        time.sleep(0.01)
+    count_batch(*arguments)
+
+
+Engine.run, BatchMeter.count_batch = rigged, hold_the_event_loop
 main()

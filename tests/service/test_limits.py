@@ -76,6 +76,18 @@ def test_queued_requests_share_a_batch_and_a_large_one_starves_no_one(rig):
     assert rig.batches() == [[1001], [2000] * 4, [3000, 4000, 2000, 2000], [2000] * 4]
 
 
+def test_a_backlog_runs_on_while_the_event_loop_is_busy(rig, tmp_path):
+    with rig(max_batch=4) as server:
+        waiting = [stall(rig, server), *(queue(server, marked(n, 4)) for n in (2000, 3000, 4000))]
+        (tmp_path / "held").touch()
+        rig.release()
+        try:
+            eventually(lambda: rig.batches() == [[1001], [2000] * 4, [3000] * 4, [4000] * 4])
+        finally:
+            (tmp_path / "held").unlink()
+        assert [status_of(connection) for connection in waiting] == [200] * 4
+
+
 def test_a_full_queue_is_a_quick_503(rig):
     with rig(max_queue_rows=3) as server:
         waiting = [stall(rig, server), queue(server, marked(2000, 3))]
