@@ -36,14 +36,15 @@ format: install
 	$(BIN)/ruff format .
 
 # Pins what is installed now. A local version such as +cpu is dropped, so that any build of it will do.
+# CUDA's packages are left out, since a CUDA build of torch pins its own.
 constraints:
-	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable | sed -E 's/\+.*//; /^(cuda|nvidia)-/d' > constraints.txt
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "highwaynet needs Python 3.11 or later; try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/%.installed: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/%.installed: pyproject.toml constraints.txt $(wildcard bundle/runtime/native/*.[ch]) | $(BIN)/python
 	@echo "Installing highwaynet[$*] into $(VENV), which takes a few minutes the first time"
 	$(INSTALL) ".[$*]"
 	touch $@

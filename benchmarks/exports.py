@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from highwaynet.bundle.manifest import FORMAT_VERSION
 from highwaynet.export import export
 from highwaynet.model import load_checkpoint
 
@@ -38,7 +39,7 @@ class Exports:
 
 def exports_of(checkpoint: Path) -> Exports:
     """Made once for each checkpoint. Delete the cache folder after changing the exporter."""
-    folder = CACHE / hashlib.sha256(checkpoint.read_bytes()).hexdigest()[:12]
+    folder = CACHE / f"{hashlib.sha256(checkpoint.read_bytes()).hexdigest()[:12]}-format-{FORMAT_VERSION}"
     made = Exports(folder / "m", {gates: folder / f"stock-{gates}.onnx" for gates in ("none", "full")})
     if not made.bundle.exists():
         export(checkpoint, out=made.bundle, device="cpu")

@@ -13,12 +13,14 @@ from .devices import Device
 from .errors import CheckError
 from .manifest import OUTPUTS
 from .runtime import cpu_quota
-from .sessions import CpuSession, CudaSession, padded_sizes
-from .store import Bundle
+from .runtime.native.library import OperatorUnavailable, check_operator
+from .sessions import CpuSession, CudaSession, Graph, batch_sizes
+from .store import FUSED, Bundle
 from .threads import device_thread
 
 DEFAULT_MAX_BATCH = 256
 QUICK_SECONDS = 0.001
+UNFUSED = "runs unfused, which is slower"
 
 Session = CpuSession | CudaSession
 
@@ -33,49 +35,95 @@ class _RuntimeFailure(CheckError):
 class Engine:
     """Construction loads and probes the model, or raises CheckError.
 
+    The fused graph is used if it loads and passes the probe. Otherwise the portable one is, with a warning.
+
     It goes through the device's thread in short steps, and batches of other models run in between.
     """
 
     def __init__(
-        self, bundle: Bundle, device: Device, max_batch: int = DEFAULT_MAX_BATCH, threads: int | None = None
+        self,
+        bundle: Bundle,
+        device: Device,
+        max_batch: int = DEFAULT_MAX_BATCH,
+        threads: int | None = None,
+        *,
+        fuse: bool = True,
     ) -> None:
         self.bundle, self.device, self.max_batch = bundle, device, max_batch
         self.thread = device_thread(device)
         self.cuda_graphs = False
+        self.fused = 0
+        """How many layers run in the fused operator."""
+        self.fused_failure: str | None = None
+        """Why the fused graph was tried and refused."""
         self.warnings: list[str] = []
+        self.installation_warning: str | None = None
+        """The one of the warnings that is about the installation, and so is the same for every fused model."""
         self.probe_errors: dict[int, dict[str, float]] = {}
         """Each output's greatest error, by batch size."""
         self.quick_rows = 0
         """The CPU runs a batch of this many so quickly that it is not worth a hand-off to the device's thread."""
 
+        self._threads, self._sizes = threads or cpu_quota(), batch_sizes(device, max_batch)
+        self._graph = portable = Graph(str(bundle.path), bundle.model, fused=False)
         # The session is held in a list so that the device's thread can be the one to let go of it.
         self._session: list[Session] = []
         weakref.finalize(self, self.thread.post, self._session.clear).atexit = False
-        if device.gpu is None:
-            self._load(partial(CpuSession, bundle, threads or cpu_quota()))
+        if fuse and bundle.manifest.fused:
+            self._try_fused()
+        if not self.fused:
+            self._load(portable)
+
+    def _try_fused(self) -> None:
+        try:
+            check_operator(self.device)
+            self._load(Graph(FUSED, self.bundle.read_fused(), fused=True))
+            self.fused = self.bundle.manifest.fused
+        except OperatorUnavailable as reason:
+            self.installation_warning = f"{UNFUSED}: {reason}"
+            self.warnings.append(self.installation_warning)
+        except CheckError as failure:
+            self.fused_failure = str(failure)
+            self.warnings.append(f"{UNFUSED}: {failure}")
+
+    def _load(self, graph: Graph) -> None:
+        self._graph = graph
+        if self.device.gpu is None:
+            self._start(partial(CpuSession, graph, self._threads))
             self._step(self._find_quick_rows)
             return
+        create = partial(CudaSession, graph, self.bundle.manifest, self._sizes, self.device.gpu)
         try:
-            self._load(partial(CudaSession, bundle, max_batch, device.gpu, capture=True))
+            self._start(partial(create, capture=True))
             self.cuda_graphs = True
         except _RuntimeFailure as failure:
-            self._load(partial(CudaSession, bundle, max_batch, device.gpu, capture=False))
+            self._start(partial(create, capture=False))
             self.warnings.append(f"runs on CUDA uncaptured, which is slower: {failure.args[1]}")
 
-    def _load(self, create: Callable[[], Session]) -> None:
+    def _start(self, create: Callable[[], Session]) -> None:
+        """Opens a session and probes it.
+
+        On CUDA the first run at a size captures its graph. A larger run can replace scratch memory that a smaller
+        graph reads, so the largest goes first, and no size is probed until the last has been captured.
+        """
         self._step(self._session.clear)
         self._step(lambda: self._session.append(create()))
-        for size in padded_sizes(self.max_batch):
+        for size in reversed(self._sizes) if self.device.gpu is not None else ():
+            self._step(partial(self.run, self._sample_rows(size), ()))
+        for size in self._sizes:
             self._step(partial(self.replay_probe, size))
 
+    def _sample_rows(self, count: int) -> Array:
+        return np.resize(self.bundle.probe.rows, (count, *self.bundle.manifest.input.shape))
+
     def _find_quick_rows(self) -> None:
-        for size in padded_sizes(self.max_batch):
-            rows = np.resize(self.bundle.probe.rows, (size, *self.bundle.manifest.input.shape))
-            if not any(timeit(partial(self.run, rows, OUTPUTS), number=1) < QUICK_SECONDS for _ in range(3)):
+        for size in self._sizes:
+            run = partial(self.run, self._sample_rows(size), OUTPUTS)
+            if not any(timeit(run, number=1) < QUICK_SECONDS for _ in range(3)):
                 return
             self.quick_rows = size
 
-    def _step(self, step: Callable[[], None]) -> None:
+    def _step(self, step: Callable[[], object]) -> None:
         def attempt() -> CheckError | None:
             """A new error is returned, since a raised one's frames would carry the session to another thread."""
             try:
@@ -83,14 +131,14 @@ class Engine:
             except CheckError as error:
                 return CheckError(str(error))
             except Exception as error:  # onnxruntime's errors share no narrower base.
-                return _RuntimeFailure(f"{self.bundle.path} cannot run on {self.device}", first_line(error))
+                return _RuntimeFailure(f"{self._graph.name} cannot run on {self.device}", first_line(error))
             return None
 
         if failure := self.thread.call(attempt):
             raise failure
 
     def replay_probe(self, batch_size: int) -> None:
-        run, where = partial(self.run, outputs=OUTPUTS), f"{self.bundle.path} on {self.device}"
+        run, where = partial(self.run, outputs=OUTPUTS), f"{self._graph.name} on {self.device}"
         self.probe_errors[batch_size] = self.bundle.probe.replay(run, batch_size, where)
 
     def run(self, rows: Array, outputs: Sequence[str]) -> dict[str, Array]:

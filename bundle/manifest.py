@@ -9,7 +9,8 @@ from ..inputs.encodings import Encoding, TensorEncoding
 from ..inputs.record import Record
 from ..inputs.rows import Array, Shape
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 lacks only `fused`, whose default is its migration."""
 
 INPUT = "input"
 OUTPUTS = ("logits", "probabilities", "gate_means", "gates")
@@ -67,6 +68,7 @@ class Manifest(Record):
     labels: tuple[str, ...]
     layers: tuple[Layer, ...]
     integer_nodes: tuple[str, ...] = Field(description="Nodes that compute shapes, and so may stay off a GPU.")
+    fused: int = Field(default=0, description="How many layers fused.onnx fuses. At 0 there is no such file.")
     examples: tuple[Example, ...] = Field(default=(), description="Real rows, only if the export asked for them.")
     files: dict[str, str] = Field(default={}, description="The SHA-256 of each other file.")
 

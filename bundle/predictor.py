@@ -17,7 +17,8 @@ from .errors import CheckError
 from .manifest import OUTPUTS_FOR, GateDetail
 from .report import Check, Report
 from .runtime import ort
-from .store import Bundle, read_bundle
+from .runtime.native.library import fusing_enabled
+from .store import FUSED, Bundle, read_bundle
 
 
 @dataclass(frozen=True)
@@ -37,32 +38,39 @@ class Predictor:
     """Made by `load`. Any thread may call it."""
 
     def __init__(self, bundle: Bundle, device: Device) -> None:
-        self._engine = Engine(bundle, device)
+        self._engine = Engine(bundle, device, fuse=fusing_enabled())
         self.name, self.version, self.provider = bundle.name, bundle.version, device.provider
         self.labels, self.input_shape = bundle.manifest.labels, bundle.manifest.input.shape
         self.warnings = tuple(self._engine.warnings)
+        self.fused = self._engine.fused
+        """How many layers run in the fused operator."""
 
     def predict(self, rows: ArrayLike, *, gates: GateDetail = "mean") -> Predictions:
         """Classify rows, each flat or in the model's input shape."""
         if gates not in OUTPUTS_FOR:
             raise InputError(f'gates is "{gates}"; use none, mean or full')
         fitted = fit_rows(as_rows(rows, "rows"), self.input_shape, "the input")
-        engine, names = self._engine, ("logits", *OUTPUTS_FOR[gates])
-        batches = [
-            engine.thread.call(partial(engine.run, fitted[start : start + engine.max_batch], names))
-            for start in range(0, len(fitted), engine.max_batch)
-        ]
-        outputs = {name: np.concatenate([batch[name] for batch in batches]) for name in names}
+        outputs = self._run(fitted, ("logits", *OUTPUTS_FOR[gates]))
         if bad := overflowing_rows(outputs):
             raise InputError(f"row {bad[0]} overflows float32 inside the model; check its scale")
-        layers = engine.bundle.manifest.layers
+        layers = self._engine.bundle.manifest.layers
         return Predictions(
-            labels=[self.labels[index] for index in outputs["probabilities"].argmax(1)],
+            labels=[self.labels[index] for index in outputs["probabilities"].argmax(1).tolist()],
             logits=outputs["logits"],
             probabilities=outputs["probabilities"],
             gate_means=outputs.get("gate_means"),
             gates=[outputs["gates"][:, layer.units] for layer in layers] if gates == "full" else None,
         )
+
+    def _run(self, rows: Array, names: tuple[str, ...]) -> dict[str, Array]:
+        engine = self._engine
+        if len(rows) <= engine.quick_rows:
+            return engine.run(rows, names)
+        batches = [
+            engine.thread.call(partial(engine.run, rows[start : start + engine.max_batch], names))
+            for start in range(0, len(rows), engine.max_batch)
+        ]
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in names}
 
 
 def load(bundle: StrPath, *, device: str = "auto") -> Predictor:
@@ -74,12 +82,22 @@ def load(bundle: StrPath, *, device: str = "auto") -> Predictor:
 
 
 def probe_report(bundle: Bundle, device: Device) -> Report:
-    """What loading a bundle proves, as a report. A failed probe is a fault in it, not an error."""
+    """Replays the probe on each of a bundle's graphs. A failed probe is a fault in the report, not an error."""
+    report = _probe_graph(bundle, device, fuse=False)
+    if not (report.passed and bundle.manifest.fused and fusing_enabled()):
+        return report
+    fused = _probe_graph(bundle, device, fuse=True)
+    if fused.fused:
+        return report.including(fused, FUSED).model_copy(update={"fused": fused.fused})
+    return fused
+
+
+def _probe_graph(bundle: Bundle, device: Device, *, fuse: bool) -> Report:
     try:
-        engine = Engine(bundle, device)
-        by_size, problems, warnings = engine.probe_errors, [], engine.warnings
+        engine = Engine(bundle, device, fuse=fuse)
+        by_size, fused, problem, warnings = engine.probe_errors, engine.fused, engine.fused_failure, engine.warnings
     except CheckError as error:
-        by_size, problems, warnings = {}, [str(error)], []
+        by_size, fused, problem, warnings = {}, 0, str(error), []
     checks = [
         Check(quantity=name, error=errors[name], tolerance=limit, unit=None, inputs="probe", batch_size=size)
         for name, limit in bundle.probe.tolerances.items()
@@ -92,7 +110,8 @@ def probe_report(bundle: Bundle, device: Device) -> Report:
         rows=len(bundle.probe.rows),
         batch_sizes=tuple(by_size),
         outputs=tuple(checks),
-        problems=tuple(problems),
-        warnings=tuple(warnings),
+        problems=(problem,) if problem else (),
+        fused=fused,
+        warnings=() if problem else tuple(warnings),
         versions={"highwaynet": version("highwaynet"), "onnxruntime": ort.__version__},
     )

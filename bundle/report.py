@@ -35,6 +35,7 @@ class LayerReport(Record):
     problem: str | None = Field(description="A fault in the layer's structure.")
     real_gate_range: tuple[float, float]
     driven_gate_range: tuple[float, float]
+    why_unfused: str | None = Field(default=None, description="Why the export did not fuse the layer.")
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -59,6 +60,7 @@ class Report(Record):
     outputs: tuple[Check, ...] = Field(description="The file as it ships, run from end to end.")
     problems: tuple[str, ...] = Field(default=(), description="Faults that belong to no layer of the source.")
     sigmoids: tuple[SigmoidReport, ...] = ()
+    fused: int = Field(default=0, description="How many layers were also checked in the fused graph.")
     warnings: tuple[str, ...] = ()
     versions: dict[str, str]
 
@@ -77,6 +79,31 @@ class Report(Record):
         """The greatest share of its tolerance that any check used."""
         in_layers = [check for layer in self.layers for check in layer.checks]
         return max((check.share for check in (*in_layers, *self.wiring, *self.outputs)), default=0.0)
+
+    def including(self, other: "Report", file: str) -> "Report":
+        """Adds the checks of another file of the same model, with that file's name on each."""
+
+        def named(checks: tuple[Check, ...]) -> tuple[Check, ...]:
+            return tuple(check.model_copy(update={"quantity": f"{check.quantity} in {file}"}) for check in checks)
+
+        layers = tuple(
+            own.model_copy(
+                update={
+                    "checks": own.checks + named(theirs.checks),
+                    "problem": own.problem or (theirs.problem and f"{file}: {theirs.problem}"),
+                }
+            )
+            for own, theirs in zip(self.layers, other.layers, strict=True)
+        )
+        return self.model_copy(
+            update={
+                "layers": layers,
+                "wiring": self.wiring + named(other.wiring),
+                "outputs": self.outputs + named(other.outputs),
+                "problems": self.problems + tuple(f"{file}: {problem}" for problem in other.problems),
+                "warnings": tuple(dict.fromkeys(self.warnings + other.warnings)),
+            }
+        )
 
     def faults(self) -> list[str]:
         """A line for each fault: causes first, and their effects on the outputs last."""

@@ -8,18 +8,38 @@ from typing import Any
 import numpy as np
 
 from ..inputs.rows import Array
-from .devices import CPU, CUDA
+from .devices import CUDA, Device
 from .errors import CheckError
-from .manifest import INPUT
+from .manifest import INPUT, Manifest
 from .runtime import ort, session_options
-from .store import Bundle
+from .runtime.native.library import register_operator
+
+MAX_CUDA_SIZES = 8
+"""The CUDA provider keeps this many cuDNN plans for a convolution. One more would free a plan that a graph replays."""
+SMALL_CPU_SIZES = range(1, 8)
+"""The fused kernel has its own code for each number of rows up to a whole tile."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    """One of a bundle's two graphs."""
+
+    name: str
+    """For messages."""
+    content: bytes
+    fused: bool
+
+    def open(self, options: Any, device: Device, provider_options: dict[str, int]) -> Any:
+        if self.fused:
+            register_operator(options, device)
+        return ort.InferenceSession(self.content, options, [(device.provider, provider_options)], enable_fallback=0)
 
 
 class CpuSession:
-    def __init__(self, bundle: Bundle, threads: int) -> None:
+    def __init__(self, graph: Graph, threads: int) -> None:
         options = session_options(threads)
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
-        self._session = ort.InferenceSession(bundle.model, options, [CPU], enable_fallback=0)
+        self._session = graph.open(options, Device(None), {})
 
     def run(self, rows: Array, outputs: Sequence[str]) -> list[Array]:
         results: list[Array] = self._session.run(outputs, {INPUT: rows})
@@ -40,20 +60,19 @@ class _Buffers:
 class CudaSession:
     """Pads each batch to one of a few sizes, so that a run is one CUDA graph replay."""
 
-    def __init__(self, bundle: Bundle, max_batch: int, gpu: int, *, capture: bool) -> None:
-        self._manifest, self._gpu = bundle.manifest, gpu
-        self._sizes = padded_sizes(max_batch)
+    def __init__(self, graph: Graph, manifest: Manifest, sizes: list[int], gpu: int, *, capture: bool) -> None:
+        self._manifest, self._sizes, self._gpu = manifest, sizes, gpu
         self._buffers: dict[int, _Buffers] = {}
         options = session_options(threads=1)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         # TF32 is on by default, and costs three digits.
         cuda = {"device_id": gpu, "use_tf32": 0, "enable_cuda_graph": int(capture)}
-        self._session = ort.InferenceSession(bundle.model, options, [(CUDA, cuda)], enable_fallback=0)
-        self._check_placement(bundle)
+        self._session = graph.open(options, Device(gpu), cuda)
+        self._check_placement(graph)
 
-    def _check_placement(self, bundle: Bundle) -> None:
+    def _check_placement(self, graph: Graph) -> None:
         if self._session.get_providers()[0] != CUDA:
-            raise CheckError(f"{bundle.path}: onnxruntime could not start its CUDA provider")
+            raise CheckError(f"{graph.name}: onnxruntime could not start its CUDA provider")
         harmless = set(self._manifest.integer_nodes)
         strays = [
             f"{node.op_type} ({node.name})"
@@ -64,7 +83,7 @@ class CudaSession:
         ]
         if strays:
             raise CheckError(
-                f"{bundle.path}: the CUDA provider would leave {len(strays)} floating-point node(s) on the "
+                f"{graph.name}: the CUDA provider would leave {len(strays)} floating-point node(s) on the "
                 f"CPU, starting with {strays[0]}; replace that operator, or pass --device cpu"
             )
 
@@ -90,6 +109,14 @@ class CudaSession:
         return buffers
 
 
-def padded_sizes(max_batch: int) -> list[int]:
-    """The powers of two below the batch limit, and the limit."""
-    return [*(2**n for n in range((max_batch - 1).bit_length())), max_batch]
+def batch_sizes(device: Device, max_batch: int) -> list[int]:
+    """The sizes to probe, in rising order, which on CUDA are also those that batches are padded to.
+
+    They are the powers of two below the limit, and the limit. CUDA leaves out small ones, where padding costs least.
+    """
+    sizes = [*(2**n for n in range((max_batch - 1).bit_length())), max_batch]
+    if device.gpu is None:
+        return sorted({*sizes, *SMALL_CPU_SIZES[:max_batch]})
+    for step in range(len(sizes) - MAX_CUDA_SIZES):
+        del sizes[1 + step % (MAX_CUDA_SIZES - 1)]
+    return sizes

@@ -1,10 +1,11 @@
-"""Bundles on disk: `models/NAME/VERSION/`, with four files that never change."""
+"""Bundles on disk: `models/NAME/VERSION/`, whose files never change."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..inputs.errors import InputError
+from .errors import CheckError
 from .manifest import FORMAT_VERSION, Manifest
 from .probe import Probe
 from .report import Report
@@ -12,6 +13,7 @@ from .sealing import seal, sha256, unseal
 from .staging import check_writable, staging_folder, write_durably
 
 MANIFEST, MODEL, PROBE, REPORT = "manifest.json", "model.onnx", "probe.npz", "verification.json"
+FUSED = "fused.onnx"
 ISSUED = ".issued"  # Holds an empty file for each version number ever given out.
 MODEL_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 VERSION = re.compile(r"[1-9][0-9]*")
@@ -28,6 +30,14 @@ class Bundle:
     model: bytes
     probe: Probe
     report: Report
+    fused: bytes | None = None
+    fused_damage: str | None = None
+    """Why `fused` is None though the manifest lists it. The model can run without it."""
+
+    def read_fused(self) -> bytes:
+        if self.fused is None:
+            raise CheckError(self.fused_damage)
+        return self.fused
 
 
 def read_bundle(path: Path) -> Bundle:
@@ -39,15 +49,21 @@ def read_bundle(path: Path) -> Bundle:
             raise InputError(f"{path} is not a bundle; `highway export SOURCE --out models/NAME` makes one")
         path = versions[-1]
     manifest = unseal(_read(path / MANIFEST), Manifest, FORMAT_VERSION, str(path / MANIFEST))
-    files = {name: _read(path / name) for name in (MODEL, PROBE, REPORT)}
-    for name, content in files.items():
-        if sha256(content) != manifest.files.get(name):
-            raise InputError(
-                f"{path / name} has been edited or damaged: it does not match its hash in {MANIFEST}; "
-                "copy or export the bundle again"
-            )
-    probe, report = Probe.from_bytes(files[PROBE]), Report.model_validate_json(files[REPORT])
-    return Bundle(path, *identify(path), manifest, files[MODEL], probe, report)
+    model, probe, report = (_read_checked(path / name, manifest) for name in (MODEL, PROBE, REPORT))
+    bundle = Bundle(path, *identify(path), manifest, model, Probe.from_bytes(probe), Report.model_validate_json(report))
+    try:
+        return replace(bundle, fused=_read_checked(path / FUSED, manifest)) if manifest.fused else bundle
+    except InputError as error:  # Clients are shown this, and have no need to know where the folder is.
+        return replace(bundle, fused_damage=str(error).replace(str(path / FUSED), FUSED))
+
+
+def _read_checked(path: Path, manifest: Manifest) -> bytes:
+    if sha256(content := _read(path)) != manifest.files.get(path.name):
+        raise InputError(
+            f"{path} has been edited or damaged: it does not match its hash in {MANIFEST}; "
+            "copy or export the bundle again"
+        )
+    return content
 
 
 def _read(path: Path) -> bytes:
@@ -88,11 +104,15 @@ def check_model_folder(folder: Path) -> None:
     check_writable(folder)
 
 
-def write_bundle(model_folder: Path, manifest: Manifest, model: bytes, probe: Probe, report: Report) -> Path:
+def write_bundle(
+    model_folder: Path, manifest: Manifest, model: bytes, probe: Probe, report: Report, fused: bytes | None = None
+) -> Path:
     """Add the next version to a model's folder, in one rename."""
     # The report is one line, so that a checkout's line endings cannot change its hash.
     files = {MODEL: model, PROBE: probe.to_bytes(), REPORT: report.model_dump_json().encode()}
-    manifest = manifest.model_copy(update={"files": {name: sha256(files[name]) for name in files}})
+    files |= {FUSED: fused} if fused else {}
+    hashes = {name: sha256(content) for name, content in files.items()}
+    manifest = manifest.model_copy(update={"files": hashes, "fused": manifest.fused if fused else 0})
     files[MANIFEST] = seal(manifest, FORMAT_VERSION).encode()
     with staging_folder(model_folder) as staging:
         (staged := staging / "bundle").mkdir()

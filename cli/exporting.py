@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from .options import Device, Drop, Json, Rows, Weights, announce_device, remark
+from .options import DEVICE_HELP, Drop, Json, Rows, Weights, announce_device, remark
 
 
 def export(
@@ -19,14 +19,13 @@ def export(
     labels: Annotated[str | None, Option(help="The classes' names in order, as A,B,C.")] = None,
     expect_layers: Annotated[int | None, Option(help="Fail unless this many gated layers are found.")] = None,
     examples: Annotated[int, Option(help="Put this many real rows in the bundle, for the explorer.")] = 0,
-    device: Device = "auto",
+    device: Annotated[str, Option(help="Where to verify: cpu, cuda or cuda:N. Here auto is the CPU.")] = "auto",
     as_json: Json = False,
 ) -> None:
     """Export a model to ONNX, verify every layer, and write a bundle if it passes."""
     from .. import export as exporter
     from .reports import show_report
 
-    announce_device(device)
     remark(f"Exporting and verifying {source}")
     names = None if labels is None else [label.strip() for label in labels.split(",")]
     try:
@@ -56,7 +55,7 @@ def verify(
     weights: Weights = None,
     data: Rows = None,
     drop: Drop = None,
-    device: Device = "auto",
+    device: Annotated[str, Option(help=f"{DEVICE_HELP} It compares layers on the CPU.")] = "auto",
     as_json: Json = False,
 ) -> None:
     """Check a bundle's hashes and replay its probe, or compare a file with its source, layer by layer."""
@@ -65,8 +64,8 @@ def verify(
     from ..bundle.store import read_bundle
     from .reports import show_report
 
-    announce_device(device)
     if target.suffix.lower() != ".onnx" and not (source or weights or data):  # This much needs no torch.
+        announce_device(device)
         report = probe_report(read_bundle(target), choose_device(device))
     else:
         from .. import export as exporter

@@ -18,6 +18,7 @@ def show_report(report: Report, *, as_json: bool, **extra: str | None) -> None:
     for sigmoid in report.sigmoids:
         if not sigmoid.taken:
             print(f"  rejected {sigmoid.name}: {sigmoid.reason}")
+    _show_fusing(report)
     for warning in report.warnings:
         print(f"Warning: {warning}")
     if report.passed:
@@ -27,6 +28,15 @@ def show_report(report: Report, *, as_json: bool, **extra: str | None) -> None:
     print("FAILED" if report.first_bad_layer is None else f"FAILED: the first bad layer is {report.first_bad_layer}")
     for fault in report.faults():
         print(f"  {fault}")
+
+
+def _show_fusing(report: Report) -> None:
+    reasons = [layer.why_unfused for layer in report.layers]
+    if report.layers and (report.fused or any(reasons)):
+        print(f"Fused {report.fused} of {len(report.layers)} layers")
+    for reason in filter(None, dict.fromkeys(reasons)):
+        more = f" and {reasons.count(reason) - 1} more" if reasons.count(reason) > 1 else ""
+        print(f"  left layer {reasons.index(reason)}{more}: {reason}")
 
 
 def _show_worst(report: Report) -> None:

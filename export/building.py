@@ -1,5 +1,6 @@
 """Adding nodes to an ONNX graph."""
 
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -19,10 +20,17 @@ class Builder:
         return next(self._names)
 
     def __call__(self, op_type: str, *operands: Any, **attributes: Any) -> ir.Value:
-        name = self.fresh_name()
+        return self.node(op_type, operands, attributes).outputs[0]
+
+    def node(
+        self, op_type: str, operands: Sequence[Any], attributes: dict[str, Any], domain: str = "", outputs: int = 1
+    ) -> ir.Node:
+        values = [ir.Value(name=self.fresh_name()) for _ in range(outputs)]
         inputs = [operand if isinstance(operand, ir.Value) else self._constant(operand) for operand in operands]
-        self._graph.append(node := ir.node(op_type, inputs, attributes, outputs=[ir.Value(name=name)], name=name))
-        return node.outputs[0]
+        node = ir.node(op_type, inputs, attributes, domain=domain, outputs=values, name=values[0].name)
+        self._graph.append(node)
+        self._graph.opset_imports.setdefault(domain, 1)
+        return node
 
     def _constant(self, numbers: Any) -> ir.Value:
         array = np.array(numbers)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
-import onnx
 
 from ..bundle.manifest import Example, Input, Layer, Manifest
 from ..inputs.columns import TableEncoding
@@ -70,7 +69,6 @@ def _integer_nodes(shipped: OnnxProgram, reference: Reference) -> tuple[str, ...
     """The server cannot work this out, since it has no onnx and onnxruntime reports no types."""
     graph, tensors = shipped.model.graph, shipped.tensors(reference.sample(2))
     whole = {name for name, tensor in tensors.items() if isinstance(tensor, np.ndarray) and tensor.dtype.kind in "biu"}
-    whole |= {w.name for w in graph.initializer if onnx.helper.tensor_dtype_to_np_dtype(w.data_type).kind in "biu"}
     return tuple(
         node.name
         for node in graph.node

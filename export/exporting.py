@@ -1,18 +1,18 @@
 """The one export path: a graph, its gates found, its outputs added, verified, and only then written."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
 import torch
 from torch import nn
 
-from ..bundle.devices import Device, choose_device
+from ..bundle.devices import Device
 from ..bundle.errors import CheckError
 from ..bundle.predictor import probe_report
 from ..bundle.report import Report
-from ..bundle.store import Bundle, check_model_folder, write_bundle
+from ..bundle.store import FUSED, Bundle, check_model_folder, write_bundle
 from ..inputs.errors import InputError
 from ..inputs.reading import StrPath
 from .anatomy import Anatomy, gate_layouts
@@ -20,11 +20,12 @@ from .describing import Description, make_manifest
 from .exposing import expose
 from .graphs import OnnxFile, convert_module
 from .onnx_program import OnnxProgram
+from .passes.fusing import find_stacks
 from .probing import make_probe
-from .reference import Reference
+from .reference import Answers, Reference
 from .sources import MOST_ROWS, Data, Sampling, is_onnx_file, open_source
 from .torch_program import TorchProgram
-from .verification import verify_graph
+from .verification import verification_device, verify_fused, verify_graph
 from .verifying import runnable_graph
 
 COMFORTABLE = 0.5  # The share of its tolerance that the quicker blend may use.
@@ -68,7 +69,7 @@ def export(
     if not 0 <= examples <= MOST_ROWS:
         raise InputError(f"examples is {examples}; it must be from 0 to {MOST_ROWS}")
     check_model_folder(out := Path(out))
-    chosen = choose_device(device)
+    chosen = verification_device(device)
     if not isinstance(source, nn.Module) and is_onnx_file(source):
         if weights:
             raise InputError(f"{source} holds its own weights; leave out --weights")
@@ -133,4 +134,25 @@ def _ship(
     bundle = Bundle(out, out.name, "", manifest, model.SerializeToString(), probe, report)
     if problems := probe_report(bundle, device).problems:  # A server would refuse it.
         raise VerificationError(report.model_copy(update={"problems": problems}))
-    return ExportResult(write_bundle(out, manifest, bundle.model, probe, report), report)
+
+    stacks, why_unfused = find_stacks(plain, anatomy)
+    layers = tuple(layer.model_copy(update={"why_unfused": why_unfused.get(layer.index)}) for layer in report.layers)
+    bundle = replace(bundle, report=report.model_copy(update={"layers": layers}))
+    if stacks:
+        fused = expose(graph, anatomy, layouts, streamline=streamline, stacks=stacks)
+        bundle = _add_fused(bundle, fused, len(layers) - len(why_unfused), reference, answers, device)
+    path = write_bundle(out, bundle.manifest, bundle.model, probe, bundle.report, bundle.fused)
+    return ExportResult(path, bundle.report)
+
+
+def _add_fused(
+    bundle: Bundle, fused: onnx.ModelProto, layers: int, reference: Reference, answers: Answers, device: Device
+) -> Bundle:
+    """A fused graph that fails a check is left out with a warning, since the portable one has passed."""
+    report = verify_fused(bundle.report, reference, answers, fused, layers, device)
+    manifest = bundle.manifest.model_copy(update={"fused": layers})
+    with_fused = replace(bundle, manifest=manifest, report=report, fused=fused.SerializeToString())
+    if not (faults := report.faults() or probe_report(with_fused, device).problems):
+        return with_fused
+    warnings = (*bundle.report.warnings, f"{FUSED} was left out, since it failed verification: {faults[0]}")
+    return replace(bundle, report=bundle.report.model_copy(update={"warnings": warnings}))

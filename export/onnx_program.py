@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 from ..bundle.devices import Device
 from ..bundle.runtime import cpu_quota, ort, session_options
+from ..bundle.runtime.native.library import DOMAIN, register_operator
 from ..inputs.rows import Array
 from .trace import ARITHMETIC, Op, Trace, Value, constant, uniform_number
 
@@ -50,13 +51,13 @@ class OnnxProgram:
         return self._compute(rows, (), {})
 
     def tensors(self, rows: Array) -> dict[str, Any]:
-        """Everything that the graph computes, by name."""
+        """Everything that the graph holds and computes, by name."""
+        weights = {weight.name: numpy_helper.to_array(weight) for weight in self.model.graph.initializer}
         names = [name for node in self.model.graph.node for name in node.output if name]
-        return self._compute(rows, [self._input, *names], {})
+        return weights | self._compute(rows, [self._input, *names], {})
 
     def trace(self, rows: Array) -> Trace:
-        graph = self.model.graph
-        tensors = {weight.name: numpy_helper.to_array(weight) for weight in graph.initializer} | self.tensors(rows)
+        graph, tensors = self.model.graph, self.tensors(rows)
         values = {weight.name: constant(None, tuple(weight.dims)) for weight in graph.initializer}
         values[self._input] = Value(self._input, Op.INPUT, (), tensors[self._input].shape, varies=True)
         for node in graph.node:
@@ -87,7 +88,10 @@ class OnnxProgram:
 
 def open_session(model: onnx.ModelProto, device: Device) -> Any:
     provider = (device.provider, {} if device.gpu is None else {"device_id": device.gpu, "use_tf32": 0})
-    return ort.InferenceSession(model.SerializeToString(), session_options(cpu_quota()), [provider], enable_fallback=0)
+    options = session_options(cpu_quota())
+    if any(node.domain == DOMAIN for node in model.graph.node):
+        register_operator(options, device)
+    return ort.InferenceSession(model.SerializeToString(), options, [provider], enable_fallback=0)
 
 
 class Float64OnnxProgram(OnnxProgram):

@@ -3,17 +3,31 @@
 from importlib.metadata import version
 
 import numpy as np
+import onnx
 
+from ..bundle.devices import Device, choose_device
 from ..bundle.manifest import OUTPUTS
 from ..bundle.probe import greatest_error
 from ..bundle.report import Check, Report
 from ..bundle.runtime import ort
+from ..bundle.runtime.native.library import OperatorUnavailable, check_operator, fusing_enabled
+from ..bundle.store import FUSED
+from .fused_program import FusedProgram
 from .layerwise import LayerwiseVerification
 from .onnx_program import OnnxProgram
+from .passes.unrolling import unroll_stacks
 from .reference import SOURCE_OUTPUT, Answers, Reference
 from .tolerances import output_tolerance
 
 LOOSE = 1e-3
+
+
+def verification_device(request: str) -> Device:
+    """`auto` is the CPU, since cuDNN may choose a convolution too inexact for one layer's tolerance.
+
+    The probe covers whichever device serves the model.
+    """
+    return choose_device("cpu" if request == "auto" else request)
 
 
 def verify_graph(reference: Reference, answers: Answers, subject: OnnxProgram, warnings: list[str]) -> Report:
@@ -42,6 +56,23 @@ def verify_graph(reference: Reference, answers: Answers, subject: OnnxProgram, w
         warnings=tuple(warnings),
         versions=libraries | {"onnxruntime": ort.__version__},
     )
+
+
+def verify_fused(
+    report: Report, reference: Reference, answers: Answers, fused: onnx.ModelProto, layers: int, device: Device
+) -> Report:
+    """Adds to the portable graph's report the same checks of a graph that has fused some `layers`."""
+    try:
+        if not fusing_enabled():
+            raise OperatorUnavailable("HIGHWAY_FUSED is off")
+        check_operator(device)
+        subject: OnnxProgram = FusedProgram(fused, device)
+        warnings = []
+    except OperatorUnavailable as reason:
+        subject = OnnxProgram(unroll_stacks(fused, with_kernel=False), device)
+        warnings = [f"{FUSED} was verified as standard operators, and its kernel is left to the probe: {reason}"]
+    both = report.including(verify_graph(reference, answers, subject, warnings), FUSED)
+    return both.model_copy(update={"fused": layers})
 
 
 def tolerance_of(answers: Answers, name: str) -> float:

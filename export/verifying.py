@@ -9,7 +9,7 @@ from torch import nn
 from ..bundle.devices import Device, choose_device
 from ..bundle.predictor import probe_report
 from ..bundle.report import Report
-from ..bundle.store import MODEL, read_bundle
+from ..bundle.store import FUSED, MODEL, read_bundle
 from ..inputs.errors import InputError, first_line
 from ..inputs.reading import StrPath
 from ..inputs.rows import Array, dimensions
@@ -17,7 +17,7 @@ from .graphs import OnnxFile
 from .onnx_program import OnnxProgram
 from .reference import Reference
 from .sources import Data, Sampling, is_onnx_file, open_source
-from .verification import verify_graph
+from .verification import verification_device, verify_fused, verify_graph
 
 
 def verify(
@@ -33,13 +33,13 @@ def verify(
 
     With no source, a bundle's probe is replayed, and a file is compared with its own graph in float64.
     """
-    chosen, path = choose_device(device), Path(target)
+    chosen, path, bundle = verification_device(device), Path(target), None
     if weights and source is None:
         raise InputError("--weights needs --source, the code that builds the model")
     if not is_onnx_file(path):
         bundle = read_bundle(path)
         if source is None and data is None:
-            return probe_report(bundle, chosen)
+            return probe_report(bundle, choose_device(device))
         path = bundle.path / MODEL
 
     file = OnnxFile(path)
@@ -47,7 +47,16 @@ def verify(
 
     def against(reference: Reference) -> Report:
         graph = runnable_graph(file, file.fit(reference.rows, "the source's input"))
-        return verify_graph(reference, reference.answers(reference.rows), OnnxProgram(graph, chosen), warnings)
+        answers = reference.answers(reference.rows)
+        report = verify_graph(reference, answers, OnnxProgram(graph, chosen), warnings)
+        if bundle is None or not bundle.manifest.fused:
+            return report
+        try:
+            fused = onnx.load_from_string(bundle.read_fused())
+            return verify_fused(report, reference, answers, fused, bundle.manifest.fused, chosen)
+        except Exception as error:  # From protobuf, the unrolling or onnxruntime.
+            problem = f"{FUSED} cannot be verified: {first_line(error)}"
+            return report.model_copy(update={"problems": (*report.problems, problem)})
 
     if source is None:
         file.refuse_low_precision()

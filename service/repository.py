@@ -60,6 +60,7 @@ class Repository:
         self._path, self._device, self._metrics, self._settings = path, device, metrics, settings
         self.models: dict[str, Model] = {}
         self.default = settings.default_model
+        self._warned_of_installation = False
         if not path.is_dir():
             raise InputError(f"{path} {'is not a folder' if path.exists() else 'does not exist'}; serve a bundle")
         self.refresh()
@@ -139,9 +140,13 @@ class Repository:
             raise InputError(f'"{name}" cannot name a model in a URL; use letters, digits, "_", "-" and "."')
         settings = self._settings
         threads = settings.threads or max(1, cpu_quota() // settings.workers)
-        engine = Engine(read_bundle(folder), self._device, settings.max_batch, threads)
+        engine = Engine(read_bundle(folder), self._device, settings.max_batch, threads, fuse=settings.fused == "auto")
         served = Served(engine, self._metrics, settings)
-        event(logging.INFO, "loaded", model=name, version=served.version, device=str(self._device))
+        event(logging.INFO, "loaded", model=name, version=served.version, device=str(self._device), fused=engine.fused)
         for warning in engine.warnings:
-            event(logging.WARNING, warning, model=name, version=served.version)
+            if warning != engine.installation_warning:
+                event(logging.WARNING, warning, model=name, version=served.version)
+            elif not self._warned_of_installation:
+                event(logging.WARNING, warning)
+                self._warned_of_installation = True
         return served

@@ -75,6 +75,7 @@ class ModelDetails(BaseModel):
     device: str | None = None
     provider: str | None = None
     cuda_graphs: bool | None = None
+    fused: int | None = Field(default=None, description="How many layers run in the fused operator.")
     warnings: list[str] | None = None
     input: Input | None = None
     labels: list[str] | None = None

@@ -20,6 +20,7 @@ class Settings(BaseSettings):
     workers: PositiveInt = 1
     device: str = "auto"
     threads: PositiveInt | None = None
+    fused: Literal["auto", "off"] = "auto"
     default_model: str | None = None
     # An empty key is far more likely a secret that failed to load than a wish for none.
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None

@@ -137,7 +137,7 @@ def _details(service: Service, name: str, served: Served | None) -> ModelDetails
         engine, manifest, report = served.engine, served.manifest, served.engine.bundle.report
         details.version, details.warnings = served.version, engine.warnings
         details.device, details.provider = str(engine.device), engine.device.provider
-        details.cuda_graphs = engine.cuda_graphs
+        details.cuda_graphs, details.fused = engine.cuda_graphs, engine.fused
         details.input, details.labels, details.layers = (manifest.input, list(manifest.labels), list(manifest.layers))
         details.verification = Verification.model_validate(report, from_attributes=True)
     return details

@@ -1,0 +1,1 @@
+"""The fused operator, HighwayStack: its C and CUDA sources, and what loads them."""

@@ -1,0 +1,74 @@
+"""Loading the operator's shared library, which the install builds if it has a C compiler."""
+
+import ctypes
+import os
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+from ....inputs.errors import InputError, first_line, quoted
+from ...devices import Device
+
+DOMAIN, OPERATOR = "highwaynet", "HighwayStack"
+
+
+class OperatorUnavailable(Exception):
+    """This installation cannot run the operator on a device. The message says why, and what to do."""
+
+
+def fusing_enabled() -> bool:
+    """Reads HIGHWAY_FUSED. A server has it among its settings."""
+    if (setting := os.environ.get("HIGHWAY_FUSED", "auto")) not in ("auto", "off"):
+        raise InputError(f"HIGHWAY_FUSED is {quoted(setting)}; use auto or off")
+    return setting == "auto"
+
+
+def check_operator(device: Device) -> None:
+    """Raises OperatorUnavailable unless the operator can run on the device."""
+    if device.gpu is None:
+        cpu_kernel()
+    else:
+        _connect_cuda_compiler()
+
+
+def register_operator(session_options: Any, device: Device) -> None:
+    """Lets a session with these options run HighwayStack nodes."""
+    check_operator(device)
+    session_options.register_custom_ops_library(_library()._name)
+
+
+def cpu_kernel() -> str:
+    """The name of the kernel that a new CPU session would use."""
+    name: bytes | None = _library().highway_cpu_kernel()
+    if name:
+        return name.decode()
+    if wanted := os.environ.get("HIGHWAY_CPU_KERNEL"):
+        raise OperatorUnavailable(f"HIGHWAY_CPU_KERNEL is {quoted(wanted)}, and this processor runs no such kernel")
+    raise OperatorUnavailable("the fused operator needs AVX2 or NEON, and this processor has neither")
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    """This handle also keeps the library loaded, which onnxruntime would unload with each session."""
+    if (spec := find_spec(f"{__package__}.highway_stack")) is None:
+        raise OperatorUnavailable("the fused operator was not built; install gcc or clang, and reinstall highwaynet")
+    try:
+        library = ctypes.CDLL(spec.origin)
+    except OSError as error:
+        raise OperatorUnavailable(f"the fused operator cannot be loaded ({first_line(error)}); reinstall it") from None
+    library.highway_cpu_kernel.restype = ctypes.c_char_p
+    return library
+
+
+@cache
+def _connect_cuda_compiler() -> None:
+    library = _library()
+    try:
+        from . import cuda_kernel
+
+        cuda_kernel.check_nvrtc()
+    except (ImportError, RuntimeError) as error:
+        raise OperatorUnavailable(
+            f"the fused operator needs cuda-bindings and NVRTC ({first_line(error)}); install highwaynet's `cuda` extra"
+        ) from None
+    library.highway_set_cuda_compiler(cuda_kernel.provide_kernels)

@@ -1,0 +1,16 @@
+/* The CPU kernel for NEON: 32 registers of 4 floats. */
+#if defined(__aarch64__)
+#include <arm_neon.h>
+
+#define KERNEL neon_kernel
+#define NAME "neon"
+#define TARGET
+enum { LANES = 4, TILE_ROWS = 5, TILE_STRIPS = 4 };
+typedef float32x4_t Vector;
+
+#define at_least(floor, v) vmaxq_f32(floor, v)
+#define where_less(a, b, then, otherwise) vbslq_f32(vcltq_f32(a, b), then, otherwise)
+#define sum_lanes(v) vaddvq_f32(v)
+
+#include "cpu_kernel.h"
+#endif

@@ -1,0 +1,90 @@
+/* The sigmoid and the activations, on vectors. Each gives NaN for NaN, and is good to a few roundings. */
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#include "stack.h"
+
+#define INLINE static inline TARGET __attribute__((always_inline))
+
+typedef uint32_t Bits __attribute__((vector_size(sizeof(Vector))));
+static const uint32_t SIGN_BIT = 0x80000000;
+
+INLINE Vector splat(float number) { return number - (Vector){0}; }
+
+INLINE Vector load(const float *from) {
+    Vector v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE void store(float *to, Vector v) { memcpy(to, &v, sizeof v); }
+
+INLINE void store_first(int count, float *to, Vector v) { memcpy(to, &v, count * sizeof(float)); }
+
+INLINE Vector minus_abs(Vector v) { return (Vector)((Bits)v | SIGN_BIT); }
+
+INLINE Vector where_negative(Vector v, Vector then, Vector otherwise) {
+    return where_less(v, splat(0), then, otherwise);
+}
+
+/* exp(v) = power * (1 + rest), in two parts so that expm1 loses no digits. */
+typedef struct {
+    Vector power, rest;
+} Exponential;
+
+/* For v <= 0. With v = n ln 2 + r, the power is 2^n, and the rest is a minimax polynomial in r.
+ * At -88 the power's exponent field is zero, so the result is exactly 0 from there down. */
+INLINE Exponential exponential(Vector v) {
+    const float ROUNDER = 0x1.8p23f + 127; /* Adding it rounds to a whole number, and leaves n + 127 in the low bits. */
+    v = at_least(splat(-88), v);
+    Vector rounded = v * 1.44269504f + ROUNDER, r = v - (rounded - ROUNDER) * 0.693147181f;
+    Vector rest = r * (1 + r * (0.499992318f + r * (0.166671145f + r * (0.041890114f + r * 0.00831252511f))));
+    return (Exponential){(Vector)((Bits)rounded << 23), rest};
+}
+
+INLINE Vector exp_of_negative(Vector v) {
+    Exponential e = exponential(v);
+    return e.power * e.rest + e.power;
+}
+
+INLINE Vector expm1_of_negative(Vector v) {
+    Exponential e = exponential(v);
+    return e.power * e.rest + (e.power - 1);
+}
+
+typedef struct {
+    Vector value, complement;
+} Sigmoid;
+
+/* Both are in [0, 1], and the smaller keeps its relative accuracy, which `1 - value` would lose. */
+INLINE Sigmoid sigmoid(Vector z) {
+    Vector e = exp_of_negative(minus_abs(z)), larger = 1 / (1 + e), smaller = e * larger;
+    return (Sigmoid){where_negative(z, smaller, larger), where_negative(z, larger, smaller)};
+}
+
+INLINE Vector hyperbolic_tangent(Vector z) {
+    Vector m = expm1_of_negative(2 * minus_abs(z)), of_minus_abs = m / (2 + m);
+    return where_negative(z, of_minus_abs, -of_minus_abs);
+}
+
+/* The standard normal distribution function, by formula 26.2.17 of Abramowitz and Stegun. */
+INLINE Vector normal_cdf(Vector z) {
+    Vector t = 1 / (1 - 0.2316419f * minus_abs(z));
+    Vector series = 0.319381530f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f)));
+    Vector density = 0.398942280f * exp_of_negative(-0.5f * z * z), tail = density * t * series;
+    return where_negative(z, tail, 1 - tail);
+}
+
+INLINE Vector activate(Activation activation, Vector z) {
+    switch (activation) {
+    case RELU: return at_least(splat(0), z);
+    case TANH: return hyperbolic_tangent(z);
+    case ELU: return where_negative(z, expm1_of_negative(minus_abs(z)), z);
+    case GELU: return z * normal_cdf(z);
+    case SILU: return z * sigmoid(z).value;
+    case SIGMOID: return sigmoid(z).value;
+    default: return z;
+    }
+}

@@ -1,0 +1,1 @@
+"""Finding highway layers in a program, and reading what they compute."""

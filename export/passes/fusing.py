@@ -1,0 +1,87 @@
+"""The graph pass that replaces each run of dense highway layers with one HighwayStack node."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ...bundle.runtime.native.library import DOMAIN, OPERATOR
+from ..anatomy import Anatomy
+from ..building import Builder
+from ..gates.dense import DenseLayer, DenseReader, NotDense, read_only_within, unreshaped
+from ..onnx_program import READ_ONLY_A_SHAPE, OnnxProgram
+
+MAX_FUSED_WIDTH = 1024
+"""onnxruntime's own matrix products are as fast for wider layers. docs/performance.md has the measurements."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Consecutive layers of one kind, each of which is the only reader of the one before."""
+
+    first: int
+    layers: list[DenseLayer]
+
+    @property
+    def indices(self) -> range:
+        return range(self.first, self.first + len(self.layers))
+
+
+def find_stacks(program: OnnxProgram, anatomy: Anatomy) -> tuple[list[Stack], dict[int, str]]:
+    """Returns what can be fused, and by layer, why the rest cannot."""
+    reader = DenseReader(program.model.graph, program.tensors(anatomy.rows))
+    stacks: list[Stack] = []
+    reasons = {}
+    for index, layer in enumerate(anatomy.layers):
+        if anatomy.unit_axes[layer.gate.sigmoid] != len(layer.gate.sigmoid.shape) - 1:
+            reasons[index] = "it is not dense"
+        elif max(layer.gate.sigmoid.shape[-1], layer.y.shape[-1]) > MAX_FUSED_WIDTH:
+            reasons[index] = f"it is wider than {MAX_FUSED_WIDTH}, where fusing gains nothing"
+        else:
+            try:
+                dense = reader.read(layer)
+            except NotDense as reason:
+                reasons[index] = str(reason)
+                continue
+            if stacks and stacks[-1].indices.stop == index and _follows(dense, stacks[-1].layers[-1]):
+                stacks[-1].layers.append(dense)
+            else:
+                stacks.append(Stack(index, [dense]))
+    return stacks, reasons
+
+
+def _follows(layer: DenseLayer, previous: DenseLayer) -> bool:
+    between = [previous.y, *(value for value in layer.body if value.origin is previous.y)]
+    return (
+        unreshaped(layer.x) is previous.y
+        and layer.x.shape == previous.x.shape
+        and (layer.weights.shape, layer.activation) == (previous.weights.shape, previous.activation)
+        and read_only_within(between, layer.body)
+    )
+
+
+def fuse_stack(build: Builder, values: dict[str, ir.Value], stack: Stack) -> tuple[ir.Value, ir.Value]:
+    """Appends the node, and returns its gates and their means, which have the leading axes of x.
+
+    The graph needs sorting afterwards, and the layers' old nodes are left unused. `values` is kept up to date.
+    """
+    first, last = stack.layers[0], stack.layers[-1]
+    weights = np.stack([layer.weights for layer in stack.layers])
+    node = build.node(OPERATOR, [values[first.x.key], weights], {"activation": first.activation}, DOMAIN, outputs=3)
+    y, gates, means = node.outputs
+    values[last.y.key].replace_all_uses_with(y, replace_graph_outputs=True)
+    values[last.y.key] = y
+    _redirect_shape_readers(values, stack)
+    return gates, means
+
+
+def _redirect_shape_readers(values: dict[str, ir.Value], stack: Stack) -> None:
+    """A later `view_as(x)` would keep the old nodes running, just for a shape that the stack's input has too."""
+    copies, value = {}, stack.layers[0].x
+    while value is not value.origin:
+        copies[value.shape], value = value, value.inputs[0]
+    copies[value.shape] = value
+    for inner in (inner for layer in stack.layers for inner in layer.body if inner.shape in copies):
+        for reader, index in tuple(values[inner.key].uses()):
+            if reader.op_type in READ_ONLY_A_SHAPE and inner.position > stack.layers[0].x.position:
+                reader.replace_input_with(index, values[copies[inner.shape].key])
