@@ -75,9 +75,7 @@ def main() -> None:
     limit = {"limit": arithmetic_limit(kernel)} if kernel else {}
     products = sum(part.weight.numel() for part in checkpoint.network.modules() if isinstance(part, torch.nn.Linear))
 
-    print(
-        f"On {device}, with {fused.fused} layers fused{f' for {kernel}' if kernel else ''}", *fused.warnings, sep="\n"
-    )
+    print(f"On {device} ({kernel or device.provider}), with {fused.fused} layers fused", *fused.warnings, sep="\n")
     print("Microseconds a batch, then stock's time over ours, then the share of the cores' arithmetic limit")
     print("gates  batch    eager    stock portable    fused  predict    fused  predict    limit")
     for gates in ("none", "full"):

@@ -138,8 +138,13 @@ class Engine:
             raise failure
 
     def replay_probe(self, batch_size: int) -> None:
-        run, where = partial(self.run, outputs=OUTPUTS), f"{self._graph.name} on {self.device}"
-        self.probe_errors[batch_size] = self.bundle.probe.replay(run, batch_size, where)
+        def replay(outputs: Sequence[str]) -> dict[str, float]:
+            where = f"{self._graph.name} on {self.device}"
+            return self.bundle.probe.replay(partial(self.run, outputs=outputs), batch_size, where)
+
+        self.probe_errors[batch_size] = replay(OUTPUTS)
+        if self._graph.fused:  # Its kernel does other work when the gates are not asked for.
+            replay([name for name in OUTPUTS if name != "gates"])
 
     def run(self, rows: Array, outputs: Sequence[str]) -> dict[str, Array]:
         """The named outputs for up to `max_batch` rows in the model's input shape.

@@ -23,18 +23,17 @@ class Probe:
 
         Returns each output's greatest error, and raises CheckError if one is over its tolerance.
         """
-        errors = dict.fromkeys(OUTPUTS, 0.0)
+        errors: dict[str, float] = {}
         for start in (0, len(self.rows) // 2):
             chosen = (start + np.arange(batch_size)) % len(self.rows)
-            outputs = run(self.rows[chosen])
-            for name in OUTPUTS:
-                error, tolerance = (greatest_error(outputs[name], self.answers[name][chosen]), self.tolerances[name])
+            for name, output in run(self.rows[chosen]).items():
+                error, tolerance = greatest_error(output, self.answers[name][chosen]), self.tolerances[name]
                 if error > tolerance:
                     raise CheckError(
                         f"{where} failed its probe at batch size {batch_size}: {name} is off by {error:.2g}, "
                         f"and {tolerance:.2g} is allowed. This device does not compute what was verified"
                     )
-                errors[name] = max(errors[name], error)
+                errors[name] = max(errors.get(name, 0.0), error)
         return errors
 
     def to_bytes(self) -> bytes:

@@ -12,7 +12,7 @@ from .devices import CUDA, Device
 from .errors import CheckError
 from .manifest import INPUT, Manifest
 from .runtime import ort, session_options
-from .runtime.native.library import register_operator
+from .runtime.native.library import WITH_GATES, register_operator
 
 MAX_CUDA_SIZES = 8
 """The CUDA provider keeps this many cuDNN plans for a convolution. One more would free a plan that a graph replays."""
@@ -39,10 +39,13 @@ class CpuSession:
     def __init__(self, graph: Graph, threads: int) -> None:
         options = session_options(threads)
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
-        self._session = graph.open(options, Device(None), {})
+        self._session, self._fused = graph.open(options, Device(None), {}), graph.fused
 
     def run(self, rows: Array, outputs: Sequence[str]) -> list[Array]:
-        results: list[Array] = self._session.run(outputs, {INPUT: rows})
+        inputs = {INPUT: rows}
+        if self._fused and "gates" not in outputs:
+            inputs[WITH_GATES] = np.array(False)
+        results: list[Array] = self._session.run(outputs, inputs)
         return results
 
 

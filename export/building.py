@@ -13,7 +13,9 @@ class Builder:
 
     def __init__(self, graph: ir.Graph) -> None:
         self._graph = graph
-        taken = {*ir.convenience.create_value_mapping(graph), *(node.name for node in graph)}
+        self._original = ir.convenience.create_value_mapping(graph)
+        self._optional_inputs: dict[str, ir.Value] = {}
+        taken = {*self._original, *(node.name for node in graph)}
         self._names = (name for n in count() if (name := f"highwaynet_{n}") not in taken)
 
     def fresh_name(self) -> str:
@@ -31,6 +33,22 @@ class Builder:
         self._graph.append(node)
         self._graph.opset_imports.setdefault(domain, 1)
         return node
+
+    def give_name(self, value: ir.Value, name: str) -> None:
+        """A value of the original graph that has the name gives it up."""
+        if (holder := self._original.get(name, value)) is not value and holder.name == name:
+            holder.name = self.fresh_name()
+        value.name = name
+
+    def optional_input(self, name: str, default: bool) -> ir.Value:
+        """Returns the graph's scalar input of this name, which is added the first time."""
+        if name not in self._optional_inputs:
+            value = ir.val(self.fresh_name(), ir.DataType.BOOL, [], const_value=ir.tensor(np.array(default)))
+            self.give_name(value, name)
+            self._graph.inputs.append(value)
+            self._graph.register_initializer(value)
+            self._optional_inputs[name] = value
+        return self._optional_inputs[name]
 
     def _constant(self, numbers: Any) -> ir.Value:
         array = np.array(numbers)

@@ -52,12 +52,8 @@ def expose(
         output.dtype, output.shape = ir.DataType.FLOAT, ir.Shape([BATCH, width])
     graph.outputs.clear()
     graph.outputs.extend(outputs)
-    public = dict(zip((INPUT, *OUTPUTS), (graph.inputs[0], *outputs), strict=True))
-    for name, value in public.items():
-        if name in values and values[name] is not value:
-            values[name].name = build.fresh_name()
-    for name, value in public.items():
-        value.name = name
+    for name, value in zip((INPUT, *OUTPUTS), (graph.inputs[0], *outputs), strict=True):
+        build.give_name(value, name)
     ir.passes.Sequential(passes.TopologicalSortPass(), passes.RemoveUnusedNodesPass(), passes.NameFixPass())(exposed)
     return ir.to_proto(exposed)
 

@@ -71,11 +71,8 @@ class DenseReader:
         # Each affine value, where x is each unit vector and then zero.
         affine = dict.fromkeys(copies, np.eye(width + 1, width))
         for value in body:
-            if (
-                value not in affine
-                and self._is_affine(value, affine)
-                and (rows := self._run(value, affine)) is not None
-            ):
+            is_new = value not in affine and self._is_affine(value, affine)
+            if is_new and (rows := self._run(value, affine)) is not None:
                 affine[value] = rows
 
         def weights_of(value: Value) -> Array:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ...bundle.runtime.native.library import DOMAIN, OPERATOR
+from ...bundle.runtime.native.library import DOMAIN, OPERATOR, WITH_GATES
 from ..anatomy import Anatomy
 from ..building import Builder
 from ..gates.dense import DenseLayer, DenseReader, NotDense, read_only_within, unreshaped
 from ..onnx_program import READ_ONLY_A_SHAPE, OnnxProgram
 
-MAX_FUSED_WIDTH = 1024
+MAX_FUSED_WIDTH = 320
 """onnxruntime's own matrix products are as fast for wider layers. docs/performance.md has the measurements."""
 
 
@@ -67,8 +67,8 @@ def fuse_stack(build: Builder, values: dict[str, ir.Value], stack: Stack) -> tup
     """
     first, last = stack.layers[0], stack.layers[-1]
     weights = np.stack([layer.weights for layer in stack.layers])
-    node = build.node(OPERATOR, [values[first.x.key], weights], {"activation": first.activation}, DOMAIN, outputs=3)
-    y, gates, means = node.outputs
+    inputs = [values[first.x.key], weights, build.optional_input(WITH_GATES, True)]
+    y, gates, means = build.node(OPERATOR, inputs, {"activation": first.activation}, DOMAIN, outputs=3).outputs
     values[last.y.key].replace_all_uses_with(y, replace_graph_outputs=True)
     values[last.y.key] = y
     _redirect_shape_readers(values, stack)

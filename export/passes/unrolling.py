@@ -22,7 +22,7 @@ def unroll_stacks(model: onnx.ModelProto, *, with_kernel: bool) -> onnx.ModelPro
     graph = unrolled.graph
     build, layers = Builder(graph), []
     for node in [node for node in graph if (node.domain, node.op_type) == (DOMAIN, OPERATOR)]:
-        (x, weights), activation = node.inputs, node.attributes["activation"].as_string()
+        (x, weights), activation = node.inputs[:2], node.attributes["activation"].as_string()
         assert x and weights and weights.const_value is not None, "the operator takes no other weights"
         gates = []
         for layer_weights in weights.const_value.numpy():

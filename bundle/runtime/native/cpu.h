@@ -7,8 +7,8 @@
 
 typedef struct {
     const char *name;
-    int lanes;     /* Floats in a vector. */
-    int tile_rows; /* Rows that are multiplied at once. */
+    int lanes;                             /* Floats in a vector. */
+    int (*block_rows)(const Stack *stack); /* A batch that is split at multiples of this runs no slower. */
     void (*run)(const Stack *stack, const float *packed, const Batch *batch);
 } CpuKernel;
 
@@ -44,5 +44,5 @@ static inline size_t packed_layer_floats(const Stack *stack, int lanes) {
 static inline Batch slice_batch(const Stack *stack, const Batch *batch, long long first, long long count) {
     const long long values = first * stack->width;
     return (Batch){min(count, batch->rows - first), batch->x + values, batch->y + values,
-                   batch->gates + values * stack->layers, batch->means + first * stack->layers};
+                   batch->gates ? batch->gates + values * stack->layers : NULL, batch->means + first * stack->layers};
 }

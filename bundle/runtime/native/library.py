@@ -10,6 +10,8 @@ from ....inputs.errors import InputError, first_line, quoted
 from ...devices import Device
 
 DOMAIN, OPERATOR = "highwaynet", "HighwayStack"
+WITH_GATES = "with_gates"
+"""An input of a fused graph, true by default. If it is false, the `gates` output holds anything."""
 
 
 class OperatorUnavailable(Exception):

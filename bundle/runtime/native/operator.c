@@ -14,7 +14,7 @@
 #define TRY(call) do { OrtStatus *status_ = (call); if (status_) return status_; } while (0)
 
 enum { MAX_RANK = 16, MAX_LAYERS = 1 << 20, MESSAGE_BYTES = 512 };
-enum { X_INPUT, WEIGHTS_INPUT, INPUT_COUNT };
+enum { X_INPUT, WEIGHTS_INPUT, WITH_GATES_INPUT, INPUT_COUNT };
 enum { Y_OUTPUT, GATES_OUTPUT, MEANS_OUTPUT, OUTPUT_COUNT };
 
 static const char *const ACTIVATION_NAMES[ACTIVATION_COUNT] = {
@@ -107,11 +107,7 @@ static OrtStatus *read_batch(OrtKernelContext *context, const Stack *stack, Batc
 
 /* The CPU provider */
 
-enum {
-    MIN_TASK_PRODUCTS = 4000000, /* About 150 microseconds, which is worth waking a thread for. */
-    MIN_TASK_TILES = 4,          /* Each task reads all of the weights again. */
-    MAX_TASKS = 256,
-};
+enum { MIN_TASK_PRODUCTS = 4000000 }; /* About 150 microseconds, which is worth waking a thread for. */
 
 typedef struct {
     Stack stack;
@@ -156,17 +152,28 @@ static void run_task(void *argument, size_t task) {
     run_on_cpu(node->kernel, &node->stack, node->packed, &rows);
 }
 
+/* onnxruntime computes every output, whichever were asked for, so the caller says if it will read the gates. */
+static OrtStatus *drop_unwanted_gates(const OrtKernelContext *context, Batch *batch) {
+    const OrtValue *value;
+    Tensor with_gates;
+    TRY(ort->KernelContext_GetInput(context, WITH_GATES_INPUT, &value));
+    if (!value) return NULL;
+    TRY(read_tensor(value, &with_gates));
+    if (with_gates.rank) return fail("with_gates must be a scalar");
+    if (!*(const char *)with_gates.data) batch->gates = NULL;
+    return NULL;
+}
+
 static OrtStatus *compute_on_cpu(void *created, OrtKernelContext *context) {
     CpuRun run = {.node = created};
     const Stack *stack = &run.node->stack;
     TRY(read_batch(context, stack, &run.batch));
+    TRY(drop_unwanted_gates(context, &run.batch));
     if (!run.batch.rows) return NULL;
 
-    const int tile_rows = run.node->kernel->tile_rows;
-    const long long row_products = stack->layers * packed_layer_floats(stack, run.node->kernel->lanes);
-    const long long min_rows = max(MIN_TASK_TILES * tile_rows, MIN_TASK_PRODUCTS / row_products);
-    const long long tasks = max(1, min(MAX_TASKS, run.batch.rows / min_rows));
-    run.task_rows = round_up(divide_up(run.batch.rows, tasks), tile_rows);
+    const CpuKernel *kernel = run.node->kernel;
+    const long long row_products = stack->layers * packed_layer_floats(stack, kernel->lanes);
+    run.task_rows = round_up(divide_up(MIN_TASK_PRODUCTS, row_products), kernel->block_rows(stack));
     return ort->KernelContext_ParallelFor(context, run_task, divide_up(run.batch.rows, run.task_rows), 0, &run);
 }
 
@@ -232,13 +239,17 @@ static const char *cpu_provider(const OrtCustomOp *op) { return "CPUExecutionPro
 static const char *cuda_provider(const OrtCustomOp *op) { return "CUDAExecutionProvider"; }
 static size_t input_count(const OrtCustomOp *op) { return INPUT_COUNT; }
 static size_t output_count(const OrtCustomOp *op) { return OUTPUT_COUNT; }
+static int input_type(const OrtCustomOp *op, size_t index) { return index < WITH_GATES_INPUT ? ORT_FLOAT32 : ORT_BOOL; }
+static int input_need(const OrtCustomOp *op, size_t index) {
+    return index < WITH_GATES_INPUT ? ORT_REQUIRED : ORT_OPTIONAL;
+}
 static int float32(const OrtCustomOp *op, size_t index) { return ORT_FLOAT32; }
 static int required(const OrtCustomOp *op, size_t index) { return ORT_REQUIRED; }
 static int provider_memory(const OrtCustomOp *op, size_t index) { return ORT_PROVIDER_MEMORY; }
 
 #define OPERATOR(provider, create, compute, destroy) {                                                  \
     .version = ORT_API_VERSION, .GetName = name, .GetExecutionProviderType = provider,                  \
-    .GetInputTypeCount = input_count, .GetInputType = float32, .GetInputCharacteristic = required,      \
+    .GetInputTypeCount = input_count, .GetInputType = input_type, .GetInputCharacteristic = input_need, \
     .GetOutputTypeCount = output_count, .GetOutputType = float32, .GetOutputCharacteristic = required,  \
     .GetInputMemoryType = provider_memory,                                                              \
     .CreateKernelV2 = create, .KernelComputeV2 = compute, .KernelDestroy = destroy,                     \

@@ -7,7 +7,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { ORT_API_VERSION = 17, ORT_FAIL = 1, ORT_FLOAT32 = 1, ORT_REQUIRED = 0, ORT_PROVIDER_MEMORY = 0 };
+enum { ORT_API_VERSION = 17, ORT_FAIL = 1, ORT_PROVIDER_MEMORY = 0 };
+enum { ORT_FLOAT32 = 1, ORT_BOOL = 9 };
+enum { ORT_REQUIRED = 0, ORT_OPTIONAL = 1 };
 
 typedef struct OrtStatus OrtStatus; /* NULL means success. */
 typedef struct OrtValue OrtValue;

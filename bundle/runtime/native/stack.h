@@ -6,7 +6,7 @@
 
 typedef enum { IDENTITY, RELU, TANH, ELU, GELU, SILU, SIGMOID, ACTIVATION_COUNT } Activation;
 
-enum { COUPLED_MAPS = 2, INDEPENDENT_MAPS = 3, MAX_WIDTH = 1024 };
+enum { COUPLED_MAPS = 2, INDEPENDENT_MAPS = 3, MAX_WIDTH = 512 };
 
 typedef struct {
     int layers, width;
@@ -18,6 +18,6 @@ typedef struct {
     long long rows;
     const float *x; /* [rows, width] */
     float *y;       /* [rows, width] */
-    float *gates;   /* [rows, layers, width] */
+    float *gates;   /* [rows, layers, width]. On the CPU it may be NULL, and then only the means are written. */
     float *means;   /* [rows, layers] */
 } Batch;

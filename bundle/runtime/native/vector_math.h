@@ -1,4 +1,4 @@
-/* The sigmoid and the activations, on vectors. Each gives NaN for NaN, and is good to a few roundings. */
+/* The sigmoid, the activations and the blend, on vectors. Each keeps NaN, and is good to a few roundings. */
 #pragma once
 
 #include <stdint.h>
@@ -7,6 +7,15 @@
 #include "stack.h"
 
 #define INLINE static inline TARGET __attribute__((always_inline))
+#define OUTLINE static TARGET __attribute__((noinline)) /* So that its loops have the registers to themselves. */
+#if defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+/* An unrolled loop to `count`, which is a constant only once inlined. Clang unrolls too late without a fixed limit, and
+ * then leaves arrays of vectors in memory. */
+#define FOR_EACH(index, count, limit) UNROLLED for (int index = 0; index < limit; index++) if (index < count)
 
 typedef uint32_t Bits __attribute__((vector_size(sizeof(Vector))));
 static const uint32_t SIGN_BIT = 0x80000000;
@@ -22,6 +31,9 @@ INLINE Vector load(const float *from) {
 INLINE void store(float *to, Vector v) { memcpy(to, &v, sizeof v); }
 
 INLINE void store_first(int count, float *to, Vector v) { memcpy(to, &v, count * sizeof(float)); }
+
+/* The gates of neighbouring rows are too far apart for the processor to guess where the next stores will go. */
+INLINE void prefetch_next_layer(const float *gates, int width) { __builtin_prefetch(gates + width + LANES - 1, 1, 2); }
 
 INLINE Vector minus_abs(Vector v) { return (Vector)((Bits)v | SIGN_BIT); }
 
@@ -87,4 +99,16 @@ INLINE Vector activate(Activation activation, Vector z) {
     case SIGMOID: return sigmoid(z).value;
     default: return z;
     }
+}
+
+typedef struct {
+    Vector y, gate;
+} Blend;
+
+/* y = H*T + x*C. The pre-activations of H, T and C start at z, and are `stride` floats apart. */
+INLINE Blend blend(Activation activation, int maps, Vector x, const float *z, int stride) {
+    Vector h = activate(activation, load(z));
+    Sigmoid t = sigmoid(load(z + stride));
+    Vector c = maps == COUPLED_MAPS ? t.complement : sigmoid(load(z + 2 * stride)).value;
+    return (Blend){h * t.value + x * c, t.value};
 }
