@@ -15,7 +15,7 @@ from torch import nn
 
 from highwaynet.bundle.devices import choose_device
 from highwaynet.bundle.engine import Engine
-from highwaynet.bundle.manifest import OUTPUTS_FOR
+from highwaynet.bundle.manifest import OUTPUTS_FOR, Carry
 from highwaynet.bundle.store import Bundle, read_bundle
 from highwaynet.export import export
 from highwaynet.export.passes import fusing
@@ -24,9 +24,10 @@ from highwaynet.model import Highway
 from .engine import SIZES, seconds_a_call
 
 
-def exported(width: int, layers: int) -> Bundle:
+def exported(width: int, layers: int, carry: Carry) -> Bundle:
     torch.manual_seed(0)
-    module = nn.Sequential(nn.Linear(16, width), *(Highway(width) for _ in range(layers)), nn.Linear(width, 10))
+    stack = [Highway(width, carry=carry) for _ in range(layers)]
+    module = nn.Sequential(nn.Linear(16, width), *stack, nn.Linear(width, 10))
     with tempfile.TemporaryDirectory() as folder:
         return read_bundle(export(module, data=torch.randn(64, 16), out=Path(folder, "m")).path)
 
@@ -35,6 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--widths", type=int, nargs="+", default=[1, 8, 50, 128, 256, 320, 384, 512])
     parser.add_argument("--layers", type=int, default=8)
+    parser.add_argument("--carry", choices=["coupled", "independent"], default="coupled")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=9)
@@ -43,7 +45,7 @@ def main() -> None:
 
     print("width", *(f"{size:6}" for size in SIZES))
     for width in args.widths:
-        bundle = exported(width, args.layers)
+        bundle = exported(width, args.layers, args.carry)
         engines = [Engine(bundle, device, max(SIZES), args.threads, fuse=fuse) for fuse in (False, True)]
         if not engines[1].fused:
             raise SystemExit(f"width {width} was not fused: {[*bundle.report.warnings, *engines[1].warnings]}")

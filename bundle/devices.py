@@ -3,16 +3,22 @@
 import contextlib
 import ctypes
 import io
+import platform
 import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 
-from ..inputs.errors import InputError
+from ..inputs.errors import InputError, first_line
 from .runtime import ort
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CHIPS = {"x86_64": (75, 80, 86, 89, 90, 120), "aarch64": (87, 89, 90, 100, 103, 110, 120, 121)}
+"""The compute capabilities that onnxruntime-gpu's Linux wheels have code for. They hold no PTX for others."""
+CHIPS_KNOWN_UP_TO = (1, 32)  # A later release may have more, so there the probe decides.
+CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # In cudaDeviceAttr.
+ERRORS_ONLY = 3
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,8 @@ def choose_device(request: str, obstacle_to: Callable[[int], str | None] | None 
     if request == "cpu":
         return Device(None)
     gpu = int(match[1] or 0)
-    obstacle = (obstacle_to or _obstacle_for_onnxruntime)(gpu)
+    on_a_mac = platform.system() == "Darwin"
+    obstacle = "CUDA does not run on macOS" if on_a_mac else (obstacle_to or _obstacle_for_onnxruntime)(gpu)
     if request == "auto":
         return Device(None, obstacle) if obstacle else Device(gpu, "a GPU is usable")
     if obstacle:
@@ -76,7 +83,32 @@ def _obstacle_for_onnxruntime(gpu: int) -> str | None:
         )
     if gpu >= count.value:
         return f"CUDA sees {count.value} GPU(s), numbered from 0; check CUDA_VISIBLE_DEVICES"
-    return None
+    # Each new session would warn that it found no plugin provider, though the built-in one is what is wanted.
+    ort.set_default_logger_severity(ERRORS_ONLY)
+    return _unsupported_chip(runtime, gpu)
+
+
+def _unsupported_chip(runtime: ctypes.CDLL, gpu: int) -> str | None:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    runtime.cudaDeviceGetAttribute(ctypes.byref(major), CAPABILITY_MAJOR, gpu)
+    runtime.cudaDeviceGetAttribute(ctypes.byref(minor), CAPABILITY_MINOR, gpu)
+    chips, release = CHIPS.get(platform.machine()), tuple(map(int, ort.__version__.split(".")[:2]))
+    if chips is None or release > CHIPS_KNOWN_UP_TO or 10 * major.value + minor.value in chips:
+        return None
+    return (
+        f"GPU {gpu} has compute capability {major.value}.{minor.value}, and onnxruntime-gpu {ort.__version__} has "
+        f"code only for {', '.join(str(chip / 10) for chip in chips)}; use a GPU of one of those"
+    )
+
+
+def explain_failure(error: Exception) -> str:
+    """The cause of one of onnxruntime's errors, which it puts after file names and C++ signatures.
+
+    cuDNN is loaded only when a node needs it, so this is where its absence is found.
+    """
+    if "cuDNN is unavailable" in str(error):
+        return "the model needs cuDNN, which is missing (libcudnn.so.9); install highwaynet's `cuda` extra"
+    return own[0] if (own := re.search("HighwayStack: .*", str(error))) else first_line(error)
 
 
 def _loads(library: str) -> bool:

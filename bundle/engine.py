@@ -7,9 +7,8 @@ from timeit import timeit
 
 import numpy as np
 
-from ..inputs.errors import first_line
 from ..inputs.rows import Array
-from .devices import Device
+from .devices import Device, explain_failure
 from .errors import CheckError
 from .manifest import OUTPUTS
 from .runtime import cpu_quota
@@ -131,7 +130,7 @@ class Engine:
             except CheckError as error:
                 return CheckError(str(error))
             except Exception as error:  # onnxruntime's errors share no narrower base.
-                return _RuntimeFailure(f"{self._graph.name} cannot run on {self.device}", first_line(error))
+                return _RuntimeFailure(f"{self._graph.name} cannot run on {self.device}", explain_failure(error))
             return None
 
         if failure := self.thread.call(attempt):

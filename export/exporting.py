@@ -13,7 +13,7 @@ from ..bundle.errors import CheckError
 from ..bundle.predictor import probe_report
 from ..bundle.report import Report
 from ..bundle.store import FUSED, Bundle, check_model_folder, write_bundle
-from ..inputs.errors import InputError
+from ..inputs.errors import InputError, first_line
 from ..inputs.reading import StrPath
 from .anatomy import Anatomy, gate_layouts
 from .describing import Description, make_manifest
@@ -135,24 +135,27 @@ def _ship(
     if problems := probe_report(bundle, device).problems:  # A server would refuse it.
         raise VerificationError(report.model_copy(update={"problems": problems}))
 
-    stacks, why_unfused = find_stacks(plain, anatomy)
-    layers = tuple(layer.model_copy(update={"why_unfused": why_unfused.get(layer.index)}) for layer in report.layers)
-    bundle = replace(bundle, report=report.model_copy(update={"layers": layers}))
-    if stacks:
-        fused = expose(graph, anatomy, layouts, streamline=streamline, stacks=stacks)
-        bundle = _add_fused(bundle, fused, len(layers) - len(why_unfused), reference, answers, device)
+    try:
+        stacks, why_unfused = find_stacks(plain, anatomy)
+        layers = tuple(n.model_copy(update={"why_unfused": why_unfused.get(n.index)}) for n in report.layers)
+        bundle = replace(bundle, report=report.model_copy(update={"layers": layers}))
+        if stacks:
+            fused = expose(graph, anatomy, layouts, streamline=streamline, stacks=stacks)
+            bundle = _with_fused(bundle, fused, len(layers) - len(why_unfused), reference, answers, device)
+    except Exception as error:  # The portable graph has passed, and nothing that goes wrong in fusing should lose it.
+        warning = f"{FUSED} was left out, so the model will run unfused: {first_line(error)}"
+        bundle = replace(bundle, report=report.model_copy(update={"warnings": (*report.warnings, warning)}))
     path = write_bundle(out, bundle.manifest, bundle.model, probe, bundle.report, bundle.fused)
     return ExportResult(path, bundle.report)
 
 
-def _add_fused(
+def _with_fused(
     bundle: Bundle, fused: onnx.ModelProto, layers: int, reference: Reference, answers: Answers, device: Device
 ) -> Bundle:
-    """A fused graph that fails a check is left out with a warning, since the portable one has passed."""
+    """Raises CheckError unless the fused graph passes the portable one's checks, and the probe."""
     report = verify_fused(bundle.report, reference, answers, fused, layers, device)
     manifest = bundle.manifest.model_copy(update={"fused": layers})
-    with_fused = replace(bundle, manifest=manifest, report=report, fused=fused.SerializeToString())
-    if not (faults := report.faults() or probe_report(with_fused, device).problems):
-        return with_fused
-    warnings = (*bundle.report.warnings, f"{FUSED} was left out, since it failed verification: {faults[0]}")
-    return replace(bundle, report=bundle.report.model_copy(update={"warnings": warnings}))
+    bundle = replace(bundle, manifest=manifest, report=report, fused=fused.SerializeToString())
+    if faults := report.faults() or probe_report(bundle, device).faults():
+        raise CheckError(faults[0])
+    return bundle

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from ..bundle.devices import Device, choose_device
+from ..inputs.errors import first_line
 
 VALUES_A_THREAD = 2**15
 
@@ -19,6 +20,10 @@ def _obstacle(gpu: int) -> str | None:
         return f"PyTorch {torch.__version__} was built without CUDA; install a CUDA build of it"
     if gpu >= (count := torch.cuda.device_count()):
         return f"PyTorch sees {count} GPU(s); check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    try:  # PyTorch counts a GPU whose driver is too old, or whose chip it has no code for.
+        (torch.ones(1, device=f"cuda:{gpu}") + 1).item()
+    except RuntimeError as error:
+        return f"PyTorch cannot compute on GPU {gpu} ({first_line(error)}); check the driver's version"
     return None
 
 

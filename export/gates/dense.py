@@ -8,6 +8,7 @@ tells which activation they are.
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -150,7 +151,7 @@ class DenseReader:
         return result.reshape(leading[0], -1) if result.shape == (*leading, value.shape[-1]) else None
 
     @staticmethod
-    def _evaluate(node: onnx.NodeProto, feeds: dict[str, Array]) -> list[Array]:
+    def _evaluate(node: onnx.NodeProto, feeds: dict[str, Array]) -> list[Any]:
         """In a graph, since the evaluator needs types for an operator that is defined as a function."""
         inputs = [
             onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), None)

@@ -77,7 +77,8 @@ def _load_kernels(width: int, maps: int, activation: int, gpu: int) -> _Kernels:
     """Loads them into the current context. They are never unloaded, since captured graphs refer to them."""
 
     def attribute(name: str) -> int:
-        return int(_call(driver.cuDeviceGetAttribute, driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], gpu))
+        key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_call(driver.cuDeviceGetAttribute, key, gpu))
 
     chip = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
     cubin = compile_kernels(width, maps, activation, chip)
@@ -92,8 +93,7 @@ def _load_kernels(width: int, maps: int, activation: int, gpu: int) -> _Kernels:
     )
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(_Kernels))
-def provide_kernels(width: int, maps: int, activation: int, kernels: Any) -> None:
+def _provide_kernels(width: int, maps: int, activation: int, kernels: Any) -> None:
     """The operator calls this for each node of a new session, so a kernel always fits its node's real weights.
 
     The CUDA provider has made the session's GPU current by then.
@@ -102,6 +102,10 @@ def provide_kernels(width: int, maps: int, activation: int, kernels: Any) -> Non
         kernels[0] = _load_kernels(width, maps, activation, int(_call(driver.cuCtxGetDevice)))
     except Exception as error:  # No exception can pass through C.
         kernels[0].error = first_line(error).encode()[: MESSAGE_BYTES - 1]
+
+
+COMPILER = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(_Kernels))(_provide_kernels)
+"""A CudaCompiler of operator.c."""
 
 
 def _call(function: Any, *arguments: Any) -> Any:

@@ -73,4 +73,4 @@ def _connect_cuda_compiler() -> None:
         raise OperatorUnavailable(
             f"the fused operator needs cuda-bindings and NVRTC ({first_line(error)}); install highwaynet's `cuda` extra"
         ) from None
-    library.highway_set_cuda_compiler(cuda_kernel.provide_kernels)
+    library.highway_set_cuda_compiler(cuda_kernel.COMPILER)

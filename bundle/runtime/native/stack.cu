@@ -37,7 +37,8 @@ __device__ inline void read_chunk(float (&chunk)[CHUNK][MAPS], const float *__re
 }
 
 template <int WIDTH, int MAPS, int ACTIVATION, int ROWS, int THREADS>
-__global__ void __launch_bounds__(THREADS, 1) highway_stack(Batch batch, const float *__restrict__ weights, int layers) {
+__global__ void __launch_bounds__(THREADS, 1)
+highway_stack(Batch batch, const float *__restrict__ weights, int layers) {
     static_assert(THREADS >= WIDTH, "each unit needs a thread");
     constexpr int SLICES = smaller(THREADS / WIDTH, divide_up(WIDTH, 8)), SLICE = divide_up(WIDTH, SLICES);
     /* Two chunks are in registers at once, beside the sums. */
@@ -105,8 +106,10 @@ __global__ void __launch_bounds__(THREADS, 1) highway_stack(Batch batch, const f
     for (int at = thread; at < rows * layers; at += THREADS) {
         const float *gates = batch.gates + (first_row * layers + at) * WIDTH;
         float totals[8] = {};
+#pragma unroll 4
+        for (int first = 0; first < WIDTH; first += 8)
 #pragma unroll
-        for (int column = 0; column < WIDTH; column++) totals[column % 8] += gates[column];
+            for (int part = 0; part < 8; part++) totals[part] += first + part < WIDTH ? gates[first + part] : 0;
         float total = 0;
 #pragma unroll
         for (int part = 0; part < 8; part++) total += totals[part];

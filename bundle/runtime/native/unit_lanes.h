@@ -52,7 +52,8 @@ OUTLINE void multiply_tiles(const Stack *stack, int rows, const float *state, co
     const int width = stack->width, padded = tile_columns(stack), max_strips = rows == 1 ? MAX_STRIPS : TILE_VECTORS;
     for (int columns = stack->maps * width; columns > 0;) {
         /* The last two passes share what is left evenly, since a narrow one would wait on its own sums. */
-        const int left = divide_up(columns, LANES), strips = left <= max_strips ? left : min(max_strips, (left + 1) / 2);
+        const int left = divide_up(columns, LANES);
+        const int strips = left <= max_strips ? left : min(max_strips, (left + 1) / 2);
         const int last_columns = min(LANES, columns - (strips - 1) * LANES);
         for (int row = 0, at = 0; row < rows; row += TILE_LINES, at += padded)
             multiply_tile(min(TILE_LINES, rows - row), strips, width, last_columns, state + at, weights,
