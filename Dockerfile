@@ -4,9 +4,13 @@ ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+# For the fused operator. Only the built library reaches the images.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 WORKDIR /source
 COPY . .
 RUN python3 -m venv /opt/highway && /opt/highway/bin/pip install --constraint constraints.txt .
+# An install goes on without the operator if it fails to build, and an image must not.
+RUN ls /opt/highway/lib/*/site-packages/highwaynet/bundle/runtime/native/highway_stack.*.so
 
 # The GPU build of onnxruntime also runs on a CPU, but it is several times the size.
 FROM build AS build-cpu
@@ -33,3 +37,5 @@ ENV HIGHWAY_DEVICE=cpu
 FROM runtime AS cuda
 COPY --from=build-cuda /opt/highway /opt/highway
 ENV HIGHWAY_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# Where GKE mounts the driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64

@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PACKAGES := analysis bundle cli export inputs model service
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-gpu test-image test-ray lint format install constraints
+.PHONY: demo test test-native test-install test-gpu test-image test-ray lint format install constraints
 
 demo: $(VENV)/train.installed
 	$(BIN)/highway demo
@@ -13,6 +13,12 @@ install: $(VENV)/dev.installed
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-native: install
+	$(BIN)/pytest -m native --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-install: install
+	$(BIN)/pytest -m install tests/deploy
 
 test-gpu: install $(VENV)/cuda.installed
 	$(BIN)/pytest -m gpu

@@ -16,6 +16,7 @@ HIGHWAY = [sys.executable, "-m", "highwaynet.cli"]
 
 def environment(**settings):
     own = {name: value for name, value in os.environ.items() if not name.startswith("HIGHWAY_")}
+    own["OMP_NUM_THREADS"] = "1"  # Tests run side by side, and PyTorch's spare threads spin.
     return own | {f"HIGHWAY_{name.upper()}": str(value) for name, value in settings.items()}
 
 
@@ -57,9 +58,9 @@ class Server(httpx2.Client):
 
 
 @contextlib.contextmanager
-def running(*arguments, command=HIGHWAY, cwd=None, **settings):
+def running(*arguments, command=HIGHWAY, cwd=None, env=None, **settings):
     """`highway ARGUMENTS`, once it is serving on a free port."""
-    env = environment(**{"port": 0, "poll_seconds": 0.05, "drain_seconds": 0, "device": "cpu"} | settings)
+    env = environment(**{"port": 0, "poll_seconds": 0.05, "drain_seconds": 0, "device": "cpu"} | settings) | (env or {})
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as file:
         process = subprocess.Popen([*command, *map(str, arguments)], stdout=file, stderr=file, env=env, cwd=cwd)
         try:

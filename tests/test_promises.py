@@ -60,6 +60,7 @@ def test_stored_files_open_and_give_their_answers(folder, tmp_path):
     for bundle in (folder / "bundle", export(folder / "checkpoint.safetensors", out=tmp_path / "m").path):
         model = load(bundle)
         answer = model.predict(expected["rows"], gates="full")
+        assert model.warnings == ()
         assert list(model.labels) == expected["labels"]
         np.testing.assert_allclose(answer.logits, expected["logits"], atol=1e-5)
         np.testing.assert_allclose(answer.gates, expected["gates"], atol=1e-5)

@@ -2,7 +2,9 @@
 
 import dataclasses
 import os
+import platform
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -10,7 +12,9 @@ import pytest
 from onnx import numpy_helper
 
 from highwaynet.bundle import CheckError, load
+from highwaynet.bundle.devices import Device, choose_device
 from highwaynet.bundle.runtime import cpu_quota
+from highwaynet.bundle.sessions import batch_sizes
 from highwaynet.bundle.store import read_bundle, write_bundle
 from highwaynet.export import verify
 from highwaynet.inputs import InputError
@@ -91,3 +95,16 @@ def test_threads_follow_the_containers_quota(files, cores, tmp_path, monkeypatch
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     assert cpu_quota(tmp_path) == cores
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3, 128, 129, 256, 1000, 16_384, 2**20])
+def test_cuda_has_at_most_eight_sizes_from_one_row_to_the_limit(limit):
+    sizes = batch_sizes(Device(0), limit)
+    assert (sizes[0], sizes[-1], sizes) == (1, limit, sorted(set(sizes)))
+    assert len(sizes) <= 8
+    assert limit > 16_384 or all(larger <= 4 * smaller for smaller, larger in pairwise(sizes))
+
+
+def test_a_mac_is_not_told_to_install_a_driver(monkeypatch):
+    monkeypatch.setattr(platform, "system", lambda: "Darwin")
+    assert choose_device("auto").reason == "CUDA does not run on macOS"

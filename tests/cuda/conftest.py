@@ -1,4 +1,4 @@
-"""Builds the stand-in: libraries on which the real CUDA provider loads, captures and replays, computing nothing."""
+"""Builds the stand-in: libraries on which the real CUDA provider loads, captures and replays with no GPU."""
 
 import os
 import re
@@ -9,36 +9,50 @@ from pathlib import Path
 import pytest
 
 from highwaynet.bundle.runtime import ort
+from tests.tools import NATIVE, missing
 
-SOURCE = Path(__file__).with_name("standin.c")
+SOURCES = Path(__file__).with_name("standin")
 PROVIDER = Path(ort.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
 HEADERS = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
 
 
+def build(folder, library, sources, wanted, *flags):
+    """The functions that are wanted and not written return success."""
+    written = set(re.findall(r"(\w+)\(", "".join((SOURCES / name).read_text() for name in sources)))
+    (folder / "rest.c").write_text("".join(f"int {name}() {{ return 0; }}\n" for name in set(wanted) - written))
+    command = ["gcc", "-O1", "-shared", "-fPIC", f"-I{HEADERS}", f"-I{NATIVE}", *(SOURCES / name for name in sources)]
+    subprocess.run([*command, "rest.c", *flags, "-lm", "-o", library], cwd=folder, check=True)
+
+
 @pytest.fixture(scope="session")
 def standin(tmp_path_factory):
-    """The environment in which a process runs on the stand-in."""
+    """The environment in which a process runs on the stand-in. cuDNN is in the last folder of its library path."""
     if not PROVIDER.exists() or not ort.cuda_version.startswith("13."):
         pytest.skip("the stand-in is for onnxruntime-gpu with CUDA 13 on Linux")
-    if not (shutil.which("gcc") and shutil.which("nm")):
-        pytest.skip("the stand-in needs gcc and nm")
-    if not (HEADERS / "driver_types.h").exists():
-        pytest.skip(f"the stand-in needs CUDA's headers, and {HEADERS} has none; set CUDA_HOME")
     if list(PROVIDER.parents[2].glob("nvidia/cu13/lib/libcudart*")):
         pytest.skip("CUDA's real libraries are installed, and would be loaded in place of the stand-in")
+    if not all(map(shutil.which, ("gcc", "g++", "nm", "c++filt"))):
+        missing("the stand-in needs gcc, g++ and binutils")
+    if not (HEADERS / "driver_types.h").exists():
+        missing(f"the stand-in needs CUDA's headers, and {HEADERS} has none; set CUDA_HOME")
 
-    folder = tmp_path_factory.mktemp("standin")
+    folder, cudnn = tmp_path_factory.mktemp("standin"), tmp_path_factory.mktemp("cudnn")
     wanted = re.findall(r" ((?:__)?cu\w+)", subprocess.check_output(["nm", "-D", "-u", PROVIDER], text=True))
-    written = set(re.findall(r"(\w+)\(", SOURCE.read_text()))
-    (folder / "rest.c").write_text("".join(f"int {name}() {{ return 0; }}\n" for name in wanted if name not in written))
     blas = "".join(f"{name};" for name in wanted if re.match("cublas(?!Lt)", name))
     (folder / "versions.map").write_text(
         f"libcublas.so.13 {{global: {blas}}};\n"
         "libcublasLt.so.13 {global: cublasLt*;};\n"
         "libcudart.so.13 {global: cuda*; __cuda*;};\n"
     )
-    flags = ["-shared", "-fPIC", f"-I{HEADERS}", "-Wl,--version-script=versions.map"]
-    subprocess.run(["gcc", *flags, SOURCE, "rest.c", "-o", "libcudart.so.13"], cwd=folder, check=True)
+    flags = ["-Wl,--version-script=versions.map", f'-DHOST_KERNEL="{SOURCES / "host_kernel.cpp"}"']
+    build(folder, "libcudart.so.13", ["runtime.c", "kernels.c", "driver.c"], wanted, *flags)
     for name in ("libcublas.so.13", "libcublasLt.so.13", "libcuda.so.1", "libcurand.so.10"):
         (folder / name).symlink_to("libcudart.so.13")
-    return {"LD_LIBRARY_PATH": str(folder)}
+
+    looked_up = [name.decode() for name in re.findall(rb"cudnn[A-Z]\w+(?=\0)", PROVIDER.read_bytes())]
+    build(cudnn, "libcudnn.so.9", ["cudnn.c"], looked_up, folder / "libcudart.so.13")
+    return {
+        "LD_LIBRARY_PATH": f"{folder}:{cudnn}",
+        "STANDIN_KERNEL_SOURCE": str(NATIVE),
+        "STANDIN_KERNEL_CACHE": str(folder),
+    }

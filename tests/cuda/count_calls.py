@@ -1,6 +1,6 @@
 """Run on the stand-in: load a bundle on CUDA, and print what the engine asked of the libraries.
 
-The stand-in's outputs are whatever was in memory, so the probe is replayed but its comparison is silenced.
+The stand-in computes few of the provider's kernels, so the probe is replayed but its comparison is silenced.
 """
 
 import ctypes
@@ -11,24 +11,35 @@ from pathlib import Path
 
 import numpy as np
 
-from highwaynet.bundle import probe
+from highwaynet.bundle import probe, sessions
 from highwaynet.bundle.devices import choose_device
 from highwaynet.bundle.engine import Engine
+from highwaynet.bundle.runtime.native.library import fusing_enabled
 from highwaynet.bundle.store import read_bundle
 
-COUNTERS = ("kernel_launches", "graph_captures", "graph_replays", "copies", "gemm_math_mode")
+COUNTERS = {
+    "libcudart.so.13": "kernel_launches fused_launches graph_captures graph_replays copies gemm_math_mode",
+    "libcudnn.so.9": "convolutions captured_plans_destroyed",
+}
 
 
 def counts():
-    return {name: ctypes.c_long.in_dll(ctypes.CDLL("libcudart.so.13"), name).value for name in COUNTERS}
+    return {
+        name: ctypes.c_long.in_dll(ctypes.CDLL(library), name).value
+        for library, names in COUNTERS.items()
+        for name in names.split()
+    }
 
 
 probe.greatest_error = lambda actual, expected: 0 if actual.shape == expected.shape else np.inf
-engine = Engine(read_bundle(Path(sys.argv[1])), choose_device("auto"))
+if len(sys.argv) > 2:
+    sessions.MAX_CUDA_SIZES = int(sys.argv[2])
+engine = Engine(read_bundle(Path(sys.argv[1])), choose_device("auto"), fuse=fusing_enabled())
 placement = engine._session[0]._session.get_provider_graph_assignment_info()
 report = {
     "providers": sorted({subgraph.ep_name for subgraph in placement}),
     "cuda_graphs": engine.cuda_graphs,
+    "fused": engine.fused,
     "warnings": engine.warnings,
     "load": counts(),
     "batches": [],

@@ -1,6 +1,7 @@
 """Parity on a real GPU: `make test-gpu`. With no GPU these fail, and never skip."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ import torch
 from highwaynet.bundle import load
 from highwaynet.bundle.devices import choose_device
 from highwaynet.export import export, verify
+from highwaynet.export.passes.fusing import MAX_FUSED_WIDTH
 from highwaynet.model import load_checkpoint, train
-from tests import zoo
+from tests import stacks, zoo
 from tests.conftest import FIXTURES
 from tests.processes import eventually, serving
 
@@ -22,12 +24,26 @@ def gpu():
     choose_device("cuda")
 
 
+@pytest.mark.parametrize("activation", stacks.ACTIVATIONS)
+@pytest.mark.parametrize(("width", "maps"), [(1, 3), (50, 2), (129, 3), (MAX_FUSED_WIDTH, 2)])
+def test_the_fused_kernel_gives_float64s_numbers(width, maps, activation):
+    """The larger batches have more rows than any GPU gives a block each."""
+    kernel = partial(stacks.in_onnxruntime, device=choose_device("cuda"))
+    for rows in (1, 2, 7, 1023, 1024, 1025):
+        stacks.check_kernel(kernel, rows, rows, width, 3, maps, activation)
+
+
+@pytest.mark.parametrize("fused", ["auto", "off"])
 @pytest.mark.parametrize("name", zoo.ZOO)
-def test_every_form_gives_float64s_gates(name, tmp_path):
+def test_every_form_gives_float64s_gates(name, fused, tmp_path, monkeypatch):
+    monkeypatch.setenv("HIGHWAY_FUSED", fused)
     build, shape = zoo.ZOO[name]
     module = zoo.seeded(build)
-    model = load(export(module, out=tmp_path / "m", data=zoo.rows_for(shape), device="cuda").path, device="cuda")
+    is_dense = not name.startswith("conv")  # cuDNN's convolutions are held only to the outputs' tolerance.
+    result = export(module, out=tmp_path / "m", data=zoo.rows_for(shape), device="cuda" if is_dense else "cpu")
+    model = load(result.path, device="cuda")
     assert model.provider == "CUDAExecutionProvider"
+    assert model.fused == (len(result.report.layers) if is_dense and fused == "auto" else 0), model.warnings
     for count in (1, 3, 300, 2, 1):
         rows = zoo.rows_for(shape, count, seed=count)
         for actual, expected in zip(model.predict(rows, gates="full").gates, zoo.truth(module, rows)[1], strict=True):
@@ -39,7 +55,7 @@ def test_100_layers_trained_on_the_gpu_are_captured_and_agree_with_pytorch(tmp_p
     assert trained.validation_accuracy > 0.8
     bundle, checkpoint = export(trained.path, out=tmp_path / "m", device="cpu").path, load_checkpoint(trained.path)
     model = load(bundle, device="cuda")
-    assert model.warnings == ()
+    assert (model.fused, model.warnings) == (99, ())
     with torch.no_grad():
         expected = checkpoint.network.double()(torch.tensor(checkpoint.rows).double()).softmax(1)
     np.testing.assert_allclose(model.predict(checkpoint.rows).probabilities, expected, rtol=0, atol=2e-5)
@@ -49,13 +65,14 @@ def test_100_layers_trained_on_the_gpu_are_captured_and_agree_with_pytorch(tmp_p
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*")), ids=lambda folder: folder.name)
 def test_dense_table_and_convolutional_bundles_are_captured_and_verified(folder):
     assert load(folder / "bundle", device="cuda").warnings == ()
-    assert verify(folder / "bundle", source=folder / "checkpoint.safetensors", device="cuda").passed
+    source = None if "conv" in folder.name else folder / "checkpoint.safetensors"
+    assert verify(folder / "bundle", source=source, device="cuda").passed
 
 
 def test_a_server_captures_a_new_version_under_load(net, other_net, tmp_path):
     net.copy_to(tmp_path / "net" / "1")
     with serving(tmp_path, device="cuda") as server, ThreadPoolExecutor(16) as pool:
-        assert server.get("/v1/models/net").json()["cuda_graphs"]
+        assert [server.get("/v1/models/net").json()[key] for key in ("cuda_graphs", "fused")] == [True, 3]
 
         def ask(seed):
             rows = zoo.rows_for((2, 3), 1 + seed % 7, seed)

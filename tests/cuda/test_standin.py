@@ -7,26 +7,36 @@ from pathlib import Path
 import pytest
 import torch
 
-from highwaynet.export import export
-from highwaynet.model import train
+from highwaynet.bundle import devices
+from highwaynet.export import export, verify
 from tests import zoo
 from tests.conftest import FIXTURES
 from tests.processes import highway
 
 COUNT_CALLS = [sys.executable, Path(__file__).with_name("count_calls.py")]
-PLACE = """
-import pathlib, sys
-from highwaynet.bundle import sessions, store
-sessions.CudaSession(store.read_bundle(pathlib.Path(sys.argv[1])), 4, 0, capture=True)
-"""
+CONVOLUTIONAL = FIXTURES / "format-1-conv/bundle"
 TF32_MATH = 3  # CUBLAS_TF32_TENSOR_OP_MATH
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
-def calls(bundle, env):
-    result = highway(bundle, command=COUNT_CALLS, env=env)
+@pytest.fixture(scope="module")
+def standin(standin):
+    return standin | {"STANDIN_SKIPS_KERNEL": "1"}
+
+
+def calls(bundle, env, sizes=None):
+    result = highway(bundle, *[sizes] * bool(sizes), command=COUNT_CALLS, env=env)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def assert_one_replay_a_batch(report):
+    assert (report["cuda_graphs"], report["warnings"]) == (True, [])
+    assert report["load"]["graph_captures"] == len([1, 4, 8, 16, 32, 64, 128, 256])
+    for batch in report["batches"]:
+        assert (batch["graph_replays"], batch["kernel_launches"], batch["graph_captures"]) == (1, 0, 0)
+        assert batch["copies"] == 1 + batch["outputs"]
+        assert not any(batch["rows"])
 
 
 def exported(folder, *body):
@@ -36,27 +46,54 @@ def exported(folder, *body):
 
 
 def test_100_layers_run_on_cuda_with_one_replay_a_batch(standin, tmp_path):
-    trained = train("digits", out=tmp_path / "m.safetensors", depth=100, width=4, epochs=1, batch_size=2000)
-    report = calls(export(trained.path, out=tmp_path / "m").path, standin)
-    assert report["providers"] == ["CUDAExecutionProvider"]
-    assert (report["cuda_graphs"], report["warnings"]) == (True, [])
-    assert report["load"]["graph_captures"] == len([1, 2, 4, 8, 16, 32, 64, 128, 256])
-    assert report["load"]["kernel_launches"] > 0
-    assert report["load"]["gemm_math_mode"] != TF32_MATH
-    for batch in report["batches"]:
-        assert (batch["graph_replays"], batch["kernel_launches"], batch["graph_captures"]) == (1, 0, 0)
-        assert batch["copies"] == 1 + batch["outputs"]
-        assert not any(batch["rows"])
+    module = zoo.seeded(lambda: zoo.dense(*(zoo.Layer() for _ in range(100))))
+    file = zoo.save_with_old_exporter(module, (zoo.FEATURES,), tmp_path / "m.onnx")
+    bundle = export(file, out=tmp_path / "m", data=zoo.rows_for((zoo.FEATURES,))).path
+    portable, fused = calls(bundle, standin | {"HIGHWAY_FUSED": "off"}), calls(bundle, standin)
+    for report in (portable, fused):
+        assert report["providers"] == ["CUDAExecutionProvider"]
+        assert report["load"]["gemm_math_mode"] != TF32_MATH
+        assert_one_replay_a_batch(report)
+    assert (portable["fused"], portable["load"]["fused_launches"], fused["fused"]) == (0, 0, 100)
+    assert 0 < fused["load"]["kernel_launches"] < 10 * fused["load"]["fused_launches"]
+    assert portable["load"]["kernel_launches"] > 50 * fused["load"]["kernel_launches"]
 
 
-@pytest.mark.parametrize("fixture", ["format-1-conv", "format-1-table"])
-def test_convolutions_and_tables_are_placed_on_cuda(fixture, standin):
-    """Only placed, since the stand-in has no cuDNN to run a convolution with."""
-    result = highway(FIXTURES / fixture / "bundle", command=[sys.executable, "-c", PLACE], env=standin)
-    assert result.returncode == 0, result.stderr
+def test_a_table_model_is_captured(standin):
+    assert_one_replay_a_batch(calls(FIXTURES / "format-1-table/bundle", standin))
 
 
-def test_serve_refuses_a_device_that_computes_nothing(standin, net):
+def test_convolutions_are_captured_and_no_plan_is_freed_under_a_graph(standin):
+    report = calls(CONVOLUTIONAL, standin)
+    assert_one_replay_a_batch(report)
+    assert report["load"]["convolutions"] > 0
+    assert report["load"]["captured_plans_destroyed"] == 0
+    assert calls(CONVOLUTIONAL, standin, sizes=9)["load"]["captured_plans_destroyed"] > 0
+
+
+def test_cudnn_is_named_if_it_is_missing_and_the_model_needs_it(standin):
+    without = standin | {"LD_LIBRARY_PATH": standin["LD_LIBRARY_PATH"].split(":")[0]}
+    assert "needs cuDNN, which is missing" in highway("verify", CONVOLUTIONAL, env=without).stdout
+    assert "failed its probe" in highway("verify", FIXTURES / "format-1/bundle", env=without).stdout
+
+
+def test_a_chip_that_onnxruntime_has_no_code_for_is_named(standin, net):
+    old = standin | {"STANDIN_CHIP": "70"}
+    chosen, refused = highway("verify", net.path, env=old), highway("verify", net.path, "--device", "cuda", env=old)
+    assert (chosen.returncode, refused.returncode) == (0, 2)
+    assert "Running on cpu: GPU 0 has compute capability 7.0" in chosen.stderr
+    assert "cannot use cuda: GPU 0 has compute capability 7.0" in refused.stderr
+
+
+def test_layers_are_compared_on_the_cpu_though_there_is_a_gpu(net, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "_obstacle_for_onnxruntime", lambda gpu: None)
+    assert str(devices.choose_device("auto")) == "cuda:0"
+    rows = zoo.rows_for((2, 3))
+    assert export(net.path / "model.onnx", out=tmp_path / "m", data=rows).report.device == "cpu"
+    assert verify(net.path, source=net.module, data=rows).device == "cpu"
+
+
+def test_serve_refuses_a_device_that_computes_wrongly(standin, net):
     result = highway("serve", net.path, "--port", 0, env=standin)
     assert result.returncode == 1
     assert "on cuda:0 failed its probe" in result.stderr
@@ -82,7 +119,7 @@ def test_a_floating_point_node_on_the_cpu_is_refused(standin, tmp_path):
 
 def test_a_gpu_that_is_not_there_or_lacks_a_library_is_named(standin, net, tmp_path):
     assert "CUDA sees 1 GPU" in highway("verify", net.path, "--device", "cuda:1", env=standin).stderr
-    (tmp_path / "libcuda.so.1").symlink_to(Path(standin["LD_LIBRARY_PATH"], "libcuda.so.1"))
+    (tmp_path / "libcuda.so.1").symlink_to(Path(standin["LD_LIBRARY_PATH"].split(":")[0], "libcuda.so.1"))
     error = highway("verify", net.path, "--device", "cuda", env={"LD_LIBRARY_PATH": str(tmp_path)}).stderr
     if "cannot use cuda" not in error or "CUDA says" in error:
         pytest.skip("this machine has CUDA's libraries on its own path")

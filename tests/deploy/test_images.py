@@ -17,6 +17,7 @@ pytestmark = pytest.mark.image
 
 CPU, CUDA = "highwaynet-test:cpu", "highwaynet-test:cuda"
 EXPECTED = json.loads((FIXTURES / "format-1-conv/expected.json").read_text())
+DENSE = FIXTURES / "format-2/expected.json"
 # The provider finds CUDA's libraries only because they have been loaded first, so ldd is shown where they are.
 UNRESOLVED = """
 import ctypes, glob, os, subprocess, sysconfig
@@ -28,6 +29,9 @@ import onnxruntime
 onnxruntime.preload_dlls()
 for name in ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcurand.so.10", "libcudnn.so.9"):
     ctypes.CDLL(name)
+assert "/usr/local/nvidia/lib64" in os.environ["LD_LIBRARY_PATH"]
+from highwaynet.bundle.runtime.native.cuda_kernel import compile_kernels
+assert compile_kernels(50, 2, 1, 90).code
 """
 
 
@@ -47,6 +51,7 @@ def engine(tmp_path_factory):
 def models(tmp_path_factory):
     (folder := tmp_path_factory.mktemp("models")).chmod(0o755)
     shutil.copytree(FIXTURES / "format-1-conv/bundle", folder / "images/1")
+    shutil.copytree(FIXTURES / "format-2/bundle", folder / "dense/1")
     return folder
 
 
@@ -71,7 +76,12 @@ def test_it_is_not_root_and_has_no_torch_or_compiler(tag, engine, models):
 
 
 def test_the_cpu_image_serves_right_answers_is_healthy_and_drains(engine, models, tmp_path):
-    variables = {"HIGHWAY_HOST": "127.0.0.1", "HIGHWAY_PORT": 0, "HIGHWAY_WORKERS": 2}
+    variables = {
+        "HIGHWAY_HOST": "127.0.0.1",
+        "HIGHWAY_PORT": 0,
+        "HIGHWAY_WORKERS": 2,
+        "HIGHWAY_DEFAULT_MODEL": "images",
+    }
     with (log := tmp_path / "log").open("w") as file:
         process = subprocess.Popen(engine.command(CPU, entry(engine, CPU), models, variables), stdout=file, stderr=file)
     try:
@@ -84,6 +94,10 @@ def test_the_cpu_image_serves_right_answers_is_healthy_and_drains(engine, models
             np.testing.assert_allclose(
                 [p["gates"] for p in predictions], np.swapaxes(EXPECTED["gates"], 0, 1), atol=1e-5
             )
+            details, dense = server.get("/v1/models/dense").json(), json.loads(DENSE.read_text())
+            assert (details["fused"], details["warnings"]) == (len(dense["gates"]), [])
+            predictions = server.predict(dense["rows"], "/v1/models/dense:predict", gates="full").json()["predictions"]
+            np.testing.assert_allclose([p["gates"] for p in predictions], np.swapaxes(dense["gates"], 0, 1), atol=1e-5)
             assert "explorer.js" in server.get("/").text
             check = engine.config(CPU)["Healthcheck"]["Test"][1:]
             assert run(engine, CPU, check, models, HIGHWAY_PORT=server.address[1]).returncode == 0

@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import kubernetes_validate
 import pytest
@@ -12,8 +11,8 @@ import yaml
 from highwaynet.service.settings import Settings
 from tests.conftest import FIXTURES
 from tests.processes import environment, serving
+from tests.tools import ROOT
 
-ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 

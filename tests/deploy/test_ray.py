@@ -21,8 +21,8 @@ import pytest
 import yaml
 
 from tests.conftest import FIXTURES
-from tests.deploy.engines import ROOT
 from tests.processes import eventually
+from tests.tools import ROOT
 
 pytestmark = pytest.mark.ray
 

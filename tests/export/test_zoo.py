@@ -38,6 +38,7 @@ def test_gates_match_float64_on_unseen_rows(name, road, tmp_path):
     assert result.report.source_compared == (road == "module")
     assert any("no source was compared" in warning for warning in result.report.warnings) == (road == "file")
     model = load(result.path, device="cpu")
+    assert model.fused == (0 if name.startswith("conv") else len(result.report.layers))
     for count in (1, 5, 300):
         rows = zoo.rows_for(zoo.ZOO[name][1], count, seed=count)
         output, gates = zoo.truth(module, rows)
@@ -90,6 +91,7 @@ def test_the_file_is_standard_and_holds_no_local_path(net):
     assert {node.domain for node in model.graph.node} == {""}
     assert {path.name for path in net.path.iterdir()} == {
         "model.onnx",
+        "fused.onnx",
         "manifest.json",
         "probe.npz",
         "verification.json",

@@ -1,15 +1,54 @@
-/* Just enough of the CUDA runtime and cuBLAS for onnxruntime's real CUDA provider to load, place
- * nodes, capture and replay on a machine with no GPU. Kernels are counted, never run. */
+/* Just enough of the CUDA runtime for onnxruntime's real CUDA provider to load, place nodes, capture and replay on a
+ * machine with no GPU. Its memory is the host's.
+ *
+ * STANDIN_CHIP            the compute capability, 90 by default
+ * STANDIN_REFUSES_CAPTURE every capture fails
+ * STANDIN_CAPTURE_SPOILS  a capture makes earlier graphs do nothing: "all", or only the "smaller" ones */
 #include <driver_types.h>
 #include <stdlib.h>
 #include <string.h>
 
-long kernel_launches, graph_captures, graph_replays, copies, gemm_math_mode;
-static int math_mode;
-static __thread int capturing;
+#include "standin.h"
 
-static int allocate(void **p, size_t n) { return posix_memalign(p, 256, n); }
-static int handle(void **h) { return allocate(h, 8); }
+long kernel_launches, graph_captures, graph_replays, copies;
+
+typedef struct Step {
+    void (*run)(void *);
+    struct Step *next;
+    char arguments[];
+} Step;
+
+typedef struct Graph {
+    Step *first, **end;
+    long long rows;
+    struct Graph *earlier;
+} Graph;
+
+static __thread Graph *capture;
+static Graph *newest;
+
+int is_capturing(void) { return capture != NULL; }
+void note_rows(long long rows) { if (capture) capture->rows = rows; }
+
+void enqueue(void (*run)(void *), const void *arguments, size_t bytes) {
+    if (!capture) return run((void *)arguments);
+    Step *step = calloc(1, sizeof(Step) + bytes);
+    step->run = run;
+    memcpy(step->arguments, arguments, bytes);
+    *capture->end = step, capture->end = &step->next;
+}
+
+int launch(void (*step)(void *), const void *arguments, size_t bytes) {
+    kernel_launches++;
+    if (step) enqueue(step, arguments, bytes);
+    return 0;
+}
+
+static int allocate(void **p, size_t n) {
+    return capture ? cudaErrorStreamCaptureUnsupported : posix_memalign(p, 256, n);
+}
+static int handle(void **h) { return !(*h = malloc(8)); }
+static int chip(void) { return getenv("STANDIN_CHIP") ? atoi(getenv("STANDIN_CHIP")) : 90; }
 
 int cudaGetDeviceCount(int *n) { *n = 1; return 0; }
 int cudaGetDevice(int *n) { *n = 0; return 0; }
@@ -18,12 +57,14 @@ int cudaRuntimeGetVersion(int *v) { *v = 13000; return 0; }
 int cudaMemGetInfo(size_t *available, size_t *total) { *available = *total = 1L << 34; return 0; }
 const char *cudaGetErrorString() { return "stand-in"; }
 const char *cudaGetErrorName() { return "stand-in"; }
-void **__cudaRegisterFatBinary() { return malloc(8); }
+
+/* With so few multiprocessors, small batches already take the fused operator's tile kernel. */
+enum { MULTIPROCESSORS = 2 };
 
 int cudaGetDeviceProperties(struct cudaDeviceProp *p, int device) {
     *p = (struct cudaDeviceProp){
-        .name = "stand-in", .major = 9, .warpSize = 32, .multiProcessorCount = 132,
-        .maxThreadsPerBlock = 1024, .maxThreadsPerMultiProcessor = 2048,
+        .name = "stand-in", .major = chip() / 10, .minor = chip() % 10, .warpSize = 32,
+        .multiProcessorCount = MULTIPROCESSORS, .maxThreadsPerBlock = 1024, .maxThreadsPerMultiProcessor = 2048,
         .sharedMemPerBlock = 49152, .totalGlobalMem = 1L << 34,
         .maxGridSize = {65535, 65535, 65535}, .maxThreadsDim = {1024, 1024, 1024},
     };
@@ -32,20 +73,28 @@ int cudaGetDeviceProperties(struct cudaDeviceProp *p, int device) {
 
 int cudaDeviceGetAttribute(int *value, int attribute, int device) {
     switch (attribute) {
-    case cudaDevAttrComputeCapabilityMajor: *value = 9; break;
-    case cudaDevAttrComputeCapabilityMinor:
+    case cudaDevAttrComputeCapabilityMajor: *value = chip() / 10; break;
+    case cudaDevAttrComputeCapabilityMinor: *value = chip() % 10; break;
+    case cudaDevAttrMultiProcessorCount: *value = MULTIPROCESSORS; break;
     case cudaDevAttrMemoryPoolsSupported: *value = 0; break;
     default: *value = 1024;
     }
     return 0;
 }
 
+typedef struct { void *to, *from; size_t bytes; } Copy;
+static void copy(void *arguments) { Copy *c = arguments; memmove(c->to, c->from, c->bytes); }
+
 int cudaMalloc(void **p, size_t n) { return allocate(p, n); }
 int cudaMallocHost(void **p, size_t n) { return allocate(p, n); }
 int cudaHostAlloc(void **p, size_t n) { return allocate(p, n); }
 int cudaFree(void *p) { free(p); return 0; }
 int cudaFreeHost(void *p) { free(p); return 0; }
-int cudaMemcpy(void *to, void *from, size_t n) { copies++; memmove(to, from, n); return 0; }
+int cudaMemcpy(void *to, void *from, size_t n) {
+    copies++;
+    enqueue(copy, &(Copy){to, from, n}, sizeof(Copy));
+    return 0;
+}
 int cudaMemcpyAsync(void *to, void *from, size_t n) { return cudaMemcpy(to, from, n); }
 
 int cudaStreamCreate(void **h) { return handle(h); }
@@ -60,21 +109,24 @@ int cudaLaunchHostFunc(void *stream, void (*f)(void *), void *argument) { f(argu
 int cudaStreamBeginCapture() {
     if (getenv("STANDIN_REFUSES_CAPTURE")) return cudaErrorStreamCaptureUnsupported;
     graph_captures++;
-    capturing = 1;
+    capture = calloc(1, sizeof(Graph));
+    capture->end = &capture->first, capture->earlier = newest;
     return 0;
 }
-int cudaStreamEndCapture(void *stream, void **graph) { capturing = 0; return handle(graph); }
-int cudaStreamIsCapturing(void *stream, int *status) { *status = capturing; return 0; }
-int cudaGraphInstantiate(void **h) { return handle(h); }
-int cudaGraphLaunch() { graph_replays++; return 0; }
 
-static int launch(void) { kernel_launches++; return 0; }
-int __cudaLaunchKernel() { return launch(); }
-int cudaLaunchKernel() { return launch(); }
-int cudaLaunchKernelExC() { return launch(); }
-int cublasScopy_v2() { return launch(); }
-int cublasGemmEx() { return launch(); }
-int cublasLtMatmul() { return launch(); }
-int cublasSgemm_v2() { gemm_math_mode = math_mode; return launch(); }
-int cublasSetMathMode(void *h, int mode) { math_mode = mode; return 0; }
-int cublasGetMathMode(void *h, int *mode) { *mode = math_mode; return 0; }
+int cudaStreamEndCapture(void *stream, Graph **graph) {
+    const char *spoils = getenv("STANDIN_CAPTURE_SPOILS");
+    for (Graph *earlier = newest; spoils && earlier; earlier = earlier->earlier)
+        if (!strcmp(spoils, "all") || earlier->rows < capture->rows) earlier->first = NULL;
+    *graph = newest = capture, capture = NULL;
+    return 0;
+}
+
+int cudaStreamIsCapturing(void *stream, int *status) { *status = is_capturing(); return 0; }
+int cudaGraphInstantiate(Graph **executable, Graph *graph) { *executable = graph; return 0; }
+
+int cudaGraphLaunch(Graph *graph) {
+    graph_replays++;
+    for (Step *step = graph->first; step; step = step->next) step->run(step->arguments);
+    return 0;
+}

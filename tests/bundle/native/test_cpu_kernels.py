@@ -1,0 +1,118 @@
+"""Each CPU kernel against float64: as installed, under AddressSanitizer, and for NEON under an emulator."""
+
+import os
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from highwaynet.bundle.runtime.native.library import OperatorUnavailable, cpu_kernel
+from tests import stacks
+from tests.tools import NATIVE, missing
+
+ACTIVATIONS = list(stacks.ACTIVATIONS)
+OWN_KERNELS = ["avx512", "avx2"] if platform.machine() == "x86_64" else ["neon"]
+BUILDS = {
+    "sanitized": ["gcc", "-O1", "-fsanitize=address"],
+    "emulated": ["aarch64-linux-gnu-gcc", "-O2", "-static"],
+}
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """Builds each on first use."""
+    folder = tmp_path_factory.mktemp("kernels")
+
+    def program(build):
+        if not shutil.which(BUILDS[build][0]):
+            missing(f"the {build} kernel needs {BUILDS[build][0]}")
+        if not (folder / build).exists():
+            sources = [Path(__file__).with_name("run_kernel.c"), *NATIVE.glob("[acn]*.c")]
+            flags = ["-Wall", "-Werror", "-ffp-contract=fast", f"-I{NATIVE}"]
+            subprocess.run([*BUILDS[build], *flags, *sources, "-o", folder / build], check=True)
+        return folder / build
+
+    return program
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        *((name, "installed") for name in OWN_KERNELS),
+        *(pytest.param((name, "sanitized"), marks=pytest.mark.native) for name in OWN_KERNELS),
+        pytest.param(("neon", "emulated"), marks=pytest.mark.native),
+    ],
+    ids="-".join,
+)
+def kernel(request, programs):
+    name, how = request.param
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HIGHWAY_CPU_KERNEL", name)
+        if how == "emulated":
+            emulator = [shutil.which("qemu-aarch64") or missing("the NEON kernel needs qemu-aarch64")]
+        else:
+            emulator = []
+            try:
+                assert cpu_kernel() == name
+            except OperatorUnavailable as reason:
+                (pytest.skip if "no such kernel" in str(reason) else missing)(str(reason))
+        if how == "installed":
+            yield stacks.in_onnxruntime
+        else:
+            with stacks.in_process([*emulator, programs(how)], dict(os.environ)) as run:
+                yield run
+
+
+def test_every_width_from_1_to_300(kernel):
+    for width in range(1, 301):
+        rows = 1 + width % 7 if width > 100 else [1, 5, 67][width % 3]
+        stacks.check_kernel(kernel, width, rows, width, 1 + (width < 130), 2 + width // 7 % 2, ACTIVATIONS[width % 7])
+
+
+@pytest.mark.parametrize("width", [5, 18])
+def test_every_row_count_past_two_blocks(width, kernel):
+    """A block that has rows in the lanes is 16, 24 or 64 rows, and a tile is 4 or 6."""
+    for rows in range(136):
+        stacks.check_kernel(kernel, rows, rows, width, 2, 2 + rows // 7 % 2, ACTIVATIONS[rows % 7])
+
+
+@pytest.mark.parametrize(("width", "blocks"), [(97, [40, 54]), (300, [12, 18])])
+def test_row_counts_around_the_blocks_of_wide_layers(width, blocks, kernel):
+    for rows in (*(block + step for block in blocks for step in (-1, 0, 1)), 2 * blocks[1] + 1):
+        stacks.check_kernel(kernel, rows, rows, width, 1, 2 + rows % 2, "relu")
+
+
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 1000),
+    rows=st.integers(1, 70),
+    width=st.integers(1, 40),
+    layers=st.sampled_from([1, 3, 4, 5, 8, 9, 16, 17]),  # Means are written a vector's worth of layers at a time.
+    maps=st.sampled_from([2, 3]),
+    activation=st.sampled_from(ACTIVATIONS),
+)
+def test_deep_stacks(kernel, seed, rows, width, layers, maps, activation):
+    stacks.check_kernel(kernel, seed, rows, width, layers, maps, activation)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_activations_and_gates_over_all_of_float32(activation, kernel):
+    """H and T both have x itself for a pre-activation."""
+    sizes = np.concatenate([np.geomspace(1e-38, 1e37, 300), np.linspace(0, 20, 1000), np.linspace(80, 110, 100)])
+    x = np.concatenate([sizes, -sizes]).astype(np.float32)[:, None]
+    for gate_weight, gate_bias in ((1, 0), (0, 100)):
+        weights = np.array([[[[1], [gate_weight]], [[0], [gate_bias]]]], np.float32)
+        y, gates, _ = kernel(x, weights, activation, True)
+        stacks.check_layer(x, weights[0], activation, y, gates)
+
+
+def test_an_infinite_input_never_gives_a_finite_row(kernel):
+    x, weights = stacks.random_case(0, 3, 9, 2, 2)
+    x[:, :], x[0, 4], x[2, 4] = 1, np.inf, -np.inf
+    for activation in ACTIVATIONS:
+        assert np.isfinite(kernel(x, weights, activation, False)[0]).all(1).tolist() == [False, True, False]

@@ -1,0 +1,14 @@
+"""The programs and sources that some tests need."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+NATIVE = ROOT / "bundle/runtime/native"
+
+
+def missing(reason):
+    """Skips a test for want of a tool, except in CI, which installs them all."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
