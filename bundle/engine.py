@@ -1,9 +1,10 @@
 """The engine: a bundle on a device, proved there by its probe before it answers anyone."""
 
+import contextlib
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from timeit import timeit
+from timeit import repeat
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from .threads import device_thread
 DEFAULT_MAX_BATCH = 256
 QUICK_SECONDS = 0.001
 UNFUSED = "runs unfused, which is slower"
+MAX_UNTIMED_WIDTH = 128
+"""On a GPU, one multiprocessor reads all of a fused layer's weights. For wider layers, cuBLAS may be faster."""
+TIMED_RUNS, CLEARLY_FASTER = 3, 0.95
 
 Session = CpuSession | CudaSession
 
@@ -34,9 +38,8 @@ class _RuntimeFailure(CheckError):
 class Engine:
     """Construction loads and probes the model, or raises CheckError.
 
-    The fused graph is used if it loads and passes the probe. Otherwise the portable one is, with a warning.
-
-    It goes through the device's thread in short steps, and batches of other models run in between.
+    Loading goes through the device's thread in short steps, and batches of other models run in between. The fused
+    graph is used if it loads and passes the probe. Otherwise the portable one is, with a warning.
     """
 
     def __init__(
@@ -50,9 +53,6 @@ class Engine:
     ) -> None:
         self.bundle, self.device, self.max_batch = bundle, device, max_batch
         self.thread = device_thread(device)
-        self.cuda_graphs = False
-        self.fused = 0
-        """How many layers run in the fused operator."""
         self.fused_failure: str | None = None
         """Why the fused graph was tried and refused."""
         self.warnings: list[str] = []
@@ -64,29 +64,62 @@ class Engine:
         """The CPU runs a batch of this many so quickly that it is not worth a hand-off to the device's thread."""
 
         self._threads, self._sizes = threads or cpu_quota(), batch_sizes(device, max_batch)
-        self._graph = portable = Graph(str(bundle.path), bundle.model, fused=False)
+        self._capture_failure: str | None = None
+        self._graph = portable = Graph(str(bundle.path), bundle.model, is_fused=False)
         # The session is held in a list so that the device's thread can be the one to let go of it.
         self._session: list[Session] = []
         weakref.finalize(self, self.thread.post, self._session.clear).atexit = False
-        if fuse and bundle.manifest.fused:
-            self._try_fused()
-        if not self.fused:
+        if not (fuse and bundle.manifest.fused and self._try_fused(portable)):
             self._load(portable)
+        if self._capture_failure:
+            self.warnings.append(f"runs on CUDA uncaptured, which is slower: {self._capture_failure}")
 
-    def _try_fused(self) -> None:
+    @property
+    def fused(self) -> int:
+        """How many layers run in the fused operator."""
+        return self.bundle.manifest.fused if self._graph.is_fused else 0
+
+    @property
+    def cuda_graphs(self) -> bool:
+        return self.device.gpu is not None and not self._capture_failure
+
+    def _try_fused(self, portable: Graph) -> bool:
+        """Returns whether a graph was loaded."""
         try:
             check_operator(self.device)
-            self._load(Graph(FUSED, self.bundle.read_fused(), fused=True))
-            self.fused = self.bundle.manifest.fused
+            self._load(Graph(FUSED, self.bundle.read_fused(), is_fused=True))
+            if self.device.gpu is not None and max(n.width for n in self.bundle.manifest.layers) > MAX_UNTIMED_WIDTH:
+                self._keep_faster(portable)
         except OperatorUnavailable as reason:
             self.installation_warning = f"{UNFUSED}: {reason}"
             self.warnings.append(self.installation_warning)
+            return False
         except CheckError as failure:
             self.fused_failure = str(failure)
             self.warnings.append(f"{UNFUSED}: {failure}")
+            return False
+        return True
+
+    def _keep_faster(self, portable: Graph) -> None:
+        """Changes to the portable graph if it is clearly the faster at the smallest or the largest batch."""
+        fused, fused_seconds = self._graph, self._time_extreme_sizes()
+        with contextlib.suppress(CheckError):
+            self._load(portable)
+            if (self._time_extreme_sizes() < CLEARLY_FASTER * fused_seconds).any():
+                self.warnings.append("runs unfused, which was timed as faster for layers this wide on this GPU")
+                return
+        self._load(fused)
+
+    def _time_extreme_sizes(self) -> Array:
+        seconds: list[float] = []
+        self._step(lambda: seconds.extend(self._best_seconds(size, ()) for size in (1, self.max_batch)))
+        return np.array(seconds)
+
+    def _best_seconds(self, size: int, outputs: Sequence[str]) -> float:
+        return min(repeat(partial(self.run, self._sample_rows(size), outputs), number=1, repeat=TIMED_RUNS))
 
     def _load(self, graph: Graph) -> None:
-        self._graph = graph
+        self._graph, self._capture_failure = graph, None
         if self.device.gpu is None:
             self._start(partial(CpuSession, graph, self._threads))
             self._step(self._find_quick_rows)
@@ -94,10 +127,9 @@ class Engine:
         create = partial(CudaSession, graph, self.bundle.manifest, self._sizes, self.device.gpu)
         try:
             self._start(partial(create, capture=True))
-            self.cuda_graphs = True
         except _RuntimeFailure as failure:
             self._start(partial(create, capture=False))
-            self.warnings.append(f"runs on CUDA uncaptured, which is slower: {failure.args[1]}")
+            self._capture_failure = failure.args[1]
 
     def _start(self, create: Callable[[], Session]) -> None:
         """Opens a session and probes it.
@@ -117,8 +149,7 @@ class Engine:
 
     def _find_quick_rows(self) -> None:
         for size in self._sizes:
-            run = partial(self.run, self._sample_rows(size), OUTPUTS)
-            if not any(timeit(run, number=1) < QUICK_SECONDS for _ in range(3)):
+            if self._best_seconds(size, OUTPUTS) >= QUICK_SECONDS:
                 return
             self.quick_rows = size
 
@@ -142,7 +173,7 @@ class Engine:
             return self.bundle.probe.replay(partial(self.run, outputs=outputs), batch_size, where)
 
         self.probe_errors[batch_size] = replay(OUTPUTS)
-        if self._graph.fused:  # Its kernel does other work when the gates are not asked for.
+        if self._graph.is_fused:  # Its kernel does other work when the gates are not asked for.
             replay([name for name in OUTPUTS if name != "gates"])
 
     def run(self, rows: Array, outputs: Sequence[str]) -> dict[str, Array]:

@@ -84,12 +84,14 @@ def load(bundle: StrPath, *, device: str = "auto") -> Predictor:
 def probe_report(bundle: Bundle, device: Device) -> Report:
     """Replays the probe on each of a bundle's graphs. A failed probe is a fault in the report, not an error."""
     report = _probe_graph(bundle, device, fuse=False)
+    if bundle.fused_damage:
+        return report.model_copy(update={"problems": (*report.problems, bundle.fused_damage)})
     if not (report.passed and bundle.manifest.fused and fusing_enabled()):
         return report
-    fused = _probe_graph(bundle, device, fuse=True)
-    if fused.fused:
-        return report.including(fused, FUSED).model_copy(update={"fused": fused.fused})
-    return fused
+    as_served = _probe_graph(bundle, device, fuse=True)
+    if not as_served.fused:  # The portable graph took over, and this report says why.
+        return as_served
+    return report.including(as_served, FUSED).model_copy(update={"fused": as_served.fused})
 
 
 def _probe_graph(bundle: Bundle, device: Device, *, fuse: bool) -> Report:

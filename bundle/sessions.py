@@ -27,10 +27,10 @@ class Graph:
     name: str
     """For messages."""
     content: bytes
-    fused: bool
+    is_fused: bool
 
     def open(self, options: Any, device: Device, provider_options: dict[str, int]) -> Any:
-        if self.fused:
+        if self.is_fused:
             register_operator(options, device)
         return ort.InferenceSession(self.content, options, [(device.provider, provider_options)], enable_fallback=0)
 
@@ -39,11 +39,11 @@ class CpuSession:
     def __init__(self, graph: Graph, threads: int) -> None:
         options = session_options(threads)
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
-        self._session, self._fused = graph.open(options, Device(None), {}), graph.fused
+        self._session, self._is_fused = graph.open(options, Device(None), {}), graph.is_fused
 
     def run(self, rows: Array, outputs: Sequence[str]) -> list[Array]:
         inputs = {INPUT: rows}
-        if self._fused and "gates" not in outputs:
+        if self._is_fused and "gates" not in outputs:
             inputs[WITH_GATES] = np.array(False)
         results: list[Array] = self._session.run(outputs, inputs)
         return results

@@ -30,14 +30,14 @@ class Bundle:
     model: bytes
     probe: Probe
     report: Report
-    fused: bytes | None = None
+    fused_model: bytes | None = None
     fused_damage: str | None = None
-    """Why `fused` is None though the manifest lists it. The model can run without it."""
+    """Why `fused_model` is None though the manifest lists it. The model can run without it."""
 
     def read_fused(self) -> bytes:
-        if self.fused is None:
+        if self.fused_model is None:
             raise CheckError(self.fused_damage)
-        return self.fused
+        return self.fused_model
 
 
 def read_bundle(path: Path) -> Bundle:
@@ -52,7 +52,7 @@ def read_bundle(path: Path) -> Bundle:
     model, probe, report = (_read_checked(path / name, manifest) for name in (MODEL, PROBE, REPORT))
     bundle = Bundle(path, *identify(path), manifest, model, Probe.from_bytes(probe), Report.model_validate_json(report))
     try:
-        return replace(bundle, fused=_read_checked(path / FUSED, manifest)) if manifest.fused else bundle
+        return replace(bundle, fused_model=_read_checked(path / FUSED, manifest)) if manifest.fused else bundle
     except InputError as error:  # Clients are shown this, and have no need to know where the folder is.
         return replace(bundle, fused_damage=str(error).replace(str(path / FUSED), FUSED))
 

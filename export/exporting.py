@@ -12,6 +12,7 @@ from ..bundle.devices import Device
 from ..bundle.errors import CheckError
 from ..bundle.predictor import probe_report
 from ..bundle.report import Report
+from ..bundle.runtime.native.library import fusing_enabled
 from ..bundle.store import FUSED, Bundle, check_model_folder, write_bundle
 from ..inputs.errors import InputError, first_line
 from ..inputs.reading import StrPath
@@ -70,6 +71,7 @@ def export(
         raise InputError(f"examples is {examples}; it must be from 0 to {MOST_ROWS}")
     check_model_folder(out := Path(out))
     chosen = verification_device(device)
+    fusing_enabled()  # A bad setting is refused here, before the slow work.
     if not isinstance(source, nn.Module) and is_onnx_file(source):
         if weights:
             raise InputError(f"{source} holds its own weights; leave out --weights")
@@ -145,7 +147,7 @@ def _ship(
     except Exception as error:  # The portable graph has passed, and nothing that goes wrong in fusing should lose it.
         warning = f"{FUSED} was left out, so the model will run unfused: {first_line(error)}"
         bundle = replace(bundle, report=report.model_copy(update={"warnings": (*report.warnings, warning)}))
-    path = write_bundle(out, bundle.manifest, bundle.model, probe, bundle.report, bundle.fused)
+    path = write_bundle(out, bundle.manifest, bundle.model, probe, bundle.report, bundle.fused_model)
     return ExportResult(path, bundle.report)
 
 
@@ -155,7 +157,7 @@ def _with_fused(
     """Raises CheckError unless the fused graph passes the portable one's checks, and the probe."""
     report = verify_fused(bundle.report, reference, answers, fused, layers, device)
     manifest = bundle.manifest.model_copy(update={"fused": layers})
-    bundle = replace(bundle, manifest=manifest, report=report, fused=fused.SerializeToString())
+    bundle = replace(bundle, manifest=manifest, report=report, fused_model=fused.SerializeToString())
     if faults := report.faults() or probe_report(bundle, device).faults():
         raise CheckError(faults[0])
     return bundle

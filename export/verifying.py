@@ -9,6 +9,7 @@ from torch import nn
 from ..bundle.devices import Device, choose_device
 from ..bundle.predictor import probe_report
 from ..bundle.report import Report
+from ..bundle.runtime.native.library import fusing_enabled
 from ..bundle.store import FUSED, MODEL, read_bundle
 from ..inputs.errors import InputError, first_line
 from ..inputs.reading import StrPath
@@ -34,6 +35,7 @@ def verify(
     With no source, a bundle's probe is replayed, and a file is compared with its own graph in float64.
     """
     chosen, path, bundle = verification_device(device), Path(target), None
+    fusing_enabled()  # A bad setting is refused here, before the slow work.
     if weights and source is None:
         raise InputError("--weights needs --source, the code that builds the model")
     if not is_onnx_file(path):

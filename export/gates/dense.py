@@ -78,7 +78,9 @@ class DenseReader:
 
         def weights_of(value: Value) -> Array:
             if value not in affine or affine[value].shape[1] != width:
-                raise NotDense("it is not dense")
+                while unread := [v for v in _varying(value) if v not in affine and v in body]:
+                    value = unread[0]
+                raise NotDense(f"no dense map can be read through its {self._nodes[value.key].op_type} node")
             return np.vstack([affine[value][:-1] - affine[value][-1], affine[value][-1]])
 
         def gate_weights(gate: Gate) -> Array:
@@ -136,15 +138,20 @@ class DenseReader:
             return None
         if any(attribute.name == "transA" and attribute.i for attribute in node.attribute):
             return None
-        if node.op_type == "Slice" and value.shape == varying[0].shape:  # It may reverse the positions.
-            return None
+        if node.op_type == "Slice" and any((self._tensors[steps] < 0).any() for steps in node.input[4:] if steps):
+            return None  # Reversed positions keep their shape.
         leading = (len(known[varying[0]]), *[1] * (len(value.shape) - 2))
         feeds = {operand.key: known[operand].reshape(*leading, -1) for operand in varying}
         for index, name in enumerate(node.input):
             if name and name not in feeds:
-                constant, is_matrix = self._tensors[name], value.op is Op.MATMUL and index == 1
-                if constant.ndim != 2 if is_matrix else math.prod(constant.shape[:-1]) != 1:
-                    return None
+                constant = self._tensors[name]
+                if value.op is Op.MATMUL and index == 1:
+                    if constant.ndim != 2:
+                        return None
+                elif constant.ndim > 1:
+                    constant = np.unique(constant.reshape(-1, constant.shape[-1]), axis=0)
+                    if len(constant) > 1:
+                        return None
                 feeds[name] = constant.astype(np.float64) if constant.dtype.kind == "f" else constant
         with np.errstate(all="ignore"):
             result: Array = self._evaluate(node, feeds)[list(node.output).index(value.key)]

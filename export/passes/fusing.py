@@ -34,7 +34,7 @@ def find_stacks(program: OnnxProgram, anatomy: Anatomy) -> tuple[list[Stack], di
     reasons = {}
     for index, layer in enumerate(anatomy.layers):
         if anatomy.unit_axes[layer.gate.sigmoid] != len(layer.gate.sigmoid.shape) - 1:
-            reasons[index] = "it is not dense"
+            reasons[index] = "its units are not on the last axis, as a dense layer's are"
         elif max(layer.gate.sigmoid.shape[-1], layer.y.shape[-1]) > MAX_FUSED_WIDTH:
             reasons[index] = f"it is wider than {MAX_FUSED_WIDTH}, where fusing gains nothing"
         else:

@@ -42,7 +42,7 @@ def assert_portable_answers(model, net, words):
     np.testing.assert_allclose(model.predict(ROWS).probabilities, net.expected(ROWS)[0], atol=1e-5)
 
 
-def test_it_is_the_default_and_can_be_turned_off(net, monkeypatch):
+def test_it_is_the_default_and_can_be_turned_off(net, tmp_path, monkeypatch):
     fused = load(net.path)
     monkeypatch.setenv("HIGHWAY_FUSED", "off")
     portable = load(net.path)
@@ -54,6 +54,8 @@ def test_it_is_the_default_and_can_be_turned_off(net, monkeypatch):
     monkeypatch.setenv("HIGHWAY_FUSED", "no")
     with pytest.raises(InputError, match='HIGHWAY_FUSED is "no"; use auto or off'):
         load(net.path)
+    with pytest.raises(InputError, match="HIGHWAY_FUSED"):
+        export(net.module, out=tmp_path / "m", data=ROWS)
 
 
 def test_a_format_1_bundle_runs_unfused_with_no_warning():
@@ -111,11 +113,13 @@ def test_wrong_weights_are_an_error_and_the_portable_graph_runs(change, words, n
     assert not verify(path, source=net.module, data=ROWS).passed
 
 
-def test_a_missing_damaged_or_unreadable_file_is_named(net, tmp_path):
+def test_a_missing_damaged_or_unreadable_file_is_named(net, tmp_path, monkeypatch):
     bundle = net.copy_to(tmp_path / "net" / "1")
     (bundle / "fused.onnx").write_bytes((bundle / "fused.onnx").read_bytes()[:-1])
     assert_portable_answers(load(bundle), net, ": fused.onnx has been edited or damaged")
-    assert not verify(bundle).passed
+    with monkeypatch.context() as patch:
+        patch.setenv("HIGHWAY_FUSED", "off")
+        assert "fused.onnx has been edited or damaged" in verify(bundle).faults()[0]
     assert not verify(bundle, source=net.module, data=ROWS).passed
     (bundle / "fused.onnx").unlink()
     assert_portable_answers(load(bundle), net, ": fused.onnx cannot be read")

@@ -28,8 +28,11 @@ SHAPES = [(1, 2), (7, 3), (33, 2), (50, 2), (85, 3), (129, 2), (MAX_FUSED_WIDTH,
 LOAD_FUSED = """
 import json, pathlib, sys
 from highwaynet.bundle import devices, engine, store
+if len(sys.argv) > 2:  # Made-up seconds for the fused graph at each size, where the portable one takes 1.
+    engine.MAX_UNTIMED_WIDTH, seconds = 0, dict(zip((1, 12), map(float, sys.argv[2:])))
+    engine.Engine._best_seconds = lambda self, size, _: seconds[size] if self._graph.is_fused else 1
 replay = engine.Engine.replay_probe
-engine.Engine.replay_probe = lambda self, size: replay(self, size) if self._graph.fused else None
+engine.Engine.replay_probe = lambda self, size: replay(self, size) if self._graph.is_fused else None
 loaded = engine.Engine(store.read_bundle(pathlib.Path(sys.argv[1])), devices.choose_device("cuda"), 12)
 print(json.dumps([loaded.fused, str(loaded.device), loaded.warnings]))
 """
@@ -102,8 +105,8 @@ def test_no_graph_is_captured_before_a_larger_one(model, standin):
         assert_right_answers(server, module)
 
 
-def engine_on_cuda(path, env):
-    result = highway(path, command=[sys.executable, "-c", LOAD_FUSED], env=env)
+def engine_on_cuda(path, env, *seconds):
+    result = highway(path, *seconds, command=[sys.executable, "-c", LOAD_FUSED], env=env)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -122,6 +125,12 @@ def test_a_planted_fault_fails_the_probe_and_the_portable_graph_takes_over(model
     fused, device, warnings = engine_on_cuda(model[1], standin | faulty)
     assert (fused, device) == (0, "cuda:0")
     assert "fused.onnx on cuda:0 failed its probe at batch size 8: gate_means is off" in warnings[0]
+
+
+@pytest.mark.parametrize(("seconds", "layers"), [((0.5, 0.9), 2), ((1.2, 0.5), 0), ((0.5, 1.2), 0)])
+def test_wide_layers_run_fused_only_if_that_is_no_slower(seconds, layers, model, standin):
+    fused, _, warnings = engine_on_cuda(model[1], standin, *seconds)
+    assert (fused, ["timed as faster" in warning for warning in warnings]) == (layers, [] if layers else [True])
 
 
 def test_without_the_binding_it_stays_on_cuda_unfused(model, standin, tmp_path):

@@ -13,7 +13,6 @@ from ....inputs.errors import first_line
 MIN_THREADS, WARP = 256, 32
 MAX_TILE_ROWS = 8
 SHARED_FLOATS = 48 * 1024 // 4  # What every chip gives a block.
-ROW_BLOCKS_A_MULTIPROCESSOR = 2  # Up to here, a block for each row still leaves the multiprocessors waiting on memory.
 MESSAGE_BYTES = 512
 
 
@@ -89,7 +88,8 @@ def _load_kernels(width: int, maps: int, activation: int, gpu: int) -> _Kernels:
         tile_kernel=int(_call(driver.cuModuleGetFunction, module, cubin.tile_kernel)),
         threads=cubin.threads,
         tile_rows=cubin.tile_rows,
-        max_row_blocks=ROW_BLOCKS_A_MULTIPROCESSOR * attribute("MULTIPROCESSOR_COUNT"),
+        # Each block reads all of the weights, and about half of the multiprocessors use up the L2 cache's bandwidth.
+        max_row_blocks=attribute("MULTIPROCESSOR_COUNT") // 2,
     )
 
 

@@ -11,7 +11,7 @@ from ...devices import Device
 
 DOMAIN, OPERATOR = "highwaynet", "HighwayStack"
 WITH_GATES = "with_gates"
-"""An input of a fused graph, true by default. If it is false, the `gates` output holds anything."""
+"""An input of a fused graph, true by default. If it is false, the `gates` output may be left unwritten."""
 
 
 class OperatorUnavailable(Exception):

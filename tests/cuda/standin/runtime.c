@@ -59,7 +59,7 @@ const char *cudaGetErrorString() { return "stand-in"; }
 const char *cudaGetErrorName() { return "stand-in"; }
 
 /* With so few multiprocessors, small batches already take the fused operator's tile kernel. */
-enum { MULTIPROCESSORS = 2 };
+enum { MULTIPROCESSORS = 8 };
 
 int cudaGetDeviceProperties(struct cudaDeviceProp *p, int device) {
     *p = (struct cudaDeviceProp){

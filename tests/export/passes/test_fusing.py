@@ -72,6 +72,19 @@ class Normalised(Layer):
         return t * self.a(x).relu() + (1 - t) * x
 
 
+class Sliced(Layer):
+    """One map by hand, with an expanded bias, and cut in two by slices."""
+
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Linear(WIDTH, 2 * WIDTH), None
+
+    def forward(self, x):
+        both = x @ self.a.weight.t() + self.a.bias.expand(x.size(0), -1)
+        t, z = self.seen(both[:, :WIDTH].sigmoid()), both[:, WIDTH:]
+        return t * torch.max(z, torch.zeros_like(z)) + (1 - t) * x
+
+
 class FlatGate(Layer):
     """Only its gate is computed with the positions folded into the batch axis."""
 
@@ -80,10 +93,11 @@ class FlatGate(Layer):
         return t * self.a(x).relu() + (1 - t) * x
 
 
-def test_layers_of_one_kind_make_one_node_however_each_is_written(tmp_path):
-    layers = (Layer(), zoo.CarryPolarity(), zoo.GateComputedTwice(), Normalised(), Layer(blend="lerp"))
+@pytest.mark.parametrize("road", ["module", "file"])
+def test_layers_of_one_kind_make_one_node_however_each_is_written(road, tmp_path):
+    layers = (Sliced(), zoo.CarryPolarity(), zoo.GateComputedTwice(), Normalised(), Layer(blend="lerp"))
     module = zoo.seeded(lambda: zoo.dense(*layers[:2], nn.Dropout(), *layers[2:]))
-    result = exported(module, (FEATURES,), tmp_path)
+    result = exported(module, (FEATURES,), tmp_path, road)
     assert stacks_of(result) == [(5, 2, "relu")]
     assert operators_of(result) == {"Gemm", "Relu", "HighwayStack", "Reshape", "Softmax"}
     assert_answers_as_float64(module, (FEATURES,), result)
@@ -128,9 +142,9 @@ def test_what_only_resembles_a_dense_layer_is_left_with_its_reason(tmp_path):
         (Custom(h=lambda x, f: f(f(x).relu()).relu()), "its H is not"),
         (Custom(h=lambda x, f: f(x).relu() * by_position[0]), "its H is not"),
         (Custom(h=lambda x, f: f(x).flip(1).relu()), "its H is not"),
-        (Custom(z=lambda x, f: f(x) + by_position), "not dense"),
-        (Custom(z=lambda x, f: f(x) * x), "not dense"),
-        (Custom(z=lambda x, f: f(nn.functional.layer_norm(x, [WIDTH]))), "not dense"),
+        (Custom(z=lambda x, f: f(x) + by_position), "through its Add node"),
+        (Custom(z=lambda x, f: f(x) * x), "through its Mul node"),
+        (Custom(z=lambda x, f: f(nn.functional.layer_norm(x, [WIDTH]))), "through its LayerNormalization node"),
         (Custom(h=lambda x, f: f(x.transpose(1, 2)).relu()), "transposes"),
         (Custom(after=lambda y, t: y.tanh() + t), "read its inner tensors"),
     ]
