@@ -8,7 +8,7 @@ from timeit import repeat
 
 import numpy as np
 
-from ..inputs.rows import Array
+from ..inputs.rows import Array, all_finite
 from .devices import Device, explain_failure
 from .errors import CheckError
 from .manifest import OUTPUTS
@@ -187,5 +187,6 @@ class Engine:
 def overflowing_rows(outputs: dict[str, Array]) -> list[int]:
     """The rows that were finite going in and are not coming out. `outputs` includes the logits."""
     telling = [outputs[name] for name in ("logits", "gate_means") if name in outputs]
-    finite = np.isfinite(np.concatenate(telling, 1))
-    return [] if finite.all() else [int(row) for row in np.flatnonzero(~finite.all(1))]
+    if all(map(all_finite, telling)):
+        return []
+    return [int(row) for row in np.flatnonzero(~np.isfinite(np.concatenate(telling, 1)).all(1))]

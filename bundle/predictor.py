@@ -44,6 +44,7 @@ class Predictor:
         self.warnings = tuple(self._engine.warnings)
         self.fused = self._engine.fused
         """How many layers run in the fused operator."""
+        self._layer_columns = [np.s_[:, layer.units] for layer in bundle.manifest.layers]
 
     def predict(self, rows: ArrayLike, *, gates: GateDetail = "mean") -> Predictions:
         """Classify rows, each flat or in the model's input shape."""
@@ -53,13 +54,12 @@ class Predictor:
         outputs = self._run(fitted, ("logits", *OUTPUTS_FOR[gates]))
         if bad := overflowing_rows(outputs):
             raise InputError(f"row {bad[0]} overflows float32 inside the model; check its scale")
-        layers = self._engine.bundle.manifest.layers
         return Predictions(
             labels=[self.labels[index] for index in outputs["probabilities"].argmax(1).tolist()],
             logits=outputs["logits"],
             probabilities=outputs["probabilities"],
             gate_means=outputs.get("gate_means"),
-            gates=[outputs["gates"][:, layer.units] for layer in layers] if gates == "full" else None,
+            gates=[outputs["gates"][columns] for columns in self._layer_columns] if gates == "full" else None,
         )
 
     def _run(self, rows: Array, names: tuple[str, ...]) -> dict[str, Array]:

@@ -31,12 +31,19 @@ def as_rows(values: ArrayLike, where: str) -> Array:
         raise InputError(f"{where} is empty")
     if array.ndim < 2:
         raise InputError(f"{where} has shape {array.shape}; it needs one row an example, as in (1, {array.size})")
-    with np.errstate(over="ignore"):
-        rows = np.ascontiguousarray(array, np.float32)
-    if not (finite := np.isfinite(rows)).all():
-        position = tuple(np.argwhere(~finite)[0])
+    rows = array
+    if array.dtype != np.float32 or not array.flags.c_contiguous:
+        with np.errstate(over="ignore"):
+            rows = np.ascontiguousarray(array, np.float32)
+    if not all_finite(rows):
+        position = tuple(np.argwhere(~np.isfinite(rows))[0])
         raise InputError(f"{where}{subscript(position)} is {array[position]}, which is not a finite float32")
     return rows
+
+
+def all_finite(array: Array) -> bool:
+    """Searches the mask's bytes, since for one row `.all()` spends far longer starting than comparing."""
+    return b"\0" not in np.isfinite(array).tobytes()
 
 
 def fit_rows(rows: Array, shape: Shape, where: str) -> Array:
