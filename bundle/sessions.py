@@ -18,6 +18,7 @@ MAX_CUDA_SIZES = 8
 """The CUDA provider keeps this many cuDNN plans for a convolution. One more would free a plan that a graph replays."""
 SMALL_CPU_SIZES = range(1, 8)
 """The fused kernel has its own code for each number of rows up to a whole tile."""
+_FALSE = np.array(False)
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class CpuSession:
     def run(self, rows: Array, outputs: Sequence[str]) -> list[Array]:
         inputs = {INPUT: rows}
         if self._is_fused and "gates" not in outputs:
-            inputs[WITH_GATES] = np.array(False)
+            inputs[WITH_GATES] = _FALSE
         results: list[Array] = self._session.run(outputs, inputs)
         return results
 

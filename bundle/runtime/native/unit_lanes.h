@@ -9,8 +9,9 @@
 
 enum {
     MAX_STRIPS = 8, /* A lone row needs this many independent sums to keep the multipliers busy. */
+    MAX_BLOCK_ROWS = 36, /* Enough to pay for weights that come from past the L2 cache, and few enough to share out. */
     /* The strides are constants, which saves registers, and not powers of two, which would share cache sets. */
-    STATE_STRIDE = 1024 + 16,
+    STATE_STRIDE = 2048 + 16,
     SUM_STRIDE = INDEPENDENT_MAPS * STATE_STRIDE + 16,
 };
 _Static_assert(STATE_STRIDE >= MAX_WIDTH + LANES, "the state must hold one tile");
@@ -18,7 +19,9 @@ _Static_assert(STATE_STRIDE >= MAX_WIDTH + LANES, "the state must hold one tile"
 /* The columns that a tile has in the state. In z it has as many for each map. */
 static int tile_columns(const Stack *stack) { return round_up(stack->width, LANES); }
 
-static int rows_in_block(const Stack *stack) { return STATE_STRIDE / tile_columns(stack) * TILE_LINES; }
+static int rows_in_block(const Stack *stack) {
+    return min(MAX_BLOCK_ROWS, STATE_STRIDE / tile_columns(stack) * TILE_LINES);
+}
 
 /* z = x W + b, for some strips of W. `rows` and `strips` are constants at each call, so the loops over them unroll. */
 INLINE void multiply_strips(const int rows, const int strips, int width, int last_columns, const float *x,

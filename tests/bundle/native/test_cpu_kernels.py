@@ -76,14 +76,14 @@ def test_every_width_from_1_to_300(kernel):
 
 @pytest.mark.parametrize("width", [5, 18])
 def test_every_row_count_past_two_blocks(width, kernel):
-    """A block that has rows in the lanes is 16, 24 or 64 rows, and a tile is 4 or 6."""
+    """A block that has rows in the lanes is 16, 24 or 64 rows. The other kind is 36, in tiles of 4 or 6."""
     for rows in range(136):
         stacks.check_kernel(kernel, rows, rows, width, 2, 2 + rows // 7 % 2, ACTIVATIONS[rows % 7])
 
 
-@pytest.mark.parametrize(("width", "blocks"), [(97, [40, 54]), (300, [12, 18])])
+@pytest.mark.parametrize(("width", "blocks"), [(97, [36]), (300, [24, 36])])
 def test_row_counts_around_the_blocks_of_wide_layers(width, blocks, kernel):
-    for rows in (*(block + step for block in blocks for step in (-1, 0, 1)), 2 * blocks[1] + 1):
+    for rows in (*(block + step for block in blocks for step in (-1, 0, 1)), 2 * blocks[-1] + 1):
         stacks.check_kernel(kernel, rows, rows, width, 1, 2 + rows % 2, "relu")
 
 
