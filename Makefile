@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := analysis bundle cli export inputs model service
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-native test-install test-gpu test-image test-ray lint format install constraints
 
@@ -12,10 +13,10 @@ demo: $(VENV)/train.installed
 install: $(VENV)/dev.installed
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest $(IN_PARALLEL)
 
 test-native: install
-	$(BIN)/pytest -m native --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -m native $(IN_PARALLEL)
 
 test-install: install
 	$(BIN)/pytest -m install tests/deploy

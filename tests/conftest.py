@@ -1,9 +1,12 @@
+import gc
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from highwaynet.export import export
 from tests import zoo
@@ -11,6 +14,9 @@ from tests import zoo
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # The models are tiny, and tests run side by side.
+gc.set_threshold(50_000)  # As the `highway` command does.
+# PyTorch builds this table again for each export, which takes longer than exporting a tiny model.
+ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
 
 FIXTURES = Path(__file__).parent / "fixtures"
 LABELS = ["=cat", "-1", "<b>é</b>"]

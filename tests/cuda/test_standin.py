@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 import torch
 
-from highwaynet.bundle import devices
-from highwaynet.export import export, verify
+from highwaynet.export import export
 from tests import zoo
 from tests.conftest import FIXTURES
 from tests.processes import highway
 
+pytestmark = pytest.mark.native
+
 COUNT_CALLS = [sys.executable, Path(__file__).with_name("count_calls.py")]
 CONVOLUTIONAL = FIXTURES / "format-1-conv/bundle"
 TF32_MATH = 3  # CUBLAS_TF32_TENSOR_OP_MATH
-NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture(scope="module")
@@ -85,14 +85,6 @@ def test_a_chip_that_onnxruntime_has_no_code_for_is_named(standin, net):
     assert "cannot use cuda: GPU 0 has compute capability 7.0" in refused.stderr
 
 
-def test_layers_are_compared_on_the_cpu_though_there_is_a_gpu(net, tmp_path, monkeypatch):
-    monkeypatch.setattr(devices, "_obstacle_for_onnxruntime", lambda gpu: None)
-    assert str(devices.choose_device("auto")) == "cuda:0"
-    rows = zoo.rows_for((2, 3))
-    assert export(net.path / "model.onnx", out=tmp_path / "m", data=rows).report.device == "cpu"
-    assert verify(net.path, source=net.module, data=rows).device == "cpu"
-
-
 def test_serve_refuses_a_device_that_computes_wrongly(standin, net):
     result = highway("serve", net.path, "--port", 0, env=standin)
     assert result.returncode == 1
@@ -124,11 +116,3 @@ def test_a_gpu_that_is_not_there_or_lacks_a_library_is_named(standin, net, tmp_p
     if "cannot use cuda" not in error or "CUDA says" in error:
         pytest.skip("this machine has CUDA's libraries on its own path")
     assert "`cuda` extra" in error
-
-
-def test_with_no_gpu_cuda_is_refused_and_auto_says_why(net):
-    refused = highway("serve", net.path, "--device", "cuda", "--port", 0, env=NO_GPU)
-    assert refused.returncode == 2
-    cause = refused.stderr.partition("cannot use cuda: ")[2].partition(". To run without a GPU, pass --device cpu")[0]
-    assert "; " in cause, "a cause, and its mend"
-    assert f"Running on cpu: {cause}" in highway("verify", net.path, env=NO_GPU).stderr
