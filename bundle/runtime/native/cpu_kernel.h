@@ -13,13 +13,13 @@
 #include "unit_lanes.h"
 
 static int block_rows(const Stack *stack) {
-    return stack->width <= MAX_ROW_LANES_WIDTH ? BLOCK_ROWS : rows_in_block(stack);
+    return stack->width <= MAX_ROW_LANES_WIDTH ? ROW_LANES_BLOCK : unit_lanes_block_rows(stack);
 }
 
 static TARGET void run(const Stack *stack, const float *packed, const Batch *batch) {
     for (long long done = 0; done < batch->rows;) {
-        const int by_rows = stack->width <= MAX_ROW_LANES_WIDTH && batch->rows - done >= BLOCK_ROWS;
-        const Batch block = slice_batch(stack, batch, done, by_rows ? BLOCK_ROWS : rows_in_block(stack));
+        const int by_rows = stack->width <= MAX_ROW_LANES_WIDTH && batch->rows - done >= ROW_LANES_BLOCK;
+        const Batch block = slice_batch(stack, batch, done, by_rows ? ROW_LANES_BLOCK : unit_lanes_block_rows(stack));
         (by_rows ? run_with_rows_in_lanes : run_with_units_in_lanes)(stack, packed, &block);
         done += block.rows;
     }

@@ -88,7 +88,7 @@ def _load_kernels(width: int, maps: int, activation: int, gpu: int) -> _Kernels:
         tile_kernel=int(_call(driver.cuModuleGetFunction, module, cubin.tile_kernel)),
         threads=cubin.threads,
         tile_rows=cubin.tile_rows,
-        # Each block reads all of the weights, and about half of the multiprocessors use up the L2 cache's bandwidth.
+        # An estimate, not tuned on a GPU: each block reads all of the weights, so more would saturate the L2 cache.
         max_row_blocks=attribute("MULTIPROCESSOR_COUNT") // 2,
     )
 

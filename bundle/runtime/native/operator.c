@@ -185,7 +185,7 @@ typedef int LaunchKernel(void *kernel, unsigned grid_x, unsigned grid_y, unsigne
 
 typedef struct {
     LaunchKernel *launch;        /* The driver's cuLaunchKernel. */
-    void *row_kernel;            /* A block for each row, which has the lowest latency. */
+    void *row_kernel;            /* A block for each row, for small batches. */
     void *tile_kernel;           /* A block for each `tile_rows` rows, which share each read of the weights. */
     int threads, tile_rows;
     int max_row_blocks;          /* Larger batches use the tile kernel. */

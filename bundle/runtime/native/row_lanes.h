@@ -7,14 +7,14 @@
 #include "vector_math.h"
 
 enum {
-    BLOCK_ROWS = TILE_VECTORS * LANES,
+    ROW_LANES_BLOCK = TILE_VECTORS * LANES,
     MAX_ROW_LANES_WIDTH = 96, /* A wider block's state leaves the L1 cache, and wide layers waste few lanes anyway. */
 };
 
 /* One unit's values in each row of the block. */
 typedef union {
     Vector vectors[TILE_VECTORS];
-    float rows[BLOCK_ROWS];
+    float rows[ROW_LANES_BLOCK];
 } Column;
 
 /* z = x W + b, for some columns of one strip of W. `columns` is a constant at each call, so the loops unroll. */
@@ -46,7 +46,7 @@ INLINE void blend_columns(const Activation activation, int maps, int width, Colu
     Vector totals[TILE_VECTORS] = {0};
     for (const Column *end = x + width; x < end; x++, z++)
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-            const Blend next = blend(activation, maps, x->vectors[v], z->rows + v * LANES, width * BLOCK_ROWS);
+            const Blend next = blend(activation, maps, x->vectors[v], z->rows + v * LANES, width * ROW_LANES_BLOCK);
             x->vectors[v] = next.y, z->vectors[v] = next.gate, totals[v] += next.gate;
         }
     UNROLLED for (int v = 0; v < TILE_VECTORS; v++) means->vectors[v] = totals[v] / (float)width;
@@ -74,7 +74,7 @@ INLINE void transpose(Vector square[LANES]) {
 OUTLINE void write_rows(const Column *columns, int count, float *to, size_t stride) {
     if (count < LANES) {
         for (int c = 0; c < count; c++)
-            for (int row = 0; row < BLOCK_ROWS; row++) to[row * stride + c] = columns[c].rows[row];
+            for (int row = 0; row < ROW_LANES_BLOCK; row++) to[row * stride + c] = columns[c].rows[row];
         return;
     }
     for (int v = 0; v < TILE_VECTORS; v++, to += LANES * stride) {
@@ -94,7 +94,7 @@ OUTLINE void write_rows(const Column *columns, int count, float *to, size_t stri
 OUTLINE void run_with_rows_in_lanes(const Stack *stack, const float *packed, const Batch *block) {
     const int width = stack->width, layers = stack->layers;
     Column x[MAX_ROW_LANES_WIDTH], z[INDEPENDENT_MAPS * MAX_ROW_LANES_WIDTH], means[LANES];
-    for (int row = 0; row < BLOCK_ROWS; row++)
+    for (int row = 0; row < ROW_LANES_BLOCK; row++)
         for (int unit = 0; unit < width; unit++) x[unit].rows[row] = block->x[row * width + unit];
     for (int layer = 0; layer < layers; layer++, packed += packed_layer_floats(stack, LANES)) {
         const int waiting = layer % LANES; /* Means are written a square at a time. */

@@ -19,7 +19,7 @@ _Static_assert(STATE_STRIDE >= MAX_WIDTH + LANES, "the state must hold one tile"
 /* The columns that a tile has in the state. In z it has as many for each map. */
 static int tile_columns(const Stack *stack) { return round_up(stack->width, LANES); }
 
-static int rows_in_block(const Stack *stack) {
+static int unit_lanes_block_rows(const Stack *stack) {
     return min(MAX_BLOCK_ROWS, STATE_STRIDE / tile_columns(stack) * TILE_LINES);
 }
 
@@ -100,7 +100,7 @@ OUTLINE void blend_tile(const Stack *stack, int layer, const float *z, float *x,
     }
 }
 
-/* The block has at most rows_in_block rows. */
+/* The block has at most unit_lanes_block_rows rows. */
 OUTLINE void run_with_units_in_lanes(const Stack *stack, const float *packed, const Batch *block) {
     const int width = stack->width, maps = stack->maps, padded = tile_columns(stack), rows = block->rows;
     _Alignas(Vector) float state[TILE_LINES * STATE_STRIDE], z[TILE_LINES * SUM_STRIDE];
