@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PACKAGES := analysis bundle cli export inputs model service
+PACKAGES := analysis bundle cli core export inputs loadtest model service
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 

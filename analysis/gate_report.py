@@ -4,7 +4,7 @@ import html
 from importlib.resources import files
 from string import Template
 
-from .inspecting import Inspection
+from .inspection import Inspection
 
 
 def render(inspection: Inspection) -> str:

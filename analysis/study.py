@@ -10,15 +10,15 @@ import torch
 from pydantic import Field, ValidationError
 from torch import nn
 
-from ..bundle.devices import Device
-from ..bundle.staging import replace_file
-from ..inputs.errors import InputError
-from ..inputs.record import Record
+from ..bundle.format.staging import replace_file
+from ..bundle.runtime.devices import Device
+from ..core.errors import InputError
+from ..core.record import Record
 from ..model.fitting import Schedule, evaluate, one_cycle, run_epoch
 from ..model.hardware import seeded
 from ..model.scaling import Standardise
 from ..model.splits import Splits
-from .contenders import KINDS, Kind, build, matched_width
+from .baselines import KINDS, Kind, build, matched_width
 
 RESULTS = "study.json"
 

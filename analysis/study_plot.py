@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ..bundle.staging import replace_file
+from ..bundle.format.staging import replace_file
 from .study import Study
 
 STYLES = {"plain": ("#d55e00", "s"), "residual": ("#009e73", "^"), "highway": ("#0072b2", "o")}

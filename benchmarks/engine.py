@@ -16,13 +16,13 @@ import numpy as np
 import torch
 
 from highwaynet.bundle import load
-from highwaynet.bundle.devices import choose_device
-from highwaynet.bundle.engine import Engine
-from highwaynet.bundle.manifest import OUTPUTS_FOR
-from highwaynet.bundle.runtime import ort
+from highwaynet.bundle.format.manifest import OUTPUTS_FOR
+from highwaynet.bundle.format.store import read_bundle
+from highwaynet.bundle.runtime.devices import choose_device
+from highwaynet.bundle.runtime.engine import Engine
 from highwaynet.bundle.runtime.native.library import cpu_kernel
-from highwaynet.bundle.store import read_bundle
-from highwaynet.inputs.rows import Array
+from highwaynet.bundle.runtime.ort_setup import ort
+from highwaynet.core.types import Array
 from highwaynet.model import load_checkpoint
 
 from .exports import Stock, exports_of

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from highwaynet.bundle.manifest import FORMAT_VERSION
+from highwaynet.bundle.format.manifest import FORMAT_VERSION
 from highwaynet.export import export
 from highwaynet.model import load_checkpoint
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from highwaynet.bundle.runtime import ort
+from highwaynet.bundle.runtime.ort_setup import ort
 from highwaynet.export import verify
 from highwaynet.model import load_checkpoint, train
 from tests.mutations import FAULTS, SHUT_UNIT, blueprints, write_graph

@@ -10,11 +10,11 @@ from statistics import median
 
 import numpy as np
 
-from highwaynet.bundle.devices import Device
-from highwaynet.bundle.engine import Engine
-from highwaynet.bundle.manifest import OUTPUTS_FOR
-from highwaynet.bundle.store import read_bundle
-from highwaynet.inputs.rows import Array
+from highwaynet.bundle.format.manifest import OUTPUTS_FOR
+from highwaynet.bundle.format.store import read_bundle
+from highwaynet.bundle.runtime.devices import Device
+from highwaynet.bundle.runtime.engine import Engine
+from highwaynet.core.types import Array
 from highwaynet.model import load_checkpoint
 from highwaynet.service.replies import dumps
 

@@ -15,12 +15,12 @@ from statistics import mean
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+from highwaynet.core.types import Array
 from highwaynet.export import export
-from highwaynet.inputs.columns import CategoryColumn, Column
-from highwaynet.inputs.dataset import Examples, Reading
-from highwaynet.inputs.reading import read_dataset
-from highwaynet.inputs.rows import Array
-from highwaynet.inputs.sheets import read_sheet
+from highwaynet.inputs.encodings.table import CategoryColumn, Column
+from highwaynet.inputs.readers import read_dataset
+from highwaynet.inputs.readers.csv_files import read_sheet
+from highwaynet.inputs.readers.dataset import Examples, Reading
 from highwaynet.model import train
 from highwaynet.model.splits import split_dataset
 

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from highwaynet.bundle.devices import choose_device
-from highwaynet.bundle.engine import Engine
-from highwaynet.bundle.manifest import OUTPUTS_FOR, Carry
-from highwaynet.bundle.store import Bundle, read_bundle
+from highwaynet.bundle.format.manifest import OUTPUTS_FOR, Carry
+from highwaynet.bundle.format.store import Bundle, read_bundle
+from highwaynet.bundle.runtime.devices import choose_device
+from highwaynet.bundle.runtime.engine import Engine
 from highwaynet.export import export
 from highwaynet.export.passes import fusing
 from highwaynet.model import Highway

@@ -1,7 +1,7 @@
 """The stored format of an exported model, and the onnxruntime engine that runs it."""
 
-from .errors import CheckError
-from .predictor import Predictions, Predictor, load
-from .report import Report
+from ..core.errors import CheckError
+from .format.report import Report
+from .runtime.predictor import Predictions, Predictor, load
 
 __all__ = ["CheckError", "Predictions", "Predictor", "Report", "load"]

@@ -9,14 +9,14 @@ from typing import Annotated, NoReturn, cast
 
 import typer
 
-from ..inputs.errors import InputError
-from .analysing import inspect, study
+from ..core.errors import CheckError, InputError
+from .analysis import inspect, study
 from .demo import demo
-from .exporting import export, verify
-from .loading import load
-from .predicting import predict
-from .serving import serve
-from .training import train
+from .export import export, verify
+from .load import load
+from .predict import predict
+from .serve import serve
+from .train import train
 
 FAILED_CHECK, BAD_INPUT = 1, 2
 EXTRA_OF = dict.fromkeys(("torch", "onnx", "onnx_ir", "onnxscript", "pooch", "safetensors", "sklearn"), "train")
@@ -54,11 +54,7 @@ def main() -> None:
         _fail(f'this needs the `{extra}` extra ({error.name} is missing): pip install ".[{extra}]"', BAD_INPUT)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT)
-    except Exception as error:
-        from ..bundle.errors import CheckError
-
-        if not isinstance(error, CheckError):
-            raise
+    except CheckError as error:
         _fail(str(error), FAILED_CHECK)
 
 

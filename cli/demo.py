@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Option
 
-from ..inputs.errors import InputError
+from ..core.errors import InputError
 from .options import remark
-from .serving import Device, Host, Port
+from .serve import Device, Host, Port
 
 SEVEN = (
     (0, 0, 8, 14, 16, 16, 10, 0),
@@ -32,7 +32,7 @@ def demo(
     """Train, export, verify and serve the 8x8 digits. The second time, only serve. Needs no network."""
     from typer import get_app_dir
 
-    from ..bundle.store import read_bundle
+    from ..bundle.format.store import read_bundle
     from ..service.serving import serve
     from ..service.settings import read_settings
 

@@ -33,7 +33,7 @@ def remark(message: str) -> None:
 
 
 def announce_device(request: str) -> None:
-    from ..bundle.devices import choose_device
+    from ..bundle.runtime.devices import choose_device
 
     device = choose_device(request)
     if request == "auto":

@@ -2,7 +2,7 @@
 
 import json
 
-from ..bundle.report import Check, Report
+from ..bundle.format.report import Check, Report
 
 
 def show_report(report: Report, *, as_json: bool, **extra: str | None) -> None:

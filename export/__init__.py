@@ -1,6 +1,6 @@
 """Any PyTorch module or ONNX file: find its gates, expose them, verify them, and write a bundle."""
 
-from .exporting import ExportResult, VerificationError, export
-from .verifying import verify
+from .pipeline import ExportResult, VerificationError, export
+from .verification.files import verify
 
 __all__ = ["ExportResult", "VerificationError", "export", "verify"]

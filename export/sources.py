@@ -12,19 +12,20 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from ..inputs.columns import TableEncoding
-from ..inputs.dataset import Examples, Reading, as_tensors
+from ..core.arrays import as_rows, dimensions
+from ..core.errors import InputError
+from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
-from ..inputs.errors import InputError
-from ..inputs.reading import StrPath, read_dataset
-from ..inputs.rows import Array, as_rows, dimensions
-from ..inputs.tables import Table
+from ..inputs.encodings.table import TableEncoding
+from ..inputs.readers import read_dataset
+from ..inputs.readers.dataset import Examples, Reading, as_tensors
+from ..inputs.readers.tables import Table
 from ..model.checkpoint import load_checkpoint
-from .ending import find_ending
-from .factories import beside, build_module, load_weights, users_code
-from .torch_program import TorchProgram
+from .gates.head import find_ending
+from .trace.torch_program import TorchProgram
+from .user_modules import beside, build_module, load_weights, users_code
 
-MOST_ROWS = 256
+MAX_ROWS = 256
 
 Data = StrPath | ArrayLike
 
@@ -64,7 +65,7 @@ class Sampling:
     def rows(self) -> tuple[Array, Encoding]:
         """For a model that was trained elsewhere, with how to make more like them."""
         examples = self.examples(None)
-        records, chosen = examples.records, examples.sample(MOST_ROWS)
+        records, chosen = examples.records, examples.sample(MAX_ROWS)
         encoding = records.learn_as_numbers(chosen) if isinstance(records, Table) else records.learn(chosen)
         return records.encode(encoding, chosen).rows, encoding
 
@@ -91,7 +92,7 @@ def open_source(source: StrPath | nn.Module, weights: StrPath | None, data: Samp
         rows, encoding = checkpoint.rows, checkpoint.encoding
         if data.data is not None:
             examples = data.examples(encoding)
-            rows = examples.rows(encoding, rows.shape[1:], examples.sample(MOST_ROWS)).rows
+            rows = examples.rows(encoding, rows.shape[1:], examples.sample(MAX_ROWS)).rows
         yield Source(checkpoint.network, rows, encoding, checkpoint.labels)
 
 

@@ -1,5 +1,5 @@
 """Reading data sets, and turning what users hold into the tensor that a model takes."""
 
-from .errors import InputError
+from ..core.errors import InputError
 
 __all__ = ["InputError"]

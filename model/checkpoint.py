@@ -9,13 +9,12 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ..bundle.sealing import seal, unseal
-from ..bundle.staging import check_writable, replace_file
+from ..bundle.format.checksums import dump_with_checksum, load_checked
+from ..bundle.format.staging import check_writable, replace_file
+from ..core.errors import InputError, first_line
+from ..core.record import Record
+from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
-from ..inputs.errors import InputError, first_line
-from ..inputs.reading import StrPath
-from ..inputs.record import Record
-from ..inputs.rows import Array
 from .network import Architecture, Classifier, build_classifier
 
 FORMAT_VERSION = 1
@@ -55,7 +54,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         labels=checkpoint.labels,
         tensors_sha256=_digest(tensors),
     )
-    replace_file(path, safetensors.torch.save(tensors, {DESCRIPTION: seal(description, FORMAT_VERSION)}))
+    replace_file(path, safetensors.torch.save(tensors, {DESCRIPTION: dump_with_checksum(description, FORMAT_VERSION)}))
 
 
 def load_checkpoint(path: StrPath) -> Checkpoint:
@@ -75,7 +74,7 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
             f"{path} holds weights but is not a highwaynet checkpoint; give the code that builds the model "
             f"as the source: file.py:factory --weights {path}"
         )
-    description = unseal(metadata[DESCRIPTION], _Description, FORMAT_VERSION, str(path))
+    description = load_checked(metadata[DESCRIPTION], _Description, FORMAT_VERSION, str(path))
     if _digest(tensors) != description.tensors_sha256:
         raise InputError(f"{path} has been edited or damaged: its tensors do not match their hash")
     rows = tensors.pop(ROWS).numpy()

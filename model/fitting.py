@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR
 
-from ..inputs.errors import InputError
+from ..core.errors import InputError
 from .splits import Split
 
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
-from ..bundle.devices import Device, choose_device
-from ..inputs.errors import first_line
+from ..bundle.runtime.devices import Device, choose_device
+from ..core.errors import first_line
 
 VALUES_A_THREAD = 2**15
 

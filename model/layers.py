@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from ..bundle.manifest import Carry
+from ..bundle.format.manifest import Carry
 
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu"]
 

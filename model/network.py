@@ -7,18 +7,19 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..bundle.manifest import Carry
-from ..inputs.errors import InputError
-from ..inputs.images import ImageEncoding
-from ..inputs.record import Record
-from ..inputs.rows import Shape, dimensions
+from ..bundle.format.manifest import Carry
+from ..core.arrays import dimensions
+from ..core.errors import InputError
+from ..core.record import Record
+from ..core.types import Shape
+from ..inputs.encodings.image import ImageEncoding
 from .layers import Activation, ConvHighway, Highway, plain_convolution, plain_layer
 from .scaling import Ramps, Standardise
 
 Kind = Literal["dense", "conv"]
 
 POOLINGS = 3
-MOST_HEAD_SIDE = 4
+MAX_HEAD_SIDE = 4
 
 
 class Architecture(Record):
@@ -80,7 +81,7 @@ class ConvClassifier(nn.Module):
             for _ in range((a.depth - 1 + group) // POOLINGS):
                 self.layers.append(ConvHighway(a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry))
             if min(sides) >= 4:
-                window = 2 if group < POOLINGS - 1 else max(2, min(sides) // MOST_HEAD_SIDE)
+                window = 2 if group < POOLINGS - 1 else max(2, min(sides) // MAX_HEAD_SIDE)
                 self.layers.append(nn.MaxPool2d(window))
                 sides = (sides[0] // window, sides[1] // window)
         self.head = nn.Sequential(nn.Flatten(), nn.Dropout(0.1), nn.Linear(a.width * math.prod(sides), a.classes))

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..inputs.rows import Array
+from ..core.types import Array
 
-MOST_RAMPS_A_COLUMN, MOST_RAMPS = 64, 2048
+MAX_RAMPS_A_COLUMN, MAX_RAMPS = 64, 2048
 ROWS_A_RAMP = 30
-MOST_ROWS_FOR_RAMPS = 100_000
+MAX_ROWS_FOR_RAMPS = 100_000
 
 
 class Standardise(nn.Module):
@@ -61,11 +61,11 @@ class Ramps(nn.Module):
         """The stretches end where a small tree on that column alone would split."""
         from sklearn.tree import DecisionTreeClassifier
 
-        chosen = np.random.default_rng(0).permutation(len(x))[:MOST_ROWS_FOR_RAMPS]
+        chosen = np.random.default_rng(0).permutation(len(x))[:MAX_ROWS_FOR_RAMPS]
         x, y, stretches = x[chosen], y[chosen], []
         graded = [(column, values) for column, values in enumerate(x.T) if len(np.unique(values)) > 2]
         for column, values in graded:
-            leaves = max(min(len(x) // ROWS_A_RAMP, MOST_RAMPS_A_COLUMN, MOST_RAMPS // len(graded)), 2)
+            leaves = max(min(len(x) // ROWS_A_RAMP, MAX_RAMPS_A_COLUMN, MAX_RAMPS // len(graded)), 2)
             tree = DecisionTreeClassifier(max_leaf_nodes=leaves, min_samples_leaf=10, random_state=0)
             with warnings.catch_warnings(action="ignore"):  # Of many classes, which the caller has allowed.
                 nodes = tree.fit(values[:, None], y).tree_

@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..inputs.cells import MISSING, fold
-from ..inputs.columns import TableEncoding, listed
-from ..inputs.dataset import Dataset, Examples
+from ..core.errors import InputError, listed, quoted
+from ..core.types import Array
 from ..inputs.encodings import Encoding
-from ..inputs.errors import InputError, quoted
-from ..inputs.images import ImageEncoding
-from ..inputs.labels import NUMERAL, class_indices, classes_of
-from ..inputs.rows import Array
+from ..inputs.encodings.cells import MISSING, fold
+from ..inputs.encodings.image import ImageEncoding
+from ..inputs.encodings.table import TableEncoding
+from ..inputs.readers.dataset import Dataset, Examples
+from ..inputs.readers.labels import NUMERAL, class_indices, classes_of
 
 HELD_OUT = 0.1
-MOST_VALIDATION_ROWS = 5000
-MOST_CLASSES_OF_FEW_ROWS = 20
+MAX_VALIDATION_ROWS = 5000
+MAX_CLASSES_OF_FEW_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def split_dataset(dataset: Dataset, seed: int) -> Splits:
             f"every row of {examples.name} is labelled {quoted(labels[0])}; a classifier needs two classes"
         )
     fractions = all(NUMERAL.fullmatch(label) for label in labels) and any("." in label for label in labels)
-    if len(labels) > max(MOST_CLASSES_OF_FEW_ROWS, 0 if fractions else len(y) / 2):
+    if len(labels) > max(MAX_CLASSES_OF_FEW_ROWS, 0 if fractions else len(y) / 2):
         raise InputError(
             f"{examples.name} has {len(labels)} classes in {len(y)} rows; is the label a measurement or an id?"
         )
@@ -114,7 +114,7 @@ def _split(x: Array, y: Array) -> Split:
 
 def _hold_out(indices: Array, random: np.random.Generator) -> Array:
     """The same share of every class, shuffled, and never a class's only row."""
-    share = min(HELD_OUT, MOST_VALIDATION_ROWS / len(indices))
+    share = min(HELD_OUT, MAX_VALIDATION_ROWS / len(indices))
     by_class = np.split(np.argsort(indices, kind="stable"), np.bincount(indices).cumsum()[:-1])
     held = [random.permutation(rows)[: max(round(share * len(rows)), len(rows) > 1)] for rows in by_class]
     return random.permutation(np.concatenate(held))

@@ -15,15 +15,16 @@ from rich.console import Console
 from rich.progress import Progress
 from torch import Tensor
 
-from ..bundle.manifest import Carry
-from ..inputs.cells import DecimalMark
-from ..inputs.columns import TableEncoding
-from ..inputs.dataset import Dataset, Reading
-from ..inputs.errors import InputError
-from ..inputs.images import ImageEncoding
-from ..inputs.reading import StrPath, read_dataset
+from ..bundle.format.manifest import Carry
+from ..core.errors import InputError
+from ..core.types import StrPath
+from ..inputs.encodings.cells import DecimalMark
+from ..inputs.encodings.image import ImageEncoding
+from ..inputs.encodings.table import TableEncoding
+from ..inputs.readers import read_dataset
+from ..inputs.readers.dataset import Dataset, Reading
 from . import defaults
-from .augmenting import Augmentation, augmented
+from .augmentation import Augmentation, augmented
 from .checkpoint import Checkpoint, check_destination, save_checkpoint
 from .fitting import Best, evaluate, fit
 from .hardware import seeded, training_device

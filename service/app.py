@@ -9,7 +9,7 @@ from fastapi import HTTPException as RaisedByARoute
 from fastapi.exception_handlers import http_exception_handler
 from starlette.exceptions import HTTPException
 
-from ..inputs.reading import StrPath
+from ..core.types import StrPath
 from . import explorer, monitoring, openapi, v1, v2
 from .envelope import Envelope
 from .errors import error_reply

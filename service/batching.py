@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from ..bundle.engine import Engine, overflowing_rows
-from ..inputs.errors import first_line
-from ..inputs.rows import Array
+from ..bundle.runtime.engine import Engine, overflowing_rows
+from ..core.errors import first_line
+from ..core.types import Array
 from .errors import BadRequest, Refusal, Unavailable
 from .logs import event
 from .metrics import BatchMeter

@@ -9,8 +9,8 @@ import zlib
 
 from starlette.types import Receive, Scope
 
-from ..inputs.errors import first_line, quoted
-from ..inputs.rows import Array
+from ..core.errors import first_line, quoted
+from ..core.types import Array
 from .batching import Job, Outputs
 from .errors import BadRequest, ClientLeft, TooLarge, TooSlow, Unavailable, UnsupportedEncoding
 from .repository import Served

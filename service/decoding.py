@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import orjson
 
-from ..inputs.errors import first_line, quoted
-from ..inputs.rows import FLOAT32_MAX, Shape, describe, dimensions, fits, subscript
+from ..core.arrays import FLOAT32_MAX, describe, dimensions, fits, subscript
+from ..core.errors import first_line, quoted
+from ..core.types import Shape
 from .errors import BadRequest
 
-MOST_NESTING = 8
+MAX_NESTING = 8
 
 
 def parse_object(body: bytes, example: str) -> tuple[dict[str, Any], bool]:
@@ -50,7 +51,7 @@ def flatten(nested: list[Any], where: str) -> tuple[Shape, list[Any]]:
     """The shape of nested arrays, and their values in order."""
     shape, values = [len(nested)], nested
     while values and type(values[0]) is list:
-        if len(shape) == MOST_NESTING:
+        if len(shape) == MAX_NESTING:
             raise BadRequest(f"{where} is nested too deeply")
         width, inner = len(values[0]), []
         for index, row in enumerate(values):

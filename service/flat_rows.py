@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.rows import FLOAT32_MAX, Array, Shape
+from ..core.arrays import FLOAT32_MAX
+from ..core.types import Array, Shape
 
 if HAS_SIMDJSON := sys.version_info < (3, 14):  # It has no wheels for later versions.
     import simdjson

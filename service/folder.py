@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from ..bundle.store import MODEL_NAME, identify, is_version_folder, version_folders
+from ..bundle.format.store import MODEL_NAME, identify, is_version_folder, version_folders
 
 Stamp = tuple[tuple[str | int, ...], ...]
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..inputs.columns import TableEncoding, listed
-from ..inputs.errors import InputError, quoted
-from ..inputs.images import ImageEncoding, TooManyPixels, open_image
-from ..inputs.rows import Array, Encoded, describe
+from ..core.arrays import Encoded, describe
+from ..core.errors import InputError, listed, quoted
+from ..core.types import Array
+from ..inputs.encodings.image import ImageEncoding, TooManyPixels, open_image
+from ..inputs.encodings.table import TableEncoding
 from .calls import Call
 from .decoding import decode_array
 from .errors import BadRequest, TooLarge

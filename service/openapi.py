@@ -3,9 +3,9 @@
 import copy
 from typing import Any
 
-from ..bundle.manifest import INPUT
-from ..inputs.columns import TableEncoding
-from ..inputs.images import FORMATS, ImageEncoding
+from ..bundle.format.manifest import INPUT
+from ..inputs.encodings.image import FORMATS, ImageEncoding
+from ..inputs.encodings.table import TableEncoding
 from .envelope import OPEN_PATHS
 from .repository import Served
 from .routing import SCHEMAS

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import FastAPI
 from ray import serve
 
-from ..inputs.errors import InputError
+from ..core.errors import InputError
 from .app import build_app
 from .logs import log_to_stderr
 from .settings import read_settings

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..bundle.devices import Device
-from ..bundle.engine import Engine
-from ..bundle.errors import CheckError
-from ..bundle.runtime import cpu_quota
-from ..bundle.store import identify, read_bundle
-from ..inputs.errors import InputError, quoted
-from ..inputs.rows import Array
+from ..bundle.format.store import identify, read_bundle
+from ..bundle.runtime.devices import Device
+from ..bundle.runtime.engine import Engine
+from ..bundle.runtime.ort_setup import cpu_quota
+from ..core.errors import CheckError, InputError, quoted
+from ..core.types import Array
 from .batching import Batcher
 from .errors import NotFound, Unavailable
 from .folder import Stamp, find_models, is_servable_name, stamp

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypeAliasType
 
-from ..bundle.manifest import Example, GateDetail, Input, Layer
+from ..bundle.format.manifest import Example, GateDetail, Input, Layer
 
 Numbers = TypeAliasType("Numbers", "list[float] | list[Numbers]")
 

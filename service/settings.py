@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from ..bundle.engine import DEFAULT_MAX_BATCH
-from ..inputs.errors import InputError
-from ..inputs.images import MOST_PIXELS
+from ..bundle.runtime.engine import DEFAULT_MAX_BATCH
+from ..core.errors import InputError
+from ..inputs.encodings.image import MAX_PIXELS
 
 MIB = 2**20
 
@@ -31,7 +31,7 @@ class Settings(BaseSettings):
     max_batch: PositiveInt = DEFAULT_MAX_BATCH
     max_rows: PositiveInt = 16_384
     max_body_bytes: PositiveInt = 64 * MIB
-    max_image_pixels: Annotated[int, Field(gt=0, le=MOST_PIXELS)] = MOST_PIXELS
+    max_image_pixels: Annotated[int, Field(gt=0, le=MAX_PIXELS)] = MAX_PIXELS
     max_reply_bytes: PositiveInt = 512 * MIB
     max_buffered_bytes: PositiveInt = 1024 * MIB
     max_queue_rows: PositiveInt = 65_536

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator
 from logging import INFO
 from pathlib import Path
 
-from ..bundle.devices import choose_device
-from ..bundle.threads import device_thread
+from ..bundle.runtime.device_thread import device_thread
+from ..bundle.runtime.devices import choose_device
 from .ledger import Ledger
 from .logs import event, log
 from .metrics import Metrics

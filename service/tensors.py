@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..bundle.manifest import INPUT, OUTPUTS
-from ..inputs.errors import InputError, quoted
-from ..inputs.rows import Array, Shape, as_rows, describe, fits
-from .decoding import MOST_NESTING, flatten, pack, parse_object
+from ..bundle.format.manifest import INPUT, OUTPUTS
+from ..core.arrays import as_rows, describe, fits
+from ..core.errors import InputError, quoted
+from ..core.types import Array, Shape
+from .decoding import MAX_NESTING, flatten, pack, parse_object
 from .errors import BadRequest
 from .replies import JSON, Headers, array_items, dumps
 
@@ -58,7 +59,7 @@ def _rows(tensor: dict[str, Any], binary: memoryview, shape: Shape, check_each: 
     given = tensor.get("shape")
     if (
         type(given) is not list
-        or len(given) > MOST_NESTING
+        or len(given) > MAX_NESTING
         or any(type(n) is not int or not 0 < n < 2**32 for n in given)
     ):
         raise BadRequest("the input's shape must be an array of whole numbers above 0")

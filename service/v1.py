@@ -6,9 +6,9 @@ from urllib.parse import parse_qs
 
 from fastapi import FastAPI, Response
 
-from ..bundle.manifest import OUTPUTS_FOR
-from ..inputs.columns import TableEncoding
-from ..inputs.errors import quoted
+from ..bundle.format.manifest import OUTPUTS_FOR
+from ..core.errors import quoted
+from ..inputs.encodings.table import TableEncoding
 from .batching import Outputs
 from .calls import JSON_BYTES, Call
 from .decoding import parse_object

@@ -6,7 +6,7 @@ from importlib.metadata import version as installed_version
 
 from fastapi import FastAPI, Request, Response
 
-from ..bundle.manifest import INPUT
+from ..bundle.format.manifest import INPUT
 from .calls import CALL, JSON_BYTES, Call
 from .decoding import parse_object
 from .errors import Unavailable

@@ -14,8 +14,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from types import FrameType
 
-from ..bundle.errors import CheckError
-from ..inputs.errors import InputError
+from ..core.errors import CheckError, InputError
 from .logs import event, log_to_stderr
 from .metrics import SHARED_FOLDER
 from .server import Server

@@ -3,7 +3,7 @@
 import onnx
 from onnx import numpy_helper
 
-from highwaynet.bundle.store import read_bundle, write_bundle
+from highwaynet.bundle.format.store import read_bundle, write_bundle
 
 
 def with_fused_graph(path, model_folder, content):

@@ -10,6 +10,7 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from highwaynet.export import export
 from tests import zoo
+from tests.processes import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -53,3 +54,10 @@ def net(tmp_path_factory):
 @pytest.fixture(scope="session")
 def other_net(tmp_path_factory):
     return Exported(tmp_path_factory.mktemp("other"), seed=1)
+
+
+@pytest.fixture(scope="session")
+def server(net):
+    """With every setting at its default."""
+    with serving(net.path.parent) as server:
+        yield server

@@ -11,9 +11,9 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 from scipy import special
 
-from highwaynet.bundle.devices import Device
-from highwaynet.bundle.runtime import ort, session_options
+from highwaynet.bundle.runtime.devices import Device
 from highwaynet.bundle.runtime.native.library import register_operator
+from highwaynet.bundle.runtime.ort_setup import ort, session_options
 
 ACTIVATIONS = {  # In the order of their numbers in stack.h.
     "identity": lambda z: z,

@@ -14,10 +14,10 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from ...inputs.rows import Array
-from ..finding import Gate, HighwayLayer
-from ..graphs import OPSET
-from ..trace import Op, Value
+from ...core.types import Array
+from ..onnx_graphs import OPSET
+from ..trace.dataflow import Op, Value
+from .finder import Gate, HighwayLayer
 
 AFFINE_IN_ALL_INPUTS = {"Add", "Sum", "Sub", "Neg"}
 AFFINE_IN_FIRST_INPUT = {"MatMul", "Gemm", "Div", "BatchNormalization", "Split", "Slice"}

@@ -6,10 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ...bundle.runtime.native.library import DOMAIN, OPERATOR, WITH_GATES
-from ..anatomy import Anatomy
-from ..building import Builder
 from ..gates.dense import DenseLayer, DenseReader, NotDense, read_only_within, unreshaped
-from ..onnx_program import READ_ONLY_A_SHAPE, OnnxProgram
+from ..gates.structure import Anatomy
+from ..trace.onnx_program import READ_ONLY_A_SHAPE, OnnxProgram
+from .builder import Builder
 
 MAX_FUSED_WIDTH = 320
 """onnxruntime's own matrix products are as fast for wider layers. docs/performance.md has the measurements."""

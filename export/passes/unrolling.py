@@ -6,8 +6,8 @@ import onnx
 import onnx_ir as ir
 
 from ...bundle.runtime.native.library import DOMAIN, OPERATOR
-from ...inputs.rows import Array
-from ..building import Builder
+from ...core.types import Array
+from .builder import Builder
 
 ACTIVATION_NODES = {"relu": "Relu", "tanh": "Tanh", "elu": "Elu", "gelu": "Gelu", "sigmoid": "Sigmoid"}
 

@@ -5,7 +5,7 @@ import { editorFor } from "./editors.js";
 import { byId, element, percent } from "./elements.js";
 import { Heatmap } from "./heatmap.js";
 
-const MOST_CLASSES = 5;
+const MAX_CLASSES = 5;
 const heatmap = new Heatmap(byId("gates"), "The transform gate of every unit, by layer");
 
 let model = null; // Its details, as the server gives them.
@@ -110,7 +110,7 @@ function showAnswer() {
   byId("warnings").replaceChildren(...answer.warnings.map((warning) => element("li", {}, warning)));
   const ranked = model.labels.map((label, n) => [label, answer.probabilities[n]]).sort((a, b) => b[1] - a[1]);
   byId("classes").replaceChildren(
-    ...ranked.slice(0, MOST_CLASSES).map(([label, value]) => {
+    ...ranked.slice(0, MAX_CLASSES).map(([label, value]) => {
       const bar = element("span", { className: "share" });
       bar.style.setProperty("--share", percent(value));
       return element("li", {}, element("span", { title: label }, label), bar, element("span", {}, percent(value)));

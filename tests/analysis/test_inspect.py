@@ -6,12 +6,12 @@ import pytest
 import torch
 from torch import nn
 
-from highwaynet.analysis.inspecting import inspect
-from highwaynet.bundle.devices import Device
-from highwaynet.bundle.store import read_bundle
+from highwaynet.analysis.inspection import inspect
+from highwaynet.bundle.format.store import read_bundle
+from highwaynet.bundle.runtime.devices import Device
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from highwaynet.inputs.dataset import Examples, Tensors
+from highwaynet.inputs.readers.dataset import Examples, Tensors
 from tests import samples, zoo
 from tests.conftest import FIXTURES
 from tests.processes import highway

@@ -3,11 +3,11 @@ import json
 import pytest
 from PIL import Image
 
-from highwaynet.analysis.contenders import KINDS, build, matched_width
+from highwaynet.analysis.baselines import KINDS, build, matched_width
 from highwaynet.analysis.study import run_study
-from highwaynet.bundle.devices import Device
+from highwaynet.bundle.runtime.devices import Device
 from highwaynet.inputs import InputError
-from highwaynet.inputs.reading import read_dataset
+from highwaynet.inputs.readers import read_dataset
 from highwaynet.model.splits import split_dataset
 from tests.processes import highway
 

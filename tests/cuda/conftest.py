@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from highwaynet.bundle.runtime import ort
+from highwaynet.bundle.runtime.ort_setup import ort
 from tests.tools import NATIVE, missing
 
 SOURCES = Path(__file__).with_name("standin")

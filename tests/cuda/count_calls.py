@@ -11,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from highwaynet.bundle import probe, sessions
-from highwaynet.bundle.devices import choose_device
-from highwaynet.bundle.engine import Engine
+from highwaynet.bundle.format import probe
+from highwaynet.bundle.format.store import read_bundle
+from highwaynet.bundle.runtime import sessions
+from highwaynet.bundle.runtime.devices import choose_device
+from highwaynet.bundle.runtime.engine import Engine
 from highwaynet.bundle.runtime.native.library import fusing_enabled
-from highwaynet.bundle.store import read_bundle
 
 COUNTERS = {
     "libcudart.so.13": "kernel_launches fused_launches graph_captures graph_replays copies gemm_math_mode",
@@ -31,7 +32,7 @@ def counts():
     }
 
 
-probe.greatest_error = lambda actual, expected: 0 if actual.shape == expected.shape else np.inf
+probe.max_error = lambda actual, expected: 0 if actual.shape == expected.shape else np.inf
 if len(sys.argv) > 2:
     sessions.MAX_CUDA_SIZES = int(sys.argv[2])
 engine = Engine(read_bundle(Path(sys.argv[1])), choose_device("auto"), fuse=fusing_enabled())

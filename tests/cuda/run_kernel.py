@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from highwaynet.bundle.devices import choose_device
+from highwaynet.bundle.runtime.devices import choose_device
 from tests import stacks
 
 

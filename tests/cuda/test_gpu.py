@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from highwaynet.bundle import load
-from highwaynet.bundle.devices import choose_device
+from highwaynet.bundle.runtime.devices import choose_device
 from highwaynet.export import export, verify
 from highwaynet.export.passes.fusing import MAX_FUSED_WIDTH
 from highwaynet.model import load_checkpoint, train

@@ -13,7 +13,7 @@ import pytest
 from scipy import special
 from torch import nn
 
-from highwaynet.bundle.devices import CHIPS
+from highwaynet.bundle.runtime.devices import CHIPS
 from highwaynet.export import export
 from highwaynet.export.passes.fusing import MAX_FUSED_WIDTH
 from tests import stacks, zoo
@@ -27,7 +27,8 @@ SHAPES = [(1, 2), (7, 3), (33, 2), (50, 2), (85, 3), (129, 2), (MAX_FUSED_WIDTH,
 # The stand-in cannot compute the portable graph, so only the fused one is held to the probe.
 LOAD_FUSED = """
 import json, pathlib, sys
-from highwaynet.bundle import devices, engine, store
+from highwaynet.bundle.format import store
+from highwaynet.bundle.runtime import devices, engine
 if len(sys.argv) > 2:  # Made-up seconds for the fused graph at each size, where the portable one takes 1.
     engine.MAX_UNTIMED_WIDTH, seconds = 0, dict(zip((1, 12), map(float, sys.argv[2:])))
     engine.Engine._best_seconds = lambda self, size, _: seconds[size] if self._graph.is_fused else 1

@@ -1,6 +1,6 @@
 """Choosing a device, where that needs neither a GPU nor the stand-in."""
 
-from highwaynet.bundle import devices
+from highwaynet.bundle.runtime import devices
 from highwaynet.export import export, verify
 from tests import zoo
 from tests.processes import highway

@@ -4,17 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.processes import eventually, running, serving
+from tests.processes import eventually, running
 
 ROW = [0.5, -1, 2, 0, 1, 3]
 STALL, CRASH, REJECT, BREAK = ([number, *ROW[1:]] for number in (1001, 1002, 1003, 1004))
-
-
-@pytest.fixture(scope="session")
-def server(net):
-    """With every setting at its default."""
-    with serving(net.path.parent) as server:
-        yield server
 
 
 class Rig:

@@ -4,7 +4,7 @@ import threading
 import time
 from pathlib import Path
 
-from highwaynet.bundle.engine import QUICK_SECONDS, Engine
+from highwaynet.bundle.runtime.engine import QUICK_SECONDS, Engine
 from highwaynet.cli import main
 from highwaynet.service.metrics import BatchMeter
 

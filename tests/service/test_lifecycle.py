@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from tests import zoo
-from tests.bundle.test_engine import with_tf32_weights
+from tests.bundle.runtime.test_engine import with_tf32_weights
 from tests.processes import eventually, highway, serving
 from tests.service.conftest import ROW, refusal
 

@@ -19,7 +19,7 @@ from highwaynet.model import load_checkpoint, train
 from highwaynet.service import create_app
 from tests import samples
 from tests.conftest import FIXTURES
-from tests.inputs.test_images import PIXELS, WAYS
+from tests.inputs.readers.test_images import PIXELS, WAYS
 from tests.processes import highway, serving
 from tests.service.conftest import refusal
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from cuda.bindings import driver, nvrtc
 
-from ....inputs.errors import first_line
+from ....core.errors import first_line
 
 MIN_THREADS, WARP = 256, 32
 MAX_TILE_ROWS = 8

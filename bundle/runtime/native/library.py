@@ -6,8 +6,8 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-from ....inputs.errors import InputError, first_line, quoted
-from ...devices import Device
+from ....core.errors import InputError, first_line, quoted
+from ..devices import Device
 
 DOMAIN, OPERATOR = "highwaynet", "HighwayStack"
 WITH_GATES = "with_gates"

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from highwaynet.bundle import load
-from highwaynet.export import export, exporting, verify
+from highwaynet.export import export, pipeline, verify
 from highwaynet.export.passes.fusing import MAX_FUSED_WIDTH
 from highwaynet.model import Highway
 from highwaynet.model.layers import ACTIVATIONS
@@ -212,8 +212,8 @@ def test_a_fault_in_fusing_costs_only_the_fused_graph(fault, tmp_path, monkeypat
             raise KeyError("unforeseen")
         return [replace(stack, layers=[replace(layer, activation="tanh") for layer in stack.layers])], reasons
 
-    find_stacks = exporting.find_stacks
-    monkeypatch.setattr(exporting, "find_stacks", faulty)
+    find_stacks = pipeline.find_stacks
+    monkeypatch.setattr(pipeline, "find_stacks", faulty)
     result = exported(zoo.seeded(lambda: zoo.dense(Layer(), Apply(lambda x, f: f(x), square()))), (FEATURES,), tmp_path)
     assert (result.report.passed, result.report.fused) == (True, 0)
     assert "fused.onnx was left out" in result.report.warnings[-1]

@@ -1,0 +1,165 @@
+"""What a bundle's gates do on a data set, and how much each layer matters."""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx
+from pydantic import Field
+
+from ..bundle.format.store import Bundle
+from ..bundle.runtime.devices import Device
+from ..bundle.runtime.predictor import Predictor
+from ..core.errors import InputError, quoted
+from ..core.record import Record
+from ..core.types import Array
+from ..export.gates.structure import Anatomy
+from ..export.trace.dataflow import Value
+from ..export.trace.onnx_program import OnnxProgram
+from ..inputs.readers.dataset import Examples
+from ..inputs.readers.labels import class_indices
+from .lesions import Lesioned
+from .totals import GateTally, Performance, ScoreTally
+
+BATCH_ROWS = 256
+SHUT, SATURATED = 0.05, 0.95
+
+
+class LayerFindings(Record):
+    name: str
+    gate_bias: list[float] | None = Field(description="T's pre-activation at x = 0, unless the gate has no bias.")
+    mean_gate: list[float]
+    sample_gates: list[float]
+    sample_outputs: list[float]
+    shut_units: list[int] = Field(description=f"Those whose T is below {SHUT} for every row.")
+    saturated_units: list[int] = Field(description=f"Those whose T is above {SATURATED} for every row.")
+    lesion: Performance = Field(description="With this layer alone made to carry.")
+
+
+class ClassRouting(Record):
+    label: str
+    rows: int
+    routing: list[list[float]] = Field(description="By layer and unit: the class's mean gate minus that of all rows.")
+
+
+class Sample(Record):
+    row: int
+    label: str | None
+    predicted: str
+
+
+class Inspection(Record):
+    model: str
+    version: str
+    data: str
+    rows: int
+    labelled: bool = Field(description="If not, rows are put in classes by what the model predicts.")
+    warnings: list[str]
+    intact: Performance
+    sample: Sample
+    layers: list[LayerFindings]
+    classes: list[ClassRouting]
+
+
+def inspect(
+    bundle: Bundle,
+    examples: Examples,
+    *,
+    most_rows: int,
+    sample: int,
+    device: Device,
+    on_progress: Callable[[float], None],
+) -> Inspection:
+    if not 0 <= sample < len(examples):
+        raise InputError(f"--sample is {sample}; {examples.name} has rows 0 to {len(examples) - 1}")
+    manifest, takes, chosen = bundle.manifest, bundle.manifest.input, np.sort(examples.sample(most_rows))
+    truth, labelled, warnings = _truth(examples, manifest.labels)
+    model, graph = Predictor(bundle, device), onnx.load_from_string(bundle.model)
+    pair = examples.rows(takes.encoding, takes.shape, np.array([sample, sample])).rows
+    anatomy = Anatomy(OnnxProgram(graph, Device(None)), pair)
+    lesioned = Lesioned(graph, anatomy, device)
+
+    gates, intact = GateTally(len(manifest.labels), manifest.output_widths["gates"]), ScoreTally()
+    lesions, first_warnings = [ScoreTally() for _ in manifest.layers], list[str]()
+    for start in range(0, len(chosen), BATCH_ROWS):
+        rows, found = examples.rows(takes.encoding, takes.shape, batch := chosen[start : start + BATCH_ROWS])
+        first_warnings = first_warnings or found + takes.scale_warnings(rows)
+        answer = model.predict(rows, gates="full")
+        usual = answer.logits.argmax(1)
+        gates.add(np.hstack(answer.gates or ()), truth[batch] if labelled.any() else usual)
+        intact.add(answer.logits, usual, truth[batch], labelled[batch])
+        for index, tally in enumerate(lesions):
+            tally.add(lesioned.logits(rows, index), usual, truth[batch], labelled[batch])
+        on_progress((start + len(batch)) / len(chosen))
+
+    one, mean = model.predict(pair[:1], gates="full"), gates.mean
+    by_layer = zip(manifest.layers, *_biases_and_outputs(anatomy), one.gates or (), lesions, strict=True)
+    return Inspection(
+        model=bundle.name,
+        version=bundle.version,
+        data=examples.name,
+        rows=len(chosen),
+        labelled=bool(labelled.any()),
+        warnings=warnings + first_warnings,
+        intact=intact.result(),
+        sample=Sample(
+            row=sample, label=manifest.labels[i] if (i := truth[sample]) >= 0 else None, predicted=one.labels[0]
+        ),
+        layers=[
+            LayerFindings(
+                name=layer.name,
+                gate_bias=_rounded(bias) if bias.any() else None,
+                mean_gate=_rounded(mean[layer.units]),
+                sample_gates=_rounded(sample_gates[0]),
+                sample_outputs=_rounded(outputs),
+                shut_units=np.flatnonzero(gates.most[layer.units] < SHUT).tolist(),
+                saturated_units=np.flatnonzero(gates.least[layer.units] > SATURATED).tolist(),
+                lesion=tally.result(),
+            )
+            for layer, bias, outputs, sample_gates, tally in by_layer
+        ],
+        classes=[
+            ClassRouting(
+                label=label,
+                rows=count,
+                routing=[_rounded(sums[n.units] / count - mean[n.units]) for n in manifest.layers],
+            )
+            for label, sums, count in zip(manifest.labels, gates.sums, gates.rows.tolist(), strict=False)
+            if count
+        ],
+    )
+
+
+def _truth(examples: Examples, classes: tuple[str, ...]) -> tuple[Array, Array, list[str]]:
+    """Each row's class, whether it has a label at all, and what the user should know of them."""
+    if examples.labels is None:
+        return np.full(len(examples), -1), np.zeros(len(examples), bool), []
+    truth, labelled = class_indices(examples.labels, classes), examples.labels != ""
+    if (truth < 0).all():  # A brought model's classes may have names where its data has numbers.
+        truth = class_indices(examples.labels, list(map(str, range(len(classes)))))
+    if not (unknown := labelled & (truth < 0)).any():
+        return truth, labelled, []
+    first = quoted(str(examples.labels[unknown.argmax()]))
+    if (truth < 0).all():
+        raise InputError(f"no label in {examples.name} is one of the model's, such as {first}; export it with --labels")
+    return truth, labelled, [f"{unknown.sum()} rows have a label that the model does not know, such as {first}"]
+
+
+def _biases_and_outputs(anatomy: Anatomy) -> tuple[list[Array], list[Array]]:
+    """Running a gate on zeros gives its bias, also where that is fused with H's or folded with a BatchNorm."""
+    program, layers = anatomy.program, anatomy.layers
+    zeros = {layer.x: np.zeros(layer.x.shape) for layer in layers}
+    at_zero = program.run(anatomy.rows, [layer.gate.pre_activation for layer in layers], zeros)
+    seen = program.run(anatomy.rows, [layer.y for layer in layers], {})
+
+    def by_unit(value: Value, computed: dict[Value, Array]) -> Array:
+        units_first = np.moveaxis(computed[value], anatomy.unit_axes.get(value, -1), 0)
+        means: Array = units_first.reshape(len(units_first), -1).mean(1, np.float64)
+        return means
+
+    biases = [by_unit(n.gate.pre_activation, at_zero) * (-1 if n.gate.flipped else 1) for n in layers]
+    return biases, [by_unit(layer.y, seen) for layer in layers]
+
+
+def _rounded(values: Array) -> list[float]:
+    rounded: list[float] = values.astype(np.float64).round(6).tolist()
+    return rounded

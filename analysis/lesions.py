@@ -1,0 +1,58 @@
+"""A bundle's graph with a switch on each layer that makes it carry: y = x."""
+
+from collections import deque
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from ..bundle.format.manifest import INPUT
+from ..bundle.runtime.devices import Device
+from ..core.errors import InputError
+from ..core.types import Array
+from ..export.gates.finder import HighwayLayer
+from ..export.gates.structure import Anatomy
+from ..export.passes.builder import Builder
+from ..export.trace.dataflow import ARITHMETIC, MOVES, Value
+from ..export.trace.onnx_program import open_session
+
+LESION = "highwaynet_lesion"
+
+
+class Lesioned:
+    """`anatomy` is that of `model`."""
+
+    def __init__(self, model: onnx.ModelProto, anatomy: Anatomy, device: Device) -> None:
+        switched = ir.from_proto(onnx.load_from_string(model.SerializeToString()))
+        graph = switched.graph
+        values, build = ir.convenience.create_value_mapping(graph), Builder(graph)
+        graph.inputs.append(lesion := ir.val(LESION, ir.DataType.INT64, ir.Shape([])))
+        del graph.outputs[1:]
+        for index, layer in enumerate(anatomy.layers):
+            carried, y = values[layer.x.key], values[layer.y.key]
+            for move in _moves_between(layer):
+                node = values[move.key].producer()
+                carried = build(node.op_type, carried, *node.inputs[1:], **node.attributes) if node else carried
+            # The switch is made before it is given y, so that it is not among the users of y that it takes over.
+            switch = build("Where", build("Equal", lesion, index), carried, carried)
+            y.replace_all_uses_with(switch, replace_graph_outputs=True)
+            graph[-1].replace_input_with(2, y)
+            values[layer.y.key] = switch
+        ir.passes.Sequential(passes.TopologicalSortPass(), passes.RemoveUnusedNodesPass())(switched)
+        self._session = open_session(ir.to_proto(switched), device)
+
+    def logits(self, rows: Array, layer: int) -> Array:
+        logits: Array = self._session.run(None, {INPUT: rows, LESION: np.array(layer)})[0]
+        return logits
+
+
+def _moves_between(layer: HighwayLayer) -> list[Value]:
+    """The reshapes and transposes that x goes through inside the blend, which line it up with y."""
+    paths = deque([[layer.y]])
+    while paths:
+        if (value := (path := paths.popleft())[0]) is layer.x:
+            return [step for step in path[1:] if step.op in MOVES]
+        if value.op in ARITHMETIC:
+            paths.extend([operand, *path] for operand in value.inputs if operand.position >= layer.x.position)
+    raise InputError(f"the layer that ends in {layer.y.scope} cannot be lesioned: its blend does not take x itself")

@@ -1,0 +1,1 @@
+"""A bundle's stored files. Nothing here runs a model."""

@@ -1,0 +1,56 @@
+"""probe.npz: synthetic rows and the reference's answers, to be replayed wherever the model runs."""
+
+import io
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ...core.errors import CheckError
+from ...core.types import Array
+from .manifest import INPUT, OUTPUTS
+
+
+@dataclass(frozen=True)
+class Probe:
+    rows: Array
+    answers: Mapping[str, Array]
+    tolerances: Mapping[str, float]
+
+    def replay(self, run: Callable[[Array], Mapping[str, Array]], batch_size: int, where: str) -> dict[str, float]:
+        """Run two batches that differ in every row, so that a stale buffer fails like a wrong sum.
+
+        Returns each output's greatest error, and raises CheckError if one is over its tolerance.
+        """
+        errors: dict[str, float] = {}
+        for start in (0, len(self.rows) // 2):
+            chosen = (start + np.arange(batch_size)) % len(self.rows)
+            for name, output in run(self.rows[chosen]).items():
+                error, tolerance = max_error(output, self.answers[name][chosen]), self.tolerances[name]
+                if error > tolerance:
+                    raise CheckError(
+                        f"{where} failed its probe at batch size {batch_size}: {name} is off by {error:.2g}, "
+                        f"and {tolerance:.2g} is allowed. This device does not compute what was verified"
+                    )
+                errors[name] = max(errors.get(name, 0.0), error)
+        return errors
+
+    def to_bytes(self) -> bytes:
+        arrays = {INPUT: self.rows, **self.answers}
+        arrays |= {f"{name}_tolerance": np.array(self.tolerances[name]) for name in OUTPUTS}
+        np.savez_compressed(file := io.BytesIO(), allow_pickle=False, **arrays)
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+            tolerances = {name: float(arrays[f"{name}_tolerance"]) for name in OUTPUTS}
+            return cls(arrays[INPUT], {name: arrays[name] for name in OUTPUTS}, tolerances)
+
+
+def max_error(actual: Array, expected: Array) -> float:
+    """Infinite for a NaN or another shape, which would otherwise slip past a comparison."""
+    if actual.shape != expected.shape or not np.isfinite(actual).all():
+        return np.inf
+    return float(np.abs(actual - expected).max())

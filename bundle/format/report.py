@@ -1,0 +1,125 @@
+"""verification.json: what was compared, and how closely it agreed."""
+
+from typing import Literal
+
+from pydantic import Field, computed_field
+
+from ...core.record import Record
+
+
+class Check(Record):
+    """The comparison of one quantity that came closest to its tolerance, or went furthest past it."""
+
+    quantity: str
+    error: float
+    tolerance: float
+    unit: int | None = Field(description="Where the error was greatest.")
+    inputs: Literal["real", "driven", "probe"]
+    batch_size: int
+
+    @property
+    def share(self) -> float:
+        """How much of the tolerance was used."""
+        return self.error / self.tolerance
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+
+class LayerReport(Record):
+    index: int
+    name: str
+    checks: tuple[Check, ...]
+    problem: str | None = Field(description="A fault in the layer's structure.")
+    real_gate_range: tuple[float, float]
+    driven_gate_range: tuple[float, float]
+    why_unfused: str | None = Field(default=None, description="Why the export did not fuse the layer.")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return self.problem is None and all(check.passed for check in self.checks)
+
+
+class SigmoidReport(Record):
+    name: str
+    taken: bool
+    reason: str
+
+
+class Report(Record):
+    reference: str
+    source_compared: bool
+    device: str
+    rows: int
+    batch_sizes: tuple[int, ...]
+    layers: tuple[LayerReport, ...] = ()
+    wiring: tuple[Check, ...] = Field(default=(), description="The stem, the head, and what joins layers.")
+    outputs: tuple[Check, ...] = Field(description="The file as it ships, run from end to end.")
+    problems: tuple[str, ...] = Field(default=(), description="Faults that belong to no layer of the source.")
+    sigmoids: tuple[SigmoidReport, ...] = ()
+    fused: int = Field(default=0, description="How many layers were also checked in the fused graph.")
+    warnings: tuple[str, ...] = ()
+    versions: dict[str, str]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return not self.faults()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def first_bad_layer(self) -> int | None:
+        return next((layer.index for layer in self.layers if not layer.passed), None)
+
+    @property
+    def tolerance_used(self) -> float:
+        """The greatest share of its tolerance that any check used."""
+        in_layers = [check for layer in self.layers for check in layer.checks]
+        return max((check.share for check in (*in_layers, *self.wiring, *self.outputs)), default=0.0)
+
+    def including(self, other: "Report", file: str) -> "Report":
+        """Adds the checks of another file of the same model, with that file's name on each."""
+
+        def named(checks: tuple[Check, ...]) -> tuple[Check, ...]:
+            return tuple(check.model_copy(update={"quantity": f"{check.quantity} in {file}"}) for check in checks)
+
+        layers = tuple(
+            own.model_copy(
+                update={
+                    "checks": own.checks + named(theirs.checks),
+                    "problem": own.problem or (theirs.problem and f"{file}: {theirs.problem}"),
+                }
+            )
+            for own, theirs in zip(self.layers, other.layers, strict=True)
+        )
+        return self.model_copy(
+            update={
+                "layers": layers,
+                "wiring": self.wiring + named(other.wiring),
+                "outputs": self.outputs + named(other.outputs),
+                "problems": self.problems + tuple(f"{file}: {problem}" for problem in other.problems),
+                "warnings": tuple(dict.fromkeys(self.warnings + other.warnings)),
+            }
+        )
+
+    def faults(self) -> list[str]:
+        """A line for each fault: causes first, and their effects on the outputs last."""
+        lines = []
+        for layer in self.layers:
+            found = [layer.problem] if layer.problem else []
+            found += [_describe(check) for check in layer.checks if not check.passed]
+            lines += [f"layer {layer.index} ({layer.name}): {fault}" for fault in found]
+        lines += [_describe(check) for check in self.wiring if not check.passed]
+        lines += self.problems
+        return lines + [f"end to end: {_describe(check)}" for check in self.outputs if not check.passed]
+
+
+def _describe(check: Check) -> str:
+    at = "" if check.unit is None else f" at unit {check.unit}"
+    return (
+        f"{check.quantity} is off by {check.error:.2g}{at}, tolerance {check.tolerance:.2g} "
+        f"({check.inputs} rows, batch size {check.batch_size})"
+    )

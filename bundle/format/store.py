@@ -1,0 +1,133 @@
+"""Bundles on disk: `models/NAME/VERSION/`, whose files never change."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...core.errors import CheckError, InputError
+from .checksums import dump_with_checksum, load_checked, sha256
+from .manifest import FORMAT_VERSION, Manifest
+from .probe import Probe
+from .report import Report
+from .staging import check_writable, staging_folder, write_durably
+
+MANIFEST, MODEL, PROBE, REPORT = "manifest.json", "model.onnx", "probe.npz", "verification.json"
+FUSED = "fused.onnx"
+ISSUED = ".issued"  # Holds an empty file for each version number ever given out.
+MODEL_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+VERSION = re.compile(r"[1-9][0-9]*")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """One version of one model, read whole and checked against its hashes."""
+
+    path: Path
+    name: str
+    version: str
+    manifest: Manifest
+    model: bytes
+    probe: Probe
+    report: Report
+    fused_model: bytes | None = None
+    fused_damage: str | None = None
+    """Why `fused_model` is None though the manifest lists it. The model can run without it."""
+
+    def read_fused(self) -> bytes:
+        if self.fused_model is None:
+            raise CheckError(self.fused_damage)
+        return self.fused_model
+
+
+def read_bundle(path: Path) -> Bundle:
+    """Read a version's folder, or the newest version in a model's."""
+    if not is_version_folder(path):
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        if not (versions := version_folders(path)):
+            raise InputError(f"{path} is not a bundle; `highway export SOURCE --out models/NAME` makes one")
+        path = versions[-1]
+    manifest = load_checked(_read(path / MANIFEST), Manifest, FORMAT_VERSION, str(path / MANIFEST))
+    model, probe, report = (_read_checked(path / name, manifest) for name in (MODEL, PROBE, REPORT))
+    bundle = Bundle(path, *identify(path), manifest, model, Probe.from_bytes(probe), Report.model_validate_json(report))
+    try:
+        return replace(bundle, fused_model=_read_checked(path / FUSED, manifest)) if manifest.fused else bundle
+    except InputError as error:  # Clients are shown this, and have no need to know where the folder is.
+        return replace(bundle, fused_damage=str(error).replace(str(path / FUSED), FUSED))
+
+
+def _read_checked(path: Path, manifest: Manifest) -> bytes:
+    if sha256(content := _read(path)) != manifest.files.get(path.name):
+        raise InputError(
+            f"{path} has been edited or damaged: it does not match its hash in {MANIFEST}; "
+            "copy or export the bundle again"
+        )
+    return content
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}); copy or export the bundle again") from None
+
+
+def identify(version_folder: Path) -> tuple[str, str]:
+    """The model's name and version. A bundle that was copied to a folder with a name is version 1 of it."""
+    folder = version_folder.resolve() if version_folder.name in ("", "..") else version_folder.absolute()
+    return (folder.parent.name, folder.name) if VERSION.fullmatch(folder.name) else (folder.name, "1")
+
+
+def is_version_folder(path: Path) -> bool:
+    return (path / MANIFEST).exists() or ((path / MODEL).exists() and (path / PROBE).exists())
+
+
+def version_folders(model_folder: Path) -> list[Path]:
+    """Oldest first."""
+    found = [path for path in model_folder.glob("*") if VERSION.fullmatch(path.name) and path.is_dir()]
+    return sorted(found, key=lambda path: int(path.name))
+
+
+def check_model_folder(folder: Path) -> None:
+    """Refuse a place where a new version cannot go."""
+    if is_version_folder(folder):
+        raise InputError(f"{folder} is a version, and versions never change; export to {folder.parent}")
+    if any(map(is_version_folder, version_folders(parent := folder.absolute().parent))):
+        raise InputError(f"{parent} is a model, and its versions are numbered for you; export to it, or beside it")
+    if any(is_version_folder(version) for model in folder.glob("[!.]*/") for version in version_folders(model)):
+        raise InputError(f"{folder} is a folder of models; name one in it, as in {folder / 'NAME'}")
+    if folder.suffix.lower() == ".onnx":
+        raise InputError(f"{folder} would be a folder, with {MODEL} in each version; name a model, as in models/NAME")
+    if not MODEL_NAME.fullmatch(name := folder.resolve().name):
+        raise InputError(f'"{name}" cannot name a model in a URL; use letters, digits, "_", "-" and "." for the folder')
+    check_writable(folder)
+
+
+def write_bundle(
+    model_folder: Path, manifest: Manifest, model: bytes, probe: Probe, report: Report, fused: bytes | None = None
+) -> Path:
+    """Add the next version to a model's folder, in one rename."""
+    # The report is one line, so that a checkout's line endings cannot change its hash.
+    files = {MODEL: model, PROBE: probe.to_bytes(), REPORT: report.model_dump_json().encode()}
+    files |= {FUSED: fused} if fused else {}
+    hashes = {name: sha256(content) for name, content in files.items()}
+    manifest = manifest.model_copy(update={"files": hashes, "fused": manifest.fused if fused else 0})
+    files[MANIFEST] = dump_with_checksum(manifest, FORMAT_VERSION).encode()
+    with staging_folder(model_folder) as staging:
+        (staged := staging / "bundle").mkdir()
+        for name, content in files.items():
+            write_durably(staged / name, content)
+        return staged.rename(model_folder / _claim_version(model_folder))
+
+
+def _claim_version(model_folder: Path) -> str:
+    """A number that no version has had, even one since removed or one being written right now."""
+    (issued := model_folder / ISSUED).mkdir(exist_ok=True)
+    while True:
+        used = [path.name for path in (*issued.iterdir(), *model_folder.iterdir())]
+        version = str(max((int(name) for name in used if VERSION.fullmatch(name)), default=0) + 1)
+        try:
+            (issued / version).touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        return version

@@ -1,0 +1,119 @@
+"""Choosing a device, and saying why CUDA cannot be used when it cannot."""
+
+import contextlib
+import ctypes
+import io
+import platform
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+from ...core.errors import InputError, first_line
+from .ort_setup import ort
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CHIPS = {"x86_64": (75, 80, 86, 89, 90, 120), "aarch64": (87, 89, 90, 100, 103, 110, 120, 121)}
+"""The compute capabilities that onnxruntime-gpu's Linux wheels have code for. They hold no PTX for others."""
+CHIPS_KNOWN_UP_TO = (1, 32)  # A later release may have more, so there the probe decides.
+CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # In cudaDeviceAttr.
+ERRORS_ONLY = 3
+
+
+@dataclass(frozen=True)
+class Device:
+    gpu: int | None
+    """The CUDA device's number, or None for the CPU."""
+    reason: str = field(default="as asked", compare=False)
+
+    def __str__(self) -> str:
+        return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
+
+    @property
+    def provider(self) -> str:
+        return CPU if self.gpu is None else CUDA
+
+
+def choose_device(request: str, obstacle_to: Callable[[int], str | None] | None = None) -> Device:
+    """Resolve `auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` may settle for the CPU.
+
+    `obstacle_to(n)` says why GPU n cannot be used, if it cannot. By default it speaks for onnxruntime.
+    """
+    if not (match := re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", request)):
+        raise InputError(f'unknown device "{request}"; use auto, cpu, cuda or cuda:N')
+    if request == "cpu":
+        return Device(None)
+    gpu = int(match[1] or 0)
+    on_a_mac = platform.system() == "Darwin"
+    obstacle = "CUDA does not run on macOS" if on_a_mac else (obstacle_to or _obstacle_for_onnxruntime)(gpu)
+    if request == "auto":
+        return Device(None, obstacle) if obstacle else Device(gpu, "a GPU is usable")
+    if obstacle:
+        raise InputError(f"cannot use {request}: {obstacle}. To run without a GPU, pass --device cpu")
+    return Device(gpu)
+
+
+@cache
+def _obstacle_for_onnxruntime(gpu: int) -> str | None:
+    """onnxruntime lists CUDA as available on any machine, and its own errors do not name what is missing."""
+    if CUDA not in ort.get_available_providers():
+        return "this onnxruntime has no CUDA provider; uninstall onnxruntime and reinstall onnxruntime-gpu"
+    major = ort.cuda_version.split(".")[0]
+    if sys.platform == "win32":
+        driver, libraries = "nvcuda.dll", [f"cudart64_{major}.dll", f"cublas64_{major}.dll"]
+    else:
+        driver = "libcuda.so.1"
+        libraries = [f"lib{name}.so.{major}" for name in ("cudart", "cublas", "cublasLt")] + ["libcurand.so.10"]
+    if not _loads(driver):
+        return (
+            f"no NVIDIA driver was found ({driver}); install one for CUDA {major}, "
+            "or give the container a GPU with --gpus all"
+        )
+    with contextlib.redirect_stdout(io.StringIO()):  # It prints its failures, which are named below.
+        ort.preload_dlls()
+    if missing := [name for name in libraries if not _loads(name)]:
+        return f"CUDA's libraries are missing ({', '.join(missing)}); install highwaynet's `cuda` extra"
+    runtime, count = ctypes.CDLL(libraries[0]), ctypes.c_int()
+    if status := runtime.cudaGetDeviceCount(ctypes.byref(count)):
+        runtime.cudaGetErrorString.restype = ctypes.c_char_p
+        return (
+            f'CUDA says "{runtime.cudaGetErrorString(status).decode()}"; '
+            f"check that nvidia-smi shows a GPU and CUDA {major} or later"
+        )
+    if gpu >= count.value:
+        return f"CUDA sees {count.value} GPU(s), numbered from 0; check CUDA_VISIBLE_DEVICES"
+    # Each new session would warn that it found no plugin provider, though the built-in one is what is wanted.
+    ort.set_default_logger_severity(ERRORS_ONLY)
+    return _unsupported_chip(runtime, gpu)
+
+
+def _unsupported_chip(runtime: ctypes.CDLL, gpu: int) -> str | None:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    runtime.cudaDeviceGetAttribute(ctypes.byref(major), CAPABILITY_MAJOR, gpu)
+    runtime.cudaDeviceGetAttribute(ctypes.byref(minor), CAPABILITY_MINOR, gpu)
+    chips, release = CHIPS.get(platform.machine()), tuple(map(int, ort.__version__.split(".")[:2]))
+    if chips is None or release > CHIPS_KNOWN_UP_TO or 10 * major.value + minor.value in chips:
+        return None
+    return (
+        f"GPU {gpu} has compute capability {major.value}.{minor.value}, and onnxruntime-gpu {ort.__version__} has "
+        f"code only for {', '.join(str(chip / 10) for chip in chips)}; use a GPU of one of those"
+    )
+
+
+def explain_failure(error: Exception) -> str:
+    """The cause of one of onnxruntime's errors, which it puts after file names and C++ signatures.
+
+    cuDNN is loaded only when a node needs it, so this is where its absence is found.
+    """
+    if "cuDNN is unavailable" in str(error):
+        return "the model needs cuDNN, which is missing (libcudnn.so.9); install highwaynet's `cuda` extra"
+    return own[0] if (own := re.search("HighwayStack: .*", str(error))) else first_line(error)
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True

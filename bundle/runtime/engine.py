@@ -1,0 +1,193 @@
+"""The engine: a bundle on a device, proved there by its probe before it answers anyone."""
+
+import contextlib
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from timeit import repeat
+
+import numpy as np
+
+from ...core.arrays import all_finite
+from ...core.errors import CheckError
+from ...core.types import Array
+from ..format.manifest import OUTPUTS
+from ..format.store import FUSED, Bundle
+from .device_thread import device_thread
+from .devices import Device, explain_failure
+from .native.library import OperatorUnavailable, check_operator
+from .ort_setup import cpu_quota
+from .sessions import CpuSession, CudaSession, Graph, batch_sizes
+
+DEFAULT_MAX_BATCH = 256
+QUICK_SECONDS = 0.001
+UNFUSED = "runs unfused, which is slower"
+MAX_UNTIMED_WIDTH = 128
+"""On a GPU, one multiprocessor reads all of a fused layer's weights. For wider layers, cuBLAS may be faster."""
+TIMED_RUNS, CLEARLY_FASTER = 3, 0.95
+
+Session = CpuSession | CudaSession
+
+
+class _RuntimeFailure(CheckError):
+    """onnxruntime raised an error, as opposed to giving a wrong answer. Its args are where, and what."""
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+
+class Engine:
+    """Construction loads and probes the model, or raises CheckError.
+
+    Loading goes through the device's thread in short steps, and batches of other models run in between. The fused
+    graph is used if it loads and passes the probe. Otherwise the portable one is, with a warning.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: Device,
+        max_batch: int = DEFAULT_MAX_BATCH,
+        threads: int | None = None,
+        *,
+        fuse: bool = True,
+    ) -> None:
+        self.bundle, self.device, self.max_batch = bundle, device, max_batch
+        self.thread = device_thread(device)
+        self.fused_failure: str | None = None
+        """Why the fused graph was tried and refused."""
+        self.warnings: list[str] = []
+        self.installation_warning: str | None = None
+        """The one of the warnings that is about the installation, and so is the same for every fused model."""
+        self.probe_errors: dict[int, dict[str, float]] = {}
+        """Each output's greatest error, by batch size."""
+        self.quick_rows = 0
+        """The CPU runs a batch of this many so quickly that it is not worth a hand-off to the device's thread."""
+
+        self._threads, self._sizes = threads or cpu_quota(), batch_sizes(device, max_batch)
+        self._capture_failure: str | None = None
+        self._graph = portable = Graph(str(bundle.path), bundle.model, is_fused=False)
+        # The session is held in a list so that the device's thread can be the one to let go of it.
+        self._session: list[Session] = []
+        weakref.finalize(self, self.thread.post, self._session.clear).atexit = False
+        if not (fuse and bundle.manifest.fused and self._try_fused(portable)):
+            self._load(portable)
+        if self._capture_failure:
+            self.warnings.append(f"runs on CUDA uncaptured, which is slower: {self._capture_failure}")
+
+    @property
+    def fused(self) -> int:
+        """How many layers run in the fused operator."""
+        return self.bundle.manifest.fused if self._graph.is_fused else 0
+
+    @property
+    def cuda_graphs(self) -> bool:
+        return self.device.gpu is not None and not self._capture_failure
+
+    def _try_fused(self, portable: Graph) -> bool:
+        """Returns whether a graph was loaded."""
+        try:
+            check_operator(self.device)
+            self._load(Graph(FUSED, self.bundle.read_fused(), is_fused=True))
+            if self.device.gpu is not None and max(n.width for n in self.bundle.manifest.layers) > MAX_UNTIMED_WIDTH:
+                self._keep_faster(portable)
+        except OperatorUnavailable as reason:
+            self.installation_warning = f"{UNFUSED}: {reason}"
+            self.warnings.append(self.installation_warning)
+            return False
+        except CheckError as failure:
+            self.fused_failure = str(failure)
+            self.warnings.append(f"{UNFUSED}: {failure}")
+            return False
+        return True
+
+    def _keep_faster(self, portable: Graph) -> None:
+        """Changes to the portable graph if it is clearly the faster at the smallest or the largest batch."""
+        fused, fused_seconds = self._graph, self._time_extreme_sizes()
+        with contextlib.suppress(CheckError):
+            self._load(portable)
+            if (self._time_extreme_sizes() < CLEARLY_FASTER * fused_seconds).any():
+                self.warnings.append("runs unfused, which was timed as faster for layers this wide on this GPU")
+                return
+        self._load(fused)
+
+    def _time_extreme_sizes(self) -> Array:
+        seconds: list[float] = []
+        self._step(lambda: seconds.extend(self._best_seconds(size, ()) for size in (1, self.max_batch)))
+        return np.array(seconds)
+
+    def _best_seconds(self, size: int, outputs: Sequence[str]) -> float:
+        return min(repeat(partial(self.run, self._sample_rows(size), outputs), number=1, repeat=TIMED_RUNS))
+
+    def _load(self, graph: Graph) -> None:
+        self._graph, self._capture_failure = graph, None
+        if self.device.gpu is None:
+            self._start(partial(CpuSession, graph, self._threads))
+            self._step(self._find_quick_rows)
+            return
+        create = partial(CudaSession, graph, self.bundle.manifest, self._sizes, self.device.gpu)
+        try:
+            self._start(partial(create, capture=True))
+        except _RuntimeFailure as failure:
+            self._start(partial(create, capture=False))
+            self._capture_failure = failure.args[1]
+
+    def _start(self, create: Callable[[], Session]) -> None:
+        """Opens a session and probes it.
+
+        On CUDA the first run at a size captures its graph. A larger run can replace scratch memory that a smaller
+        graph reads, so the largest goes first, and no size is probed until the last has been captured.
+        """
+        self._step(self._session.clear)
+        self._step(lambda: self._session.append(create()))
+        for size in reversed(self._sizes) if self.device.gpu is not None else ():
+            self._step(partial(self.run, self._sample_rows(size), ()))
+        for size in self._sizes:
+            self._step(partial(self.replay_probe, size))
+
+    def _sample_rows(self, count: int) -> Array:
+        return np.resize(self.bundle.probe.rows, (count, *self.bundle.manifest.input.shape))
+
+    def _find_quick_rows(self) -> None:
+        for size in self._sizes:
+            if self._best_seconds(size, OUTPUTS) >= QUICK_SECONDS:
+                return
+            self.quick_rows = size
+
+    def _step(self, step: Callable[[], object]) -> None:
+        def attempt() -> CheckError | None:
+            """A new error is returned, since a raised one's frames would carry the session to another thread."""
+            try:
+                step()
+            except CheckError as error:
+                return CheckError(str(error))
+            except Exception as error:  # onnxruntime's errors share no narrower base.
+                return _RuntimeFailure(f"{self._graph.name} cannot run on {self.device}", explain_failure(error))
+            return None
+
+        if failure := self.thread.call(attempt):
+            raise failure
+
+    def replay_probe(self, batch_size: int) -> None:
+        def replay(outputs: Sequence[str]) -> dict[str, float]:
+            where = f"{self._graph.name} on {self.device}"
+            return self.bundle.probe.replay(partial(self.run, outputs=outputs), batch_size, where)
+
+        self.probe_errors[batch_size] = replay(OUTPUTS)
+        if self._graph.is_fused:  # Its kernel does other work when the gates are not asked for.
+            replay([name for name in OUTPUTS if name != "gates"])
+
+    def run(self, rows: Array, outputs: Sequence[str]) -> dict[str, Array]:
+        """The named outputs for up to `max_batch` rows in the model's input shape.
+
+        On CUDA, only the device's thread may call it.
+        """
+        return dict(zip(outputs, self._session[0].run(rows, outputs), strict=True))
+
+
+def overflowing_rows(outputs: dict[str, Array]) -> list[int]:
+    """The rows that were finite going in and are not coming out. `outputs` includes the logits."""
+    telling = [outputs[name] for name in ("logits", "gate_means") if name in outputs]
+    if all(map(all_finite, telling)):
+        return []
+    return [int(row) for row in np.flatnonzero(~np.isfinite(np.concatenate(telling, 1)).all(1))]

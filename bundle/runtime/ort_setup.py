@@ -1,0 +1,34 @@
+"""onnxruntime, imported and configured in one place."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Read once, by the import below.
+
+import onnxruntime as ort
+
+__all__ = ["cpu_quota", "ort", "session_options"]
+
+FATAL_ONLY = 4  # Every error also arrives as an exception, which is reported with its context.
+
+
+def session_options(threads: int) -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = FATAL_ONLY
+    options.intra_op_num_threads = threads
+    # A spinning thread takes its core from the event loop, and uses up a container's quota.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """How many cores this process may keep busy. onnxruntime's own default is all of the host's."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, then v1
+        if all((cgroup / name).exists() for name in names):
+            quota, period = " ".join((cgroup / name).read_text() for name in names).split()
+            if quota.isdigit():  # No limit is "max" or "-1".
+                return max(1, min(cores, math.floor(int(quota) / int(period))))
+    return cores

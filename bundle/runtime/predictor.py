@@ -1,0 +1,118 @@
+"""A loaded bundle, for use from Python."""
+
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...core.arrays import as_rows, fit_rows
+from ...core.errors import CheckError, InputError
+from ...core.types import Array, StrPath
+from ..format.manifest import OUTPUTS_FOR, GateDetail
+from ..format.report import Check, Report
+from ..format.store import FUSED, Bundle, read_bundle
+from .devices import Device, choose_device
+from .engine import Engine, overflowing_rows
+from .native.library import fusing_enabled
+from .ort_setup import ort
+
+
+@dataclass(frozen=True)
+class Predictions:
+    labels: list[str]
+    logits: Array
+    """[rows, classes]"""
+    probabilities: Array
+    """[rows, classes]"""
+    gate_means: Array | None
+    """[rows, layers], unless `gates="none"`."""
+    gates: list[Array] | None
+    """One [rows, width] array a layer, with `gates="full"`."""
+
+
+class Predictor:
+    """Made by `load`. Any thread may call it."""
+
+    def __init__(self, bundle: Bundle, device: Device) -> None:
+        self._engine = Engine(bundle, device, fuse=fusing_enabled())
+        self.name, self.version, self.provider = bundle.name, bundle.version, device.provider
+        self.labels, self.input_shape = bundle.manifest.labels, bundle.manifest.input.shape
+        self.warnings = tuple(self._engine.warnings)
+        self.fused = self._engine.fused
+        """How many layers run in the fused operator."""
+        self._layer_columns = [np.s_[:, layer.units] for layer in bundle.manifest.layers]
+
+    def predict(self, rows: ArrayLike, *, gates: GateDetail = "mean") -> Predictions:
+        """Classify rows, each flat or in the model's input shape."""
+        if gates not in OUTPUTS_FOR:
+            raise InputError(f'gates is "{gates}"; use none, mean or full')
+        fitted = fit_rows(as_rows(rows, "rows"), self.input_shape, "the input")
+        outputs = self._run(fitted, ("logits", *OUTPUTS_FOR[gates]))
+        if bad := overflowing_rows(outputs):
+            raise InputError(f"row {bad[0]} overflows float32 inside the model; check its scale")
+        return Predictions(
+            labels=[self.labels[index] for index in outputs["probabilities"].argmax(1).tolist()],
+            logits=outputs["logits"],
+            probabilities=outputs["probabilities"],
+            gate_means=outputs.get("gate_means"),
+            gates=[outputs["gates"][columns] for columns in self._layer_columns] if gates == "full" else None,
+        )
+
+    def _run(self, rows: Array, names: tuple[str, ...]) -> dict[str, Array]:
+        engine = self._engine
+        if len(rows) <= engine.quick_rows:
+            return engine.run(rows, names)
+        batches = [
+            engine.thread.call(partial(engine.run, rows[start : start + engine.max_batch], names))
+            for start in range(0, len(rows), engine.max_batch)
+        ]
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in names}
+
+
+def load(bundle: StrPath, *, device: str = "auto") -> Predictor:
+    """Open a version's folder, or a model's newest version, and replay its probe on the device.
+
+    Raises InputError for a damaged bundle or a device that is not there, and CheckError for a failed probe.
+    """
+    return Predictor(read_bundle(Path(bundle)), choose_device(device))
+
+
+def probe_report(bundle: Bundle, device: Device) -> Report:
+    """Replays the probe on each of a bundle's graphs. A failed probe is a fault in the report, not an error."""
+    report = _probe_graph(bundle, device, fuse=False)
+    if bundle.fused_damage:
+        return report.model_copy(update={"problems": (*report.problems, bundle.fused_damage)})
+    if not (report.passed and bundle.manifest.fused and fusing_enabled()):
+        return report
+    as_served = _probe_graph(bundle, device, fuse=True)
+    if not as_served.fused:  # The portable graph took over, and this report says why.
+        return as_served
+    return report.including(as_served, FUSED).model_copy(update={"fused": as_served.fused})
+
+
+def _probe_graph(bundle: Bundle, device: Device, *, fuse: bool) -> Report:
+    try:
+        engine = Engine(bundle, device, fuse=fuse)
+        by_size, fused, problem, warnings = engine.probe_errors, engine.fused, engine.fused_failure, engine.warnings
+    except CheckError as error:
+        by_size, fused, problem, warnings = {}, 0, str(error), []
+    checks = [
+        Check(quantity=name, error=errors[name], tolerance=limit, unit=None, inputs="probe", batch_size=size)
+        for name, limit in bundle.probe.tolerances.items()
+        for size, errors in sorted(by_size.items(), key=lambda item: item[1][name])[-1:]
+    ]
+    return Report(
+        reference=f"the probe, as answered at export by {bundle.report.reference}",
+        source_compared=False,
+        device=str(device),
+        rows=len(bundle.probe.rows),
+        batch_sizes=tuple(by_size),
+        outputs=tuple(checks),
+        problems=(problem,) if problem else (),
+        fused=fused,
+        warnings=() if problem else tuple(warnings),
+        versions={"highwaynet": version("highwaynet"), "onnxruntime": ort.__version__},
+    )

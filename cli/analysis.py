@@ -1,0 +1,151 @@
+"""`highway inspect` and `highway study`."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from ..core.errors import InputError
+from . import options
+from .options import DATA_HELP, Bundle, Data, Decimal, Device, Drop, Encoding, Json, Label, announce_device, remark
+
+if TYPE_CHECKING:
+    from ..analysis.inspection import Inspection
+    from ..analysis.study import Study
+
+DEPTHS, LEARNING_RATES = (10, 20, 50, 100), (0.01, 0.05, 0.25)
+SLIGHT = 0.01  # Of the predictions.
+
+
+def inspect(
+    bundle: Bundle,
+    data: Annotated[str, Option(help=f"Its test split is used, if it has one. {DATA_HELP}")],
+    out: Annotated[Path | None, Option(help="The .html report.", show_default="NAME-gates.html, unless --json")] = None,
+    rows: Annotated[int | None, Option(min=1, help="Use this many, picked at random.", show_default="all")] = None,
+    sample: Annotated[int, Option(help="The row whose own gates and outputs are shown.")] = 0,
+    label: Label = None,
+    drop: Drop = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Report on a model's gates: the paper's heatmaps, routing by class, idle units, and lesioning."""
+    from ..analysis import gate_report, inspection
+    from ..bundle.format.staging import check_writable, replace_file
+    from ..bundle.format.store import read_bundle
+    from ..bundle.runtime.devices import choose_device
+    from ..inputs.readers import read_dataset
+    from ..inputs.readers.dataset import Reading
+
+    stored = read_bundle(bundle)
+    if out := out or (None if as_json else Path(f"{stored.name}-gates.html")):
+        if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+            raise InputError(f"{out} cannot be the report; name a file that ends in .html")
+        check_writable(out.parent)
+    reading = Reading(label, tuple(drop or ()), decimal=decimal, encoding=encoding)
+    examples = read_dataset(data, reading, stored.manifest.input.encoding).unseen
+    announce_device(device)
+    with _progress() as show:
+        found = inspection.inspect(
+            stored,
+            examples,
+            most_rows=rows or len(examples),
+            sample=sample,
+            device=choose_device(device),
+            on_progress=lambda share: show("Lesioning", share),
+        )
+    for warning in found.warnings:
+        remark(f"Warning: {warning}")
+    if out:
+        replace_file(out, gate_report.render(found).encode())
+    print(found.model_dump_json() if as_json else f"{_findings(found)}\nWrote {out}")
+
+
+def _findings(found: "Inspection") -> str:
+    layers, intact = found.layers, found.intact
+    scores = "no labels" if intact.accuracy is None else f"accuracy {intact.accuracy:.2%}, loss {intact.loss:.4f}"
+    shut, saturated = sum(len(n.shut_units) for n in layers), sum(len(n.saturated_units) for n in layers)
+    slight = sum(layer.lesion.changed < SLIGHT for layer in layers)
+    return (
+        f"{found.rows:,} rows: {scores}\n"
+        f"Of {sum(len(layer.mean_gate) for layer in layers):,} units, {shut:,} are shut and {saturated:,} saturated\n"
+        f"Of {len(layers)} layers, {slight} change under {SLIGHT:.0%} of the predictions when lesioned"
+    )
+
+
+def study(
+    data: Data,
+    out: Annotated[Path, Option(help="A folder for study.json and study.png. A study in it is resumed.")] = Path(
+        "study"
+    ),
+    depth: Annotated[list[int] | None, Option(min=2, help="Repeat it for more.", show_default="10 20 50 100")] = None,
+    learning_rate: Annotated[list[float] | None, Option(help="To search.", show_default="0.01 0.05 0.25")] = None,
+    width: Annotated[int, Option(min=1, help="Of the highway networks. The others match their parameters.")] = 50,
+    epochs: Annotated[int, Option(min=1, help="For each run.")] = 8,
+    label: Label = None,
+    drop: Drop = None,
+    categorical: options.Categorical = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    image_size: options.ImageSize = None,
+    seed: options.Seed = 0,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Train plain, residual and highway networks at several depths, as the paper does, and compare them."""
+    from ..analysis.study import RESULTS, run_study
+    from ..analysis.study_plot import plot_study
+    from ..bundle.format.staging import check_writable
+    from ..inputs.readers import read_dataset
+    from ..inputs.readers.dataset import Reading
+    from ..model.hardware import training_device
+    from ..model.splits import split_dataset
+    from ..model.training import check_numbers
+
+    for rate in (rates := learning_rate or LEARNING_RATES):
+        check_numbers(seed, learning_rate=rate)
+    check_writable(out)
+    chosen = training_device(device)
+    reading = Reading(label, tuple(drop or ()), tuple(categorical or ()), decimal, encoding, image_size)
+    splits = split_dataset(read_dataset(data, reading), seed)
+    remark("\n".join([*splits.remarks, f"Training on {chosen}: {chosen.reason}"]))
+    with _progress() as show:
+        result = run_study(
+            splits,
+            out,
+            depths=depth or DEPTHS,
+            learning_rates=rates,
+            width=width,
+            epochs=epochs,
+            seed=seed,
+            device=chosen,
+            on_progress=show,
+        )
+    plot_study(result, plot := out / "study.png")
+    print(result.model_dump_json(indent=2) if as_json else f"{_table(result)}\nWrote {out / RESULTS} and {plot}")
+
+
+def _table(result: "Study") -> str:
+    lines = ["depth  kind      width  parameters  best rate  training loss  validation     test"]
+    for run in result.best:
+        loss = "diverged" if run.training_loss is None else f"{run.training_loss:.2e}"
+        test = "" if run.test_accuracy is None else f"{run.test_accuracy:.2%}"
+        lines.append(
+            f"{run.depth:5}  {run.kind:8}  {run.width:5}  {run.parameters:10,}  {run.learning_rate:9g}  "
+            f"{loss:>13}  {run.validation_accuracy:10.2%}  {test:>7}"
+        )
+    return "\n".join(lines)
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[str, float], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda note, share: bar.update(task, description=note, completed=share)

@@ -1,0 +1,68 @@
+"""`highway predict`."""
+
+import csv
+import re
+import sys
+from typing import Annotated, Literal
+
+from typer import Option
+
+from .options import Bundle, Data, Decimal, Device, Drop, Encoding, announce_device, remark
+
+ROWS_AT_ONCE = 1024
+FORMULA = re.compile(r"[=@\t\r]|[+-](?![0-9.]*$)")
+
+
+def predict(
+    bundle: Bundle,
+    data: Data,
+    gates: Annotated[Literal["none", "mean", "full"], Option(help="Add a column a layer, or a unit too.")] = "none",
+    drop: Drop = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    device: Device = "auto",
+) -> None:
+    """Classify a data set (its test split, if it has one), and write CSV to standard output."""
+    import numpy as np
+
+    from ..bundle.format.store import read_bundle
+    from ..bundle.runtime.devices import choose_device
+    from ..bundle.runtime.predictor import Predictor
+    from ..core.errors import InputError
+    from ..inputs.readers import read_dataset
+    from ..inputs.readers.dataset import Reading
+    from ..inputs.readers.image_files import Pictures
+
+    stored = read_bundle(bundle)
+    takes, layers = stored.manifest.input, stored.manifest.layers
+    reading = Reading(drop=tuple(drop or ()), decimal=decimal, encoding=encoding)
+    examples = read_dataset(data, reading, takes.encoding).unseen
+    rows, warnings = examples.rows(takes.encoding, takes.shape, np.arange(len(examples)))
+    announce_device(device)
+    model = Predictor(stored, choose_device(device))
+    for warning in (*model.warnings, *warnings, *takes.scale_warnings(rows)):
+        remark(f"Warning: {warning}")
+
+    files = examples.records.paths if isinstance(examples.records, Pictures) else None
+    header = ["label", *["file"] * bool(files), *(f"p_{label}" for label in model.labels)]
+    if gates != "none":
+        header += [f"gate_mean_{index}" for index in range(len(layers))]
+    if gates == "full":
+        header += [f"gate_{index}_{unit}" for index, layer in enumerate(layers) for unit in range(layer.width)]
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(header)
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        try:
+            result = model.predict(rows[start : start + ROWS_AT_ONCE], gates=gates)
+        except InputError as error:
+            raise InputError(f"{data}, counting from row {start}: {error}") from None
+        columns = [result.probabilities, result.gate_means, *(result.gates or ())]
+        numbers = np.hstack([column for column in columns if column is not None]).astype(str).tolist()
+        texts = [result.labels, *([files[start : start + ROWS_AT_ONCE]] if files else ())]
+        for *cells, row in zip(*texts, numbers, strict=True):
+            writer.writerow([*(_as_text(str(cell)) for cell in cells), *row])
+
+
+def _as_text(label: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{label}" if FORMULA.match(label) else label

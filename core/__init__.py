@@ -1,0 +1,1 @@
+"""What every other package shares: errors, records, arrays, `Signature` and `Batch`."""

@@ -1,0 +1,70 @@
+"""Rows: a float32 array, batch first, of finite numbers."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .errors import InputError, first_line
+from .types import Array, Shape
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class Encoded(NamedTuple):
+    rows: Array
+    warnings: list[str]
+
+
+def as_rows(values: ArrayLike, where: str) -> Array:
+    """Check that `values` are rows of numbers, and convert them. `where` names them in an error."""
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{where} is not an array of equal rows: {first_line(error)}") from None
+    if array.dtype.kind not in "buif":
+        raise InputError(f"{where} holds {array.dtype.name} values; it must hold real numbers")
+    if array.size == 0:
+        raise InputError(f"{where} is empty")
+    if array.ndim < 2:
+        raise InputError(f"{where} has shape {array.shape}; it needs one row an example, as in (1, {array.size})")
+    rows = array
+    if array.dtype != np.float32 or not array.flags.c_contiguous:
+        with np.errstate(over="ignore"):
+            rows = np.ascontiguousarray(array, np.float32)
+    if not all_finite(rows):
+        position = tuple(np.argwhere(~np.isfinite(rows))[0])
+        raise InputError(f"{where}{subscript(position)} is {array[position]}, which is not a finite float32")
+    return rows
+
+
+def all_finite(array: Array) -> bool:
+    """Searches the mask's bytes, since for one row `.all()` spends far longer starting than comparing."""
+    return b"\0" not in np.isfinite(array).tobytes()
+
+
+def fit_rows(rows: Array, shape: Shape, where: str) -> Array:
+    """Give rows the shape that a model takes."""
+    if not fits(rows.shape[1:], shape):
+        raise InputError(f"{where} has rows of {dimensions(rows.shape[1:])} values; the model takes {describe(shape)}")
+    return rows.reshape(len(rows), *shape)
+
+
+def fits(given: Shape, shape: Shape) -> bool:
+    """Whether a row can take `shape` with no doubt about its order: 28x28x3 does not fit 3x28x28."""
+    sides, wanted = [n for n in given if n != 1], [n for n in shape if n != 1]
+    return math.prod(given) == math.prod(shape) and (sides == wanted or len(sides) == 1 or len(wanted) == 1)
+
+
+def describe(shape: Shape) -> str:
+    """Both ways to send a row, as in `784 (or 28x28)`."""
+    return str(shape[0]) if len(shape) == 1 else f"{math.prod(shape)} (or {dimensions(shape)})"
+
+
+def dimensions(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def subscript(position: Shape) -> str:
+    return "".join(f"[{index}]" for index in position)

@@ -1,0 +1,31 @@
+"""The two public errors, and helpers for writing their messages."""
+
+from collections.abc import Sequence
+
+
+class InputError(ValueError):
+    """Bad usage or bad input. The message says what was wrong, where, and what to do."""
+
+
+class CheckError(Exception):
+    """A numerical check failed, so the model must not be shipped or served."""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__
+
+
+def quoted(value: object) -> str:
+    """A user's value, made short and plain enough for a message."""
+    if isinstance(value, list | dict):
+        return "an array" if isinstance(value, list) else "an object"
+    if isinstance(value, str):
+        shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in value[:60])
+        return f'"{shown}..."' if len(value) > 60 else f'"{shown}"'
+    return {"None": "null", "True": "true", "False": "false", "nan": "NaN"}.get(text := str(value)[:30], text)
+
+
+def listed(names: Sequence[str], limit: int) -> str:
+    return ", ".join(map(quoted, names[:limit])) + (f" and {len(names) - limit} more" if len(names) > limit else "")

@@ -1,0 +1,187 @@
+"""An ONNX graph, run in float32 by onnxruntime or in float64 by the standard's own evaluator."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from ...bundle.runtime.devices import Device
+from ...bundle.runtime.native.library import DOMAIN, register_operator
+from ...bundle.runtime.ort_setup import cpu_quota, ort, session_options
+from ...core.types import Array
+from .dataflow import ARITHMETIC, Op, Trace, Value, constant, uniform_number
+
+OPS = {
+    name: op
+    for op, names in {
+        Op.ADD: "Add Sum",
+        Op.SUB: "Sub",
+        Op.MUL: "Mul Neg",
+        Op.SELECT: "Where",
+        Op.RESHAPE: "Reshape Flatten Squeeze Unsqueeze Identity Dropout Cast CastLike Expand",
+        Op.TRANSPOSE: "Transpose",
+        Op.SIGMOID: "Sigmoid",
+        Op.SOFTMAX: "Softmax LogSoftmax",
+        Op.LOG_OR_EXP: "Log Exp",
+        Op.MATMUL: "MatMul Gemm",
+        Op.CONV: "Conv ConvTranspose",
+    }.items()
+    for name in names.split()
+}
+READ_ONLY_A_SHAPE = ("Shape", "Size")
+
+Runner = Callable[[dict[str, Array]], list[Any]]
+
+
+class OnnxProgram:
+    """Its trace ends at the graph's first output."""
+
+    def __init__(self, model: onnx.ModelProto, device: Device) -> None:
+        self.model, self.device = model, device
+        self.dtype: type[np.floating] = np.float32
+        self._input = model.graph.input[0].name
+        self._shape = [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim[1:]]
+        self._runners: dict[tuple[frozenset[str], frozenset[str]], tuple[list[str], Runner]] = {}
+
+    def outputs(self, rows: Array) -> dict[str, Array]:
+        """Run the graph exactly as it is."""
+        return self._compute(rows, (), {})
+
+    def tensors(self, rows: Array) -> dict[str, Any]:
+        """Everything that the graph holds and computes, by name."""
+        weights = {weight.name: numpy_helper.to_array(weight) for weight in self.model.graph.initializer}
+        names = [name for node in self.model.graph.node for name in node.output if name]
+        return weights | self._compute(rows, [self._input, *names], {})
+
+    def trace(self, rows: Array) -> Trace:
+        graph, tensors = self.model.graph, self.tensors(rows)
+        values = {weight.name: constant(None, tuple(weight.dims)) for weight in graph.initializer}
+        values[self._input] = Value(self._input, Op.INPUT, (), tensors[self._input].shape, varies=True)
+        for node in graph.node:
+            for name in filter(None, node.output):
+                values[name] = _describe(node, name, values, tensors)
+        return Trace(list(values.values()), values[graph.output[0].name])
+
+    def run(self, rows: Array, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
+        forced = {value.key: array.reshape(value.shape) for value, array in force.items()}
+        computed = self._compute(rows, [value.key for value in watch], forced)
+        return {value: computed[value.key] for value in watch}
+
+    def _compute(self, rows: Array, watch: Collection[str], force: dict[str, Array]) -> dict[str, Any]:
+        rows = rows.reshape(len(rows), *self._shape)
+        plan = (frozenset(watch), frozenset(force))
+        if plan not in self._runners:
+            names = sorted(plan[0] - {self._input}) or [output.name for output in self.model.graph.output]
+            model = _opened(self.model, names, force, self._input) if watch else self.model
+            self._runners[plan] = names, self._runner(model)
+        names, runner = self._runners[plan]
+        feeds = {name: array.astype(self.dtype) for name, array in ({self._input: rows} | force).items()}
+        return dict(zip(names, runner(feeds), strict=True)) | {self._input: rows}
+
+    def _runner(self, model: onnx.ModelProto) -> Runner:
+        session = open_session(model, self.device)
+        return lambda feeds: session.run(None, feeds)
+
+
+def open_session(model: onnx.ModelProto, device: Device) -> Any:
+    provider = (device.provider, {} if device.gpu is None else {"device_id": device.gpu, "use_tf32": 0})
+    options = session_options(cpu_quota())
+    if any(node.domain == DOMAIN for node in model.graph.node):
+        register_operator(options, device)
+    return ort.InferenceSession(model.SerializeToString(), options, [provider], enable_fallback=0)
+
+
+class Float64OnnxProgram(OnnxProgram):
+    """onnxruntime has no float64 Conv, so this is evaluated by `onnx.reference`."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        (widened := onnx.ModelProto()).CopyFrom(model)
+        _widen(widened.graph)
+        super().__init__(widened, Device(None))
+        self.dtype = np.float64
+
+    def _runner(self, model: onnx.ModelProto) -> Runner:
+        evaluator = ReferenceEvaluator(model)
+
+        def run(feeds: dict[str, Array]) -> list[Any]:
+            with np.errstate(all="ignore"):  # Its sigmoid computes both of its branches.
+                return list(evaluator.run(None, feeds))
+
+        return run
+
+
+def _describe(node: onnx.NodeProto, name: str, values: dict[str, Value], tensors: dict[str, Any]) -> Value:
+    tensor, op = tensors[name], OPS.get(node.op_type, Op.OTHER)
+    shape = tensor.shape if isinstance(tensor, np.ndarray) else ()
+    names = [operand for operand in _reads(node) if operand in values]
+    inputs = [values[operand] for operand in names]
+    if op is Op.RESHAPE:
+        source = tensors[names[0]]
+        if isinstance(tensor, np.ndarray) and (tensor.size, tensor.dtype) == (source.size, source.dtype):
+            del names[1:], inputs[1:]
+        else:
+            op = Op.OTHER
+    if node.op_type == "Sum" and len(inputs) != 2:
+        op = Op.OTHER
+    if op in ARITHMETIC:
+        for operand, value in zip(names, inputs, strict=True):
+            if not value.varies:
+                value.uniform = uniform_number(tensors[operand])
+    if node.op_type == "Neg":
+        inputs.append(constant(-1.0))
+
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+    axes: tuple[int, ...] = ()
+    if op is Op.TRANSPOSE:
+        axes = tuple(attributes["perm"].ints if "perm" in attributes else reversed(range(len(shape))))
+    elif op is Op.SOFTMAX:
+        axes = ((attributes["axis"].i if "axis" in attributes else -1) % len(shape),)
+    varies = node.op_type not in READ_ONLY_A_SHAPE and any(value.varies for value in inputs)
+    return Value(name, op, tuple(inputs), shape, varies, node.name or name, axes)
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """Its inputs, and whatever the branches or the body of a control-flow node read."""
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _reads(inner)
+
+
+def _opened(model: onnx.ModelProto, watch: list[str], force: Collection[str], input_name: str) -> onnx.ModelProto:
+    """A copy whose outputs are the watched tensors, and in which each forced tensor is an input."""
+    (opened := onnx.ModelProto()).CopyFrom(model)
+    graph = opened.graph
+    computed = {name: f"{name}:computed" for name in force if name != input_name}
+    for node in graph.node:
+        node.output[:] = [computed.get(name, name) for name in node.output]
+    element_type = graph.input[0].type.tensor_type.elem_type
+    graph.input.extend(helper.make_tensor_value_info(name, element_type, None) for name in computed)
+    del graph.output[:], graph.value_info[:]
+    graph.output.extend(onnx.ValueInfoProto(name=computed.get(name, name)) for name in watch)
+    return opened
+
+
+def _widen(graph: onnx.GraphProto) -> None:
+    """Turn every float32 in a graph into a float64."""
+
+    def widen(tensor: TensorProto) -> None:
+        if tensor.data_type == TensorProto.FLOAT:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
+
+    for weight in graph.initializer:
+        widen(weight)
+    for info in (*graph.input, *graph.output, *graph.value_info):
+        if info.type.tensor_type.elem_type == TensorProto.FLOAT:
+            info.type.tensor_type.elem_type = TensorProto.DOUBLE
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                widen(attribute.t)
+            elif attribute.HasField("g"):
+                _widen(attribute.g)
+            elif (node.op_type, attribute.name, attribute.i) == ("Cast", "to", TensorProto.FLOAT):
+                attribute.i = TensorProto.DOUBLE

@@ -1,0 +1,116 @@
+"""A user's own module: built by `file.py:factory`, with weights from a file."""
+
+import contextlib
+import importlib.util
+import pickle
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ..core.errors import InputError, first_line
+
+WRAPPERS = ("state_dict", "model_state_dict", "model")  # Where training scripts put the weights.
+PREFIXES = ("module.", "_orig_mod.")  # From DataParallel and torch.compile.
+
+
+@contextlib.contextmanager
+def beside(file: Path) -> Iterator[None]:
+    """Let a file import its neighbours, and forget them after: the next file may have others of the same names."""
+    folder, before = file.resolve().parent, set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        for name in set(sys.modules) - before:
+            origin = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+            top = name.partition(".")[0]
+            if origin == folder / f"{top}.py" or origin.is_relative_to(folder / top) or name == _module_name(file):
+                del sys.modules[name]
+
+
+def _module_name(file: Path) -> str:
+    return f"highwaynet_source_{file.stem}"
+
+
+def build_module(file: Path, factory: str) -> nn.Module:
+    """Run the file, and call `factory` with no arguments. A class will do, and so will a module already built."""
+    spec = importlib.util.spec_from_file_location(_module_name(file), file)
+    if not (file.is_file() and spec and spec.loader):
+        raise InputError(f"{file} does not exist")
+    sys.modules[spec.name] = namespace = importlib.util.module_from_spec(spec)
+    with users_code(f"{file} cannot be imported"):
+        spec.loader.exec_module(namespace)
+    if not hasattr(namespace, factory):
+        own = [name for name, made in vars(namespace).items() if getattr(made, "__module__", None) == spec.name]
+        raise InputError(f'{file} has no "{factory}"; it defines: {", ".join(own) or "nothing"}')
+    made = getattr(namespace, factory)
+    with users_code(f"{file}:{factory} failed when called with no arguments"):
+        module = made if isinstance(made, nn.Module) else made()
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{file}:{factory} gave a {type(module).__name__}, not a torch.nn.Module")
+    return module
+
+
+@contextlib.contextmanager
+def users_code(failure: str) -> Iterator[None]:
+    """Turn whatever a user's code raises into a message, with the last line outside a library that it ran."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        ours = ("site-packages", "<", str(Path(__file__).parent), contextlib.__file__)
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if not any(p in f.filename for p in ours)]
+        at = f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+        raise InputError(f"{failure}: {type(error).__name__}: {first_line(error)}{at}") from error
+
+
+def load_weights(module: nn.Module, path: Path) -> None:
+    """Strictly: every weight of the module is in the file, and nothing else is."""
+    weights, wanted = _read_weights(path), module.state_dict()
+    for prefix in PREFIXES:
+        if all(name.startswith(prefix) for name in weights) and not all(name.startswith(prefix) for name in wanted):
+            weights = {name.removeprefix(prefix): tensor for name, tensor in weights.items()}
+    # safetensors stores a shared weight under only one of its names.
+    tied = {wanted[name].data_ptr(): weights[name] for name in weights if name in wanted and _is_made(wanted[name])}
+    weights |= {
+        name: tied[tensor.data_ptr()]
+        for name, tensor in wanted.items()
+        if name not in weights and _is_made(tensor) and tensor.data_ptr() in tied
+    }
+    try:
+        module.load_state_dict(weights, strict=True)
+    except RuntimeError as error:
+        problems = [line.strip()[:300] for line in str(error).splitlines()[1:4]]
+        raise InputError(f"{path} does not fit the model: {' '.join(problems)}") from None
+
+
+def _is_made(tensor: object) -> bool:
+    return isinstance(tensor, Tensor) and not nn.parameter.is_lazy(tensor)
+
+
+def _read_weights(path: Path) -> dict[str, Tensor]:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist")
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise InputError(
+            f"{path} is not a plain state dict, and other objects are never unpickled; "
+            "save it with torch.save(model.state_dict(), file)"
+        ) from None
+    except Exception as error:  # A damaged archive raises almost anything.
+        raise InputError(f"{path} is damaged, or does not hold weights ({first_line(error)})") from None
+    if isinstance(content, Mapping):
+        content = next((content[key] for key in WRAPPERS if isinstance(content.get(key), Mapping)), content)
+    if not isinstance(content, Mapping) or not all(isinstance(name, str) for name in content):
+        raise InputError(f"{path} holds a {type(content).__name__}, not a state dict")
+    return dict(content)

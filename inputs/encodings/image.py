@@ -1,0 +1,99 @@
+"""From an image file to a row of pixels. Training, `predict` and the server all come through here."""
+
+import io
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from ...core.errors import InputError, first_line
+from ...core.record import Record
+from ...core.types import Array, Shape
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+FORMATS = ("PNG", "JPEG", "WEBP")
+MAX_PIXELS = 80_000_000
+
+
+class TooManyPixels(InputError):
+    pass
+
+
+class ImageEncoding(Record):
+    """An image is turned upright, laid on the background, stretched to this size, and scaled from 0 to `white`."""
+
+    kind: Literal["image"] = "image"
+    height: int
+    width: int
+    channels: Literal[1, 3]
+    channels_last: bool = Field(default=False, description="Whether a row is height x width x channels.")
+    white: float = 255
+    background: Literal["black", "white"] = Field(default="black", description="What shows through transparency.")
+
+    @classmethod
+    def of_shape(cls, shape: Shape) -> Self | None:
+        """For rows that are laid out as images are."""
+        match shape:
+            case (height, width) if min(shape) > 3:
+                return cls(height=height, width=width, channels=1)
+            case (1 | 3 as channels, height, width) if min(height, width) > 3:
+                return cls(height=height, width=width, channels=channels)
+            case (height, width, 1 | 3 as channels) if min(height, width) > 3:
+                return cls(height=height, width=width, channels=channels, channels_last=True)
+        return None
+
+    @property
+    def shape(self) -> Shape:
+        sides = (self.height, self.width)
+        if self.channels == 1:
+            return sides
+        return (*sides, self.channels) if self.channels_last else (self.channels, *sides)
+
+    def encode(self, image: "Image", where: str) -> Array:
+        """`image` comes from `open_image`."""
+        from PIL import Image
+
+        upright = decode(image, where)
+        if upright.mode == "RGBA":
+            upright = Image.alpha_composite(Image.new("RGBA", upright.size, self.background), upright)
+        resized = upright.convert("L" if self.channels == 1 else "RGB").resize(
+            (self.width, self.height), Image.Resampling.BILINEAR
+        )
+        pixels = np.asarray(resized, np.float32) * np.float32(self.white / 255)
+        return pixels if self.channels == 1 or self.channels_last else pixels.transpose(2, 0, 1).copy()
+
+
+def open_image(content: bytes, where: str) -> "Image":
+    """Reads only the header, so that the size is known before any memory is spent on it."""
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+    except UnidentifiedImageError:
+        raise InputError(f"{where} is not a PNG, JPEG or WebP image") from None
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise TooManyPixels(f"{where} is over the limit of {MAX_PIXELS} pixels; scale it down") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{where} is a damaged image ({first_line(error)})") from None
+    if image.width * image.height > MAX_PIXELS:
+        raise TooManyPixels(f"{where} is {image.width}x{image.height}, over the limit of {MAX_PIXELS} pixels")
+    return image
+
+
+def decode(image: "Image", where: str) -> "Image":
+    """Upright, with 8 bits a channel, and as L, RGB or RGBA."""
+    from PIL import Image, ImageOps
+
+    try:
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):  # Pillow's own conversion from 16 bits clips, where it should scale.
+            deep = np.asarray(upright)
+            grey = Image.fromarray((deep / np.float32(257)).round().astype(np.uint8))
+            if (clear := upright.info.get("transparency")) is not None:
+                grey.putalpha(Image.fromarray(deep != clear).convert("L"))
+            upright = grey
+        return upright.convert("RGBA" if upright.has_transparency_data else "L" if upright.mode == "L" else "RGB")
+    except Exception as error:  # Pillow's decoders raise errors of many kinds.
+        raise InputError(f"{where} is a damaged image ({first_line(error)})") from None

@@ -1,0 +1,203 @@
+"""From a table's cells to a row of numbers. Training, `predict` and the server all come through here."""
+
+import difflib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from ...core.arrays import FLOAT32_MAX, Encoded
+from ...core.errors import InputError, listed, quoted
+from ...core.record import Record
+from ...core.types import Array
+from .cells import MISSING, MISSING_NUMBER, fold, read_number, tidy
+
+MAX_CATEGORIES = 256
+
+Cells = Sequence[object]
+"""Text, numbers, booleans or None."""
+Place = Callable[[int], str]
+"""Names a row in a message."""
+
+
+class NumberColumn(Record):
+    kind: Literal["number"] = "number"
+    name: str
+    median: float = Field(description="Stands in for an empty cell.")
+    range: tuple[float, float]
+    marks_missing: bool = Field(description="Whether a second value follows, which is 1 for an empty cell.")
+    decimal_comma: bool = Field(default=False, description="Whether the training file had them.")
+
+    @classmethod
+    def learn(cls, name: str, cells: Cells, place: Place, *, decimal_comma: bool) -> Self:
+        numbers = _numbers(name, cells, place, decimal_comma)
+        known = numbers[~np.isnan(numbers)]
+        return cls(
+            name=name,
+            median=np.median(known),
+            range=(known.min(), known.max()),
+            marks_missing=len(known) < len(numbers),
+            decimal_comma=decimal_comma,
+        )
+
+    @property
+    def width(self) -> int:
+        return 1 + self.marks_missing
+
+    def __str__(self) -> str:
+        return f"numbers from {self.range[0]:g} to {self.range[1]:g}; an empty cell is taken as {self.median:g}"
+
+    def encode(self, cells: Cells, place: Place, out: Array) -> str | None:
+        numbers, (low, high) = _numbers(self.name, cells, place, self.decimal_comma), self.range
+        missing = np.isnan(numbers)
+        out[:, 0] = np.where(missing, self.median, numbers)
+        out[:, 1:] = missing[:, None]
+        margin = 4 * max(high - low, abs(low), abs(high))
+        far = (numbers > high + margin) | (numbers < low - margin) | ((numbers > 0) & (numbers < low / 10))
+        if not far.any():
+            return None
+        row = int(far.argmax())
+        return (
+            f"{place(row)}: {quoted(self.name)} is {numbers[row]:g}, far from the {low:g} to {high:g} of the "
+            f"training data{_others(int(far.sum()))}; check its unit"
+        )
+
+    def decode(self, values: Array) -> float | None:
+        return None if values[1:].any() else float(str(values[0]))
+
+
+class CategoryColumn(Record):
+    kind: Literal["category"] = "category"
+    name: str
+    categories: tuple[str, ...] = Field(description="One value each, commonest first. An unseen one sets none.")
+    marks_missing: bool = Field(description="Whether an empty cell has a last value of its own, or is the commonest.")
+
+    @classmethod
+    def learn(cls, name: str, cells: Sequence[str]) -> Self:
+        counts, spellings = Counter[str](), dict[str, str]()
+        for cell, count in Counter(cells).most_common():
+            counts[key := fold(cell)] += count
+            spellings.setdefault(key, tidy(cell))
+        keys = sorted(counts.keys() - MISSING, key=lambda key: (-counts[key], key))
+        categories = tuple(spellings[key] for key in keys[:MAX_CATEGORIES])
+        return cls(name=name, categories=categories, marks_missing=len(keys) < len(counts))
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) + self.marks_missing
+
+    def __str__(self) -> str:
+        empty = "a category of its own" if self.marks_missing else f"taken as {quoted(self.categories[0])}"
+        return f"{len(self.categories)} categories ({listed(self.categories, 3)}); an empty cell is {empty}"
+
+    @cached_property
+    def _index_of(self) -> dict[str, int]:
+        empty = dict.fromkeys(MISSING, len(self.categories) if self.marks_missing else 0)
+        return empty | {fold(category): index for index, category in enumerate(self.categories)}
+
+    def encode(self, cells: Cells, place: Place, out: Array) -> str | None:
+        texts = [_text(self.name, cell, place, row) for row, cell in enumerate(cells)]
+        index_of = {text: self._index_of.get(fold(text), -1) for text in set(texts)}
+        indices = np.array([index_of[text] for text in texts])
+        seen = indices >= 0
+        out[seen, indices[seen]] = 1
+        if seen.all():
+            return None
+        row = int(seen.argmin())
+        return (
+            f"{place(row)}: {quoted(self.name)} is {quoted(tidy(texts[row]))}, a category that the model has not "
+            f"seen{_others(int((~seen).sum()))}, so it counts as none of those that it has"
+        )
+
+    def decode(self, values: Array) -> str | None:
+        return self.categories[int(values.argmax())] if values[: len(self.categories)].any() else None
+
+
+Column = Annotated[NumberColumn | CategoryColumn, Field(discriminator="kind")]
+
+
+class TableEncoding(Record):
+    """A row is each column's values, in this order."""
+
+    kind: Literal["table"] = "table"
+    columns: tuple[Column, ...]
+    label: str | None = Field(description="The column that held the classes in training.")
+    unused: dict[str, str] = Field(description="The other columns of the training file, and why each was left out.")
+
+    @cached_property
+    def _known_names(self) -> frozenset[str]:
+        return frozenset(map(fold, [*(column.name for column in self.columns), *self.unused, self.label or ""]))
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(accumulate((column.width for column in self.columns), initial=0))]
+
+    def locate(self, names: Sequence[str], where: str) -> tuple[list[str], list[str]]:
+        """How each column is spelt among `names`, and those of them that training never saw."""
+        spelling: dict[str, str] = {}
+        for name in names:
+            if spelling.setdefault(fold(name), name) != name:
+                raise InputError(f"{where} has both {quoted(spelling[fold(name)])} and {quoted(name)}; keep one")
+        unknown = [name for key, name in spelling.items() if key not in self._known_names]
+        if absent := [column.name for column in self.columns if fold(column.name) not in spelling]:
+            close = closest(absent[0], unknown)
+            mend = f"is {quoted(close)} a misspelling?" if close else "an empty value will do, if it is not known"
+            raise InputError(f"{where} has no column {listed(absent, 5)}; {mend}")
+        return [spelling[fold(column.name)] for column in self.columns], unknown
+
+    def encode(self, cells: Sequence[Cells], place: Place) -> Encoded:
+        """`cells` holds a sequence for each column."""
+        rows = np.zeros((len(cells[0]), self._spans[-1].stop), np.float32)
+        parts = zip(self.columns, cells, self._spans, strict=True)
+        warnings = [column.encode(own, place, rows[:, span]) for column, own, span in parts]
+        return Encoded(rows, list(filter(None, warnings)))
+
+    def decode(self, row: Array) -> dict[str, float | str | None]:
+        """The cells that a row came from. An unseen category comes back empty."""
+        return {column.name: column.decode(row[span]) for column, span in zip(self.columns, self._spans, strict=True)}
+
+    def typical(self) -> dict[str, float | str | None]:
+        return {c.name: c.median if isinstance(c, NumberColumn) else c.categories[0] for c in self.columns}
+
+
+def closest(name: str, names: Iterable[str]) -> str | None:
+    spelling = {fold(other)[:100]: other for other in names}
+    return next((spelling[key] for key in difflib.get_close_matches(fold(name), list(spelling)[:1000], 1)), None)
+
+
+def _others(count: int) -> str:
+    return f" (as in {count - 1} more row{'s' * (count > 2)})" if count > 1 else ""
+
+
+def _text(name: str, cell: object, place: Place, row: int) -> str:
+    if isinstance(cell, list | dict):
+        raise InputError(f"{place(row)}: {quoted(name)} is {quoted(cell)}; it takes one category")
+    return "" if cell is None else str(cell)
+
+
+def _numbers(name: str, cells: Cells, place: Place, decimal_comma: bool) -> Array:
+    """NaN stands for an empty cell."""
+    numbers = np.full(len(cells), math.nan)
+    for row, cell in enumerate(cells):
+        if cell is None or (isinstance(cell, str) and fold(cell) in MISSING_NUMBER):
+            continue
+        number = cell
+        if isinstance(cell, str):  # From a request. A file's reader has already read its numbers.
+            point, comma = read_number(cell, "point"), read_number(cell, "comma")
+            if point is not None and comma not in (None, point) and (decimal_comma or "," in cell):
+                raise InputError(
+                    f"{place(row)}: {quoted(name)} is {quoted(cell)}, which could have decimals or thousands; "
+                    "send it as a number"
+                )
+            number = comma if point is None else point
+        if not isinstance(number, int | float) or isinstance(number, bool):
+            raise InputError(f"{place(row)}: {quoted(name)} is {quoted(cell)}, which is not a number")
+        if not abs(number) <= FLOAT32_MAX:
+            raise InputError(f"{place(row)}: {quoted(name)} is {quoted(cell)}, which is not a finite float32")
+        numbers[row] = number
+    return numbers

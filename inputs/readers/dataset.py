@@ -1,0 +1,97 @@
+"""A data set, whatever it was read from."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ...core.arrays import Encoded, fit_rows
+from ...core.types import Array, Shape
+from ..encodings import Encoding, TensorEncoding
+from ..encodings.cells import DecimalMark
+from ..encodings.image import ImageEncoding
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user has said of their data. The command line has a flag for each."""
+
+    label: str | None = None
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    decimal: DecimalMark | None = None
+    encoding: str | None = None
+    """Of the text."""
+    image_size: int | None = None
+
+
+class Records(Protocol):
+    """Examples as they were stored. `chosen` is an array of their indices."""
+
+    def __len__(self) -> int: ...
+
+    def learn(self, chosen: Array) -> Encoding:
+        """An encoding that suits the chosen examples."""
+        ...
+
+    def encode(self, encoding: Encoding, chosen: Array) -> Encoded: ...
+
+
+@dataclass(frozen=True)
+class Tensors:
+    rows: Array
+    white: float | None = None
+    """The greatest value that a pixel can have, where the rows may be images."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def learn(self, chosen: Array) -> Encoding:
+        image = ImageEncoding.of_shape(self.rows.shape[1:])
+        if image is None or self.white is None:
+            return TensorEncoding()
+        corners = self.rows.reshape(len(self.rows), -1)[:, [0, -1]][chosen]
+        background = "white" if np.median(corners) > self.white / 2 else "black"
+        return image.model_copy(update={"white": self.white, "background": background})
+
+    def encode(self, encoding: Encoding, chosen: Array) -> Encoded:
+        return Encoded(self.rows[chosen], [])
+
+
+def as_tensors(rows: Array) -> Tensors:
+    """Whole numbers that fill the range of a byte are taken for pixels."""
+    pixels = rows.ndim > 2 and rows.min() >= 0 and 128 <= rows.max() <= 255 and not (rows[:256] % 1).any()
+    return Tensors(rows, 255.0 if pixels else None)
+
+
+@dataclass(frozen=True)
+class Examples:
+    name: str
+    records: Records
+    labels: Array | None = None
+    """Text, where the source has labels. It is empty for an example that has none."""
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def rows(self, encoding: Encoding, shape: Shape, chosen: Array) -> Encoded:
+        """The chosen examples, as a model of this encoding and input shape takes them."""
+        rows, warnings = self.records.encode(encoding, chosen)
+        return Encoded(fit_rows(rows, shape, self.name), warnings)
+
+    def sample(self, most: int) -> Array:
+        """Indices at random, since a file is often sorted by class, and always the same ones."""
+        return np.random.default_rng(0).permutation(len(self))[:most]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`test` is the source's own test split. Where it has none, every example is in `train`."""
+
+    train: Examples
+    test: Examples | None = None
+
+    @property
+    def unseen(self) -> Examples:
+        """The examples to predict or to verify with."""
+        return self.train if self.test is None else self.test

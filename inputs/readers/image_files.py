@@ -1,0 +1,106 @@
+"""Image files as a data set: one file, a folder of them, or a folder of class folders."""
+
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...core.arrays import Encoded
+from ...core.errors import InputError
+from ...core.types import Array
+from ..encodings import Encoding
+from ..encodings.image import ImageEncoding, decode, open_image
+from .dataset import Dataset, Examples
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp")
+OTHER_IMAGES = (".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff")
+TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")
+MAX_SIDE = 64  # By default. Larger images train too slowly on a CPU.
+MIN_SIDE = 4
+SAMPLE = 256
+
+
+def read_pictures(path: Path, size: int | None) -> Dataset:
+    if size is not None and not MIN_SIDE <= size <= 1024:
+        raise InputError(f"the image size is {size}; it must be from {MIN_SIDE} to 1024")
+    if path.is_file():
+        return Dataset(Examples(str(path), Pictures([path], size)))
+    folders = {entry.name.lower(): entry for entry in _entries(path) if entry.is_dir()}
+    train = folders.get("train") or folders.get("training")
+    if train and any(entry.is_dir() for entry in _entries(train)):
+        test = next((folders[name] for name in TEST_FOLDERS if name in folders), None)
+        return Dataset(_examples(train, size), _examples(test, size) if test else None)
+    return Dataset(_examples(path, size))
+
+
+def _entries(folder: Path) -> list[Path]:
+    """Without what file managers and archivers leave behind."""
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+
+
+def _images_in(path: Path) -> list[Path]:
+    if path.is_dir():
+        return [image for entry in _entries(path) for image in _images_in(entry)]
+    if path.suffix.lower() in OTHER_IMAGES:
+        raise InputError(f"{path} is not a PNG, JPEG or WebP image; convert it, or move it away")
+    return [path] if path.suffix.lower() in SUFFIXES else []
+
+
+def _examples(folder: Path, size: int | None) -> Examples:
+    label_of = {
+        image: unicodedata.normalize("NFC", entry.name) if entry.is_dir() else ""
+        for entry in _entries(folder)
+        for image in _images_in(entry)
+    }
+    if not label_of:
+        raise InputError(f"{folder} holds no PNG, JPEG or WebP images, and no IDX files")
+    labels = np.array(list(label_of.values()), object) if any(label_of.values()) else None
+    return Examples(str(folder), Pictures(list(label_of), size), labels)
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """A file is read only when it is asked for."""
+
+    paths: list[Path]
+    size: int | None
+    """Of the longer side."""
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def learn(self, chosen: Array) -> ImageEncoding:
+        sizes, corners, coloured = Counter[tuple[int, int]](), [], False
+        for index in np.random.default_rng(0).permutation(chosen)[:SAMPLE]:
+            image = decode(self._open(index), str(self.paths[index]))
+            sizes[image.size] += 1
+            pixels = np.asarray(image.convert("RGBA").resize((32, 32), 0))
+            seen = pixels[pixels[..., 3] > 0]
+            coloured = coloured or bool((seen[:, :2] != seen[:, 1:3]).any())
+            # What is drawn on nothing shows best on its opposite.
+            corners.append(
+                pixels[0, 0, :3].mean() if pixels[0, 0, 3] else 255 - seen[:, :3].mean() if len(seen) else 255
+            )
+        (sides, _), *_ = sizes.most_common()
+        scale = (self.size or min(max(sides), MAX_SIDE)) / max(sides)
+        width, height = (max(round(side * scale), MIN_SIDE) for side in sides)
+        return ImageEncoding(
+            height=height,
+            width=width,
+            channels=3 if coloured else 1,
+            background="white" if np.median(corners) > 127 else "black",
+        )
+
+    def encode(self, encoding: Encoding, chosen: Array) -> Encoded:
+        if not isinstance(encoding, ImageEncoding):
+            raise InputError(f"{self.paths[0]} is an image, and the model was not made from images")
+        return Encoded(np.stack([encoding.encode(self._open(index), str(self.paths[index])) for index in chosen]), [])
+
+    def _open(self, index: int) -> "Image":
+        return open_image(self.paths[index].read_bytes(), str(self.paths[index]))

@@ -1,0 +1,59 @@
+"""Labels, which are always text."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...core.errors import InputError
+from ...core.types import Array
+from ..encodings.cells import fold, tidy
+
+NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+
+
+def as_labels(values: Array, count: int, where: str) -> Array:
+    """One label a row, from any of the usual ways to store them in an array."""
+    if values.ndim == 0 or len(values) != count:
+        raise InputError(f"{where} has shape {values.shape}, but there are {count} rows to label")
+    if values.size == count:
+        values = values.reshape(count)
+    elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():
+        values = values.argmax(1)
+    else:
+        raise InputError(f"{where} has shape {values.shape}; it needs one label a row, or one-hot rows")
+    if values.dtype.kind == "f":
+        if not (whole := np.isfinite(values) & (values == values.round())).all():
+            row = int(whole.argmin())
+            raise InputError(f"{where}[{row}] is {values[row]}; a label is a whole number or text")
+        values = values.astype(np.int64)
+    if values.dtype.kind == "S":
+        return np.strings.decode(values, "utf-8", "replace")
+    if values.dtype.kind not in "buiU":
+        raise InputError(f"{where} holds {values.dtype.name} values; a label is a whole number or text")
+    return values.astype(str)
+
+
+def typed_labels(cells: Sequence[str]) -> Array:
+    """Each class under its commonest spelling. Single letters keep their case, since `a` and `A` may be classes."""
+    spellings, label_of = {"?": ""}, {}
+    for cell, _ in Counter(cells).most_common():
+        text = tidy(cell)
+        label_of[cell] = spellings.setdefault(text if len(text) == 1 else fold(text), text)
+    return np.array([label_of[cell] for cell in cells], object)
+
+
+def classes_of(labels: Array) -> tuple[str, ...]:
+    """Numbers in their order, and then text in its."""
+    found = set(labels.tolist()) - {""}
+    return tuple(sorted(found, key=lambda n: (0, float(n), n) if NUMERAL.fullmatch(n) else (1, 0, n.casefold(), n)))
+
+
+def class_indices(labels: Array, classes: Sequence[str]) -> Array:
+    """A label that is not among the classes is -1, which no prediction matches."""
+    texts = labels.tolist()
+    exact = {name: index for index, name in enumerate(classes)}
+    loose = {fold(name): index for name, index in exact.items()}
+    index_of = {text: exact.get(text, loose.get(fold(text), -1)) for text in set(texts)}
+    return np.array([index_of[text] for text in texts], np.int64)

@@ -1,0 +1,87 @@
+"""What a run measured, and whether it met its targets."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from hdrh.histogram import HdrHistogram
+
+PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
+MICROSECONDS, MAX_SECONDS = 1_000_000, 3600
+BUSY = 0.9
+
+
+@dataclass(frozen=True)
+class Result:
+    offered_rate: float | None
+    """None at a fixed concurrency."""
+    connections: int
+    seconds: float
+    requests: int
+    requests_per_second: float
+    """Of right answers."""
+    rows_per_second: float
+    latency_ms: dict[str, float]
+    """Of answers and time-outs. A quick error would flatter it."""
+    errors: dict[str, int]
+    wrong_answers: int
+    first_wrong_answer: str | None
+    generator_bottleneck: str | None
+    """Why these figures may describe the generator and not the server."""
+
+    def misses(self, p99_ms: float | None, error_share: float) -> list[str]:
+        misses = []
+        if self.wrong_answers:
+            misses.append(f"{self.wrong_answers} wrong answers, the first: {self.first_wrong_answer}")
+        if (failed := sum(self.errors.values())) > error_share * self.requests:
+            misses.append(f"{failed} of {self.requests} requests failed")
+        elif not self.requests_per_second and not self.wrong_answers:
+            misses.append("no request was answered")
+        if p99_ms is not None and self.latency_ms["p99"] > p99_ms:
+            misses.append(f"p99 is {self.latency_ms['p99']:.4g} ms, over the target of {p99_ms:g} ms")
+        return misses
+
+
+class Times:
+    def __init__(self) -> None:
+        self._histogram = HdrHistogram(1, MAX_SECONDS * MICROSECONDS, 3)
+
+    def add(self, seconds: float) -> None:
+        self._histogram.record_value(round(min(seconds, MAX_SECONDS) * MICROSECONDS))
+
+    def milliseconds(self) -> dict[str, float]:
+        values = self._histogram.get_percentile_to_value_dict(list(PERCENTILES.values()))
+        return {name: values.get(percentile, 0) / 1000 for name, percentile in PERCENTILES.items()}
+
+
+class Tally:
+    """The counts of a run in progress."""
+
+    def __init__(self) -> None:
+        self.latency, self.lateness = Times(), Times()
+        self.answered = 0
+        self.errors: Counter[str] = Counter()
+        self.wrong: Counter[str] = Counter()
+
+    @property
+    def failed(self) -> int:
+        return self.errors.total() + self.wrong.total()
+
+    def result(self, rate: float | None, connections: int, rows: int, seconds: float, cpu_seconds: float) -> Result:
+        latency, lateness, bottleneck = self.latency.milliseconds(), self.lateness.milliseconds(), None
+        if rate is None and cpu_seconds > BUSY * seconds:
+            bottleneck = f"the generator used {cpu_seconds / seconds:.0%} of a core"
+        elif rate is not None and lateness["p90"] > max(1, latency["p90"] / 10):
+            bottleneck = f"the generator was over {lateness['p90']:.3g} ms late for a tenth of its requests"
+        return Result(
+            offered_rate=rate,
+            connections=connections,
+            seconds=seconds,
+            requests=self.answered + self.failed,
+            requests_per_second=self.answered / seconds,
+            rows_per_second=self.answered * rows / seconds,
+            latency_ms=latency,
+            errors=dict(self.errors),
+            wrong_answers=self.wrong.total(),
+            first_wrong_answer=next(iter(self.wrong), None),
+            generator_bottleneck=bottleneck,
+        )

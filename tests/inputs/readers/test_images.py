@@ -1,0 +1,80 @@
+"""An image gives the same row however it was saved."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from highwaynet.inputs import InputError
+from highwaynet.inputs.encodings.image import ImageEncoding, open_image
+from highwaynet.inputs.readers import read_dataset
+from highwaynet.inputs.readers.dataset import Reading
+from tests.samples import picture, saved, write_pictures
+
+GREY = ImageEncoding(height=8, width=12, channels=1)
+PICTURE = picture("tall")
+PIXELS = np.asarray(PICTURE)
+
+
+def turned(format, **options):
+    (exif := Image.Exif())[0x0112] = 6
+    return saved(PICTURE.transpose(Image.Transpose.ROTATE_90), format, exif=exif, **options)
+
+
+WAYS = {  # name: (the file, how far a pixel may move)
+    "grey": (saved(PICTURE), 0),
+    "colour": (saved(PICTURE.convert("RGB")), 0),
+    "a palette": (saved(PICTURE.convert("RGB").quantize(256)), 0),
+    "16 bits": (saved(Image.fromarray(PIXELS.astype(np.uint16) * 257)), 0),
+    "white ink on nothing": (saved(Image.merge("LA", (Image.new("L", PICTURE.size, 255), PICTURE))), 0),
+    "a transparent palette entry": (saved(PICTURE.point(lambda v: v or 99).convert("P"), transparency=99), 0),
+    "EXIF in a PNG": (turned("PNG"), 0),
+    "EXIF in a WebP": (turned("WEBP", lossless=True), 0),
+    "EXIF in a JPEG": (turned("JPEG", quality=100), 2),
+    "CMYK": (saved(PICTURE.convert("CMYK"), "JPEG", quality=100), 2),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_of_saving_gives_the_same_pixels(way):
+    content, tolerance = WAYS[way]
+    np.testing.assert_allclose(GREY.encode(open_image(content, "it"), "it"), PIXELS, atol=tolerance)
+
+
+def test_size_channels_range_and_background_are_the_models():
+    image = Image.new("RGBA", (300, 100))
+    image.paste((255, 0, 51, 255), (0, 0, 150, 100))
+    first = ImageEncoding(height=4, width=6, channels=3, white=1, background="white")
+    row = first.encode(open_image(saved(image), "it"), "it")
+    np.testing.assert_allclose(row[:, 0, [0, -1]].T, [[1, 0, 0.2], [1, 1, 1]], atol=1e-6)
+    last = first.model_copy(update={"channels_last": True})
+    np.testing.assert_array_equal(last.encode(open_image(saved(image), "it"), "it"), row.transpose(1, 2, 0))
+    assert row.shape == first.shape == (3, 4, 6)
+
+
+def test_class_folders_with_their_own_test_split_and_litter(tmp_path):
+    for split in ("train", "Test"):
+        write_pictures(tmp_path / split, count=3)
+    for litter in ("flat/Thumbs.db", "flat/._00.png", ".ipynb_checkpoints/00.png", "__MACOSX/00.png"):
+        (path := tmp_path / "train" / litter).parent.mkdir(exist_ok=True)
+        path.write_text("not an image")
+    picture("tall").resize((120, 80)).save(tmp_path / "train/tall/large.JPG", "JPEG")
+    data = read_dataset(tmp_path)
+    assert (list(data.train.labels), len(data.test)) == (["flat"] * 3 + ["tall"] * 4, 6)
+    assert data.train.records.learn(np.arange(7)) == GREY
+    assert read_dataset(tmp_path, Reading(image_size=6)).train.records.learn(np.arange(7)).shape == (4, 6)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("bad.png", saved(PICTURE)[:-40], "damaged"),
+        ("bad.png", b"", "not a PNG, JPEG or WebP"),
+        ("bad.bmp", saved(PICTURE, "BMP"), "convert it"),
+        ("bad.png", saved(Image.new("1", (9000, 9000))), "9000x9000, over the limit"),
+    ],
+    ids=range(4),
+)
+def test_a_bad_image_is_named(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=f"{name}.*{message}"):
+        read_dataset(tmp_path).train.rows(GREY, GREY.shape, np.arange(1))

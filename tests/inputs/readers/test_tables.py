@@ -1,0 +1,165 @@
+"""A table as people save it gives the clean file's rows, or a message that names the cause and the flag."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from highwaynet.inputs import InputError
+from highwaynet.inputs.encodings.cells import read_number
+from highwaynet.inputs.readers import read_dataset
+from highwaynet.inputs.readers.dataset import Reading
+from highwaynet.model.splits import split_dataset
+from tests.samples import HEADER, as_csv, table
+
+ROWS = table(60)
+CLEAN = as_csv(ROWS)
+
+
+def read(folder, content, known=None, **flags):
+    (path := folder / "d.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    examples = read_dataset(path, Reading(**flags), known).train
+    encoding = known or examples.records.learn(np.arange(len(examples)))
+    rows, warnings = examples.records.encode(encoding, np.arange(len(examples)))
+    return encoding, rows, None if examples.labels is None else list(examples.labels), warnings
+
+
+def changed(change, *columns):
+    return [[change(cell) if n in columns else cell for n, cell in enumerate(row)] for row in ROWS]
+
+
+def with_commas(cell):
+    return cell.replace(".", ",")
+
+
+def grouped(cell):
+    return cell and f"{float(cell):,}"
+
+
+WAYS = {
+    "a BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "semicolons": as_csv(ROWS, delimiter=";"),
+    "semicolons with decimal commas": as_csv(changed(with_commas, 0, 2), delimiter=";"),
+    "quoted decimal commas": as_csv(changed(with_commas, 0, 2)),
+    "tabs": as_csv(ROWS, delimiter="\t"),
+    "a declared delimiter": "sep=;\n" + as_csv(ROWS, delimiter=";"),
+    "all quoted": as_csv(ROWS, quoting=1),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n  \n"),
+    "spaces": CLEAN.replace(",", " ,  "),
+    "a title": "Stock, by kind\nExported on Monday\n\n" + CLEAN,
+    "a padded title that names a column": "Kind,,,,\n,,,,\n" + CLEAN,
+    "a note below": CLEAN + "\nSource: the warehouse\n",
+    "two files joined": as_csv(ROWS[:30]) + "\ufeff" + as_csv(ROWS[30:]),
+    "empty columns at the end": CLEAN.replace("\n", ",,\n"),
+    "an index column": as_csv([[n, *row] for n, row in enumerate(ROWS)], ["", *HEADER]),
+    "an upper-case header": as_csv(ROWS, [name.upper() for name in HEADER]),
+    "mixed case": as_csv([[cell.upper() for cell in row] if n % 7 == 3 else row for n, row in enumerate(ROWS)]),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "thousands": as_csv(changed(grouped, 2)),
+    "a currency": as_csv(changed(lambda cell: cell and f"${grouped(cell)}", 2)),
+    "a full stop, and full-width letters": CLEAN.replace(",red,", ",red.,", 1).replace(",blue,", ",\uff42lue,", 1),
+    "words for missing": as_csv([[*r[:2], r[2] or ["NA", "?", "n/a", "-"][n % 4], *r[3:]] for n, r in enumerate(ROWS)]),
+    "a line break in a cell": as_csv(changed(lambda cell: cell.replace(" ", "\n"), 1, 3)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_of_saving_gives_the_clean_files_rows(way, tmp_path):
+    encoding, rows, labels, _ = read(tmp_path, CLEAN, label="kind")
+    assert (rows[1, 0], labels) == (np.float32(ROWS[1][0]), [row[-1] for row in ROWS])
+    for known, flags in ((None, {"label": "kind"}), (encoding, {})):
+        _, actual, actual_labels, warnings = read(tmp_path, WAYS[way], known, **flags)
+        np.testing.assert_array_equal(actual, rows)
+        assert (actual_labels, warnings) == (labels, [])
+
+
+def test_what_is_learnt_of_each_column(tmp_path):
+    content = "size,zip,colour,id,y\n1,10,red,a,0\n2,20,Red,b,1\n,10,blue,c,0.0\n9,10,red,d,1\n"
+    encoding, rows, labels, _ = read(tmp_path, content, label="Y", categorical=("zip",), drop=("id",))
+    assert rows.tolist() == [[1, 0, 1, 0, 1, 0], [2, 0, 0, 1, 1, 0], [2, 1, 1, 0, 0, 1], [9, 0, 1, 0, 1, 0]]
+    assert (labels, encoding.unused) == (["0", "1", "0", "1"], {"id": "as asked"})
+
+    _, rows, labels, warnings = read(tmp_path, "colour,zip,more,size\n,20.0,x,3\ngreen,10,x,3000\n", encoding)
+    assert (rows.tolist(), labels) == ([[3, 0, 0, 1, 1, 0], [3000, 0, 1, 0, 0, 0]], None)
+    assert 'line 3: "size" is 3000, far from the 1 to 9' in warnings[0]
+    assert 'line 3: "colour" is "green", a category that the model has not seen' in warnings[1]
+    with pytest.raises(InputError, match='no column "colour"; is "color" a misspelling'):
+        read(tmp_path, "color,zip,size\nred,10,1\n", encoding)
+
+
+def test_the_encoding_is_learnt_from_the_training_rows_alone(tmp_path):
+    (path := tmp_path / "d.csv").write_text(as_csv([[n**2, n % 2] for n in range(100)] + [[1, ""]], ["x", "y"]))
+    splits = split_dataset(read_dataset(path, Reading(label="y")), seed=0)
+    assert splits.encoding.columns[0].median == np.median(splits.train.x) != np.median(np.arange(100) ** 2)
+    assert "Left out 1 with no label" in splits.remarks
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "flags", "first"),
+    [
+        ('x,y\n"1,234",a\n7,b\n', r'line 2: "x" is "1,234".*--decimal', {"decimal": "point"}, 1234),
+        ("x;y\n1.234;a\n7;b\n", r'line 2: "x" is "1.234".*--decimal', {"decimal": "comma"}, 1234),
+        ("x;y\n1,234;a\n7;b\n", "--decimal", {"decimal": "comma"}, 1.234),
+        ("x,y\n2,café\n7,b\n".encode("cp1252"), "not UTF-8.*--encoding", {"encoding": "cp1252"}, 2),
+        ("x,y\n2,a\n7,b\n".encode("utf-16"), "not UTF-8.*--encoding", {"encoding": "utf-16"}, 2),
+        ("x,y\n" + "2,a\n" * 20 + "2 kg,b\n", r'line 22: "x" is "2 kg".*--categorical', {"categorical": ("x",)}, 1),
+    ],
+)
+def test_an_ambiguous_file_names_the_flag_that_settles_it(content, message, flags, first, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content, label="y")
+    assert read(tmp_path, content, label="y", **flags)[1][0, 0] == np.float32(first)
+
+
+def test_another_column_can_settle_the_decimal_mark(tmp_path):
+    assert read(tmp_path, "x;z;y\n1.234;0,5;a\n", label="y")[1].tolist() == [[1234, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("x,label\n", "a header and no rows"),
+        ("x,lable\n1,a\n", 'no column "label" for --label; did you mean "lable"'),
+        ("x,X,label\n1,2,a\n", 'two columns named "x"'),
+        ("x,z,label\n1,2,a\n1,a\n1,2,a\n", "line 3 has 2 cells, and the header has 3"),
+        ("x,label\n1,a\n1,5,a\n1,a\n", "line 3 has 3 cells"),
+        ('x,label\n1,"a\n2,b\n3,a\n', "line 2.*never closed"),
+        ("x,label\n1e39,a\n", "line 2.*not a finite float32"),
+        ("x,label\n,a\n", "no column to learn from"),
+    ],
+)
+def test_a_bad_table_is_explained(content, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content, label="label")
+
+
+@pytest.mark.parametrize("header", ["", "0,1\n", "a,b\n"])
+def test_a_table_of_numbers_suits_any_model_and_loses_no_row(header, tmp_path):
+    from highwaynet.inputs.encodings import TensorEncoding
+
+    assert read(tmp_path, header + "1.5,2\n3,4\n", TensorEncoding())[1].tolist() == [[1.5, 2], [3, 4]]
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False))
+def test_a_number_is_read_back_in_either_style(number):
+    for text in (repr(number), f"{number:,}"):
+        assert read_number(text, "point") == number
+        assert read_number(text.translate(str.maketrans(".,", ",.")), "comma") == number
+
+
+def test_numbers_as_spreadsheets_show_them():
+    shown = {"45%": 0.45, "(1,200)": -1200, "\u22123": -3, "1\u202f234.5 €": 1234.5, "-$4": -4, ".5": 0.5, "1E3": 1000}
+    assert {text: read_number(text, "point") for text in shown} == shown
+    assert not any(read_number(text, "point") for text in ("1,23", "1.2.3", "2024-01-02", "inf", "1_0", "(1", "e3"))
+
+
+def test_labels_that_look_wrong_are_pointed_out(tmp_path):
+    (path := tmp_path / "d.csv").write_text(as_csv([[*row[:4], row[4].replace("007", "NA")] for row in ROWS * 4]))
+    assert any(
+        '"NA" is taken as a class' in line for line in split_dataset(read_dataset(path, Reading("kind")), 0).remarks
+    )
+    with pytest.raises(InputError, match="is the label a measurement"):
+        split_dataset(read_dataset(path, Reading("weight")), 0)

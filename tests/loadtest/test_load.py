@@ -1,0 +1,96 @@
+"""`highway load`, against real servers. Only what a stall must cause is asserted of time."""
+
+import asyncio
+import json
+import signal
+import socket
+import subprocess
+import time
+
+import numpy as np
+import pytest
+
+from highwaynet.loadtest.results import Tally
+from highwaynet.loadtest.sweep import sweep
+from tests import zoo
+from tests.processes import HIGHWAY, environment, eventually, highway, serving
+
+BRIEFLY = ["--duration", 0.3, "--warmup", 0, "--concurrency", 4]
+
+
+def load(server, *options):
+    result = highway("load", server.url, "--json", *BRIEFLY, *options)
+    report = json.loads(result.stdout)
+    assert result.returncode == (0 if report["passed"] else 1)
+    return report
+
+
+@pytest.mark.parametrize("protocol", ["predict", "v2", "v2-binary"])
+def test_check_passes_the_right_bundle_and_fails_another(protocol, server, net, other_net):
+    options = ["--protocol", protocol, "--gates", "full", "--rows", 3, "--check"]
+    report = load(server, *options, net.path)
+    [run] = report["runs"]
+    assert (report["passed"], run["errors"], run["wrong_answers"]) == (True, {}, 0)
+    assert run["rows_per_second"] == pytest.approx(3 * run["requests"] / run["seconds"])
+    assert 0 < run["latency_ms"]["p50"] <= run["latency_ms"]["p99.9"]
+    [run] = load(server, *options, other_net.path)["runs"]
+    assert run["wrong_answers"] == run["requests"] > 0
+
+
+def test_a_stall_shows_in_p99_at_a_fixed_rate(net):
+    """One connection sees a stall in one request. At 200 a second, half a second's stall delays 100 of them."""
+    with serving(net.path) as server:
+        options = ["--rate", "200", "--duration", "2", "--warmup", "0", "--concurrency", "1", "--p99", "100", "--json"]
+        with subprocess.Popen(
+            [*HIGHWAY, "load", server.url, *options], stdout=subprocess.PIPE, env=environment()
+        ) as tool:
+            eventually(lambda: len(server.events("request")) > 5)
+            server.process.send_signal(signal.SIGSTOP)
+            time.sleep(0.5)
+            server.process.send_signal(signal.SIGCONT)
+            report = json.load(tool.stdout)
+    [run] = report["runs"]
+    assert (tool.returncode, run["requests"]) == (1, 400)
+    assert run["latency_ms"]["p99"] > 400
+    assert "over the target" in report["misses"][0]
+
+
+def test_the_key_the_data_and_errors_by_kind(net, tmp_path):
+    np.savez(tmp_path / "d.npz", x=[[1.0] * 6, zoo.OVERFLOWING])
+    with serving(net.path, api_key="k") as server:
+        assert "pass --api-key" in highway("load", server.url).stderr
+        options = ["--api-key", "k", "--data", tmp_path / "d.npz", "--rate", 100, "--duration", 0.2]
+        report = load(server, *options)
+        assert (report["runs"][0]["errors"], report["misses"]) == ({"HTTP 400": 10}, ["10 of 20 requests failed"])
+        assert load(server, *options, "--max-errors", 0.5)["passed"]
+
+
+def test_it_says_when_it_is_itself_the_bottleneck(server):
+    [run] = load(server, "--rate", 1e6, "--duration", 0.1, "--timeout", 0.1)["runs"]
+    assert "generator" in run["generator_bottleneck"]
+
+
+def test_a_sweep_reports_and_plots(server, tmp_path):
+    options = ["--sweep", "--p99", 0.001, "--plot", tmp_path / "p.png"]
+    result = highway("load", server.url, *BRIEFLY, *options)
+    assert (result.returncode, "FAILED: no rate" in result.stdout) == (1, True)
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("knee", [60, 430, 1100])
+def test_a_sweep_closes_in_on_the_knee(knee):
+    async def measure(rate):
+        tally = Tally()
+        tally.answered = round(rate or 1000)
+        tally.latency.add(0.001 if rate and rate <= knee else 1)
+        return tally.result(rate, 1, 1, 1, 0)
+
+    _, best = asyncio.run(sweep(measure, lambda run: not run.misses(10, 0)))
+    assert knee - 25 <= best.offered_rate <= knee
+
+
+def test_a_server_that_is_not_there_is_a_message():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        result = highway("load", f"127.0.0.1:{closed.getsockname()[1]}")
+    assert (result.returncode, result.stderr.startswith("error: cannot reach")) == (2, True)
