@@ -71,18 +71,18 @@ def inspect(
 ) -> Inspection:
     if not 0 <= sample < len(examples):
         raise InputError(f"--sample is {sample}; {examples.name} has rows 0 to {len(examples) - 1}")
-    manifest, takes, chosen = bundle.manifest, bundle.manifest.input, np.sort(examples.sample(most_rows))
+    manifest, chosen = bundle.manifest, np.sort(examples.sample(most_rows))
     truth, labelled, warnings = _truth(examples, manifest.labels)
     model, graph = Predictor(bundle, device), onnx.load_from_string(bundle.model)
-    pair = examples.rows(takes.encoding, takes.shape, np.array([sample, sample])).rows
+    pair = examples.batch(bundle.signature, np.array([sample, sample])).array
     anatomy = Anatomy(OnnxProgram(graph, Device(None)), pair)
     lesioned = Lesioned(graph, anatomy, device)
 
     gates, intact = GateTally(len(manifest.labels), manifest.output_widths["gates"]), ScoreTally()
     lesions, first_warnings = [ScoreTally() for _ in manifest.layers], list[str]()
     for start in range(0, len(chosen), BATCH_ROWS):
-        rows, found = examples.rows(takes.encoding, takes.shape, batch := chosen[start : start + BATCH_ROWS])
-        first_warnings = first_warnings or found + takes.scale_warnings(rows)
+        encoded = examples.batch(bundle.signature, batch := chosen[start : start + BATCH_ROWS])
+        rows, first_warnings = encoded.array, first_warnings or list(encoded.warnings)
         answer = model.predict(rows, gates="full")
         usual = answer.logits.argmax(1)
         gates.add(np.hstack(answer.gates or ()), truth[batch] if labelled.any() else usual)

@@ -7,9 +7,9 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from ..bundle.format.manifest import INPUT
 from ..bundle.runtime.devices import Device
 from ..core.errors import InputError
+from ..core.signature import INPUT
 from ..core.types import Array
 from ..export.gates.finder import HighwayLayer
 from ..export.gates.structure import Anatomy

@@ -84,12 +84,12 @@ def main() -> None:
         stock = ort.InferenceSession(made.stock[gates], options, [provider], enable_fallback=0)
         for size in SIZES:
             rows = checkpoint.rows[np.arange(size) % len(checkpoint.rows)]
-            flat = rows.reshape(size, -1)
+            flat, batch = rows.reshape(size, -1), bundle.signature.encode(rows)
             runs = {
                 "eager": partial(eager, module, str(device), flat),
                 "stock": partial(stock.run, None, {"x": flat}),
-                "portable": partial(portable.run, rows, OUTPUTS_FOR[gates]),
-                "fused": partial(fused.run, rows, OUTPUTS_FOR[gates]),
+                "portable": partial(portable.run, batch, OUTPUTS_FOR[gates]),
+                "fused": partial(fused.run, batch, OUTPUTS_FOR[gates]),
             } | limit
             rounds = [
                 {name: fused.thread.call(partial(seconds_a_call, run)) for name, run in runs.items()}

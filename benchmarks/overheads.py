@@ -73,7 +73,8 @@ def main() -> None:
             none, mean = (rate(predict(1, gates), connections) for gates in ("none", "mean"))
             compare(f"gates=none against gates=mean, {connections} connection(s)", none, mean)
         engine, served = Engine(read_bundle(bundle), Device(None), threads=1), rate(binary(url, real), 4)
-        bare = partial(engine.thread.call, partial(seconds_a_call, partial(engine.run, real, OUTPUTS_FOR["mean"]), 1))
+        run = partial(engine.run, engine.bundle.signature.encode(real), OUTPUTS_FOR["mean"])
+        bare = partial(engine.thread.call, partial(seconds_a_call, run, 1))
         compare(
             "rows: binary V2 of 256 against the bare engine", lambda: len(real) * served(), lambda: len(real) / bare()
         )

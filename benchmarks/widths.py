@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -51,8 +50,8 @@ def main() -> None:
             raise SystemExit(f"width {width} was not fused: {[*bundle.report.warnings, *engines[1].warnings]}")
         cells = []
         for size in SIZES:
-            rows = np.resize(bundle.probe.rows, (size, 16))
-            runs = [partial(seconds_a_call, partial(e.run, rows, OUTPUTS_FOR["mean"]), 0.02) for e in engines]
+            batch = engines[0].sample_batch(size)
+            runs = [partial(seconds_a_call, partial(e.run, batch, OUTPUTS_FOR["mean"]), 0.02) for e in engines]
             rounds = [[engines[0].thread.call(run) for run in runs] for _ in range(args.rounds)]
             cells.append(f"{median(portable / fused for portable, fused in rounds):5.2f}x")
         print(f"{width:5}", *cells, flush=True)

@@ -34,13 +34,13 @@ def predict(
     from ..inputs.readers.image_files import Pictures
 
     stored = read_bundle(bundle)
-    takes, layers = stored.manifest.input, stored.manifest.layers
+    layers = stored.manifest.layers
     reading = Reading(drop=tuple(drop or ()), decimal=decimal, encoding=encoding)
-    examples = read_dataset(data, reading, takes.encoding).unseen
-    rows, warnings = examples.rows(takes.encoding, takes.shape, np.arange(len(examples)))
+    examples = read_dataset(data, reading, stored.manifest.input.encoding).unseen
+    batch = examples.batch(stored.signature, np.arange(len(examples)))
     announce_device(device)
     model = Predictor(stored, choose_device(device))
-    for warning in (*model.warnings, *warnings, *takes.scale_warnings(rows)):
+    for warning in (*model.warnings, *batch.warnings):
         remark(f"Warning: {warning}")
 
     files = examples.records.paths if isinstance(examples.records, Pictures) else None
@@ -51,9 +51,9 @@ def predict(
         header += [f"gate_{index}_{unit}" for index, layer in enumerate(layers) for unit in range(layer.width)]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(header)
-    for start in range(0, len(rows), ROWS_AT_ONCE):
+    for start in range(0, len(batch), ROWS_AT_ONCE):
         try:
-            result = model.predict(rows[start : start + ROWS_AT_ONCE], gates=gates)
+            result = model.predict(batch[start : start + ROWS_AT_ONCE].array, gates=gates)
         except InputError as error:
             raise InputError(f"{data}, counting from row {start}: {error}") from None
         columns = [result.probabilities, result.gate_means, *(result.gates or ())]

@@ -1,7 +1,7 @@
-"""Rows: a float32 array, batch first, of finite numbers."""
+"""Checking and describing arrays of rows, which have the batch on their first axis."""
 
 import math
-from typing import NamedTuple
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,13 +12,15 @@ from .types import Array, Shape
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-class Encoded(NamedTuple):
-    rows: Array
-    warnings: list[str]
-
-
 def as_rows(values: ArrayLike, where: str) -> Array:
-    """Check that `values` are rows of numbers, and convert them. `where` names them in an error."""
+    """Converts `values` to rows of finite float32 numbers. `where` names them in an error."""
+    rows = to_float32(given := as_number_rows(values, where))
+    check_finite(rows, given, where)
+    return rows
+
+
+def as_number_rows(values: ArrayLike, where: str) -> Array:
+    """Checks that `values` are one or more equal rows of real numbers, and keeps their type."""
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -29,14 +31,22 @@ def as_rows(values: ArrayLike, where: str) -> Array:
         raise InputError(f"{where} is empty")
     if array.ndim < 2:
         raise InputError(f"{where} has shape {array.shape}; it needs one row an example, as in (1, {array.size})")
-    rows = array
-    if array.dtype != np.float32 or not array.flags.c_contiguous:
-        with np.errstate(over="ignore"):
-            rows = np.ascontiguousarray(array, np.float32)
+    return array
+
+
+def to_float32(array: Array) -> Array:
+    """Returns a contiguous array. A value that is too large becomes infinite."""
+    if array.dtype == np.float32:
+        return np.ascontiguousarray(array)
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(array, np.float32)
+
+
+def check_finite(rows: Array, given: Array, where: str) -> None:
+    """`given` is what `rows` were converted from, and supplies the value for the message."""
     if not all_finite(rows):
         position = tuple(np.argwhere(~np.isfinite(rows))[0])
-        raise InputError(f"{where}{subscript(position)} is {array[position]}, which is not a finite float32")
-    return rows
+        raise InputError(f"{where}{subscript(position)} is {given[position]}, which is not a finite float32")
 
 
 def all_finite(array: Array) -> bool:
@@ -45,12 +55,13 @@ def all_finite(array: Array) -> bool:
 
 
 def fit_rows(rows: Array, shape: Shape, where: str) -> Array:
-    """Give rows the shape that a model takes."""
+    """Gives rows the shape that a model takes."""
     if not fits(rows.shape[1:], shape):
         raise InputError(f"{where} has rows of {dimensions(rows.shape[1:])} values; the model takes {describe(shape)}")
     return rows.reshape(len(rows), *shape)
 
 
+@lru_cache(256)
 def fits(given: Shape, shape: Shape) -> bool:
     """Whether a row can take `shape` with no doubt about its order: 28x28x3 does not fit 3x28x28."""
     sides, wanted = [n for n in given if n != 1], [n for n in shape if n != 1]

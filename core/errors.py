@@ -1,10 +1,14 @@
-"""The two public errors, and helpers for writing their messages."""
+"""The errors that users see, and helpers for writing their messages."""
 
 from collections.abc import Sequence
 
 
 class InputError(ValueError):
     """Bad usage or bad input. The message says what was wrong, where, and what to do."""
+
+
+class InputTooLarge(InputError):
+    """Input that is past a limit on its size."""
 
 
 class CheckError(Exception):

@@ -7,8 +7,9 @@ import numpy as np
 
 from ..bundle.format.manifest import Example, Input, Layer, Manifest
 from ..core.types import Array
-from ..inputs.encodings import Encoding, TensorEncoding
+from ..inputs.encodings import Encoding
 from ..inputs.encodings.table import TableEncoding
+from ..inputs.encodings.tensor import TensorEncoding
 from .trace.onnx_program import READ_ONLY_A_SHAPE, OnnxProgram
 from .verification.reference import Answers, Reference
 

@@ -21,9 +21,9 @@ from onnx_ir.passes import common as passes
 from onnxscript.rewriter.rules.common import materialize_reshape_shape_rule
 from torch import nn
 
-from ..bundle.format.manifest import INPUT
 from ..core.arrays import fit_rows
 from ..core.errors import InputError, first_line
+from ..core.signature import INPUT
 from ..core.types import Array, Shape
 
 OPSET = 20  # From 22, the CUDA provider leaves MaxPool and Elu to the CPU.

@@ -14,6 +14,7 @@ from torch import nn
 
 from ..core.arrays import as_rows, dimensions
 from ..core.errors import InputError
+from ..core.signature import Signature
 from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
 from ..inputs.encodings.table import TableEncoding
@@ -92,7 +93,7 @@ def open_source(source: StrPath | nn.Module, weights: StrPath | None, data: Samp
         rows, encoding = checkpoint.rows, checkpoint.encoding
         if data.data is not None:
             examples = data.examples(encoding)
-            rows = examples.rows(encoding, rows.shape[1:], examples.sample(MAX_ROWS)).rows
+            rows = examples.batch(Signature.single(rows.shape[1:], encoding), examples.sample(MAX_ROWS)).array
         yield Source(checkpoint.network, rows, encoding, checkpoint.labels)
 
 

@@ -9,9 +9,10 @@ import aiohttp
 import numpy as np
 import orjson
 
-from ..bundle.format.manifest import INPUT, OUTPUTS_FOR, GateDetail, Input
+from ..bundle.format.manifest import OUTPUTS_FOR, GateDetail, Input
 from ..core.errors import InputError, first_line
 from ..core.record import Record
+from ..core.signature import INPUT
 from ..core.types import Array
 from ..inputs.encodings.table import NumberColumn, TableEncoding
 from ..inputs.readers import read_dataset
@@ -60,7 +61,7 @@ async def prepare(
     headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
     name, takes = await _describe(base, model, headers)
     count = max(2, min(MAX_REQUESTS, MAX_ROWS // rows))
-    pool = _real(data, takes, count * rows) if data else _made_up(takes, count * rows)
+    pool = _real(data, name, takes, count * rows) if data else _made_up(takes, count * rows)
     batches = pool[np.arange(count * rows) % len(pool)].reshape(count, rows, *takes.shape)
     route = f"/v1/models/{name}:predict" if protocol == "predict" else f"/v2/models/{name}/infer"
     return Workload(name, base + route, protocol, gates, [_encode(b, takes, protocol, gates, headers) for b in batches])
@@ -73,8 +74,8 @@ async def _describe(base: str, name: str | None, headers: dict[str, str]) -> tup
             async with session.get(base + path) as reply:
                 content = orjson.loads(await reply.read())
             if not reply.ok:
-                mend = "pass --api-key" if reply.status == 401 else "URL is the server's root, and --model a name"
-                raise InputError(f"{base}{path} answered {reply.status} ({str(content)[:200]}); {mend}")
+                fix = "pass --api-key" if reply.status == 401 else "URL is the server's root, and --model a name"
+                raise InputError(f"{base}{path} answered {reply.status} ({str(content)[:200]}); {fix}")
             return content
 
         try:
@@ -93,9 +94,9 @@ async def _describe(base: str, name: str | None, headers: dict[str, str]) -> tup
     return details.name, details.input
 
 
-def _real(data: str, takes: Input, count: int) -> Array:
+def _real(data: str, name: str, takes: Input, count: int) -> Array:
     examples = read_dataset(data, known=takes.encoding).unseen
-    rows = examples.rows(takes.encoding, takes.shape, examples.sample(count)).rows
+    rows = examples.batch(takes.signature(name), examples.sample(count)).array
     if isinstance(table := takes.encoding, TableEncoding):  # As they will be once they have been sent as cells.
         return table.encode(list(zip(*(table.decode(row).values() for row in rows), strict=True)), str).rows
     return rows

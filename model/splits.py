@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.errors import InputError, listed, quoted
+from ..core.signature import Signature
 from ..core.types import Array
 from ..inputs.encodings import Encoding
 from ..inputs.encodings.cells import MISSING, fold
@@ -70,12 +71,13 @@ def split_dataset(dataset: Dataset, seed: int) -> Splits:
     kept = np.setdiff1d(np.arange(len(y)), held)
     encoding = examples.records.learn(labelled[kept])
     x = examples.records.encode(encoding, labelled[kept]).rows
-    validation = _split(examples.rows(encoding, x.shape[1:], labelled[held]).rows, indices[held])
+    signature = Signature.single(x.shape[1:], encoding)
+    validation = _split(examples.batch(signature, labelled[held]).array, indices[held])
 
     test = None
     if dataset.test and dataset.test.labels is not None:
         chosen, test_y = _labelled(dataset.test)
-        test = _split(dataset.test.rows(encoding, x.shape[1:], chosen).rows, class_indices(test_y, labels))
+        test = _split(dataset.test.batch(signature, chosen).array, class_indices(test_y, labels))
     remarks = _describe(encoding)
     if unlabelled := len(examples) - len(y):
         remarks.append(f"Left out {unlabelled:,} with no label")

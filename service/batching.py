@@ -11,7 +11,9 @@ from functools import partial
 import numpy as np
 
 from ..bundle.runtime.engine import Engine, overflowing_rows
+from ..core.batch import Batch
 from ..core.errors import first_line
+from ..core.signature import INPUT
 from ..core.types import Array
 from .errors import BadRequest, Refusal, Unavailable
 from .logs import event
@@ -112,7 +114,7 @@ class Batcher:
         names = tuple(ALWAYS.union(*{job.outputs for job, _, _ in shares}))
         pieces = [job.rows[start:stop] for job, start, stop in shares]
         try:
-            return [(shares, self._engine.run(np.concatenate(pieces) if len(pieces) > 1 else pieces[0], names))]
+            return [(shares, self._engine.run(Batch({INPUT: np.concatenate(pieces)}), names))]
         except Exception as error:  # onnxruntime's errors share no narrower base.
             if len(shares) > 1:
                 return [result for share in shares for result in self._run([share])]

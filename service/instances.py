@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.arrays import Encoded, describe
-from ..core.errors import InputError, listed, quoted
+from ..core.arrays import describe
+from ..core.errors import InputError, InputTooLarge, listed, quoted
+from ..core.signature import Encoded
 from ..core.types import Array
-from ..inputs.encodings.image import ImageEncoding, TooManyPixels, open_image
+from ..inputs.encodings.image import ImageEncoding, open_image
 from ..inputs.encodings.table import TableEncoding
 from .calls import Call
 from .decoding import decode_array
@@ -37,7 +38,7 @@ async def decode_instances(call: Call, served: Served, instances: list[Any], *, 
             others[index] = instance
     rows = np.frombuffer(b"".join(packed), "<f4").reshape(-1, *takes.shape)
     if not others:
-        return Encoded(rows, takes.scale_warnings(rows))
+        return Encoded(rows, served.scale_warnings(rows))
 
     try:
         if isinstance(encoding, ImageEncoding):
@@ -49,13 +50,13 @@ async def decode_instances(call: Call, served: Served, instances: list[Any], *, 
         else:
             encoded = _records(encoding, others, served)
     except InputError as error:
-        raise (TooLarge if isinstance(error, TooManyPixels) else BadRequest)(str(error)) from None
+        raise (TooLarge if isinstance(error, InputTooLarge) else BadRequest)(str(error)) from None
     decoded = encoded.rows.reshape(-1, *takes.shape)
     if not packed:
         return Encoded(decoded, encoded.warnings)
     # Each goes before the array that followed it.
     merged = np.insert(rows, [index - rank for rank, index in enumerate(others)], decoded, axis=0)
-    return Encoded(merged, takes.scale_warnings(rows) + encoded.warnings)
+    return Encoded(merged, served.scale_warnings(rows) + encoded.warnings)
 
 
 def _unfit(index: int, instance: object, served: Served) -> BadRequest:

@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from ..bundle.format.manifest import INPUT
+from ..core.signature import INPUT
 from ..inputs.encodings.image import FORMATS, ImageEncoding
 from ..inputs.encodings.table import TableEncoding
 from .envelope import OPEN_PATHS
@@ -45,7 +45,7 @@ def _add_examples(operation: dict[str, Any], served: Served) -> None:
         if parameter["in"] == "path":
             parameter["example"] = getattr(served, parameter["name"])
     if body := operation.get("requestBody"):
-        row = [float(f"{value:.3g}") for value in served.engine.bundle.probe.rows[0].flat]
+        row = [float(f"{value:.3g}") for value in served.engine.bundle.probe.batch.array[0].flat]
         tensor = {"name": INPUT, "datatype": "FP32", "shape": [1, *served.manifest.input.shape], "data": row}
         content = body["content"]["application/json"]
         is_predict = content["schema"]["$ref"].endswith(PredictRequest.__name__)

@@ -33,6 +33,9 @@ class Served:
         self.batcher = Batcher(engine, self.meter, settings.max_queue_rows)
         self._one_width = len({layer.width for layer in self.manifest.layers}) == 1
 
+    def scale_warnings(self, rows: Array) -> list[str]:
+        return list(self.engine.bundle.signature.encode(rows).warnings)
+
     def by_layer(self, gates: Array) -> Array | list[Array]:
         """Split one row of the `gates` output. One matrix is quicker to encode than many vectors."""
         layers = self.manifest.layers

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..bundle.format.manifest import INPUT, OUTPUTS
+from ..bundle.format.manifest import OUTPUTS
 from ..core.arrays import as_rows, describe, fits
 from ..core.errors import InputError, quoted
+from ..core.signature import INPUT
 from ..core.types import Array, Shape
 from .decoding import MAX_NESTING, flatten, pack, parse_object
 from .errors import BadRequest

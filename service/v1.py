@@ -41,7 +41,7 @@ async def predict(call: Call, path: dict[str, str], query: bytes) -> Response:
     if flat := read_flat_rows(body, served.manifest.input.shape):
         rows, fields = flat
         outputs, values = _admit(call, served, len(rows), fields, query)
-        warnings = served.manifest.input.scale_warnings(rows)
+        warnings = served.scale_warnings(rows)
     else:
         instances, fields, suspect = _read_instances(body, call, served)
         outputs, values = _admit(call, served, len(instances), fields, query)

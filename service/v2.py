@@ -6,7 +6,7 @@ from importlib.metadata import version as installed_version
 
 from fastapi import FastAPI, Request, Response
 
-from ..bundle.format.manifest import INPUT
+from ..core.signature import INPUT
 from .calls import CALL, JSON_BYTES, Call
 from .decoding import parse_object
 from .errors import Unavailable
@@ -39,7 +39,7 @@ async def infer(call: Call, path: dict[str, str], query: bytes) -> Response:
     sizes = (served.widths[name] * (4 if binary else JSON_BYTES) for name, binary in inference.outputs.items())
     call.admit(len(inference.rows), sum(sizes))
     results = await call.infer(served, inference.rows, tuple(inference.outputs))
-    warnings = served.manifest.input.scale_warnings(inference.rows)
+    warnings = served.scale_warnings(inference.rows)
     pieces, headers = await encode_reply(served.name, served.version, inference, results, warnings)
     # A list of encodings is only a library's habit. A client that names just one has asked for it.
     if (encoding := call.headers.get(b"accept-encoding")) in WINDOW_BITS:

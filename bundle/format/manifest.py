@@ -5,14 +5,15 @@ from typing import Literal
 from pydantic import Field
 
 from ...core.record import Record
-from ...core.types import Array, Shape
-from ...inputs.encodings import Encoding, TensorEncoding
+from ...core.signature import INPUT, InputSpec, Scale, Signature
+from ...core.types import Shape
+from ...inputs.encodings import Encoding
 from ...inputs.encodings.table import TableEncoding
+from ...inputs.encodings.tensor import TensorEncoding
 
 FORMAT_VERSION = 2
 """Format 1 lacks only `fused`, whose default is its migration."""
 
-INPUT = "input"
 OUTPUTS = ("logits", "probabilities", "gate_means", "gates")
 
 Carry = Literal["coupled", "independent"]
@@ -31,19 +32,10 @@ class Input(Record):
     usual_range: tuple[float, float] = Field(description="The least and greatest value seen at export.")
     least_peak: float = Field(description="Every row seen at export had a value at least this far from 0.")
 
-    def scale_warnings(self, rows: Array) -> list[str]:
-        """Says so if the rows are plainly on another scale. A table's columns each check their own."""
-        if isinstance(self.encoding, TableEncoding):
-            return []
-        values, (low, high) = rows.ravel(), self.usual_range
-        least, most = values.item(values.argmin()), values.item(values.argmax())  # Quicker than min and max.
-        margin = 4 * max(high - low, abs(low), abs(high))
-        if low - margin <= least and most <= high + margin and not 0 < max(most, -least) < self.least_peak / 8:
-            return []
-        return [
-            f"the input runs from {least:.3g} to {most:.3g}, and the model's data from {low:.3g} to {high:.3g}; "
-            "send values on the scale of that data"
-        ]
+    def signature(self, model: str) -> Signature:
+        # A table's columns each check their own scale.
+        scale = None if isinstance(self.encoding, TableEncoding) else Scale(*self.usual_range, self.least_peak)
+        return Signature((InputSpec(INPUT, self.shape, self.encoding, scale),), model)
 
 
 class Layer(Record):

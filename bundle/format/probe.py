@@ -7,26 +7,28 @@ from typing import Self
 
 import numpy as np
 
+from ...core.batch import Batch
 from ...core.errors import CheckError
+from ...core.signature import INPUT
 from ...core.types import Array
-from .manifest import INPUT, OUTPUTS
+from .manifest import OUTPUTS
 
 
 @dataclass(frozen=True)
 class Probe:
-    rows: Array
+    batch: Batch
     answers: Mapping[str, Array]
     tolerances: Mapping[str, float]
 
-    def replay(self, run: Callable[[Array], Mapping[str, Array]], batch_size: int, where: str) -> dict[str, float]:
+    def replay(self, run: Callable[[Batch], Mapping[str, Array]], batch_size: int, where: str) -> dict[str, float]:
         """Run two batches that differ in every row, so that a stale buffer fails like a wrong sum.
 
-        Returns each output's greatest error, and raises CheckError if one is over its tolerance.
+        Returns each output's maximum error, and raises CheckError if one is over its tolerance.
         """
         errors: dict[str, float] = {}
-        for start in (0, len(self.rows) // 2):
-            chosen = (start + np.arange(batch_size)) % len(self.rows)
-            for name, output in run(self.rows[chosen]).items():
+        for start in (0, len(self.batch) // 2):
+            chosen = (start + np.arange(batch_size)) % len(self.batch)
+            for name, output in run(self.batch[chosen]).items():
                 error, tolerance = max_error(output, self.answers[name][chosen]), self.tolerances[name]
                 if error > tolerance:
                     raise CheckError(
@@ -37,7 +39,7 @@ class Probe:
         return errors
 
     def to_bytes(self) -> bytes:
-        arrays = {INPUT: self.rows, **self.answers}
+        arrays = {**self.batch.arrays, **self.answers}
         arrays |= {f"{name}_tolerance": np.array(self.tolerances[name]) for name in OUTPUTS}
         np.savez_compressed(file := io.BytesIO(), allow_pickle=False, **arrays)
         return file.getvalue()
@@ -46,11 +48,11 @@ class Probe:
     def from_bytes(cls, content: bytes) -> Self:
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
             tolerances = {name: float(arrays[f"{name}_tolerance"]) for name in OUTPUTS}
-            return cls(arrays[INPUT], {name: arrays[name] for name in OUTPUTS}, tolerances)
+            return cls(Batch({INPUT: arrays[INPUT]}), {name: arrays[name] for name in OUTPUTS}, tolerances)
 
 
 def max_error(actual: Array, expected: Array) -> float:
-    """Infinite for a NaN or another shape, which would otherwise slip past a comparison."""
+    """Returns the maximum absolute error. It is infinite for a NaN or another shape, so that those always fail."""
     if actual.shape != expected.shape or not np.isfinite(actual).all():
         return np.inf
     return float(np.abs(actual - expected).max())

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from ...core.errors import CheckError, InputError
+from ...core.signature import Signature
 from .checksums import dump_with_checksum, load_checked, sha256
 from .manifest import FORMAT_VERSION, Manifest
 from .probe import Probe
@@ -32,6 +34,10 @@ class Bundle:
     fused_model: bytes | None = None
     fused_damage: str | None = None
     """Why `fused_model` is None though the manifest lists it. The model can run without it."""
+
+    @cached_property
+    def signature(self) -> Signature:
+        return self.manifest.input.signature(self.name)
 
     def read_fused(self) -> bytes:
         if self.fused_model is None:

@@ -1,4 +1,4 @@
-"""The engine: a bundle on a device, proved there by its probe before it answers anyone."""
+"""The engine: a bundle that is loaded on a device, and has passed its probe there."""
 
 import contextlib
 import weakref
@@ -9,6 +9,7 @@ from timeit import repeat
 import numpy as np
 
 from ...core.arrays import all_finite
+from ...core.batch import Batch
 from ...core.errors import CheckError
 from ...core.types import Array
 from ..format.manifest import OUTPUTS
@@ -60,14 +61,14 @@ class Engine:
         self.installation_warning: str | None = None
         """The one of the warnings that is about the installation, and so is the same for every fused model."""
         self.probe_errors: dict[int, dict[str, float]] = {}
-        """Each output's greatest error, by batch size."""
+        """Each output's maximum error, by batch size."""
         self.quick_rows = 0
         """The CPU runs a batch of this many so quickly that it is not worth a hand-off to the device's thread."""
 
         self._threads, self._sizes = threads or cpu_quota(), batch_sizes(device, max_batch)
         self._capture_failure: str | None = None
         self._graph = portable = Graph(str(bundle.path), bundle.model, is_fused=False)
-        # The session is held in a list so that the device's thread can be the one to let go of it.
+        # The session is held in a list so that the device's thread can be the one to free it.
         self._session: list[Session] = []
         weakref.finalize(self, self.thread.post, self._session.clear).atexit = False
         if not (fuse and bundle.manifest.fused and self._try_fused(portable)):
@@ -117,7 +118,7 @@ class Engine:
         return np.array(seconds)
 
     def _best_seconds(self, size: int, outputs: Sequence[str]) -> float:
-        return min(repeat(partial(self.run, self._sample_rows(size), outputs), number=1, repeat=TIMED_RUNS))
+        return min(repeat(partial(self.run, self.sample_batch(size), outputs), number=1, repeat=TIMED_RUNS))
 
     def _load(self, graph: Graph) -> None:
         self._graph, self._capture_failure = graph, None
@@ -141,12 +142,13 @@ class Engine:
         self._step(self._session.clear)
         self._step(lambda: self._session.append(create()))
         for size in reversed(self._sizes) if self.device.gpu is not None else ():
-            self._step(partial(self.run, self._sample_rows(size), ()))
+            self._step(partial(self.run, self.sample_batch(size), ()))
         for size in self._sizes:
             self._step(partial(self.replay_probe, size))
 
-    def _sample_rows(self, count: int) -> Array:
-        return np.resize(self.bundle.probe.rows, (count, *self.bundle.manifest.input.shape))
+    def sample_batch(self, size: int) -> Batch:
+        """Returns the probe's rows, repeated to fill a batch."""
+        return self.bundle.probe.batch[np.arange(size) % len(self.bundle.probe.batch)]
 
     def _find_quick_rows(self) -> None:
         for size in self._sizes:
@@ -177,17 +179,17 @@ class Engine:
         if self._graph.is_fused:  # Its kernel does other work when the gates are not asked for.
             replay([name for name in OUTPUTS if name != "gates"])
 
-    def run(self, rows: Array, outputs: Sequence[str]) -> dict[str, Array]:
-        """The named outputs for up to `max_batch` rows in the model's input shape.
+    def run(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
+        """Returns the named outputs for up to `max_batch` rows.
 
         On CUDA, only the device's thread may call it.
         """
-        return dict(zip(outputs, self._session[0].run(rows, outputs), strict=True))
+        return dict(zip(outputs, self._session[0].run(batch, outputs), strict=True))
 
 
 def overflowing_rows(outputs: dict[str, Array]) -> list[int]:
-    """The rows that were finite going in and are not coming out. `outputs` includes the logits."""
-    telling = [outputs[name] for name in ("logits", "gate_means") if name in outputs]
-    if all(map(all_finite, telling)):
+    """Returns the indices of the rows whose outputs are not finite. `outputs` includes the logits."""
+    checked = [outputs[name] for name in ("logits", "gate_means") if name in outputs]
+    if all(map(all_finite, checked)):
         return []
-    return [int(row) for row in np.flatnonzero(~np.isfinite(np.concatenate(telling, 1)).all(1))]
+    return [int(row) for row in np.flatnonzero(~np.isfinite(np.concatenate(checked, 1)).all(1))]

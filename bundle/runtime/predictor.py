@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...core.arrays import as_rows, fit_rows
+from ...core.batch import Batch
 from ...core.errors import CheckError, InputError
 from ...core.types import Array, StrPath
 from ..format.manifest import OUTPUTS_FOR, GateDetail
@@ -49,8 +49,7 @@ class Predictor:
         """Classify rows, each flat or in the model's input shape."""
         if gates not in OUTPUTS_FOR:
             raise InputError(f'gates is "{gates}"; use none, mean or full')
-        fitted = fit_rows(as_rows(rows, "rows"), self.input_shape, "the input")
-        outputs = self._run(fitted, ("logits", *OUTPUTS_FOR[gates]))
+        outputs = self._run(self._engine.bundle.signature.encode(rows), ("logits", *OUTPUTS_FOR[gates]))
         if bad := overflowing_rows(outputs):
             raise InputError(f"row {bad[0]} overflows float32 inside the model; check its scale")
         return Predictions(
@@ -61,15 +60,15 @@ class Predictor:
             gates=[outputs["gates"][columns] for columns in self._layer_columns] if gates == "full" else None,
         )
 
-    def _run(self, rows: Array, names: tuple[str, ...]) -> dict[str, Array]:
+    def _run(self, batch: Batch, names: tuple[str, ...]) -> dict[str, Array]:
         engine = self._engine
-        if len(rows) <= engine.quick_rows:
-            return engine.run(rows, names)
-        batches = [
-            engine.thread.call(partial(engine.run, rows[start : start + engine.max_batch], names))
-            for start in range(0, len(rows), engine.max_batch)
+        if len(batch) <= engine.quick_rows:
+            return engine.run(batch, names)
+        parts = [
+            engine.thread.call(partial(engine.run, batch[start : start + engine.max_batch], names))
+            for start in range(0, len(batch), engine.max_batch)
         ]
-        return {name: np.concatenate([batch[name] for batch in batches]) for name in names}
+        return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 
 def load(bundle: StrPath, *, device: str = "auto") -> Predictor:
@@ -108,7 +107,7 @@ def _probe_graph(bundle: Bundle, device: Device, *, fuse: bool) -> Report:
         reference=f"the probe, as answered at export by {bundle.report.reference}",
         source_compared=False,
         device=str(device),
-        rows=len(bundle.probe.rows),
+        rows=len(bundle.probe.batch),
         batch_sizes=tuple(by_size),
         outputs=tuple(checks),
         problems=(problem,) if problem else (),

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ...core.batch import Batch
 from ...core.errors import CheckError
-from ...core.types import Array
-from ..format.manifest import INPUT, Manifest
+from ...core.types import Array, Shape
+from ..format.manifest import Manifest
 from .devices import CUDA, Device
 from .native.library import WITH_GATES, register_operator
 from .ort_setup import ort, session_options
@@ -42,10 +43,8 @@ class CpuSession:
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
         self._session, self._is_fused = graph.open(options, Device(None), {}), graph.is_fused
 
-    def run(self, rows: Array, outputs: Sequence[str]) -> list[Array]:
-        inputs = {INPUT: rows}
-        if self._is_fused and "gates" not in outputs:
-            inputs[WITH_GATES] = _FALSE
+    def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
+        inputs = batch.arrays | {WITH_GATES: _FALSE} if self._is_fused and "gates" not in outputs else batch.arrays
         results: list[Array] = self._session.run(outputs, inputs)
         return results
 
@@ -54,8 +53,8 @@ class CpuSession:
 class _Buffers:
     """The fixed memory of one padded batch size. A CUDA graph replays these addresses and no others."""
 
-    staged: Array
-    input: Any
+    staged: dict[str, Array]
+    inputs: dict[str, Any]
     outputs: dict[str, Any]
     binding: Any
     run_options: Any
@@ -77,36 +76,39 @@ class CudaSession:
     def _check_placement(self, graph: Graph) -> None:
         if self._session.get_providers()[0] != CUDA:
             raise CheckError(f"{graph.name}: onnxruntime could not start its CUDA provider")
-        harmless = set(self._manifest.integer_nodes)
-        strays = [
+        allowed = set(self._manifest.integer_nodes)
+        on_cpu = [
             f"{node.op_type} ({node.name})"
             for subgraph in self._session.get_provider_graph_assignment_info()
             if subgraph.ep_name != CUDA
             for node in subgraph.get_nodes()
-            if node.name not in harmless
+            if node.name not in allowed
         ]
-        if strays:
+        if on_cpu:
             raise CheckError(
-                f"{graph.name}: the CUDA provider would leave {len(strays)} floating-point node(s) on the "
-                f"CPU, starting with {strays[0]}; replace that operator, or pass --device cpu"
+                f"{graph.name}: the CUDA provider would leave {len(on_cpu)} floating-point node(s) on the "
+                f"CPU, starting with {on_cpu[0]}; replace that operator, or pass --device cpu"
             )
 
-    def run(self, rows: Array, outputs: Sequence[str]) -> list[Array]:
-        size = self._sizes[bisect_left(self._sizes, len(rows))]
-        buffers = self._buffers.get(size) or self._buffers.setdefault(size, self._allocate(size))
-        buffers.staged[: len(rows)] = rows
-        buffers.input.update_inplace(buffers.staged)
+    def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
+        size = self._sizes[bisect_left(self._sizes, rows := len(batch))]
+        buffers = self._buffers.get(size) or self._buffers.setdefault(size, self._allocate(size, batch))
+        for name, staged in buffers.staged.items():
+            staged[:rows] = batch.arrays[name]
+            buffers.inputs[name].update_inplace(staged)
         self._session.run_with_iobinding(buffers.binding, buffers.run_options)
-        return [buffers.outputs[name].numpy()[: len(rows)] for name in outputs]
+        return [buffers.outputs[name].numpy()[:rows] for name in outputs]
 
-    def _allocate(self, size: int) -> _Buffers:
-        def on_gpu(*shape: int) -> Any:
-            return ort.OrtValue.ortvalue_from_shape_and_type(shape, np.float32, "cuda", self._gpu)
+    def _allocate(self, size: int, like: Batch) -> _Buffers:
+        def on_gpu(shape: Shape, dtype: Any = np.float32) -> Any:
+            return ort.OrtValue.ortvalue_from_shape_and_type(shape, dtype, "cuda", self._gpu)
 
-        staged = np.zeros((size, *self._manifest.input.shape), np.float32)
-        outputs = {name: on_gpu(size, width) for name, width in self._manifest.output_widths.items()}
-        buffers = _Buffers(staged, on_gpu(*staged.shape), outputs, self._session.io_binding(), ort.RunOptions())
-        buffers.binding.bind_ortvalue_input(INPUT, buffers.input)
+        staged = {name: np.zeros((size, *array.shape[1:]), array.dtype) for name, array in like.arrays.items()}
+        inputs = {name: on_gpu(array.shape, array.dtype.type) for name, array in staged.items()}
+        outputs = {name: on_gpu((size, width)) for name, width in self._manifest.output_widths.items()}
+        buffers = _Buffers(staged, inputs, outputs, self._session.io_binding(), ort.RunOptions())
+        for name, value in inputs.items():
+            buffers.binding.bind_ortvalue_input(name, value)
         for name, value in outputs.items():
             buffers.binding.bind_ortvalue_output(name, value)
         buffers.run_options.add_run_config_entry("gpu_graph_id", str(size))

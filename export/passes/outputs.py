@@ -8,7 +8,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from ...bundle.format.manifest import INPUT, OUTPUTS
+from ...bundle.format.manifest import OUTPUTS
+from ...core.signature import INPUT
 from ..gates.finder import Gate
 from ..gates.head import Ending
 from ..gates.structure import Anatomy, GateLayout

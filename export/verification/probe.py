@@ -4,6 +4,8 @@ import numpy as np
 
 from ...bundle.format.manifest import OUTPUTS
 from ...bundle.format.probe import Probe
+from ...core.batch import Batch
+from ...core.signature import INPUT
 from ...core.types import Array
 from .graph import tolerance_of
 from .reference import Reference
@@ -16,7 +18,7 @@ def make_probe(reference: Reference) -> Probe:
     rows = _synthetic(reference.rows)
     answers = reference.answers(rows)
     return Probe(
-        rows,
+        Batch({INPUT: rows}),
         {name: answers.exact[name].astype(np.float32) for name in OUTPUTS},
         {name: tolerance_of(answers, name) for name in OUTPUTS},
     )

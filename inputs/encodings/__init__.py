@@ -1,18 +1,11 @@
-"""How what a user holds becomes the tensor that a model takes. It travels in checkpoints and bundles."""
+"""How a user's data becomes a model's input. An encoding is stored in checkpoints and bundles."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
-from ...core.record import Record
 from .image import ImageEncoding
 from .table import TableEncoding
-
-
-class TensorEncoding(Record):
-    """Numbers, as they are. Any scaling is inside the graph."""
-
-    kind: Literal["tensor"] = "tensor"
-
+from .tensor import TensorEncoding
 
 Encoding = Annotated[TensorEncoding | ImageEncoding | TableEncoding, Field(discriminator="kind")]

@@ -1,13 +1,17 @@
 """From an image file to a row of pixels. Training, `predict` and the server all come through here."""
 
+import base64
 import io
-from typing import TYPE_CHECKING, Literal, Self
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
-from ...core.errors import InputError, first_line
+from ...core.errors import InputError, InputTooLarge, first_line
 from ...core.record import Record
+from ...core.signature import CheckImages, Encoded
 from ...core.types import Array, Shape
 
 if TYPE_CHECKING:
@@ -15,10 +19,7 @@ if TYPE_CHECKING:
 
 FORMATS = ("PNG", "JPEG", "WEBP")
 MAX_PIXELS = 80_000_000
-
-
-class TooManyPixels(InputError):
-    pass
+DATA_URL = re.compile(r"data:[^,]{0,100},")
 
 
 class ImageEncoding(Record):
@@ -51,6 +52,27 @@ class ImageEncoding(Record):
             return sides
         return (*sides, self.channels) if self.channels_last else (self.channels, *sides)
 
+    def accepts(self, instance: object) -> bool:
+        """Takes an image file's bytes, or `{"b64": ...}`."""
+        return type(instance) is bytes or (
+            type(instance) is dict and list(instance) == ["b64"] and type(instance["b64"]) is str
+        )
+
+    def describe_instance(self, as_array: str) -> str:
+        return f'an image as {{"b64": "..."}}, or {as_array}'
+
+    def is_slow(self, count: int) -> bool:
+        return count > 0
+
+    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
+        images = {}
+        for index, instance in instances.items():
+            where = "the body" if type(instance) is bytes else f"instances[{index}]"
+            images[where] = open_image(instance if type(instance) is bytes else _from_base64(instance, where), where)
+        check_images([image.width * image.height for image in images.values()])
+        # Each image is dropped once it is encoded, since by then it holds its pixels.
+        return Encoded(np.stack([self.encode(images.pop(where), where) for where in list(images)]), [])
+
     def encode(self, image: "Image", where: str) -> Array:
         """`image` comes from `open_image`."""
         from PIL import Image
@@ -65,6 +87,15 @@ class ImageEncoding(Record):
         return pixels if self.channels == 1 or self.channels_last else pixels.transpose(2, 0, 1).copy()
 
 
+def _from_base64(instance: dict[str, str], where: str) -> bytes:
+    """Takes either alphabet, with or without its padding, or a data URL."""
+    text = "".join(DATA_URL.sub("", instance["b64"], 1).split()).rstrip("=")
+    try:
+        return base64.b64decode(text + "=" * (-len(text) % 4), b"-_", validate=True)
+    except ValueError:
+        raise InputError(f"{where}.b64 is not base64") from None
+
+
 def open_image(content: bytes, where: str) -> "Image":
     """Reads only the header, so that the size is known before any memory is spent on it."""
     from PIL import Image, UnidentifiedImageError
@@ -74,11 +105,11 @@ def open_image(content: bytes, where: str) -> "Image":
     except UnidentifiedImageError:
         raise InputError(f"{where} is not a PNG, JPEG or WebP image") from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise TooManyPixels(f"{where} is over the limit of {MAX_PIXELS} pixels; scale it down") from None
+        raise InputTooLarge(f"{where} is over the limit of {MAX_PIXELS} pixels; scale it down") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{where} is a damaged image ({first_line(error)})") from None
     if image.width * image.height > MAX_PIXELS:
-        raise TooManyPixels(f"{where} is {image.width}x{image.height}, over the limit of {MAX_PIXELS} pixels")
+        raise InputTooLarge(f"{where} is {image.width}x{image.height}, over the limit of {MAX_PIXELS} pixels")
     return image
 
 

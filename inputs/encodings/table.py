@@ -3,21 +3,23 @@
 import difflib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
-from ...core.arrays import FLOAT32_MAX, Encoded
+from ...core.arrays import FLOAT32_MAX
 from ...core.errors import InputError, listed, quoted
 from ...core.record import Record
+from ...core.signature import CheckImages, Encoded
 from ...core.types import Array
 from .cells import MISSING, MISSING_NUMBER, fold, read_number, tidy
 
 MAX_CATEGORIES = 256
+MAX_QUICK_CELLS = 2000  # A few milliseconds of work.
 
 Cells = Sequence[object]
 """Text, numbers, booleans or None."""
@@ -146,8 +148,8 @@ class TableEncoding(Record):
         unknown = [name for key, name in spelling.items() if key not in self._known_names]
         if absent := [column.name for column in self.columns if fold(column.name) not in spelling]:
             close = closest(absent[0], unknown)
-            mend = f"is {quoted(close)} a misspelling?" if close else "an empty value will do, if it is not known"
-            raise InputError(f"{where} has no column {listed(absent, 5)}; {mend}")
+            fix = f"is {quoted(close)} a misspelling?" if close else "an empty value will do, if it is not known"
+            raise InputError(f"{where} has no column {listed(absent, 5)}; {fix}")
         return [spelling[fold(column.name)] for column in self.columns], unknown
 
     def encode(self, cells: Sequence[Cells], place: Place) -> Encoded:
@@ -156,6 +158,28 @@ class TableEncoding(Record):
         parts = zip(self.columns, cells, self._spans, strict=True)
         warnings = [column.encode(own, place, rows[:, span]) for column, own, span in parts]
         return Encoded(rows, list(filter(None, warnings)))
+
+    def accepts(self, instance: object) -> bool:
+        return type(instance) is dict
+
+    def describe_instance(self, as_array: str) -> str:
+        return f"an object with the columns {listed([column.name for column in self.columns], 5)}"
+
+    def is_slow(self, count: int) -> bool:
+        return count * len(self.columns) > MAX_QUICK_CELLS
+
+    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
+        spellings: dict[tuple[str, ...], list[str]] = {}
+        table, ignored, indices = [], dict[str, None](), list(instances)
+        for index, record in instances.items():
+            if (keys := tuple(record)) not in spellings:
+                spellings[keys], unknown = self.locate(keys, f"instances[{index}]")
+                ignored |= dict.fromkeys(unknown)
+            table.append([record[name] for name in spellings[keys]])
+        encoded = self.encode(list(zip(*table, strict=True)), lambda row: f"instances[{indices[row]}]")
+        if ignored:
+            encoded.warnings.append(f"ignored {listed(list(ignored), 5)}: the model has no such column")
+        return encoded
 
     def decode(self, row: Array) -> dict[str, float | str | None]:
         """The cells that a row came from. An unseen category comes back empty."""

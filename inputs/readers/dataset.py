@@ -5,11 +5,13 @@ from typing import Protocol
 
 import numpy as np
 
-from ...core.arrays import Encoded, fit_rows
-from ...core.types import Array, Shape
-from ..encodings import Encoding, TensorEncoding
+from ...core.batch import Batch
+from ...core.signature import Encoded, InstanceEncoding, Signature
+from ...core.types import Array
+from ..encodings import Encoding
 from ..encodings.cells import DecimalMark
 from ..encodings.image import ImageEncoding
+from ..encodings.tensor import TensorEncoding
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Records(Protocol):
         """An encoding that suits the chosen examples."""
         ...
 
-    def encode(self, encoding: Encoding, chosen: Array) -> Encoded: ...
+    def encode(self, encoding: InstanceEncoding, chosen: Array) -> Encoded: ...
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Tensors:
         background = "white" if np.median(corners) > self.white / 2 else "black"
         return image.model_copy(update={"white": self.white, "background": background})
 
-    def encode(self, encoding: Encoding, chosen: Array) -> Encoded:
+    def encode(self, encoding: InstanceEncoding, chosen: Array) -> Encoded:
         return Encoded(self.rows[chosen], [])
 
 
@@ -74,10 +76,11 @@ class Examples:
     def __len__(self) -> int:
         return len(self.records)
 
-    def rows(self, encoding: Encoding, shape: Shape, chosen: Array) -> Encoded:
-        """The chosen examples, as a model of this encoding and input shape takes them."""
-        rows, warnings = self.records.encode(encoding, chosen)
-        return Encoded(fit_rows(rows, shape, self.name), warnings)
+    def batch(self, signature: Signature, chosen: Array) -> Batch:
+        """Encodes the chosen examples for a model."""
+        rows, warnings = self.records.encode(signature.input.encoding, chosen)
+        batch = signature.encode(rows, self.name)
+        return Batch(batch.arrays, [*warnings, *batch.warnings])
 
     def sample(self, most: int) -> Array:
         """Indices at random, since a file is often sorted by class, and always the same ones."""

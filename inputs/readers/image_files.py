@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...core.arrays import Encoded
 from ...core.errors import InputError
+from ...core.signature import Encoded, InstanceEncoding
 from ...core.types import Array
-from ..encodings import Encoding
 from ..encodings.image import ImageEncoding, decode, open_image
 from .dataset import Dataset, Examples
 
@@ -97,7 +96,7 @@ class Pictures:
             background="white" if np.median(corners) > 127 else "black",
         )
 
-    def encode(self, encoding: Encoding, chosen: Array) -> Encoded:
+    def encode(self, encoding: InstanceEncoding, chosen: Array) -> Encoded:
         if not isinstance(encoding, ImageEncoding):
             raise InputError(f"{self.paths[0]} is an image, and the model was not made from images")
         return Encoded(np.stack([encoding.encode(self._open(index), str(self.paths[index])) for index in chosen]), [])

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.arrays import Encoded, as_rows
+from ...core.arrays import as_rows
 from ...core.errors import InputError, listed, quoted
+from ...core.signature import Encoded, InstanceEncoding
 from ...core.types import Array
-from ..encodings import Encoding
 from ..encodings.cells import MISSING, MISSING_NUMBER, DecimalMark, fold, read_number
 from ..encodings.table import CategoryColumn, Cells, Column, NumberColumn, Place, TableEncoding, closest
 from .csv_files import Sheet, read_sheet
@@ -96,7 +96,7 @@ class Table:
             )
         return share == 1
 
-    def encode(self, encoding: Encoding, chosen: Array) -> Encoded:
+    def encode(self, encoding: InstanceEncoding, chosen: Array) -> Encoded:
         """A model that was not trained on a table takes every column but the label, as numbers, in order."""
         if not isinstance(encoding, TableEncoding):
             return Encoded(as_rows(np.array(list(self._all_numbers(chosen).values())).T, str(self._sheet.path)), [])

@@ -46,8 +46,8 @@ report = {
     "batches": [],
 }
 for size, outputs in ((1, ["logits"]), (5, ["logits", "gates"]), (256, ["gates"]), (1, ["logits"])):
-    before, rows = counts(), np.zeros((size, *engine.bundle.manifest.input.shape), np.float32)
-    result = engine.thread.call(partial(engine.run, rows, outputs))
+    before = counts()
+    result = engine.thread.call(partial(engine.run, engine.sample_batch(size), outputs))
     spent = {name: count - before[name] for name, count in counts().items()}
     report["batches"].append(spent | {"outputs": len(outputs), "rows": [len(result[name]) - size for name in outputs]})
 print(json.dumps(report))

@@ -11,9 +11,9 @@ from highwaynet.service.metrics import BatchMeter
 run, count_batch, broken = Engine.run, BatchMeter.count_batch, threading.Event()
 
 
-def rigged(self, rows, outputs):
+def rigged(self, batch, outputs):
     time.sleep(2 * QUICK_SECONDS)  # A model that can take long is never found to be quick.
-    firsts = rows.reshape(len(rows), -1)[:, 0].tolist()
+    firsts = batch.array.reshape(len(batch), -1)[:, 0].tolist()
     if len(self.probe_errors) and min(firsts) >= 1000:
         with Path("batches").open("a") as file:
             print(*firsts, file=file)
@@ -27,7 +27,7 @@ def rigged(self, rows, outputs):
         broken.set()
     if 1003 in firsts or broken.is_set():
         raise RuntimeError("the kernel failed")
-    return run(self, rows, outputs)
+    return run(self, batch, outputs)
 
 
 def hold_the_event_loop(*arguments):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from highwaynet.core.signature import Signature
 from highwaynet.inputs import InputError
 from highwaynet.inputs.encodings.image import ImageEncoding, open_image
 from highwaynet.inputs.readers import read_dataset
@@ -77,4 +78,4 @@ def test_class_folders_with_their_own_test_split_and_litter(tmp_path):
 def test_a_bad_image_is_named(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=f"{name}.*{message}"):
-        read_dataset(tmp_path).train.rows(GREY, GREY.shape, np.arange(1))
+        read_dataset(tmp_path).train.batch(Signature.single(GREY.shape, GREY), np.arange(1))

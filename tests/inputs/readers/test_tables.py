@@ -138,7 +138,7 @@ def test_a_bad_table_is_explained(content, message, tmp_path):
 
 @pytest.mark.parametrize("header", ["", "0,1\n", "a,b\n"])
 def test_a_table_of_numbers_suits_any_model_and_loses_no_row(header, tmp_path):
-    from highwaynet.inputs.encodings import TensorEncoding
+    from highwaynet.inputs.encodings.tensor import TensorEncoding
 
     assert read(tmp_path, header + "1.5,2\n3,4\n", TensorEncoding())[1].tolist() == [[1.5, 2], [3, 4]]
 

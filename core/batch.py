@@ -1,0 +1,34 @@
+"""`Batch`: rows that are ready for a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .types import Array
+
+
+@dataclass(slots=True)
+class Batch:
+    arrays: dict[str, Array]
+    """One for each of the model's inputs, by name. All have the rows on their first axis."""
+    warnings: Sequence[str] = ()
+    """What was doubtful about the data that it was encoded from."""
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values())))
+
+    def __getitem__(self, rows: slice | Array) -> "Batch":
+        return Batch({name: array[rows] for name, array in self.arrays.items()})
+
+    @property
+    def array(self) -> Array:
+        """The array of a model that has only one input."""
+        [array] = self.arrays.values()
+        return array
+
+    @staticmethod
+    def concatenate(batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        return Batch({name: np.concatenate([batch.arrays[name] for batch in batches]) for name in batches[0].arrays})

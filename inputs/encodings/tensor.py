@@ -1,0 +1,25 @@
+"""The encoding of a model that takes plain arrays."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ...core.record import Record
+from ...core.signature import CheckImages, Encoded
+
+
+class TensorEncoding(Record):
+    """Numbers, as they are. Any scaling is inside the graph."""
+
+    kind: Literal["tensor"] = "tensor"
+
+    def accepts(self, instance: object) -> bool:
+        return False
+
+    def describe_instance(self, as_array: str) -> str:
+        return as_array
+
+    def is_slow(self, count: int) -> bool:
+        return False
+
+    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
+        raise TypeError("a tensor's instances are all arrays")
