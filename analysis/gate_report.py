@@ -8,7 +8,7 @@ from .inspection import Inspection
 
 
 def render(inspection: Inspection) -> str:
-    own, shared = files(__package__) / "page", files("highwaynet.service") / "static"
+    own, shared = files(__package__) / "page", files("highwaynet.service.http") / "static"
     scripts = (shared / "elements.js", shared / "colours.js", shared / "heatmap.js", own / "report.js")
     lines = (line for script in scripts for line in script.read_text("utf-8").splitlines())
     return Template((own / "report.html").read_text("utf-8")).substitute(

@@ -16,7 +16,7 @@ from highwaynet.bundle.runtime.devices import Device
 from highwaynet.bundle.runtime.engine import Engine
 from highwaynet.core.types import Array
 from highwaynet.model import load_checkpoint
-from highwaynet.service.replies import dumps
+from highwaynet.service.http.replies import dumps
 
 from .engine import seconds_a_call
 from .exports import exports_of

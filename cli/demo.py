@@ -33,7 +33,7 @@ def demo(
     from typer import get_app_dir
 
     from ..bundle.format.store import read_bundle
-    from ..service.serving import serve
+    from ..service.process.serve import serve
     from ..service.settings import read_settings
 
     settings = read_settings({"host": host, "port": port, "device": device, "default_model": "digits"})

@@ -24,8 +24,8 @@ def serve(
 
     These options, the limits and the API key are all settings, which can be given as HIGHWAY_* variables.
     """
-    from ..service import serving
+    from ..service.process.serve import serve
     from ..service.settings import read_settings
 
     given = {"host": host, "port": port, "workers": workers, "default_model": default_model, "device": device}
-    serving.serve(path, read_settings(given))
+    serve(path, read_settings(given))

@@ -14,8 +14,12 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 def as_rows(values: ArrayLike, where: str) -> Array:
     """Converts `values` to rows of finite float32 numbers. `where` names them in an error."""
-    rows = to_float32(given := as_number_rows(values, where))
-    check_finite(rows, given, where)
+    given = as_number_rows(values, where)
+    with np.errstate(over="ignore"):
+        rows = np.ascontiguousarray(given, np.float32)
+    if not all_finite(rows):
+        position = tuple(np.argwhere(~np.isfinite(rows))[0])
+        raise InputError(f"{where}{subscript(position)} is {given[position]}, which is not a finite float32")
     return rows
 
 
@@ -32,21 +36,6 @@ def as_number_rows(values: ArrayLike, where: str) -> Array:
     if array.ndim < 2:
         raise InputError(f"{where} has shape {array.shape}; it needs one row an example, as in (1, {array.size})")
     return array
-
-
-def to_float32(array: Array) -> Array:
-    """Returns a contiguous array. A value that is too large becomes infinite."""
-    if array.dtype == np.float32:
-        return np.ascontiguousarray(array)
-    with np.errstate(over="ignore"):
-        return np.ascontiguousarray(array, np.float32)
-
-
-def check_finite(rows: Array, given: Array, where: str) -> None:
-    """`given` is what `rows` were converted from, and supplies the value for the message."""
-    if not all_finite(rows):
-        position = tuple(np.argwhere(~np.isfinite(rows))[0])
-        raise InputError(f"{where}{subscript(position)} is {given[position]}, which is not a finite float32")
 
 
 def all_finite(array: Array) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import as_number_rows, check_finite, describe, dimensions, fit_rows, fits, to_float32
+from .arrays import FLOAT32_MAX, as_number_rows, as_rows, describe, dimensions, fit_rows, fits
 from .batch import Batch
 from .errors import InputError, listed, quoted
 from .nested_lists import flatten, pack
@@ -90,11 +90,10 @@ class InputSpec:
     def encode(self, values: ArrayLike, where: str) -> Encoded:
         """Checks rows of numbers, and gives them this input's type and shape. `where` names them in an error."""
         given = as_number_rows(values, where or "rows")
-        rows = to_float32(given)
-        low, high = rows.item(rows.argmin()), rows.item(rows.argmax())  # Quicker than min and max. A NaN wins both.
-        if not math.isfinite(high - low):
-            check_finite(rows, given, where or "rows")
-        rows = fit_rows(rows, self.shape, where or "the input")
+        low, high = given.item(given.argmin()), given.item(given.argmax())  # Quicker than min and max.
+        if not -FLOAT32_MAX <= low <= high <= FLOAT32_MAX:  # Both find a NaN, if there is one.
+            given = as_rows(given, where or "rows")
+        rows = fit_rows(np.ascontiguousarray(given, np.float32), self.shape, where or "the input")
         return Encoded(rows, self.scale.warnings(low, high) if self.scale else [])
 
 
@@ -108,7 +107,7 @@ class Signature:
     def single(cls, shape: Shape, encoding: InstanceEncoding) -> Self:
         return cls((InputSpec(INPUT, shape, encoding),))
 
-    @property
+    @cached_property
     def input(self) -> InputSpec:
         """The input of a model that has only one."""
         [spec] = self.inputs

@@ -1,5 +1,5 @@
-"""The HTTP server: routes, batching, the model folder and metrics."""
+"""The server. The modules here know no HTTP: `http` has the app, and `process` runs it."""
 
-from .app import create_app
+from .http.app import create_app
 
 __all__ = ["create_app"]

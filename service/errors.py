@@ -1,57 +1,46 @@
-"""Reasons to refuse a request. Each carries its status, and all become replies in one place."""
-
-from collections.abc import Mapping
-from types import MappingProxyType
-
-import orjson
-from starlette.responses import Response
+"""The reasons to refuse a request. Each carries its status code, and the middleware turns all into replies."""
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     status = 500
-    headers: Mapping[str, str] = MappingProxyType({})
 
 
-class BadRequest(Refusal):
+class BadRequest(RequestError):
     status = 400
 
 
-class Unauthorized(Refusal):
+class Unauthorized(RequestError):
     status = 401
-    headers = MappingProxyType({"WWW-Authenticate": "Bearer"})
 
 
-class NotFound(Refusal):
+class NotFound(RequestError):
     status = 404
 
 
-class PostOnly(Refusal):
+class MethodNotAllowed(RequestError):
     status = 405
-    headers = MappingProxyType({"Allow": "POST"})
 
 
-class TooSlow(Refusal):
+class RequestTimeout(RequestError):
     status = 408
-    headers = MappingProxyType({"Connection": "close"})
 
 
-class TooLarge(Refusal):
+class TooLarge(RequestError):
     status = 413
 
 
-class UnsupportedEncoding(Refusal):
+class UnsupportedEncoding(RequestError):
     status = 415
 
 
-class ClientLeft(Refusal):
+class ClientDisconnected(RequestError):
     status = 499  # Only ever logged and counted, under the number that nginx gave it.
 
 
-class Unavailable(Refusal):
+class Unavailable(RequestError):
     status = 503
-    headers = MappingProxyType({"Retry-After": "1"})
 
 
-def error_reply(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    printable = message.encode(errors="replace").decode()
-    return Response(orjson.dumps({"error": printable}), status, headers, "application/json")
+class Overloaded(Unavailable):
+    def __str__(self) -> str:
+        return f"the server is overloaded: {self.args[0]}; try again shortly"

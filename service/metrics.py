@@ -1,63 +1,113 @@
 """Prometheus metrics. No label comes from a client's text, and none names a version.
 
-With several workers, prometheus_client keeps the counts in files, from which a series can never be dropped.
-What describes a loaded model is therefore not stored, and is made afresh for each scrape.
+Counts are plain numbers in memory, which are cheap to update and can be added up over workers. What describes a
+loaded model is not stored, and is worked out for each scrape.
 """
 
-import os
-import time
-from collections.abc import Iterable, Iterator
-from functools import cache
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily, SummaryMetricFamily
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, SummaryMetricFamily
+from prometheus_client.utils import floatToGoString
 
 from ..bundle.runtime.engine import Engine
 from ..core.types import Array
 
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 ROWS = tuple(2**n for n in range(11))
-GATE_SUMS, GATE_ROWS = "highway_stored_gate_sums", "highway_stored_gate_rows"
+
+Counts = dict[str, dict[Any, Array]]
+"""A snapshot of every series, by kind and by labels. Those of several workers are added up to give the totals."""
+
+
+class Histogram:
+    def __init__(self, bounds: Sequence[float]) -> None:
+        self._bounds = bounds
+        self.values = [0.0] * (len(bounds) + 2)
+        """Each bucket's own count, then that above the last bound, and then the sum."""
+
+    def observe(self, value: float) -> None:
+        self.values[bisect_left(self._bounds, value)] += 1
+        self.values[-1] += value
+
+
+class GateSums:
+    def __init__(self, layers: int) -> None:
+        self.values = np.zeros(layers + 1)
+        """Each layer's mean gate summed over the rows, and then the number of rows."""
+
+    def observe(self, gate_means: Array) -> None:
+        self.values[:-1] += gate_means[0] if len(gate_means) == 1 else gate_means.sum(0, np.float64)
+        self.values[-1] += len(gate_means)
 
 
 class Metrics:
+    """One worker's counts. Only the event loop updates them, and any thread may take a snapshot."""
+
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
-        requests = Counter("highway_requests", "Replies.", ("route", "model", "status"), registry=registry)
-        latency = Histogram(
-            "highway_request_seconds", "From headers to reply.", ("route", "model"), buckets=SECONDS, registry=registry
-        )
-        self._series = cache(
-            lambda route, model, status: (requests.labels(route, model, status), latency.labels(route, model))
-        )
-        self.queue_time = Histogram(
-            "highway_queue_seconds", "Until a request's first row ran.", ("model",), buckets=SECONDS, registry=registry
-        )
-        self.batch_rows = Histogram("highway_batch_rows", "Rows a run.", ("model",), buckets=ROWS, registry=registry)
-        self.gate_sums = Counter(GATE_SUMS, "", ("model", "layer"), registry=registry)
-        self.gate_rows = Counter(GATE_ROWS, "", ("model",), registry=registry)
+        self.replies: dict[tuple[str, str, int], Histogram] = defaultdict(partial(Histogram, SECONDS))
+        """Latency by route, model and status."""
+        self.queue_seconds: dict[str, Histogram] = defaultdict(partial(Histogram, SECONDS))
+        self.batch_rows: dict[str, Histogram] = defaultdict(partial(Histogram, ROWS))
+        self.gates: dict[tuple[str, int], GateSums] = {}
+        """By model and number of layers."""
+        self.totals: Callable[[], Counts] = self.snapshot
+        """Returns the whole server's counts, and may block. A worker replaces it with a call to its supervisor."""
 
-    def count_reply(self, route: str, model: str, status: int, seconds: float) -> None:
-        requests, latency = self._series(route, model, status)
-        requests.inc()
-        latency.observe(seconds)
-
-    def render(self, newest: Iterable[Engine], failures: dict[str, int]) -> bytes:
-        """`newest` has an engine for each model that is served, and `failures` counts refused versions by model."""
-        shared = SHARED_FOLDER in os.environ
-        stored = MultiProcessCollector(None) if shared else self._registry  # type: ignore[no-untyped-call]
-        families = {family.name: family for family in stored.collect()}
-        totals = {
-            (name, sample.labels["model"], sample.labels.get("layer")): sample.value
-            for name in (GATE_SUMS, GATE_ROWS)
-            if (family := families.pop(name, None))
-            for sample in family.samples
-            if sample.name.endswith("_total")
+    def snapshot(self) -> Counts:
+        return {
+            kind: {labels: np.array(series.values) for labels, series in getattr(self, kind).copy().items()}
+            for kind in ("replies", "queue_seconds", "batch_rows", "gates")
         }
-        return generate_latest(_Scrape([*families.values(), *_describe(newest, failures, totals)]))
+
+    def render(self, newest: Iterable[Engine], refused: dict[str, int]) -> bytes:
+        """Returns a scrape's text, given each model's newest engine and its number of refused versions."""
+        counts = self.totals()
+        return generate_latest(_Scrape([*_traffic(counts), *_models(newest, refused, counts["gates"])]))
+
+
+class BatchMetrics:
+    """The series that one model version's batches count towards."""
+
+    def __init__(self, metrics: Metrics, model: str, layers: int) -> None:
+        self._queue_seconds, self._batch_rows = metrics.queue_seconds[model], metrics.batch_rows[model]
+        self._gates = metrics.gates.setdefault((model, layers), GateSums(layers))
+        self.counts_gates = True
+        """Only for a model's newest version, since it is that one's mean at export that is shown beside them."""
+
+    def count_waits(self, seconds: list[float]) -> None:
+        for wait in seconds:
+            self._queue_seconds.observe(wait)
+
+    def count_batch(self, rows: int, gate_means: Array) -> None:
+        """`gate_means` leaves out any row that overflowed."""
+        self._batch_rows.observe(rows)
+        if self.counts_gates:
+            self._gates.observe(gate_means)
+
+
+def increase_since(before: Counts, now: Counts) -> Counts:
+    """Returns the series that are new, and how much the others have grown, if they have."""
+    increase: Counts = {kind: {} for kind in now}
+    for kind, series in now.items():
+        for labels, values in series.items():
+            if (earlier := before.get(kind, {}).get(labels)) is None:
+                increase[kind][labels] = values
+            elif values.tobytes() != earlier.tobytes():
+                increase[kind][labels] = values - earlier
+    return increase
+
+
+def add_counts(totals: Counts, increase: Counts) -> None:
+    for kind, series in increase.items():
+        sums = totals.setdefault(kind, {})
+        for labels, values in series.items():
+            sums[labels] = sums.get(labels, 0) + values
 
 
 class _Scrape:
@@ -65,14 +115,35 @@ class _Scrape:
         self._families = families
 
     def collect(self) -> list[Metric]:
-        for family in self._families:  # Several workers do not give these, so one does not either.
-            family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
         return self._families
 
 
-def _describe(
-    newest: Iterable[Engine], failures: dict[str, int], totals: dict[tuple[str, str, str | None], float]
-) -> Iterator[Metric]:
+def _traffic(counts: Counts) -> Iterator[Metric]:
+    requests = CounterMetricFamily("highway_requests", "Replies.", labels=("route", "model", "status"))
+    latency: dict[tuple[str, ...], Any] = defaultdict(int)
+    for (route, model, status), values in counts["replies"].items():
+        requests.add_metric((route, model, str(status)), values[:-1].sum())
+        latency[route, model] += values
+    yield requests
+    yield _histogram("highway_request_seconds", "From headers to reply.", ("route", "model"), SECONDS, latency)
+    for kind, text, bounds in (
+        ("queue_seconds", "Until a request's first row ran.", SECONDS),
+        ("batch_rows", "Rows a run.", ROWS),
+    ):
+        yield _histogram(f"highway_{kind}", text, ("model",), bounds, {(m,): v for m, v in counts[kind].items()})
+
+
+def _histogram(
+    name: str, text: str, labels: Sequence[str], bounds: Sequence[float], series: dict[tuple[str, ...], Array]
+) -> Metric:
+    family = HistogramMetricFamily(name, text, labels=labels)
+    names = [floatToGoString(bound) for bound in (*bounds, np.inf)]  # type: ignore[no-untyped-call]
+    for own, values in series.items():
+        family.add_metric(own, list(zip(names, values[:-1].cumsum(), strict=True)), values[-1])
+    return family
+
+
+def _models(newest: Iterable[Engine], failures: dict[str, int], gates: dict[Any, Array]) -> Iterator[Metric]:
     by_layer = ("model", "layer")
     live = SummaryMetricFamily("highway_gate_mean", "A layer's mean gate, over rows served.", labels=by_layer)
     usual = GaugeMetricFamily("highway_gate_mean_at_export", "The same, at export.", labels=by_layer)
@@ -80,41 +151,13 @@ def _describe(
     version = GaugeMetricFamily("highway_model_version", "The newest version served.", labels=("model",))
     refused = GaugeMetricFamily("highway_refused_versions", "Versions that failed to load.", labels=("model",))
     for engine in newest:
-        name = engine.bundle.name
+        name, layers = engine.bundle.name, engine.bundle.manifest.layers
         device.add_metric((name, str(engine.device), engine.device.provider), 1)
         version.add_metric((name,), int(engine.bundle.version))
-        rows = int(totals.get((GATE_ROWS, name, None), 0))
-        for index, layer in enumerate(engine.bundle.manifest.layers):
-            live.add_metric((name, str(index)), rows, totals.get((GATE_SUMS, name, str(index)), 0))
+        *sums, rows = gates[name, len(layers)].tolist()
+        for index, (layer, total) in enumerate(zip(layers, sums, strict=True)):
+            live.add_metric((name, str(index)), int(rows), total)
             usual.add_metric((name, str(index)), layer.mean_gate)
     for name, count in failures.items():
         refused.add_metric((name,), count)
     yield from (live, usual, device, version, refused)
-
-
-class BatchMeter:
-    """One version's batches. Gate means are summed in numpy, and reach the counters only when flushed."""
-
-    def __init__(self, metrics: Metrics, model: str, layers: int) -> None:
-        self._metrics, self._model = metrics, model
-        self._queue_time, self._batch_rows = (metrics.queue_time.labels(model), metrics.batch_rows.labels(model))
-        self._sums, self._rows = np.zeros(layers), 0
-
-    def count_wait(self, since: float) -> None:
-        self._queue_time.observe(time.monotonic() - since)
-
-    def count_batch(self, rows: int, gate_means: Array) -> None:
-        """`gate_means` leaves out any row that overflowed."""
-        self._batch_rows.observe(rows)
-        self._sums += gate_means[0] if len(gate_means) == 1 else gate_means.sum(0, np.float64)
-        self._rows += len(gate_means)
-
-    def flush(self, *, keep: bool) -> None:
-        """Only the newest version's gates are kept, since it is their mean at export that is shown beside them."""
-        if not self._rows:
-            return
-        if keep:
-            for index, total in enumerate(self._sums.tolist()):
-                self._metrics.gate_sums.labels(self._model, index).inc(total)
-            self._metrics.gate_rows.labels(self._model).inc(self._rows)
-        self._sums[:], self._rows = 0, 0

@@ -1,10 +1,10 @@
 """The models being served, kept in step with the folder."""
 
 import logging
-import math
 import os
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..bundle.format.store import identify, read_bundle
@@ -12,47 +12,44 @@ from ..bundle.runtime.devices import Device
 from ..bundle.runtime.engine import Engine
 from ..bundle.runtime.ort_setup import cpu_quota
 from ..core.errors import CheckError, InputError, quoted
-from ..core.types import Array
-from .batching import Batcher
+from .admission import Slots
+from .batcher import Batcher
 from .errors import NotFound, Unavailable
-from .folder import Stamp, find_models, is_servable_name, stamp
-from .logs import event
-from .metrics import BatchMeter, Metrics
+from .folder import Fingerprint, ModelFolder, as_text, find_models, fingerprint, is_empty, is_servable_name, was_deleted
+from .logs import log_event
+from .metrics import BatchMetrics, Metrics
 from .settings import Settings
 
+NOTHING_ON_DISK = "the model's folder is missing or has no version that loads; serving what was already loaded"
 
-class Served:
-    """A loaded version. A request holds on to it, so it outlives its removal for as long as it is needed."""
+
+class ModelVersion:
+    """A loaded version. A request keeps a reference to it, so it finishes even if the version is unloaded."""
 
     def __init__(self, engine: Engine, metrics: Metrics, settings: Settings) -> None:
-        self.engine, self.manifest = engine, engine.bundle.manifest
-        self.name, self.version = engine.bundle.name, engine.bundle.version
-        self.provider, self.widths = engine.device.provider, self.manifest.output_widths
-        self.row_bytes = 4 * math.prod(self.manifest.input.shape)
-        self.meter = BatchMeter(metrics, self.name, len(self.manifest.layers))
-        self.batcher = Batcher(engine, self.meter, settings.max_queue_rows)
-        self._one_width = len({layer.width for layer in self.manifest.layers}) == 1
-
-    def scale_warnings(self, rows: Array) -> list[str]:
-        return list(self.engine.bundle.signature.encode(rows).warnings)
-
-    def by_layer(self, gates: Array) -> Array | list[Array]:
-        """Split one row of the `gates` output. One matrix is quicker to encode than many vectors."""
-        layers = self.manifest.layers
-        return gates.reshape(len(layers), -1) if self._one_width else [gates[layer.units] for layer in layers]
+        self.engine, self.manifest, self.signature = engine, engine.bundle.manifest, engine.bundle.signature
+        self.name, self.version, self.provider = engine.bundle.name, engine.bundle.version, engine.device.provider
+        self.output_widths = self.manifest.output_widths
+        self.has_equal_layers = len({layer.width for layer in self.manifest.layers}) == 1
+        self.metrics = BatchMetrics(metrics, self.name, len(self.manifest.layers))
+        self.slots, self.batcher = Slots(settings), Batcher(engine, self.metrics, settings)
 
 
 @dataclass
 class Model:
     """One model's versions, newest first."""
 
-    served: dict[str, Served] = field(default_factory=dict)
+    folder: Path
+    loaded: dict[str, ModelVersion] = field(default_factory=dict)
     refused: dict[str, InputError | CheckError] = field(default_factory=dict)
-    stamps: dict[str, Stamp] = field(default_factory=dict)
+    fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    """About its folder."""
+    deleted_at: float | None = None
 
     @property
-    def newest(self) -> Served | None:
-        return next(iter(self.served.values()), None)
+    def newest(self) -> ModelVersion | None:
+        return next(iter(self.loaded.values()), None)
 
 
 class Repository:
@@ -63,6 +60,7 @@ class Repository:
         self.models: dict[str, Model] = {}
         self.default = settings.default_model
         self._warned_of_installation = False
+        self._folder_warnings: set[tuple[str, str]] = set()
         if not path.is_dir():
             raise InputError(f"{path} {'is not a folder' if path.exists() else 'does not exist'}; serve a bundle")
         self.refresh()
@@ -71,84 +69,120 @@ class Repository:
     def _check_start(self) -> None:
         """An empty folder may be a volume that is yet to be filled. Any other with nothing to serve is a mistake."""
         if not self.models:
-            if any(not path.name.startswith((".", "lost+found")) for path in self._path.iterdir()):
+            if not is_empty(self._path):
                 raise InputError(f"{self._path} holds no bundle; `highway export SOURCE --out models/NAME` makes one")
-            event(logging.WARNING, f"{self._path} is empty; waiting for a model")
+            log_event(logging.WARNING, f"{self._path} is empty; waiting for a model")
         elif not any(self.versions()):
             raise next(error for model in self.models.values() for error in model.refused.values())
         elif (name := self._settings.default_model) and name not in self.models:
             raise InputError(f'the default model "{name}" is not in {self._path}, which has: {", ".join(self.models)}')
 
-    def versions(self) -> Iterator[Served]:
-        return (served for model in self.models.values() for served in model.served.values())
+    def versions(self) -> Iterator[ModelVersion]:
+        return (version for model in self.models.values() for version in model.loaded.values())
 
     def model(self, name: str) -> Model:
-        """A name is only ever looked up among those found, and never joined to a path."""
-        if name not in self.models:
+        """Looks a name up among the models that were found. It is never joined to a path."""
+        if (model := self.models.get(name)) is None:
             raise NotFound(f"there is no model {quoted(name)}; GET /v1/models lists them")
-        return self.models[name]
+        return model
 
-    def reasons(self, model: Model) -> dict[str, str]:
-        """Why each refused version was, for a client, who has no need to know where the folder is."""
-        hidden = f"{self._path.parent}{os.sep}" if self._path.parent.name else None
-        return {v: str(error).replace(hidden, "") if hidden else str(error) for v, error in model.refused.items()}
+    def refusal_reasons(self, model: Model) -> dict[str, str]:
+        """Returns why each version was refused, without the folder's location, which a client need not know."""
+        hidden = f"{self._path.parent}{os.sep}" if self._path.parent.name else ""
+        return {version: as_text(str(error).replace(hidden, "")) for version, error in model.refused.items()}
 
-    def find(self, name: str | None, version: str | None = None) -> Served:
+    def find(self, name: str | None, version: str | None = None) -> ModelVersion:
+        """Returns a loaded version: by default the newest one, of the default model."""
         if name is None and (name := self.default) is None:
             raise NotFound("there is no default model; post to /v1/models/NAME:predict, or set --default-model")
         model = self.model(name)
-        if served := model.newest if version is None else model.served.get(version):
-            return served
+        if found := model.newest if version is None else model.loaded.get(version):
+            return found
         if version is None or version in model.refused:
             raise Unavailable(f'model "{name}" failed to load; GET /v1/models/{name} says why')
-        raise NotFound(f'model "{name}" has no version {quoted(version)} loaded; it has: {", ".join(model.served)}')
+        raise NotFound(f'model "{name}" has no version {quoted(version)} loaded; it has: {", ".join(model.loaded)}')
 
     def refresh(self) -> None:
-        """Load what is new, and only then let go of what it replaces. Blocks."""
-        found = find_models(self._path)
+        """Loads what is new, and only then unloads what it replaces. Blocks."""
+        folders = find_models(self._path)
+        found = {name: folder for name, folder in folders.items() if folder.versions}
         if len(found) == 1 and not self.models:
             self.default = self.default or next(iter(found))
-        for name, folders in found.items():
-            before = self.models.get(name, Model())
-            self.models = self.models | {name: (after := self._refreshed(before, folders))}
-            for version in before.served.keys() - after.served.keys():
-                event(logging.INFO, "unloaded", model=name, version=version)
-        for name in self.models.keys() - found.keys():
-            event(logging.INFO, "unloaded", model=name)
-        self.models = {name: self.models[name] for name in found}
+        for name in sorted(found.keys() | self.models.keys()):
+            before = self.models.get(name) or Model(found[name].path)
+            after = self._load_changes(before, found[name]) if name in found else self._keep_if_not_deleted(before)
+            self._replace(name, before, after)
+        self._log_folder_warnings(folders)
 
-    def _refreshed(self, before: Model, folders: list[Path]) -> Model:
-        after = Model()
-        for folder in folders:
-            if len(after.served) == self._settings.keep_versions:
+    def _load_changes(self, before: Model, folder: ModelFolder) -> Model:
+        after = Model(folder.path, warnings=_misnamed_warnings(folder))
+        for path in folder.versions:
+            if len(after.loaded) == self._settings.keep_versions:
                 break
-            name, version = identify(folder)
-            after.stamps[version] = stamp(folder)
-            if version in before.served:  # It serves on if its files are changed into something that fails.
-                after.served[version] = before.served[version]
-            if after.stamps[version] == before.stamps.get(version):
+            name, version = identify(path)
+            after.fingerprints[version] = fingerprint(path)
+            if version in before.loaded:  # It serves on if its files are changed into something that fails.
+                after.loaded[version] = before.loaded[version]
+            if after.fingerprints[version] == before.fingerprints.get(version):
                 if version in before.refused:
                     after.refused[version] = before.refused[version]
                 continue
             try:
-                after.served[version] = self._load(name, folder)
+                after.loaded[version] = self._load(name, path)
             except (InputError, CheckError) as error:
                 after.refused[version] = type(error)(*error.args)  # Without its frames, which hold the files.
-                event(logging.ERROR, "refused", model=name, version=version, reason=str(error))
+                log_event(logging.ERROR, "refused", model=name, version=version, reason=str(error))
+        if before.loaded and not after.loaded:
+            after.loaded = before.loaded
+            after.warnings.append(NOTHING_ON_DISK)
         return after
 
-    def _load(self, name: str, folder: Path) -> Served:
+    def _keep_if_not_deleted(self, model: Model) -> Model | None:
+        """Keeps a model with no version on disk, unless its folder has stayed deleted for `unload_seconds`."""
+        deleted_at = (model.deleted_at or time.monotonic()) if was_deleted(model.folder, self._path) else None
+        if not model.loaded or (deleted_at and time.monotonic() - deleted_at >= self._settings.unload_seconds):
+            return None
+        return replace(model, warnings=[NOTHING_ON_DISK], deleted_at=deleted_at)
+
+    def _replace(self, name: str, before: Model, after: Model | None) -> None:
+        if after is None:
+            self.models = {other: model for other, model in self.models.items() if other != name}
+            log_event(logging.INFO, "unloaded", model=name)
+            return
+        models = self.models | {name: after}
+        self.models = models if name in self.models else dict(sorted(models.items()))
+        for version in (*before.loaded.values(), *after.loaded.values()):
+            version.metrics.counts_gates = version is after.newest
+        for number in before.loaded.keys() - after.loaded.keys():
+            log_event(logging.INFO, "unloaded", model=name, version=number)
+
+    def _log_folder_warnings(self, folders: dict[str, ModelFolder]) -> None:
+        """Logs each warning when it first applies."""
+        warnings = {(name, warning) for name, model in self.models.items() for warning in model.warnings}
+        warnings |= {(name, warning) for name, folder in folders.items() for warning in _misnamed_warnings(folder)}
+        for name, warning in sorted(warnings - self._folder_warnings):
+            log_event(logging.WARNING, warning, model=name)
+        self._folder_warnings = warnings
+
+    def _load(self, name: str, folder: Path) -> ModelVersion:
         if not is_servable_name(name):
             raise InputError(f'"{name}" cannot name a model in a URL; use letters, digits, "_", "-" and "."')
         settings = self._settings
         threads = settings.threads or max(1, cpu_quota() // settings.workers)
         engine = Engine(read_bundle(folder), self._device, settings.max_batch, threads, fuse=settings.fused == "auto")
-        served = Served(engine, self._metrics, settings)
-        event(logging.INFO, "loaded", model=name, version=served.version, device=str(self._device), fused=engine.fused)
+        where = {"model": name, "version": engine.bundle.version}
+        log_event(logging.INFO, "loaded", **where, device=str(self._device), fused=engine.fused)
         for warning in engine.warnings:
             if warning != engine.installation_warning:
-                event(logging.WARNING, warning, model=name, version=served.version)
+                log_event(logging.WARNING, warning, **where)
             elif not self._warned_of_installation:
-                event(logging.WARNING, warning)
+                log_event(logging.WARNING, warning)
                 self._warned_of_installation = True
-        return served
+        return ModelVersion(engine, self._metrics, settings)
+
+
+def _misnamed_warnings(folder: ModelFolder) -> list[str]:
+    return [
+        f"the folder {quoted(as_text(path.name))} is not served; name a version with a number, such as 4"
+        for path in folder.misnamed
+    ]

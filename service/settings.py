@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..bundle.runtime.engine import DEFAULT_MAX_BATCH
@@ -27,6 +27,7 @@ class Settings(BaseSettings):
 
     keep_versions: PositiveInt = 2
     poll_seconds: PositiveFloat = 1.0
+    unload_seconds: NonNegativeFloat = 10.0
 
     max_batch: PositiveInt = DEFAULT_MAX_BATCH
     max_rows: PositiveInt = 16_384
@@ -34,6 +35,8 @@ class Settings(BaseSettings):
     max_image_pixels: Annotated[int, Field(gt=0, le=MAX_PIXELS)] = MAX_PIXELS
     max_reply_bytes: PositiveInt = 512 * MIB
     max_buffered_bytes: PositiveInt = 1024 * MIB
+    max_concurrent_requests: PositiveInt = 512
+    max_waiting_requests: NonNegativeInt = 8192
     max_queue_rows: PositiveInt = 65_536
     body_timeout: PositiveFloat = 30.0
     queue_timeout: PositiveFloat = 10.0
@@ -46,7 +49,7 @@ class Settings(BaseSettings):
 
 
 def read_settings(given: dict[str, Any]) -> Settings:
-    """A given value overrides the environment's, unless it is None."""
+    """Reads the settings from the environment. A value in `given` overrides it, unless it is None."""
     try:
         return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""What a server is made of, and whether it is well."""
+"""`Service`: a server's state and health, and the thread that polls its folder."""
 
 import asyncio
 import atexit
@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ..bundle.runtime.device_thread import device_thread
 from ..bundle.runtime.devices import choose_device
-from .ledger import Ledger
-from .logs import event, log
+from .admission import Memory
+from .logs import log, log_event
 from .metrics import Metrics
 from .repository import Repository
 from .settings import Settings
@@ -21,62 +21,50 @@ class Service:
     """Construction loads and probes the models, or raises InputError or CheckError."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
-        self.settings, self.metrics = settings, Metrics()
-        self.ledger = Ledger(self.metrics, settings.access_log)
+        self.settings, self.metrics, self.memory = settings, Metrics(), Memory()
         self.device = choose_device(settings.device)
-        event(INFO, f"running on {self.device}: {self.device.reason}")
+        log_event(INFO, f"running on {self.device}: {self.device.reason}")
         self.repository = Repository(path, self.device, self.metrics, settings)
         self.draining = False
-        self.buffered_bytes = 0
-        """The bodies and replies of the requests in progress."""
-        self._follower: tuple[threading.Event, threading.Thread] | None = None
+        self._poller: tuple[threading.Event, threading.Thread] | None = None
 
-    def trouble(self) -> str | None:
-        """What only a restart would mend."""
-        broken = (served.batcher.trouble for served in self.repository.versions())
-        return device_thread(self.device).trouble(self.settings.inference_timeout) or next(filter(None, broken), None)
+    def failure(self) -> str | None:
+        """Returns why the server is not live, if it is not. Only a restart fixes that."""
+        failures = (version.batcher.failure() for version in self.repository.versions())
+        return device_thread(self.device).failure(self.settings.inference_timeout) or next(filter(None, failures), None)
 
     def why_unready(self) -> str | None:
         if self.draining:
             return "the server is shutting down"
-        return self.trouble() or (None if any(self.repository.versions()) else "no model is loaded")
-
-    def flush_meters(self) -> None:
-        self.ledger.flush()
-        for model in self.repository.models.values():
-            for served in model.served.values():
-                served.meter.flush(keep=served is model.newest)
-
-    def follow_folder(self) -> None:
-        """Start to, unless it has. A mounted app is given no lifespan, so requests call this too."""
-        if self._follower is None:
-            stop = threading.Event()
-            self._follower = (
-                stop,
-                threading.Thread(target=self._watch, args=(stop,), name="highway-folder", daemon=True),
-            )
-            self._follower[1].start()
-            atexit.register(self._stop_following)
-
-    def _stop_following(self) -> None:
-        atexit.unregister(self._stop_following)
-        if self._follower:
-            (stop, thread), self._follower = self._follower, None
-            stop.set()
-            if not self.trouble():  # Exiting in the middle of a load would abort the process.
-                thread.join(self.settings.shutdown_timeout)
+        return self.failure() or (None if any(self.repository.versions()) else "no model is loaded")
 
     @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        self.follow_folder()
+    async def lifespan(self) -> AsyncIterator[None]:
+        self.start_polling()
         try:
             yield
         finally:
-            self.flush_meters()
-            await asyncio.to_thread(self._stop_following)
+            await asyncio.to_thread(self._stop_polling)
 
-    def _watch(self, stop: threading.Event) -> None:
-        """Polls, since change notifications do not cross network file systems or some container mounts."""
+    def start_polling(self) -> None:
+        """Starts polling the folder, unless it has. A mounted app gets no lifespan, so requests call this too."""
+        if self._poller is None:
+            stop = threading.Event()
+            thread = threading.Thread(target=self._poll, args=(stop,), name="highway-folder", daemon=True)
+            self._poller = stop, thread
+            thread.start()
+            atexit.register(self._stop_polling)
+
+    def _stop_polling(self) -> None:
+        atexit.unregister(self._stop_polling)
+        if self._poller:
+            (stop, thread), self._poller = self._poller, None
+            stop.set()
+            if not self.failure():  # Exiting in the middle of a load would abort the process.
+                thread.join(self.settings.shutdown_timeout)
+
+    def _poll(self, stop: threading.Event) -> None:
+        """Change notifications would not do, since they do not cross network file systems or some mounts."""
         while not stop.wait(self.settings.poll_seconds):
             try:
                 self.repository.refresh()

@@ -42,12 +42,12 @@ class DeviceThread:
         self.post(run)
         return outcome.result()
 
-    def trouble(self, patience: float) -> str | None:
-        """Why the thread cannot be relied on, given how many seconds one job may take."""
+    def failure(self, timeout: float) -> str | None:
+        """Returns why the thread is unusable, if it has died or one job has run for more than `timeout` seconds."""
         if not self._thread.is_alive():
             return "the inference thread has died"
-        if (since := self._busy_since) is not None and time.monotonic() - since > patience:
-            return f"the inference thread has been in one run for more than {patience:g} s"
+        if (since := self._busy_since) is not None and time.monotonic() - since > timeout:
+            return f"the inference thread has been in one run for more than {timeout:g} s"
         return None
 
     def _work(self) -> None:

@@ -17,7 +17,7 @@ class Rig:
         self._net, self._folder = net, folder
 
     def __call__(self, **settings):
-        command = [sys.executable, Path(__file__).with_name("rigged.py")]
+        command = [sys.executable, "-P", Path(__file__).with_name("rigged.py")]  # Or our http/ would hide Python's.
         return running("serve", self._net.path, command=command, cwd=self._folder, **settings)
 
     def wait_for_stall(self):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from highwaynet.bundle.runtime.engine import QUICK_SECONDS, Engine
 from highwaynet.cli import main
-from highwaynet.service.metrics import BatchMeter
+from highwaynet.service.metrics import BatchMetrics
 
-run, count_batch, broken = Engine.run, BatchMeter.count_batch, threading.Event()
+run, count_batch, broken = Engine.run, BatchMetrics.count_batch, threading.Event()
 
 
 def rigged(self, batch, outputs):
@@ -36,5 +36,5 @@ def hold_the_event_loop(*arguments):
     count_batch(*arguments)
 
 
-Engine.run, BatchMeter.count_batch = rigged, hold_the_event_loop
+Engine.run, BatchMetrics.count_batch = rigged, hold_the_event_loop
 main()

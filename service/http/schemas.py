@@ -8,13 +8,21 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypeAliasType
 
-from ..bundle.format.manifest import Example, GateDetail, Input, Layer
+from ...bundle.format.manifest import Example, GateDetail, Input, Layer
+
+SCHEMA_REFERENCE = "#/components/schemas/{model}"
 
 Numbers = TypeAliasType("Numbers", "list[float] | list[Numbers]")
 
 
 class Error(BaseModel):
     error: str
+
+
+ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Error, "description": "The request is at fault, and the message says where."},
+    503: {"model": Error, "description": "Overloaded or not ready. Try again after `Retry-After` seconds."},
+}
 
 
 class EncodedImage(BaseModel):
@@ -60,7 +68,7 @@ class Verification(BaseModel):
     passed: bool
     reference: str
     source_compared: bool
-    tolerance_used: float = Field(description="The greatest share of its tolerance that any check used.")
+    tolerance_used: float = Field(description="The largest share of its tolerance that any check used.")
     warnings: list[str]
 
 

@@ -3,29 +3,28 @@
 import copy
 from typing import Any
 
-from ..core.signature import INPUT
-from ..inputs.encodings.image import FORMATS, ImageEncoding
-from ..inputs.encodings.table import TableEncoding
-from .envelope import OPEN_PATHS
-from .repository import Served
-from .routing import SCHEMAS
-from .schemas import InferRequest, PredictRequest
-from .state import Service
+from ...core.signature import INPUT
+from ...inputs.encodings.image import FORMATS, ImageEncoding
+from ...inputs.encodings.table import TableEncoding
+from ..repository import ModelVersion
+from ..state import Service
+from .middleware import OPEN_PATHS
+from .schemas import SCHEMA_REFERENCE, InferRequest, PredictRequest
 from .v2 import TAG
 
 OWN_TAGS = {"Predict", "Models", TAG}  # A user of `create_app` may have added routes.
 
 
 def complete(generated: dict[str, Any], service: Service) -> dict[str, Any]:
-    """Add what FastAPI cannot know. It is made for each request, since models come and go."""
+    """Adds what FastAPI cannot know. It is made for each request, since models come and go."""
     document = copy.deepcopy(generated)
     schemas = document["components"]["schemas"]
     for request in (PredictRequest, InferRequest):
-        schema = request.model_json_schema(ref_template=SCHEMAS)
+        schema = request.model_json_schema(ref_template=SCHEMA_REFERENCE)
         schemas |= schema.pop("$defs") | {request.__name__: schema}
 
     repository, guarded = service.repository, service.settings.api_key is not None
-    newest = {name: served for name, model in repository.models.items() if (served := model.newest)}
+    newest = {name: model.newest for name, model in repository.models.items() if model.newest}
     shown = newest.get(repository.default or "") or next(iter(newest.values()), None)
     if guarded:
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
@@ -33,23 +32,21 @@ def complete(generated: dict[str, Any], service: Service) -> dict[str, Any]:
         for operation in operations.values():
             if guarded and path not in OPEN_PATHS:
                 operation["security"] = [{"key": []}]
-            elif shown and OWN_TAGS.intersection(
-                operation.get("tags", ())
-            ):  # Under a key, this open document tells of no model.
-                _add_examples(operation, shown)
+            elif shown and OWN_TAGS.intersection(operation.get("tags", ())):
+                _add_examples(operation, shown)  # Not with a key, since this document needs none.
     return document
 
 
-def _add_examples(operation: dict[str, Any], served: Served) -> None:
+def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
     for parameter in operation.get("parameters", ()):
         if parameter["in"] == "path":
-            parameter["example"] = getattr(served, parameter["name"])
+            parameter["example"] = getattr(model, parameter["name"])
     if body := operation.get("requestBody"):
-        row = [float(f"{value:.3g}") for value in served.engine.bundle.probe.batch.array[0].flat]
-        tensor = {"name": INPUT, "datatype": "FP32", "shape": [1, *served.manifest.input.shape], "data": row}
+        row = [float(f"{value:.3g}") for value in model.engine.bundle.probe.batch.array[0].flat]
+        tensor = {"name": INPUT, "datatype": "FP32", "shape": [1, *model.manifest.input.shape], "data": row}
         content = body["content"]["application/json"]
         is_predict = content["schema"]["$ref"].endswith(PredictRequest.__name__)
-        encoding = served.manifest.input.encoding
+        encoding = model.manifest.input.encoding
         instance = encoding.typical() if isinstance(encoding, TableEncoding) else row
         if is_predict and isinstance(encoding, ImageEncoding):
             file = {"schema": {"type": "string", "format": "binary"}}

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from fastapi import FastAPI, Response
-from fastapi.responses import FileResponse
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse, JSONResponse
 
 FILES = {
     "/" if path.name == "index.html" else f"/static/{path.name}": path
@@ -12,6 +12,7 @@ FILES = {
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
     "Cache-Control": "no-cache",  # Or an upgrade could leave a browser with some old files and some new.
+    "Vary": "Accept",
     "X-Content-Type-Options": "nosniff",
 }
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -20,7 +21,10 @@ MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript
 def add_routes(app: FastAPI) -> None:
     def add(url: str, path: Path) -> None:
         @app.get(url, include_in_schema=False)
-        async def explorer() -> Response:
+        async def explorer(request: Request) -> Response:
+            accepted = request.headers.get("accept", "").lower()
+            if url == "/" and "application/json" in accepted and "text/html" not in accepted:
+                return JSONResponse({"status": "alive"}, headers=HEADERS)  # KServe v1's liveness check.
             return FileResponse(path, headers=HEADERS, media_type=MEDIA_TYPES.get(path.suffix))
 
     for url, path in FILES.items():

@@ -4,27 +4,28 @@ import gc
 import signal
 import socket
 from collections.abc import Callable
-from pathlib import Path
 from types import FrameType
 
 import uvicorn
 
-from .app import build_sealed_app
+from ..http.app import build_app
+from ..state import Service
+from .connections import StallChecker
 from .listener import BACKLOG
-from .settings import Settings
-from .state import Service
 
 SETTLE_SECONDS = 0.5  # Between the last handshake and closing the socket, for the last requests to be read.
-KEEP_ALIVE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it is never the one to be surprised.
+KEEP_ALIVE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it never reuses a connection as we close it.
 
 
 class Server(uvicorn.Server):
     """On SIGTERM it turns unready, serves on while closing each connection after its reply, finishes, and returns."""
 
-    def __init__(self, path: Path, settings: Settings, on_drain: Callable[[], None] = lambda: None) -> None:
-        self._service, self._on_drain = Service(path, settings), on_drain
+    def __init__(self, service: Service, on_drain: Callable[[], None] = lambda: None) -> None:
+        self._service, self._on_drain = service, on_drain
+        self._stalls = StallChecker(service.settings.body_timeout)
         config = uvicorn.Config(
-            build_sealed_app(self._service),
+            build_app(service),
+            http="httptools",
             ws="none",
             backlog=BACKLOG,
             log_config=None,
@@ -32,7 +33,7 @@ class Server(uvicorn.Server):
             server_header=False,
             proxy_headers=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=settings.shutdown_timeout,  # type: ignore[arg-type]
+            timeout_graceful_shutdown=service.settings.shutdown_timeout,  # type: ignore[arg-type]
         )
         super().__init__(config)
 
@@ -42,6 +43,10 @@ class Server(uvicorn.Server):
         gc.freeze()  # The collector need not walk the libraries again in the middle of a request.
         on_ready()
         self.run([listener])
+
+    async def on_tick(self, counter: int) -> bool:
+        self._stalls.check(self.server_state.connections)
+        return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's, this does not raise the signal again afterwards, so a clean stop exits with 0."""

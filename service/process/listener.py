@@ -6,7 +6,7 @@ import socket
 import struct
 import sys
 
-from ..core.errors import InputError
+from ...core.errors import InputError
 
 BACKLOG = 2048
 SO_ATTACH_FILTER = 26

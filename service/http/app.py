@@ -5,21 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi import HTTPException as RaisedByARoute
+from fastapi import HTTPException as FastAPIHTTPException
 from fastapi.exception_handlers import http_exception_handler
 from starlette.exceptions import HTTPException
 
-from ..core.types import StrPath
+from ...core.types import StrPath
+from ..settings import read_settings
+from ..state import Service
 from . import explorer, monitoring, openapi, v1, v2
-from .envelope import Envelope
-from .errors import error_reply
-from .routing import ERRORS
-from .settings import read_settings
-from .state import Service
+from .middleware import RequestMiddleware
+from .replies import error_reply
+from .schemas import ERRORS
 
 
 def create_app(path: StrPath, **settings: Any) -> FastAPI:
-    """An app that serves a version, a model, or a folder of models, and follows changes to it.
+    """Returns an app that serves a version, a model, or a folder of models, and follows changes to it.
 
     Keyword arguments are settings, and override the HIGHWAY_* variables. The models are loaded and probed before
     this returns, and it raises InputError or CheckError if none can be served. The settings of the process are
@@ -29,40 +29,27 @@ def create_app(path: StrPath, **settings: Any) -> FastAPI:
 
 
 def build_app(service: Service) -> FastAPI:
-    app = _bare_app(service)
-    app.add_middleware(Envelope, service=service, routes=app.routes)
-    return app
-
-
-def build_sealed_app(service: Service) -> Envelope:
-    """With the envelope outside FastAPI's own middleware, which is quicker, but leaves no way to add more."""
-    return Envelope(app := _bare_app(service), service, app.routes)
-
-
-def _bare_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="highwaynet",
         summary="Predictions from highway networks, with each layer's gates.",
         version=version("highwaynet"),
-        lifespan=lambda _: service.running(),
+        lifespan=lambda _: service.lifespan(),
         responses=ERRORS,
         redoc_url=None,
         redirect_slashes=False,
+        exception_handlers={HTTPException: _routing_error},
     )
+    app.add_middleware(RequestMiddleware, service=service)
+    app.router.routes[:0] = v1.inference_routes(service) + v2.inference_routes(service)  # Routes are tried in order.
     for part in (v1, v2, monitoring):
         part.add_routes(app, service)
     explorer.add_routes(app)
-
-    @app.exception_handler(HTTPException)
-    async def no_such_route(request: Request, error: HTTPException) -> Response:
-        if isinstance(error, RaisedByARoute):  # One that the app's user has added.
-            return await http_exception_handler(request, error)
-        return error_reply(error.status_code, f"{error.detail.lower()}; /docs lists the routes", error.headers)
-
-    @app.exception_handler(Exception)
-    async def leave_to_the_envelope(request: Request, error: Exception) -> Response:
-        raise error
-
     generate = app.openapi
     app.openapi = lambda: openapi.complete(generate(), service)  # type: ignore[method-assign]
     return app
+
+
+async def _routing_error(request: Request, error: HTTPException) -> Response:
+    if isinstance(error, FastAPIHTTPException):  # From a route that the app's user has added.
+        return await http_exception_handler(request, error)
+    return error_reply(error.status_code, f"{error.detail.lower()}; /docs lists the routes", error.headers)

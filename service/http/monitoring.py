@@ -5,9 +5,9 @@ import asyncio
 from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
 
-from .folder import is_servable_name
+from ..folder import is_servable_name
+from ..state import Service
 from .schemas import Live, Ready
-from .state import Service
 
 LIVE, READY = "/v2/health/live", "/v2/health/ready"
 TAG = "Monitoring"
@@ -17,9 +17,9 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.get(LIVE, tags=[TAG], response_model_exclude_none=True)
     async def live(response: Response) -> Live:
         """Fails when only a restart would help: the inference thread has died or hung, or the device has failed."""
-        trouble = service.trouble()
-        response.status_code = 503 if trouble else 200
-        return Live(live=not trouble, error=trouble)
+        failure = service.failure()
+        response.status_code = 503 if failure else 200
+        return Live(live=not failure, error=failure)
 
     @app.get(READY, tags=[TAG], response_model_exclude_none=True)
     async def ready(response: Response) -> Ready:
@@ -31,9 +31,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.get("/metrics", tags=[TAG], response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus metrics, for all workers together."""
-        service.flush_meters()
         models = service.repository.models
-        newest = [served.engine for model in models.values() if (served := model.newest)]
-        failures = {name: len(model.refused) for name, model in models.items() if is_servable_name(name)}
-        text = await asyncio.to_thread(service.metrics.render, newest, failures)
+        newest = [model.newest.engine for model in models.values() if model.newest]
+        refused = {name: len(model.refused) for name, model in models.items() if is_servable_name(name)}
+        text = await asyncio.to_thread(service.metrics.render, newest, refused)
         return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from tritonclient.utils import InferenceServerException
 
+from highwaynet.core.signature import Signature
+from highwaynet.inputs import InputError
+from highwaynet.inputs.encodings.tensor import TensorEncoding
 from highwaynet.service.errors import BadRequest
-from highwaynet.service.tensors import decode_request
+from highwaynet.service.http.v2_tensors import decode_request
 from tests import zoo
 from tests.service.conftest import ROW, refusal
 
@@ -116,6 +119,11 @@ def binary_request(rows, **changes):
     return text + rows.tobytes(), b"%d" % len(text)
 
 
+def decode(body, header_length):
+    signature = Signature.single((2, 3), TensorEncoding())
+    return signature.encode(decode_request(body, header_length, signature, max_rows=4).data).array
+
+
 ROWS = arrays("<f4", st.tuples(st.integers(1, 4), st.just(2), st.just(3)), elements=st.floats(-1e6, 1e6, width=32))
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
@@ -125,7 +133,7 @@ JSON = st.recursive(
 
 @given(ROWS)
 def test_binary_rows_arrive_exactly(rows):
-    np.testing.assert_array_equal(decode_request(*binary_request(rows), (2, 3)).rows, rows)
+    np.testing.assert_array_equal(decode(*binary_request(rows)), rows)
 
 
 @given(ROWS, st.integers(-30, 30).filter(bool), st.booleans())
@@ -136,7 +144,7 @@ def test_a_length_that_is_off_is_always_refused(rows, change, in_header):
     else:
         body = body[:change] if change < 0 else body + b"\1" * change
     with pytest.raises(BadRequest):
-        decode_request(body, length, (2, 3))
+        decode(body, length)
 
 
 @given(ROWS, st.dictionaries(st.sampled_from(["name", "datatype", "shape", "parameters", "data"]), JSON), st.data())
@@ -144,8 +152,8 @@ def test_whatever_comes_is_finite_rows_or_a_refusal(rows, changes, data):
     body, length = binary_request(rows, **changes)
     at, junk = data.draw(st.integers(0, len(body))), data.draw(st.binary(max_size=4))
     try:
-        decoded = decode_request(body[:at] + junk + body[at + len(junk) :], length, (2, 3)).rows
-    except BadRequest:
+        decoded = decode(body[:at] + junk + body[at + len(junk) :], length)
+    except (BadRequest, InputError):
         return
     assert (decoded.shape, decoded.dtype) == (rows.shape, np.float32)
     assert np.isfinite(decoded).all()

@@ -1,0 +1,175 @@
+"""Running the scheduler's batches on the engine, and giving each request its own rows of the outputs."""
+
+import asyncio
+import logging
+import threading
+import time
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ..bundle.runtime.engine import Engine, overflowing_rows
+from ..core.batch import Batch
+from ..core.errors import first_line
+from ..core.types import Array
+from .errors import BadRequest, Overloaded, RequestError, Unavailable
+from .logs import log_event
+from .metrics import BatchMetrics
+from .scheduler import Chunk, Job, Scheduler
+from .settings import Settings
+from .timer import RepeatingTimer
+
+Outputs = dict[str, Array]
+ALWAYS_COMPUTED = frozenset({"logits", "gate_means"})  # To detect an overflow, and for the drift metrics.
+
+
+@dataclass(eq=False, slots=True)
+class BatchJob(Job):
+    batch: Batch
+    outputs: tuple[str, ...]
+    result: asyncio.Future[Outputs]
+    parts: list[Outputs]
+    """The outputs so far, if its rows are spread over several batches."""
+
+
+Chunks = list[Chunk[BatchJob]]
+Run = tuple[Chunks, float, Outputs | RequestError]
+"""A batch, when it started, and its outcome."""
+
+
+class Batcher:
+    """One model version's queue. Batches run on the device's thread, or on the event loop if they are quick."""
+
+    def __init__(self, engine: Engine, metrics: BatchMetrics, settings: Settings) -> None:
+        self._engine, self._metrics, self._settings = engine, metrics, settings
+        self._scheduler = Scheduler[BatchJob](engine.max_batch)
+        self._lock = threading.Lock()
+        """Guards the scheduler, which the device's thread uses too."""
+        self._unanswered: set[BatchJob] = set()
+        self._timer = RepeatingTimer()
+        self._running = False
+        self._device_failure: str | None = None
+
+    def failure(self) -> str | None:
+        """Returns why no batch can run until the process is restarted, if that is so."""
+        return self._engine.thread.failure(self._settings.inference_timeout) or self._device_failure
+
+    def check_room(self, rows: int) -> None:
+        """Raises Overloaded if the queue cannot take that many rows. An empty one takes any number."""
+        if (queued := self._scheduler.queued_rows) and queued + rows > self._settings.max_queue_rows:
+            raise Overloaded(f"{queued} rows are queued")
+
+    async def run(self, batch: Batch, outputs: tuple[str, ...]) -> Outputs:
+        """Queues the rows and waits for their outputs. If it is cancelled, rows that have not run are dropped."""
+        loop = asyncio.get_running_loop()
+        job = BatchJob(len(batch), time.monotonic(), 0, batch, outputs, loop.create_future(), [])
+        self.check_room(job.rows)
+        with self._lock:
+            self._scheduler.add(job)
+        self._unanswered.add(job)
+        if not self._running:
+            self._running = True
+            self._timer.start(loop, self._check_timeouts)
+            loop.call_soon(self._start_batch, loop)  # Requests that arrived together are queued first, and join it.
+        try:
+            return await job.result
+        except asyncio.CancelledError:
+            self._withdraw(job)
+            raise
+        finally:
+            self._unanswered.remove(job)
+
+    def _withdraw(self, job: BatchJob, error: RequestError | None = None) -> None:
+        with self._lock:
+            self._scheduler.withdraw(job)
+        if error and not job.result.done():
+            job.result.set_exception(error)
+
+    def _check_timeouts(self) -> bool:
+        """Fails the jobs that have waited too long or can never finish. Returns whether to keep checking."""
+        if failure := self.failure():
+            for job in self._unanswered:
+                self._withdraw(job, Unavailable(failure))
+        timeout = self._settings.queue_timeout
+        with self._lock:
+            expired = self._scheduler.unstarted_since(time.monotonic() - timeout)
+        for job in expired:
+            self._withdraw(job, Overloaded(f"the request waited {timeout:g} s in the queue"))
+        return self._running
+
+    def _next_batch(self) -> Chunks:
+        with self._lock:
+            return self._scheduler.next_batch()
+
+    def _start_batch(self, loop: asyncio.AbstractEventLoop) -> None:
+        if not (chunks := self._next_batch()):
+            self._running = False
+        elif sum([stop - start for _, start, stop in chunks]) <= self._engine.quick_rows:
+            self._finish_batch(loop, self._run_batch(chunks), start_next=True)
+        else:
+            self._engine.thread.post(partial(self._run_on_device_thread, loop, chunks))
+
+    def _run_on_device_thread(self, loop: asyncio.AbstractEventLoop, chunks: Chunks) -> None:
+        """Runs a batch. A full one that is queued follows at once, so the device never waits for a busy event loop."""
+        runs = self._run_batch(chunks)
+        if loop.is_closed():
+            return
+        following = self._next_batch() if self._scheduler.queued_rows >= self._engine.max_batch else []
+        loop.call_soon_threadsafe(partial(self._finish_batch, loop, runs, start_next=not following))
+        if following:
+            self._engine.thread.post(partial(self._run_on_device_thread, loop, following))
+
+    def _run_batch(self, chunks: Chunks) -> list[Run]:
+        """Runs the chunks together. If that fails they run one by one, so that only the request at fault fails."""
+        names, started = tuple(ALWAYS_COMPUTED.union(*{job.outputs for job, _, _ in chunks})), time.monotonic()
+        parts = [job.batch if stop - start == job.rows else job.batch[start:stop] for job, start, stop in chunks]
+        try:
+            return [(chunks, started, self._engine.run(Batch.concatenate(parts), names))]
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            if len(chunks) > 1:
+                return [run for chunk in chunks for run in self._run_batch([chunk])]
+            return [(chunks, started, self._diagnose(error))]
+
+    def _diagnose(self, error: Exception) -> RequestError:
+        """Blames the rows if the probe still passes, and otherwise the device: a CUDA error outlasts its batch."""
+        try:
+            self._engine.replay_probe(1)
+        except Exception as failure:
+            self._device_failure = f"{self._engine.device} no longer runs the model: {first_line(failure)}"
+            log_event(logging.ERROR, self._device_failure, model=self._engine.bundle.name)
+            return Unavailable(self._device_failure)
+        return BadRequest(f"the model cannot run on these rows: {first_line(error)}")
+
+    def _finish_batch(self, loop: asyncio.AbstractEventLoop, runs: list[Run], *, start_next: bool) -> None:
+        try:
+            for chunks, started, outcome in runs:
+                self._metrics.count_waits([started - job.queued_at for job, start, _ in chunks if start == 0])
+                if isinstance(outcome, RequestError):
+                    self._withdraw(chunks[0][0], outcome)
+                else:
+                    self._split_outputs(chunks, outcome)
+        finally:
+            if start_next and self._scheduler.queued_rows:
+                loop.call_soon(self._start_batch, loop)
+            elif start_next:
+                self._running = False
+
+    def _split_outputs(self, chunks: Chunks, outputs: Outputs) -> None:
+        overflowed, means = overflowing_rows(outputs), outputs["gate_means"]
+        self._metrics.count_batch(len(means), np.delete(means, overflowed, 0) if overflowed else means)
+        end = 0
+        for job, start, stop in chunks:
+            begin, end = end, end + stop - start
+            if overflowed and (own := [row - begin + start for row in overflowed if begin <= row < end]):
+                self._withdraw(job, BadRequest(f"row {own[0]} overflows float32 inside the model; check its scale"))
+            if job.result.done():
+                continue
+            part = {name: outputs[name][begin:end] for name in job.outputs}
+            if stop - start == job.rows:
+                job.result.set_result(part)
+                continue
+            job.parts.append(part)
+            if stop == job.rows:
+                job.result.set_result({name: np.concatenate([p[name] for p in job.parts]) for name in job.outputs})
+                job.parts.clear()

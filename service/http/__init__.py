@@ -1,0 +1,1 @@
+"""The FastAPI app: middleware, both protocols, monitoring and the explorer."""

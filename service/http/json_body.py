@@ -1,0 +1,86 @@
+"""Parsing a JSON body: with simdjson if it is strict JSON, and otherwise with the standard library."""
+
+import json
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import first_line, quoted
+from ...core.signature import Signature
+from ...inputs.encodings.table import TableEncoding
+from ..errors import BadRequest, TooLarge
+
+if HAS_SIMDJSON := sys.version_info < (3, 14):  # It has no wheels for later versions.
+    import simdjson
+
+SPARE_TOKENS = 1_000_000  # Of each kind, beyond what the rows need. Parsed, that many take up to 200 MB.
+FLAT_FIELDS = (["instances"], ["instances", "gates"], ["gates", "instances"])
+
+
+def check_complexity(body: bytes, signature: Signature | None = None, max_rows: int = 0) -> None:
+    """Refuses JSON with more structure than any request can use, since parsing `[]` takes 30 times its size."""
+    if len(body) <= SPARE_TOKENS:
+        return
+    arrays = fields = values = 0
+    if signature:
+        spec, values = signature.input, signature.row_values
+        array_rows = min(max_rows, len(body) // (2 * values))
+        arrays = array_rows * sum(math.prod(spec.shape[:axis]) for axis in range(len(spec.shape)))
+        table = spec.encoding
+        fields = 1 + (len(table.columns) + len(table.unused) if isinstance(table, TableEncoding) else 0)
+    for name, token, needed in (
+        ("arrays", b"[", arrays),
+        ("objects", b"{", max_rows),
+        ("strings", b'"', max_rows * 4 * fields),
+        ("values", b",", max_rows * max(values, fields)),
+    ):
+        if body.count(token) > needed + SPARE_TOKENS:
+            rows = f"; send at most {max_rows} rows a request, each flat or in the model's shape" if signature else ""
+            raise TooLarge(f"the body has more {name} than a request can use{rows}")
+
+
+def parse_object(body: bytes, example: str, row_values: int | None = None) -> tuple[dict[str, Any], bool]:
+    """Returns the object, and whether it may hold a NaN, an infinity or a boolean, which Python takes for numbers.
+
+    If `instances` are flat rows of `row_values` numbers, they come as one array, with no Python object for each.
+    """
+    if HAS_SIMDJSON:
+        try:
+            document: Any = simdjson.Parser().parse(body)
+            if row_values and (fields := _with_flat_rows(document, body, row_values)):
+                return fields, False
+            return document.as_dict(), _contains(body, b"rue") or _contains(body, b"false")
+        except (ValueError, RuntimeError, AttributeError):
+            document = None
+    try:  # This also reads UTF-16, lone surrogates and NaN, which can then be refused by its row and position.
+        parsed = json.loads(body)
+    except RecursionError:
+        raise BadRequest("the body is nested too deeply") from None
+    except ValueError as error:
+        problem = f"is not JSON ({first_line(error)})" if body.strip() else "is empty"
+        raise BadRequest(f"the body {problem}; send {example}") from None
+    if not isinstance(parsed, dict):
+        raise BadRequest(f"the body is {quoted(parsed)}; send {example}")
+    return parsed, True
+
+
+def _with_flat_rows(document: Any, body: bytes, row_values: int) -> dict[str, Any] | None:
+    if (names := list(document.keys())) not in FLAT_FIELDS:
+        return None
+    instances, fields = document["instances"], {"gates": document["gates"]} if len(names) > 1 else {}
+    try:
+        # `as_buffer` flattens whatever it is given, so the brackets are counted to rule out deeper arrays.
+        if body.count(b"[") != len(instances) + 1 or set(map(len, instances)) != {row_values}:
+            return None
+        fields["instances"] = np.frombuffer(instances.as_buffer(of_type="d")).reshape(-1, row_values)
+    except (TypeError, AttributeError):
+        return None
+    return fields if type(fields.get("gates", "")) is str else None
+
+
+def _contains(body: bytes, word: bytes) -> bool:
+    """`word in body`. A search for one byte is many times quicker, so the rare first letter narrows it down."""
+    first = body.find(word[0])
+    return first >= 0 and body.find(word, first, body.rfind(word[0]) + len(word)) >= 0

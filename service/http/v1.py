@@ -1,0 +1,140 @@
+"""The predict routes, and the routes that describe a model."""
+
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qs
+
+import numpy as np
+from fastapi import FastAPI
+
+from ...bundle.format.manifest import OUTPUTS_FOR
+from ...core.errors import quoted
+from ...core.signature import Instances
+from ...inputs.encodings.table import TableEncoding
+from ..admission import Ticket
+from ..batcher import Outputs
+from ..errors import BadRequest
+from ..inference import InferenceRequest, infer
+from ..repository import ModelVersion
+from ..state import Service
+from .context import RequestContext
+from .json_body import check_complexity, parse_object
+from .replies import JSON_HEADER, JSON_VALUE_BYTES, Reply, array_items, dumps
+from .routing import InferenceRoute
+from .schemas import ExampleList, ModelDetails, ModelList, PredictReply, PredictRequest, Verification
+
+IMAGE_PREFIXES = (b"\x89PNG", b"\xff\xd8\xff", b"RIFF", b"GIF8", b"BM", b"II*\0", b"MM\0*")
+JSON_OUTPUTS = {str(gates): dict.fromkeys(names, JSON_VALUE_BYTES) for gates, names in OUTPUTS_FOR.items()}
+EXAMPLE = '{"instances": [[0, 1, ...]]}'
+TABLE_EXAMPLE = '{"instances": [{"COLUMN": 1, ...}]}'
+GATES_QUERY = {
+    "name": "gates",
+    "in": "query",
+    "description": "Applies if the body does not say.",
+    "schema": {"type": "string", "enum": list(OUTPUTS_FOR)},
+}
+
+
+async def predict(model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket) -> Reply:
+    """Classify instances, and report how far each layer's transform gate opened for each.
+
+    For an image model, a PNG, JPEG or WebP file may also be the whole body.
+    """
+    request = _decode_request(model, body, context, ticket.settings.max_rows)
+    outputs, warnings = await infer(model, request, ticket)
+    head = {"model": model.name, "version": model.version, "provider": model.provider, "warnings": warnings}
+    row_values = sum(map(model.output_widths.__getitem__, outputs))
+    predictions = await array_items(request.rows, row_values, partial(_predictions, model, outputs))
+    return Reply([dumps(head)[:-1], b',"predictions":[', *predictions, b"]}"], [JSON_HEADER])
+
+
+def _decode_request(model: ModelVersion, body: bytes, context: RequestContext, max_rows: int) -> InferenceRequest:
+    if body.startswith(IMAGE_PREFIXES):
+        return InferenceRequest(Instances([body]), 1, _requested_outputs({}, context.query))
+    if body.startswith(b"--") and context.headers.get(b"content-type", b"").startswith(b"multipart/"):
+        raise BadRequest("the body is a form; send the file itself as the body, as curl --data-binary @FILE does")
+    example = TABLE_EXAMPLE if type(model.signature.input.encoding) is TableEncoding else EXAMPLE
+    check_complexity(body, model.signature, max_rows)
+    fields, check_each = parse_object(body, example, model.signature.row_values)
+    instances = fields.pop("instances", None)
+    if type(instances) is np.ndarray:
+        return InferenceRequest(instances, len(instances), _requested_outputs(fields, context.query))
+    if unknown := [name for name in fields if name != "gates"]:
+        raise BadRequest(f'the body has a field {quoted(unknown[0])}; it takes "instances" and "gates"')
+    if type(instances) is not list or not instances:
+        raise BadRequest(f'"instances" must be an array of at least one instance; send {example}')
+    return InferenceRequest(Instances(instances, check_each), len(instances), _requested_outputs(fields, context.query))
+
+
+def _requested_outputs(fields: dict[str, Any], query: bytes) -> dict[str, int]:
+    gates = fields.get("gates", parse_qs(query.decode("latin-1")).get("gates", ["mean"])[-1] if query else "mean")
+    if type(gates) is not str or gates not in JSON_OUTPUTS:
+        raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean" or "full"')
+    return JSON_OUTPUTS[gates]
+
+
+def _predictions(model: ModelVersion, outputs: Outputs, rows: slice) -> list[dict[str, Any]]:
+    labels, layers, probabilities = model.manifest.labels, model.manifest.layers, outputs["probabilities"][rows]
+    predictions = [
+        {"label": labels[index], "index": index, "probabilities": probabilities[row]}
+        for row, index in enumerate(probabilities.argmax(1).tolist())
+    ]
+    if "gate_means" in outputs:
+        for row, prediction in enumerate(predictions, rows.start):
+            prediction["gate_means"] = outputs["gate_means"][row]
+    if "gates" in outputs:
+        for row, prediction in enumerate(predictions, rows.start):
+            gates = outputs["gates"][row]  # One matrix is quicker to encode than many vectors.
+            prediction["gates"] = (
+                gates.reshape(len(layers), -1) if model.has_equal_layers else [gates[layer.units] for layer in layers]
+            )
+    return predictions
+
+
+def inference_routes(service: Service) -> list[InferenceRoute]:
+    route = partial(InferenceRoute, handler=predict, service=service, request=PredictRequest, reply=PredictReply)
+    return [
+        route(path, query=[GATES_QUERY], summary=summary, tags=["Predict"])
+        for path, summary in (
+            ("/predict", "Predict with the default model"),
+            ("/v1/models/{name}:predict", "Predict with a model's newest version"),
+            ("/v1/models/{name}/versions/{version}:predict", "Predict with one version"),
+        )
+    ]
+
+
+def add_routes(app: FastAPI, service: Service) -> None:
+    @app.get("/v1/models", tags=["Models"])
+    async def list_models() -> ModelList:
+        return ModelList(models=list(service.repository.models))
+
+    @app.get("/v1/models/{name}", tags=["Models"], response_model_exclude_none=True)
+    async def describe_model(name: str) -> ModelDetails:
+        return _details(service, name, service.repository.model(name).newest)
+
+    @app.get("/v1/models/{name}/versions/{version}", tags=["Models"], response_model_exclude_none=True)
+    async def describe_version(name: str, version: str) -> ModelDetails:
+        return _details(service, name, service.repository.find(name, version))
+
+    @app.get("/v1/models/{name}/examples", tags=["Models"])
+    async def list_examples(name: str) -> ExampleList:
+        """The rows that `highway export --examples N` put in the newest version."""
+        return ExampleList(examples=list(service.repository.find(name).manifest.examples))
+
+
+def _details(service: Service, name: str, loaded: ModelVersion | None) -> ModelDetails:
+    model = service.repository.model(name)
+    details = ModelDetails(
+        name=name,
+        ready=loaded is not None and not service.why_unready(),
+        versions=list(model.loaded),
+        refused=service.repository.refusal_reasons(model),
+    )
+    if loaded:
+        engine, manifest, report = loaded.engine, loaded.manifest, loaded.engine.bundle.report
+        details.version, details.warnings = loaded.version, engine.warnings + model.warnings
+        details.device, details.provider = str(engine.device), engine.device.provider
+        details.cuda_graphs, details.fused = engine.cuda_graphs, engine.fused
+        details.input, details.labels, details.layers = (manifest.input, list(manifest.labels), list(manifest.layers))
+        details.verification = Verification.model_validate(report, from_attributes=True)
+    return details

@@ -1,0 +1,74 @@
+"""Ending a request whose body is too slow to arrive, or whose client has disconnected."""
+
+import asyncio
+import time
+from typing import Self
+
+from starlette.types import Receive
+
+from ..admission import Ticket
+from ..errors import ClientDisconnected, RequestError, RequestTimeout
+from ..timer import TICK_SECONDS, RepeatingTimer
+
+SLOW_UPLOAD_SECONDS = 0.25  # After this an upload goes on without its slots, so slow clients cannot hold them all.
+
+
+class Watchdog:
+    """Checks all admitted requests on one timer, so that a quick request pays for no timer or task of its own."""
+
+    def __init__(self, body_timeout: float) -> None:
+        self.body_timeout = body_timeout
+        self.watches: set[Watch] = set()
+        self.timer = RepeatingTimer()
+
+    def check_timeouts(self) -> bool:
+        now = time.monotonic()
+        for watch in self.watches:
+            watch.check(now)
+        return bool(self.watches)
+
+
+class Watch:
+    """Like `asyncio.timeout`, it cancels its `with` block and raises the reason in place of the cancellation."""
+
+    __slots__ = ("_listener", "_reason", "_receive", "_since", "_task", "_ticket", "_watchdog", "reading")
+
+    def __init__(self, watchdog: Watchdog, receive: Receive, ticket: Ticket) -> None:
+        self._watchdog, self._receive, self._ticket = watchdog, receive, ticket
+        self._reason: RequestError | None = None
+        self._listener: asyncio.Task[None] | None = None
+        self.reading = True
+        """To be cleared once the whole body has been received."""
+
+    def __enter__(self) -> Self:
+        loop, watchdog = asyncio.get_running_loop(), self._watchdog
+        self._task, self._since = asyncio.current_task(loop), time.monotonic()
+        watchdog.watches.add(self)
+        watchdog.timer.start(loop, watchdog.check_timeouts)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._watchdog.watches.remove(self)
+        if self._listener:
+            self._listener.cancel()
+        if self._reason and self._task and not self._task.uncancel() and kind is asyncio.CancelledError:
+            raise self._reason from None
+
+    def check(self, now: float) -> None:
+        waited, timeout = now - self._since, self._watchdog.body_timeout
+        if self.reading:
+            if waited > timeout:
+                self._cancel(RequestTimeout(f"the body took more than {timeout:g} s to arrive"))
+            elif waited > SLOW_UPLOAD_SECONDS:
+                self._ticket.release_slots()
+        elif waited > TICK_SECONDS and not self._listener:
+            self._listener = asyncio.create_task(self._listen_for_disconnect())
+
+    async def _listen_for_disconnect(self) -> None:
+        if (await self._receive())["type"] == "http.disconnect":  # Some middleware gives the body again instead.
+            self._cancel(ClientDisconnected("the client left"))
+
+    def _cancel(self, reason: RequestError) -> None:
+        if self._task and not self._reason:
+            self._reason = reason
+            self._task.cancel()

@@ -1,0 +1,1 @@
+"""Running the app: the listening socket, uvicorn, workers, signals, logs and Ray Serve."""

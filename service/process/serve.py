@@ -1,0 +1,40 @@
+"""`highway serve`."""
+
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from ..logs import log_event
+from ..settings import Settings
+from ..state import Service
+from .listener import address_of, listen, stop_handshakes
+from .log_writer import log_to_stderr
+from .server import Server
+from .workers import Supervisor
+
+
+def serve(path: Path, settings: Settings, on_ready: Callable[[str], None] = lambda url: None) -> None:
+    """Serves until a signal. Raises InputError or CheckError if there is nothing that can be served."""
+    log_handler = log_to_stderr(settings.log_format)
+    with listen(settings.host, settings.port) as listener:
+        url = address_of(listener)
+
+        def drain() -> None:
+            timer = threading.Timer(settings.drain_seconds, stop_handshakes, (listener,))
+            timer.daemon = True
+            timer.start()
+
+        def ready() -> None:
+            log_event(logging.INFO, "serving", url=url)
+            log_handler.flush()
+            on_ready(url)
+
+        try:
+            server = (
+                Server(Service(path, settings), drain) if settings.workers == 1 else Supervisor(path, settings, drain)
+            )
+            server.serve_on(listener, ready)
+            log_event(logging.INFO, "stopped")
+        finally:
+            log_handler.flush()  # So that an error's message comes last.

@@ -1,0 +1,115 @@
+"""Several serving processes on one socket."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from types import FrameType
+
+from ...core.errors import CheckError, InputError
+from ..logs import log_event
+from ..settings import Settings
+from ..state import Service
+from .log_writer import log_to_stderr
+from .server import Server
+from .shared_state import SharedState, SupervisorLink
+
+RESTART_SECONDS = 0.5  # So that a worker that cannot start does not take a core in trying.
+
+
+class Supervisor:
+    """Starts the workers, replaces any that dies, and passes signals on."""
+
+    def __init__(self, path: Path, settings: Settings, on_drain: Callable[[], None]) -> None:
+        self._path, self._settings, self._on_drain = path, settings, on_drain
+        self._workers: list[BaseProcess] = []
+        self._shared, self._stopping = SharedState(), False
+
+    def serve_on(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+        try:
+            for pipe in [self._start(listener) for _ in range(self._settings.workers)]:
+                self._wait_for_start(pipe)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, self._stop)
+            on_ready()
+            self._replace_dead_workers(listener)
+        finally:
+            for worker in self._workers:
+                worker.terminate()  # One that is already stopping ignores this.
+            listener.close()
+            for worker in self._workers:
+                worker.join()
+
+    def _start(self, listener: socket.socket) -> Connection:
+        context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
+        pipe, workers_end = context.Pipe()
+        with workers_end:
+            worker = context.Process(target=_work, args=(self._path, self._settings, listener, workers_end))
+            worker.start()
+        self._workers.append(worker)
+        return pipe
+
+    def _wait_for_start(self, pipe: Connection) -> None:
+        try:
+            error = pipe.recv()
+        except EOFError:
+            error = CheckError("a worker died while starting; check the memory limit")
+        if error:
+            pipe.close()
+            raise error
+        self._shared.serve(pipe)
+
+    def _replace_dead_workers(self, listener: socket.socket) -> None:
+        while self._workers:
+            wait([worker.sentinel for worker in self._workers])
+            for worker in [worker for worker in self._workers if not worker.is_alive()]:
+                self._workers.remove(worker)
+                if not self._stopping:
+                    log_event(
+                        logging.ERROR, "a worker died; replacing it", worker=worker.pid, exit_code=worker.exitcode
+                    )
+                    time.sleep(RESTART_SECONDS)
+                if not self._stopping:
+                    self._replace(listener)
+
+    def _replace(self, listener: socket.socket) -> None:
+        pipe = self._start(listener)
+        if self._stopping:  # The signal came before this worker could be told of it.
+            self._workers[-1].terminate()
+        try:
+            self._wait_for_start(pipe)
+        except (InputError, CheckError) as error:
+            log_event(logging.ERROR, "a worker failed to start", reason=str(error))
+
+    def _stop(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGTERM and not self._stopping:
+            self._on_drain()
+        self._stopping = True
+        for worker in self._workers:
+            if worker.pid and worker.is_alive():
+                os.kill(worker.pid, number)
+
+
+def _work(path: Path, settings: Settings, listener: socket.socket, pipe: Connection) -> None:
+    if hasattr(os, "setpgrp"):  # Or Ctrl-C would come twice, from the terminal and the supervisor, and mean "now".
+        os.setpgrp()
+    log_handler = log_to_stderr(settings.log_format)
+    try:
+        service = Service(path, settings)
+    except (InputError, CheckError) as error:
+        pipe.send(error)
+        return
+    finally:
+        log_handler.flush()
+
+    def report_ready() -> None:
+        pipe.send(None)
+        SupervisorLink(pipe, service).start()
+
+    Server(service).serve_on(listener, report_ready)

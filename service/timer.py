@@ -1,0 +1,23 @@
+"""One timer that checks many requests, which costs far less than a timer for each."""
+
+from asyncio import AbstractEventLoop
+from collections.abc import Callable
+
+TICK_SECONDS = 0.05
+
+
+class RepeatingTimer:
+    def __init__(self) -> None:
+        self._loop: AbstractEventLoop | None = None
+        """The loop that it is running on. An embedded app may outlive a loop, as it does under a test client."""
+
+    def start(self, loop: AbstractEventLoop, tick: Callable[[], bool]) -> None:
+        """Calls `tick` every TICK_SECONDS until it returns False. Does nothing if that is already happening."""
+        if self._loop is not loop:
+            self._loop = loop
+            loop.call_later(TICK_SECONDS, self._fire, loop, tick)
+
+    def _fire(self, loop: AbstractEventLoop, tick: Callable[[], bool]) -> None:
+        self._loop = None
+        if tick():
+            self.start(loop, tick)
