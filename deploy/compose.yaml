@@ -9,7 +9,7 @@ services:
     environment:
       HIGHWAY_WORKERS: "2"
     read_only: true
-    tmpfs: [/tmp] # The workers keep their metrics here.
+    tmpfs: ["/tmp:size=64m"] # Scratch space for libraries.
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     stop_grace_period: 30s

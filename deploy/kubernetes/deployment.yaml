@@ -59,5 +59,5 @@ spec:
       volumes:
         - name: models
           persistentVolumeClaim: { claimName: highway-models, readOnly: true }
-        - name: tmp # The workers keep their metrics here.
+        - name: tmp # Scratch space for libraries.
           emptyDir: { medium: Memory, sizeLimit: 64Mi }
