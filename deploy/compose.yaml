@@ -8,6 +8,7 @@ services:
     volumes: ["${MODELS:-../models}:/models:ro"]
     environment:
       HIGHWAY_WORKERS: "2"
+      HIGHWAY_API_KEY: # Passed on only if it is set. The server refuses an empty key.
     read_only: true
     tmpfs: ["/tmp:size=64m"] # Scratch space for libraries.
     cap_drop: [ALL]
@@ -23,4 +24,11 @@ services:
     image: prom/prometheus:v3.5.0
     ports: ["127.0.0.1:9090:9090"]
     volumes: ["./prometheus:/etc/prometheus:ro"]
+    configs:
+      - { source: api-key, target: /etc/highway/api-key }
+    environment:
+      HIGHWAY_API_KEY: # Makes a new key recreate the container, which a change to a config's content does not.
     restart: unless-stopped
+configs:
+  api-key: # Not a secret, whose variable would have to be set. A server with no key ignores the placeholder.
+    content: ${HIGHWAY_API_KEY:-none}

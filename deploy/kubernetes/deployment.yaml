@@ -11,7 +11,7 @@ spec:
   template:
     metadata:
       labels: { app: highway }
-      annotations:
+      annotations: # These cannot carry an API key. With one, scrape with a file from deploy/prometheus.
         prometheus.io/scrape: "true"
         prometheus.io/path: /metrics
         prometheus.io/port: "8000"
