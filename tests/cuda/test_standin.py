@@ -111,8 +111,12 @@ def test_a_floating_point_node_on_the_cpu_is_refused(standin, tmp_path):
 
 def test_a_gpu_that_is_not_there_or_lacks_a_library_is_named(standin, net, tmp_path):
     assert "CUDA sees 1 GPU" in highway("verify", net.path, "--device", "cuda:1", env=standin).stderr
-    (tmp_path / "libcuda.so.1").symlink_to(Path(standin["LD_LIBRARY_PATH"].split(":")[0], "libcuda.so.1"))
-    error = highway("verify", net.path, "--device", "cuda", env={"LD_LIBRARY_PATH": str(tmp_path)}).stderr
-    if "cannot use cuda" not in error or "CUDA says" in error:
-        pytest.skip("this machine has CUDA's libraries on its own path")
-    assert "`cuda` extra" in error
+    # The loader stops at the first file of a name, so an empty one also hides any real library on the machine.
+    hidden = standin | {"LD_LIBRARY_PATH": f"{tmp_path}:{standin['LD_LIBRARY_PATH']}"}
+    for names in (["libcublas.so.13"], ["libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcurand.so.10"]):
+        for name in names:
+            (tmp_path / name).touch()
+        refused = highway("verify", net.path, "--device", "cuda", env=hidden)
+        assert refused.returncode == 2
+        assert f"cannot use cuda: CUDA's libraries are missing ({', '.join(names)})" in refused.stderr
+        assert "`cuda` extra" in refused.stderr
