@@ -23,6 +23,7 @@ from ..inputs.readers.dataset import Examples, Reading, as_tensors
 from ..inputs.readers.tables import Table
 from ..model.checkpoint import load_checkpoint
 from .gates.head import find_ending
+from .trace.torch_internals import is_packed_weight, unwrap_compiled
 from .trace.torch_program import TorchProgram
 from .user_modules import beside, build_module, load_weights, users_code
 
@@ -104,7 +105,7 @@ def _brought(module: nn.Module, weights: StrPath | None, data: Sampling, warning
     if isinstance(module, nn.DataParallel):
         module = module.module
     with users_code("the model cannot be copied"):
-        module = copy.deepcopy(getattr(module, "_orig_mod", module))
+        module = copy.deepcopy(unwrap_compiled(module))
     if weights:
         load_weights(module, Path(weights))
     _check_kind(module)
@@ -126,7 +127,7 @@ def _check_kind(module: nn.Module) -> None:
     for name, tensor in module.state_dict().items():
         if not isinstance(tensor, torch.Tensor):
             continue
-        if tensor.is_quantized or "_packed_params" in name or (tensor.is_floating_point() and tensor.itemsize < 4):
+        if tensor.is_quantized or is_packed_weight(name) or (tensor.is_floating_point() and tensor.itemsize < 4):
             raise InputError(f"{name} is {tensor.dtype}; low precision is not supported, so call .float() first")
 
 

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from ..core.errors import InputError, first_line
+from .trace.torch_internals import COMPILED_PREFIX
 
 WRAPPERS = ("state_dict", "model_state_dict", "model")  # Where training scripts put the weights.
-PREFIXES = ("module.", "_orig_mod.")  # From DataParallel and torch.compile.
+PREFIXES = ("module.", COMPILED_PREFIX)  # From DataParallel and torch.compile.
 
 
 @contextlib.contextmanager

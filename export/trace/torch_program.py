@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ...core.errors import InputError
 from ...core.types import Array, Shape
 from .dataflow import Op, Trace, Value, constant, uniform_number
+from .torch_internals import OperatorMode, WeakIdKeyDictionary, tree_leaves, tree_map_only, view_base
 
 INPUT_KEY = "input"
 OPS = {
     name: op
     for op, names in {
-        Op.RESHAPE: "view _unsafe_view _reshape_alias squeeze unsqueeze clone alias detach",
+        Op.RESHAPE: "view squeeze unsqueeze clone alias detach",
         Op.TRANSPOSE: "t transpose permute",
         Op.SIGMOID: "sigmoid",
-        Op.SOFTMAX: "_softmax _log_softmax",
+        Op.SOFTMAX: "softmax log_softmax",
         Op.LOG_OR_EXP: "log exp",
         Op.MATMUL: "mm bmm addmm baddbmm",
         Op.CONV: "convolution",
@@ -68,11 +66,11 @@ class TorchProgram:
         return outputs[0]
 
 
-class _Interceptor(TorchDispatchMode):
+class _Interceptor(OperatorMode):
     """Numbers every operation's results, the same way on every run, and hands each to `made`."""
 
     def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._dtype, self._count = dtype, 0
 
     def made(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
@@ -81,13 +79,12 @@ class _Interceptor(TorchDispatchMode):
     def before(self, name: str, args: Any) -> None:
         pass
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = func.overloadpacket.__name__, dict(kwargs or {})
+    def call_operator(self, name: str, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self.before(name, args)
         # A forward may say `x.float()`, or hold a tensor that `module.to()` does not know of.
         if kwargs.get("dtype") in FULL_PRECISION:
             kwargs["dtype"] = self._dtype
-        results = func(*map(self._at_precision, args), **kwargs)
+        results = operator(*map(self._at_precision, args), **kwargs)
 
         def each(tensor: Tensor) -> Tensor:
             self._count += 1
@@ -137,7 +134,7 @@ class _Recorder(_Interceptor):
         return value
 
     def before(self, name: str, args: Any) -> None:
-        if name in ("embedding", "_embedding_bag", "_embedding_bag_forward_only") and self.value_of(args[1]).varies:
+        if name in ("embedding", "embedding_bag") and self.value_of(args[1]).varies:
             raise InputError("the model takes token ids, which is not supported; export what follows the embedding")
         if name.removesuffix("_") in RANDOM:
             raise InputError(
@@ -150,7 +147,7 @@ class _Recorder(_Interceptor):
             raise InputError(f"the model computes in {tensor.dtype}; low precision is not supported, only float32")
         value = self._describe(name.removesuffix("_"), args, kwargs, tensor)
         value.key, self._latest[tensor] = key, value
-        if name.endswith("_") and (base := tensor._base) is not None:  # Writing to a view changes its base.
+        if name.endswith("_") and (base := view_base(tensor)) is not None:  # Writing to a view changes its base.
             self._latest[base] = self._add(Op.OTHER, tuple(base.shape), self.value_of(base), value)
         return tensor
 
@@ -180,7 +177,7 @@ class _Recorder(_Interceptor):
             case "lerp":
                 step = self._add(Op.MUL, shape, operand(2), self._add(Op.SUB, shape, operand(1), operand(0)))
                 return self._add(Op.ADD, shape, operand(0), step)
-            case "_to_copy" | "expand" if result.is_floating_point() and result.numel() == args[0].numel():
+            case "to" | "expand" if result.is_floating_point() and result.numel() == args[0].numel():
                 return self._add(Op.RESHAPE, shape, self.value_of(args[0]))
             case _ if name.endswith("_like") or name.startswith("new_"):  # These read only a shape.
                 return self._add(Op.OTHER, shape)

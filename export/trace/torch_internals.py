@@ -1,0 +1,67 @@
+"""Every private PyTorch API and name that highwaynet uses.
+
+No public API shows each operation that a forward runs and lets its result be replaced, so tracing needs these. Any
+minor release may change them, which is why pyproject.toml has an upper bound on torch. To raise the bound, check this
+module against the new release and run the tests.
+"""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
+
+__all__ = [
+    "COMPILED_PREFIX",
+    "OperatorMode",
+    "WeakIdKeyDictionary",
+    "is_packed_weight",
+    "tree_leaves",
+    "tree_map_only",
+    "unwrap_compiled",
+    "view_base",
+]
+
+COMPILED_PREFIX = "_orig_mod."
+"""What `torch.compile` puts before each name in a state dict."""
+
+_PUBLIC_OPERATOR_NAMES = {
+    "_embedding_bag": "embedding_bag",
+    "_embedding_bag_forward_only": "embedding_bag",
+    "_log_softmax": "log_softmax",
+    "_reshape_alias": "view",
+    "_softmax": "softmax",
+    "_to_copy": "to",
+    "_unsafe_view": "view",
+}
+
+
+class OperatorMode(TorchDispatchMode):
+    """A context in which every ATen operator call goes through `call_operator`."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    def call_operator(self, name: str, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Runs the operator. A private one that tracing recognises has the `name` of its public equivalent."""
+        raise NotImplementedError
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func.overloadpacket.__name__
+        return self.call_operator(_PUBLIC_OPERATOR_NAMES.get(name, name), func, args, dict(kwargs or {}))
+
+
+def view_base(tensor: Tensor) -> Tensor | None:
+    """Returns the tensor that this one is a view of, if any."""
+    return tensor._base
+
+
+def unwrap_compiled(module: nn.Module) -> nn.Module:
+    """Returns the module that `torch.compile` wrapped, or the module itself if it is not compiled."""
+    return getattr(module, "_orig_mod", module)
+
+
+def is_packed_weight(name: str) -> bool:
+    """Returns whether a state dict's entry belongs to the packed weights of a quantised module."""
+    return "_packed_params" in name
