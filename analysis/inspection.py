@@ -12,7 +12,7 @@ from ..bundle.runtime.predictor import Predictor
 from ..core.errors import InputError, quoted
 from ..core.record import Record
 from ..core.types import Array
-from ..export.gates.structure import Anatomy
+from ..export.gates.structure import ModelStructure
 from ..export.trace.dataflow import Value
 from ..export.trace.onnx_program import OnnxProgram
 from ..inputs.readers.dataset import Examples
@@ -75,8 +75,8 @@ def inspect(
     truth, labelled, warnings = _truth(examples, manifest.labels)
     model, graph = Predictor(bundle, device), onnx.load_from_string(bundle.model)
     pair = examples.batch(bundle.signature, np.array([sample, sample])).array
-    anatomy = Anatomy(OnnxProgram(graph, Device(None)), pair)
-    lesioned = Lesioned(graph, anatomy, device)
+    structure = ModelStructure(OnnxProgram(graph, Device(None)), pair)
+    lesioned = Lesioned(graph, structure, device)
 
     gates, intact = GateTally(len(manifest.labels), manifest.output_widths["gates"]), ScoreTally()
     lesions, first_warnings = [ScoreTally() for _ in manifest.layers], list[str]()
@@ -92,7 +92,7 @@ def inspect(
         on_progress((start + len(batch)) / len(chosen))
 
     one, mean = model.predict(pair[:1], gates="full"), gates.mean
-    by_layer = zip(manifest.layers, *_biases_and_outputs(anatomy), one.gates or (), lesions, strict=True)
+    by_layer = zip(manifest.layers, *_biases_and_outputs(structure), one.gates or (), lesions, strict=True)
     return Inspection(
         model=bundle.name,
         version=bundle.version,
@@ -144,15 +144,15 @@ def _truth(examples: Examples, classes: tuple[str, ...]) -> tuple[Array, Array, 
     return truth, labelled, [f"{unknown.sum()} rows have a label that the model does not know, such as {first}"]
 
 
-def _biases_and_outputs(anatomy: Anatomy) -> tuple[list[Array], list[Array]]:
+def _biases_and_outputs(structure: ModelStructure) -> tuple[list[Array], list[Array]]:
     """Running a gate on zeros gives its bias, also where that is fused with H's or folded with a BatchNorm."""
-    program, layers = anatomy.program, anatomy.layers
+    program, layers = structure.program, structure.layers
     zeros = {layer.x: np.zeros(layer.x.shape) for layer in layers}
-    at_zero = program.run(anatomy.rows, [layer.gate.pre_activation for layer in layers], zeros)
-    seen = program.run(anatomy.rows, [layer.y for layer in layers], {})
+    at_zero = program.run(structure.rows, [layer.gate.pre_activation for layer in layers], zeros)
+    seen = program.run(structure.rows, [layer.y for layer in layers], {})
 
     def by_unit(value: Value, computed: dict[Value, Array]) -> Array:
-        units_first = np.moveaxis(computed[value], anatomy.unit_axes.get(value, -1), 0)
+        units_first = np.moveaxis(computed[value], structure.unit_axes.get(value, -1), 0)
         means: Array = units_first.reshape(len(units_first), -1).mean(1, np.float64)
         return means
 

@@ -12,24 +12,24 @@ from ..core.errors import InputError
 from ..core.signature import INPUT
 from ..core.types import Array
 from ..export.gates.finder import HighwayLayer
-from ..export.gates.structure import Anatomy
+from ..export.gates.structure import ModelStructure
 from ..export.passes.builder import Builder
-from ..export.trace.dataflow import ARITHMETIC, MOVES, Value
+from ..export.trace.dataflow import ARITHMETIC, LAYOUT_OPS, Value
 from ..export.trace.onnx_program import open_session
 
 LESION = "highwaynet_lesion"
 
 
 class Lesioned:
-    """`anatomy` is that of `model`."""
+    """`structure` is that of `model`."""
 
-    def __init__(self, model: onnx.ModelProto, anatomy: Anatomy, device: Device) -> None:
+    def __init__(self, model: onnx.ModelProto, structure: ModelStructure, device: Device) -> None:
         switched = ir.from_proto(onnx.load_from_string(model.SerializeToString()))
         graph = switched.graph
         values, build = ir.convenience.create_value_mapping(graph), Builder(graph)
         graph.inputs.append(lesion := ir.val(LESION, ir.DataType.INT64, ir.Shape([])))
         del graph.outputs[1:]
-        for index, layer in enumerate(anatomy.layers):
+        for index, layer in enumerate(structure.layers):
             carried, y = values[layer.x.key], values[layer.y.key]
             for move in _moves_between(layer):
                 node = values[move.key].producer()
@@ -52,7 +52,7 @@ def _moves_between(layer: HighwayLayer) -> list[Value]:
     paths = deque([[layer.y]])
     while paths:
         if (value := (path := paths.popleft())[0]) is layer.x:
-            return [step for step in path[1:] if step.op in MOVES]
+            return [step for step in path[1:] if step.op in LAYOUT_OPS]
         if value.op in ARITHMETIC:
             paths.extend([operand, *path] for operand in value.inputs if operand.position >= layer.x.position)
     raise InputError(f"the layer that ends in {layer.y.scope} cannot be lesioned: its blend does not take x itself")

@@ -1,6 +1,6 @@
-"""Any PyTorch module or ONNX file: find its gates, expose them, verify them, and write a bundle."""
+"""Exports a PyTorch module or an ONNX file: finds its gates, makes them outputs, verifies them, and writes a bundle."""
 
 from .pipeline import ExportResult, VerificationError, export
-from .verification.files import verify
+from .verification.existing import verify
 
 __all__ = ["ExportResult", "VerificationError", "export", "verify"]

@@ -1,4 +1,4 @@
-"""The one export path: a graph, its gates found, its outputs added, verified, and only then written."""
+"""The export pipeline: converts the source, finds its gates, adds the outputs, verifies, and only then writes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,20 +15,20 @@ from ..bundle.runtime.native.library import fusing_enabled
 from ..bundle.runtime.predictor import probe_report
 from ..core.errors import CheckError, InputError, first_line
 from ..core.types import StrPath
-from .gates.structure import Anatomy, gate_layouts
-from .manifest import Description, make_manifest
-from .onnx_graphs import OnnxFile, convert_module
+from .conversion import OnnxFile, convert_module
+from .gates.structure import ModelStructure, gate_layouts
+from .manifest import ModelMetadata, make_manifest
 from .passes.fusing import find_stacks
-from .passes.outputs import expose
-from .sources import MAX_ROWS, Data, Sampling, is_onnx_file, open_source
+from .passes.outputs import build_bundle_graph
+from .sources import MAX_ROWS, Data, DataSource, is_onnx_file, open_source
 from .trace.onnx_program import OnnxProgram
 from .trace.torch_program import TorchProgram
-from .verification.files import runnable_graph
+from .verification.existing import runnable_graph
 from .verification.graph import verification_device, verify_fused, verify_graph
 from .verification.probe import make_probe
-from .verification.reference import Answers, Reference
+from .verification.reference import Reference, ReferenceOutputs
 
-COMFORTABLE = 0.5  # The share of its tolerance that the quicker blend may use.
+MAX_SIMPLIFIED_TOLERANCE_USED = 0.5  # Above this share of the tolerance, the source's own blends are kept.
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def export(
     examples: int = 0,
     device: str = "auto",
 ) -> ExportResult:
-    """Export and verify a model, and add it to the folder `out` as its next version.
+    """Exports and verifies a model, and adds it to the folder `out` as its next version.
 
     `source` is a checkpoint, `file.py:factory`, an ONNX file, or a module, which is left as it was. `data` names
     a data set or is an array of rows; only a checkpoint can do without. `drop` leaves out columns of a
@@ -69,36 +69,38 @@ def export(
     if not 0 <= examples <= MAX_ROWS:
         raise InputError(f"examples is {examples}; it must be from 0 to {MAX_ROWS}")
     check_model_folder(out := Path(out))
-    chosen = verification_device(device)
+    target_device = verification_device(device)
     fusing_enabled()  # A bad setting is refused here, before the slow work.
     if not isinstance(source, nn.Module) and is_onnx_file(source):
         if weights:
             raise InputError(f"{source} holds its own weights; leave out --weights")
         (file := OnnxFile(Path(source))).refuse_low_precision()
-        rows, encoding = Sampling(data, drop).rows()
-        rows = file.fit(rows, "the data")
+        rows, encoding = DataSource(data, drop).rows()
+        rows = file.reshape_rows(rows, "the data")
         graph = runnable_graph(file, rows)
         reference = Reference.of_graph(graph, rows)
-        names = _labels(reference, labels, expect_layers)
-        return _ship(graph, reference, Description(names, encoding, examples), [], chosen, out)
-    with open_source(source, weights, Sampling(data, drop)) as opened:
+        names = _check_layers_and_labels(reference, labels, expect_layers)
+        return _verify_and_write(graph, reference, ModelMetadata(names, encoding, examples), [], target_device, out)
+    with open_source(source, weights, DataSource(data, drop)) as opened:
         reference = Reference.of_module(opened.module, opened.rows)
-        names = _labels(reference, opened.labels if labels is None else labels, expect_layers)
+        names = _check_layers_and_labels(reference, opened.labels if labels is None else labels, expect_layers)
         graph = convert_module(TorchProgram(opened.module, torch.float32).module, opened.rows.shape[1:])
-        return _ship(
-            graph, reference, Description(names, opened.encoding, examples), list(opened.warnings), chosen, out
+        return _verify_and_write(
+            graph, reference, ModelMetadata(names, opened.encoding, examples), list(opened.warnings), target_device, out
         )
 
 
-def _labels(reference: Reference, labels: Sequence[str] | None, expect_layers: int | None) -> tuple[str, ...]:
-    """Hold the model to what the user said of it, before the slow work."""
+def _check_layers_and_labels(
+    reference: Reference, labels: Sequence[str] | None, expect_layers: int | None
+) -> tuple[str, ...]:
+    """Checks `expect_layers` and `labels` against the model, before the slow work. Returns the class names."""
     if expect_layers not in (None, found := len(reference.names)):
         rejected = "".join(f"\n  {s.name}: {s.reason}" for s in reference.exact(2).sigmoids if not s.taken)
         raise CheckError(
             f"{expect_layers} gated layers were expected, and {found} were found"
             + (f". These sigmoids were rejected:{rejected}" if rejected else "")
         )
-    classes = reference.ending.classes
+    classes = reference.head.classes
     names = tuple(map(str, range(classes) if labels is None else labels))
     if isinstance(labels, str) or len(names) != classes:
         raise InputError(
@@ -109,40 +111,40 @@ def _labels(reference: Reference, labels: Sequence[str] | None, expect_layers: i
     return names
 
 
-def _ship(
+def _verify_and_write(
     graph: onnx.ModelProto,
     reference: Reference,
-    description: Description,
+    metadata: ModelMetadata,
     warnings: list[str],
     device: Device,
     out: Path,
 ) -> ExportResult:
-    answers = reference.answers(reference.rows)
-    plain = OnnxProgram(graph, Device(None))
-    anatomy = Anatomy(plain, reference.sample(2))
-    if len(anatomy.layers) != len(reference.names):
-        raise VerificationError(verify_graph(reference, answers, plain, warnings))
-    layouts = gate_layouts(anatomy, Anatomy(plain, reference.sample(3)))
-    # The quicker blend loses digits where an open gate replaces a large x with a small H. The source's does not.
-    for streamline in (True, False):
-        onnx.checker.check_model(model := expose(graph, anatomy, layouts, streamline=streamline))
-        report = verify_graph(reference, answers, shipped := OnnxProgram(model, device), warnings)
-        if report.passed and report.tolerance_used < COMFORTABLE:
+    targets = reference.outputs(reference.rows)
+    original = OnnxProgram(graph, Device(None))
+    structure = ModelStructure(original, reference.sample(2))
+    if len(structure.layers) != len(reference.names):
+        raise VerificationError(verify_graph(reference, targets, original, warnings))
+    layouts = gate_layouts(structure, ModelStructure(original, reference.sample(3)))
+    # The simplified blend loses digits where an open gate replaces a large x with a small H. The source's does not.
+    for simplify in (True, False):
+        onnx.checker.check_model(model := build_bundle_graph(graph, structure, layouts, simplify=simplify))
+        report = verify_graph(reference, targets, program := OnnxProgram(model, device), warnings)
+        if report.passed and report.tolerance_used < MAX_SIMPLIFIED_TOLERANCE_USED:
             break
     if not report.passed:
         raise VerificationError(report)
-    manifest, probe = make_manifest(reference, answers, description, shipped), make_probe(reference)
+    manifest, probe = make_manifest(reference, targets, metadata, program), make_probe(reference)
     bundle = Bundle(out, out.name, "", manifest, model.SerializeToString(), probe, report)
     if problems := probe_report(bundle, device).problems:  # A server would refuse it.
         raise VerificationError(report.model_copy(update={"problems": problems}))
 
     try:
-        stacks, why_unfused = find_stacks(plain, anatomy)
+        stacks, why_unfused = find_stacks(original, structure)
         layers = tuple(n.model_copy(update={"why_unfused": why_unfused.get(n.index)}) for n in report.layers)
         bundle = replace(bundle, report=report.model_copy(update={"layers": layers}))
         if stacks:
-            fused = expose(graph, anatomy, layouts, streamline=streamline, stacks=stacks)
-            bundle = _with_fused(bundle, fused, len(layers) - len(why_unfused), reference, answers, device)
+            fused = build_bundle_graph(graph, structure, layouts, simplify=simplify, stacks=stacks)
+            bundle = _add_fused_graph(bundle, fused, len(layers) - len(why_unfused), reference, targets, device)
     except Exception as error:  # The portable graph has passed, and nothing that goes wrong in fusing should lose it.
         warning = f"{FUSED} was left out, so the model will run unfused: {first_line(error)}"
         bundle = replace(bundle, report=report.model_copy(update={"warnings": (*report.warnings, warning)}))
@@ -150,11 +152,14 @@ def _ship(
     return ExportResult(path, bundle.report)
 
 
-def _with_fused(
-    bundle: Bundle, fused: onnx.ModelProto, layers: int, reference: Reference, answers: Answers, device: Device
+def _add_fused_graph(
+    bundle: Bundle, fused: onnx.ModelProto, layers: int, reference: Reference, targets: ReferenceOutputs, device: Device
 ) -> Bundle:
-    """Raises CheckError unless the fused graph passes the portable one's checks, and the probe."""
-    report = verify_fused(bundle.report, reference, answers, fused, layers, device)
+    """Returns the bundle with its fused graph.
+
+    Raises CheckError unless that graph passes the portable one's checks, and the probe.
+    """
+    report = verify_fused(bundle.report, reference, targets, fused, layers, device)
     manifest = bundle.manifest.model_copy(update={"fused": layers})
     bundle = replace(bundle, manifest=manifest, report=report, fused_model=fused.SerializeToString())
     if faults := report.faults() or probe_report(bundle, device).faults():

@@ -1,4 +1,4 @@
-"""What SOURCE and DATA may be, and the checks that a model is of a kind that can be exported."""
+"""Opens an export's SOURCE and DATA, and checks that the model is of a kind that can be exported."""
 
 import contextlib
 import copy
@@ -22,10 +22,10 @@ from ..inputs.readers import read_dataset
 from ..inputs.readers.dataset import Examples, Reading, as_tensors
 from ..inputs.readers.tables import Table
 from ..model.checkpoint import load_checkpoint
-from .gates.head import find_ending
+from .gates.head import find_head
 from .trace.torch_internals import is_packed_weight, unwrap_compiled
 from .trace.torch_program import TorchProgram
-from .user_modules import beside, build_module, load_weights, users_code
+from .user_modules import build_module, load_weights, sibling_imports, user_code_errors
 
 MAX_ROWS = 256
 
@@ -47,42 +47,47 @@ def is_onnx_file(source: StrPath | nn.Module) -> bool:
 
 
 @dataclass(frozen=True)
-class Sampling:
-    """Where the real rows are to come from."""
+class DataSource:
+    """Where the real rows come from: `--data`, without the columns of `--drop`."""
 
     data: Data | None
     drop: Sequence[str]
 
-    def examples(self, known: Encoding | None) -> Examples:
+    def read_examples(self, model_encoding: Encoding | None) -> Examples:
         if self.data is None:
             raise InputError("the model needs real rows to be verified with; pass --data")
         if isinstance(self.data, str | os.PathLike):
             drop = (self.drop,) if isinstance(self.drop, str) else tuple(self.drop)
-            return read_dataset(self.data, Reading(drop=drop), known).unseen
+            return read_dataset(self.data, Reading(drop=drop), model_encoding).unseen
         if self.drop:
             raise InputError("drop is for a CSV file, which the data is not")
         rows = as_rows(self.data.detach().cpu() if isinstance(self.data, torch.Tensor) else self.data, "data")
         return Examples("the data", as_tensors(rows))
 
     def rows(self) -> tuple[Array, Encoding]:
-        """For a model that was trained elsewhere, with how to make more like them."""
-        examples = self.examples(None)
-        records, chosen = examples.records, examples.sample(MAX_ROWS)
-        encoding = records.learn_as_numbers(chosen) if isinstance(records, Table) else records.learn(chosen)
-        return records.encode(encoding, chosen).rows, encoding
+        """Returns a sample of rows, and an encoding learnt from them, for a model that was trained elsewhere."""
+        examples = self.read_examples(None)
+        records, indices = examples.records, examples.sample(MAX_ROWS)
+        encoding = records.learn_as_numbers(indices) if isinstance(records, Table) else records.learn(indices)
+        return records.encode(encoding, indices).rows, encoding
 
 
 @contextlib.contextmanager
-def open_source(source: StrPath | nn.Module, weights: StrPath | None, data: Sampling) -> Iterator[Source]:
-    """A user's file can import its neighbours for as long as this is open."""
+def open_source(source: StrPath | nn.Module, weights: StrPath | None, data: DataSource) -> Iterator[Source]:
+    """Loads a module, a `file.py:factory` or a checkpoint, with rows to verify it on.
+
+    A user's file can import the modules in its folder until the context exits.
+    """
     if isinstance(source, nn.Module):
-        yield _brought(source, weights, data)
+        yield _prepare_user_module(source, weights, data)
         return
     file, _, factory = str(source).rpartition(":")
     if file.endswith(".py"):
-        with beside(Path(file)):
-            unweighted = f"no weights were given, so those that {factory} makes were used"
-            yield _brought(build_module(Path(file), factory), weights, data, () if weights else (unweighted,))
+        with sibling_imports(Path(file)):
+            no_weights_warning = f"no weights were given, so those that {factory} makes were used"
+            yield _prepare_user_module(
+                build_module(Path(file), factory), weights, data, () if weights else (no_weights_warning,)
+            )
     elif Path(source).suffix == ".py":
         raise InputError(f"name the function or class that builds the model, as in {source}:make_model")
     elif Path(source).suffix in (".pt", ".pth", ".ckpt", ".bin"):
@@ -93,31 +98,34 @@ def open_source(source: StrPath | nn.Module, weights: StrPath | None, data: Samp
             raise InputError(f"{source} holds its own weights; leave out --weights")
         rows, encoding = checkpoint.rows, checkpoint.encoding
         if data.data is not None:
-            examples = data.examples(encoding)
+            examples = data.read_examples(encoding)
             rows = examples.batch(Signature.single(rows.shape[1:], encoding), examples.sample(MAX_ROWS)).array
         yield Source(checkpoint.network, rows, encoding, checkpoint.labels)
 
 
-def _brought(module: nn.Module, weights: StrPath | None, data: Sampling, warnings: tuple[str, ...] = ()) -> Source:
+def _prepare_user_module(
+    module: nn.Module, weights: StrPath | None, data: DataSource, warnings: tuple[str, ...] = ()
+) -> Source:
+    """Copies a user's module, loads its weights, and checks that it is supported and runs on the data."""
     rows, encoding = data.rows()
     if isinstance(module, torch.jit.ScriptModule):
         raise InputError("TorchScript is not supported; pass the module that it was made from")
     if isinstance(module, nn.DataParallel):
         module = module.module
-    with users_code("the model cannot be copied"):
+    with user_code_errors("the model cannot be copied"):
         module = copy.deepcopy(unwrap_compiled(module))
     if weights:
         load_weights(module, Path(weights))
-    _check_kind(module)
+    _check_supported(module)
     try:
-        return Source(module, _shaped_for(module, rows), encoding, warnings=warnings)
+        return Source(module, _reshape_for_module(module, rows), encoding, warnings=warnings)
     except InputError as error:
         if isinstance(encoding, TableEncoding):
             raise InputError(f"{error}. If the table has a label or an id, leave it out with --drop COLUMN") from None
         raise
 
 
-def _check_kind(module: nn.Module) -> None:
+def _check_supported(module: nn.Module) -> None:
     parameters = inspect.signature(module.forward).parameters.values()
     needed = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     if len(needed) > 1:
@@ -131,14 +139,14 @@ def _check_kind(module: nn.Module) -> None:
             raise InputError(f"{name} is {tensor.dtype}; low precision is not supported, so call .float() first")
 
 
-def _shaped_for(module: nn.Module, rows: Array) -> Array:
-    """The rows as they are if the module takes them, or else flat, or else as images of one channel."""
+def _reshape_for_module(module: nn.Module, rows: Array) -> Array:
+    """Returns the rows in the first shape that the module accepts: unchanged, flat, or as one-channel images."""
     program, failures = TorchProgram(module, torch.float32), []
     for shape in dict.fromkeys((rows.shape[1:], (rows[0].size,), (1, *rows.shape[1:]))):
         pair = rows[[0, -1]].reshape(2, *shape)
         try:
-            with users_code(f"the model cannot run on rows of {dimensions(shape)} values"):
-                find_ending(program.trace(pair), len(pair))
+            with user_code_errors(f"the model cannot run on rows of {dimensions(shape)} values"):
+                find_head(program.trace(pair), len(pair))
         except InputError as error:
             failures.append(error)
         else:

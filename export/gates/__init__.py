@@ -1,1 +1,1 @@
-"""Finding highway layers in a program, and reading what they compute."""
+"""Finds the highway layers in a program, and reads what they compute."""

@@ -1,4 +1,4 @@
-"""Reading the weights and the activation of a dense highway layer out of an ONNX graph, however it is written.
+"""Reads the weights and the activation of a dense highway layer from an ONNX graph, however it is written.
 
 Nothing is matched by pattern. The nodes from x to a pre-activation must all be affine, and running them on the unit
 vectors gives their matrix. The nodes from there to H must all be elementwise, and running them on a range of numbers
@@ -15,7 +15,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from ...core.types import Array
-from ..onnx_graphs import OPSET
+from ..conversion import OPSET
 from ..trace.dataflow import Op, Value
 from .finder import Gate, HighwayLayer
 
@@ -58,15 +58,18 @@ class DenseLayer:
 
 
 class DenseReader:
-    """`tensors` are what the graph holds and computes, by name, at the batch size of the layers' trace."""
+    """Reads dense layers from a graph.
+
+    `tensors` are the graph's weights and results, by name, at the batch size of the layers' trace.
+    """
 
     def __init__(self, graph: onnx.GraphProto, tensors: dict[str, Array]) -> None:
         self._nodes = {name: node for node in graph.node for name in node.output}
         self._tensors = tensors
 
     def read(self, layer: HighwayLayer) -> DenseLayer:
-        """Raises NotDense."""
-        body = _body(layer)
+        """Returns the layer's weights and activation, or raises NotDense."""
+        body = _layer_body(layer)
         copies = _copies_of_x(layer, body)
         width = layer.y.shape[-1]
         # Each affine value, where x is each unit vector and then zero.
@@ -78,7 +81,7 @@ class DenseReader:
 
         def weights_of(value: Value) -> Array:
             if value not in affine or affine[value].shape[1] != width:
-                while unread := [v for v in _varying(value) if v not in affine and v in body]:
+                while unread := [v for v in _varying_inputs(value) if v not in affine and v in body]:
                     value = unread[0]
                 raise NotDense(f"no dense map can be read through its {self._nodes[value.key].op_type} node")
             return np.vstack([affine[value][:-1] - affine[value][-1], affine[value][-1]])
@@ -92,12 +95,12 @@ class DenseReader:
         x = next((copy for copy in copies if copy.shape == layer.y.shape), None)
         if x is None or layer.gate.sigmoid.shape[-1] != width:
             raise NotDense("it changes the shape of x")
-        if not read_only_within([v for v in body[:-1] if v.origin is not layer.x], frozenset(body)):
+        if not used_only_within([v for v in body[:-1] if v.origin is not layer.x], frozenset(body)):
             raise NotDense("other parts of the model read its inner tensors")
         return DenseLayer(x, layer.y, np.stack(maps, 1).astype(np.float32), activation, frozenset(body))
 
     def _is_affine(self, value: Value, affine: dict[Value, Array]) -> bool:
-        op_type, varying = self._nodes[value.key].op_type, _varying(value)
+        op_type, varying = self._nodes[value.key].op_type, _varying_inputs(value)
         return all(operand in affine for operand in varying) and (
             value.op is Op.RESHAPE
             or op_type in AFFINE_IN_ALL_INPUTS
@@ -114,7 +117,7 @@ class DenseReader:
             if last.op is Op.INPUT or (last.op is not Op.RESHAPE and self._nodes[last.key].op_type not in ELEMENTWISE):
                 raise unknown
             steps.append(last)
-            pending.update(_varying(last))
+            pending.update(_varying_inputs(last))
         [source] = pending
         sampled = {source: np.repeat(SAMPLE_POINTS, affine[source].shape[1], 1)}
         for step in reversed(steps):
@@ -131,7 +134,7 @@ class DenseReader:
 
         Returns None unless the node works along the last axis, and alike at every position.
         """
-        node, varying = self._nodes[value.key], _varying(value)
+        node, varying = self._nodes[value.key], _varying_inputs(value)
         if value.op is Op.RESHAPE:
             return known[value.inputs[0]]
         if any(v.shape[-1] != known[v].shape[1] or v.shape[:-1] != value.shape[:-1] for v in varying):
@@ -159,7 +162,7 @@ class DenseReader:
 
     @staticmethod
     def _evaluate(node: onnx.NodeProto, feeds: dict[str, Array]) -> list[Any]:
-        """In a graph, since the evaluator needs types for an operator that is defined as a function."""
+        """Runs one node. It is put in a graph, since the evaluator needs types for operators defined as functions."""
         inputs = [
             onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), None)
             for name, array in feeds.items()
@@ -168,38 +171,43 @@ class DenseReader:
         return list(ReferenceEvaluator(graph, opsets={"": OPSET}).run(None, feeds))
 
 
-def read_only_within(values: Iterable[Value], body: frozenset[Value]) -> bool:
-    """Whether nothing outside the body reads these values, though it may read their shapes."""
-    return all(consumer in body for value in values for consumer in value.consumers if consumer.varies)
+def used_only_within(values: Iterable[Value], body: frozenset[Value]) -> bool:
+    """Returns whether nothing outside the body reads these values. Reading their shapes does not count."""
+    return all(consumer in body for value in values for consumer in value.consumers if consumer.depends_on_input)
 
 
-def unreshaped(value: Value) -> Value:
-    """The earliest value that has these elements in this order."""
+def before_reshapes(value: Value) -> Value:
+    """Returns the earliest value that has these elements in this order."""
     while value.op is Op.RESHAPE:
         value = value.inputs[0]
     return value
 
 
-def _varying(value: Value) -> list[Value]:
-    return [operand for operand in value.inputs if operand.varies]
+def _varying_inputs(value: Value) -> list[Value]:
+    return [operand for operand in value.inputs if operand.depends_on_input]
 
 
-def _body(layer: HighwayLayer) -> list[Value]:
-    """The values from x to y, in order, with y and without x."""
+def _layer_body(layer: HighwayLayer) -> list[Value]:
+    """Returns the values from x to y, in order, with y and without x."""
     found, pending = set(), [layer.y]
     while pending:
         if (value := pending.pop()).position < layer.x.position:
             raise NotDense("it reads other tensors than x")
         if value is not layer.x and value not in found:
             found.add(value)
-            pending += _varying(value)
+            pending += _varying_inputs(value)
     return sorted(found, key=lambda value: value.position)
 
 
 def _copies_of_x(layer: HighwayLayer, body: list[Value]) -> list[Value]:
-    """The reshapes of x that the layer computes with. x may be transposed before the layer, but not inside it."""
+    """Returns the reshapes of x that the layer uses. x may be transposed before the layer, but not inside it."""
     computed = [value for value in body if value.origin is not layer.x]
-    read = {unreshaped(operand) for value in computed for operand in _varying(value) if operand.origin is layer.x}
+    read = {
+        before_reshapes(operand)
+        for value in computed
+        for operand in _varying_inputs(value)
+        if operand.origin is layer.x
+    }
     if len(read) > 1 or any(value.op is Op.TRANSPOSE for value in computed):
         raise NotDense("it transposes its inner tensors")
-    return [value for value in (layer.x, *body) if unreshaped(value) in read]
+    return [value for value in (layer.x, *body) if before_reshapes(value) in read]

@@ -1,4 +1,4 @@
-"""Finding highway layers by dataflow. Names and weights play no part."""
+"""Finds highway layers by dataflow, without using names or weights."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ...bundle.format.report import SigmoidReport
 from ...core.errors import InputError
 from ..trace.dataflow import ARITHMETIC, Op, Trace, Value
-from .algebra import PRIME, Algebra, Mix
+from .fingerprints import PRIME, Fingerprints, LinearInGate
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ class HighwayLayer:
 
 
 def find_layers(trace: Trace) -> tuple[list[HighwayLayer], list[SigmoidReport]]:
-    """The layers in order, and what was made of each sigmoid."""
-    algebra = Algebra(trace)
+    """Returns the layers in order, and for each sigmoid, why it was or was not taken as a gate."""
+    fingerprints = Fingerprints(trace)
     sigmoids = [value for value in trace.values if value.op is Op.SIGMOID]
     found: dict[Value, HighwayLayer] = {}
     reasons: dict[Value, str] = {}
     for sigmoid in sigmoids:
-        layer = _layer_of(sigmoid, algebra)
+        layer = _layer_gated_by(sigmoid, fingerprints)
         if isinstance(layer, str):
             reasons[sigmoid] = layer
         elif found.setdefault(layer.y, layer).transform is not layer.transform:
@@ -60,12 +60,12 @@ def find_layers(trace: Trace) -> tuple[list[HighwayLayer], list[SigmoidReport]]:
     for index, layer in enumerate(layers):
         reasons[layer.transform] = f"it is the activation of H in layer {index}"
         for gate, role in ((layer.carry, "carry"), (layer.gate, "transform")):
-            same = algebra[gate.sigmoid]
-            for sigmoid in algebra.sigmoids(1 - same if gate.flipped else same):
+            same = fingerprints[gate.sigmoid]
+            for sigmoid in fingerprints.sigmoids(1 - same if gate.flipped else same):
                 roles[sigmoid] = f"the {role} gate of layer {index}"
             roles.setdefault(gate.sigmoid, f"1 minus the {role} gate of layer {index}")
     reasons[trace.output.origin] = "it is the model's final activation"
-    verdicts = [
+    reports = [
         SigmoidReport(
             name=sigmoid.scope or sigmoid.key,
             taken=sigmoid in roles,
@@ -73,18 +73,18 @@ def find_layers(trace: Trace) -> tuple[list[HighwayLayer], list[SigmoidReport]]:
         )
         for sigmoid in sigmoids
     ]
-    return layers, verdicts
+    return layers, reports
 
 
-def _layer_of(sigmoid: Value, algebra: Algebra) -> HighwayLayer | str:
-    """The layer that a sigmoid gates, or the reason why it gates none."""
-    if not sigmoid.varies:
+def _layer_gated_by(sigmoid: Value, fingerprints: Fingerprints) -> HighwayLayer | str:
+    """Returns the layer that a sigmoid gates, or the reason why it gates none."""
+    if not sigmoid.depends_on_input:
         return "it does not depend on the input"
-    mixes = list(algebra.mixes(sigmoid))
+    linear_values = list(fingerprints.linear_values(sigmoid))
     reason = None
-    for mix in mixes:
-        for layer in _readings(sigmoid, mix, algebra):
-            if not all(layer.x.feeds(made) for made in (layer.transform, layer.gate.sigmoid, layer.carry.sigmoid)):
+    for linear in linear_values:
+        for layer in _candidate_layers(sigmoid, linear, fingerprints):
+            if not all(layer.x.feeds(tensor) for tensor in (layer.transform, layer.gate.sigmoid, layer.carry.sigmoid)):
                 reason = reason or "it blends two tensors, but neither is the one that it and the other come from"
             elif (
                 len({v.size for v in (layer.x, layer.transform, layer.gate.sigmoid, layer.carry.sigmoid, layer.y)}) > 1
@@ -92,56 +92,56 @@ def _layer_of(sigmoid: Value, algebra: Algebra) -> HighwayLayer | str:
                 reason = "it is broadcast over a blend, where a highway layer has one gate a unit"
             else:
                 return layer
-    return reason or _look_alike(sigmoid, mixes, algebra)
+    return reason or _rejection_reason(sigmoid, linear_values, fingerprints)
 
 
-def _readings(sigmoid: Value, mix: Mix, algebra: Algebra) -> Iterator[HighwayLayer]:
-    """Each way to read a mix as a blend, with the sigmoid as T and then as 1 - T."""
-    y = algebra.holder(algebra[mix.value]) or mix.value
-    for flipped, shut, open_ in ((False, mix.shut, mix.open), (True, mix.open, mix.shut)):
+def _candidate_layers(sigmoid: Value, linear: LinearInGate, fingerprints: Fingerprints) -> Iterator[HighwayLayer]:
+    """Yields each way to read a value as a highway blend, with the sigmoid as T and then as 1 - T."""
+    y = fingerprints.find(fingerprints[linear.value]) or linear.value
+    for flipped, at_zero, at_one in ((False, linear.at_zero, linear.at_one), (True, linear.at_one, linear.at_zero)):
         gate = Gate(sigmoid, flipped)
-        if (carried := algebra.holder(shut, mix.value)) is None:
+        if (carried := fingerprints.find(at_zero, linear.value)) is None:
             continue
-        if transform := algebra.holder(open_, mix.value):
+        if transform := fingerprints.find(at_one, linear.value):
             yield HighwayLayer(carried, transform, gate, gate.complement(), y)
-        elif (transform := algebra.holder(open_ - shut, mix.value)) and not carried.feeds(sigmoid):
-            for x, carry in _gated_factors(carried, algebra):
+        elif (transform := fingerprints.find(at_one - at_zero, linear.value)) and not carried.feeds(sigmoid):
+            for x, carry in _gated_factors(carried, fingerprints):
                 # Or T has been read as H, where H is a sigmoid too; or the sum belongs to a later block.
                 if carry.sigmoid is not transform and not sigmoid.feeds(x):
                     yield HighwayLayer(x, transform, gate, carry, y)
 
 
-def _gated_factors(product: Value, algebra: Algebra) -> Iterator[tuple[Value, Gate]]:
-    """Each way to read a value as `x * gate`."""
+def _gated_factors(product: Value, fingerprints: Fingerprints) -> Iterator[tuple[Value, Gate]]:
+    """Yields each way to read a value as `x * gate`."""
     for x, factor in (product.inputs, product.inputs[::-1]) if product.op is Op.MUL else ():
-        for flipped, fingerprint in ((False, algebra[factor]), (True, 1 - algebra[factor])):
-            for sigmoid in algebra.sigmoids(fingerprint)[:1]:
+        for flipped, fingerprint in ((False, fingerprints[factor]), (True, 1 - fingerprints[factor])):
+            for sigmoid in fingerprints.sigmoids(fingerprint)[:1]:
                 yield x.origin, Gate(sigmoid, flipped)
 
 
-def _look_alike(sigmoid: Value, mixes: list[Mix], algebra: Algebra) -> str:
-    slopes = [(mix, algebra.holder((mix.open - mix.shut) % PRIME)) for mix in mixes]
-    if not (products := [(mix, factor) for mix, factor in slopes if factor]):
+def _rejection_reason(sigmoid: Value, linear_values: list[LinearInGate], fingerprints: Fingerprints) -> str:
+    slopes = [(linear, fingerprints.find((linear.at_one - linear.at_zero) % PRIME)) for linear in linear_values]
+    if not (products := [(linear, factor) for linear, factor in slopes if factor]):
         return "it multiplies no other tensor"
     if products[0][1] is sigmoid.inputs[0].origin:
         return "it multiplies its own input, as in SiLU"
-    if any(mix.shut and algebra.holder(mix.shut) for mix, _ in products):
+    if any(linear.at_zero and fingerprints.find(linear.at_zero) for linear, _ in products):
         return "it scales one side of a sum, and the other side is not weighted by 1 minus it or by a carry gate"
     return "it scales a tensor and nothing is carried, as in GLU or squeeze-and-excite"
 
 
 def find_other_blends(trace: Trace, layers: list[HighwayLayer]) -> list[Value]:
-    """Sums of products that are not highway layers. In a faulty file, some are what is left of one."""
-    ends, weighted, blends = {layer.y for layer in layers}, set(), []
+    """Returns the sums of products that are not highway layers. In a faulty file, some are broken layers."""
+    layer_outputs, weighted, blends = {layer.y for layer in layers}, set(), []
     for value in trace.values:
-        if value.op not in ARITHMETIC or value in ends:
+        if value.op not in ARITHMETIC or value in layer_outputs:
             continue
-        joins = sum(operand.varies for operand in value.inputs) > 1
+        joins = sum(operand.depends_on_input for operand in value.inputs) > 1
         if joins and value.op is Op.MUL:
             weighted.add(value)
         elif not weighted.isdisjoint(value.inputs):
             if joins and (
-                value is trace.output.origin or any(u.op not in ARITHMETIC for u in value.users() if u.varies)
+                value is trace.output.origin or any(u.op not in ARITHMETIC for u in value.users() if u.depends_on_input)
             ):
                 blends.append(value)
             else:

@@ -1,4 +1,4 @@
-"""Where a classifier's logits are, whatever activation it ends with."""
+"""Finds a classifier's logits, whatever activation it ends with."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,9 @@ from ..trace.dataflow import Op, Trace, Value
 
 
 @dataclass(frozen=True)
-class Ending:
+class Head:
+    """A classifier's logits, and how they become probabilities."""
+
     logits: Value
     scores: int
     """How many numbers the model gives a row. A single score z stands for the logits [0, z]."""
@@ -31,7 +33,7 @@ class Ending:
         return probabilities
 
 
-def find_ending(trace: Trace, batch_size: int) -> Ending:
+def find_head(trace: Trace, batch_size: int) -> Head:
     output = trace.output
     scores = output.size // batch_size
     if batch_size > 1 and (output.shape[:1] != (batch_size,) or scores not in (1, *output.shape[1:])):
@@ -43,5 +45,5 @@ def find_ending(trace: Trace, batch_size: int) -> Ending:
         last = last.inputs[0].origin
     over_classes = last.op is Op.SOFTMAX and last.axes[0] != 0 and last.shape[last.axes[0]] == scores
     if over_classes or last.op is Op.SIGMOID:
-        return Ending(last.inputs[0], scores, multi_label=not over_classes and scores > 1)
-    return Ending(output, scores, multi_label=False)
+        return Head(last.inputs[0], scores, multi_label=not over_classes and scores > 1)
+    return Head(output, scores, multi_label=False)

@@ -1,4 +1,4 @@
-"""A program at one batch size, with its layers and its ending found."""
+"""The structure of a traced program: its highway layers, its head, and the axes of its gates."""
 
 from dataclasses import dataclass
 
@@ -8,26 +8,29 @@ from ...core.errors import InputError
 from ...core.types import Array
 from ..trace.dataflow import Program, Value
 from .finder import Gate, find_layers
-from .head import find_ending
+from .head import find_head
 from .units import unit_axes
 
 
-class Anatomy:
-    """PyTorch runs other operations at other batch sizes, so each size has an anatomy of its own."""
+class ModelStructure:
+    """A program's trace at one batch size, with the highway layers and the head found in it.
+
+    PyTorch runs different operations at different batch sizes, so each size needs its own.
+    """
 
     def __init__(self, program: Program, rows: Array) -> None:
         self.program, self.rows = program, rows
         self.trace = program.trace(rows)
         self.layers, self.sigmoids = find_layers(self.trace)
-        self.ending = find_ending(self.trace, len(rows))
+        self.head = find_head(self.trace, len(rows))
         self.unit_axes = unit_axes(self.trace)
 
     def unit_of(self, value: Value, element: int) -> int:
-        """The unit that an element of the flattened value belongs to."""
+        """Returns the unit that an element of the flattened value belongs to."""
         return int(np.unravel_index(element, value.shape or (1,))[self.unit_axes.get(value, -1)])
 
     def layer_names(self) -> list[str]:
-        """The modules that hold the layers, or else those that compute their gates, if either tells them apart."""
+        """Returns a distinct name for each layer: the module that holds it or computes its gate, or else a number."""
         for names in (
             [layer.gate.sigmoid.scope for layer in self.layers],
             [layer.y.scope for layer in self.layers],
@@ -50,7 +53,7 @@ class GateLayout:
     batch_axis: int
     unit_axis: int
     width: int
-    folded: int
+    folded_positions: int
     """How many positions of each row were folded into the batch axis, as by `x.view(-1, width)`."""
 
     @property
@@ -58,25 +61,25 @@ class GateLayout:
         return [axis for axis in range(self.rank) if axis not in (self.batch_axis, self.unit_axis)]
 
     def by_row(self, gate: Array) -> Array:
-        """[rows, positions, units]"""
-        rows = gate.shape[self.batch_axis] // self.folded
+        """Returns the gate as [rows, positions, units]."""
+        rows = gate.shape[self.batch_axis] // self.folded_positions
         return np.moveaxis(gate, (self.batch_axis, self.unit_axis), (0, -1)).reshape(rows, -1, self.width)
 
 
-def gate_layouts(anatomy: Anatomy, larger: Anatomy) -> list[GateLayout]:
-    """The batch axis is the one that grows with the batch."""
-    if len(anatomy.layers) != len(larger.layers):
+def gate_layouts(structure: ModelStructure, larger: ModelStructure) -> list[GateLayout]:
+    """Returns each layer's layout. The batch axis is the one that grows in `larger`, a trace of more rows."""
+    if len(structure.layers) != len(larger.layers):
         raise InputError("the model runs other layers at another batch size; its forward must not branch on that")
     layouts = []
-    for index, (layer, other) in enumerate(zip(anatomy.layers, larger.layers, strict=True)):
+    for index, (layer, other) in enumerate(zip(structure.layers, larger.layers, strict=True)):
         gate, grown = layer.gate.sigmoid, other.gate.sigmoid
         growing = [axis for axis, size in enumerate(gate.shape) if grown.shape[axis : axis + 1] != (size,)]
-        unit_axis = anatomy.unit_axes.get(gate)
+        unit_axis = structure.unit_axes.get(gate)
         if unit_axis is None or len(growing) != 1 or unit_axis in growing:
             raise InputError(
                 f"cannot tell the rows from the units in the gate of layer {index}, of shape {gate.shape}; "
                 "compute it with a Linear or a convolution"
             )
-        folded = gate.shape[growing[0]] // len(anatomy.rows)
-        layouts.append(GateLayout(len(gate.shape), growing[0], unit_axis, gate.shape[unit_axis], folded))
+        folded_positions = gate.shape[growing[0]] // len(structure.rows)
+        layouts.append(GateLayout(len(gate.shape), growing[0], unit_axis, gate.shape[unit_axis], folded_positions))
     return layouts

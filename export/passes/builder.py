@@ -1,4 +1,4 @@
-"""Adding nodes to an ONNX graph."""
+"""A helper that adds nodes to an ONNX graph."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -15,8 +15,8 @@ class Builder:
         self._graph = graph
         self._original = ir.convenience.create_value_mapping(graph)
         self._optional_inputs: dict[str, ir.Value] = {}
-        taken = {*self._original, *(node.name for node in graph)}
-        self._names = (name for n in count() if (name := f"highwaynet_{n}") not in taken)
+        used_names = {*self._original, *(node.name for node in graph)}
+        self._names = (name for n in count() if (name := f"highwaynet_{n}") not in used_names)
 
     def fresh_name(self) -> str:
         return next(self._names)
@@ -35,7 +35,7 @@ class Builder:
         return node
 
     def give_name(self, value: ir.Value, name: str) -> None:
-        """A value of the original graph that has the name gives it up."""
+        """Names a value. If a value of the original graph has that name, it gets a fresh one."""
         if (holder := self._original.get(name, value)) is not value and holder.name == name:
             holder.name = self.fresh_name()
         value.name = name

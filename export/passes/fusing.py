@@ -6,9 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ...bundle.runtime.native.library import DOMAIN, OPERATOR, WITH_GATES
-from ..gates.dense import DenseLayer, DenseReader, NotDense, read_only_within, unreshaped
-from ..gates.structure import Anatomy
-from ..trace.onnx_program import READ_ONLY_A_SHAPE, OnnxProgram
+from ..gates.dense import DenseLayer, DenseReader, NotDense, before_reshapes, used_only_within
+from ..gates.structure import ModelStructure
+from ..trace.onnx_program import SHAPE_OPS, OnnxProgram
 from .builder import Builder
 
 MAX_FUSED_WIDTH = 320
@@ -27,13 +27,13 @@ class Stack:
         return range(self.first, self.first + len(self.layers))
 
 
-def find_stacks(program: OnnxProgram, anatomy: Anatomy) -> tuple[list[Stack], dict[int, str]]:
+def find_stacks(program: OnnxProgram, structure: ModelStructure) -> tuple[list[Stack], dict[int, str]]:
     """Returns what can be fused, and by layer, why the rest cannot."""
-    reader = DenseReader(program.model.graph, program.tensors(anatomy.rows))
+    reader = DenseReader(program.model.graph, program.tensors(structure.rows))
     stacks: list[Stack] = []
     reasons = {}
-    for index, layer in enumerate(anatomy.layers):
-        if anatomy.unit_axes[layer.gate.sigmoid] != len(layer.gate.sigmoid.shape) - 1:
+    for index, layer in enumerate(structure.layers):
+        if structure.unit_axes[layer.gate.sigmoid] != len(layer.gate.sigmoid.shape) - 1:
             reasons[index] = "its units are not on the last axis, as a dense layer's are"
         elif max(layer.gate.sigmoid.shape[-1], layer.y.shape[-1]) > MAX_FUSED_WIDTH:
             reasons[index] = f"it is wider than {MAX_FUSED_WIDTH}, where fusing gains nothing"
@@ -43,20 +43,20 @@ def find_stacks(program: OnnxProgram, anatomy: Anatomy) -> tuple[list[Stack], di
             except NotDense as reason:
                 reasons[index] = str(reason)
                 continue
-            if stacks and stacks[-1].indices.stop == index and _follows(dense, stacks[-1].layers[-1]):
+            if stacks and stacks[-1].indices.stop == index and _extends_stack(dense, stacks[-1].layers[-1]):
                 stacks[-1].layers.append(dense)
             else:
                 stacks.append(Stack(index, [dense]))
     return stacks, reasons
 
 
-def _follows(layer: DenseLayer, previous: DenseLayer) -> bool:
+def _extends_stack(layer: DenseLayer, previous: DenseLayer) -> bool:
     between = [previous.y, *(value for value in layer.body if value.origin is previous.y)]
     return (
-        unreshaped(layer.x) is previous.y
+        before_reshapes(layer.x) is previous.y
         and layer.x.shape == previous.x.shape
         and (layer.weights.shape, layer.activation) == (previous.weights.shape, previous.activation)
-        and read_only_within(between, layer.body)
+        and used_only_within(between, layer.body)
     )
 
 
@@ -76,12 +76,15 @@ def fuse_stack(build: Builder, values: dict[str, ir.Value], stack: Stack) -> tup
 
 
 def _redirect_shape_readers(values: dict[str, ir.Value], stack: Stack) -> None:
-    """A later `view_as(x)` would keep the old nodes running, just for a shape that the stack's input has too."""
+    """Makes nodes that read an inner tensor's shape read it from the stack's input.
+
+    Otherwise a later `view_as(x)` would keep the old nodes running, just for a shape.
+    """
     copies, value = {}, stack.layers[0].x
     while value is not value.origin:
         copies[value.shape], value = value, value.inputs[0]
     copies[value.shape] = value
     for inner in (inner for layer in stack.layers for inner in layer.body if inner.shape in copies):
         for reader, index in tuple(values[inner.key].uses()):
-            if reader.op_type in READ_ONLY_A_SHAPE and inner.position > stack.layers[0].x.position:
+            if reader.op_type in SHAPE_OPS and inner.position > stack.layers[0].x.position:
                 reader.replace_input_with(index, values[copies[inner.shape].key])

@@ -10,66 +10,72 @@ from onnx_ir.passes import common as passes
 
 from ...bundle.format.manifest import OUTPUTS
 from ...core.signature import INPUT
+from ..conversion import BATCH
 from ..gates.finder import Gate
-from ..gates.head import Ending
-from ..gates.structure import Anatomy, GateLayout
-from ..onnx_graphs import BATCH
+from ..gates.head import Head
+from ..gates.structure import GateLayout, ModelStructure
 from .builder import Builder
 from .fusing import Stack, fuse_stack
-from .simplifying import streamline_blends
+from .simplifying import simplify_blends
 
 MAX_CONCAT_INPUTS = 32  # With more, the CUDA provider makes a copy that a CUDA graph cannot capture.
 
 
-def expose(
+def build_bundle_graph(
     model: onnx.ModelProto,
-    anatomy: Anatomy,
+    structure: ModelStructure,
     layouts: list[GateLayout],
     *,
-    streamline: bool,
+    simplify: bool,
     stacks: Sequence[Stack] = (),
 ) -> onnx.ModelProto:
-    """`anatomy`, `layouts` and the `stacks` to fuse are those of `model`, which is left as it is."""
+    """Returns a copy of `model` with the bundle's input name and outputs, and with `stacks` fused.
+
+    `structure`, `layouts` and `stacks` must come from `model`. `simplify` applies `simplify_blends` to the unfused
+    layers.
+    """
     (copy := onnx.ModelProto()).CopyFrom(model)
-    exposed = ir.from_proto(copy)
-    graph = exposed.graph
+    bundle_model = ir.from_proto(copy)
+    graph = bundle_model.graph
     values, build = ir.convenience.create_value_mapping(graph), Builder(graph)
 
     stack_of = {index: stack for stack in stacks for index in stack.indices}
-    if streamline:
-        streamline_blends(build, values, [layer for index, layer in enumerate(anatomy.layers) if index not in stack_of])
+    if simplify:
+        simplify_blends(build, values, [layer for index, layer in enumerate(structure.layers) if index not in stack_of])
     widths = [layout.width for layout in layouts]
     means, gates = [], []
     for (stack, _), group in groupby(range(len(widths)), key=lambda index: (stack_of.get(index), widths[index])):
-        run = [(anatomy.layers[index].gate, layouts[index]) for index in group]
+        run = [(structure.layers[index].gate, layouts[index]) for index in group]
         run_gates, run_means = _fused_gates(build, values, stack, *run[0]) if stack else _gates(build, values, run)
         gates.append(run_gates)
         means.append(run_means)
-    logits, probabilities = _scores(build, values[anatomy.ending.logits.key], anatomy.ending)
+    logits, probabilities = _logits_and_probabilities(build, values[structure.head.logits.key], structure.head)
 
     outputs = [logits, probabilities, _concat(build, means), _concat(build, gates)]
-    classes = anatomy.ending.classes
+    classes = structure.head.classes
     for output, width in zip(outputs, (classes, classes, len(widths), sum(widths)), strict=True):
         output.dtype, output.shape = ir.DataType.FLOAT, ir.Shape([BATCH, width])
     graph.outputs.clear()
     graph.outputs.extend(outputs)
     for name, value in zip((INPUT, *OUTPUTS), (graph.inputs[0], *outputs), strict=True):
         build.give_name(value, name)
-    ir.passes.Sequential(passes.TopologicalSortPass(), passes.RemoveUnusedNodesPass(), passes.NameFixPass())(exposed)
-    return ir.to_proto(exposed)
+    ir.passes.Sequential(passes.TopologicalSortPass(), passes.RemoveUnusedNodesPass(), passes.NameFixPass())(
+        bundle_model
+    )
+    return ir.to_proto(bundle_model)
 
 
-def _scores(build: Builder, scores: ir.Value, ending: Ending) -> tuple[ir.Value, ir.Value]:
-    logits = build("Reshape", scores, [-1, ending.scores])
-    if ending.scores == 1:
+def _logits_and_probabilities(build: Builder, scores: ir.Value, head: Head) -> tuple[ir.Value, ir.Value]:
+    logits = build("Reshape", scores, [-1, head.scores])
+    if head.scores == 1:
         logits = build("Mul", logits, [0.0, 1.0])
-    return logits, build("Sigmoid", logits) if ending.multi_label else build("Softmax", logits, axis=1)
+    return logits, build("Sigmoid", logits) if head.multi_label else build("Softmax", logits, axis=1)
 
 
 def _gates(
     build: Builder, values: dict[str, ir.Value], run: list[tuple[Gate, GateLayout]]
 ) -> tuple[ir.Value, ir.Value]:
-    """The gates and their means for a run of layers of one width, which cost the same few nodes as one layer's."""
+    """Returns the gates and their means for a run of layers of one width, with as few nodes as for one layer."""
     by_layer = []
     for gate, layout in run:
         sigmoid = _mean_over_positions(build, values[gate.sigmoid.key], layout)
@@ -81,7 +87,7 @@ def _gates(
 def _fused_gates(
     build: Builder, values: dict[str, ir.Value], stack: Stack, gate: Gate, layout: GateLayout
 ) -> tuple[ir.Value, ir.Value]:
-    """The gates and their means for a stack. `gate` and `layout` are its first layer's."""
+    """Fuses a stack, and returns its gates and their means. `gate` and `layout` are its first layer's."""
 
     def by_row(output: ir.Value, columns: int) -> ir.Value:
         if gate.sigmoid.shape != stack.layers[0].x.shape:
@@ -99,13 +105,13 @@ def _mean_over_positions(build: Builder, gate: ir.Value, layout: GateLayout) -> 
         gate = build("ReduceMean", gate, layout.position_axes, keepdims=0)
     if layout.batch_axis > layout.unit_axis:
         gate = build("Transpose", gate, perm=[1, 0])
-    if layout.folded > 1:
-        gate = build("ReduceMean", build("Reshape", gate, [-1, layout.folded, layout.width]), [1], keepdims=0)
+    if layout.folded_positions > 1:
+        gate = build("ReduceMean", build("Reshape", gate, [-1, layout.folded_positions, layout.width]), [1], keepdims=0)
     return gate
 
 
 def _concat(build: Builder, parts: Sequence[ir.Value]) -> ir.Value:
-    """As few parts as can be are copied twice."""
+    """Concatenates along axis 1, within MAX_CONCAT_INPUTS a node, copying as few parts twice as possible."""
     parts, start = list(parts), 0
     while len(parts) > MAX_CONCAT_INPUTS:
         count = min(MAX_CONCAT_INPUTS, len(parts) - MAX_CONCAT_INPUTS + 1)

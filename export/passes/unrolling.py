@@ -1,4 +1,4 @@
-"""The graph pass that writes each HighwayStack node out again, layer by layer, so that it can be verified."""
+"""The graph pass that expands each HighwayStack node into its layers, so that it can be verified."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ ACTIVATION_NODES = {"relu": "Relu", "tanh": "Tanh", "elu": "Elu", "gelu": "Gelu"
 def unroll_stacks(model: onnx.ModelProto, *, with_kernel: bool) -> onnx.ModelProto:
     """Returns a copy in which standard operators compute each layer from the stack's own weights.
 
-    `with_kernel` has a stack of one layer compute each T and y instead. The tensors have the same names either way.
+    With `with_kernel`, a one-layer stack computes each T and y instead. The tensors have the same names either way.
     """
     (copy := onnx.ModelProto()).CopyFrom(model)
     unrolled = ir.from_proto(copy)
@@ -53,7 +53,7 @@ def _layer(build: Builder, x: ir.Value, weights: Array, activation: str) -> tupl
 
 
 def _replace(old: Sequence[ir.Value], new: Sequence[ir.Value]) -> None:
-    """The new values take the old ones' readers and names."""
+    """Gives the old values' consumers and names to the new values."""
     for before, after in zip(old, new, strict=True):
         before.replace_all_uses_with(after, replace_graph_outputs=True)
         before.name, after.name, after.type, after.shape = after.name, before.name, before.type, before.shape

@@ -1,4 +1,4 @@
-"""A model's dataflow on one batch, in terms that PyTorch and ONNX share."""
+"""A model's dataflow graph on one batch, in operations that PyTorch and ONNX share."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -25,8 +25,8 @@ class Op(Enum):
     OTHER = auto()
 
 
-MOVES = frozenset({Op.RESHAPE, Op.TRANSPOSE})
-ARITHMETIC = MOVES | {Op.ADD, Op.SUB, Op.MUL, Op.SELECT}
+LAYOUT_OPS = frozenset({Op.RESHAPE, Op.TRANSPOSE})
+ARITHMETIC = LAYOUT_OPS | {Op.ADD, Op.SUB, Op.MUL, Op.SELECT}
 
 
 @dataclass(eq=False)
@@ -34,18 +34,18 @@ class Value:
     """A tensor, and the operation that made it."""
 
     key: str
-    """How its Program knows it."""
+    """Identifies it within its Program."""
     op: Op
     inputs: tuple["Value", ...] = field(repr=False)
     shape: Shape
-    varies: bool
+    depends_on_input: bool
     """Whether it depends on the values of the model's input. Weights and shapes do not."""
     scope: str = ""
     """The module or node that made it."""
     axes: Shape = ()
     """The permutation of a TRANSPOSE, or the axis of a SOFTMAX."""
-    uniform: float | None = None
-    """For a constant that holds one number throughout, that number."""
+    fill_value: float | None = None
+    """For a constant whose elements are all one number, that number."""
     position: int = -1
     consumers: list["Value"] = field(default_factory=list, repr=False)
 
@@ -57,39 +57,40 @@ class Value:
     def origin(self) -> "Value":
         """The tensor before it was reshaped or transposed."""
         value = self
-        while value.op in MOVES:
+        while value.op in LAYOUT_OPS:
             value = value.inputs[0]
         return value
 
     def users(self) -> Iterator["Value"]:
-        """Its consumers, looking through reshapes and transposes."""
+        """Yields its consumers, looking through reshapes and transposes."""
         for consumer in self.consumers:
-            yield from consumer.users() if consumer.op in MOVES else [consumer]
+            yield from consumer.users() if consumer.op in LAYOUT_OPS else [consumer]
 
     def feeds(self, later: "Value") -> bool:
-        """Whether `later` is computed from this."""
+        """Returns whether `later` is computed from this."""
         pending, seen = [later], set()
         while pending:
             for value in pending.pop().inputs:
                 if value is self:
                     return True
-                if value.varies and value.position > self.position and value not in seen:
+                if value.depends_on_input and value.position > self.position and value not in seen:
                     seen.add(value)
                     pending.append(value)
         return False
 
 
 def constant(number: float | None, shape: Shape = ()) -> Value:
-    return Value("", Op.OTHER, (), shape, varies=False, uniform=number)
+    return Value("", Op.OTHER, (), shape, depends_on_input=False, fill_value=number)
 
 
-def uniform_number(array: Array) -> float | None:
+def fill_value_of(array: Array) -> float | None:
+    """Returns the finite number that every element equals, if there is one."""
     same = array.size > 0 and array.min() == array.max()
     return float(array.min()) if same and math.isfinite(array.min()) else None
 
 
 class Trace:
-    """The values that `output` is computed from, in the order of their making."""
+    """The values that `output` is computed from, in order of execution."""
 
     def __init__(self, values: list[Value], output: Value) -> None:
         live = {output}
@@ -104,12 +105,12 @@ class Trace:
 
 
 class Program(Protocol):
-    """A model that can be run with its insides open."""
+    """A model whose intermediate tensors can be traced, read and overridden."""
 
     def trace(self, rows: Array) -> Trace: ...
 
     def run(self, rows: Array, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
-        """Return the watched values, which come from a trace at this batch size.
+        """Returns the watched values, which come from a trace at this batch size.
 
         A forced value is still computed, and watched as computed, but its consumers get the given array.
         """

@@ -12,7 +12,7 @@ from ...bundle.runtime.devices import Device
 from ...bundle.runtime.native.library import DOMAIN, register_operator
 from ...bundle.runtime.ort_setup import cpu_quota, ort, session_options
 from ...core.types import Array
-from .dataflow import ARITHMETIC, Op, Trace, Value, constant, uniform_number
+from .dataflow import ARITHMETIC, Op, Trace, Value, constant, fill_value_of
 
 OPS = {
     name: op
@@ -31,13 +31,13 @@ OPS = {
     }.items()
     for name in names.split()
 }
-READ_ONLY_A_SHAPE = ("Shape", "Size")
+SHAPE_OPS = ("Shape", "Size")
 
 Runner = Callable[[dict[str, Array]], list[Any]]
 
 
 class OnnxProgram:
-    """Its trace ends at the graph's first output."""
+    """An ONNX graph as a Program. Its trace ends at the graph's first output."""
 
     def __init__(self, model: onnx.ModelProto, device: Device) -> None:
         self.model, self.device = model, device
@@ -47,11 +47,11 @@ class OnnxProgram:
         self._runners: dict[tuple[frozenset[str], frozenset[str]], tuple[list[str], Runner]] = {}
 
     def outputs(self, rows: Array) -> dict[str, Array]:
-        """Run the graph exactly as it is."""
+        """Runs the unmodified graph, and returns its outputs."""
         return self._compute(rows, (), {})
 
     def tensors(self, rows: Array) -> dict[str, Any]:
-        """Everything that the graph holds and computes, by name."""
+        """Returns every weight and every computed tensor, by name."""
         weights = {weight.name: numpy_helper.to_array(weight) for weight in self.model.graph.initializer}
         names = [name for node in self.model.graph.node for name in node.output if name]
         return weights | self._compute(rows, [self._input, *names], {})
@@ -59,10 +59,10 @@ class OnnxProgram:
     def trace(self, rows: Array) -> Trace:
         graph, tensors = self.model.graph, self.tensors(rows)
         values = {weight.name: constant(None, tuple(weight.dims)) for weight in graph.initializer}
-        values[self._input] = Value(self._input, Op.INPUT, (), tensors[self._input].shape, varies=True)
+        values[self._input] = Value(self._input, Op.INPUT, (), tensors[self._input].shape, depends_on_input=True)
         for node in graph.node:
             for name in filter(None, node.output):
-                values[name] = _describe(node, name, values, tensors)
+                values[name] = _to_value(node, name, values, tensors)
         return Trace(list(values.values()), values[graph.output[0].name])
 
     def run(self, rows: Array, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
@@ -72,12 +72,12 @@ class OnnxProgram:
 
     def _compute(self, rows: Array, watch: Collection[str], force: dict[str, Array]) -> dict[str, Any]:
         rows = rows.reshape(len(rows), *self._shape)
-        plan = (frozenset(watch), frozenset(force))
-        if plan not in self._runners:
-            names = sorted(plan[0] - {self._input}) or [output.name for output in self.model.graph.output]
-            model = _opened(self.model, names, force, self._input) if watch else self.model
-            self._runners[plan] = names, self._runner(model)
-        names, runner = self._runners[plan]
+        key = (frozenset(watch), frozenset(force))
+        if key not in self._runners:
+            names = sorted(key[0] - {self._input}) or [output.name for output in self.model.graph.output]
+            model = _instrumented(self.model, names, force, self._input) if watch else self.model
+            self._runners[key] = names, self._runner(model)
+        names, runner = self._runners[key]
         feeds = {name: array.astype(self.dtype) for name, array in ({self._input: rows} | force).items()}
         return dict(zip(names, runner(feeds), strict=True)) | {self._input: rows}
 
@@ -95,12 +95,12 @@ def open_session(model: onnx.ModelProto, device: Device) -> Any:
 
 
 class Float64OnnxProgram(OnnxProgram):
-    """onnxruntime has no float64 Conv, so this is evaluated by `onnx.reference`."""
+    """A float64 copy of a graph. It is run by `onnx.reference`, since onnxruntime has no float64 Conv."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        (widened := onnx.ModelProto()).CopyFrom(model)
-        _widen(widened.graph)
-        super().__init__(widened, Device(None))
+        (converted := onnx.ModelProto()).CopyFrom(model)
+        _to_float64(converted.graph)
+        super().__init__(converted, Device(None))
         self.dtype = np.float64
 
     def _runner(self, model: onnx.ModelProto) -> Runner:
@@ -113,10 +113,10 @@ class Float64OnnxProgram(OnnxProgram):
         return run
 
 
-def _describe(node: onnx.NodeProto, name: str, values: dict[str, Value], tensors: dict[str, Any]) -> Value:
+def _to_value(node: onnx.NodeProto, name: str, values: dict[str, Value], tensors: dict[str, Any]) -> Value:
     tensor, op = tensors[name], OPS.get(node.op_type, Op.OTHER)
     shape = tensor.shape if isinstance(tensor, np.ndarray) else ()
-    names = [operand for operand in _reads(node) if operand in values]
+    names = [operand for operand in _input_names(node) if operand in values]
     inputs = [values[operand] for operand in names]
     if op is Op.RESHAPE:
         source = tensors[names[0]]
@@ -128,8 +128,8 @@ def _describe(node: onnx.NodeProto, name: str, values: dict[str, Value], tensors
         op = Op.OTHER
     if op in ARITHMETIC:
         for operand, value in zip(names, inputs, strict=True):
-            if not value.varies:
-                value.uniform = uniform_number(tensors[operand])
+            if not value.depends_on_input:
+                value.fill_value = fill_value_of(tensors[operand])
     if node.op_type == "Neg":
         inputs.append(constant(-1.0))
 
@@ -139,22 +139,22 @@ def _describe(node: onnx.NodeProto, name: str, values: dict[str, Value], tensors
         axes = tuple(attributes["perm"].ints if "perm" in attributes else reversed(range(len(shape))))
     elif op is Op.SOFTMAX:
         axes = ((attributes["axis"].i if "axis" in attributes else -1) % len(shape),)
-    varies = node.op_type not in READ_ONLY_A_SHAPE and any(value.varies for value in inputs)
-    return Value(name, op, tuple(inputs), shape, varies, node.name or name, axes)
+    depends_on_input = node.op_type not in SHAPE_OPS and any(value.depends_on_input for value in inputs)
+    return Value(name, op, tuple(inputs), shape, depends_on_input, node.name or name, axes)
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and whatever the branches or the body of a control-flow node read."""
+def _input_names(node: onnx.NodeProto) -> Iterator[str]:
+    """Yields the node's inputs, and whatever the branches or the body of a control-flow node read."""
     yield from node.input
     for attribute in node.attribute:
         for inner in attribute.g.node:
-            yield from _reads(inner)
+            yield from _input_names(inner)
 
 
-def _opened(model: onnx.ModelProto, watch: list[str], force: Collection[str], input_name: str) -> onnx.ModelProto:
-    """A copy whose outputs are the watched tensors, and in which each forced tensor is an input."""
-    (opened := onnx.ModelProto()).CopyFrom(model)
-    graph = opened.graph
+def _instrumented(model: onnx.ModelProto, watch: list[str], force: Collection[str], input_name: str) -> onnx.ModelProto:
+    """Returns a copy whose outputs are the watched tensors, and in which each forced tensor is an input."""
+    (copy := onnx.ModelProto()).CopyFrom(model)
+    graph = copy.graph
     computed = {name: f"{name}:computed" for name in force if name != input_name}
     for node in graph.node:
         node.output[:] = [computed.get(name, name) for name in node.output]
@@ -162,26 +162,26 @@ def _opened(model: onnx.ModelProto, watch: list[str], force: Collection[str], in
     graph.input.extend(helper.make_tensor_value_info(name, element_type, None) for name in computed)
     del graph.output[:], graph.value_info[:]
     graph.output.extend(onnx.ValueInfoProto(name=computed.get(name, name)) for name in watch)
-    return opened
+    return copy
 
 
-def _widen(graph: onnx.GraphProto) -> None:
-    """Turn every float32 in a graph into a float64."""
+def _to_float64(graph: onnx.GraphProto) -> None:
+    """Turns every float32 in a graph into a float64, in place."""
 
-    def widen(tensor: TensorProto) -> None:
+    def convert(tensor: TensorProto) -> None:
         if tensor.data_type == TensorProto.FLOAT:
             tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
 
     for weight in graph.initializer:
-        widen(weight)
+        convert(weight)
     for info in (*graph.input, *graph.output, *graph.value_info):
         if info.type.tensor_type.elem_type == TensorProto.FLOAT:
             info.type.tensor_type.elem_type = TensorProto.DOUBLE
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("t"):
-                widen(attribute.t)
+                convert(attribute.t)
             elif attribute.HasField("g"):
-                _widen(attribute.g)
+                _to_float64(attribute.g)
             elif (node.op_type, attribute.name, attribute.i) == ("Cast", "to", TensorProto.FLOAT):
                 attribute.i = TensorProto.DOUBLE

@@ -1,4 +1,4 @@
-"""A PyTorch module, recorded operation by operation. Hooks alone would miss a functional sigmoid."""
+"""A PyTorch module as a Program, recorded operation by operation. Hooks alone would miss a functional sigmoid."""
 
 import copy
 from collections.abc import Collection, Mapping
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...core.errors import InputError
 from ...core.types import Array, Shape
-from .dataflow import Op, Trace, Value, constant, uniform_number
+from .dataflow import Op, Trace, Value, constant, fill_value_of
 from .torch_internals import OperatorMode, WeakIdKeyDictionary, tree_leaves, tree_map_only, view_base
 
 INPUT_KEY = "input"
@@ -30,7 +30,7 @@ OPS = {
     for name in names.split()
 }
 FULL_PRECISION = (torch.float32, torch.float64)
-RANDOM = ("bernoulli", "native_dropout", "normal", "uniform", "rand", "randn", "rand_like", "randn_like")
+RANDOM_OPS = ("bernoulli", "native_dropout", "normal", "uniform", "rand", "randn", "rand_like", "randn_like")
 
 
 class TorchProgram:
@@ -53,12 +53,12 @@ class TorchProgram:
         return Trace(recorder.values, recorder.value_of(output))
 
     def run(self, rows: Array, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
-        tap = _Tap(self._dtype, {value.key for value in watch}, {value.key: force[value] for value in force})
-        self._call(tap, rows)
-        return {value: tap.seen[value.key] for value in watch}
+        mode = _WatchAndForce(self._dtype, {value.key for value in watch}, {value.key: force[value] for value in force})
+        self._call(mode, rows)
+        return {value: mode.watched[value.key] for value in watch}
 
     def _call(self, mode: "_Interceptor", rows: Array) -> Tensor:
-        x = mode.made(INPUT_KEY, torch.tensor(rows, dtype=self._dtype), "input", (), {})
+        x = mode.on_result(INPUT_KEY, torch.tensor(rows, dtype=self._dtype), "input", (), {})
         with torch.no_grad(), mode:
             outputs = [leaf for leaf in tree_leaves(self.module(x)) if isinstance(leaf, Tensor)]
         if not outputs or not outputs[0].is_floating_point():
@@ -67,47 +67,49 @@ class TorchProgram:
 
 
 class _Interceptor(OperatorMode):
-    """Numbers every operation's results, the same way on every run, and hands each to `made`."""
+    """Numbers every operation's results, the same way on every run, and passes each to `on_result`."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
         self._dtype, self._count = dtype, 0
 
-    def made(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    def on_result(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
         raise NotImplementedError
 
-    def before(self, name: str, args: Any) -> None:
+    def before_operator(self, name: str, args: Any) -> None:
         pass
 
     def call_operator(self, name: str, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        self.before(name, args)
+        self.before_operator(name, args)
         # A forward may say `x.float()`, or hold a tensor that `module.to()` does not know of.
         if kwargs.get("dtype") in FULL_PRECISION:
             kwargs["dtype"] = self._dtype
-        results = operator(*map(self._at_precision, args), **kwargs)
+        results = operator(*map(self._cast, args), **kwargs)
 
-        def each(tensor: Tensor) -> Tensor:
+        def number_result(tensor: Tensor) -> Tensor:
             self._count += 1
-            return self.made(str(self._count), tensor, name, args, kwargs)
+            return self.on_result(str(self._count), tensor, name, args, kwargs)
 
-        return each(results) if isinstance(results, Tensor) else tree_map_only(Tensor, each, results)
+        return number_result(results) if isinstance(results, Tensor) else tree_map_only(Tensor, number_result, results)
 
-    def _at_precision(self, argument: Any) -> Any:
+    def _cast(self, argument: Any) -> Any:
         if type(argument) is list:
-            return list(map(self._at_precision, argument))
-        stray = isinstance(argument, Tensor) and argument.dtype in FULL_PRECISION and argument.dtype != self._dtype
-        return argument.to(self._dtype) if stray else argument
+            return list(map(self._cast, argument))
+        needs_cast = isinstance(argument, Tensor) and argument.dtype in FULL_PRECISION and argument.dtype != self._dtype
+        return argument.to(self._dtype) if needs_cast else argument
 
 
-class _Tap(_Interceptor):
+class _WatchAndForce(_Interceptor):
+    """Copies out the watched results, and replaces the forced ones."""
+
     def __init__(self, dtype: torch.dtype, watch: set[str], force: dict[str, Array]) -> None:
         super().__init__(dtype)
         self._watch, self._force = watch, force
-        self.seen: dict[str, Array] = {}
+        self.watched: dict[str, Array] = {}
 
-    def made(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    def on_result(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
         if key in self._watch:
-            self.seen[key] = tensor.detach().numpy().copy()
+            self.watched[key] = tensor.detach().numpy().copy()
         if key not in self._force:
             return tensor
         # PyTorch ignores what an in-place operation returns. Any other result may be a view of something shared.
@@ -116,6 +118,8 @@ class _Tap(_Interceptor):
 
 
 class _Recorder(_Interceptor):
+    """Records every result as a Value, and refuses operations that cannot be exported."""
+
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__(dtype)
         self.values: list[Value] = []
@@ -127,31 +131,31 @@ class _Recorder(_Interceptor):
 
     def value_of(self, operand: Any, *, arithmetic: bool = False) -> Value:
         if not isinstance(operand, Tensor):
-            return constant(uniform_number(np.array(operand)))
+            return constant(fill_value_of(np.array(operand)))
         value: Value = self._latest.get(operand) or constant(None, tuple(operand.shape))
-        if arithmetic and not value.varies:
-            value.uniform = uniform_number(operand.detach().numpy())
+        if arithmetic and not value.depends_on_input:
+            value.fill_value = fill_value_of(operand.detach().numpy())
         return value
 
-    def before(self, name: str, args: Any) -> None:
-        if name in ("embedding", "embedding_bag") and self.value_of(args[1]).varies:
+    def before_operator(self, name: str, args: Any) -> None:
+        if name in ("embedding", "embedding_bag") and self.value_of(args[1]).depends_on_input:
             raise InputError("the model takes token ids, which is not supported; export what follows the embedding")
-        if name.removesuffix("_") in RANDOM:
+        if name.removesuffix("_") in RANDOM_OPS:
             raise InputError(
                 f"the model draws random numbers ({name}) in eval mode; a functional dropout needs "
                 "training=self.training"
             )
 
-    def made(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    def on_result(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
         if tensor.is_floating_point() and tensor.dtype.itemsize < 4:
             raise InputError(f"the model computes in {tensor.dtype}; low precision is not supported, only float32")
-        value = self._describe(name.removesuffix("_"), args, kwargs, tensor)
+        value = self._to_value(name.removesuffix("_"), args, kwargs, tensor)
         value.key, self._latest[tensor] = key, value
         if name.endswith("_") and (base := view_base(tensor)) is not None:  # Writing to a view changes its base.
             self._latest[base] = self._add(Op.OTHER, tuple(base.shape), self.value_of(base), value)
         return tensor
 
-    def _describe(self, name: str, args: Any, kwargs: dict[str, Any], result: Tensor) -> Value:
+    def _to_value(self, name: str, args: Any, kwargs: dict[str, Any], result: Tensor) -> Value:
         shape = tuple(result.shape)
 
         def operand(index: int) -> Value:
@@ -163,7 +167,7 @@ class _Recorder(_Interceptor):
 
         match name:
             case "input":
-                self.values.append(Value("", Op.INPUT, (), shape, varies=True))
+                self.values.append(Value("", Op.INPUT, (), shape, depends_on_input=True))
                 return self.values[-1]
             case "add" | "sub":
                 return self._add(Op[name.upper()], shape, operand(0), scaled(operand(1), "alpha"))
@@ -197,7 +201,9 @@ class _Recorder(_Interceptor):
         return value
 
     def _add(self, op: Op, shape: Shape, *inputs: Value) -> Value:
-        self.values.append(Value("", op, inputs, shape, any(value.varies for value in inputs), self.scopes[-1]))
+        self.values.append(
+            Value("", op, inputs, shape, any(value.depends_on_input for value in inputs), self.scopes[-1])
+        )
         return self.values[-1]
 
 

@@ -1,4 +1,4 @@
-"""Comparing a graph with its float64 reference, layer by layer and end to end.
+"""Compares a graph with its float64 reference, layer by layer and end to end.
 
 It is not called `verify`, which is the name of the public function.
 """

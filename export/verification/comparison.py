@@ -1,4 +1,4 @@
-"""Running a program in step with the reference, so that an error shows where it is made and nowhere after."""
+"""Compares a program with the reference under teacher forcing, so an error shows only in the layer that made it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.types import Array
 from ..gates.finder import Gate, HighwayLayer
-from ..gates.structure import Anatomy, gate_values
+from ..gates.structure import ModelStructure, gate_values
 from ..trace.dataflow import Value
 from .pairing import Counterpart
 
@@ -15,13 +15,13 @@ INPUT, PRE_ACTIVATION, GATE, CARRY_PRE_ACTIVATION, CARRY, TRANSFORM, OUTPUT, LOG
     "x", "gate pre-activation", "T", "carry pre-activation", "C", "H", "y", "logits",
 )  # fmt: skip
 
-Place = tuple[int, str]
+TensorId = tuple[int, str]
 """A layer's index and a quantity. The head comes after the last layer."""
 
 
 @dataclass(frozen=True)
-class Gap:
-    """The greatest difference from the reference in one tensor."""
+class Deviation:
+    """The maximum absolute difference from the reference in one tensor."""
 
     error: float
     unit: int | None
@@ -29,8 +29,8 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How to get a quantity out of what a program computed."""
+class Extractor:
+    """Gets one quantity, such as T or H, from the tensors that a program computed."""
 
     value: Value
     convert: Callable[[dict[Value, Array]], Array] | None = None
@@ -39,76 +39,86 @@ class Reading:
         return self.convert(computed) if self.convert else computed[self.value]
 
 
-def readings(anatomy: Anatomy, layers: list[Counterpart]) -> dict[Place, Reading]:
-    found = {(index, quantity): reading for index, layer in enumerate(layers) for quantity, reading in _of_layer(layer)}
-    logits = anatomy.ending.logits
-    return found | {(len(layers), LOGITS): Reading(logits, lambda seen: anatomy.ending.as_logits(seen[logits]))}
+def extractors(structure: ModelStructure, layers: list[Counterpart]) -> dict[TensorId, Extractor]:
+    """Returns an extractor for each quantity of each layer, and for the logits."""
+    found = {
+        (index, quantity): extractor
+        for index, layer in enumerate(layers)
+        for quantity, extractor in _layer_extractors(layer)
+    }
+    logits = structure.head.logits
+    return found | {
+        (len(layers), LOGITS): Extractor(logits, lambda computed: structure.head.as_logits(computed[logits]))
+    }
 
 
-def _of_layer(layer: Counterpart) -> Iterator[tuple[str, Reading]]:
+def _layer_extractors(layer: Counterpart) -> Iterator[tuple[str, Extractor]]:
     if isinstance(layer, Value):
-        yield OUTPUT, Reading(layer)
+        yield OUTPUT, Extractor(layer)
     elif layer:
-        yield INPUT, Reading(layer.x)
-        yield from zip((PRE_ACTIVATION, GATE), _of_gate(layer.gate), strict=True)
-        yield from zip((CARRY_PRE_ACTIVATION, CARRY), _of_gate(layer.carry), strict=True)
-        yield TRANSFORM, Reading(layer.transform)
-        yield OUTPUT, Reading(layer.y)
+        yield INPUT, Extractor(layer.x)
+        yield from zip((PRE_ACTIVATION, GATE), _gate_extractors(layer.gate), strict=True)
+        yield from zip((CARRY_PRE_ACTIVATION, CARRY), _gate_extractors(layer.carry), strict=True)
+        yield TRANSFORM, Extractor(layer.transform)
+        yield OUTPUT, Extractor(layer.y)
 
 
-def _of_gate(gate: Gate) -> tuple[Reading, Reading]:
+def _gate_extractors(gate: Gate) -> tuple[Extractor, Extractor]:
     z = gate.pre_activation
     return (
-        Reading(z, lambda seen: -seen[z] if gate.flipped else seen[z]),
-        Reading(gate.sigmoid, lambda seen: gate_values(gate, seen)),
+        Extractor(z, lambda computed: -computed[z] if gate.flipped else computed[z]),
+        Extractor(gate.sigmoid, lambda computed: gate_values(gate, computed)),
     )
 
 
-class Follower:
-    """A program whose layers are all fed the reference's tensors, in one run."""
+class TeacherForced:
+    """Runs a program with each layer's input replaced by the reference's, which checks every layer in one run."""
 
-    def __init__(self, reference: Anatomy, anatomy: Anatomy, layers: list[Counterpart]) -> None:
-        self._reference, self._anatomy = reference, anatomy
-        self._wanted, self._own = readings(reference, list(reference.layers)), readings(anatomy, layers)
+    def __init__(self, reference: ModelStructure, structure: ModelStructure, layers: list[Counterpart]) -> None:
+        self._reference, self._structure = reference, structure
+        self._expected, self._actual = (extractors(reference, list(reference.layers)), extractors(structure, layers))
 
-        self.cuts: dict[Value, Value] = {}
-        """For each tensor where a layer begins or ends, the reference's. The first layer to read it has the say."""
+        self.boundaries: dict[Value, Value] = {}
+        """Maps each layer's input and output to the reference's. The first layer that reads a tensor decides."""
         for quantity in (INPUT, OUTPUT):
-            for place in self._own:
-                own, wanted = self._own[place].value, self._wanted[place].value
-                if place[1] == quantity and own.size == wanted.size:
-                    self.cuts.setdefault(own, wanted)
+            for key in self._actual:
+                value, source = self._actual[key].value, self._expected[key].value
+                if key[1] == quantity and value.size == source.size:
+                    self.boundaries.setdefault(value, source)
 
-        ends = {(self._own[p].value, self._wanted[p].value) for p in self._own if p[1] == OUTPUT}
-        self._own_ends = {own for own, _ in ends}
-        for index, (wanted_layer, layer) in enumerate(zip(reference.layers, layers, strict=True)):
+        output_pairs = {(self._actual[p].value, self._expected[p].value) for p in self._actual if p[1] == OUTPUT}
+        self._layer_outputs = {value for value, _ in output_pairs}
+        for index, (reference_layer, layer) in enumerate(zip(reference.layers, layers, strict=True)):
             if isinstance(layer, HighwayLayer):
-                if (layer.x, wanted_layer.x) in ends:  # Compared already, as an earlier layer's y.
-                    del self._own[index, INPUT]
-                if layer.coupled and wanted_layer.coupled:
-                    del self._own[index, CARRY_PRE_ACTIVATION], self._own[index, CARRY]
+                if (layer.x, reference_layer.x) in output_pairs:  # Compared already, as an earlier layer's y.
+                    del self._actual[index, INPUT]
+                if layer.coupled and reference_layer.coupled:
+                    del self._actual[index, CARRY_PRE_ACTIVATION], self._actual[index, CARRY]
 
-    def gaps(self, rows: Array, expected: dict[Value, Array], fed: Mapping[Value, Array]) -> dict[Place, Gap]:
-        """`expected` is what the reference computed from `rows` when `fed` replaced some of its tensors."""
-        force = {own: fed.get(wanted, expected[wanted]) for own, wanted in self.cuts.items()}
-        seen = self._anatomy.program.run(rows, {reading.value for reading in self._own.values()}, force)
-        gaps = {}
-        for place, reading in self._own.items():
-            # An optimiser may drop a no-op between two layers, and then one tensor stands for two that were fed apart.
-            if not (fed and place[1] == INPUT and reading.value in self._own_ends):
-                gaps[place] = self._gap(place, reading(seen), self._wanted[place](expected))
-        return gaps
+    def deviations(
+        self, rows: Array, expected: dict[Value, Array], injected: Mapping[Value, Array]
+    ) -> dict[TensorId, Deviation]:
+        """Runs the program, and returns each quantity's deviation from the reference.
 
-    def _gap(self, place: Place, actual: Array, expected: Array) -> Gap:
+        `expected` is what the reference computed from `rows` when `injected` replaced some of its tensors.
+        """
+        force = {value: injected.get(source, expected[source]) for value, source in self.boundaries.items()}
+        computed = self._structure.program.run(rows, {extractor.value for extractor in self._actual.values()}, force)
+        deviations = {}
+        for key, extractor in self._actual.items():
+            # If an optimiser dropped a no-op between two layers, one tensor stands for two that got different noise.
+            if not (injected and key[1] == INPUT and extractor.value in self._layer_outputs):
+                deviations[key] = self._deviation(key, extractor(computed), self._expected[key](expected))
+        return deviations
+
+    def _deviation(self, key: TensorId, actual: Array, expected: Array) -> Deviation:
         rows = len(self._reference.rows)
         if actual.size != expected.size:
-            return Gap(np.inf, None, rows)
+            return Deviation(np.inf, None, rows)
         with np.errstate(invalid="ignore"):
             errors = np.nan_to_num(np.abs(actual.ravel() - expected.ravel()), nan=np.inf, posinf=np.inf)
         worst = int(errors.argmax())
         unit = (
-            worst % expected.shape[1]
-            if place[1] == LOGITS
-            else self._reference.unit_of(self._wanted[place].value, worst)
+            worst % expected.shape[1] if key[1] == LOGITS else self._reference.unit_of(self._expected[key].value, worst)
         )
-        return Gap(float(errors[worst]), unit, rows)
+        return Deviation(float(errors[worst]), unit, rows)

@@ -1,4 +1,4 @@
-"""A fused graph, as a program whose layers can be opened."""
+"""A fused graph as a Program, so that the layers inside its stacks can be verified."""
 
 from collections.abc import Collection, Mapping
 
@@ -14,16 +14,16 @@ from ..trace.onnx_program import OnnxProgram
 class FusedProgram(OnnxProgram):
     """Traced as the standard operators that its stacks stand for, and run with the kernel computing each T and y.
 
-    The kernel shows neither H nor a pre-activation. Those come from the standard operators, on the stack's weights.
+    The kernel outputs neither H nor a pre-activation. Those come from the standard operators, on the stack's weights.
     """
 
     def __init__(self, model: onnx.ModelProto, device: Device) -> None:
         super().__init__(unroll_stacks(model, with_kernel=False), device)
         self._by_layer = OnnxProgram(unroll_stacks(model, with_kernel=True), device)
-        self._shipped = OnnxProgram(model, device)
+        self._unmodified = OnnxProgram(model, device)
 
     def outputs(self, rows: Array) -> dict[str, Array]:
-        return self._shipped.outputs(rows)
+        return self._unmodified.outputs(rows)
 
     def run(self, rows: Array, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
         return self._by_layer.run(rows, watch, force)

@@ -1,4 +1,4 @@
-"""The whole verification of a graph against a reference: each layer, then the file from end to end."""
+"""Verifies a graph against a reference: each layer alone, then the whole graph from end to end."""
 
 from importlib.metadata import version
 
@@ -16,29 +16,30 @@ from ..passes.unrolling import unroll_stacks
 from ..trace.onnx_program import OnnxProgram
 from .fused_program import FusedProgram
 from .layerwise import LayerwiseVerification
-from .reference import SOURCE_OUTPUT, Answers, Reference
+from .reference import SOURCE_OUTPUT, Reference, ReferenceOutputs
 from .tolerances import output_tolerance
 
-LOOSE = 1e-3
+MAX_GATE_ROUNDING = 1e-3
 
 
 def verification_device(request: str) -> Device:
-    """`auto` is the CPU, since cuDNN may choose a convolution too inexact for one layer's tolerance.
+    """Returns the device to verify on.
 
-    The probe covers whichever device serves the model.
+    `auto` is the CPU, since cuDNN may choose a convolution too inexact for one layer's tolerance. The probe covers
+    whichever device serves the model.
     """
     return choose_device("cpu" if request == "auto" else request)
 
 
-def verify_graph(reference: Reference, answers: Answers, subject: OnnxProgram, warnings: list[str]) -> Report:
-    """`answers` are the reference's for its own rows."""
+def verify_graph(reference: Reference, targets: ReferenceOutputs, subject: OnnxProgram, warnings: list[str]) -> Report:
+    """Runs every check of `subject`, and returns the report. `targets` are the reference's outputs on its rows."""
     layerwise = LayerwiseVerification(reference, subject)
     warnings = [*warnings, *layerwise.warnings()]
     if not reference.is_source:
         warnings.append("no source was compared: a fault that the original file already had cannot be seen")
-    if answers.rounding["gates"] > LOOSE:
+    if targets.rounding["gates"] > MAX_GATE_ROUNDING:
         warnings.append(
-            f"the model is badly conditioned: float32 alone moves its gates by {answers.rounding['gates']:.1g}, "
+            f"the model is badly conditioned: float32 alone moves its gates by {targets.rounding['gates']:.1g}, "
             "so the checks from end to end are loose"
         )
     libraries = {name: version(name) for name in ("highwaynet", "torch", "onnx", "onnxscript")}
@@ -50,18 +51,21 @@ def verify_graph(reference: Reference, answers: Answers, subject: OnnxProgram, w
         batch_sizes=layerwise.batch_sizes,
         layers=tuple(layerwise.layers()),
         wiring=tuple(layerwise.wiring()),
-        outputs=tuple(_end_to_end(reference, answers, subject, layerwise.batch_sizes)),
+        outputs=tuple(_end_to_end_checks(reference, targets, subject, layerwise.batch_sizes)),
         problems=tuple(layerwise.problems()),
-        sigmoids=tuple(layerwise.anatomy.sigmoids),
+        sigmoids=tuple(layerwise.structure.sigmoids),
         warnings=tuple(warnings),
         versions=libraries | {"onnxruntime": ort.__version__},
     )
 
 
 def verify_fused(
-    report: Report, reference: Reference, answers: Answers, fused: onnx.ModelProto, layers: int, device: Device
+    report: Report, reference: Reference, targets: ReferenceOutputs, fused: onnx.ModelProto, layers: int, device: Device
 ) -> Report:
-    """Adds to the portable graph's report the same checks of a graph that has fused some `layers`."""
+    """Runs the same checks on the fused graph, and adds them to the portable graph's report.
+
+    `layers` is how many layers it fuses.
+    """
     try:
         if not fusing_enabled():
             raise OperatorUnavailable("HIGHWAY_FUSED is off")
@@ -71,30 +75,35 @@ def verify_fused(
     except OperatorUnavailable as reason:
         subject = OnnxProgram(unroll_stacks(fused, with_kernel=False), device)
         warnings = [f"{FUSED} was verified as standard operators, and its kernel is left to the probe: {reason}"]
-    both = report.including(verify_graph(reference, answers, subject, warnings), FUSED)
+    both = report.including(verify_graph(reference, targets, subject, warnings), FUSED)
     return both.model_copy(update={"fused": layers})
 
 
-def tolerance_of(answers: Answers, name: str) -> float:
+def end_to_end_tolerance(targets: ReferenceOutputs, name: str) -> float:
     # A probability's error is that of its logit, however small the probability.
-    scale = np.abs(answers.exact["logits" if name == "probabilities" else name])
-    return output_tolerance(float(scale[np.isfinite(scale)].max(initial=0)), answers.rounding[name])
+    scale = np.abs(targets.exact["logits" if name == "probabilities" else name])
+    return output_tolerance(float(scale[np.isfinite(scale)].max(initial=0)), targets.rounding[name])
 
 
-def _end_to_end(reference: Reference, answers: Answers, subject: OnnxProgram, sizes: tuple[int, ...]) -> list[Check]:
-    """onnxruntime fuses nodes only when nothing watches between them, so the untouched graph is run too."""
-    own = [output.name for output in subject.model.graph.output]
-    compared = {name: name for name in OUTPUTS} if tuple(own) == OUTPUTS else {SOURCE_OUTPUT: own[0]}
-    tolerances = {name: tolerance_of(answers, name) for name in compared}
+def _end_to_end_checks(
+    reference: Reference, targets: ReferenceOutputs, subject: OnnxProgram, sizes: tuple[int, ...]
+) -> list[Check]:
+    """Checks the unmodified graph's outputs.
+
+    onnxruntime fuses nodes only when no tensor between them is watched, so the layerwise runs do not cover this.
+    """
+    output_names = [output.name for output in subject.model.graph.output]
+    compared = {name: name for name in OUTPUTS} if tuple(output_names) == OUTPUTS else {SOURCE_OUTPUT: output_names[0]}
+    tolerances = {name: end_to_end_tolerance(targets, name) for name in compared}
     total = len(reference.rows)
     batches = [np.arange(size) % total for size in sizes[:-1]]
     batches += [np.arange(start, start + sizes[-1]) % total for start in range(0, total, sizes[-1])]
 
     checks: dict[str, Check] = {}
-    for chosen in batches:
-        outputs = subject.outputs(reference.rows[chosen])
-        for name, own_name in compared.items():
-            actual, expected = outputs[own_name].reshape(len(chosen), -1), answers.exact[name][chosen]
+    for indices in batches:
+        outputs = subject.outputs(reference.rows[indices])
+        for name, output_name in compared.items():
+            actual, expected = outputs[output_name].reshape(len(indices), -1), targets.exact[name][indices]
             error = max_error(actual, expected)
             if name not in checks or error > checks[name].error:
                 unit = int(np.abs(actual - expected).max(0).argmax()) if np.isfinite(error) else None
@@ -104,6 +113,6 @@ def _end_to_end(reference: Reference, answers: Answers, subject: OnnxProgram, si
                     tolerance=tolerances[name],
                     unit=unit,
                     inputs="real",
-                    batch_size=len(chosen),
+                    batch_size=len(indices),
                 )
     return list(checks.values())

@@ -1,4 +1,4 @@
-"""How much error is rounding, and how much is a fault. docs/verification.md has the calibration."""
+"""The tolerances that separate rounding error from a fault. docs/verification.md has the calibration."""
 
 STEP_FLOOR = 4e-6
 """About 32 float32 roundings at the tensor's own scale: one affine map and one blend."""
@@ -11,10 +11,10 @@ OUTPUT_MULTIPLE = 10
 
 
 def step_tolerance(scale: float, rounding: float) -> float:
-    """For a tensor computed from exact inputs. `rounding` is the source's own error there in float32."""
+    """Returns the tolerance of a tensor computed from exact inputs. `rounding` is the source's own float32 error."""
     return max(STEP_FLOOR * max(1.0, scale), STEP_MULTIPLE * rounding)
 
 
 def output_tolerance(scale: float, rounding: float) -> float:
-    """For an output, on which the error of every layer has built up."""
+    """Returns the tolerance of a model's output, in which the errors of all layers have accumulated."""
     return max(OUTPUT_FLOOR * max(1.0, scale), OUTPUT_MULTIPLE * rounding)

@@ -1,4 +1,4 @@
-"""Getting an ONNX graph, from a module or from a file, into the one form that the rest expects.
+"""Converts a module or an ONNX file to the one form of graph that the rest of the export expects.
 
 That form has one float32 input with a free batch size, standard operators, its weights inside it,
 and no metadata, which is where exporters leave stack traces and local paths.
@@ -34,7 +34,7 @@ LOW_PRECISION = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 def convert_module(module: nn.Module, shape: Shape) -> onnx.ModelProto:
     try:
-        with _quietly():
+        with _silence_exporter():
             program = torch.onnx.export(
                 module,
                 (torch.zeros(2, *shape),),  # With one row, the batch size would be taken for a constant.
@@ -52,12 +52,12 @@ def convert_module(module: nn.Module, shape: Shape) -> onnx.ModelProto:
         raise InputError(f"PyTorch cannot export the model: {first_line(error.__cause__ or error)}") from error
     if isinstance(_input_shape(program.model)[0], int):
         raise InputError("the model's forward fixes the batch size; use -1 or x.size(0) where it reshapes")
-    return _tidy(program.model, shape)
+    return _normalise(program.model, shape)
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter warns of its own deprecations and of packages that are not needed, and prints failed graphs."""
+def _silence_exporter() -> Iterator[None]:
+    """Hides the exporter's output: its own deprecations, warnings about unneeded packages, and failed graphs."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
@@ -68,7 +68,7 @@ def _quietly() -> Iterator[None]:
 
 
 class OnnxFile:
-    """Someone else's file."""
+    """A user's ONNX file, checked to have one float32 input and only standard operators."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -108,8 +108,8 @@ class OnnxFile:
                     "supported; export the model in float32"
                 )
 
-    def fit(self, rows: Array, where: str) -> Array:
-        """Give rows the file's input shape. Sizes that the file leaves open are the data's."""
+    def reshape_rows(self, rows: Array, where: str) -> Array:
+        """Returns the rows in the file's input shape. Sizes that the file leaves open come from the data."""
         sizes = [size if isinstance(size, int) else None for size in self._shape[1:]]
         known = [size for size in sizes if size]
         if len(known) == len(sizes) > 0:
@@ -119,7 +119,8 @@ class OnnxFile:
         return rows.reshape(len(rows), *[1] * (len(sizes) + 1 - rows.ndim), *rows.shape[1:])
 
     def graph(self, shape: Shape) -> onnx.ModelProto:
-        proto = _tidy(self._model, shape)
+        """Returns the normalised graph for rows of `shape`, converted to the bundle's opset."""
+        proto = _normalise(self._model, shape)
         opset = self._model.opset_imports[""]
         try:
             return proto if opset == OPSET else onnx.version_converter.convert_version(proto, OPSET)
@@ -127,7 +128,7 @@ class OnnxFile:
             if opset > OPSET:  # The engine checks each node's device in any case.
                 return proto
             raise InputError(
-                f"{self.path} cannot be brought from opset {opset} to {OPSET}: {first_line(error)}"
+                f"{self.path} cannot be converted from opset {opset} to {OPSET}: {first_line(error)}"
             ) from None
 
 
@@ -135,7 +136,8 @@ def _input_shape(model: ir.Model) -> list[int | ir.SymbolicDim]:
     return list(model.graph.inputs[0].shape or ())
 
 
-def _tidy(model: ir.Model, shape: Shape) -> onnx.ModelProto:
+def _normalise(model: ir.Model, shape: Shape) -> onnx.ModelProto:
+    """Removes unused nodes, metadata and recorded shapes, and gives the input a free batch size."""
     ir.passes.Sequential(
         passes.RemoveUnusedNodesPass(),
         passes.RemoveUnusedOpsetsPass(),
