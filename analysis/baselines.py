@@ -24,7 +24,7 @@ class Residual(nn.Module):
         return h + x
 
 
-def build(kind: Kind, features: int, classes: int, depth: int, width: int) -> nn.Sequential:
+def build_network(kind: Kind, features: int, classes: int, depth: int, width: int) -> nn.Sequential:
     def layer() -> nn.Module:
         if kind == "residual":
             return Residual(width, depth)
@@ -38,15 +38,15 @@ def build(kind: Kind, features: int, classes: int, depth: int, width: int) -> nn
 
 
 def matched_width(kind: Kind, features: int, classes: int, depth: int, highway_width: int) -> int:
-    """The width at which a network has as many parameters as the highway one, whose layers each have two maps."""
+    """Returns the width that gives as many parameters as the highway network has, with its two maps a layer."""
 
     def parameters(width: int, maps: int) -> int:
         return (features + 1) * width + (depth - 1) * maps * (width + 1) * width + (width + 1) * classes
 
     if kind == "highway":
         return highway_width
-    wanted = parameters(highway_width, maps=2)
-    return min(range(highway_width, 2 * highway_width + 1), key=lambda width: abs(parameters(width, maps=1) - wanted))
+    target = parameters(highway_width, maps=2)
+    return min(range(highway_width, 2 * highway_width + 1), key=lambda width: abs(parameters(width, maps=1) - target))
 
 
 def _plain(inputs: int, width: int) -> nn.Sequential:
@@ -54,7 +54,7 @@ def _plain(inputs: int, width: int) -> nn.Sequential:
 
 
 def _affine(inputs: int, width: int, gain: float = 1) -> nn.Linear:
-    """With He's initialisation, as in the paper. A deep plain network would not start to learn without it."""
+    """Returns a Linear with He initialisation, as in the paper. Without it a deep plain network does not learn."""
     affine = nn.Linear(inputs, width)
     nn.init.normal_(affine.weight, std=gain * math.sqrt(2 / inputs))
     nn.init.zeros_(affine.bias)

@@ -1,4 +1,4 @@
-"""What a bundle's gates do on a data set, and how much each layer matters."""
+"""Measures a bundle's gates on a data set, and the effect of lesioning each layer."""
 
 from collections.abc import Callable
 
@@ -17,14 +17,14 @@ from ..export.trace.dataflow import Value
 from ..export.trace.onnx_program import OnnxProgram
 from ..inputs.readers.dataset import Examples
 from ..inputs.readers.labels import class_indices
-from .lesions import Lesioned
-from .totals import GateTally, Performance, ScoreTally
+from .accumulators import GateAccumulator, Performance, PerformanceAccumulator
+from .lesions import LesionableModel
 
 BATCH_ROWS = 256
 SHUT, SATURATED = 0.05, 0.95
 
 
-class LayerFindings(Record):
+class LayerInspection(Record):
     name: str
     gate_bias: list[float] | None = Field(description="T's pre-activation at x = 0, unless the gate has no bias.")
     mean_gate: list[float]
@@ -56,7 +56,7 @@ class Inspection(Record):
     warnings: list[str]
     intact: Performance
     sample: Sample
-    layers: list[LayerFindings]
+    layers: list[LayerInspection]
     classes: list[ClassRouting]
 
 
@@ -64,58 +64,60 @@ def inspect(
     bundle: Bundle,
     examples: Examples,
     *,
-    most_rows: int,
+    max_rows: int,
     sample: int,
     device: Device,
     on_progress: Callable[[float], None],
 ) -> Inspection:
     if not 0 <= sample < len(examples):
         raise InputError(f"--sample is {sample}; {examples.name} has rows 0 to {len(examples) - 1}")
-    manifest, chosen = bundle.manifest, np.sort(examples.sample(most_rows))
-    truth, labelled, warnings = _truth(examples, manifest.labels)
+    manifest, indices = bundle.manifest, np.sort(examples.sample(max_rows))
+    truth, labelled, warnings = _true_classes(examples, manifest.labels)
     model, graph = Predictor(bundle, device), onnx.load_from_string(bundle.model)
     pair = examples.batch(bundle.signature, np.array([sample, sample])).array
     structure = ModelStructure(OnnxProgram(graph, Device(None)), pair)
-    lesioned = Lesioned(graph, structure, device)
+    lesionable = LesionableModel(graph, structure, device)
 
-    gates, intact = GateTally(len(manifest.labels), manifest.output_widths["gates"]), ScoreTally()
-    lesions, first_warnings = [ScoreTally() for _ in manifest.layers], list[str]()
-    for start in range(0, len(chosen), BATCH_ROWS):
-        encoded = examples.batch(bundle.signature, batch := chosen[start : start + BATCH_ROWS])
+    gates, intact = GateAccumulator(len(manifest.labels), manifest.output_widths["gates"]), PerformanceAccumulator()
+    lesions, first_warnings = [PerformanceAccumulator() for _ in manifest.layers], list[str]()
+    for start in range(0, len(indices), BATCH_ROWS):
+        encoded = examples.batch(bundle.signature, batch := indices[start : start + BATCH_ROWS])
         rows, first_warnings = encoded.array, first_warnings or list(encoded.warnings)
         answer = model.predict(rows, gates="full")
-        usual = answer.logits.argmax(1)
-        gates.add(np.hstack(answer.gates or ()), truth[batch] if labelled.any() else usual)
-        intact.add(answer.logits, usual, truth[batch], labelled[batch])
-        for index, tally in enumerate(lesions):
-            tally.add(lesioned.logits(rows, index), usual, truth[batch], labelled[batch])
-        on_progress((start + len(batch)) / len(chosen))
+        intact_classes = answer.logits.argmax(1)
+        gates.add(np.hstack(answer.gates or ()), truth[batch] if labelled.any() else intact_classes)
+        intact.add(answer.logits, intact_classes, truth[batch], labelled[batch])
+        for index, accumulator in enumerate(lesions):
+            accumulator.add(lesionable.logits(rows, index), intact_classes, truth[batch], labelled[batch])
+        on_progress((start + len(batch)) / len(indices))
 
-    one, mean = model.predict(pair[:1], gates="full"), gates.mean
-    by_layer = zip(manifest.layers, *_biases_and_outputs(structure), one.gates or (), lesions, strict=True)
+    sample_answer, mean = model.predict(pair[:1], gates="full"), gates.mean
+    by_layer = zip(manifest.layers, *_biases_and_outputs(structure), sample_answer.gates or (), lesions, strict=True)
     return Inspection(
         model=bundle.name,
         version=bundle.version,
         data=examples.name,
-        rows=len(chosen),
+        rows=len(indices),
         labelled=bool(labelled.any()),
         warnings=warnings + first_warnings,
         intact=intact.result(),
         sample=Sample(
-            row=sample, label=manifest.labels[i] if (i := truth[sample]) >= 0 else None, predicted=one.labels[0]
+            row=sample,
+            label=manifest.labels[i] if (i := truth[sample]) >= 0 else None,
+            predicted=sample_answer.labels[0],
         ),
         layers=[
-            LayerFindings(
+            LayerInspection(
                 name=layer.name,
                 gate_bias=_rounded(bias) if bias.any() else None,
                 mean_gate=_rounded(mean[layer.units]),
                 sample_gates=_rounded(sample_gates[0]),
                 sample_outputs=_rounded(outputs),
-                shut_units=np.flatnonzero(gates.most[layer.units] < SHUT).tolist(),
-                saturated_units=np.flatnonzero(gates.least[layer.units] > SATURATED).tolist(),
-                lesion=tally.result(),
+                shut_units=np.flatnonzero(gates.maximum[layer.units] < SHUT).tolist(),
+                saturated_units=np.flatnonzero(gates.minimum[layer.units] > SATURATED).tolist(),
+                lesion=accumulator.result(),
             )
-            for layer, bias, outputs, sample_gates, tally in by_layer
+            for layer, bias, outputs, sample_gates, accumulator in by_layer
         ],
         classes=[
             ClassRouting(
@@ -129,12 +131,12 @@ def inspect(
     )
 
 
-def _truth(examples: Examples, classes: tuple[str, ...]) -> tuple[Array, Array, list[str]]:
-    """Each row's class, whether it has a label at all, and what the user should know of them."""
+def _true_classes(examples: Examples, classes: tuple[str, ...]) -> tuple[Array, Array, list[str]]:
+    """Returns each row's class index, whether it has a label at all, and warnings about unknown labels."""
     if examples.labels is None:
         return np.full(len(examples), -1), np.zeros(len(examples), bool), []
     truth, labelled = class_indices(examples.labels, classes), examples.labels != ""
-    if (truth < 0).all():  # A brought model's classes may have names where its data has numbers.
+    if (truth < 0).all():  # A user's model's classes may have names where its data has numbers.
         truth = class_indices(examples.labels, list(map(str, range(len(classes)))))
     if not (unknown := labelled & (truth < 0)).any():
         return truth, labelled, []
@@ -145,11 +147,14 @@ def _truth(examples: Examples, classes: tuple[str, ...]) -> tuple[Array, Array, 
 
 
 def _biases_and_outputs(structure: ModelStructure) -> tuple[list[Array], list[Array]]:
-    """Running a gate on zeros gives its bias, also where that is fused with H's or folded with a BatchNorm."""
+    """Returns each layer's gate bias and its output y, by unit.
+
+    The bias is the pre-activation at x = 0, which also works where it is fused with H's or folded with a BatchNorm.
+    """
     program, layers = structure.program, structure.layers
     zeros = {layer.x: np.zeros(layer.x.shape) for layer in layers}
     at_zero = program.run(structure.rows, [layer.gate.pre_activation for layer in layers], zeros)
-    seen = program.run(structure.rows, [layer.y for layer in layers], {})
+    computed = program.run(structure.rows, [layer.y for layer in layers], {})
 
     def by_unit(value: Value, computed: dict[Value, Array]) -> Array:
         units_first = np.moveaxis(computed[value], structure.unit_axes.get(value, -1), 0)
@@ -157,7 +162,7 @@ def _biases_and_outputs(structure: ModelStructure) -> tuple[list[Array], list[Ar
         return means
 
     biases = [by_unit(n.gate.pre_activation, at_zero) * (-1 if n.gate.flipped else 1) for n in layers]
-    return biases, [by_unit(layer.y, seen) for layer in layers]
+    return biases, [by_unit(layer.y, computed) for layer in layers]
 
 
 def _rounded(values: Array) -> list[float]:

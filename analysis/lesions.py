@@ -1,4 +1,4 @@
-"""A bundle's graph with a switch on each layer that makes it carry: y = x."""
+"""Lesioning: a bundle's graph with an extra input that chooses one layer to carry only, so that y = x."""
 
 from collections import deque
 
@@ -20,8 +20,8 @@ from ..export.trace.onnx_program import open_session
 LESION = "highwaynet_lesion"
 
 
-class Lesioned:
-    """`structure` is that of `model`."""
+class LesionableModel:
+    """Runs `model` with any one layer lesioned. `structure` must come from `model`."""
 
     def __init__(self, model: onnx.ModelProto, structure: ModelStructure, device: Device) -> None:
         switched = ir.from_proto(onnx.load_from_string(model.SerializeToString()))
@@ -31,8 +31,8 @@ class Lesioned:
         del graph.outputs[1:]
         for index, layer in enumerate(structure.layers):
             carried, y = values[layer.x.key], values[layer.y.key]
-            for move in _moves_between(layer):
-                node = values[move.key].producer()
+            for op in _layout_ops_on_x(layer):
+                node = values[op.key].producer()
                 carried = build(node.op_type, carried, *node.inputs[1:], **node.attributes) if node else carried
             # The switch is made before it is given y, so that it is not among the users of y that it takes over.
             switch = build("Where", build("Equal", lesion, index), carried, carried)
@@ -47,8 +47,8 @@ class Lesioned:
         return logits
 
 
-def _moves_between(layer: HighwayLayer) -> list[Value]:
-    """The reshapes and transposes that x goes through inside the blend, which line it up with y."""
+def _layout_ops_on_x(layer: HighwayLayer) -> list[Value]:
+    """Returns the reshapes and transposes that x goes through inside the blend, which line it up with y."""
     paths = deque([[layer.y]])
     while paths:
         if (value := (path := paths.popleft())[0]) is layer.x:

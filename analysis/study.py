@@ -14,17 +14,17 @@ from ..bundle.format.staging import replace_file
 from ..bundle.runtime.devices import Device
 from ..core.errors import InputError
 from ..core.record import Record
-from ..model.fitting import Schedule, evaluate, one_cycle, run_epoch
 from ..model.hardware import seeded
-from ..model.scaling import Standardise
+from ..model.loop import Schedule, evaluate, one_cycle, run_epoch
+from ..model.preprocessing import Standardise
 from ..model.splits import Splits
-from .baselines import KINDS, Kind, build, matched_width
+from .baselines import KINDS, Kind, build_network, matched_width
 
 RESULTS = "study.json"
 
 
-class Conditions(Record):
-    """Runs can be compared, and so a study resumed, only if these are the same."""
+class StudySettings(Record):
+    """What must be the same for runs to be comparable, and so for a study to be resumed."""
 
     data: str = Field(description="The SHA-256 of the training rows and their labels.")
     width: int
@@ -45,9 +45,11 @@ class Run(Record):
 
 
 class Study(Record):
-    conditions: Conditions
+    conditions: StudySettings
     runs: tuple[Run, ...] = ()
-    best: tuple[Run, ...] = Field(default=(), description="For each depth and kind, the run of least training loss.")
+    best: tuple[Run, ...] = Field(
+        default=(), description="For each depth and kind, the run with the lowest training loss."
+    )
 
 
 def run_study(
@@ -62,10 +64,10 @@ def run_study(
     device: Device,
     on_progress: Callable[[str, float], None],
 ) -> Study:
-    """Each run is saved as it ends, and one that the folder already holds is not run again."""
+    """Trains every kind at every depth and rate. Each run is saved as it ends, and saved ones are not repeated."""
     digest = hashlib.sha256(splits.train.x.numpy().tobytes() + splits.train.y.numpy().tobytes()).hexdigest()
     batch_size = min(max(len(splits.train) // 50, 16), 256)
-    conditions = Conditions(data=digest, width=width, epochs=epochs, batch_size=batch_size, seed=seed)
+    conditions = StudySettings(data=digest, width=width, epochs=epochs, batch_size=batch_size, seed=seed)
     runs = {(run.depth, run.kind, run.learning_rate): run for run in _earlier_runs(folder / RESULTS, conditions)}
     plan = list(product(sorted(set(depths)), KINDS, sorted(set(learning_rates))))
     total, done = sum(depth for depth, _, _ in plan), 0
@@ -75,13 +77,13 @@ def run_study(
             def progress(share: float, note: str = f"{kind}, depth {depth}, rate {rate:g}") -> None:
                 on_progress(note, (done + share * depth) / total)  # noqa: B023
 
-            runs[depth, kind, rate] = _run(splits, conditions, kind, depth, rate, device, progress)
+            runs[depth, kind, rate] = _train_one(splits, conditions, kind, depth, rate, device, progress)
             replace_file(folder / RESULTS, _summary(conditions, list(runs.values())).model_dump_json(indent=1).encode())
         done += depth
     return _summary(conditions, [runs[key] for key in plan])
 
 
-def _earlier_runs(path: Path, conditions: Conditions) -> tuple[Run, ...]:
+def _earlier_runs(path: Path, conditions: StudySettings) -> tuple[Run, ...]:
     if not path.exists():
         return ()
     try:
@@ -93,7 +95,7 @@ def _earlier_runs(path: Path, conditions: Conditions) -> tuple[Run, ...]:
     return earlier.runs
 
 
-def _summary(conditions: Conditions, runs: list[Run]) -> Study:
+def _summary(conditions: StudySettings, runs: list[Run]) -> Study:
     runs.sort(key=lambda run: (run.depth, KINDS.index(run.kind), run.learning_rate))
     searches = groupby(runs, key=lambda run: (run.depth, run.kind))
     best = [
@@ -102,9 +104,9 @@ def _summary(conditions: Conditions, runs: list[Run]) -> Study:
     return Study(conditions=conditions, runs=tuple(runs), best=tuple(best))
 
 
-def _run(
+def _train_one(
     splits: Splits,
-    conditions: Conditions,
+    conditions: StudySettings,
     kind: Kind,
     depth: int,
     rate: float,
@@ -116,12 +118,14 @@ def _run(
     schedule = Schedule(conditions.epochs, conditions.batch_size, rate, weight_decay=0)
     with seeded(conditions.seed, schedule.batch_size * width):
         (standardise := Standardise(features)).fit(splits.train.x)
-        network = nn.Sequential(standardise, build(kind, features, classes, depth, width)).to(str(device))
+        network = nn.Sequential(standardise, build_network(kind, features, classes, depth, width)).to(str(device))
         train = splits.train.to(torch.device(str(device)))
         optimiser = torch.optim.SGD(network.parameters(), momentum=0.9, nesterov=True, foreach=True)
-        rates, steps = one_cycle(optimiser, schedule, len(train)), schedule.steps(len(train))
+        scheduler, steps = one_cycle(optimiser, schedule, len(train)), schedule.steps(len(train))
         for _ in range(schedule.epochs):
-            run_epoch(network, rates, train.shuffled(schedule.batch_size), lambda: progress(rates.last_epoch / steps))
+            run_epoch(
+                network, scheduler, train.shuffled(schedule.batch_size), lambda: progress(scheduler.last_epoch / steps)
+            )
         loss = -evaluate(network, splits.train).log_likelihood
         return Run(
             kind=kind,

@@ -1,4 +1,4 @@
-"""The depth study as a picture."""
+"""Plots the depth study."""
 
 import io
 from pathlib import Path

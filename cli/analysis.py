@@ -53,7 +53,7 @@ def inspect(
         found = inspection.inspect(
             stored,
             examples,
-            most_rows=rows or len(examples),
+            max_rows=rows or len(examples),
             sample=sample,
             device=choose_device(device),
             on_progress=lambda share: show("Lesioning", share),
@@ -104,15 +104,15 @@ def study(
     from ..inputs.readers.dataset import Reading
     from ..model.hardware import training_device
     from ..model.splits import split_dataset
-    from ..model.training import check_numbers
+    from ..model.training import check_hyperparameters
 
     for rate in (rates := learning_rate or LEARNING_RATES):
-        check_numbers(seed, learning_rate=rate)
+        check_hyperparameters(seed, learning_rate=rate)
     check_writable(out)
     chosen = training_device(device)
     reading = Reading(label, tuple(drop or ()), tuple(categorical or ()), decimal, encoding, image_size)
     splits = split_dataset(read_dataset(data, reading), seed)
-    remark("\n".join([*splits.remarks, f"Training on {chosen}: {chosen.reason}"]))
+    remark("\n".join([*splits.notes, f"Training on {chosen}: {chosen.reason}"]))
     with _progress() as show:
         result = run_study(
             splits,

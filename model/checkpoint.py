@@ -18,7 +18,7 @@ from ..inputs.encodings import Encoding
 from .network import Architecture, Classifier, build_classifier
 
 FORMAT_VERSION = 1
-DESCRIPTION = "highwaynet"  # The key in the file's metadata.
+METADATA_KEY = "highwaynet"
 ROWS = "validation_rows"  # The one tensor that is not a weight.
 
 
@@ -32,7 +32,7 @@ class Checkpoint:
     encoding: Encoding
 
 
-class _Description(Record):
+class _Metadata(Record):
     architecture: Architecture
     encoding: Encoding
     labels: tuple[str, ...]
@@ -48,17 +48,17 @@ def check_destination(path: Path) -> None:
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in checkpoint.network.state_dict().items()}
     tensors[ROWS] = torch.from_numpy(checkpoint.rows).contiguous()
-    description = _Description(
+    stored = _Metadata(
         architecture=checkpoint.network.architecture,
         encoding=checkpoint.encoding,
         labels=checkpoint.labels,
         tensors_sha256=_digest(tensors),
     )
-    replace_file(path, safetensors.torch.save(tensors, {DESCRIPTION: dump_with_checksum(description, FORMAT_VERSION)}))
+    replace_file(path, safetensors.torch.save(tensors, {METADATA_KEY: dump_with_checksum(stored, FORMAT_VERSION)}))
 
 
 def load_checkpoint(path: StrPath) -> Checkpoint:
-    """Open a file that `train` wrote. Raises InputError if it is damaged, edited or of a newer format."""
+    """Opens a file that `train` wrote. Raises InputError if it is damaged, edited or of a newer format."""
     if not Path(path).is_file():
         raise InputError(f"{path} is not a file")
     try:
@@ -69,19 +69,19 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
             )
     except SafetensorError as error:
         raise InputError(f"{path} is damaged, or is not a checkpoint ({first_line(error)})") from None
-    if DESCRIPTION not in metadata:
+    if METADATA_KEY not in metadata:
         raise InputError(
             f"{path} holds weights but is not a highwaynet checkpoint; give the code that builds the model "
             f"as the source: file.py:factory --weights {path}"
         )
-    description = load_checked(metadata[DESCRIPTION], _Description, FORMAT_VERSION, str(path))
-    if _digest(tensors) != description.tensors_sha256:
+    stored = load_checked(metadata[METADATA_KEY], _Metadata, FORMAT_VERSION, str(path))
+    if _digest(tensors) != stored.tensors_sha256:
         raise InputError(f"{path} has been edited or damaged: its tensors do not match their hash")
     rows = tensors.pop(ROWS).numpy()
-    with torch.random.fork_rng([]):  # Building the network draws weights, which is no business of the caller's.
-        network = build_classifier(description.architecture)
+    with torch.random.fork_rng([]):  # Initialising the weights must not advance the caller's random numbers.
+        network = build_classifier(stored.architecture)
     network.load_state_dict(tensors)
-    return Checkpoint(network.eval(), description.labels, rows, description.encoding)
+    return Checkpoint(network.eval(), stored.labels, rows, stored.encoding)
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

@@ -1,4 +1,4 @@
-"""Where PyTorch trains, and on how many threads."""
+"""Chooses the device that PyTorch trains on, and its number of threads."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,14 +8,14 @@ import torch
 from ..bundle.runtime.devices import Device, choose_device
 from ..core.errors import first_line
 
-VALUES_A_THREAD = 2**15
+VALUES_PER_THREAD = 2**15
 
 
 def training_device(request: str) -> Device:
-    return choose_device(request, _obstacle)
+    return choose_device(request, _why_unusable)
 
 
-def _obstacle(gpu: int) -> str | None:
+def _why_unusable(gpu: int) -> str | None:
     if not torch.backends.cuda.is_built():
         return f"PyTorch {torch.__version__} was built without CUDA; install a CUDA build of it"
     if gpu >= (count := torch.cuda.device_count()):
@@ -28,13 +28,13 @@ def _obstacle(gpu: int) -> str | None:
 
 
 @contextmanager
-def seeded(seed: int, values_a_layer: int) -> Iterator[None]:
-    """Leaves the caller's random numbers and threads as they were.
+def seeded(seed: int, values_per_layer: int) -> Iterator[None]:
+    """Seeds PyTorch and limits its threads to suit the layers' size. Both are restored on exit.
 
-    Small layers gain nothing from threads, and lose many times over when another process wants a core.
+    Small layers gain nothing from threads, and are many times slower when another process wants a core.
     """
     before = torch.get_num_threads()
-    torch.set_num_threads(max(1, min(before, values_a_layer // VALUES_A_THREAD)))
+    torch.set_num_threads(max(1, min(before, values_per_layer // VALUES_PER_THREAD)))
     try:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)

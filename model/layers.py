@@ -18,7 +18,7 @@ ACTIVATIONS: dict[Activation, type[nn.Module]] = {
 }
 
 
-class Gated(nn.Module):
+class HighwayBase(nn.Module):
     """y = H(x) * T(x) + x * C(x), where C is 1 - T or a gate of its own."""
 
     def __init__(self, transform: nn.Module, gate: nn.Module, carry: nn.Module | None) -> None:
@@ -32,7 +32,7 @@ class Gated(nn.Module):
         return h * t + x * c
 
 
-class Highway(Gated):
+class Highway(HighwayBase):
     """A dense highway layer. A negative `gate_bias` makes it mostly carry at first, so that a deep stack trains."""
 
     def __init__(
@@ -40,19 +40,19 @@ class Highway(Gated):
     ) -> None:
         super().__init__(
             plain_layer(width, width, activation),
-            _gate(nn.Linear(width, width), gate_bias),
-            _gate(nn.Linear(width, width), -gate_bias) if carry == "independent" else None,
+            _init_gate(nn.Linear(width, width), gate_bias),
+            _init_gate(nn.Linear(width, width), -gate_bias) if carry == "independent" else None,
         )
 
 
-class ConvHighway(Gated):
+class ConvHighway(HighwayBase):
     """A highway layer of 3x3 convolutions over `width` maps."""
 
     def __init__(self, width: int, *, gate_bias: float, activation: Activation, carry: Carry) -> None:
         super().__init__(
             plain_convolution(width, width, 3, activation),
-            _gate(nn.Conv2d(width, width, 3, padding=1), gate_bias),
-            _gate(nn.Conv2d(width, width, 3, padding=1), -gate_bias) if carry == "independent" else None,
+            _init_gate(nn.Conv2d(width, width, 3, padding=1), gate_bias),
+            _init_gate(nn.Conv2d(width, width, 3, padding=1), -gate_bias) if carry == "independent" else None,
         )
 
 
@@ -65,9 +65,12 @@ def plain_convolution(inputs: int, width: int, kernel: int, activation: Activati
     return nn.Sequential(convolution, nn.BatchNorm2d(width), ACTIVATIONS[activation]())
 
 
-def _gate(affine: nn.Linear | nn.Conv2d, bias: float) -> nn.Module:
-    """Small weights leave the bias in charge. With larger ones, a large input opens gates that make it larger
-    still, and a stack of 100 layers can blow up in its first epoch."""
+def _init_gate(affine: nn.Linear | nn.Conv2d, bias: float) -> nn.Module:
+    """Gives a gate its bias, and weights small enough that the bias dominates.
+
+    With larger weights, a large input opens gates that make it larger still, and a stack of 100 layers can diverge in
+    its first epoch.
+    """
     nn.init.normal_(affine.weight, std=0.05 / math.sqrt(affine.weight[0].numel()))
     nn.init.constant_(affine.get_parameter("bias"), bias)
     return affine

@@ -14,7 +14,7 @@ from ..core.record import Record
 from ..core.types import Shape
 from ..inputs.encodings.image import ImageEncoding
 from .layers import Activation, ConvHighway, Highway, plain_convolution, plain_layer
-from .scaling import Ramps, Standardise
+from .preprocessing import PiecewiseLinear, Standardise
 
 Kind = Literal["dense", "conv"]
 
@@ -43,7 +43,7 @@ class DenseClassifier(nn.Module):
         self.architecture = a = architecture
         features = math.prod(a.input_shape)
         self.standardise = Standardise(features)
-        self.ramps = Ramps(a.ramps) if a.ramps else None
+        self.ramps = PiecewiseLinear(a.ramps) if a.ramps else None
         self.dropout = nn.Dropout(a.dropout)
         self.stem = plain_layer(features + a.ramps, a.width, a.activation)
         self.layers = nn.Sequential(
@@ -63,7 +63,7 @@ class DenseClassifier(nn.Module):
 
 
 class ConvClassifier(nn.Module):
-    """The paper's: a 5x5 convolution, then three groups of highway layers that each end in pooling, and a head."""
+    """The paper's network: a 5x5 convolution, three groups of highway layers that each end in pooling, and a head."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -87,12 +87,12 @@ class ConvClassifier(nn.Module):
         self.head = nn.Sequential(nn.Flatten(), nn.Dropout(0.1), nn.Linear(a.width * math.prod(sides), a.classes))
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.layers(self.stem(as_planes(self.standardise(x), self.image))))
+        logits: Tensor = self.head(self.layers(self.stem(to_nchw(self.standardise(x), self.image))))
         return logits
 
 
-def as_planes(rows: Tensor, image: ImageEncoding) -> Tensor:
-    """[rows, channels, height, width]"""
+def to_nchw(rows: Tensor, image: ImageEncoding) -> Tensor:
+    """Returns the rows as [rows, channels, height, width]."""
     if image.channels_last:
         return rows.reshape(-1, image.height, image.width, image.channels).permute(0, 3, 1, 2)
     return rows.reshape(-1, image.channels, image.height, image.width)

@@ -1,4 +1,4 @@
-"""Dividing a data set into rows to learn from, rows to choose by, and rows to report on."""
+"""Splits a data set into training, validation and test rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ from ..inputs.encodings.table import TableEncoding
 from ..inputs.readers.dataset import Dataset, Examples
 from ..inputs.readers.labels import NUMERAL, class_indices, classes_of
 
-HELD_OUT = 0.1
+VALIDATION_SHARE = 0.1
 MAX_VALIDATION_ROWS = 5000
-MAX_CLASSES_OF_FEW_ROWS = 20
+CLASSES_ALWAYS_ALLOWED = 20
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Splits:
     train: Split
     validation: Split
     test: Split | None
-    remarks: list[str]
+    notes: list[str]
     """How the data was read, for the user to check."""
 
 
 def split_dataset(dataset: Dataset, seed: int) -> Splits:
-    """The encoding is learnt from the training rows alone."""
+    """Holds out validation rows, and encodes every split. The encoding is learnt from the training rows alone."""
     examples = dataset.train
     labelled, y = _labelled(examples)
     labels = classes_of(y)
@@ -60,63 +60,65 @@ def split_dataset(dataset: Dataset, seed: int) -> Splits:
             f"every row of {examples.name} is labelled {quoted(labels[0])}; a classifier needs two classes"
         )
     fractions = all(NUMERAL.fullmatch(label) for label in labels) and any("." in label for label in labels)
-    if len(labels) > max(MAX_CLASSES_OF_FEW_ROWS, 0 if fractions else len(y) / 2):
+    if len(labels) > max(CLASSES_ALWAYS_ALLOWED, 0 if fractions else len(y) / 2):
         raise InputError(
             f"{examples.name} has {len(labels)} classes in {len(y)} rows; is the label a measurement or an id?"
         )
     indices = class_indices(y, labels)
-    held = _hold_out(indices, np.random.default_rng(seed))
-    if len(held) == 0:
+    validation_rows = _pick_validation_rows(indices, np.random.default_rng(seed))
+    if len(validation_rows) == 0:
         raise InputError(f"{examples.name} has only one row of each class, which leaves none to validate with")
-    kept = np.setdiff1d(np.arange(len(y)), held)
-    encoding = examples.records.learn(labelled[kept])
-    x = examples.records.encode(encoding, labelled[kept]).rows
+    train_rows = np.setdiff1d(np.arange(len(y)), validation_rows)
+    encoding = examples.records.learn(labelled[train_rows])
+    x = examples.records.encode(encoding, labelled[train_rows]).rows
     signature = Signature.single(x.shape[1:], encoding)
-    validation = _split(examples.batch(signature, labelled[held]).array, indices[held])
+    validation = _split(examples.batch(signature, labelled[validation_rows]).array, indices[validation_rows])
 
     test = None
     if dataset.test and dataset.test.labels is not None:
-        chosen, test_y = _labelled(dataset.test)
-        test = _split(dataset.test.batch(signature, chosen).array, class_indices(test_y, labels))
-    remarks = _describe(encoding)
+        rows, test_y = _labelled(dataset.test)
+        test = _split(dataset.test.batch(signature, rows).array, class_indices(test_y, labels))
+    notes = _describe_encoding(encoding)
     if unlabelled := len(examples) - len(y):
-        remarks.append(f"Left out {unlabelled:,} with no label")
+        notes.append(f"Left out {unlabelled:,} with no label")
     for label in labels:  # NA may well be North America.
         if fold(label) in MISSING:
-            remarks.append(f"Warning: {quoted(label)} is taken as a class; if it means no label, empty those cells")
-    remarks.append(f"{len(kept):,} rows, {len(held):,} to validate, {len(labels)} classes: {listed(labels, 12)}")
-    return Splits(labels, encoding, _split(x, indices[kept]), validation, test, remarks)
+            notes.append(f"Warning: {quoted(label)} is taken as a class; if it means no label, empty those cells")
+    notes.append(
+        f"{len(train_rows):,} rows, {len(validation_rows):,} to validate, {len(labels)} classes: {listed(labels, 12)}"
+    )
+    return Splits(labels, encoding, _split(x, indices[train_rows]), validation, test, notes)
 
 
 def _labelled(examples: Examples) -> tuple[Array, Array]:
-    """Which examples have a label, and those labels."""
-    if examples.labels is None or not len(chosen := np.flatnonzero(examples.labels != "")):
+    """Returns the indices of the examples that have a label, and those labels."""
+    if examples.labels is None or not len(rows := np.flatnonzero(examples.labels != "")):
         raise InputError(
             f"{examples.name} has no labels: a CSV file needs --label COLUMN, images a folder for each class, "
             "an .npz y, and IDX images a labels file"
         )
-    return chosen, examples.labels[chosen]
+    return rows, examples.labels[rows]
 
 
-def _describe(encoding: Encoding) -> list[str]:
+def _describe_encoding(encoding: Encoding) -> list[str]:
     if isinstance(encoding, ImageEncoding):
         colour = "grey" if encoding.channels == 1 else "colour"
         return [f"Images are {encoding.width} wide and {encoding.height} high, in {colour}, on {encoding.background}"]
     if not isinstance(encoding, TableEncoding):
         return []
-    read = {column.name: str(column) for column in encoding.columns}
-    read |= {name: f"left out: {reason}" for name, reason in encoding.unused.items()}
-    width = min(max(map(len, read)), 30)
-    return [f"  {name:{width}}  {how}" for name, how in read.items()]
+    descriptions = {column.name: str(column) for column in encoding.columns}
+    descriptions |= {name: f"left out: {reason}" for name, reason in encoding.unused.items()}
+    width = min(max(map(len, descriptions)), 30)
+    return [f"  {name:{width}}  {description}" for name, description in descriptions.items()]
 
 
 def _split(x: Array, y: Array) -> Split:
     return Split(torch.from_numpy(x), torch.from_numpy(y).long())
 
 
-def _hold_out(indices: Array, random: np.random.Generator) -> Array:
-    """The same share of every class, shuffled, and never a class's only row."""
-    share = min(HELD_OUT, MAX_VALIDATION_ROWS / len(indices))
+def _pick_validation_rows(indices: Array, random: np.random.Generator) -> Array:
+    """Returns the same share of every class, shuffled, and never a class's only row."""
+    share = min(VALIDATION_SHARE, MAX_VALIDATION_ROWS / len(indices))
     by_class = np.split(np.argsort(indices, kind="stable"), np.bincount(indices).cumsum()[:-1])
-    held = [random.permutation(rows)[: max(round(share * len(rows)), len(rows) > 1)] for rows in by_class]
-    return random.permutation(np.concatenate(held))
+    validation_rows = [random.permutation(rows)[: max(round(share * len(rows)), len(rows) > 1)] for rows in by_class]
+    return random.permutation(np.concatenate(validation_rows))

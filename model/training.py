@@ -1,4 +1,4 @@
-"""From a data set to a checkpoint."""
+"""`train`: reads a data set, trains a classifier, and writes a checkpoint."""
 
 import math
 import time
@@ -24,13 +24,13 @@ from ..inputs.encodings.table import TableEncoding
 from ..inputs.readers import read_dataset
 from ..inputs.readers.dataset import Dataset, Reading
 from . import defaults
-from .augmentation import Augmentation, augmented
+from .augmentation import Augmentation, augment_images
 from .checkpoint import Checkpoint, check_destination, save_checkpoint
-from .fitting import Best, evaluate, fit
 from .hardware import seeded, training_device
 from .layers import Activation
+from .loop import BestEpoch, evaluate, fit
 from .network import Architecture, Classifier, Kind, build_classifier
-from .scaling import Ramps
+from .preprocessing import PiecewiseLinear
 from .splits import Splits, split_dataset
 
 STORED_ROWS = 256
@@ -74,23 +74,23 @@ def train(
     device: str = "auto",
     progress: bool = False,
 ) -> TrainingResult:
-    """Train a highway classifier, and write its best epoch to `out`. The same seed gives the same weights.
+    """Trains a highway classifier, and writes its best epoch to `out`. The same seed gives the same weights.
 
     The options are the flags of `highway train`, and what is left out is chosen to suit the data. On
-    KeyboardInterrupt the best epoch so far is written, beside `out` if that exists, and the interrupt goes on.
+    KeyboardInterrupt the best epoch so far is written, beside `out` if that exists, and the interrupt is re-raised.
     """
     started, console = time.monotonic(), Console(stderr=True, quiet=not progress, markup=False, highlight=False)
-    check_numbers(seed, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
+    check_hyperparameters(seed, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     check_destination(out := Path(out))
-    chosen = training_device(device)
-    reading = Reading(label, _names(drop), _names(categorical), decimal, encoding, image_size)
+    target_device = training_device(device)
+    reading = Reading(label, _as_tuple(drop), _as_tuple(categorical), decimal, encoding, image_size)
     dataset = read_dataset(data, reading)
     splits = split_dataset(Dataset(dataset.train, read_dataset(test, reading).unseen) if test else dataset, seed)
 
     is_table = isinstance(splits.encoding, TableEncoding)
-    recipe = defaults.CONV if arch == "conv" else defaults.TABLE if is_table else defaults.DENSE
-    depth, width = recipe.depth if depth is None else depth, recipe.width if width is None else width
-    ramps = Ramps.fitted(splits.train.x.numpy(), splits.train.y.numpy()) if is_table else Ramps(0)
+    preset = defaults.CONV if arch == "conv" else defaults.TABLE if is_table else defaults.DENSE
+    depth, width = preset.depth if depth is None else depth, preset.width if width is None else width
+    ramps = PiecewiseLinear.fit(splits.train.x.numpy(), splits.train.y.numpy()) if is_table else PiecewiseLinear(0)
     architecture = _architecture(
         kind=arch,
         input_shape=tuple(splits.train.x.shape[1:]),
@@ -101,45 +101,45 @@ def train(
         carry=carry,
         gate_bias=defaults.default_gate_bias(depth) if gate_bias is None else gate_bias,
         ramps=len(ramps.column),
-        dropout=recipe.dropout,
+        dropout=preset.dropout,
     )
-    schedule = recipe.schedule(len(splits.train), depth, epochs, batch_size, learning_rate)
+    schedule = preset.schedule(len(splits.train), depth, epochs, batch_size, learning_rate)
     positions = math.prod(architecture.input_shape) if arch == "conv" else 1
     with seeded(seed, schedule.batch_size * width * positions):
         network = build_classifier(architecture)
-        vary = _variation(architecture, augment or ("shift" if arch == "conv" else "none"))
+        augment_batch = _augmenter(architecture, augment or ("shift" if arch == "conv" else "none"))
         network.standardise.fit(splits.train.x)
         if architecture.ramps:
             network.ramps = ramps
-        network.to(str(chosen), memory_format=torch.channels_last)  # type: ignore[call-overload]
-        console.print(*splits.remarks, f"Training on {chosen}: {chosen.reason}", sep="\n", soft_wrap=True)
-        best = Best()
+        network.to(str(target_device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        console.print(*splits.notes, f"Training on {target_device}: {target_device.reason}", sep="\n", soft_wrap=True)
+        best = BestEpoch()
         try:
             with Progress(console=console, disable=not progress) as bar:
                 task = bar.add_task("", total=schedule.steps(len(splits.train)))
                 show = lambda note: bar.update(task, advance=1, description=note)  # noqa: E731
-                fit(network, splits.train, splits.validation, schedule, vary, best, show)
+                fit(network, splits.train, splits.validation, schedule, augment_batch, best, show)
         except KeyboardInterrupt as interrupt:
             if best.weights:
-                _save(network, best, splits, path := _unused_name(out))
+                _save(network, best, splits, path := _interrupted_path(out))
                 interrupt.add_note(f"Kept epoch {best.epoch}, validation accuracy {best.score.accuracy:.2%}, in {path}")
                 console.print(interrupt.__notes__[-1], soft_wrap=True)
             raise
         _save(network, best, splits, out)
-        tested = evaluate(network, splits.test).accuracy if splits.test else None
+        test_accuracy = evaluate(network, splits.test).accuracy if splits.test else None
     return TrainingResult(
         path=out,
-        device=str(chosen),
+        device=str(target_device),
         parameters=sum(parameter.numel() for parameter in network.parameters()),
         epochs=schedule.epochs,
         best_epoch=best.epoch,
         validation_accuracy=best.score.accuracy,
-        test_accuracy=tested,
+        test_accuracy=test_accuracy,
         seconds=time.monotonic() - started,
     )
 
 
-def check_numbers(seed: int, **positive: float | None) -> None:
+def check_hyperparameters(seed: int, **positive: float | None) -> None:
     for name, value in positive.items():
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{name.replace('_', ' ')} is {value}; it must be above 0")
@@ -147,7 +147,7 @@ def check_numbers(seed: int, **positive: float | None) -> None:
         raise InputError(f"seed is {seed}; it must be from 0 to 2**63 - 1")
 
 
-def _names(columns: Sequence[str]) -> tuple[str, ...]:
+def _as_tuple(columns: Sequence[str]) -> tuple[str, ...]:
     return (columns,) if isinstance(columns, str) else tuple(columns)
 
 
@@ -159,23 +159,23 @@ def _architecture(**fields: Any) -> Architecture:
         raise InputError(f"{problem['loc'][0]} is {problem['input']}: {problem['msg'].lower()}") from None
 
 
-def _variation(architecture: Architecture, augment: Augmentation) -> Callable[[Tensor], Tensor]:
+def _augmenter(architecture: Architecture, augment: Augmentation) -> Callable[[Tensor], Tensor]:
     if augment not in get_args(Augmentation):
         raise InputError(f"augment is {augment}; use one of {', '.join(get_args(Augmentation))}")
     if augment == "none":
         return lambda rows: rows
     if (image := ImageEncoding.of_shape(architecture.input_shape)) is None:
         raise InputError(f"--augment {augment} is for images, which these rows are not")
-    return partial(augmented, image=image, kind=augment)
+    return partial(augment_images, image=image, kind=augment)
 
 
-def _save(network: Classifier, best: Best, splits: Splits, path: Path) -> None:
+def _save(network: Classifier, best: BestEpoch, splits: Splits, path: Path) -> None:
     network.load_state_dict(best.weights)
     rows = splits.validation.x[:STORED_ROWS].numpy()
     save_checkpoint(Checkpoint(network, splits.labels, rows, splits.encoding), path)
 
 
-def _unused_name(out: Path) -> Path:
-    """Half a training run must not replace a whole one."""
+def _interrupted_path(out: Path) -> Path:
+    """Returns `out`, or a new name if it exists, so that an interrupted run never replaces a finished one."""
     names = (out.with_stem(f"{out.stem}-interrupted-{number}") if number else out for number in count())
     return next(name for name in names if not name.exists())

@@ -19,7 +19,7 @@ from tests.processes import highway
 
 def inspected(bundle, rows, labels=None, sample=0):
     examples = Examples("the rows", Tensors(rows), None if labels is None else np.array(labels).astype(str))
-    options = {"most_rows": len(rows), "sample": sample, "device": Device(None), "on_progress": lambda _: None}
+    options = {"max_rows": len(rows), "sample": sample, "device": Device(None), "on_progress": lambda _: None}
     return inspect(read_bundle(bundle), examples, **options)
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from PIL import Image
 
-from highwaynet.analysis.baselines import KINDS, build, matched_width
+from highwaynet.analysis.baselines import KINDS, build_network, matched_width
 from highwaynet.analysis.study import run_study
 from highwaynet.bundle.runtime.devices import Device
 from highwaynet.inputs import InputError
@@ -14,7 +14,7 @@ from tests.processes import highway
 
 @pytest.mark.parametrize("depth", [10, 100])
 def test_the_kinds_have_matched_parameter_counts(depth):
-    networks = [build(kind, 784, 10, depth, matched_width(kind, 784, 10, depth, 50)) for kind in KINDS]
+    networks = [build_network(kind, 784, 10, depth, matched_width(kind, 784, 10, depth, 50)) for kind in KINDS]
     counts = [sum(parameter.numel() for parameter in network.parameters()) for network in networks]
     assert max(counts) / min(counts) < 1.02
     assert {len(network) for network in networks} == {depth + 1}

@@ -10,7 +10,7 @@ import torch
 from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from highwaynet.model import fitting, load_checkpoint, train
+from highwaynet.model import load_checkpoint, loop, train
 from highwaynet.model.hardware import training_device
 from tests import samples
 from tests.conftest import FIXTURES
@@ -93,7 +93,7 @@ def test_an_interrupt_while_saving_leaves_the_earlier_checkpoint(data, tmp_path,
 
 
 def test_the_best_epoch_is_kept_and_ctrl_c_keeps_the_best_so_far(data, tmp_path, monkeypatch):
-    run_epoch, epochs = fitting.run_epoch, []
+    run_epoch, epochs = loop.run_epoch, []
 
     def ruined_from_the_fourth(network, *arguments, stop=False):
         run_epoch(network, *arguments)
@@ -103,14 +103,14 @@ def test_the_best_epoch_is_kept_and_ctrl_c_keeps_the_best_so_far(data, tmp_path,
         if stop and len(epochs) == 5:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(fitting, "run_epoch", ruined_from_the_fourth)
+    monkeypatch.setattr(loop, "run_epoch", ruined_from_the_fourth)
     result = quick(data, out := tmp_path / "m.safetensors", epochs=5)
     assert result.best_epoch < 4 and result.test_accuracy > 0.95
     whole = out.read_bytes()
 
     epochs.clear()
     out.write_bytes(b"earlier work")
-    monkeypatch.setattr(fitting, "run_epoch", partial(ruined_from_the_fourth, stop=True))
+    monkeypatch.setattr(loop, "run_epoch", partial(ruined_from_the_fourth, stop=True))
     with pytest.raises(KeyboardInterrupt, match=f"Kept epoch {result.best_epoch}.*m-interrupted-1.safetensors"):
         quick(data, out, epochs=5)
     assert (out.read_bytes(), (tmp_path / "m-interrupted-1.safetensors").read_bytes()) == (b"earlier work", whole)

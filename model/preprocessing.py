@@ -1,4 +1,4 @@
-"""What a network does to raw values first. It is exported with the model, so a client cannot get it wrong."""
+"""The modules that preprocess raw values. They are exported with the model, so a client cannot get them wrong."""
 
 import warnings
 from itertools import pairwise
@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ..core.types import Array
 
-MAX_RAMPS_A_COLUMN, MAX_RAMPS = 64, 2048
-ROWS_A_RAMP = 30
+MAX_RAMPS_PER_COLUMN, MAX_RAMPS = 64, 2048
+ROWS_PER_RAMP = 30
 MAX_ROWS_FOR_RAMPS = 100_000
 
 
@@ -25,23 +25,23 @@ class Standardise(nn.Module):
         self.register_buffer("scale", torch.ones(features))
 
     def fit(self, rows: Tensor) -> None:
-        """An image's pixels share one scale. The features of a flat row each have their own."""
+        """Sets the mean and scale. An image's pixels share them, and a flat row's features each have their own."""
         if rows.dim() > 2:
-            spread, mean = torch.std_mean(rows)
+            std, mean = torch.std_mean(rows)
         else:
-            spread, mean = torch.std_mean(rows, 0)
+            std, mean = torch.std_mean(rows, 0)
             # A feature that is rarely set has a tiny deviation, which would make its rare values huge.
-            spread = spread.maximum((rows.amax(0) - rows.amin(0)) / 10)
+            std = std.maximum((rows.amax(0) - rows.amin(0)) / 10)
         self.mean.copy_(mean)
         # Training learns nothing from a constant feature, so it is ignored if it ever varies.
-        self.scale.copy_(torch.where(spread > 0, 1 / spread, 0))
+        self.scale.copy_(torch.where(std > 0, 1 / std, 0))
 
     def forward(self, x: Tensor) -> Tensor:
         return (x.flatten(1) - self.mean) * self.scale
 
 
-class Ramps(nn.Module):
-    """Features that each climb from -1 to 1 over a stretch of one column.
+class PiecewiseLinear(nn.Module):
+    """A piecewise-linear encoding: features, called ramps, that each rise from -1 to 1 over one bin of a column.
 
     They let a network react to a narrow band of a table's column, as a decision tree can.
     """
@@ -57,22 +57,22 @@ class Ramps(nn.Module):
         self.register_buffer("slope", torch.ones(count))
 
     @classmethod
-    def fitted(cls, x: Array, y: Array) -> Self:
-        """The stretches end where a small tree on that column alone would split."""
+    def fit(cls, x: Array, y: Array) -> Self:
+        """Returns ramps whose bins end where a small decision tree on that column alone would split."""
         from sklearn.tree import DecisionTreeClassifier
 
-        chosen = np.random.default_rng(0).permutation(len(x))[:MAX_ROWS_FOR_RAMPS]
-        x, y, stretches = x[chosen], y[chosen], []
-        graded = [(column, values) for column, values in enumerate(x.T) if len(np.unique(values)) > 2]
-        for column, values in graded:
-            leaves = max(min(len(x) // ROWS_A_RAMP, MAX_RAMPS_A_COLUMN, MAX_RAMPS // len(graded)), 2)
+        indices = np.random.default_rng(0).permutation(len(x))[:MAX_ROWS_FOR_RAMPS]
+        x, y, bins = x[indices], y[indices], []
+        non_binary = [(column, values) for column, values in enumerate(x.T) if len(np.unique(values)) > 2]
+        for column, values in non_binary:
+            leaves = max(min(len(x) // ROWS_PER_RAMP, MAX_RAMPS_PER_COLUMN, MAX_RAMPS // len(non_binary)), 2)
             tree = DecisionTreeClassifier(max_leaf_nodes=leaves, min_samples_leaf=10, random_state=0)
-            with warnings.catch_warnings(action="ignore"):  # Of many classes, which the caller has allowed.
+            with warnings.catch_warnings(action="ignore"):  # It warns of many classes, which the caller has allowed.
                 nodes = tree.fit(values[:, None], y).tree_
-            ends = np.unique([values.min(), *nodes.threshold[nodes.feature >= 0], values.max()])
-            stretches += [(column, (low + high) / 2, 2 / (high - low)) for low, high in pairwise(ends)]
-        ramps = cls(len(stretches))
-        for buffer, numbers in zip(ramps.buffers(), zip(*stretches, strict=True), strict=False):
+            edges = np.unique([values.min(), *nodes.threshold[nodes.feature >= 0], values.max()])
+            bins += [(column, (low + high) / 2, 2 / (high - low)) for low, high in pairwise(edges)]
+        ramps = cls(len(bins))
+        for buffer, numbers in zip(ramps.buffers(), zip(*bins, strict=True), strict=False):
             buffer.copy_(torch.tensor(numbers))
         return ramps
 

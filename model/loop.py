@@ -1,4 +1,4 @@
-"""The optimisation loop."""
+"""The training loop, and evaluation."""
 
 import copy
 import math
@@ -30,12 +30,12 @@ class Schedule:
 class Score:
     accuracy: float
     log_likelihood: float
-    """Minus the mean loss, so that a greater score is a better one."""
+    """Minus the mean loss, so that higher is better."""
 
 
 @dataclass
-class Best:
-    """The best epoch so far by validation. It is the caller's, so that it outlasts an interruption."""
+class BestEpoch:
+    """The best epoch so far by validation. The caller owns it, so that it survives an interruption."""
 
     epoch: int = 0
     score: Score = Score(-1, 0)
@@ -43,20 +43,20 @@ class Best:
 
 
 def run_epoch(
-    network: nn.Module, rates: LRScheduler, batches: Iterable[tuple[Tensor, Tensor]], on_step: Callable[[], None]
+    network: nn.Module, scheduler: LRScheduler, batches: Iterable[tuple[Tensor, Tensor]], on_step: Callable[[], None]
 ) -> None:
     network.train()
     for x, y in batches:
-        rates.optimizer.zero_grad()
+        scheduler.optimizer.zero_grad()
         cross_entropy(network(x), y).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
-        rates.optimizer.step()
-        rates.step()
+        scheduler.optimizer.step()
+        scheduler.step()
         on_step()
 
 
 def one_cycle(optimiser: torch.optim.Optimizer, schedule: Schedule, rows: int) -> LRScheduler:
-    steps = max(schedule.steps(rows) + 1, 10)  # With fewer, the rise would last no steps at all.
+    steps = max(schedule.steps(rows) + 1, 10)  # With fewer, the warm-up would last no steps at all.
     return OneCycleLR(optimiser, schedule.learning_rate, total_steps=steps, pct_start=0.15)
 
 
@@ -65,17 +65,17 @@ def fit(
     train: Split,
     validation: Split,
     schedule: Schedule,
-    vary: Callable[[Tensor], Tensor],
-    best: Best,
+    augment_batch: Callable[[Tensor], Tensor],
+    best: BestEpoch,
     on_step: Callable[[str], None],
 ) -> None:
-    """Train in place, and keep `best` up to date. `vary` is applied to each batch of training rows."""
+    """Trains in place, and keeps `best` up to date. `augment_batch` is applied to each batch of training rows."""
     train, note = train.to(next(network.parameters()).device), ""
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=schedule.weight_decay, fused=True)
-    rates = one_cycle(optimiser, schedule, len(train))
+    scheduler = one_cycle(optimiser, schedule, len(train))
     for epoch in range(1, schedule.epochs + 1):
-        batches = ((vary(x), y) for x, y in train.shuffled(schedule.batch_size))
-        run_epoch(network, rates, batches, partial(on_step, f"epoch {epoch}/{schedule.epochs}{note}"))
+        batches = ((augment_batch(x), y) for x, y in train.shuffled(schedule.batch_size))
+        run_epoch(network, scheduler, batches, partial(on_step, f"epoch {epoch}/{schedule.epochs}{note}"))
         score = evaluate(network, validation)
         if not math.isfinite(score.log_likelihood):
             raise InputError(
@@ -91,5 +91,5 @@ def fit(
 def evaluate(network: nn.Module, split: Split) -> Score:
     device = next(network.parameters()).device
     logits = torch.cat([network.eval()(x.to(device)).cpu() for x in split.x.split(256)])
-    right = int((logits.argmax(1) == split.y).sum())
-    return Score(right / len(split), -float(cross_entropy(logits, split.y, ignore_index=-1)))
+    correct = int((logits.argmax(1) == split.y).sum())
+    return Score(correct / len(split), -float(cross_entropy(logits, split.y, ignore_index=-1)))
