@@ -19,8 +19,8 @@ from highwaynet.core.types import Array
 from highwaynet.export import export
 from highwaynet.inputs.encodings.table import CategoryColumn, Column
 from highwaynet.inputs.readers import read_dataset
-from highwaynet.inputs.readers.csv_files import read_sheet
-from highwaynet.inputs.readers.dataset import Examples, Reading
+from highwaynet.inputs.readers.csv_files import read_csv
+from highwaynet.inputs.readers.dataset import Examples, ReadOptions
 from highwaynet.model import train
 from highwaynet.model.splits import split_dataset
 
@@ -36,7 +36,7 @@ def write(path: Path, records: list[dict[str, str]]) -> Path:
 
 def boosted(training: Path, test: Path, label: str, seed: int) -> float:
     """It gets categories as categories and empty cells as missing, which is how it does best."""
-    first, second = (read_dataset(path, Reading(label=label)).train for path in (training, test))
+    first, second = (read_dataset(path, ReadOptions(label=label)).train for path in (training, test))
     encoding = first.records.learn(np.arange(len(first)))
     categorical = [isinstance(column, CategoryColumn) for column in encoding.columns]
 
@@ -61,10 +61,10 @@ def over_http(checkpoint: Path, records: list[dict[str, str]], label: str) -> fl
 
 def cost_of_reading(path: Path, label: str) -> tuple[float, int]:
     started = time.perf_counter()
-    split_dataset(read_dataset(path, Reading(label=label)), 0)
+    split_dataset(read_dataset(path, ReadOptions(label=label)), 0)
     seconds = time.perf_counter() - started
     tracemalloc.start()
-    split_dataset(read_dataset(path, Reading(label=label)), 0)
+    split_dataset(read_dataset(path, ReadOptions(label=label)), 0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return seconds, peak
@@ -76,7 +76,7 @@ def main() -> None:
     parser.add_argument("label")
     parser.add_argument("--splits", type=int, default=3)
     args = parser.parse_args()
-    columns = read_sheet(args.table, [args.label], None).columns
+    columns = read_csv(args.table, [args.label], None).columns
     records = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
     with tempfile.TemporaryDirectory() as name:
         folder, scores, cut = Path(name), [], len(records) * 4 // 5

@@ -39,15 +39,15 @@ def inspect(
     from ..bundle.format.store import read_bundle
     from ..bundle.runtime.devices import choose_device
     from ..inputs.readers import read_dataset
-    from ..inputs.readers.dataset import Reading
+    from ..inputs.readers.dataset import ReadOptions
 
     stored = read_bundle(bundle)
     if out := out or (None if as_json else Path(f"{stored.name}-gates.html")):
         if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
             raise InputError(f"{out} cannot be the report; name a file that ends in .html")
         check_writable(out.parent)
-    reading = Reading(label, tuple(drop or ()), decimal=decimal, encoding=encoding)
-    examples = read_dataset(data, reading, stored.manifest.input.encoding).unseen
+    read_options = ReadOptions(label, tuple(drop or ()), decimal=decimal, encoding=encoding)
+    examples = read_dataset(data, read_options, stored.manifest.input.encoding).unseen
     announce_device(device)
     with _progress() as show:
         found = inspection.inspect(
@@ -101,7 +101,7 @@ def study(
     from ..analysis.study_plot import plot_study
     from ..bundle.format.staging import check_writable
     from ..inputs.readers import read_dataset
-    from ..inputs.readers.dataset import Reading
+    from ..inputs.readers.dataset import ReadOptions
     from ..model.hardware import training_device
     from ..model.splits import split_dataset
     from ..model.training import check_hyperparameters
@@ -110,8 +110,8 @@ def study(
         check_hyperparameters(seed, learning_rate=rate)
     check_writable(out)
     chosen = training_device(device)
-    reading = Reading(label, tuple(drop or ()), tuple(categorical or ()), decimal, encoding, image_size)
-    splits = split_dataset(read_dataset(data, reading), seed)
+    read_options = ReadOptions(label, tuple(drop or ()), tuple(categorical or ()), decimal, encoding, image_size)
+    splits = split_dataset(read_dataset(data, read_options), seed)
     remark("\n".join([*splits.notes, f"Training on {chosen}: {chosen.reason}"]))
     with _progress() as show:
         result = run_study(

@@ -30,20 +30,20 @@ def predict(
     from ..bundle.runtime.predictor import Predictor
     from ..core.errors import InputError
     from ..inputs.readers import read_dataset
-    from ..inputs.readers.dataset import Reading
-    from ..inputs.readers.image_files import Pictures
+    from ..inputs.readers.dataset import ReadOptions
+    from ..inputs.readers.image_files import ImageFiles
 
     stored = read_bundle(bundle)
     layers = stored.manifest.layers
-    reading = Reading(drop=tuple(drop or ()), decimal=decimal, encoding=encoding)
-    examples = read_dataset(data, reading, stored.manifest.input.encoding).unseen
+    read_options = ReadOptions(drop=tuple(drop or ()), decimal=decimal, encoding=encoding)
+    examples = read_dataset(data, read_options, stored.manifest.input.encoding).unseen
     batch = examples.batch(stored.signature, np.arange(len(examples)))
     announce_device(device)
     model = Predictor(stored, choose_device(device))
     for warning in (*model.warnings, *batch.warnings):
         remark(f"Warning: {warning}")
 
-    files = examples.records.paths if isinstance(examples.records, Pictures) else None
+    files = examples.records.paths if isinstance(examples.records, ImageFiles) else None
     header = ["label", *["file"] * bool(files), *(f"p_{label}" for label in model.labels)]
     if gates != "none":
         header += [f"gate_mean_{index}" for index in range(len(layers))]

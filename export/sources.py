@@ -19,7 +19,7 @@ from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
 from ..inputs.encodings.table import TableEncoding
 from ..inputs.readers import read_dataset
-from ..inputs.readers.dataset import Examples, Reading, as_tensors
+from ..inputs.readers.dataset import Examples, ReadOptions, array_records
 from ..inputs.readers.tables import Table
 from ..model.checkpoint import load_checkpoint
 from .gates.head import find_head
@@ -58,11 +58,11 @@ class DataSource:
             raise InputError("the model needs real rows to be verified with; pass --data")
         if isinstance(self.data, str | os.PathLike):
             drop = (self.drop,) if isinstance(self.drop, str) else tuple(self.drop)
-            return read_dataset(self.data, Reading(drop=drop), model_encoding).unseen
+            return read_dataset(self.data, ReadOptions(drop=drop), model_encoding).unseen
         if self.drop:
             raise InputError("drop is for a CSV file, which the data is not")
         rows = as_rows(self.data.detach().cpu() if isinstance(self.data, torch.Tensor) else self.data, "data")
-        return Examples("the data", as_tensors(rows))
+        return Examples("the data", array_records(rows))
 
     def rows(self) -> tuple[Array, Encoding]:
         """Returns a sample of rows, and an encoding learnt from them, for a model that was trained elsewhere."""

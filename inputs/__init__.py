@@ -1,4 +1,4 @@
-"""Reading data sets, and turning what users hold into the tensor that a model takes."""
+"""Reads data sets, and encodes a user's data as the tensor that a model takes."""
 
 from ..core.errors import InputError
 

@@ -15,7 +15,7 @@ from ..inputs.encodings.cells import MISSING, fold
 from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.table import TableEncoding
 from ..inputs.readers.dataset import Dataset, Examples
-from ..inputs.readers.labels import NUMERAL, class_indices, classes_of
+from ..inputs.readers.labels import NUMERAL, class_indices, sorted_classes
 
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_ROWS = 5000
@@ -54,7 +54,7 @@ def split_dataset(dataset: Dataset, seed: int) -> Splits:
     """Holds out validation rows, and encodes every split. The encoding is learnt from the training rows alone."""
     examples = dataset.train
     labelled, y = _labelled(examples)
-    labels = classes_of(y)
+    labels = sorted_classes(y)
     if len(labels) < 2:
         raise InputError(
             f"every row of {examples.name} is labelled {quoted(labels[0])}; a classifier needs two classes"

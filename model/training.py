@@ -22,7 +22,7 @@ from ..inputs.encodings.cells import DecimalMark
 from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.table import TableEncoding
 from ..inputs.readers import read_dataset
-from ..inputs.readers.dataset import Dataset, Reading
+from ..inputs.readers.dataset import Dataset, ReadOptions
 from . import defaults
 from .augmentation import Augmentation, augment_images
 from .checkpoint import Checkpoint, check_destination, save_checkpoint
@@ -83,9 +83,9 @@ def train(
     check_hyperparameters(seed, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     check_destination(out := Path(out))
     target_device = training_device(device)
-    reading = Reading(label, _as_tuple(drop), _as_tuple(categorical), decimal, encoding, image_size)
-    dataset = read_dataset(data, reading)
-    splits = split_dataset(Dataset(dataset.train, read_dataset(test, reading).unseen) if test else dataset, seed)
+    read_options = ReadOptions(label, _as_tuple(drop), _as_tuple(categorical), decimal, encoding, image_size)
+    dataset = read_dataset(data, read_options)
+    splits = split_dataset(Dataset(dataset.train, read_dataset(test, read_options).unseen) if test else dataset, seed)
 
     is_table = isinstance(splits.encoding, TableEncoding)
     preset = defaults.CONV if arch == "conv" else defaults.TABLE if is_table else defaults.DENSE

@@ -1,4 +1,4 @@
-"""How a user's data becomes a model's input. An encoding is stored in checkpoints and bundles."""
+"""The encodings that turn a user's data into a model's input. They are stored in checkpoints and bundles."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""What the text in a table's cell means."""
+"""Parses the text in a table's cell: numbers, names and the markers of a missing value."""
 
 import re
 import unicodedata
@@ -11,36 +11,39 @@ MISSING_NUMBER = MISSING | {"none", "-", "."}  # Any of these three could name a
 WHOLE_WITH_ZEROS = re.compile(r"(-?[0-9]+)[.,]0{1,2}")
 
 
-def _number(mark: str, groupers: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?P<grouper>[{groupers} '\u2019])(?:\d{{2,3}}(?P=grouper))*\d{{3}}"
+def _number_pattern(mark: str, separators: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?P<grouper>[{separators} '\u2019])(?:\d{{2,3}}(?P=grouper))*\d{{3}}"
     return re.compile(
-        rf"(?P<owed>\()?(?P<sign>[+-]?)[$€£¥]? ?(?P<late_sign>-?)(?=[{mark}]?\d)(?P<whole>{grouped}|\d*)"
-        rf"(?:[{mark}](?P<fraction>\d*))?(?P<exponent>e[+-]?\d+)? ?(?P<unit>[$€£¥%]?)(?(owed)\))",
+        rf"(?P<bracket>\()?(?P<sign>[+-]?)[$€£¥]? ?(?P<late_sign>-?)(?=[{mark}]?\d)(?P<whole>{grouped}|\d*)"
+        rf"(?:[{mark}](?P<fraction>\d*))?(?P<exponent>e[+-]?\d+)? ?(?P<unit>[$€£¥%]?)(?(bracket)\))",
         re.ASCII,
     )
 
 
-NUMBER: dict[DecimalMark, re.Pattern[str]] = {"point": _number(".", ","), "comma": _number(",", ".")}
+NUMBER: dict[DecimalMark, re.Pattern[str]] = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
 
 
 def tidy(text: str) -> str:
-    """Without stray spaces, and with a whole number as it was before a spreadsheet gave it decimals."""
+    """Returns the text without extra spaces, and a whole number without the `.0` that a spreadsheet gave it."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
     return match[1] if (match := WHOLE_WITH_ZEROS.fullmatch(text)) else text
 
 
 def fold(text: str) -> str:
-    """What two spellings of one name or category have in common."""
+    """Returns a key for comparing names and categories, ignoring case, spacing, Unicode form and a final full stop."""
     folded = tidy(unicodedata.normalize("NFKC", text)).casefold()
     return folded.removesuffix(".") or folded
 
 
 def read_number(text: str, mark: DecimalMark) -> float | None:
-    """As a spreadsheet shows one: with groups of digits, a currency, a percent sign, or in brackets if negative."""
+    """Parses a number as a spreadsheet shows it, or returns None.
+
+    It may have thousands separators, a currency or a percent sign, and be in brackets if negative.
+    """
     match = NUMBER[mark].fullmatch(" ".join(text.split()).lower().replace("\u2212", "-"))
     if match is None:
         return None
     whole = match["whole"].replace(match["grouper"] or " ", "")
     number = float(f"0{whole}.{match['fraction'] or ''}{match['exponent'] or ''}")
-    negative = match["owed"] or "-" in (match["sign"], match["late_sign"])
+    negative = match["bracket"] or "-" in (match["sign"], match["late_sign"])
     return (-number if negative else number) / (100 if match["unit"] == "%" else 1)

@@ -1,4 +1,4 @@
-"""From an image file to a row of pixels. Training, `predict` and the server all come through here."""
+"""Encodes an image file as a row of pixels. Training, `predict` and the server all use it."""
 
 import base64
 import io
@@ -35,7 +35,7 @@ class ImageEncoding(Record):
 
     @classmethod
     def of_shape(cls, shape: Shape) -> Self | None:
-        """For rows that are laid out as images are."""
+        """Returns the encoding for rows of this shape, or None if it is not an image's."""
         match shape:
             case (height, width) if min(shape) > 3:
                 return cls(height=height, width=width, channels=1)
@@ -53,7 +53,7 @@ class ImageEncoding(Record):
         return (*sides, self.channels) if self.channels_last else (self.channels, *sides)
 
     def accepts(self, instance: object) -> bool:
-        """Takes an image file's bytes, or `{"b64": ...}`."""
+        """Returns whether the instance is an image file's bytes, or `{"b64": ...}`."""
         return type(instance) is bytes or (
             type(instance) is dict and list(instance) == ["b64"] and type(instance["b64"]) is str
         )
@@ -74,7 +74,7 @@ class ImageEncoding(Record):
         return Encoded(np.stack([self.encode(images.pop(where), where) for where in list(images)]), [])
 
     def encode(self, image: "Image", where: str) -> Array:
-        """`image` comes from `open_image`."""
+        """Returns the row of pixels for an image from `open_image`."""
         from PIL import Image
 
         upright = decode(image, where)
@@ -88,7 +88,7 @@ class ImageEncoding(Record):
 
 
 def _from_base64(instance: dict[str, str], where: str) -> bytes:
-    """Takes either alphabet, with or without its padding, or a data URL."""
+    """Decodes either base64 alphabet, with or without padding, or a data URL."""
     text = "".join(DATA_URL.sub("", instance["b64"], 1).split()).rstrip("=")
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), b"-_", validate=True)
@@ -114,16 +114,16 @@ def open_image(content: bytes, where: str) -> "Image":
 
 
 def decode(image: "Image", where: str) -> "Image":
-    """Upright, with 8 bits a channel, and as L, RGB or RGBA."""
+    """Returns the image upright, with 8 bits a channel, in mode L, RGB or RGBA."""
     from PIL import Image, ImageOps
 
     try:
         upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I"):  # Pillow's own conversion from 16 bits clips, where it should scale.
-            deep = np.asarray(upright)
-            grey = Image.fromarray((deep / np.float32(257)).round().astype(np.uint8))
-            if (clear := upright.info.get("transparency")) is not None:
-                grey.putalpha(Image.fromarray(deep != clear).convert("L"))
+            pixels = np.asarray(upright)
+            grey = Image.fromarray((pixels / np.float32(257)).round().astype(np.uint8))
+            if (transparent := upright.info.get("transparency")) is not None:
+                grey.putalpha(Image.fromarray(pixels != transparent).convert("L"))
             upright = grey
         return upright.convert("RGBA" if upright.has_transparency_data else "L" if upright.mode == "L" else "RGB")
     except Exception as error:  # Pillow's decoders raise errors of many kinds.

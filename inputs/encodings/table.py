@@ -1,4 +1,4 @@
-"""From a table's cells to a row of numbers. Training, `predict` and the server all come through here."""
+"""Encodes a table's cells as a row of numbers. Training, `predict` and the server all use it."""
 
 import difflib
 import math
@@ -24,7 +24,7 @@ MAX_QUICK_CELLS = 2000  # A few milliseconds of work.
 Cells = Sequence[object]
 """Text, numbers, booleans or None."""
 Place = Callable[[int], str]
-"""Names a row in a message."""
+"""Given a row's index, returns its location for a message."""
 
 
 class NumberColumn(Record):
@@ -37,7 +37,7 @@ class NumberColumn(Record):
 
     @classmethod
     def learn(cls, name: str, cells: Cells, place: Place, *, decimal_comma: bool) -> Self:
-        numbers = _numbers(name, cells, place, decimal_comma)
+        numbers = _parse_numbers(name, cells, place, decimal_comma)
         known = numbers[~np.isnan(numbers)]
         return cls(
             name=name,
@@ -55,7 +55,7 @@ class NumberColumn(Record):
         return f"numbers from {self.range[0]:g} to {self.range[1]:g}; an empty cell is taken as {self.median:g}"
 
     def encode(self, cells: Cells, place: Place, out: Array) -> str | None:
-        numbers, (low, high) = _numbers(self.name, cells, place, self.decimal_comma), self.range
+        numbers, (low, high) = _parse_numbers(self.name, cells, place, self.decimal_comma), self.range
         missing = np.isnan(numbers)
         out[:, 0] = np.where(missing, self.median, numbers)
         out[:, 1:] = missing[:, None]
@@ -66,7 +66,7 @@ class NumberColumn(Record):
         row = int(far.argmax())
         return (
             f"{place(row)}: {quoted(self.name)} is {numbers[row]:g}, far from the {low:g} to {high:g} of the "
-            f"training data{_others(int(far.sum()))}; check its unit"
+            f"training data{_more_rows(int(far.sum()))}; check its unit"
         )
 
     def decode(self, values: Array) -> float | None:
@@ -103,7 +103,7 @@ class CategoryColumn(Record):
         return empty | {fold(category): index for index, category in enumerate(self.categories)}
 
     def encode(self, cells: Cells, place: Place, out: Array) -> str | None:
-        texts = [_text(self.name, cell, place, row) for row, cell in enumerate(cells)]
+        texts = [_category_text(self.name, cell, place, row) for row, cell in enumerate(cells)]
         index_of = {text: self._index_of.get(fold(text), -1) for text in set(texts)}
         indices = np.array([index_of[text] for text in texts])
         seen = indices >= 0
@@ -113,7 +113,7 @@ class CategoryColumn(Record):
         row = int(seen.argmin())
         return (
             f"{place(row)}: {quoted(self.name)} is {quoted(tidy(texts[row]))}, a category that the model has not "
-            f"seen{_others(int((~seen).sum()))}, so it counts as none of those that it has"
+            f"seen{_more_rows(int((~seen).sum()))}, so it counts as none of those that it has"
         )
 
     def decode(self, values: Array) -> str | None:
@@ -124,7 +124,7 @@ Column = Annotated[NumberColumn | CategoryColumn, Field(discriminator="kind")]
 
 
 class TableEncoding(Record):
-    """A row is each column's values, in this order."""
+    """A table's columns. An encoded row is each column's values, in this order."""
 
     kind: Literal["table"] = "table"
     columns: tuple[Column, ...]
@@ -140,7 +140,7 @@ class TableEncoding(Record):
         return [slice(*ends) for ends in pairwise(accumulate((column.width for column in self.columns), initial=0))]
 
     def locate(self, names: Sequence[str], where: str) -> tuple[list[str], list[str]]:
-        """How each column is spelt among `names`, and those of them that training never saw."""
+        """Returns each column's spelling among `names`, and the `names` that training never saw."""
         spelling: dict[str, str] = {}
         for name in names:
             if spelling.setdefault(fold(name), name) != name:
@@ -153,10 +153,10 @@ class TableEncoding(Record):
         return [spelling[fold(column.name)] for column in self.columns], unknown
 
     def encode(self, cells: Sequence[Cells], place: Place) -> Encoded:
-        """`cells` holds a sequence for each column."""
+        """Encodes `cells`, which holds a sequence for each column."""
         rows = np.zeros((len(cells[0]), self._spans[-1].stop), np.float32)
         parts = zip(self.columns, cells, self._spans, strict=True)
-        warnings = [column.encode(own, place, rows[:, span]) for column, own, span in parts]
+        warnings = [column.encode(column_cells, place, rows[:, span]) for column, column_cells, span in parts]
         return Encoded(rows, list(filter(None, warnings)))
 
     def accepts(self, instance: object) -> bool:
@@ -182,30 +182,32 @@ class TableEncoding(Record):
         return encoded
 
     def decode(self, row: Array) -> dict[str, float | str | None]:
-        """The cells that a row came from. An unseen category comes back empty."""
+        """Returns the cells that a row came from. An unseen category comes back empty."""
         return {column.name: column.decode(row[span]) for column, span in zip(self.columns, self._spans, strict=True)}
 
     def typical(self) -> dict[str, float | str | None]:
+        """Returns a record with each column's median or commonest category."""
         return {c.name: c.median if isinstance(c, NumberColumn) else c.categories[0] for c in self.columns}
 
 
 def closest(name: str, names: Iterable[str]) -> str | None:
+    """Returns the one of `names` that `name` is most likely a misspelling of, if any."""
     spelling = {fold(other)[:100]: other for other in names}
     return next((spelling[key] for key in difflib.get_close_matches(fold(name), list(spelling)[:1000], 1)), None)
 
 
-def _others(count: int) -> str:
+def _more_rows(count: int) -> str:
     return f" (as in {count - 1} more row{'s' * (count > 2)})" if count > 1 else ""
 
 
-def _text(name: str, cell: object, place: Place, row: int) -> str:
+def _category_text(name: str, cell: object, place: Place, row: int) -> str:
     if isinstance(cell, list | dict):
         raise InputError(f"{place(row)}: {quoted(name)} is {quoted(cell)}; it takes one category")
     return "" if cell is None else str(cell)
 
 
-def _numbers(name: str, cells: Cells, place: Place, decimal_comma: bool) -> Array:
-    """NaN stands for an empty cell."""
+def _parse_numbers(name: str, cells: Cells, place: Place, decimal_comma: bool) -> Array:
+    """Returns the cells as numbers, with NaN for an empty one."""
     numbers = np.full(len(cells), math.nan)
     for row, cell in enumerate(cells):
         if cell is None or (isinstance(cell, str) and fold(cell) in MISSING_NUMBER):

@@ -1,4 +1,4 @@
-"""What DATA may name, and the reader for each kind."""
+"""Chooses the reader for each kind of DATA."""
 
 from pathlib import Path
 
@@ -7,40 +7,40 @@ from ...core.errors import InputError
 from ...core.types import StrPath
 from ..encodings import Encoding
 from ..encodings.table import TableEncoding
-from .dataset import Dataset, Examples, Reading, Tensors
+from .dataset import ArrayRecords, Dataset, Examples, ReadOptions
 from .downloads import DOWNLOADS, fetch
-from .idx import holds_idx, read_idx_folder
-from .image_files import SUFFIXES, read_pictures
+from .idx import has_idx_files, read_idx_folder
+from .image_files import SUFFIXES, read_images
 from .npz import read_npz
 from .tables import read_table
 
 KINDS = "a CSV file, an .npz file, images, a folder of IDX files, or digits, mnist or fashion-mnist"
-TABLES = (".csv", ".tsv", ".txt", ".data")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data")
 
 
-def read_dataset(data: StrPath, reading: Reading | None = None, known: Encoding | None = None) -> Dataset:
-    """`known` is the encoding of the model that the data is for, if there is one yet.
+def read_dataset(data: StrPath, read_options: ReadOptions | None = None, known: Encoding | None = None) -> Dataset:
+    """Reads a data set. `known` is the encoding of the model that the data is for, if there is one yet.
 
     The text `digits` is always the built-in set. `mnist` is a folder of that name if there is one.
     """
-    reading, path = reading or Reading(), Path(data)
+    read_options, path = read_options or ReadOptions(), Path(data)
     if isinstance(data, str) and data in DOWNLOADS and not path.exists():
         path = fetch(data)
     elif data != "digits" and not path.exists():
         raise InputError(f"{path} does not exist; data is {KINDS}")
     suffix = path.suffix.lower() if path.is_file() else None
-    is_table = suffix in TABLES
-    is_pictures = data != "digits" and (suffix in SUFFIXES or (path.is_dir() and not holds_idx(path)))
-    for flag, value in vars(reading).items():
-        if value not in (None, ()) and not (is_pictures if flag == "image_size" else is_table):
+    is_table = suffix in TABLE_SUFFIXES
+    is_images = data != "digits" and (suffix in SUFFIXES or (path.is_dir() and not has_idx_files(path)))
+    for flag, value in vars(read_options).items():
+        if value not in (None, ()) and not (is_images if flag == "image_size" else is_table):
             kind = "image files" if flag == "image_size" else "a CSV file"
             raise InputError(f"--{flag.replace('_', '-')} is for {kind}, which {data} is not")
     if data == "digits":
         return _digits()
     if is_table:
-        return read_table(path, reading, known if isinstance(known, TableEncoding) else None)
-    if is_pictures:
-        return read_pictures(path, reading.image_size)
+        return read_table(path, read_options, known if isinstance(known, TableEncoding) else None)
+    if is_images:
+        return read_images(path, read_options.image_size)
     if path.is_dir():
         return read_idx_folder(path)
     if suffix == ".npz":
@@ -52,4 +52,4 @@ def _digits() -> Dataset:
     from sklearn.datasets import load_digits  # In the train extra, and slow to import.
 
     digits = load_digits()
-    return Dataset(Examples("digits", Tensors(as_rows(digits.images, "digits"), 16.0), digits.target.astype(str)))
+    return Dataset(Examples("digits", ArrayRecords(as_rows(digits.images, "digits"), 16.0), digits.target.astype(str)))

@@ -1,4 +1,4 @@
-"""Finding the table in a CSV file: its delimiter, its header and its rows."""
+"""Finds the table in a CSV file: its delimiter, its header and its rows."""
 
 import csv
 import io
@@ -17,11 +17,11 @@ SAMPLE_ROWS = 100
 DECLARED_DELIMITER = re.compile(r"sep=(.)\r?\n")
 
 Row = tuple[int, list[str]]
-"""Its line in the file, and its cells."""
+"""A row's line number in the file, and its cells."""
 
 
 @dataclass(frozen=True)
-class Sheet:
+class CsvFile:
     path: Path
     delimiter: str
     columns: dict[str, tuple[str, ...]]
@@ -30,49 +30,52 @@ class Sheet:
     """Columns with an empty header cell, under the names that they were given."""
 
 
-def read_sheet(path: Path, expected: Collection[str], encoding: str | None) -> Sheet:
-    """`expected` are names that the header may hold, which tell it from a title."""
-    text, wanted = _read_text(path, encoding), set(map(fold, expected))
+def read_csv(path: Path, expected: Collection[str], encoding: str | None) -> CsvFile:
+    """Reads the table. `expected` are names that the header may hold, which tell it from a title."""
+    text, expected_keys = _read_text(path, encoding), set(map(fold, expected))
     declared = DECLARED_DELIMITER.match(text)
-    layouts = {mark: _layout(text, mark, wanted, path) for mark in (declared[1] if declared else DELIMITERS)}
-    delimiter = max(layouts, key=lambda mark: layouts[mark][0])
-    (matches, *_), start = layouts[delimiter]
+    scores = {
+        candidate: _score_delimiter(text, candidate, expected_keys, path)
+        for candidate in (declared[1] if declared else DELIMITERS)
+    }
+    delimiter = max(scores, key=lambda candidate: scores[candidate][0])
+    (matches, *_), start = scores[delimiter]
     rows = list(islice(_rows(text, delimiter, path, strict=True), start, None))
     if not rows:
         raise InputError(f"{path} is empty")
     if matches or not _is_data(rows[0][1]):
         header = rows.pop(0)[1]
     else:
-        header = [str(number) for number in range(1, _used(rows[0][1]) + 1)]
-    body = _body(rows, header, path)
-    width = max(_used(header), max(_used(cells) for _, cells in body))
+        header = [str(number) for number in range(1, _filled_width(rows[0][1]) + 1)]
+    body = _data_rows(rows, header, path)
+    width = max(_filled_width(header), max(_filled_width(cells) for _, cells in body))
     names = [" ".join(name.split()) for name in header[:width]]
     unnamed = {index: f"column {index + 1}" for index, name in enumerate(names) if not name}
     names = [unnamed.get(index, name) for index, name in enumerate(names)]
-    if twice := [key for key, count in Counter(map(fold, names)).items() if count > 1]:
-        raise InputError(f"{path} has two columns named {quoted(twice[0])}; rename one")
+    if duplicates := [key for key, count in Counter(map(fold, names)).items() if count > 1]:
+        raise InputError(f"{path} has two columns named {quoted(duplicates[0])}; rename one")
     for line, cells in body:
         if len(cells) < width:
             raise InputError(f"{path}, line {line} has {len(cells)} cells, and the header has {width}")
     columns = dict(zip(names, zip(*(cells for _, cells in body), strict=False), strict=False))
-    return Sheet(path, delimiter, columns, tuple(line for line, _ in body), tuple(unnamed.values()))
+    return CsvFile(path, delimiter, columns, tuple(line for line, _ in body), tuple(unnamed.values()))
 
 
 def _read_text(path: Path, encoding: str | None) -> str:
-    mend = "save it as CSV UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16"
+    fix = "save it as CSV UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16"
     try:
         text = path.read_bytes().decode(encoding or "utf-8-sig")
     except UnicodeError:
-        raise InputError(f"{path} is not {encoding or 'UTF-8'} text; {mend}") from None
+        raise InputError(f"{path} is not {encoding or 'UTF-8'} text; {fix}") from None
     except LookupError:
         raise InputError(f"there is no text encoding named {quoted(encoding)}") from None
     if "\0" in text.rstrip("\0"):
-        raise InputError(f"{path} is not {encoding or 'UTF-8'} text; {mend}")
+        raise InputError(f"{path} is not {encoding or 'UTF-8'} text; {fix}")
     return text.lstrip("\ufeff").rstrip("\0\x1a")
 
 
 def _rows(text: str, delimiter: str, path: Path, *, strict: bool) -> Iterator[Row]:
-    """Without the blank ones."""
+    """Yields the rows that are not blank."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
@@ -88,13 +91,13 @@ def _rows(text: str, delimiter: str, path: Path, *, strict: bool) -> Iterator[Ro
             raise InputError(f"{path}, line {line} cannot be read: {error}") from None
 
 
-def _layout(text: str, delimiter: str, wanted: set[str], path: Path) -> tuple[tuple[int, ...], int]:
-    """How well a delimiter explains the start of the file, and which row is then the header."""
+def _score_delimiter(text: str, delimiter: str, expected_keys: set[str], path: Path) -> tuple[tuple[int, ...], int]:
+    """Returns how well a delimiter fits the start of the file, and the index of the header row if it is used."""
     rows = [cells for _, cells in islice(_rows(text, delimiter, path, strict=False), SAMPLE_ROWS)]
     if not rows:
         return (0,), 0
-    matches = [len(wanted.intersection(map(fold, cells))) for cells in rows]
-    width = Counter(map(_used, reversed(rows))).most_common(1)[0][0]
+    matches = [len(expected_keys.intersection(map(fold, cells))) for cells in rows]
+    width = Counter(map(_filled_width, reversed(rows))).most_common(1)[0][0]
     full = [sum(bool(cell.strip()) for cell in cells) >= max(width - 1, min(width, 2)) for cells in rows]
     start = max(
         range(len(rows)), key=lambda n: (full[n] and matches[n] > 0, matches[n] * (not _is_data(rows[n])), full[n])
@@ -104,32 +107,32 @@ def _layout(text: str, delimiter: str, wanted: set[str], path: Path) -> tuple[tu
 
 
 def _is_data(cells: list[str]) -> bool:
-    """A first row of numbers is no header, unless it counts the columns, as a data frame's does."""
+    """Returns whether a row is all numbers, and so no header. A data frame's 0, 1, 2, ... is a header."""
     filled = [cell.strip() for cell in cells if cell.strip()]
     if filled == [str(number) for number in range(len(filled))]:
         return False
     return all(read_number(cell, "point") is not None or read_number(cell, "comma") is not None for cell in filled)
 
 
-def _body(rows: list[Row], header: list[str], path: Path) -> list[Row]:
-    """Without a repeated header, as files that were joined have, or a note under the table."""
-    while rows and len(rows[-1][1]) == 1 < _used(header) and not _is_data(rows[-1][1]):
+def _data_rows(rows: list[Row], header: list[str], path: Path) -> list[Row]:
+    """Returns the rows without a note under the table, or the repeated headers of concatenated files."""
+    while rows and len(rows[-1][1]) == 1 < _filled_width(header) and not _is_data(rows[-1][1]):
         rows.pop()
     first = [header[0].strip(), *header[1:]]
     body = [(line, cells) for line, cells in rows if cells[1:] != first[1:] or cells[0].strip("\ufeff ") != first[0]]
     if not body:
         raise InputError(f"{path} has a header and no rows")
     for line, cells in body:
-        if _used(cells) > len(header):
+        if _filled_width(cells) > len(header):
             raise InputError(
-                f"{path}, line {line} has {_used(cells)} cells, and the header has {len(header)}; "
+                f"{path}, line {line} has {_filled_width(cells)} cells, and the header has {len(header)}; "
                 "put quotes around a cell that holds the delimiter"
             )
     return body
 
 
-def _used(cells: list[str]) -> int:
-    """How many cells there are, up to the last that is not empty."""
+def _filled_width(cells: list[str]) -> int:
+    """Returns the number of cells up to the last that is not empty."""
     count = len(cells)
     while count and not cells[count - 1].strip():
         count -= 1

@@ -17,7 +17,7 @@ MIRROR, CACHE = "HIGHWAY_DATA_MIRROR", "HIGHWAY_DATA_CACHE"
 class Download:
     url: str
     sha256: dict[str, str]
-    """Of each file once it is unpacked, so that a mirror which has packed it again will do."""
+    """Each file's hash after decompression, so that a mirror may compress it differently."""
 
 
 DOWNLOADS = {
@@ -43,7 +43,7 @@ DOWNLOADS = {
 
 
 def fetch(name: str) -> Path:
-    """The folder of a data set's IDX files, each checked against its hash."""
+    """Downloads a data set's IDX files unless they are cached, checks their hashes, and returns their folder."""
     import pooch
 
     download, mirror = DOWNLOADS[name], os.environ.get(MIRROR)

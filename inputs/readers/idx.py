@@ -1,4 +1,4 @@
-"""A folder of IDX files, as MNIST and its relatives are published."""
+"""Reads a folder of IDX files, the format of MNIST and its relatives."""
 
 import gzip
 import math
@@ -12,15 +12,15 @@ import numpy as np
 from ...core.arrays import as_rows, dimensions
 from ...core.errors import InputError, first_line
 from ...core.types import Array
-from .dataset import Dataset, Examples, as_tensors
-from .labels import as_labels
+from .dataset import Dataset, Examples, array_records
+from .labels import labels_from_array
 
 # Unpacking tools turn the last hyphen into a dot, and some put each file in a folder of its own name.
 FILE_NAME = re.compile(r"(?!\.).*?(train|t10k|test)[-_.](images|labels)[-_.]idx\d.*", re.IGNORECASE)
 ELEMENT_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def holds_idx(folder: Path) -> bool:
+def has_idx_files(folder: Path) -> bool:
     return bool(_find_files(folder))
 
 
@@ -35,12 +35,12 @@ def _find_files(folder: Path) -> dict[tuple[str, str], Path]:
         if path.is_file() and (match := FILE_NAME.fullmatch(path.name)):
             role = ("train" if match[1].lower() == "train" else "test", match[2].lower())
             first = files.setdefault(role, path)
-            if _plain_name(first) != _plain_name(path):
+            if _canonical_name(first) != _canonical_name(path):
                 raise InputError(f"{folder} holds both {first.name} and {path.name}; keep one set a folder")
     return files
 
 
-def _plain_name(path: Path) -> str:
+def _canonical_name(path: Path) -> str:
     return path.name.lower().removesuffix(".gz").replace(".", "-")
 
 
@@ -51,7 +51,9 @@ def _read_split(files: dict[tuple[str, str], Path], split: str) -> Examples | No
             raise InputError(f"{labels} has no file of images beside it")
         return None
     x = as_rows(_read_array(images), str(images))
-    return Examples(str(images), as_tensors(x), as_labels(_read_array(labels), len(x), str(labels)) if labels else None)
+    return Examples(
+        str(images), array_records(x), labels_from_array(_read_array(labels), len(x), str(labels)) if labels else None
+    )
 
 
 def _read_array(path: Path) -> Array:

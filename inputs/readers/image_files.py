@@ -1,4 +1,4 @@
-"""Image files as a data set: one file, a folder of them, or a folder of class folders."""
+"""Reads image files as a data set: one file, a folder of them, or a folder of class folders."""
 
 import unicodedata
 from collections import Counter
@@ -18,18 +18,18 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp")
-OTHER_IMAGES = (".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff")
+UNSUPPORTED_SUFFIXES = (".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff")
 TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")
 MAX_SIDE = 64  # By default. Larger images train too slowly on a CPU.
 MIN_SIDE = 4
-SAMPLE = 256
+SAMPLE_IMAGES = 256
 
 
-def read_pictures(path: Path, size: int | None) -> Dataset:
+def read_images(path: Path, size: int | None) -> Dataset:
     if size is not None and not MIN_SIDE <= size <= 1024:
         raise InputError(f"the image size is {size}; it must be from {MIN_SIDE} to 1024")
     if path.is_file():
-        return Dataset(Examples(str(path), Pictures([path], size)))
+        return Dataset(Examples(str(path), ImageFiles([path], size)))
     folders = {entry.name.lower(): entry for entry in _entries(path) if entry.is_dir()}
     train = folders.get("train") or folders.get("training")
     if train and any(entry.is_dir() for entry in _entries(train)):
@@ -39,14 +39,14 @@ def read_pictures(path: Path, size: int | None) -> Dataset:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Without what file managers and archivers leave behind."""
+    """Returns a folder's sorted entries, without the hidden ones that file managers and archivers leave."""
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
 
 
 def _images_in(path: Path) -> list[Path]:
     if path.is_dir():
         return [image for entry in _entries(path) for image in _images_in(entry)]
-    if path.suffix.lower() in OTHER_IMAGES:
+    if path.suffix.lower() in UNSUPPORTED_SUFFIXES:
         raise InputError(f"{path} is not a PNG, JPEG or WebP image; convert it, or move it away")
     return [path] if path.suffix.lower() in SUFFIXES else []
 
@@ -60,31 +60,31 @@ def _examples(folder: Path, size: int | None) -> Examples:
     if not label_of:
         raise InputError(f"{folder} holds no PNG, JPEG or WebP images, and no IDX files")
     labels = np.array(list(label_of.values()), object) if any(label_of.values()) else None
-    return Examples(str(folder), Pictures(list(label_of), size), labels)
+    return Examples(str(folder), ImageFiles(list(label_of), size), labels)
 
 
 @dataclass(frozen=True)
-class Pictures:
-    """A file is read only when it is asked for."""
+class ImageFiles:
+    """Records that are image files. Each is read only when it is needed."""
 
     paths: list[Path]
     size: int | None
-    """Of the longer side."""
+    """The length to scale the longer side to."""
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    def learn(self, chosen: Array) -> ImageEncoding:
+    def learn(self, indices: Array) -> ImageEncoding:
         sizes, corners, coloured = Counter[tuple[int, int]](), [], False
-        for index in np.random.default_rng(0).permutation(chosen)[:SAMPLE]:
+        for index in np.random.default_rng(0).permutation(indices)[:SAMPLE_IMAGES]:
             image = decode(self._open(index), str(self.paths[index]))
             sizes[image.size] += 1
             pixels = np.asarray(image.convert("RGBA").resize((32, 32), 0))
-            seen = pixels[pixels[..., 3] > 0]
-            coloured = coloured or bool((seen[:, :2] != seen[:, 1:3]).any())
-            # What is drawn on nothing shows best on its opposite.
+            opaque = pixels[pixels[..., 3] > 0]
+            coloured = coloured or bool((opaque[:, :2] != opaque[:, 1:3]).any())
+            # A drawing on a transparent background shows best on the opposite shade.
             corners.append(
-                pixels[0, 0, :3].mean() if pixels[0, 0, 3] else 255 - seen[:, :3].mean() if len(seen) else 255
+                pixels[0, 0, :3].mean() if pixels[0, 0, 3] else 255 - opaque[:, :3].mean() if len(opaque) else 255
             )
         (sides, _), *_ = sizes.most_common()
         scale = (self.size or min(max(sides), MAX_SIDE)) / max(sides)
@@ -96,10 +96,10 @@ class Pictures:
             background="white" if np.median(corners) > 127 else "black",
         )
 
-    def encode(self, encoding: InstanceEncoding, chosen: Array) -> Encoded:
+    def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
         if not isinstance(encoding, ImageEncoding):
             raise InputError(f"{self.paths[0]} is an image, and the model was not made from images")
-        return Encoded(np.stack([encoding.encode(self._open(index), str(self.paths[index])) for index in chosen]), [])
+        return Encoded(np.stack([encoding.encode(self._open(index), str(self.paths[index])) for index in indices]), [])
 
     def _open(self, index: int) -> "Image":
         return open_image(self.paths[index].read_bytes(), str(self.paths[index]))

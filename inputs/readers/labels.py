@@ -1,4 +1,4 @@
-"""Labels, which are always text."""
+"""Reads labels, which are always text, and maps them to class indices."""
 
 import re
 from collections import Counter
@@ -13,8 +13,8 @@ from ..encodings.cells import fold, tidy
 NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
-def as_labels(values: Array, count: int, where: str) -> Array:
-    """One label a row, from any of the usual ways to store them in an array."""
+def labels_from_array(values: Array, count: int, where: str) -> Array:
+    """Returns one label a row, from whole numbers, text or one-hot rows."""
     if values.ndim == 0 or len(values) != count:
         raise InputError(f"{where} has shape {values.shape}, but there are {count} rows to label")
     if values.size == count:
@@ -35,8 +35,11 @@ def as_labels(values: Array, count: int, where: str) -> Array:
     return values.astype(str)
 
 
-def typed_labels(cells: Sequence[str]) -> Array:
-    """Each class under its commonest spelling. Single letters keep their case, since `a` and `A` may be classes."""
+def labels_from_cells(cells: Sequence[str]) -> Array:
+    """Returns a CSV column as labels, with each class under its commonest spelling.
+
+    Single letters keep their case, since `a` and `A` may be different classes.
+    """
     spellings, label_of = {"?": ""}, {}
     for cell, _ in Counter(cells).most_common():
         text = tidy(cell)
@@ -44,16 +47,16 @@ def typed_labels(cells: Sequence[str]) -> Array:
     return np.array([label_of[cell] for cell in cells], object)
 
 
-def classes_of(labels: Array) -> tuple[str, ...]:
-    """Numbers in their order, and then text in its."""
+def sorted_classes(labels: Array) -> tuple[str, ...]:
+    """Returns the distinct labels: numbers in numeric order, and then text in alphabetical order."""
     found = set(labels.tolist()) - {""}
     return tuple(sorted(found, key=lambda n: (0, float(n), n) if NUMERAL.fullmatch(n) else (1, 0, n.casefold(), n)))
 
 
 def class_indices(labels: Array, classes: Sequence[str]) -> Array:
-    """A label that is not among the classes is -1, which no prediction matches."""
+    """Returns each label's index in `classes`. An unknown label gets -1, which no prediction matches."""
     texts = labels.tolist()
     exact = {name: index for index, name in enumerate(classes)}
-    loose = {fold(name): index for name, index in exact.items()}
-    index_of = {text: exact.get(text, loose.get(fold(text), -1)) for text in set(texts)}
+    folded = {fold(name): index for name, index in exact.items()}
+    index_of = {text: exact.get(text, folded.get(fold(text), -1)) for text in set(texts)}
     return np.array([index_of[text] for text in texts], np.int64)

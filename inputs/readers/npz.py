@@ -1,4 +1,4 @@
-"""NumPy archives: `x` and `y`, or Keras's `x_train`, `y_train`, `x_test` and `y_test`."""
+"""Reads NumPy archives: `x` and `y`, or Keras's `x_train`, `y_train`, `x_test` and `y_test`."""
 
 import zipfile
 import zlib
@@ -9,8 +9,8 @@ import numpy as np
 from ...core.arrays import as_rows
 from ...core.errors import InputError, first_line
 from ...core.types import Array
-from .dataset import Dataset, Examples, as_tensors
-from .labels import as_labels
+from .dataset import Dataset, Examples, array_records
+from .labels import labels_from_array
 
 
 def read_npz(path: Path) -> Dataset:
@@ -35,8 +35,8 @@ def read_npz(path: Path) -> Dataset:
             if x not in names:
                 return None
             rows = as_rows(array(x), f"{path}: {x}")
-            labels = as_labels(array(y), len(rows), f"{path}: {y}") if y in names else None
-            return Examples(f"{path}: {x}", as_tensors(rows), labels)
+            labels = labels_from_array(array(y), len(rows), f"{path}: {y}") if y in names else None
+            return Examples(f"{path}: {x}", array_records(rows), labels)
 
         train, test = examples("") or examples("_train"), examples("_test")
     if train is None:

@@ -11,14 +11,14 @@ from highwaynet.bundle.format.store import read_bundle
 from highwaynet.bundle.runtime.devices import Device
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from highwaynet.inputs.readers.dataset import Examples, Tensors
+from highwaynet.inputs.readers.dataset import ArrayRecords, Examples
 from tests import samples, zoo
 from tests.conftest import FIXTURES
 from tests.processes import highway
 
 
 def inspected(bundle, rows, labels=None, sample=0):
-    examples = Examples("the rows", Tensors(rows), None if labels is None else np.array(labels).astype(str))
+    examples = Examples("the rows", ArrayRecords(rows), None if labels is None else np.array(labels).astype(str))
     options = {"max_rows": len(rows), "sample": sample, "device": Device(None), "on_progress": lambda _: None}
     return inspect(read_bundle(bundle), examples, **options)
 

@@ -8,7 +8,7 @@ from highwaynet.core.signature import Signature
 from highwaynet.inputs import InputError
 from highwaynet.inputs.encodings.image import ImageEncoding, open_image
 from highwaynet.inputs.readers import read_dataset
-from highwaynet.inputs.readers.dataset import Reading
+from highwaynet.inputs.readers.dataset import ReadOptions
 from tests.samples import picture, saved, write_pictures
 
 GREY = ImageEncoding(height=8, width=12, channels=1)
@@ -62,7 +62,7 @@ def test_class_folders_with_their_own_test_split_and_litter(tmp_path):
     data = read_dataset(tmp_path)
     assert (list(data.train.labels), len(data.test)) == (["flat"] * 3 + ["tall"] * 4, 6)
     assert data.train.records.learn(np.arange(7)) == GREY
-    assert read_dataset(tmp_path, Reading(image_size=6)).train.records.learn(np.arange(7)).shape == (4, 6)
+    assert read_dataset(tmp_path, ReadOptions(image_size=6)).train.records.learn(np.arange(7)).shape == (4, 6)
 
 
 @pytest.mark.parametrize(

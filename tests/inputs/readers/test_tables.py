@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from highwaynet.inputs import InputError
 from highwaynet.inputs.encodings.cells import read_number
 from highwaynet.inputs.readers import read_dataset
-from highwaynet.inputs.readers.dataset import Reading
+from highwaynet.inputs.readers.dataset import ReadOptions
 from highwaynet.model.splits import split_dataset
 from tests.samples import HEADER, as_csv, table
 
@@ -18,7 +18,7 @@ CLEAN = as_csv(ROWS)
 
 def read(folder, content, known=None, **flags):
     (path := folder / "d.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    examples = read_dataset(path, Reading(**flags), known).train
+    examples = read_dataset(path, ReadOptions(**flags), known).train
     encoding = known or examples.records.learn(np.arange(len(examples)))
     rows, warnings = examples.records.encode(encoding, np.arange(len(examples)))
     return encoding, rows, None if examples.labels is None else list(examples.labels), warnings
@@ -91,7 +91,7 @@ def test_what_is_learnt_of_each_column(tmp_path):
 
 def test_the_encoding_is_learnt_from_the_training_rows_alone(tmp_path):
     (path := tmp_path / "d.csv").write_text(as_csv([[n**2, n % 2] for n in range(100)] + [[1, ""]], ["x", "y"]))
-    splits = split_dataset(read_dataset(path, Reading(label="y")), seed=0)
+    splits = split_dataset(read_dataset(path, ReadOptions(label="y")), seed=0)
     assert splits.encoding.columns[0].median == np.median(splits.train.x) != np.median(np.arange(100) ** 2)
     assert "Left out 1 with no label" in splits.notes
 
@@ -159,7 +159,7 @@ def test_numbers_as_spreadsheets_show_them():
 def test_labels_that_look_wrong_are_pointed_out(tmp_path):
     (path := tmp_path / "d.csv").write_text(as_csv([[*row[:4], row[4].replace("007", "NA")] for row in ROWS * 4]))
     assert any(
-        '"NA" is taken as a class' in line for line in split_dataset(read_dataset(path, Reading("kind")), 0).notes
+        '"NA" is taken as a class' in line for line in split_dataset(read_dataset(path, ReadOptions("kind")), 0).notes
     )
     with pytest.raises(InputError, match="is the label a measurement"):
-        split_dataset(read_dataset(path, Reading("weight")), 0)
+        split_dataset(read_dataset(path, ReadOptions("weight")), 0)
