@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ..analysis.study import Study
 
 DEPTHS, LEARNING_RATES = (10, 20, 50, 100), (0.01, 0.05, 0.25)
-SLIGHT = 0.01  # Of the predictions.
+SMALL_CHANGE = 0.01  # As a share of the predictions.
 
 
 def inspect(
@@ -50,7 +50,7 @@ def inspect(
     examples = read_dataset(data, read_options, stored.manifest.input.encoding).unseen
     announce_device(device)
     with _progress() as show:
-        found = inspection.inspect(
+        result = inspection.inspect(
             stored,
             examples,
             max_rows=rows or len(examples),
@@ -58,22 +58,22 @@ def inspect(
             device=choose_device(device),
             on_progress=lambda share: show("Lesioning", share),
         )
-    for warning in found.warnings:
+    for warning in result.warnings:
         remark(f"Warning: {warning}")
     if out:
-        replace_file(out, gate_report.render(found).encode())
-    print(found.model_dump_json() if as_json else f"{_findings(found)}\nWrote {out}")
+        replace_file(out, gate_report.render(result).encode())
+    print(result.model_dump_json() if as_json else f"{_summarise_inspection(result)}\nWrote {out}")
 
 
-def _findings(found: "Inspection") -> str:
-    layers, intact = found.layers, found.intact
+def _summarise_inspection(result: "Inspection") -> str:
+    layers, intact = result.layers, result.intact
     scores = "no labels" if intact.accuracy is None else f"accuracy {intact.accuracy:.2%}, loss {intact.loss:.4f}"
     shut, saturated = sum(len(n.shut_units) for n in layers), sum(len(n.saturated_units) for n in layers)
-    slight = sum(layer.lesion.changed < SLIGHT for layer in layers)
+    unimportant = sum(layer.lesion.changed < SMALL_CHANGE for layer in layers)
     return (
-        f"{found.rows:,} rows: {scores}\n"
+        f"{result.rows:,} rows: {scores}\n"
         f"Of {sum(len(layer.mean_gate) for layer in layers):,} units, {shut:,} are shut and {saturated:,} saturated\n"
-        f"Of {len(layers)} layers, {slight} change under {SLIGHT:.0%} of the predictions when lesioned"
+        f"Of {len(layers)} layers, {unimportant} change under {SMALL_CHANGE:.0%} of the predictions when lesioned"
     )
 
 
@@ -83,9 +83,9 @@ def study(
         "study"
     ),
     depth: Annotated[list[int] | None, Option(min=2, help="Repeat it for more.", show_default="10 20 50 100")] = None,
-    learning_rate: Annotated[list[float] | None, Option(help="To search.", show_default="0.01 0.05 0.25")] = None,
-    width: Annotated[int, Option(min=1, help="Of the highway networks. The others match their parameters.")] = 50,
-    epochs: Annotated[int, Option(min=1, help="For each run.")] = 8,
+    learning_rate: Annotated[list[float] | None, Option(help="Rates to try.", show_default="0.01 0.05 0.25")] = None,
+    width: Annotated[int, Option(min=1, help="The highway networks' width. The others match their size.")] = 50,
+    epochs: Annotated[int, Option(min=1, help="Epochs in each run.")] = 8,
     label: Label = None,
     drop: Drop = None,
     categorical: options.Categorical = None,
@@ -109,10 +109,10 @@ def study(
     for rate in (rates := learning_rate or LEARNING_RATES):
         check_hyperparameters(seed, learning_rate=rate)
     check_writable(out)
-    chosen = training_device(device)
+    target_device = training_device(device)
     read_options = ReadOptions(label, tuple(drop or ()), tuple(categorical or ()), decimal, encoding, image_size)
     splits = split_dataset(read_dataset(data, read_options), seed)
-    remark("\n".join([*splits.notes, f"Training on {chosen}: {chosen.reason}"]))
+    remark("\n".join([*splits.notes, f"Training on {target_device}: {target_device.reason}"]))
     with _progress() as show:
         result = run_study(
             splits,
@@ -122,14 +122,14 @@ def study(
             width=width,
             epochs=epochs,
             seed=seed,
-            device=chosen,
+            device=target_device,
             on_progress=show,
         )
     plot_study(result, plot := out / "study.png")
-    print(result.model_dump_json(indent=2) if as_json else f"{_table(result)}\nWrote {out / RESULTS} and {plot}")
+    print(result.model_dump_json(indent=2) if as_json else f"{_study_table(result)}\nWrote {out / RESULTS} and {plot}")
 
 
-def _table(result: "Study") -> str:
+def _study_table(result: "Study") -> str:
     lines = ["depth  kind      width  parameters  best rate  training loss  validation     test"]
     for run in result.best:
         loss = "diverged" if run.training_loss is None else f"{run.training_loss:.2e}"

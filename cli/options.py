@@ -1,4 +1,4 @@
-"""Options that several commands share, and the remarks that they lead to."""
+"""Options that several commands share, and their messages on standard error."""
 
 import sys
 from functools import partial
@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 DATA_HELP = "A CSV or .npz file, images, a folder of IDX files, `digits`, `mnist` or `fashion-mnist`."
-DEVICE_HELP = "auto, cpu, cuda or cuda:N. Only auto ever settles for the CPU."
+DEVICE_HELP = "auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
 Rows = Annotated[str | None, typer.Option("--data", help=f"Real rows to verify with: {DATA_HELP}")]
@@ -16,19 +16,19 @@ Weights = Annotated[Path | None, typer.Option(help="For a factory in file.py: sa
 Device = Annotated[str, typer.Option(help=DEVICE_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A version's folder, or a model's.")]
-Seed = Annotated[int, typer.Option(help="Sets the split, the first weights and the order of rows.")]
+Seed = Annotated[int, typer.Option(help="Sets the split, the initial weights and the order of rows.")]
 
 _for_data = partial(typer.Option, rich_help_panel="Reading DATA")
 Label = Annotated[str | None, _for_data(metavar="COLUMN", help="The column of a table that holds the classes.")]
 Drop = Annotated[list[str] | None, _for_data(metavar="COLUMN", help="A column to leave out. Repeat it for more.")]
 Categorical = Annotated[list[str] | None, _for_data(metavar="COLUMN", help="A column whose numbers are codes.")]
 Decimal = Annotated[Literal["point", "comma"] | None, _for_data(help="The decimal mark.", show_default="as found")]
-Encoding = Annotated[str | None, _for_data(help="Of a table's text, such as cp1252.", show_default="UTF-8")]
-ImageSize = Annotated[int | None, _for_data(help="Of images' longer side.", show_default="their own, up to 64")]
+Encoding = Annotated[str | None, _for_data(help="A table's text encoding, such as cp1252.", show_default="UTF-8")]
+ImageSize = Annotated[int | None, _for_data(help="Pixels on the longer side.", show_default="their own, up to 64")]
 
 
 def remark(message: str) -> None:
-    """On standard error, so that standard output holds only the result."""
+    """Prints to standard error, so that standard output holds only the result."""
     print(message, file=sys.stderr, flush=True)
 
 

@@ -9,7 +9,7 @@ from typer import Option
 
 from .options import Bundle, Data, Decimal, Device, Drop, Encoding, announce_device, remark
 
-ROWS_AT_ONCE = 1024
+BATCH_ROWS = 1024
 FORMULA = re.compile(r"[=@\t\r]|[+-](?![0-9.]*$)")
 
 
@@ -51,18 +51,18 @@ def predict(
         header += [f"gate_{index}_{unit}" for index, layer in enumerate(layers) for unit in range(layer.width)]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(header)
-    for start in range(0, len(batch), ROWS_AT_ONCE):
+    for start in range(0, len(batch), BATCH_ROWS):
         try:
-            result = model.predict(batch[start : start + ROWS_AT_ONCE].array, gates=gates)
+            result = model.predict(batch[start : start + BATCH_ROWS].array, gates=gates)
         except InputError as error:
             raise InputError(f"{data}, counting from row {start}: {error}") from None
         columns = [result.probabilities, result.gate_means, *(result.gates or ())]
         numbers = np.hstack([column for column in columns if column is not None]).astype(str).tolist()
-        texts = [result.labels, *([files[start : start + ROWS_AT_ONCE]] if files else ())]
+        texts = [result.labels, *([files[start : start + BATCH_ROWS]] if files else ())]
         for *cells, row in zip(*texts, numbers, strict=True):
-            writer.writerow([*(_as_text(str(cell)) for cell in cells), *row])
+            writer.writerow([*(_escape_formula(str(cell)) for cell in cells), *row])
 
 
-def _as_text(label: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+def _escape_formula(label: str) -> str:
+    """Puts `'` before a cell that starts like a formula, which a spreadsheet would otherwise run."""
     return f"'{label}" if FORMULA.match(label) else label

@@ -1,4 +1,4 @@
-"""A verification report, for a person."""
+"""Prints a verification report, as text or JSON."""
 
 import json
 
@@ -40,18 +40,18 @@ def _show_fusing(report: Report) -> None:
 
 
 def _show_worst(report: Report) -> None:
-    """A line a quantity, for the place where it came closest to its tolerance."""
-    placed = [(check.quantity, f"layer {layer.index}", check) for layer in report.layers for check in layer.checks]
-    placed += [(check.quantity, "", check) for check in report.wiring]
-    placed += [(check.quantity, "end to end", check) for check in report.outputs]
+    """Prints a line for each quantity, with the check that came closest to its tolerance."""
+    located = [(check.quantity, f"layer {layer.index}", check) for layer in report.layers for check in layer.checks]
+    located += [(check.quantity, "", check) for check in report.wiring]
+    located += [(check.quantity, "end to end", check) for check in report.outputs]
     worst: dict[str, tuple[str, Check]] = {}
-    for quantity, place, check in placed:
+    for quantity, location, check in located:
         if quantity not in worst or check.share > worst[quantity][1].share:
-            worst[quantity] = place, check
+            worst[quantity] = location, check
     if worst:
         width = max(map(len, worst))
         print(f"  {'':{width}}  {'worst at':10}  {'error':>8}  tolerance")
-        for quantity, (place, check) in worst.items():
+        for quantity, (location, check) in worst.items():
             mark = "" if check.passed else "  FAILED"
-            print(f"  {quantity:{width}}  {place:10}  {check.error:8.1e}  {check.tolerance:9.1e}{mark}")
+            print(f"  {quantity:{width}}  {location:10}  {check.error:8.1e}  {check.tolerance:9.1e}{mark}")
         print()

@@ -13,7 +13,9 @@ from .options import Categorical, Data, Decimal, Device, Drop, Encoding, ImageSi
 def train(
     data: Data,
     out: Annotated[Path, Option(help="The checkpoint to write, a .safetensors file.")],
-    test: Annotated[str | None, Option(metavar="DATA", help="To report on, once.", show_default="DATA's own")] = None,
+    test: Annotated[
+        str | None, Option(metavar="DATA", help="The test set, used once.", show_default="DATA's own")
+    ] = None,
     label: Label = None,
     drop: Drop = None,
     categorical: Categorical = None,
@@ -22,19 +24,21 @@ def train(
     image_size: ImageSize = None,
     arch: Annotated[Literal["dense", "conv"], Option(help="conv is for images.")] = "dense",
     depth: Annotated[
-        int | None, Option(help="With the plain first layer.", show_default="10; a table 4; conv 9")
+        int | None, Option(help="Layers, counting the plain first one.", show_default="10; a table 4; conv 9")
     ] = None,
     width: Annotated[int | None, Option(help="Units a layer.", show_default="50; a table 128; conv 16")] = None,
-    activation: Annotated[Literal["relu", "tanh", "elu", "gelu", "silu"], Option(help="Of H.")] = "relu",
+    activation: Annotated[Literal["relu", "tanh", "elu", "gelu", "silu"], Option(help="H's activation.")] = "relu",
     carry: Annotated[Literal["coupled", "independent"], Option(help="C = 1 - T, or a gate of its own.")] = "coupled",
     gate_bias: Annotated[float | None, Option(help="T's bias at the start.", show_default="by depth")] = None,
     augment: Annotated[
         Literal["none", "shift", "flip", "warp"] | None,
-        Option(help="Shift images; or also mirror them; or also turn and zoom them.", show_default="none; conv shift"),
+        Option(
+            help="Shift images; or also mirror them; or also rotate and zoom them.", show_default="none; conv shift"
+        ),
     ] = None,
     epochs: Annotated[int | None, Option(help="Passes over the data.", show_default="10 to 100, by rows")] = None,
     batch_size: Annotated[int | None, Option(help="Rows a step.", show_default="32 to 512, by rows")] = None,
-    learning_rate: Annotated[float | None, Option(help="At its peak.", show_default="by depth")] = None,
+    learning_rate: Annotated[float | None, Option(help="The peak rate.", show_default="by depth")] = None,
     seed: Seed = 0,
     device: Device = "auto",
     as_json: Json = False,

@@ -1,4 +1,4 @@
-"""Stored JSON that carries its format version and its own hash, so that an edit is noticed."""
+"""Stored JSON that carries its format version and its own hash, so that an edit is detected."""
 
 import hashlib
 import json
@@ -42,5 +42,5 @@ def load_checked(text: str | bytes, kind: type[AnyRecord], newest_format: int, w
 
 
 def _digest(fields: dict[str, Any]) -> str:
-    """Of the values and not of the text, so that new line endings or indentation change nothing."""
+    """Hashes the values and not the text, so that new line endings or indentation change nothing."""
     return sha256(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode())

@@ -1,4 +1,4 @@
-"""manifest.json: what a bundle's model takes, gives, and was found to be."""
+"""manifest.json: a bundle's input, labels, layers and file hashes."""
 
 from typing import Literal
 

@@ -21,7 +21,7 @@ class Probe:
     tolerances: Mapping[str, float]
 
     def replay(self, run: Callable[[Batch], Mapping[str, Array]], batch_size: int, where: str) -> dict[str, float]:
-        """Run two batches that differ in every row, so that a stale buffer fails like a wrong sum.
+        """Runs two batches that differ in every row, so that a stale buffer fails as a wrong result does.
 
         Returns each output's maximum error, and raises CheckError if one is over its tolerance.
         """

@@ -13,7 +13,7 @@ class Check(Record):
     quantity: str
     error: float
     tolerance: float
-    unit: int | None = Field(description="Where the error was greatest.")
+    unit: int | None = Field(description="Where the error was largest.")
     inputs: Literal["real", "driven", "probe"]
     batch_size: int
 
@@ -76,24 +76,24 @@ class Report(Record):
 
     @property
     def tolerance_used(self) -> float:
-        """The greatest share of its tolerance that any check used."""
+        """The maximum share of its tolerance that any check used."""
         in_layers = [check for layer in self.layers for check in layer.checks]
         return max((check.share for check in (*in_layers, *self.wiring, *self.outputs)), default=0.0)
 
     def including(self, other: "Report", file: str) -> "Report":
-        """Adds the checks of another file of the same model, with that file's name on each."""
+        """Returns this report with the checks of another file of the same model added, each marked with its name."""
 
         def named(checks: tuple[Check, ...]) -> tuple[Check, ...]:
             return tuple(check.model_copy(update={"quantity": f"{check.quantity} in {file}"}) for check in checks)
 
         layers = tuple(
-            own.model_copy(
+            ours.model_copy(
                 update={
-                    "checks": own.checks + named(theirs.checks),
-                    "problem": own.problem or (theirs.problem and f"{file}: {theirs.problem}"),
+                    "checks": ours.checks + named(theirs.checks),
+                    "problem": ours.problem or (theirs.problem and f"{file}: {theirs.problem}"),
                 }
             )
-            for own, theirs in zip(self.layers, other.layers, strict=True)
+            for ours, theirs in zip(self.layers, other.layers, strict=True)
         )
         return self.model_copy(
             update={
@@ -106,7 +106,7 @@ class Report(Record):
         )
 
     def faults(self) -> list[str]:
-        """A line for each fault: causes first, and their effects on the outputs last."""
+        """Returns a line for each fault: causes first, and their effects on the outputs last."""
         lines = []
         for layer in self.layers:
             found = [layer.problem] if layer.problem else []

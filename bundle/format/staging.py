@@ -1,4 +1,4 @@
-"""Writing that either finishes or leaves no trace."""
+"""Atomic writes, which either finish or leave nothing behind."""
 
 import os
 import tempfile
@@ -11,14 +11,14 @@ from ...core.errors import InputError
 
 @contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
-    """A hidden folder inside `parent`, from which finished work is renamed into place."""
+    """Yields a hidden temporary folder inside `parent`, from which finished work is renamed into place."""
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".staging-", dir=parent) as folder:
         yield Path(folder)
 
 
 def write_durably(path: Path, content: bytes) -> None:
-    """Reach the disk before the rename does, or a power cut could leave a whole name on an empty file."""
+    """Writes a file and syncs it. Otherwise a power cut after the rename could leave an empty file in place."""
     with path.open("wb") as file:
         file.write(content)
         file.flush()
@@ -26,14 +26,14 @@ def write_durably(path: Path, content: bytes) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """In one rename, so that `path` always holds either all of the old content or all of the new."""
+    """Replaces a file in one rename, so that it always holds all of the old content or all of the new."""
     with staging_folder(path.parent) as staging:
         write_durably(staging / path.name, content)
         (staging / path.name).replace(path)
 
 
 def check_writable(folder: Path) -> None:
-    """Refuse a bad destination before the slow work, and without creating anything."""
+    """Raises InputError if the folder cannot be written. It creates nothing, so it can run before slow work."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise InputError(f"cannot write into {folder}: {nearest} is a file")

@@ -46,7 +46,7 @@ class Bundle:
 
 
 def read_bundle(path: Path) -> Bundle:
-    """Read a version's folder, or the newest version in a model's."""
+    """Reads a version's folder, or the newest version in a model's."""
     if not is_version_folder(path):
         if not path.exists():
             raise InputError(f"{path} does not exist")
@@ -79,7 +79,7 @@ def _read(path: Path) -> bytes:
 
 
 def identify(version_folder: Path) -> tuple[str, str]:
-    """The model's name and version. A bundle that was copied to a folder with a name is version 1 of it."""
+    """Returns the model's name and version. A bundle in a folder that is not a number is version 1 of that name."""
     folder = version_folder.resolve() if version_folder.name in ("", "..") else version_folder.absolute()
     return (folder.parent.name, folder.name) if VERSION.fullmatch(folder.name) else (folder.name, "1")
 
@@ -89,13 +89,13 @@ def is_version_folder(path: Path) -> bool:
 
 
 def version_folders(model_folder: Path) -> list[Path]:
-    """Oldest first."""
+    """Returns a model's version folders, oldest first."""
     found = [path for path in model_folder.glob("*") if VERSION.fullmatch(path.name) and path.is_dir()]
     return sorted(found, key=lambda path: int(path.name))
 
 
 def check_model_folder(folder: Path) -> None:
-    """Refuse a place where a new version cannot go."""
+    """Raises InputError unless a new version can be written to the folder."""
     if is_version_folder(folder):
         raise InputError(f"{folder} is a version, and versions never change; export to {folder.parent}")
     if any(map(is_version_folder, version_folders(parent := folder.absolute().parent))):
@@ -112,7 +112,7 @@ def check_model_folder(folder: Path) -> None:
 def write_bundle(
     model_folder: Path, manifest: Manifest, model: bytes, probe: Probe, report: Report, fused: bytes | None = None
 ) -> Path:
-    """Add the next version to a model's folder, in one rename."""
+    """Adds the next version to a model's folder, in one rename."""
     # The report is one line, so that a checkout's line endings cannot change its hash.
     files = {MODEL: model, PROBE: probe.to_bytes(), REPORT: report.model_dump_json().encode()}
     files |= {FUSED: fused} if fused else {}
@@ -127,7 +127,7 @@ def write_bundle(
 
 
 def _claim_version(model_folder: Path) -> str:
-    """A number that no version has had, even one since removed or one being written right now."""
+    """Reserves a number that no version has had, even one since removed or one being written right now."""
     (issued := model_folder / ISSUED).mkdir(exist_ok=True)
     while True:
         used = [path.name for path in (*issued.iterdir(), *model_folder.iterdir())]

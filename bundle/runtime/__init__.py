@@ -1,1 +1,1 @@
-"""Running a bundle with onnxruntime, on the CPU or CUDA."""
+"""Runs a bundle with onnxruntime, on the CPU or CUDA."""

@@ -1,4 +1,4 @@
-"""Choosing a device, and saying why CUDA cannot be used when it cannot."""
+"""Chooses a device, and explains why CUDA cannot be used when it cannot."""
 
 import contextlib
 import ctypes
@@ -35,10 +35,10 @@ class Device:
         return CPU if self.gpu is None else CUDA
 
 
-def choose_device(request: str, obstacle_to: Callable[[int], str | None] | None = None) -> Device:
-    """Resolve `auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` may settle for the CPU.
+def choose_device(request: str, why_unusable: Callable[[int], str | None] | None = None) -> Device:
+    """Resolves `auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` may fall back to the CPU.
 
-    `obstacle_to(n)` says why GPU n cannot be used, if it cannot. By default it speaks for onnxruntime.
+    `why_unusable(n)` returns why GPU n cannot be used, or None if it can. The default checks onnxruntime.
     """
     if not (match := re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", request)):
         raise InputError(f'unknown device "{request}"; use auto, cpu, cuda or cuda:N')
@@ -46,17 +46,20 @@ def choose_device(request: str, obstacle_to: Callable[[int], str | None] | None 
         return Device(None)
     gpu = int(match[1] or 0)
     on_a_mac = platform.system() == "Darwin"
-    obstacle = "CUDA does not run on macOS" if on_a_mac else (obstacle_to or _obstacle_for_onnxruntime)(gpu)
+    problem = "CUDA does not run on macOS" if on_a_mac else (why_unusable or _why_unusable_by_onnxruntime)(gpu)
     if request == "auto":
-        return Device(None, obstacle) if obstacle else Device(gpu, "a GPU is usable")
-    if obstacle:
-        raise InputError(f"cannot use {request}: {obstacle}. To run without a GPU, pass --device cpu")
+        return Device(None, problem) if problem else Device(gpu, "a GPU is usable")
+    if problem:
+        raise InputError(f"cannot use {request}: {problem}. To run without a GPU, pass --device cpu")
     return Device(gpu)
 
 
 @cache
-def _obstacle_for_onnxruntime(gpu: int) -> str | None:
-    """onnxruntime lists CUDA as available on any machine, and its own errors do not name what is missing."""
+def _why_unusable_by_onnxruntime(gpu: int) -> str | None:
+    """Returns why onnxruntime cannot use a GPU, or None if it can.
+
+    onnxruntime lists CUDA as available on any machine, and its own errors do not name what is missing.
+    """
     if CUDA not in ort.get_available_providers():
         return "this onnxruntime has no CUDA provider; uninstall onnxruntime and reinstall onnxruntime-gpu"
     major = ort.cuda_version.split(".")[0]
@@ -65,14 +68,14 @@ def _obstacle_for_onnxruntime(gpu: int) -> str | None:
     else:
         driver = "libcuda.so.1"
         libraries = [f"lib{name}.so.{major}" for name in ("cudart", "cublas", "cublasLt")] + ["libcurand.so.10"]
-    if not _loads(driver):
+    if not _can_load(driver):
         return (
             f"no NVIDIA driver was found ({driver}); install one for CUDA {major}, "
             "or give the container a GPU with --gpus all"
         )
     with contextlib.redirect_stdout(io.StringIO()):  # It prints its failures, which are named below.
         ort.preload_dlls()
-    if missing := [name for name in libraries if not _loads(name)]:
+    if missing := [name for name in libraries if not _can_load(name)]:
         return f"CUDA's libraries are missing ({', '.join(missing)}); install highwaynet's `cuda` extra"
     runtime, count = ctypes.CDLL(libraries[0]), ctypes.c_int()
     if status := runtime.cudaGetDeviceCount(ctypes.byref(count)):
@@ -102,16 +105,16 @@ def _unsupported_chip(runtime: ctypes.CDLL, gpu: int) -> str | None:
 
 
 def explain_failure(error: Exception) -> str:
-    """The cause of one of onnxruntime's errors, which it puts after file names and C++ signatures.
+    """Returns the cause of one of onnxruntime's errors, without the file names and C++ signatures before it.
 
     cuDNN is loaded only when a node needs it, so this is where its absence is found.
     """
     if "cuDNN is unavailable" in str(error):
         return "the model needs cuDNN, which is missing (libcudnn.so.9); install highwaynet's `cuda` extra"
-    return own[0] if (own := re.search("HighwayStack: .*", str(error))) else first_line(error)
+    return operator_error[0] if (operator_error := re.search("HighwayStack: .*", str(error))) else first_line(error)
 
 
-def _loads(library: str) -> bool:
+def _can_load(library: str) -> bool:
     try:
         ctypes.CDLL(library)
     except OSError:

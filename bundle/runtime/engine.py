@@ -63,7 +63,7 @@ class Engine:
         self.probe_errors: dict[int, dict[str, float]] = {}
         """Each output's maximum error, by batch size."""
         self.quick_rows = 0
-        """The CPU runs a batch of this many so quickly that it is not worth a hand-off to the device's thread."""
+        """The largest batch that the CPU runs so quickly that a hand-off to the device's thread is not worth it."""
 
         self._threads, self._sizes = threads or cpu_quota(), batch_sizes(device, max_batch)
         self._capture_failure: str | None = None
@@ -86,7 +86,7 @@ class Engine:
         return self.device.gpu is not None and not self._capture_failure
 
     def _try_fused(self, portable: Graph) -> bool:
-        """Returns whether a graph was loaded."""
+        """Loads the fused graph, or records a warning if it cannot be used. Returns whether a graph was loaded."""
         try:
             check_operator(self.device)
             self._load(Graph(FUSED, self.bundle.read_fused(), is_fused=True))
@@ -157,6 +157,8 @@ class Engine:
             self.quick_rows = size
 
     def _step(self, step: Callable[[], object]) -> None:
+        """Runs one step of loading on the device's thread, and raises any failure as a CheckError."""
+
         def attempt() -> CheckError | None:
             """A new error is returned, since a raised one's frames would carry the session to another thread."""
             try:

@@ -34,7 +34,7 @@ class Predictions:
 
 
 class Predictor:
-    """Made by `load`. Any thread may call it."""
+    """A loaded model, as `load` returns it. Any thread may call it."""
 
     def __init__(self, bundle: Bundle, device: Device) -> None:
         self._engine = Engine(bundle, device, fuse=fusing_enabled())
@@ -46,7 +46,7 @@ class Predictor:
         self._layer_columns = [np.s_[:, layer.units] for layer in bundle.manifest.layers]
 
     def predict(self, rows: ArrayLike, *, gates: GateDetail = "mean") -> Predictions:
-        """Classify rows, each flat or in the model's input shape."""
+        """Classifies rows, each flat or in the model's input shape."""
         if gates not in OUTPUTS_FOR:
             raise InputError(f'gates is "{gates}"; use none, mean or full')
         outputs = self._run(self._engine.bundle.signature.encode(rows), ("logits", *OUTPUTS_FOR[gates]))
@@ -72,7 +72,7 @@ class Predictor:
 
 
 def load(bundle: StrPath, *, device: str = "auto") -> Predictor:
-    """Open a version's folder, or a model's newest version, and replay its probe on the device.
+    """Opens a version's folder, or a model's newest version, and replays its probe on the device.
 
     Raises InputError for a damaged bundle or a device that is not there, and CheckError for a failed probe.
     """

@@ -1,4 +1,4 @@
-"""Running one batch of a bundle's graph, on the CPU or on CUDA."""
+"""The onnxruntime sessions that run one batch of a bundle's graph, on the CPU or on CUDA."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -116,7 +116,7 @@ class CudaSession:
 
 
 def batch_sizes(device: Device, max_batch: int) -> list[int]:
-    """The sizes to probe, in rising order, which on CUDA are also those that batches are padded to.
+    """Returns the sizes to probe, in increasing order. On CUDA, batches are also padded to them.
 
     They are the powers of two below the limit, and the limit. CUDA leaves out small ones, where padding costs least.
     """

@@ -9,7 +9,7 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def test_layers_are_compared_on_the_cpu_though_there_is_a_gpu(net, tmp_path, monkeypatch):
-    monkeypatch.setattr(devices, "_obstacle_for_onnxruntime", lambda gpu: None)
+    monkeypatch.setattr(devices, "_why_unusable_by_onnxruntime", lambda gpu: None)
     assert str(devices.choose_device("auto")) == "cuda:0"
     rows = zoo.rows_for((2, 3))
     assert export(net.path / "model.onnx", out=tmp_path / "m", data=rows).report.device == "cpu"

@@ -1,4 +1,4 @@
-"""Compiling stack.cu with NVRTC, for one chip and one kind of stack, and loading it."""
+"""Compiles stack.cu with NVRTC, for one chip and one kind of stack, and loads it."""
 
 import ctypes
 from dataclasses import dataclass
@@ -73,7 +73,7 @@ def compile_kernels(width: int, maps: int, activation: int, chip: int) -> Cubin:
 
 @cache
 def _load_kernels(width: int, maps: int, activation: int, gpu: int) -> _Kernels:
-    """Loads them into the current context. They are never unloaded, since captured graphs refer to them."""
+    """Compiles the kernels and loads them into the current context, for good: captured graphs refer to them."""
 
     def attribute(name: str) -> int:
         key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -94,7 +94,7 @@ def _load_kernels(width: int, maps: int, activation: int, gpu: int) -> _Kernels:
 
 
 def _provide_kernels(width: int, maps: int, activation: int, kernels: Any) -> None:
-    """The operator calls this for each node of a new session, so a kernel always fits its node's real weights.
+    """Gives the operator its kernels. It calls this for each node of a new session, so they fit the real weights.
 
     The CUDA provider has made the session's GPU current by then.
     """
@@ -109,7 +109,7 @@ COMPILER = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctyp
 
 
 def _call(function: Any, *arguments: Any) -> Any:
-    """The binding returns a status, and then the result if there is one."""
+    """Calls a CUDA binding, raises RuntimeError for a failed status, and returns the result if there is one."""
     status, *results = function(*arguments)
     if status:
         raise RuntimeError(f"{function.__name__} failed with {status.name}")

@@ -1,4 +1,4 @@
-"""Loading the operator's shared library, which the install builds if it has a C compiler."""
+"""Loads the operator's shared library, which the install builds if it has a C compiler."""
 
 import ctypes
 import os
@@ -19,7 +19,7 @@ class OperatorUnavailable(Exception):
 
 
 def fusing_enabled() -> bool:
-    """Reads HIGHWAY_FUSED. A server has it among its settings."""
+    """Returns whether HIGHWAY_FUSED allows fusing. A server reads it with its other settings."""
     if (setting := os.environ.get("HIGHWAY_FUSED", "auto")) not in ("auto", "off"):
         raise InputError(f"HIGHWAY_FUSED is {quoted(setting)}; use auto or off")
     return setting == "auto"
@@ -40,7 +40,7 @@ def register_operator(session_options: Any, device: Device) -> None:
 
 
 def cpu_kernel() -> str:
-    """The name of the kernel that a new CPU session would use."""
+    """Returns the name of the kernel that a new CPU session would use."""
     name: bytes | None = _library().highway_cpu_kernel()
     if name:
         return name.decode()
@@ -51,7 +51,7 @@ def cpu_kernel() -> str:
 
 @cache
 def _library() -> ctypes.CDLL:
-    """This handle also keeps the library loaded, which onnxruntime would unload with each session."""
+    """Loads the library once. The handle keeps it loaded, where onnxruntime would unload it with each session."""
     if (spec := find_spec(f"{__package__}.highway_stack")) is None:
         raise OperatorUnavailable("the fused operator was not built; install gcc or clang, and reinstall highwaynet")
     try:
