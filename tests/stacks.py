@@ -111,7 +111,7 @@ def in_onnxruntime(x, weights, activation, with_gates, **options):
 
 @contextmanager
 def in_process(command, env):
-    """The kernel behind a program that speaks as tests/bundle/native/run_kernel.c does."""
+    """The kernel behind a program that speaks as tests/bundle/runtime/native/run_kernel.c does."""
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env) as process:
 
         def read(rows, columns):

@@ -1,4 +1,4 @@
-"""Run on the stand-in: the operator in the real CUDA provider, on cases as tests/bundle/native/run_kernel.c takes."""
+"""Runs the operator in the real CUDA provider on the stand-in. It speaks as the CPU tests' run_kernel.c does."""
 
 import sys
 

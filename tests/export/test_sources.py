@@ -1,100 +1,18 @@
-"""Bringing a model in a file, and the kinds that are refused."""
-
-import sys
+"""The sources and options that an export takes, and the kinds that are refused."""
 
 import numpy as np
-import onnx
 import pytest
-import safetensors.torch
 import torch
 from torch import nn
 
 from highwaynet.bundle import CheckError, load
-from highwaynet.export import export, verify
+from highwaynet.export import export
 from highwaynet.inputs import InputError
 from tests import zoo
 from tests.processes import highway
 from tests.samples import as_csv
 
 ROWS = zoo.rows_for((zoo.FEATURES,))
-MODEL_FILE = """
-from dataclasses import dataclass
-from blocks import block
-from tests import zoo
-
-@dataclass
-class Config:
-    depth: "int" = 2
-
-def make():
-    return zoo.dense(*[block()] * Config().depth)
-
-def needs_an_argument(depth):
-    pass
-"""
-
-
-@pytest.fixture
-def project(tmp_path):
-    """A user's folder: a model with shared weights that imports its neighbour, and an export of it."""
-    (tmp_path / "model.py").write_text(MODEL_FILE)
-    (tmp_path / "blocks.py").write_text("from tests.zoo import Layer as block")
-    module = zoo.seeded(lambda: zoo.dense(*[zoo.Layer()] * 2), seed=5)
-    zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
-    return tmp_path, module
-
-
-SAVERS = {
-    "w.safetensors": lambda module, path: safetensors.torch.save_model(module, str(path)),
-    "w.pt": lambda module, path: torch.save(module.state_dict(), path),
-    "wrapped.pth": lambda module, path: torch.save({"epoch": 3, "model_state_dict": module.state_dict()}, path),
-    "parallel.pt": lambda module, path: torch.save({f"module.{k}": v for k, v in module.state_dict().items()}, path),
-}
-
-
-@pytest.mark.parametrize("name", SAVERS)
-def test_weights_load_however_they_were_saved(name, project):
-    folder, module = project
-    SAVERS[name](module, folder / name)
-    assert verify(folder / "m.onnx", source=f"{folder}/model.py:make", weights=folder / name, data=ROWS).passed
-    assert "blocks" not in sys.modules
-    assert str(folder) not in sys.path
-
-
-def test_a_factory_exports_with_its_weights_and_labels(project):
-    folder, module = project
-    torch.save(module.state_dict(), folder / "w.pt")
-    np.savez(folder / "rows.npz", x=ROWS)
-    result = export(
-        f"{folder}/model.py:make",
-        out=folder / "m",
-        weights=folder / "w.pt",
-        data=folder / "rows.npz",
-        labels=["a", "b", "c"],
-    )
-    assert load(result.path).predict(ROWS).labels == ["abc"[n] for n in zoo.truth(module, ROWS)[0].argmax(1)]
-
-
-class Trap:
-    def __reduce__(self):
-        return pytest.fail, ("the pickle was run",)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda weights: {k: v for k, v in weights.items() if k != "0.bias"}, r"Missing key.*0\.bias"),
-        (lambda weights: weights | {"extra": torch.ones(1)}, "Unexpected key.*extra"),
-        (lambda weights: weights | {"0.bias": torch.ones(2)}, r"size mismatch for 0\.bias"),
-        (lambda weights: weights | {"0.bias": Trap()}, "never unpickled"),
-        (lambda weights: [1, 2], "not a state dict"),
-    ],
-)
-def test_weights_are_loaded_strictly(change, message, project):
-    folder, module = project
-    torch.save(change(dict(module.state_dict())), folder / "w.pt")
-    with pytest.raises(InputError, match=message):
-        export(f"{folder}/model.py:make", out=folder / "m", weights=folder / "w.pt", data=ROWS)
 
 
 @pytest.mark.parametrize(
@@ -158,55 +76,6 @@ def test_an_unsupported_module_is_refused_with_the_reason(message, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def _second_input(model):
-    model.graph.input.append(onnx.helper.make_tensor_value_info("mask", onnx.TensorProto.FLOAT, [1]))
-
-
-def _input_type(element_type):
-    return lambda model: setattr(model.graph.input[0].type.tensor_type, "elem_type", element_type)
-
-
-def _custom_operator(model):
-    model.graph.node[0].domain = "com.microsoft"
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (_second_input, "several inputs"),
-        (_input_type(onnx.TensorProto.INT64), "token ids"),
-        (_input_type(onnx.TensorProto.FLOAT16), "must be float32"),
-        (_custom_operator, "not a standard operator"),
-    ],
-)
-def test_an_unsupported_file_is_refused_with_the_reason(change, message, project):
-    folder, _ = project
-    change(model := onnx.load(folder / "m.onnx"))
-    onnx.save(model, folder / "m.onnx")
-    with pytest.raises(InputError, match=message):
-        export(folder / "m.onnx", out=folder / "m", data=ROWS)
-
-
-def test_a_file_with_its_batch_size_baked_in_is_refused(tmp_path):
-    module = zoo.dense(zoo.Layer(), zoo.Apply(lambda x: x.view(2, zoo.WIDTH)))
-    file = zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx", dynamic=False)
-    with pytest.raises(InputError, match="only at a batch size of 2"):
-        export(file, out=tmp_path / "m", data=ROWS)
-
-
-def test_weights_in_a_side_file_move_inside_the_bundle(project):
-    folder, module = project
-    onnx.save(
-        onnx.load(folder / "m.onnx"), folder / "m.onnx", save_as_external_data=True, location="side", size_threshold=0
-    )
-    path = export(folder / "m.onnx", out=folder / "m", data=ROWS).path
-    (folder / "side").unlink()
-    np.testing.assert_allclose(load(path).predict(ROWS).logits, zoo.truth(module, ROWS)[0], atol=1e-5)
-    with pytest.raises(InputError, match="side"):
-        export(folder / "m.onnx", out=folder / "m", data=ROWS)
-
-
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
@@ -224,10 +93,12 @@ def test_options_that_do_not_fit_the_model_are_refused(options, error, message, 
     assert not (folder / "m").exists()
 
 
-@pytest.mark.parametrize("road", ["module", "file"])
-def test_a_tables_columns_are_known_by_name_and_can_be_dropped(road, tmp_path):
+@pytest.mark.parametrize("source_kind", ["module", "file"])
+def test_a_tables_columns_are_known_by_name_and_can_be_dropped(source_kind, tmp_path):
     module = zoo.seeded(lambda: zoo.dense(zoo.Layer()))
-    source = module if road == "module" else zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
+    source = (
+        module if source_kind == "module" else zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
+    )
     header, cells = [*"abcdefgh"[: zoo.FEATURES], "kind"], [[*row, "cat"] for row in ROWS.tolist()]
     (tmp_path / "d.csv").write_text(as_csv(cells, header))
     (tmp_path / "turned.csv").write_text(as_csv([row[::-1] for row in cells], header[::-1]))

@@ -1,19 +1,15 @@
-import json
 import os
 from functools import partial
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 
 from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.model import load_checkpoint, loop, train
-from highwaynet.model.hardware import training_device
 from tests import samples
-from tests.conftest import FIXTURES
 
 
 @pytest.fixture
@@ -127,46 +123,3 @@ def test_a_convolutional_network_learns_from_class_folders_or_channels_last(augm
     checkpoint = load_checkpoint(result.path)
     assert result.test_accuracy > 0.95
     assert (checkpoint.labels, checkpoint.encoding.shape) == (("flat", "tall"), checkpoint.rows.shape[1:])
-
-
-def _resaved(change_tensors=None, change_description=None):
-    def damage(path):
-        with safetensors.safe_open(path, "pt") as file:
-            description = json.loads(file.metadata()["highwaynet"])
-        tensors = safetensors.torch.load(path.read_bytes())
-        metadata = {"highwaynet": json.dumps(description | (change_description or {}))}
-        safetensors.torch.save_file(tensors | (change_tensors or {}), path, metadata)
-
-    return damage
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda path: path.write_bytes(path.read_bytes()[:-10]), "damaged"),
-        (lambda path: path.write_bytes(b""), "damaged"),
-        (lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\x01"), "edited or damaged"),
-        (_resaved(change_tensors={"head.bias": torch.ones(3)}), "edited or damaged"),
-        (_resaved(change_description={"labels": ["c", "b", "a"]}), "edited or damaged"),
-        (_resaved(change_description={"format_version": 99}), "format version 99.*upgrade"),
-        (lambda path: safetensors.torch.save_file({"w": torch.ones(1)}, path), "not a highwaynet checkpoint"),
-        (lambda path: torch.save({}, path), "not a checkpoint"),
-    ],
-)
-def test_a_bad_checkpoint_is_refused_by_name(damage, message, tmp_path):
-    (path := tmp_path / "m.safetensors").write_bytes((FIXTURES / "format-1/checkpoint.safetensors").read_bytes())
-    damage(path)
-    with pytest.raises(InputError, match=f"m.safetensors.*{message}"):
-        load_checkpoint(path)
-
-
-def test_a_gpu_that_pytorch_counts_but_cannot_use_is_found_before_training(tmp_path, monkeypatch):
-    def too_old(*_, **__):
-        raise RuntimeError("The NVIDIA driver on your system is too old")
-
-    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch, "ones", too_old)
-    assert str(training_device("auto")) == "cpu"
-    with pytest.raises(InputError, match=r"cannot use cuda: PyTorch cannot compute on GPU 0 .*too old"):
-        train("digits", out=tmp_path / "m.safetensors", device="cuda")

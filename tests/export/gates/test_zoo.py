@@ -1,4 +1,4 @@
-"""Every form of highway layer, by both roads, against the T that the layer itself states."""
+"""Every form of highway layer, as a module and as an ONNX file, against the T that the layer itself states."""
 
 import copy
 import json
@@ -16,10 +16,10 @@ from highwaynet.export import export, verify
 from tests import zoo
 
 
-def exported(name, road, folder):
+def exported(name, source_kind, folder):
     build, shape = zoo.ZOO[name]
     module = zoo.seeded(build)
-    source = module if road == "module" else zoo.save_with_old_exporter(module, shape, folder / "theirs.onnx")
+    source = module if source_kind == "module" else zoo.save_with_old_exporter(module, shape, folder / "theirs.onnx")
     return module, export(source, out=folder / "model", data=zoo.rows_for(shape))
 
 
@@ -31,12 +31,12 @@ def probabilities_of(name, output):
     return output if name == "shared weights" else torch.tensor(output).softmax(1).numpy()
 
 
-@pytest.mark.parametrize("road", ["module", "file"])
+@pytest.mark.parametrize("source_kind", ["module", "file"])
 @pytest.mark.parametrize("name", zoo.ZOO)
-def test_gates_match_float64_on_unseen_rows(name, road, tmp_path):
-    module, result = exported(name, road, tmp_path)
-    assert result.report.source_compared == (road == "module")
-    assert any("no source was compared" in warning for warning in result.report.warnings) == (road == "file")
+def test_gates_match_float64_on_unseen_rows(name, source_kind, tmp_path):
+    module, result = exported(name, source_kind, tmp_path)
+    assert result.report.source_compared == (source_kind == "module")
+    assert any("no source was compared" in warning for warning in result.report.warnings) == (source_kind == "file")
     model = load(result.path, device="cpu")
     assert model.fused == (0 if name.startswith("conv") else len(result.report.layers))
     for count in (1, 5, 300):
@@ -142,7 +142,7 @@ def test_a_file_with_a_fixed_batch_size_or_an_old_opset_is_taken(opset, tmp_path
     data_scale=st.sampled_from([0.001, 1, 255]),
     seed=st.integers(0, 100),
 )
-def test_an_honest_export_raises_no_alarm(tmp_path_factory, width, forms, weight_gain, gate_bias, data_scale, seed):
+def test_a_correct_export_raises_no_alarm(tmp_path_factory, width, forms, weight_gain, gate_bias, data_scale, seed):
     module = zoo.seeded(
         lambda: nn.Sequential(nn.Linear(4, width), *(zoo.Layer(width, *form) for form in forms), nn.Linear(width, 2)),
         seed,
@@ -152,7 +152,7 @@ def test_an_honest_export_raises_no_alarm(tmp_path_factory, width, forms, weight
             layer.a.weight *= weight_gain
             layer.b.weight *= weight_gain
             layer.b.bias += gate_bias
-    file = zoo.save_with_old_exporter(module, (4,), tmp_path_factory.mktemp("honest") / "m.onnx")
+    file = zoo.save_with_old_exporter(module, (4,), tmp_path_factory.mktemp("correct") / "m.onnx")
     report = verify(file, source=module, data=zoo.rows_for((4,), seed=seed) * data_scale)
     assert report.faults() == []
     assert len(report.layers) == len(forms)

@@ -18,8 +18,8 @@ from tests.bundles import with_fused_weights
 from tests.zoo import FEATURES, WIDTH, Apply, Layer, square
 
 
-def exported(module, shape, folder, road="file"):
-    source = module if road == "module" else zoo.save_with_old_exporter(module, shape, folder / "theirs.onnx")
+def exported(module, shape, folder, source_kind="file"):
+    source = module if source_kind == "module" else zoo.save_with_old_exporter(module, shape, folder / "theirs.onnx")
     return export(source, out=folder / "model", data=zoo.rows_for(shape))
 
 
@@ -49,12 +49,12 @@ def assert_answers_as_float64(module, shape, result):
             np.testing.assert_allclose(model.predict(rows).gate_means, means, rtol=0, atol=2e-5)
 
 
-@pytest.mark.parametrize("road", ["module", "file"])
-def test_every_activation_with_either_carry(road, tmp_path):
+@pytest.mark.parametrize("source_kind", ["module", "file"])
+def test_every_activation_with_either_carry(source_kind, tmp_path):
     """The old exporter writes GELU and SiLU as several nodes each."""
     kinds = [(activation, carry) for activation in ACTIVATIONS for carry in ("coupled", "independent")]
     module = zoo.seeded(lambda: zoo.dense(*(Highway(WIDTH, activation=a, carry=c, gate_bias=0) for a, c in kinds)))
-    result = exported(module, (FEATURES,), tmp_path, road)
+    result = exported(module, (FEATURES,), tmp_path, source_kind)
     assert stacks_of(result) == [(1, 2 if carry == "coupled" else 3, activation) for activation, carry in kinds]
     assert_answers_as_float64(module, (FEATURES,), result)
 
@@ -93,11 +93,11 @@ class FlatGate(Layer):
         return t * self.a(x).relu() + (1 - t) * x
 
 
-@pytest.mark.parametrize("road", ["module", "file"])
-def test_layers_of_one_kind_make_one_node_however_each_is_written(road, tmp_path):
+@pytest.mark.parametrize("source_kind", ["module", "file"])
+def test_layers_of_one_kind_make_one_node_however_each_is_written(source_kind, tmp_path):
     layers = (Sliced(), zoo.CarryPolarity(), zoo.GateComputedTwice(), Normalised(), Layer(blend="lerp"))
     module = zoo.seeded(lambda: zoo.dense(*layers[:2], nn.Dropout(), *layers[2:]))
-    result = exported(module, (FEATURES,), tmp_path, road)
+    result = exported(module, (FEATURES,), tmp_path, source_kind)
     assert stacks_of(result) == [(5, 2, "relu")]
     assert operators_of(result) == {"Gemm", "Relu", "HighwayStack", "Reshape", "Softmax"}
     assert_answers_as_float64(module, (FEATURES,), result)

@@ -1,4 +1,4 @@
-"""Planted faults fail and name their layer. Honest rewrites pass."""
+"""Planted faults fail and name their layer. Correct rewrites pass."""
 
 import numpy as np
 import onnx

@@ -11,7 +11,7 @@ import pytest
 
 from highwaynet.inputs import InputError
 from highwaynet.inputs.readers import downloads, read_dataset
-from tests.inputs.readers.test_arrays import X, write_idx
+from tests.inputs.readers.test_idx import X, write_idx
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def mirror(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_it_downloads_once_and_again_only_to_mend_the_cache(mirror, tmp_path, monkeypatch):
+def test_it_downloads_once_and_again_only_to_repair_the_cache(mirror, tmp_path, monkeypatch):
     hashes = {path.stem: hashlib.sha256(gzip.decompress(path.read_bytes())).hexdigest() for path in mirror.iterdir()}
     assert hashes.keys() == downloads.DOWNLOADS["mnist"].sha256.keys()
     monkeypatch.setitem(downloads.DOWNLOADS, "mnist", downloads.Download("", hashes))

@@ -1,4 +1,4 @@
-"""An image gives the same row however it was saved."""
+"""Folders of images as a data set."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from PIL import Image
 
 from highwaynet.core.signature import Signature
 from highwaynet.inputs import InputError
-from highwaynet.inputs.encodings.image import ImageEncoding, open_image
+from highwaynet.inputs.encodings.image import ImageEncoding
 from highwaynet.inputs.readers import read_dataset
 from highwaynet.inputs.readers.dataset import ReadOptions
 from tests.samples import picture, saved, write_pictures
@@ -33,23 +33,6 @@ WAYS = {  # name: (the file, how far a pixel may move)
     "EXIF in a JPEG": (turned("JPEG", quality=100), 2),
     "CMYK": (saved(PICTURE.convert("CMYK"), "JPEG", quality=100), 2),
 }
-
-
-@pytest.mark.parametrize("way", WAYS)
-def test_each_way_of_saving_gives_the_same_pixels(way):
-    content, tolerance = WAYS[way]
-    np.testing.assert_allclose(GREY.encode(open_image(content, "it"), "it"), PIXELS, atol=tolerance)
-
-
-def test_size_channels_range_and_background_are_the_models():
-    image = Image.new("RGBA", (300, 100))
-    image.paste((255, 0, 51, 255), (0, 0, 150, 100))
-    first = ImageEncoding(height=4, width=6, channels=3, white=1, background="white")
-    row = first.encode(open_image(saved(image), "it"), "it")
-    np.testing.assert_allclose(row[:, 0, [0, -1]].T, [[1, 0, 0.2], [1, 1, 1]], atol=1e-6)
-    last = first.model_copy(update={"channels_last": True})
-    np.testing.assert_array_equal(last.encode(open_image(saved(image), "it"), "it"), row.transpose(1, 2, 0))
-    assert row.shape == first.shape == (3, 4, 6)
 
 
 def test_class_folders_with_their_own_test_split_and_litter(tmp_path):

@@ -2,14 +2,10 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from highwaynet.inputs import InputError
-from highwaynet.inputs.encodings.cells import read_number
 from highwaynet.inputs.readers import read_dataset
 from highwaynet.inputs.readers.dataset import ReadOptions
-from highwaynet.model.splits import split_dataset
 from tests.samples import HEADER, as_csv, table
 
 ROWS = table(60)
@@ -75,27 +71,6 @@ def test_each_way_of_saving_gives_the_clean_files_rows(way, tmp_path):
         assert (actual_labels, warnings) == (labels, [])
 
 
-def test_what_is_learnt_of_each_column(tmp_path):
-    content = "size,zip,colour,id,y\n1,10,red,a,0\n2,20,Red,b,1\n,10,blue,c,0.0\n9,10,red,d,1\n"
-    encoding, rows, labels, _ = read(tmp_path, content, label="Y", categorical=("zip",), drop=("id",))
-    assert rows.tolist() == [[1, 0, 1, 0, 1, 0], [2, 0, 0, 1, 1, 0], [2, 1, 1, 0, 0, 1], [9, 0, 1, 0, 1, 0]]
-    assert (labels, encoding.unused) == (["0", "1", "0", "1"], {"id": "as asked"})
-
-    _, rows, labels, warnings = read(tmp_path, "colour,zip,more,size\n,20.0,x,3\ngreen,10,x,3000\n", encoding)
-    assert (rows.tolist(), labels) == ([[3, 0, 0, 1, 1, 0], [3000, 0, 1, 0, 0, 0]], None)
-    assert 'line 3: "size" is 3000, far from the 1 to 9' in warnings[0]
-    assert 'line 3: "colour" is "green", a category that the model has not seen' in warnings[1]
-    with pytest.raises(InputError, match='no column "colour"; is "color" a misspelling'):
-        read(tmp_path, "color,zip,size\nred,10,1\n", encoding)
-
-
-def test_the_encoding_is_learnt_from_the_training_rows_alone(tmp_path):
-    (path := tmp_path / "d.csv").write_text(as_csv([[n**2, n % 2] for n in range(100)] + [[1, ""]], ["x", "y"]))
-    splits = split_dataset(read_dataset(path, ReadOptions(label="y")), seed=0)
-    assert splits.encoding.columns[0].median == np.median(splits.train.x) != np.median(np.arange(100) ** 2)
-    assert "Left out 1 with no label" in splits.notes
-
-
 @pytest.mark.parametrize(
     ("content", "message", "flags", "first"),
     [
@@ -141,25 +116,3 @@ def test_a_table_of_numbers_suits_any_model_and_loses_no_row(header, tmp_path):
     from highwaynet.inputs.encodings.tensor import TensorEncoding
 
     assert read(tmp_path, header + "1.5,2\n3,4\n", TensorEncoding())[1].tolist() == [[1.5, 2], [3, 4]]
-
-
-@given(st.floats(allow_nan=False, allow_infinity=False))
-def test_a_number_is_read_back_in_either_style(number):
-    for text in (repr(number), f"{number:,}"):
-        assert read_number(text, "point") == number
-        assert read_number(text.translate(str.maketrans(".,", ",.")), "comma") == number
-
-
-def test_numbers_as_spreadsheets_show_them():
-    shown = {"45%": 0.45, "(1,200)": -1200, "\u22123": -3, "1\u202f234.5 €": 1234.5, "-$4": -4, ".5": 0.5, "1E3": 1000}
-    assert {text: read_number(text, "point") for text in shown} == shown
-    assert not any(read_number(text, "point") for text in ("1,23", "1.2.3", "2024-01-02", "inf", "1_0", "(1", "e3"))
-
-
-def test_labels_that_look_wrong_are_pointed_out(tmp_path):
-    (path := tmp_path / "d.csv").write_text(as_csv([[*row[:4], row[4].replace("007", "NA")] for row in ROWS * 4]))
-    assert any(
-        '"NA" is taken as a class' in line for line in split_dataset(read_dataset(path, ReadOptions("kind")), 0).notes
-    )
-    with pytest.raises(InputError, match="is the label a measurement"):
-        split_dataset(read_dataset(path, ReadOptions("weight")), 0)

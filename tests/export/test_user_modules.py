@@ -1,0 +1,68 @@
+"""Building a user's module from a file, and loading its weights."""
+
+import sys
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from highwaynet.bundle import load
+from highwaynet.export import export, verify
+from highwaynet.inputs import InputError
+from tests import zoo
+
+ROWS = zoo.rows_for((zoo.FEATURES,))
+
+
+SAVERS = {
+    "w.safetensors": lambda module, path: safetensors.torch.save_model(module, str(path)),
+    "w.pt": lambda module, path: torch.save(module.state_dict(), path),
+    "wrapped.pth": lambda module, path: torch.save({"epoch": 3, "model_state_dict": module.state_dict()}, path),
+    "parallel.pt": lambda module, path: torch.save({f"module.{k}": v for k, v in module.state_dict().items()}, path),
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_weights_load_however_they_were_saved(name, project):
+    folder, module = project
+    SAVERS[name](module, folder / name)
+    assert verify(folder / "m.onnx", source=f"{folder}/model.py:make", weights=folder / name, data=ROWS).passed
+    assert "blocks" not in sys.modules
+    assert str(folder) not in sys.path
+
+
+def test_a_factory_exports_with_its_weights_and_labels(project):
+    folder, module = project
+    torch.save(module.state_dict(), folder / "w.pt")
+    np.savez(folder / "rows.npz", x=ROWS)
+    result = export(
+        f"{folder}/model.py:make",
+        out=folder / "m",
+        weights=folder / "w.pt",
+        data=folder / "rows.npz",
+        labels=["a", "b", "c"],
+    )
+    assert load(result.path).predict(ROWS).labels == ["abc"[n] for n in zoo.truth(module, ROWS)[0].argmax(1)]
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("the pickle was run",)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda weights: {k: v for k, v in weights.items() if k != "0.bias"}, r"Missing key.*0\.bias"),
+        (lambda weights: weights | {"extra": torch.ones(1)}, "Unexpected key.*extra"),
+        (lambda weights: weights | {"0.bias": torch.ones(2)}, r"size mismatch for 0\.bias"),
+        (lambda weights: weights | {"0.bias": Trap()}, "never unpickled"),
+        (lambda weights: [1, 2], "not a state dict"),
+    ],
+)
+def test_weights_are_loaded_strictly(change, message, project):
+    folder, module = project
+    torch.save(change(dict(module.state_dict())), folder / "w.pt")
+    with pytest.raises(InputError, match=message):
+        export(f"{folder}/model.py:make", out=folder / "m", weights=folder / "w.pt", data=ROWS)

@@ -1,0 +1,26 @@
+"""An image gives the same row however it was saved."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from highwaynet.inputs.encodings.image import ImageEncoding, open_image
+from tests.inputs.readers.test_images import GREY, PIXELS, WAYS
+from tests.samples import saved
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_of_saving_gives_the_same_pixels(way):
+    content, tolerance = WAYS[way]
+    np.testing.assert_allclose(GREY.encode(open_image(content, "it"), "it"), PIXELS, atol=tolerance)
+
+
+def test_size_channels_range_and_background_are_the_models():
+    image = Image.new("RGBA", (300, 100))
+    image.paste((255, 0, 51, 255), (0, 0, 150, 100))
+    first = ImageEncoding(height=4, width=6, channels=3, white=1, background="white")
+    row = first.encode(open_image(saved(image), "it"), "it")
+    np.testing.assert_allclose(row[:, 0, [0, -1]].T, [[1, 0, 0.2], [1, 1, 1]], atol=1e-6)
+    last = first.model_copy(update={"channels_last": True})
+    np.testing.assert_array_equal(last.encode(open_image(saved(image), "it"), "it"), row.transpose(1, 2, 0))
+    assert row.shape == first.shape == (3, 4, 6)

@@ -1,0 +1,27 @@
+"""Splitting a data set, and what is reported about its labels."""
+
+import numpy as np
+import pytest
+
+from highwaynet.inputs import InputError
+from highwaynet.inputs.readers import read_dataset
+from highwaynet.inputs.readers.dataset import ReadOptions
+from highwaynet.model.splits import split_dataset
+from tests.inputs.readers.test_tables import ROWS
+from tests.samples import as_csv
+
+
+def test_the_encoding_is_learnt_from_the_training_rows_alone(tmp_path):
+    (path := tmp_path / "d.csv").write_text(as_csv([[n**2, n % 2] for n in range(100)] + [[1, ""]], ["x", "y"]))
+    splits = split_dataset(read_dataset(path, ReadOptions(label="y")), seed=0)
+    assert splits.encoding.columns[0].median == np.median(splits.train.x) != np.median(np.arange(100) ** 2)
+    assert "Left out 1 with no label" in splits.notes
+
+
+def test_labels_that_look_wrong_are_pointed_out(tmp_path):
+    (path := tmp_path / "d.csv").write_text(as_csv([[*row[:4], row[4].replace("007", "NA")] for row in ROWS * 4]))
+    assert any(
+        '"NA" is taken as a class' in line for line in split_dataset(read_dataset(path, ReadOptions("kind")), 0).notes
+    )
+    with pytest.raises(InputError, match="is the label a measurement"):
+        split_dataset(read_dataset(path, ReadOptions("weight")), 0)
