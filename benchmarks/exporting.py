@@ -1,4 +1,4 @@
-"""For each checkpoint: how long `highway export` takes, and how much of its tolerance an honest export uses."""
+"""For each checkpoint: how long `highway export` takes, and how much of its tolerance a correct export uses."""
 
 import argparse
 import json

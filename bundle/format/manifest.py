@@ -29,7 +29,7 @@ OUTPUTS_FOR: dict[GateDetail, tuple[str, ...]] = {
 class Input(Record):
     shape: Shape = Field(description="Of one instance, as a tensor.")
     encoding: Encoding = TensorEncoding()
-    usual_range: tuple[float, float] = Field(description="The least and greatest value seen at export.")
+    usual_range: tuple[float, float] = Field(description="The minimum and maximum value seen at export.")
     least_peak: float = Field(description="Every row seen at export had a value at least this far from 0.")
 
     def signature(self, model: str) -> Signature:

@@ -160,7 +160,7 @@ class Engine:
         """Runs one step of loading on the device's thread, and raises any failure as a CheckError."""
 
         def attempt() -> CheckError | None:
-            """A new error is returned, since a raised one's frames would carry the session to another thread."""
+            """Returns a new error, since a raised one's frames would carry the session to another thread."""
             try:
                 step()
             except CheckError as error:
