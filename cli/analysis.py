@@ -10,7 +10,19 @@ from typer import Option
 
 from ..core.errors import InputError
 from . import options
-from .options import DATA_HELP, Bundle, Data, Decimal, Device, Drop, Encoding, Json, Label, announce_device, remark
+from .options import (
+    DATA_HELP,
+    Bundle,
+    Data,
+    Decimal,
+    Device,
+    Drop,
+    Encoding,
+    Json,
+    Label,
+    announce_device,
+    print_status,
+)
 
 if TYPE_CHECKING:
     from ..analysis.inspection import Inspection
@@ -47,7 +59,7 @@ def inspect(
             raise InputError(f"{out} cannot be the report; name a file that ends in .html")
         check_writable(out.parent)
     read_options = ReadOptions(label, tuple(drop or ()), decimal=decimal, encoding=encoding)
-    examples = read_dataset(data, read_options, stored.manifest.input.encoding).unseen
+    examples = read_dataset(data, read_options, stored.manifest.input.encoding).test_or_all
     announce_device(device)
     with _progress() as show:
         result = inspection.inspect(
@@ -59,7 +71,7 @@ def inspect(
             on_progress=lambda share: show("Lesioning", share),
         )
     for warning in result.warnings:
-        remark(f"Warning: {warning}")
+        print_status(f"Warning: {warning}")
     if out:
         replace_file(out, gate_report.render(result).encode())
     print(result.model_dump_json() if as_json else f"{_summarise_inspection(result)}\nWrote {out}")
@@ -112,7 +124,7 @@ def study(
     target_device = training_device(device)
     read_options = ReadOptions(label, tuple(drop or ()), tuple(categorical or ()), decimal, encoding, image_size)
     splits = split_dataset(read_dataset(data, read_options), seed)
-    remark("\n".join([*splits.notes, f"Training on {target_device}: {target_device.reason}"]))
+    print_status("\n".join([*splits.notes, f"Training on {target_device}: {target_device.reason}"]))
     with _progress() as show:
         result = run_study(
             splits,

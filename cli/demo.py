@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from ..core.errors import InputError
-from .options import remark
+from .options import print_status
 from .serve import Device, Host, Port
 
 SEVEN = (
@@ -60,5 +60,5 @@ def _make(model: Path, device: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         # Training this takes seconds on a CPU, so the demo does not ask for a CUDA build of PyTorch.
         trained = train("digits", out=Path(folder, "digits.safetensors"), device="cpu", progress=True)
-        remark(f"Validation accuracy {trained.validation_accuracy:.2%}. Exporting and verifying")
+        print_status(f"Validation accuracy {trained.validation_accuracy:.2%}. Exporting and verifying")
         show_report(export(trained.path, out=model, examples=20, device=device).report, as_json=False)

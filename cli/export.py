@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from .options import DEVICE_HELP, Drop, Json, Rows, Weights, announce_device, remark
+from .options import DEVICE_HELP, Drop, Json, Rows, Weights, announce_device, print_status
 
 
 def export(
@@ -26,7 +26,7 @@ def export(
     from .. import export as exporter
     from .reports import show_report
 
-    remark(f"Exporting and verifying {source}")
+    print_status(f"Exporting and verifying {source}")
     names = None if labels is None else [label.strip() for label in labels.split(",")]
     try:
         with contextlib.redirect_stdout(sys.stderr):  # A user's code may print.

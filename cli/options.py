@@ -27,7 +27,7 @@ Encoding = Annotated[str | None, _for_data(help="A table's text encoding, such a
 ImageSize = Annotated[int | None, _for_data(help="Pixels on the longer side.", show_default="their own, up to 64")]
 
 
-def remark(message: str) -> None:
+def print_status(message: str) -> None:
     """Prints to standard error, so that standard output holds only the result."""
     print(message, file=sys.stderr, flush=True)
 
@@ -37,4 +37,4 @@ def announce_device(request: str) -> None:
 
     device = choose_device(request)
     if request == "auto":
-        remark(f"Running on {device}: {device.reason}")
+        print_status(f"Running on {device}: {device.reason}")

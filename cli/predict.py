@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from .options import Bundle, Data, Decimal, Device, Drop, Encoding, announce_device, remark
+from .options import Bundle, Data, Decimal, Device, Drop, Encoding, announce_device, print_status
 
 BATCH_ROWS = 1024
 FORMULA = re.compile(r"[=@\t\r]|[+-](?![0-9.]*$)")
@@ -36,12 +36,12 @@ def predict(
     stored = read_bundle(bundle)
     layers = stored.manifest.layers
     read_options = ReadOptions(drop=tuple(drop or ()), decimal=decimal, encoding=encoding)
-    examples = read_dataset(data, read_options, stored.manifest.input.encoding).unseen
+    examples = read_dataset(data, read_options, stored.manifest.input.encoding).test_or_all
     batch = examples.batch(stored.signature, np.arange(len(examples)))
     announce_device(device)
     model = Predictor(stored, choose_device(device))
     for warning in (*model.warnings, *batch.warnings):
-        remark(f"Warning: {warning}")
+        print_status(f"Warning: {warning}")
 
     files = examples.records.paths if isinstance(examples.records, ImageFiles) else None
     header = ["label", *["file"] * bool(files), *(f"p_{label}" for label in model.labels)]

@@ -58,7 +58,7 @@ class DataSource:
             raise InputError("the model needs real rows to be verified with; pass --data")
         if isinstance(self.data, str | os.PathLike):
             drop = (self.drop,) if isinstance(self.drop, str) else tuple(self.drop)
-            return read_dataset(self.data, ReadOptions(drop=drop), model_encoding).unseen
+            return read_dataset(self.data, ReadOptions(drop=drop), model_encoding).test_or_all
         if self.drop:
             raise InputError("drop is for a CSV file, which the data is not")
         rows = as_rows(self.data.detach().cpu() if isinstance(self.data, torch.Tensor) else self.data, "data")

@@ -95,7 +95,7 @@ async def _describe(base: str, name: str | None, headers: dict[str, str]) -> tup
 
 
 def _real(data: str, name: str, takes: Input, count: int) -> Array:
-    examples = read_dataset(data, known=takes.encoding).unseen
+    examples = read_dataset(data, model_encoding=takes.encoding).test_or_all
     rows = examples.batch(takes.signature(name), examples.sample(count)).array
     if isinstance(table := takes.encoding, TableEncoding):  # As they will be once they have been sent as cells.
         return table.encode(list(zip(*(table.decode(row).values() for row in rows), strict=True)), str).rows

@@ -11,7 +11,7 @@ from ..core.errors import InputError, listed, quoted
 from ..core.signature import Signature
 from ..core.types import Array
 from ..inputs.encodings import Encoding
-from ..inputs.encodings.cells import MISSING, fold
+from ..inputs.encodings.cells import MISSING, match_key
 from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.table import TableEncoding
 from ..inputs.readers.dataset import Dataset, Examples
@@ -82,7 +82,7 @@ def split_dataset(dataset: Dataset, seed: int) -> Splits:
     if unlabelled := len(examples) - len(y):
         notes.append(f"Left out {unlabelled:,} with no label")
     for label in labels:  # NA may well be North America.
-        if fold(label) in MISSING:
+        if match_key(label) in MISSING:
             notes.append(f"Warning: {quoted(label)} is taken as a class; if it means no label, empty those cells")
     notes.append(
         f"{len(train_rows):,} rows, {len(validation_rows):,} to validate, {len(labels)} classes: {listed(labels, 12)}"

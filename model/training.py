@@ -85,7 +85,9 @@ def train(
     target_device = training_device(device)
     read_options = ReadOptions(label, _as_tuple(drop), _as_tuple(categorical), decimal, encoding, image_size)
     dataset = read_dataset(data, read_options)
-    splits = split_dataset(Dataset(dataset.train, read_dataset(test, read_options).unseen) if test else dataset, seed)
+    splits = split_dataset(
+        Dataset(dataset.train, read_dataset(test, read_options).test_or_all) if test else dataset, seed
+    )
 
     is_table = isinstance(splits.encoding, TableEncoding)
     preset = defaults.CONV if arch == "conv" else defaults.TABLE if is_table else defaults.DENSE

@@ -105,7 +105,7 @@ class Batcher:
     def _start_batch(self, loop: asyncio.AbstractEventLoop) -> None:
         if not (chunks := self._next_batch()):
             self._running = False
-        elif sum([stop - start for _, start, stop in chunks]) <= self._engine.quick_rows:
+        elif sum([stop - start for _, start, stop in chunks]) <= self._engine.max_inline_rows:
             self._finish_batch(loop, self._run_batch(chunks), start_next=True)
         else:
             self._engine.thread.post(partial(self._run_on_device_thread, loop, chunks))

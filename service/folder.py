@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..bundle.format.store import MANIFEST, MODEL_NAME, VERSION, identify, is_version_folder, version_folders
+from ..bundle.format.store import MANIFEST, MODEL_NAME, VERSION, is_version_folder, name_and_version, version_folders
 
 Fingerprint = tuple[tuple[str | int, ...], ...]
 
@@ -21,9 +21,9 @@ class ModelFolder:
 def find_models(path: Path) -> dict[str, ModelFolder]:
     """Finds each model that has a bundle. `path` is a version, a model, or a folder of models."""
     if is_version_folder(path):
-        found = {identify(path)[0]: _scan(path)}
+        found = {name_and_version(path)[0]: _scan(path)}
     elif (own := version_folders(path)) and not any(version_folders(folder) for folder in own):
-        found = {identify(own[0])[0]: _scan(path)}
+        found = {name_and_version(own[0])[0]: _scan(path)}
     else:
         found = {}
         for folder in sorted(path.glob("[!.]*/")):

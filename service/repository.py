@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..bundle.format.store import identify, read_bundle
+from ..bundle.format.store import name_and_version, read_bundle
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.engine import Engine
 from ..bundle.runtime.ort_setup import cpu_quota
@@ -119,7 +119,7 @@ class Repository:
         for path in folder.versions:
             if len(after.loaded) == self._settings.keep_versions:
                 break
-            name, version = identify(path)
+            name, version = name_and_version(path)
             after.fingerprints[version] = fingerprint(path)
             if version in before.loaded:  # It serves on if its files are changed into something that fails.
                 after.loaded[version] = before.loaded[version]

@@ -55,7 +55,9 @@ def read_bundle(path: Path) -> Bundle:
         path = versions[-1]
     manifest = load_checked(_read(path / MANIFEST), Manifest, FORMAT_VERSION, str(path / MANIFEST))
     model, probe, report = (_read_checked(path / name, manifest) for name in (MODEL, PROBE, REPORT))
-    bundle = Bundle(path, *identify(path), manifest, model, Probe.from_bytes(probe), Report.model_validate_json(report))
+    bundle = Bundle(
+        path, *name_and_version(path), manifest, model, Probe.from_bytes(probe), Report.model_validate_json(report)
+    )
     try:
         return replace(bundle, fused_model=_read_checked(path / FUSED, manifest)) if manifest.fused else bundle
     except InputError as error:  # Clients are shown this, and have no need to know where the folder is.
@@ -78,7 +80,7 @@ def _read(path: Path) -> bytes:
         raise InputError(f"{path} cannot be read ({error.strerror}); copy or export the bundle again") from None
 
 
-def identify(version_folder: Path) -> tuple[str, str]:
+def name_and_version(version_folder: Path) -> tuple[str, str]:
     """Returns the model's name and version. A bundle in a folder that is not a number is version 1 of that name."""
     folder = version_folder.resolve() if version_folder.name in ("", "..") else version_folder.absolute()
     return (folder.parent.name, folder.name) if VERSION.fullmatch(folder.name) else (folder.name, "1")

@@ -21,7 +21,7 @@ from .ort_setup import cpu_quota
 from .sessions import CpuSession, CudaSession, Graph, batch_sizes
 
 DEFAULT_MAX_BATCH = 256
-QUICK_SECONDS = 0.001
+MAX_INLINE_SECONDS = 0.001
 UNFUSED = "runs unfused, which is slower"
 MAX_UNTIMED_WIDTH = 128
 """On a GPU, one multiprocessor reads all of a fused layer's weights. For wider layers, cuBLAS may be faster."""
@@ -62,7 +62,7 @@ class Engine:
         """The one of the warnings that is about the installation, and so is the same for every fused model."""
         self.probe_errors: dict[int, dict[str, float]] = {}
         """Each output's maximum error, by batch size."""
-        self.quick_rows = 0
+        self.max_inline_rows = 0
         """The largest batch that the CPU runs so quickly that a hand-off to the device's thread is not worth it."""
 
         self._threads, self._sizes = threads or cpu_quota(), batch_sizes(device, max_batch)
@@ -124,7 +124,7 @@ class Engine:
         self._graph, self._capture_failure = graph, None
         if self.device.gpu is None:
             self._start(partial(CpuSession, graph, self._threads))
-            self._step(self._find_quick_rows)
+            self._step(self._find_max_inline_rows)
             return
         create = partial(CudaSession, graph, self.bundle.manifest, self._sizes, self.device.gpu)
         try:
@@ -150,11 +150,11 @@ class Engine:
         """Returns the probe's rows, repeated to fill a batch."""
         return self.bundle.probe.batch[np.arange(size) % len(self.bundle.probe.batch)]
 
-    def _find_quick_rows(self) -> None:
+    def _find_max_inline_rows(self) -> None:
         for size in self._sizes:
-            if self._best_seconds(size, OUTPUTS) >= QUICK_SECONDS:
+            if self._best_seconds(size, OUTPUTS) >= MAX_INLINE_SECONDS:
                 return
-            self.quick_rows = size
+            self.max_inline_rows = size
 
     def _step(self, step: Callable[[], object]) -> None:
         """Runs one step of loading on the device's thread, and raises any failure as a CheckError."""

@@ -62,7 +62,7 @@ class Predictor:
 
     def _run(self, batch: Batch, names: tuple[str, ...]) -> dict[str, Array]:
         engine = self._engine
-        if len(batch) <= engine.quick_rows:
+        if len(batch) <= engine.max_inline_rows:
             return engine.run(batch, names)
         parts = [
             engine.thread.call(partial(engine.run, batch[start : start + engine.max_batch], names))

@@ -23,15 +23,15 @@ def _number_pattern(mark: str, separators: str) -> re.Pattern[str]:
 NUMBER: dict[DecimalMark, re.Pattern[str]] = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
 
 
-def tidy(text: str) -> str:
+def normalize(text: str) -> str:
     """Returns the text without extra spaces, and a whole number without the `.0` that a spreadsheet gave it."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
     return match[1] if (match := WHOLE_WITH_ZEROS.fullmatch(text)) else text
 
 
-def fold(text: str) -> str:
+def match_key(text: str) -> str:
     """Returns a key for comparing names and categories, ignoring case, spacing, Unicode form and a final full stop."""
-    folded = tidy(unicodedata.normalize("NFKC", text)).casefold()
+    folded = normalize(unicodedata.normalize("NFKC", text)).casefold()
     return folded.removesuffix(".") or folded
 
 

@@ -16,14 +16,14 @@ from ...core.errors import InputError, listed, quoted
 from ...core.record import Record
 from ...core.signature import CheckImages, Encoded
 from ...core.types import Array
-from .cells import MISSING, MISSING_NUMBER, fold, read_number, tidy
+from .cells import MISSING, MISSING_NUMBER, match_key, normalize, read_number
 
 MAX_CATEGORIES = 256
 MAX_QUICK_CELLS = 2000  # A few milliseconds of work.
 
 Cells = Sequence[object]
 """Text, numbers, booleans or None."""
-Place = Callable[[int], str]
+DescribeRow = Callable[[int], str]
 """Given a row's index, returns its location for a message."""
 
 
@@ -36,8 +36,8 @@ class NumberColumn(Record):
     decimal_comma: bool = Field(default=False, description="Whether the training file had them.")
 
     @classmethod
-    def learn(cls, name: str, cells: Cells, place: Place, *, decimal_comma: bool) -> Self:
-        numbers = _parse_numbers(name, cells, place, decimal_comma)
+    def learn(cls, name: str, cells: Cells, describe_row: DescribeRow, *, decimal_comma: bool) -> Self:
+        numbers = _parse_numbers(name, cells, describe_row, decimal_comma)
         known = numbers[~np.isnan(numbers)]
         return cls(
             name=name,
@@ -54,8 +54,8 @@ class NumberColumn(Record):
     def __str__(self) -> str:
         return f"numbers from {self.range[0]:g} to {self.range[1]:g}; an empty cell is taken as {self.median:g}"
 
-    def encode(self, cells: Cells, place: Place, out: Array) -> str | None:
-        numbers, (low, high) = _parse_numbers(self.name, cells, place, self.decimal_comma), self.range
+    def encode(self, cells: Cells, describe_row: DescribeRow, out: Array) -> str | None:
+        numbers, (low, high) = _parse_numbers(self.name, cells, describe_row, self.decimal_comma), self.range
         missing = np.isnan(numbers)
         out[:, 0] = np.where(missing, self.median, numbers)
         out[:, 1:] = missing[:, None]
@@ -65,7 +65,7 @@ class NumberColumn(Record):
             return None
         row = int(far.argmax())
         return (
-            f"{place(row)}: {quoted(self.name)} is {numbers[row]:g}, far from the {low:g} to {high:g} of the "
+            f"{describe_row(row)}: {quoted(self.name)} is {numbers[row]:g}, far from the {low:g} to {high:g} of the "
             f"training data{_more_rows(int(far.sum()))}; check its unit"
         )
 
@@ -83,8 +83,8 @@ class CategoryColumn(Record):
     def learn(cls, name: str, cells: Sequence[str]) -> Self:
         counts, spellings = Counter[str](), dict[str, str]()
         for cell, count in Counter(cells).most_common():
-            counts[key := fold(cell)] += count
-            spellings.setdefault(key, tidy(cell))
+            counts[key := match_key(cell)] += count
+            spellings.setdefault(key, normalize(cell))
         keys = sorted(counts.keys() - MISSING, key=lambda key: (-counts[key], key))
         categories = tuple(spellings[key] for key in keys[:MAX_CATEGORIES])
         return cls(name=name, categories=categories, marks_missing=len(keys) < len(counts))
@@ -100,11 +100,11 @@ class CategoryColumn(Record):
     @cached_property
     def _index_of(self) -> dict[str, int]:
         empty = dict.fromkeys(MISSING, len(self.categories) if self.marks_missing else 0)
-        return empty | {fold(category): index for index, category in enumerate(self.categories)}
+        return empty | {match_key(category): index for index, category in enumerate(self.categories)}
 
-    def encode(self, cells: Cells, place: Place, out: Array) -> str | None:
-        texts = [_category_text(self.name, cell, place, row) for row, cell in enumerate(cells)]
-        index_of = {text: self._index_of.get(fold(text), -1) for text in set(texts)}
+    def encode(self, cells: Cells, describe_row: DescribeRow, out: Array) -> str | None:
+        texts = [_category_text(self.name, cell, describe_row, row) for row, cell in enumerate(cells)]
+        index_of = {text: self._index_of.get(match_key(text), -1) for text in set(texts)}
         indices = np.array([index_of[text] for text in texts])
         seen = indices >= 0
         out[seen, indices[seen]] = 1
@@ -112,8 +112,8 @@ class CategoryColumn(Record):
             return None
         row = int(seen.argmin())
         return (
-            f"{place(row)}: {quoted(self.name)} is {quoted(tidy(texts[row]))}, a category that the model has not "
-            f"seen{_more_rows(int((~seen).sum()))}, so it counts as none of those that it has"
+            f"{describe_row(row)}: {quoted(self.name)} is {quoted(normalize(texts[row]))}, a category that the model "
+            f"has not seen{_more_rows(int((~seen).sum()))}, so it counts as none of those that it has"
         )
 
     def decode(self, values: Array) -> str | None:
@@ -133,30 +133,30 @@ class TableEncoding(Record):
 
     @cached_property
     def _known_names(self) -> frozenset[str]:
-        return frozenset(map(fold, [*(column.name for column in self.columns), *self.unused, self.label or ""]))
+        return frozenset(map(match_key, [*(column.name for column in self.columns), *self.unused, self.label or ""]))
 
     @cached_property
     def _spans(self) -> list[slice]:
         return [slice(*ends) for ends in pairwise(accumulate((column.width for column in self.columns), initial=0))]
 
-    def locate(self, names: Sequence[str], where: str) -> tuple[list[str], list[str]]:
+    def match_columns(self, names: Sequence[str], where: str) -> tuple[list[str], list[str]]:
         """Returns each column's spelling among `names`, and the `names` that training never saw."""
         spelling: dict[str, str] = {}
         for name in names:
-            if spelling.setdefault(fold(name), name) != name:
-                raise InputError(f"{where} has both {quoted(spelling[fold(name)])} and {quoted(name)}; keep one")
+            if spelling.setdefault(match_key(name), name) != name:
+                raise InputError(f"{where} has both {quoted(spelling[match_key(name)])} and {quoted(name)}; keep one")
         unknown = [name for key, name in spelling.items() if key not in self._known_names]
-        if absent := [column.name for column in self.columns if fold(column.name) not in spelling]:
+        if absent := [column.name for column in self.columns if match_key(column.name) not in spelling]:
             close = closest(absent[0], unknown)
             fix = f"is {quoted(close)} a misspelling?" if close else "an empty value will do, if it is not known"
             raise InputError(f"{where} has no column {listed(absent, 5)}; {fix}")
-        return [spelling[fold(column.name)] for column in self.columns], unknown
+        return [spelling[match_key(column.name)] for column in self.columns], unknown
 
-    def encode(self, cells: Sequence[Cells], place: Place) -> Encoded:
+    def encode(self, cells: Sequence[Cells], describe_row: DescribeRow) -> Encoded:
         """Encodes `cells`, which holds a sequence for each column."""
         rows = np.zeros((len(cells[0]), self._spans[-1].stop), np.float32)
         parts = zip(self.columns, cells, self._spans, strict=True)
-        warnings = [column.encode(column_cells, place, rows[:, span]) for column, column_cells, span in parts]
+        warnings = [column.encode(column_cells, describe_row, rows[:, span]) for column, column_cells, span in parts]
         return Encoded(rows, list(filter(None, warnings)))
 
     def accepts(self, instance: object) -> bool:
@@ -173,7 +173,7 @@ class TableEncoding(Record):
         table, ignored, indices = [], dict[str, None](), list(instances)
         for index, record in instances.items():
             if (keys := tuple(record)) not in spellings:
-                spellings[keys], unknown = self.locate(keys, f"instances[{index}]")
+                spellings[keys], unknown = self.match_columns(keys, f"instances[{index}]")
                 ignored |= dict.fromkeys(unknown)
             table.append([record[name] for name in spellings[keys]])
         encoded = self.encode(list(zip(*table, strict=True)), lambda row: f"instances[{indices[row]}]")
@@ -185,45 +185,45 @@ class TableEncoding(Record):
         """Returns the cells that a row came from. An unseen category comes back empty."""
         return {column.name: column.decode(row[span]) for column, span in zip(self.columns, self._spans, strict=True)}
 
-    def typical(self) -> dict[str, float | str | None]:
+    def default_record(self) -> dict[str, float | str | None]:
         """Returns a record with each column's median or commonest category."""
         return {c.name: c.median if isinstance(c, NumberColumn) else c.categories[0] for c in self.columns}
 
 
 def closest(name: str, names: Iterable[str]) -> str | None:
     """Returns the one of `names` that `name` is most likely a misspelling of, if any."""
-    spelling = {fold(other)[:100]: other for other in names}
-    return next((spelling[key] for key in difflib.get_close_matches(fold(name), list(spelling)[:1000], 1)), None)
+    spelling = {match_key(other)[:100]: other for other in names}
+    return next((spelling[key] for key in difflib.get_close_matches(match_key(name), list(spelling)[:1000], 1)), None)
 
 
 def _more_rows(count: int) -> str:
     return f" (as in {count - 1} more row{'s' * (count > 2)})" if count > 1 else ""
 
 
-def _category_text(name: str, cell: object, place: Place, row: int) -> str:
+def _category_text(name: str, cell: object, describe_row: DescribeRow, row: int) -> str:
     if isinstance(cell, list | dict):
-        raise InputError(f"{place(row)}: {quoted(name)} is {quoted(cell)}; it takes one category")
+        raise InputError(f"{describe_row(row)}: {quoted(name)} is {quoted(cell)}; it takes one category")
     return "" if cell is None else str(cell)
 
 
-def _parse_numbers(name: str, cells: Cells, place: Place, decimal_comma: bool) -> Array:
+def _parse_numbers(name: str, cells: Cells, describe_row: DescribeRow, decimal_comma: bool) -> Array:
     """Returns the cells as numbers, with NaN for an empty one."""
     numbers = np.full(len(cells), math.nan)
     for row, cell in enumerate(cells):
-        if cell is None or (isinstance(cell, str) and fold(cell) in MISSING_NUMBER):
+        if cell is None or (isinstance(cell, str) and match_key(cell) in MISSING_NUMBER):
             continue
         number = cell
         if isinstance(cell, str):  # From a request. A file's reader has already read its numbers.
             point, comma = read_number(cell, "point"), read_number(cell, "comma")
             if point is not None and comma not in (None, point) and (decimal_comma or "," in cell):
                 raise InputError(
-                    f"{place(row)}: {quoted(name)} is {quoted(cell)}, which could have decimals or thousands; "
+                    f"{describe_row(row)}: {quoted(name)} is {quoted(cell)}, which could have decimals or thousands; "
                     "send it as a number"
                 )
             number = comma if point is None else point
         if not isinstance(number, int | float) or isinstance(number, bool):
-            raise InputError(f"{place(row)}: {quoted(name)} is {quoted(cell)}, which is not a number")
+            raise InputError(f"{describe_row(row)}: {quoted(name)} is {quoted(cell)}, which is not a number")
         if not abs(number) <= FLOAT32_MAX:
-            raise InputError(f"{place(row)}: {quoted(name)} is {quoted(cell)}, which is not a finite float32")
+            raise InputError(f"{describe_row(row)}: {quoted(name)} is {quoted(cell)}, which is not a finite float32")
         numbers[row] = number
     return numbers

@@ -18,8 +18,10 @@ KINDS = "a CSV file, an .npz file, images, a folder of IDX files, or digits, mni
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data")
 
 
-def read_dataset(data: StrPath, read_options: ReadOptions | None = None, known: Encoding | None = None) -> Dataset:
-    """Reads a data set. `known` is the encoding of the model that the data is for, if there is one yet.
+def read_dataset(
+    data: StrPath, read_options: ReadOptions | None = None, model_encoding: Encoding | None = None
+) -> Dataset:
+    """Reads a data set. `model_encoding` is the encoding of the model that the data is for, if there is one yet.
 
     The text `digits` is always the built-in set. `mnist` is a folder of that name if there is one.
     """
@@ -38,7 +40,7 @@ def read_dataset(data: StrPath, read_options: ReadOptions | None = None, known: 
     if data == "digits":
         return _digits()
     if is_table:
-        return read_table(path, read_options, known if isinstance(known, TableEncoding) else None)
+        return read_table(path, read_options, model_encoding if isinstance(model_encoding, TableEncoding) else None)
     if is_images:
         return read_images(path, read_options.image_size)
     if path.is_dir():

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from ...core.errors import InputError, quoted
-from ..encodings.cells import fold, read_number
+from ..encodings.cells import match_key, read_number
 
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 100
@@ -32,7 +32,7 @@ class CsvFile:
 
 def read_csv(path: Path, expected: Collection[str], encoding: str | None) -> CsvFile:
     """Reads the table. `expected` are names that the header may hold, which tell it from a title."""
-    text, expected_keys = _read_text(path, encoding), set(map(fold, expected))
+    text, expected_keys = _read_text(path, encoding), set(map(match_key, expected))
     declared = DECLARED_DELIMITER.match(text)
     scores = {
         candidate: _score_delimiter(text, candidate, expected_keys, path)
@@ -52,7 +52,7 @@ def read_csv(path: Path, expected: Collection[str], encoding: str | None) -> Csv
     names = [" ".join(name.split()) for name in header[:width]]
     unnamed = {index: f"column {index + 1}" for index, name in enumerate(names) if not name}
     names = [unnamed.get(index, name) for index, name in enumerate(names)]
-    if duplicates := [key for key, count in Counter(map(fold, names)).items() if count > 1]:
+    if duplicates := [key for key, count in Counter(map(match_key, names)).items() if count > 1]:
         raise InputError(f"{path} has two columns named {quoted(duplicates[0])}; rename one")
     for line, cells in body:
         if len(cells) < width:
@@ -96,7 +96,7 @@ def _score_delimiter(text: str, delimiter: str, expected_keys: set[str], path: P
     rows = [cells for _, cells in islice(_rows(text, delimiter, path, strict=False), SAMPLE_ROWS)]
     if not rows:
         return (0,), 0
-    matches = [len(expected_keys.intersection(map(fold, cells))) for cells in rows]
+    matches = [len(expected_keys.intersection(map(match_key, cells))) for cells in rows]
     width = Counter(map(_filled_width, reversed(rows))).most_common(1)[0][0]
     full = [sum(bool(cell.strip()) for cell in cells) >= max(width - 1, min(width, 2)) for cells in rows]
     start = max(

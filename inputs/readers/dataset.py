@@ -95,6 +95,6 @@ class Dataset:
     test: Examples | None = None
 
     @property
-    def unseen(self) -> Examples:
+    def test_or_all(self) -> Examples:
         """The examples to predict or to verify with."""
         return self.train if self.test is None else self.test

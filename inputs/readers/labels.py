@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.types import Array
-from ..encodings.cells import fold, tidy
+from ..encodings.cells import match_key, normalize
 
 NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
@@ -42,8 +42,8 @@ def labels_from_cells(cells: Sequence[str]) -> Array:
     """
     spellings, label_of = {"?": ""}, {}
     for cell, _ in Counter(cells).most_common():
-        text = tidy(cell)
-        label_of[cell] = spellings.setdefault(text if len(text) == 1 else fold(text), text)
+        text = normalize(cell)
+        label_of[cell] = spellings.setdefault(text if len(text) == 1 else match_key(text), text)
     return np.array([label_of[cell] for cell in cells], object)
 
 
@@ -57,6 +57,6 @@ def class_indices(labels: Array, classes: Sequence[str]) -> Array:
     """Returns each label's index in `classes`. An unknown label gets -1, which no prediction matches."""
     texts = labels.tolist()
     exact = {name: index for index, name in enumerate(classes)}
-    folded = {fold(name): index for name, index in exact.items()}
-    index_of = {text: exact.get(text, folded.get(fold(text), -1)) for text in set(texts)}
+    folded = {match_key(name): index for name, index in exact.items()}
+    index_of = {text: exact.get(text, folded.get(match_key(text), -1)) for text in set(texts)}
     return np.array([index_of[text] for text in texts], np.int64)

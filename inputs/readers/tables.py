@@ -11,8 +11,8 @@ from ...core.arrays import as_rows
 from ...core.errors import InputError, listed, quoted
 from ...core.signature import Encoded, InstanceEncoding
 from ...core.types import Array
-from ..encodings.cells import MISSING, MISSING_NUMBER, DecimalMark, fold, read_number
-from ..encodings.table import CategoryColumn, Cells, Column, NumberColumn, Place, TableEncoding, closest
+from ..encodings.cells import MISSING, MISSING_NUMBER, DecimalMark, match_key, read_number
+from ..encodings.table import CategoryColumn, Cells, Column, DescribeRow, NumberColumn, TableEncoding, closest
 from .csv_files import CsvFile, read_csv
 from .dataset import Dataset, Examples, ReadOptions
 from .labels import labels_from_cells
@@ -20,13 +20,13 @@ from .labels import labels_from_cells
 FEW_VALUES = 20  # A column with no more distinct values than this can be categories, whatever they look like.
 
 
-def read_table(path: Path, read_options: ReadOptions, known: TableEncoding | None) -> Dataset:
-    """Reads a CSV file. `known` is the encoding of the model that the table is for, if there is one yet."""
-    names = [*(column.name for column in known.columns), known.label] if known else []
+def read_table(path: Path, read_options: ReadOptions, model_encoding: TableEncoding | None) -> Dataset:
+    """Reads a CSV file. `model_encoding` is the encoding of the model that the table is for, if there is one yet."""
+    names = [*(column.name for column in model_encoding.columns), model_encoding.label] if model_encoding else []
     file = read_csv(path, list(filter(None, [*names, read_options.label])), read_options.encoding)
     table = Table(file, read_options)
-    trained_label = fold(known.label) if known and known.label else None
-    label = table.label or next((name for name in file.columns if fold(name) == trained_label), None)
+    trained_label = match_key(model_encoding.label) if model_encoding and model_encoding.label else None
+    label = table.label or next((name for name in file.columns if match_key(name) == trained_label), None)
     return Dataset(Examples(str(path), table, labels_from_cells(file.columns[label]) if label else None))
 
 
@@ -43,7 +43,7 @@ class Table:
 
     def _find_column(self, name: str, flag: str) -> str:
         names = list(self._file.columns)
-        if found := next((candidate for candidate in names if fold(candidate) == fold(name)), None):
+        if found := next((candidate for candidate in names if match_key(candidate) == match_key(name)), None):
             return found
         fix = f"did you mean {quoted(close)}?" if (close := closest(name, names)) else f"it has {listed(names, 20)}"
         raise InputError(f"{self._file.path} has no column {quoted(name)} for {flag}; {fix}")
@@ -69,14 +69,14 @@ class Table:
             cells = self._cells(name, indices, as_numbers=True)
             return self._number_column(name, cells, indices) if set(cells) - {None} else "it is empty"
         texts = [self._file.columns[name][row] for row in indices.tolist()]
-        distinct = len({fold(text) for text in set(texts)} - MISSING)
+        distinct = len({match_key(text) for text in set(texts)} - MISSING)
         if distinct > max(FEW_VALUES, len(texts) / 2) and name not in self._categorical:
             return "most rows have a value of their own, as with names or dates"
         return CategoryColumn.learn(name, texts) if distinct else "it is empty"
 
     def _number_column(self, name: str, cells: Cells, indices: Array) -> NumberColumn:
         commas = self._decimal_mark(name) == "comma" or "comma" in self._marks_in_file
-        return NumberColumn.learn(name, cells, self._place(indices), decimal_comma=commas)
+        return NumberColumn.learn(name, cells, self._row_describer(indices), decimal_comma=commas)
 
     def learn_as_numbers(self, indices: Array) -> TableEncoding:
         """Returns an encoding that takes each column as a number, by name, for a model that was trained elsewhere."""
@@ -102,12 +102,12 @@ class Table:
         """Encodes rows. A model not trained on a table gets every column but the label, as numbers, in order."""
         if not isinstance(encoding, TableEncoding):
             return Encoded(as_rows(np.array(list(self._all_numbers(indices).values())).T, str(self._file.path)), [])
-        names, _ = encoding.locate(list(self._file.columns), str(self._file.path))
+        names, _ = encoding.match_columns(list(self._file.columns), str(self._file.path))
         cells = [
             self._cells(name, indices, as_numbers=isinstance(column, NumberColumn))
             for name, column in zip(names, encoding.columns, strict=True)
         ]
-        return encoding.encode(cells, self._place(indices))
+        return encoding.encode(cells, self._row_describer(indices))
 
     def _all_numbers(self, indices: Array) -> dict[str, Cells]:
         names = [name for name in self._file.columns if name not in (self.label, *self._dropped, *self._file.unnamed)]
@@ -118,12 +118,12 @@ class Table:
             for row, cell in enumerate(cells):
                 if not isinstance(cell, float):
                     raise InputError(
-                        f"{self._place(indices)(row)}: {quoted(name)} is {quoted(cell or '')}, and this model takes a "
-                        f"number in every cell; fix it, or pass --drop {quoted(name)}"
+                        f"{self._row_describer(indices)(row)}: {quoted(name)} is {quoted(cell or '')}, and this model "
+                        f"takes a number in every cell; fix it, or pass --drop {quoted(name)}"
                     )
         return columns
 
-    def _place(self, indices: Array) -> Place:
+    def _row_describer(self, indices: Array) -> DescribeRow:
         return lambda row: f"{self._file.path}, line {self._file.lines[indices[row]]}"
 
     def _cells(self, name: str, indices: Array, *, as_numbers: bool) -> Cells:
@@ -179,7 +179,7 @@ class _ParsedColumn:
             point, comma = read_number(cell, "point"), read_number(cell, "comma")
             fallback: str | None = cell
             if point is None and comma is None:
-                if fold(cell) in MISSING_NUMBER:
+                if match_key(cell) in MISSING_NUMBER:
                     fallback = None
                     del self.counts[cell]
                 else:

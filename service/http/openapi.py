@@ -47,7 +47,7 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
         content = body["content"]["application/json"]
         is_predict = content["schema"]["$ref"].endswith(PredictRequest.__name__)
         encoding = model.manifest.input.encoding
-        instance = encoding.typical() if isinstance(encoding, TableEncoding) else row
+        instance = encoding.default_record() if isinstance(encoding, TableEncoding) else row
         if is_predict and isinstance(encoding, ImageEncoding):
             file = {"schema": {"type": "string", "format": "binary"}}
             body["content"] |= {f"image/{kind.lower()}": file for kind in FORMATS}

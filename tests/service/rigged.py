@@ -4,7 +4,7 @@ import threading
 import time
 from pathlib import Path
 
-from highwaynet.bundle.runtime.engine import QUICK_SECONDS, Engine
+from highwaynet.bundle.runtime.engine import MAX_INLINE_SECONDS, Engine
 from highwaynet.cli import main
 from highwaynet.service.metrics import BatchMetrics
 
@@ -12,7 +12,7 @@ run, count_batch, broken = Engine.run, BatchMetrics.count_batch, threading.Event
 
 
 def rigged(self, batch, outputs):
-    time.sleep(2 * QUICK_SECONDS)  # A model that can take long is never found to be quick.
+    time.sleep(2 * MAX_INLINE_SECONDS)  # A model that can take long is never found to be quick.
     firsts = batch.array.reshape(len(batch), -1)[:, 0].tolist()
     if len(self.probe_errors) and min(firsts) >= 1000:
         with Path("batches").open("a") as file:

@@ -42,7 +42,7 @@ def test_idx_files_however_they_were_unpacked(name, pack, tmp_path):
     data = read_dataset(tmp_path)
     np.testing.assert_array_equal(data.train.records.rows, X)
     np.testing.assert_array_equal(data.train.labels, Y.astype(str))
-    np.testing.assert_array_equal(data.unseen.records.rows, X[:2])
+    np.testing.assert_array_equal(data.test_or_all.records.rows, X[:2])
 
 
 @pytest.mark.parametrize(
