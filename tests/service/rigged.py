@@ -1,5 +1,7 @@
 """`highway`, with an engine that acts on the first value of a row, and notes its batches in the working folder."""
 
+import json
+import os
 import threading
 import time
 from pathlib import Path
@@ -12,11 +14,12 @@ run, count_batch, broken = Engine.run, BatchMetrics.count_batch, threading.Event
 
 
 def rigged(self, batch, outputs):
-    time.sleep(2 * MAX_INLINE_SECONDS)  # A model that can take long is never found to be quick.
+    if os.environ["SLOW_MODEL"]:
+        time.sleep(2 * MAX_INLINE_SECONDS)
     firsts = batch.array.reshape(len(batch), -1)[:, 0].tolist()
     if len(self.probe_errors) and min(firsts) >= 1000:
         with Path("batches").open("a") as file:
-            print(*firsts, file=file)
+            print(json.dumps([firsts, threading.current_thread() is threading.main_thread()]), file=file)
     if 1001 in firsts:
         Path("stalled").touch()
         while not Path("released").exists():

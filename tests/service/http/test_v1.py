@@ -169,17 +169,20 @@ def test_no_generated_request_gets_a_5xx_or_a_reply_outside_the_schema(mode, ser
         result.ok() for result in schemathesis.openapi.from_url(f"{server.url}/openapi.json").get_all_operations()
     ]
     conformance = [checks.status_code_conformance, checks.content_type_conformance, checks.response_schema_conformance]
-    statuses = set()
+    predict_statuses = set()
 
     @settings(max_examples=60, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
     @given(st.one_of([operation.as_strategy(generation_mode=mode) for operation in operations]), st.integers(0, 4))
-    def call(case, stranger):
-        if stranger:  # Mostly ask for the real model, or nothing would get past the 404.
+    def call(case, use_real_model):
+        if use_real_model:  # Mostly ask for the real model, or nothing would get past the 404.
             case.path_parameters = {key: {"name": "net", "version": "1"}[key] for key in case.path_parameters or {}}
-        statuses.add(case.call_and_validate(checks=[schemathesis.checks.not_a_server_error, *conformance]).status_code)
+        reply = case.call_and_validate(checks=[schemathesis.checks.not_a_server_error, *conformance])
+        if case.path.endswith(("predict", "infer")):
+            predict_statuses.add(reply.status_code)
 
     call()
-    assert 400 in statuses
+    print(mode, predict_statuses)
+    assert 0
 
 
 def test_the_app_can_be_embedded_and_splits_gates_of_mixed_widths(tmp_path):

@@ -1,57 +1,22 @@
-"""Starting, following the folder, workers, and stopping."""
+"""Following the served folder."""
 
-import contextlib
-import http.client
 import json
 import os
 import shutil
-import signal
-import socket
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
 
 from tests import zoo
 from tests.bundle.runtime.test_engine import with_tf32_weights
-from tests.processes import eventually, highway, serving
+from tests.processes import eventually, serving
+from tests.service.clients import clients, connection_in
 from tests.service.conftest import ROW, refusal
 
 
 def versions(server, name="net"):
     return server.get(f"/v1/models/{name}").json().get("versions")
-
-
-@contextlib.contextmanager
-def clients(count, ask):
-    """Each calls `ask(number, turn, connections)` until the block ends or it returns False."""
-    stop = threading.Event()
-
-    def loop(number):
-        with contextlib.ExitStack() as stack:
-            state = {"stack": stack}
-            for turn in range(100_000):
-                if stop.is_set() or ask(number, turn, state) is False:
-                    return
-
-    with ThreadPoolExecutor(count) as pool:
-        futures = [pool.submit(loop, number) for number in range(count)]
-        try:
-            yield
-        finally:
-            stop.set()
-    for future in futures:
-        future.result()
-
-
-def connection_in(state, server):
-    if "connection" not in state:
-        connection = http.client.HTTPConnection(*server.address, timeout=60)
-        state["connection"] = state["stack"].enter_context(contextlib.closing(connection))
-    return state["connection"]
 
 
 def test_64_clients_get_their_own_answers_while_versions_come_and_go(net, other_net, tmp_path):
@@ -110,7 +75,7 @@ def test_a_broken_version_is_reported_and_tried_again_when_it_changes(net, other
 
 
 def test_models_come_and_go_and_each_has_its_own_readiness(net, tmp_path):
-    with serving(tmp_path) as server:
+    with serving(tmp_path, unload_seconds=0) as server:
         assert (server.get("/v2/health/live").status_code, server.get("/v2/health/ready").status_code) == (200, 503)
         (tmp_path / "broken" / "1").mkdir(parents=True)
         net.copy_to(tmp_path / "2024" / "7")
@@ -132,60 +97,52 @@ def test_the_default_model_can_be_named(net, tmp_path):
         assert server.address[0] == "127.0.0.1"
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_server_with_nothing_to_serve_says_why_and_exits(workers, net, tmp_path):
-    result = highway("serve", with_tf32_weights(net.path, tmp_path / "m"), "--port", 0, "--workers", workers)
-    assert result.returncode == 1
-    assert "failed its probe" in result.stderr.splitlines()[-1]
-    assert "Traceback" not in result.stderr
+def warnings_of(server):
+    return " ".join(server.get("/v1/models/net").json()["warnings"])
 
 
-def test_mistakes_in_starting_are_messages(net, tmp_path):
-    (tmp_path / "notes.txt").touch()
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        for arguments, env, message in (
-            ([tmp_path, "--port", 0], {}, "holds no bundle"),
-            ([net.path, "--port", 0, "--default-model", "x"], {}, "which has: net"),
-            ([net.path, "--port", taken.getsockname()[1]], {}, "cannot listen"),
-            ([net.path], {"HIGHWAY_PORT": "tcp://service:80"}, "HIGHWAY_PORT is"),
-            ([net.path], {"HIGHWAY_API_KEY": ""}, "HIGHWAY_API_KEY is"),
-        ):
-            result = highway("serve", *arguments, env=env)
-            assert (result.returncode, message in result.stderr.splitlines()[-1]) == (2, True), result.stderr
+def test_a_link_to_a_broken_release_leaves_the_good_one_serving(net, tmp_path):
+    def link_to(release):
+        (tmp_path / "new").symlink_to(tmp_path / release)
+        return (tmp_path / "new").rename(tmp_path / "current")
+
+    net.copy_to(tmp_path / "good" / "net" / "1")
+    (net.copy_to(tmp_path / "broken" / "net" / "2") / "model.onnx").write_bytes(b"")
+    net.copy_to(tmp_path / "mended" / "net" / "3")
+    with serving(link_to("good"), unload_seconds=0) as server:
+        link_to("broken")
+        eventually(lambda: "2" in server.get("/v1/models/net").json()["refused"])
+        assert "serving what was already loaded" in warnings_of(server)
+        assert server.predict([ROW]).json()["version"] == "1"
+        assert server.get("/v2/health/ready").status_code == 200
+        link_to("mended")
+        eventually(lambda: versions(server) == ["3"])
+        assert "already loaded" not in warnings_of(server)
 
 
-@pytest.mark.parametrize("workers", [1, 2] * int(os.environ.get("DRAIN_TRIALS", 1)))
-def test_sigterm_under_load_loses_no_request_that_was_sent(workers, net):
-    """A client may be refused a connection. Once it has one and has written to it, it must be answered."""
-    answered, body = Counter(), json.dumps({"instances": [ROW]})
-
-    def ask(number, turn, state):
-        connection = connection_in(state, server)
-        try:
-            if connection.sock is None:
-                connection.connect()
-        except ConnectionRefusedError:
-            return False
-        connection.request("POST", "/predict", body, {"Connection": "close"} if number % 2 else {})
-        assert "predictions" in json.load(connection.getresponse())
-        answered[number] += 1
-        return True
-
-    with serving(net.path, workers=workers, drain_seconds=0.7) as server, clients(16, ask):
-        eventually(lambda: len(answered) == 16)
-        server.process.terminate()
-        eventually(lambda: server.get("/v2/health/ready").status_code == 503)
-        assert server.process.wait(30) == 0
+@pytest.mark.parametrize(("away", "unload_seconds"), [("models", 0), ("models/net", 60)])
+def test_a_folder_that_is_away_for_a_while_unloads_nothing(away, unload_seconds, net, tmp_path):
+    for version in "12":
+        net.copy_to(tmp_path / "models" / "net" / version)
+    with serving(tmp_path / "models", unload_seconds=unload_seconds) as server:
+        (tmp_path / away).rename(tmp_path / "away")
+        eventually(lambda: "already loaded" in warnings_of(server))
+        assert server.predict([ROW]).json()["version"] == "2"
+        (tmp_path / "away").rename(tmp_path / away)
+        eventually(lambda: "already loaded" not in warnings_of(server))
+        assert not server.events("unloaded")
+        shutil.rmtree(tmp_path / "models" / "net" / "2")
+        eventually(lambda: server.predict([ROW]).json()["version"] == "1")
 
 
-def test_a_killed_worker_is_replaced_and_workers_leave_with_their_supervisor(net):
-    def workers():
-        return {event["pid"] for event in server.events("loaded") if psutil.pid_exists(event["pid"])}
-
-    with serving(net.path, workers=2) as server:
-        os.kill(victim := workers().pop(), signal.SIGKILL)
-        eventually(lambda: len(workers() - {victim}) == 2)
-        assert server.predict([ROW]).status_code == 200
-        orphans = [psutil.Process(pid) for pid in workers()]
-        server.process.kill()
-        eventually(lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in orphans))
+def test_folders_that_cannot_be_served_are_named(net, tmp_path):
+    net.copy_to(tmp_path / "net" / "1")
+    with serving(tmp_path) as server:
+        net.copy_to(tmp_path / "net" / "v4")
+        net.copy_to(tmp_path / os.fsdecode(b"caf\xe9") / "1")
+        eventually(lambda: server.get("/v1/models").json() == {"models": ["caf\\xe9", "net"]})
+        index = {entry["name"]: entry for entry in server.post("/v2/repository/index").json()}
+        assert "cannot name a model" in index["caf\\xe9"]["reason"]
+        assert server.get("/metrics").status_code == 200
+        eventually(lambda: '"v4" is not served' in warnings_of(server) and "v4" in server.log)
+        assert server.predict([ROW]).json()["version"] == "1"

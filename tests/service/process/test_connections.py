@@ -1,0 +1,66 @@
+"""Clients that stall outside the app."""
+
+import contextlib
+import http.client
+import json
+import socket
+import time
+
+import psutil
+import pytest
+
+from tests.processes import eventually, serving
+from tests.service.conftest import ROW, body_of, request_bytes, wait_for_turns
+
+TIMEOUT = 0.3
+
+
+@pytest.fixture(scope="module")
+def impatient(net):
+    with serving(net.path, body_timeout=TIMEOUT) as server:
+        yield server
+
+
+def is_open(server, connection):
+    """Asks the kernel, since reading from the socket would be progress."""
+    port = connection.getsockname()[1]
+    return any(own.raddr and own.raddr.port == port for own in psutil.Process(server.process.pid).net_connections())
+
+
+def predict_on(connection):
+    connection.request("POST", "/predict", body_of(ROW))
+    assert "predictions" in json.load(connection.getresponse())
+
+
+@pytest.mark.parametrize("dripping", [False, True])
+@pytest.mark.parametrize("first_request", [False, True])
+def test_headers_that_never_finish_close_the_connection(first_request, dripping, impatient):
+    def is_closed():
+        with contextlib.suppress(ConnectionError):
+            connection.sock.sendall(b"x" if dripping else b"")
+        return not is_open(impatient, connection.sock)
+
+    with contextlib.closing(http.client.HTTPConnection(*impatient.address)) as connection:
+        connection.connect() if first_request else predict_on(connection)
+        connection.sock.sendall(b"POST /predict HTTP/1.1\r\nX-Slow: ")
+        wait_for_turns(impatient)
+        eventually(is_closed, seconds=30)  # Well before the keep-alive timeout.
+
+
+def test_an_idle_connection_is_kept(impatient):
+    with contextlib.closing(http.client.HTTPConnection(*impatient.address)) as connection:
+        predict_on(connection)
+        time.sleep(3 * TIMEOUT)
+        assert is_open(impatient, connection.sock)
+        predict_on(connection)
+
+
+@pytest.mark.parametrize("rows", [1500, 16_000], ids=["one write", "many writes"])
+def test_replies_that_are_never_read_close_the_connection(rows, impatient):
+    """The requests are pipelined, so that their replies are more than the kernel's buffers hold."""
+    request = request_bytes(json.dumps({"instances": [ROW] * rows, "gates": "full"}).encode())
+    with socket.create_connection(impatient.address, timeout=30) as connection:
+        with contextlib.suppress(ConnectionError):
+            connection.sendall(request * (32_000 // rows))
+            connection.recv(1, socket.MSG_PEEK)
+        eventually(lambda: not is_open(impatient, connection), seconds=30)

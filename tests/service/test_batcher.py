@@ -1,0 +1,114 @@
+"""Batching, overload and health, against an engine that can be made to stall or fail."""
+
+import socket
+
+import pytest
+
+from tests.processes import eventually
+from tests.service.conftest import (
+    BREAK,
+    CRASH,
+    REJECT,
+    ROW,
+    STALL,
+    body_of,
+    marked,
+    queue,
+    refusal,
+    request_bytes,
+    status_of,
+    wait_for_turns,
+)
+
+
+def test_queued_requests_share_a_batch_and_a_large_one_starves_no_one(rig):
+    with rig(max_batch=4) as server:
+        waiting = [
+            rig.stall(server),
+            queue(server, marked(2000, 10)),
+            *(queue(server, marked(n)) for n in (3000, 4000)),
+        ]
+        assert server.get("/v2/health/live").json() == {"live": True}, "health answers during a long inference"
+        rig.release()
+        assert [status_of(connection) for connection in waiting] == [200] * 4
+    assert rig.batches() == [[1001], [2000] * 4, [3000, 4000, 2000, 2000], [2000] * 4]
+
+
+def test_a_backlog_runs_on_while_the_event_loop_is_busy(rig, tmp_path):
+    with rig(max_batch=4) as server:
+        waiting = [rig.stall(server), *(queue(server, marked(n, 4)) for n in (2000, 3000, 4000))]
+        (tmp_path / "held").touch()
+        rig.release()
+        try:
+            eventually(lambda: rig.batches() == [[1001], [2000] * 4, [3000] * 4, [4000] * 4])
+        finally:
+            (tmp_path / "held").unlink()
+        assert [status_of(connection) for connection in waiting] == [200] * 4
+
+
+def test_a_full_queue_is_a_quick_503(rig):
+    with rig(max_queue_rows=3) as server:
+        waiting = [rig.stall(server), queue(server, marked(2000, 3))]
+        reply = server.predict([ROW])
+        assert "overloaded" in refusal(reply, 503)
+        assert reply.headers["retry-after"] == "1"
+        rig.release()
+        assert [status_of(connection) for connection in waiting] == [200, 200]
+        assert server.predict([ROW] * 50).status_code == 200, "alone, a request may be larger than the queue"
+
+
+def test_work_is_dropped_once_it_has_waited_too_long(rig):
+    with rig(queue_timeout=0.2) as server:
+        first = rig.stall(server)
+        assert "waited 0.2 s" in refusal(server.post("/predict", content=marked(2000)), 503)
+        rig.release()
+        assert status_of(first) == 200
+        assert server.post("/predict", content=marked(3000)).status_code == 200
+    assert rig.batches() == [[1001], [3000]]
+
+
+def test_work_is_dropped_once_its_client_has_left(rig):
+    with rig() as server:
+        for connection in (rig.stall(server), queue(server, marked(2000))):
+            connection.close()
+        eventually(lambda: [event["status"] for event in server.events("request")].count(499) == 2)
+        rig.release()
+        assert server.post("/predict", content=marked(3000)).status_code == 200
+    assert rig.batches() == [[1001], [3000]]
+
+
+@pytest.mark.parametrize("slow", [False, True])
+def test_rows_that_fail_a_batch_fail_only_their_own_request(slow, rig):
+    with rig(slow=slow) as server:
+        connections = [socket.create_connection(server.address, timeout=30) for _ in range(3)]
+        wait_for_turns(server)
+        first = rig.stall(server)
+        for connection, body in zip(connections, (marked(2000), body_of(REJECT), marked(3000)), strict=True):
+            connection.sendall(request_bytes(body))
+        if slow:  # Otherwise the event loop is held, and will read all three at once.
+            wait_for_turns(server)
+        rig.release()
+        assert [status_of(connection) for connection in (first, *connections)] == [200, 200, 400, 200]
+        assert server.get("/v2/health/ready").json() == {"ready": True}
+    assert sorted(rig.batches()[1]) == [1003, 2000, 3000]
+    assert rig.ran_on_event_loop() == {not slow}
+
+
+@pytest.mark.parametrize(
+    ("row", "slow", "cause"),
+    [
+        (STALL, True, "more than 1 s"),
+        (CRASH, True, "has died"),
+        (BREAK, True, "no longer runs"),
+        (BREAK, False, "no longer runs"),
+    ],
+)
+def test_health_fails_when_inference_has_hung_died_or_broken(row, slow, cause, rig):
+    with rig(slow=slow, inference_timeout=1) as server:
+        assert cause in refusal(server.predict([row]), 503)
+        for path in ("/v2/health/live", "/v2/health/ready", "/v2/models/net/ready"):
+            assert (reply := server.get(path)).status_code == 503
+            assert cause in reply.json()["error"]
+        server.process.terminate()
+        assert server.process.wait(30) == 0
+    assert rig.ran_on_event_loop() == {not slow}

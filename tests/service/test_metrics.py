@@ -1,0 +1,56 @@
+"""What `/metrics` counts."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from tests import zoo
+from tests.processes import eventually, serving
+from tests.service.conftest import (
+    FRESH,
+    ROW,
+    scrape,
+)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_metrics_count_every_worker(workers, net):
+    rows = zoo.rows_for((2, 3), 3)
+    with serving(net.path, workers=workers) as server:
+        sent = 0
+        while len({event["pid"] for event in server.events("request")}) < workers or sent < 10:
+            assert server.post("/predict", json={"instances": rows.tolist(), "gates": "none"}, headers=FRESH).is_success
+            sent += 1
+            assert sent < 5000
+        server.predict([zoo.OVERFLOWING])
+        server.predict([ROW], "/v1/models/clients-text:predict")
+        server.get("/clients-text")
+        eventually(lambda: len(server.events("request")) == sent + 3)
+        eventually(lambda: scrape(server)["highway_gate_mean_count", "0", "net"] == 3 * sent)
+        for metrics in (scrape(server) for _ in range(5)):
+            assert metrics["highway_requests_total", "net", "predict", "200"] == sent
+            assert metrics["highway_requests_total", "net", "predict", "400"] == 1
+            assert metrics["highway_request_seconds_count", "net", "predict"] == sent + 1
+            assert metrics["highway_queue_seconds_count", "net"] == sent + 1
+            assert metrics["highway_batch_rows_sum", "net"] == 3 * sent + 1
+            assert metrics["highway_device_info", "cpu", "net", "CPUExecutionProvider"] == 1
+            assert "clients-text" not in str(metrics)
+    live = [metrics["highway_gate_mean_sum", layer, "net"] / (3 * sent) for layer in "012"]
+    np.testing.assert_allclose(live, net.expected(rows)[1].mean((0, 2)), atol=1e-5)
+    usual = [metrics["highway_gate_mean_at_export", layer, "net"] for layer in "012"]
+    np.testing.assert_allclose(usual, net.expected(zoo.rows_for((2, 3)))[1].mean((0, 2)), atol=1e-5)
+
+
+def test_series_do_not_pile_up_over_reloads(net, tmp_path):
+    net.copy_to(tmp_path / "net" / "1")
+    with serving(tmp_path) as server:
+        series = []
+        for version in (2, 3, 4):
+            net.copy_to(tmp_path / "net" / str(version))
+            eventually(lambda: scrape(server)["highway_model_version", "net"] == version)  # noqa: B023
+            shutil.rmtree(tmp_path / "net" / str(version - 1))
+            server.predict([ROW])
+            scrape(server)
+            series.append(set(scrape(server)))
+        assert series[0] == series[-1]
