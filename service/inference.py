@@ -23,6 +23,8 @@ class InferenceRequest:
     rows: int
     outputs: Mapping[str, int]
     """The outputs that are wanted, and how many bytes a value of each will take in the reply."""
+    reply_row_overhead: int
+    """How many bytes the reply spends on a row, beside its values."""
 
 
 async def admit(model: ModelVersion, body_bytes: int, ticket: Ticket) -> None:
@@ -34,8 +36,8 @@ async def admit(model: ModelVersion, body_bytes: int, ticket: Ticket) -> None:
 async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) -> tuple[Outputs, Sequence[str]]:
     """Returns the outputs for the request's rows, and any warnings about its data."""
     signature = model.signature
-    reply_row_bytes = sum([model.output_widths[name] * size for name, size in request.outputs.items()])
-    ticket.check_rows(request.rows, FLOAT32_BYTES * signature.row_values, reply_row_bytes)
+    value_bytes = sum([model.output_widths[name] * size for name, size in request.outputs.items()])
+    ticket.check_rows(request.rows, FLOAT32_BYTES * signature.row_values, value_bytes + request.reply_row_overhead)
     try:
         if signature.is_slow_to_encode(request.data):
             batch = await asyncio.to_thread(signature.encode, request.data, "instances", ticket.check_images)

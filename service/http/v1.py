@@ -9,7 +9,7 @@ from fastapi import FastAPI
 
 from ...bundle.format.manifest import OUTPUTS_FOR
 from ...core.errors import quoted
-from ...core.signature import Instances
+from ...core.signature import Data, Instances
 from ...inputs.encodings.table import TableEncoding
 from ..admission import Ticket
 from ..batcher import Outputs
@@ -25,6 +25,7 @@ from .schemas import ExampleList, ModelDetails, ModelList, PredictReply, Predict
 
 IMAGE_PREFIXES = (b"\x89PNG", b"\xff\xd8\xff", b"RIFF", b"GIF8", b"BM", b"II*\0", b"MM\0*")
 JSON_OUTPUTS = {str(gates): dict.fromkeys(names, JSON_VALUE_BYTES) for gates, names in OUTPUTS_FOR.items()}
+PREDICTION_OVERHEAD_BYTES = 100  # About what its keys and its label take.
 EXAMPLE = '{"instances": [[0, 1, ...]]}'
 TABLE_EXAMPLE = '{"instances": [{"COLUMN": 1, ...}]}'
 GATES_QUERY = {
@@ -40,7 +41,9 @@ async def predict(model: ModelVersion, body: bytes, context: RequestContext, tic
 
     For an image model, a PNG, JPEG or WebP file may also be the whole body.
     """
-    request = _decode_request(model, body, context, ticket.settings.max_rows)
+    data, rows, fields = _decode_body(model, body, context, ticket.settings.max_rows)
+    request = InferenceRequest(data, rows, _requested_outputs(fields, context.query), PREDICTION_OVERHEAD_BYTES)
+    del data
     outputs, warnings = await infer(model, request, ticket)
     head = {"model": model.name, "version": model.version, "provider": model.provider, "warnings": warnings}
     row_values = sum(map(model.output_widths.__getitem__, outputs))
@@ -48,9 +51,12 @@ async def predict(model: ModelVersion, body: bytes, context: RequestContext, tic
     return Reply([dumps(head)[:-1], b',"predictions":[', *predictions, b"]}"], [JSON_HEADER])
 
 
-def _decode_request(model: ModelVersion, body: bytes, context: RequestContext, max_rows: int) -> InferenceRequest:
+def _decode_body(
+    model: ModelVersion, body: bytes, context: RequestContext, max_rows: int
+) -> tuple[Data, int, dict[str, Any]]:
+    """Returns the instances, their number, and the body's other fields."""
     if body.startswith(IMAGE_PREFIXES):
-        return InferenceRequest(Instances([body]), 1, _requested_outputs({}, context.query))
+        return Instances([body]), 1, {}
     if body.startswith(b"--") and context.headers.get(b"content-type", b"").startswith(b"multipart/"):
         raise BadRequest("the body is a form; send the file itself as the body, as curl --data-binary @FILE does")
     example = TABLE_EXAMPLE if type(model.signature.input.encoding) is TableEncoding else EXAMPLE
@@ -58,12 +64,12 @@ def _decode_request(model: ModelVersion, body: bytes, context: RequestContext, m
     fields, check_each = parse_object(body, example, model.signature.row_values)
     instances = fields.pop("instances", None)
     if type(instances) is np.ndarray:
-        return InferenceRequest(instances, len(instances), _requested_outputs(fields, context.query))
+        return instances, len(instances), fields
     if unknown := [name for name in fields if name != "gates"]:
         raise BadRequest(f'the body has a field {quoted(unknown[0])}; it takes "instances" and "gates"')
     if type(instances) is not list or not instances:
         raise BadRequest(f'"instances" must be an array of at least one instance; send {example}')
-    return InferenceRequest(Instances(instances, check_each), len(instances), _requested_outputs(fields, context.query))
+    return Instances(instances, check_each), len(instances), fields
 
 
 def _requested_outputs(fields: dict[str, Any], query: bytes) -> dict[str, int]:

@@ -58,7 +58,7 @@ def decode_request(body: bytes, header_length: bytes | None, signature: Signatur
     except InputError as error:
         raise BadRequest(str(error)) from None
     sizes = {name: BINARY_VALUE_BYTES if is_binary else JSON_VALUE_BYTES for name, is_binary in outputs.items()}
-    return TensorRequest({signature.input.name: rows}, len(rows), sizes, identifier)
+    return TensorRequest({signature.input.name: rows}, len(rows), sizes, 0, identifier)
 
 
 def _decode_tensor(tensor: dict[str, Any], binary: memoryview, spec: InputSpec, check_each: bool) -> Array:

@@ -64,7 +64,7 @@ def test_a_body_that_never_finishes(strict):
 
 
 def test_large_requests_together_are_bounded_too(rig):
-    with rig(max_buffered_bytes=5000) as server:
+    with rig(max_buffered_bytes=10_000) as server:
         waiting = [rig.stall(server), queue(server, marked(2000, 30))]
         assert "too many large requests" in refusal(server.predict([ROW] * 30), 503)
         rig.release()

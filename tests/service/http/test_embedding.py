@@ -1,6 +1,9 @@
 """`create_app`, inside a program of the user's own."""
 
+import json
 import logging
+import subprocess
+import sys
 
 import pytest
 from fastapi import FastAPI, HTTPException
@@ -11,6 +14,53 @@ from tests.processes import eventually
 from tests.service.conftest import ROW
 
 BODY = {"instances": [ROW]}
+TENSOR_BODY = {"inputs": [{"name": "input", "datatype": "FP32", "shape": [1, 6], "data": ROW}]}
+INFERENCE_ROUTES = {  # A URL's route, and a body for it.
+    "/predict": ("/predict", BODY),
+    "/v1/models/net:predict": ("/v1/models/{name}:predict", BODY),
+    "/v1/models/net/versions/1:predict": ("/v1/models/{name}/versions/{version}:predict", BODY),
+    "/v2/models/net/infer": ("/v2/models/{name}/infer", TENSOR_BODY),
+    "/v2/models/net/versions/1/infer": ("/v2/models/{name}/versions/{version}/infer", TENSOR_BODY),
+}
+TRACED_PROGRAM = """
+import json, sys
+from fastapi.testclient import TestClient
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider, export
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from highwaynet.service import create_app
+
+client, provider, spans = TestClient(create_app(sys.argv[1])), TracerProvider(), InMemorySpanExporter()
+provider.add_span_processor(export.SimpleSpanProcessor(spans))
+trace.set_tracer_provider(provider)
+for url, (_, body) in json.load(sys.stdin).items():
+    client.post(url, json=body)
+print(json.dumps([[span.name, span.attributes["http.response.status_code"]] for span in spans.get_finished_spans()]))
+"""
+
+
+def test_the_users_middleware_sees_each_inference_route_and_its_errors(net):
+    app, seen = create_app(net.path), []
+
+    @app.middleware("http")
+    async def record(request, call_next):
+        response = await call_next(request)
+        seen.append((request.scope["route"].path, response.status_code))
+        response.headers["X-Seen"] = "yes"
+        return response
+
+    with TestClient(app) as client:
+        for url, (route, body) in INFERENCE_ROUTES.items():
+            assert client.post(url, json=body).headers["X-Seen"] == "yes"
+            assert client.post(url, json={}).headers["X-Seen"] == "yes"
+            assert seen[-2:] == [(route, 200), (route, 400)]
+
+
+def test_opentelemetry_gets_a_span_for_each_inference_route(net):
+    """In a process of its own, since a tracer provider can be set only once."""
+    command = [sys.executable, "-P", "-c", TRACED_PROGRAM, net.path]
+    spans = json.loads(subprocess.check_output(command, input=json.dumps(INFERENCE_ROUTES), text=True))
+    assert spans == [[f"POST {route}", 200] for route, _ in INFERENCE_ROUTES.values()]
 
 
 def test_a_mounted_app_follows_its_folder_and_logs_each_request(net, tmp_path, caplog):

@@ -140,6 +140,12 @@ def test_a_broken_or_unknown_encoding_is_refused(server):
         )
 
 
+def test_the_root_is_a_liveness_check_for_a_program_and_the_explorer_for_a_browser(server):
+    assert server.get("/", headers={"Accept": "application/json"}).json() == {"status": "alive"}
+    for accepted in ("*/*", "text/html,application/json;q=0.9"):
+        assert "explorer.js" in server.get("/", headers={"Accept": accepted}).text
+
+
 def test_metadata(server):
     assert server.get("/v1/models").json() == {"models": ["net"]}
     model = server.get("/v1/models/net").json()
@@ -181,8 +187,7 @@ def test_no_generated_request_gets_a_5xx_or_a_reply_outside_the_schema(mode, ser
             predict_statuses.add(reply.status_code)
 
     call()
-    print(mode, predict_statuses)
-    assert 0
+    assert predict_statuses >= ({200, 400} if mode is schemathesis.GenerationMode.POSITIVE else {400})
 
 
 def test_the_app_can_be_embedded_and_splits_gates_of_mixed_widths(tmp_path):

@@ -12,7 +12,8 @@ from tests.service.conftest import ROW, body_of
 
 def test_the_server_drops_lines_that_nobody_reads_and_says_how_many(net):
     """The writer's buffer is made small, so that a few hundred requests fill it."""
-    start = "from highwaynet.service.process import log_writer as w; w.MAX_PENDING_LINES = 20; from highwaynet.cli import main; main()"
+    shrink = "from highwaynet.service.process import log_writer; log_writer.MAX_PENDING_LINES = 20"
+    start = f"{shrink}; from highwaynet.cli import main; main()"
     command = [sys.executable, "-P", "-c", start, "serve", net.path]
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, env=environment(port=0, device="cpu"), pipesize=4096
