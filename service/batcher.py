@@ -22,6 +22,7 @@ from .timer import RepeatingTimer
 
 Outputs = dict[str, Array]
 ALWAYS_COMPUTED = frozenset({"logits", "gate_means"})  # To detect an overflow, and for the drift metrics.
+MAX_EXTRA_TURNS = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -71,7 +72,7 @@ class Batcher:
         if not self._running:
             self._running = True
             self._timer.start(loop, self._check_timeouts)
-            loop.call_soon(self._start_batch, loop)  # Requests that arrived together are queued first, and join it.
+            loop.call_soon(self._start_batch, loop, job.rows)
         try:
             return await job.result
         except asyncio.CancelledError:
@@ -102,8 +103,11 @@ class Batcher:
         with self._lock:
             return self._scheduler.next_batch()
 
-    def _start_batch(self, loop: asyncio.AbstractEventLoop) -> None:
-        if not (chunks := self._next_batch()):
+    def _start_batch(self, loop: asyncio.AbstractEventLoop, rows_before: int, turns: int = 0) -> None:
+        """Gives the event loop another turn first if its last one queued more rows, since more may be arriving."""
+        if rows_before < (rows := self._scheduler.queued_rows) < self._engine.max_batch and turns < MAX_EXTRA_TURNS:
+            loop.call_soon(self._start_batch, loop, rows, turns + 1)
+        elif not (chunks := self._next_batch()):
             self._running = False
         elif sum([stop - start for _, start, stop in chunks]) <= self._engine.max_inline_rows:
             self._finish_batch(loop, self._run_batch(chunks), start_next=True)
@@ -151,7 +155,7 @@ class Batcher:
                     self._split_outputs(chunks, outcome)
         finally:
             if start_next and self._scheduler.queued_rows:
-                loop.call_soon(self._start_batch, loop)
+                loop.call_soon(self._start_batch, loop, self._scheduler.queued_rows)
             elif start_next:
                 self._running = False
 

@@ -38,7 +38,7 @@ class Scheduler(Generic[AnyJob]):
             self.queued_rows -= job.rows - job.scheduled_rows
 
     def next_batch(self) -> list[Chunk[AnyJob]]:
-        """Takes whatever is queued, up to `max_batch` rows. There is no batching delay."""
+        """Takes whatever is queued, up to `max_batch` rows."""
         chunks, room = [], self._max_batch
         while self._queue and room:
             job, _ = self._queue.popitem(last=False)

@@ -28,7 +28,8 @@ def create_app(path: StrPath, **settings: Any) -> FastAPI:
     return build_app(Service(Path(path), read_settings(settings)))
 
 
-def build_app(service: Service) -> FastAPI:
+def build_app(service: Service, **options: Any) -> FastAPI:
+    """`options` are for FastAPI."""
     app = FastAPI(
         title="highwaynet",
         summary="Predictions from highway networks, with each layer's gates.",
@@ -38,6 +39,7 @@ def build_app(service: Service) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         exception_handlers={HTTPException: _routing_error},
+        **options,
     )
     app.add_middleware(RequestMiddleware, service=service)
     app.router.routes[:0] = v1.inference_routes(service) + v2.inference_routes(service)  # Routes are tried in order.

@@ -15,6 +15,9 @@ from ..errors import BadRequest, TooLarge
 if HAS_SIMDJSON := sys.version_info < (3, 14):  # It has no wheels for later versions.
     import simdjson
 
+    SHARED_PARSER = simdjson.Parser()
+
+SHARED_PARSER_BYTES = 2**16  # Reusing a parser halves a small body's time, but it keeps the memory of its largest.
 SPARE_TOKENS = 1_000_000  # Of each kind, beyond what the rows need. Parsed, that many take up to 200 MB.
 FLAT_FIELDS = (["instances"], ["instances", "gates"], ["gates", "instances"])
 
@@ -48,7 +51,7 @@ def parse_object(body: bytes, example: str, row_values: int | None = None) -> tu
     """
     if HAS_SIMDJSON:
         try:
-            document: Any = simdjson.Parser().parse(body)
+            document: Any = (SHARED_PARSER if len(body) <= SHARED_PARSER_BYTES else simdjson.Parser()).parse(body)
             if row_values and (fields := _with_flat_rows(document, body, row_values)):
                 return fields, False
             return document.as_dict(), _contains(body, b"rue") or _contains(body, b"false")

@@ -46,8 +46,10 @@ async def predict(model: ModelVersion, body: bytes, context: RequestContext, tic
     del data
     outputs, warnings = await infer(model, request, ticket)
     head = {"model": model.name, "version": model.version, "provider": model.provider, "warnings": warnings}
+    if rows == 1:  # The commonest request, which never needs pieces.
+        return Reply([dumps(head | {"predictions": _predictions(model, outputs, slice(0, 1))})], [JSON_HEADER])
     row_values = sum(map(model.output_widths.__getitem__, outputs))
-    predictions = await array_items(request.rows, row_values, partial(_predictions, model, outputs))
+    predictions = await array_items(rows, row_values, partial(_predictions, model, outputs))
     return Reply([dumps(head)[:-1], b',"predictions":[', *predictions, b"]}"], [JSON_HEADER])
 
 

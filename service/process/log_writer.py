@@ -6,15 +6,21 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cache
 
 import orjson
 
-from ..logs import Event, log
+from .. import logs
+from ..logs import Event, Fields
 
 STDERR = 2
 MAX_PENDING_LINES = 20_000
 WRITE_EVERY_SECONDS, FLUSH_SECONDS = 0.05, 1
+
+Line = tuple[float, int, str, Fields]
+"""Its time, level, message and fields."""
 
 
 class BackgroundHandler(logging.Handler):
@@ -22,17 +28,23 @@ class BackgroundHandler(logging.Handler):
 
     def __init__(self, as_json: bool) -> None:
         super().__init__()
-        self._format_line = _as_json if as_json else _as_text
-        self._pending: deque[logging.LogRecord] = deque()
+        self._format_lines = _as_json if as_json else _as_text
+        self._pending: deque[Line] = deque()
         self._dropped, self._writing = 0, False
         threading.Thread(target=self._write_forever, name="highway-log", daemon=True).start()
 
-    def handle(self, record: logging.LogRecord) -> bool:
-        if has_room := len(self._pending) < MAX_PENDING_LINES:
-            self._pending.append(record)
+    def add(self, level: int, message: str, fields: Fields) -> None:
+        if len(self._pending) < MAX_PENDING_LINES:
+            self._pending.append((time.time(), level, message, fields))
         else:
             self._dropped += 1
-        return has_room
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            trace = {"trace": logging.Formatter().formatException(record.exc_info)} if record.exc_info else {}
+            self.add(record.levelno, record.getMessage(), trace)
+        except Exception:
+            self.handleError(record)
 
     def flush(self) -> None:
         """Waits for the pending lines to be written, but only briefly."""
@@ -47,46 +59,39 @@ class BackgroundHandler(logging.Handler):
             self._write([self._pending.popleft() for _ in range(len(self._pending))])
             self._writing = False
 
-    def _write(self, records: list[logging.LogRecord]) -> None:
+    def _write(self, lines: list[Line]) -> None:
         if dropped := self._dropped:
-            notice = Event("log lines were dropped, since standard error was not being read", {"lines": dropped})
-            records.append(log.makeRecord(log.name, logging.WARNING, "", 0, notice, (), None))
-        content = memoryview(b"".join([self._format_line(record, _event_of(record)) for record in records]))
+            notice = "log lines were dropped, since standard error was not being read"
+            lines.append((time.time(), logging.WARNING, notice, {"lines": dropped}))
+        content = memoryview(b"".join(self._format_lines(lines)))
         try:
             while content:  # Not through sys.stderr, whose lock a blocked write would hold at exit.
                 content = content[os.write(STDERR, content) :]
             self._dropped -= dropped
         except OSError:
-            self._dropped += len(records) - bool(dropped)
+            self._dropped += len(lines) - bool(dropped)
 
 
-def _event_of(record: logging.LogRecord) -> Event:
-    if isinstance(record.msg, Event):
-        return record.msg
-    try:
-        message = record.getMessage()
-    except Exception:  # A library's bad format string must not end the thread.
-        message = str(record.msg)
-    return Event(message, {"trace": logging.Formatter().formatException(record.exc_info)} if record.exc_info else {})
+def _as_text(lines: list[Line]) -> Iterator[bytes]:
+    for seconds, level, message, fields in lines:
+        text = f"{datetime.fromtimestamp(seconds):%H:%M:%S} {_level_name(level):7} {Event(message, fields)}\n"
+        yield text.encode(errors="backslashreplace")
 
 
-def _as_text(record: logging.LogRecord, event: Event) -> bytes:
-    line = f"{datetime.fromtimestamp(record.created):%H:%M:%S} {record.levelname.lower():7} {event}\n"
-    return line.encode(errors="backslashreplace")
+def _as_json(lines: list[Line]) -> Iterator[bytes]:
+    pid = os.getpid()
+    for seconds, level, message, fields in lines:
+        at = datetime.fromtimestamp(seconds, UTC)
+        line = {"time": at, "level": _level_name(level), "message": message, "pid": pid, **fields}
+        try:
+            yield orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+        except TypeError:  # A file name that is not UTF-8 has lone surrogates.
+            yield orjson.dumps({name: _escape_surrogates(value) for name, value in line.items()}) + b"\n"
 
 
-def _as_json(record: logging.LogRecord, event: Event) -> bytes:
-    line = {
-        "time": datetime.fromtimestamp(record.created, UTC),
-        "level": record.levelname.lower(),
-        "message": event.message,
-        "pid": record.process,
-        **event.fields,
-    }
-    try:
-        return orjson.dumps(line) + b"\n"
-    except TypeError:  # A file name that is not UTF-8 has lone surrogates.
-        return orjson.dumps({name: _escape_surrogates(value) for name, value in line.items()}) + b"\n"
+@cache
+def _level_name(level: int) -> str:
+    return logging.getLevelName(level).lower()
 
 
 def _escape_surrogates(value: object) -> object:
@@ -98,6 +103,5 @@ def log_to_stderr(log_format: str) -> logging.Handler:
     handler = BackgroundHandler(as_json=not sys.stderr.isatty() if log_format == "auto" else log_format == "json")
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
-    logging.logThreads = logging.logMultiprocessing = False  # Each record would look up names that are not shown.
-    log.setLevel(logging.INFO)
+    logs.sink = handler.add
     return handler

@@ -1,8 +1,10 @@
 """One serving process: uvicorn, and its drain."""
 
 import gc
+import os
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from types import FrameType
 
@@ -12,9 +14,14 @@ from ..http.app import build_app
 from ..state import Service
 from .connections import StallChecker
 from .listener import BACKLOG
+from .protocol import HttpProtocol
 
 SETTLE_SECONDS = 0.5  # Between the last handshake and closing the socket, for the last requests to be read.
 KEEP_ALIVE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it never reuses a connection as we close it.
+GC_THRESHOLD = (
+    20_000  # At the default of 700, the objects of requests in progress set off a collection every few requests.
+)
+NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 
 
 class Server(uvicorn.Server):
@@ -24,8 +31,8 @@ class Server(uvicorn.Server):
         self._service, self._on_drain = service, on_drain
         self._stalls = StallChecker(service.settings.body_timeout)
         config = uvicorn.Config(
-            build_app(service),
-            http="httptools",
+            build_app(service, telemetry=None if _may_have_telemetry() else NO_TELEMETRY),
+            http=HttpProtocol,
             ws="none",
             backlog=BACKLOG,
             log_config=None,
@@ -41,6 +48,7 @@ class Server(uvicorn.Server):
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn does this too, but only after we say ready.
             signal.signal(number, self.handle_exit)
         gc.freeze()  # The collector need not walk the libraries again in the middle of a request.
+        gc.set_threshold(GC_THRESHOLD)
         on_ready()
         self.run([listener])
 
@@ -57,3 +65,8 @@ class Server(uvicorn.Server):
         if sig == signal.SIGTERM:
             self.config.timeout_lame_duck = self._service.settings.drain_seconds + SETTLE_SECONDS  # type: ignore[assignment]
             self._on_drain()
+
+
+def _may_have_telemetry() -> bool:
+    """FastAPI would otherwise look for OpenTelemetry's providers on each request, at a twentieth of a small one."""
+    return "opentelemetry.sdk" in sys.modules or any("OTEL_" in name for name in os.environ)
