@@ -1,43 +1,32 @@
-"""Closing connections that stall where the app cannot see them: in their headers, or in reading a reply.
-
-uvicorn has no timeout for either, so this inspects the state of its connections.
-"""
+"""Closing connections that stall where the app cannot see them: idle, in their headers, or in reading a reply."""
 
 import time
 from collections.abc import Iterable
-from typing import Any
+
+from .protocol import HttpProtocol, Wait
+
+KEEP_ALIVE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it never reuses a connection as we close it.
 
 
-class StallChecker:
+class ConnectionTimeouts:
     def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+        self._timeouts = {"next request": KEEP_ALIVE_SECONDS, "headers": timeout, "reading": timeout}
         self._interval, self._next_check = min(1.0, timeout / 10), 0.0
-        self._stalls: dict[Any, tuple[object, float]] = {}
+        self._waits: dict[HttpProtocol, tuple[Wait, float]] = {}
         """For each connection that is waiting for its client: what for, and since when."""
 
-    def check(self, connections: Iterable[Any]) -> None:
-        """Aborts each connection that has been waiting for the same thing for the timeout."""
+    def check(self, connections: Iterable[HttpProtocol]) -> None:
+        """Aborts each connection that has been waiting for the same thing for its timeout."""
         if (now := time.monotonic()) < self._next_check:
             return
-        self._next_check, earlier, self._stalls = now + self._interval, self._stalls, {}
+        self._next_check, earlier, self._waits = now + self._interval, self._waits, {}
         for connection in list(connections):
-            if (waiting_for := _waiting_for(connection)) is None:
+            if (wait := connection.waiting_for()) is None:
                 continue
             before, since = earlier.get(connection, (None, now))
-            if before != waiting_for:
+            if before != wait:
                 since = now
-            if now - since >= self._timeout:
+            if now - since >= self._timeouts[wait[0]]:
                 connection.transport.abort()  # `close` would wait for the client to read what is buffered.
             else:
-                self._stalls[connection] = waiting_for, since
-
-
-def _waiting_for(connection: Any) -> object:
-    """Returns a value that changes when the client makes progress, or None if it is not being waited for."""
-    request = connection.cycle
-    if unsent := connection.transport.get_write_buffer_size():
-        return "reading", request, unsent
-    # The keep-alive timer runs from the end of a reply until the next byte arrives.
-    if (request is None or request.response_complete) and connection.timeout_keep_alive_task is None:
-        return "headers", request
-    return None
+                self._waits[connection] = wait, since

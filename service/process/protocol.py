@@ -1,11 +1,17 @@
-"""uvicorn's HTTP protocol, changed to send a reply's head and body in one packet."""
+"""uvicorn's HTTP protocol, with one packet for a small reply and no timer for each request.
+
+This is the only module that depends on uvicorn's internals.
+"""
 
 import asyncio
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 OK = b"HTTP/1.1 200 "
+
+Wait = tuple[Literal["next request", "headers", "reading"], object]
+"""What a connection is waiting for its client to do, and a value that changes when the client makes progress."""
 
 
 class HttpProtocol(HttpToolsProtocol):
@@ -15,7 +21,20 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._joining.flush()  # A reply to HEAD has no body.
-        super().on_response_complete()
+        if self.pipeline or self.transport.is_closing():
+            super().on_response_complete()
+        else:  # As uvicorn does, but for the keep-alive timer, whose job `ConnectionTimeouts` has.
+            self.server_state.total_requests += 1
+            self.flow.resume_reading()
+
+    def waiting_for(self) -> Wait | None:
+        """Returns None while the app has the request."""
+        request = self.cycle
+        if unsent := self.transport.get_write_buffer_size():
+            return "reading", (request, unsent)
+        if request and not request.response_complete:
+            return None
+        return "next request" if request and request.scope is self.scope else "headers", request
 
 
 class _JoiningTransport:

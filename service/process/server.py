@@ -12,12 +12,11 @@ import uvicorn
 
 from ..http.app import build_app
 from ..state import Service
-from .connections import StallChecker
+from .connections import KEEP_ALIVE_SECONDS, ConnectionTimeouts
 from .listener import BACKLOG
 from .protocol import HttpProtocol
 
 SETTLE_SECONDS = 0.5  # Between the last handshake and closing the socket, for the last requests to be read.
-KEEP_ALIVE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it never reuses a connection as we close it.
 GC_THRESHOLD = (
     20_000  # At the default of 700, the objects of requests in progress set off a collection every few requests.
 )
@@ -29,7 +28,7 @@ class Server(uvicorn.Server):
 
     def __init__(self, service: Service, on_drain: Callable[[], None] = lambda: None) -> None:
         self._service, self._on_drain = service, on_drain
-        self._stalls = StallChecker(service.settings.body_timeout)
+        self._timeouts = ConnectionTimeouts(service.settings.body_timeout)
         config = uvicorn.Config(
             build_app(service, telemetry=None if _may_have_telemetry() else NO_TELEMETRY),
             http=HttpProtocol,
@@ -53,7 +52,7 @@ class Server(uvicorn.Server):
         self.run([listener])
 
     async def on_tick(self, counter: int) -> bool:
-        self._stalls.check(self.server_state.connections)
+        self._timeouts.check(self.server_state.connections)  # type: ignore[arg-type]
         return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
