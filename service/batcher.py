@@ -148,20 +148,22 @@ class Batcher:
     def _finish_batch(self, loop: asyncio.AbstractEventLoop, runs: list[Run], *, start_next: bool) -> None:
         try:
             for chunks, started, outcome in runs:
-                self._metrics.count_waits([started - job.queued_at for job, start, _ in chunks if start == 0])
                 if isinstance(outcome, RequestError):
                     self._withdraw(chunks[0][0], outcome)
                 else:
-                    self._split_outputs(chunks, outcome)
+                    self._split_outputs(chunks, outcome, overflowed := overflowing_rows(outcome))
+                    loop.call_soon(self._metrics.count_batch, outcome["gate_means"], overflowed)  # After the replies.
+                loop.call_soon(self._count_waits, chunks, started)
         finally:
             if start_next and self._scheduler.queued_rows:
                 loop.call_soon(self._start_batch, loop, self._scheduler.queued_rows)
             elif start_next:
                 self._running = False
 
-    def _split_outputs(self, chunks: Chunks, outputs: Outputs) -> None:
-        overflowed, means = overflowing_rows(outputs), outputs["gate_means"]
-        self._metrics.count_batch(len(means), np.delete(means, overflowed, 0) if overflowed else means)
+    def _count_waits(self, chunks: Chunks, started: float) -> None:
+        self._metrics.count_waits([started - job.queued_at for job, start, _ in chunks if start == 0])
+
+    def _split_outputs(self, chunks: Chunks, outputs: Outputs, overflowed: list[int]) -> None:
         end = 0
         for job, start, stop in chunks:
             begin, end = end, end + stop - start

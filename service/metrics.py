@@ -84,11 +84,10 @@ class BatchMetrics:
         for wait in seconds:
             self._queue_seconds.observe(wait)
 
-    def count_batch(self, rows: int, gate_means: Array) -> None:
-        """`gate_means` leaves out any row that overflowed."""
-        self._batch_rows.observe(rows)
+    def count_batch(self, gate_means: Array, overflowed: list[int]) -> None:
+        self._batch_rows.observe(len(gate_means))
         if self.counts_gates:
-            self._gates.observe(gate_means)
+            self._gates.observe(np.delete(gate_means, overflowed, 0) if overflowed else gate_means)
 
 
 def increase_since(before: Counts, now: Counts) -> Counts:

@@ -22,11 +22,12 @@ class HttpProtocol(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if len(self.tasks) == 1:  # There is no other reply to wait for.
             self._buffer.flush()
-        if self.pipeline or self.transport.is_closing():
+        if self.pipeline:
             super().on_response_complete()
         else:  # As uvicorn does, but for the keep-alive timer, whose job `ConnectionTimeouts` has.
             self.server_state.total_requests += 1
-            self.flow.resume_reading()
+            if not self.transport.is_closing():
+                self.flow.resume_reading()
 
     def waiting_for(self) -> Wait | None:
         """Returns None while the app has the request."""

@@ -12,7 +12,7 @@ import uvicorn
 
 from ..http.app import build_app
 from ..state import Service
-from .connections import KEEP_ALIVE_SECONDS, ConnectionTimeouts
+from .connections import ConnectionTimeouts
 from .listener import BACKLOG
 from .protocol import HttpProtocol
 
@@ -38,7 +38,6 @@ class Server(uvicorn.Server):
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=service.settings.shutdown_timeout,  # type: ignore[arg-type]
         )
         super().__init__(config)

@@ -3,13 +3,15 @@
 import contextlib
 import http.client
 import json
+import re
 import socket
+import sys
 import time
 
 import psutil
 import pytest
 
-from tests.processes import eventually, serving
+from tests.processes import eventually, running, serving
 from tests.service.conftest import ROW, body_of, request_bytes, wait_for_turns
 
 TIMEOUT = 0.3
@@ -53,6 +55,27 @@ def test_an_idle_connection_is_kept(impatient):
         time.sleep(3 * TIMEOUT)
         assert is_open(impatient, connection.sock)
         predict_on(connection)
+
+
+def test_an_idle_connection_is_closed_in_the_end(net):
+    shorten = "from highwaynet.service.process import connections; connections.KEEP_ALIVE_SECONDS = 0.1"
+    command = [sys.executable, "-P", "-c", f"{shorten}; from highwaynet.cli import main; main()"]
+    with (
+        running("serve", net.path, command=command, body_timeout=600) as server,
+        contextlib.closing(http.client.HTTPConnection(*server.address, timeout=30)) as connection,
+    ):
+        predict_on(connection)
+        assert connection.sock.recv(1) == b""
+
+
+def test_pipelined_replies_all_come_in_order_before_the_connection_closes(server):
+    requests = [request_bytes(body := body_of(ROW), f"Content-Length: {len(body)}\r\nX-Request-Id: {n}") for n in "abc"]
+    last = b"HEAD /predict HTTP/1.1\r\nHost: test\r\nX-Request-Id: d\r\nConnection: close\r\n\r\n"
+    with socket.create_connection(server.address, timeout=30) as connection, connection.makefile("rb") as stream:
+        connection.sendall(b"".join(requests) + last)
+        replies = stream.read()
+    assert re.findall(rb"x-request-id: (.)", replies) == [b"a", b"b", b"c", b"d"]
+    assert replies.count(b'"predictions"') == 3
 
 
 @pytest.mark.parametrize("rows", [1500, 16_000], ids=["one write", "many writes"])
