@@ -1,4 +1,4 @@
-"""The server's memory over many reloads, many requests, and overload; and the longest pause that a reload causes."""
+"""The server's memory over many reloads and many requests, and the longest pause that a reload causes."""
 
 import argparse
 import contextlib
@@ -17,7 +17,7 @@ import psutil
 from highwaynet.model import load_checkpoint
 
 from .exports import exports_of
-from .harness import HIGHWAY, Post, free_port, running, serve_command, wrk
+from .harness import Post, free_port, running, serve_command, wrk
 
 
 def megabytes(server: subprocess.Popen[bytes]) -> str:
@@ -71,35 +71,7 @@ def main() -> None:
             while sent < 1e6:
                 sent += 20 * wrk(post, 64, 20)
                 print(megabytes(server), end=" ", flush=True)
-
-            def load(*options: object) -> dict[str, object]:
-                command = [
-                    HIGHWAY,
-                    "load",
-                    url,
-                    "--protocol",
-                    "v2-binary",
-                    "--rows",
-                    "64",
-                    "--json",
-                    *map(str, options),
-                ]
-                generator, seen = subprocess.Popen(["taskset", "-c", "1", *command], stdout=subprocess.PIPE), []
-                while generator.poll() is None:
-                    seen.append(megabytes(server))
-                    time.sleep(2)
-                return dict(json.loads(generator.communicate()[0])["runs"][0], megabytes=" ".join(seen))
-
-            capacity = float(str(load("--duration", 3)["requests_per_second"]))
-            run = load("--rate", 10 * capacity, "--concurrency", 4000, "--duration", 20)
-            print(f"\nOffered ten times the {capacity:.0f} requests of 64 rows a second that it can serve:")
-            print(
-                *(
-                    f"  {key}: {run[key]}"
-                    for key in ("requests_per_second", "errors", "megabytes", "generator_bottleneck")
-                ),
-                sep="\n",
-            )
+            print()
 
 
 if __name__ == "__main__":

@@ -40,10 +40,10 @@ class Exports:
 def exports_of(checkpoint: Path) -> Exports:
     """Made once for each checkpoint. Delete the cache folder after changing the exporter."""
     folder = CACHE / f"{hashlib.sha256(checkpoint.read_bytes()).hexdigest()[:12]}-format-{FORMAT_VERSION}"
-    made = Exports(folder / "m", {gates: folder / f"stock-{gates}.onnx" for gates in ("none", "full")})
-    if not made.bundle.exists():
-        export(checkpoint, out=made.bundle, device="cpu")
-    for gates, path in made.stock.items():
+    exports = Exports(folder / "m", {gates: folder / f"stock-{gates}.onnx" for gates in ("none", "full")})
+    if not exports.bundle.exists():
+        export(checkpoint, out=exports.bundle, device="cpu")
+    for gates, path in exports.stock.items():
         if not path.exists():
             with warnings.catch_warnings(action="ignore"):
                 torch.onnx.export(
@@ -56,4 +56,4 @@ def exports_of(checkpoint: Path) -> Exports:
                     external_data=False,
                     verbose=False,
                 )
-    return made
+    return exports

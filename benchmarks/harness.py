@@ -1,8 +1,8 @@
 """What the benchmarks share: servers on one core, and wrk on another."""
 
 import contextlib
+import json
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -12,9 +12,18 @@ import urllib.request
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+from highwaynet.bundle.format.manifest import OUTPUTS_FOR
+from highwaynet.core.types import Array
 
 HIGHWAY = str(Path(sys.executable).with_name("highway"))
 CACHE = Path.home() / ".cache" / "highway-benchmarks"
+WRK_SUMMARY = """function done(summary)
+  local e = summary.errors
+  local failed = e.connect + e.read + e.write + e.timeout
+  print(string.format("%d %d %d %d", summary.requests, summary.duration, e.status, failed))
+end"""
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,15 @@ class Post:
             urllib.request.Request(self.url, self.body, dict(self.headers)), timeout=30
         ) as reply:
             return bytes(reply.read())
+
+
+def binary_post(url: str, rows: Array) -> Post:
+    tensor = {"name": "input", "datatype": "FP32", "shape": rows.shape, "parameters": {"binary_data_size": rows.nbytes}}
+    outputs = [{"name": name} for name in OUTPUTS_FOR["mean"]]
+    text = json.dumps({"inputs": [tensor], "outputs": outputs, "parameters": {"binary_data_output": True}}).encode()
+    return Post(
+        f"{url}/v2/models/m/infer", text + rows.tobytes(), (("Inference-Header-Content-Length", str(len(text))),)
+    )
 
 
 def free_port() -> int:
@@ -69,15 +87,29 @@ def serve_command(path: Path, port: int) -> list[str]:
     return [HIGHWAY, "serve", str(path), "--port", str(port), "--device", "cpu"]
 
 
-def wrk(post: Post, connections: int, seconds: int) -> float:
-    """Requests a second, from core 1. Any error ends the benchmark."""
+class Load(NamedTuple):
+    good_per_second: float
+    refused: int
+    failed: int
+    """Socket errors, and replies that took over 30 seconds."""
+
+
+def send_load(post: Post, connections: int, seconds: int) -> Load:
+    """Runs wrk on core 1. Each connection posts again as soon as it has a reply, whatever its status."""
     (body := CACHE / "body").write_bytes(post.body)
     headers = "".join(f'wrk.headers["{name}"]="{value}" ' for name, value in post.headers)
     (script := CACHE / "post.lua").write_text(
-        f'wrk.method="POST" {headers} wrk.body=io.open("{body}", "rb"):read("*a")'
+        f'wrk.method="POST" {headers} wrk.body=io.open("{body}", "rb"):read("*a") {WRK_SUMMARY}'
     )
-    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s", "-s", str(script)]
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", str(script)]
     report = subprocess.check_output(["taskset", "-c", "1", "wrk", *options, post.url], text=True)
-    if "Non-2xx" in report or "Socket errors" in report:
-        sys.exit(f"{post.url} answered with errors:\n{report}")
-    return float(re.findall(r"Requests/sec:\s+(\S+)", report)[0])
+    replies, microseconds, refused, failed = map(int, report.splitlines()[-1].split())
+    return Load((replies - refused) / microseconds * 1e6, refused, failed)
+
+
+def wrk(post: Post, connections: int, seconds: int) -> float:
+    """Requests a second. Any error ends the benchmark."""
+    load = send_load(post, connections, seconds)
+    if load.refused or load.failed:
+        sys.exit(f"{post.url} refused {load.refused} requests, and {load.failed} failed")
+    return load.good_per_second

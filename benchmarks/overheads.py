@@ -14,13 +14,12 @@ from highwaynet.bundle.format.manifest import OUTPUTS_FOR
 from highwaynet.bundle.format.store import read_bundle
 from highwaynet.bundle.runtime.devices import Device
 from highwaynet.bundle.runtime.engine import Engine
-from highwaynet.core.types import Array
 from highwaynet.model import load_checkpoint
 from highwaynet.service.http.replies import dumps
 
 from .engine import seconds_a_call
 from .exports import exports_of
-from .harness import CACHE, HIGHWAY, Post, free_port, running, serve_command, wrk
+from .harness import CACHE, HIGHWAY, Post, binary_post, free_port, running, serve_command, wrk
 
 SECONDS, ROUNDS = 1, 11
 
@@ -29,15 +28,6 @@ def compare(title: str, first: Callable[[], float], second: Callable[[], float])
     rounds = [(first(), second()) for _ in range(ROUNDS)]
     own = (f"{median(column):9,.0f}/s" for column in zip(*rounds, strict=True))
     print(f"{title:58}", *own, f"{median(a / b for a, b in rounds):6.2f}x", flush=True)
-
-
-def binary(url: str, rows: Array) -> Post:
-    tensor = {"name": "input", "datatype": "FP32", "shape": rows.shape, "parameters": {"binary_data_size": rows.nbytes}}
-    outputs = [{"name": name} for name in OUTPUTS_FOR["mean"]]
-    text = json.dumps({"inputs": [tensor], "outputs": outputs, "parameters": {"binary_data_output": True}}).encode()
-    return Post(
-        f"{url}/v2/models/m/infer", text + rows.tobytes(), (("Inference-Header-Content-Length", str(len(text))),)
-    )
 
 
 def main() -> None:
@@ -72,7 +62,7 @@ def main() -> None:
         for connections in (1, 64):
             none, mean = (rate(predict(1, gates), connections) for gates in ("none", "mean"))
             compare(f"gates=none against gates=mean, {connections} connection(s)", none, mean)
-        engine, served = Engine(read_bundle(bundle), Device(None), threads=1), rate(binary(url, real), 4)
+        engine, served = Engine(read_bundle(bundle), Device(None), threads=1), rate(binary_post(url, real), 4)
         run = partial(engine.run, engine.bundle.signature.encode(real), OUTPUTS_FOR["mean"])
         bare = partial(engine.thread.call, partial(seconds_a_call, run, 1))
         compare(

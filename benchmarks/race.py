@@ -42,18 +42,18 @@ def peer_bin(name: str) -> Path:
 
 
 @contextlib.contextmanager
-def entrant(
-    name: str, gates: str, connections: int, made: Exports, row: list[float], gate_count: int
+def started_server(
+    name: str, gates: str, connections: int, exports: Exports, row: list[float], gate_count: int
 ) -> Iterator[Callable[[int], float]]:
     """A running server, as a function that gives it a turn of some seconds and returns its requests a second."""
     port, env = free_port(), {"ORT_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": "1"}
     if name == "highway":
-        route, command = "/predict", serve_command(made.bundle, port)
+        route, command = "/predict", serve_command(exports.bundle, port)
     else:
         route, bin_folder = PEERS[name][1], peer_bin(name)
         command = [str(bin_folder / "python"), str(Path(__file__).with_name("peers") / f"peer_{name}.py")]
         env |= {
-            "PEER_MODEL": str(made.stock[gates]),
+            "PEER_MODEL": str(exports.stock[gates]),
             "PEER_PORT": str(port),
             "PEER_BATCH": "1" if connections == 1 else "32",
             "PATH": f"{bin_folder}:{os.environ['PATH']}",
@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=int, default=1)
     args = parser.parse_args()
-    made, checkpoint = exports_of(args.checkpoint), load_checkpoint(args.checkpoint)
+    exports, checkpoint = exports_of(args.checkpoint), load_checkpoint(args.checkpoint)
     row = checkpoint.rows[0].ravel().tolist()
     gate_count = sum(layer.gate.out_features for layer in checkpoint.network.layers)
 
@@ -95,7 +95,10 @@ def main() -> None:
     for connections in (1, 64):
         for gates in ("none", "full"):
             with contextlib.ExitStack() as stack:
-                turns = {n: stack.enter_context(entrant(n, gates, connections, made, row, gate_count)) for n in names}
+                turns = {
+                    n: stack.enter_context(started_server(n, gates, connections, exports, row, gate_count))
+                    for n in names
+                }
                 rounds = [{name: turn(args.seconds) for name, turn in turns.items()} for _ in range(args.rounds)]
             for name in names:
                 own, ratio = median(r[name] for r in rounds), median(r["highway"] / r[name] for r in rounds)

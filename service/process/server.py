@@ -1,11 +1,14 @@
 """One serving process: uvicorn, and its drain."""
 
+import asyncio
+import contextlib
 import gc
 import os
 import signal
 import socket
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 
 import uvicorn
@@ -48,11 +51,23 @@ class Server(uvicorn.Server):
         gc.freeze()  # The collector need not walk the libraries again in the middle of a request.
         gc.set_threshold(GC_THRESHOLD)
         on_ready()
+        self._listener = listener
         self.run([listener])
 
     async def on_tick(self, counter: int) -> bool:
         self._timeouts.check(self.server_state.connections)  # type: ignore[arg-type]
+        await self._accept_backlog()
         return await super().on_tick(counter)
+
+    async def _accept_backlog(self) -> None:
+        """uvloop accepts one connection a turn, so under overload a health check would wait minutes behind a flood."""
+        accepted = []
+        with contextlib.suppress(OSError):  # The backlog is empty, or no file descriptor is left.
+            for _ in range(BACKLOG):
+                accepted.append(self._listener.accept()[0])
+        protocol = partial(HttpProtocol, self.config, self.server_state, self.lifespan.state)
+        connect = partial(asyncio.get_running_loop().connect_accepted_socket, protocol)
+        await asyncio.gather(*map(connect, accepted), return_exceptions=True)  # A client may have left already.
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's, this does not raise the signal again afterwards, so a clean stop exits with 0."""
