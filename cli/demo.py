@@ -41,18 +41,18 @@ def demo(
     try:
         read_bundle(model)
     except InputError:
-        _make(model, settings.device)
+        _train_and_export(model, settings.device)
 
-    def invite(url: str) -> None:
+    def print_usage(url: str) -> None:
         body = json.dumps({"instances": [[pixel for row in SEVEN for pixel in row]]}, separators=(",", ":"))
         key = ' -H "Authorization: Bearer $HIGHWAY_API_KEY"' if settings.api_key else ""
         print(f"\nServing {model}. See its gates at {url}/, or ask it about a 7:\n")
         print(f"curl {url}/predict{key} -d '{body}'\n", flush=True)
 
-    serve(model, settings, invite)
+    serve(model, settings, print_usage)
 
 
-def _make(model: Path, device: str) -> None:
+def _train_and_export(model: Path, device: str) -> None:
     from ..export import export
     from ..model import train
     from .reports import show_report

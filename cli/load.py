@@ -44,7 +44,7 @@ def load(
     from ..loadtest import sweep as sweeping
     from ..loadtest.checker import Checker
     from ..loadtest.generator import Generator, Plan
-    from ..loadtest.results import Tally
+    from ..loadtest.results import RunStats
     from ..loadtest.workload import prepare
 
     if sweep and (p99 is None or rate):
@@ -59,8 +59,8 @@ def load(
     bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False, disable=not sys.stderr.isatty())
     task = bar.add_task("", total=1)
 
-    def progress(label: str, share: float, tally: Tally) -> None:
-        note = f"{label}: {tally.answered:,} answered, {tally.failed:,} failed"
+    def progress(label: str, share: float, stats: RunStats) -> None:
+        note = f"{label}: {stats.answered:,} answered, {stats.failed:,} failed"
         bar.update(task, completed=share, description=note, refresh=True)
 
     with _runner() as runner, bar:

@@ -28,7 +28,7 @@ class Checker:
         self._known_good: dict[int, bytes] = {}
 
     def fault(self, index: int, reply: bytes, header_length: str | None) -> str | None:
-        """What is wrong with the reply to request `index`, if anything."""
+        """Returns what is wrong with the reply to request `index`, if anything."""
         if self._known_good.get(index) == reply:  # Far quicker than parsing it again.
             return None
         try:
@@ -47,7 +47,7 @@ class Checker:
         for prediction in predictions:
             index = int(np.argmax(prediction["probabilities"]))
             if (prediction["index"], prediction["label"]) != (index, self._labels[index]):
-                raise ValueError("its label is not that of its greatest probability")
+                raise ValueError("its label is not that of its highest probability")
             if "gates" in prediction:
                 prediction["gates"] = [gate for layer in prediction["gates"] for gate in layer]
         return {name: np.array([prediction[name] for prediction in predictions], float) for name in self._tolerances}

@@ -11,14 +11,14 @@ import aiohttp
 from yarl import URL
 
 from .checker import Checker
-from .results import Result, Tally
+from .results import Result, RunStats
 from .workload import HEADER_LENGTH, Workload
 
 TIMER_SLACK = 0.0015  # An event loop's timers are good to a millisecond, which is longer than a reply takes.
 PROGRESS_SECONDS = 0.25
 
-Progress = Callable[[str, float, Tally], None]
-"""Takes what is running, the share of it that is done, and the counts so far."""
+Progress = Callable[[str, float, RunStats], None]
+"""Is given a label for the run, the share of it that is done, and the counts so far."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Generator:
         self._rows = len(workload.requests[0].rows)
 
     async def measure(self, rate: float | None) -> Result:
-        """With a rate, latency counts from when a request was due, so a stall delays all that it should."""
+        """Measures one run. With a rate, latency counts from when a request was due, so a stall is not hidden."""
         plan, label = self._plan, f"{rate:.0f} a second" if rate else f"{self._plan.connections} connections"
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -46,29 +46,29 @@ class Generator:
         ) as session:
             warmed = await self._run(session, rate, plan.warmup, f"{label}, warming up")
             start, cpu = perf_counter(), process_time()
-            tally = await self._run(session, rate, plan.seconds, label)
+            stats = await self._run(session, rate, plan.seconds, label)
             seconds = max(perf_counter() - start, plan.seconds)
-            tally.wrong += warmed.wrong  # Slowness is forgiven during a warm-up, and a wrong answer is not.
-            return tally.result(rate, plan.connections, self._rows, seconds, process_time() - cpu)
+            stats.wrong += warmed.wrong  # A wrong answer counts even during the warm-up.
+            return stats.result(rate, plan.connections, self._rows, seconds, process_time() - cpu)
 
-    async def _run(self, session: aiohttp.ClientSession, rate: float | None, seconds: float, label: str) -> Tally:
-        tally, start = Tally(), perf_counter()
+    async def _run(self, session: aiohttp.ClientSession, rate: float | None, seconds: float, label: str) -> RunStats:
+        stats, start = RunStats(), perf_counter()
         arrivals: asyncio.Queue[float | None] = asyncio.Queue()
 
-        async def back_to_back() -> None:
+        async def closed_loop() -> None:
             while (now := perf_counter()) < start + seconds:
-                await self._send(session, now, tally)
+                await self._send(session, now, stats)
 
-        async def as_they_arrive() -> None:
+        async def open_loop() -> None:
             while (due := await arrivals.get()) is not None:
-                await self._send(session, due, tally)
+                await self._send(session, due, stats)
 
-        async def arrive(rate: float) -> None:
+        async def schedule(rate: float) -> None:
             for number in range(math.ceil(rate * seconds)):
                 due = start + number / rate
                 while (early := due - perf_counter()) > 0:
                     await asyncio.sleep(max(0, early - TIMER_SLACK))
-                tally.lateness.add(-early)
+                stats.lateness.add(-early)
                 arrivals.put_nowait(due)
                 if number % self._plan.connections == 0:  # However far behind this is, the senders get turns.
                     await asyncio.sleep(0)
@@ -77,18 +77,18 @@ class Generator:
 
         async def report() -> None:
             while seconds:
-                self._progress(label, (perf_counter() - start) / seconds, tally)
+                self._progress(label, (perf_counter() - start) / seconds, stats)
                 await asyncio.sleep(PROGRESS_SECONDS)
 
         reporter = asyncio.create_task(report())
-        senders = [as_they_arrive() if rate else back_to_back() for _ in range(self._plan.connections)]
+        senders = [open_loop() if rate else closed_loop() for _ in range(self._plan.connections)]
         try:
-            await asyncio.gather(*senders, *([arrive(rate)] if rate else []))
+            await asyncio.gather(*senders, *([schedule(rate)] if rate else []))
         finally:
             reporter.cancel()
-        return tally
+        return stats
 
-    async def _send(self, session: aiohttp.ClientSession, due: float, tally: Tally) -> None:
+    async def _send(self, session: aiohttp.ClientSession, due: float, stats: RunStats) -> None:
         index, request = next(self._requests)
         try:
             if (left := due + self._plan.timeout - perf_counter()) <= 0:
@@ -99,19 +99,19 @@ class Generator:
             ):
                 content = await reply.read()
         except TimeoutError:
-            tally.errors["timeout"] += 1
-            tally.latency.add(perf_counter() - due)
+            stats.errors["timeout"] += 1
+            stats.latency.add(perf_counter() - due)
             return
         except aiohttp.ClientError as error:
-            tally.errors[
+            stats.errors[
                 "cannot connect" if isinstance(error, aiohttp.ClientConnectorError) else "connection lost"
             ] += 1
             return
         if reply.status != 200:
-            tally.errors[f"HTTP {reply.status}"] += 1
+            stats.errors[f"HTTP {reply.status}"] += 1
             return
-        tally.latency.add(perf_counter() - due)
+        stats.latency.add(perf_counter() - due)
         if self._checker and (fault := self._checker.fault(index, content, reply.headers.get(HEADER_LENGTH))):
-            tally.wrong[fault] += 1
+            stats.wrong[fault] += 1
         else:
-            tally.answered += 1
+            stats.answered += 1

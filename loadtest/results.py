@@ -7,7 +7,7 @@ from hdrh.histogram import HdrHistogram
 
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
 MICROSECONDS, MAX_SECONDS = 1_000_000, 3600
-BUSY = 0.9
+MAX_CPU_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Result:
     """Of right answers."""
     rows_per_second: float
     latency_ms: dict[str, float]
-    """Of answers and time-outs. A quick error would flatter it."""
+    """Of answers and time-outs. Errors are left out, since quick ones would lower it."""
     errors: dict[str, int]
     wrong_answers: int
     first_wrong_answer: str | None
@@ -41,7 +41,7 @@ class Result:
         return misses
 
 
-class Times:
+class Histogram:
     def __init__(self) -> None:
         self._histogram = HdrHistogram(1, MAX_SECONDS * MICROSECONDS, 3)
 
@@ -53,11 +53,11 @@ class Times:
         return {name: values.get(percentile, 0) / 1000 for name, percentile in PERCENTILES.items()}
 
 
-class Tally:
+class RunStats:
     """The counts of a run in progress."""
 
     def __init__(self) -> None:
-        self.latency, self.lateness = Times(), Times()
+        self.latency, self.lateness = Histogram(), Histogram()
         self.answered = 0
         self.errors: Counter[str] = Counter()
         self.wrong: Counter[str] = Counter()
@@ -68,7 +68,7 @@ class Tally:
 
     def result(self, rate: float | None, connections: int, rows: int, seconds: float, cpu_seconds: float) -> Result:
         latency, lateness, bottleneck = self.latency.milliseconds(), self.lateness.milliseconds(), None
-        if rate is None and cpu_seconds > BUSY * seconds:
+        if rate is None and cpu_seconds > MAX_CPU_SHARE * seconds:
             bottleneck = f"the generator used {cpu_seconds / seconds:.0%} of a core"
         elif rate is not None and lateness["p90"] > max(1, latency["p90"] / 10):
             bottleneck = f"the generator was over {lateness['p90']:.3g} ms late for a tenth of its requests"

@@ -59,12 +59,12 @@ async def prepare(
 ) -> Workload:
     base = (url if "://" in url else f"http://{url}").rstrip("/")
     headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
-    name, takes = await _describe(base, model, headers)
+    name, spec = await _describe(base, model, headers)
     count = max(2, min(MAX_REQUESTS, MAX_ROWS // rows))
-    pool = _real(data, name, takes, count * rows) if data else _made_up(takes, count * rows)
-    batches = pool[np.arange(count * rows) % len(pool)].reshape(count, rows, *takes.shape)
+    pool = _rows_from_data(data, name, spec, count * rows) if data else _random_rows(spec, count * rows)
+    batches = pool[np.arange(count * rows) % len(pool)].reshape(count, rows, *spec.shape)
     route = f"/v1/models/{name}:predict" if protocol == "predict" else f"/v2/models/{name}/infer"
-    return Workload(name, base + route, protocol, gates, [_encode(b, takes, protocol, gates, headers) for b in batches])
+    return Workload(name, base + route, protocol, gates, [_encode(b, spec, protocol, gates, headers) for b in batches])
 
 
 async def _describe(base: str, name: str | None, headers: dict[str, str]) -> tuple[str, Input]:
@@ -94,33 +94,33 @@ async def _describe(base: str, name: str | None, headers: dict[str, str]) -> tup
     return details.name, details.input
 
 
-def _real(data: str, name: str, takes: Input, count: int) -> Array:
-    examples = read_dataset(data, model_encoding=takes.encoding).test_or_all
-    rows = examples.batch(takes.signature(name), examples.sample(count)).array
-    if isinstance(table := takes.encoding, TableEncoding):  # As they will be once they have been sent as cells.
+def _rows_from_data(data: str, name: str, spec: Input, count: int) -> Array:
+    examples = read_dataset(data, model_encoding=spec.encoding).test_or_all
+    rows = examples.batch(spec.signature(name), examples.sample(count)).array
+    if isinstance(table := spec.encoding, TableEncoding):  # As they will be once they have been sent as cells.
         return table.encode(list(zip(*(table.decode(row).values() for row in rows), strict=True)), str).rows
     return rows
 
 
-def _made_up(takes: Input, count: int) -> Array:
+def _random_rows(spec: Input, count: int) -> Array:
     random = np.random.default_rng(0)
 
     def within(low: float, high: float, *shape: int) -> Array:
         """With as few digits as real data has, since digits cost time to parse."""
         return random.uniform(low, high, (count, *shape)).round(2 - int(np.floor(np.log10(high - low or 1))))
 
-    if not isinstance(table := takes.encoding, TableEncoding):
-        return within(*takes.usual_range, *takes.shape).astype(np.float32)
+    if not isinstance(table := spec.encoding, TableEncoding):
+        return within(*spec.usual_range, *spec.shape).astype(np.float32)
     cells = [
         within(*c.range) if isinstance(c, NumberColumn) else random.choice(c.categories, count) for c in table.columns
     ]
     return table.encode([column.tolist() for column in cells], str).rows
 
 
-def _encode(rows: Array, takes: Input, protocol: Protocol, gates: GateDetail, headers: dict[str, str]) -> Request:
+def _encode(rows: Array, spec: Input, protocol: Protocol, gates: GateDetail, headers: dict[str, str]) -> Request:
     as_json = headers | {"Content-Type": "application/json"}
     if protocol == "predict":
-        table = takes.encoding
+        table = spec.encoding
         instances = list(map(table.decode, rows)) if isinstance(table, TableEncoding) else rows.reshape(len(rows), -1)
         return Request(rows, dumps({"instances": instances, "gates": gates}), as_json)
     tensor = {"name": INPUT, "datatype": "FP32", "shape": rows.shape}

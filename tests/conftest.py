@@ -29,7 +29,7 @@ class Exported:
     def __init__(self, folder, seed):
         def build():
             stem = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(6, zoo.FEATURES))
-            stem[1].weight.data *= 3  # So that the greatest float32 overflows.
+            stem[1].weight.data *= 3  # So that the largest float32 overflows.
             return torch.nn.Sequential(stem, zoo.dense(zoo.Layer(), zoo.Layer(), zoo.Layer()))
 
         self.module = zoo.seeded(build, seed)

@@ -20,9 +20,7 @@ from .listener import BACKLOG
 from .protocol import HttpProtocol
 
 SETTLE_SECONDS = 0.5  # Between the last handshake and closing the socket, for the last requests to be read.
-GC_THRESHOLD = (
-    20_000  # At the default of 700, the objects of requests in progress set off a collection every few requests.
-)
+GC_THRESHOLD = 20_000  # At the default of 700, requests in progress set off a collection every few requests.
 NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 
 

@@ -10,7 +10,7 @@ import time
 import numpy as np
 import pytest
 
-from highwaynet.loadtest.results import Tally
+from highwaynet.loadtest.results import RunStats
 from highwaynet.loadtest.sweep import sweep
 from tests import zoo
 from tests.processes import HIGHWAY, environment, eventually, highway, serving
@@ -80,10 +80,10 @@ def test_a_sweep_reports_and_plots(server, tmp_path):
 @pytest.mark.parametrize("knee", [60, 430, 1100])
 def test_a_sweep_closes_in_on_the_knee(knee):
     async def measure(rate):
-        tally = Tally()
-        tally.answered = round(rate or 1000)
-        tally.latency.add(0.001 if rate and rate <= knee else 1)
-        return tally.result(rate, 1, 1, 1, 0)
+        stats = RunStats()
+        stats.answered = round(rate or 1000)
+        stats.latency.add(0.001 if rate and rate <= knee else 1)
+        return stats.result(rate, 1, 1, 1, 0)
 
     _, best = asyncio.run(sweep(measure, lambda run: not run.misses(10, 0)))
     assert knee - 25 <= best.offered_rate <= knee

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests import zoo
-from tests.bundle.runtime.test_engine import with_tf32_weights
+from tests.bundles import with_tf32_weights
 from tests.processes import eventually, serving
 from tests.service.clients import clients, connection_in
 from tests.service.conftest import ROW, refusal

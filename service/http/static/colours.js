@@ -1,5 +1,5 @@
 // Colour scales. Each changes steadily in lightness, and none sets red against green.
-import { brief, greatest } from "./elements.js";
+import { brief, maxAbs } from "./elements.js";
 
 const NIGHT_TO_SUN = [[14, 20, 50], [38, 66, 140], [36, 140, 168], [150, 208, 140], [255, 240, 130]];
 const BLUE_TO_ORANGE = {
@@ -35,7 +35,7 @@ export function rangeScale(rows) {
 }
 
 export function signedScale(rows) {
-  const limit = greatest(rows.flat()) || 1;
+  const limit = maxAbs(rows.flat()) || 1;
   return {
     position: (value) => 0.5 + (Math.sign(value) * Math.sqrt(Math.abs(value) / limit)) / 2,
     colour: (position) => between(BLUE_TO_ORANGE[darkMode.matches ? "dark" : "light"], position),

@@ -14,4 +14,4 @@ export const brief = (number) => String(Number(number.toPrecision(2)));
 
 export const mean = (numbers) => numbers.reduce((sum, number) => sum + number, 0) / numbers.length;
 
-export const greatest = (numbers) => numbers.reduce((most, number) => Math.max(most, Math.abs(number)), 0);
+export const maxAbs = (numbers) => numbers.reduce((max, number) => Math.max(max, Math.abs(number)), 0);

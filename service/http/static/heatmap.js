@@ -1,6 +1,6 @@
 // A layer-by-unit heatmap, with the first layer at the top, and optionally a bar beside each layer.
 import { darkMode } from "./colours.js";
-import { brief, element, greatest } from "./elements.js";
+import { brief, element, maxAbs } from "./elements.js";
 
 const [AXIS, TOP, GAP] = [30, 20, 14];
 const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
@@ -36,7 +36,7 @@ export class Heatmap {
   #draw() {
     const { rows, scale, canvas } = this;
     if (!rows || !(this.width = this.plot.clientWidth)) return;
-    const units = greatest(rows.map((row) => row.length));
+    const units = maxAbs(rows.map((row) => row.length));
     const side = this.bars ? Math.min(Math.max(this.width * 0.22, 84), 190) : 0;
     this.cellWidth = (this.width - AXIS - (side && side + GAP)) / units;
     this.cellHeight = Math.min(Math.max(Math.round(this.height / rows.length), 2), 44);
@@ -79,7 +79,7 @@ export class Heatmap {
 
   #drawBars(pen, left, width, theme) {
     const { title, values, marks = [] } = this.bars;
-    const limit = greatest([...values, ...marks]) || 1;
+    const limit = maxAbs([...values, ...marks]) || 1;
     const signed = values.some((value) => value < -limit / 20);
     const zero = left + (signed ? width / 2 : 0);
     const length = (value) => (value / limit) * (signed ? width / 2 : width - 2);

@@ -5,13 +5,13 @@ import pytest
 from PIL import Image
 
 from highwaynet.inputs.encodings.image import ImageEncoding, open_image
-from tests.inputs.readers.test_images import GREY, PIXELS, WAYS
+from tests.pictures import GREY, PIXELS, SAVED_PICTURES
 from tests.samples import saved
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", SAVED_PICTURES)
 def test_each_way_of_saving_gives_the_same_pixels(way):
-    content, tolerance = WAYS[way]
+    content, tolerance = SAVED_PICTURES[way]
     np.testing.assert_allclose(GREY.encode(open_image(content, "it"), "it"), PIXELS, atol=tolerance)
 
 

@@ -6,33 +6,10 @@ from PIL import Image
 
 from highwaynet.core.signature import Signature
 from highwaynet.inputs import InputError
-from highwaynet.inputs.encodings.image import ImageEncoding
 from highwaynet.inputs.readers import read_dataset
 from highwaynet.inputs.readers.dataset import ReadOptions
+from tests.pictures import GREY, PICTURE
 from tests.samples import picture, saved, write_pictures
-
-GREY = ImageEncoding(height=8, width=12, channels=1)
-PICTURE = picture("tall")
-PIXELS = np.asarray(PICTURE)
-
-
-def turned(format, **options):
-    (exif := Image.Exif())[0x0112] = 6
-    return saved(PICTURE.transpose(Image.Transpose.ROTATE_90), format, exif=exif, **options)
-
-
-WAYS = {  # name: (the file, how far a pixel may move)
-    "grey": (saved(PICTURE), 0),
-    "colour": (saved(PICTURE.convert("RGB")), 0),
-    "a palette": (saved(PICTURE.convert("RGB").quantize(256)), 0),
-    "16 bits": (saved(Image.fromarray(PIXELS.astype(np.uint16) * 257)), 0),
-    "white ink on nothing": (saved(Image.merge("LA", (Image.new("L", PICTURE.size, 255), PICTURE))), 0),
-    "a transparent palette entry": (saved(PICTURE.point(lambda v: v or 99).convert("P"), transparency=99), 0),
-    "EXIF in a PNG": (turned("PNG"), 0),
-    "EXIF in a WebP": (turned("WEBP", lossless=True), 0),
-    "EXIF in a JPEG": (turned("JPEG", quality=100), 2),
-    "CMYK": (saved(PICTURE.convert("CMYK"), "JPEG", quality=100), 2),
-}
 
 
 def test_class_folders_with_their_own_test_split_and_litter(tmp_path):

@@ -19,7 +19,7 @@ from highwaynet.model import load_checkpoint, train
 from highwaynet.service import create_app
 from tests import samples
 from tests.conftest import FIXTURES
-from tests.inputs.readers.test_images import PIXELS, WAYS
+from tests.pictures import PIXELS, SAVED_PICTURES
 from tests.processes import highway, serving
 from tests.service.conftest import refusal
 
@@ -106,7 +106,7 @@ def test_what_is_doubtful_in_a_record_is_reported(change, warning, server):
         (IMAGES, RECORD, '{"b64": "..."}'),
         (IMAGES, {"b64": "not base64!"}, "instances[0].b64 is not base64"),
         (IMAGES, b64(b"plain text"), "not a PNG, JPEG or WebP"),
-        (IMAGES, b64(WAYS["grey"][0][:-40]), "damaged"),
+        (IMAGES, b64(SAVED_PICTURES["grey"][0][:-40]), "damaged"),
     ],
     ids=range(12),
 )
@@ -117,11 +117,11 @@ def test_a_bad_instance_is_named(path, instance, message, server):
 def test_an_image_gives_its_pixels_answer_as_the_body_or_as_base64(server):
     [expected] = server.predict([PIXELS.tolist()], IMAGES, gates="full").json()["predictions"]
     assert expected["label"] == "tall"
-    for content, tolerance in WAYS.values():
+    for content, tolerance in SAVED_PICTURES.values():
         [as_body] = server.post(f"{IMAGES}?gates=full", content=content).json()["predictions"]
         assert [as_body] == server.predict([b64(content)], IMAGES, gates="full").json()["predictions"]
         np.testing.assert_allclose(as_body["gates"], expected["gates"], atol=0.01 * tolerance)
-    assert "the body is an image" in refusal(server.post(TABLE, content=WAYS["grey"][0]), 400)
+    assert "the body is an image" in refusal(server.post(TABLE, content=SAVED_PICTURES["grey"][0]), 400)
 
 
 def test_images_and_arrays_keep_their_order(server):

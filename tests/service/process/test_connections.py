@@ -1,4 +1,4 @@
-"""Clients that stall outside the app."""
+"""Accepting connections, and clients that stall outside the app."""
 
 import contextlib
 import http.client
@@ -12,9 +12,26 @@ import psutil
 import pytest
 
 from tests.processes import eventually, running, serving
-from tests.service.conftest import ROW, body_of, request_bytes, wait_for_turns
+from tests.service.conftest import FRESH, ROW, body_of, request_bytes, wait_for_turns
 
 TIMEOUT = 0.3
+BUSY_SERVER = """
+import asyncio, time
+from highwaynet.cli import main
+from highwaynet.service.process.server import Server
+
+def slow_turn():
+    time.sleep(0.02)
+    turns.write(b".")
+    asyncio.get_running_loop().call_soon(slow_turn)
+
+async def busy_loop(self):
+    slow_turn()
+    await main_loop(self)
+
+turns, main_loop, Server.main_loop = open("turns", "wb", buffering=0), Server.main_loop, busy_loop
+main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +64,16 @@ def test_headers_that_never_finish_close_the_connection(first_request, dripping,
         connection.sock.sendall(b"POST /predict HTTP/1.1\r\nX-Slow: ")
         wait_for_turns(impatient)
         eventually(is_closed, seconds=30)  # Well before the keep-alive timeout.
+
+
+def test_a_busy_server_accepts_many_connections_in_one_turn_of_its_event_loop(net, tmp_path):
+    command, connections = [sys.executable, "-P", "-c", BUSY_SERVER], 200
+    with running("serve", net.path, command=command, cwd=tmp_path) as server, contextlib.ExitStack() as stack:
+        for _ in range(connections):
+            stack.enter_context(socket.create_connection(server.address, timeout=30))
+        before = (tmp_path / "turns").stat().st_size
+        assert server.get("/v2/health/live", headers=FRESH).status_code == 200
+        assert (tmp_path / "turns").stat().st_size - before < connections / 2
 
 
 def test_an_idle_connection_is_kept(impatient):

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from tests.bundle.runtime.test_engine import with_tf32_weights
+from tests.bundles import with_tf32_weights
 from tests.processes import eventually, highway, serving
 from tests.service.clients import clients, connection_in
 from tests.service.conftest import ROW
