@@ -27,17 +27,18 @@ def listen(host: str, port: int) -> socket.socket:
         raise InputError(f"cannot listen on {host}:{port}: {cause}; choose another --host or --port") from None
 
 
-def address_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def stop_handshakes(listener: socket.socket) -> None:
-    """Let no new connection begin, while those that have begun can still be accepted.
+    """Drops new handshakes, while connections that have begun can still be accepted.
 
     The kernel completes handshakes on its own, and a client then sends at once. Closing the socket would reset
     those connections with their requests unread. A client whose SYN is dropped has sent nothing, and is refused
-    when it tries again. Only Linux offers this; elsewhere that small window remains.
+    when it tries again. Without this, the test of SIGTERM under load loses a request on every run. Only Linux offers
+    it; elsewhere that window remains.
     """
     if sys.platform == "linux":
         program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in DROP_SYN))

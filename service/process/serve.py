@@ -8,7 +8,7 @@ from pathlib import Path
 from ..logs import log_event
 from ..settings import Settings
 from ..state import Service
-from .listener import address_of, listen, stop_handshakes
+from .listener import url_of, listen, stop_handshakes
 from .log_writer import log_to_stderr
 from .server import Server
 from .workers import Supervisor
@@ -18,7 +18,7 @@ def serve(path: Path, settings: Settings, on_ready: Callable[[str], None] = lamb
     """Serves until a signal. Raises InputError or CheckError if there is nothing that can be served."""
     log_handler = log_to_stderr(settings.log_format)
     with listen(settings.host, settings.port) as listener:
-        url = address_of(listener)
+        url = url_of(listener)
 
         def drain() -> None:
             timer = threading.Timer(settings.drain_seconds, stop_handshakes, (listener,))
