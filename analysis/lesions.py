@@ -34,7 +34,7 @@ class LesionableModel:
             for op in _layout_ops_on_x(layer):
                 node = values[op.key].producer()
                 carried = build(node.op_type, carried, *node.inputs[1:], **node.attributes) if node else carried
-            # The switch is made before it is given y, so that it is not among the users of y that it takes over.
+            # y is connected afterwards, or replacing its uses would rewire the switch's own input.
             switch = build("Where", build("Equal", lesion, index), carried, carried)
             y.replace_all_uses_with(switch, replace_graph_outputs=True)
             graph[-1].replace_input_with(2, y)

@@ -39,7 +39,7 @@ def as_number_rows(values: ArrayLike, where: str) -> Array:
 
 
 def all_finite(array: Array) -> bool:
-    """Searches the mask's bytes, since for one row `.all()` spends far longer starting than comparing."""
+    """Returns whether all values are finite. For one row, searching the mask's bytes is quicker than `.all()`."""
     return b"\0" not in np.isfinite(array).tobytes()
 
 

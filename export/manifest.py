@@ -27,7 +27,7 @@ def make_manifest(
     reference: Reference, targets: ReferenceOutputs, metadata: ModelMetadata, program: OnnxProgram
 ) -> Manifest:
     rows, widths = reference.rows, [layout.width for layout in reference.layouts]
-    if isinstance(metadata.encoding, TableEncoding) and rows.ndim > 2:  # Its columns are pixels, or the like.
+    if isinstance(metadata.encoding, TableEncoding) and rows.ndim > 2:  # The model reshapes the columns.
         metadata = replace(metadata, encoding=TensorEncoding())
     columns = (
         reference.names,

@@ -70,7 +70,7 @@ class Generator:
                     await asyncio.sleep(max(0, early - TIMER_SLACK))
                 stats.lateness.add(-early)
                 arrivals.put_nowait(due)
-                if number % self._plan.connections == 0:  # However far behind this is, the senders get turns.
+                if number % self._plan.connections == 0:  # Yields to the event loop, even when behind schedule.
                     await asyncio.sleep(0)
             for _ in range(self._plan.connections):
                 arrivals.put_nowait(None)

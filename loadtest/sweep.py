@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 
 from .results import Result
 
-SHARES = (0.1, 0.3, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5, 2.0)  # Of the rate at a fixed concurrency.
-HALVINGS = 3
+RATE_MULTIPLES = (0.1, 0.3, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5, 2.0)  # Of the rate at a fixed concurrency.
+BISECTION_STEPS = 3
 MIN_ANSWERED_SHARE = 0.95
 
 
@@ -24,10 +24,10 @@ async def sweep(
         else:
             high = rate
 
-    for share in SHARES:
+    for multiple in RATE_MULTIPLES:
         if capacity and high is None:
-            await attempt(share * capacity)
-    for _ in range(HALVINGS):
+            await attempt(multiple * capacity)
+    for _ in range(BISECTION_STEPS):
         if high is not None:
             await attempt((low + high) / 2)
     return runs, best

@@ -97,7 +97,7 @@ async def _describe(base: str, name: str | None, headers: dict[str, str]) -> tup
 def _rows_from_data(data: str, name: str, spec: Input, count: int) -> Array:
     examples = read_dataset(data, model_encoding=spec.encoding).test_or_all
     rows = examples.batch(spec.signature(name), examples.sample(count)).array
-    if isinstance(table := spec.encoding, TableEncoding):  # As they will be once they have been sent as cells.
+    if isinstance(table := spec.encoding, TableEncoding):  # A round trip through cells, to match the server.
         return table.encode(list(zip(*(table.decode(row).values() for row in rows), strict=True)), str).rows
     return rows
 
@@ -105,14 +105,15 @@ def _rows_from_data(data: str, name: str, spec: Input, count: int) -> Array:
 def _random_rows(spec: Input, count: int) -> Array:
     random = np.random.default_rng(0)
 
-    def within(low: float, high: float, *shape: int) -> Array:
+    def uniform_rounded(low: float, high: float, *shape: int) -> Array:
         """With as few digits as real data has, since digits cost time to parse."""
         return random.uniform(low, high, (count, *shape)).round(2 - int(np.floor(np.log10(high - low or 1))))
 
     if not isinstance(table := spec.encoding, TableEncoding):
-        return within(*spec.usual_range, *spec.shape).astype(np.float32)
+        return uniform_rounded(*spec.usual_range, *spec.shape).astype(np.float32)
     cells = [
-        within(*c.range) if isinstance(c, NumberColumn) else random.choice(c.categories, count) for c in table.columns
+        uniform_rounded(*c.range) if isinstance(c, NumberColumn) else random.choice(c.categories, count)
+        for c in table.columns
     ]
     return table.encode([column.tolist() for column in cells], str).rows
 

@@ -81,7 +81,7 @@ def split_dataset(dataset: Dataset, seed: int) -> Splits:
     notes = _describe_encoding(encoding)
     if unlabelled := len(examples) - len(y):
         notes.append(f"Left out {unlabelled:,} with no label")
-    for label in labels:  # NA may well be North America.
+    for label in labels:  # One that looks like a missing value, such as NA, may be a real class.
         if match_key(label) in MISSING:
             notes.append(f"Warning: {quoted(label)} is taken as a class; if it means no label, empty those cells")
     notes.append(

@@ -132,7 +132,7 @@ class Ticket:
                 self._reserved += size
 
     def _check_memory(self, size: int) -> None:
-        """A request that is alone is never refused, since trying again could not help it."""
+        """Raises Overloaded past the memory limit, unless no other request holds any: a retry could not help then."""
         reserved = self._memory.reserved
         if reserved + size > self.settings.max_buffered_bytes and reserved > self._reserved:
             raise Overloaded("it holds too many large requests")

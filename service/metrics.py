@@ -57,7 +57,7 @@ class Metrics:
         self.gates: dict[tuple[str, int], GateSums] = {}
         """By model and number of layers."""
         self.totals: Callable[[], Counts] = self.snapshot
-        """Returns the whole server's counts, and may block. A worker replaces it with a call to its supervisor."""
+        """Returns the whole server's counts, and may block. It is replaced when there are several workers."""
 
     def snapshot(self) -> Counts:
         return {
@@ -78,7 +78,7 @@ class BatchMetrics:
         self._queue_seconds, self._batch_rows = metrics.queue_seconds[model], metrics.batch_rows[model]
         self._gates = metrics.gates.setdefault((model, layers), GateSums(layers))
         self.counts_gates = True
-        """Only for a model's newest version, since it is that one's mean at export that is shown beside them."""
+        """True only for a model's newest version, whose mean at export is the baseline."""
 
     def count_waits(self, seconds: list[float]) -> None:
         for wait in seconds:

@@ -67,7 +67,7 @@ class Repository:
         self._check_start()
 
     def _check_start(self) -> None:
-        """An empty folder may be a volume that is yet to be filled. Any other with nothing to serve is a mistake."""
+        """Raises if the folder has files but nothing to serve. An empty one may be a volume yet to be filled."""
         if not self.models:
             if not is_empty(self._path):
                 raise InputError(f"{self._path} holds no bundle; `highway export SOURCE --out models/NAME` makes one")

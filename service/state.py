@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import contextlib
+import os
 import threading
 from collections.abc import AsyncIterator
 from logging import INFO
@@ -13,6 +14,7 @@ from ..bundle.runtime.devices import choose_device
 from .admission import Memory
 from .logs import log, log_event
 from .metrics import Metrics
+from .metrics_folder import VARIABLE, MetricsFolder
 from .repository import Repository
 from .settings import Settings
 
@@ -27,6 +29,9 @@ class Service:
         self.repository = Repository(path, self.device, self.metrics, settings)
         self.draining = False
         self._poller: tuple[threading.Event, threading.Thread] | None = None
+        self._metrics_folder = MetricsFolder(Path(folder), self.metrics) if (folder := os.getenv(VARIABLE)) else None
+        if self._metrics_folder:
+            self.metrics.totals = self._metrics_folder.totals
 
     def failure(self) -> str | None:
         """Returns why the server is not live, if it is not. Only a restart fixes that."""
@@ -64,9 +69,16 @@ class Service:
                 thread.join(self.settings.shutdown_timeout)
 
     def _poll(self, stop: threading.Event) -> None:
-        """Change notifications would not do, since they do not cross network file systems or some mounts."""
+        """Polls the folder, since change notifications do not cross network file systems or some mounts."""
         while not stop.wait(self.settings.poll_seconds):
+            self._save_metrics()
             try:
                 self.repository.refresh()
             except Exception:
                 log.exception("the model folder cannot be read; serving on with what is loaded")
+        self._save_metrics()
+
+    def _save_metrics(self) -> None:
+        if self._metrics_folder:
+            with contextlib.suppress(OSError):  # A full or missing folder fails a scrape, and nothing else.
+                self._metrics_folder.save()

@@ -12,7 +12,7 @@ from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
 
 FORMAT_VERSION = 2
-"""Format 1 lacks only `fused`, whose default is its migration."""
+"""Format 1 lacks only `fused`, so it loads with the default."""
 
 OUTPUTS = ("logits", "probabilities", "gate_means", "gates")
 

@@ -59,7 +59,7 @@ class Engine:
         """Why the fused graph was tried and refused."""
         self.warnings: list[str] = []
         self.installation_warning: str | None = None
-        """The one of the warnings that is about the installation, and so is the same for every fused model."""
+        """The warning about the installation, if any, which all fused models share."""
         self.probe_errors: dict[int, dict[str, float]] = {}
         """Each output's maximum error, by batch size."""
         self.max_inline_rows = 0

@@ -142,7 +142,7 @@ class DenseReader:
         if any(attribute.name == "transA" and attribute.i for attribute in node.attribute):
             return None
         if node.op_type == "Slice" and any((self._tensors[steps] < 0).any() for steps in node.input[4:] if steps):
-            return None  # Reversed positions keep their shape.
+            return None  # A negative step reverses positions, which a shape check would miss.
         leading = (len(known[varying[0]]), *[1] * (len(value.shape) - 2))
         feeds = {operand.key: known[operand].reshape(*leading, -1) for operand in varying}
         for index, name in enumerate(node.input):

@@ -106,7 +106,7 @@ def _candidate_layers(sigmoid: Value, linear: LinearInGate, fingerprints: Finger
             yield HighwayLayer(carried, transform, gate, gate.complement(), y)
         elif (transform := fingerprints.find(at_one - at_zero, linear.value)) and not carried.feeds(sigmoid):
             for x, carry in _gated_factors(carried, fingerprints):
-                # Or T has been read as H, where H is a sigmoid too; or the sum belongs to a later block.
+                # Rejects a match that takes T for a sigmoid H, or whose sum belongs to a later block.
                 if carry.sigmoid is not transform and not sigmoid.feeds(x):
                     yield HighwayLayer(x, transform, gate, carry, y)
 

@@ -47,7 +47,7 @@ def build_app(service: Service, **options: Any) -> FastAPI:
         part.add_routes(app, service)
     explorer.add_routes(app)
     generate = app.openapi
-    app.openapi = lambda: openapi.complete(generate(), service)  # type: ignore[method-assign]
+    app.openapi = lambda: openapi.extend_schema(generate(), service)  # type: ignore[method-assign]
     return app
 
 

@@ -11,7 +11,7 @@ FILES = {
 }
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
-    "Cache-Control": "no-cache",  # Or an upgrade could leave a browser with some old files and some new.
+    "Cache-Control": "no-cache",  # Otherwise an upgrade could leave a browser with some old files and some new.
     "Vary": "Accept",
     "X-Content-Type-Options": "nosniff",
 }

@@ -18,13 +18,13 @@ if HAS_SIMDJSON := sys.version_info < (3, 14):  # It has no wheels for later ver
     SHARED_PARSER = simdjson.Parser()
 
 SHARED_PARSER_BYTES = 2**16  # Reusing a parser halves a small body's time, but it keeps the memory of its largest.
-SPARE_TOKENS = 1_000_000  # Of each kind, beyond what the rows need. Parsed, that many take up to 200 MB.
+MAX_EXTRA_TOKENS = 1_000_000  # Arrays, objects or values beyond what the rows need. Parsed, they take up to 200 MB.
 FLAT_FIELDS = (["instances"], ["instances", "gates"], ["gates", "instances"])
 
 
 def check_complexity(body: bytes, signature: Signature | None = None, max_rows: int = 0) -> None:
     """Refuses JSON with more structure than any request can use, since parsing `[]` takes 30 times its size."""
-    if len(body) <= SPARE_TOKENS:
+    if len(body) <= MAX_EXTRA_TOKENS:
         return
     arrays = fields = values = 0
     if signature:
@@ -39,7 +39,7 @@ def check_complexity(body: bytes, signature: Signature | None = None, max_rows: 
         ("strings", b'"', max_rows * 4 * fields),
         ("values", b",", max_rows * max(values, fields)),
     ):
-        if body.count(token) > needed + SPARE_TOKENS:
+        if body.count(token) > needed + MAX_EXTRA_TOKENS:
             rows = f"; send at most {max_rows} rows a request, each flat or in the model's shape" if signature else ""
             raise TooLarge(f"the body has more {name} than a request can use{rows}")
 

@@ -15,7 +15,7 @@ from .v2 import TAG
 OWN_TAGS = {"Predict", "Models", TAG}  # A user of `create_app` may have added routes.
 
 
-def complete(generated: dict[str, Any], service: Service) -> dict[str, Any]:
+def extend_schema(generated: dict[str, Any], service: Service) -> dict[str, Any]:
     """Adds what FastAPI cannot know. It is made for each request, since models come and go."""
     document = copy.deepcopy(generated)
     schemas = document["components"]["schemas"]

@@ -58,10 +58,9 @@ class InferenceRoute(APIRoute):
             },
             **options,
         )
-        self.endpoint = handler
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        """Matches any method, or a GET of `/v1/models/NAME:predict` would be taken for a model of that name."""
+        """Matches any method; otherwise a GET of `/v1/models/NAME:predict` would be taken for a model of that name."""
         match, child_scope = super().matches(scope)
         return match if match is Match.NONE else Match.FULL, child_scope
 

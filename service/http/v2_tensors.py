@@ -28,7 +28,7 @@ DATATYPES = {f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)} | {
     for name, kind in (("INT", "i"), ("UINT", "u"))
     for size in (1, 2, 4, 8)
 }
-UNSUPPORTED = ("classification", "shared_memory_region")  # To ignore these would be to answer another question.
+UNSUPPORTED = ("classification", "shared_memory_region")  # Refused, since ignoring them gives a wrong reply.
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..logs import log_event
 from ..settings import Settings
 from ..state import Service
-from .listener import url_of, listen, stop_handshakes
+from .listener import listen, stop_handshakes, url_of
 from .log_writer import log_to_stderr
 from .server import Server
 from .workers import Supervisor

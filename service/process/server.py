@@ -25,7 +25,7 @@ NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 
 
 class Server(uvicorn.Server):
-    """On SIGTERM it turns unready, serves on while closing each connection after its reply, finishes, and returns."""
+    """A uvicorn server that drains on SIGTERM: it turns unready, and closes each connection after its reply."""
 
     def __init__(self, service: Service, on_drain: Callable[[], None] = lambda: None) -> None:
         self._service, self._on_drain = service, on_drain
@@ -58,7 +58,7 @@ class Server(uvicorn.Server):
         return await super().on_tick(counter)
 
     async def _accept_backlog(self) -> None:
-        """uvloop accepts one connection a turn, so under overload a health check would wait minutes behind a flood."""
+        """Accepts every waiting connection. uvloop accepts one a turn, which starves health checks under overload."""
         accepted = []
         with contextlib.suppress(OSError):  # The backlog is empty, or no file descriptor is left.
             for _ in range(BACKLOG):
@@ -79,5 +79,5 @@ class Server(uvicorn.Server):
 
 
 def _may_have_telemetry() -> bool:
-    """FastAPI would otherwise look for OpenTelemetry's providers on each request, at a twentieth of a small one."""
+    """Returns whether OpenTelemetry may be configured. FastAPI's own check costs 5% of each small request."""
     return "opentelemetry.sdk" in sys.modules or any("OTEL_" in name for name in os.environ)

@@ -97,7 +97,7 @@ class Supervisor:
 
 
 def _work(path: Path, settings: Settings, listener: socket.socket, pipe: Connection) -> None:
-    if hasattr(os, "setpgrp"):  # Or Ctrl-C would come twice, from the terminal and the supervisor, and mean "now".
+    if hasattr(os, "setpgrp"):  # Otherwise Ctrl-C comes from the terminal too, and a second one forces an exit.
         os.setpgrp()
     log_handler = log_to_stderr(settings.log_format)
     try:

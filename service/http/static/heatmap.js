@@ -47,7 +47,7 @@ export class Heatmap {
 
     const pen = canvas.getContext("2d");
     pen.scale(ratio, ratio);
-    const snap = (length) => Math.round(length * ratio) / ratio; // Or seams show between the cells.
+    const snap = (length) => Math.round(length * ratio) / ratio; // Otherwise seams show between the cells.
     const seam = Math.min(this.cellWidth, this.cellHeight) >= 10 ? 1 : 0;
     rows.forEach((row, layer) =>
       row.forEach((value, unit) => {

@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 
 from highwaynet.service import create_app
 from tests.processes import eventually
-from tests.service.conftest import ROW
+from tests.service.conftest import ROW, scrape
 
 BODY = {"instances": [ROW]}
 TENSOR_BODY = {"inputs": [{"name": "input", "datatype": "FP32", "shape": [1, 6], "data": ROW}]}
@@ -71,6 +71,25 @@ def test_a_mounted_app_follows_its_folder_and_logs_each_request(net, tmp_path, c
             net.copy_to(tmp_path / "net" / version)
             eventually(lambda: client.post("/ml/predict", json=BODY).json().get("version") == version)  # noqa: B023
         eventually(lambda: "path='/ml/predict' status=200" in caplog.text)
+
+
+def test_apps_that_share_a_metrics_folder_add_up_their_counts(net, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
+    replies, rows = ("highway_requests_total", "net", "predict", "200"), ("highway_gate_mean_count", "0", "net")
+    with TestClient(create_app(net.path)) as scraped:
+        scraped.post("/predict", json=BODY)
+        with TestClient(create_app(net.path, poll_seconds=0.05)) as running:
+            running.post("/predict", json=BODY)
+            eventually(lambda: scrape(scraped)[replies] == 2)
+        with TestClient(create_app(net.path, poll_seconds=600)) as stopped:
+            stopped.post("/predict", json={"instances": [ROW] * 5})
+        assert (scrape(scraped)[replies], scrape(scraped)[rows]) == (3, 7)
+
+
+def test_another_app_can_include_the_router(net):
+    (parent := FastAPI()).include_router(create_app(net.path).router, prefix="/ml")
+    with TestClient(parent) as client:
+        assert client.get("/ml/v1/models").json() == {"models": ["net"]}
 
 
 @pytest.mark.parametrize("status", [403, 404])
