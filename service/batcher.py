@@ -1,6 +1,7 @@
 """Running the scheduler's batches on the engine, and giving each request its own rows of the outputs."""
 
 import asyncio
+import contextlib
 import logging
 import threading
 import time
@@ -49,7 +50,8 @@ class Batcher:
         """Guards the scheduler, which the device's thread uses too."""
         self._unanswered: set[BatchJob] = set()
         self._timer = RepeatingTimer()
-        self._running = False
+        self._running_on: asyncio.AbstractEventLoop | None = None
+        """The loop that is starting batches, if any. An embedded app may outlive it."""
         self._device_failure: str | None = None
 
     def failure(self) -> str | None:
@@ -69,8 +71,8 @@ class Batcher:
         with self._lock:
             self._scheduler.add(job)
         self._unanswered.add(job)
-        if not self._running:
-            self._running = True
+        if not self._running_on or self._running_on.is_closed():
+            self._running_on = loop
             self._timer.start(loop, self._check_timeouts)
             loop.call_soon(self._start_batch, loop, job.rows)
         try:
@@ -97,7 +99,7 @@ class Batcher:
             expired = self._scheduler.unstarted_since(time.monotonic() - timeout)
         for job in expired:
             self._withdraw(job, Overloaded(f"the request waited {timeout:g} s in the queue"))
-        return self._running
+        return self._running_on is not None
 
     def _next_batch(self) -> Chunks:
         with self._lock:
@@ -108,7 +110,7 @@ class Batcher:
         if rows_before < (rows := self._scheduler.queued_rows) < self._engine.max_batch and turns < MAX_EXTRA_TURNS:
             loop.call_soon(self._start_batch, loop, rows, turns + 1)
         elif not (chunks := self._next_batch()):
-            self._running = False
+            self._running_on = None
         elif sum([stop - start for _, start, stop in chunks]) <= self._engine.max_inline_rows:
             self._finish_batch(loop, self._run_batch(chunks), start_next=True)
         else:
@@ -120,7 +122,8 @@ class Batcher:
         if loop.is_closed():
             return
         following = self._next_batch() if self._scheduler.queued_rows >= self._engine.max_batch else []
-        loop.call_soon_threadsafe(partial(self._finish_batch, loop, runs, start_next=not following))
+        with contextlib.suppress(RuntimeError):  # The loop has closed just now.
+            loop.call_soon_threadsafe(partial(self._finish_batch, loop, runs, start_next=not following))
         if following:
             self._engine.thread.post(partial(self._run_on_device_thread, loop, following))
 
@@ -158,7 +161,7 @@ class Batcher:
             if start_next and self._scheduler.queued_rows:
                 loop.call_soon(self._start_batch, loop, self._scheduler.queued_rows)
             elif start_next:
-                self._running = False
+                self._running_on = None
 
     def _count_waits(self, chunks: Chunks, started: float) -> None:
         self._metrics.count_waits([started - job.queued_at for job, start, _ in chunks if start == 0])

@@ -39,10 +39,18 @@ def _scan(path: Path) -> ModelFolder:
     return ModelFolder(path, version_folders(path)[::-1], [b for b in bundles if not VERSION.fullmatch(b.name)])
 
 
-def was_deleted(model: Path, served: Path) -> bool:
-    """Returns whether a model's folder is gone or empty, as opposed to unreadable or on a volume that is away."""
+def identity(folder: Path) -> tuple[int, int] | None:
+    """Returns a value that changes when a volume is unmounted, or a link or another folder takes this one's place."""
     try:
-        return served.is_dir() and is_empty(model)
+        return (status := folder.stat()).st_dev, status.st_ino
+    except OSError:
+        return None
+
+
+def was_deleted(model: Path) -> bool:
+    """Returns whether a model's folder is gone or empty, as opposed to unreadable or a link to what is away."""
+    try:
+        return is_empty(model)
     except FileNotFoundError:
         return not model.is_symlink()
     except OSError:

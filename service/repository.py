@@ -15,7 +15,17 @@ from ..core.errors import CheckError, InputError, quoted
 from .admission import Slots
 from .batcher import Batcher
 from .errors import NotFound, Unavailable
-from .folder import Fingerprint, ModelFolder, as_text, find_models, fingerprint, is_empty, is_servable_name, was_deleted
+from .folder import (
+    Fingerprint,
+    ModelFolder,
+    as_text,
+    find_models,
+    fingerprint,
+    identity,
+    is_empty,
+    is_servable_name,
+    was_deleted,
+)
 from .logs import log_event
 from .metrics import BatchMetrics, Metrics
 from .settings import Settings
@@ -60,6 +70,8 @@ class Repository:
         self.models: dict[str, Model] = {}
         self.default = settings.default_model
         self._warned_of_installation = False
+        self._good_folder = identity(path)
+        """Which folder was at `path` when it last had a version that loads."""
         self._folder_warnings: set[tuple[str, str]] = set()
         if not path.is_dir():
             raise InputError(f"{path} {'is not a folder' if path.exists() else 'does not exist'}; serve a bundle")
@@ -104,7 +116,7 @@ class Repository:
 
     def refresh(self) -> None:
         """Loads what is new, and only then unloads what it replaces. Blocks."""
-        folders = find_models(self._path)
+        served, folders = identity(self._path), find_models(self._path)
         found = {name: folder for name, folder in folders.items() if folder.versions}
         if len(found) == 1 and not self.models:
             self.default = self.default or next(iter(found))
@@ -112,6 +124,8 @@ class Repository:
             before = self.models.get(name) or Model(found[name].path)
             after = self._load_changes(before, found[name]) if name in found else self._keep_if_not_deleted(before)
             self._replace(name, before, after)
+        if any(model.loaded and NOTHING_ON_DISK not in model.warnings for model in self.models.values()):
+            self._good_folder = served
         self._log_folder_warnings(folders)
 
     def _load_changes(self, before: Model, folder: ModelFolder) -> Model:
@@ -139,7 +153,8 @@ class Repository:
 
     def _keep_if_not_deleted(self, model: Model) -> Model | None:
         """Keeps a model with no version on disk, unless its folder has stayed deleted for `unload_seconds`."""
-        deleted_at = (model.deleted_at or time.monotonic()) if was_deleted(model.folder, self._path) else None
+        deleted = identity(self._path) == self._good_folder and was_deleted(model.folder)
+        deleted_at = (model.deleted_at or time.monotonic()) if deleted else None
         if not model.loaded or (deleted_at and time.monotonic() - deleted_at >= self._settings.unload_seconds):
             return None
         return replace(model, warnings=[NOTHING_ON_DISK], deleted_at=deleted_at)

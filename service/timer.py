@@ -7,15 +7,16 @@ TICK_SECONDS = 0.05
 
 
 class RepeatingTimer:
-    def __init__(self) -> None:
+    def __init__(self, seconds: float = TICK_SECONDS) -> None:
+        self._seconds = seconds
         self._loop: AbstractEventLoop | None = None
         """The loop that it is running on. An embedded app may outlive a loop, as it does under a test client."""
 
     def start(self, loop: AbstractEventLoop, tick: Callable[[], bool]) -> None:
-        """Calls `tick` every TICK_SECONDS until it returns False. Does nothing if that is already happening."""
+        """Calls `tick` at each interval until it returns False. Does nothing if that is already happening."""
         if self._loop is not loop:
             self._loop = loop
-            loop.call_later(TICK_SECONDS, self._fire, loop, tick)
+            loop.call_later(self._seconds, self._fire, loop, tick)
 
     def _fire(self, loop: AbstractEventLoop, tick: Callable[[], bool]) -> None:
         self._loop = None

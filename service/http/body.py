@@ -21,15 +21,15 @@ async def read_body(context: RequestContext, receive: Receive, ticket: Ticket, w
     encoding = context.headers.get(b"content-encoding", b"identity").decode("latin-1").lower()
     if encoding != "identity" and encoding not in COMPRESSIONS:
         raise UnsupportedEncoding(f"Content-Encoding {quoted(encoding)} is not supported; use gzip or deflate")
-    chunks, size = [], 0
+    chunks = []
     while watch.reading:
         message = await receive()
         if message["type"] == "http.disconnect":
             raise ClientDisconnected("the client left")
         chunks.append(chunk := message.get("body", b""))
-        size, watch.reading = size + len(chunk), message.get("more_body", False)
-        ticket.check_body(size)
-        ticket.reserve(len(chunk))
+        watch.reading = message.get("more_body", False)
+        ticket.count_upload(len(chunk))
+    await ticket.finish_upload()
     body = b"".join(chunks)
     if encoding != "identity":
         body = await asyncio.to_thread(_decompress, body, encoding, ticket.settings.max_body_bytes + 1)

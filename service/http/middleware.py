@@ -55,7 +55,10 @@ class RequestMiddleware:
                 _check_key(context.headers, self._key_digest)
             await self._app(scope, receive, send_with_id)
         except RequestError as error:
-            await error_reply(error.status, str(error))(scope, receive, send_with_id)
+            reply = error_reply(error.status, str(error))
+            if b"expect" in context.headers:  # The client may never send its body, which would be awaited next.
+                reply.headers["Connection"] = "close"
+            await reply(scope, receive, send_with_id)
             error.__traceback__ = None  # Its frames hold the body, in a cycle with the future that raised it.
         except Exception:
             log_event(logging.ERROR, "a request failed", trace=traceback.format_exc(), request_id=request_id.decode())

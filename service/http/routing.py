@@ -72,6 +72,6 @@ class InferenceRoute(APIRoute):
         context.model = model.name
         with Ticket(service.settings, service.memory) as ticket:
             await admit(model, context.content_length, ticket)
-            with Watch(self._watchdog, receive, ticket) as watch:
+            with Watch(self._watchdog, receive) as watch:
                 reply = await self._handler(model, await read_body(context, receive, ticket, watch), context, ticket)
             await send_reply(reply, send, service.settings.body_timeout)

@@ -66,7 +66,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v2/repository/index", tags=[TAG])
     async def repository_index(request: Request) -> list[IndexEntry]:
         context = request.scope[CONTEXT]
-        with Ticket(service.settings, service.memory) as ticket, Watch(watchdog, request.receive, ticket) as watch:
+        with Ticket(service.settings, service.memory) as ticket, Watch(watchdog, request.receive) as watch:
             ticket.check_body(context.content_length)
             body = await read_body(context, request.receive, ticket, watch)
         check_complexity(body)

@@ -6,11 +6,8 @@ from typing import Self
 
 from starlette.types import Receive
 
-from ..admission import Ticket
 from ..errors import ClientDisconnected, RequestError, RequestTimeout
 from ..timer import TICK_SECONDS, RepeatingTimer
-
-SLOW_UPLOAD_SECONDS = 0.25  # After this an upload goes on without its slots, so slow clients cannot hold them all.
 
 
 class Watchdog:
@@ -31,10 +28,10 @@ class Watchdog:
 class Watch:
     """Like `asyncio.timeout`, it cancels its `with` block and raises the reason in place of the cancellation."""
 
-    __slots__ = ("_listener", "_reason", "_receive", "_since", "_task", "_ticket", "_watchdog", "reading")
+    __slots__ = ("_listener", "_reason", "_receive", "_since", "_task", "_watchdog", "reading")
 
-    def __init__(self, watchdog: Watchdog, receive: Receive, ticket: Ticket) -> None:
-        self._watchdog, self._receive, self._ticket = watchdog, receive, ticket
+    def __init__(self, watchdog: Watchdog, receive: Receive) -> None:
+        self._watchdog, self._receive = watchdog, receive
         self._reason: RequestError | None = None
         self._listener: asyncio.Task[None] | None = None
         self.reading = True
@@ -59,8 +56,6 @@ class Watch:
         if self.reading:
             if waited > timeout:
                 self._cancel(RequestTimeout(f"the body took more than {timeout:g} s to arrive"))
-            elif waited > SLOW_UPLOAD_SECONDS:
-                self._ticket.release_slots()
         elif waited > TICK_SECONDS and not self._listener:
             self._listener = asyncio.create_task(self._listen_for_disconnect())
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import socket
 import struct
 import sys
@@ -18,13 +19,28 @@ DROP_SYN = (  # Classic BPF over the TCP header, as (opcode, jump if true, jump 
 )
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, send_timeout: float) -> socket.socket:
+    """On Linux, the kernel ends a connection whose client takes none of what was sent for `send_timeout`."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0]
         raise InputError(f"cannot listen on {host}:{port}: {cause}; choose another --host or --port") from None
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # A sandboxed kernel may lack it.
+            milliseconds = min(math.ceil(send_timeout * 1000), 2**31 - 1)
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    return listener
+
+
+def raise_open_file_limit() -> None:
+    """Each connection takes a file descriptor, and the usual soft limit is only 1,024."""
+    if sys.platform == "linux":
+        import resource
+
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
 
 def url_of(listener: socket.socket) -> str:

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with fewer system calls and no timer for each request.
+"""uvicorn's HTTP protocol, with a limit on headers, fewer system calls and no timer for each request.
 
 This is the only module that depends on uvicorn's internals.
 """
@@ -8,6 +8,7 @@ from typing import Any, Literal, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+MAX_HEADER_BYTES = 2**20
 MAX_HELD_BYTES = 2**16  # A larger write goes at once, so that a slow client holds back the next one.
 
 Wait = tuple[Literal["next request", "headers", "reading"], object]
@@ -16,8 +17,18 @@ Wait = tuple[Literal["next request", "headers", "reading"], object]
 
 class HttpProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._buffer = _BufferedTransport(transport, self.loop)
+        self._buffer, self._header_bytes = _BufferedTransport(transport, self.loop), 0
         super().connection_made(cast(asyncio.Transport, self._buffer))
+
+    def data_received(self, data: bytes) -> None:
+        scope = self.scope
+        super().data_received(data)
+        if scope is not self.scope or (self.cycle and self.cycle.scope is scope):
+            self._header_bytes = 0
+            return
+        self._header_bytes += len(data)  # All of it went to headers that are still unfinished.
+        if self._header_bytes > MAX_HEADER_BYTES:
+            self.send_400_response("the headers are too large")
 
     def on_response_complete(self) -> None:
         if len(self.tasks) == 1:  # There is no other reply to wait for.

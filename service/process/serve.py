@@ -8,7 +8,7 @@ from pathlib import Path
 from ..logs import log_event
 from ..settings import Settings
 from ..state import Service
-from .listener import listen, stop_handshakes, url_of
+from .listener import listen, raise_open_file_limit, stop_handshakes, url_of
 from .log_writer import log_to_stderr
 from .server import Server
 from .workers import Supervisor
@@ -17,7 +17,8 @@ from .workers import Supervisor
 def serve(path: Path, settings: Settings, on_ready: Callable[[str], None] = lambda url: None) -> None:
     """Serves until a signal. Raises InputError or CheckError if there is nothing that can be served."""
     log_handler = log_to_stderr(settings.log_format)
-    with listen(settings.host, settings.port) as listener:
+    raise_open_file_limit()
+    with listen(settings.host, settings.port, settings.body_timeout) as listener:
         url = url_of(listener)
 
         def drain() -> None:

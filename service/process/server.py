@@ -20,6 +20,7 @@ from .listener import BACKLOG
 from .protocol import HttpProtocol
 
 SETTLE_SECONDS = 0.5  # Between the last handshake and closing the socket, for the last requests to be read.
+CHECK_SECONDS = 0.1
 GC_THRESHOLD = 20_000  # At the default of 700, requests in progress set off a collection every few requests.
 NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 
@@ -52,15 +53,20 @@ class Server(uvicorn.Server):
         self._listener = listener
         self.run([listener])
 
-    async def on_tick(self, counter: int) -> bool:
-        self._timeouts.check(self.server_state.connections)  # type: ignore[arg-type]
-        await self._accept_backlog()
-        return await super().on_tick(counter)
+    async def main_loop(self) -> None:
+        self._connection_task = asyncio.create_task(self._manage_connections())  # It runs on through the shutdown.
+        await super().main_loop()
+
+    async def _manage_connections(self) -> None:
+        while True:
+            self._timeouts.check(self.server_state.connections)  # type: ignore[arg-type]
+            await self._accept_backlog()
+            await asyncio.sleep(CHECK_SECONDS)
 
     async def _accept_backlog(self) -> None:
         """Accepts every waiting connection. uvloop accepts one a turn, which starves health checks under overload."""
         accepted = []
-        with contextlib.suppress(OSError):  # The backlog is empty, or no file descriptor is left.
+        with contextlib.suppress(OSError):  # The backlog is empty or closed, or no file descriptor is left.
             for _ in range(BACKLOG):
                 accepted.append(self._listener.accept()[0])
         protocol = partial(HttpProtocol, self.config, self.server_state, self.lifespan.state)

@@ -1,5 +1,6 @@
 """The limits on one request, and waiting for a turn."""
 
+import contextlib
 import gzip
 import json
 import re
@@ -9,7 +10,7 @@ import pytest
 
 from highwaynet.bundle.format.manifest import OUTPUTS_FOR
 from tests.processes import serving
-from tests.service.conftest import REJECT, ROW, body_of, marked, queue, refusal, send_raw, status_of
+from tests.service.conftest import REJECT, ROW, body_of, marked, queue, refusal, send_raw, status_of, wait_for_turns
 
 MAX_REPLY_BYTES = 4000
 PROTOCOLS = ["/predict", "/v2/models/net/infer"]
@@ -106,3 +107,26 @@ def test_slow_uploads_do_not_hold_up_other_requests(net):
         for upload in uploads:
             upload.sendall(body[5:])
         assert [status_of(upload) for upload in uploads] == [200] * 3
+
+
+def test_hundreds_of_stalled_large_uploads_do_not_time_a_request_out(server):
+    with contextlib.ExitStack() as stack:
+        for _ in range(500):
+            stack.enter_context(send_raw(server, b"{", "Content-Length: 5000000"))
+        wait_for_turns(server)
+        assert server.predict([ROW]).status_code == 200
+
+
+def test_a_slow_upload_waits_for_a_turn_again_before_it_is_parsed(rig):
+    with rig(max_concurrent_requests=1) as server:
+        upload, running = queue(server, b"{", "Content-Length: 2"), rig.stall(server)
+        upload.sendall(b"]")
+        wait_for_turns(server)
+        assert not select.select([upload], [], [], 0)[0]
+        rig.release()
+        assert [status_of(running), status_of(upload)] == [200, 400]
+
+
+def test_a_refusal_closes_a_connection_whose_body_was_never_asked_for(server):
+    with send_raw(server, b"", EXPECT.format(100), "/v1/models/other:predict") as connection:
+        assert connection.makefile("rb").read().startswith(b"HTTP/1.1 404")

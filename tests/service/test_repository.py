@@ -108,14 +108,14 @@ def test_a_link_to_a_broken_release_leaves_the_good_one_serving(net, tmp_path):
 
     net.copy_to(tmp_path / "good" / "net" / "1")
     (net.copy_to(tmp_path / "broken" / "net" / "2") / "model.onnx").write_bytes(b"")
-    net.copy_to(tmp_path / "mended" / "net" / "3")
+    net.copy_to(tmp_path / "fixed" / "net" / "3")
     with serving(link_to("good"), unload_seconds=0) as server:
         link_to("broken")
         eventually(lambda: "2" in server.get("/v1/models/net").json()["refused"])
         assert "serving what was already loaded" in warnings_of(server)
         assert server.predict([ROW]).json()["version"] == "1"
         assert server.get("/v2/health/ready").status_code == 200
-        link_to("mended")
+        link_to("fixed")
         eventually(lambda: versions(server) == ["3"])
         assert "already loaded" not in warnings_of(server)
 
@@ -133,6 +133,20 @@ def test_a_folder_that_is_away_for_a_while_unloads_nothing(away, unload_seconds,
         assert not server.events("unloaded")
         shutil.rmtree(tmp_path / "models" / "net" / "2")
         eventually(lambda: server.predict([ROW]).json()["version"] == "1")
+
+
+def test_an_empty_folder_in_place_of_the_served_one_unloads_nothing_until_it_has_a_model(net, tmp_path):
+    """That is what an unmounted volume leaves."""
+    net.copy_to((served := tmp_path / "models") / "net" / "1")
+    with serving(served, unload_seconds=0) as server:
+        served.rename(tmp_path / "away")
+        (served / "other" / "1").mkdir(parents=True)
+        (served / "other" / "1" / "manifest.json").write_text("{")
+        eventually(lambda: server.events("refused"))
+        assert "already loaded" in warnings_of(server)
+        assert server.predict([ROW]).status_code == 200
+        net.copy_to(served / "other" / "2")
+        eventually(lambda: server.get("/v1/models").json() == {"models": ["other"]})
 
 
 def test_folders_that_cannot_be_served_are_named(net, tmp_path):

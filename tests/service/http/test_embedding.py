@@ -1,14 +1,18 @@
 """`create_app`, inside a program of the user's own."""
 
+import asyncio
 import json
 import logging
 import subprocess
 import sys
+import threading
 
+import httpx2
 import pytest
 from fastapi import FastAPI, HTTPException
 from fastapi.testclient import TestClient
 
+from highwaynet.bundle.runtime import engine
 from highwaynet.service import create_app
 from tests.processes import eventually
 from tests.service.conftest import ROW, scrape
@@ -119,3 +123,28 @@ def test_middleware_that_repeats_the_body_is_not_a_client_that_left(net):
 
     reply = TestClient(repeating).post("/predict", json={"instances": [ROW] * 10_000})
     assert len(reply.json()["predictions"]) == 10_000
+
+
+def test_the_app_outlives_an_event_loop_that_closes_during_a_batch(net, monkeypatch):
+    monkeypatch.setattr(engine, "MAX_INLINE_SECONDS", 0)
+    app, run = create_app(net.path), engine.Engine.run
+    started, loop_closed = threading.Event(), threading.Event()
+
+    def run_after_the_loop_has_closed(*arguments):
+        started.set()
+        loop_closed.wait(30)
+        return run(*arguments)
+
+    def post():
+        client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://test")
+        return client.post("/predict", json=BODY)
+
+    async def abandon_a_request():
+        request = asyncio.create_task(post())
+        assert await asyncio.to_thread(started.wait, 30)
+        request.cancel()
+
+    monkeypatch.setattr(engine.Engine, "run", run_after_the_loop_has_closed)
+    asyncio.run(abandon_a_request())
+    loop_closed.set()
+    assert asyncio.run(asyncio.wait_for(post(), 30)).status_code == 200

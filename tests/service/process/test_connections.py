@@ -16,7 +16,7 @@ from tests.service.conftest import FRESH, ROW, body_of, request_bytes, wait_for_
 
 TIMEOUT = 0.3
 BUSY_SERVER = """
-import asyncio, time
+import asyncio, resource, time
 from highwaynet.cli import main
 from highwaynet.service.process.server import Server
 
@@ -29,6 +29,7 @@ async def busy_loop(self):
     slow_turn()
     await main_loop(self)
 
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 1000))
 turns, main_loop, Server.main_loop = open("turns", "wb", buffering=0), Server.main_loop, busy_loop
 main()
 """
@@ -66,14 +67,30 @@ def test_headers_that_never_finish_close_the_connection(first_request, dripping,
         eventually(is_closed, seconds=30)  # Well before the keep-alive timeout.
 
 
-def test_a_busy_server_accepts_many_connections_in_one_turn_of_its_event_loop(net, tmp_path):
+@pytest.mark.parametrize("draining", [False, True])
+def test_a_busy_server_accepts_many_connections_in_one_turn_of_its_event_loop(draining, net, tmp_path):
+    """It starts with a limit on open files that is too low for them."""
     command, connections = [sys.executable, "-P", "-c", BUSY_SERVER], 200
-    with running("serve", net.path, command=command, cwd=tmp_path) as server, contextlib.ExitStack() as stack:
+    with (
+        running("serve", net.path, command=command, cwd=tmp_path, drain_seconds=60) as server,
+        contextlib.ExitStack() as stack,
+    ):
+        stack.callback(server.process.kill)
+        if draining:
+            server.process.terminate()
+            eventually(lambda: server.get("/v2/health/live").headers.get("connection") == "close")
         for _ in range(connections):
             stack.enter_context(socket.create_connection(server.address, timeout=30))
         before = (tmp_path / "turns").stat().st_size
         assert server.get("/v2/health/live", headers=FRESH).status_code == 200
         assert (tmp_path / "turns").stat().st_size - before < connections / 2
+
+
+def test_endless_headers_are_refused_and_long_ones_are_not(server):
+    for _ in range(3):
+        assert server.get("/v2/health/live", headers={"X-Long": "x" * 600_000}).status_code == 200
+    with socket.create_connection(server.address, timeout=30) as connection, pytest.raises(ConnectionError):
+        connection.sendall(b"GET /v2/health/live HTTP/1.1\r\nX-Long: " + b"x" * 50_000_000)
 
 
 def test_an_idle_connection_is_kept(impatient):
@@ -113,4 +130,13 @@ def test_replies_that_are_never_read_close_the_connection(rows, impatient):
         with contextlib.suppress(ConnectionError):
             connection.sendall(request * (32_000 // rows))
             connection.recv(1, socket.MSG_PEEK)
+        eventually(lambda: not is_open(impatient, connection), seconds=30)
+
+
+def test_an_unread_reply_that_fits_in_the_kernels_buffer_closes_the_connection_too(impatient):
+    with socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
+        connection.connect(impatient.address)
+        connection.sendall(request_bytes(json.dumps({"instances": [ROW] * 100, "gates": "full"}).encode()))
+        connection.recv(1, socket.MSG_PEEK)
         eventually(lambda: not is_open(impatient, connection), seconds=30)
