@@ -53,9 +53,9 @@ class Server(uvicorn.Server):
         self._listener = listener
         self.run([listener])
 
-    async def main_loop(self) -> None:
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
         self._connection_task = asyncio.create_task(self._manage_connections())  # It runs on through the shutdown.
-        await super().main_loop()
 
     async def _manage_connections(self) -> None:
         while True:

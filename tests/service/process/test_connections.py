@@ -25,12 +25,12 @@ def slow_turn():
     turns.write(b".")
     asyncio.get_running_loop().call_soon(slow_turn)
 
-async def busy_loop(self):
+async def start_busy(self, sockets):
+    await startup(self, sockets)
     slow_turn()
-    await main_loop(self)
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (100, 1000))
-turns, main_loop, Server.main_loop = open("turns", "wb", buffering=0), Server.main_loop, busy_loop
+turns, startup, Server.startup = open("turns", "wb", buffering=0), Server.startup, start_busy
 main()
 """
 
