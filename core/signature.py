@@ -36,6 +36,10 @@ class InstanceEncoding(Protocol):
         """What an instance should be, for an error message. `as_array` describes one that is an array."""
         ...
 
+    def max_fields(self) -> int:
+        """How many fields an instance that is an object may have."""
+        ...
+
     def is_slow(self, count: int) -> bool:
         """Whether that many instances take more than a few milliseconds."""
         ...

@@ -61,6 +61,9 @@ class ImageEncoding(Record):
     def describe_instance(self, as_array: str) -> str:
         return f'an image as {{"b64": "..."}}, or {as_array}'
 
+    def max_fields(self) -> int:
+        return 1
+
     def is_slow(self, count: int) -> bool:
         return count > 0
 

@@ -165,6 +165,9 @@ class TableEncoding(Record):
     def describe_instance(self, as_array: str) -> str:
         return f"an object with the columns {listed([column.name for column in self.columns], 5)}"
 
+    def max_fields(self) -> int:
+        return len(self.columns) + len(self.unused) + 1  # And the label.
+
     def is_slow(self, count: int) -> bool:
         return count * len(self.columns) > MAX_QUICK_CELLS
 

@@ -18,6 +18,9 @@ class TensorEncoding(Record):
     def describe_instance(self, as_array: str) -> str:
         return as_array
 
+    def max_fields(self) -> int:
+        return 1
+
     def is_slow(self, count: int) -> bool:
         return False
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from ...core.errors import first_line, quoted
 from ...core.signature import Signature
-from ...inputs.encodings.table import TableEncoding
 from ..errors import BadRequest, TooLarge
 
 if HAS_SIMDJSON := sys.version_info < (3, 14):  # It has no wheels for later versions.
@@ -31,8 +30,7 @@ def check_complexity(body: bytes, signature: Signature | None = None, max_rows: 
         spec, values = signature.input, signature.row_values
         array_rows = min(max_rows, len(body) // (2 * values))
         arrays = array_rows * sum(math.prod(spec.shape[:axis]) for axis in range(len(spec.shape)))
-        table = spec.encoding
-        fields = 1 + (len(table.columns) + len(table.unused) if isinstance(table, TableEncoding) else 0)
+        fields = spec.encoding.max_fields()
     for name, token, needed in (
         ("arrays", b"[", arrays),
         ("objects", b"{", max_rows),

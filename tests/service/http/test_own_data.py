@@ -66,6 +66,18 @@ def test_a_tables_accuracy_is_the_trainers_over_http_and_from_predict(server, tr
     assert [record["label"] for record in written] == [label.replace("=heavy", "'=heavy") for label in labels]
 
 
+def test_many_records_of_a_wide_table_are_within_the_limit_on_structure(tmp_path):
+    """Their keys have 1.2 million quotes, which a model that takes arrays would refuse."""
+    columns, rows = [f"c{n}" for n in range(100)], np.random.default_rng(0).random((40, 100)).round(2).tolist()
+    labelled = [[*row, "ab"[n % 2]] for n, row in enumerate(rows)]
+    (tmp_path / "wide.csv").write_text(samples.as_csv(labelled, [*columns, "kind"]))
+    result = train(tmp_path / "wide.csv", label="kind", depth=2, width=4, epochs=1, out=tmp_path / "w.safetensors")
+    with TestClient(create_app(export(result.path, out=tmp_path / "wide").path)) as client:
+        reply = client.post("/predict", json={"instances": [dict(zip(columns, rows[0], strict=True))] * 6000})
+    assert reply.status_code == 200, reply.text
+    assert len(reply.json()["predictions"]) == 6000
+
+
 def test_a_records_spelling_and_empty_values(server):
     columns = server.get("/v1/models/table").json()["input"]["encoding"]["columns"]
     alike = [RECORD | {"weight": columns[0]["median"]}, *(RECORD | {"weight": empty} for empty in (None, "", "?"))]
