@@ -43,6 +43,9 @@ class Slots:
 
     def release(self, count: int) -> None:
         self._free += count
+        self._admit_waiting()
+
+    def _admit_waiting(self) -> None:
         while self._waiting and next(iter(self._waiting.values())) <= self._free:
             turn, wanted = self._waiting.popitem(last=False)
             if not turn.cancelled():
@@ -64,14 +67,16 @@ class Slots:
         self._waiting[turn := loop.create_future()] = count
         if first:
             self._waiting.move_to_end(turn, last=False)
-            self.release(0)  # It may fit where the request that was first does not.
+            self._admit_waiting()  # It may fit where the request that was first does not.
         self._timer.start(loop, self._release_slow_uploads)
         try:
             async with asyncio.timeout(self._settings.queue_timeout):
                 await turn
         except BaseException as error:
             self._waiting.pop(turn, None)
-            self.release(0 if turn.cancelled() else count)  # Its turn may have come at the same moment.
+            if not turn.cancelled():  # Its turn came at the same moment.
+                self._free += count
+            self._admit_waiting()
             if isinstance(error, TimeoutError):
                 raise Overloaded(f"the request waited {self._settings.queue_timeout:g} s in the queue") from None
             raise

@@ -23,7 +23,7 @@ from .timer import RepeatingTimer
 
 Outputs = dict[str, Array]
 ALWAYS_COMPUTED = frozenset({"logits", "gate_means"})  # To detect an overflow, and for the drift metrics.
-MAX_EXTRA_TURNS = 4
+MAX_EXTRA_TURNS = 4  # Of the event loop, that a batch waits while more rows keep arriving.
 
 
 @dataclass(eq=False, slots=True)
@@ -96,7 +96,7 @@ class Batcher:
                 self._withdraw(job, Unavailable(failure))
         timeout = self._settings.queue_timeout
         with self._lock:
-            expired = self._scheduler.unstarted_since(time.monotonic() - timeout)
+            expired = self._scheduler.unstarted_queued_by(time.monotonic() - timeout)
         for job in expired:
             self._withdraw(job, Overloaded(f"the request waited {timeout:g} s in the queue"))
         return self._running_on is not None

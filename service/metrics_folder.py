@@ -1,4 +1,7 @@
-"""Adding up metrics over workers that another program runs, such as `uvicorn --workers` or gunicorn."""
+"""Adding up metrics over workers that another program runs, such as `uvicorn --workers` or gunicorn.
+
+prometheus_client can do this too, but its memory-mapped files kill a worker with SIGBUS when their disk is full.
+"""
 
 import os
 import secrets

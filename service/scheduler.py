@@ -51,6 +51,6 @@ class Scheduler(Generic[AnyJob]):
         self.queued_rows -= self._max_batch - room
         return chunks
 
-    def unstarted_since(self, time: float) -> list[AnyJob]:
+    def unstarted_queued_by(self, time: float) -> list[AnyJob]:
         """Returns the jobs that were queued by `time` and have had no row scheduled."""
         return [job for job in self._queue if not job.scheduled_rows and job.queued_at <= time]

@@ -24,7 +24,10 @@ Line = tuple[float, int, str, Fields]
 
 
 class BackgroundHandler(logging.Handler):
-    """Formats and writes on a thread of its own. If nobody reads the log, lines are dropped and serving goes on."""
+    """Formats and writes on a thread of its own. If nobody reads the log, lines are dropped and serving goes on.
+
+    Unlike the standard `QueueHandler`, it takes a line with no LogRecord, and does not wake its thread for each.
+    """
 
     def __init__(self, as_json: bool) -> None:
         super().__init__()

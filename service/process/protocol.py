@@ -1,6 +1,6 @@
 """uvicorn's HTTP protocol, with a limit on headers, fewer system calls and no timer for each request.
 
-This is the only module that depends on uvicorn's internals.
+Only this module and `server` depend on uvicorn's internals.
 """
 
 import asyncio

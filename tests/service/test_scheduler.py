@@ -32,7 +32,7 @@ def test_a_large_job_takes_turns_with_those_behind_it():
 def test_only_jobs_that_have_not_started_can_expire():
     scheduler, (_, a, b, _) = scheduler_with(10, 1, 1, 1)
     scheduler.next_batch()
-    assert scheduler.unstarted_since(2) == [a, b]
+    assert scheduler.unstarted_queued_by(2) == [a, b]
 
 
 def test_withdrawing_looks_at_no_other_job():
