@@ -9,8 +9,11 @@ from pydantic import Field
 from ..bundle.format.store import Bundle
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictor
+from ..core.batch import Batch
 from ..core.errors import InputError, quoted
+from ..core.grouping import group_rows
 from ..core.record import Record
+from ..core.signature import Signature
 from ..core.types import Array
 from ..export.gates.structure import ModelStructure
 from ..export.trace.dataflow import Value
@@ -74,21 +77,23 @@ def inspect(
     manifest, indices = bundle.manifest, np.sort(examples.sample(max_rows))
     truth, labelled, warnings = _true_classes(examples, manifest.labels)
     model, graph = Predictor(bundle, device), onnx.load_from_string(bundle.model)
-    pair = examples.batch(bundle.signature, np.array([sample, sample])).array
-    structure = ModelStructure(OnnxProgram(graph, Device(None)), pair)
+    pair = examples.batch(bundle.signature, np.array([sample, sample]))
+    structure = ModelStructure(OnnxProgram(graph, Device(None)), _without_padding(bundle.signature, pair))
     lesionable = LesionableModel(graph, structure, device)
 
-    gates, intact = GateAccumulator(len(manifest.labels), manifest.output_widths["gates"]), PerformanceAccumulator()
+    gates, intact = GateAccumulator(len(manifest.labels), manifest.layers[-1].units.stop), PerformanceAccumulator()
     lesions, first_warnings = [PerformanceAccumulator() for _ in manifest.layers], list[str]()
     for start in range(0, len(indices), BATCH_ROWS):
         encoded = examples.batch(bundle.signature, batch := indices[start : start + BATCH_ROWS])
-        rows, first_warnings = encoded.array, first_warnings or list(encoded.warnings)
-        answer = model.predict(rows, gates="full")
+        first_warnings, answer = first_warnings or list(encoded.warnings), model.predict(encoded, gates="full")
         intact_classes = answer.logits.argmax(1)
         gates.add(np.hstack(answer.gates or ()), truth[batch] if labelled.any() else intact_classes)
         intact.add(answer.logits, intact_classes, truth[batch], labelled[batch])
-        for index, accumulator in enumerate(lesions):
-            accumulator.add(lesionable.logits(rows, index), intact_classes, truth[batch], labelled[batch])
+        for own, rows in group_rows(bundle.signature, encoded, max_padding=0):
+            for index, accumulator in enumerate(lesions):
+                accumulator.add(
+                    lesionable.logits(rows, index), intact_classes[own], truth[batch[own]], labelled[batch[own]]
+                )
         on_progress((start + len(batch)) / len(indices))
 
     sample_answer, mean = model.predict(pair[:1], gates="full"), gates.mean
@@ -129,6 +134,15 @@ def inspect(
             if count
         ],
     )
+
+
+def _without_padding(signature: Signature, pair: Batch) -> Batch:
+    """Returns two equal rows as arrays, cut to their real length where the model takes that."""
+    arrays = next(group_rows(signature, pair, max_padding=0))[1].arrays
+    for axis in signature.variable_axes:
+        if axis.batching == "padded":
+            arrays = axis.crop(arrays, max(axis.real_lengths(arrays, signature.specs).max(), axis.min_length))
+    return Batch(arrays)
 
 
 def _true_classes(examples: Examples, classes: tuple[str, ...]) -> tuple[Array, Array, list[str]]:

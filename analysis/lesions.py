@@ -1,6 +1,7 @@
-"""Lesioning: a bundle's graph with an extra input that chooses one layer to carry only, so that y = x."""
+"""Lesioning: a bundle's graph with an extra input that chooses one layer to carry only, so that y = x.
 
-from collections import deque
+A layer with a projected carry gives y = P(x).
+"""
 
 import numpy as np
 import onnx
@@ -8,13 +9,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from ..bundle.runtime.devices import Device
-from ..core.errors import InputError
-from ..core.signature import INPUT
+from ..core.batch import Batch
 from ..core.types import Array
-from ..export.gates.finder import HighwayLayer
 from ..export.gates.structure import ModelStructure
 from ..export.passes.builder import Builder
-from ..export.trace.dataflow import ARITHMETIC, LAYOUT_OPS, Value
 from ..export.trace.onnx_program import open_session
 
 LESION = "highwaynet_lesion"
@@ -30,8 +28,8 @@ class LesionableModel:
         graph.inputs.append(lesion := ir.val(LESION, ir.DataType.INT64, ir.Shape([])))
         del graph.outputs[1:]
         for index, layer in enumerate(structure.layers):
-            carried, y = values[layer.x.key], values[layer.y.key]
-            for op in _layout_ops_on_x(layer):
+            carried, y = values[layer.carried.key], values[layer.y.key]
+            for op in layer.views_of_carried():
                 node = values[op.key].producer()
                 carried = build(node.op_type, carried, *node.inputs[1:], **node.attributes) if node else carried
             # y is connected afterwards, or replacing its uses would rewire the switch's own input.
@@ -42,17 +40,6 @@ class LesionableModel:
         ir.passes.Sequential(passes.TopologicalSortPass(), passes.RemoveUnusedNodesPass())(switched)
         self._session = open_session(ir.to_proto(switched), device)
 
-    def logits(self, rows: Array, layer: int) -> Array:
-        logits: Array = self._session.run(None, {INPUT: rows, LESION: np.array(layer)})[0]
+    def logits(self, rows: Batch, layer: int) -> Array:
+        logits: Array = self._session.run(None, rows.arrays | {LESION: np.array(layer)})[0]
         return logits
-
-
-def _layout_ops_on_x(layer: HighwayLayer) -> list[Value]:
-    """Returns the reshapes and transposes that x goes through inside the blend, which line it up with y."""
-    paths = deque([[layer.y]])
-    while paths:
-        if (value := (path := paths.popleft())[0]) is layer.x:
-            return [step for step in path[1:] if step.op in LAYOUT_OPS]
-        if value.op in ARITHMETIC:
-            paths.extend([operand, *path] for operand in value.inputs if operand.position >= layer.x.position)
-    raise InputError(f"the layer that ends in {layer.y.scope} cannot be lesioned: its blend does not take x itself")

@@ -50,7 +50,7 @@ def main() -> None:
             raise SystemExit(f"width {width} was not fused: {[*bundle.report.warnings, *engines[1].warnings]}")
         cells = []
         for size in SIZES:
-            batch = engines[0].sample_batch(size)
+            batch = engines[0].bundle.probe.batch.repeated(size)
             runs = [partial(seconds_a_call, partial(e.run, batch, OUTPUTS_FOR["mean"]), 0.02) for e in engines]
             rounds = [[engines[0].thread.call(run) for run in runs] for _ in range(args.rounds)]
             cells.append(f"{median(portable / fused for portable, fused in rounds):5.2f}x")

@@ -47,10 +47,10 @@ def inspect(
 ) -> None:
     """Report on a model's gates: the paper's heatmaps, routing by class, idle units, and lesioning."""
     from ..analysis import gate_report, inspection
+    from ..bundle.data import read_examples
     from ..bundle.format.staging import check_writable, replace_file
     from ..bundle.format.store import read_bundle
     from ..bundle.runtime.devices import choose_device
-    from ..inputs.readers import read_dataset
     from ..inputs.readers.dataset import ReadOptions
 
     stored = read_bundle(bundle)
@@ -59,7 +59,7 @@ def inspect(
             raise InputError(f"{out} cannot be the report; name a file that ends in .html")
         check_writable(out.parent)
     read_options = ReadOptions(label, tuple(drop or ()), decimal=decimal, encoding=encoding)
-    examples = read_dataset(data, read_options, stored.manifest.input.encoding).test_or_all
+    examples = read_examples(data, stored.manifest.inputs, read_options)
     announce_device(device)
     with _progress() as show:
         result = inspection.inspect(

@@ -7,7 +7,22 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from .options import DEVICE_HELP, Drop, Json, Rows, Weights, announce_device, print_status
+from ..core.defaults import DEFAULT_MAX_LENGTH
+from .options import (
+    DEVICE_HELP,
+    Drop,
+    Json,
+    Lengths,
+    Mask,
+    MaxLength,
+    Output,
+    PadId,
+    Rows,
+    Variable,
+    Weights,
+    announce_device,
+    print_status,
+)
 
 
 def export(
@@ -16,6 +31,12 @@ def export(
     weights: Weights = None,
     data: Rows = None,
     drop: Drop = None,
+    variable: Variable = None,
+    max_length: MaxLength = DEFAULT_MAX_LENGTH,
+    pad_id: PadId = None,
+    mask: Mask = None,
+    lengths: Lengths = None,
+    output: Output = None,
     labels: Annotated[str | None, Option(help="The classes' names in order, as A,B,C.")] = None,
     expect_layers: Annotated[int | None, Option(help="Fail unless this many gated layers are found.")] = None,
     examples: Annotated[int, Option(help="Put this many real rows in the bundle, for the explorer.")] = 0,
@@ -37,6 +58,12 @@ def export(
                 data=data,
                 drop=drop or (),
                 labels=names,
+                variable=variable or (),
+                max_length=max_length,
+                pad_id=pad_id or (),
+                mask=mask or (),
+                lengths=lengths or (),
+                output=output,
                 expect_layers=expect_layers,
                 examples=examples,
                 device=device,
@@ -55,6 +82,12 @@ def verify(
     weights: Weights = None,
     data: Rows = None,
     drop: Drop = None,
+    variable: Variable = None,
+    max_length: MaxLength = DEFAULT_MAX_LENGTH,
+    pad_id: PadId = None,
+    mask: Mask = None,
+    lengths: Lengths = None,
+    output: Output = None,
     device: Annotated[str, Option(help=f"{DEVICE_HELP} It compares layers on the CPU.")] = "auto",
     as_json: Json = False,
 ) -> None:
@@ -71,7 +104,20 @@ def verify(
         from .. import export as exporter
 
         with contextlib.redirect_stdout(sys.stderr):
-            report = exporter.verify(target, source=source, weights=weights, data=data, drop=drop or (), device=device)
+            report = exporter.verify(
+                target,
+                source=source,
+                weights=weights,
+                data=data,
+                drop=drop or (),
+                variable=variable or (),
+                max_length=max_length,
+                pad_id=pad_id or (),
+                mask=mask or (),
+                lengths=lengths or (),
+                output=output,
+                device=device,
+            )
     show_report(report, as_json=as_json)
     if not report.passed:
         raise Exit(1)

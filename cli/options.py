@@ -26,6 +26,21 @@ Decimal = Annotated[Literal["point", "comma"] | None, _for_data(help="The decima
 Encoding = Annotated[str | None, _for_data(help="A table's text encoding, such as cp1252.", show_default="UTF-8")]
 ImageSize = Annotated[int | None, _for_data(help="Pixels on the longer side.", show_default="their own, up to 64")]
 
+_for_model = partial(typer.Option, rich_help_panel="The model's inputs and output")
+Variable = Annotated[
+    list[str] | None, _for_model(metavar="NAME:AXIS", help="An axis along which rows may differ. The batch is axis 0.")
+]
+MaxLength = Annotated[int, _for_model(help="The longest that a variable axis may be.")]
+PadId = Annotated[
+    list[str] | None,
+    _for_model(metavar="[NAME:]N", help="The id that marks padding.", show_default="the embedding's padding_idx"),
+]
+Mask = Annotated[list[str] | None, _for_model(metavar="NAME", help="An input that tells real positions from padding.")]
+Lengths = Annotated[list[str] | None, _for_model(metavar="NAME", help="An input that holds each row's length.")]
+Output = Annotated[
+    str | None, _for_model(metavar="INDEX_OR_NAME", help="Which output holds the class scores, counting from 0.")
+]
+
 
 def print_status(message: str) -> None:
     """Prints to standard error, so that standard output holds only the result."""

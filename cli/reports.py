@@ -10,7 +10,10 @@ def show_report(report: Report, *, as_json: bool, **extra: str | None) -> None:
         print(json.dumps(json.loads(report.model_dump_json()) | extra, indent=2))
         return
     print(f"Compared with {report.reference}, on {report.device}")
-    print(f"{report.rows} rows, at batch sizes {', '.join(map(str, report.batch_sizes)) or 'none'}\n")
+    print(f"{report.rows} rows, at batch sizes {', '.join(map(str, report.batch_sizes)) or 'none'}")
+    for axis, lengths in report.lengths.items():
+        print(f"{axis} at lengths {', '.join(map(str, lengths))}")
+    print()
     _show_worst(report)
     if report.sigmoids:
         taken = sum(sigmoid.taken for sigmoid in report.sigmoids)

@@ -12,9 +12,9 @@ from .types import Array, Shape
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-def as_rows(values: ArrayLike, where: str) -> Array:
+def as_rows(values: ArrayLike, where: str, *, allow_scalars: bool = False) -> Array:
     """Converts `values` to rows of finite float32 numbers. `where` names them in an error."""
-    given = as_number_rows(values, where)
+    given = as_number_rows(values, where, allow_scalars=allow_scalars)
     with np.errstate(over="ignore"):
         rows = np.ascontiguousarray(given, np.float32)
     if not all_finite(rows):
@@ -23,8 +23,11 @@ def as_rows(values: ArrayLike, where: str) -> Array:
     return rows
 
 
-def as_number_rows(values: ArrayLike, where: str) -> Array:
-    """Checks that `values` are one or more equal rows of real numbers, and keeps their type."""
+def as_number_rows(values: ArrayLike, where: str, *, allow_scalars: bool = False) -> Array:
+    """Checks that `values` are one or more equal rows of real numbers, and keeps their type.
+
+    With `allow_scalars`, a row may be a bare number.
+    """
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -33,7 +36,7 @@ def as_number_rows(values: ArrayLike, where: str) -> Array:
         raise InputError(f"{where} holds {array.dtype.name} values; it must hold real numbers")
     if array.size == 0:
         raise InputError(f"{where} is empty")
-    if array.ndim < 2:
+    if array.ndim < 2 - allow_scalars:
         raise InputError(f"{where} has shape {array.shape}; it needs one row an example, as in (1, {array.size})")
     return array
 
@@ -59,11 +62,11 @@ def fits(given: Shape, shape: Shape) -> bool:
 
 def describe(shape: Shape) -> str:
     """Both ways to send a row, as in `784 (or 28x28)`."""
-    return str(shape[0]) if len(shape) == 1 else f"{math.prod(shape)} (or {dimensions(shape)})"
+    return str(math.prod(shape)) if len(shape) < 2 else f"{math.prod(shape)} (or {dimensions(shape)})"
 
 
 def dimensions(shape: Shape) -> str:
-    return "x".join(map(str, shape))
+    return "x".join(map(str, shape)) or "1"
 
 
 def subscript(position: Shape) -> str:

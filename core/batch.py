@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .types import Array
+from .types import Array, Shape
 
 
 @dataclass(slots=True)
 class Batch:
     arrays: dict[str, Array]
-    """One for each of the model's inputs, by name. All have the rows on their first axis."""
+    """One for each of the model's inputs, by name. All have the rows on their first axis.
+
+    An input whose rows may differ in length is `ragged`, until `group_rows` has made it ready to run.
+    """
     warnings: Sequence[str] = ()
     """What was doubtful about the data that it was encoded from."""
 
@@ -27,8 +30,21 @@ class Batch:
         [array] = self.arrays.values()
         return array
 
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple([array.shape for array in self.arrays.values()])
+
+    def repeated(self, count: int, start: int = 0) -> "Batch":
+        """Returns that many rows, from `start` on, and from the first again if there are too few."""
+        return self[np.arange(start, start + count) % len(self)]
+
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
         if len(batches) == 1:
             return batches[0]
         return Batch({name: np.concatenate([batch.arrays[name] for batch in batches]) for name in batches[0].arrays})
+
+
+def ragged(rows: Sequence[Array]) -> Array:
+    """Returns a vector whose elements are arrays, which is sliced and joined as any array of rows is."""
+    return np.fromiter(rows, object, len(rows))

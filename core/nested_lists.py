@@ -1,7 +1,9 @@
-"""Converting nested Python lists to float32, and naming the exact position of a value that is not a number."""
+"""Converting nested Python lists to arrays, and naming the exact position of a value that is not a number."""
 
+import contextlib
 import math
 import struct
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -9,9 +11,10 @@ import numpy as np
 
 from .arrays import FLOAT32_MAX, subscript
 from .errors import InputError, quoted
-from .types import Shape
+from .types import Array, Shape
 
 MAX_NESTING = 8
+NUMBERS = frozenset[type]({int, float})
 
 
 def flatten(nested: list[Any], where: str) -> tuple[Shape, list[Any]]:
@@ -40,13 +43,39 @@ def pack(values: list[Any], shape: Shape, where: str, *, check_each: bool) -> by
             return _packer(len(values)).pack(*values)
     except (TypeError, OverflowError, struct.error):
         pass
+    raise _not_a_number(values, shape, where, NUMBERS)
+
+
+def to_array(values: list[Any], shape: Shape, where: str, *, booleans: bool) -> Array:
+    """The values as a flat array. Unlike `pack`, it rounds nothing, so that a large id stays itself."""
+    allowed, types = NUMBERS | {bool} if booleans else NUMBERS, set(map(type, values))
+    if types <= allowed:
+        with contextlib.suppress(OverflowError):
+            if float not in types:
+                return np.array(values, np.int64)
+        with contextlib.suppress(OverflowError):
+            if np.abs(array := np.array(values, np.float64)).max() <= FLOAT32_MAX:
+                return array
+    raise _not_a_number(values, shape, where, allowed)
+
+
+def as_lists(value: Any) -> Any:
+    """Returns Python's lists and numbers for the tuples, arrays and tensors in a value, as JSON would hold them."""
+    if isinstance(value, Mapping):
+        return {key: as_lists(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(as_lists, value))
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _not_a_number(values: list[Any], shape: Shape, where: str, allowed: Collection[type]) -> InputError:
     index, value = next(
         (index, value)
         for index, value in enumerate(values)
-        if type(value) not in (int, float) or not abs(value) <= FLOAT32_MAX
+        if type(value) not in allowed or not abs(value) <= FLOAT32_MAX
     )
-    wanted = "a finite float32" if type(value) in (int, float) else "a number"
-    raise InputError(f"{where}{_position(index, shape)} is {quoted(value)}, which is not {wanted}")
+    wanted = "a finite float32" if type(value) in NUMBERS else "a number"
+    return InputError(f"{where}{_position(index, shape)} is {quoted(value)}, which is not {wanted}")
 
 
 @lru_cache(64)

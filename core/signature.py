@@ -1,104 +1,38 @@
 """`Signature`: what a model takes, and the one function that turns a user's data into a `Batch`."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import FLOAT32_MAX, as_number_rows, as_rows, describe, dimensions, fit_rows, fits
-from .batch import Batch
+from .arrays import describe, dimensions, fits
+from .batch import Batch, ragged
 from .errors import InputError, listed, quoted
-from .nested_lists import flatten, pack
+from .input_spec import CheckImages, Encoded, InputSpec, InstanceEncoding
+from .nested_lists import as_lists, flatten, pack
+from .sequences import DescribeInput, SequenceAxis
 from .types import Array, Shape
 
 INPUT = "input"
 """The name of a model's only input."""
 
-CheckImages = Callable[[list[int]], None]
-"""Is given each image's number of pixels before any is decoded, and raises an error to refuse them."""
-
-
-class Encoded(NamedTuple):
-    rows: Array
-    warnings: list[str]
-
-
-class InstanceEncoding(Protocol):
-    """Turns the instances that are not arrays, such as images or a table's records, into rows."""
-
-    def accepts(self, instance: object) -> bool: ...
-
-    def describe_instance(self, as_array: str) -> str:
-        """What an instance should be, for an error message. `as_array` describes one that is an array."""
-        ...
-
-    def max_fields(self) -> int:
-        """How many fields an instance that is an object may have."""
-        ...
-
-    def is_slow(self, count: int) -> bool:
-        """Whether that many instances take more than a few milliseconds."""
-        ...
-
-    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
-        """`instances` are all accepted, and are keyed by their index in the request."""
-        ...
+MAX_QUICK_INSTANCES = 64  # Of those that are checked one at a time.
 
 
 @dataclass(frozen=True)
 class Instances:
-    """A request's rows as Python values: nested lists, records or image files, in any mix."""
+    """A request's rows as Python values: nested lists, objects of them, records or image files."""
 
     items: list[Any]
     check_each: bool = True
     """False if the lists are known to hold no boolean, NaN or infinity, which saves a pass over them."""
 
 
-Data = ArrayLike | dict[str, Array] | Instances
-
-
-@dataclass(frozen=True)
-class Scale:
-    """The values seen at export."""
-
-    low: float
-    high: float
-    min_peak: float
-    """Every row had a value at least this far from 0."""
-
-    def warnings(self, low: float, high: float) -> list[str]:
-        """Warns if values from `low` to `high` are plainly on another scale."""
-        margin = 4 * max(self.high - self.low, abs(self.low), abs(self.high))
-        if self.low - margin <= low and high <= self.high + margin and not 0 < max(high, -low) < self.min_peak / 8:
-            return []
-        return [
-            f"the input runs from {low:.3g} to {high:.3g}, and the model's data from {self.low:.3g} to "
-            f"{self.high:.3g}; send values on the scale of that data"
-        ]
-
-
-@dataclass(frozen=True)
-class InputSpec:
-    """One of a model's inputs."""
-
-    name: str
-    shape: Shape
-    """Of one row."""
-    encoding: InstanceEncoding
-    scale: Scale | None = None
-
-    def encode(self, values: ArrayLike, where: str) -> Encoded:
-        """Checks rows of numbers, and gives them this input's type and shape. `where` names them in an error."""
-        given = as_number_rows(values, where or "rows")
-        low, high = given.item(given.argmin()), given.item(given.argmax())  # Quicker than min and max.
-        if not -FLOAT32_MAX <= low <= high <= FLOAT32_MAX:  # Both find a NaN, if there is one.
-            given = as_rows(given, where or "rows")
-        rows = fit_rows(np.ascontiguousarray(given, np.float32), self.shape, where or "the input")
-        return Encoded(rows, self.scale.warnings(low, high) if self.scale else [])
+Data = ArrayLike | Mapping[str, Any] | list[Any] | Instances | Batch
 
 
 @dataclass(frozen=True)
@@ -106,53 +40,137 @@ class Signature:
     inputs: tuple[InputSpec, ...]
     model: str = ""
     """The model's name, for error messages."""
+    axes: tuple[SequenceAxis, ...] = ()
 
     @classmethod
     def single(cls, shape: Shape, encoding: InstanceEncoding) -> Self:
         return cls((InputSpec(INPUT, shape, encoding),))
 
     @cached_property
-    def input(self) -> InputSpec:
-        """The input of a model that has only one."""
-        [spec] = self.inputs
-        return spec
+    def specs(self) -> dict[str, InputSpec]:
+        return {spec.name: spec for spec in self.inputs}
 
     @cached_property
-    def row_values(self) -> int:
-        """How many numbers a row has, over all inputs."""
-        return sum(math.prod(spec.shape) for spec in self.inputs)
+    def encoding(self) -> InstanceEncoding:
+        """How instances that are not arrays are encoded. Only a model with one input takes any."""
+        return self.inputs[0].encoding
+
+    @cached_property
+    def variable_axes(self) -> tuple[SequenceAxis, ...]:
+        return tuple(axis for axis in self.axes if axis.is_variable)
+
+    @cached_property
+    def flat_values(self) -> int | None:
+        """How many numbers an instance has, if it is one float array of a fixed shape. Such rows are read in bulk."""
+        spec = self.inputs[0]
+        is_flat = len(self.inputs) == 1 and spec.dtype == "float32" and not spec.is_variable
+        return math.prod(spec.shape) if is_flat else None
+
+    @cached_property
+    def min_row_bytes(self) -> int:
+        return sum(math.prod(spec.column_shape) * np.dtype(spec.dtype).itemsize for spec in self.inputs)
+
+    def row_shape(self, spec: InputSpec, lengths: Mapping[SequenceAxis, int]) -> Shape:
+        """Returns the shape of an input's rows, given the lengths of some axes."""
+        sizes = {at: length for axis, length in lengths.items() for name, at in axis.members if name == spec.name}
+        return tuple(sizes.get(at, size) for at, size in enumerate(spec.shape, 1))
 
     def encode(self, data: Data, where: str = "", check_images: CheckImages = lambda pixels: None) -> Batch:
-        """Encodes an array of rows, a dict of such arrays by input name, or a request's instances.
+        """Encodes an array of rows, a dict of such arrays by input name, or a list of instances.
 
         Raises InputError, naming the row and the position at fault. `where` names an array that has no name.
         """
+        if isinstance(data, Batch):
+            return data
         if isinstance(data, Instances):
-            rows, warnings = self._encode_instances(data, check_images)
-        elif isinstance(data, dict):
-            return self._encode_named(data)
-        else:
-            rows, warnings = self.input.encode(data, where)
-        return Batch({self.input.name: rows}, warnings)
+            return self._encode_flat(data, check_images) if self.flat_values else self._encode_each(data.items)
+        if isinstance(data, Mapping):
+            return self._encode_named(data, f"{where}: " if where not in ("", "instances") else "")
+        if isinstance(data, list | tuple) and data and not self.flat_values:
+            return self._encode_each(as_lists(data))
+        if len(self.inputs) > 1:
+            raise InputError(f"{where or 'the data'} is one array; the model takes {listed(list(self.specs), 20)}")
+        return self._lone_batch(self.inputs[0].encode(data, where), where or "rows")
+
+    def as_instance(self, row: Mapping[str, Array]) -> Any:
+        """Returns one row's arrays as a request would hold them."""
+        values = {name: (array.ravel() if self.flat_values else array).tolist() for name, array in row.items()}
+        return values if len(values) > 1 else values[self.inputs[0].name]
 
     def is_slow_to_encode(self, data: Data) -> bool:
         """Whether `encode` would take long enough to need a thread."""
         if not isinstance(data, Instances):
             return False
-        return self.input.encoding.is_slow(sum(type(instance) is not list for instance in data.items))
+        if not self.flat_values:
+            return len(data.items) > MAX_QUICK_INSTANCES
+        return self.encoding.is_slow(sum(type(instance) is not list for instance in data.items))
 
-    def _encode_named(self, arrays: dict[str, Array]) -> Batch:
-        names = [spec.name for spec in self.inputs]
-        if arrays.keys() != set(names):
-            raise InputError(f"the input is named {listed(list(arrays), 5)}; the model's is {listed(names, 20)}")
-        encoded = {spec.name: spec.encode(arrays[spec.name], spec.name) for spec in self.inputs}
-        if len(counts := {len(rows) for rows, _ in encoded.values()}) > 1:
+    def _lone_batch(self, encoded: Encoded, where: str) -> Batch:
+        arrays = {self.inputs[0].name: encoded.rows}
+        return Batch(self._checked(arrays, lambda row, _: f"{where}[{row}]") if self.axes else arrays, encoded.warnings)
+
+    def _encode_named(self, given: Mapping[str, Any], prefix: str) -> Batch:
+        if given.keys() != self.specs.keys():
+            raise InputError(
+                f"the input is named {listed(list(given), 5)}; the model's is {listed(list(self.specs), 20)}"
+            )
+        if len(counts := {len(rows) for rows in given.values() if hasattr(rows, "__len__")}) > 1:
             raise InputError(f"the inputs have {min(counts)} and {max(counts)} rows; each needs the same number")
+        if self.variable_axes and all(isinstance(rows, list | tuple) and rows for rows in given.values()):
+            return self.encode([dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)])
+        encoded = {name: spec.encode(given[name], prefix + name) for name, spec in self.specs.items()}
+        arrays = {name: rows for name, (rows, _) in encoded.items()}
         warnings = [warning for _, own in encoded.values() for warning in own]
-        return Batch({name: rows for name, (rows, _) in encoded.items()}, warnings)
+        return Batch(self._checked(arrays, lambda row, name: f"{prefix}{name}[{row}]"), warnings)
 
-    def _encode_instances(self, instances: Instances, check_images: CheckImages) -> Encoded:
-        spec, packed, others = self.input, [], {}
+    def _encode_each(self, instances: list[Any]) -> Batch:
+        """Encodes instances one at a time, since they may differ in shape."""
+        rows, warnings = [], dict[str, str]()
+        for index, instance in enumerate(instances):
+            describe_input, arrays = self._instance_describer(index), {}
+            for name, values in self._split_instance(instance, index).items():
+                arrays[name], own = self.specs[name].encode_instance(values, describe_input(0, name))
+                if own:
+                    warnings.setdefault(name, own[0])
+            rows.append(Batch(self._checked(arrays, describe_input)))
+        return Batch(Batch.concatenate(rows).arrays, list(warnings.values()))
+
+    def _instance_describer(self, index: int) -> DescribeInput:
+        return lambda _, name: f"instances[{index}].{name}" if len(self.inputs) > 1 else f"instances[{index}]"
+
+    def _split_instance(self, instance: object, index: int) -> dict[str, object]:
+        """Returns an instance's values for each input, in the inputs' order."""
+        if type(instance) is list and len(self.inputs) == 1:
+            return {self.inputs[0].name: instance}
+        if type(instance) is not dict:
+            raise self._wrong_kind(instance, index)
+        if instance.keys() != self.specs.keys():
+            missing = [name for name in self.specs if name not in instance]
+            unknown = [name for name in instance if name not in self.specs]
+            problem = f"has no {listed(missing, 5)}" if missing else f"has an unknown input {listed(unknown, 5)}"
+            raise InputError(f'instances[{index}] {problem}; model "{self.model}" takes {self._describe_instance()}')
+        return {name: instance[name] for name in self.specs}
+
+    def _checked(self, arrays: dict[str, Array], describe_input: DescribeInput) -> dict[str, Array]:
+        """Checks rows of one shape along each sequence axis, and returns them as a Batch holds them."""
+        for axis in self.axes:
+            axis.check(arrays, self.specs, describe_input)
+        if not self.variable_axes:
+            return arrays
+        rows = {name: list(arrays[name]) for name, spec in self.specs.items() if spec.is_variable}
+        for axis in self.variable_axes:
+            for row, length in enumerate(axis.real_lengths(arrays, self.specs) if axis.batching == "trimmed" else ()):
+                if length < axis.min_length:
+                    raise InputError(
+                        f"{describe_input(row, axis.members[0][0])} is too short: it has length {length} without its "
+                        f'padding, and "{axis.members[0][0]}" takes {axis.min_length} to {axis.max_length}'
+                    )
+                for name, at in axis.members:
+                    rows[name][row] = rows[name][row].take(range(length), at - 1)
+        return arrays | {name: ragged(own) for name, own in rows.items()}
+
+    def _encode_flat(self, instances: Instances, check_images: CheckImages) -> Batch:
+        spec, packed, others = self.inputs[0], [], {}
         for index, instance in enumerate(instances.items):
             if type(instance) is list:
                 packed.append(self._pack_array(instance, f"instances[{index}]", instances.check_each))
@@ -160,25 +178,28 @@ class Signature:
                 others[index] = instance
             else:
                 raise self._wrong_kind(instance, index)
-        arrays = np.frombuffer(b"".join(packed), "<f4").reshape(-1, *spec.shape)
-        if not others:
-            return spec.encode(arrays, "instances")
-        rows, warnings = spec.encoding.encode_instances(others, check_images)
-        rows = rows.reshape(-1, *spec.shape)
-        if not packed:
-            return Encoded(rows, warnings)
-        # Each goes before the array that followed it.
-        merged = np.insert(arrays, [index - rank for rank, index in enumerate(others)], rows, axis=0)
-        return Encoded(merged, spec.encode(arrays, "instances").warnings + warnings)
+        rows, warnings = np.frombuffer(b"".join(packed), "<f4").reshape(-1, *spec.shape), list[str]()
+        if others:
+            encoded, warnings = spec.encoding.encode_instances(others, check_images)
+            encoded = encoded.reshape(-1, *spec.shape)
+            if not (packed or spec.ids):
+                return self._lone_batch(Encoded(encoded, warnings), "instances")
+            # Each goes before the array that followed it.
+            rows = np.insert(rows, [index - rank for rank, index in enumerate(others)], encoded, axis=0)
+        rows, on_scale = spec.encode(rows, "instances")
+        return self._lone_batch(Encoded(rows, on_scale + warnings), "instances")
 
     def _pack_array(self, instance: list[Any], where: str, check_each: bool) -> bytes:
-        (given, values), shape = flatten(instance, where), self.input.shape
+        (given, values), shape = flatten(instance, where), self.inputs[0].shape
         if not fits(given, shape):
             raise InputError(f'{where} has {dimensions(given)} values; model "{self.model}" takes {describe(shape)}')
         return pack(values, given, where, check_each=check_each)
 
+    def _describe_instance(self) -> str:
+        if len(self.inputs) > 1:
+            return f"an object with the inputs {listed(list(self.specs), 20)}"
+        return self.encoding.describe_instance(f"{self.inputs[0].describe()}, as in [[0, 1, ...]]")
+
     def _wrong_kind(self, instance: object, index: int) -> InputError:
-        spec = self.input
         given = "the body is an image" if type(instance) is bytes else f"instances[{index}] is {quoted(instance)}"
-        wanted = spec.encoding.describe_instance(f"an array of {describe(spec.shape)} values, as in [[0, 1, ...]]")
-        return InputError(f'{given}; for each instance, model "{self.model}" takes {wanted}')
+        return InputError(f'{given}; for each instance, model "{self.model}" takes {self._describe_instance()}')

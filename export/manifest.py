@@ -1,84 +1,89 @@
 """Builds a bundle's manifest."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
+from pydantic import JsonValue
 
-from ..bundle.format.manifest import Example, Input, Layer, Manifest
+from ..bundle.format.manifest import Example, Layer, Manifest
+from ..core.batch import Batch
 from ..core.types import Array
-from ..inputs.encodings import Encoding
 from ..inputs.encodings.table import TableEncoding
-from ..inputs.encodings.tensor import TensorEncoding
-from .trace.onnx_program import SHAPE_OPS, OnnxProgram
-from .verification.reference import Reference, ReferenceOutputs
+from .signature.description import InputDescription
+from .trace.dataflow import Op
+from .trace.onnx_program import SHAPE_OPS, OnnxProgram, input_names
+from .trace.onnx_rnns import RECURRENT_OPS
+from .verification.reference import Reference
 
 
 @dataclass(frozen=True)
 class ModelMetadata:
-    """The parts of a manifest that cannot be read from the graph. `examples` is how many rows to include."""
+    """The parts of a manifest that the user chooses. `examples` is how many rows to include."""
 
     labels: tuple[str, ...]
-    encoding: Encoding
     examples: int
 
 
-def make_manifest(
-    reference: Reference, targets: ReferenceOutputs, metadata: ModelMetadata, program: OnnxProgram
-) -> Manifest:
-    rows, widths = reference.rows, [layout.width for layout in reference.layouts]
-    if isinstance(metadata.encoding, TableEncoding) and rows.ndim > 2:  # The model reshapes the columns.
-        metadata = replace(metadata, encoding=TensorEncoding())
-    columns = (
-        reference.names,
-        widths,
-        accumulate(widths, initial=0),
-        reference.carry_kinds(),
-        targets.exact["gate_means"].mean(0),
-    )
+def make_manifest(reference: Reference, metadata: ModelMetadata, program: OnnxProgram) -> Manifest:
+    inputs, answers = reference.inputs, reference.targets[0].exact
+    offsets = list(accumulate((layout.width for layout in reference.layouts), initial=0))
+    by_layer = zip(reference.structure.layers, reference.layouts, reference.carry_kinds(), strict=True)
     return Manifest(
-        input=Input(
-            shape=rows.shape[1:],
-            encoding=metadata.encoding,
-            usual_range=(rows.min(), rows.max()),
-            least_peak=np.abs(rows).reshape(len(rows), -1).max(1).min(),
-        ),
+        inputs=inputs.inputs,
+        axes=inputs.axes,
+        source_output=reference.source.output,
         labels=metadata.labels,
         layers=tuple(
-            Layer(name=name, width=width, offset=offset, carry=carry, mean_gate=mean)
-            for name, width, offset, carry, mean in zip(*columns, strict=False)
+            Layer(
+                name=reference.names[index],
+                width=layout.width,
+                offset=offsets[index],
+                carry=carry,
+                projected=layer.projected,
+                gate="softmax" if layer.gate.activation.op is Op.SOFTMAX else "sigmoid",
+                positions=layout.grid,
+                mean_gate=answers["gate_means"][:, index].mean(),
+            )
+            for index, (layer, layout, carry) in enumerate(by_layer)
         ),
         integer_nodes=_integer_nodes(program, reference),
-        examples=_pick_examples(rows, targets.exact["probabilities"].argmax(1), metadata),
+        recurrent=any(node.op_type == op.__name__ for node in program.model.graph.node for op in RECURRENT_OPS),
+        examples=_pick_examples(inputs, answers["probabilities"].argmax(1), metadata),
     )
 
 
-def _pick_examples(rows: Array, classes: Array, metadata: ModelMetadata) -> tuple[Example, ...]:
+def _pick_examples(inputs: InputDescription, classes: Array, metadata: ModelMetadata) -> tuple[Example, ...]:
     """Returns one example of each class, then a second of each, and so on."""
-    rank_in_class = [(classes[:row] == classes[row]).sum() for row in range(len(rows))]
-    encoding = metadata.encoding
+    rank_in_class = [(classes[:row] == classes[row]).sum() for row in range(len(classes))]
     return tuple(
-        Example(
-            instance=encoding.decode(rows[row])
-            if isinstance(encoding, TableEncoding)
-            else tuple(map(float, rows[row].ravel().astype(str))),
-            label=metadata.labels[classes[row]],
-        )
+        Example(instance=_as_instance(inputs, inputs.rows[row : row + 1]), label=metadata.labels[classes[row]])
         for row in np.lexsort((classes, rank_in_class))[: metadata.examples]
     )
 
 
+def _as_instance(inputs: InputDescription, row: Batch) -> list[JsonValue] | dict[str, JsonValue]:
+    if isinstance(table := inputs.inputs[0].encoding, TableEncoding):
+        return dict(table.decode(row.array[0]))
+    # Through text, a float32 keeps its shortest decimal form.
+    arrays = {
+        name: a[0, ...].astype(str).astype(float) if a.dtype.kind == "f" else a[0, ...]
+        for name, a in row.arrays.items()
+    }
+    instance: list[JsonValue] | dict[str, JsonValue] = inputs.signature.as_instance(arrays)
+    return instance
+
+
 def _integer_nodes(program: OnnxProgram, reference: Reference) -> tuple[str, ...]:
-    """Returns the names of the nodes that only read shapes or compute on integers.
+    """Returns the names of the nodes that compute on integers, or on nothing but shapes and constants.
 
     The server cannot work this out, since it has no onnx and onnxruntime reports no types.
     """
-    graph, tensors = program.model.graph, program.tensors(reference.sample(2))
-    integer_tensors = {
-        name for name, tensor in tensors.items() if isinstance(tensor, np.ndarray) and tensor.dtype.kind in "biu"
-    }
-    return tuple(
-        node.name
-        for node in graph.node
-        if node.op_type in SHAPE_OPS or integer_tensors.issuperset(filter(None, (*node.input, *node.output)))
-    )
+    tensors, from_data, names = program.tensors(reference.structure.rows), set(reference.rows.arrays), []
+    for node in program.model.graph.node:
+        if reads_data := node.op_type not in SHAPE_OPS and not from_data.isdisjoint(input_names(node)):
+            from_data.update(filter(None, node.output))
+        operands = [tensors[name] for name in (*node.input, *node.output) if name]
+        if not reads_data or all(isinstance(each, np.ndarray) and each.dtype.kind in "biu" for each in operands):
+            names.append(node.name)
+    return tuple(names)

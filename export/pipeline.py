@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import onnx
-import torch
 from torch import nn
 
 from ..bundle.format.report import Report
@@ -13,20 +13,24 @@ from ..bundle.format.store import FUSED, Bundle, check_model_folder, write_bundl
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.native.library import fusing_enabled
 from ..bundle.runtime.predictor import probe_report
+from ..core.defaults import DEFAULT_MAX_LENGTH
 from ..core.errors import CheckError, InputError, first_line
 from ..core.types import StrPath
-from .conversion import OnnxFile, convert_module
-from .gates.structure import ModelStructure, gate_layouts
+from .conversion import convert_module
+from .data import MAX_ROWS, Data, DataSource
+from .gates.structure import ModelStructure
 from .manifest import ModelMetadata, make_manifest
 from .passes.fusing import find_stacks
 from .passes.outputs import build_bundle_graph
-from .sources import MAX_ROWS, Data, DataSource, is_onnx_file, open_source
+from .signature.finder import describe_inputs
+from .signature.options import InputOptions, Names, Numbers
+from .sources import open_source
 from .trace.onnx_program import OnnxProgram
 from .trace.torch_program import TorchProgram
-from .verification.existing import runnable_graph
 from .verification.graph import verification_device, verify_fused, verify_graph
+from .verification.padding import with_batching
 from .verification.probe import make_probe
-from .verification.reference import Reference, ReferenceOutputs
+from .verification.reference import Reference
 
 MAX_SIMPLIFIED_TOLERANCE_USED = 0.5  # Above this share of the tolerance, the source's own blends are kept.
 
@@ -54,6 +58,12 @@ def export(
     data: Data | None = None,
     drop: Sequence[str] = (),
     labels: Sequence[str] | None = None,
+    variable: Numbers = (),
+    max_length: int = DEFAULT_MAX_LENGTH,
+    pad_id: Numbers = (),
+    mask: Names = (),
+    lengths: Names = (),
+    output: int | str | None = None,
     expect_layers: int | None = None,
     examples: int = 0,
     device: str = "auto",
@@ -61,33 +71,30 @@ def export(
     """Exports and verifies a model, and adds it to the folder `out` as its next version.
 
     `source` is a checkpoint, `file.py:factory`, an ONNX file, or a module, which is left as it was. `data` names
-    a data set or is an array of rows; only a checkpoint can do without. `drop` leaves out columns of a
-    CSV file. `examples` of its rows are put in the bundle, for the explorer.
+    a data set, or is an array of rows or a dict of them by parameter; only a checkpoint can do without. `drop` leaves
+    out columns of a CSV file. `examples` of its rows are put in the bundle, for the explorer.
+
+    `variable` names the axes along which rows may differ, as in `{"ids": 1}` or `["ids:1"]`, up to `max_length`.
+    Padding is known from `pad_id`, or from the inputs that `mask` or `lengths` names. `output` is the index or the name
+    of the class scores, if the model returns several tensors.
 
     Raises InputError for a model that cannot be exported, and VerificationError for one that fails.
     """
     if not 0 <= examples <= MAX_ROWS:
         raise InputError(f"examples is {examples}; it must be from 0 to {MAX_ROWS}")
+    options = InputOptions.parse(variable, max_length, pad_id, mask, lengths, output)
     check_model_folder(out := Path(out))
     target_device = verification_device(device)
     fusing_enabled()  # A bad setting is refused here, before the slow work.
-    if not isinstance(source, nn.Module) and is_onnx_file(source):
-        if weights:
-            raise InputError(f"{source} holds its own weights; leave out --weights")
-        (file := OnnxFile(Path(source))).refuse_low_precision()
-        rows, encoding = DataSource(data, drop).rows()
-        rows = file.reshape_rows(rows, "the data")
-        graph = runnable_graph(file, rows)
-        reference = Reference.of_graph(graph, rows)
-        names = _check_layers_and_labels(reference, labels, expect_layers)
-        return _verify_and_write(graph, reference, ModelMetadata(names, encoding, examples), [], target_device, out)
-    with open_source(source, weights, DataSource(data, drop)) as opened:
-        reference = Reference.of_module(opened.module, opened.rows)
+    with open_source(source, weights, DataSource(data, drop), options.output) as opened:
+        reference = Reference(opened, describe_inputs(opened, options))
         names = _check_layers_and_labels(reference, opened.labels if labels is None else labels, expect_layers)
-        graph = convert_module(TorchProgram(opened.module, torch.float32).module, opened.rows.shape[1:])
-        return _verify_and_write(
-            graph, reference, ModelMetadata(names, opened.encoding, examples), list(opened.warnings), target_device, out
-        )
+        if isinstance(opened.rounded, TorchProgram):
+            graph, reference.inputs = convert_module(opened.rounded, reference.inputs)
+        else:
+            graph = opened.rounded.model
+        reference.inputs = with_batching(reference)
+        return _verify_and_write(graph, reference, ModelMetadata(names, examples), target_device, out)
 
 
 def _check_layers_and_labels(
@@ -95,7 +102,7 @@ def _check_layers_and_labels(
 ) -> tuple[str, ...]:
     """Checks `expect_layers` and `labels` against the model, before the slow work. Returns the class names."""
     if expect_layers not in (None, found := len(reference.names)):
-        rejected = "".join(f"\n  {s.name}: {s.reason}" for s in reference.exact(2).sigmoids if not s.taken)
+        rejected = "".join(f"\n  {s.name}: {s.reason}" for s in reference.structure.sigmoids if not s.taken)
         raise CheckError(
             f"{expect_layers} gated layers were expected, and {found} were found"
             + (f". These sigmoids were rejected:{rejected}" if rejected else "")
@@ -112,39 +119,36 @@ def _check_layers_and_labels(
 
 
 def _verify_and_write(
-    graph: onnx.ModelProto,
-    reference: Reference,
-    metadata: ModelMetadata,
-    warnings: list[str],
-    device: Device,
-    out: Path,
+    graph: onnx.ModelProto, reference: Reference, metadata: ModelMetadata, device: Device, out: Path
 ) -> ExportResult:
-    targets = reference.outputs(reference.rows)
     original = OnnxProgram(graph, Device(None))
-    structure = ModelStructure(original, reference.sample(2))
-    if len(structure.layers) != len(reference.names):
-        raise VerificationError(verify_graph(reference, targets, original, warnings))
-    layouts = gate_layouts(structure, ModelStructure(original, reference.sample(3)))
+    structure = ModelStructure(original, reference.structure.rows)
+    gate_shapes = [[layer.gate.activation.shape for layer in each.layers] for each in (structure, reference.structure)]
+    if gate_shapes[0] != gate_shapes[1]:
+        report = verify_graph(reference, original, [])
+        raise VerificationError(report.with_problems("the graph's gates do not have the shapes of the source's"))
+    build = partial(build_bundle_graph, graph, structure, reference.layouts, reference.inputs.signature)
     # The simplified blend loses digits where an open gate replaces a large x with a small H. The source's does not.
     for simplify in (True, False):
-        onnx.checker.check_model(model := build_bundle_graph(graph, structure, layouts, simplify=simplify))
-        report = verify_graph(reference, targets, program := OnnxProgram(model, device), warnings)
+        onnx.checker.check_model(model := build(simplify=simplify))
+        report = verify_graph(reference, program := OnnxProgram(model, device), [])
         if report.passed and report.tolerance_used < MAX_SIMPLIFIED_TOLERANCE_USED:
             break
     if not report.passed:
         raise VerificationError(report)
-    manifest, probe = make_manifest(reference, targets, metadata, program), make_probe(reference)
+    manifest = make_manifest(reference, metadata, program)
+    probe = make_probe(reference, manifest.output_shapes)
     bundle = Bundle(out, out.name, "", manifest, model.SerializeToString(), probe, report)
     if problems := probe_report(bundle, device).problems:  # A server would refuse it.
-        raise VerificationError(report.model_copy(update={"problems": problems}))
+        raise VerificationError(report.with_problems(*problems))
 
     try:
-        stacks, why_unfused = find_stacks(original, structure)
+        stacks, why_unfused = find_stacks(original, structure, reference.layouts)
         layers = tuple(n.model_copy(update={"why_unfused": why_unfused.get(n.index)}) for n in report.layers)
         bundle = replace(bundle, report=report.model_copy(update={"layers": layers}))
         if stacks:
-            fused = build_bundle_graph(graph, structure, layouts, simplify=simplify, stacks=stacks)
-            bundle = _add_fused_graph(bundle, fused, len(layers) - len(why_unfused), reference, targets, device)
+            fused = build(simplify=simplify, stacks=stacks)
+            bundle = _add_fused_graph(bundle, fused, len(layers) - len(why_unfused), reference, device)
     except Exception as error:  # The portable graph has passed, and nothing that goes wrong in fusing should lose it.
         warning = f"{FUSED} was left out, so the model will run unfused: {first_line(error)}"
         bundle = replace(bundle, report=report.model_copy(update={"warnings": (*report.warnings, warning)}))
@@ -153,13 +157,13 @@ def _verify_and_write(
 
 
 def _add_fused_graph(
-    bundle: Bundle, fused: onnx.ModelProto, layers: int, reference: Reference, targets: ReferenceOutputs, device: Device
+    bundle: Bundle, fused: onnx.ModelProto, layers: int, reference: Reference, device: Device
 ) -> Bundle:
     """Returns the bundle with its fused graph.
 
     Raises CheckError unless that graph passes the portable one's checks, and the probe.
     """
-    report = verify_fused(bundle.report, reference, targets, fused, layers, device)
+    report = verify_fused(bundle.report, reference, fused, layers, device)
     manifest = bundle.manifest.model_copy(update={"fused": layers})
     bundle = replace(bundle, manifest=manifest, report=report, fused_model=fused.SerializeToString())
     if faults := report.faults() or probe_report(bundle, device).faults():

@@ -1,15 +1,17 @@
 """Comparing a server's answers with a local run of the same bundle."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import orjson
 
-from ..bundle.format.manifest import OUTPUTS_FOR
+from ..bundle.format.manifest import NO_GATE, OUTPUTS_FOR, POSITIONS, GateDetail
 from ..bundle.format.probe import max_error
 from ..bundle.format.store import read_bundle
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictor
+from ..core.batch import Batch
 from ..core.types import Array
 from .workload import Workload
 
@@ -20,11 +22,10 @@ class Checker:
         local, self._protocol = Predictor(bundle, Device(None)), workload.protocol
         self._labels = bundle.manifest.labels
         # Each of the two runs may be a whole tolerance from the reference.
-        self._tolerances = {name: 2 * bundle.probe.tolerances[name] for name in OUTPUTS_FOR[workload.gates]}
-        self._expected = [
-            {"probabilities": run.probabilities, "gate_means": run.gate_means, "gates": np.hstack(run.gates or ())}
-            for run in (local.predict(request.rows, gates="full") for request in workload.requests)
-        ]
+        tolerances = dict(bundle.probe.tolerances)
+        tolerances[POSITIONS] = max(tolerances[name] for name in tolerances.keys() - {"logits", "probabilities"})
+        self._tolerances = {name: 2 * tolerances[name] for name in OUTPUTS_FOR[workload.gates]}
+        self._expected = [_expected(local, request.rows, workload.gates) for request in workload.requests]
         self._known_good: dict[int, bytes] = {}
 
     def fault(self, index: int, reply: bytes, header_length: str | None) -> str | None:
@@ -50,7 +51,22 @@ class Checker:
                 raise ValueError("its label is not that of its highest probability")
             if "gates" in prediction:
                 prediction["gates"] = [gate for layer in prediction["gates"] for gate in layer]
-        return {name: np.array([prediction[name] for prediction in predictions], float) for name in self._tolerances}
+        return {
+            name: (_flattened if name == POSITIONS else np.array)([prediction[name] for prediction in predictions])
+            for name in self._tolerances
+        }
+
+
+def _expected(local: Predictor, rows: Batch, gates: GateDetail) -> dict[str, Any]:
+    run = local.predict(rows.arrays, gates=gates)
+    by_unit = np.hstack(run.gates) if run.gates else None
+    by_position = run.gate_positions and _flattened(run.gate_positions)
+    return {"probabilities": run.probabilities, "gate_means": run.gate_means, "gates": by_unit, POSITIONS: by_position}
+
+
+def _flattened(nested: Any) -> Array:
+    """Returns the numbers in nested lists of any lengths, in order."""
+    return np.concatenate(list(map(_flattened, nested))) if isinstance(nested, list) else np.ravel(nested)
 
 
 def _read_infer(reply: bytes, header_length: str | None) -> dict[str, Array]:
@@ -61,5 +77,7 @@ def _read_infer(reply: bytes, header_length: str | None) -> dict[str, Array]:
         else:
             values = np.frombuffer(reply, "<f4", output["parameters"]["binary_data_size"] // 4, offset)
             offset += values.nbytes
-        outputs[output["name"]] = values.reshape(output["shape"])
+        outputs[output["name"]] = (
+            values[values != NO_GATE] if output["name"] == POSITIONS else values.reshape(output["shape"])
+        )
     return outputs

@@ -9,13 +9,19 @@ import aiohttp
 import numpy as np
 import orjson
 
-from ..bundle.format.manifest import OUTPUTS_FOR, GateDetail, Input
+from ..bundle.data import read_examples
+from ..bundle.format.manifest import OUTPUTS_FOR, GateDetail, Input, make_signature
+from ..core.batch import Batch
+from ..core.datatypes import DATATYPE_NAMES
 from ..core.errors import InputError, first_line
+from ..core.grouping import row_lengths, stack_rows
+from ..core.input_spec import InputSpec
 from ..core.record import Record
-from ..core.signature import INPUT
-from ..core.types import Array
+from ..core.sequences import SequenceAxis
+from ..core.signature import INPUT, Signature
+from ..core.synthetic import synthetic_rows
+from ..core.types import Array, Shape
 from ..inputs.encodings.table import NumberColumn, TableEncoding
-from ..inputs.readers import read_dataset
 
 Protocol = Literal["predict", "v2", "v2-binary"]
 
@@ -36,11 +42,15 @@ class ModelDetails(Record):
     name: str
     refused: dict[str, str]
     input: Input | None = None
+    """All that a server of the first release gives."""
+    inputs: tuple[Input, ...] = ()
+    axes: tuple[SequenceAxis, ...] = ()
 
 
 @dataclass(frozen=True)
 class Request:
-    rows: Array
+    rows: Batch
+    """All of one shape."""
     body: bytes
     headers: dict[str, str]
 
@@ -59,15 +69,16 @@ async def prepare(
 ) -> Workload:
     base = (url if "://" in url else f"http://{url}").rstrip("/")
     headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
-    name, spec = await _describe(base, model, headers)
+    details = await _describe(base, model, headers)
+    name, signature = details.name, make_signature(details.inputs, details.axes, details.name)
     count = max(2, min(MAX_REQUESTS, MAX_ROWS // rows))
-    pool = _rows_from_data(data, name, spec, count * rows) if data else _random_rows(spec, count * rows)
-    batches = pool[np.arange(count * rows) % len(pool)].reshape(count, rows, *spec.shape)
+    batches = _from_data(data, details, signature, count, rows) if data else _made_up(details, signature, count, rows)
     route = f"/v1/models/{name}:predict" if protocol == "predict" else f"/v2/models/{name}/infer"
-    return Workload(name, base + route, protocol, gates, [_encode(b, spec, protocol, gates, headers) for b in batches])
+    requests = [encode_request(batch, signature, protocol, gates, headers) for batch in batches]
+    return Workload(name, base + route, protocol, gates, requests)
 
 
-async def _describe(base: str, name: str | None, headers: dict[str, str]) -> tuple[str, Input]:
+async def _describe(base: str, name: str | None, headers: dict[str, str]) -> ModelDetails:
     async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(30)) as session:
 
         async def get(path: str) -> Any:
@@ -89,45 +100,78 @@ async def _describe(base: str, name: str | None, headers: dict[str, str]) -> tup
             raise InputError(f"cannot reach {base}: {first_line(error)}") from None
         except ValueError:
             raise InputError(f"{base} does not answer as a highwaynet server does") from None
-    if details.input is None:
+    if not (inputs := details.inputs or tuple(filter(None, [details.input]))):
         raise InputError(f'model "{details.name}" is not loaded: {"; ".join(details.refused.values())}')
-    return details.name, details.input
+    return details.model_copy(update={"inputs": inputs})
 
 
-def _rows_from_data(data: str, name: str, spec: Input, count: int) -> Array:
-    examples = read_dataset(data, model_encoding=spec.encoding).test_or_all
-    rows = examples.batch(spec.signature(name), examples.sample(count)).array
-    if isinstance(table := spec.encoding, TableEncoding):  # A round trip through cells, to match the server.
-        return table.encode(list(zip(*(table.decode(row).values() for row in rows), strict=True)), str).rows
-    return rows
+def _from_data(data: str, details: ModelDetails, signature: Signature, count: int, rows: int) -> list[Batch]:
+    examples = read_examples(data, details.inputs)
+    pool = examples.batch(signature, examples.sample(count * rows))
+    if isinstance(table := signature.encoding, TableEncoding):  # A round trip through cells, to match the server.
+        pool = Batch(
+            {INPUT: table.encode(list(zip(*(table.decode(r).values() for r in pool.array), strict=True)), str).rows}
+        )
+    return [_padded_to_longest(pool.repeated(rows, start * rows), signature) for start in range(count)]
 
 
-def _random_rows(spec: Input, count: int) -> Array:
-    random = np.random.default_rng(0)
+def _padded_to_longest(rows: Batch, signature: Signature) -> Batch:
+    """Returns the rows with no more padding than they need to be of one shape, as a client would send them."""
+    longest = map(max, zip(*row_lengths(signature, rows), strict=True))
+    arrays = stack_rows(signature, rows, dict(zip(signature.variable_axes, longest, strict=True))).arrays
+    for axis in signature.variable_axes:
+        arrays = axis.crop(arrays, max(axis.real_lengths(arrays, signature.specs).max(), axis.min_length))
+    return Batch(arrays)
 
-    def uniform_rounded(low: float, high: float, *shape: int) -> Array:
+
+def _made_up(details: ModelDetails, signature: Signature, count: int, rows: int) -> list[Batch]:
+    """Along a variable axis, each request has a length of its own, up to that of the export's data."""
+    random, ranges = np.random.default_rng(0), {each.name: each.usual_range for each in details.inputs}
+
+    def uniform_rounded(low: float, high: float, shape: Shape) -> Array:
         """With as few digits as real data has, since digits cost time to parse."""
-        return random.uniform(low, high, (count, *shape)).round(2 - int(np.floor(np.log10(high - low or 1))))
+        return random.uniform(low, high, shape).round(2 - int(np.floor(np.log10(high - low or 1))))
 
-    if not isinstance(table := spec.encoding, TableEncoding):
-        return uniform_rounded(*spec.usual_range, *spec.shape).astype(np.float32)
-    cells = [
-        uniform_rounded(*c.range) if isinstance(c, NumberColumn) else random.choice(c.categories, count)
-        for c in table.columns
-    ]
-    return table.encode([column.tolist() for column in cells], str).rows
+    def draw(spec: InputSpec, shape: Shape) -> Array:
+        if not isinstance(table := spec.encoding, TableEncoding):
+            return uniform_rounded(*ranges[spec.name], shape)
+        cells = [
+            uniform_rounded(*c.range, (rows,)) if isinstance(c, NumberColumn) else random.choice(c.categories, rows)
+            for c in table.columns
+        ]
+        return table.encode([column.tolist() for column in cells], str).rows
+
+    def lengths() -> dict[SequenceAxis, int]:
+        return {
+            n: int(random.integers(n.min_length, max(n.min_length, n.usual_length) + 1))
+            for n in signature.variable_axes
+        }
+
+    return [synthetic_rows(signature, rows, lengths(), draw, random) for _ in range(count)]
 
 
-def _encode(rows: Array, spec: Input, protocol: Protocol, gates: GateDetail, headers: dict[str, str]) -> Request:
+def encode_request(
+    rows: Batch, signature: Signature, protocol: Protocol, gates: GateDetail, headers: dict[str, str]
+) -> Request:
     as_json = headers | {"Content-Type": "application/json"}
     if protocol == "predict":
-        table = spec.encoding
-        instances = list(map(table.decode, rows)) if isinstance(table, TableEncoding) else rows.reshape(len(rows), -1)
-        return Request(rows, dumps({"instances": instances, "gates": gates}), as_json)
-    tensor = {"name": INPUT, "datatype": "FP32", "shape": rows.shape}
+        return Request(rows, dumps({"instances": _instances(rows, signature), "gates": gates}), as_json)
     outputs = [{"name": name} for name in OUTPUTS_FOR[gates]]
+    tensors = [
+        {"name": name, "datatype": DATATYPE_NAMES[array.dtype.name], "shape": array.shape}
+        | ({"data": array.ravel()} if protocol == "v2" else {"parameters": {"binary_data_size": array.nbytes}})
+        for name, array in rows.arrays.items()
+    ]
     if protocol == "v2":
-        return Request(rows, dumps({"inputs": [tensor | {"data": rows.ravel()}], "outputs": outputs}), as_json)
-    sized = tensor | {"parameters": {"binary_data_size": rows.nbytes}}
-    text = dumps({"inputs": [sized], "outputs": outputs, "parameters": {"binary_data_output": True}})
-    return Request(rows, text + rows.astype("<f4").tobytes(), headers | {HEADER_LENGTH: str(len(text))})
+        return Request(rows, dumps({"inputs": tensors, "outputs": outputs}), as_json)
+    text = dumps({"inputs": tensors, "outputs": outputs, "parameters": {"binary_data_output": True}})
+    binary = [array.astype(array.dtype.newbyteorder("<")).tobytes() for array in rows.arrays.values()]
+    return Request(rows, b"".join([text, *binary]), headers | {HEADER_LENGTH: str(len(text))})
+
+
+def _instances(rows: Batch, signature: Signature) -> Any:
+    if isinstance(table := signature.encoding, TableEncoding):
+        return list(map(table.decode, rows.array))
+    if len(rows.arrays) > 1:
+        return [dict(zip(rows.arrays, row, strict=True)) for row in zip(*rows.arrays.values(), strict=True)]
+    return rows.array.reshape(len(rows), -1) if signature.flat_values else rows.array

@@ -14,7 +14,7 @@ from ..inputs.encodings import Encoding
 from ..inputs.encodings.cells import MISSING, match_key
 from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.table import TableEncoding
-from ..inputs.readers.dataset import Dataset, Examples
+from ..inputs.readers.dataset import Dataset, Examples, NamedArrays
 from ..inputs.readers.labels import NUMERAL, class_indices, sorted_classes
 
 VALIDATION_SHARE = 0.1
@@ -69,6 +69,7 @@ def split_dataset(dataset: Dataset, seed: int) -> Splits:
     if len(validation_rows) == 0:
         raise InputError(f"{examples.name} has only one row of each class, which leaves none to validate with")
     train_rows = np.setdiff1d(np.arange(len(y)), validation_rows)
+    assert not isinstance(examples.records, NamedArrays), "training reads only x"
     encoding = examples.records.learn(labelled[train_rows])
     x = examples.records.encode(encoding, labelled[train_rows]).rows
     signature = Signature.single(x.shape[1:], encoding)

@@ -141,8 +141,8 @@ class Ticket:
         if size > (limit := self.settings.max_body_bytes):
             raise TooLarge(f"the body is over the limit of {limit} bytes; send fewer rows a request")
 
-    def check_rows(self, rows: int, row_bytes: int, reply_row_bytes: int) -> None:
-        """Checks the number of rows and the size of their reply, and reserves the memory for both."""
+    def check_rows(self, rows: int, reply_row_bytes: int) -> None:
+        """Checks the number of rows and the size of their reply."""
         settings = self.settings
         if rows > settings.max_rows:
             raise TooLarge(f"the request has {rows} rows, and the limit is {settings.max_rows}; send several")
@@ -151,7 +151,6 @@ class Ticket:
                 f"the reply would be over the limit of {settings.max_reply_bytes} bytes; ask for less of the gates, "
                 f"or send at most {settings.max_reply_bytes // reply_row_bytes} rows a request"
             )
-        self.reserve(rows * (row_bytes + reply_row_bytes))
 
     def check_images(self, pixels: list[int]) -> None:
         """Checks the images' total size, and reserves the memory to decode the largest."""

@@ -111,10 +111,18 @@ class Batcher:
             loop.call_soon(self._start_batch, loop, rows, turns + 1)
         elif not (chunks := self._next_batch()):
             self._running_on = None
-        elif sum([stop - start for _, start, stop in chunks]) <= self._engine.max_inline_rows:
+        elif self._is_quick(chunks):
             self._finish_batch(loop, self._run_batch(chunks), start_next=True)
         else:
             self._engine.thread.post(partial(self._run_on_device_thread, loop, chunks))
+
+    def _is_quick(self, chunks: Chunks) -> bool:
+        engine = self._engine
+        if sum([stop - start for _, start, stop in chunks]) > engine.max_inline_rows:
+            return False
+        return not (
+            engine.bundle.signature.variable_axes and any(engine.has_long_rows(job.batch) for job, _, _ in chunks)
+        )
 
     def _run_on_device_thread(self, loop: asyncio.AbstractEventLoop, chunks: Chunks) -> None:
         """Runs a batch. A full one that is queued follows at once, so the device never waits for a busy event loop."""

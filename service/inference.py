@@ -4,17 +4,21 @@ A protocol's route calls `admit` before it reads a body, and `infer` with what i
 """
 
 import asyncio
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ..bundle.format.manifest import POSITIONS
+from ..bundle.runtime.positions import graph_outputs
+from ..core.batch import Batch
 from ..core.errors import InputError, InputTooLarge
+from ..core.grouping import max_positions
+from ..core.input_spec import VARIABLE
 from ..core.signature import Data
 from .admission import Ticket
 from .batcher import Outputs
 from .errors import BadRequest, TooLarge
 from .repository import ModelVersion
-
-FLOAT32_BYTES = 4
 
 
 @dataclass(slots=True)
@@ -34,11 +38,13 @@ async def admit(model: ModelVersion, body_bytes: int, ticket: Ticket) -> None:
 
 
 async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) -> tuple[Outputs, Sequence[str]]:
-    """Returns the outputs for the request's rows, and any warnings about its data."""
-    signature = model.signature
-    value_bytes = sum([model.output_widths[name] * size for name, size in request.outputs.items()])
-    ticket.check_rows(request.rows, FLOAT32_BYTES * signature.row_values, value_bytes + request.reply_row_overhead)
+    """Returns the graph's outputs for the request's rows, and any warnings about its data."""
+    signature, widths = model.signature, model.output_widths
+    reply_bytes = request.reply_row_overhead + sum([widths.get(n, 0) * size for n, size in request.outputs.items()])
+    ticket.check_rows(request.rows, reply_bytes)
+    ticket.reserve(request.rows * (signature.min_row_bytes + reply_bytes))
     try:
+        names = graph_outputs(model.manifest, tuple(request.outputs))
         if signature.is_slow_to_encode(request.data):
             batch = await asyncio.to_thread(signature.encode, request.data, "instances", ticket.check_images)
         else:
@@ -46,6 +52,18 @@ async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) 
     except InputError as error:
         raise (TooLarge if isinstance(error, InputTooLarge) else BadRequest)(str(error)) from None
     del request.data  # As Python objects it is ten times the size of the batch, and the wait may be long.
-    outputs = await model.batcher.run(batch, tuple(request.outputs))
+    if signature.variable_axes:
+        ticket.reserve(sum([row.nbytes for s in signature.inputs if s.is_variable for row in batch.arrays[s.name]]))
+    if POSITIONS in request.outputs:
+        position_bytes = _max_position_values(model, batch) * request.outputs[POSITIONS]
+        ticket.check_rows(request.rows, reply_bytes + position_bytes)
+        ticket.reserve(request.rows * position_bytes)
+    outputs = await model.batcher.run(batch, names)
     ticket.release_slots()
     return outputs, batch.warnings
+
+
+def _max_position_values(model: ModelVersion, batch: Batch) -> int:
+    """Estimates how many gates by position a row can have, as if every layer had the most positions."""
+    longest, shapes = max_positions(model.signature, batch), [layer.positions or () for layer in model.manifest.layers]
+    return len(shapes) * max(abs(math.prod(shape)) * (longest if VARIABLE in shape else 1) for shape in shapes)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..bundle.format.manifest import OUTPUTS
 from ..bundle.format.store import name_and_version, read_bundle
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.engine import Engine
@@ -39,7 +40,7 @@ class ModelVersion:
     def __init__(self, engine: Engine, metrics: Metrics, settings: Settings) -> None:
         self.engine, self.manifest, self.signature = engine, engine.bundle.manifest, engine.bundle.signature
         self.name, self.version, self.provider = engine.bundle.name, engine.bundle.version, engine.device.provider
-        self.output_widths = self.manifest.output_widths
+        self.output_widths = {name: self.manifest.output_shapes[name][0] for name in OUTPUTS}
         self.has_equal_layers = len({layer.width for layer in self.manifest.layers}) == 1
         self.metrics = BatchMetrics(metrics, self.name, len(self.manifest.layers))
         self.slots, self.batcher = Slots(settings), Batcher(engine, self.metrics, settings)

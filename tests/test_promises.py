@@ -30,8 +30,9 @@ PUBLIC = {
     "export": {
         "ExportResult": None,
         "VerificationError": None,
-        "export": "source * out weights data drop labels expect_layers examples device",
-        "verify": "target * source weights data drop device",
+        "export": "source * out weights data drop labels expect_layers examples device variable max_length pad_id "
+        "mask lengths output",
+        "verify": "target * source weights data drop device variable max_length pad_id mask lengths output",
     },
     "service": {"create_app": "path"},
 }

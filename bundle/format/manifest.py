@@ -1,41 +1,64 @@
-"""manifest.json: a bundle's input, labels, layers and file hashes."""
+"""manifest.json: a bundle's inputs, labels, layers and file hashes."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue, model_validator
 
+from ...core.input_spec import DType, IdRange, InputSpec, Role, Scale
 from ...core.record import Record
-from ...core.signature import INPUT, InputSpec, Scale, Signature
+from ...core.sequences import SequenceAxis
+from ...core.signature import INPUT, Signature
 from ...core.types import Shape
 from ...inputs.encodings import Encoding
 from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
 
 FORMAT_VERSION = 2
-"""Format 1 lacks only `fused`, so it loads with the default."""
 
 OUTPUTS = ("logits", "probabilities", "gate_means", "gates")
+"""Every bundle's graph has these. It has one more for each layer with positions, named by `positions_output`."""
+POSITIONS = "gate_positions"
+"""What a client asks for to get all of those."""
+NO_GATE = -1.0
+"""Stands for the gate of a position that is padding."""
 
 Carry = Literal["coupled", "independent"]
-GateDetail = Literal["none", "mean", "full"]
+GateDetail = Literal["none", "mean", "full", "positions"]
 
 OUTPUTS_FOR: dict[GateDetail, tuple[str, ...]] = {
     "none": ("probabilities",),
     "mean": ("probabilities", "gate_means"),
     "full": ("probabilities", "gate_means", "gates"),
+    "positions": ("probabilities", "gate_means", POSITIONS),
 }
 
 
+def positions_output(layer: int) -> str:
+    return f"{POSITIONS}_{layer}"
+
+
 class Input(Record):
-    shape: Shape = Field(description="Of one instance, as a tensor.")
+    name: str = INPUT
+    parameter: str = Field(default="x", description="What the source calls it, and so its array in an .npz file.")
+    dtype: DType = "float32"
+    shape: Shape = Field(description="Of one instance, as a tensor. A variable axis is -1.")
     encoding: Encoding = TensorEncoding()
     usual_range: tuple[float, float] = Field(description="The minimum and maximum value seen at export.")
     least_peak: float = Field(description="Every row seen at export had a value at least this far from 0.")
+    role: Role = "values"
+    ids: tuple[IdRange, ...] = ()
+    pad_id: int | None = Field(default=None, description="The value that marks padding, in ids or in a mask.")
 
-    def signature(self, model: str) -> Signature:
+    def spec(self) -> InputSpec:
         # A table's columns each check their own scale.
-        scale = None if isinstance(self.encoding, TableEncoding) else Scale(*self.usual_range, self.least_peak)
-        return Signature((InputSpec(INPUT, self.shape, self.encoding, scale),), model)
+        has_scale = self.role == "values" and not self.ids and not isinstance(self.encoding, TableEncoding)
+        scale = Scale(*self.usual_range, self.least_peak) if has_scale and self.dtype != "bool" else None
+        return InputSpec(self.name, self.shape, self.encoding, scale, self.dtype, self.ids, self.pad_id, self.role)
+
+
+def make_signature(inputs: Sequence[Input], axes: Sequence[SequenceAxis], model: str = "") -> Signature:
+    return Signature(tuple(each.spec() for each in inputs), model, tuple(axes))
 
 
 class Layer(Record):
@@ -43,6 +66,11 @@ class Layer(Record):
     width: int
     offset: int = Field(description="Of the layer's first unit in a row of the `gates` output.")
     carry: Carry = Field(description="`coupled` where C = 1 - T, `independent` where C has its own gate.")
+    projected: bool = Field(default=False, description="Whether it carries an affine map of x, and not x itself.")
+    gate: Literal["sigmoid", "softmax"] = "sigmoid"
+    positions: Shape | None = Field(
+        default=None, description="The shape of a row's positions: empty if it is dense, and unknown in format 1."
+    )
     mean_gate: float = Field(description="The mean of T over the rows seen at export.")
 
     @property
@@ -51,20 +79,31 @@ class Layer(Record):
 
 
 class Example(Record):
-    instance: tuple[float, ...] | dict[str, float | str | None] = Field(description="As a request would hold it.")
+    instance: list[JsonValue] | dict[str, JsonValue] = Field(description="As a request would hold it.")
     label: str = Field(description="What the model makes of it.")
 
 
 class Manifest(Record):
-    input: Input
+    inputs: tuple[Input, ...]
+    axes: tuple[SequenceAxis, ...] = ()
+    source_output: str | None = Field(default=None, description="Which of the source's outputs holds the scores.")
     labels: tuple[str, ...]
     layers: tuple[Layer, ...]
     integer_nodes: tuple[str, ...] = Field(description="Nodes that compute shapes, and so may stay off a GPU.")
+    recurrent: bool = Field(default=False, description="Whether it has an RNN, which no CUDA graph may hold.")
     fused: int = Field(default=0, description="How many layers fused.onnx fuses. At 0 there is no such file.")
     examples: tuple[Example, ...] = Field(default=(), description="Real rows, only if the export asked for them.")
     files: dict[str, str] = Field(default={}, description="The SHA-256 of each other file.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_format_1(cls, fields: Any) -> Any:
+        """Format 1 has one `input`. Every other field that it lacks has a default."""
+        return fields | {"inputs": [fields["input"]]} if isinstance(fields, dict) and "input" in fields else fields
+
     @property
-    def output_widths(self) -> dict[str, int]:
+    def output_shapes(self) -> dict[str, Shape]:
+        """Of one row, for each of the graph's outputs."""
         widths = (len(self.labels), len(self.labels), len(self.layers), self.layers[-1].units.stop)
-        return dict(zip(OUTPUTS, widths, strict=True))
+        positions = {positions_output(n): layer.positions for n, layer in enumerate(self.layers) if layer.positions}
+        return {name: (width,) for name, width in zip(OUTPUTS, widths, strict=True)} | positions

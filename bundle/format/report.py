@@ -16,6 +16,7 @@ class Check(Record):
     unit: int | None = Field(description="Where the error was largest.")
     inputs: Literal["real", "driven", "probe"]
     batch_size: int
+    lengths: tuple[int, ...] = Field(default=(), description="Of the rows, along each variable axis.")
 
     @property
     def share(self) -> float:
@@ -55,6 +56,7 @@ class Report(Record):
     device: str
     rows: int
     batch_sizes: tuple[int, ...]
+    lengths: dict[str, tuple[int, ...]] = Field(default={}, description="By variable axis, those that were compared.")
     layers: tuple[LayerReport, ...] = ()
     wiring: tuple[Check, ...] = Field(default=(), description="The stem, the head, and what joins layers.")
     outputs: tuple[Check, ...] = Field(description="The file as it ships, run from end to end.")
@@ -79,6 +81,9 @@ class Report(Record):
         """The maximum share of its tolerance that any check used."""
         in_layers = [check for layer in self.layers for check in layer.checks]
         return max((check.share for check in (*in_layers, *self.wiring, *self.outputs)), default=0.0)
+
+    def with_problems(self, *problems: str) -> "Report":
+        return self.model_copy(update={"problems": (*self.problems, *problems)})
 
     def including(self, other: "Report", file: str) -> "Report":
         """Returns this report with the checks of another file of the same model added, each marked with its name."""
@@ -119,7 +124,8 @@ class Report(Record):
 
 def _describe(check: Check) -> str:
     at = "" if check.unit is None else f" at unit {check.unit}"
+    length = f", length {'x'.join(map(str, check.lengths))}" if check.lengths else ""
     return (
         f"{check.quantity} is off by {check.error:.2g}{at}, tolerance {check.tolerance:.2g} "
-        f"({check.inputs} rows, batch size {check.batch_size})"
+        f"({check.inputs} rows, batch size {check.batch_size}{length})"
     )

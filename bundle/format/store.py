@@ -8,7 +8,7 @@ from pathlib import Path
 from ...core.errors import CheckError, InputError
 from ...core.signature import Signature
 from .checksums import dump_with_checksum, load_checked, sha256
-from .manifest import FORMAT_VERSION, Manifest
+from .manifest import FORMAT_VERSION, Manifest, make_signature
 from .probe import Probe
 from .report import Report
 from .staging import check_writable, staging_folder, write_durably
@@ -37,7 +37,7 @@ class Bundle:
 
     @cached_property
     def signature(self) -> Signature:
-        return self.manifest.input.signature(self.name)
+        return make_signature(self.manifest.inputs, self.manifest.axes, self.name)
 
     def read_fused(self) -> bytes:
         if self.fused_model is None:
@@ -56,7 +56,12 @@ def read_bundle(path: Path) -> Bundle:
     manifest = load_checked(_read(path / MANIFEST), Manifest, FORMAT_VERSION, str(path / MANIFEST))
     model, probe, report = (_read_checked(path / name, manifest) for name in (MODEL, PROBE, REPORT))
     bundle = Bundle(
-        path, *name_and_version(path), manifest, model, Probe.from_bytes(probe), Report.model_validate_json(report)
+        path,
+        *name_and_version(path),
+        manifest,
+        model,
+        Probe.from_bytes(probe, manifest),
+        Report.model_validate_json(report),
     )
     try:
         return replace(bundle, fused_model=_read_checked(path / FUSED, manifest)) if manifest.fused else bundle

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ...core.batch import Batch
 from ...core.errors import CheckError, InputError
+from ...core.signature import Data
 from ...core.types import Array, StrPath
 from ..format.manifest import OUTPUTS_FOR, GateDetail
 from ..format.report import Check, Report
@@ -18,6 +19,7 @@ from .devices import Device, choose_device
 from .engine import Engine, overflowing_rows
 from .native.library import fusing_enabled
 from .ort_setup import ort
+from .positions import graph_outputs, real_gates
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Predictions:
     """[rows, layers], unless `gates="none"`."""
     gates: list[Array] | None
     """One [rows, width] array a layer, with `gates="full"`."""
+    gate_positions: list[list[Any]] | None = None
+    """By row and then by layer, T at each real position, with `gates="positions"`."""
 
 
 class Predictor:
@@ -39,17 +43,26 @@ class Predictor:
     def __init__(self, bundle: Bundle, device: Device) -> None:
         self._engine = Engine(bundle, device, fuse=fusing_enabled())
         self.name, self.version, self.provider = bundle.name, bundle.version, device.provider
-        self.labels, self.input_shape = bundle.manifest.labels, bundle.manifest.input.shape
+        self.labels = bundle.manifest.labels
+        self.input_shapes = {spec.name: spec.shape for spec in bundle.signature.inputs}
+        """Of one row, by input name. A variable axis is -1."""
+        self.input_shape = bundle.signature.inputs[0].shape
+        """That of the first input."""
         self.warnings = tuple(self._engine.warnings)
         self.fused = self._engine.fused
         """How many layers run in the fused operator."""
         self._layer_columns = [np.s_[:, layer.units] for layer in bundle.manifest.layers]
 
-    def predict(self, rows: ArrayLike, *, gates: GateDetail = "mean") -> Predictions:
-        """Classifies rows, each flat or in the model's input shape."""
+    def predict(self, rows: Data, *, gates: GateDetail = "mean") -> Predictions:
+        """Classifies an array of rows, a dict of such arrays by input name, or a list of instances.
+
+        Rows of a fixed shape may be flat. Those in a list may differ in length, along a variable axis.
+        """
         if gates not in OUTPUTS_FOR:
-            raise InputError(f'gates is "{gates}"; use none, mean or full')
-        outputs = self._run(self._engine.bundle.signature.encode(rows), ("logits", *OUTPUTS_FOR[gates]))
+            raise InputError(f'gates is "{gates}"; use none, mean, full or positions')
+        bundle = self._engine.bundle
+        batch = bundle.signature.encode(rows)
+        outputs = self._run(batch, graph_outputs(bundle.manifest, ("logits", *OUTPUTS_FOR[gates])))
         if bad := overflowing_rows(outputs):
             raise InputError(f"row {bad[0]} overflows float32 inside the model; check its scale")
         return Predictions(
@@ -58,6 +71,7 @@ class Predictor:
             probabilities=outputs["probabilities"],
             gate_means=outputs.get("gate_means"),
             gates=[outputs["gates"][columns] for columns in self._layer_columns] if gates == "full" else None,
+            gate_positions=[real_gates(outputs, row) for row in range(len(batch))] if gates == "positions" else None,
         )
 
     def _run(self, batch: Batch, names: tuple[str, ...]) -> dict[str, Array]:
@@ -83,7 +97,7 @@ def probe_report(bundle: Bundle, device: Device) -> Report:
     """Replays the probe on each of a bundle's graphs. A failed probe is a fault in the report, not an error."""
     report = _probe_graph(bundle, device, fuse=False)
     if bundle.fused_damage:
-        return report.model_copy(update={"problems": (*report.problems, bundle.fused_damage)})
+        return report.with_problems(bundle.fused_damage)
     if not (report.passed and bundle.manifest.fused and fusing_enabled()):
         return report
     as_served = _probe_graph(bundle, device, fuse=True)

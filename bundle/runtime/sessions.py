@@ -1,14 +1,17 @@
 """The onnxruntime sessions that run one batch of a bundle's graph, on the CPU or on CUDA."""
 
-from bisect import bisect_left
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.batch import Batch
 from ...core.errors import CheckError
+from ...core.grouping import MAX_POSITIONS
+from ...core.input_spec import VARIABLE
+from ...core.signature import Signature
 from ...core.types import Array, Shape
 from ..format.manifest import Manifest
 from .devices import CUDA, Device
@@ -19,6 +22,8 @@ MAX_CUDA_SIZES = 8
 """The CUDA provider keeps this many cuDNN plans for a convolution. One more would free a plan that a graph replays."""
 SMALL_CPU_SIZES = range(1, 8)
 """The fused kernel has its own code for each number of rows up to a whole tile."""
+CAPTURED_LENGTHS = (32, 128)
+"""What rows of variable length are padded to for a CUDA graph. Longer ones take long enough to need none."""
 _FALSE = np.array(False)
 
 
@@ -49,9 +54,20 @@ class CpuSession:
         return results
 
 
+class Bucket(NamedTuple):
+    """A shape that batches are padded to on CUDA."""
+
+    rows: int
+    lengths: Shape = ()
+    """Along each variable axis."""
+
+    def holds(self, rows: int, lengths: Shape) -> bool:
+        return rows <= self.rows and all(own <= limit for own, limit in zip(lengths, self.lengths, strict=True))
+
+
 @dataclass(frozen=True)
 class _Buffers:
-    """The fixed memory of one padded batch size. A CUDA graph replays these addresses and no others."""
+    """The fixed memory of one bucket. A CUDA graph replays these addresses and no others."""
 
     staged: dict[str, Array]
     inputs: dict[str, Any]
@@ -61,17 +77,28 @@ class _Buffers:
 
 
 class CudaSession:
-    """Pads each batch to one of a few sizes, so that a run is one CUDA graph replay."""
+    """Pads each batch to the smallest bucket that holds it, so that a run is one CUDA graph replay.
 
-    def __init__(self, graph: Graph, manifest: Manifest, sizes: list[int], gpu: int, *, capture: bool) -> None:
-        self._manifest, self._sizes, self._gpu = manifest, sizes, gpu
-        self._buffers: dict[int, _Buffers] = {}
+    A batch that no bucket holds runs uncaptured, in a session of its own: a new shape can free a cuDNN plan or scratch
+    memory that a captured graph still reads.
+    """
+
+    def __init__(
+        self, graph: Graph, manifest: Manifest, signature: Signature, buckets: list[Bucket], gpu: int, *, capture: bool
+    ) -> None:
+        self._manifest, self._signature, self._buckets, self._gpu = manifest, signature, buckets, gpu
+        self._buffers: dict[Bucket, _Buffers] = {}
+        self._output_shapes = {name: shape for name, shape in manifest.output_shapes.items() if VARIABLE not in shape}
+        self._session = self._open(graph, capture=capture and bool(buckets))
+        self._uncaptured = self._open(graph, capture=False) if buckets and signature.variable_axes else self._session
+        self._check_placement(graph)
+
+    def _open(self, graph: Graph, *, capture: bool) -> Any:
         options = session_options(threads=1)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         # TF32 is on by default, and costs three digits.
-        cuda = {"device_id": gpu, "use_tf32": 0, "enable_cuda_graph": int(capture)}
-        self._session = graph.open(options, Device(gpu), cuda)
-        self._check_placement(graph)
+        cuda = {"device_id": self._gpu, "use_tf32": 0, "enable_cuda_graph": int(capture)}
+        return graph.open(options, Device(self._gpu), cuda)
 
     def _check_placement(self, graph: Graph) -> None:
         if self._session.get_providers()[0] != CUDA:
@@ -91,28 +118,55 @@ class CudaSession:
             )
 
     def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
-        size = self._sizes[bisect_left(self._sizes, rows := len(batch))]
-        buffers = self._buffers.get(size) or self._buffers.setdefault(size, self._allocate(size, batch))
+        rows, lengths = len(batch), tuple([axis.size(batch.arrays) for axis in self._signature.variable_axes])
+        bucket = next((bucket for bucket in self._buckets if bucket.holds(rows, lengths)), None)
+        if bucket is None or not self._output_shapes.keys() >= set(outputs):
+            results: list[Array] = self._uncaptured.run(outputs, batch.arrays)
+            return results
+        buffers = self._buffers.get(bucket) or self._buffers.setdefault(bucket, self._allocate(bucket))
         for name, staged in buffers.staged.items():
-            staged[:rows] = batch.arrays[name]
+            if staged.shape[1:] != (array := batch.arrays[name]).shape[1:]:
+                staged[:rows] = self._signature.specs[name].fill_value
+            staged[tuple(map(slice, array.shape))] = array
             buffers.inputs[name].update_inplace(staged)
         self._session.run_with_iobinding(buffers.binding, buffers.run_options)
         return [buffers.outputs[name].numpy()[:rows] for name in outputs]
 
-    def _allocate(self, size: int, like: Batch) -> _Buffers:
+    def _allocate(self, bucket: Bucket) -> _Buffers:
         def on_gpu(shape: Shape, dtype: Any = np.float32) -> Any:
             return ort.OrtValue.ortvalue_from_shape_and_type(shape, dtype, "cuda", self._gpu)
 
-        staged = {name: np.zeros((size, *array.shape[1:]), array.dtype) for name, array in like.arrays.items()}
+        lengths = dict(zip(self._signature.variable_axes, bucket.lengths, strict=True))
+        staged = {
+            spec.name: np.full((bucket.rows, *self._signature.row_shape(spec, lengths)), spec.fill_value)
+            for spec in self._signature.inputs
+        }
         inputs = {name: on_gpu(array.shape, array.dtype.type) for name, array in staged.items()}
-        outputs = {name: on_gpu((size, width)) for name, width in self._manifest.output_widths.items()}
+        outputs = {name: on_gpu((bucket.rows, *shape)) for name, shape in self._output_shapes.items()}
         buffers = _Buffers(staged, inputs, outputs, self._session.io_binding(), ort.RunOptions())
         for name, value in inputs.items():
             buffers.binding.bind_ortvalue_input(name, value)
         for name, value in outputs.items():
             buffers.binding.bind_ortvalue_output(name, value)
-        buffers.run_options.add_run_config_entry("gpu_graph_id", str(size))
+        buffers.run_options.add_run_config_entry("gpu_graph_id", str(1 + self._buckets.index(bucket)))
         return buffers
+
+
+def cuda_buckets(signature: Signature, sizes: list[int]) -> list[Bucket]:
+    """Returns at most MAX_CUDA_SIZES shapes, smallest first. There are none if padding would change an answer."""
+    if not (axes := signature.variable_axes):
+        return list(map(Bucket, sizes))
+    if any(axis.batching != "padded" for axis in axes):
+        return []
+    buckets = set()
+    for length in CAPTURED_LENGTHS:
+        # Later axes, such as a word's characters, are seldom long.
+        wanted = [length, *(max(axis.usual_length, CAPTURED_LENGTHS[0]) for axis in axes[1:])]
+        lengths = tuple(min(max(n, axis.min_length), axis.max_length) for n, axis in zip(wanted, axes, strict=True))
+        fitting = [size for size in sizes if size * math.prod(lengths) <= MAX_POSITIONS]
+        chosen = np.linspace(0, len(fitting) - 1, min(len(fitting), MAX_CUDA_SIZES // len(CAPTURED_LENGTHS)))
+        buckets |= {Bucket(fitting[round(index)], lengths) for index in chosen}
+    return sorted(buckets, key=lambda bucket: (bucket.rows * math.prod(bucket.lengths), bucket))
 
 
 def batch_sizes(device: Device, max_batch: int) -> list[int]:

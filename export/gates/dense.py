@@ -15,7 +15,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from ...core.types import Array
-from ..conversion import OPSET
+from ..passes.normalising import OPSET
 from ..trace.dataflow import Op, Value
 from .finder import Gate, HighwayLayer
 
@@ -69,6 +69,10 @@ class DenseReader:
 
     def read(self, layer: HighwayLayer) -> DenseLayer:
         """Returns the layer's weights and activation, or raises NotDense."""
+        if layer.projected:
+            raise NotDense("it carries a projection of x")
+        if Op.SOFTMAX in (layer.gate.activation.op, layer.carry.activation.op):
+            raise NotDense("its gate is a softmax")
         body = _layer_body(layer)
         copies = _copies_of_x(layer, body)
         width = layer.y.shape[-1]
@@ -93,7 +97,7 @@ class DenseReader:
         pre_activation, activation = self._read_activation(layer.transform, affine)
         maps = [weights_of(pre_activation), t, *([] if np.array_equal(c, -t) else [c])]
         x = next((copy for copy in copies if copy.shape == layer.y.shape), None)
-        if x is None or layer.gate.sigmoid.shape[-1] != width:
+        if x is None or layer.gate.activation.shape[-1] != width:
             raise NotDense("it changes the shape of x")
         if not used_only_within([v for v in body[:-1] if v.origin is not layer.x], frozenset(body)):
             raise NotDense("other parts of the model read its inner tensors")

@@ -1,48 +1,81 @@
 """Finds highway layers by dataflow, without using names or weights."""
 
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...bundle.format.report import SigmoidReport
 from ...core.errors import InputError
-from ..trace.dataflow import ARITHMETIC, Op, Trace, Value
+from ..trace.dataflow import ARITHMETIC, GATE_OPS, LAYOUT_OPS, Op, Trace, Value
+from .affine import affine_chain, projected_from
 from .fingerprints import PRIME, Fingerprints, LinearInGate
+
+AMBIGUOUS = (
+    "it blends two maps of one tensor, and neither is that tensor or the only linear one, so nothing tells T from "
+    "1 - T; give H an activation, and the projection none"
+)
 
 
 @dataclass(frozen=True)
 class Gate:
-    """A gate's value is its sigmoid, or 1 minus it if `flipped`."""
+    """A gate's value is its activation, or 1 minus it if `flipped`."""
 
-    sigmoid: Value
+    activation: Value
+    """A sigmoid, or rarely a softmax."""
     flipped: bool
 
     @property
     def pre_activation(self) -> Value:
-        return self.sigmoid.inputs[0]
+        return self.activation.inputs[0]
 
     def complement(self) -> "Gate":
-        return Gate(self.sigmoid, not self.flipped)
+        return Gate(self.activation, not self.flipped)
 
 
 @dataclass(frozen=True)
 class HighwayLayer:
-    """y = transform * gate + x * carry"""
+    """y = transform * gate + carried * carry"""
 
     x: Value
     transform: Value
     gate: Gate
+    carried: Value
+    """x, or an affine projection of it."""
     carry: Gate
     y: Value
 
     @property
     def coupled(self) -> bool:
-        return self.carry.sigmoid is self.gate.sigmoid
+        return self.carry.activation is self.gate.activation
+
+    @property
+    def projected(self) -> bool:
+        return self.carried is not self.x
+
+    def views_of_carried(self) -> list[Value]:
+        """Returns the reshapes and transposes that line the carried tensor up with y, in order."""
+        paths = deque([[self.y]])
+        while paths:
+            if (value := (path := paths.popleft())[0]) is self.carried:
+                return [step for step in path[1:] if step.op in LAYOUT_OPS]
+            if value.op in ARITHMETIC:
+                paths.extend([v, *path] for v in value.inputs if v.position >= self.carried.position)
+        return []
+
+    def views_of_x(self) -> list[Value]:
+        """Returns the reshapes and transposes that x goes through before it is carried or projected, in order."""
+        if not self.projected:
+            return self.views_of_carried()
+        return [step for step in reversed(affine_chain(self.carried)) if step.origin is self.x][1:]
 
 
 def find_layers(trace: Trace) -> tuple[list[HighwayLayer], list[SigmoidReport]]:
-    """Returns the layers in order, and for each sigmoid, why it was or was not taken as a gate."""
+    """Returns the layers in order, and for each sigmoid, why it was or was not taken as a gate.
+
+    A softmax is reported only if it blends two tensors, since most belong to attention or to the head.
+    """
     fingerprints = Fingerprints(trace)
-    sigmoids = [value for value in trace.values if value.op is Op.SIGMOID]
+    sigmoids = [value for value in trace.values if value.op in GATE_OPS]
     found: dict[Value, HighwayLayer] = {}
     reasons: dict[Value, str] = {}
     for sigmoid in sigmoids:
@@ -60,10 +93,10 @@ def find_layers(trace: Trace) -> tuple[list[HighwayLayer], list[SigmoidReport]]:
     for index, layer in enumerate(layers):
         reasons[layer.transform] = f"it is the activation of H in layer {index}"
         for gate, role in ((layer.carry, "carry"), (layer.gate, "transform")):
-            same = fingerprints[gate.sigmoid]
-            for sigmoid in fingerprints.sigmoids(1 - same if gate.flipped else same):
+            same = fingerprints[gate.activation]
+            for sigmoid in fingerprints.gates(1 - same if gate.flipped else same):
                 roles[sigmoid] = f"the {role} gate of layer {index}"
-            roles.setdefault(gate.sigmoid, f"1 minus the {role} gate of layer {index}")
+            roles.setdefault(gate.activation, f"1 minus the {role} gate of layer {index}")
     reasons[trace.output.origin] = "it is the model's final activation"
     reports = [
         SigmoidReport(
@@ -72,6 +105,7 @@ def find_layers(trace: Trace) -> tuple[list[HighwayLayer], list[SigmoidReport]]:
             reason=roles.get(sigmoid) or reasons.get(sigmoid, "it repeats another gate"),
         )
         for sigmoid in sigmoids
+        if sigmoid.op is Op.SIGMOID or sigmoid in roles or reasons.get(sigmoid) == AMBIGUOUS
     ]
     return layers, reports
 
@@ -81,18 +115,43 @@ def _layer_gated_by(sigmoid: Value, fingerprints: Fingerprints) -> HighwayLayer 
     if not sigmoid.depends_on_input:
         return "it does not depend on the input"
     linear_values = list(fingerprints.linear_values(sigmoid))
-    reason = None
-    for linear in linear_values:
-        for layer in _candidate_layers(sigmoid, linear, fingerprints):
-            if not all(layer.x.feeds(tensor) for tensor in (layer.transform, layer.gate.sigmoid, layer.carry.sigmoid)):
-                reason = reason or "it blends two tensors, but neither is the one that it and the other come from"
-            elif (
-                len({v.size for v in (layer.x, layer.transform, layer.gate.sigmoid, layer.carry.sigmoid, layer.y)}) > 1
-            ):
-                reason = "it is broadcast over a blend, where a highway layer has one gate a unit"
-            else:
-                return layer
-    return reason or _rejection_reason(sigmoid, linear_values, fingerprints)
+    blends = [layer for linear in linear_values for layer in _candidate_layers(sigmoid, linear, fingerprints)]
+    layers = [layer for layer in blends if _all_come_from(layer.x, layer)]
+    layers = layers or [replace(blend, x=x) for blend in blends if (x := _projected_input(blend))]
+    for layer in layers:
+        parts = (layer.carried, layer.transform, layer.gate.activation, layer.carry.activation, layer.y)
+        if len({value.size for value in parts}) == 1:
+            return layer
+    if layers:
+        return "it is broadcast over a blend, where a highway layer has one gate a unit"
+    if any(map(_is_ambiguous, blends)):
+        return AMBIGUOUS
+    if blends:
+        return "it blends two tensors, but neither is the one that it and the other come from"
+    return _rejection_reason(sigmoid, linear_values, fingerprints)
+
+
+def _all_come_from(x: Value, blend: HighwayLayer) -> bool:
+    return all(x.feeds(tensor) for tensor in (blend.transform, blend.gate.activation, blend.carry.activation))
+
+
+def _common_input(blend: HighwayLayer, carried: Value) -> Value | None:
+    """Returns the tensor that `carried` is a learnt affine map of, if H and the gates come from it too."""
+    if any(side.feeds(blend.gate.activation) for side in (blend.carried, blend.transform)):
+        return None  # The gate chooses between two tensors that it has seen.
+    return next((x for x in projected_from(carried) if _all_come_from(x, blend)), None)
+
+
+def _projected_input(blend: HighwayLayer) -> Value | None:
+    """Returns x, if the blend is `T*H(x) + C*P(x)`. Only H's activation tells it from P."""
+    x = _common_input(blend, blend.carried)
+    return None if x in affine_chain(blend.transform) else x
+
+
+def _is_ambiguous(blend: HighwayLayer) -> bool:
+    """Returns whether both sides are maps of one tensor, and both or neither have an activation."""
+    inner = [operand for operand in blend.carried.inputs if operand.depends_on_input]
+    return any(_common_input(blend, value) for value in (blend.carried, *inner))
 
 
 def _candidate_layers(sigmoid: Value, linear: LinearInGate, fingerprints: Fingerprints) -> Iterator[HighwayLayer]:
@@ -103,19 +162,19 @@ def _candidate_layers(sigmoid: Value, linear: LinearInGate, fingerprints: Finger
         if (carried := fingerprints.find(at_zero, linear.value)) is None:
             continue
         if transform := fingerprints.find(at_one, linear.value):
-            yield HighwayLayer(carried, transform, gate, gate.complement(), y)
+            yield HighwayLayer(carried, transform, gate, carried, gate.complement(), y)
         elif (transform := fingerprints.find(at_one - at_zero, linear.value)) and not carried.feeds(sigmoid):
             for x, carry in _gated_factors(carried, fingerprints):
                 # Rejects a match that takes T for a sigmoid H, or whose sum belongs to a later block.
-                if carry.sigmoid is not transform and not sigmoid.feeds(x):
-                    yield HighwayLayer(x, transform, gate, carry, y)
+                if carry.activation is not transform and not sigmoid.feeds(x):
+                    yield HighwayLayer(x, transform, gate, x, carry, y)
 
 
 def _gated_factors(product: Value, fingerprints: Fingerprints) -> Iterator[tuple[Value, Gate]]:
     """Yields each way to read a value as `x * gate`."""
     for x, factor in (product.inputs, product.inputs[::-1]) if product.op is Op.MUL else ():
         for flipped, fingerprint in ((False, fingerprints[factor]), (True, 1 - fingerprints[factor])):
-            for sigmoid in fingerprints.sigmoids(fingerprint)[:1]:
+            for sigmoid in fingerprints.gates(fingerprint)[:1]:
                 yield x.origin, Gate(sigmoid, flipped)
 
 

@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..trace.dataflow import ARITHMETIC, LAYOUT_OPS, Op, Trace, Value
+from ...core.types import Shape
+from ..trace.dataflow import ARITHMETIC, GATE_OPS, LAYOUT_OPS, Op, Trace, Value
 
 PRIME = 2**61 - 1
 MAX_BLEND_OPS = 32  # How many operations past a sigmoid its blend is looked for.
@@ -33,6 +34,7 @@ class Fingerprints:
         self._random = random.Random(0)
         self._by_value: dict[Value, int] = {}
         self._sigmoid_of: dict[int, int] = {}
+        self._softmax_of: dict[tuple[int, Shape], int] = {}
         self._by_fingerprint: dict[int, list[Value]] = defaultdict(list)
         for value in trace.values:
             if value.depends_on_input:
@@ -52,6 +54,8 @@ class Fingerprints:
             z = self[value.inputs[0]]
             self._sigmoid_of.setdefault(-z % PRIME, (1 - unique) % PRIME)  # sigmoid(-z) = 1 - sigmoid(z)
             return self._sigmoid_of.setdefault(z, unique)
+        if value.depends_on_input and value.op is Op.SOFTMAX:
+            return self._softmax_of.setdefault((self[value.inputs[0]], value.axes), unique)
         if value.depends_on_input and value.op in ARITHMETIC:
             result = _apply(value.op, [self[operand] for operand in value.inputs])
             return unique if result is None else result
@@ -63,13 +67,13 @@ class Fingerprints:
         earlier = [value for value in matches if before is None or value.position < before.position]
         return earlier[-1].origin if earlier else None
 
-    def sigmoids(self, fingerprint: int) -> list[Value]:
-        return [value for value in self._by_fingerprint.get(fingerprint % PRIME, []) if value.op is Op.SIGMOID]
+    def gates(self, fingerprint: int) -> list[Value]:
+        return [value for value in self._by_fingerprint.get(fingerprint % PRIME, []) if value.op in GATE_OPS]
 
     def linear_values(self, gate: Value) -> Iterator[LinearInGate]:
         """Yields the nearby values that are linear in a sigmoid, in order."""
-        endpoints = dict.fromkeys(self.sigmoids(self[gate]), (0, 1))
-        endpoints |= dict.fromkeys(self.sigmoids(1 - self[gate]), (1, 0))
+        endpoints = dict.fromkeys(self.gates(self[gate]), (0, 1))
+        endpoints |= dict.fromkeys(self.gates(1 - self[gate]), (1, 0))
         queued = {consumer.position: consumer for seed in endpoints for consumer in seed.consumers}
         heapq.heapify(pending := list(queued))
         for _ in range(MAX_BLEND_OPS):

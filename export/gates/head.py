@@ -8,6 +8,15 @@ from ...core.errors import InputError
 from ...core.types import Array
 from ..trace.dataflow import Op, Trace, Value
 
+SOFTMAXES = frozenset({Op.SOFTMAX, Op.LOG_SOFTMAX})
+PER_POSITION = (
+    "An output for each position is not supported; wrap the model in a module that pools the positions, or picks one"
+)
+TIME_FIRST = (
+    "It seems to take its input time first, which is not supported; give the data batch first, and wrap the model in "
+    "a module that transposes it"
+)
+
 
 @dataclass(frozen=True)
 class Head:
@@ -36,14 +45,37 @@ class Head:
 def find_head(trace: Trace, batch_size: int) -> Head:
     output = trace.output
     scores = output.size // batch_size
-    if batch_size > 1 and (output.shape[:1] != (batch_size,) or scores not in (1, *output.shape[1:])):
+    if not output.is_float:
+        raise InputError("the model's output is not a tensor of scores; return logits or probabilities")
+    if not has_classifier_shape(output, batch_size):
         raise InputError(
-            f"the model gives shape {output.shape} for {batch_size} rows; a classifier gives (rows, classes)"
+            f"the model gives shape {output.shape} for {batch_size} rows; a classifier gives (rows, classes). "
+            + _why_not_a_classifier(trace, batch_size)
         )
-    last = output.origin
-    if last.op is Op.LOG_OR_EXP:
-        last = last.inputs[0].origin
-    over_classes = last.op is Op.SOFTMAX and last.axes[0] != 0 and last.shape[last.axes[0]] == scores
+    last = _last_activation(output)
+    # With one row, a bare `squeeze()` leaves the classes on the first axis.
+    over_classes = last.op in SOFTMAXES and last.shape[last.axes[0]] == scores and (last.axes[0] or batch_size == 1)
     if over_classes or last.op is Op.SIGMOID:
         return Head(last.inputs[0], scores, multi_label=not over_classes and scores > 1)
     return Head(output, scores, multi_label=False)
+
+
+def has_classifier_shape(output: Value, rows: int) -> bool:
+    return rows == 1 or (output.shape[:1] == (rows,) and output.size // rows in (1, *output.shape[1:]))
+
+
+def logits_of(output: Value) -> Value:
+    """Returns the output before its final softmax or sigmoid, if it has one."""
+    last = _last_activation(output)
+    return last.inputs[0] if last.op in SOFTMAXES | {Op.SIGMOID} else output
+
+
+def _last_activation(output: Value) -> Value:
+    return output.origin.inputs[0].origin if output.origin.op is Op.LOG_OR_EXP else output.origin
+
+
+def _why_not_a_classifier(trace: Trace, rows: int) -> str:
+    second_axes = [value.shape[1:2] for value in trace.values if value.op is Op.INPUT]
+    if trace.output.shape[:1] in second_axes and rows not in trace.output.shape[1:-1]:
+        return TIME_FIRST
+    return PER_POSITION if trace.output.size > rows and trace.output.size % rows == 0 else "Keep the batch axis first"

@@ -28,7 +28,7 @@ class Builder:
         self, op_type: str, operands: Sequence[Any], attributes: dict[str, Any], domain: str = "", outputs: int = 1
     ) -> ir.Node:
         values = [ir.Value(name=self.fresh_name()) for _ in range(outputs)]
-        inputs = [operand if isinstance(operand, ir.Value) else self._constant(operand) for operand in operands]
+        inputs = [operand if isinstance(operand, ir.Value) else self.constant(operand) for operand in operands]
         node = ir.node(op_type, inputs, attributes, domain=domain, outputs=values, name=values[0].name)
         self._graph.append(node)
         self._graph.opset_imports.setdefault(domain, 1)
@@ -50,7 +50,7 @@ class Builder:
             self._optional_inputs[name] = value
         return self._optional_inputs[name]
 
-    def _constant(self, numbers: Any) -> ir.Value:
+    def constant(self, numbers: Any) -> ir.Value:
         array = np.array(numbers)
         tensor = ir.tensor(array.astype(np.float32 if array.dtype.kind == "f" else np.int64), name=self.fresh_name())
         self._graph.register_initializer(value := ir.val(tensor.name, const_value=tensor))

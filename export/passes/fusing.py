@@ -6,7 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ...bundle.runtime.native.library import DOMAIN, OPERATOR, WITH_GATES
+from ...core.input_spec import VARIABLE
 from ..gates.dense import DenseLayer, DenseReader, NotDense, before_reshapes, used_only_within
+from ..gates.layout import GateLayout
 from ..gates.structure import ModelStructure
 from ..trace.onnx_program import SHAPE_OPS, OnnxProgram
 from .builder import Builder
@@ -27,15 +29,17 @@ class Stack:
         return range(self.first, self.first + len(self.layers))
 
 
-def find_stacks(program: OnnxProgram, structure: ModelStructure) -> tuple[list[Stack], dict[int, str]]:
+def find_stacks(
+    program: OnnxProgram, structure: ModelStructure, layouts: list[GateLayout]
+) -> tuple[list[Stack], dict[int, str]]:
     """Returns what can be fused, and by layer, why the rest cannot."""
     reader = DenseReader(program.model.graph, program.tensors(structure.rows))
     stacks: list[Stack] = []
     reasons = {}
     for index, layer in enumerate(structure.layers):
-        if structure.unit_axes[layer.gate.sigmoid] != len(layer.gate.sigmoid.shape) - 1:
+        if structure.unit_axes[layer.gate.activation] != len(layer.gate.activation.shape) - 1:
             reasons[index] = "its units are not on the last axis, as a dense layer's are"
-        elif max(layer.gate.sigmoid.shape[-1], layer.y.shape[-1]) > MAX_FUSED_WIDTH:
+        elif max(layer.gate.activation.shape[-1], layer.y.shape[-1]) > MAX_FUSED_WIDTH:
             reasons[index] = f"it is wider than {MAX_FUSED_WIDTH}, where fusing gains nothing"
         else:
             try:
@@ -43,7 +47,14 @@ def find_stacks(program: OnnxProgram, structure: ModelStructure) -> tuple[list[S
             except NotDense as reason:
                 reasons[index] = str(reason)
                 continue
-            if stacks and stacks[-1].indices.stop == index and _extends_stack(dense, stacks[-1].layers[-1]):
+            layout, follows = layouts[index], stacks and stacks[-1].indices.stop == index
+            if dense.x.shape != layer.gate.activation.shape and VARIABLE in layout.grid[layout.folded_axes :]:
+                reasons[index] = "its gate has a variable axis that x has folded"
+            elif (
+                follows
+                and layout.alignments == layouts[index - 1].alignments
+                and _extends_stack(dense, stacks[-1].layers[-1])
+            ):
                 stacks[-1].layers.append(dense)
             else:
                 stacks.append(Stack(index, [dense]))

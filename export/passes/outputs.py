@@ -1,37 +1,49 @@
-"""The graph pass that gives a classifier the bundle's input name and its four outputs."""
+"""The graph pass that gives a classifier the bundle's inputs and outputs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import groupby
+from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from ...bundle.format.manifest import OUTPUTS
-from ...core.signature import INPUT
-from ..conversion import BATCH
+from ...bundle.format.manifest import OUTPUTS, positions_output
+from ...core.signature import Signature
 from ..gates.finder import Gate
 from ..gates.head import Head
-from ..gates.structure import GateLayout, ModelStructure
+from ..gates.layout import GateLayout
+from ..gates.structure import ModelStructure
 from .builder import Builder
 from .fusing import Stack, fuse_stack
+from .gates import GateNodes
+from .normalising import batch_shape, declare_inputs
 from .simplifying import simplify_blends
 
 MAX_CONCAT_INPUTS = 32  # With more, the CUDA provider makes a copy that a CUDA graph cannot capture.
+
+
+class _GateOutputs(NamedTuple):
+    """Of a run of layers."""
+
+    gates: ir.Value
+    means: ir.Value
+    by_position: list[ir.Value]
+    """One for each layer that has positions."""
 
 
 def build_bundle_graph(
     model: onnx.ModelProto,
     structure: ModelStructure,
     layouts: list[GateLayout],
+    signature: Signature,
     *,
     simplify: bool,
     stacks: Sequence[Stack] = (),
 ) -> onnx.ModelProto:
-    """Returns a copy of `model` with the bundle's input name and outputs, and with `stacks` fused.
+    """Returns a copy of `model` with the bundle's inputs and outputs, and with `stacks` fused.
 
-    `structure`, `layouts` and `stacks` must come from `model`. `simplify` applies `simplify_blends` to the unfused
+    `structure` and `stacks` must come from `model`. `simplify` applies `simplify_blends` to the unfused
     layers.
     """
     (copy := onnx.ModelProto()).CopyFrom(model)
@@ -43,22 +55,28 @@ def build_bundle_graph(
     if simplify:
         simplify_blends(build, values, [layer for index, layer in enumerate(structure.layers) if index not in stack_of])
     widths = [layout.width for layout in layouts]
-    means, gates = [], []
+    nodes, runs = GateNodes(build, {spec.name: values[spec.name] for spec in signature.inputs}, signature), []
     for (stack, _), group in groupby(range(len(widths)), key=lambda index: (stack_of.get(index), widths[index])):
         run = [(structure.layers[index].gate, layouts[index]) for index in group]
-        run_gates, run_means = _fused_gates(build, values, stack, *run[0]) if stack else _gates(build, values, run)
-        gates.append(run_gates)
-        means.append(run_means)
+        runs.append(_fused_gates(build, nodes, values, stack, *run[0]) if stack else _gates(build, nodes, values, run))
     logits, probabilities = _logits_and_probabilities(build, values[structure.head.logits.key], structure.head)
 
-    outputs = [logits, probabilities, _concat(build, means), _concat(build, gates)]
+    outputs = [
+        logits,
+        probabilities,
+        _concat(build, [run.means for run in runs]),
+        _concat(build, [run.gates for run in runs]),
+    ]
+    outputs += [output for run in runs for output in run.by_position]
     classes = structure.head.classes
-    for output, width in zip(outputs, (classes, classes, len(widths), sum(widths)), strict=True):
-        output.dtype, output.shape = ir.DataType.FLOAT, ir.Shape([BATCH, width])
+    shapes = {name: (width,) for name, width in zip(OUTPUTS, (classes, classes, len(widths), sum(widths)), strict=True)}
+    grids = {positions_output(index): layout.grid for index, layout in enumerate(layouts) if layout.grid}
     graph.outputs.clear()
     graph.outputs.extend(outputs)
-    for name, value in zip((INPUT, *OUTPUTS), (graph.inputs[0], *outputs), strict=True):
+    for value, (name, shape) in zip(outputs, (shapes | grids).items(), strict=True):
         build.give_name(value, name)
+        value.dtype, value.shape = ir.DataType.FLOAT, batch_shape(name, shape)
+    declare_inputs(graph, build, {spec.name: spec.shape for spec in signature.inputs})
     ir.passes.Sequential(passes.TopologicalSortPass(), passes.RemoveUnusedNodesPass(), passes.NameFixPass())(
         bundle_model
     )
@@ -73,41 +91,37 @@ def _logits_and_probabilities(build: Builder, scores: ir.Value, head: Head) -> t
 
 
 def _gates(
-    build: Builder, values: dict[str, ir.Value], run: list[tuple[Gate, GateLayout]]
-) -> tuple[ir.Value, ir.Value]:
-    """Returns the gates and their means for a run of layers of one width, with as few nodes as for one layer."""
-    by_layer = []
+    build: Builder, nodes: GateNodes, values: dict[str, ir.Value], run: list[tuple[Gate, GateLayout]]
+) -> _GateOutputs:
+    """Averages a run of layers of one width. Dense ones take as few nodes together as one does."""
+    by_layer, by_position = [], []
     for gate, layout in run:
-        sigmoid = _mean_over_positions(build, values[gate.sigmoid.key], layout)
-        by_layer.append(build("Sub", 1.0, sigmoid) if gate.flipped else sigmoid)
+        activation = nodes.by_row(values[gate.activation.key], layout)
+        mean = nodes.mean_over_positions(activation, layout)
+        by_layer.append(build("Sub", 1.0, mean) if gate.flipped else mean)
+        if layout.grid:
+            mean = build("ReduceMean", activation, [-1], keepdims=1)
+            by_position += nodes.by_position(build("Sub", 1.0, mean) if gate.flipped else mean, layout, 1)
     gates = build("Clip", _concat(build, by_layer), 0.0, 1.0)  # The CPU's sigmoid can give 1.0000001.
-    return gates, build("ReduceMean", build("Reshape", gates, [-1, len(run), layout.width]), [2], keepdims=0)
+    means = build("ReduceMean", build("Reshape", gates, [-1, len(run), layout.width]), [2], keepdims=0)
+    return _GateOutputs(gates, means, by_position)
 
 
 def _fused_gates(
-    build: Builder, values: dict[str, ir.Value], stack: Stack, gate: Gate, layout: GateLayout
-) -> tuple[ir.Value, ir.Value]:
-    """Fuses a stack, and returns its gates and their means. `gate` and `layout` are its first layer's."""
+    build: Builder, nodes: GateNodes, values: dict[str, ir.Value], stack: Stack, gate: Gate, layout: GateLayout
+) -> _GateOutputs:
+    """Fuses a stack, and averages its gates. `gate` and `layout` are its first layer's."""
 
     def by_row(output: ir.Value, columns: int) -> ir.Value:
-        if gate.sigmoid.shape != stack.layers[0].x.shape:
-            leading = [-1 if axis == layout.batch_axis else size for axis, size in enumerate(gate.sigmoid.shape[:-1])]
+        if (shape := gate.activation.shape) != stack.layers[0].x.shape:
+            leading = [-1 if axis == layout.batch_axis else size for axis, size in enumerate(shape[:-1])]
             output = build("Reshape", output, [*leading, columns])
-        return _mean_over_positions(build, output, replace(layout, width=columns))
+        return nodes.by_row(output, layout)
 
-    gates, means = fuse_stack(build, values, stack)
-    return by_row(gates, len(stack.layers) * layout.width), by_row(means, len(stack.layers))
-
-
-def _mean_over_positions(build: Builder, gate: ir.Value, layout: GateLayout) -> ir.Value:
-    """Returns [rows, units]."""
-    if layout.position_axes:
-        gate = build("ReduceMean", gate, layout.position_axes, keepdims=0)
-    if layout.batch_axis > layout.unit_axis:
-        gate = build("Transpose", gate, perm=[1, 0])
-    if layout.folded_positions > 1:
-        gate = build("ReduceMean", build("Reshape", gate, [-1, layout.folded_positions, layout.width]), [1], keepdims=0)
-    return gate
+    depth, (gates, means) = len(stack.layers), fuse_stack(build, values, stack)
+    gates, means = by_row(gates, depth * layout.width), by_row(means, depth)
+    by_position = nodes.by_position(means, layout, depth) if layout.grid else []
+    return _GateOutputs(nodes.mean_over_positions(gates, layout), nodes.mean_over_positions(means, layout), by_position)
 
 
 def _concat(build: Builder, parts: Sequence[ir.Value]) -> ir.Value:

@@ -13,7 +13,7 @@ def simplify_blends(build: Builder, values: dict[str, ir.Value], layers: list[Hi
     The new nodes are appended, so the graph needs sorting afterwards.
     """
     for layer in layers:
-        leaves = (layer.x, layer.transform, layer.gate.sigmoid)
+        leaves = (layer.carried, layer.transform, layer.gate.activation)
         if layer.coupled and _is_plain_arithmetic(layer.y, leaves):
             x, h, sigmoid = (values[leaf.key] for leaf in leaves)
             at_zero, at_one = (h, x) if layer.gate.flipped else (x, h)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
+from ...core.batch import Batch
 from ...core.types import Array, Shape
 
 
@@ -18,15 +19,24 @@ class Op(Enum):
     RESHAPE = auto()  # Or any other copy that keeps the elements in order.
     TRANSPOSE = auto()
     SIGMOID = auto()
-    SOFTMAX = auto()  # Or its logarithm.
+    SOFTMAX = auto()
+    LOG_SOFTMAX = auto()
     LOG_OR_EXP = auto()
     MATMUL = auto()
     CONV = auto()
+    AFFINE = auto()  # Any other that is affine in its first input: a slice, a mean, a BatchNorm.
+    CAST = auto()  # Between kinds of number.
+    LOOKUP = auto()  # Of rows in a constant table. Its inputs are the table and the indices.
     OTHER = auto()
 
 
 LAYOUT_OPS = frozenset({Op.RESHAPE, Op.TRANSPOSE})
 ARITHMETIC = LAYOUT_OPS | {Op.ADD, Op.SUB, Op.MUL, Op.SELECT}
+GATE_OPS = frozenset({Op.SIGMOID, Op.SOFTMAX})
+WEIGHTED_OPS = frozenset({Op.MATMUL, Op.CONV})
+
+OutputNames = tuple[str, ...]
+"""What `--output` may call one of a model's outputs: its index, and last its name, if it has one."""
 
 
 @dataclass(eq=False)
@@ -43,9 +53,14 @@ class Value:
     scope: str = ""
     """The module or node that made it."""
     axes: Shape = ()
-    """The permutation of a TRANSPOSE, or the axis of a SOFTMAX."""
+    """The permutation of a TRANSPOSE, or the axis of a softmax."""
     fill_value: float | None = None
     """For a constant whose elements are all one number, that number."""
+    is_float: bool = True
+    table_size: int = 0
+    """For a LOOKUP, how many rows there are to choose from."""
+    pad_id: int | None = None
+    """For a LOOKUP, the embedding's `padding_idx`."""
     position: int = -1
     consumers: list["Value"] = field(default_factory=list, repr=False)
 
@@ -90,27 +105,41 @@ def fill_value_of(array: Array) -> float | None:
 
 
 class Trace:
-    """The values that `output` is computed from, in order of execution."""
+    """The values that the outputs are computed from, in order of execution."""
 
-    def __init__(self, values: list[Value], output: Value) -> None:
-        live = {output}
+    def __init__(self, values: list[Value], outputs: dict[OutputNames, Value]) -> None:
+        live = set(outputs.values())
         for value in reversed(values):
             if value in live:
                 live.update(value.inputs)
-        self.values, self.output = [value for value in values if value in live], output
+        self.values, self.outputs = [value for value in values if value in live], outputs
         for position, value in enumerate(self.values):
             value.position = position
             for operand in dict.fromkeys(value.inputs):
                 operand.consumers.append(value)
 
+    @property
+    def output(self) -> Value:
+        """The scores, once the program knows which output holds them."""
+        return next(iter(self.outputs.values()))
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        """Those of the model's inputs that the outputs depend on, by name."""
+        return {value.key: value for value in self.values if value.op is Op.INPUT}
+
 
 class Program(Protocol):
     """A model whose intermediate tensors can be traced, read and overridden."""
 
-    def trace(self, rows: Array) -> Trace: ...
+    def trace(self, rows: Batch) -> Trace: ...
 
-    def run(self, rows: Array, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
-        """Returns the watched values, which come from a trace at this batch size.
+    def scores(self, rows: Batch) -> Array:
+        """Returns the output, as the model gives it."""
+        ...
+
+    def run(self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
+        """Returns the watched values, which come from a trace of rows of these shapes. It runs no further.
 
         A forced value is still computed, and watched as computed, but its consumers get the given array.
         """

@@ -11,8 +11,10 @@ from onnx.reference import ReferenceEvaluator
 from ...bundle.runtime.devices import Device
 from ...bundle.runtime.native.library import DOMAIN, register_operator
 from ...bundle.runtime.ort_setup import cpu_quota, ort, session_options
+from ...core.batch import Batch
 from ...core.types import Array
 from .dataflow import ARITHMETIC, Op, Trace, Value, constant, fill_value_of
+from .onnx_rnns import RECURRENT_OPS
 
 OPS = {
     name: op
@@ -24,10 +26,12 @@ OPS = {
         Op.RESHAPE: "Reshape Flatten Squeeze Unsqueeze Identity Dropout Cast CastLike Expand",
         Op.TRANSPOSE: "Transpose",
         Op.SIGMOID: "Sigmoid",
-        Op.SOFTMAX: "Softmax LogSoftmax",
+        Op.SOFTMAX: "Softmax",
+        Op.LOG_SOFTMAX: "LogSoftmax",
         Op.LOG_OR_EXP: "Log Exp",
         Op.MATMUL: "MatMul Gemm",
         Op.CONV: "Conv ConvTranspose",
+        Op.AFFINE: "Slice Split Gather ReduceMean ReduceSum Div BatchNormalization AveragePool GlobalAveragePool Pad",
     }.items()
     for name in names.split()
 }
@@ -37,49 +41,57 @@ Runner = Callable[[dict[str, Array]], list[Any]]
 
 
 class OnnxProgram:
-    """An ONNX graph as a Program. Its trace ends at the graph's first output."""
+    """An ONNX graph as a Program. Its trace ends at the graph's first output, unless `all_outputs`."""
 
-    def __init__(self, model: onnx.ModelProto, device: Device) -> None:
+    def __init__(self, model: onnx.ModelProto, device: Device, *, all_outputs: bool = False) -> None:
         self.model, self.device = model, device
         self.dtype: type[np.floating] = np.float32
-        self._input = model.graph.input[0].name
-        self._shape = [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim[1:]]
+        self._traced_outputs = [output.name for output in model.graph.output][: None if all_outputs else 1]
+        weights = {weight.name for weight in model.graph.initializer}
+        self._inputs = {info.name: info.type.tensor_type for info in model.graph.input if info.name not in weights}
         self._runners: dict[tuple[frozenset[str], frozenset[str]], tuple[list[str], Runner]] = {}
 
-    def outputs(self, rows: Array) -> dict[str, Array]:
+    def outputs(self, rows: Batch) -> dict[str, Array]:
         """Runs the unmodified graph, and returns its outputs."""
         return self._compute(rows, (), {})
 
-    def tensors(self, rows: Array) -> dict[str, Any]:
+    def scores(self, rows: Batch) -> Array:
+        return self.outputs(rows)[self._traced_outputs[0]]
+
+    def tensors(self, rows: Batch) -> dict[str, Any]:
         """Returns every weight and every computed tensor, by name."""
         weights = {weight.name: numpy_helper.to_array(weight) for weight in self.model.graph.initializer}
-        names = [name for node in self.model.graph.node for name in node.output if name]
-        return weights | self._compute(rows, [self._input, *names], {})
+        return weights | self._compute(
+            rows, [name for node in self.model.graph.node for name in node.output if name], {}
+        )
 
-    def trace(self, rows: Array) -> Trace:
+    def trace(self, rows: Batch) -> Trace:
         graph, tensors = self.model.graph, self.tensors(rows)
         values = {weight.name: constant(None, tuple(weight.dims)) for weight in graph.initializer}
-        values[self._input] = Value(self._input, Op.INPUT, (), tensors[self._input].shape, depends_on_input=True)
+        values |= {name: Value(name, Op.INPUT, (), tensors[name].shape, depends_on_input=True) for name in self._inputs}
         for node in graph.node:
             for name in filter(None, node.output):
                 values[name] = _to_value(node, name, values, tensors)
-        return Trace(list(values.values()), values[graph.output[0].name])
+        outputs = {(str(index), name): values[name] for index, name in enumerate(self._traced_outputs)}
+        return Trace(list(values.values()), dict(outputs.items()))
 
-    def run(self, rows: Array, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
+    def run(self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
         forced = {value.key: array.reshape(value.shape) for value, array in force.items()}
         computed = self._compute(rows, [value.key for value in watch], forced)
         return {value: computed[value.key] for value in watch}
 
-    def _compute(self, rows: Array, watch: Collection[str], force: dict[str, Array]) -> dict[str, Any]:
-        rows = rows.reshape(len(rows), *self._shape)
+    def _compute(self, rows: Batch, watch: Collection[str], force: dict[str, Array]) -> dict[str, Any]:
+        inputs = {name: _as_declared(rows.arrays[name], declared) for name, declared in self._inputs.items()}
         key = (frozenset(watch), frozenset(force))
+        if watch and key[0] <= inputs.keys():
+            return inputs
         if key not in self._runners:
-            names = sorted(key[0] - {self._input}) or [output.name for output in self.model.graph.output]
-            model = _instrumented(self.model, names, force, self._input) if watch else self.model
+            names = sorted(key[0] - inputs.keys()) or [output.name for output in self.model.graph.output]
+            model = _instrumented(self.model, names, force.keys() - inputs.keys(), self.dtype) if watch else self.model
             self._runners[key] = names, self._runner(model)
         names, runner = self._runners[key]
-        feeds = {name: array.astype(self.dtype) for name, array in ({self._input: rows} | force).items()}
-        return dict(zip(names, runner(feeds), strict=True)) | {self._input: rows}
+        feeds = {name: a.astype(self.dtype) if a.dtype.kind == "f" else a for name, a in (inputs | force).items()}
+        return dict(zip(names, runner(feeds), strict=True)) | inputs
 
     def _runner(self, model: onnx.ModelProto) -> Runner:
         session = open_session(model, self.device)
@@ -104,7 +116,7 @@ class Float64OnnxProgram(OnnxProgram):
         self.dtype = np.float64
 
     def _runner(self, model: onnx.ModelProto) -> Runner:
-        evaluator = ReferenceEvaluator(model)
+        evaluator = ReferenceEvaluator(model, new_ops=list(RECURRENT_OPS))
 
         def run(feeds: dict[str, Array]) -> list[Any]:
             with np.errstate(all="ignore"):  # Its sigmoid computes both of its branches.
@@ -113,17 +125,26 @@ class Float64OnnxProgram(OnnxProgram):
         return run
 
 
+def _as_declared(rows: Array, declared: onnx.TypeProto.Tensor) -> Array:
+    """Returns rows in the type and shape of a graph's input, which may differ from those that its source takes."""
+    sizes = [size.dim_value for size in declared.shape.dim[1:]]
+    rows = rows.reshape(len(rows), *sizes) if all(sizes) else rows
+    return rows.astype(helper.tensor_dtype_to_np_dtype(declared.elem_type), copy=False)
+
+
 def _to_value(node: onnx.NodeProto, name: str, values: dict[str, Value], tensors: dict[str, Any]) -> Value:
     tensor, op = tensors[name], OPS.get(node.op_type, Op.OTHER)
     shape = tensor.shape if isinstance(tensor, np.ndarray) else ()
-    names = [operand for operand in _input_names(node) if operand in values]
+    names = [operand for operand in input_names(node) if operand in values]
     inputs = [values[operand] for operand in names]
     if op is Op.RESHAPE:
         source = tensors[names[0]]
         if isinstance(tensor, np.ndarray) and (tensor.size, tensor.dtype) == (source.size, source.dtype):
             del names[1:], inputs[1:]
         else:
-            op = Op.OTHER
+            op = Op.CAST if node.op_type.startswith("Cast") else Op.OTHER
+    if op is Op.AFFINE and not inputs[0].depends_on_input:
+        op = Op.OTHER
     if node.op_type == "Sum" and len(inputs) != 2:
         op = Op.OTHER
     if op in ARITHMETIC:
@@ -137,31 +158,44 @@ def _to_value(node: onnx.NodeProto, name: str, values: dict[str, Value], tensors
     axes: tuple[int, ...] = ()
     if op is Op.TRANSPOSE:
         axes = tuple(attributes["perm"].ints if "perm" in attributes else reversed(range(len(shape))))
-    elif op is Op.SOFTMAX:
+    elif op in (Op.SOFTMAX, Op.LOG_SOFTMAX):
         axes = ((attributes["axis"].i if "axis" in attributes else -1) % len(shape),)
     depends_on_input = node.op_type not in SHAPE_OPS and any(value.depends_on_input for value in inputs)
-    return Value(name, op, tuple(inputs), shape, depends_on_input, node.name or name, axes)
+    value = Value(name, op, tuple(inputs), shape, depends_on_input, node.name or name, axes)
+    value.is_float = isinstance(tensor, np.ndarray) and tensor.dtype.kind == "f"
+    if node.op_type == "OneHot":
+        value.op, value.inputs, value.table_size = Op.LOOKUP, (inputs[1], inputs[0]), int(tensors[names[1]].item())
+    picks_rows = node.op_type == "Gather" or (node.op_type == "GatherND" and inputs[1].shape[-1] == 1)
+    if picks_rows and depends_on_input and not inputs[0].depends_on_input:
+        value.op, value.table_size = Op.LOOKUP, inputs[0].shape[attributes["axis"].i if "axis" in attributes else 0]
+    return value
 
 
-def _input_names(node: onnx.NodeProto) -> Iterator[str]:
+def input_names(node: onnx.NodeProto) -> Iterator[str]:
     """Yields the node's inputs, and whatever the branches or the body of a control-flow node read."""
     yield from node.input
     for attribute in node.attribute:
+        yield from (output.name for output in attribute.g.output)
         for inner in attribute.g.node:
-            yield from _input_names(inner)
+            yield from input_names(inner)
 
 
-def _instrumented(model: onnx.ModelProto, watch: list[str], force: Collection[str], input_name: str) -> onnx.ModelProto:
-    """Returns a copy whose outputs are the watched tensors, and in which each forced tensor is an input."""
+def _instrumented(model: onnx.ModelProto, watch: list[str], force: Collection[str], dtype: type) -> onnx.ModelProto:
+    """Returns a copy that computes only the watched tensors, and in which each forced tensor is an input."""
     (copy := onnx.ModelProto()).CopyFrom(model)
     graph = copy.graph
-    computed = {name: f"{name}:computed" for name in force if name != input_name}
-    for node in graph.node:
-        node.output[:] = [computed.get(name, name) for name in node.output]
-    element_type = graph.input[0].type.tensor_type.elem_type
+    computed = {name: f"{name}:computed" for name in force}
+    element_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     graph.input.extend(helper.make_tensor_value_info(name, element_type, None) for name in computed)
     del graph.output[:], graph.value_info[:]
     graph.output.extend(onnx.ValueInfoProto(name=computed.get(name, name)) for name in watch)
+    needed = {output.name for output in graph.output}
+    for index, node in reversed(list(enumerate(graph.node))):
+        node.output[:] = [computed.get(name, name) for name in node.output]
+        if needed.isdisjoint(node.output):
+            del graph.node[index]
+        else:
+            needed.update(filter(None, input_names(node)))
     return copy
 
 

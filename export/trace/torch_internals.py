@@ -8,15 +8,19 @@ module against the new release and run the tests.
 from typing import Any
 
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes as outside_operator_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 __all__ = [
     "COMPILED_PREFIX",
+    "FakeTensor",
     "OperatorMode",
     "WeakIdKeyDictionary",
     "is_packed_weight",
+    "outside_operator_modes",
     "tree_leaves",
     "tree_map_only",
     "unwrap_compiled",
@@ -29,7 +33,9 @@ COMPILED_PREFIX = "_orig_mod."
 _PUBLIC_OPERATOR_NAMES = {
     "_embedding_bag": "embedding_bag",
     "_embedding_bag_forward_only": "embedding_bag",
+    "_local_scalar_dense": "item",
     "_log_softmax": "log_softmax",
+    "_native_batch_norm_legit_no_training": "native_batch_norm",
     "_reshape_alias": "view",
     "_softmax": "softmax",
     "_to_copy": "to",

@@ -1,6 +1,6 @@
 """A PyTorch module as a Program, recorded operation by operation. Hooks alone would miss a functional sigmoid."""
 
-import copy
+import contextlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -8,24 +8,32 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...core.arrays import dimensions
+from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.types import Array, Shape
-from .dataflow import Op, Trace, Value, constant, fill_value_of
-from .torch_internals import OperatorMode, WeakIdKeyDictionary, tree_leaves, tree_map_only, view_base
+from .dataflow import Op, OutputNames, Trace, Value, constant, fill_value_of
+from .forward import Call, copy_module
+from .recurrent import RnnPatches, run_in_pytorch
+from .torch_internals import OperatorMode, WeakIdKeyDictionary, outside_operator_modes, tree_map_only, view_base
+from .user_code import DATA_BRANCH, user_code_errors, user_line
 
-INPUT_KEY = "input"
 OPS = {
     name: op
     for op, names in {
         Op.RESHAPE: "view squeeze unsqueeze clone alias detach",
         Op.TRANSPOSE: "t transpose permute",
         Op.SIGMOID: "sigmoid",
-        Op.SOFTMAX: "softmax log_softmax",
+        Op.SOFTMAX: "softmax",
+        Op.LOG_SOFTMAX: "log_softmax",
         Op.LOG_OR_EXP: "log exp",
         Op.MATMUL: "mm bmm addmm baddbmm",
         Op.CONV: "convolution",
         Op.MUL: "mul",
         Op.SELECT: "where",
+        Op.AFFINE: "slice select split split_with_sizes unbind mean sum div native_batch_norm avg_pool2d "
+        "constant_pad_nd",
+        Op.CAST: "to",
     }.items()
     for name in names.split()
 }
@@ -36,34 +44,46 @@ RANDOM_OPS = ("bernoulli", "native_dropout", "normal", "uniform", "rand", "randn
 class TorchProgram:
     """Runs a private copy of a module, on the CPU and in eval mode, at one precision throughout."""
 
-    def __init__(self, module: nn.Module, dtype: torch.dtype) -> None:
-        self.module, self._dtype = copy.deepcopy(module).to("cpu", dtype).eval(), dtype
+    def __init__(self, module: nn.Module, dtype: torch.dtype, call: Call) -> None:
+        self.module, self._dtype, self.call = copy_module(module).to("cpu", dtype).eval(), dtype, call
+        self.rnn_patches = RnnPatches(self.module)
 
-    def trace(self, rows: Array) -> Trace:
+    def trace(self, rows: Batch) -> Trace:
         recorder = _Recorder(self._dtype)
         hooks = []
         for name, module in self.module.named_modules():
             hooks.append(module.register_forward_pre_hook(lambda *_, name=name: recorder.scopes.append(name)))
             hooks.append(module.register_forward_hook(lambda *_: recorder.leave_scope()))
         try:
-            output = self._call(recorder, rows)
+            outputs = self._call(recorder, rows)
         finally:
             for hook in hooks:
                 hook.remove()
-        return Trace(recorder.values, recorder.value_of(output))
+        return Trace(recorder.values, {names: recorder.value_of(tensor) for names, tensor in outputs.items()})
 
-    def run(self, rows: Array, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
+    def scores(self, rows: Batch, *, patch_rnns: bool = True) -> Array:
+        [output] = self._call(_Interceptor(self._dtype), rows, patch_rnns=patch_rnns).values()
+        return output.detach().numpy()
+
+    def run(self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
         mode = _WatchAndForce(self._dtype, {value.key for value in watch}, {value.key: force[value] for value in force})
-        self._call(mode, rows)
+        with contextlib.suppress(_AllWatched):
+            self._call(mode, rows)
         return {value: mode.watched[value.key] for value in watch}
 
-    def _call(self, mode: "_Interceptor", rows: Array) -> Tensor:
-        x = mode.on_result(INPUT_KEY, torch.tensor(rows, dtype=self._dtype), "input", (), {})
-        with torch.no_grad(), mode:
-            outputs = [leaf for leaf in tree_leaves(self.module(x)) if isinstance(leaf, Tensor)]
-        if not outputs or not outputs[0].is_floating_point():
-            raise InputError("the model's first output is not a tensor of scores; return logits or probabilities")
-        return outputs[0]
+    def _call(self, mode: "_Interceptor", rows: Batch, *, patch_rnns: bool = True) -> dict[OutputNames, Tensor]:
+        tensors = []
+        for name, array in rows.arrays.items():
+            tensor = torch.tensor(array, dtype=self._dtype if array.dtype.kind == "f" else None)
+            tensors.append(mode.on_result(name, tensor, "input", (), {}))
+        patches = self.rnn_patches.applied(mode.run_rnn) if patch_rnns else contextlib.nullcontext()
+        shapes = " and ".join(dimensions(shape[1:]) for shape in rows.shapes)
+        with user_code_errors(f"the model cannot run on rows of {shapes} values"), torch.no_grad(), patches, mode:
+            return self.call.outputs(self.module, tensors)
+
+
+class _AllWatched(BaseException):
+    """Ends a run early. It is not an Exception, which the model's own code might catch."""
 
 
 class _Interceptor(OperatorMode):
@@ -74,7 +94,7 @@ class _Interceptor(OperatorMode):
         self._dtype, self._count = dtype, 0
 
     def on_result(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
-        raise NotImplementedError
+        return tensor
 
     def before_operator(self, name: str, args: Any) -> None:
         pass
@@ -84,8 +104,19 @@ class _Interceptor(OperatorMode):
         # A forward may say `x.float()`, or hold a tensor that `module.to()` does not know of.
         if kwargs.get("dtype") in FULL_PRECISION:
             kwargs["dtype"] = self._dtype
-        results = operator(*map(self._cast, args), **kwargs)
+        return self._number(operator(*map(self._cast, args), **kwargs), name, args, kwargs)
 
+    def run_rnn(self, rnn: nn.RNNBase, rows: Tensor, lengths: Tensor | None, state: Any) -> tuple[Tensor, Any]:
+        """Runs an RNN as one operation, so that the gates inside it are not taken for layers."""
+        states = list(state) if isinstance(state, list | tuple) else [state]
+        with outside_operator_modes():
+            results = run_in_pytorch(rnn, self._cast(rows), lengths, tree_map_only(Tensor, self._cast, state))
+            # Their strides change once torch.onnx has run, and later operations would be numbered differently.
+            results = tree_map_only(Tensor, Tensor.contiguous, results)
+        outputs, state = self._number(results, "rnn", (rows, lengths, states), {})
+        return outputs, state
+
+    def _number(self, results: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         def number_result(tensor: Tensor) -> Tensor:
             self._count += 1
             return self.on_result(str(self._count), tensor, name, args, kwargs)
@@ -110,6 +141,8 @@ class _WatchAndForce(_Interceptor):
     def on_result(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
         if key in self._watch:
             self.watched[key] = tensor.detach().numpy().copy()
+            if len(self.watched) == len(self._watch):
+                raise _AllWatched
         if key not in self._force:
             return tensor
         # PyTorch ignores what an in-place operation returns. Any other result may be a view of something shared.
@@ -138,8 +171,9 @@ class _Recorder(_Interceptor):
         return value
 
     def before_operator(self, name: str, args: Any) -> None:
-        if name in ("embedding", "embedding_bag") and self.value_of(args[1]).depends_on_input:
-            raise InputError("the model takes token ids, which is not supported; export what follows the embedding")
+        is_truth_test = name in ("equal", "allclose") or (name == "item" and args[0].dtype == torch.bool)
+        if is_truth_test and self.value_of(args[0]).depends_on_input:
+            raise InputError(DATA_BRANCH.format(at=user_line()))
         if name.removesuffix("_") in RANDOM_OPS:
             raise InputError(
                 f"the model draws random numbers ({name}) in eval mode; a functional dropout needs "
@@ -150,7 +184,7 @@ class _Recorder(_Interceptor):
         if tensor.is_floating_point() and tensor.dtype.itemsize < 4:
             raise InputError(f"the model computes in {tensor.dtype}; low precision is not supported, only float32")
         value = self._to_value(name.removesuffix("_"), args, kwargs, tensor)
-        value.key, self._latest[tensor] = key, value
+        value.key, value.is_float, self._latest[tensor] = key, tensor.is_floating_point(), value
         if name.endswith("_") and (base := view_base(tensor)) is not None:  # Writing to a view changes its base.
             self._latest[base] = self._add(Op.OTHER, tuple(base.shape), self.value_of(base), value)
         return tensor
@@ -181,22 +215,29 @@ class _Recorder(_Interceptor):
             case "lerp":
                 step = self._add(Op.MUL, shape, operand(2), self._add(Op.SUB, shape, operand(1), operand(0)))
                 return self._add(Op.ADD, shape, operand(0), step)
-            case "to" | "expand" if result.is_floating_point() and result.numel() == args[0].numel():
+            case "to" | "expand" if result.numel() == args[0].numel() and _same_kind(result, args[0]):
                 return self._add(Op.RESHAPE, shape, self.value_of(args[0]))
             case _ if name.endswith("_like") or name.startswith("new_"):  # These read only a shape.
                 return self._add(Op.OTHER, shape)
 
+        if (lookup := _lookup(name, args)) and not self.value_of(args[0]).depends_on_input:
+            value = self._add(Op.LOOKUP, shape, self.value_of(args[0]), self.value_of(lookup[0]))
+            value.table_size = lookup[1]
+            value.pad_id = args[2] if name == "embedding" and len(args) > 2 and args[2] >= 0 else None
+            return value
         op = OPS.get(name, Op.OTHER)
         if op in (Op.MUL, Op.SELECT):
             return self._add(op, shape, *map(operand, range(len(args))))
         leaves = [leaf for given in (*args, *kwargs.values()) for leaf in (given if type(given) is list else [given])]
         inputs = [self.value_of(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
+        if op is Op.AFFINE and not inputs[0].depends_on_input:
+            op = Op.OTHER
         if op is Op.MATMUL:  # A bias comes first in the call, and goes last here.
             inputs = inputs[-2:] + inputs[:-2]
         value = self._add(op, shape, *inputs)
         if op is Op.TRANSPOSE:
             value.axes = _permutation(name, args, len(shape))
-        elif op is Op.SOFTMAX:
+        elif op in (Op.SOFTMAX, Op.LOG_SOFTMAX):
             value.axes = (args[1] % len(shape),)
         return value
 
@@ -205,6 +246,22 @@ class _Recorder(_Interceptor):
             Value("", op, inputs, shape, any(value.depends_on_input for value in inputs), self.scopes[-1])
         )
         return self.values[-1]
+
+
+def _same_kind(one: Tensor, other: Tensor) -> bool:
+    return one.dtype == other.dtype or (one.is_floating_point() and other.is_floating_point())
+
+
+def _lookup(name: str, args: Any) -> tuple[Tensor, int] | None:
+    """Returns the indices and the size of the table, for an operation that picks rows from its first argument."""
+    match name, args:
+        case ("embedding" | "embedding_bag", [table, indices, *_]) | ("index", [table, [Tensor() as indices]]):
+            return (indices, len(table)) if indices.dtype != torch.bool else None
+        case "index_select", [table, axis, indices]:
+            return indices, table.size(axis)
+        case "scatter", [zeros, -1, indices, 1]:  # As `one_hot` calls it.
+            return indices, zeros.size(-1)
+    return None
 
 
 def _permutation(name: str, args: Any, rank: int) -> Shape:

@@ -6,18 +6,25 @@ from pathlib import Path
 import onnx
 from torch import nn
 
+from ...bundle.format.manifest import Manifest
 from ...bundle.format.report import Report
 from ...bundle.format.store import FUSED, MODEL, read_bundle
 from ...bundle.runtime.devices import Device, choose_device
 from ...bundle.runtime.native.library import fusing_enabled
 from ...bundle.runtime.predictor import probe_report
-from ...core.arrays import dimensions
+from ...core.defaults import DEFAULT_MAX_LENGTH
 from ...core.errors import InputError, first_line
-from ...core.types import Array, StrPath
-from ..conversion import OnnxFile
-from ..sources import Data, DataSource, is_onnx_file, open_source
+from ...core.input_spec import VARIABLE
+from ...core.types import StrPath
+from ..data import Data, DataSource
+from ..gates.scores import choose_output
+from ..onnx_files import OnnxFile
+from ..passes.normalising import with_input_shapes
+from ..signature.finder import describe_inputs
+from ..signature.options import InputOptions, Names, Numbers
+from ..sources import is_onnx_file, open_source
 from ..trace.onnx_program import OnnxProgram
-from .graph import verification_device, verify_fused, verify_graph
+from .graph import has_bundle_outputs, verification_device, verify_fused, verify_graph
 from .reference import Reference
 
 
@@ -28,62 +35,75 @@ def verify(
     weights: StrPath | None = None,
     data: Data | None = None,
     drop: Sequence[str] = (),
+    variable: Numbers = (),
+    max_length: int = DEFAULT_MAX_LENGTH,
+    pad_id: Numbers = (),
+    mask: Names = (),
+    lengths: Names = (),
+    output: int | str | None = None,
     device: str = "auto",
 ) -> Report:
     """Compares an ONNX file or a bundle with its source, layer by layer. A failure is in the report, not raised.
 
-    With no source, a bundle's probe is replayed, and a file is compared with its own graph in float64.
+    With no source, a bundle's probe is replayed, and a file is compared with its own graph in float64. The inputs and
+    the output are described as for `export`. A bundle knows its own, which are used unless any is given.
     """
     target_device, path, bundle = verification_device(device), Path(target), None
+    options = InputOptions.parse(variable, max_length, pad_id, mask, lengths, output)
     fusing_enabled()  # A bad setting is refused here, before the slow work.
     if weights and source is None:
         raise InputError("--weights needs --source, the code that builds the model")
+    if source is not None and is_onnx_file(source):
+        raise InputError("--source is a checkpoint or file.py:factory, not another ONNX file")
     if not is_onnx_file(path):
         bundle = read_bundle(path)
         if source is None and data is None:
             return probe_report(bundle, choose_device(device))
         path = bundle.path / MODEL
+        options = (
+            InputOptions.of_bundle(bundle.manifest, is_source=source is not None)
+            if options == InputOptions()
+            else options
+        )
 
     file = OnnxFile(path)
     warnings = [f"the file fixes its batch size at {file.fixed_batch}"] if file.fixed_batch else []
-
-    def compare_with(reference: Reference) -> Report:
-        graph = runnable_graph(file, file.reshape_rows(reference.rows, "the source's input"))
-        targets = reference.outputs(reference.rows)
-        report = verify_graph(reference, targets, OnnxProgram(graph, target_device), warnings)
+    if bundle and source is None:  # The data has the source's names for the inputs, and the graph the bundle's.
+        file.input_names = tuple(each.parameter for each in bundle.manifest.inputs)
+    with open_source(file if source is None else source, weights, DataSource(data, drop), options.output) as opened:
+        reference = Reference(opened, describe_inputs(opened, options))
+        if bundle:
+            _limit_lengths(reference, bundle.manifest)
+        report = verify_graph(reference, OnnxProgram(_graph_for(file, reference), target_device), warnings)
         if bundle is None or not bundle.manifest.fused:
             return report
         try:
             fused = onnx.load_from_string(bundle.read_fused())
-            return verify_fused(report, reference, targets, fused, bundle.manifest.fused, target_device)
+            return verify_fused(report, reference, fused, bundle.manifest.fused, target_device)
         except Exception as error:  # From protobuf, the unrolling or onnxruntime.
-            problem = f"{FUSED} cannot be verified: {first_line(error)}"
-            return report.model_copy(update={"problems": (*report.problems, problem)})
-
-    if source is None:
-        file.refuse_low_precision()
-        rows = file.reshape_rows(DataSource(data, drop).rows()[0], "the data")
-        return compare_with(Reference.of_graph(runnable_graph(file, rows), rows))
-    if not isinstance(source, nn.Module) and is_onnx_file(source):
-        raise InputError("--source is a checkpoint or file.py:factory, not another ONNX file")
-    with open_source(source, weights, DataSource(data, drop)) as opened:
-        warnings += opened.warnings
-        return compare_with(Reference.of_module(opened.module, opened.rows))
+            return report.with_problems(f"{FUSED} cannot be verified: {first_line(error)}")
 
 
-def runnable_graph(file: OnnxFile, rows: Array) -> onnx.ModelProto:
-    """Returns the file's graph, after checking that it runs at two batch sizes. `rows` are in its input shape."""
-    graph = file.graph(rows.shape[1:])
-    program = OnnxProgram(graph, Device(None))
-    try:
-        for size in (1, 3):
-            program.outputs(rows[[0] * size])
-    except Exception as error:  # onnxruntime's errors share no narrower base.
-        if file.fixed_batch:
-            raise InputError(
-                f"{file.path} runs only at a batch size of {file.fixed_batch}; export it with a dynamic batch axis"
-            ) from None
-        raise InputError(
-            f"{file.path} cannot run on rows of {dimensions(rows.shape[1:])} values: {first_line(error)}"
-        ) from None
-    return graph
+def _limit_lengths(reference: Reference, manifest: Manifest) -> None:
+    """A bundle need be right only at the lengths that it takes."""
+    for index, axis in enumerate(reference.inputs.axes):
+        for stored in (each for each in manifest.axes if each.members == axis.members and axis.is_variable):
+            shortest, longest = max(axis.min_length, stored.min_length), min(axis.max_length, stored.max_length)
+            reference.inputs = reference.inputs.with_axis(index, min_length=shortest, max_length=longest)
+
+
+def _graph_for(file: OnnxFile, reference: Reference) -> onnx.ModelProto:
+    """Returns the file's graph, with the reference's inputs and only the output that holds its scores."""
+    source, specs = reference.source, reference.inputs.signature.specs
+    rows = file.fit_rows(file.in_input_order(reference.rows, source.parameters), "the source's input")
+    for axis in reference.inputs.signature.variable_axes:
+        file.refuse_fixed_axis(axis, rows)
+    shapes = {
+        name: specs[name].shape if VARIABLE in specs[name].shape else a.shape[1:] for name, a in rows.arrays.items()
+    }
+    graph = with_input_shapes(file.runnable_graph(rows), shapes)
+    if has_bundle_outputs(graph) or len(graph.graph.output) == 1:
+        return graph
+    trace = OnnxProgram(graph, Device(None), all_outputs=True).trace(trial := rows.repeated(max(2, len(shapes))))
+    wanted = source.output if any(source.output in names for names in trace.outputs) else None
+    return file.with_output(graph, choose_output(trace, len(trial), wanted)[0])

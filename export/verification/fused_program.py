@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import onnx
 
 from ...bundle.runtime.devices import Device
+from ...core.batch import Batch
 from ...core.types import Array
 from ..passes.unrolling import unroll_stacks
 from ..trace.dataflow import Value
@@ -22,8 +23,8 @@ class FusedProgram(OnnxProgram):
         self._by_layer = OnnxProgram(unroll_stacks(model, with_kernel=True), device)
         self._unmodified = OnnxProgram(model, device)
 
-    def outputs(self, rows: Array) -> dict[str, Array]:
+    def outputs(self, rows: Batch) -> dict[str, Array]:
         return self._unmodified.outputs(rows)
 
-    def run(self, rows: Array, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
+    def run(self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
         return self._by_layer.run(rows, watch, force)

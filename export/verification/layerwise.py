@@ -7,9 +7,13 @@ from typing import Literal
 import numpy as np
 
 from ...bundle.format.report import Check, LayerReport
+from ...core.arrays import dimensions
+from ...core.batch import Batch
+from ...core.errors import first_line
 from ...core.types import Array
 from ..gates.finder import HighwayLayer
 from ..gates.structure import ModelStructure
+from ..signature.rows import RowMaker
 from ..trace.dataflow import Program, Value
 from .comparison import (
     CARRY,
@@ -19,13 +23,14 @@ from .comparison import (
     LOGITS,
     OUTPUT,
     PRE_ACTIVATION,
+    PROJECTION,
     TRANSFORM,
     Deviation,
     TeacherForced,
     TensorId,
     extractors,
 )
-from .noise import saturating_gain, scaled_noise, uniform_rows
+from .noise import saturating_gain, scaled_noise
 from .pairing import find_counterparts, pair_layers
 from .reference import Reference
 from .tolerances import step_tolerance
@@ -47,13 +52,14 @@ class _Measurements:
     max_gate: dict[int, Array] = field(default_factory=dict)
     """By layer, each unit's minimum and maximum T."""
 
-    def check(self, key: TensorId, label: str) -> Check | None:
+    def check(self, key: TensorId, label: str, reference: Reference) -> Check | None:
         """Returns the check of one quantity, or None if the source itself overflows there."""
         index, quantity = key
         tolerance = step_tolerance(self.scale[index, SCALE_OF.get(quantity, quantity)], self.rounding[key])
         if quantity == OUTPUT and (gate := self.deviations.get((index, GATE))):  # Add what the gates' error explains.
             carry = self.deviations.get((index, CARRY), gate)
-            explained = gate.error * self.scale[index, TRANSFORM] + carry.error * self.scale[index, INPUT]
+            carried = self.scale[index, PROJECTION] or self.scale[index, INPUT]
+            explained = gate.error * self.scale[index, TRANSFORM] + carry.error * carried
             tolerance += explained if np.isfinite(explained) else 0
         if key not in self.deviations or not np.isfinite(tolerance):
             return None
@@ -64,7 +70,8 @@ class _Measurements:
             tolerance=tolerance,
             unit=diff.unit,
             inputs=self.inputs,
-            batch_size=diff.batch_size,
+            batch_size=len(diff.rows),
+            lengths=reference.lengths_of(diff.rows),
         )
 
 
@@ -81,23 +88,33 @@ class LayerwiseVerification:
         self._gains: list[float] = []
         self.batch_sizes = (1, ODD_BATCH, reference.batch_size)
 
-        largest = reference.exact(reference.batch_size)
+        self._maker = RowMaker(reference.inputs)
+        largest = reference.exact(reference.rows.repeated(reference.batch_size))
         self.structure = ModelStructure(subject, largest.rows)
         self._keys = pair_layers(largest, self.structure)
-        self._counterparts = find_counterparts(largest, self.structure, self._keys)
-        self._run(self.structure)  # The largest batch goes first, since it gives the best estimate of the gains.
-        for size in self.batch_sizes[:-1]:
-            self._run(ModelStructure(subject, reference.sample(size)))
+        self.counterparts = find_counterparts(largest, self.structure, self._keys)
+        # The largest batch goes first, since it gives the best estimate of the gains.
+        self._run(self.structure, measure_rounding=True)
+        for size in self.batch_sizes[not reference.runs_one_row : -1]:
+            self._run(ModelStructure(subject, reference.rows.repeated(size)), measure_rounding=False)
+        self._failures = []
+        for target in reference.targets[1:]:
+            try:
+                structure = ModelStructure(subject, target.rows)
+            except Exception as error:  # onnxruntime's errors share no narrower base.
+                lengths = dimensions(reference.lengths_of(target.rows))
+                self._failures.append(f"the graph cannot run at length {lengths}: {first_line(error)}")
+            else:
+                self._run(structure, measure_rounding=True)
 
-    def _run(self, structure: ModelStructure) -> None:
-        size = len(structure.rows)
-        exact, is_largest = self._reference.exact(size), size == self._reference.batch_size
+    def _run(self, structure: ModelStructure, *, measure_rounding: bool) -> None:
+        exact, signature = self._reference.exact(structure.rows), self._reference.inputs.signature
         subject = TeacherForced(exact, structure, find_counterparts(exact, structure, self._keys))
-        rounded = self._reference.rounded
-        float32 = TeacherForced(exact, rounded, list(rounded.layers)) if is_largest else None
+        rounded = self._reference.rounded(exact.rows) if measure_rounding else None
+        float32 = rounded and TeacherForced(exact, rounded, list(rounded.layers))
         quantities = extractors(exact, list(exact.layers))
 
-        def measure(measured: _Measurements, rows: Array, injected: dict[Value, Array]) -> dict[Value, Array]:
+        def measure(measured: _Measurements, rows: Batch, injected: dict[Value, Array]) -> dict[Value, Array]:
             expected = exact.program.run(rows, {extract.value for extract in quantities.values()}, injected)
             for key, diff in subject.deviations(rows, expected, injected).items():
                 measured.deviations[key] = max(measured.deviations.get(key, diff), diff, key=lambda diff: diff.error)
@@ -106,24 +123,25 @@ class LayerwiseVerification:
                 magnitude = float(np.nan_to_num(np.abs(tensor).max(), nan=np.inf, posinf=np.inf))
                 measured.scale[key] = max(measured.scale[key], magnitude)
             if float32:
-                measured.rounding |= {
-                    key: diff.error for key, diff in float32.deviations(rows, expected, injected).items()
-                }
-                for index, layout in enumerate(self._reference.layouts):
-                    gate = layout.by_row(quantities[index, GATE](expected))
-                    measured.min_gate[index], measured.max_gate[index] = gate.min((0, 1)), gate.max((0, 1))
+                for key, diff in float32.deviations(rows, expected, injected).items():
+                    measured.rounding[key] = max(measured.rounding[key], diff.error)
+            for index, layout in enumerate(self._reference.layouts if structure is self.structure else ()):
+                gate = layout.by_row(quantities[index, GATE](expected), rows)
+                gate = gate[layout.real(rows, signature, gate.shape[:-1])]
+                measured.min_gate[index], measured.max_gate[index] = gate.min(0), gate.max(0)
             return expected
 
         real = measure(self._real, exact.rows, {})
         # Only tensors that both programs have are replaced. In a faulty file, some cannot be found.
         boundaries = list(subject.boundaries.values())
+        lengths = {axis: axis.size(exact.rows.arrays) for axis in signature.variable_axes}
         noisy = measure(
             self._noise,
-            uniform_rows(self._reference.rows, size, self._random),
+            self._maker.synthetic(len(exact.rows), lengths, uniform=True),
             {value: scaled_noise(real[value], 1, self._random) for value in boundaries},
         )
         self._gains = self._gains or [
-            saturating_gain(noisy[layer.gate.pre_activation], layout)
+            saturating_gain(noisy[layer.gate.pre_activation], layout.unit_axis)
             for layer, layout in zip(exact.layers, self._reference.layouts, strict=True)
         ]
         gains = {layer.x: gain for layer, gain in zip(exact.layers, self._gains, strict=True)}
@@ -132,11 +150,12 @@ class LayerwiseVerification:
         )
 
     def _worst_check(self, key: TensorId, label: str) -> list[Check]:
-        checks = [check for measured in self._all if (check := measured.check(key, label))]
+        checks = [check for measured in self._all if (check := measured.check(key, label, self._reference))]
         return [max(checks, key=lambda check: check.share)] if checks else []
 
     def layers(self) -> list[LayerReport]:
-        quantities = (PRE_ACTIVATION, GATE, CARRY_PRE_ACTIVATION, CARRY, TRANSFORM, OUTPUT)
+        quantities = (PRE_ACTIVATION, GATE, CARRY_PRE_ACTIVATION, CARRY, TRANSFORM, PROJECTION, OUTPUT)
+        by_layer = zip(self._reference.names, self._reference.structure.layers, self.counterparts, strict=True)
         return [
             LayerReport(
                 index=index,
@@ -145,23 +164,24 @@ class LayerwiseVerification:
                     check for quantity in quantities for check in self._worst_check((index, quantity), quantity)
                 ),
                 problem=None
-                if isinstance(counterpart, HighwayLayer)
+                if isinstance(counterpart, HighwayLayer) and counterpart.projected == layer.projected
                 else "the file does not compute it as H*T + x*C with a sigmoid gate",
                 real_gate_range=_gate_range(self._real, index),
                 driven_gate_range=_gate_range(self._saturated, index),
             )
-            for index, (name, counterpart) in enumerate(zip(self._reference.names, self._counterparts, strict=True))
+            for index, (name, layer, counterpart) in enumerate(by_layer)
         ]
 
     def wiring(self) -> list[Check]:
-        count = len(self._counterparts)
+        count = len(self.counterparts)
         labels = {(index, INPUT): f"the wiring into layer {index}" for index in range(count)}
         labels |= {(0, INPUT): "the stem", (count, LOGITS): "the head"}
         return [check for key, label in labels.items() for check in self._worst_check(key, label)]
 
     def problems(self) -> list[str]:
         extra = [layer for layer in self.structure.layers if layer.y.key not in self._keys]
-        return [f"the file has a highway layer that the source lacks, gated by {n.gate.sigmoid.scope}" for n in extra]
+        lacking = "the file has a highway layer that the source lacks, gated by"
+        return [*(f"{lacking} {layer.gate.activation.scope}" for layer in extra), *self._failures]
 
     def warnings(self) -> list[str]:
         warnings = []
@@ -172,7 +192,7 @@ class LayerwiseVerification:
                 f"the data never opened {sum(shut.values())} of {total} gates (T stayed below {SHUT_THRESHOLD}), in "
                 f"{_format_layers(layers)}; the H behind them was compared directly, and on driven rows"
             )
-        skipped = {key[0] for measured in self._all for key in measured.deviations if not measured.check(key, "")}
+        skipped = {key[0] for each in self._all for key in each.deviations if not each.check(key, "", self._reference)}
         if skipped:
             warnings.append(
                 f"the source overflows on some driven rows, which were skipped, at {_format_layers(sorted(skipped))}"

@@ -1,7 +1,10 @@
 """Pairs each layer of the reference with the part of a file that computes it."""
 
+from itertools import pairwise
+
 import numpy as np
 
+from ...core.types import Array
 from ..gates.finder import HighwayLayer, find_other_blends
 from ..gates.structure import ModelStructure
 from ..trace.dataflow import Value
@@ -13,12 +16,14 @@ Counterpart = HighwayLayer | Value | None
 def pair_layers(reference: ModelStructure, subject: ModelStructure) -> list[str | None]:
     """Returns, for each layer of the reference, the key of its output in the subject.
 
-    Layers pair by order. If the counts differ, those that agree in value are paired first, and the rest by
-    order in the gaps between them, so that one lost layer does not fail all that follow.
+    Layers pair by order, except that an optimiser may reorder those that stand side by side. If the counts differ,
+    those that agree in value are paired first, and the rest by order in the gaps between them, so that one lost layer
+    does not fail all that follow.
     """
     sources = reference.layers
     if len(subject.layers) == len(sources):
-        return [layer.y.key for layer in subject.layers]
+        in_series = all(before.y is after.x or before.y.feeds(after.x) for before, after in pairwise(sources))
+        return [layer.y.key for layer in (subject.layers if in_series else _in_source_order(reference, subject))]
 
     outputs: list[Value | None] = [None] * len(sources)
     candidates = [layer.y for layer in subject.layers] + find_other_blends(subject.trace, subject.layers)
@@ -47,6 +52,26 @@ def find_counterparts(reference: ModelStructure, subject: ModelStructure, keys: 
         if found[index] is None and after.x is layer.y and isinstance(next_layer := found[index + 1], HighwayLayer):
             found[index] = next_layer.x  # The next layer's input is all that remains of this one.
     return found
+
+
+def _in_source_order(reference: ModelStructure, subject: ModelStructure) -> list[HighwayLayer]:
+    """Pairs the layers whose gates agree on real rows, then those whose inputs do, and the rest by order."""
+    paired: dict[int, int] = {}
+    for part in (lambda layer: layer.gate.pre_activation, lambda layer: layer.x):
+        wanted, found = (_sorted_values(each, list(map(part, each.layers))) for each in (reference, subject))
+        for index, values in enumerate(wanted):
+            free = (n for n, other in enumerate(found) if n not in paired.values() and other.shape == values.shape)
+            match = next((n for n in free if np.allclose(found[n], values, 1e-3, 1e-3, equal_nan=True)), None)
+            if match is not None:
+                paired.setdefault(index, match)
+    rest = (n for n in range(len(subject.layers)) if n not in paired.values())
+    return [subject.layers[paired[index] if index in paired else next(rest)] for index in range(len(subject.layers))]
+
+
+def _sorted_values(structure: ModelStructure, values: list[Value]) -> list[Array]:
+    """Sorted, they compare equal however the elements are laid out."""
+    computed = structure.program.run(structure.rows, values, {})
+    return [np.sort(np.abs(computed[value]), None) for value in values]
 
 
 def _matching_layers(reference: ModelStructure, subject: ModelStructure) -> list[tuple[int, Value]]:

@@ -2,37 +2,41 @@
 
 import numpy as np
 
-from ...bundle.format.manifest import OUTPUTS
 from ...bundle.format.probe import Probe
-from ...core.batch import Batch
-from ...core.signature import INPUT
-from ...core.types import Array
+from ...core.batch import Batch, ragged
+from ...core.input_spec import VARIABLE
+from ...core.sequences import SequenceAxis
+from ...core.types import Array, Shape
+from ..signature.rows import RowMaker
 from .graph import end_to_end_tolerance
 from .reference import Reference
 
 PROBE_ROWS = 32
-MIN_ROWS_FOR_FEATURE_STATISTICS = 16
+MAX_PROBE_LENGTH = 32  # Unless the model takes none so short. The probe is replayed at the largest batch size.
 
 
-def make_probe(reference: Reference) -> Probe:
-    rows = _synthetic_rows(reference.rows)
-    targets = reference.outputs(rows)
+def make_probe(reference: Reference, output_shapes: dict[str, Shape]) -> Probe:
+    signature, maker = reference.inputs.signature, RowMaker(reference.inputs)
+    by_axis = [_lengths(axis) for axis in signature.variable_axes]
+    shapes = [dict(zip(signature.variable_axes, lengths, strict=True)) for lengths in zip(*by_axis, strict=True)] or [
+        {}
+    ]
+    targets = [reference.outputs(maker.synthetic(PROBE_ROWS // len(shapes), lengths)) for lengths in shapes]
     return Probe(
-        Batch({INPUT: rows}),
-        {name: targets.exact[name].astype(np.float32) for name in OUTPUTS},
-        {name: end_to_end_tolerance(targets, name) for name in OUTPUTS},
+        Batch({spec.name: _join([t.rows.arrays[spec.name] for t in targets], spec.shape) for spec in signature.inputs}),
+        {
+            name: _join([t.exact[name].astype(np.float32) for t in targets], shape)
+            for name, shape in output_shapes.items()
+        },
+        {name: max(end_to_end_tolerance(target, name) for target in targets) for name in output_shapes},
     )
 
 
-def _synthetic_rows(real: Array) -> Array:
-    """Returns rows whose features are drawn independently, so that none is a real record.
+def _lengths(axis: SequenceAxis) -> list[int]:
+    """Returns four lengths. The shortest is first, and the longest starts the half that a replay runs second."""
+    longest = min(max(min(axis.usual_length, MAX_PROBE_LENGTH), axis.min_length + 3), axis.max_length)
+    return [axis.min_length, (axis.min_length + longest) // 2, longest, longest - 1]
 
-    With only a few real rows, per-feature statistics would reveal them, so all features share one mean and deviation.
-    """
-    axis = 0 if len(np.unique(real, axis=0)) >= MIN_ROWS_FOR_FEATURE_STATISTICS else None
-    mean, std = real.mean(axis, dtype=np.float64), real.std(axis, dtype=np.float64)
-    low, high = real.min(), real.max()
-    if low == high:  # Rows that are all alike could not show a stale buffer.
-        std, low, high = 1, low - 1, high + 1
-    drawn: Array = np.random.default_rng(0).normal(mean, std, (PROBE_ROWS, *real.shape[1:]))
-    return drawn.clip(low, high).astype(np.float32)
+
+def _join(parts: list[Array], row_shape: Shape) -> Array:
+    return ragged([row for part in parts for row in part]) if VARIABLE in row_shape else np.concatenate(parts)

@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from ...core.errors import InputError, InputTooLarge, first_line
+from ...core.input_spec import CheckImages, Encoded
 from ...core.record import Record
-from ...core.signature import CheckImages, Encoded
 from ...core.types import Array, Shape
 
 if TYPE_CHECKING:

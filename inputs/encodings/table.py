@@ -13,8 +13,8 @@ from pydantic import Field
 
 from ...core.arrays import FLOAT32_MAX
 from ...core.errors import InputError, listed, quoted
+from ...core.input_spec import CheckImages, Encoded
 from ...core.record import Record
-from ...core.signature import CheckImages, Encoded
 from ...core.types import Array
 from .cells import MISSING, MISSING_NUMBER, match_key, normalize, read_number
 

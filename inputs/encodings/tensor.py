@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from ...core.input_spec import CheckImages, Encoded
 from ...core.record import Record
-from ...core.signature import CheckImages, Encoded
 
 
 class TensorEncoding(Record):

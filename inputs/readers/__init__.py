@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from ...core.arrays import as_rows
-from ...core.errors import InputError
+from ...core.errors import InputError, listed
 from ...core.types import StrPath
 from ..encodings import Encoding
 from ..encodings.table import TableEncoding
-from .dataset import ArrayRecords, Dataset, Examples, ReadOptions
+from .dataset import ArrayRecords, Dataset, Examples, Parameters, ReadOptions
 from .downloads import DOWNLOADS, fetch
 from .idx import has_idx_files, read_idx_folder
 from .image_files import SUFFIXES, read_images
@@ -19,9 +19,12 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data")
 
 
 def read_dataset(
-    data: StrPath, read_options: ReadOptions | None = None, model_encoding: Encoding | None = None
+    data: StrPath,
+    read_options: ReadOptions | None = None,
+    model_encoding: Encoding | None = None,
+    parameters: Parameters | None = None,
 ) -> Dataset:
-    """Reads a data set. `model_encoding` is the encoding of the model that the data is for, if there is one yet.
+    """Reads a data set. `model_encoding` and `parameters` are those of the model that it is for, if there is one yet.
 
     The text `digits` is always the built-in set. `mnist` is a folder of that name if there is one.
     """
@@ -37,6 +40,10 @@ def read_dataset(
         if value not in (None, ()) and not (is_images if flag == "image_size" else is_table):
             kind = "image files" if flag == "image_size" else "a CSV file"
             raise InputError(f"--{flag.replace('_', '-')} is for {kind}, which {data} is not")
+    if parameters and len(parameters.required) > 1 and suffix != ".npz":
+        raise InputError(
+            f"the model takes {listed(parameters.required, 10)}, so it needs an .npz file with an array for each"
+        )
     if data == "digits":
         return _digits()
     if is_table:
@@ -46,7 +53,7 @@ def read_dataset(
     if path.is_dir():
         return read_idx_folder(path)
     if suffix == ".npz":
-        return read_npz(path)
+        return read_npz(path, parameters)
     raise InputError(f"{path} is not a kind of data that can be read; data is {KINDS}")
 
 

@@ -1,12 +1,17 @@
 """The types that every reader returns."""
 
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ...core.arrays import as_number_rows, as_rows
 from ...core.batch import Batch
-from ...core.signature import Encoded, InstanceEncoding, Signature
+from ...core.errors import InputError, listed
+from ...core.input_spec import Encoded, InstanceEncoding
+from ...core.signature import INPUT, Signature
 from ...core.types import Array
 from ..encodings import Encoding
 from ..encodings.cells import DecimalMark
@@ -25,6 +30,35 @@ class ReadOptions:
     encoding: str | None = None
     """The text encoding of a CSV file."""
     image_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """The names of a model's inputs in its source, by which arrays are picked from an .npz file or a dict."""
+
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+
+    def pick(self, available: Collection[str], where: str) -> dict[str, str]:
+        """Returns, for each parameter that the data has, the name of its array.
+
+        If only one is required, `x` or `input` stands for it. `y` is the labels, unless it is required.
+        """
+        spelling = {name.lower(): name for name in available} | {name: name for name in available}
+        picked = {}
+        for parameter in (*self.required, *self.optional):
+            aliases = [n for n in ("x", INPUT) if self.required == (parameter,) and n not in self.optional]
+            found = [spelling[name] for name in (parameter, parameter.lower(), *aliases) if name in spelling]
+            if found and (parameter in self.required or parameter != "y"):
+                picked[parameter] = found[0]
+        if missing := [name for name in self.required if name not in picked]:
+            wanted = listed(missing, 10) + (" or x" if len(self.required) == 1 and missing != ["x"] else "")
+            raise MissingArray(f"{where} has no array named {wanted} (it has: {', '.join(available) or 'nothing'})")
+        return picked
+
+
+class MissingArray(InputError):
+    """The data has no array for one of a model's inputs."""
 
 
 class Records(Protocol):
@@ -67,9 +101,33 @@ def array_records(rows: Array) -> ArrayRecords:
 
 
 @dataclass(frozen=True)
+class NamedArrays:
+    """The arrays of a model with several inputs, by parameter."""
+
+    arrays: dict[str, Array]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values())))
+
+
+def named_records(arrays: Mapping[str, ArrayLike], describe: Callable[[str], str]) -> ArrayRecords | NamedArrays:
+    """Checks arrays by parameter. Integers and booleans keep their type. `describe` names one for an error."""
+    checked = {}
+    for name, values in arrays.items():
+        rows = as_number_rows(values, describe(name), allow_scalars=len(arrays) > 1)
+        checked[name] = as_rows(rows, describe(name), allow_scalars=True) if rows.dtype.kind == "f" else rows
+        if len(rows) != len(checked[first := next(iter(checked))]):
+            raise InputError(
+                f"{describe(name)} has {len(rows)} rows, and {first} has {len(checked[first])}; "
+                "every array needs the batch on its first axis"
+            )
+    return NamedArrays(checked) if len(checked) > 1 else array_records(checked[first])
+
+
+@dataclass(frozen=True)
 class Examples:
     name: str
-    records: Records
+    records: Records | NamedArrays
     labels: Array | None = None
     """Text, where the source has labels. It is empty for an example that has none."""
 
@@ -78,7 +136,18 @@ class Examples:
 
     def batch(self, signature: Signature, indices: Array) -> Batch:
         """Encodes the examples at these indices for a model."""
-        rows, warnings = self.records.encode(signature.input.encoding, indices)
+        try:
+            return self._encode(signature, indices)
+        except InputError:
+            if isinstance(self.records, ArrayRecords | NamedArrays):  # So that the error counts rows as the file does.
+                self._encode(signature, np.arange(len(self)))
+            raise
+
+    def _encode(self, signature: Signature, indices: Array) -> Batch:
+        if isinstance(self.records, NamedArrays):
+            arrays = zip(signature.specs, self.records.arrays.values(), strict=True)
+            return signature.encode({name: array[indices] for name, array in arrays}, self.name)
+        rows, warnings = self.records.encode(signature.encoding, indices)
         batch = signature.encode(rows, self.name)
         return Batch(batch.arrays, [*warnings, *batch.warnings])
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...core.errors import InputError
-from ...core.signature import Encoded, InstanceEncoding
+from ...core.input_spec import Encoded, InstanceEncoding
 from ...core.types import Array
 from ..encodings.image import ImageEncoding, decode, open_image
 from .dataset import Dataset, Examples

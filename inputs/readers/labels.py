@@ -16,7 +16,10 @@ NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 def labels_from_array(values: Array, count: int, where: str) -> Array:
     """Returns one label a row, from whole numbers, text or one-hot rows."""
     if values.ndim == 0 or len(values) != count:
-        raise InputError(f"{where} has shape {values.shape}, but there are {count} rows to label")
+        raise InputError(
+            f"{where} has shape {values.shape}, but there are {count} rows to label; "
+            "every array needs the batch on its first axis, even if the model works time first"
+        )
     if values.size == count:
         values = values.reshape(count)
     elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():

@@ -1,4 +1,4 @@
-"""Reads NumPy archives: `x` and `y`, or Keras's `x_train`, `y_train`, `x_test` and `y_test`."""
+"""Reads NumPy archives: an array for each input, and `y`. As in Keras, each may be split as `x_train` and `x_test`."""
 
 import zipfile
 import zlib
@@ -9,19 +9,19 @@ import numpy as np
 from ...core.arrays import as_rows
 from ...core.errors import InputError, first_line
 from ...core.types import Array
-from .dataset import Dataset, Examples, array_records
+from .dataset import Dataset, Examples, MissingArray, Parameters, named_records
 from .labels import labels_from_array
 
 
-def read_npz(path: Path) -> Dataset:
+def read_npz(path: Path, parameters: Parameters | None = None) -> Dataset:
+    """With no parameters, it reads `x` as float32, which is what training takes."""
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is damaged or is not an .npz archive; write it with numpy.savez(file, x=, y=)")
     with np.load(path, allow_pickle=False) as archive:
-        names = {name.lower(): name for name in archive.files}
 
         def array(name: str) -> Array:
             try:
-                return np.asarray(archive[names[name]])
+                return np.asarray(archive[name])
             except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
                 if "allow_pickle" in str(error):
                     raise InputError(
@@ -30,15 +30,25 @@ def read_npz(path: Path) -> Dataset:
                     ) from None
                 raise InputError(f"{path} is damaged: {name} cannot be read ({first_line(error)})") from None
 
-        def examples(suffix: str) -> Examples | None:
-            x, y = f"x{suffix}", f"y{suffix}"
-            if x not in names:
-                return None
-            rows = as_rows(array(x), f"{path}: {x}")
-            labels = labels_from_array(array(y), len(rows), f"{path}: {y}") if y in names else None
-            return Examples(f"{path}: {x}", array_records(rows), labels)
+        def examples(suffix: str) -> Examples:
+            names = {name[: len(name) - len(suffix)]: name for name in archive.files if name.lower().endswith(suffix)}
+            picked = (parameters or Parameters(("x",))).pick(names, str(path))
+            where = {parameter: f"{path}: {names[name]}" for parameter, name in picked.items()}
+            arrays = {parameter: array(names[name]) for parameter, name in picked.items()}
+            records = named_records(
+                arrays if parameters else {"x": as_rows(arrays["x"], where["x"])}, where.__getitem__
+            )
+            y = next((names[name] for name in names if name.lower() == "y" and name not in picked.values()), None)
+            labels = labels_from_array(array(y), len(records), f"{path}: {y}") if y else None
+            return Examples(str(path) if len(where) > 1 else next(iter(where.values())), records, labels)
 
-        train, test = examples("") or examples("_train"), examples("_test")
-    if train is None:
-        raise InputError(f"{path} has no array named x (it has: {', '.join(names.values()) or 'nothing'})")
-    return Dataset(train, test)
+        splits: dict[str, Examples] = {}
+        missing = []
+        for suffix in ("", "_train", "_test"):
+            try:
+                splits[suffix] = examples(suffix)
+            except MissingArray as error:
+                missing.append(error)
+    if (train := splits.get("") or splits.get("_train")) is None:
+        raise missing[0]
+    return Dataset(train, splits.get("_test"))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.arrays import as_rows
 from ...core.errors import InputError, listed, quoted
-from ...core.signature import Encoded, InstanceEncoding
+from ...core.input_spec import Encoded, InstanceEncoding
 from ...core.types import Array
 from ..encodings.cells import MISSING, MISSING_NUMBER, DecimalMark, match_key, read_number
 from ..encodings.table import CategoryColumn, Cells, Column, DescribeRow, NumberColumn, TableEncoding, closest

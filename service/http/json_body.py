@@ -18,6 +18,7 @@ if HAS_SIMDJSON := sys.version_info < (3, 14):  # It has no wheels for later ver
 
 SHARED_PARSER_BYTES = 2**16  # Reusing a parser halves a small body's time, but it keeps the memory of its largest.
 MAX_EXTRA_TOKENS = 1_000_000  # Arrays, objects or values beyond what the rows need. Parsed, they take up to 200 MB.
+MIN_VARIABLE_ARRAY_BYTES = 16  # On average, in a large body. A short word's characters take about that.
 FLAT_FIELDS = (["instances"], ["instances", "gates"], ["gates", "instances"])
 
 
@@ -27,10 +28,14 @@ def check_complexity(body: bytes, signature: Signature | None = None, max_rows: 
         return
     arrays = fields = values = 0
     if signature:
-        spec, values = signature.input, signature.row_values
-        array_rows = min(max_rows, len(body) // (2 * values))
-        arrays = array_rows * sum(math.prod(spec.shape[:axis]) for axis in range(len(spec.shape)))
-        fields = spec.encoding.max_fields()
+        longest = {axis: axis.max_length for axis in signature.variable_axes}
+        shapes = [signature.row_shape(spec, longest) for spec in signature.inputs]
+        values, fields = sum(map(math.prod, shapes)), max(signature.encoding.max_fields(), len(shapes))
+        row_arrays = sum(math.prod(shape[:axis]) for shape in shapes for axis in range(len(shape)))
+        if longest:
+            arrays = min(max_rows * row_arrays, len(body) // MIN_VARIABLE_ARRAY_BYTES)
+        else:
+            arrays = min(max_rows, len(body) // (2 * values)) * row_arrays
     for name, token, needed in (
         ("arrays", b"[", arrays),
         ("objects", b"{", max_rows),

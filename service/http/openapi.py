@@ -1,9 +1,14 @@
 """The OpenAPI document, with examples that work on the models being served."""
 
 import copy
+import math
 from typing import Any
 
-from ...core.signature import INPUT
+import numpy as np
+
+from ...core.datatypes import DATATYPE_NAMES
+from ...core.input_spec import InputSpec
+from ...core.types import Array
 from ...inputs.encodings.image import FORMATS, ImageEncoding
 from ...inputs.encodings.table import TableEncoding
 from ..repository import ModelVersion
@@ -42,13 +47,31 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
         if parameter["in"] == "path":
             parameter["example"] = getattr(model, parameter["name"])
     if body := operation.get("requestBody"):
-        row = [float(f"{value:.3g}") for value in model.engine.bundle.probe.batch.array[0].flat]
-        tensor = {"name": INPUT, "datatype": "FP32", "shape": [1, *model.manifest.input.shape], "data": row}
+        signature, first = model.signature, model.engine.bundle.probe.batch[-1:]
+        rows = {name: _rounded(array[0]) for name, array in first.arrays.items()}
         content = body["content"]["application/json"]
-        is_predict = content["schema"]["$ref"].endswith(PredictRequest.__name__)
-        encoding = model.manifest.input.encoding
-        instance = encoding.default_record() if isinstance(encoding, TableEncoding) else row
-        if is_predict and isinstance(encoding, ImageEncoding):
+        if not content["schema"]["$ref"].endswith(PredictRequest.__name__):
+            content["example"] = {"inputs": [_tensor(signature.specs[name], row) for name, row in rows.items()]}
+            return
+        encoding = signature.encoding
+        instance = signature.as_instance(rows)
+        if isinstance(encoding, TableEncoding) and not signature.inputs[0].ids:  # A median need not be an id.
+            instance = encoding.default_record()
+        if isinstance(encoding, ImageEncoding):
             file = {"schema": {"type": "string", "format": "binary"}}
             body["content"] |= {f"image/{kind.lower()}": file for kind in FORMATS}
-        content["example"] = {"instances": [instance], "gates": "mean"} if is_predict else {"inputs": [tensor]}
+        content["example"] = {"instances": [instance], "gates": "mean"}
+
+
+def _rounded(row: Array) -> Array:
+    """Keeps three digits of the largest value, and every whole number as it is."""
+    if row.dtype.kind != "f":
+        return row
+    decimals = max(0, 2 - math.floor(math.log10(np.abs(row).max() or 1)))
+    rounded: Array = row.astype(np.float64).round(decimals)
+    return rounded
+
+
+def _tensor(spec: InputSpec, row: Array) -> dict[str, Any]:
+    datatype = DATATYPE_NAMES[spec.dtype]
+    return {"name": spec.name, "datatype": datatype, "shape": [1, *row.shape], "data": row.ravel().tolist()}

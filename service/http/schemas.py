@@ -9,10 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypeAliasType
 
 from ...bundle.format.manifest import Example, GateDetail, Input, Layer
+from ...core.sequences import SequenceAxis
 
 SCHEMA_REFERENCE = "#/components/schemas/{model}"
 
-Numbers = TypeAliasType("Numbers", "list[float] | list[Numbers]")
+Numbers = TypeAliasType("Numbers", "list[float | bool] | list[Numbers]")
 
 
 class Error(BaseModel):
@@ -34,8 +35,10 @@ class EncodedImage(BaseModel):
 class PredictRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    instances: list[Numbers | EncodedImage | dict[str, float | str | bool | None]] = Field(
-        min_length=1, description="Each is raw values, flat or in their shape; an image; or a table's row by column."
+    instances: list[Numbers | EncodedImage | dict[str, Numbers | float | str | bool | None]] = Field(
+        min_length=1,
+        description="Each is raw values, flat or in their shape; an object of those by input name; an image; or a "
+        "table's row by column.",
     )
     gates: GateDetail = "mean"
 
@@ -46,6 +49,9 @@ class Prediction(BaseModel):
     probabilities: list[float]
     gate_means: list[float] = Field(default=[], description="Each layer's mean T. Absent with `gates: none`.")
     gates: list[list[float]] = Field(default=[], description="Each layer's T, a number a unit. With `gates: full`.")
+    gate_positions: list[float | Numbers] = Field(
+        default=[], description="Each layer's T at each real position, averaged over units. With `gates: positions`."
+    )
 
 
 class PredictReply(BaseModel):
@@ -85,7 +91,9 @@ class ModelDetails(BaseModel):
     cuda_graphs: bool | None = None
     fused: int | None = Field(default=None, description="How many layers run in the fused operator.")
     warnings: list[str] | None = None
-    input: Input | None = None
+    input: Input | None = Field(default=None, description="Of a model that has only one.")
+    inputs: list[Input] | None = None
+    axes: list[SequenceAxis] | None = Field(default=None, description="The axes that are variable or padded.")
     labels: list[str] | None = None
     layers: list[Layer] | None = None
     verification: Verification | None = None
@@ -151,15 +159,15 @@ class InputTensor(TensorMetadata):
 
 
 class RequestedOutput(BaseModel):
-    name: Literal["logits", "probabilities", "gate_means", "gates"]
+    name: Literal["logits", "probabilities", "gate_means", "gates", "gate_positions"]
     parameters: dict[str, Any] = {}
 
 
 class InferRequest(BaseModel):
     id: str | None = None
     parameters: dict[str, Any] = {}
-    inputs: list[InputTensor] = Field(min_length=1, max_length=1)
-    outputs: list[RequestedOutput] = Field(default=[], description="All four, if none is named.")
+    inputs: list[InputTensor] = Field(min_length=1)
+    outputs: list[RequestedOutput] = Field(default=[], description="All but `gate_positions`, if none is named.")
 
 
 class OutputTensor(TensorMetadata):

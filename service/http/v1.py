@@ -7,9 +7,11 @@ from urllib.parse import parse_qs
 import numpy as np
 from fastapi import FastAPI
 
-from ...bundle.format.manifest import OUTPUTS_FOR
+from ...bundle.format.manifest import OUTPUTS_FOR, POSITIONS
+from ...bundle.runtime.positions import real_gates
 from ...core.errors import quoted
 from ...core.signature import Data, Instances
+from ...core.types import Array
 from ...inputs.encodings.table import TableEncoding
 from ..admission import Ticket
 from ..batcher import Outputs
@@ -28,6 +30,7 @@ JSON_OUTPUTS = {str(gates): dict.fromkeys(names, JSON_VALUE_BYTES) for gates, na
 PREDICTION_OVERHEAD_BYTES = 100  # About what its keys and its label take.
 EXAMPLE = '{"instances": [[0, 1, ...]]}'
 TABLE_EXAMPLE = '{"instances": [{"COLUMN": 1, ...}]}'
+NAMED_EXAMPLE = '{"instances": [{"INPUT": [0, 1, ...], ...}]}'
 GATES_QUERY = {
     "name": "gates",
     "in": "query",
@@ -46,11 +49,15 @@ async def predict(model: ModelVersion, body: bytes, context: RequestContext, tic
     del data
     outputs, warnings = await infer(model, request, ticket)
     head = {"model": model.name, "version": model.version, "provider": model.provider, "warnings": warnings}
+    predictions_of = partial(_predictions, model, outputs, POSITIONS in request.outputs)
     if rows == 1:  # The commonest request, which never needs pieces.
-        return Reply([dumps(head | {"predictions": _predictions(model, outputs, slice(0, 1))})], [JSON_HEADER])
-    row_values = sum(map(model.output_widths.__getitem__, outputs))
-    predictions = await array_items(rows, row_values, partial(_predictions, model, outputs))
+        return Reply([dumps(head | {"predictions": predictions_of(slice(0, 1))})], [JSON_HEADER])
+    predictions = await array_items(rows, sum(map(_max_row_values, outputs.values())), predictions_of)
     return Reply([dumps(head)[:-1], b',"predictions":[', *predictions, b"]}"], [JSON_HEADER])
+
+
+def _max_row_values(output: Array) -> int:
+    return int(max([row.size for row in output]) if output.dtype == object else output[0].size)
 
 
 def _decode_body(
@@ -61,9 +68,10 @@ def _decode_body(
         return Instances([body]), 1, {}
     if body.startswith(b"--") and context.headers.get(b"content-type", b"").startswith(b"multipart/"):
         raise BadRequest("the body is a form; send the file itself as the body, as curl --data-binary @FILE does")
-    example = TABLE_EXAMPLE if type(model.signature.input.encoding) is TableEncoding else EXAMPLE
+    example = TABLE_EXAMPLE if type(model.signature.encoding) is TableEncoding else EXAMPLE
+    example = NAMED_EXAMPLE if len(model.signature.inputs) > 1 else example
     check_complexity(body, model.signature, max_rows)
-    fields, check_each = parse_object(body, example, model.signature.row_values)
+    fields, check_each = parse_object(body, example, model.signature.flat_values)
     instances = fields.pop("instances", None)
     if type(instances) is np.ndarray:
         return instances, len(instances), fields
@@ -77,11 +85,11 @@ def _decode_body(
 def _requested_outputs(fields: dict[str, Any], query: bytes) -> dict[str, int]:
     gates = fields.get("gates", parse_qs(query.decode("latin-1")).get("gates", ["mean"])[-1] if query else "mean")
     if type(gates) is not str or gates not in JSON_OUTPUTS:
-        raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean" or "full"')
+        raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean", "full" or "positions"')
     return JSON_OUTPUTS[gates]
 
 
-def _predictions(model: ModelVersion, outputs: Outputs, rows: slice) -> list[dict[str, Any]]:
+def _predictions(model: ModelVersion, outputs: Outputs, with_positions: bool, rows: slice) -> list[dict[str, Any]]:
     labels, layers, probabilities = model.manifest.labels, model.manifest.layers, outputs["probabilities"][rows]
     predictions = [
         {"label": labels[index], "index": index, "probabilities": probabilities[row]}
@@ -96,6 +104,9 @@ def _predictions(model: ModelVersion, outputs: Outputs, rows: slice) -> list[dic
             prediction["gates"] = (
                 gates.reshape(len(layers), -1) if model.has_equal_layers else [gates[layer.units] for layer in layers]
             )
+    if with_positions:
+        for row, prediction in enumerate(predictions, rows.start):
+            prediction[POSITIONS] = real_gates(outputs, row)
     return predictions
 
 
@@ -143,6 +154,8 @@ def _details(service: Service, name: str, loaded: ModelVersion | None) -> ModelD
         details.version, details.warnings = loaded.version, engine.warnings + model.warnings
         details.device, details.provider = str(engine.device), engine.device.provider
         details.cuda_graphs, details.fused = engine.cuda_graphs, engine.fused
-        details.input, details.labels, details.layers = (manifest.input, list(manifest.labels), list(manifest.layers))
+        details.input = manifest.inputs[0] if len(manifest.inputs) == 1 else None
+        details.inputs, details.axes = list(manifest.inputs), list(manifest.axes)
+        details.labels, details.layers = list(manifest.labels), list(manifest.layers)
         details.verification = Verification.model_validate(report, from_attributes=True)
     return details

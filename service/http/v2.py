@@ -6,6 +6,8 @@ from importlib.metadata import version as installed_version
 
 from fastapi import FastAPI, Request, Response
 
+from ...bundle.format.manifest import POSITIONS
+from ...core.datatypes import DATATYPE_NAMES
 from .. import inference
 from ..admission import Ticket
 from ..errors import Unavailable
@@ -37,7 +39,7 @@ WINDOW_BITS = {b"gzip": 31, b"deflate": 15}
 
 
 async def infer(model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket) -> Reply:
-    """Run a tensor through a model. The gates are ordinary outputs. Tensors may be binary, both ways."""
+    """Run tensors through a model. The gates are ordinary outputs. Tensors may be binary, both ways."""
     request = decode_request(body, context.headers.get(HEADER_LENGTH), model.signature, ticket.settings.max_rows)
     outputs, warnings = await inference.infer(model, request, ticket)
     pieces, headers = await encode_reply(model, request, outputs, warnings)
@@ -53,6 +55,12 @@ def inference_routes(service: Service) -> list[InferenceRoute]:
         InferenceRoute(f"{path}/infer", infer, service, InferRequest, InferReply, tags=[TAG])
         for path in (MODEL_PATH, VERSION_PATH)
     ]
+
+
+def _output_shapes(model: ModelVersion) -> dict[str, list[int]]:
+    """Of one row. A dense model does not list `gate_positions`, which for it only repeats `gate_means`."""
+    shapes, layers = {name: [width] for name, width in model.output_widths.items()}, model.manifest.layers
+    return shapes | {POSITIONS: [len(layers), -1]} if any(layer.positions for layer in layers) else shapes
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
@@ -86,8 +94,11 @@ def add_routes(app: FastAPI, service: Service) -> None:
             name=model.name,
             versions=list(repository.model(model.name).loaded)[::-1],
             platform=PLATFORM,
-            inputs=[TensorMetadata(name=spec.name, shape=[-1, *spec.shape]) for spec in model.signature.inputs],
-            outputs=[TensorMetadata(name=name, shape=[-1, width]) for name, width in model.output_widths.items()],
+            inputs=[
+                TensorMetadata(name=spec.name, datatype=DATATYPE_NAMES[spec.dtype], shape=[-1, *spec.shape])
+                for spec in model.signature.inputs
+            ],
+            outputs=[TensorMetadata(name=name, shape=[-1, *shape]) for name, shape in _output_shapes(model).items()],
         )
 
     def config(model: ModelVersion) -> ModelConfig:
@@ -96,8 +107,11 @@ def add_routes(app: FastAPI, service: Service) -> None:
             platform=PLATFORM,
             backend="onnxruntime",
             max_batch_size=service.settings.max_rows,
-            input=[TensorConfig(name=spec.name, dims=list(spec.shape)) for spec in model.signature.inputs],
-            output=[TensorConfig(name=name, dims=[width]) for name, width in model.output_widths.items()],
+            input=[
+                TensorConfig(name=spec.name, data_type=f"TYPE_{DATATYPE_NAMES[spec.dtype]}", dims=[*spec.shape] or [1])
+                for spec in model.signature.inputs
+            ],
+            output=[TensorConfig(name=name, dims=shape) for name, shape in _output_shapes(model).items()],
         )
 
     def ready(name: str, version: str | None, response: Response) -> Ready:

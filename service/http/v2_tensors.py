@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ...bundle.format.manifest import OUTPUTS
+from ...bundle.format.manifest import OUTPUTS, POSITIONS
+from ...bundle.runtime.positions import gate_tensor
 from ...core.arrays import describe, fits
-from ...core.errors import InputError, quoted
-from ...core.nested_lists import MAX_NESTING, flatten, pack
-from ...core.signature import InputSpec, Signature
+from ...core.datatypes import DATATYPE_NAMES, DATATYPES
+from ...core.errors import InputError, listed, quoted
+from ...core.input_spec import InputSpec
+from ...core.nested_lists import MAX_NESTING, flatten, pack, to_array
+from ...core.signature import INPUT, Signature
 from ...core.types import Array
 from ..batcher import Outputs
 from ..errors import BadRequest
@@ -23,11 +26,6 @@ from .replies import JSON_HEADER, JSON_VALUE_BYTES, Reply, array_items, dumps
 HEADER_LENGTH = b"inference-header-content-length"
 BINARY_VALUE_BYTES = 4
 EXAMPLE = '{"inputs": [{"name": "input", "datatype": "FP32", "shape": [1, N], "data": [...]}]}'
-DATATYPES = {f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)} | {
-    f"{name}{8 * size}": np.dtype(f"<{kind}{size}")
-    for name, kind in (("INT", "i"), ("UINT", "u"))
-    for size in (1, 2, 4, 8)
-}
 UNSUPPORTED = ("classification", "shared_memory_region")  # Refused, since ignoring them gives a wrong reply.
 
 
@@ -49,66 +47,94 @@ def decode_request(body: bytes, header_length: bytes | None, signature: Signatur
         identifier and identifier != identifier.encode(errors="replace").decode()
     ):
         raise BadRequest(f'"id" is {quoted(identifier)}; it must be text')
-    inputs = request.get("inputs")
-    if type(inputs) is not list or len(inputs) != 1 or type(inputs[0]) is not dict:
-        raise BadRequest(f'"inputs" must hold exactly one tensor; send {EXAMPLE}')
-    outputs = _requested_outputs(request)
+    tensors, outputs = _named_tensors(request, signature), _requested_outputs(request)
+    arrays, binary = {}, memoryview(body)[length:]
     try:
-        rows = _decode_tensor(inputs[0], memoryview(body)[length:], signature.input, check_each)
+        for name, tensor in tensors.items():  # Their bytes follow the JSON in this order.
+            arrays[name], used = _decode_tensor(tensor, binary, signature.specs[name], check_each)
+            binary = binary[used:]
     except InputError as error:
         raise BadRequest(str(error)) from None
+    if binary:
+        raise BadRequest(f"{len(binary)} bytes follow the JSON beyond what any binary_data_size accounts for")
     sizes = {name: BINARY_VALUE_BYTES if is_binary else JSON_VALUE_BYTES for name, is_binary in outputs.items()}
-    return TensorRequest({signature.input.name: rows}, len(rows), sizes, 0, identifier)
+    return TensorRequest(arrays, max(map(len, arrays.values())), sizes, 0, identifier)
 
 
-def _decode_tensor(tensor: dict[str, Any], binary: memoryview, spec: InputSpec, check_each: bool) -> Array:
-    if (name := tensor.get("name")) != spec.name:
-        raise BadRequest(f'the input is named {quoted(name)}; the model\'s is "{spec.name}"')
-    if type(datatype := tensor.get("datatype")) is not str or datatype not in DATATYPES:
-        raise BadRequest(f"the input's datatype is {quoted(datatype)}; use FP32, or another type of number")
+def _named_tensors(request: dict[str, Any], signature: Signature) -> dict[str, dict[str, Any]]:
+    """Returns the request's tensors by name, having checked that they are exactly the model's inputs."""
+    inputs, names = request.get("inputs"), list(signature.specs)
+    if type(inputs) is not list or not inputs or any(type(tensor) is not dict for tensor in inputs):
+        raise BadRequest(f'"inputs" must hold one tensor for each of {listed(names, 20)}; send {EXAMPLE}')
+    tensors = {}
+    for tensor in inputs:
+        if (name := tensor.get("name")) not in names:
+            raise BadRequest(f"the input is named {quoted(name)}; the model's is {listed(names, 20)}")
+        if name in tensors:
+            raise BadRequest(f'"inputs" must hold exactly one tensor named "{name}"')
+        tensors[name] = tensor
+    if missing := [name for name in names if name not in tensors]:
+        raise BadRequest(f'"inputs" has no tensor named {listed(missing, 20)}; the model takes {listed(names, 20)}')
+    return tensors
+
+
+def _decode_tensor(tensor: dict[str, Any], binary: memoryview, spec: InputSpec, check_each: bool) -> tuple[Array, int]:
+    """Returns the tensor's rows, and how many of the bytes that follow the JSON it took."""
+    where = "the input" if spec.name == INPUT else f'input "{spec.name}"'
+    if (
+        type(datatype := tensor.get("datatype")) is not str
+        or datatype not in DATATYPES
+        or (datatype == "BOOL" and not spec.takes_booleans)
+    ):
+        raise BadRequest(
+            f"{where} has the datatype {quoted(datatype)}; use {DATATYPE_NAMES[spec.dtype]}, or another type of number"
+        )
     given = tensor.get("shape")
     if (
         type(given) is not list
-        or len(given) > MAX_NESTING
+        or not 0 < len(given) <= MAX_NESTING
         or any(type(n) is not int or not 0 < n < 2**32 for n in given)
     ):
-        raise BadRequest("the input's shape must be an array of whole numbers above 0")
-    if not fits(tuple(given[1:]), shape := spec.shape) or len(given) < 2:
-        raise BadRequest(f"the input's shape is {given}; the model takes rows of {describe(shape)} values, batch first")
-    count, size = math.prod(given), _parameters(tensor, "the input").get("binary_data_size")
+        raise BadRequest(f"the shape of {where} must be an array of whole numbers above 0")
+    if not spec.is_variable and (not fits(tuple(given[1:]), spec.shape) or (spec.shape and len(given) < 2)):
+        raise BadRequest(
+            f"{where} has shape {given}; the model takes rows of {describe(spec.shape)} values, batch first"
+        )
+    count, size = math.prod(given), _parameters(tensor, where).get("binary_data_size")
 
     if size is None:
-        if binary:
-            raise BadRequest(f"{len(binary)} bytes follow the JSON, and the input has no binary_data_size")
         if type(data := tensor.get("data")) is not list:
-            raise BadRequest('the input needs "data", an array, or parameters.binary_data_size')
+            raise BadRequest(f'{where} needs "data", an array, or parameters.binary_data_size')
         nesting, values = flatten(data, "data")
         if len(values) != count or (not fits(nesting, tuple(given)) and nesting != (given[0], count // given[0])):
-            raise BadRequest(f"the input's data has shape {list(nesting)}, which does not fit its shape {given}")
-        return np.frombuffer(pack(values, tuple(given), name, check_each=check_each), "<f4").reshape(given)
+            raise BadRequest(f"the data of {where} has shape {list(nesting)}, which does not fit its shape {given}")
+        if spec.dtype != "float32" or spec.takes_booleans:
+            return to_array(values, tuple(given), spec.name, booleans=spec.takes_booleans).reshape(given), 0
+        return np.frombuffer(pack(values, tuple(given), spec.name, check_each=check_each), "<f4").reshape(given), 0
 
     dtype = DATATYPES[datatype]
     if "data" in tensor:
-        raise BadRequest('the input has both "data" and binary_data_size; send one')
-    if not size == len(binary) == count * dtype.itemsize:
+        raise BadRequest(f'{where} has both "data" and binary_data_size; send one')
+    if not size == (needed := count * dtype.itemsize) <= len(binary):
         raise BadRequest(
-            f"shape {given} of {datatype} takes {count * dtype.itemsize} bytes, binary_data_size is {quoted(size)}, "
-            f"and {len(binary)} bytes follow the JSON"
+            f"shape {given} of {datatype} takes {needed} bytes, binary_data_size is {quoted(size)}, "
+            f"and {len(binary)} bytes follow the JSON for {where}"
         )
-    return np.frombuffer(binary, dtype).reshape(given).copy()  # The JSON before it may leave it unaligned.
+    # Bytes stand for booleans, so that one that is neither 0 nor 1 is refused. The JSON may leave them unaligned.
+    return np.frombuffer(binary, np.uint8 if datatype == "BOOL" else dtype, count).reshape(given).copy(), needed
 
 
 def _requested_outputs(request: dict[str, Any]) -> dict[str, bool]:
     """Returns the outputs that are asked for, in order, and whether each is to be binary."""
     all_binary = _parameters(request, "the request").get("binary_data_output") is True
-    if (listed := request.get("outputs")) in (None, []):
+    if (asked := request.get("outputs")) in (None, []):
         return dict.fromkeys(OUTPUTS, all_binary)
-    if type(listed) is not list or any(type(output) is not dict for output in listed):
+    if type(asked) is not list or any(type(output) is not dict for output in asked):
         raise BadRequest('"outputs" must be an array of objects, as in [{"name": "gates"}]')
     outputs = {}
-    for output in listed:
-        if (name := output.get("name")) not in OUTPUTS:
-            raise BadRequest(f"there is no output {quoted(name)}; the model has {', '.join(OUTPUTS)}")
+    for output in asked:
+        if (name := output.get("name")) not in (*OUTPUTS, POSITIONS):
+            raise BadRequest(f"there is no output {quoted(name)}; the model has {', '.join(OUTPUTS)}, {POSITIONS}")
         outputs[name] = _parameters(output, f"output {name}").get("binary_data", all_binary) is True
     return outputs
 
@@ -132,7 +158,7 @@ async def encode_reply(model: ModelVersion, request: TensorRequest, outputs: Out
         head["parameters"] = {"warning": "; ".join(warnings)}
     text, tensors = [dumps(head)[:-1], b',"outputs":['], []
     for index, (name, value_bytes) in enumerate(request.outputs.items()):
-        result = outputs[name]
+        result = gate_tensor(outputs) if name == POSITIONS else outputs[name]
         text += [b"," if index else b"", dumps({"name": name, "datatype": "FP32", "shape": result.shape})[:-1]]
         if value_bytes == BINARY_VALUE_BYTES:
             tensors.append(result.astype("<f4", copy=False).tobytes())

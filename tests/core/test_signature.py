@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from highwaynet.core.batch import Batch
-from highwaynet.core.signature import InputSpec, Instances, Scale, Signature
+from highwaynet.core.input_spec import InputSpec, Scale
+from highwaynet.core.signature import Instances, Signature
 from highwaynet.inputs import InputError
 from highwaynet.inputs.encodings.tensor import TensorEncoding
 
@@ -36,7 +37,7 @@ def test_every_form_gives_the_same_rows_warnings_and_refusals(form):
 def test_several_inputs_stay_aligned_when_sliced_and_joined():
     batch = TWO.encode({"b": np.array([[5], [6]]), "a": ROWS})
     swapped = Batch.concatenate([batch[1:], batch[:1]])
-    assert (len(swapped), TWO.row_values, swapped.arrays["b"].tolist()) == (2, 7, [[6], [5]])
+    assert (len(swapped), swapped.arrays["b"].tolist()) == (2, [[6], [5]])
     np.testing.assert_array_equal(swapped.arrays["a"], ROWS[::-1])
 
 

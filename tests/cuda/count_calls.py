@@ -47,7 +47,7 @@ report = {
 }
 for size, outputs in ((1, ["logits"]), (5, ["logits", "gates"]), (256, ["gates"]), (1, ["logits"])):
     before = counts()
-    result = engine.thread.call(partial(engine.run, engine.sample_batch(size), outputs))
+    result = engine.thread.call(partial(engine.run, engine.bundle.probe.batch.repeated(size), outputs))
     spent = {name: count - before[name] for name, count in counts().items()}
     report["batches"].append(spent | {"outputs": len(outputs), "rows": [len(result[name]) - size for name in outputs]})
 print(json.dumps(report))

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from highwaynet.export import VerificationError, export, pipeline, verify
+from highwaynet.export.onnx_files import OnnxFile
 from tests import zoo
 from tests.mutations import FAULTS, SHUT_UNIT, blueprints, write_graph
 
@@ -126,8 +127,8 @@ def test_onnxslims_output_passes(name, tmp_path):
 @pytest.mark.parametrize("fault", ["one gate bias off by 0.01", "HardSigmoid"])
 def test_a_faulty_exporter_gets_no_bundle_written(fault, source, parts, tmp_path, monkeypatch):
     FAULTS[fault](parts[1], 1)
-    file = pipeline.OnnxFile(write_graph(tmp_path / "m.onnx", *parts))
-    monkeypatch.setattr(pipeline, "convert_module", lambda module, shape: file.graph(shape))
+    file = OnnxFile(write_graph(tmp_path / "m.onnx", *parts))
+    monkeypatch.setattr(pipeline, "convert_module", lambda program, inputs: (file.runnable_graph(inputs.rows), inputs))
     with pytest.raises(VerificationError, match="layer 1") as raised:
         export(source, out=tmp_path / "models" / "m", data=np.array(ROWS))
     assert raised.value.report.first_bad_layer == 1

@@ -1,0 +1,219 @@
+"""`InputSpec`: one of a model's inputs, and the checks of its shape and values."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+
+from .arrays import FLOAT32_MAX, as_number_rows, as_rows, describe, dimensions, fit_rows, fits, subscript
+from .errors import InputError, quoted
+from .nested_lists import flatten, to_array
+from .record import Record
+from .types import Array, Shape
+
+VARIABLE = -1
+"""In a shape, the size of an axis along which rows may differ."""
+
+MAX_INTEGER = 2**63 - 2**10
+"""The largest int64 that a float64 holds exactly."""
+
+DType = Literal["float32", "int64", "int32", "int16", "int8", "uint8", "bool"]
+Role = Literal["values", "mask", "lengths"]
+
+CheckImages = Callable[[list[int]], None]
+"""Is given each image's number of pixels before any is decoded, and raises an error to refuse them."""
+
+
+class Encoded(NamedTuple):
+    rows: Array
+    warnings: list[str]
+
+
+class InstanceEncoding(Protocol):
+    """Turns the instances that are not arrays, such as images or a table's records, into rows."""
+
+    def accepts(self, instance: object) -> bool: ...
+
+    def describe_instance(self, as_array: str) -> str:
+        """What an instance should be, for an error message. `as_array` describes one that is an array."""
+        ...
+
+    def max_fields(self) -> int:
+        """How many fields an instance that is an object may have."""
+        ...
+
+    def is_slow(self, count: int) -> bool:
+        """Whether that many instances take more than a few milliseconds."""
+        ...
+
+    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
+        """`instances` are all accepted, and are keyed by their index in the request."""
+        ...
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The values seen at export."""
+
+    low: float
+    high: float
+    min_peak: float
+    """Every row had a value at least this far from 0."""
+
+    def warnings(self, low: float, high: float, name: str) -> list[str]:
+        """Warns if values from `low` to `high` are plainly on another scale."""
+        margin = 4 * max(self.high - self.low, abs(self.low), abs(self.high))
+        if self.low - margin <= low and high <= self.high + margin and not 0 < max(high, -low) < self.min_peak / 8:
+            return []
+        return [
+            f"the {name} runs from {low:.3g} to {high:.3g}, and the model's data from {self.low:.3g} to "
+            f"{self.high:.3g}; send values on the scale of that data"
+        ]
+
+
+class IdRange(Record):
+    """The values that the model can look up in its tables, such as an embedding's vocabulary."""
+
+    low: int | float
+    high: int | float
+    whole: bool = Field(default=True, description="False where the model itself turns a measurement into an index.")
+    columns: tuple[int, ...] | None = Field(
+        default=None, description="Where it applies, as flat indices over a row's fixed axes. By default, everywhere."
+    )
+
+
+class Limits(NamedTuple):
+    """What each value of a row must be. The arrays broadcast over rows."""
+
+    low: Array
+    high: Array
+    whole: Array
+    is_id: Array
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """One of a model's inputs."""
+
+    name: str
+    shape: Shape
+    """Of one row."""
+    encoding: InstanceEncoding
+    scale: Scale | None = None
+    dtype: DType = "float32"
+    ids: tuple[IdRange, ...] = ()
+    pad_id: int | None = None
+    """The value that marks padding. A mask has one too: 0, or 1 if it is true at the padding."""
+    role: Role = "values"
+
+    @cached_property
+    def is_variable(self) -> bool:
+        return VARIABLE in self.shape
+
+    @cached_property
+    def column_shape(self) -> Shape:
+        """A row's shape, with one position along each variable axis."""
+        return tuple(map(abs, self.shape))
+
+    @property
+    def takes_booleans(self) -> bool:
+        return self.dtype == "bool" or self.role == "mask"
+
+    @cached_property
+    def limits(self) -> Limits:
+        is_binary, is_float = self.takes_booleans, self.dtype == "float32"
+        if is_binary or is_float:
+            lowest, highest = (0, 1) if is_binary else (-FLOAT32_MAX, FLOAT32_MAX)
+        else:
+            lowest, highest = max(np.iinfo(self.dtype).min, -MAX_INTEGER), min(np.iinfo(self.dtype).max, MAX_INTEGER)
+        shape = self.column_shape if any(ids.columns for ids in self.ids) else ()
+        whole = is_binary or not is_float or self.role == "lengths"
+        limits = Limits(*(np.full(shape, value) for value in (float(lowest), float(highest), whole, False)))
+        for ids in self.ids:
+            for array, value in zip(limits, (ids.low, ids.high, ids.whole, True), strict=True):
+                array.flat[list(ids.columns or [0])] = value
+        return limits
+
+    @cached_property
+    def fill_value(self) -> Array:
+        """What a row is padded with."""
+        return np.asarray(np.clip(self.pad_id or self.role == "lengths", self.limits.low, self.limits.high), self.dtype)
+
+    def encode(self, values: ArrayLike, where: str) -> Encoded:
+        """Checks equal rows of numbers, and gives them this input's type and shape. `where` names them in an error."""
+        given = as_number_rows(values, where or "rows", allow_scalars=not self.shape)
+        low, high = given.item(given.argmin()), given.item(given.argmax())  # Quicker than min and max.
+        if not -FLOAT32_MAX <= low <= high <= FLOAT32_MAX:  # Both find a NaN, if there is one.
+            given = as_rows(given, where or "rows", allow_scalars=True)
+        if not self.is_variable:
+            rows = fit_rows(given, self.shape, where or "the input")
+        elif shape := self._variable_shape(given.shape[1:]):
+            rows = given.reshape(len(given), *shape)
+        else:
+            raise InputError(f"{where or 'the input'} has rows of {dimensions(given.shape[1:])} values; {self._takes}")
+        return self._convert(rows, low, high, where or "rows")
+
+    def encode_instance(self, instance: Any, where: str) -> Encoded:
+        """Does the same for one row, which is nested lists or a bare number."""
+        nesting, values = flatten(instance, where) if type(instance) is list else ((), [instance])
+        if not values:
+            raise InputError(f"{where} is empty; {self._takes}")
+        given = to_array(values, nesting, where, booleans=self.takes_booleans)
+        shape = self._variable_shape(nesting) if self.is_variable else self.shape if fits(nesting, self.shape) else None
+        if shape is None:
+            found = f"has {dimensions(nesting)} values" if nesting else f"is {quoted(instance)}"
+            raise InputError(f"{where} {found}; {self._takes}")
+        row, warnings = self._convert(given.reshape(shape), min(values), max(values), where)
+        return Encoded(row.reshape(1, *shape), warnings)
+
+    def describe(self) -> str:
+        """What one row is, for a message."""
+        if self.is_variable:
+            return f"an array of shape [{', '.join('any' if size == VARIABLE else str(size) for size in self.shape)}]"
+        return f"an array of {describe(self.shape)} values" if self.shape else "one number"
+
+    @property
+    def _takes(self) -> str:
+        return f'"{self.name}" takes {self.describe()}'
+
+    def _variable_shape(self, given: Shape) -> Shape | None:
+        """Returns a row's shape as the model takes it, or None if it does not fit. Axes of size 1 may be left out."""
+        if len(given) == len(self.shape) - self.shape.count(1):
+            sizes = iter(given)
+            given = tuple(1 if size == 1 else next(sizes) for size in self.shape)
+        fit = len(given) == len(self.shape) and all(n in (VARIABLE, m) for n, m in zip(self.shape, given, strict=True))
+        return given if fit else None
+
+    @cached_property
+    def _safe_range(self) -> tuple[float, float, bool]:
+        """The values that are allowed in every column, and whether any column must be whole."""
+        return float(self.limits.low.max()), float(self.limits.high.min()), bool(self.limits.whole.any())
+
+    def _convert(self, given: Array, low: float, high: float, where: str) -> Encoded:
+        lowest, highest, whole = self._safe_range
+        if low < lowest or high > highest or (whole and given.dtype.kind == "f"):
+            self._check_values(given, where)
+        name = self.name if self.name == "input" else f"input {self.name}"
+        return Encoded(np.asarray(given, self.dtype, "C"), self.scale.warnings(low, high, name) if self.scale else [])
+
+    def _check_values(self, given: Array, where: str) -> None:
+        low, high, whole, _ = self.limits
+        if not (bad := (given < low) | (given > high) | (whole & (given % 1 != 0))).any():
+            return
+        position = tuple(np.argwhere(bad)[0])
+        low, high, whole, is_id = (np.broadcast_to(limit, given.shape)[position] for limit in self.limits)
+        if self.takes_booleans:
+            wanted = "0 or 1, or true or false"
+        elif is_id:
+            wanted = f"whole ids from {low:.0f} to {high:.0f}" if whole else f"numbers from {low:g} to {high:g}"
+        else:
+            wanted = f"whole numbers of type {self.dtype}"
+        value = given[position].item()
+        shown = int(value) if value % 1 == 0 and abs(value) < MAX_INTEGER else given[position]
+        there = " there" if math.prod(self.limits.low.shape) > 1 else ""
+        raise InputError(f'{where}{subscript(position)} is {shown!s}; "{self.name}" takes {wanted}{there}')

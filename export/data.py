@@ -1,0 +1,83 @@
+"""Reads the real rows that an export is verified with."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from ..bundle.format.manifest import OUTPUTS, POSITIONS
+from ..bundle.runtime.native.library import WITH_GATES
+from ..core.batch import Batch
+from ..core.errors import InputError
+from ..core.signature import INPUT
+from ..core.types import Array, StrPath
+from ..inputs.encodings import Encoding
+from ..inputs.encodings.tensor import TensorEncoding
+from ..inputs.readers import read_dataset
+from ..inputs.readers.dataset import ArrayRecords, Examples, NamedArrays, Parameters, ReadOptions, named_records
+from ..inputs.readers.tables import Table
+
+MAX_ROWS = 256
+
+Data = StrPath | ArrayLike | Mapping[str, ArrayLike]
+
+
+@dataclass(frozen=True)
+class DataSource:
+    """Where the real rows come from: `--data`, without the columns of `--drop`."""
+
+    data: Data | None
+    drop: Sequence[str]
+
+    def read_examples(self, model_encoding: Encoding | None, parameters: Parameters | None = None) -> Examples:
+        if self.data is None:
+            raise InputError("the model needs real rows to be verified with; pass --data")
+        if isinstance(self.data, str | os.PathLike):
+            drop = (self.drop,) if isinstance(self.drop, str) else tuple(self.drop)
+            return read_dataset(self.data, ReadOptions(drop=drop), model_encoding, parameters).test_or_all
+        if self.drop:
+            raise InputError("drop is for a CSV file, which the data is not")
+        given = self.data if isinstance(self.data, Mapping) else {"x": self.data}
+        picked = (parameters or Parameters(("x",))).pick(list(given), "the data")
+        arrays = {parameter: _on_cpu(given[name]) for parameter, name in picked.items()}
+        return Examples("the data", named_records(arrays, lambda name: f"data: {name}" if len(given) > 1 else "data"))
+
+    def rows(self, parameters: Parameters) -> tuple[dict[str, Array], Encoding]:
+        """Returns a sample of rows by parameter, and an encoding learnt from them, for a model trained elsewhere."""
+        examples = self.read_examples(None, parameters)
+        records, indices = examples.records, examples.sample(MAX_ROWS)
+        if isinstance(records, NamedArrays):
+            indices = _fullest_first(list(records.arrays.values()), indices)
+            return {name: array[indices] for name, array in records.arrays.items()}, TensorEncoding()
+        if isinstance(records, ArrayRecords) and records.rows.dtype.kind != "f":
+            indices = _fullest_first([records.rows], indices)
+        encoding = records.learn_as_numbers(indices) if isinstance(records, Table) else records.learn(indices)
+        return {parameters.required[0]: records.encode(encoding, indices).rows}, encoding
+
+
+def _on_cpu(array: Any) -> Any:
+    return array.detach().cpu() if isinstance(array, torch.Tensor) else array
+
+
+def _fullest_first(arrays: list[Array], indices: Array) -> Array:
+    """Puts first the row with the least padding in each array. Some models run only on a batch that has such a row."""
+    fullest = []
+    for array in (array for array in arrays if array.ndim > 1):
+        by_position = array.reshape(*array.shape[:2], -1)
+        values, counts = np.unique(by_position[:, -1], return_counts=True)
+        fullest.append(int((by_position != values[counts.argmax()]).any(2).sum(1).argmax()))
+    return np.array(list(dict.fromkeys([*fullest, *indices.tolist()]))[:MAX_ROWS])
+
+
+def as_inputs(arrays: Mapping[str, Array]) -> Batch:
+    """Gives arrays the names that they have in a bundle. They are given by parameter."""
+    if len(arrays) == 1:
+        return Batch({INPUT: next(iter(arrays.values()))})
+    for name in arrays:
+        if name in (*OUTPUTS, WITH_GATES) or name.startswith(POSITIONS):
+            raise InputError(f'an input cannot be called "{name}", which a bundle uses itself; rename the parameter')
+    return Batch(dict(arrays))

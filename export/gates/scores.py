@@ -1,0 +1,58 @@
+"""Chooses which of a model's outputs holds its class scores."""
+
+from ...core.errors import InputError, quoted
+from ..trace.dataflow import OutputNames, Trace, Value
+from .affine import projected_from
+from .head import has_classifier_shape, logits_of
+
+
+def choose_output(trace: Trace, rows: int, wanted: str | None) -> tuple[str, list[str]]:
+    """Returns the output's index or name, and a warning if it was chosen from several that could be scores."""
+    outputs = trace.outputs
+    choices = ", ".join(
+        f"{' or '.join(dict.fromkeys(names))} (shape {value.shape})" for names, value in list(outputs.items())[:10]
+    )
+    if wanted is not None:
+        chosen = next((names for names in outputs if wanted in names), None)
+        if chosen is None:
+            raise InputError(f"--output is {quoted(wanted)}; counting from 0, the model's tensors are: {choices}")
+        return chosen[-1], []
+    if not any(value.is_float for value in outputs.values()):
+        raise InputError("the model gives no tensor of scores; return logits or probabilities")
+    if len(outputs) == 1:
+        return next(iter(outputs))[-1], []
+    candidates = {
+        names: value
+        for names, value in outputs.items()
+        if value.is_float and value.depends_on_input and has_classifier_shape(value, rows)
+    }
+    if (chosen := _evident_scores(candidates, sum(value.is_float for value in outputs.values()))) is None:
+        per_position = (
+            "" if candidates else ". None has one row of scores a row: an output for each position is refused"
+        )
+        raise InputError(
+            f"cannot tell which output holds the class scores; pass --output with one of: {choices}{per_position}"
+        )
+    warning = f"output {chosen[-1]} was taken for the class scores; --output chooses another"
+    return chosen[-1], [warning] * (len(candidates) > 1 and chosen[-1] != "logits")
+
+
+def _evident_scores(candidates: dict[OutputNames, Value], float_outputs: int) -> OutputNames | None:
+    """Returns the output called `logits`, or else the only one that a last Linear or convolution gives.
+
+    Unless that is the first candidate, all the others must be features that it is computed from.
+    """
+    if named := [names for names in candidates if names[-1] == "logits"]:
+        return named[0]
+    distinct: dict[Value, OutputNames] = {}  # Logits and their softmax are one candidate.
+    for names, value in candidates.items():
+        distinct.setdefault(logits_of(value).origin, names)
+    if len(distinct) == 1 and len(candidates) == float_outputs:
+        return next(iter(candidates))
+    mapped = [logits for logits in distinct if projected_from(logits)]
+    last = [logits for logits in mapped if not any(logits.feeds(other) for other in distinct)]
+    if len(last) != 1:
+        return None
+    is_first = last[0] is next(iter(distinct))
+    from_features = len(mapped) == 1 and all(other.feeds(last[0]) for other in distinct if other is not last[0])
+    return distinct[last[0]] if is_first or from_features else None

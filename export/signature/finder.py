@@ -1,0 +1,103 @@
+"""Describes a source's inputs, one step at a time."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...bundle.format.manifest import Input
+from ...core.errors import InputError
+from ...inputs.encodings.table import TableEncoding
+from ...inputs.encodings.tensor import TensorEncoding
+from ..sources import Source
+from .axes import (
+    check_last_position_counts,
+    join_shared_axes,
+    make_variable,
+    needs_trimming,
+    same_scores,
+    trial_rows,
+    try_scores,
+)
+from .description import InputDescription
+from .ids import embedding_pad_ids, find_id_ranges
+from .options import InputOptions
+from .padding import find_padding, variable_members
+from .rows import RowMaker
+
+
+def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
+    """Finds all but whether padding changes the answer, which needs the gates too."""
+    inputs = InputDescription(source.rows, tuple(_from_data(source, name) for name in source.rows.arrays))
+    inputs = find_padding(inputs, options, embedding_pad_ids(source.rounded.trace(trial_rows(inputs))))
+    inputs = join_shared_axes(source.rounded, inputs)
+    named = variable_members(inputs, options)
+    for index in range(len(inputs.axes)):
+        trimmed = needs_trimming(source.exact, source.scores_as_written, inputs, index)
+        if trimmed:
+            axis = inputs.axes[index]
+            unpadded = RowMaker(inputs).resized(inputs.rows, {axis: axis.usual_length})
+            inputs = replace(inputs.with_axis(index, batching="trimmed"), rows=unpadded).with_warning(
+                f"the model cuts a batch to its longest row, so each row runs without its padding along "
+                f"{inputs.describe_axis(axis)}"
+            )
+        if trimmed or set(inputs.axes[index].members).intersection(named):
+            if source.file:
+                source.file.refuse_fixed_axis(inputs.axes[index], inputs.rows)
+            inputs = make_variable(source.rounded, inputs, index, options.max_length)
+    for spec in inputs.signature.inputs:
+        if spec.role == "values" and spec.dtype != "bool":
+            inputs = inputs.with_input(
+                spec.name, ids=find_id_ranges(source.rounded, spec, inputs.rows, trial_rows(inputs))
+            )
+    _check_pad_ids(inputs)
+    for axis in inputs.signature.variable_axes if source.file else ():
+        check_last_position_counts(source.exact, inputs, axis)
+    _check_unpacking(source, inputs)
+    if _keeps_encoding(first := inputs.inputs[0], inputs):
+        return inputs
+    return inputs.with_input(first.name, encoding=TensorEncoding())
+
+
+def _from_data(source: Source, name: str) -> Input:
+    rows = source.rows.arrays[name]
+    return Input.model_validate(
+        {
+            "name": name,
+            "parameter": source.parameters[name],
+            "dtype": rows.dtype.name,
+            "shape": rows.shape[1:],
+            "encoding": source.encoding,
+            "usual_range": (float(rows.min()), float(rows.max())),
+            "least_peak": float(np.abs(rows.reshape(len(rows), -1), dtype=np.float64).max(1).min()),
+        }
+    )
+
+
+def _keeps_encoding(first: Input, inputs: InputDescription) -> bool:
+    """Returns whether instances can still be images or a table's records, as the data's were."""
+    if inputs.signature.flat_values is None:
+        return False
+    return len(first.shape) == 1 if isinstance(first.encoding, TableEncoding) else not first.ids
+
+
+def _check_pad_ids(inputs: InputDescription) -> None:
+    for spec in inputs.signature.inputs:
+        if spec.pad_id is not None and (spec.fill_value != spec.pad_id).any():
+            raise InputError(
+                f'--pad-id is {spec.pad_id}, and "{spec.name}" takes values from {spec.limits.low.max():.0f} to '
+                f"{spec.limits.high.min():.0f}"
+            )
+
+
+def _check_unpacking(source: Source, inputs: InputDescription) -> None:
+    """Checks that a few rows, each alone, get from the model as it is written what they will get from the export."""
+    if not source.has_rnn:
+        return
+    for row in range(min(8, len(inputs.rows))):
+        twice = inputs.rows[np.array([row, row])]
+        written = try_scores(source.scores_as_written, twice)
+        if not (isinstance(written, Exception) or same_scores(written, try_scores(source.exact.scores, twice))):
+            raise InputError(
+                "the model unpacks its rows to the length of the longest, so a padded row's answer depends on its "
+                "batch. Say how its padding is known, with --pad-id, --mask or --lengths"
+            )

@@ -1,0 +1,161 @@
+"""Finds how each input's padding is known: by a pad id, a mask or lengths. It reads the data, and runs nothing."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from difflib import SequenceMatcher
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.errors import InputError
+from ...core.sequences import SequenceAxis
+from ...core.types import Array
+from .description import InputDescription
+from .options import InputOptions, input_name
+
+Member = tuple[str, int]
+
+
+class _Reading(NamedTuple):
+    """One way to read a mask or lengths."""
+
+    owner: str
+    owner_axes: tuple[int, ...]
+    own_axes: tuple[int, ...]
+    real: Array
+    pad_id: int | None
+
+
+def find_padding(inputs: InputDescription, options: InputOptions, pad_ids: Mapping[str, set[int]]) -> InputDescription:
+    """Returns the inputs with their roles and pad ids, and a fixed axis wherever one is padded or named as variable.
+
+    `pad_ids` are those of the embeddings. Each input's axes are still its own, apart from its mask's.
+    """
+    names = {each.parameter: each.name for each in inputs.inputs}
+    markers = {input_name(name, names, "--mask"): "mask" for name in options.masks}
+    for name in (input_name(name, names, "--lengths") for name in options.lengths):
+        if markers.setdefault(name, "lengths") != "lengths":
+            raise InputError(f'"{name}" is named by both --mask and --lengths')
+    for name, role in markers.items():
+        inputs = inputs.with_input(name, role=role)
+    for name, pad_id in _pad_ids(inputs, options, pad_ids).items():
+        inputs = inputs.with_input(name, pad_id=pad_id)
+
+    variable = variable_members(inputs, options)
+    padded = [
+        (n.name, at) for n in inputs.inputs if n.pad_id is not None for at, size in enumerate(n.shape, 1) if size > 1
+    ]
+    groups = [[member] for member in dict.fromkeys([*variable, *padded])]
+    lengths_of: dict[str, Member] = {}
+    for name in sorted(markers, key=list(names.values()).index):
+        reading = _best_reading(inputs, name, variable)
+        inputs = replace(inputs.with_input(name, pad_id=reading.pad_id), owners=inputs.owners | {name: reading.owner})
+        if reading.pad_id:
+            inputs = inputs.with_warning(
+                f'"{name}" was taken to be true at the padding, and false at the real positions'
+            )
+        if markers[name] == "lengths":
+            lengths_of[name] = (reading.owner, reading.owner_axes[0])
+        for index, at in enumerate(reading.owner_axes):
+            joined = [(reading.owner, at), *[(name, own) for own in reading.own_axes[index : index + 1]]]
+            joined += [member for group in groups if set(group) & set(joined) for member in group]
+            groups = [*(group for group in groups if not set(group) & set(joined)), list(dict.fromkeys(joined))]
+    axes = [make_axis(inputs, group, [n for n, member in lengths_of.items() if member in group]) for group in groups]
+    order = list(names.values())
+    return replace(inputs, axes=tuple(sorted(axes, key=lambda a: (order.index(a.members[0][0]), a.members[0][1]))))
+
+
+def variable_members(inputs: InputDescription, options: InputOptions) -> list[Member]:
+    names, members = {each.parameter: each.name for each in inputs.inputs}, []
+    for given, at in options.variable:
+        rank = inputs.rows.arrays[name := input_name(given, names, "--variable")].ndim
+        if not 0 < at < rank:
+            choices = f"its other axes are 1 to {rank - 1}" if rank > 1 else "it has no other axis"
+            raise InputError(
+                f"--variable is {given}:{at}; axis 0 is the batch, which is always variable, and {choices}"
+            )
+        members.append((name, at))
+    return members
+
+
+def make_axis(inputs: InputDescription, members: list[Member], lengths: list[str]) -> SequenceAxis:
+    """Returns a fixed axis. Masks tell its padding if it has any, or else lengths, or else pad ids."""
+    specs, arrays = inputs.signature.specs, inputs.rows.arrays
+    members = sorted(members, key=lambda m: (specs[m[0]].role != "values", list(specs).index(m[0]), m[1]))
+    padded = list(dict.fromkeys(name for name, _ in members if specs[name].pad_id is not None))
+    size = arrays[members[0][0]].shape[members[0][1]]
+    axis = SequenceAxis(
+        members=tuple(members),
+        min_length=size,
+        max_length=size,
+        usual_length=size,
+        markers=tuple([name for name in padded if specs[name].role == "mask"] or lengths or padded),
+        lengths=tuple(lengths),
+    )
+    agreeing = [
+        (name, other)
+        for name in lengths
+        for other in padded
+        if np.array_equal(arrays[name].ravel(), axis.real_lengths(arrays, specs, [other]))
+    ]
+    return axis.model_copy(update={"agreeing": tuple(agreeing)})
+
+
+def _pad_ids(inputs: InputDescription, options: InputOptions, embeddings: Mapping[str, set[int]]) -> dict[str, int]:
+    names = {each.parameter: each.name for each in inputs.inputs}
+    sequences = [each for each in inputs.inputs if each.role == "values" and each.shape]
+    chosen = {n.name: next(iter(embeddings[n.name])) for n in sequences if len(embeddings.get(n.name, ())) == 1}
+    for given, pad_id in sorted(options.pad_ids):  # One with no name goes first, so that a named one overrides it.
+        ids = [each.name for each in sequences if each.dtype.startswith(("int", "uint"))]
+        chosen |= dict.fromkeys(ids if ids and not given else [input_name(given, names, "--pad-id")], pad_id)
+    for name in chosen.keys() - {each.name for each in sequences}:
+        raise InputError(f'--pad-id names "{name}", which is not a sequence of ids')
+    return chosen
+
+
+def _best_reading(inputs: InputDescription, name: str, variable: list[Member]) -> _Reading:
+    """Chooses the input that a mask or lengths belong to, and for a mask, whether 1 is real or padding."""
+    if not (readings := list(_readings(inputs, name))):
+        wanted = (
+            "axes of its sizes" if inputs.signature.specs[name].role == "mask" else "an axis as long as its largest"
+        )
+        raise InputError(f'"{name}" tells the padding of no other input, since none has {wanted}')
+
+    def plausibility(reading: _Reading) -> tuple[float, ...]:
+        return (
+            _padding_is_uniform(inputs.rows.arrays[reading.owner], reading),
+            reading.real.reshape(len(reading.real), -1).any(1).mean(),
+            (reading.owner, reading.owner_axes[0]) in variable,
+            SequenceMatcher(None, name, reading.owner).find_longest_match().size >= min(3, len(reading.owner)),
+            reading.owner not in inputs.owners.values(),
+            bool(reading.pad_id) == ("pad" in name.lower()),
+        )
+
+    return max(readings, key=plausibility)
+
+
+def _readings(inputs: InputDescription, name: str) -> Iterator[_Reading]:
+    marker, is_mask = inputs.rows.arrays[name], inputs.signature.specs[name].role == "mask"
+    own_axes = tuple(at for at, size in enumerate(marker.shape) if at and size > 1)
+    if is_mask and not (own_axes and np.isin(marker, (0, 1)).all()):
+        raise InputError(f'--mask names "{name}", which must have a 0 or a 1 for each position of a row')
+    if not is_mask and (own_axes or marker.dtype == bool or (marker % 1).any() or marker.min() < 1):
+        raise InputError(f'--lengths names "{name}", which must have one whole number of at least 1 for each row')
+    sizes = [marker.shape[at] for at in own_axes]
+    for owner in (each for each in inputs.inputs if each.role == "values"):
+        shape = inputs.rows.arrays[owner.name].shape
+        for axes in combinations(range(1, len(shape)), max(len(sizes), 1)):
+            if is_mask and [shape[at] for at in axes] == sizes:
+                for pad_id in (0, 1):
+                    yield _Reading(owner.name, axes, own_axes, marker.reshape(-1, *sizes) != pad_id, pad_id)
+            elif not is_mask and shape[axes[0]] >= marker.max():
+                yield _Reading(owner.name, axes, (), np.arange(shape[axes[0]]) < marker.reshape(-1, 1), None)
+
+
+def _padding_is_uniform(owner: Array, reading: _Reading) -> bool:
+    """Returns whether what a reading takes for padding holds one value throughout, which few real positions hold."""
+    by_position = np.moveaxis(owner, reading.owner_axes, range(1, reading.real.ndim)).reshape(*reading.real.shape, -1)
+    padding = by_position[~reading.real]
+    is_filler = (by_position == (padding.flat[0] if padding.size else 0)).all(-1)
+    return bool(is_filler[~reading.real].all() and reading.real.any() and is_filler[reading.real].mean() < 0.1)
