@@ -24,6 +24,15 @@ WRK_SUMMARY = """function done(summary)
   local failed = e.connect + e.read + e.write + e.timeout
   print(string.format("%d %d %d %d", summary.requests, summary.duration, e.status, failed))
 end"""
+WRK_ROTATION = """local requests, sent = {{}}, 0
+function init()
+  for n = 0, {count} - 1 do
+    local file = io.open("{prefix}" .. n, "rb")
+    requests[n] = wrk.format(nil, nil, nil, file:read("*a"))
+    file:close()
+  end
+end
+function request() sent = sent + 1 return requests[sent % {count}] end"""
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,8 @@ class Post:
     url: str
     body: bytes
     headers: tuple[tuple[str, str], ...] = (("Content-Type", "application/json"),)
+    other_bodies: tuple[bytes, ...] = ()
+    """Under load, these are sent in rotation with `body`."""
 
     def send(self) -> bytes:
         with urllib.request.urlopen(
@@ -96,10 +107,13 @@ class Load(NamedTuple):
 
 def send_load(post: Post, connections: int, seconds: int) -> Load:
     """Runs wrk on core 1. Each connection posts again as soon as it has a reply, whatever its status."""
-    (body := CACHE / "body").write_bytes(post.body)
+    bodies = (post.body, *post.other_bodies)
+    for index, body in enumerate(bodies):
+        (CACHE / f"body-{index}").write_bytes(body)
     headers = "".join(f'wrk.headers["{name}"]="{value}" ' for name, value in post.headers)
+    rotation = WRK_ROTATION.format(count=len(bodies), prefix=CACHE / "body-") if post.other_bodies else ""
     (script := CACHE / "post.lua").write_text(
-        f'wrk.method="POST" {headers} wrk.body=io.open("{body}", "rb"):read("*a") {WRK_SUMMARY}'
+        f'wrk.method="POST" {headers} wrk.body=io.open("{CACHE}/body-0", "rb"):read("*a") {rotation} {WRK_SUMMARY}'
     )
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", str(script)]
     report = subprocess.check_output(["taskset", "-c", "1", "wrk", *options, post.url], text=True)

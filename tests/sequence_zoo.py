@@ -73,8 +73,8 @@ class BagOfWords(nn.Module):
         self.embed, self.out = nn.Embedding(WORDS, WIDTH, padding_idx=1), nn.Linear(WIDTH, CLASSES)
         self.on_words, self.on_text = nn.Sequential(Highway(), Highway()), Highway()
 
-    def forward(self, ids, temperature=2.0):
-        return self.out(self.on_text(masked_mean(self.on_words(self.embed(ids)), ids != 1))) / temperature
+    def forward(self, ids, temperature=None):
+        return self.out(self.on_text(masked_mean(self.on_words(self.embed(ids)), ids != 1))) / (temperature or 2)
 
 
 class CharacterCnn(nn.Module):

@@ -66,3 +66,13 @@ def test_stored_files_open_and_give_their_answers(folder, tmp_path):
         np.testing.assert_allclose(answer.logits, expected["logits"], atol=1e-5)
         np.testing.assert_allclose(answer.gates, expected["gates"], atol=1e-5)
     assert verify(folder / "bundle", source=folder / "checkpoint.safetensors").passed
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("sequences-format-*")), ids=lambda folder: folder.name)
+def test_stored_sequence_bundles_open_and_give_their_answers(folder):
+    expected, model = json.loads((folder / "expected.json").read_text()), load(folder / "bundle")
+    answer = model.predict(expected["instances"], gates="positions")
+    assert model.warnings == ()
+    np.testing.assert_allclose(answer.probabilities, expected["probabilities"], atol=1e-5)
+    for actual, by_layer in zip(answer.gate_positions, expected["gate_positions"], strict=True):
+        np.testing.assert_allclose(actual, by_layer, atol=1e-5)

@@ -1,6 +1,7 @@
 """A helper that adds nodes to an ONNX graph."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -15,8 +16,16 @@ class Builder:
         self._graph = graph
         self._original = ir.convenience.create_value_mapping(graph)
         self._optional_inputs: dict[str, ir.Value] = {}
+        self._next_node: ir.Node | None = None
         used_names = {*self._original, *(node.name for node in graph)}
         self._names = (name for n in count() if (name := f"highwaynet_{n}") not in used_names)
+
+    @contextlib.contextmanager
+    def before(self, value: ir.Value) -> Iterator[None]:
+        """Puts new nodes before the one that computes this value, and not at the end."""
+        self._next_node = value.producer()
+        yield
+        self._next_node = None
 
     def fresh_name(self) -> str:
         return next(self._names)
@@ -30,7 +39,10 @@ class Builder:
         values = [ir.Value(name=self.fresh_name()) for _ in range(outputs)]
         inputs = [operand if isinstance(operand, ir.Value) else self.constant(operand) for operand in operands]
         node = ir.node(op_type, inputs, attributes, domain=domain, outputs=values, name=values[0].name)
-        self._graph.append(node)
+        if self._next_node:
+            self._graph.insert_before(self._next_node, node)
+        else:
+            self._graph.append(node)
         self._graph.opset_imports.setdefault(domain, 1)
         return node
 

@@ -10,14 +10,15 @@ from .builder import Builder
 def simplify_blends(build: Builder, values: dict[str, ir.Value], layers: list[HighwayLayer]) -> None:
     """Rewrites the blends of coupled layers, and keeps `values` up to date.
 
-    The new nodes are appended, so the graph needs sorting afterwards.
+    The new nodes take the old blend's place, so that layers that stand side by side keep their order.
     """
     for layer in layers:
         leaves = (layer.carried, layer.transform, layer.gate.activation)
         if layer.coupled and _is_plain_arithmetic(layer.y, leaves):
             x, h, sigmoid = (values[leaf.key] for leaf in leaves)
             at_zero, at_one = (h, x) if layer.gate.flipped else (x, h)
-            y = build("Add", at_zero, build("Mul", sigmoid, build("Sub", at_one, at_zero)))
+            with build.before(values[layer.y.key]):
+                y = build("Add", at_zero, build("Mul", sigmoid, build("Sub", at_one, at_zero)))
             values[layer.y.key].replace_all_uses_with(y, replace_graph_outputs=True)
             values[layer.y.key] = y
 

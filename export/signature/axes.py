@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import chain, combinations, islice
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...core.errors import InputError, first_line
 from ...core.sequences import SequenceAxis
 from ...core.types import Array
 from ..gates.head import PER_POSITION
+from ..sources import Source
 from ..trace.dataflow import GATE_OPS, Program
 from .description import InputDescription
 from .padding import make_axis
@@ -60,10 +62,10 @@ def join_shared_axes(program: Program, inputs: InputDescription) -> InputDescrip
     return replace(inputs, axes=tuple(joined))
 
 
-def make_variable(program: Program, inputs: InputDescription, index: int, max_length: int) -> InputDescription:
+def make_variable(source: Source, inputs: InputDescription, index: int, max_length: int) -> InputDescription:
     """Finds the shortest and longest lengths that the model takes along an axis, or says why it takes only one."""
     axis, maker, trial = inputs.axes[index], RowMaker(inputs), trial_rows(inputs)
-    name, usual = inputs.describe_axis(axis), axis.usual_length
+    program, name, usual = source.rounded, inputs.describe_axis(axis), axis.usual_length
     earlier = {other: min(other.usual_length, max(other.min_length, 4)) for other in inputs.signature.variable_axes}
 
     def rows_of(length: int) -> Batch:
@@ -73,10 +75,9 @@ def make_variable(program: Program, inputs: InputDescription, index: int, max_le
     nearby = {length: try_scores(program.scores, rows_of(length)) for length in _nearby_lengths(axis)}
     if not (ran := {n: result for n, result in nearby.items() if not isinstance(result, Exception)}):
         error = next(result for result in nearby.values() if isinstance(result, Exception))
-        raise InputError(
-            f"{name} cannot be variable, since only a length of {usual} works: {first_line(error)}. If an input holds "
-            "the lengths, name it with --lengths"
-        )
+        fix = "If an input holds the lengths, name it with --lengths"
+        fix += "; if the file was traced at one length, export from the module" * bool(source.file)
+        raise InputError(f"{name} cannot be variable, since only a length of {usual} works: {first_line(error)}. {fix}")
     if any(result.shape != expected for result in ran.values()):
         raise InputError(f"the model's output grows with the length of {name}. {PER_POSITION}")
     sizes = [len(program.trace(rows_of(length)).values) for length in sorted([usual, *ran])]
@@ -87,13 +88,15 @@ def make_variable(program: Program, inputs: InputDescription, index: int, max_le
             "--variable"
         )
 
-    def runs(length: int) -> bool:
-        return np.shape(try_scores(program.scores, rows_of(length))) == expected  # type: ignore[arg-type]
+    def runs(program: Program, length: int) -> bool:
+        result = try_scores(program.scores, rows_of(length))
+        return not isinstance(result, Exception) and result.shape == expected
 
-    shortest = _furthest(runs, usual, 1)
+    # onnxruntime pools a row that is shorter than the kernel, where the standard and PyTorch have no answer.
+    shortest = _furthest(lambda length: runs(program, length) and runs(source.exact, length), usual, 1)
     if shortest >= max_length:
         raise InputError(f"--max-length is {max_length}, and the model needs at least {shortest} along {name}")
-    if (longest := _furthest(runs, min(usual, max_length), max_length)) < max_length:
+    if (longest := _furthest(partial(runs, program), min(usual, max_length), max_length)) < max_length:
         inputs = inputs.with_warning(f"the model runs on lengths up to {longest} along {name}, so that is the limit")
     inputs = inputs.with_axis(index, min_length=shortest, max_length=longest, usual_length=min(usual, longest))
     return replace(inputs, rows=maker.resized(inputs.rows, {axis: longest}, padded=True)) if usual > longest else inputs

@@ -4,11 +4,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from ...bundle.format.manifest import Input, make_signature
 from ...core.batch import Batch
 from ...core.input_spec import VARIABLE
 from ...core.sequences import SequenceAxis
 from ...core.signature import Signature
+
+MIN_PADDED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,18 @@ class InputDescription:
     @cached_property
     def signature(self) -> Signature:
         return make_signature(self.inputs, self.axes)
+
+    @cached_property
+    def apparent_pad_ids(self) -> dict[str, int]:
+        """For each input of ids whose padding is not known, the id that many of its rows end with a run of, if any."""
+        marked = {name for axis in self.axes if axis.markers for name, _ in axis.members}
+        found = {}
+        for each in (n for n in self.inputs if n.ids and not n.ids[0].columns and n.shape and n.name not in marked):
+            ends = self.rows.arrays[each.name][:, -2:].reshape(len(self.rows), -1)
+            ids, counts = np.unique(ends[(ends == ends[:, :1]).all(1), 0], return_counts=True)
+            if ends.shape[1] > 1 and counts.max(initial=0) > MIN_PADDED_SHARE * len(ends):
+                found[each.name] = int(ids[counts.argmax()])
+        return found
 
     def describe_axis(self, axis: SequenceAxis) -> str:
         """Names an axis as `--variable` does."""

@@ -43,7 +43,7 @@ def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
         if trimmed or set(inputs.axes[index].members).intersection(named):
             if source.file:
                 source.file.refuse_fixed_axis(inputs.axes[index], inputs.rows)
-            inputs = make_variable(source.rounded, inputs, index, options.max_length)
+            inputs = make_variable(source, inputs, index, options.max_length)
     for spec in inputs.signature.inputs:
         if spec.role == "values" and spec.dtype != "bool":
             inputs = inputs.with_input(

@@ -18,8 +18,11 @@ Lengths = Mapping[SequenceAxis, int]
 
 
 class RowMaker:
-    def __init__(self, inputs: InputDescription) -> None:
-        self._real, self._signature, self._random = inputs.rows, inputs.signature, np.random.default_rng(0)
+    def __init__(self, inputs: InputDescription, random: np.random.Generator | None = None) -> None:
+        self._real, self._signature, self._random = inputs.rows, inputs.signature, random or np.random.default_rng(0)
+        for name, pad_id in inputs.apparent_pad_ids.items():  # A row of nothing else may have no answer.
+            inputs = inputs.with_input(name, pad_id=pad_id)
+        self._to_draw_from = inputs.signature
 
     def resized(self, rows: Batch, lengths: Lengths, *, padded: bool = False) -> Batch:
         """Returns the rows at other lengths, by repeating or dropping their real positions."""
@@ -50,7 +53,7 @@ class RowMaker:
         `uniform` spreads them over the data's whole range, to test the weights of features that the data never sets.
         """
         draw = partial(self._draw, uniform=uniform)
-        rows = synthetic_rows(self._signature, count, lengths or {}, draw, self._random)
+        rows = synthetic_rows(self._to_draw_from, count, lengths or {}, draw, self._random)
         return self._with_padding(rows) if padded else rows
 
     def _with_padding(self, rows: Batch) -> Batch:

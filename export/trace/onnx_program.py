@@ -15,6 +15,7 @@ from ...core.batch import Batch
 from ...core.types import Array
 from .dataflow import ARITHMETIC, Op, Trace, Value, constant, fill_value_of
 from .onnx_rnns import RECURRENT_OPS
+from .user_code import user_code_errors
 
 OPS = {
     name: op
@@ -119,7 +120,8 @@ class Float64OnnxProgram(OnnxProgram):
         evaluator = ReferenceEvaluator(model, new_ops=list(RECURRENT_OPS))
 
         def run(feeds: dict[str, Array]) -> list[Any]:
-            with np.errstate(all="ignore"):  # Its sigmoid computes both of its branches.
+            failure = "the graph cannot be evaluated in float64"
+            with user_code_errors(failure), np.errstate(all="ignore"):  # Its sigmoid computes both of its branches.
                 return list(evaluator.run(None, feeds))
 
         return run

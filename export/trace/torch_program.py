@@ -111,9 +111,7 @@ class _Interceptor(OperatorMode):
         states = list(state) if isinstance(state, list | tuple) else [state]
         with outside_operator_modes():
             results = run_in_pytorch(rnn, self._cast(rows), lengths, tree_map_only(Tensor, self._cast, state))
-            # Their strides change once torch.onnx has run, and later operations would be numbered differently.
-            results = tree_map_only(Tensor, Tensor.contiguous, results)
-        outputs, state = self._number(results, "rnn", (rows, lengths, states), {})
+            outputs, state = self._number(results, "rnn", (rows, lengths, states), {})
         return outputs, state
 
     def _number(self, results: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:

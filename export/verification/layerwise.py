@@ -88,7 +88,7 @@ class LayerwiseVerification:
         self._gains: list[float] = []
         self.batch_sizes = (1, ODD_BATCH, reference.batch_size)
 
-        self._maker = RowMaker(reference.inputs)
+        self._maker = RowMaker(reference.inputs, self._random)
         largest = reference.exact(reference.rows.repeated(reference.batch_size))
         self.structure = ModelStructure(subject, largest.rows)
         self._keys = pair_layers(largest, self.structure)

@@ -123,6 +123,12 @@ class Reference:
         warnings += [
             f"{s.name} is not reported as a gate: {s.reason}" for s in self.structure.sigmoids if s.reason == AMBIGUOUS
         ]
+        warnings += [
+            f'the rows of "{self.source.parameters[name]}" seem to be padded with {pad_id}; unless --pad-id says so, the '
+            "gates count that padding"
+            for name, pad_id in self.inputs.apparent_pad_ids.items()
+            if any(layout.grid for layout in self.layouts)
+        ]
         for index, (layer, layout) in enumerate(zip(self.structure.layers, self.layouts, strict=True)):
             if (gate := layer.gate.activation).op is Op.SOFTMAX and gate.axes == (layout.unit_axis,):
                 warnings.append(

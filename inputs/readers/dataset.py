@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ...core.arrays import as_number_rows, as_rows
 from ...core.batch import Batch
-from ...core.errors import InputError, listed
+from ...core.errors import InputError
 from ...core.input_spec import Encoded, InstanceEncoding
 from ...core.signature import INPUT, Signature
 from ...core.types import Array
@@ -52,7 +52,7 @@ class Parameters:
             if found and (parameter in self.required or parameter != "y"):
                 picked[parameter] = found[0]
         if missing := [name for name in self.required if name not in picked]:
-            wanted = listed(missing, 10) + (" or x" if len(self.required) == 1 and missing != ["x"] else "")
+            wanted = ", ".join(missing) + (" or x" if len(self.required) == 1 and missing != ["x"] else "")
             raise MissingArray(f"{where} has no array named {wanted} (it has: {', '.join(available) or 'nothing'})")
         return picked
 

@@ -65,7 +65,7 @@ def _named_tensors(request: dict[str, Any], signature: Signature) -> dict[str, d
     """Returns the request's tensors by name, having checked that they are exactly the model's inputs."""
     inputs, names = request.get("inputs"), list(signature.specs)
     if type(inputs) is not list or not inputs or any(type(tensor) is not dict for tensor in inputs):
-        raise BadRequest(f'"inputs" must hold one tensor for each of {listed(names, 20)}; send {EXAMPLE}')
+        raise BadRequest(f'"inputs" must hold exactly one tensor for each of {listed(names, 20)}; send {EXAMPLE}')
     tensors = {}
     for tensor in inputs:
         if (name := tensor.get("name")) not in names:

@@ -20,6 +20,7 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for name, fixture in (("images", "format-1-conv"), ("table", "format-1-table"), ("tensor", "format-1")):
         shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
+    shutil.copytree(FIXTURES / "sequences-format-2/bundle", folder / "text" / "1")
     with serving(folder, api_key=KEY) as server:
         server.headers["Authorization"] = f"Bearer {KEY}"
         yield server
@@ -47,6 +48,14 @@ def run_curl(page, folder):
     line, env = page.locator("#curl").text_content(), os.environ | {"HIGHWAY_API_KEY": KEY, "no_proxy": "*"}
     assert KEY not in line
     return json.loads(subprocess.check_output(f"{line} -s", shell=True, env=env, cwd=folder))["predictions"][0]
+
+
+def test_a_model_with_several_inputs_takes_json(page, server):
+    explore(page, server, "text")
+    typed = {"input_ids": [5, 9, 7, 3, 3], "attention_mask": [1, 1, 1, 1, 0]}
+    page.locator("#editor textarea").fill(json.dumps(typed))
+    expected = answer(server, "text", typed)
+    expect(page.locator("#classes li").first).to_have_text(f"{expected['label']}{max(expected['probabilities']):.1%}")
 
 
 def test_an_image_model_shows_the_apis_values(page, server):

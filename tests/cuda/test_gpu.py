@@ -12,7 +12,7 @@ from highwaynet.bundle.runtime.devices import choose_device
 from highwaynet.export import export, verify
 from highwaynet.export.passes.fusing import MAX_FUSED_WIDTH
 from highwaynet.model import load_checkpoint, train
-from tests import stacks, zoo
+from tests import sequence_zoo, stacks, zoo
 from tests.conftest import FIXTURES
 from tests.processes import eventually, serving
 
@@ -48,6 +48,19 @@ def test_every_form_gives_float64s_gates(name, fused, tmp_path, monkeypatch):
         rows = zoo.rows_for(shape, count, seed=count)
         for actual, expected in zip(model.predict(rows, gates="full").gates, zoo.truth(module, rows)[1], strict=True):
             np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", sequence_zoo.ZOO)
+def test_ragged_rows_get_their_own_answers(name, tmp_path):
+    """The lengths fall in each captured shape, and for some models past them all."""
+    case = sequence_zoo.ZOO[name]
+    model = load(export(case.module(), out=tmp_path / "m", data=case.data(), **case.options).path, device="cuda")
+    for lengths in ([1], [2, 5, 31, 5], [40] * 70, [200] if name == "bag" else [33], [3]):
+        rows = case.rows(lengths, seed=len(lengths))
+        answer = model.predict([row if len(row) > 1 else next(iter(row.values())) for row in rows])
+        for row, probabilities, means in zip(rows, answer.probabilities, answer.gate_means, strict=True):
+            expected, gates = sequence_zoo.truth(case.module(), row)
+            np.testing.assert_allclose([*probabilities, *means], [*expected, *map(np.mean, gates)], rtol=0, atol=2e-5)
 
 
 def test_100_layers_trained_on_the_gpu_are_captured_and_agree_with_pytorch(tmp_path):

@@ -11,6 +11,7 @@ from highwaynet.export import export
 from tests import zoo
 from tests.conftest import FIXTURES
 from tests.processes import highway
+from tests.sequence_zoo import ZOO
 
 pytestmark = pytest.mark.native
 
@@ -69,6 +70,19 @@ def test_convolutions_are_captured_and_no_plan_is_freed_under_a_graph(standin):
     assert report["load"]["convolutions"] > 0
     assert report["load"]["captured_plans_destroyed"] == 0
     assert calls(CONVOLUTIONAL, standin, sizes=9)["load"]["captured_plans_destroyed"] > 0
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_sequence_models_run_on_cuda_with_a_bounded_number_of_graphs(name, standin, tmp_path):
+    case = ZOO[name]
+    report = calls(export(case.module(), out=tmp_path / "m", data=case.data(), **case.options).path, standin)
+    is_captured = name in ("bag", "two-texts", "transformer", "table")
+    assert (report["cuda_graphs"], report["warnings"], report["fused"] > 0) == (is_captured, [], True)
+    assert (0 < report["load"]["graph_captures"] <= 8) == is_captured
+    assert not any(batch["graph_captures"] or any(batch["rows"]) for batch in (*report["batches"], *report["longest"]))
+    assert all(bool(batch["graph_replays"]) == is_captured for batch in report["batches"])
+    if name == "bag":  # Longer than any captured shape.
+        assert [(batch["graph_replays"], batch["kernel_launches"] > 0) for batch in report["longest"]] == [(0, True)]
 
 
 def test_cudnn_is_named_if_it_is_missing_and_the_model_needs_it(standin):

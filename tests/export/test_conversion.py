@@ -28,8 +28,8 @@ def _custom_operator(model):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (_second_input, "several inputs"),
-        (_input_type(onnx.TensorProto.INT64), "token ids"),
+        (_second_input, "no array named mask"),
+        (_input_type(onnx.TensorProto.INT64), "takes whole numbers of type int64"),
         (_input_type(onnx.TensorProto.FLOAT16), "must be float32"),
         (_custom_operator, "not a standard operator"),
     ],

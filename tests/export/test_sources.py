@@ -55,8 +55,8 @@ def poisoned():
 UNSUPPORTED = {
     "no highway gate.*SiLU": lambda: zoo.dense(*zoo.look_alikes()),
     "no highway gate.*no sigmoid": zoo.dense,
-    "several inputs": TwoInputs,
-    "token ids": lambda: nn.Sequential(nn.Embedding(9, zoo.WIDTH), zoo.Layer()),
+    "no array named mask": TwoInputs,
+    "cannot run on rows of 5 values.*indices": lambda: nn.Sequential(nn.Embedding(9, zoo.WIDTH), zoo.Layer()),
     "low precision": lambda: zoo.dense(zoo.Layer()).half(),
     "bfloat16; low precision": lambda: zoo.dense(zoo.Layer(), zoo.Apply(lambda x: x.bfloat16().float())),
     "random numbers": lambda: zoo.dense(zoo.Layer(), zoo.Apply(nn.functional.dropout)),
@@ -65,7 +65,9 @@ UNSUPPORTED = {
     "cannot run on rows of 5 values": lambda: nn.Sequential(zoo.Layer(), nn.Linear(zoo.WIDTH, 2)),
     "a classifier gives": lambda: zoo.dense(zoo.Layer(), classes=4, end=[nn.Unflatten(1, (2, 2))]),
     "NaN": poisoned,
-    "PyTorch cannot export": lambda: zoo.dense(zoo.Layer(), zoo.Apply(lambda x: x if x.sum() > -1e9 else -x)),
+    "branches on its data .at test_sources.py": lambda: zoo.dense(
+        zoo.Layer(), zoo.Apply(lambda x: x if x.sum() > -1e9 else -x)
+    ),
 }
 
 

@@ -1,6 +1,8 @@
 """Building a user's module from a file, and loading its weights."""
 
+import argparse
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,11 +17,29 @@ from tests import zoo
 ROWS = zoo.rows_for((zoo.FEATURES,))
 
 
+def under(prefix, module):
+    return {prefix + name: weight for name, weight in module.state_dict().items()}
+
+
 SAVERS = {
     "w.safetensors": lambda module, path: safetensors.torch.save_model(module, str(path)),
     "w.pt": lambda module, path: torch.save(module.state_dict(), path),
     "wrapped.pth": lambda module, path: torch.save({"epoch": 3, "model_state_dict": module.state_dict()}, path),
     "parallel.pt": lambda module, path: torch.save({f"module.{k}": v for k, v in module.state_dict().items()}, path),
+    "lightning.ckpt": lambda module, path: torch.save(
+        {
+            "state_dict": under("net.body.", module) | {"loss.weight": torch.ones(3)},
+            "best": np.float32(0.9),
+            "history": np.arange(3),
+            "args": argparse.Namespace(rate=np.float64(0.1), folder=Path("runs"), sizes=(1, 2)),
+        },
+        path,
+    ),
+    "pruned.pt": lambda module, path: torch.save(
+        {name: weight for name, weight in module.state_dict().items() if name != "0.bias"}
+        | {"0.bias_orig": module[0].bias / 2, "0.bias_mask": torch.full((zoo.WIDTH,), 2.0)},
+        path,
+    ),
 }
 
 
@@ -58,6 +78,9 @@ class Trap:
         (lambda weights: weights | {"extra": torch.ones(1)}, "Unexpected key.*extra"),
         (lambda weights: weights | {"0.bias": torch.ones(2)}, r"size mismatch for 0\.bias"),
         (lambda weights: weights | {"0.bias": Trap()}, "never unpickled"),
+        (lambda weights: {"state_dict": weights, "args": argparse.Namespace(trap=Trap())}, "never unpickled"),
+        (lambda weights: {"state_dict": weights, "history": np.array([Trap()])}, "never unpickled"),
+        (lambda weights: {p + k: v for k, v in weights.items() for p in ("net.", "ema.")}, 'under "net.", "ema."'),
         (lambda weights: [1, 2], "not a state dict"),
     ],
 )

@@ -4,7 +4,8 @@ import { element } from "./elements.js";
 
 const PAD = 280;
 
-export function editorFor(input, changed) {
+export function editorFor({ input, inputs, axes }, changed) {
+  if (!input || input.shape.includes(-1)) return jsonEditor(inputs, axes, changed);
   const make = { image: imageEditor, table: tableEditor }[input.encoding.kind] ?? tensorEditor;
   return make(input, changed);
 }
@@ -127,4 +128,35 @@ function tensorEditor({ shape, usual_range: [low, high] }, changed) {
     typical: Array(count).fill(Math.min(Math.max(0, low), high)),
     load: (values) => ((box.value = values.join(", ")), changed(values)),
   };
+}
+
+// For a model with several inputs, or with rows of any length.
+function jsonEditor(inputs, axes, changed) {
+  const box = element("textarea", { rows: 8, spellcheck: false });
+  box.oninput = () => {
+    try {
+      changed(JSON.parse(box.value));
+    } catch {
+      changed(null); // It is half typed.
+    }
+  };
+  const describe = ({ name, dtype, shape }) => `${name}: ${dtype} [${shape.map((n) => (n < 0 ? "any" : n)).join(", ")}]`;
+  const rows = inputs.map((input) => [input.name, typicalRow(input, axes)]);
+  return {
+    title: "Type an instance, as JSON",
+    node: element("label", { className: "stack" }, element("span", { className: "faint" }, inputs.map(describe).join("; ")), box),
+    typical: rows.length > 1 ? Object.fromEntries(rows) : rows[0][1],
+    load: (instance) => ((box.value = JSON.stringify(instance)), changed(instance)),
+  };
+}
+
+// A short row with no padding.
+function typicalRow({ name, shape, role, ids, pad_id: padId, usual_range: [low, high] }, axes) {
+  const length = (axis) => Math.min(Math.max(axis.min_length, 3), axis.max_length);
+  const axisAt = (at) => axes.find(({ members }) => members.some((member) => member[0] === name && member[1] === at));
+  let value = ids.length ? Math.max(...ids.map((range) => range.low)) : Math.min(Math.max(0, low), high);
+  if (role === "lengths") value = length(axes.find(({ lengths }) => lengths.includes(name)));
+  else if (role === "mask") value = 1 - padId;
+  else if (value === padId) value += 1;
+  return shape.reduceRight((inner, size, at) => Array(size < 0 ? length(axisAt(at + 1)) : size).fill(inner), value);
 }

@@ -36,7 +36,7 @@ async function open(name) {
   byId("facts").replaceChildren();
   model = answer = pinned = input = null;
   const details = await ask(modelPath(name));
-  if (!details.input) throw new Error(`${name} failed to load: ${Object.values(details.refused).join("; ")}`);
+  if (!details.inputs) throw new Error(`${name} failed to load: ${Object.values(details.refused).join("; ")}`);
   const { examples } = await ask(`${modelPath(name)}/examples`);
   if (name !== byId("model").value) return;
   model = details;
@@ -44,7 +44,7 @@ async function open(name) {
   showError(null);
   showFacts();
 
-  const editor = editorFor(model.input, submit);
+  const editor = editorFor(model, submit);
   byId("editor-title").textContent = editor.title;
   byId("editor").replaceChildren(editor.node);
   byId("examples").replaceChildren(
