@@ -38,3 +38,25 @@ int cudnnBackendExecute(void *handle, Descriptor *plan) {
 
 int cudnnGetReductionIndicesSize(void *h, void *r, void *a, void *c, size_t *size) { *size = 0; return 0; }
 int cudnnGetReductionWorkspaceSize(void *h, void *r, void *a, void *c, size_t *size) { *size = 0; return 0; }
+
+/* An RNN's weights all go to the start of its weight space, and one value of each is copied. */
+int cudnnDropoutGetStatesSize(void *handle, size_t *size) { *size = 8; return 0; }
+int cudnnGetRNNWeightSpaceSize(void *handle, void *rnn, size_t *size) { *size = 8; return 0; }
+
+int cudnnGetRNNTempSpaceSizes(void *handle, void *rnn, int mode, void *x, size_t *work, size_t *reserve) {
+    *work = *reserve = 8;
+    return 0;
+}
+
+int cudnnGetRNNWeightParams(void *handle, void *rnn, int layer, size_t size, void *space, int map, void *matrix_shape,
+                            void **matrix, void *bias_shape, void **bias) {
+    if (matrix) *matrix = space;
+    if (bias) *bias = space;
+    return 0;
+}
+
+int cudnnGetTensorNdDescriptor(void *tensor, int wanted, int *type, int *rank, int *sizes, int *strides) {
+    for (int axis = 0; axis < wanted; axis++) sizes[axis] = strides[axis] = 1;
+    *type = 0, *rank = wanted;
+    return 0;
+}
