@@ -96,6 +96,8 @@ class CudaSession:
     def _open(self, graph: Graph, *, capture: bool) -> Any:
         options = session_options(threads=1)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        # It would copy a length to the GPU and back, which no CUDA graph may hold. A table of positions sets it off.
+        options.add_session_config_entry("optimization.disable_specified_optimizers", "GatherToSliceFusion")
         # TF32 is on by default, and costs three digits.
         cuda = {"device_id": self._gpu, "use_tf32": 0, "enable_cuda_graph": int(capture)}
         return graph.open(options, Device(self._gpu), cuda)
@@ -109,7 +111,8 @@ class CudaSession:
             for subgraph in self._session.get_provider_graph_assignment_info()
             if subgraph.ep_name != CUDA
             for node in subgraph.get_nodes()
-            if node.name not in allowed
+            # onnxruntime adds a Gather of its own for a transposed tensor's shape. CUDA can run any other.
+            if node.name not in allowed and node.op_type != "Gather"
         ]
         if on_cpu:
             raise CheckError(

@@ -124,8 +124,8 @@ class Reference:
             f"{s.name} is not reported as a gate: {s.reason}" for s in self.structure.sigmoids if s.reason == AMBIGUOUS
         ]
         warnings += [
-            f'the rows of "{self.source.parameters[name]}" seem to be padded with {pad_id}; unless --pad-id says so, the '
-            "gates count that padding"
+            f'the rows of "{self.source.parameters[name]}" seem to be padded with {pad_id}; unless --pad-id says so, '
+            "the gates count that padding"
             for name, pad_id in self.inputs.apparent_pad_ids.items()
             if any(layout.grid for layout in self.layouts)
         ]

@@ -80,7 +80,9 @@ def test_sequence_models_run_on_cuda_with_a_bounded_number_of_graphs(name, stand
     assert (report["cuda_graphs"], report["warnings"], report["fused"] > 0) == (is_captured, [], True)
     assert (0 < report["load"]["graph_captures"] <= 8) == is_captured
     assert not any(batch["graph_captures"] or any(batch["rows"]) for batch in (*report["batches"], *report["longest"]))
-    assert all(bool(batch["graph_replays"]) == is_captured for batch in report["batches"])
+    replays = [bool(batch["graph_replays"]) for batch in report["batches"]]
+    # 256 rows of two texts have more positions than any captured shape.
+    assert replays == [is_captured, is_captured, is_captured and name != "two-texts", is_captured]
     if name == "bag":  # Longer than any captured shape.
         assert [(batch["graph_replays"], batch["kernel_launches"] > 0) for batch in report["longest"]] == [(0, True)]
 
