@@ -127,5 +127,5 @@ def real_positions(marker: InputSpec, arrays: Arrays, axes: Sequence[SequenceAxi
     real = np.not_equal(array, marker.pad_id or 0)
     if len(axes) == len(kept) == real.ndim - 1 == 1:
         return real
-    real = np.moveaxis(real, kept, range(1, len(kept) + 1)).any(tuple(range(len(kept) + 1, real.ndim)))
-    return np.expand_dims(real, [index + 1 for index, axis in enumerate(found) if not axis])
+    along_axes = np.moveaxis(real, kept, range(1, len(kept) + 1)).any(tuple(range(len(kept) + 1, real.ndim)))
+    return np.expand_dims(along_axes, [index + 1 for index, axis in enumerate(found) if not axis])
