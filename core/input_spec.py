@@ -65,11 +65,18 @@ class Scale:
     min_peak: float
     """Every row had a value at least this far from 0."""
 
-    def warnings(self, low: float, high: float, name: str) -> list[str]:
-        """Warns if values from `low` to `high` are plainly on another scale."""
+    @cached_property
+    def _plausible(self) -> tuple[float, float, float]:
+        """The lowest and highest value, and the smallest peak, that get no warning."""
         margin = 4 * max(self.high - self.low, abs(self.low), abs(self.high))
-        if self.low - margin <= low and high <= self.high + margin and not 0 < max(high, -low) < self.min_peak / 8:
+        return self.low - margin, self.high + margin, self.min_peak / 8
+
+    def warnings(self, low: float, high: float, name: str) -> list[str]:
+        """Warns if an input's values, from `low` to `high`, are plainly on another scale."""
+        lowest, highest, min_peak = self._plausible
+        if lowest <= low and high <= highest and not 0 < max(high, -low) < min_peak:
             return []
+        name = name if name == "input" else f"input {name}"
         return [
             f"the {name} runs from {low:.3g} to {high:.3g}, and the model's data from {self.low:.3g} to "
             f"{self.high:.3g}; send values on the scale of that data"
@@ -198,8 +205,8 @@ class InputSpec:
         lowest, highest, whole = self._safe_range
         if low < lowest or high > highest or (whole and given.dtype.kind == "f"):
             self._check_values(given, where)
-        name = self.name if self.name == "input" else f"input {self.name}"
-        return Encoded(np.asarray(given, self.dtype, "C"), self.scale.warnings(low, high, name) if self.scale else [])
+        warnings = self.scale.warnings(low, high, self.name) if self.scale else []
+        return Encoded(np.asarray(given, self.dtype, "C"), warnings)
 
     def _check_values(self, given: Array, where: str) -> None:
         low, high, whole, _ = self.limits

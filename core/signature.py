@@ -80,14 +80,15 @@ class Signature:
 
         Raises InputError, naming the row and the position at fault. `where` names an array that has no name.
         """
-        if isinstance(data, Batch):
-            return data
-        if isinstance(data, Instances):
-            return self._encode_flat(data, check_images) if self.flat_values else self._encode_each(data.items)
-        if isinstance(data, Mapping):
-            return self._encode_named(data, f"{where}: " if where not in ("", "instances") else "")
-        if isinstance(data, list | tuple) and data and not self.flat_values:
-            return self._encode_each(as_lists(data))
+        if type(data) is not np.ndarray:  # The commonest kind skips these tests.
+            if isinstance(data, Batch):
+                return data
+            if isinstance(data, Instances):
+                return self._encode_flat(data, check_images) if self.flat_values else self._encode_each(data.items)
+            if isinstance(data, Mapping):
+                return self._encode_named(data, f"{where}: " if where not in ("", "instances") else "")
+            if isinstance(data, list | tuple) and data and not self.flat_values:
+                return self._encode_each(as_lists(data))
         if len(self.inputs) > 1:
             raise InputError(f"{where or 'the data'} is one array; the model takes {listed(list(self.specs), 20)}")
         return self._lone_batch(self.inputs[0].encode(data, where), where or "rows")
