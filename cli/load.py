@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
+from ..core.defaults import GateDetail
 from ..core.errors import InputError
 from .options import DATA_HELP, Json
 
@@ -20,7 +21,7 @@ def load(
     url: Annotated[str, Argument(metavar="URL", help="The server's root, such as http://127.0.0.1:8000.")],
     model: Annotated[str | None, Option(help="Which model.", show_default="the only one")] = None,
     protocol: Annotated[Literal["predict", "v2", "v2-binary"], Option(help="Which route, and how.")] = "predict",
-    gates: Annotated[Literal["none", "mean", "full", "positions"], Option(help="Which gates to ask for.")] = "mean",
+    gates: Annotated[GateDetail, Option(help="Which gates to ask for.")] = "mean",
     rows: Annotated[int, Option(min=1, max=100_000, help="Rows a request.")] = 1,
     data: Annotated[str | None, Option(help=f"Rows to send: {DATA_HELP}", show_default="made up")] = None,
     api_key: Annotated[str | None, Option(envvar="HIGHWAY_API_KEY", help="Sent as a bearer token.")] = None,

@@ -3,10 +3,11 @@
 import csv
 import re
 import sys
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Option
 
+from ..core.defaults import GateDetail
 from .options import Bundle, Data, Decimal, Device, Drop, Encoding, announce_device, print_status
 
 BATCH_ROWS = 1024
@@ -17,7 +18,7 @@ def predict(
     bundle: Bundle,
     data: Data,
     gates: Annotated[
-        Literal["none", "mean", "full", "positions"],
+        GateDetail,
         Option(help="Add each layer's mean gate; with full, each unit's too; with positions, each position's."),
     ] = "none",
     drop: Drop = None,

@@ -31,12 +31,13 @@ def as_number_rows(values: ArrayLike, where: str, *, allow_scalars: bool = False
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{where} is not an array of equal rows: {first_line(error)}") from None
+        cause = "they differ in length, so pad them to one" if "inhomogeneous" in str(error) else first_line(error)
+        raise InputError(f"{where} is not an array of equal rows: {cause}") from None
     if array.dtype.kind not in "buif":
         raise InputError(f"{where} holds {array.dtype.name} values; it must hold real numbers")
     if array.size == 0:
         raise InputError(f"{where} is empty")
-    if array.ndim < 2 - allow_scalars:
+    if array.ndim < (1 if allow_scalars else 2):
         raise InputError(f"{where} has shape {array.shape}; it needs one row an example, as in (1, {array.size})")
     return array
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .arrays import dimensions
 from .types import Array, Shape
 
 
@@ -33,6 +34,10 @@ class Batch:
     @property
     def shapes(self) -> tuple[Shape, ...]:
         return tuple([array.shape for array in self.arrays.values()])
+
+    def describe_shapes(self) -> str:
+        """Returns the shape of a row in each input, for a message."""
+        return " and ".join(dimensions(shape[1:]) for shape in self.shapes)
 
     def repeated(self, count: int, start: int = 0) -> "Batch":
         """Returns that many rows, from `start` on, and from the first again if there are too few."""

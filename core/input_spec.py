@@ -117,6 +117,10 @@ class InputSpec:
     pad_id: int | None = None
     """The value that marks padding. A mask has one too: 0, or 1 if it is true at the padding."""
     role: Role = "values"
+    parameter: str = ""
+    """What the source calls it. A request may call a model's only input that too."""
+    column_names: tuple[str, ...] = ()
+    """For a table, the column that each of a row's values comes from."""
 
     @cached_property
     def is_variable(self) -> bool:
@@ -148,8 +152,13 @@ class InputSpec:
 
     @cached_property
     def fill_value(self) -> Array:
-        """What a row is padded with."""
-        return np.asarray(np.clip(self.pad_id or self.role == "lengths", self.limits.low, self.limits.high), self.dtype)
+        """What a row is padded with: the pad id, or else the valid value nearest to 0. A length is at least 1."""
+        wanted = 1 if self.role == "lengths" else self.pad_id or 0
+        return np.asarray(np.clip(wanted, self.limits.low, self.limits.high), self.dtype)
+
+    def without_ids(self, rows: Array) -> Array:
+        """Returns the rows with 0 for each id, since only the other values have a scale."""
+        return np.where(self.limits.is_id, 0, rows)
 
     def encode(self, values: ArrayLike, where: str) -> Encoded:
         """Checks equal rows of numbers, and gives them this input's type and shape. `where` names them in an error."""
@@ -205,6 +214,8 @@ class InputSpec:
         lowest, highest, whole = self._safe_range
         if low < lowest or high > highest or (whole and given.dtype.kind == "f"):
             self._check_values(given, where)
+        if self.scale and self.ids:
+            low, high = (others := self.without_ids(given)).min(), others.max()
         warnings = self.scale.warnings(low, high, self.name) if self.scale else []
         return Encoded(np.asarray(given, self.dtype, "C"), warnings)
 
@@ -222,5 +233,8 @@ class InputSpec:
             wanted = f"whole numbers of type {self.dtype}"
         value = given[position].item()
         shown = int(value) if value % 1 == 0 and abs(value) < MAX_INTEGER else given[position]
+        if self.column_names:
+            column = quoted(self.column_names[position[-1]])
+            raise InputError(f"{where}{subscript(position[:-1])}: {column} is {shown!s}; it takes {wanted}")
         there = " there" if math.prod(self.limits.low.shape) > 1 else ""
         raise InputError(f'{where}{subscript(position)} is {shown!s}; "{self.name}" takes {wanted}{there}')

@@ -97,7 +97,7 @@ class SequenceAxis(Record):
             if (bad := ((lengths := arrays[name].ravel()) < 1) | (lengths > size)).any():
                 raise InputError(
                     f'{describe(row := int(bad.argmax()), name)} is {lengths[row]:.0f}, and "{first}" has length '
-                    f"{size}; it must be from 1 to that"
+                    f"{size}; it must be from 1 to {size}"
                 )
         for name, other in self.agreeing:
             lengths, actual = arrays[name].ravel(), self.real_lengths(arrays, specs, [other])

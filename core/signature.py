@@ -50,6 +50,10 @@ class Signature:
     def specs(self) -> dict[str, InputSpec]:
         return {spec.name: spec for spec in self.inputs}
 
+    def input_name(self, given: Any) -> Any:
+        """Returns the name of the input that a request means. A lone input also goes by its source's name for it."""
+        return INPUT if len(self.inputs) == 1 and given == self.inputs[0].parameter else given
+
     @cached_property
     def encoding(self) -> InstanceEncoding:
         """How instances that are not arrays are encoded. Only a model with one input takes any."""
@@ -87,11 +91,13 @@ class Signature:
                 return self._encode_flat(data, check_images) if self.flat_values else self._encode_each(data.items)
             if isinstance(data, Mapping):
                 return self._encode_named(data, f"{where}: " if where not in ("", "instances") else "")
-            if isinstance(data, list | tuple) and data and not self.flat_values:
+            if isinstance(data, list | tuple) and not self.flat_values:
+                if not data:
+                    raise InputError("there are no instances")
                 return self._encode_each(as_lists(data))
         if len(self.inputs) > 1:
             raise InputError(f"{where or 'the data'} is one array; the model takes {listed(list(self.specs), 20)}")
-        return self._lone_batch(self.inputs[0].encode(data, where), where or "rows")
+        return self._single_input_batch(self.inputs[0].encode(data, where), where or "rows")
 
     def as_instance(self, row: Mapping[str, Array]) -> Any:
         """Returns one row's arrays as a request would hold them."""
@@ -106,23 +112,23 @@ class Signature:
             return len(data.items) > MAX_QUICK_INSTANCES
         return self.encoding.is_slow(sum(type(instance) is not list for instance in data.items))
 
-    def _lone_batch(self, encoded: Encoded, where: str) -> Batch:
+    def _single_input_batch(self, encoded: Encoded, where: str) -> Batch:
         arrays = {self.inputs[0].name: encoded.rows}
-        return Batch(self._checked(arrays, lambda row, _: f"{where}[{row}]") if self.axes else arrays, encoded.warnings)
+        return Batch(
+            self._check_axes(arrays, lambda row, _: f"{where}[{row}]") if self.axes else arrays, encoded.warnings
+        )
 
     def _encode_named(self, given: Mapping[str, Any], prefix: str) -> Batch:
-        if given.keys() != self.specs.keys():
-            raise InputError(
-                f"the input is named {listed(list(given), 5)}; the model's is {listed(list(self.specs), 20)}"
-            )
-        if len(counts := {len(rows) for rows in given.values() if hasattr(rows, "__len__")}) > 1:
+        given = self._by_input_name(given, "the data")
+        if len(counts := {len(rows) for rows in given.values() if _has_rows(rows)}) > 1:
             raise InputError(f"the inputs have {min(counts)} and {max(counts)} rows; each needs the same number")
-        if self.variable_axes and all(isinstance(rows, list | tuple) and rows for rows in given.values()):
+        has_lists = any(isinstance(rows, list | tuple) for rows in given.values())
+        if self.variable_axes and has_lists and all(map(_has_rows, given.values())):
             return self.encode([dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)])
         encoded = {name: spec.encode(given[name], prefix + name) for name, spec in self.specs.items()}
         arrays = {name: rows for name, (rows, _) in encoded.items()}
         warnings = [warning for _, own in encoded.values() for warning in own]
-        return Batch(self._checked(arrays, lambda row, name: f"{prefix}{name}[{row}]"), warnings)
+        return Batch(self._check_axes(arrays, lambda row, name: f"{prefix}{name}[{row}]"), warnings)
 
     def _encode_each(self, instances: list[Any]) -> Batch:
         """Encodes instances one at a time, since they may differ in shape."""
@@ -133,7 +139,7 @@ class Signature:
                 arrays[name], own = self.specs[name].encode_instance(values, describe_input(0, name))
                 if own:
                     warnings.setdefault(name, own[0])
-            rows.append(Batch(self._checked(arrays, describe_input)))
+            rows.append(Batch(self._check_axes(arrays, describe_input)))
         return Batch(Batch.concatenate(rows).arrays, list(warnings.values()))
 
     def _instance_describer(self, index: int) -> DescribeInput:
@@ -145,14 +151,23 @@ class Signature:
             return {self.inputs[0].name: instance}
         if type(instance) is not dict:
             raise self._wrong_kind(instance, index)
-        if instance.keys() != self.specs.keys():
-            missing = [name for name in self.specs if name not in instance]
-            unknown = [name for name in instance if name not in self.specs]
-            problem = f"has no {listed(missing, 5)}" if missing else f"has an unknown input {listed(unknown, 5)}"
-            raise InputError(f'instances[{index}] {problem}; model "{self.model}" takes {self._describe_instance()}')
-        return {name: instance[name] for name in self.specs}
+        named = self._by_input_name(instance, f"instances[{index}]")
+        return {name: named[name] for name in self.specs}
 
-    def _checked(self, arrays: dict[str, Array], describe_input: DescribeInput) -> dict[str, Array]:
+    def _by_input_name(self, given: Mapping[str, Any], where: str) -> Mapping[str, Any]:
+        """Checks that an instance or a dict of arrays has exactly the model's inputs."""
+        if given.keys() == self.specs.keys():
+            return given
+        if [self.input_name(name) for name in given] == list(self.specs):
+            return dict(zip(self.specs, given.values(), strict=True))
+        missing = [name for name in self.specs if name not in given]
+        unknown = [name for name in given if self.input_name(name) not in self.specs]
+        problem = f"an unknown input {listed(unknown, 5)}" if unknown else f"no {listed(missing, 5)}"
+        if not (missing or unknown):
+            problem = "two names for one input"
+        raise InputError(f'{where} has {problem}; model "{self.model}" takes {listed(list(self.specs), 20)}')
+
+    def _check_axes(self, arrays: dict[str, Array], describe_input: DescribeInput) -> dict[str, Array]:
         """Checks rows of one shape along each sequence axis, and returns them as a Batch holds them."""
         for axis in self.axes:
             axis.check(arrays, self.specs, describe_input)
@@ -184,11 +199,11 @@ class Signature:
             encoded, warnings = spec.encoding.encode_instances(others, check_images)
             encoded = encoded.reshape(-1, *spec.shape)
             if not (packed or spec.ids):
-                return self._lone_batch(Encoded(encoded, warnings), "instances")
+                return self._single_input_batch(Encoded(encoded, warnings), "instances")
             # Each goes before the array that followed it.
             rows = np.insert(rows, [index - rank for rank, index in enumerate(others)], encoded, axis=0)
         rows, on_scale = spec.encode(rows, "instances")
-        return self._lone_batch(Encoded(rows, on_scale + warnings), "instances")
+        return self._single_input_batch(Encoded(rows, on_scale + warnings), "instances")
 
     def _pack_array(self, instance: list[Any], where: str, check_each: bool) -> bytes:
         (given, values), shape = flatten(instance, where), self.inputs[0].shape
@@ -204,3 +219,8 @@ class Signature:
     def _wrong_kind(self, instance: object, index: int) -> InputError:
         given = "the body is an image" if type(instance) is bytes else f"instances[{index}] is {quoted(instance)}"
         return InputError(f'{given}; for each instance, model "{self.model}" takes {self._describe_instance()}')
+
+
+def _has_rows(values: Any) -> bool:
+    """Returns false for a bare number, which may be an array or a tensor too."""
+    return hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0

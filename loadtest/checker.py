@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import orjson
 
-from ..bundle.format.manifest import NO_GATE, OUTPUTS_FOR, POSITIONS, GateDetail
+from ..bundle.format.manifest import NO_GATE, OUTPUTS_FOR, POSITIONS
 from ..bundle.format.probe import max_error
 from ..bundle.format.store import read_bundle
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictor
 from ..core.batch import Batch
+from ..core.defaults import GateDetail
 from ..core.types import Array
 from .workload import Workload
 

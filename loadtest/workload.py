@@ -10,9 +10,10 @@ import numpy as np
 import orjson
 
 from ..bundle.data import read_examples
-from ..bundle.format.manifest import OUTPUTS_FOR, GateDetail, Input, make_signature
+from ..bundle.format.manifest import OUTPUTS_FOR, Input, make_signature
 from ..core.batch import Batch
 from ..core.datatypes import DATATYPE_NAMES
+from ..core.defaults import GateDetail
 from ..core.errors import InputError, first_line
 from ..core.grouping import row_lengths, stack_rows
 from ..core.input_spec import InputSpec

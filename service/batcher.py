@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from ..bundle.runtime.engine import Engine, overflowing_rows
+from ..bundle.runtime.engine import NOT_FINITE, Engine, overflowing_rows
 from ..core.batch import Batch
 from ..core.errors import first_line
 from ..core.types import Array
@@ -179,7 +179,7 @@ class Batcher:
         for job, start, stop in chunks:
             begin, end = end, end + stop - start
             if overflowed and (own := [row - begin + start for row in overflowed if begin <= row < end]):
-                self._withdraw(job, BadRequest(f"row {own[0]} overflows float32 inside the model; check its scale"))
+                self._withdraw(job, BadRequest(f"row {own[0]} {NOT_FINITE}"))
             if job.result.done():
                 continue
             part = {name: outputs[name][begin:end] for name in job.outputs}

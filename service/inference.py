@@ -12,7 +12,7 @@ from ..bundle.format.manifest import POSITIONS
 from ..bundle.runtime.positions import graph_outputs
 from ..core.batch import Batch
 from ..core.errors import InputError, InputTooLarge
-from ..core.grouping import max_positions
+from ..core.grouping import row_lengths
 from ..core.input_spec import VARIABLE
 from ..core.signature import Data
 from .admission import Ticket
@@ -65,5 +65,6 @@ async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) 
 
 def _max_position_values(model: ModelVersion, batch: Batch) -> int:
     """Estimates how many gates by position a row can have, as if every layer had the most positions."""
-    longest, shapes = max_positions(model.signature, batch), [layer.positions or () for layer in model.manifest.layers]
-    return len(shapes) * max(abs(math.prod(shape)) * (longest if VARIABLE in shape else 1) for shape in shapes)
+    longest = sorted(map(max, zip(*row_lengths(model.signature, batch), strict=True)), reverse=True)
+    shapes = [layer.positions or () for layer in model.manifest.layers]
+    return len(shapes) * max(abs(math.prod(shape)) * math.prod(longest[: shape.count(VARIABLE)]) for shape in shapes)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue, model_validator
 
+from ...core.defaults import GateDetail
 from ...core.input_spec import DType, IdRange, InputSpec, Role, Scale
 from ...core.record import Record
 from ...core.sequences import SequenceAxis
@@ -24,7 +25,6 @@ NO_GATE = -1.0
 """Stands for the gate of a position that is padding."""
 
 Carry = Literal["coupled", "independent"]
-GateDetail = Literal["none", "mean", "full", "positions"]
 
 OUTPUTS_FOR: dict[GateDetail, tuple[str, ...]] = {
     "none": ("probabilities",),
@@ -51,10 +51,22 @@ class Input(Record):
     pad_id: int | None = Field(default=None, description="The value that marks padding, in ids or in a mask.")
 
     def spec(self) -> InputSpec:
+        table = self.encoding if isinstance(self.encoding, TableEncoding) else None
+        is_all_ids = any(ids.columns is None for ids in self.ids)
         # A table's columns each check their own scale.
-        has_scale = self.role == "values" and not self.ids and not isinstance(self.encoding, TableEncoding)
-        scale = Scale(*self.usual_range, self.least_peak) if has_scale and self.dtype != "bool" else None
-        return InputSpec(self.name, self.shape, self.encoding, scale, self.dtype, self.ids, self.pad_id, self.role)
+        has_scale = self.role == "values" and self.dtype != "bool" and not (is_all_ids or table)
+        return InputSpec(
+            self.name,
+            self.shape,
+            self.encoding,
+            Scale(*self.usual_range, self.least_peak) if has_scale else None,
+            self.dtype,
+            self.ids,
+            self.pad_id,
+            self.role,
+            self.parameter,
+            tuple(column.name for column in table.columns for _ in range(column.width)) if table else (),
+        )
 
 
 def make_signature(inputs: Sequence[Input], axes: Sequence[SequenceAxis], model: str = "") -> Signature:

@@ -26,6 +26,7 @@ from .sessions import Bucket, CpuSession, CudaSession, Graph, batch_sizes, cuda_
 
 DEFAULT_MAX_BATCH = 256
 MAX_INLINE_SECONDS = 0.001
+NOT_FINITE = "overflows float32 inside the model, or divides by zero; check its scale, and that it is not all padding"
 UNFUSED = "runs unfused, which is slower"
 MAX_UNTIMED_WIDTH = 128
 """On a GPU, one multiprocessor reads all of a fused layer's weights. For wider layers, cuBLAS may be faster."""
@@ -71,7 +72,7 @@ class Engine:
         self.max_inline_rows = 0
         """The largest batch that the CPU runs so quickly that a hand-off to the device's thread is not worth it.
 
-        It holds only for rows that are not `long`.
+        It does not apply to a batch for which `has_long_rows` is true.
         """
 
         self._threads, self._sizes = threads or cpu_quota(), batch_sizes(device, max_batch)

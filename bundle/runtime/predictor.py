@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from ...core.batch import Batch
+from ...core.defaults import GateDetail
 from ...core.errors import CheckError, InputError
 from ...core.signature import Data
 from ...core.types import Array, StrPath
-from ..format.manifest import OUTPUTS_FOR, GateDetail
+from ..format.manifest import OUTPUTS_FOR
 from ..format.report import Check, Report
 from ..format.store import FUSED, Bundle, read_bundle
 from .devices import Device, choose_device
-from .engine import Engine, overflowing_rows
+from .engine import NOT_FINITE, Engine, overflowing_rows
 from .native.library import fusing_enabled
 from .ort_setup import ort
 from .positions import graph_outputs, real_gates
@@ -64,7 +65,7 @@ class Predictor:
         batch = bundle.signature.encode(rows)
         outputs = self._run(batch, graph_outputs(bundle.manifest, ("logits", *OUTPUTS_FOR[gates])))
         if bad := overflowing_rows(outputs):
-            raise InputError(f"row {bad[0]} overflows float32 inside the model; check its scale")
+            raise InputError(f"row {bad[0]} {NOT_FINITE}")
         return Predictions(
             labels=[self.labels[index] for index in outputs["probabilities"].argmax(1).tolist()],
             logits=outputs["logits"],

@@ -96,7 +96,7 @@ class CudaSession:
     def _open(self, graph: Graph, *, capture: bool) -> Any:
         options = session_options(threads=1)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        # It would copy a length to the GPU and back, which no CUDA graph may hold. A table of positions sets it off.
+        # On a position embedding, this fusion copies a length to the GPU and back, which no CUDA graph may hold.
         options.add_session_config_entry("optimization.disable_specified_optimizers", "GatherToSliceFusion")
         # TF32 is on by default, and costs three digits.
         cuda = {"device_id": self._gpu, "use_tf32": 0, "enable_cuda_graph": int(capture)}
@@ -163,7 +163,7 @@ def cuda_buckets(signature: Signature, sizes: list[int]) -> list[Bucket]:
         return []
     buckets = set()
     for length in CAPTURED_LENGTHS:
-        # Later axes, such as a word's characters, are seldom long.
+        # Only the first axis gets several lengths. Any other, such as a word's characters, gets one.
         wanted = [length, *(max(axis.usual_length, CAPTURED_LENGTHS[0]) for axis in axes[1:])]
         lengths = tuple(min(max(n, axis.min_length), axis.max_length) for n, axis in zip(wanted, axes, strict=True))
         fitting = [size for size in sizes if size * math.prod(lengths) <= MAX_POSITIONS]

@@ -1,11 +1,14 @@
 """Describes a source's inputs, one step at a time."""
 
 from dataclasses import replace
+from statistics import mode
 
 import numpy as np
 
 from ...bundle.format.manifest import Input
 from ...core.errors import InputError
+from ...core.input_spec import IdRange
+from ...core.types import Array
 from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
 from ..sources import Source
@@ -21,7 +24,7 @@ from .axes import (
 from .description import InputDescription
 from .ids import embedding_pad_ids, find_id_ranges
 from .options import InputOptions
-from .padding import find_padding, variable_members
+from .padding import find_padding, undeclared_markers, variable_members
 from .rows import RowMaker
 
 
@@ -46,10 +49,10 @@ def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
             inputs = make_variable(source, inputs, index, options.max_length)
     for spec in inputs.signature.inputs:
         if spec.role == "values" and spec.dtype != "bool":
-            inputs = inputs.with_input(
-                spec.name, ids=find_id_ranges(source.rounded, spec, inputs.rows, trial_rows(inputs))
-            )
+            ids = find_id_ranges(source.rounded, spec, inputs.rows, trial_rows(inputs))
+            inputs = _with_ids(inputs, spec.name, ids)
     _check_pad_ids(inputs)
+    inputs = replace(inputs, warnings=(*inputs.warnings, *undeclared_markers(inputs)))
     for axis in inputs.signature.variable_axes if source.file else ():
         check_last_position_counts(source.exact, inputs, axis)
     _check_unpacking(source, inputs)
@@ -67,10 +70,30 @@ def _from_data(source: Source, name: str) -> Input:
             "dtype": rows.dtype.name,
             "shape": rows.shape[1:],
             "encoding": source.encoding,
-            "usual_range": (float(rows.min()), float(rows.max())),
-            "least_peak": float(np.abs(rows.reshape(len(rows), -1), dtype=np.float64).max(1).min()),
         }
+        | _scale_of(rows)
     )
+
+
+def _scale_of(rows: Array, is_variable: bool = False) -> dict[str, object]:
+    least_peak = 0 if is_variable else np.abs(rows.reshape(len(rows), -1), dtype=np.float64).max(1).min()
+    return {"usual_range": (float(rows.min()), float(rows.max())), "least_peak": float(least_peak)}
+
+
+def _with_ids(inputs: InputDescription, name: str, ids: tuple[IdRange, ...]) -> InputDescription:
+    """Where only some columns are ids, they are left out of the scale, and an empty cell takes the commonest id."""
+    inputs = inputs.with_input(name, ids=ids)
+    spec, rows = inputs.signature.specs[name], inputs.rows.arrays[name]
+    if isinstance(table := spec.encoding, TableEncoding) and rows.shape[1:] == (len(table.columns),):
+        is_category = np.broadcast_to(spec.limits.is_id & spec.limits.whole, rows.shape[1:])
+        columns = tuple(
+            column.model_copy(update={"median": float(mode(rows[:, at]))}) if is_category[at] else column
+            for at, column in enumerate(table.columns)
+        )
+        return inputs.with_input(name, encoding=table.model_copy(update={"columns": columns}))
+    if not any(each.columns for each in ids):
+        return inputs
+    return inputs.with_input(name, **_scale_of(spec.without_ids(rows), spec.is_variable))
 
 
 def _keeps_encoding(first: Input, inputs: InputDescription) -> bool:

@@ -66,6 +66,24 @@ def find_padding(inputs: InputDescription, options: InputOptions, pad_ids: Mappi
     return replace(inputs, axes=tuple(sorted(axes, key=lambda a: (order.index(a.members[0][0]), a.members[0][1]))))
 
 
+def undeclared_markers(inputs: InputDescription) -> Iterator[str]:
+    """Yields a warning for each input that looks like a mask or lengths, and that no flag names."""
+    for each in (each for each in inputs.inputs if each.role == "values" and not each.ids):
+        for role, hint in (("mask", "mask"), ("lengths", "len")):
+            try:
+                readings = list(_readings(inputs.with_input(each.name, role=role), each.name))
+            except InputError:  # Its values rule the role out.
+                continue
+            if any(
+                hint in each.name.lower() or (not r.real.all() and _padding_is_uniform(inputs.rows.arrays[r.owner], r))
+                for r in readings
+            ):
+                yield (
+                    f'"{each.name}" seems to tell the padding of another input; unless you pass --{role} {each.name}, '
+                    "requests are not checked against it, and the gates may count that padding"
+                )
+
+
 def variable_members(inputs: InputDescription, options: InputOptions) -> list[Member]:
     names, members = {each.parameter: each.name for each in inputs.inputs}, []
     for given, at in options.variable:

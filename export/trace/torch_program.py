@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...core.arrays import dimensions
 from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.types import Array, Shape
@@ -77,8 +76,8 @@ class TorchProgram:
             tensor = torch.tensor(array, dtype=self._dtype if array.dtype.kind == "f" else None)
             tensors.append(mode.on_result(name, tensor, "input", (), {}))
         patches = self.rnn_patches.applied(mode.run_rnn) if patch_rnns else contextlib.nullcontext()
-        shapes = " and ".join(dimensions(shape[1:]) for shape in rows.shapes)
-        with user_code_errors(f"the model cannot run on rows of {shapes} values"), torch.no_grad(), patches, mode:
+        failure = f"the model cannot run on rows of {rows.describe_shapes()} values"
+        with user_code_errors(failure), torch.no_grad(), patches, mode:
             return self.call.outputs(self.module, tensors)
 
 

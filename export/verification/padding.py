@@ -1,14 +1,21 @@
 """Finds out whether padding changes a model's answers. If it does not, rows of any length can run together."""
 
+import numpy as np
+
 from ...bundle.format.manifest import OUTPUTS
 from ...core.batch import Batch
 from ...core.sequences import SequenceAxis
+from ...core.types import Array
 from ..signature.axes import same_scores
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
+from ..trace.dataflow import Op
 from .reference import Reference
 
 ROWS = 8
+MAX_SHORTEST_ROWS = 2048
+EXAGGERATION = -8.0
+"""Scales embeddings and float inputs, so that a value which only a rare row reaches is reached by most."""
 
 
 def with_batching(reference: Reference) -> InputDescription:
@@ -23,25 +30,41 @@ def with_batching(reference: Reference) -> InputDescription:
 def _ignores_padding(reference: Reference, axis: SequenceAxis) -> bool:
     """Compares real and synthetic rows with the same rows padded, in float64.
 
-    The shortest rows matter most: a long one can hide padding behind a maximum. So does the most padding, which an
-    attention mask that is not quite large enough lets through.
+    The shortest rows matter most, since in a long one a real value usually wins a maximum over the padding. The most
+    padding is tried too, which an attention mask that is not quite large enough lets through.
     """
     maker, rows = RowMaker(reference.inputs), reference.rows.repeated(ROWS)
-    others = {n: min(n.usual_length, n.min_length + 2) for n in reference.inputs.signature.variable_axes}
-    lengths = {axis.min_length, axis.min_length + 1, (axis.min_length + axis.usual_length) // 2}
-    samples = [rows, *(maker.resized(rows, {axis: n}) for n in sorted(lengths))]
-    samples += [maker.synthetic(ROWS, {axis: n}) for n in sorted(lengths)]
-    trials = [(rows, axis.size(rows.arrays) + extra) for rows in samples for extra in (1, 6)]
-    trials.append((maker.resized(rows[:2], others | {axis: axis.min_length}), axis.max_length))
-    return all(
-        _same_answers(reference, rows, maker.extended(rows, axis, min(length, axis.max_length)))
-        for rows, length in trials
+    axes = reference.inputs.signature.variable_axes
+    shortest = {n: min(n.usual_length, n.min_length + 2) for n in axes} | {axis: axis.min_length}
+    lengths = sorted({axis.min_length, axis.min_length + 1, (axis.min_length + axis.usual_length) // 2})
+    samples = [rows, *(maker.resized(rows, {axis: n}) for n in lengths)]
+    samples += [maker.synthetic(ROWS, {axis: n}) for n in lengths]
+    many = maker.synthetic(min(MAX_SHORTEST_ROWS, reference.batch_size * axis.usual_length), shortest)
+
+    def same_answers(rows: Batch, length: int, scale: float = 1) -> bool:
+        padded = maker.extended(rows, axis, min(length, axis.max_length))
+        try:
+            alone, together = (_outputs(reference, each, scale) for each in (rows, padded))
+        except Exception:  # The model does not run on padded rows at all.
+            return False
+        return all(same_scores(alone[name], together[name]) for name in OUTPUTS)
+
+    return (
+        all(same_answers(rows, axis.size(rows.arrays) + extra) for rows in samples for extra in (1, 6))
+        and same_answers(maker.resized(rows[:2], shortest), axis.max_length)
+        and all(same_answers(many, axis.min_length + 1, scale) for scale in (1, EXAGGERATION))
     )
 
 
-def _same_answers(reference: Reference, rows: Batch, padded: Batch) -> bool:
-    try:
-        alone, together = (reference.batch_outputs(reference.exact(each)) for each in (rows, padded))
-    except Exception:  # The model does not run on padded rows at all.
-        return False
-    return all(same_scores(alone[name], together[name]) for name in OUTPUTS)
+def _outputs(reference: Reference, rows: Batch, scale: float) -> dict[str, Array]:
+    """Returns the outputs, with every embedding and every float input's real values multiplied by `scale`."""
+    if scale == 1:
+        return reference.batch_outputs(reference.exact(rows))
+    arrays = dict(rows.arrays)
+    for spec in reference.inputs.signature.inputs:
+        if spec.dtype == "float32" and spec.role == "values" and not spec.ids:
+            arrays[spec.name] = np.where((own := arrays[spec.name]) == spec.fill_value, own, scale * own)
+    structure = reference.exact(rows := Batch(arrays))
+    lookups = [v for v in structure.trace.values if v.op is Op.LOOKUP and v.is_float and v.depends_on_input]
+    embeddings = structure.program.run(rows, lookups, {}) if lookups else {}
+    return reference.batch_outputs(structure, {lookup: scale * own for lookup, own in embeddings.items()})

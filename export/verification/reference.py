@@ -18,7 +18,7 @@ from ..signature.axes import same_scores, try_scores
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
 from ..sources import Source
-from ..trace.dataflow import Op, Program
+from ..trace.dataflow import Op, Program, Value
 from ..trace.user_code import DATA_BRANCH
 
 MAX_ROWS = 64
@@ -102,7 +102,8 @@ class Reference:
         rounding = {name: max_error(rounded[name], exact[name]) for name in exact}
         if not all(np.isfinite(rounding[name]) for name in OUTPUTS):
             raise InputError(
-                "the model itself gives NaN or infinity on rows like these; check its weights and the data's scale"
+                f"the model itself gives NaN or infinity on rows of {rows.describe_shapes()} values; check its "
+                "weights, the data's scale, and any mean over positions that may all be padding"
             )
         return ReferenceOutputs(rows, exact, rounding)
 
@@ -141,11 +142,11 @@ class Reference:
             for index in self._unmatched
         ]
 
-    def batch_outputs(self, structure: ModelStructure) -> dict[str, Array]:
-        """Returns the outputs for a structure's own rows."""
+    def batch_outputs(self, structure: ModelStructure, force: dict[Value, Array] | None = None) -> dict[str, Array]:
+        """Returns the outputs for a structure's own rows. `force` is as for `Program.run`."""
         rows, head, output = structure.rows, structure.head, structure.trace.output
         computed = structure.program.run(
-            rows, [output, head.logits, *(n.gate.activation for n in structure.layers)], {}
+            rows, [output, head.logits, *(n.gate.activation for n in structure.layers)], force or {}
         )
         gates, positions = [], {}
         for index, (layer, layout) in enumerate(zip(structure.layers, self.layouts, strict=True)):

@@ -26,7 +26,7 @@ def read_npz(path: Path, parameters: Parameters | None = None) -> Dataset:
                 if "allow_pickle" in str(error):
                     raise InputError(
                         f"{path}: {name} holds Python objects, which are never unpickled; "
-                        "save it after .astype(float) or .astype(str)"
+                        "pad its rows to one length if they differ, and save it after .astype(float) or .astype(str)"
                     ) from None
                 raise InputError(f"{path} is damaged: {name} cannot be read ({first_line(error)})") from None
 

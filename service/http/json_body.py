@@ -27,6 +27,7 @@ def check_complexity(body: bytes, signature: Signature | None = None, max_rows: 
     if len(body) <= MAX_EXTRA_TOKENS:
         return
     arrays = fields = values = 0
+    advice = ""
     if signature:
         longest = {axis: axis.max_length for axis in signature.variable_axes}
         shapes = [signature.row_shape(spec, longest) for spec in signature.inputs]
@@ -34,8 +35,10 @@ def check_complexity(body: bytes, signature: Signature | None = None, max_rows: 
         row_arrays = sum(math.prod(shape[:axis]) for shape in shapes for axis in range(len(shape)))
         if longest:
             arrays = min(max_rows * row_arrays, len(body) // MIN_VARIABLE_ARRAY_BYTES)
+            advice = "; send fewer rows in each request, or binary tensors"
         else:
             arrays = min(max_rows, len(body) // (2 * values)) * row_arrays
+            advice = f"; send at most {max_rows} rows a request, each flat or in the model's shape"
     for name, token, needed in (
         ("arrays", b"[", arrays),
         ("objects", b"{", max_rows),
@@ -43,8 +46,7 @@ def check_complexity(body: bytes, signature: Signature | None = None, max_rows: 
         ("values", b",", max_rows * max(values, fields)),
     ):
         if body.count(token) > needed + MAX_EXTRA_TOKENS:
-            rows = f"; send at most {max_rows} rows a request, each flat or in the model's shape" if signature else ""
-            raise TooLarge(f"the body has more {name} than a request can use{rows}")
+            raise TooLarge(f"the body has more {name} than a request can use{advice}")
 
 
 def parse_object(body: bytes, example: str, row_values: int | None = None) -> tuple[dict[str, Any], bool]:

@@ -8,7 +8,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypeAliasType
 
-from ...bundle.format.manifest import Example, GateDetail, Input, Layer
+from ...bundle.format.manifest import Example, Input, Layer
+from ...core.defaults import GateDetail
 from ...core.sequences import SequenceAxis
 
 SCHEMA_REFERENCE = "#/components/schemas/{model}"

@@ -25,7 +25,8 @@ from .replies import JSON_HEADER, JSON_VALUE_BYTES, Reply, array_items, dumps
 
 HEADER_LENGTH = b"inference-header-content-length"
 BINARY_VALUE_BYTES = 4
-EXAMPLE = '{"inputs": [{"name": "input", "datatype": "FP32", "shape": [1, N], "data": [...]}]}'
+TENSOR = '{"name": "input", "datatype": "FP32", "shape": [1, N], "data": [...]}'
+EXAMPLE = f'{{"inputs": [{TENSOR}]}}'
 UNSUPPORTED = ("classification", "shared_memory_region")  # Refused, since ignoring them gives a wrong reply.
 
 
@@ -65,11 +66,11 @@ def _named_tensors(request: dict[str, Any], signature: Signature) -> dict[str, d
     """Returns the request's tensors by name, having checked that they are exactly the model's inputs."""
     inputs, names = request.get("inputs"), list(signature.specs)
     if type(inputs) is not list or not inputs or any(type(tensor) is not dict for tensor in inputs):
-        raise BadRequest(f'"inputs" must hold exactly one tensor for each of {listed(names, 20)}; send {EXAMPLE}')
+        raise BadRequest(f'"inputs" must hold exactly one tensor for each of {listed(names, 20)}, as in {TENSOR}')
     tensors = {}
     for tensor in inputs:
-        if (name := tensor.get("name")) not in names:
-            raise BadRequest(f"the input is named {quoted(name)}; the model's is {listed(names, 20)}")
+        if (name := signature.input_name(tensor.get("name"))) not in names:
+            raise BadRequest(f"an input is named {quoted(name)}; the model takes {listed(names, 20)}")
         if name in tensors:
             raise BadRequest(f'"inputs" must hold exactly one tensor named "{name}"')
         tensors[name] = tensor

@@ -56,6 +56,8 @@ def test_a_model_with_several_inputs_takes_json(page, server):
     page.locator("#editor textarea").fill(json.dumps(typed))
     expected = answer(server, "text", typed)
     expect(page.locator("#classes li").first).to_have_text(f"{expected['label']}{max(expected['probabilities']):.1%}")
+    page.locator("#editor textarea").fill('{"input_ids": [5,')
+    expect(page.locator("#editor").get_by_role("status")).to_contain_text("Not JSON")
 
 
 def test_an_image_model_shows_the_apis_values(page, server):

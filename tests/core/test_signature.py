@@ -43,7 +43,7 @@ def test_several_inputs_stay_aligned_when_sliced_and_joined():
 
 @pytest.mark.parametrize(
     ("arrays", "message"),
-    [({"a": ROWS}, 'named "a"; the model\'s is "a", "b"'), ({"a": ROWS, "b": [[1]]}, "1 and 2 rows")],
+    [({"a": ROWS}, 'has no "b"; .* takes "a", "b"'), ({"a": ROWS, "b": [[1]]}, "1 and 2 rows")],
 )
 def test_inputs_that_do_not_belong_together_are_refused(arrays, message):
     with pytest.raises(InputError, match=message):

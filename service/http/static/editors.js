@@ -5,7 +5,7 @@ import { element } from "./elements.js";
 const PAD = 280;
 
 export function editorFor({ input, inputs, axes }, changed) {
-  if (!input || input.shape.includes(-1)) return jsonEditor(inputs, axes, changed);
+  if (!input || axes.length || (input.ids.length && input.encoding.kind !== "table")) return jsonEditor(inputs, axes, changed);
   const make = { image: imageEditor, table: tableEditor }[input.encoding.kind] ?? tensorEditor;
   return make(input, changed);
 }
@@ -130,23 +130,27 @@ function tensorEditor({ shape, usual_range: [low, high] }, changed) {
   };
 }
 
-// For a model with several inputs, or with rows of any length.
+// For a model with several inputs, ids or sequences.
 function jsonEditor(inputs, axes, changed) {
   const box = element("textarea", { rows: 8, spellcheck: false });
+  const problem = element("span", { className: "faint", role: "status" });
   box.oninput = () => {
+    problem.textContent = "";
     try {
       changed(JSON.parse(box.value));
-    } catch {
-      changed(null); // It is half typed.
+    } catch (error) {
+      if (box.value.trim()) problem.textContent = `Not JSON yet: ${error.message}`;
+      changed(null);
     }
   };
   const describe = ({ name, dtype, shape }) => `${name}: ${dtype} [${shape.map((n) => (n < 0 ? "any" : n)).join(", ")}]`;
+  const hint = element("span", { className: "faint" }, inputs.map(describe).join("; "));
   const rows = inputs.map((input) => [input.name, typicalRow(input, axes)]);
   return {
     title: "Type an instance, as JSON",
-    node: element("label", { className: "stack" }, element("span", { className: "faint" }, inputs.map(describe).join("; ")), box),
+    node: element("div", { className: "stack" }, element("label", { className: "stack" }, hint, box), problem),
     typical: rows.length > 1 ? Object.fromEntries(rows) : rows[0][1],
-    load: (instance) => ((box.value = JSON.stringify(instance)), changed(instance)),
+    load: (instance) => ((box.value = JSON.stringify(instance)), box.oninput()),
   };
 }
 

@@ -14,6 +14,7 @@ import tritonclient.http as triton
 from highwaynet.bundle import load
 from highwaynet.bundle.format.store import read_bundle
 from highwaynet.export import export, verify
+from highwaynet.inputs import InputError
 from tests.conftest import FIXTURES
 from tests.processes import eventually, highway, serving
 from tests.sequence_zoo import ZOO, save_with_old_exporter, truth
@@ -219,6 +220,24 @@ def test_tritonclient_sends_ids_and_a_mask(datatype, dtype, binary, server):
         np.testing.assert_allclose(reply.as_numpy("gate_positions")[index], expected, atol=1e-5)
 
 
+def test_a_lone_input_also_goes_by_the_name_of_its_parameter(server, folder, served):
+    expected = post(server, served("bag"), [[5, 6]]).json()["predictions"]
+    assert post(server, "bag", [{"ids": [5, 6]}]).json()["predictions"] == expected
+    tensor = {"name": "ids", "datatype": "INT64", "shape": [1, 2], "data": [5, 6]}
+    reply = server.post("/v2/models/bag/infer", json={"inputs": [tensor], "outputs": [{"name": "probabilities"}]})
+    in_python = load(folder / "bag").predict({"ids": [[5, 6]]}).probabilities[0]
+    for probabilities in (reply.json()["outputs"][0]["data"], in_python):
+        np.testing.assert_allclose(probabilities, expected[0]["probabilities"], atol=1e-6)
+    assert "two names for one input" in refusal(post(server, "bag", [{"ids": [5], "input": [6]}]), 400)
+
+
+@pytest.mark.zoo
+def test_gates_by_word_are_not_counted_by_character_against_the_reply_limit(server, served):
+    rows = [{"words": [5] * 64, "characters": [[3] * 64] * 64}] * 700
+    reply = post(server, served("characters"), rows, "positions")
+    assert [len(layer) for layer in reply.json()["predictions"][-1]["gate_positions"]] == [64, 64]
+
+
 def test_a_missing_tensor_and_positions_of_format_1_are_explained(server):
     tensor = {"name": "input_ids", "datatype": "INT64", "shape": [1, 1], "data": [5]}
     assert 'no tensor named "attention_mask"' in refusal(
@@ -262,8 +281,12 @@ def test_predict_inspect_and_python_agree_with_pytorch(folder, served, tmp_path)
     probabilities, means = [p for p, _ in expected], [[gate.mean() for gate in gates] for _, gates in expected]
     np.savez(tmp_path / "rows.npz", y=np.argmax(probabilities, 1), **case.padded(rows))
 
-    for data in (rows, case.padded(rows), {name: [row[name] for row in rows] for name in rows[0]}):
-        np.testing.assert_allclose(load(bundle).predict(data).gate_means, means, atol=1e-5)
+    model, by_name = load(bundle), {name: [row[name] for row in rows] for name in rows[0]}
+    for data in (rows, case.padded(rows), by_name, by_name | {"lengths": np.array(LENGTHS)}):
+        np.testing.assert_allclose(model.predict(data).gate_means, means, atol=1e-5)
+    for data, message in ((rows[1], "one row an example"), ([], "no instances"), ({}, 'has no "ids", "lengths"')):
+        with pytest.raises(InputError, match=message):
+            model.predict(data)
     written = highway("predict", bundle, tmp_path / "rows.npz", "--gates", "positions").stdout.splitlines()
     for line, (own, gates) in zip(csv.DictReader(written), expected, strict=True):
         np.testing.assert_allclose([float(line[f"p_{n}"]) for n in range(3)], own, atol=1e-5)

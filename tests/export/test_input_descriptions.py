@@ -1,0 +1,89 @@
+"""What the export finds out about a model's inputs, as a client of the bundle meets it."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from highwaynet.bundle import load
+from highwaynet.bundle.format.store import read_bundle
+from highwaynet.core.signature import Instances
+from highwaynet.export import export
+from highwaynet.inputs import InputError
+from tests.sequence_zoo import CLASSES, WIDTH, ZOO, Highway, save_with_old_exporter
+
+VOCABULARY = 5000
+
+
+class MaxPooled(nn.Module):
+    """With a `fill` of -2.5, padding wins the maximum for only a few words."""
+
+    def __init__(self, fill):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embed, self.fill = nn.Embedding(VOCABULARY, WIDTH, padding_idx=0), fill
+        self.highway, self.out = Highway(), nn.Linear(WIDTH, CLASSES)
+
+    def forward(self, ids):
+        return self.out(self.highway(self.embed(ids)).masked_fill(ids[..., None] == 0, self.fill).amax(1))
+
+
+@pytest.mark.parametrize(
+    ("fill", "batching", "as_file"),
+    [
+        (-2.5, "equal_lengths", True),
+        pytest.param(-2.5, "equal_lengths", False, marks=pytest.mark.zoo),
+        pytest.param(-1e4, "padded", False, marks=pytest.mark.zoo),
+    ],
+)
+def test_padding_that_changes_the_answer_for_only_one_word_is_never_added(fill, batching, as_file, tmp_path):
+    module, data = MaxPooled(fill).eval(), {"ids": np.random.default_rng(0).integers(1, VOCABULARY, (24, 9))}
+    module.embed.weight.data.clamp_(min=-2)[1234] = -40
+    source = save_with_old_exporter(module, data, tmp_path / "m.onnx", {"ids": [1]}) if as_file else module
+    path = export(source, out=tmp_path / "m", data=data, variable="ids:1", pad_id=0).path
+    assert [axis.batching for axis in read_bundle(path).manifest.axes] == [batching]
+    expected = module(torch.tensor([[1234]]))[0].detach()
+    np.testing.assert_allclose(load(path).predict([[1234], [5, 6, 7]]).logits[0], expected, atol=1e-4)
+
+
+class WithCategory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.highway, self.out = nn.Embedding(900, 2), Highway(4), nn.Linear(4, CLASSES)
+
+    def forward(self, x):
+        return self.out(self.highway(torch.cat([x[:, :2], self.embed(x[:, 2].long())], 1)))
+
+
+def rows_with_category():
+    """The category's median is 2.5, which is no id. Its commonest is 1."""
+    return np.c_[np.random.default_rng(0).normal(size=(24, 2)), [1, 1, 1, 2, 3, 4, 5, 899] * 3].astype(np.float32)
+
+
+def test_the_floats_beside_a_category_keep_their_scale(tmp_path):
+    signature = read_bundle(export(WithCategory(), out=tmp_path / "m", data=rows_with_category()).path).signature
+    assert signature.encode([[1, -1, 899], [1, 1, 0]]).warnings == []
+    [warning] = signature.encode([[300, -1, 2]]).warnings
+    assert "runs from -1 to 300" in warning
+
+
+def test_an_embedded_column_is_imputed_with_an_id_and_named_in_errors(tmp_path):
+    np.savetxt(tmp_path / "rows.csv", rows_with_category(), "%g", ",", header="age,pay,city", comments="")
+    model = load(export(WithCategory(), out=tmp_path / "m", data=tmp_path / "rows.csv").path)
+    signature = read_bundle(tmp_path / "m").signature
+    assert signature.encode(Instances([{"age": 0.5, "pay": 1, "city": None}])).array.tolist() == [[0.5, 1, 1]]
+    with pytest.raises(InputError, match=r'\[1\]: "city" is 900; it takes whole ids from 0 to 899'):
+        model.predict([[0, 0, 1], [0, 0, 900]])
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [pytest.param("transformer", "--mask attention_mask", marks=pytest.mark.zoo), ("packed", "--lengths lengths")],
+)
+def test_a_mask_or_lengths_that_no_flag_names_is_pointed_out(name, flag, tmp_path):
+    case = ZOO[name]
+    source = case.module()
+    if name == "packed":
+        source = save_with_old_exporter(source, case.data(), tmp_path / "m.onnx", {})
+    warnings = export(source, out=tmp_path / "m", data=case.data()).report.warnings
+    assert sum(f"unless you pass {flag}," in warning for warning in warnings) == 1
