@@ -45,7 +45,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder):
-    with serving(folder) as server:
+    with serving(folder, max_reply_bytes=10**6) as server:
         yield server
 
 
@@ -233,7 +233,7 @@ def test_a_lone_input_also_goes_by_the_name_of_its_parameter(server, folder, ser
 
 @pytest.mark.zoo
 def test_gates_by_word_are_not_counted_by_character_against_the_reply_limit(server, served):
-    rows = [{"words": [5] * 64, "characters": [[3] * 64] * 64}] * 700
+    rows = [{"words": [5] * 64, "characters": [[3] * 64] * 64}] * 20
     reply = post(server, served("characters"), rows, "positions")
     assert [len(layer) for layer in reply.json()["predictions"][-1]["gate_positions"]] == [64, 64]
 
