@@ -7,7 +7,7 @@ import pathlib
 import pickle
 import re
 import types
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,11 @@ import torch
 from torch import Tensor, nn
 
 from ..core.errors import InputError, first_line, listed
-from .trace.torch_internals import COMPILED_PREFIX
+from .trace.torch_internals import COMPILED_PREFIX, EXTRA_STATE
 
 STATE_DICT_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net")
-"""Where training scripts put the weights."""
+"""Where training scripts put the weights. One of these is preferred to any other copy, such as a running average."""
+MAX_NESTING = 4
 
 
 def load_weights(module: nn.Module, path: Path) -> list[str]:
@@ -95,14 +96,23 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
         content = next((content[key] for key in STATE_DICT_KEYS if isinstance(content.get(key), Mapping)), content)
     if not isinstance(content, Mapping) or not all(isinstance(name, str) for name in content):
         raise InputError(f"{path} holds a {type(content).__name__}, not a state dict")
-    return dict(content)
+    return dict(_named_weights(content))
+
+
+def _named_weights(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    """Yields the tensors, and no plain values. The key of a nested dict becomes a prefix of its names."""
+    for key, value in content.items():
+        if isinstance(key, str) and (isinstance(value, Tensor) or key.endswith(EXTRA_STATE)):
+            yield prefix + key, value
+        elif isinstance(key, str) and isinstance(value, Mapping) and prefix.count(".") < MAX_NESTING:
+            yield from _named_weights(value, f"{prefix}{key}.")
 
 
 def _plain_types() -> list[Any]:
     """Returns the types that training scripts save beside their weights, and that only hold data."""
     numpy_builders: list[Any] = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
     return [
-        *(argparse.Namespace, types.SimpleNamespace, collections.defaultdict, dict, list, int, float, range),
+        *(argparse.Namespace, types.SimpleNamespace, collections.defaultdict, dict, list, int, float, range, frozenset),
         *(datetime.datetime, datetime.date, datetime.timedelta, datetime.timezone, pathlib.PurePosixPath),
         *((pathlib.PurePosixPath, f"pathlib.{name}") for name in ("PosixPath", "WindowsPath")),
         *(np.ndarray, np.dtype, *numpy_builders, *{type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"}),

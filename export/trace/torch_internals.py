@@ -16,6 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 __all__ = [
     "COMPILED_PREFIX",
+    "EXTRA_STATE",
     "FakeTensor",
     "OperatorMode",
     "WeakIdKeyDictionary",
@@ -29,6 +30,8 @@ __all__ = [
 
 COMPILED_PREFIX = "_orig_mod."
 """What `torch.compile` puts before each name in a state dict."""
+EXTRA_STATE = "_extra_state"
+"""Ends the name of a state dict's entry that need not be a tensor."""
 
 _PUBLIC_OPERATOR_NAMES = {
     "_embedding_bag": "embedding_bag",

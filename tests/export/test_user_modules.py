@@ -25,6 +25,8 @@ SAVERS = {
     "w.safetensors": lambda module, path: safetensors.torch.save_model(module, str(path)),
     "w.pt": lambda module, path: torch.save(module.state_dict(), path),
     "wrapped.pth": lambda module, path: torch.save({"epoch": 3, "model_state_dict": module.state_dict()}, path),
+    "nested.pt": lambda module, path: torch.save({"step": 1, "gan": {"discriminator": module.state_dict()}}, path),
+    "flat.pt": lambda module, path: torch.save(dict(module.state_dict()) | {"epoch": 3}, path),
     "parallel.pt": lambda module, path: torch.save({f"module.{k}": v for k, v in module.state_dict().items()}, path),
     "lightning.ckpt": lambda module, path: torch.save(
         {
