@@ -40,7 +40,8 @@ def choose_output(trace: Trace, rows: int, wanted: str | None) -> tuple[str, lis
 def _evident_scores(candidates: dict[OutputNames, Value], float_outputs: int) -> OutputNames | None:
     """Returns the output called `logits`, or else the only one that a last Linear or convolution gives.
 
-    Unless that is the first candidate, all the others must be features that it is computed from.
+    All the others must be features that it is computed from. If it comes first, they may also be derived from those,
+    with no weights of their own.
     """
     if named := [names for names in candidates if names[-1] == "logits"]:
         return named[0]
@@ -53,6 +54,19 @@ def _evident_scores(candidates: dict[OutputNames, Value], float_outputs: int) ->
     last = [logits for logits in mapped if not any(logits.feeds(other) for other in distinct)]
     if len(last) != 1:
         return None
-    is_first = last[0] is next(iter(distinct))
+    is_first = last[0] is next(iter(distinct)) and not any(_has_own_weights(other, last[0]) for other in distinct)
     from_features = len(mapped) == 1 and all(other.feeds(last[0]) for other in distinct if other is not last[0])
     return distinct[last[0]] if is_first or from_features else None
+
+
+def _has_own_weights(output: Value, scores: Value) -> bool:
+    """Returns whether weights that `scores` does not use go into another output, as they do into a second head."""
+    pending, seen = [output], {scores}
+    while pending:
+        if (value := pending.pop()) in seen or value.feeds(scores):
+            continue
+        seen.add(value)
+        if any(n.is_float and n.size > 1 and n.fill_value is None and not n.depends_on_input for n in value.inputs):
+            return True
+        pending += [n for n in value.inputs if n.depends_on_input]
+    return False

@@ -44,6 +44,7 @@ def two_heads(self, features, scores):
         (lambda _, features, scores: (None, scores.argmax(1), [scores]), None),
         (lambda _, features, scores: (scores, scores.softmax(1)), None),
         (lambda self, features, scores: {"aux": self.other(features), "logits": scores}, None),
+        (lambda _, features, scores: (scores, nn.functional.normalize(features)), None),
         (two_heads, "main"),
         (two_heads, 1),
         (lambda self, features, scores: (None, (self.other(features), scores)), "1.1"),
@@ -59,6 +60,7 @@ def test_the_scores_are_chosen(pack, output, scores_only):
         two_heads,
         lambda self, features, scores: (scores, self.coarse(scores)),
         lambda _, features, scores: (nn.functional.normalize(features), scores),
+        lambda self, features, scores: (scores, (features[:, None] - self.other.weight).abs().sum(2)),
     ],
 )
 @pytest.mark.parametrize("as_file", [False, True])
