@@ -29,8 +29,8 @@ from .trace.user_code import DATA_BRANCH, user_line
 MIN_EXAMPLE_SIZE = 2
 """A size of 1 would be taken for a constant."""
 FIXED_SIZE = (
-    "the model's forward fixes {size}, by a Python loop, by int(), by a number in a reshape or by an operator that "
-    "takes only a constant; use -1 or x.size(), or leave out --variable"
+    "the model's forward fixes {size}, by a Python loop, by int(), float() or the math module, by a number in a "
+    "reshape or by an operator that takes only a constant; use -1, or x.size() as it is, or leave out --variable"
 )
 
 
@@ -71,6 +71,8 @@ def convert_module(program: TorchProgram, inputs: InputDescription) -> tuple[onn
             onnxscript.rewriter.rewrite(exported.model, [materialize_reshape_shape_rule])
     except torch.onnx.OnnxExporterError as error:
         raise _explain(error.__cause__ or error) from error
+    except RuntimeError as error:  # From folding constants.
+        raise _explain(error) from error
     inputs = _within_traced_ranges(exported.exported_program, inputs, example)
     graph = normalise(exported.model, {spec.name: spec.shape for spec in signature.inputs})
     return with_explicit_squeezes(graph, example), inputs

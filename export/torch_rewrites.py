@@ -94,11 +94,31 @@ class _Rewrites(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in POOLS and not kwargs.get("return_indices"):
             return _pool(func, *args, **kwargs)
+        if func in (Tensor.chunk, torch.chunk):
+            return _chunk(*args, **kwargs)
+        if func in (Tensor.split, torch.split) and len(args) > 1 and isinstance(args[1], torch.SymInt):
+            dim = args[2] if len(args) > 2 else kwargs.get("dim", 0)
+            return _slices(args[0], args[1], int((args[0].size(dim) + args[1] - 1) // args[1]), dim)
         if func is Tensor.numpy and _has_one_value_a_row(args[0]):
             return args[0]
         if func in (Tensor.__mod__, Tensor.remainder, torch.remainder) and isinstance(args[-1], torch.SymInt):
             return args[0] % args[0].new_full((), args[-1])
         return func(*args, **kwargs)
+
+
+def _chunk(input: Tensor, chunks: int, dim: int = 0) -> Sequence[Tensor]:
+    """Along a free axis, as when two texts are stacked on the batch axis, torch.onnx cannot count the parts."""
+    size = input.size(dim)
+    return (
+        _slices(input, (size + chunks - 1) // chunks, chunks, dim)
+        if isinstance(size, torch.SymInt)
+        else input.chunk(chunks, dim)
+    )
+
+
+def _slices(input: Tensor, size: Any, count: int, dim: int) -> tuple[Tensor, ...]:
+    before = (slice(None),) * (dim % input.dim())
+    return tuple(input[(*before, slice(n * size, (n + 1) * size))] for n in range(count))
 
 
 def _pool(pool: Callable[..., Tensor], input: Tensor, kernel_size: Any, *args: Any, **kwargs: Any) -> Tensor:

@@ -31,14 +31,19 @@ class InputDescription:
 
     @cached_property
     def apparent_pad_ids(self) -> dict[str, int]:
-        """For each input of ids whose padding is not known, the id that many of its rows end with a run of, if any."""
-        marked = {name for axis in self.axes if axis.markers for name, _ in axis.members}
+        """For each sequence with no pad id, the value that many of its rows start or end with a run of, if any."""
         found = {}
-        for each in (n for n in self.inputs if n.ids and not n.ids[0].columns and n.shape and n.name not in marked):
-            ends = self.rows.arrays[each.name][:, -2:].reshape(len(self.rows), -1)
-            ids, counts = np.unique(ends[(ends == ends[:, :1]).all(1), 0], return_counts=True)
-            if ends.shape[1] > 1 and counts.max(initial=0) > MIN_PADDED_SHARE * len(ends):
-                found[each.name] = int(ids[counts.argmax()])
+        for each in (each for each in self.inputs if each.role == "values" and each.pad_id is None):
+            is_ids = bool(each.ids and each.shape and not each.ids[0].columns)
+            is_frames = VARIABLE in each.shape and not np.isin(self.rows.arrays[each.name], (0, 1)).all()
+            if not (is_ids or is_frames):
+                continue
+            along = 1 + each.shape.index(VARIABLE) if VARIABLE in each.shape else 1
+            rows = self.rows.arrays[each.name].swapaxes(1, along)
+            for ends in (part.reshape(len(rows), -1) for part in (rows[:, :2], rows[:, -2:]) if part[0].size > 1):
+                values, counts = np.unique(ends[(ends == ends[:, :1]).all(1), 0], return_counts=True)
+                if counts.max(initial=0) > MIN_PADDED_SHARE * len(ends) and not values[counts.argmax()] % 1:
+                    found[each.name] = int(values[counts.argmax()])
         return found
 
     def describe_axis(self, axis: SequenceAxis) -> str:

@@ -43,7 +43,7 @@ def find_id_ranges(program: Program, spec: InputSpec, real: Batch, trial: Batch)
             indices = program.run(rows, {lookup.inputs[1] for lookup in lookups}, {})
         except Exception:  # An earlier lookup refused them.
             return False
-        return all(indices[n.inputs[1]].min() >= 0 and indices[n.inputs[1]].max() < n.table_size for n in lookups)
+        return all(((own := indices[n.inputs[1]]) >= 0).all() and (own < n.table_size).all() for n in lookups)
 
     def takes(columns: Array, value: float) -> bool:
         changed = np.where(columns, value, trial.arrays[spec.name]).astype(spec.dtype)

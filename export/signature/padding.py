@@ -56,6 +56,7 @@ def find_padding(inputs: InputDescription, options: InputOptions, pad_ids: Mappi
                 f'"{name}" was taken to be true at the padding, and false at the real positions'
             )
         if markers[name] == "lengths":
+            _check_leading_padding(inputs, name, reading)
             lengths_of[name] = (reading.owner, reading.owner_axes[0])
         for index, at in enumerate(reading.owner_axes):
             joined = [(reading.owner, at), *[(name, own) for own in reading.own_axes[index : index + 1]]]
@@ -98,7 +99,10 @@ def variable_members(inputs: InputDescription, options: InputOptions) -> list[Me
 
 
 def make_axis(inputs: InputDescription, members: list[Member], lengths: list[str]) -> SequenceAxis:
-    """Returns a fixed axis. Masks tell its padding if it has any, or else lengths, or else pad ids."""
+    """Returns a fixed axis. Masks tell its padding if it has any, or else lengths, or else pad ids.
+
+    Lengths count from a row's start, so they do not tell padding that comes first.
+    """
     specs, arrays = inputs.signature.specs, inputs.rows.arrays
     members = sorted(members, key=lambda m: (specs[m[0]].role != "values", list(specs).index(m[0]), m[1]))
     padded = list(dict.fromkeys(name for name, _ in members if specs[name].pad_id is not None))
@@ -108,7 +112,6 @@ def make_axis(inputs: InputDescription, members: list[Member], lengths: list[str
         min_length=size,
         max_length=size,
         usual_length=size,
-        markers=tuple([name for name in padded if specs[name].role == "mask"] or lengths or padded),
         lengths=tuple(lengths),
     )
     agreeing = [
@@ -117,7 +120,24 @@ def make_axis(inputs: InputDescription, members: list[Member], lengths: list[str
         for other in padded
         if np.array_equal(arrays[name].ravel(), axis.real_lengths(arrays, specs, [other]))
     ]
-    return axis.model_copy(update={"agreeing": tuple(agreeing)})
+    masks = [name for name in padded if specs[name].role == "mask"]
+    real = axis.real(arrays, specs, padded)
+    pads_first = real[:, -1].all() and any(np.array_equal(arrays[n].ravel(), real.sum(1)) for n in lengths)
+    markers = masks or (padded if pads_first and not real.all() else lengths or padded)
+    return axis.model_copy(update={"markers": tuple(markers), "agreeing": tuple(agreeing)})
+
+
+def _check_leading_padding(inputs: InputDescription, lengths: str, reading: _Reading) -> None:
+    """Refuses rows whose padding comes first, unless something other than their lengths tells it."""
+    owner, specs = inputs.rows.arrays[reading.owner], inputs.signature.specs
+    if specs[reading.owner].pad_id is not None or any(spec.role == "mask" for spec in specs.values()):
+        return
+    from_end = reading._replace(real=reading.real[:, ::-1])
+    if not reading.real.all() and _padding_is_uniform(owner, from_end) and not _padding_is_uniform(owner, reading):
+        raise InputError(
+            f'the rows of "{reading.owner}" are padded at the start, and "{lengths}" can tell only padding at the end; '
+            "pass --pad-id too"
+        )
 
 
 def _pad_ids(inputs: InputDescription, options: InputOptions, embeddings: Mapping[str, set[int]]) -> dict[str, int]:

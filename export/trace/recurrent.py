@@ -2,7 +2,8 @@
 
 Packed data has a shape that depends on the lengths, which neither a trace nor torch.export can follow. While the
 patches are in place, a PackedSequence holds the padded rows, time first, as its `data`, and their lengths as its
-`batch_sizes`. Unpacking gives the rows back at their full length, where PyTorch cuts them to the longest.
+`batch_sizes`. Unpacking gives the rows back at their full length, where PyTorch cuts them to the longest. A cell
+runs as an RNN over one position.
 """
 
 import contextlib
@@ -15,10 +16,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+from .torch_internals import tree_map_only
+
 RunRnn = Callable[[nn.RNNBase, Tensor, Tensor | None, Any], tuple[Tensor, Any]]
 """Runs an RNN on time-first rows, given their lengths and its first state, if any. Returns its outputs and state."""
 
 _FORWARDS: dict[type[nn.RNNBase], Any] = {kind: kind.forward for kind in (nn.LSTM, nn.GRU, nn.RNN)}
+_CELLS: dict[type[nn.RNNCellBase], Any] = {nn.LSTMCell: nn.LSTM, nn.GRUCell: nn.GRU}
 _PACK, _UNPACK = pack_padded_sequence, pad_packed_sequence
 del pack_padded_sequence, pad_packed_sequence  # Every function of these names is patched.
 
@@ -27,7 +31,13 @@ class RnnPatches:
     """The places where a module's code finds the functions that pack and unpack, whatever it imported them as."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.needed = any(isinstance(part, nn.RNNBase) for part in module.modules())
+        self._cell_rnns = {
+            cell: rnn_kind(cell.input_size, cell.hidden_size, bias=cell.bias, device="meta")
+            for cell in module.modules()
+            for kind, rnn_kind in _CELLS.items()
+            if isinstance(cell, kind)
+        }
+        self.needed = bool(self._cell_rnns) or any(isinstance(part, nn.RNNBase) for part in module.modules())
         namespaces = [getattr(loaded, "__dict__", {}) for loaded in list(sys.modules.values())] if self.needed else []
         namespaces += [getattr(part.forward, "__globals__", {}) for part in module.modules()]
         self._places = [
@@ -47,7 +57,17 @@ class RnnPatches:
             outputs, state = run(rnn, input.transpose(0, 1) if swap else input, None, hx)
             return outputs.transpose(0, 1) if swap else outputs, state
 
+        def step(cell: nn.RNNCellBase, input: Tensor, hx: Any = None) -> Any:
+            rnn = self._cell_rnns[cell]
+            for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if cell.bias else 2]:
+                delattr(rnn, f"{name}_l0")  # So that it may be any tensor, as it is under pruning or torch.export.
+                setattr(rnn, f"{name}_l0", getattr(cell, name))
+            _, state = run(rnn, input[None], None, tree_map_only(Tensor, lambda part: part[None], hx))
+            return tree_map_only(Tensor, lambda part: part[0], state)
+
         with contextlib.ExitStack() as stack:
+            for cell_kind in _CELLS if self._cell_rnns else ():
+                stack.enter_context(mock.patch.object(cell_kind, "forward", step))
             for kind in _FORWARDS if self.needed else ():
                 stack.enter_context(mock.patch.object(kind, "forward", forward))
             for namespace, name, function in self._places if self.needed else ():

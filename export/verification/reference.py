@@ -8,10 +8,10 @@ import numpy as np
 from ...bundle.format.manifest import NO_GATE, OUTPUTS, Carry, positions_output
 from ...bundle.format.probe import max_error
 from ...core.batch import Batch
-from ...core.errors import InputError
+from ...core.errors import InputError, listed
 from ...core.types import Array, Shape
 from ..gates.finder import AMBIGUOUS
-from ..gates.layout import mean_over_real
+from ..gates.layout import GateLayout, mean_over_real
 from ..gates.layout_finder import LayoutFinder
 from ..gates.structure import ModelStructure, gate_values
 from ..signature.axes import same_scores, try_scores
@@ -124,11 +124,12 @@ class Reference:
         warnings += [
             f"{s.name} is not reported as a gate: {s.reason}" for s in self.structure.sigmoids if s.reason == AMBIGUOUS
         ]
+        marked = {name for axis in self.inputs.axes if axis.markers for name, _ in axis.members}
         warnings += [
             f'the rows of "{self.source.parameters[name]}" seem to be padded with {pad_id}; unless --pad-id says so, '
             "the gates count that padding"
             for name, pad_id in self.inputs.apparent_pad_ids.items()
-            if any(layout.grid for layout in self.layouts)
+            if name not in marked and any(layout.grid for layout in self.layouts)
         ]
         for index, (layer, layout) in enumerate(zip(self.structure.layers, self.layouts, strict=True)):
             if (gate := layer.gate.activation).op is Op.SOFTMAX and gate.axes == (layout.unit_axis,):
@@ -136,11 +137,21 @@ class Reference:
                     f"the gate of layer {index} is a softmax over its {layout.width} units, so its mean is constant; "
                     'ask for "gates": "full" to see it move'
                 )
+            if stacked := self._stacked_inputs(layout):
+                warnings.append(
+                    f"layer {index} seems to run on {listed(stacked, 5)} stacked, and its gates count a position that "
+                    "is real in any of them; call the layer on each to keep their padding apart"
+                )
         return warnings + [
             f"the positions of layer {index} match those of no input, so its gates count any padding that a row is "
             "sent with"
             for index in self._unmatched
         ]
+
+    def _stacked_inputs(self, layout: GateLayout) -> tuple[str, ...]:
+        """Returns a layer's markers, if it has a place for each along an axis, as after `cat([a, b], 0)`."""
+        sizes = [layout.grid[axis - 1] for axis in layout.unaligned_axes]
+        return next((each.markers for each in layout.alignments if len(each.markers) in sizes), ())
 
     def batch_outputs(self, structure: ModelStructure, force: dict[Value, Array] | None = None) -> dict[str, Array]:
         """Returns the outputs for a structure's own rows. `force` is as for `Program.run`."""

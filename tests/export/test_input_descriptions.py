@@ -10,7 +10,7 @@ from highwaynet.bundle.format.store import read_bundle
 from highwaynet.core.signature import Instances
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from tests.sequence_zoo import CLASSES, WIDTH, ZOO, Highway, save_with_old_exporter
+from tests.sequence_zoo import CLASSES, WIDTH, ZOO, Highway, masked_mean, save_with_old_exporter
 
 VOCABULARY = 5000
 
@@ -87,3 +87,59 @@ def test_a_mask_or_lengths_that_no_flag_names_is_pointed_out(name, flag, tmp_pat
         source = save_with_old_exporter(source, case.data(), tmp_path / "m.onnx", {})
     warnings = export(source, out=tmp_path / "m", data=case.data()).report.warnings
     assert sum(f"unless you pass {flag}," in warning for warning in warnings) == 1
+
+
+class Text(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embed, self.highway, self.out = nn.Embedding(30, WIDTH), Highway(), nn.Linear(WIDTH, CLASSES)
+
+
+class PaddedAtTheStart(Text):
+    def forward(self, ids, lengths):
+        is_real = torch.arange(ids.size(1)) >= ids.size(1) - lengths[:, None]
+        return self.out(masked_mean(self.highway(self.embed(ids)), is_real))
+
+
+@pytest.mark.zoo
+def test_lengths_are_not_taken_to_tell_padding_that_comes_first(tmp_path):
+    module, case = PaddedAtTheStart(), ZOO["packed"]
+    data = case.data() | {"ids": case.data()["ids"][:, ::-1]}
+    with pytest.raises(InputError, match=r"padded at the start.*--pad-id"):
+        export(module, out=tmp_path / "m", data=data, **case.options)
+    model = load(export(module, out=tmp_path / "m", data=data, pad_id=0, **case.options).path)
+    expected = module.highway.t(module.embed(torch.tensor([5, 6]))).sigmoid().mean().item()
+    assert model.predict([{"ids": [0, 0, 0, 5, 6], "lengths": 2}]).gate_means[0, 0] == pytest.approx(expected, abs=1e-6)
+
+
+class Frames(Text):
+    def forward(self, frames):
+        return self.out(self.highway(frames).amax(1))
+
+
+@pytest.mark.zoo
+def test_frames_that_are_padded_with_zeros_are_pointed_out(tmp_path):
+    frames = np.random.default_rng(0).normal(size=(24, 9, WIDTH)) * (ZOO["packed"].data()["ids"] != 0)[..., None]
+    [warning] = export(Frames(), out=tmp_path / "m", data=frames, variable="frames:1").report.warnings
+    assert "seem to be padded with 0; unless --pad-id" in warning
+
+
+class Siamese(Text):
+    def __init__(self, halve):
+        super().__init__()
+        self.halve = halve
+
+    def forward(self, a, b):
+        u, v = self.halve(self.highway(self.embed(torch.cat([a, b]))).amax(1), a.size(0))
+        return self.out(u - v)
+
+
+@pytest.mark.zoo
+@pytest.mark.parametrize("halve", [lambda y, _: y.chunk(2), lambda y, rows: y.split(rows)], ids=["chunk", "split"])
+def test_two_texts_that_are_stacked_on_the_batch_axis_ship_with_a_warning(halve, tmp_path):
+    module, ids = Siamese(halve), ZOO["packed"].data()["ids"]
+    result = export(module, out=tmp_path / "m", data={"a": ids, "b": ids[::-1]}, variable="a:1", pad_id=0)
+    assert any('"a", "b" stacked' in warning for warning in result.report.warnings)
+    a, b = torch.arange(1, 25).view(2, 3, 4)
+    np.testing.assert_allclose(load(result.path).predict({"a": a, "b": b}).logits, module(a, b).detach(), atol=1e-5)

@@ -93,6 +93,22 @@ def last_real_output(self, ids):
     return self.out(self.rnn(self.highway(x))[0][torch.arange(ids.size(0)), (ids != 0).sum(1) - 1])
 
 
+@model(lstm=lambda: nn.LSTMCell(WIDTH, WIDTH), gru=lambda: nn.GRUCell(WIDTH, WIDTH, bias=False))
+def rnn_cells(self, ids):
+    x = self.highway(self.embed(ids))
+    return self.out(self.gru(x.mean(1), self.lstm(x[:, -1], self.lstm(x[:, 0]))[0]))
+
+
+@model(ids_and_lengths, WITH_LENGTHS, plain=lambda: nn.Embedding(WORDS, WIDTH))
+def masks_by_an_id_that_is_not_declared(self, ids, lengths):
+    return self.out(masked_mean(self.highway(self.plain(ids)), ids != 0) / lengths[:, None])
+
+
+@model()
+def cuts_to_the_longest(self, ids):
+    return self.out(self.highway(self.embed(ids[:, : (ids != 0).sum(1).max()])).mean(1))
+
+
 @model()
 def truncates(self, ids):
     return self.out(self.highway(self.embed(ids[:, :20])).mean(1))
