@@ -84,17 +84,14 @@ class Signature:
 
         Raises InputError, naming the row and the position at fault. `where` names an array that has no name.
         """
-        if type(data) is not np.ndarray:  # The commonest kind skips these tests.
-            if isinstance(data, Batch):
-                return data
-            if isinstance(data, Instances):
-                return self._encode_flat(data, check_images) if self.flat_values else self._encode_each(data.items)
-            if isinstance(data, Mapping):
-                return self._encode_named(data, f"{where}: " if where not in ("", "instances") else "")
-            if isinstance(data, list | tuple) and not self.flat_values:
-                if not data:
-                    raise InputError("there are no instances")
-                return self._encode_each(as_lists(data))
+        if isinstance(data, Batch):
+            return data
+        if isinstance(data, Instances):
+            return self._encode_flat(data, check_images) if self.flat_values else self._encode_each(data.items)
+        if isinstance(data, Mapping):
+            return self._encode_named(data, f"{where}: " if where not in ("", "instances") else "")
+        if isinstance(data, list | tuple) and not self.flat_values:
+            return self._encode_each(as_lists(data))
         if len(self.inputs) > 1:
             raise InputError(f"{where or 'the data'} is one array; the model takes {listed(list(self.specs), 20)}")
         return self._single_input_batch(self.inputs[0].encode(data, where), where or "rows")
@@ -132,6 +129,8 @@ class Signature:
 
     def _encode_each(self, instances: list[Any]) -> Batch:
         """Encodes instances one at a time, since they may differ in shape."""
+        if not instances:
+            raise InputError("there are no instances")
         rows, warnings = [], dict[str, str]()
         for index, instance in enumerate(instances):
             describe_input, arrays = self._instance_describer(index), {}
@@ -155,7 +154,7 @@ class Signature:
         return {name: named[name] for name in self.specs}
 
     def _by_input_name(self, given: Mapping[str, Any], where: str) -> Mapping[str, Any]:
-        """Checks that an instance or a dict of arrays has exactly the model's inputs."""
+        """Returns an instance or a dict of arrays by the bundle's input names, if it has exactly those inputs."""
         if given.keys() == self.specs.keys():
             return given
         if [self.input_name(name) for name in given] == list(self.specs):
@@ -222,5 +221,5 @@ class Signature:
 
 
 def _has_rows(values: Any) -> bool:
-    """Returns false for a bare number, which may be an array or a tensor too."""
+    """Returns whether `values` has a first axis. A number has none, even as an array or a tensor."""
     return hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0

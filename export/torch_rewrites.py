@@ -97,8 +97,7 @@ class _Rewrites(TorchFunctionMode):
         if func in (Tensor.chunk, torch.chunk):
             return _chunk(*args, **kwargs)
         if func in (Tensor.split, torch.split) and len(args) > 1 and isinstance(args[1], torch.SymInt):
-            dim = args[2] if len(args) > 2 else kwargs.get("dim", 0)
-            return _slices(args[0], args[1], int((args[0].size(dim) + args[1] - 1) // args[1]), dim)
+            return _split(*args, **kwargs)
         if func is Tensor.numpy and _has_one_value_a_row(args[0]):
             return args[0]
         if func in (Tensor.__mod__, Tensor.remainder, torch.remainder) and isinstance(args[-1], torch.SymInt):
@@ -107,13 +106,15 @@ class _Rewrites(TorchFunctionMode):
 
 
 def _chunk(input: Tensor, chunks: int, dim: int = 0) -> Sequence[Tensor]:
-    """Along a free axis, as when two texts are stacked on the batch axis, torch.onnx cannot count the parts."""
-    size = input.size(dim)
-    return (
-        _slices(input, (size + chunks - 1) // chunks, chunks, dim)
-        if isinstance(size, torch.SymInt)
-        else input.chunk(chunks, dim)
-    )
+    """Chunks by slicing along a variable axis or the batch axis, where torch.onnx cannot count the parts."""
+    if not isinstance(size := input.size(dim), torch.SymInt):
+        return input.chunk(chunks, dim)
+    return _slices(input, (size + chunks - 1) // chunks, chunks, dim)
+
+
+def _split(input: Tensor, size: Any, dim: int = 0) -> Sequence[Tensor]:
+    """Does the same for parts whose size is variable."""
+    return _slices(input, size, int((input.size(dim) + size - 1) // size), dim)
 
 
 def _slices(input: Tensor, size: Any, count: int, dim: int) -> tuple[Tensor, ...]:

@@ -21,7 +21,8 @@ from .trace.torch_internals import COMPILED_PREFIX, EXTRA_STATE
 
 STATE_DICT_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net")
 """Where training scripts put the weights. One of these is preferred to any other copy, such as a running average."""
-MAX_NESTING = 4
+MAX_DICT_DEPTH = 4
+"""How far nested dicts are searched for weights. A pickled dict can contain itself."""
 
 
 def load_weights(module: nn.Module, path: Path) -> list[str]:
@@ -104,7 +105,7 @@ def _named_weights(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tup
     for key, value in content.items():
         if isinstance(key, str) and (isinstance(value, Tensor) or key.endswith(EXTRA_STATE)):
             yield prefix + key, value
-        elif isinstance(key, str) and isinstance(value, Mapping) and prefix.count(".") < MAX_NESTING:
+        elif isinstance(key, str) and isinstance(value, Mapping) and prefix.count(".") < MAX_DICT_DEPTH:
             yield from _named_weights(value, f"{prefix}{key}.")
 
 

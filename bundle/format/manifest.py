@@ -50,11 +50,15 @@ class Input(Record):
     ids: tuple[IdRange, ...] = ()
     pad_id: int | None = Field(default=None, description="The value that marks padding, in ids or in a mask.")
 
+    @property
+    def is_all_ids(self) -> bool:
+        """Whether every value is an id, as opposed to none, or those of some columns."""
+        return any(ids.columns is None for ids in self.ids)
+
     def spec(self) -> InputSpec:
         table = self.encoding if isinstance(self.encoding, TableEncoding) else None
-        is_all_ids = any(ids.columns is None for ids in self.ids)
         # A table's columns each check their own scale.
-        has_scale = self.role == "values" and self.dtype != "bool" and not (is_all_ids or table)
+        has_scale = self.role == "values" and self.dtype != "bool" and not (self.is_all_ids or table)
         return InputSpec(
             self.name,
             self.shape,

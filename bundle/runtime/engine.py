@@ -27,6 +27,7 @@ from .sessions import Bucket, CpuSession, CudaSession, Graph, batch_sizes, cuda_
 DEFAULT_MAX_BATCH = 256
 MAX_INLINE_SECONDS = 0.001
 NOT_FINITE = "overflows float32 inside the model, or divides by zero; check its scale, and that it is not all padding"
+"""Ends the message about a row whose outputs are NaN or infinite."""
 UNFUSED = "runs unfused, which is slower"
 MAX_UNTIMED_WIDTH = 128
 """On a GPU, one multiprocessor reads all of a fused layer's weights. For wider layers, cuBLAS may be faster."""

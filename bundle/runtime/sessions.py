@@ -1,6 +1,7 @@
 """The onnxruntime sessions that run one batch of a bundle's graph, on the CPU or on CUDA."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ SMALL_CPU_SIZES = range(1, 8)
 """The fused kernel has its own code for each number of rows up to a whole tile."""
 CAPTURED_LENGTHS = (32, 128)
 """What rows of variable length are padded to for a CUDA graph. Longer ones take long enough to need none."""
+ADDED_SHAPE_NODE = re.compile(r"Gather(_token_\d+)?")
+"""The name of a node that onnxruntime adds to compute a transposed tensor's shape, and that no manifest can list."""
 _FALSE = np.array(False)
 
 
@@ -111,8 +114,7 @@ class CudaSession:
             for subgraph in self._session.get_provider_graph_assignment_info()
             if subgraph.ep_name != CUDA
             for node in subgraph.get_nodes()
-            # onnxruntime adds a Gather of its own for a transposed tensor's shape. CUDA can run any other.
-            if node.name not in allowed and node.op_type != "Gather"
+            if node.name not in allowed and not ADDED_SHAPE_NODE.fullmatch(node.name)
         ]
         if on_cpu:
             raise CheckError(

@@ -11,6 +11,7 @@ from ...core.batch import Batch
 from ...core.input_spec import VARIABLE
 from ...core.sequences import SequenceAxis
 from ...core.signature import Signature
+from ...core.types import Array
 
 MIN_PADDED_SHARE = 0.2
 
@@ -31,19 +32,15 @@ class InputDescription:
 
     @cached_property
     def apparent_pad_ids(self) -> dict[str, int]:
-        """For each sequence with no pad id, the value that many of its rows start or end with a run of, if any."""
+        """The value that seems to pad each sequence of ids or of frames, where no pad id is known."""
         found = {}
-        for each in (each for each in self.inputs if each.role == "values" and each.pad_id is None):
-            is_ids = bool(each.ids and each.shape and not each.ids[0].columns)
-            is_frames = VARIABLE in each.shape and not np.isin(self.rows.arrays[each.name], (0, 1)).all()
-            if not (is_ids or is_frames):
-                continue
-            along = 1 + each.shape.index(VARIABLE) if VARIABLE in each.shape else 1
-            rows = self.rows.arrays[each.name].swapaxes(1, along)
-            for ends in (part.reshape(len(rows), -1) for part in (rows[:, :2], rows[:, -2:]) if part[0].size > 1):
-                values, counts = np.unique(ends[(ends == ends[:, :1]).all(1), 0], return_counts=True)
-                if counts.max(initial=0) > MIN_PADDED_SHARE * len(ends) and not values[counts.argmax()] % 1:
-                    found[each.name] = int(values[counts.argmax()])
+        for each in self.inputs:
+            rows, is_variable = self.rows.arrays[each.name], VARIABLE in each.shape
+            is_sequence = (each.is_all_ids and each.shape) or (is_variable and not np.isin(rows, (0, 1)).all())
+            if is_sequence and each.role == "values" and each.pad_id is None:
+                along = 1 + each.shape.index(VARIABLE) if is_variable else 1
+                if (pad_id := _apparent_pad_id(rows.swapaxes(1, along))) is not None:
+                    found[each.name] = pad_id
         return found
 
     def describe_axis(self, axis: SequenceAxis) -> str:
@@ -66,3 +63,14 @@ class InputDescription:
 
     def with_warning(self, warning: str) -> Self:
         return replace(self, warnings=(*self.warnings, warning))
+
+
+def _apparent_pad_id(rows: Array) -> int | None:
+    """Returns the whole number that fills the last two positions of many rows, or else their first two."""
+    for part in (rows[:, -2:], rows[:, :2]):
+        ends = part.reshape(len(rows), -1)
+        values, counts = np.unique(ends[(ends == ends[:, :1]).all(1), 0], return_counts=True)
+        is_common = ends.shape[1] > 1 and counts.max(initial=0) > MIN_PADDED_SHARE * len(rows)
+        if is_common and values[counts.argmax()] % 1 == 0:
+            return int(values[counts.argmax()])
+    return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...bundle.format.manifest import Input
 from ...core.errors import InputError
-from ...core.input_spec import IdRange
+from ...core.input_spec import IdRange, InputSpec
 from ...core.types import Array
 from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
@@ -24,7 +24,7 @@ from .axes import (
 from .description import InputDescription
 from .ids import embedding_pad_ids, find_id_ranges
 from .options import InputOptions
-from .padding import find_padding, undeclared_markers, variable_members
+from .padding import find_padding, missing_flag_warnings, variable_members
 from .rows import RowMaker
 
 
@@ -52,7 +52,7 @@ def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
             ids = find_id_ranges(source.rounded, spec, inputs.rows, trial_rows(inputs))
             inputs = _with_ids(inputs, spec.name, ids)
     _check_pad_ids(inputs)
-    inputs = replace(inputs, warnings=(*inputs.warnings, *undeclared_markers(inputs)))
+    inputs = replace(inputs, warnings=(*inputs.warnings, *missing_flag_warnings(inputs)))
     for axis in inputs.signature.variable_axes if source.file else ():
         check_last_position_counts(source.exact, inputs, axis)
     _check_unpacking(source, inputs)
@@ -81,19 +81,24 @@ def _scale_of(rows: Array, is_variable: bool = False) -> dict[str, object]:
 
 
 def _with_ids(inputs: InputDescription, name: str, ids: tuple[IdRange, ...]) -> InputDescription:
-    """Where only some columns are ids, they are left out of the scale, and an empty cell takes the commonest id."""
+    """Records an input's ids. They have no scale, and no median to stand in for an empty cell."""
     inputs = inputs.with_input(name, ids=ids)
     spec, rows = inputs.signature.specs[name], inputs.rows.arrays[name]
     if isinstance(table := spec.encoding, TableEncoding) and rows.shape[1:] == (len(table.columns),):
-        is_category = np.broadcast_to(spec.limits.is_id & spec.limits.whole, rows.shape[1:])
-        columns = tuple(
-            column.model_copy(update={"median": float(mode(rows[:, at]))}) if is_category[at] else column
-            for at, column in enumerate(table.columns)
-        )
-        return inputs.with_input(name, encoding=table.model_copy(update={"columns": columns}))
-    if not any(each.columns for each in ids):
-        return inputs
-    return inputs.with_input(name, **_scale_of(spec.without_ids(rows), spec.is_variable))
+        return inputs.with_input(name, encoding=_imputing_commonest_ids(table, spec, rows))
+    if any(each.columns for each in ids):
+        return inputs.with_input(name, **_scale_of(spec.without_ids(rows), spec.is_variable))
+    return inputs
+
+
+def _imputing_commonest_ids(table: TableEncoding, spec: InputSpec, rows: Array) -> TableEncoding:
+    """Returns the encoding, with each embedded column's commonest id in place of its median."""
+    is_embedded = np.broadcast_to(spec.limits.is_id & spec.limits.whole, rows.shape[1:])
+    columns = tuple(
+        column.model_copy(update={"median": float(mode(rows[:, at]))}) if is_embedded[at] else column
+        for at, column in enumerate(table.columns)
+    )
+    return table.model_copy(update={"columns": columns})
 
 
 def _keeps_encoding(first: Input, inputs: InputDescription) -> bool:

@@ -67,7 +67,7 @@ def find_padding(inputs: InputDescription, options: InputOptions, pad_ids: Mappi
     return replace(inputs, axes=tuple(sorted(axes, key=lambda a: (order.index(a.members[0][0]), a.members[0][1]))))
 
 
-def undeclared_markers(inputs: InputDescription) -> Iterator[str]:
+def missing_flag_warnings(inputs: InputDescription) -> Iterator[str]:
     """Yields a warning for each input that looks like a mask or lengths, and that no flag names."""
     for each in (each for each in inputs.inputs if each.role == "values" and not each.ids):
         for role, hint in (("mask", "mask"), ("lengths", "len")):
@@ -80,7 +80,7 @@ def undeclared_markers(inputs: InputDescription) -> Iterator[str]:
                 for r in readings
             ):
                 yield (
-                    f'"{each.name}" seems to tell the padding of another input; unless you pass --{role} {each.name}, '
+                    f'"{each.name}" seems to mark the padding of another input; unless you pass --{role} {each.name}, '
                     "requests are not checked against it, and the gates may count that padding"
                 )
 
@@ -101,7 +101,7 @@ def variable_members(inputs: InputDescription, options: InputOptions) -> list[Me
 def make_axis(inputs: InputDescription, members: list[Member], lengths: list[str]) -> SequenceAxis:
     """Returns a fixed axis. Masks tell its padding if it has any, or else lengths, or else pad ids.
 
-    Lengths count from a row's start, so they do not tell padding that comes first.
+    Lengths count from a row's start, so they are passed over where the padding comes first.
     """
     specs, arrays = inputs.signature.specs, inputs.rows.arrays
     members = sorted(members, key=lambda m: (specs[m[0]].role != "values", list(specs).index(m[0]), m[1]))
@@ -122,8 +122,9 @@ def make_axis(inputs: InputDescription, members: list[Member], lengths: list[str
     ]
     masks = [name for name in padded if specs[name].role == "mask"]
     real = axis.real(arrays, specs, padded)
-    pads_first = real[:, -1].all() and any(np.array_equal(arrays[n].ravel(), real.sum(1)) for n in lengths)
-    markers = masks or (padded if pads_first and not real.all() else lengths or padded)
+    has_leading_padding = real[:, -1].all() and not real.all()
+    lengths_match = any(np.array_equal(arrays[name].ravel(), real.sum(1)) for name in lengths)
+    markers = masks or (padded if has_leading_padding and lengths_match else lengths or padded)
     return axis.model_copy(update={"markers": tuple(markers), "agreeing": tuple(agreeing)})
 
 

@@ -14,8 +14,8 @@ from .reference import Reference
 
 ROWS = 8
 MAX_SHORTEST_ROWS = 2048
-EXAGGERATION = -8.0
-"""Scales embeddings and float inputs, so that a value which only a rare row reaches is reached by most."""
+STRESS_SCALE = -8.0
+"""Multiplies embeddings and float inputs, so that most rows reach the extreme values that a rare one would."""
 
 
 def with_batching(reference: Reference) -> InputDescription:
@@ -52,14 +52,12 @@ def _ignores_padding(reference: Reference, axis: SequenceAxis) -> bool:
     return (
         all(same_answers(rows, axis.size(rows.arrays) + extra) for rows in samples for extra in (1, 6))
         and same_answers(maker.resized(rows[:2], shortest), axis.max_length)
-        and all(same_answers(many, axis.min_length + 1, scale) for scale in (1, EXAGGERATION))
+        and all(same_answers(many, axis.min_length + 1, scale) for scale in (1, STRESS_SCALE))
     )
 
 
 def _outputs(reference: Reference, rows: Batch, scale: float) -> dict[str, Array]:
     """Returns the outputs, with every embedding and every float input's real values multiplied by `scale`."""
-    if scale == 1:
-        return reference.batch_outputs(reference.exact(rows))
     arrays = dict(rows.arrays)
     for spec in reference.inputs.signature.inputs:
         if spec.dtype == "float32" and spec.role == "values" and not spec.ids:

@@ -149,7 +149,10 @@ class Reference:
         ]
 
     def _stacked_inputs(self, layout: GateLayout) -> tuple[str, ...]:
-        """Returns a layer's markers, if it has a place for each along an axis, as after `cat([a, b], 0)`."""
+        """Returns the padded inputs that a layer seems to run on stacked, as after `cat([a, b], 0)`.
+
+        The sign is an axis of its positions whose size is the number of those inputs.
+        """
         sizes = [layout.grid[axis - 1] for axis in layout.unaligned_axes]
         return next((each.markers for each in layout.alignments if len(each.markers) in sizes), ())
 
