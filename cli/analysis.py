@@ -20,6 +20,7 @@ from .options import (
     Encoding,
     Json,
     Label,
+    Text,
     announce_device,
     print_status,
 )
@@ -39,6 +40,7 @@ def inspect(
     rows: Annotated[int | None, Option(min=1, help="Use this many, picked at random.", show_default="all")] = None,
     sample: Annotated[int, Option(help="The row whose own gates and outputs are shown.")] = 0,
     label: Label = None,
+    text: Text = None,
     drop: Drop = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -58,7 +60,7 @@ def inspect(
         if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
             raise InputError(f"{out} cannot be the report; name a file that ends in .html")
         check_writable(out.parent)
-    read_options = ReadOptions(label, tuple(drop or ()), decimal=decimal, encoding=encoding)
+    read_options = ReadOptions(label, tuple(drop or ()), decimal=decimal, encoding=encoding, text=text)
     examples = read_examples(data, stored.manifest.inputs, read_options)
     announce_device(device)
     with _progress() as show:

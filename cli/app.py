@@ -21,6 +21,7 @@ from .train import train
 FAILED_CHECK, BAD_INPUT = 1, 2
 EXTRA_OF = dict.fromkeys(("torch", "onnx", "onnx_ir", "onnxscript", "pooch", "safetensors", "sklearn"), "train")
 EXTRA_OF |= dict.fromkeys(("aiohttp", "yarl", "hdrh", "matplotlib"), "load")
+EXTRA_OF |= {"transformers": "text"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo, train, export, verify, predict, inspect, study, serve, load):

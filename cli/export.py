@@ -7,7 +7,6 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ..core.defaults import DEFAULT_MAX_LENGTH
 from .options import (
     DEVICE_HELP,
     Drop,
@@ -18,6 +17,8 @@ from .options import (
     Output,
     PadId,
     Rows,
+    Text,
+    Tokenizer,
     Variable,
     Weights,
     announce_device,
@@ -31,8 +32,10 @@ def export(
     weights: Weights = None,
     data: Rows = None,
     drop: Drop = None,
+    text: Text = None,
+    tokenizer: Tokenizer = None,
     variable: Variable = None,
-    max_length: MaxLength = DEFAULT_MAX_LENGTH,
+    max_length: MaxLength = None,
     pad_id: PadId = None,
     mask: Mask = None,
     lengths: Lengths = None,
@@ -57,6 +60,8 @@ def export(
                 weights=weights,
                 data=data,
                 drop=drop or (),
+                text=text,
+                tokenizer=tokenizer,
                 labels=names,
                 variable=variable or (),
                 max_length=max_length,
@@ -82,8 +87,10 @@ def verify(
     weights: Weights = None,
     data: Rows = None,
     drop: Drop = None,
+    text: Text = None,
+    tokenizer: Tokenizer = None,
     variable: Variable = None,
-    max_length: MaxLength = DEFAULT_MAX_LENGTH,
+    max_length: MaxLength = None,
     pad_id: PadId = None,
     mask: Mask = None,
     lengths: Lengths = None,
@@ -110,6 +117,8 @@ def verify(
                 weights=weights,
                 data=data,
                 drop=drop or (),
+                text=text,
+                tokenizer=tokenizer,
                 variable=variable or (),
                 max_length=max_length,
                 pad_id=pad_id or (),

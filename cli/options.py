@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from ..core.defaults import DEFAULT_MAX_LENGTH
+
 DATA_HELP = "A CSV or .npz file, images, a folder of IDX files, `digits`, `mnist` or `fashion-mnist`."
 DEVICE_HELP = "auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."
 
@@ -20,6 +22,7 @@ Seed = Annotated[int, typer.Option(help="Sets the split, the initial weights and
 
 _for_data = partial(typer.Option, rich_help_panel="Reading DATA")
 Label = Annotated[str | None, _for_data(metavar="COLUMN", help="The column of a table that holds the classes.")]
+Text = Annotated[str | None, _for_data(metavar="COLUMN", help="The column that holds the texts, for a text model.")]
 Drop = Annotated[list[str] | None, _for_data(metavar="COLUMN", help="A column to leave out. Repeat it for more.")]
 Categorical = Annotated[list[str] | None, _for_data(metavar="COLUMN", help="A column whose numbers are codes.")]
 Decimal = Annotated[Literal["point", "comma"] | None, _for_data(help="The decimal mark.", show_default="as found")]
@@ -30,7 +33,15 @@ _for_model = partial(typer.Option, rich_help_panel="The model's inputs and outpu
 Variable = Annotated[
     list[str] | None, _for_model(metavar="NAME:AXIS", help="An axis along which rows may differ. The batch is axis 0.")
 ]
-MaxLength = Annotated[int, _for_model(help="The longest that a variable axis may be.")]
+MaxLength = Annotated[
+    int | None,
+    _for_model(
+        help="The longest that a variable axis may be.", show_default=f"{DEFAULT_MAX_LENGTH}, or a text model's own"
+    ),
+]
+Tokenizer = Annotated[
+    Path | None, _for_model(metavar="FILE", help="A tokenizer.json, so that the model takes strings.")
+]
 PadId = Annotated[
     list[str] | None,
     _for_model(metavar="[NAME:]N", help="The id that marks padding.", show_default="the embedding's padding_idx"),

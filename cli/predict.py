@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from ..core.defaults import GateDetail
-from .options import Bundle, Data, Decimal, Device, Drop, Encoding, announce_device, print_status
+from .options import Bundle, Data, Decimal, Device, Drop, Encoding, Text, announce_device, print_status
 
 BATCH_ROWS = 1024
 FORMULA = re.compile(r"[=@\t\r]|[+-](?![0-9.]*$)")
@@ -21,6 +21,7 @@ def predict(
         GateDetail,
         Option(help="Add each layer's mean gate; with full, each unit's too; with positions, each position's."),
     ] = "none",
+    text: Text = None,
     drop: Drop = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -42,7 +43,7 @@ def predict(
 
     stored = read_bundle(bundle)
     layers = stored.manifest.layers
-    read_options = ReadOptions(drop=tuple(drop or ()), decimal=decimal, encoding=encoding)
+    read_options = ReadOptions(drop=tuple(drop or ()), decimal=decimal, encoding=encoding, text=text)
     examples = read_examples(data, stored.manifest.inputs, read_options)
     batch = examples.batch(stored.signature, np.arange(len(examples)))
     announce_device(device)
@@ -59,6 +60,7 @@ def predict(
     if gates == "positions":
         graph_outputs(stored.manifest, OUTPUTS_FOR[gates])  # An old bundle is refused before anything is written.
         header += [f"gate_positions_{index}" for index in range(len(layers))]
+        header += ["tokens"] * bool(stored.manifest.text)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(header)
     for start in range(0, len(batch), BATCH_ROWS):
@@ -70,6 +72,8 @@ def predict(
         numbers = np.hstack([column for column in columns if column is not None]).astype(str).tolist()
         for row, by_layer in zip(numbers, result.gate_positions or (), strict=False):
             row += [orjson.dumps(positions, option=orjson.OPT_SERIALIZE_NUMPY).decode() for positions in by_layer]
+        for row, tokens in zip(numbers, result.tokens or (), strict=False):
+            row.append(orjson.dumps(tokens).decode())
         texts = [result.labels, *([files[start : start + BATCH_ROWS]] if files else ())]
         for *cells, row in zip(*texts, numbers, strict=True):
             writer.writerow([*(_escape_formula(str(cell)) for cell in cells), *row])

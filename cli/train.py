@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from .options import Categorical, Data, Decimal, Device, Drop, Encoding, ImageSize, Json, Label, Seed
+from ..core.defaults import DEFAULT_MAX_TOKENS
+from .options import Categorical, Data, Decimal, Device, Drop, Encoding, ImageSize, Json, Label, Seed, Text
 
 
 def train(
@@ -17,6 +18,16 @@ def train(
         str | None, Option(metavar="DATA", help="The test set, used once.", show_default="DATA's own")
     ] = None,
     label: Label = None,
+    text: Text = None,
+    encoder: Annotated[
+        str | None,
+        Option(
+            metavar="NAME_OR_FOLDER", help="A frozen text encoder from Hugging Face.", show_default="a character CNN"
+        ),
+    ] = None,
+    max_length: Annotated[
+        int | None, Option(help="Tokens kept of a text.", show_default=str(DEFAULT_MAX_TOKENS))
+    ] = None,
     drop: Drop = None,
     categorical: Categorical = None,
     decimal: Decimal = None,
@@ -24,9 +35,11 @@ def train(
     image_size: ImageSize = None,
     arch: Annotated[Literal["dense", "conv"], Option(help="conv is for images.")] = "dense",
     depth: Annotated[
-        int | None, Option(help="Layers, counting the plain first one.", show_default="10; a table 4; conv 9")
+        int | None, Option(help="Layers, counting the plain first one.", show_default="10; a table 4; conv 9; text 3")
     ] = None,
-    width: Annotated[int | None, Option(help="Units a layer.", show_default="50; a table 128; conv 16")] = None,
+    width: Annotated[
+        int | None, Option(help="Units a layer.", show_default="50; a table 128; conv 16; text 256")
+    ] = None,
     activation: Annotated[Literal["relu", "tanh", "elu", "gelu", "silu"], Option(help="H's activation.")] = "relu",
     carry: Annotated[Literal["coupled", "independent"], Option(help="C = 1 - T, or a gate of its own.")] = "coupled",
     gate_bias: Annotated[float | None, Option(help="T's bias at the start.", show_default="by depth")] = None,
@@ -36,7 +49,7 @@ def train(
             help="Shift images; or also mirror them; or also rotate and zoom them.", show_default="none; conv shift"
         ),
     ] = None,
-    epochs: Annotated[int | None, Option(help="Passes over the data.", show_default="10 to 100, by rows")] = None,
+    epochs: Annotated[int | None, Option(help="Passes over the data.", show_default="up to 100, by rows")] = None,
     batch_size: Annotated[int | None, Option(help="Rows a step.", show_default="32 to 512, by rows")] = None,
     learning_rate: Annotated[float | None, Option(help="The peak rate.", show_default="by depth")] = None,
     seed: Seed = 0,
@@ -51,6 +64,9 @@ def train(
         out=out,
         test=test,
         label=label,
+        text=text,
+        encoder=encoder,
+        max_length=max_length,
         drop=drop or (),
         categorical=categorical or (),
         decimal=decimal,

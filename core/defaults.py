@@ -3,5 +3,7 @@
 from typing import Literal
 
 DEFAULT_MAX_LENGTH = 512
+DEFAULT_MAX_TOKENS = 256
+"""Of a text, in training."""
 
 GateDetail = Literal["none", "mean", "full", "positions"]

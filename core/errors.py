@@ -33,3 +33,8 @@ def quoted(value: object) -> str:
 
 def listed(names: Sequence[str], limit: int) -> str:
     return ", ".join(map(quoted, names[:limit])) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def more_rows(count: int) -> str:
+    """Ends a warning about the first of that many rows."""
+    return f" (as in {count - 1} more row{'s' * (count > 2)})" if count > 1 else ""

@@ -1,7 +1,7 @@
 """`InputSpec`: one of a model's inputs, and the checks of its shape and values."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
@@ -35,7 +35,7 @@ class Encoded(NamedTuple):
 
 
 class InstanceEncoding(Protocol):
-    """Turns the instances that are not arrays, such as images or a table's records, into rows."""
+    """Turns the instances that are not arrays, such as images, texts or a table's records, into rows."""
 
     def accepts(self, instance: object) -> bool: ...
 
@@ -47,8 +47,8 @@ class InstanceEncoding(Protocol):
         """How many fields an instance that is an object may have."""
         ...
 
-    def is_slow(self, count: int) -> bool:
-        """Whether that many instances take more than a few milliseconds."""
+    def is_slow(self, instances: Collection[Any]) -> bool:
+        """Whether these instances take more than a few milliseconds."""
         ...
 
     def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:

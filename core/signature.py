@@ -1,7 +1,7 @@
 """`Signature`: what a model takes, and the one function that turns a user's data into a `Batch`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -15,6 +15,7 @@ from .errors import InputError, listed, quoted
 from .input_spec import CheckImages, Encoded, InputSpec, InstanceEncoding
 from .nested_lists import as_lists, flatten, pack
 from .sequences import DescribeInput, SequenceAxis
+from .tokens import TokenEncoding, TokenInputs
 from .types import Array, Shape
 
 INPUT = "input"
@@ -25,7 +26,7 @@ MAX_QUICK_INSTANCES = 64  # Of those that are checked one at a time.
 
 @dataclass(frozen=True)
 class Instances:
-    """A request's rows as Python values: nested lists, objects of them, records or image files."""
+    """A request's rows as Python values: nested lists, objects of them, texts, records or image files."""
 
     items: list[Any]
     check_each: bool = True
@@ -56,8 +57,16 @@ class Signature:
 
     @cached_property
     def encoding(self) -> InstanceEncoding:
-        """How instances that are not arrays are encoded. Only a model with one input takes any."""
+        """How instances that are not arrays are encoded. A model with several inputs takes none but texts."""
         return self.inputs[0].encoding
+
+    @cached_property
+    def text(self) -> TokenInputs | None:
+        """How a text fills the inputs, if the model takes texts."""
+        if not isinstance(self.encoding, TokenEncoding):
+            return None
+        axis = next((axis for axis in self.axes if (self.inputs[0].name, 1) in axis.members), None)
+        return TokenInputs(self.specs, axis, self.encoding) if axis else None
 
     @cached_property
     def variable_axes(self) -> tuple[SequenceAxis, ...]:
@@ -67,7 +76,7 @@ class Signature:
     def flat_values(self) -> int | None:
         """How many numbers an instance has, if it is one float array of a fixed shape. Such rows are read in bulk."""
         spec = self.inputs[0]
-        is_flat = len(self.inputs) == 1 and spec.dtype == "float32" and not spec.is_variable
+        is_flat = len(self.inputs) == 1 and spec.dtype == "float32" and not (spec.is_variable or self.text)
         return math.prod(spec.shape) if is_flat else None
 
     @cached_property
@@ -88,6 +97,8 @@ class Signature:
             return data
         if isinstance(data, Instances):
             return self._encode_flat(data, check_images) if self.flat_values else self._encode_each(data.items)
+        if self.text and (texts := _as_texts(data, self.text.encoding.column)):
+            return self._encode_each(texts)
         if isinstance(data, Mapping):
             return self._encode_named(data, f"{where}: " if where not in ("", "instances") else "")
         if isinstance(data, list | tuple) and not self.flat_values:
@@ -95,6 +106,10 @@ class Signature:
         if len(self.inputs) > 1:
             raise InputError(f"{where or 'the data'} is one array; the model takes {listed(list(self.specs), 20)}")
         return self._single_input_batch(self.inputs[0].encode(data, where), where or "rows")
+
+    def encode_tokens(self, rows: Array, describe_row: Callable[[int], str]) -> Batch:
+        """Encodes texts that are tokenized already. Each of `rows` is one text's ids."""
+        return Batch.concatenate([self._token_row(ids, describe_row(row)) for row, ids in enumerate(rows)])
 
     def as_instance(self, row: Mapping[str, Array]) -> Any:
         """Returns one row's arrays as a request would hold them."""
@@ -105,9 +120,15 @@ class Signature:
         """Whether `encode` would take long enough to need a thread."""
         if not isinstance(data, Instances):
             return False
-        if not self.flat_values:
-            return len(data.items) > MAX_QUICK_INSTANCES
-        return self.encoding.is_slow(sum(type(instance) is not list for instance in data.items))
+        if not self.flat_values and len(data.items) > MAX_QUICK_INSTANCES:
+            return True
+        return self.encoding.is_slow([instance for instance in data.items if type(instance) is not list])
+
+    def max_text_bytes(self, data: Data) -> int:
+        """Returns about how much memory the texts in `data` can take once encoded, which is many times their size."""
+        if not (self.text and self.variable_axes and isinstance(data, Instances)):
+            return 0
+        return self.text.encoding.max_tokens(data.items) * self.min_row_bytes
 
     def _single_input_batch(self, encoded: Encoded, where: str) -> Batch:
         arrays = {self.inputs[0].name: encoded.rows}
@@ -131,15 +152,24 @@ class Signature:
         """Encodes instances one at a time, since they may differ in shape."""
         if not instances:
             raise InputError("there are no instances")
-        rows, warnings = [], dict[str, str]()
+        texts = {n: each for n, each in enumerate(instances) if self.encoding.accepts(each)} if self.text else {}
+        ids, text_warnings = self.encoding.encode_instances(texts, lambda pixels: None) if texts else ((), [])
+        rows, warnings, ids_of = [], dict[str, str](), dict(zip(texts, ids, strict=True))
         for index, instance in enumerate(instances):
+            if index in ids_of:
+                rows.append(self._token_row(ids_of[index], f"instances[{index}]"))
+                continue
             describe_input, arrays = self._instance_describer(index), {}
             for name, values in self._split_instance(instance, index).items():
                 arrays[name], own = self.specs[name].encode_instance(values, describe_input(0, name))
                 if own:
                     warnings.setdefault(name, own[0])
             rows.append(Batch(self._check_axes(arrays, describe_input)))
-        return Batch(Batch.concatenate(rows).arrays, list(warnings.values()))
+        return Batch(Batch.concatenate(rows).arrays, [*text_warnings, *warnings.values()])
+
+    def _token_row(self, ids: Array, where: str) -> Batch:
+        assert self.text, "only a text model's encoding gives tokens"
+        return Batch(self._check_axes(self.text.arrays(ids), lambda *_: f"{where}, as tokens,"))
 
     def _instance_describer(self, index: int) -> DescribeInput:
         return lambda _, name: f"instances[{index}].{name}" if len(self.inputs) > 1 else f"instances[{index}]"
@@ -212,12 +242,23 @@ class Signature:
 
     def _describe_instance(self) -> str:
         if len(self.inputs) > 1:
-            return f"an object with the inputs {listed(list(self.specs), 20)}"
+            as_arrays = f"an object with the inputs {listed(list(self.specs), 20)}"
+            return self.encoding.describe_instance(as_arrays)
         return self.encoding.describe_instance(f"{self.inputs[0].describe()}, as in [[0, 1, ...]]")
 
     def _wrong_kind(self, instance: object, index: int) -> InputError:
         given = "the body is an image" if type(instance) is bytes else f"instances[{index}] is {quoted(instance)}"
         return InputError(f'{given}; for each instance, model "{self.model}" takes {self._describe_instance()}')
+
+
+def _as_texts(data: Any, column: str) -> list[Any] | None:
+    """Returns the instances in a lone string, in an array of strings, or in a table of them by column."""
+    if isinstance(data, str):
+        return [data]
+    if isinstance(data, Mapping) or hasattr(data, "columns"):
+        data = data.get(column)
+    values = as_lists(data) if getattr(data, "ndim", 1) == 1 else None
+    return values if type(values) is list and any(isinstance(value, str) for value in values) else None
 
 
 def _has_rows(values: Any) -> bool:

@@ -1,9 +1,9 @@
 """Reads the real rows that an export is verified with."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,38 +17,75 @@ from ..core.signature import INPUT
 from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
 from ..inputs.encodings.tensor import TensorEncoding
+from ..inputs.encodings.text import TextEncoding
 from ..inputs.readers import read_dataset
-from ..inputs.readers.dataset import ArrayRecords, Examples, NamedArrays, Parameters, ReadOptions, named_records
+from ..inputs.readers.dataset import (
+    ArrayRecords,
+    Examples,
+    NamedArrays,
+    Parameters,
+    ReadOptions,
+    TextRecords,
+    named_records,
+)
 from ..inputs.readers.tables import Table
+from .signature.options import InputOptions
+from .tokenizing import Tokenizing
 
 MAX_ROWS = 256
 
-Data = StrPath | ArrayLike | Mapping[str, ArrayLike]
+Data = StrPath | ArrayLike | Sequence[str] | Mapping[str, ArrayLike]
+
+
+class SourceRows(NamedTuple):
+    arrays: dict[str, Array]
+    """By parameter."""
+    encoding: Encoding
+    implied: InputOptions
+    """What the tokenizer says of the inputs, if there is one."""
 
 
 @dataclass(frozen=True)
 class DataSource:
-    """Where the real rows come from: `--data`, without the columns of `--drop`."""
+    """Where the real rows come from: `--data`, without the columns of `--drop`, or its texts in `--text`."""
 
     data: Data | None
     drop: Sequence[str]
+    text: str | None = None
+    tokenizing: Tokenizing | None = None
 
     def read_examples(self, model_encoding: Encoding | None, parameters: Parameters | None = None) -> Examples:
         if self.data is None:
             raise InputError("the model needs real rows to be verified with; pass --data")
         if isinstance(self.data, str | os.PathLike):
             drop = (self.drop,) if isinstance(self.drop, str) else tuple(self.drop)
-            return read_dataset(self.data, ReadOptions(drop=drop), model_encoding, parameters).test_or_all
+            return read_dataset(
+                self.data, ReadOptions(drop=drop, text=self.text), model_encoding, parameters
+            ).test_or_all
         if self.drop:
             raise InputError("drop is for a CSV file, which the data is not")
+        if isinstance(model_encoding, TextEncoding) and (texts := _as_texts(self.data)):
+            return Examples("the data", TextRecords(texts, "data[{}]".format, model_encoding))
         given = self.data if isinstance(self.data, Mapping) else {"x": self.data}
         picked = (parameters or Parameters(("x",))).pick(list(given), "the data")
         arrays = {parameter: _on_cpu(given[name]) for parameter, name in picked.items()}
         return Examples("the data", named_records(arrays, lambda name: f"data: {name}" if len(given) > 1 else "data"))
 
-    def rows(self, parameters: Parameters) -> tuple[dict[str, Array], Encoding]:
-        """Returns a sample of rows by parameter, and an encoding learnt from them, for a model trained elsewhere."""
-        examples = self.read_examples(None, parameters)
+    def rows(self, parameters: Parameters) -> SourceRows:
+        """Returns a sample of rows, and an encoding learnt from them, for a model trained elsewhere."""
+        if (tokenizing := self.tokenizing) is None:
+            return SourceRows(*self._arrays(self.read_examples(None, parameters), parameters), InputOptions())
+        examples = self.read_examples(tokenizing.encoding, parameters)
+        if not isinstance(records := examples.records, TextRecords):
+            arrays = self._arrays(examples, parameters)[0]
+            return SourceRows(arrays, tokenizing.encoding, tokenizing.implied_options(arrays, from_texts=False))
+        ids = records.encode(records.encoding, examples.sample(MAX_ROWS)).rows
+        longest_first = np.roll(ids, -int(np.argmax(list(map(len, ids)))))
+        arrays = tokenizing.arrays(longest_first, parameters)
+        return SourceRows(arrays, records.encoding, tokenizing.implied_options(arrays, from_texts=True))
+
+    @staticmethod
+    def _arrays(examples: Examples, parameters: Parameters) -> tuple[dict[str, Array], Encoding]:
         records, indices = examples.records, examples.sample(MAX_ROWS)
         if isinstance(records, NamedArrays):
             indices = _fullest_first(list(records.arrays.values()), indices)
@@ -57,6 +94,14 @@ class DataSource:
             indices = _fullest_first([records.rows], indices)
         encoding = records.learn_as_numbers(indices) if isinstance(records, Table) else records.learn(indices)
         return {parameters.required[0]: records.encode(encoding, indices).rows}, encoding
+
+
+def _as_texts(data: Any) -> list[str]:
+    return (
+        list(data)
+        if isinstance(data, Collection) and not isinstance(data, Mapping) and all(isinstance(row, str) for row in data)
+        else []
+    )
 
 
 def _on_cpu(array: Any) -> Any:

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
-from pydantic import JsonValue
 
-from ..bundle.format.manifest import Example, Layer, Manifest
+from ..bundle.format.manifest import Example, Instance, Layer, Manifest
 from ..core.batch import Batch
+from ..core.errors import InputError
+from ..core.grouping import group_rows
 from ..core.types import Array
 from ..inputs.encodings.table import TableEncoding
+from ..inputs.encodings.text import TextEncoding
 from .signature.description import InputDescription
 from .trace.dataflow import Op
 from .trace.onnx_program import SHAPE_OPS, OnnxProgram, input_names
@@ -49,20 +51,30 @@ def make_manifest(reference: Reference, metadata: ModelMetadata, program: OnnxPr
         ),
         integer_nodes=_integer_nodes(program, reference),
         recurrent=any(node.op_type == op.__name__ for node in program.model.graph.node for op in RECURRENT_OPS),
-        examples=_pick_examples(inputs, answers["probabilities"].argmax(1), metadata),
+        examples=_pick_examples(inputs, answers["probabilities"].argmax(1), metadata, program),
     )
 
 
-def _pick_examples(inputs: InputDescription, classes: Array, metadata: ModelMetadata) -> tuple[Example, ...]:
+def _pick_examples(
+    inputs: InputDescription, classes: Array, metadata: ModelMetadata, program: OnnxProgram
+) -> tuple[Example, ...]:
     """Returns one example of each class, then a second of each, and so on."""
-    rank_in_class = [(classes[:row] == classes[row]).sum() for row in range(len(classes))]
-    return tuple(
-        Example(instance=_as_instance(inputs, inputs.rows[row : row + 1]), label=metadata.labels[classes[row]])
-        for row in np.lexsort((classes, rank_in_class))[: metadata.examples]
-    )
+    rank_in_class, examples = [(classes[:row] == classes[row]).sum() for row in range(len(classes))], []
+    for row in np.lexsort((classes, rank_in_class))[: metadata.examples]:
+        index, instance = classes[row], _as_instance(inputs, inputs.rows[row : row + 1])
+        if isinstance(instance, str):  # A text has no padding, and may not get the very ids that it was decoded from.
+            try:
+                [(_, alone)] = group_rows(inputs.signature, inputs.signature.encode([instance]), max_padding=0)
+            except InputError:
+                continue
+            index = program.outputs(alone)["logits"].argmax()
+        examples.append(Example(instance=instance, label=metadata.labels[index]))
+    return tuple(examples)
 
 
-def _as_instance(inputs: InputDescription, row: Batch) -> list[JsonValue] | dict[str, JsonValue]:
+def _as_instance(inputs: InputDescription, row: Batch) -> Instance:
+    if isinstance(encoding := inputs.inputs[0].encoding, TextEncoding) and (text := inputs.signature.text):
+        return encoding.loaded_tokenizer.decode(text.real_ids(row.arrays))
     if isinstance(table := inputs.inputs[0].encoding, TableEncoding):
         return dict(table.decode(row.array[0]))
     # Through text, a float32 keeps its shortest decimal form.
@@ -70,7 +82,7 @@ def _as_instance(inputs: InputDescription, row: Batch) -> list[JsonValue] | dict
         name: a[0, ...].astype(str).astype(float) if a.dtype.kind == "f" else a[0, ...]
         for name, a in row.arrays.items()
     }
-    instance: list[JsonValue] | dict[str, JsonValue] = inputs.signature.as_instance(arrays)
+    instance: Instance = inputs.signature.as_instance(arrays)
     return instance
 
 

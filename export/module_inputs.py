@@ -17,8 +17,9 @@ from ..core.types import Array
 from ..inputs.encodings import Encoding
 from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.table import TableEncoding
+from ..inputs.encodings.text import TextEncoding
 from ..inputs.readers.dataset import MissingArray, Parameters
-from .data import DataSource, as_inputs
+from .data import DataSource, SourceRows, as_inputs
 from .gates.head import find_head
 from .gates.scores import choose_output
 from .signature.ids import MAX_FLOAT_ID
@@ -35,11 +36,11 @@ BATCH_OBJECT = (
 
 def fit_module(
     module: nn.Module, data: DataSource, output: str | None
-) -> tuple[TorchProgram, Batch, Encoding, list[str]]:
-    """Returns the module in float32, the rows as it takes them, their encoding, and any warnings."""
+) -> tuple[TorchProgram, Batch, SourceRows, list[str]]:
+    """Returns the module in float32, the rows as it takes them and as they were read, and any warnings."""
     parameters = _parameters(module)
     try:
-        arrays, encoding = data.rows(parameters)
+        arrays, encoding, _ = read = data.rows(parameters)
     except MissingArray as error:
         raise InputError(f"{error}. {BATCH_OBJECT}" if len(parameters.required) == 1 else error) from None
     program, failures = TorchProgram(module, torch.float32, Call(tuple(arrays))), []
@@ -52,7 +53,7 @@ def fit_module(
         except InputError as error:
             failures.append(error)
         else:
-            return program, rows, encoding, warnings
+            return program, rows, read, warnings
     raise _most_telling(failures, encoding)
 
 
@@ -96,4 +97,9 @@ def _most_telling(failures: list[InputError], encoding: Encoding) -> InputError:
         return InputError(f"{failure}. {BATCH_OBJECT}")
     if isinstance(encoding, TableEncoding):
         return InputError(f"{failure}. If the table has a label or an id, leave it out with --drop COLUMN")
+    if isinstance(encoding, TextEncoding) and isinstance(failure, UserCodeError):
+        return InputError(
+            f"{failure}. Is it this model's tokenizer? If the model takes only one length, have the tokenizer pad to "
+            "it, or give --data an .npz file of ids"
+        )
     return failure

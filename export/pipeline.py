@@ -13,7 +13,6 @@ from ..bundle.format.store import FUSED, Bundle, check_model_folder, write_bundl
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.native.library import fusing_enabled
 from ..bundle.runtime.predictor import probe_report
-from ..core.defaults import DEFAULT_MAX_LENGTH
 from ..core.errors import CheckError, InputError, first_line
 from ..core.types import StrPath
 from .conversion import convert_module
@@ -24,7 +23,9 @@ from .passes.fusing import find_stacks
 from .passes.outputs import build_bundle_graph
 from .signature.finder import describe_inputs
 from .signature.options import InputOptions, Names, Numbers
+from .signature.text import finish_text_encoding
 from .sources import open_source
+from .tokenizing import Tokenizing
 from .trace.onnx_program import OnnxProgram
 from .trace.torch_program import TorchProgram
 from .verification.graph import verification_device, verify_fused, verify_graph
@@ -57,9 +58,11 @@ def export(
     weights: StrPath | None = None,
     data: Data | None = None,
     drop: Sequence[str] = (),
+    text: str | None = None,
+    tokenizer: StrPath | None = None,
     labels: Sequence[str] | None = None,
     variable: Numbers = (),
-    max_length: int = DEFAULT_MAX_LENGTH,
+    max_length: int | None = None,
     pad_id: Numbers = (),
     mask: Names = (),
     lengths: Names = (),
@@ -78,6 +81,9 @@ def export(
     Padding is known from `pad_id`, or from the inputs that `mask` or `lengths` names. `output` is the index or the name
     of the class scores, if the model returns several tensors.
 
+    With `tokenizer`, a tokenizer.json, the bundle takes strings. `data` may then be a list of them, or a CSV file
+    with them in the column `text`.
+
     Raises InputError for a model that cannot be exported, and VerificationError for one that fails.
     """
     if not 0 <= examples <= MAX_ROWS:
@@ -86,14 +92,15 @@ def export(
     check_model_folder(out := Path(out))
     target_device = verification_device(device)
     fusing_enabled()  # A bad setting is refused here, before the slow work.
-    with open_source(source, weights, DataSource(data, drop), options.output) as opened:
+    tokenizing = None if tokenizer is None else Tokenizing.of_file(Path(tokenizer), options)
+    with open_source(source, weights, DataSource(data, drop, text, tokenizing), options.output) as opened:
         reference = Reference(opened, describe_inputs(opened, options))
         names = _check_layers_and_labels(reference, opened.labels if labels is None else labels, expect_layers)
         if isinstance(opened.rounded, TorchProgram):
             graph, reference.inputs = convert_module(opened.rounded, reference.inputs)
         else:
             graph = opened.rounded.model
-        reference.inputs = with_batching(reference)
+        reference.inputs = finish_text_encoding(with_batching(reference))
         return _verify_and_write(graph, reference, ModelMetadata(names, examples), target_device, out)
 
 

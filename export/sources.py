@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -14,6 +14,7 @@ from ..core.errors import InputError
 from ..core.signature import INPUT, Signature
 from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
+from ..inputs.encodings.text import TextEncoding
 from ..inputs.readers.dataset import Parameters
 from ..model.checkpoint import load_checkpoint
 from .data import MAX_ROWS, DataSource, as_inputs
@@ -21,6 +22,8 @@ from .gates.head import find_head
 from .gates.scores import choose_output
 from .module_inputs import fit_module
 from .onnx_files import OnnxFile
+from .signature.options import InputOptions
+from .tokenizing import Tokenizing
 from .trace.dataflow import Program
 from .trace.forward import Call, copy_module
 from .trace.onnx_program import Float64OnnxProgram, OnnxProgram
@@ -45,6 +48,8 @@ class Source:
     file: OnnxFile | None = None
     labels: tuple[str, ...] | None = None
     warnings: tuple[str, ...] = ()
+    implied: InputOptions = InputOptions()  # noqa: RUF009
+    """What a text model needs no flag to say."""
 
     @property
     def description(self) -> str:
@@ -102,12 +107,22 @@ def open_source(
 
 def _open_checkpoint(path: StrPath, data: DataSource) -> Source:
     checkpoint = load_checkpoint(path)
-    rows, encoding = Batch({INPUT: checkpoint.rows}), checkpoint.encoding
-    if data.data is not None:
+    rows, encoding, implied = checkpoint.rows, checkpoint.encoding, InputOptions()
+    if data.tokenizing and not data.tokenizing.encoding.probe:
+        raise InputError(f"--tokenizer is for a model of your own, and {path} is a checkpoint, which needs none")
+    if isinstance(encoding, TextEncoding):
+        tokenizing = Tokenizing(encoding, checkpoint.network.architecture.pad_id)
+        only_x, data = Parameters(("x",)), replace(data, tokenizing=tokenizing)
+        arrays = tokenizing.arrays(rows, only_x) if data.data is None else data.rows(only_x).arrays
+        rows = arrays["x"].astype(rows.dtype)
+        implied = tokenizing.implied_options(["x"], from_texts=True)
+    elif data.data is not None:
         examples = data.read_examples(encoding)
-        rows = examples.batch(Signature.single(checkpoint.rows.shape[1:], encoding), examples.sample(MAX_ROWS))
+        rows = examples.batch(Signature.single(rows.shape[1:], encoding), examples.sample(MAX_ROWS)).array
     exact, rounded = (TorchProgram(checkpoint.network, dtype, Call(("x",))) for dtype in (torch.float64, torch.float32))
-    return Source(exact, rounded, rows, {INPUT: "x"}, encoding, labels=checkpoint.labels)
+    return Source(
+        exact, rounded, Batch({INPUT: rows}), {INPUT: "x"}, encoding, labels=checkpoint.labels, implied=implied
+    )
 
 
 def _open_module(
@@ -123,10 +138,12 @@ def _open_module(
     if weights:
         warnings += tuple(load_weights(module, Path(weights)))
     _check_precision(module)
-    rounded, rows, encoding, chosen = fit_module(module, data, output)
+    rounded, rows, (_, encoding, implied), chosen = fit_module(module, data, output)
     parameters = dict(zip(rows.arrays, rounded.call.parameters, strict=True))
     exact = TorchProgram(module, torch.float64, rounded.call)
-    return Source(exact, rounded, rows, parameters, encoding, rounded.call.output, warnings=(*warnings, *chosen))
+    return Source(
+        exact, rounded, rows, parameters, encoding, rounded.call.output, warnings=(*warnings, *chosen), implied=implied
+    )
 
 
 def _check_precision(module: nn.Module) -> None:
@@ -139,7 +156,7 @@ def _check_precision(module: nn.Module) -> None:
 
 def _open_onnx_file(file: OnnxFile, data: DataSource, output: str | None) -> Source:
     file.refuse_low_precision()
-    arrays, encoding = data.rows(Parameters(file.input_names))
+    arrays, encoding, implied = data.rows(Parameters(file.input_names))
     rows = file.fit_rows(as_inputs(arrays), "the data")
     graph = file.runnable_graph(rows)
     trial = rows.repeated(max(2, len(arrays)))
@@ -149,4 +166,4 @@ def _open_onnx_file(file: OnnxFile, data: DataSource, output: str | None) -> Sou
     exact, rounded = Float64OnnxProgram(graph := file.with_output(graph, output)), OnnxProgram(graph, Device(None))
     find_head(rounded.trace(trial), len(trial))
     parameters = dict(zip(rows.arrays, arrays, strict=True))
-    return Source(exact, rounded, rows, parameters, encoding, output, file, warnings=tuple(warnings))
+    return Source(exact, rounded, rows, parameters, encoding, output, file, warnings=tuple(warnings), implied=implied)

@@ -15,17 +15,20 @@ from ..core.errors import InputError, first_line
 from ..core.record import Record
 from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
-from .network import Architecture, Classifier, build_classifier
+from ..inputs.encodings.text import TextEncoding
+from .architecture import Architecture
+from .network import Classifier, build_classifier
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It adds text models. A checkpoint of format 1 is a valid one of format 2."""
 METADATA_KEY = "highwaynet"
-ROWS = "validation_rows"  # The one tensor that is not a weight.
+ROWS, TOKENIZER = "validation_rows", "tokenizer.json"  # The tensors that are not weights.
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     network: Classifier
-    """In eval mode. It takes raw rows and gives logits."""
+    """In eval mode. It takes raw rows, or a text's ids, and gives logits."""
     labels: tuple[str, ...]
     rows: Array
     """Some real validation rows, to verify an export with."""
@@ -46,7 +49,10 @@ def check_destination(path: Path) -> None:
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in checkpoint.network.state_dict().items()}
+    # They are copied, since safetensors refuses tied weights.
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in checkpoint.network.state_dict().items()}
+    if isinstance(checkpoint.encoding, TextEncoding) and checkpoint.encoding.tokenizer_json:
+        tensors[TOKENIZER] = torch.frombuffer(bytearray(checkpoint.encoding.tokenizer_json.encode()), dtype=torch.uint8)
     tensors[ROWS] = torch.from_numpy(checkpoint.rows).contiguous()
     stored = _Metadata(
         architecture=checkpoint.network.architecture,
@@ -77,11 +83,13 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
     stored = load_checked(metadata[METADATA_KEY], _Metadata, FORMAT_VERSION, str(path))
     if _digest(tensors) != stored.tensors_sha256:
         raise InputError(f"{path} has been edited or damaged: its tensors do not match their hash")
-    rows = tensors.pop(ROWS).numpy()
+    rows, encoding = tensors.pop(ROWS).numpy(), stored.encoding
+    if TOKENIZER in tensors:
+        encoding = encoding.model_copy(update={"tokenizer_json": tensors.pop(TOKENIZER).numpy().tobytes().decode()})
     with torch.random.fork_rng([]):  # Initialising the weights must not advance the caller's random numbers.
         network = build_classifier(stored.architecture)
     network.load_state_dict(tensors)
-    return Checkpoint(network.eval(), stored.labels, rows, stored.encoding)
+    return Checkpoint(network.eval(), stored.labels, rows, encoding)
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

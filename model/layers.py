@@ -1,13 +1,11 @@
 """The highway layer of Srivastava, Greff and Schmidhuber (2015)."""
 
 import math
-from typing import Literal
 
 from torch import Tensor, nn
 
 from ..bundle.format.manifest import Carry
-
-Activation = Literal["relu", "tanh", "elu", "gelu", "silu"]
+from .architecture import Activation, Architecture
 
 ACTIVATIONS: dict[Activation, type[nn.Module]] = {
     "relu": nn.ReLU,
@@ -54,6 +52,14 @@ class ConvHighway(HighwayBase):
             _init_gate(nn.Conv2d(width, width, 3, padding=1), gate_bias),
             _init_gate(nn.Conv2d(width, width, 3, padding=1), -gate_bias) if carry == "independent" else None,
         )
+
+
+def highway_stack(a: Architecture) -> nn.Sequential:
+    """Returns the `depth - 1` dense highway layers that follow a network's plain one."""
+    layers = (
+        Highway(a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry) for _ in range(a.depth - 1)
+    )
+    return nn.Sequential(*layers)
 
 
 def plain_layer(inputs: int, width: int, activation: Activation) -> nn.Sequential:

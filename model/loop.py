@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR
 
 from ..core.errors import InputError
-from .splits import Split
+from .batches import Split
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Schedule:
     batch_size: int
     learning_rate: float
     weight_decay: float
+    label_smoothing: float = 0
 
     def steps(self, rows: int) -> int:
         return self.epochs * math.ceil(rows / self.batch_size)
@@ -43,12 +44,16 @@ class BestEpoch:
 
 
 def run_epoch(
-    network: nn.Module, scheduler: LRScheduler, batches: Iterable[tuple[Tensor, Tensor]], on_step: Callable[[], None]
+    network: nn.Module,
+    scheduler: LRScheduler,
+    batches: Iterable[tuple[Tensor, Tensor]],
+    on_step: Callable[[], None],
+    label_smoothing: float = 0,
 ) -> None:
     network.train()
     for x, y in batches:
         scheduler.optimizer.zero_grad()
-        cross_entropy(network(x), y).backward()
+        cross_entropy(network(x), y, label_smoothing=label_smoothing).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
         scheduler.optimizer.step()
         scheduler.step()
@@ -75,7 +80,13 @@ def fit(
     scheduler = one_cycle(optimiser, schedule, len(train))
     for epoch in range(1, schedule.epochs + 1):
         batches = ((augment_batch(x), y) for x, y in train.shuffled(schedule.batch_size))
-        run_epoch(network, scheduler, batches, partial(on_step, f"epoch {epoch}/{schedule.epochs}{note}"))
+        run_epoch(
+            network,
+            scheduler,
+            batches,
+            partial(on_step, f"epoch {epoch}/{schedule.epochs}{note}"),
+            schedule.label_smoothing,
+        )
         score = evaluate(network, validation)
         if not math.isfinite(score.log_likelihood):
             raise InputError(
@@ -90,6 +101,6 @@ def fit(
 @torch.no_grad()
 def evaluate(network: nn.Module, split: Split) -> Score:
     device = next(network.parameters()).device
-    logits = torch.cat([network.eval()(x.to(device)).cpu() for x in split.x.split(256)])
-    correct = int((logits.argmax(1) == split.y).sum())
-    return Score(correct / len(split), -float(cross_entropy(logits, split.y, ignore_index=-1)))
+    batches = [(network.eval()(x.to(device)).cpu(), y.cpu()) for x, y in split.for_evaluation()]
+    logits, y = map(torch.cat, zip(*batches, strict=True))
+    return Score(int((logits.argmax(1) == y).sum()) / len(split), -float(cross_entropy(logits, y, ignore_index=-1)))

@@ -1,38 +1,20 @@
-"""The highway classifiers: dense, and convolutional. Each takes raw rows and gives logits."""
+"""The highway classifiers: dense, convolutional, and for text. Each takes raw rows and gives logits."""
 
 import math
-from typing import Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from ..bundle.format.manifest import Carry
 from ..core.arrays import dimensions
 from ..core.errors import InputError
-from ..core.record import Record
-from ..core.types import Shape
 from ..inputs.encodings.image import ImageEncoding
-from .layers import Activation, ConvHighway, Highway, plain_convolution, plain_layer
+from .architecture import Architecture
+from .layers import ConvHighway, highway_stack, plain_convolution, plain_layer
 from .preprocessing import PiecewiseLinear, Standardise
-
-Kind = Literal["dense", "conv"]
+from .text_network import TextClassifier
 
 POOLINGS = 3
 MAX_HEAD_SIDE = 4
-
-
-class Architecture(Record):
-    kind: Kind = "dense"
-    input_shape: Shape
-    classes: int
-    depth: int = Field(ge=2, description="Counts the plain first layer, as the paper does.")
-    width: int = Field(ge=1)
-    activation: Activation
-    carry: Carry
-    gate_bias: float = Field(allow_inf_nan=False)
-    ramps: int = 0
-    dropout: float = 0
 
 
 class DenseClassifier(nn.Module):
@@ -46,12 +28,7 @@ class DenseClassifier(nn.Module):
         self.ramps = PiecewiseLinear(a.ramps) if a.ramps else None
         self.dropout = nn.Dropout(a.dropout)
         self.stem = plain_layer(features + a.ramps, a.width, a.activation)
-        self.layers = nn.Sequential(
-            *(
-                Highway(a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry)
-                for _ in range(a.depth - 1)
-            )
-        )
+        self.layers = highway_stack(a)
         self.head = nn.Linear(a.width, a.classes)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -98,8 +75,9 @@ def to_nchw(rows: Tensor, image: ImageEncoding) -> Tensor:
     return rows.reshape(-1, image.channels, image.height, image.width)
 
 
-Classifier = DenseClassifier | ConvClassifier
+Classifier = DenseClassifier | ConvClassifier | TextClassifier
 
 
 def build_classifier(architecture: Architecture) -> Classifier:
-    return ConvClassifier(architecture) if architecture.kind == "conv" else DenseClassifier(architecture)
+    kinds: dict[str, type[Classifier]] = {"dense": DenseClassifier, "conv": ConvClassifier, "text": TextClassifier}
+    return kinds[architecture.kind](architecture)

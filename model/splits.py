@@ -1,11 +1,9 @@
 """Splits a data set into training, validation and test rows."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..core.errors import InputError, listed, quoted
 from ..core.signature import Signature
@@ -13,30 +11,16 @@ from ..core.types import Array
 from ..inputs.encodings import Encoding
 from ..inputs.encodings.cells import MISSING, match_key
 from ..inputs.encodings.image import ImageEncoding
-from ..inputs.encodings.table import TableEncoding
-from ..inputs.readers.dataset import Dataset, Examples, NamedArrays
+from ..inputs.encodings.table import CategoryColumn, TableEncoding
+from ..inputs.encodings.text import TextEncoding
+from ..inputs.readers.dataset import Dataset, Examples, NamedArrays, TextRecords
 from ..inputs.readers.labels import NUMERAL, class_indices, sorted_classes
+from ..inputs.readers.texts import is_free_text, text_hint
+from .batches import SequenceSplit, Split
 
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_ROWS = 5000
 CLASSES_ALWAYS_ALLOWED = 20
-
-
-@dataclass(frozen=True)
-class Split:
-    x: Tensor
-    y: Tensor
-    """Indices into the labels. A class that training never saw is -1, which no prediction matches."""
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def to(self, device: torch.device) -> "Split":
-        return Split(self.x.to(device), self.y.to(device))
-
-    def shuffled(self, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        for batch in torch.randperm(len(self)).to(self.x.device).split(batch_size):
-            yield self.x[batch], self.y[batch]
 
 
 @dataclass(frozen=True)
@@ -50,8 +34,11 @@ class Splits:
     """How the data was read, for the user to check."""
 
 
-def split_dataset(dataset: Dataset, seed: int) -> Splits:
-    """Holds out validation rows, and encodes every split. The encoding is learnt from the training rows alone."""
+def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
+    """Holds out validation rows, and encodes every split. The encoding is learnt from the training rows alone.
+
+    `pad_id` is for texts.
+    """
     examples = dataset.train
     labelled, y = _labelled(examples)
     labels = sorted_classes(y)
@@ -71,16 +58,26 @@ def split_dataset(dataset: Dataset, seed: int) -> Splits:
     train_rows = np.setdiff1d(np.arange(len(y)), validation_rows)
     assert not isinstance(examples.records, NamedArrays), "training reads only x"
     encoding = examples.records.learn(labelled[train_rows])
-    x = examples.records.encode(encoding, labelled[train_rows]).rows
-    signature = Signature.single(x.shape[1:], encoding)
-    validation = _split(examples.batch(signature, labelled[validation_rows]).array, indices[validation_rows])
+    x, warnings = examples.records.encode(encoding, labelled[train_rows])
+    notes = _describe_encoding(encoding) + [f"Warning: {warning}" for warning in warnings]
 
-    test = None
+    def split(x: Array, y: Array) -> Split:
+        classes = torch.from_numpy(y).long()
+        return SequenceSplit.of_rows(x, classes, pad_id) if x.dtype == object else Split(torch.from_numpy(x), classes)
+
+    def encode(examples: Examples, rows: Array) -> Array:
+        if isinstance(examples.records, TextRecords):
+            return examples.records.encode(encoding, rows).rows
+        return examples.batch(Signature.single(x.shape[1:], encoding), rows).array
+
+    validation, test = split(encode(examples, labelled[validation_rows]), indices[validation_rows]), None
     if dataset.test and dataset.test.labels is not None:
         rows, test_y = _labelled(dataset.test)
-        test = _split(dataset.test.batch(signature, rows).array, class_indices(test_y, labels))
-    notes = _describe_encoding(encoding)
-    if unlabelled := len(examples) - len(y):
+        test = split(encode(dataset.test, rows), class_indices(test_y, labels))
+    for each in (examples, dataset.test):
+        if each and len(each.blank):
+            notes.append(f"Left out {len(each.blank):,} of {each.name} with no text")
+    if unlabelled := len(examples) - len(examples.blank) - len(y):
         notes.append(f"Left out {unlabelled:,} with no label")
     for label in labels:  # One that looks like a missing value, such as NA, may be a real class.
         if match_key(label) in MISSING:
@@ -88,12 +85,12 @@ def split_dataset(dataset: Dataset, seed: int) -> Splits:
     notes.append(
         f"{len(train_rows):,} rows, {len(validation_rows):,} to validate, {len(labels)} classes: {listed(labels, 12)}"
     )
-    return Splits(labels, encoding, _split(x, indices[train_rows]), validation, test, notes)
+    return Splits(labels, encoding, split(x, indices[train_rows]), validation, test, notes)
 
 
 def _labelled(examples: Examples) -> tuple[Array, Array]:
-    """Returns the indices of the examples that have a label, and those labels."""
-    if examples.labels is None or not len(rows := np.flatnonzero(examples.labels != "")):
+    """Returns the indices of the examples that have a label and are not blank, and those labels."""
+    if examples.labels is None or not len(rows := np.setdiff1d(np.flatnonzero(examples.labels != ""), examples.blank)):
         raise InputError(
             f"{examples.name} has no labels: a CSV file needs --label COLUMN, images a folder for each class, "
             "an .npz y, and IDX images a labels file"
@@ -105,16 +102,18 @@ def _describe_encoding(encoding: Encoding) -> list[str]:
     if isinstance(encoding, ImageEncoding):
         colour = "grey" if encoding.channels == 1 else "colour"
         return [f"Images are {encoding.width} wide and {encoding.height} high, in {colour}, on {encoding.background}"]
+    if isinstance(encoding, TextEncoding):
+        others = f"; left out {listed(encoding.unused, 10)}" if encoding.unused else ""
+        return [f"Reading up to {encoding.max_length} tokens of {quoted(encoding.column)}{others}"]
     if not isinstance(encoding, TableEncoding):
         return []
     descriptions = {column.name: str(column) for column in encoding.columns}
+    for column in encoding.columns:
+        if isinstance(column, CategoryColumn) and is_free_text(column.categories):
+            descriptions[column.name] += f"; {text_hint(column.name)}"
     descriptions |= {name: f"left out: {reason}" for name, reason in encoding.unused.items()}
     width = min(max(map(len, descriptions)), 30)
     return [f"  {name:{width}}  {description}" for name, description in descriptions.items()]
-
-
-def _split(x: Array, y: Array) -> Split:
-    return Split(torch.from_numpy(x), torch.from_numpy(y).long())
 
 
 def _pick_validation_rows(indices: Array, random: np.random.Generator) -> Array:

@@ -13,27 +13,34 @@ import torch
 from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import Progress
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..bundle.format.manifest import Carry
+from ..core.defaults import DEFAULT_MAX_TOKENS
 from ..core.errors import InputError
+from ..core.input_spec import VARIABLE
 from ..core.types import StrPath
 from ..inputs.encodings.cells import DecimalMark
 from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.table import TableEncoding
+from ..inputs.encodings.text import TextEncoding
 from ..inputs.readers import read_dataset
 from ..inputs.readers.dataset import Dataset, ReadOptions
 from . import defaults
+from .architecture import Activation, Architecture, Kind
 from .augmentation import Augmentation, augment_images
+from .batches import SequenceSplit, Split
 from .checkpoint import Checkpoint, check_destination, save_checkpoint
 from .hardware import seeded, training_device
-from .layers import Activation
 from .loop import BestEpoch, evaluate, fit
-from .network import Architecture, Classifier, Kind, build_classifier
+from .network import Classifier, build_classifier
 from .preprocessing import PiecewiseLinear
+from .pretrained import PretrainedEncoder, load_pretrained
 from .splits import Splits, split_dataset
+from .text_network import AfterEncoder, TextClassifier
 
 STORED_ROWS = 256
+MIN_TOKENS, MAX_TOKENS = 4, 4096
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,9 @@ def train(
     out: StrPath,
     test: StrPath | None = None,
     label: str | None = None,
+    text: str | None = None,
+    encoder: StrPath | None = None,
+    max_length: int | None = None,
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
     decimal: DecimalMark | None = None,
@@ -83,19 +93,21 @@ def train(
     check_hyperparameters(seed, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     check_destination(out := Path(out))
     target_device = training_device(device)
-    read_options = ReadOptions(label, _as_tuple(drop), _as_tuple(categorical), decimal, encoding, image_size)
-    dataset = read_dataset(data, read_options)
-    splits = split_dataset(
-        Dataset(dataset.train, read_dataset(test, read_options).test_or_all) if test else dataset, seed
-    )
+    read_options = ReadOptions(label, _as_tuple(drop), _as_tuple(categorical), decimal, encoding, image_size, text)
+    pretrained, text_encoding = _text_encoder(text, encoder, max_length, arch)
+    dataset = read_dataset(data, read_options, text_encoding)
+    if test:
+        dataset = Dataset(dataset.train, read_dataset(test, read_options, text_encoding).test_or_all)
+    splits = split_dataset(dataset, seed, pretrained.pad_id if pretrained else 0)
 
     is_table = isinstance(splits.encoding, TableEncoding)
     preset = defaults.CONV if arch == "conv" else defaults.TABLE if is_table else defaults.DENSE
+    preset = defaults.PRETRAINED if pretrained else defaults.CHARACTERS if text_encoding else preset
     depth, width = preset.depth if depth is None else depth, preset.width if width is None else width
     ramps = PiecewiseLinear.fit(splits.train.x.numpy(), splits.train.y.numpy()) if is_table else PiecewiseLinear(0)
     architecture = _architecture(
-        kind=arch,
-        input_shape=tuple(splits.train.x.shape[1:]),
+        kind="text" if text_encoding else arch,
+        input_shape=(*[VARIABLE] * bool(text_encoding), *splits.train.x.shape[1:]),
         classes=len(splits.labels),
         depth=depth,
         width=width,
@@ -104,13 +116,15 @@ def train(
         gate_bias=defaults.default_gate_bias(depth) if gate_bias is None else gate_bias,
         ramps=len(ramps.column),
         dropout=preset.dropout,
+        pretrained=pretrained.config if pretrained else None,
     )
     schedule = preset.schedule(len(splits.train), depth, epochs, batch_size, learning_rate)
-    positions = math.prod(architecture.input_shape) if arch == "conv" else 1
+    positions = math.prod(architecture.input_shape) if arch == "conv" else len(splits.train.x) // len(splits.train)
     with seeded(seed, schedule.batch_size * width * positions):
-        network = build_classifier(architecture)
+        network = TextClassifier(architecture, pretrained) if pretrained else build_classifier(architecture)
         augment_batch = _augmenter(architecture, augment or ("shift" if arch == "conv" else "none"))
-        network.standardise.fit(splits.train.x)
+        if not isinstance(network, TextClassifier):
+            network.standardise.fit(splits.train.x)
         if architecture.ramps:
             network.ramps = ramps
         network.to(str(target_device), memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -118,16 +132,19 @@ def train(
         best = BestEpoch()
         try:
             with Progress(console=console, disable=not progress) as bar:
+                trained, train_split, validation = _past_frozen_encoder(network, splits, bar)
                 task = bar.add_task("", total=schedule.steps(len(splits.train)))
                 show = lambda note: bar.update(task, advance=1, description=note)  # noqa: E731
-                fit(network, splits.train, splits.validation, schedule, augment_batch, best, show)
+                fit(trained, train_split, validation, schedule, augment_batch, best, show)
         except KeyboardInterrupt as interrupt:
             if best.weights:
-                _save(network, best, splits, path := _interrupted_path(out))
+                trained.load_state_dict(best.weights)
+                _save(network, splits, path := _interrupted_path(out))
                 interrupt.add_note(f"Kept epoch {best.epoch}, validation accuracy {best.score.accuracy:.2%}, in {path}")
                 console.print(interrupt.__notes__[-1], soft_wrap=True)
             raise
-        _save(network, best, splits, out)
+        trained.load_state_dict(best.weights)
+        _save(network, splits, out)
         test_accuracy = evaluate(network, splits.test).accuracy if splits.test else None
     return TrainingResult(
         path=out,
@@ -147,6 +164,35 @@ def check_hyperparameters(seed: int, **positive: float | None) -> None:
             raise InputError(f"{name.replace('_', ' ')} is {value}; it must be above 0")
     if not 0 <= seed < 2**63:
         raise InputError(f"seed is {seed}; it must be from 0 to 2**63 - 1")
+
+
+def _text_encoder(
+    column: str | None, encoder: StrPath | None, max_length: int | None, arch: Kind
+) -> tuple[PretrainedEncoder | None, TextEncoding | None]:
+    """Returns the pretrained encoder, if one is named, and the encoding of a text model."""
+    if column is None:
+        if encoder is not None or max_length is not None:
+            raise InputError("--encoder and --max-length are for text; name its column with --text")
+        return None, None
+    if arch != "dense":
+        raise InputError(f"--arch is {arch}, and a text has a network of its own; leave out --arch")
+    if not MIN_TOKENS <= (max_length := DEFAULT_MAX_TOKENS if max_length is None else max_length) <= MAX_TOKENS:
+        raise InputError(f"--max-length is {max_length}; it must be from {MIN_TOKENS} to {MAX_TOKENS}")
+    return (None, TextEncoding(max_length=max_length)) if encoder is None else load_pretrained(str(encoder), max_length)
+
+
+def _past_frozen_encoder(network: Classifier, splits: Splits, bar: Progress) -> tuple[nn.Module, Split, Split]:
+    """Returns what there is to train, with its training and validation rows. A frozen encoder runs only here, once."""
+    if not (isinstance(network, TextClassifier) and network.architecture.pretrained):
+        return network, splits.train, splits.validation
+    encoder, device = network.encoder, next(network.parameters()).device
+    on_rows = partial(bar.advance, bar.add_task("encoding the texts", total=len(splits.train) + len(splits.validation)))
+
+    def encoded(split: Split) -> Split:
+        assert isinstance(split, SequenceSplit)
+        return split.encoded(lambda ids: encoder(ids.to(device)), encoder.features, on_rows)
+
+    return AfterEncoder(network), encoded(splits.train), encoded(splits.validation)
 
 
 def _as_tuple(columns: Sequence[str]) -> tuple[str, ...]:
@@ -171,9 +217,8 @@ def _augmenter(architecture: Architecture, augment: Augmentation) -> Callable[[T
     return partial(augment_images, image=image, kind=augment)
 
 
-def _save(network: Classifier, best: BestEpoch, splits: Splits, path: Path) -> None:
-    network.load_state_dict(best.weights)
-    rows = splits.validation.x[:STORED_ROWS].numpy()
+def _save(network: Classifier, splits: Splits, path: Path) -> None:
+    rows = splits.validation.rows(torch.arange(len(splits.validation))[:STORED_ROWS]).numpy()
     save_checkpoint(Checkpoint(network, splits.labels, rows, splits.encoding), path)
 
 

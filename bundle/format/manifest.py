@@ -14,6 +14,7 @@ from ...core.types import Shape
 from ...inputs.encodings import Encoding
 from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
+from ...inputs.encodings.text import TextEncoding
 
 FORMAT_VERSION = 2
 
@@ -21,9 +22,12 @@ OUTPUTS = ("logits", "probabilities", "gate_means", "gates")
 """Every bundle's graph has these. It has one more for each layer with positions, named by `positions_output`."""
 POSITIONS = "gate_positions"
 """What a client asks for to get all of those."""
+TOKENS = "tokens"
+"""What a client asks for to get the token at each position of a text."""
 NO_GATE = -1.0
 """Stands for the gate of a position that is padding."""
 
+Instance = list[JsonValue] | dict[str, JsonValue] | str
 Carry = Literal["coupled", "independent"]
 
 OUTPUTS_FOR: dict[GateDetail, tuple[str, ...]] = {
@@ -57,8 +61,9 @@ class Input(Record):
 
     def spec(self) -> InputSpec:
         table = self.encoding if isinstance(self.encoding, TableEncoding) else None
+        is_text = isinstance(self.encoding, TextEncoding)
         # A table's columns each check their own scale.
-        has_scale = self.role == "values" and self.dtype != "bool" and not (self.is_all_ids or table)
+        has_scale = self.role == "values" and self.dtype != "bool" and not (self.is_all_ids or table or is_text)
         return InputSpec(
             self.name,
             self.shape,
@@ -95,7 +100,7 @@ class Layer(Record):
 
 
 class Example(Record):
-    instance: list[JsonValue] | dict[str, JsonValue] = Field(description="As a request would hold it.")
+    instance: Instance = Field(description="As a request would hold it.")
     label: str = Field(description="What the model makes of it.")
 
 
@@ -116,6 +121,11 @@ class Manifest(Record):
     def _migrate_format_1(cls, fields: Any) -> Any:
         """Format 1 has one `input`. Every other field that it lacks has a default."""
         return fields | {"inputs": [fields["input"]]} if isinstance(fields, dict) and "input" in fields else fields
+
+    @property
+    def text(self) -> TextEncoding | None:
+        """The encoding of a model that takes texts."""
+        return encoding if isinstance(encoding := self.inputs[0].encoding, TextEncoding) else None
 
     @property
     def output_shapes(self) -> dict[str, Shape]:

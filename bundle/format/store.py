@@ -14,7 +14,7 @@ from .report import Report
 from .staging import check_writable, staging_folder, write_durably
 
 MANIFEST, MODEL, PROBE, REPORT = "manifest.json", "model.onnx", "probe.npz", "verification.json"
-FUSED = "fused.onnx"
+FUSED, TOKENIZER = "fused.onnx", "tokenizer.json"
 ISSUED = ".issued"  # Holds an empty file for each version number ever given out.
 MODEL_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 VERSION = re.compile(r"[1-9][0-9]*")
@@ -55,6 +55,8 @@ def read_bundle(path: Path) -> Bundle:
         path = versions[-1]
     manifest = load_checked(_read(path / MANIFEST), Manifest, FORMAT_VERSION, str(path / MANIFEST))
     model, probe, report = (_read_checked(path / name, manifest) for name in (MODEL, PROBE, REPORT))
+    if manifest.text and manifest.text.tokenizer == TOKENIZER:
+        manifest = _with_tokenizer(manifest, _read_checked(path / TOKENIZER, manifest).decode())
     bundle = Bundle(
         path,
         *name_and_version(path),
@@ -67,6 +69,12 @@ def read_bundle(path: Path) -> Bundle:
         return replace(bundle, fused_model=_read_checked(path / FUSED, manifest)) if manifest.fused else bundle
     except InputError as error:  # Clients are shown this, and have no need to know where the folder is.
         return replace(bundle, fused_damage=str(error).replace(str(path / FUSED), FUSED))
+
+
+def _with_tokenizer(manifest: Manifest, content: str) -> Manifest:
+    first, *others = manifest.inputs
+    encoding = first.encoding.model_copy(update={"tokenizer_json": content})
+    return manifest.model_copy(update={"inputs": (first.model_copy(update={"encoding": encoding}), *others)})
 
 
 def _read_checked(path: Path, manifest: Manifest) -> bytes:
@@ -120,9 +128,11 @@ def write_bundle(
     model_folder: Path, manifest: Manifest, model: bytes, probe: Probe, report: Report, fused: bytes | None = None
 ) -> Path:
     """Adds the next version to a model's folder, in one rename."""
-    # The report is one line, so that a checkout's line endings cannot change its hash.
+    # The report and the tokenizer are one line each, so that a checkout's line endings cannot change their hashes.
     files = {MODEL: model, PROBE: probe.to_bytes(), REPORT: report.model_dump_json().encode()}
     files |= {FUSED: fused} if fused else {}
+    if manifest.text and manifest.text.tokenizer_json:
+        files[TOKENIZER] = manifest.text.tokenizer_json.encode()
     hashes = {name: sha256(content) for name, content in files.items()}
     manifest = manifest.model_copy(update={"files": hashes, "fused": manifest.fused if fused else 0})
     files[MANIFEST] = dump_with_checksum(manifest, FORMAT_VERSION).encode()

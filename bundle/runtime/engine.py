@@ -61,6 +61,8 @@ class Engine:
         *,
         fuse: bool = True,
     ) -> None:
+        if bundle.manifest.text:
+            bundle.manifest.text.check_probe()
         self.bundle, self.device, self.max_batch = bundle, device, max_batch
         self.thread = device_thread(device)
         self.fused_failure: str | None = None

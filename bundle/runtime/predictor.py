@@ -36,6 +36,10 @@ class Predictions:
     """One [rows, width] array a layer, with `gates="full"`."""
     gate_positions: list[list[Any]] | None = None
     """By row and then by layer, T at each real position, with `gates="positions"`."""
+    tokens: list[list[str]] | None = None
+    """By row, a text model's token at each of those positions."""
+    warnings: tuple[str, ...] = ()
+    """What was doubtful about the rows, such as a text that was cut."""
 
 
 class Predictor:
@@ -57,7 +61,8 @@ class Predictor:
     def predict(self, rows: Data, *, gates: GateDetail = "mean") -> Predictions:
         """Classifies an array of rows, a dict of such arrays by input name, or a list of instances.
 
-        Rows of a fixed shape may be flat. Those in a list may differ in length, along a variable axis.
+        Rows of a fixed shape may be flat. Those in a list may differ in length, along a variable axis. A text
+        model takes strings too.
         """
         if gates not in OUTPUTS_FOR:
             raise InputError(f'gates is "{gates}"; use none, mean, full or positions')
@@ -66,6 +71,7 @@ class Predictor:
         outputs = self._run(batch, graph_outputs(bundle.manifest, ("logits", *OUTPUTS_FOR[gates])))
         if bad := overflowing_rows(outputs):
             raise InputError(f"row {bad[0]} {NOT_FINITE}")
+        text = bundle.signature.text if gates == "positions" else None
         return Predictions(
             labels=[self.labels[index] for index in outputs["probabilities"].argmax(1).tolist()],
             logits=outputs["logits"],
@@ -73,6 +79,8 @@ class Predictor:
             gate_means=outputs.get("gate_means"),
             gates=[outputs["gates"][columns] for columns in self._layer_columns] if gates == "full" else None,
             gate_positions=[real_gates(outputs, row) for row in range(len(batch))] if gates == "positions" else None,
+            tokens=[row.tolist() for row in text.tokens(batch)] if text else None,
+            warnings=tuple(batch.warnings),
         )
 
     def _run(self, batch: Batch, names: tuple[str, ...]) -> dict[str, Array]:

@@ -6,11 +6,13 @@ from statistics import mode
 import numpy as np
 
 from ...bundle.format.manifest import Input
+from ...core.defaults import DEFAULT_MAX_LENGTH
 from ...core.errors import InputError
 from ...core.input_spec import IdRange, InputSpec
 from ...core.types import Array
 from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
+from ...inputs.encodings.text import TextEncoding
 from ..sources import Source
 from .axes import (
     check_last_position_counts,
@@ -26,12 +28,15 @@ from .ids import embedding_pad_ids, find_id_ranges
 from .options import InputOptions
 from .padding import find_padding, missing_flag_warnings, variable_members
 from .rows import RowMaker
+from .text import check_pad_ids_agree, with_text_encoding
 
 
 def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
     """Finds all but whether padding changes the answer, which needs the gates too."""
     inputs = InputDescription(source.rows, tuple(_from_data(source, name) for name in source.rows.arrays))
-    inputs = find_padding(inputs, options, embedding_pad_ids(source.rounded.trace(trial_rows(inputs))))
+    pad_ids = embedding_pad_ids(source.rounded.trace(trial_rows(inputs)))
+    check_pad_ids_agree(source, options, pad_ids)
+    inputs = find_padding(inputs, options := options.with_defaults(source.implied), pad_ids)
     inputs = join_shared_axes(source.rounded, inputs)
     named = variable_members(inputs, options)
     for index in range(len(inputs.axes)):
@@ -46,7 +51,7 @@ def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
         if trimmed or set(inputs.axes[index].members).intersection(named):
             if source.file:
                 source.file.refuse_fixed_axis(inputs.axes[index], inputs.rows)
-            inputs = make_variable(source, inputs, index, options.max_length)
+            inputs = make_variable(source, inputs, index, options.max_length or DEFAULT_MAX_LENGTH)
     for spec in inputs.signature.inputs:
         if spec.role == "values" and spec.dtype != "bool":
             ids = find_id_ranges(source.rounded, spec, inputs.rows, trial_rows(inputs))
@@ -56,12 +61,15 @@ def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
     for axis in inputs.signature.variable_axes if source.file else ():
         check_last_position_counts(source.exact, inputs, axis)
     _check_unpacking(source, inputs)
+    if isinstance(source.encoding, TextEncoding):
+        return with_text_encoding(source, inputs, source.encoding)
     if _keeps_encoding(first := inputs.inputs[0], inputs):
         return inputs
     return inputs.with_input(first.name, encoding=TensorEncoding())
 
 
 def _from_data(source: Source, name: str) -> Input:
+    """A text's encoding is added last, since it depends on the lengths."""
     rows = source.rows.arrays[name]
     return Input.model_validate(
         {
@@ -69,7 +77,7 @@ def _from_data(source: Source, name: str) -> Input:
             "parameter": source.parameters[name],
             "dtype": rows.dtype.name,
             "shape": rows.shape[1:],
-            "encoding": source.encoding,
+            "encoding": TensorEncoding() if isinstance(source.encoding, TextEncoding) else source.encoding,
         }
         | _scale_of(rows)
     )

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from ...bundle.format.manifest import Manifest
-from ...core.defaults import DEFAULT_MAX_LENGTH
 from ...core.errors import InputError, listed, quoted
 from ...core.signature import INPUT
 
@@ -22,7 +21,7 @@ class InputOptions:
     """Inputs are named as the source's parameters are."""
 
     variable: tuple[tuple[str, int], ...] = ()
-    max_length: int = DEFAULT_MAX_LENGTH
+    max_length: int | None = None
     pad_ids: tuple[tuple[str, int], ...] = ()
     """The name is empty for a pad id that is for every input of ids."""
     masks: tuple[str, ...] = ()
@@ -31,9 +30,15 @@ class InputOptions:
 
     @classmethod
     def parse(
-        cls, variable: Numbers, max_length: int, pad_id: Numbers, mask: Names, lengths: Names, output: int | str | None
+        cls,
+        variable: Numbers,
+        max_length: int | None,
+        pad_id: Numbers,
+        mask: Names,
+        lengths: Names,
+        output: int | str | None,
     ) -> Self:
-        if not 2 <= max_length <= MAX_MAX_LENGTH:
+        if max_length is not None and not 2 <= max_length <= MAX_MAX_LENGTH:
             raise InputError(f"--max-length is {max_length}; it must be from 2 to {MAX_MAX_LENGTH}")
         return cls(
             _numbers(variable, "--variable", "NAME:AXIS, as in ids:1"),
@@ -44,6 +49,17 @@ class InputOptions:
             None if output is None else str(output),
         )
 
+    def with_defaults(self, implied: "InputOptions") -> Self:
+        """Adds what the source itself says of its inputs. A pad id or a length that the user gave overrides it."""
+        return replace(
+            self,
+            variable=(*self.variable, *implied.variable),
+            max_length=self.max_length or implied.max_length,
+            pad_ids=self.pad_ids or implied.pad_ids,
+            masks=(*self.masks, *implied.masks),
+            lengths=(*self.lengths, *implied.lengths),
+        )
+
     @classmethod
     def of_bundle(cls, manifest: Manifest, *, is_source: bool) -> Self:
         """Returns the options of the bundle's export, for its source or else for its own graph."""
@@ -51,7 +67,7 @@ class InputOptions:
         variable = [axis for axis in manifest.axes if axis.is_variable]
         return cls(
             tuple((parameters[name], at) for axis in variable for name, at in axis.members),
-            max((axis.max_length for axis in variable), default=DEFAULT_MAX_LENGTH),
+            max((axis.max_length for axis in variable), default=None),
             tuple((n.parameter, n.pad_id) for n in manifest.inputs if n.pad_id is not None and n.role == "values"),
             tuple(each.parameter for each in manifest.inputs if each.role == "mask"),
             tuple(each.parameter for each in manifest.inputs if each.role == "lengths"),

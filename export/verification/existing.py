@@ -12,7 +12,6 @@ from ...bundle.format.store import FUSED, MODEL, read_bundle
 from ...bundle.runtime.devices import Device, choose_device
 from ...bundle.runtime.native.library import fusing_enabled
 from ...bundle.runtime.predictor import probe_report
-from ...core.defaults import DEFAULT_MAX_LENGTH
 from ...core.errors import InputError, first_line
 from ...core.input_spec import VARIABLE
 from ...core.types import StrPath
@@ -23,6 +22,7 @@ from ..passes.normalising import with_input_shapes
 from ..signature.finder import describe_inputs
 from ..signature.options import InputOptions, Names, Numbers
 from ..sources import is_onnx_file, open_source
+from ..tokenizing import Tokenizing
 from ..trace.onnx_program import OnnxProgram
 from .graph import has_bundle_outputs, verification_device, verify_fused, verify_graph
 from .reference import Reference
@@ -35,8 +35,10 @@ def verify(
     weights: StrPath | None = None,
     data: Data | None = None,
     drop: Sequence[str] = (),
+    text: str | None = None,
+    tokenizer: StrPath | None = None,
     variable: Numbers = (),
-    max_length: int = DEFAULT_MAX_LENGTH,
+    max_length: int | None = None,
     pad_id: Numbers = (),
     mask: Names = (),
     lengths: Names = (),
@@ -70,7 +72,9 @@ def verify(
     warnings = [f"the file fixes its batch size at {file.fixed_batch}"] if file.fixed_batch else []
     if bundle and source is None:  # The data has the source's names for the inputs, and the graph the bundle's.
         file.input_names = tuple(each.parameter for each in bundle.manifest.inputs)
-    with open_source(file if source is None else source, weights, DataSource(data, drop), options.output) as opened:
+    tokenizing = Tokenizing.of_bundle(bundle.manifest, options) if bundle else None
+    rows = DataSource(data, drop, text, Tokenizing.of_file(Path(tokenizer), options) if tokenizer else tokenizing)
+    with open_source(file if source is None else source, weights, rows, options.output) as opened:
         reference = Reference(opened, describe_inputs(opened, options))
         if bundle:
             _limit_lengths(reference, bundle.manifest)

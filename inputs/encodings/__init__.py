@@ -7,5 +7,6 @@ from pydantic import Field
 from .image import ImageEncoding
 from .table import TableEncoding
 from .tensor import TensorEncoding
+from .text import TextEncoding
 
-Encoding = Annotated[TensorEncoding | ImageEncoding | TableEncoding, Field(discriminator="kind")]
+Encoding = Annotated[TensorEncoding | ImageEncoding | TableEncoding | TextEncoding, Field(discriminator="kind")]

@@ -3,7 +3,7 @@
 import base64
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -64,8 +64,8 @@ class ImageEncoding(Record):
     def max_fields(self) -> int:
         return 1
 
-    def is_slow(self, count: int) -> bool:
-        return count > 0
+    def is_slow(self, instances: Collection[Any]) -> bool:
+        return len(instances) > 0
 
     def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
         images = {}

@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Annotated, Any, Literal, Self
@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from ...core.arrays import FLOAT32_MAX
-from ...core.errors import InputError, listed, quoted
+from ...core.errors import InputError, listed, more_rows, quoted
 from ...core.input_spec import CheckImages, Encoded
 from ...core.record import Record
 from ...core.types import Array
@@ -66,7 +66,7 @@ class NumberColumn(Record):
         row = int(far.argmax())
         return (
             f"{describe_row(row)}: {quoted(self.name)} is {numbers[row]:g}, far from the {low:g} to {high:g} of the "
-            f"training data{_more_rows(int(far.sum()))}; check its unit"
+            f"training data{more_rows(int(far.sum()))}; check its unit"
         )
 
     def decode(self, values: Array) -> float | None:
@@ -113,7 +113,7 @@ class CategoryColumn(Record):
         row = int(seen.argmin())
         return (
             f"{describe_row(row)}: {quoted(self.name)} is {quoted(normalize(texts[row]))}, a category that the model "
-            f"has not seen{_more_rows(int((~seen).sum()))}, so it counts as none of those that it has"
+            f"has not seen{more_rows(int((~seen).sum()))}, so it counts as none of those that it has"
         )
 
     def decode(self, values: Array) -> str | None:
@@ -168,8 +168,8 @@ class TableEncoding(Record):
     def max_fields(self) -> int:
         return len(self.columns) + len(self.unused) + 1  # And the label.
 
-    def is_slow(self, count: int) -> bool:
-        return count * len(self.columns) > MAX_QUICK_CELLS
+    def is_slow(self, instances: Collection[Any]) -> bool:
+        return len(instances) * len(self.columns) > MAX_QUICK_CELLS
 
     def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
         spellings: dict[tuple[str, ...], list[str]] = {}
@@ -197,10 +197,6 @@ def closest(name: str, names: Iterable[str]) -> str | None:
     """Returns the one of `names` that `name` is most likely a misspelling of, if any."""
     spelling = {match_key(other)[:100]: other for other in names}
     return next((spelling[key] for key in difflib.get_close_matches(match_key(name), list(spelling)[:1000], 1)), None)
-
-
-def _more_rows(count: int) -> str:
-    return f" (as in {count - 1} more row{'s' * (count > 2)})" if count > 1 else ""
 
 
 def _category_text(name: str, cell: object, describe_row: DescribeRow, row: int) -> str:

@@ -1,6 +1,6 @@
 """The encoding of a model that takes plain arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from ...core.input_spec import CheckImages, Encoded
@@ -21,7 +21,7 @@ class TensorEncoding(Record):
     def max_fields(self) -> int:
         return 1
 
-    def is_slow(self, count: int) -> bool:
+    def is_slow(self, instances: Collection[Any]) -> bool:
         return False
 
     def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:

@@ -7,12 +7,14 @@ from ...core.errors import InputError, listed
 from ...core.types import StrPath
 from ..encodings import Encoding
 from ..encodings.table import TableEncoding
+from ..encodings.text import TextEncoding
 from .dataset import ArrayRecords, Dataset, Examples, Parameters, ReadOptions
 from .downloads import DOWNLOADS, fetch
 from .idx import has_idx_files, read_idx_folder
 from .image_files import SUFFIXES, read_images
 from .npz import read_npz
 from .tables import read_table
+from .texts import read_texts
 
 KINDS = "a CSV file, an .npz file, images, a folder of IDX files, or digits, mnist or fashion-mnist"
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data")
@@ -40,6 +42,10 @@ def read_dataset(
         if value not in (None, ()) and not (is_images if flag == "image_size" else is_table):
             kind = "image files" if flag == "image_size" else "a CSV file"
             raise InputError(f"--{flag.replace('_', '-')} is for {kind}, which {data} is not")
+    if isinstance(model_encoding, TextEncoding) and is_table:
+        return read_texts(path, read_options, model_encoding)
+    if read_options.text is not None:
+        raise InputError("--text is for a text model, which this is not; `export --tokenizer` makes one of your own")
     if parameters and len(parameters.required) > 1 and suffix != ".npz":
         raise InputError(
             f"the model takes {listed(parameters.required, 10)}, so it needs an .npz file with an array for each"

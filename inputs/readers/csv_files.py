@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from ...core.errors import InputError, quoted
+from ...core.errors import InputError, listed, quoted
 from ..encodings.cells import match_key, read_number
+from ..encodings.table import closest
 
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 100
+MAX_CELL_CHARACTERS = 2**24
 DECLARED_DELIMITER = re.compile(r"sep=(.)\r?\n")
 
 Row = tuple[int, list[str]]
@@ -28,6 +30,18 @@ class CsvFile:
     lines: tuple[int, ...]
     unnamed: tuple[str, ...]
     """Columns with an empty header cell, under the names that they were given."""
+
+    def find(self, name: str | None) -> str | None:
+        """Returns a column's name as this file spells it, if it has that column."""
+        return next((own for own in self.columns if name is not None and match_key(own) == match_key(name)), None)
+
+    def column_for(self, name: str, flag: str) -> str:
+        """Does the same for a column that a flag names, and which must be there."""
+        if found := self.find(name):
+            return found
+        names = list(self.columns)
+        fix = f"did you mean {quoted(close)}?" if (close := closest(name, names)) else f"it has {listed(names, 20)}"
+        raise InputError(f"{self.path} has no column {quoted(name)} for {flag}; {fix}")
 
 
 def read_csv(path: Path, expected: Collection[str], encoding: str | None) -> CsvFile:
@@ -77,11 +91,12 @@ def _read_text(path: Path, encoding: str | None) -> str:
 def _rows(text: str, delimiter: str, path: Path, *, strict: bool) -> Iterator[Row]:
     """Yields the rows that are not blank."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    line = 1
+    line, has_odd_quote = 1, strict and text.count('"') % 2
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), MAX_CELL_CHARACTERS)))
     try:
         for cells in reader:
             # A quote that is never closed would silently swallow every row after it.
-            if strict and reader.line_num > line and text.count('"') % 2:
+            if has_odd_quote and reader.line_num > line:
                 raise csv.Error("a quote is opened and never closed")
             if any(map(str.strip, cells)):
                 yield line, cells

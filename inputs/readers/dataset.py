@@ -1,7 +1,7 @@
 """The types that every reader returns."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..encodings import Encoding
 from ..encodings.cells import DecimalMark
 from ..encodings.image import ImageEncoding
 from ..encodings.tensor import TensorEncoding
+from ..encodings.text import TextEncoding
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class ReadOptions:
     encoding: str | None = None
     """The text encoding of a CSV file."""
     image_size: int | None = None
+    text: str | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,24 @@ def array_records(rows: Array) -> ArrayRecords:
 
 
 @dataclass(frozen=True)
+class TextRecords:
+    texts: Sequence[str]
+    describe_row: Callable[[int], str]
+    encoding: TextEncoding
+    """With this file's columns."""
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def learn(self, indices: Array) -> Encoding:
+        return self.encoding
+
+    def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
+        assert isinstance(encoding, TextEncoding), "texts are read only for a text model"
+        return encoding.encode([self.texts[row] for row in indices.tolist()], lambda n: self.describe_row(indices[n]))
+
+
+@dataclass(frozen=True)
 class NamedArrays:
     """The arrays of a model with several inputs, by parameter."""
 
@@ -130,6 +150,8 @@ class Examples:
     records: Records | NamedArrays
     labels: Array | None = None
     """Text, where the source has labels. It is empty for an example that has none."""
+    blank: Array = field(default_factory=lambda: np.empty(0, int))
+    """The indices of the examples that a model cannot take, since their text is empty."""
 
     def __len__(self) -> int:
         return len(self.records)
@@ -148,12 +170,16 @@ class Examples:
             arrays = zip(signature.specs, self.records.arrays.values(), strict=True)
             return signature.encode({name: array[indices] for name, array in arrays}, self.name)
         rows, warnings = self.records.encode(signature.encoding, indices)
-        batch = signature.encode(rows, self.name)
+        if isinstance(records := self.records, TextRecords):
+            batch = signature.encode_tokens(rows, lambda row: records.describe_row(indices[row]))
+        else:
+            batch = signature.encode(rows, self.name)
         return Batch(batch.arrays, [*warnings, *batch.warnings])
 
     def sample(self, max_rows: int) -> Array:
-        """Returns random indices, since a file is often sorted by class. They are the same on every call."""
-        return np.random.default_rng(0).permutation(len(self))[:max_rows]
+        """Returns random indices, since a file is often sorted by class. They never change, and none is blank."""
+        shuffled = np.random.default_rng(0).permutation(len(self))
+        return shuffled[~np.isin(shuffled, self.blank)][:max_rows]
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from ...core.arrays import as_rows
-from ...core.errors import InputError, listed, quoted
+from ...core.errors import InputError, quoted
 from ...core.input_spec import Encoded, InstanceEncoding
 from ...core.types import Array
 from ..encodings.cells import MISSING, MISSING_NUMBER, DecimalMark, match_key, read_number
-from ..encodings.table import CategoryColumn, Cells, Column, DescribeRow, NumberColumn, TableEncoding, closest
+from ..encodings.table import CategoryColumn, Cells, Column, DescribeRow, NumberColumn, TableEncoding
 from .csv_files import CsvFile, read_csv
 from .dataset import Dataset, Examples, ReadOptions
 from .labels import labels_from_cells
+from .texts import is_free_text, text_hint
 
 FEW_VALUES = 20  # A column with no more distinct values than this can be categories, whatever they look like.
 
@@ -25,28 +26,20 @@ def read_table(path: Path, read_options: ReadOptions, model_encoding: TableEncod
     names = [*(column.name for column in model_encoding.columns), model_encoding.label] if model_encoding else []
     file = read_csv(path, list(filter(None, [*names, read_options.label])), read_options.encoding)
     table = Table(file, read_options)
-    trained_label = match_key(model_encoding.label) if model_encoding and model_encoding.label else None
-    label = table.label or next((name for name in file.columns if match_key(name) == trained_label), None)
+    label = table.label or file.find(model_encoding.label if model_encoding else None)
     return Dataset(Examples(str(path), table, labels_from_cells(file.columns[label]) if label else None))
 
 
 class Table:
     def __init__(self, file: CsvFile, read_options: ReadOptions) -> None:
         self._file, self._decimal = file, read_options.decimal
-        self.label = None if read_options.label is None else self._find_column(read_options.label, "--label")
-        self._dropped = {self._find_column(name, "--drop") for name in read_options.drop}
-        self._categorical = {self._find_column(name, "--categorical") for name in read_options.categorical}
+        self.label = None if read_options.label is None else file.column_for(read_options.label, "--label")
+        self._dropped = {file.column_for(name, "--drop") for name in read_options.drop}
+        self._categorical = {file.column_for(name, "--categorical") for name in read_options.categorical}
         self._parsed_columns: dict[str, _ParsedColumn] = {}
 
     def __len__(self) -> int:
         return len(self._file.lines)
-
-    def _find_column(self, name: str, flag: str) -> str:
-        names = list(self._file.columns)
-        if found := next((candidate for candidate in names if match_key(candidate) == match_key(name)), None):
-            return found
-        fix = f"did you mean {quoted(close)}?" if (close := closest(name, names)) else f"it has {listed(names, 20)}"
-        raise InputError(f"{self._file.path} has no column {quoted(name)} for {flag}; {fix}")
 
     def learn(self, indices: Array) -> TableEncoding:
         columns, unused = [], {}
@@ -71,7 +64,11 @@ class Table:
         texts = [self._file.columns[name][row] for row in indices.tolist()]
         distinct = len({match_key(text) for text in set(texts)} - MISSING)
         if distinct > max(FEW_VALUES, len(texts) / 2) and name not in self._categorical:
-            return "most rows have a value of their own, as with names or dates"
+            return (
+                text_hint(name)
+                if is_free_text(texts)
+                else "most rows have a value of their own, as with names or dates"
+            )
         return CategoryColumn.learn(name, texts) if distinct else "it is empty"
 
     def _number_column(self, name: str, cells: Cells, indices: Array) -> NumberColumn:

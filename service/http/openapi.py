@@ -17,6 +17,7 @@ from .middleware import OPEN_PATHS
 from .schemas import SCHEMA_REFERENCE, InferRequest, PredictRequest
 from .v2 import TAG
 
+EXAMPLE_TEXT = "What do you make of this short text?"
 OWN_TAGS = {"Predict", "Models", TAG}  # A user of `create_app` may have added routes.
 
 
@@ -57,6 +58,8 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
         instance = signature.as_instance(rows)
         if isinstance(encoding, TableEncoding) and not signature.inputs[0].ids:  # A median need not be an id.
             instance = encoding.default_record()
+        if signature.text:
+            instance = EXAMPLE_TEXT
         if isinstance(encoding, ImageEncoding):
             file = {"schema": {"type": "string", "format": "binary"}}
             body["content"] |= {f"image/{kind.lower()}": file for kind in FORMATS}

@@ -36,10 +36,10 @@ class EncodedImage(BaseModel):
 class PredictRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    instances: list[Numbers | EncodedImage | dict[str, Numbers | float | str | bool | None]] = Field(
+    instances: list[Numbers | str | EncodedImage | dict[str, Numbers | float | str | bool | None]] = Field(
         min_length=1,
-        description="Each is raw values, flat or in their shape; an object of those by input name; an image; or a "
-        "table's row by column.",
+        description="Each is raw values, flat or in their shape; an object of those by input name; a text; an "
+        "image; or a table's row by column.",
     )
     gates: GateDetail = "mean"
 
@@ -53,6 +53,7 @@ class Prediction(BaseModel):
     gate_positions: list[float | Numbers] = Field(
         default=[], description="Each layer's T at each real position, averaged over units. With `gates: positions`."
     )
+    tokens: list[str] = Field(default=[], description="A text model's token at each of those positions.")
 
 
 class PredictReply(BaseModel):
@@ -156,11 +157,13 @@ class IndexEntry(BaseModel):
 class InputTensor(TensorMetadata):
     datatype: str
     parameters: dict[str, Any] = {}
-    data: Numbers = Field(default=[], description="Absent where `parameters.binary_data_size` is given.")
+    data: Numbers | list[str] | list[list[str]] = Field(
+        default=[], description="Absent where `parameters.binary_data_size` is given."
+    )
 
 
 class RequestedOutput(BaseModel):
-    name: Literal["logits", "probabilities", "gate_means", "gates", "gate_positions"]
+    name: Literal["logits", "probabilities", "gate_means", "gates", "gate_positions", "tokens"]
     parameters: dict[str, Any] = {}
 
 
@@ -168,17 +171,17 @@ class InferRequest(BaseModel):
     id: str | None = None
     parameters: dict[str, Any] = {}
     inputs: list[InputTensor] = Field(min_length=1)
-    outputs: list[RequestedOutput] = Field(default=[], description="All but `gate_positions`, if none is named.")
+    outputs: list[RequestedOutput] = Field(default=[], description="By default, the first four.")
 
 
 class OutputTensor(TensorMetadata):
     parameters: dict[str, int] = {}
-    data: list[float] = []
+    data: list[float] | list[str] = []
 
 
 class InferReply(BaseModel):
     model_name: str
     model_version: str
     id: str | None = None
-    parameters: dict[str, str] = Field(default={}, description="Holds `warning` if the input is on another scale.")
+    parameters: dict[str, str] = Field(default={}, description="Holds `warning` if the input is doubtful.")
     outputs: list[OutputTensor]

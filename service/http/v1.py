@@ -7,12 +7,13 @@ from urllib.parse import parse_qs
 import numpy as np
 from fastapi import FastAPI
 
-from ...bundle.format.manifest import OUTPUTS_FOR, POSITIONS
+from ...bundle.format.manifest import OUTPUTS_FOR, POSITIONS, TOKENS
 from ...bundle.runtime.positions import real_gates
 from ...core.errors import quoted
 from ...core.signature import Data, Instances
 from ...core.types import Array
 from ...inputs.encodings.table import TableEncoding
+from ...inputs.encodings.text import TextEncoding
 from ..admission import Ticket
 from ..batcher import Outputs
 from ..errors import BadRequest
@@ -29,7 +30,10 @@ IMAGE_PREFIXES = (b"\x89PNG", b"\xff\xd8\xff", b"RIFF", b"GIF8", b"BM", b"II*\0"
 JSON_OUTPUTS = {str(gates): dict.fromkeys(names, JSON_VALUE_BYTES) for gates, names in OUTPUTS_FOR.items()}
 PREDICTION_OVERHEAD_BYTES = 100  # About what its keys and its label take.
 EXAMPLE = '{"instances": [[0, 1, ...]]}'
-TABLE_EXAMPLE = '{"instances": [{"COLUMN": 1, ...}]}'
+EXAMPLE_FOR: dict[type, str] = {
+    TableEncoding: '{"instances": [{"COLUMN": 1, ...}]}',
+    TextEncoding: '{"instances": ["Some text", ...]}',
+}
 NAMED_EXAMPLE = '{"instances": [{"INPUT": [0, 1, ...], ...}]}'
 GATES_QUERY = {
     "name": "gates",
@@ -45,7 +49,10 @@ async def predict(model: ModelVersion, body: bytes, context: RequestContext, tic
     For an image model, a PNG, JPEG or WebP file may also be the whole body.
     """
     data, rows, fields = _decode_body(model, body, context, ticket.settings.max_rows)
-    request = InferenceRequest(data, rows, _requested_outputs(fields, context.query), PREDICTION_OVERHEAD_BYTES)
+    wanted = _requested_outputs(fields, context.query)
+    if POSITIONS in wanted and model.signature.text:
+        wanted = wanted | {TOKENS: JSON_VALUE_BYTES}
+    request = InferenceRequest(data, rows, wanted, PREDICTION_OVERHEAD_BYTES)
     del data
     outputs, warnings = await infer(model, request, ticket)
     head = {"model": model.name, "version": model.version, "provider": model.provider, "warnings": warnings}
@@ -68,8 +75,7 @@ def _decode_body(
         return Instances([body]), 1, {}
     if body.startswith(b"--") and context.headers.get(b"content-type", b"").startswith(b"multipart/"):
         raise BadRequest("the body is a form; send the file itself as the body, as curl --data-binary @FILE does")
-    example = TABLE_EXAMPLE if type(model.signature.encoding) is TableEncoding else EXAMPLE
-    example = NAMED_EXAMPLE if len(model.signature.inputs) > 1 else example
+    example = EXAMPLE_FOR.get(type(model.signature.encoding), NAMED_EXAMPLE if model.signature.inputs[1:] else EXAMPLE)
     check_complexity(body, model.signature, max_rows)
     fields, check_each = parse_object(body, example, model.signature.flat_values)
     instances = fields.pop("instances", None)
@@ -107,6 +113,9 @@ def _predictions(model: ModelVersion, outputs: Outputs, with_positions: bool, ro
     if with_positions:
         for row, prediction in enumerate(predictions, rows.start):
             prediction[POSITIONS] = real_gates(outputs, row)
+    if TOKENS in outputs:
+        for row, prediction in enumerate(predictions, rows.start):
+            prediction[TOKENS] = outputs[TOKENS][row].tolist()
     return predictions
 
 

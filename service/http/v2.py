@@ -6,7 +6,7 @@ from importlib.metadata import version as installed_version
 
 from fastapi import FastAPI, Request, Response
 
-from ...bundle.format.manifest import POSITIONS
+from ...bundle.format.manifest import POSITIONS, TOKENS
 from ...core.datatypes import DATATYPE_NAMES
 from .. import inference
 from ..admission import Ticket
@@ -29,6 +29,7 @@ from .schemas import (
     TensorConfig,
     TensorMetadata,
 )
+from .v2_strings import BYTES
 from .v2_tensors import HEADER_LENGTH, decode_request, encode_reply
 from .watchdog import Watch, Watchdog
 
@@ -57,10 +58,14 @@ def inference_routes(service: Service) -> list[InferenceRoute]:
     ]
 
 
-def _output_shapes(model: ModelVersion) -> dict[str, list[int]]:
-    """Of one row. A dense model does not list `gate_positions`, which for it only repeats `gate_means`."""
-    shapes, layers = {name: [width] for name, width in model.output_widths.items()}, model.manifest.layers
-    return shapes | {POSITIONS: [len(layers), -1]} if any(layer.positions for layer in layers) else shapes
+def _outputs(model: ModelVersion) -> list[TensorMetadata]:
+    """A dense model does not list `gate_positions`, which for it only repeats `gate_means`."""
+    outputs = [TensorMetadata(name=name, shape=[-1, width]) for name, width in model.output_widths.items()]
+    if any(layer.positions for layer in model.manifest.layers):
+        outputs.append(TensorMetadata(name=POSITIONS, shape=[-1, len(model.manifest.layers), -1]))
+    if model.signature.text:
+        outputs.append(TensorMetadata(name=TOKENS, datatype=BYTES, shape=[-1, -1]))
+    return outputs
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
@@ -98,7 +103,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
                 TensorMetadata(name=spec.name, datatype=DATATYPE_NAMES[spec.dtype], shape=[-1, *spec.shape])
                 for spec in model.signature.inputs
             ],
-            outputs=[TensorMetadata(name=name, shape=[-1, *shape]) for name, shape in _output_shapes(model).items()],
+            outputs=_outputs(model),
         )
 
     def config(model: ModelVersion) -> ModelConfig:
@@ -111,7 +116,10 @@ def add_routes(app: FastAPI, service: Service) -> None:
                 TensorConfig(name=spec.name, data_type=f"TYPE_{DATATYPE_NAMES[spec.dtype]}", dims=[*spec.shape] or [1])
                 for spec in model.signature.inputs
             ],
-            output=[TensorConfig(name=name, dims=shape) for name, shape in _output_shapes(model).items()],
+            output=[
+                TensorConfig(name=n.name, data_type=f"TYPE_{n.datatype.replace(BYTES, 'STRING')}", dims=n.shape[1:])
+                for n in _outputs(model)
+            ],
         )
 
     def ready(name: str, version: str | None, response: Response) -> Ready:

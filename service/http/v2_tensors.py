@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ...bundle.format.manifest import OUTPUTS, POSITIONS
+from ...bundle.format.manifest import OUTPUTS, POSITIONS, TOKENS
 from ...bundle.runtime.positions import gate_tensor
 from ...core.arrays import describe, fits
 from ...core.datatypes import DATATYPE_NAMES, DATATYPES
 from ...core.errors import InputError, listed, quoted
 from ...core.input_spec import InputSpec
 from ...core.nested_lists import MAX_NESTING, flatten, pack, to_array
-from ...core.signature import INPUT, Signature
+from ...core.signature import INPUT, Instances, Signature
 from ...core.types import Array
 from ..batcher import Outputs
 from ..errors import BadRequest
@@ -22,11 +22,14 @@ from ..inference import InferenceRequest
 from ..repository import ModelVersion
 from .json_body import check_complexity, parse_object
 from .replies import JSON_HEADER, JSON_VALUE_BYTES, Reply, array_items, dumps
+from .v2_strings import BYTES, decode_strings, encode_strings, padded_tokens
 
 HEADER_LENGTH = b"inference-header-content-length"
 BINARY_VALUE_BYTES = 4
 TENSOR = '{"name": "input", "datatype": "FP32", "shape": [1, N], "data": [...]}'
 EXAMPLE = f'{{"inputs": [{TENSOR}]}}'
+TENSOR_OF = {POSITIONS: gate_tensor, TOKENS: padded_tokens}
+"""Makes the outputs whose rows differ in length."""
 UNSUPPORTED = ("classification", "shared_memory_region")  # Refused, since ignoring them gives a wrong reply.
 
 
@@ -48,18 +51,76 @@ def decode_request(body: bytes, header_length: bytes | None, signature: Signatur
         identifier and identifier != identifier.encode(errors="replace").decode()
     ):
         raise BadRequest(f'"id" is {quoted(identifier)}; it must be text')
-    tensors, outputs = _named_tensors(request, signature), _requested_outputs(request)
-    arrays, binary = {}, memoryview(body)[length:]
+    outputs, binary = _requested_outputs(request, signature), memoryview(body)[length:]
+    sizes = {name: BINARY_VALUE_BYTES if is_binary else JSON_VALUE_BYTES for name, is_binary in outputs.items()}
     try:
-        for name, tensor in tensors.items():  # Their bytes follow the JSON in this order.
-            arrays[name], used = _decode_tensor(tensor, binary, signature.specs[name], check_each)
-            binary = binary[used:]
+        if tensor := _text_tensor(request, signature):
+            texts, used = _decode_texts(tensor, binary, max_rows)
+            decoded = TensorRequest(Instances(texts), len(texts), sizes, 0, identifier)
+        else:
+            arrays, used = {}, 0
+            for name, tensor in _named_tensors(request, signature).items():  # Their bytes follow in this order.
+                arrays[name], size = _decode_tensor(tensor, binary[used:], signature.specs[name], check_each)
+                used += size
+            decoded = TensorRequest(arrays, max(map(len, arrays.values())), sizes, 0, identifier)
     except InputError as error:
         raise BadRequest(str(error)) from None
-    if binary:
-        raise BadRequest(f"{len(binary)} bytes follow the JSON beyond what any binary_data_size accounts for")
-    sizes = {name: BINARY_VALUE_BYTES if is_binary else JSON_VALUE_BYTES for name, is_binary in outputs.items()}
-    return TensorRequest(arrays, max(map(len, arrays.values())), sizes, 0, identifier)
+    if used < len(binary):
+        raise BadRequest(f"{len(binary) - used} bytes follow the JSON beyond what any binary_data_size accounts for")
+    return decoded
+
+
+def _text_tensor(request: dict[str, Any], signature: Signature) -> dict[str, Any] | None:
+    """Returns the one tensor of strings that a text model takes in place of its inputs, if the request has it."""
+    inputs = request.get("inputs")
+    if not (signature.text and type(inputs) is list and inputs and type(tensor := inputs[0]) is dict):
+        return None
+    if tensor.get("datatype") != BYTES:
+        return None
+    names = list(dict.fromkeys([signature.text.encoding.column, "text", INPUT, signature.inputs[0].parameter]))
+    if len(inputs) > 1 or tensor.get("name") not in names:
+        raise BadRequest(f"texts go in one {BYTES} tensor, with no other, named one of {listed(names, 5)}")
+    return tensor
+
+
+def _decode_texts(tensor: dict[str, Any], binary: memoryview, max_rows: int) -> tuple[list[str], int]:
+    """Returns the strings, and how many of the bytes that follow the JSON they took."""
+    shape, size = _shape(tensor, "the texts"), _binary_size(tensor, "the texts")
+    if shape[1:] not in ([], [1]):
+        raise BadRequest(f"the texts have shape {shape}; the model takes one text a row, as [rows] or [rows, 1]")
+    if size is None:
+        texts = flatten(tensor["data"], "data")[1]
+    elif type(size) is not int or not 0 <= size <= len(binary):
+        raise BadRequest(f"binary_data_size is {quoted(size)}, and {len(binary)} bytes follow the JSON")
+    else:
+        texts = decode_strings(binary[:size], max_rows)
+    if len(texts) != shape[0]:
+        raise BadRequest(f"there are {len(texts)} texts, which does not fit their shape {shape}")
+    for index, text in enumerate(texts):
+        if type(text) is not str:
+            raise BadRequest(f"data[{index}] is {quoted(text)}, which is not a string")
+    return texts, size or 0
+
+
+def _shape(tensor: dict[str, Any], where: str) -> list[int]:
+    shape = tensor.get("shape")
+    if (
+        type(shape) is not list
+        or not 0 < len(shape) <= MAX_NESTING
+        or any(type(n) is not int or not 0 < n < 2**32 for n in shape)
+    ):
+        raise BadRequest(f"the shape of {where} must be an array of whole numbers above 0")
+    return shape
+
+
+def _binary_size(tensor: dict[str, Any], where: str) -> Any:
+    """Returns the tensor's `binary_data_size`, or None if it has an array of `data` instead."""
+    size = _parameters(tensor, where).get("binary_data_size")
+    if size is None and type(tensor.get("data")) is not list:
+        raise BadRequest(f'{where} needs "data", an array, or parameters.binary_data_size')
+    if size is not None and "data" in tensor:
+        raise BadRequest(f'{where} has both "data" and binary_data_size; send one')
+    return size
 
 
 def _named_tensors(request: dict[str, Any], signature: Signature) -> dict[str, dict[str, Any]]:
@@ -90,23 +151,15 @@ def _decode_tensor(tensor: dict[str, Any], binary: memoryview, spec: InputSpec, 
         raise BadRequest(
             f"{where} has the datatype {quoted(datatype)}; use {DATATYPE_NAMES[spec.dtype]}, or another type of number"
         )
-    given = tensor.get("shape")
-    if (
-        type(given) is not list
-        or not 0 < len(given) <= MAX_NESTING
-        or any(type(n) is not int or not 0 < n < 2**32 for n in given)
-    ):
-        raise BadRequest(f"the shape of {where} must be an array of whole numbers above 0")
+    given = _shape(tensor, where)
     if not spec.is_variable and (not fits(tuple(given[1:]), spec.shape) or (spec.shape and len(given) < 2)):
         raise BadRequest(
             f"{where} has shape {given}; the model takes rows of {describe(spec.shape)} values, batch first"
         )
-    count, size = math.prod(given), _parameters(tensor, where).get("binary_data_size")
+    count, size = math.prod(given), _binary_size(tensor, where)
 
     if size is None:
-        if type(data := tensor.get("data")) is not list:
-            raise BadRequest(f'{where} needs "data", an array, or parameters.binary_data_size')
-        nesting, values = flatten(data, "data")
+        nesting, values = flatten(tensor["data"], "data")
         if len(values) != count or (not fits(nesting, tuple(given)) and nesting != (given[0], count // given[0])):
             raise BadRequest(f"the data of {where} has shape {list(nesting)}, which does not fit its shape {given}")
         if spec.dtype != "float32" or spec.takes_booleans:
@@ -114,8 +167,6 @@ def _decode_tensor(tensor: dict[str, Any], binary: memoryview, spec: InputSpec, 
         return np.frombuffer(pack(values, tuple(given), spec.name, check_each=check_each), "<f4").reshape(given), 0
 
     dtype = DATATYPES[datatype]
-    if "data" in tensor:
-        raise BadRequest(f'{where} has both "data" and binary_data_size; send one')
     if not size == (needed := count * dtype.itemsize) <= len(binary):
         raise BadRequest(
             f"shape {given} of {datatype} takes {needed} bytes, binary_data_size is {quoted(size)}, "
@@ -125,17 +176,17 @@ def _decode_tensor(tensor: dict[str, Any], binary: memoryview, spec: InputSpec, 
     return np.frombuffer(binary, np.uint8 if datatype == "BOOL" else dtype, count).reshape(given).copy(), needed
 
 
-def _requested_outputs(request: dict[str, Any]) -> dict[str, bool]:
+def _requested_outputs(request: dict[str, Any], signature: Signature) -> dict[str, bool]:
     """Returns the outputs that are asked for, in order, and whether each is to be binary."""
     all_binary = _parameters(request, "the request").get("binary_data_output") is True
     if (asked := request.get("outputs")) in (None, []):
         return dict.fromkeys(OUTPUTS, all_binary)
     if type(asked) is not list or any(type(output) is not dict for output in asked):
         raise BadRequest('"outputs" must be an array of objects, as in [{"name": "gates"}]')
-    outputs = {}
+    outputs, names = {}, (*OUTPUTS, POSITIONS, *[TOKENS] * bool(signature.text))
     for output in asked:
-        if (name := output.get("name")) not in (*OUTPUTS, POSITIONS):
-            raise BadRequest(f"there is no output {quoted(name)}; the model has {', '.join(OUTPUTS)}, {POSITIONS}")
+        if (name := output.get("name")) not in names:
+            raise BadRequest(f"there is no output {quoted(name)}; the model has {', '.join(names)}")
         outputs[name] = _parameters(output, f"output {name}").get("binary_data", all_binary) is True
     return outputs
 
@@ -159,13 +210,17 @@ async def encode_reply(model: ModelVersion, request: TensorRequest, outputs: Out
         head["parameters"] = {"warning": "; ".join(warnings)}
     text, tensors = [dumps(head)[:-1], b',"outputs":['], []
     for index, (name, value_bytes) in enumerate(request.outputs.items()):
-        result = gate_tensor(outputs) if name == POSITIONS else outputs[name]
-        text += [b"," if index else b"", dumps({"name": name, "datatype": "FP32", "shape": result.shape})[:-1]]
+        result = TENSOR_OF[name](outputs) if name in TENSOR_OF else outputs[name]
+        datatype = BYTES if name == TOKENS else "FP32"
+        text += [b"," if index else b"", dumps({"name": name, "datatype": datatype, "shape": result.shape})[:-1]]
         if value_bytes == BINARY_VALUE_BYTES:
-            tensors.append(result.astype("<f4", copy=False).tobytes())
-            text.append(b',"parameters":{"binary_data_size":%d}}' % result.nbytes)
+            tensors.append(
+                await encode_strings(result) if name == TOKENS else result.astype("<f4", copy=False).tobytes()
+            )
+            text.append(b',"parameters":{"binary_data_size":%d}}' % len(tensors[-1]))
         else:  # With no "parameters" at all, or Triton's C++ client demands a binary_data_size in it.
-            text += [b',"data":[', *await array_items(result.size, 1, result.ravel().__getitem__), b"]}"]
+            values = result.ravel().tolist() if name == TOKENS else result.ravel()
+            text += [b',"data":[', *await array_items(result.size, 1, values.__getitem__), b"]}"]
     text.append(b"]}")
     if not tensors:
         return Reply(text, [JSON_HEADER])

@@ -1,0 +1,107 @@
+"""The two tokenizers: words spelled out as characters, and one from a `tokenizer.json`."""
+
+import sys
+import unicodedata
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import regex
+
+from ...core.errors import InputError, first_line
+from ...core.types import Array
+
+WORD_CHARACTERS = 20
+"""A longer word becomes several tokens."""
+CAPITAL = sys.maxunicode + 1
+"""A capital's id is this, plus the code point of its small letter. Any other character's is its code point."""
+
+# A word, or else any one visible character: an emoji or a Chinese character is a token of its own.
+LETTER = r"[\w--\p{Han}]"
+TOKEN = regex.compile(
+    rf"(?![\s\p{{Cc}}\p{{Cf}}])(?:(?:{LETTER}|(?<={LETTER})['\u2019](?={LETTER})){{1,{WORD_CHARACTERS}}}|\X)", regex.V1
+)
+SPACE_TO_REMOVE = regex.compile(r" (?=[.,;:?!)])|(?<=[(]) |(?<=\p{Han}) (?=\p{Han})")
+
+
+class Tokenized(NamedTuple):
+    ids: Array
+    """[tokens], or [tokens, characters]. There are none if the text has no token of its own."""
+    was_cut: bool
+
+
+class CharacterTokenizer:
+    """Splits a text into words, and gives each as its characters' ids, padded with 0. No word is unknown."""
+
+    keeps_end = False
+
+    def encode(self, text: str, max_length: int) -> Tokenized:
+        words = TOKEN.findall(unicodedata.normalize("NFC", text))
+        kept = words[:max_length]
+        typed, small = _code_points(kept), _code_points([word.translate(_small_letters()) for word in kept])
+        return Tokenized(np.where(typed == small, typed, small + CAPITAL), len(words) > max_length)
+
+    def tokens(self, ids: Array) -> list[str]:
+        words = (
+            "".join([chr(n) if n < CAPITAL else chr(n - CAPITAL).upper() for n in word if n]) for word in ids.tolist()
+        )
+        return [word.encode(errors="replace").decode() for word in words]  # A client's own ids may be surrogates.
+
+    def decode(self, ids: Array) -> str:
+        return SPACE_TO_REMOVE.sub("", " ".join(self.tokens(ids)))
+
+
+def _code_points(words: list[str]) -> Array:
+    return np.array(words, f"U{WORD_CHARACTERS}").view(np.int32).reshape(-1, WORD_CHARACTERS)
+
+
+@cache
+def _small_letters() -> dict[int, str]:
+    """Maps each capital to its small letter, where the capital can be had back from it."""
+    cased = (char for char in map(chr, range(0x20000)) if char.isupper())
+    return {ord(char): small for char in cased if len(small := char.lower()) == 1 and small.upper() == char}
+
+
+class SubwordTokenizer:
+    """A tokenizer of the `tokenizers` library. Its own padding and truncation are read, and left to the caller."""
+
+    def __init__(self, content: str, where: str = "the tokenizer") -> None:
+        from tokenizers import Tokenizer
+
+        try:
+            self._tokenizer = Tokenizer.from_str(content)
+        except Exception as error:  # The library raises nothing narrower.
+            raise InputError(
+                f"{where} is not a tokenizer.json of the tokenizers library: {first_line(error)}"
+            ) from None
+        self.padding: dict[str, Any] = self._tokenizer.padding or {}
+        self.truncation: dict[str, Any] = self._tokenizer.truncation or {}
+        self.keeps_end = self.truncation.get("direction") == "left"
+        self.special_tokens: int = self._tokenizer.num_special_tokens_to_add(False)
+        """How many it adds to each text, such as [CLS] and [SEP]."""
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        if getattr(self._tokenizer.model, "dropout", None):  # BPE's would give a text other tokens each time.
+            self._tokenizer.model.dropout = None
+
+    @property
+    def vocabulary(self) -> dict[str, int]:
+        vocabulary: dict[str, int] = self._tokenizer.get_vocab()
+        return vocabulary
+
+    def encode(self, text: str, max_length: int) -> Tokenized:
+        try:
+            encoded = self._tokenizer.encode(text, add_special_tokens=False)
+        except Exception as error:  # As for an unknown word, if it has no token for one.
+            raise InputError(f"cannot be tokenized: {first_line(error)}") from None
+        if was_cut := len(encoded) > (room := max_length - self.special_tokens):
+            encoded.truncate(room, direction="left" if self.keeps_end else "right")
+        return Tokenized(np.array(self._tokenizer.post_process(encoded).ids if len(encoded) else [], np.int64), was_cut)
+
+    def tokens(self, ids: Array) -> list[str]:
+        """A model's table may have ids that the tokenizer lacks, and a client may send them."""
+        return [self._tokenizer.id_to_token(n % 2**32) or f"<{n}>" for n in map(int, ids.tolist())]
+
+    def decode(self, ids: Array) -> str:
+        text: str = self._tokenizer.decode(list(map(int, ids.tolist())))
+        return text
