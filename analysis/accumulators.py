@@ -1,9 +1,15 @@
-"""Running totals over batches, so that a data set of any size takes the same memory."""
+"""Running totals over batches, so that memory does not grow with the number of rows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..core.record import Record
 from ..core.types import Array
+
+LISTED_WORDS, MIN_WORD_COUNT = 12, 5
 
 
 class Performance(Record):
@@ -53,3 +59,35 @@ class GateAccumulator:
     def mean(self) -> Array:
         mean: Array = self.sums.sum(0) / self.rows.sum()
         return mean
+
+
+class Word(Record):
+    token: str
+    gate: float
+    """T's mean, wherever the token occurs."""
+    count: int
+
+
+class WordAccumulator:
+    """One layer's mean gate for each token."""
+
+    def __init__(self) -> None:
+        self._sums, self._counts = defaultdict[str, float](float), Counter[str]()
+
+    def add(self, tokens: Sequence[str], gates: Any) -> None:
+        """Adds a row, unless the layer's positions are not its tokens, as after pooling."""
+        if isinstance(gates, np.ndarray) and gates.shape == (len(tokens),):
+            self._counts.update(tokens)
+            for token, gate in zip(tokens, gates.tolist(), strict=True):
+                self._sums[token] += gate
+
+    def extremes(self) -> tuple[list[Word], list[Word]]:
+        """Returns the words with the highest gates, and those with the lowest. Rare ones count only in small data."""
+        common = [token for token, count in self._counts.items() if count >= MIN_WORD_COUNT]
+        words = [
+            Word(token=token, gate=round(self._sums[token] / self._counts[token], 6), count=self._counts[token])
+            for token in (common if len(common) >= 2 * LISTED_WORDS else self._counts)
+        ]
+        words.sort(key=lambda word: (-word.gate, word.token))
+        listed = min(LISTED_WORDS, len(words) // 2)
+        return words[:listed], words[::-1][:listed]

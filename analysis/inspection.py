@@ -8,7 +8,7 @@ from pydantic import Field
 
 from ..bundle.format.store import Bundle
 from ..bundle.runtime.devices import Device
-from ..bundle.runtime.predictor import Predictor
+from ..bundle.runtime.predictor import Predictions, Predictor
 from ..core.batch import Batch
 from ..core.errors import InputError, quoted
 from ..core.grouping import group_rows
@@ -20,7 +20,7 @@ from ..export.trace.dataflow import Value
 from ..export.trace.onnx_program import OnnxProgram
 from ..inputs.readers.dataset import Examples
 from ..inputs.readers.labels import class_indices
-from .accumulators import GateAccumulator, Performance, PerformanceAccumulator
+from .accumulators import GateAccumulator, Performance, PerformanceAccumulator, Word, WordAccumulator
 from .lesions import LesionableModel
 
 BATCH_ROWS = 256
@@ -36,6 +36,8 @@ class LayerInspection(Record):
     shut_units: list[int] = Field(description=f"Those whose T is below {SHUT} for every row.")
     saturated_units: list[int] = Field(description=f"Those whose T is above {SATURATED} for every row.")
     lesion: Performance = Field(description="With this layer alone made to carry.")
+    opening_words: list[Word] = Field(description="For a text model, the tokens with the highest mean T.")
+    shutting_words: list[Word] = Field(description="And those with the lowest.")
 
 
 class ClassRouting(Record):
@@ -83,12 +85,17 @@ def inspect(
 
     gates, intact = GateAccumulator(len(manifest.labels), manifest.layers[-1].units.stop), PerformanceAccumulator()
     lesions, first_warnings = [PerformanceAccumulator() for _ in manifest.layers], list[str]()
+    words = [WordAccumulator() for _ in manifest.layers]
+    if len(examples.blank):
+        warnings.append(f"left out {len(examples.blank):,} with no text")
     for start in range(0, len(indices), BATCH_ROWS):
         encoded = examples.batch(bundle.signature, batch := indices[start : start + BATCH_ROWS])
         first_warnings, answer = first_warnings or list(encoded.warnings), model.predict(encoded, gates="full")
         intact_classes = answer.logits.argmax(1)
         gates.add(np.hstack(answer.gates or ()), truth[batch] if labelled.any() else intact_classes)
         intact.add(answer.logits, intact_classes, truth[batch], labelled[batch])
+        if manifest.text:
+            _add_words(words, model.predict(encoded, gates="positions"))
         for own, rows in group_rows(bundle.signature, encoded, max_padding=0):
             for index, accumulator in enumerate(lesions):
                 accumulator.add(
@@ -97,7 +104,14 @@ def inspect(
         on_progress((start + len(batch)) / len(indices))
 
     sample_answer, mean = model.predict(pair[:1], gates="full"), gates.mean
-    by_layer = zip(manifest.layers, *_biases_and_outputs(structure), sample_answer.gates or (), lesions, strict=True)
+    by_layer = zip(
+        manifest.layers,
+        *_biases_and_outputs(structure),
+        sample_answer.gates or (),
+        lesions,
+        map(WordAccumulator.extremes, words),
+        strict=True,
+    )
     return Inspection(
         model=bundle.name,
         version=bundle.version,
@@ -121,8 +135,10 @@ def inspect(
                 shut_units=np.flatnonzero(gates.maximum[layer.units] < SHUT).tolist(),
                 saturated_units=np.flatnonzero(gates.minimum[layer.units] > SATURATED).tolist(),
                 lesion=accumulator.result(),
+                opening_words=opening,
+                shutting_words=shutting,
             )
-            for layer, bias, outputs, sample_gates, accumulator in by_layer
+            for layer, bias, outputs, sample_gates, accumulator, (opening, shutting) in by_layer
         ],
         classes=[
             ClassRouting(
@@ -134,6 +150,12 @@ def inspect(
             if count
         ],
     )
+
+
+def _add_words(by_layer: list[WordAccumulator], answer: Predictions) -> None:
+    for tokens, layers in zip(answer.tokens or (), answer.gate_positions or (), strict=True):
+        for accumulator, gates in zip(by_layer, layers, strict=True):
+            accumulator.add(tokens, gates)
 
 
 def _without_padding(signature: Signature, pair: Batch) -> Batch:

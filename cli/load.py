@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 
 from ..core.defaults import GateDetail
 from ..core.errors import InputError
-from .options import DATA_HELP, Json
+from .options import DATA_HELP, Json, Text
 
 if TYPE_CHECKING:
     from ..loadtest.results import Result
@@ -24,6 +24,7 @@ def load(
     gates: Annotated[GateDetail, Option(help="Which gates to ask for.")] = "mean",
     rows: Annotated[int, Option(min=1, max=100_000, help="Rows a request.")] = 1,
     data: Annotated[str | None, Option(help=f"Rows to send: {DATA_HELP}", show_default="made up")] = None,
+    text: Text = None,
     api_key: Annotated[str | None, Option(envvar="HIGHWAY_API_KEY", help="Sent as a bearer token.")] = None,
     concurrency: Annotated[int, Option(min=1, max=10_000, help="Connections; with --rate, the most.")] = 64,
     rate: Annotated[float | None, Option(min=0.01, max=1e6, help="Requests a second, answered or not.")] = None,
@@ -66,7 +67,7 @@ def load(
 
     with _runner() as runner, bar:
         workload = runner.run(
-            prepare(url, model=model, protocol=protocol, gates=gates, rows=rows, data=data, key=api_key)
+            prepare(url, model=model, protocol=protocol, gates=gates, rows=rows, data=data, key=api_key, text=text)
         )
         checker = Checker(check, workload) if check else None
         measure = Generator(workload, Plan(concurrency, duration, warmup, timeout), checker, progress).measure

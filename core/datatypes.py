@@ -1,4 +1,6 @@
-"""The Open Inference Protocol's names for types of number."""
+"""The Open Inference Protocol's types: its names for numbers, and its binary form of strings."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,3 +12,11 @@ DATATYPES = {
 
 DATATYPE_NAMES = {dtype.name: name for name, dtype in DATATYPES.items()}
 """By numpy's name."""
+
+BYTES = "BYTES"
+LENGTH_BYTES = 4
+
+
+def pack_strings(strings: Iterable[str]) -> bytes:
+    """Returns a BYTES tensor in binary: each string is its length, and then its UTF-8."""
+    return b"".join([len(each).to_bytes(LENGTH_BYTES, "little") + each for each in map(str.encode, strings)])

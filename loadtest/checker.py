@@ -58,8 +58,8 @@ class Checker:
         }
 
 
-def _expected(local: Predictor, rows: Batch, gates: GateDetail) -> dict[str, Any]:
-    run = local.predict(rows.arrays, gates=gates)
+def _expected(local: Predictor, rows: Batch | list[str], gates: GateDetail) -> dict[str, Any]:
+    run = local.predict(rows.arrays if isinstance(rows, Batch) else rows, gates=gates)
     by_unit = np.hstack(run.gates) if run.gates else None
     by_position = run.gate_positions and _flattened(run.gate_positions)
     return {"probabilities": run.probabilities, "gate_means": run.gate_means, "gates": by_unit, POSITIONS: by_position}

@@ -1,7 +1,9 @@
 """The requests to send, built ahead of time from what the server says of its model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from string import ascii_lowercase
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -12,7 +14,7 @@ import orjson
 from ..bundle.data import read_examples
 from ..bundle.format.manifest import OUTPUTS_FOR, Input, make_signature
 from ..core.batch import Batch
-from ..core.datatypes import DATATYPE_NAMES
+from ..core.datatypes import BYTES, DATATYPE_NAMES, pack_strings
 from ..core.defaults import GateDetail
 from ..core.errors import InputError, first_line
 from ..core.grouping import row_lengths, stack_rows
@@ -23,11 +25,13 @@ from ..core.signature import INPUT, Signature
 from ..core.synthetic import synthetic_rows
 from ..core.types import Array, Shape
 from ..inputs.encodings.table import NumberColumn, TableEncoding
+from ..inputs.readers.dataset import Examples, ReadOptions, TextRecords
 
 Protocol = Literal["predict", "v2", "v2-binary"]
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 MAX_REQUESTS, MAX_ROWS = 256, 4096  # Distinct ones, which are then sent in rotation.
+MAX_WORDS, MAX_LETTERS = 20, 8  # Of a text that is made up.
 
 
 dumps = partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY)
@@ -50,8 +54,8 @@ class ModelDetails(Record):
 
 @dataclass(frozen=True)
 class Request:
-    rows: Batch
-    """All of one shape."""
+    rows: Batch | list[str]
+    """Arrays, each with rows of one shape, or texts."""
     body: bytes
     headers: dict[str, str]
 
@@ -66,14 +70,29 @@ class Workload:
 
 
 async def prepare(
-    url: str, *, model: str | None, protocol: Protocol, gates: GateDetail, rows: int, data: str | None, key: str | None
+    url: str,
+    *,
+    model: str | None,
+    protocol: Protocol,
+    gates: GateDetail,
+    rows: int,
+    data: str | None,
+    key: str | None,
+    text: str | None = None,
 ) -> Workload:
     base = (url if "://" in url else f"http://{url}").rstrip("/")
     headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
     details = await _describe(base, model, headers)
     name, signature = details.name, make_signature(details.inputs, details.axes, details.name)
     count = max(2, min(MAX_REQUESTS, MAX_ROWS // rows))
-    batches = _from_data(data, details, signature, count, rows) if data else _made_up(details, signature, count, rows)
+    if text and not data:
+        raise InputError("--text names a column of --data, which was not given")
+    examples = read_examples(data, details.inputs, ReadOptions(text=text)) if data else None
+    batches: Sequence[Batch | list[str]]
+    if examples is None:
+        batches = _made_up_texts(count, rows) if signature.text else _made_up(details, signature, count, rows)
+    else:
+        batches = _from_data(examples, signature, count, rows)
     route = f"/v1/models/{name}:predict" if protocol == "predict" else f"/v2/models/{name}/infer"
     requests = [encode_request(batch, signature, protocol, gates, headers) for batch in batches]
     return Workload(name, base + route, protocol, gates, requests)
@@ -106,9 +125,11 @@ async def _describe(base: str, name: str | None, headers: dict[str, str]) -> Mod
     return details.model_copy(update={"inputs": inputs})
 
 
-def _from_data(data: str, details: ModelDetails, signature: Signature, count: int, rows: int) -> list[Batch]:
-    examples = read_examples(data, details.inputs)
-    pool = examples.batch(signature, examples.sample(count * rows))
+def _from_data(examples: Examples, signature: Signature, count: int, rows: int) -> Sequence[Batch | list[str]]:
+    indices = examples.sample(count * rows)
+    if isinstance(records := examples.records, TextRecords):
+        return [[records.texts[row] for row in own] for own in np.resize(indices, (count, rows))]
+    pool = examples.batch(signature, indices)
     if isinstance(table := signature.encoding, TableEncoding):  # A round trip through cells, to match the server.
         pool = Batch(
             {INPUT: table.encode(list(zip(*(table.decode(r).values() for r in pool.array), strict=True)), str).rows}
@@ -123,6 +144,17 @@ def _padded_to_longest(rows: Batch, signature: Signature) -> Batch:
     for axis in signature.variable_axes:
         arrays = axis.crop(arrays, max(axis.real_lengths(arrays, signature.specs).max(), axis.min_length))
     return Batch(arrays)
+
+
+def _made_up_texts(count: int, rows: int) -> list[list[str]]:
+    """Their words are random letters, of which a subword tokenizer makes more tokens than of real ones."""
+    random = np.random.default_rng(0)
+
+    def text() -> str:
+        lengths = 1 + random.integers(MAX_LETTERS, size=1 + random.integers(MAX_WORDS))
+        return " ".join("".join(random.choice(list(ascii_lowercase), length)) for length in lengths)
+
+    return [[text() for _ in range(rows)] for _ in range(count)]
 
 
 def _made_up(details: ModelDetails, signature: Signature, count: int, rows: int) -> list[Batch]:
@@ -152,25 +184,40 @@ def _made_up(details: ModelDetails, signature: Signature, count: int, rows: int)
 
 
 def encode_request(
-    rows: Batch, signature: Signature, protocol: Protocol, gates: GateDetail, headers: dict[str, str]
+    rows: Batch | list[str], signature: Signature, protocol: Protocol, gates: GateDetail, headers: dict[str, str]
 ) -> Request:
     as_json = headers | {"Content-Type": "application/json"}
     if protocol == "predict":
         return Request(rows, dumps({"instances": _instances(rows, signature), "gates": gates}), as_json)
     outputs = [{"name": name} for name in OUTPUTS_FOR[gates]]
-    tensors = [
-        {"name": name, "datatype": DATATYPE_NAMES[array.dtype.name], "shape": array.shape}
-        | ({"data": array.ravel()} if protocol == "v2" else {"parameters": {"binary_data_size": array.nbytes}})
+    tensors = _tensors(rows)
+    if protocol == "v2":
+        inputs = [head | {"data": data} for head, data, _ in tensors]
+        return Request(rows, dumps({"inputs": inputs, "outputs": outputs}), as_json)
+    inputs = [head | {"parameters": {"binary_data_size": len(binary)}} for head, _, binary in tensors]
+    text = dumps({"inputs": inputs, "outputs": outputs, "parameters": {"binary_data_output": True}})
+    return Request(
+        rows, b"".join([text, *(binary for *_, binary in tensors)]), headers | {HEADER_LENGTH: str(len(text))}
+    )
+
+
+def _tensors(rows: Batch | list[str]) -> list[tuple[dict[str, Any], Any, bytes]]:
+    """Returns each tensor's description, and its data both for JSON and as bytes."""
+    if isinstance(rows, list):
+        return [({"name": INPUT, "datatype": BYTES, "shape": [len(rows)]}, rows, pack_strings(rows))]
+    return [
+        (
+            {"name": name, "datatype": DATATYPE_NAMES[array.dtype.name], "shape": array.shape},
+            array.ravel(),
+            array.astype(array.dtype.newbyteorder("<")).tobytes(),
+        )
         for name, array in rows.arrays.items()
     ]
-    if protocol == "v2":
-        return Request(rows, dumps({"inputs": tensors, "outputs": outputs}), as_json)
-    text = dumps({"inputs": tensors, "outputs": outputs, "parameters": {"binary_data_output": True}})
-    binary = [array.astype(array.dtype.newbyteorder("<")).tobytes() for array in rows.arrays.values()]
-    return Request(rows, b"".join([text, *binary]), headers | {HEADER_LENGTH: str(len(text))})
 
 
-def _instances(rows: Batch, signature: Signature) -> Any:
+def _instances(rows: Batch | list[str], signature: Signature) -> Any:
+    if isinstance(rows, list):
+        return rows
     if isinstance(table := signature.encoding, TableEncoding):
         return list(map(table.decode, rows.array))
     if len(rows.arrays) > 1:

@@ -1,7 +1,7 @@
 """Default hyperparameters, by the kind of network and of data, the depth, and the number of rows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .loop import Schedule
 
@@ -39,22 +39,13 @@ CHARACTERS = Defaults(
     depth=3,
     width=256,
     max_batch_size=64,
-    target_steps=2200,
+    target_steps=2400,
     max_learning_rate=0.003,
-    dropout=0.3,
+    dropout=0.4,
     label_smoothing=0.1,
     min_epochs=3,
 )
-PRETRAINED = Defaults(
-    depth=3,
-    width=256,
-    max_batch_size=64,
-    target_steps=2200,
-    max_learning_rate=0.003,
-    dropout=0.1,
-    label_smoothing=0.1,
-    min_epochs=3,
-)
+PRETRAINED = replace(CHARACTERS, dropout=0.2)
 
 
 def default_gate_bias(depth: int) -> float:

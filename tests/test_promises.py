@@ -25,14 +25,15 @@ PUBLIC = {
         "Highway": "width * gate_bias activation carry",
         "load_checkpoint": "path",
         "train": "data * out test label drop categorical decimal encoding image_size arch depth width activation carry "
-        "gate_bias augment epochs batch_size learning_rate seed device progress",
+        "gate_bias augment epochs batch_size learning_rate seed device progress text encoder max_length",
     },
     "export": {
         "ExportResult": None,
         "VerificationError": None,
         "export": "source * out weights data drop labels expect_layers examples device variable max_length pad_id "
-        "mask lengths output",
-        "verify": "target * source weights data drop device variable max_length pad_id mask lengths output",
+        "mask lengths output text tokenizer",
+        "verify": "target * source weights data drop device variable max_length pad_id mask lengths output text "
+        "tokenizer",
     },
     "service": {"create_app": "path"},
 }
@@ -68,11 +69,22 @@ def test_stored_files_open_and_give_their_answers(folder, tmp_path):
     assert verify(folder / "bundle", source=folder / "checkpoint.safetensors").passed
 
 
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("sequences-format-*")), ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("text-format-*")), ids=lambda folder: folder.name)
+def test_stored_text_checkpoints_open_and_give_their_answers(folder):
+    expected = json.loads((folder / "expected.json").read_text())
+    checkpoint = load_checkpoint(folder / "checkpoint.safetensors")
+    rows = checkpoint.encoding.encode(expected["instances"], str).rows
+    with torch.no_grad():
+        logits = torch.cat([checkpoint.network(torch.tensor(ids)[None]) for ids in rows])
+    np.testing.assert_allclose(logits.softmax(1), expected["probabilities"], atol=1e-5)
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("*-format-*")), ids=lambda folder: folder.name)
 def test_stored_sequence_bundles_open_and_give_their_answers(folder):
     expected, model = json.loads((folder / "expected.json").read_text()), load(folder / "bundle")
     answer = model.predict(expected["instances"], gates="positions")
     assert model.warnings == ()
+    assert answer.tokens == expected.get("tokens")
     np.testing.assert_allclose(answer.probabilities, expected["probabilities"], atol=1e-5)
     for actual, by_layer in zip(answer.gate_positions, expected["gate_positions"], strict=True):
         np.testing.assert_allclose(actual, by_layer, atol=1e-5)

@@ -34,6 +34,18 @@ function showSummary() {
   }
 }
 
+function showWords() {
+  const word = ({ token, gate, count: times }) =>
+    element("span", { title: `${count(times)} times` }, element("bdi", {}, token), " ", element("span", { className: "faint" }, gate.toFixed(3)));
+  const list = (title, words) => [element("dt", { className: "faint" }, title), element("dd", {}, ...words.map(word))];
+  layers.forEach(({ opening_words: opening, shutting_words: shutting }, n) => {
+    if (!opening.length) return;
+    const lists = [...list(`Open layer ${n}`, opening), ...list(`Shut layer ${n}`, shutting)];
+    byId("words").append(element("dl", { className: "words" }, ...lists));
+    byId("words").hidden = false;
+  });
+}
+
 function showHeatmaps() {
   const biases = each("gate_bias").map((bias) => bias ?? []);
   if (biases.flat().length) draw("bias", "Gate bias", { rows: biases, scale: rangeScale(biases), name: "bias" });
@@ -91,6 +103,7 @@ function showLesions() {
 }
 
 showSummary();
+showWords();
 showHeatmaps();
 showRouting();
 showLesions();

@@ -4,8 +4,10 @@ import contextlib
 import copy
 import dataclasses
 import inspect
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +36,7 @@ class Call:
             if parameter.name not in named or parameter.kind is parameter.KEYWORD_ONLY:
                 break
             positional.append(named.pop(parameter.name))
-        with _no_fused_attention():
+        with _no_fused_attention(), _always_masking():
             result = module(*positional, **named)
         found = dict(_tensors([result] if isinstance(result, Tensor) else result, ("", "")))
         if self.output is None:
@@ -67,6 +69,14 @@ def _no_fused_attention() -> Iterator[None]:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(was_enabled)
+
+
+def _always_masking() -> contextlib.AbstractContextManager[object]:
+    """Makes `transformers` apply a mask as it does in an export. Otherwise it tests the data, to skip one of all 1s."""
+    masking = sys.modules.get("transformers.masking_utils")
+    return (
+        mock.patch.object(masking, "is_tracing", lambda *_: True, create=True) if masking else contextlib.nullcontext()
+    )
 
 
 def copy_module(module: nn.Module) -> nn.Module:

@@ -7,7 +7,7 @@ from importlib.metadata import version as installed_version
 from fastapi import FastAPI, Request, Response
 
 from ...bundle.format.manifest import POSITIONS, TOKENS
-from ...core.datatypes import DATATYPE_NAMES
+from ...core.datatypes import BYTES, DATATYPE_NAMES
 from .. import inference
 from ..admission import Ticket
 from ..errors import Unavailable
@@ -29,7 +29,6 @@ from .schemas import (
     TensorConfig,
     TensorMetadata,
 )
-from .v2_strings import BYTES
 from .v2_tensors import HEADER_LENGTH, decode_request, encode_reply
 from .watchdog import Watch, Watchdog
 

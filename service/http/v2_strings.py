@@ -1,17 +1,15 @@
-"""The Open Inference Protocol's BYTES tensors. In binary, each string is its length in 4 bytes and then its UTF-8."""
+"""The Open Inference Protocol's BYTES tensors."""
 
 import asyncio
 
 import numpy as np
 
 from ...bundle.format.manifest import TOKENS
+from ...core.datatypes import LENGTH_BYTES, pack_strings
 from ...core.types import Array
 from ..batcher import Outputs
 from ..errors import BadRequest, TooLarge
 from .replies import VALUES_PER_PIECE
-
-BYTES = "BYTES"
-PREFIX_BYTES = 4
 
 
 def decode_strings(content: memoryview, max_rows: int) -> list[str]:
@@ -19,7 +17,7 @@ def decode_strings(content: memoryview, max_rows: int) -> list[str]:
     while end < len(content):
         if len(texts) == max_rows:
             raise TooLarge(f"the request has more rows than the limit of {max_rows}; send several")
-        start = end + PREFIX_BYTES
+        start = end + LENGTH_BYTES
         if (end := start + int.from_bytes(content[end:start], "little")) > len(content):
             raise BadRequest(f"text {len(texts)} runs past binary_data_size; each starts with its length in 4 bytes")
         try:
@@ -34,8 +32,7 @@ async def encode_strings(strings: Array) -> bytes:
     pieces = []
     for start in range(0, strings.size, VALUES_PER_PIECE):
         await asyncio.sleep(0)
-        encoded = map(str.encode, strings.ravel()[start : start + VALUES_PER_PIECE])
-        pieces.append(b"".join([len(each).to_bytes(PREFIX_BYTES, "little") + each for each in encoded]))
+        pieces.append(pack_strings(strings.ravel()[start : start + VALUES_PER_PIECE]))
     return b"".join(pieces)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ...bundle.format.manifest import OUTPUTS, POSITIONS, TOKENS
 from ...bundle.runtime.positions import gate_tensor
 from ...core.arrays import describe, fits
-from ...core.datatypes import DATATYPE_NAMES, DATATYPES
+from ...core.datatypes import BYTES, DATATYPE_NAMES, DATATYPES
 from ...core.errors import InputError, listed, quoted
 from ...core.input_spec import InputSpec
 from ...core.nested_lists import MAX_NESTING, flatten, pack, to_array
@@ -22,7 +22,7 @@ from ..inference import InferenceRequest
 from ..repository import ModelVersion
 from .json_body import check_complexity, parse_object
 from .replies import JSON_HEADER, JSON_VALUE_BYTES, Reply, array_items, dumps
-from .v2_strings import BYTES, decode_strings, encode_strings, padded_tokens
+from .v2_strings import decode_strings, encode_strings, padded_tokens
 
 HEADER_LENGTH = b"inference-header-content-length"
 BINARY_VALUE_BYTES = 4

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from tests import samples
+from tests import samples, texts
 from tests.conftest import FIXTURES
 from tests.processes import highway, serving
 
@@ -21,6 +21,8 @@ def server(tmp_path_factory):
     for name, fixture in (("images", "format-1-conv"), ("table", "format-1-table"), ("tensor", "format-1")):
         shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
     shutil.copytree(FIXTURES / "sequences-format-2/bundle", folder / "text" / "1")
+    for name, fixture in (("words", "text-format-2"), ("pieces", "text-format-2-pretrained")):
+        shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
     with serving(folder, api_key=KEY) as server:
         server.headers["Authorization"] = f"Bearer {KEY}"
         yield server
@@ -151,3 +153,41 @@ def test_the_report_is_one_file_that_shows_its_json(page, tmp_path):
     lesion = found["layers"][2]["lesion"]
     expect(page.locator("#layers tr").last).to_contain_text(f"{lesion['loss']:.4f}{lesion['accuracy']:.2%}")
     assert page.locator("img, b").count() == 0
+
+
+def test_a_text_is_shown_with_each_word_shaded_by_its_gate(page, server, tmp_path):
+    explore(page, server, "words")
+    typed = "my parcel's <img src=x onerror=alert(1)> 👍🏽 שלום"
+    page.locator("#editor textarea").fill(typed)
+    [expected] = server.predict([typed], "/v1/models/words:predict", gates="positions").json()["predictions"]
+    expect(page.locator(".sentence")).to_have_count(2)
+    for layer, gates in enumerate(expected["gate_positions"]):
+        words = page.locator(".sentence").nth(layer).locator(".token")
+        expect(words).to_have_text(expected["tokens"])
+        shades = words.evaluate_all("words => words.map(word => Number(word.style.getPropertyValue('--open')))")
+        assert shades == pytest.approx([(gate - min(gates)) / (max(gates) - min(gates)) for gate in gates], abs=1e-4)
+    assert run_curl(page, tmp_path)["label"] == expected["label"]
+    page.locator("#editor textarea").fill("  ")
+    expect(page.locator("#nothing")).to_be_visible()
+
+    page.locator("#model").select_option("pieces")
+    expect(page.locator(".sentence").first).to_contain_text("[CLS]")
+    page.locator("#editor textarea").fill("late again")
+    expect(page.locator(".sentence").first).to_have_text("[CLS] late again [SEP]")
+
+
+def test_the_report_lists_the_words_that_open_and_shut_each_layer(page, server, tmp_path):
+    rows = [*texts.tickets(40), ("</script><b>", "login"), (" ", "login")]
+    data, report = texts.write_tickets(tmp_path / "t.csv", rows), tmp_path / "report.html"
+    done = highway("inspect", FIXTURES / "text-format-2/bundle", "--data", data, "--out", report, "--json")
+    served = server.predict([body for body, _ in rows[:-1]], "/v1/models/words:predict", gates="positions").json()
+    page.goto(report.as_uri())
+    expect(page.locator("#warnings")).to_have_text("left out 1 with no text")
+    for index, layer in enumerate(json.loads(done.stdout)["layers"]):
+        gates = {}  # A word's gate does not depend on its neighbours.
+        for each in served["predictions"]:
+            gates |= zip(each["tokens"], each["gate_positions"][index], strict=True)
+        ranked = sorted(gates, key=gates.get)
+        assert [word["token"] for word in layer["shutting_words"]] == ranked[:12]
+        assert layer["opening_words"][0]["gate"] == pytest.approx(gates[ranked[-1]], abs=1e-5)
+        expect(page.locator("#words dl").nth(index).locator("bdi")).to_have_text(ranked[::-1][:12] + ranked[:12])

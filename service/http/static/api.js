@@ -34,10 +34,10 @@ export async function ask(path, body) {
 }
 
 // An input is an instance, or an image File, which goes as the whole body.
-export function predictRequest(name, input) {
+export function predictRequest(name, input, gates = "full") {
   const path = `${modelPath(name)}:predict`;
-  if (input instanceof File) return [`${path}?gates=full`, input];
-  return [path, JSON.stringify({ instances: [input], gates: "full" })];
+  if (input instanceof File) return [`${path}?gates=${gates}`, input];
+  return [path, JSON.stringify({ instances: [input], gates })];
 }
 
 export function asCurl(path, body) {

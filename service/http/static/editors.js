@@ -5,6 +5,7 @@ import { element } from "./elements.js";
 const PAD = 280;
 
 export function editorFor({ input, inputs, axes }, changed) {
+  if (inputs[0].encoding.kind === "text") return textEditor(inputs[0], changed);
   if (!input || axes.length || (input.ids.length && input.encoding.kind !== "table")) return jsonEditor(inputs, axes, changed);
   const make = { image: imageEditor, table: tableEditor }[input.encoding.kind] ?? tensorEditor;
   return make(input, changed);
@@ -111,6 +112,18 @@ function tableEditor({ encoding: { columns } }, changed) {
       columns.forEach(({ name }, n) => (fields[n].value = instance[name] ?? ""));
       send();
     },
+  };
+}
+
+function textEditor({ encoding: { column, max_length: maxLength } }, changed) {
+  const box = element("textarea", { rows: 6, dir: "auto" });
+  box.oninput = () => changed(box.value.trim() ? box.value : null);
+  const hint = element("span", { className: "faint" }, `${column}, of up to ${maxLength} tokens`);
+  return {
+    title: "Type a text",
+    node: element("label", { className: "stack" }, hint, box),
+    typical: "What do you make of this short text?",
+    load: (text) => ((box.value = text), box.oninput()),
   };
 }
 

@@ -4,6 +4,7 @@ import { gateScale, signedScale } from "./colours.js";
 import { editorFor } from "./editors.js";
 import { byId, element, percent } from "./elements.js";
 import { Heatmap } from "./heatmap.js";
+import { sentences } from "./sentence.js";
 
 const MAX_CLASSES = 5;
 const heatmap = new Heatmap(byId("gates"), "The transform gate of every unit, by layer");
@@ -92,13 +93,14 @@ async function submit(newest) {
 async function predict(asked, sent) {
   const request = predictRequest(asked.name, sent);
   byId("curl").textContent = asCurl(...request);
-  const reply = await ask(...request);
-  if (reply.version !== asked.version) {
+  const requests = typeof sent === "string" ? [request, predictRequest(asked.name, sent, "positions")] : [request];
+  const replies = await Promise.all(requests.map((each) => ask(...each)));
+  if (replies.some((reply) => reply.version !== asked.version)) {
     // Its labels, layers and even its input may all be new.
     open(asked.name).catch(showError);
     return null;
   }
-  return { ...reply.predictions[0], warnings: reply.warnings };
+  return Object.assign({ warnings: replies[0].warnings }, ...replies.map((reply) => reply.predictions[0]));
 }
 
 function showAnswer() {
@@ -116,6 +118,8 @@ function showAnswer() {
       return element("li", {}, element("span", { title: label }, label), bar, element("span", {}, percent(value)));
     }),
   );
+  byId("sentences").replaceChildren(...sentences(answer));
+  byId("words").hidden = !byId("sentences").hasChildNodes();
   showGates();
 }
 

@@ -1,0 +1,145 @@
+"""`export --tokenizer`: a string must get the answer that the user's own code gives it."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from highwaynet.bundle import load
+from highwaynet.export import export, verify
+from highwaynet.inputs import InputError
+from highwaynet.model import Highway
+from tests import texts, zoo
+from tests.sequence_zoo import save_with_old_exporter
+
+TEXTS = [body for body, _ in texts.tickets(12)]
+SERVED = ["late", "my invoice is not here", "refund " * 40]
+VOCABULARY = texts.word_pieces().get_vocab_size()
+slow = pytest.mark.zoo
+
+
+class Unmasked(nn.Module):
+    """Padding changes its answer, and so does the side that the padding is on."""
+
+    def __init__(self, vocabulary=VOCABULARY, padding_idx=None):
+        super().__init__()
+        self.embedding, self.highway = nn.Embedding(vocabulary, 6, padding_idx), Highway(6, gate_bias=0)
+        self.types, self.head = nn.Embedding(2, 6), nn.Linear(6, 3)
+
+    def tokens(self, ids):
+        return self.highway(self.embedding(ids))
+
+    def forward(self, ids):
+        return self.head((tokens := self.tokens(ids)).mean(1) + tokens[:, 0])
+
+
+class Masked(Unmasked):
+    def forward(self, input_ids, attention_mask, token_type_ids):
+        real = attention_mask[..., None].float()
+        return self.head(((self.tokens(input_ids) + self.types(token_type_ids)) * real).sum(1) / real.sum(1))
+
+
+class WithLengths(Unmasked):
+    def forward(self, ids, n):
+        real = (torch.arange(ids.size(1)) < n[:, None])[..., None]
+        return self.head((self.tokens(ids) * real).sum(1) / n[:, None])
+
+
+class TrueAtPadding(Unmasked):
+    def forward(self, ids, mask):
+        return self.head(self.tokens(ids).masked_fill(mask[..., None], 0).sum(1))
+
+
+class WithFeatures(Unmasked):
+    def forward(self, ids, age):
+        return self.head(self.tokens(ids).mean(1) + age[:, None])
+
+
+def saved(folder, tokenizer=None):
+    (tokenizer or texts.word_pieces()).save(str(folder / "tokenizer.json"))
+    return folder / "tokenizer.json"
+
+
+def arrays_of(module, tokenizer, batch):
+    encoded = tokenizer.encode_batch(batch)
+    ids, mask = np.array([each.ids for each in encoded]), np.array([each.attention_mask for each in encoded])
+    if isinstance(module, Masked):
+        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+    return {"ids": ids, "n": mask.sum(1)} if isinstance(module, WithLengths) else {"ids": ids}
+
+
+def check_answers(bundle, module, tokenizer):
+    """`tokenizer` pads and cuts as the user's code does."""
+    answer = load(bundle).predict(SERVED, gates="positions")
+    for row, text in enumerate(SERVED):
+        with torch.no_grad():
+            expected = module(*map(torch.tensor, arrays_of(module, tokenizer, [text]).values()))[0]
+        np.testing.assert_allclose(answer.logits[row], expected, atol=1e-5)
+        assert answer.tokens[row] == [token for token in tokenizer.encode(text).tokens if token != "[PAD]"]
+        assert len(answer.gate_positions[row][0]) == len(answer.tokens[row])
+    assert len(answer.warnings) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(Masked, {}), pytest.param(WithLengths, {"lengths": "n"}, marks=slow), pytest.param(Unmasked, {}, marks=slow)],
+)
+def test_texts_fill_every_input(tmp_path, kind, options):
+    module, tokenizer = zoo.seeded(kind), texts.word_pieces()
+    tokenizer.enable_truncation(30, direction="left")
+    data = texts.write_tickets(tmp_path / "t.csv", texts.tickets(12))
+    result = export(module, out=tmp_path / "m", data=data, tokenizer=saved(tmp_path, tokenizer), **options)
+    check_answers(result.path, module, tokenizer)
+    assert any("texts will get none" in warning for warning in result.report.warnings) == (kind is Unmasked)
+    assert load(result.path).predict([{"body": "late"}]).warnings == ()
+    assert verify(result.path, source=module, data=data).passed
+
+
+@pytest.mark.parametrize("direction", [pytest.param("right", marks=slow), "left"])
+@pytest.mark.parametrize("data", ["ids", pytest.param("texts", marks=slow)])
+def test_a_text_is_padded_as_the_rows_in_training_were(tmp_path, direction, data):
+    module, tokenizer = zoo.seeded(Unmasked), texts.word_pieces()
+    tokenizer.enable_padding(direction=direction, pad_id=texts.PAD, length=20)
+    tokenizer.enable_truncation(20)
+    rows, file = (TEXTS, tokenizer) if data == "texts" else (arrays_of(module, tokenizer, TEXTS), None)
+    check_answers(
+        export(module, out=tmp_path / "m", data=rows, tokenizer=saved(tmp_path, file)).path, module, tokenizer
+    )
+
+
+@slow
+def test_an_onnx_file_takes_a_tokenizer(tmp_path):
+    module, tokenizer = zoo.seeded(Masked), texts.word_pieces()
+    tokenizer.enable_padding(pad_id=texts.PAD)
+    tokenizer.enable_truncation(30)
+    arrays = arrays_of(module, tokenizer, TEXTS)
+    file = save_with_old_exporter(module, arrays, tmp_path / "m.onnx", {name: [1] for name in arrays})
+    check_answers(
+        export(file, out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path, tokenizer)).path, module, tokenizer
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Unmasked(vocabulary=20), "this model's tokenizer"),
+        (lambda: Unmasked(vocabulary=VOCABULARY - 1), "the tokenizer has ids up to"),
+        (lambda: Unmasked(padding_idx=0), "the tokenizer pads with 1, and the embedding's padding_idx is 0"),
+        (TrueAtPadding, 'reads "mask" the other way round'),
+        (WithFeatures, '"age" cannot be made from a text'),
+    ],
+)
+def test_a_model_that_does_not_fit_the_tokenizer_is_refused(tmp_path, build, message):
+    with pytest.raises(InputError, match=message):
+        export(zoo.seeded(build), out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path), max_length=16)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "cannot be read"), ("a\nb\n", "is not JSON"), ('{"a": 1}', "is not a tokenizer.json")],
+)
+def test_a_file_that_is_no_tokenizer_is_refused(tmp_path, content, message):
+    if content:
+        (tmp_path / "vocab").write_text(content)
+    with pytest.raises(InputError, match=message):
+        export(Unmasked(), out=tmp_path / "m", data=TEXTS, tokenizer=tmp_path / "vocab")
