@@ -72,9 +72,10 @@ def main() -> None:
                 for _ in range(ROUNDS)
             ]
             bare, with_means, with_positions = (1000 * median(each) for each in zip(*rounds, strict=True))
+            loaded = wrk(post("mean"), 64, SECONDS)
             print(
                 f"HIGHWAY_FUSED={fused}: bare {bare:.2f} ms; served {with_means:.2f} ms, or {with_means / bare:.2f}x; "
-                f"with positions {with_positions / bare:.2f}x; {wrk(post('mean'), 64, SECONDS):,.0f} a second under load"
+                f"with positions {with_positions / bare:.2f}x; {loaded:,.0f} a second under load"
             )
             os.sched_setaffinity(0, {1})
             if fused == "auto":

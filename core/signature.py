@@ -253,10 +253,10 @@ class Signature:
 
 def _as_texts(data: Any, column: str) -> list[Any] | None:
     """Returns the instances in a lone string, in an array of strings, or in a table of them by column."""
-    if isinstance(data, str):
-        return [data]
     if isinstance(data, Mapping) or hasattr(data, "columns"):
         data = data.get(column)
+    if isinstance(data, str):
+        return [data]
     values = as_lists(data) if getattr(data, "ndim", 1) == 1 else None
     return values if type(values) is list and any(isinstance(value, str) for value in values) else None
 

@@ -58,6 +58,11 @@ class Source:
         return "the original ONNX graph in float64"
 
     @property
+    def is_checkpoint(self) -> bool:
+        """No other source names its classes."""
+        return self.labels is not None
+
+    @property
     def has_rnn(self) -> bool:
         return isinstance(self.exact, TorchProgram) and self.exact.rnn_patches.needed
 
@@ -108,8 +113,9 @@ def open_source(
 def _open_checkpoint(path: StrPath, data: DataSource) -> Source:
     checkpoint = load_checkpoint(path)
     rows, encoding, implied = checkpoint.rows, checkpoint.encoding, InputOptions()
-    if data.tokenizing and not data.tokenizing.encoding.probe:
-        raise InputError(f"--tokenizer is for a model of your own, and {path} is a checkpoint, which needs none")
+    own_tokenizer = encoding.tokenizer_json if isinstance(encoding, TextEncoding) else None
+    if data.tokenizing and data.tokenizing.encoding.tokenizer_json != own_tokenizer:
+        raise InputError(f"{path} was not trained with that tokenizer; a checkpoint holds its own, if it needs one")
     if isinstance(encoding, TextEncoding):
         tokenizing = Tokenizing(encoding, checkpoint.network.architecture.pad_id)
         only_x, data = Parameters(("x",)), replace(data, tokenizing=tokenizing)

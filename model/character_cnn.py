@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ..inputs.encodings.tokenizers import CAPITAL
+from .layers import windows
 
 # Checkpoints depend on these.
 MAX_CHARACTER_FEATURES = 24
@@ -26,9 +27,7 @@ class CharacterCnn(nn.Module):
         nn.init.zeros_(self.block.weight)
         filters = {kernel: (features + index) // len(KERNELS) for index, kernel in enumerate(KERNELS)}
         self.convolutions = nn.ModuleList(
-            nn.Conv1d(character_features, count, kernel, padding=kernel // 2)
-            for kernel, count in filters.items()
-            if count
+            nn.Linear(kernel * character_features, count) for kernel, count in filters.items() if count
         )
         self.norm = nn.LayerNorm(features)
 
@@ -39,6 +38,7 @@ class CharacterCnn(nn.Module):
         """Takes [rows, words, characters], and gives [rows, words, features]."""
         words = ids.flatten(0, 1)
         characters = (self.place(words % BLOCK) + self.block(words // BLOCK)) * (words != 0).unsqueeze(2)
-        maps = [convolution(characters.transpose(1, 2)) for convolution in self.convolutions]
-        vectors: Tensor = self.norm(torch.cat([each.max(2).values for each in maps], 1))
+        widest = windows(characters, max(KERNELS))
+        maps = [convolution(widest[..., : convolution.in_features]) for convolution in self.convolutions]
+        vectors: Tensor = self.norm(torch.cat([each.max(1).values for each in maps], 1))
         return vectors.view(*ids.shape[:2], self.features)

@@ -39,13 +39,13 @@ CHARACTERS = Defaults(
     depth=3,
     width=256,
     max_batch_size=64,
-    target_steps=2400,
+    target_steps=3200,
     max_learning_rate=0.003,
-    dropout=0.4,
+    dropout=0.5,
     label_smoothing=0.1,
     min_epochs=3,
 )
-PRETRAINED = replace(CHARACTERS, dropout=0.2)
+PRETRAINED = replace(CHARACTERS, target_steps=2400, dropout=0.2)
 
 
 def default_gate_bias(depth: int) -> float:

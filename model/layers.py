@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor, nn
 
 from ..bundle.format.manifest import Carry
@@ -60,6 +61,15 @@ def highway_stack(a: Architecture) -> nn.Sequential:
         Highway(a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry) for _ in range(a.depth - 1)
     )
     return nn.Sequential(*layers)
+
+
+def windows(x: Tensor, size: int) -> Tensor:
+    """Joins each position of [rows, positions, channels] with its neighbours, which are 0 past either end.
+
+    A Linear on the result is a convolution. It trains twice as fast on a CPU as Conv1d, which plans each shape anew.
+    """
+    padded = nn.functional.pad(x, (0, 0, size // 2, size // 2))
+    return torch.cat([padded[:, start : start + 1 - size or None] for start in range(size)], 2)
 
 
 def plain_layer(inputs: int, width: int, activation: Activation) -> nn.Sequential:

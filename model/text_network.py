@@ -6,9 +6,10 @@ from torch import Tensor, nn
 
 from .architecture import Architecture
 from .character_cnn import CharacterCnn
-from .layers import highway_stack, plain_layer
+from .layers import highway_stack, plain_layer, windows
 from .pretrained import PretrainedEncoder
 
+CONTEXT = 3
 ENCODER_DROPOUT = 0.1
 WORD_DROPOUT = 0.15
 
@@ -72,7 +73,7 @@ class MaskedPool(nn.Module):
 
     def __init__(self, width: int, *, with_context: bool) -> None:
         super().__init__()
-        self.convolution = nn.Conv1d(width, 2 * width, 3, padding=1) if with_context else None
+        self.convolution = nn.Linear(CONTEXT * width, 2 * width) if with_context else None
         self.features = 2 * (2 * width if with_context else width)
 
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
@@ -80,6 +81,6 @@ class MaskedPool(nn.Module):
         kept = real * (torch.rand_like(real) > WORD_DROPOUT) if self.training else real
         x = x * kept  # Padding is then 0, as the convolution's own is.
         if self.convolution:
-            x, kept = self.convolution(x.transpose(1, 2)).transpose(1, 2).relu() * real, real
+            x, kept = self.convolution(windows(x, CONTEXT)).relu() * real, real
         # No ReLU's output is below 0, so padding never changes the maximum.
         return torch.cat([x.max(1).values.relu(), x.sum(1) / kept.sum(1).clamp(min=1)], 1)

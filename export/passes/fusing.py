@@ -10,11 +10,15 @@ from ...core.input_spec import VARIABLE
 from ..gates.dense import DenseLayer, DenseReader, NotDense, before_reshapes, used_only_within
 from ..gates.layout import GateLayout
 from ..gates.structure import ModelStructure
+from ..trace.dataflow import Op
 from ..trace.onnx_program import SHAPE_OPS, OnnxProgram
 from .builder import Builder
 
 MAX_FUSED_WIDTH = 320
 """onnxruntime's own matrix products are as fast for wider layers. docs/performance.md has the measurements."""
+LARGE_MODEL_PRODUCTS, MIN_FUSED_SHARE = 20_000_000, 0.05
+"""Multiplications a row, and the share of them below which fusing would only store a large model's weights twice."""
+NEGLIGIBLE = f"the highway layers are under {MIN_FUSED_SHARE:.0%} of a large model's work, so fusing gains nothing"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,8 @@ def find_stacks(
     program: OnnxProgram, structure: ModelStructure, layouts: list[GateLayout]
 ) -> tuple[list[Stack], dict[int, str]]:
     """Returns what can be fused, and by layer, why the rest cannot."""
+    if _is_negligible(structure):
+        return [], dict.fromkeys(range(len(structure.layers)), NEGLIGIBLE)
     reader = DenseReader(program.model.graph, program.tensors(structure.rows))
     stacks: list[Stack] = []
     reasons = {}
@@ -59,6 +65,16 @@ def find_stacks(
             else:
                 stacks.append(Stack(index, [dense]))
     return stacks, reasons
+
+
+def _is_negligible(structure: ModelStructure) -> bool:
+    """Returns whether the model is large, and its highway layers a small part of its matrix products."""
+    products = [value for value in structure.trace.values if value.op is Op.MATMUL and value.depends_on_input]
+    total = sum(value.size * value.inputs[0].shape[-1] for value in products)
+    in_layers = sum(
+        2 * layer.y.size * layer.y.shape[structure.unit_axes.get(layer.y, -1)] for layer in structure.layers
+    )
+    return total > LARGE_MODEL_PRODUCTS * len(structure.rows) and in_layers < MIN_FUSED_SHARE * total
 
 
 def _extends_stack(layer: DenseLayer, previous: DenseLayer) -> bool:

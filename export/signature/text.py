@@ -7,7 +7,7 @@ import numpy as np
 from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.sequences import SequenceAxis
-from ...inputs.encodings.text import TextEncoding
+from ...inputs.encodings.text import USUAL_COLUMN, TextEncoding
 from ...inputs.encodings.tokenizers import SubwordTokenizer
 from ..sources import Source
 from ..tokenizing import cannot_fill
@@ -18,9 +18,11 @@ from .rows import RowMaker
 
 
 def check_pad_ids_agree(source: Source, given: InputOptions, embeddings: Mapping[str, set[int]]) -> None:
-    """Refuses a tokenizer whose pad id is not the embedding's, unless `--pad-id` settles it."""
+    """Refuses a tokenizer whose pad id is not the embedding's, unless `--pad-id` or a checkpoint settles it."""
+    if given.pad_ids or source.is_checkpoint:
+        return
     own = embeddings.get(next(iter(source.parameters)))
-    for _, pad_id in () if given.pad_ids or source.labels else source.implied.pad_ids:
+    for _, pad_id in source.implied.pad_ids:
         if own and pad_id not in own:
             raise InputError(
                 f"the tokenizer pads with {pad_id}, and the embedding's padding_idx is {min(own)}; check that it is "
@@ -47,7 +49,10 @@ def with_text_encoding(source: Source, inputs: InputDescription, encoding: TextE
     _check_masks_hide_padding(source, inputs, axis)
     real = axis.real(arrays, inputs.signature.specs)
     pads_start = encoding.pads_start if real.all() else bool(real[:, -1].all())
-    return inputs.with_input(first.name, encoding=encoding.model_copy(update={"pads_start": pads_start}))
+    return inputs.with_input(
+        first.name,
+        encoding=encoding.model_copy(update={"column": encoding.column or USUAL_COLUMN, "pads_start": pads_start}),
+    )
 
 
 def finish_text_encoding(inputs: InputDescription) -> InputDescription:

@@ -17,6 +17,7 @@ from .cells import match_key
 from .table import DescribeRow
 from .tokenizers import CharacterTokenizer, SubwordTokenizer
 
+USUAL_COLUMN = "text"
 MAX_CHARACTERS_PER_TOKEN = 32
 """On average. No more of a text is read, so that the time spent on one is bounded."""
 MAX_QUICK_TEXTS, MAX_QUICK_CHARACTERS = 32, 4000  # A few milliseconds of work.
@@ -32,7 +33,8 @@ class TextEncoding(Record):
 
     kind: Literal["text"] = "text"
     tokenizer: Literal["characters", "tokenizer.json"] = "characters"
-    column: str = Field(default="text", description="The text's key in an object, and its column in a CSV file.")
+    column: str = Field(default="", description="The text's key in an object, and its column in a CSV file.")
+    """It is empty until data has been read."""
     label: str | None = Field(default=None, description="The column that held the classes in training.")
     unused: tuple[str, ...] = Field(default=(), description="The other columns of the training file.")
     max_length: int = Field(default=DEFAULT_MAX_TOKENS, description="In tokens. A longer text is cut.")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ...core.errors import InputError, listed, quoted
-from ..encodings.text import TextEncoding
+from ..encodings.text import USUAL_COLUMN, TextEncoding
 from .csv_files import CsvFile, read_csv
 from .dataset import Dataset, Examples, ReadOptions, TextRecords
 from .labels import labels_from_cells
@@ -18,7 +18,7 @@ def read_texts(path: Path, read_options: ReadOptions, encoding: TextEncoding) ->
     """The columns are those that the flags name, or else those that the model was trained on."""
     if read_options.categorical:
         raise InputError("--categorical is for a table's model; a text model reads only its text column")
-    wanted = [read_options.text or encoding.column, read_options.label or encoding.label]
+    wanted = [read_options.text or encoding.column or USUAL_COLUMN, read_options.label or encoding.label]
     file = read_csv(path, list(filter(None, wanted)), read_options.encoding)
     column = file.column_for(read_options.text, "--text") if read_options.text else _usual_column(file, encoding)
     label = file.column_for(read_options.label, "--label") if read_options.label else file.find(encoding.label)
@@ -35,14 +35,15 @@ def read_texts(path: Path, read_options: ReadOptions, encoding: TextEncoding) ->
 
 
 def _usual_column(file: CsvFile, encoding: TextEncoding) -> str:
-    """A model that is being exported from elsewhere knows no column, so it takes the only one with free text."""
-    is_new = not (encoding.label or encoding.probe)
+    """A model that has no column yet takes the usual one, or else the only one with free text."""
     likely = [name for name in file.columns if is_free_text(file.columns[name])]
-    if column := file.find(encoding.column) or (likely[0] if len(likely) == 1 and is_new else None):
+    if column := file.find(wanted := encoding.column or USUAL_COLUMN):
         return column
+    if len(likely) == 1 and not encoding.column:
+        return likely[0]
     fix = f"as in --text {quoted(likely[0])}" if likely else f"out of {listed(list(file.columns), 10)}"
     raise InputError(
-        f"{file.path} has no column {quoted(encoding.column)}; give it a header, or name its texts with --text, {fix}"
+        f"{file.path} has no column {quoted(wanted)}; give it a header, or name its texts with --text, {fix}"
     )
 
 

@@ -75,8 +75,8 @@ def test_100_layers_trained_on_the_gpu_are_captured_and_agree_with_pytorch(tmp_p
     assert verify(bundle, source=trained.path, device="cuda").passed
 
 
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*")), ids=lambda folder: folder.name)
-def test_dense_table_and_convolutional_bundles_are_captured_and_verified(folder):
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("*format-*")), ids=lambda folder: folder.name)
+def test_stored_bundles_are_captured_and_verified(folder):
     assert load(folder / "bundle", device="cuda").warnings == ()
     source = None if "conv" in folder.name else folder / "checkpoint.safetensors"
     assert verify(folder / "bundle", source=source, device="cuda").passed

@@ -87,6 +87,13 @@ def test_sequence_models_run_on_cuda_with_a_bounded_number_of_graphs(name, stand
         assert [(batch["graph_replays"], batch["kernel_launches"] > 0) for batch in report["longest"]] == [(0, True)]
 
 
+@pytest.mark.parametrize("name", ["text-format-2", "text-format-2-pretrained"])
+def test_text_models_are_captured(name, standin):
+    report = calls(FIXTURES / name / "bundle", standin)
+    assert (report["cuda_graphs"], report["warnings"], report["fused"]) == (True, [], 2)
+    assert all(batch["graph_replays"] and not batch["graph_captures"] for batch in report["batches"])
+
+
 def test_cudnn_is_named_if_it_is_missing_and_the_model_needs_it(standin):
     without = standin | {"LD_LIBRARY_PATH": standin["LD_LIBRARY_PATH"].split(":")[0]}
     assert "needs cuDNN, which is missing" in highway("verify", CONVOLUTIONAL, env=without).stdout

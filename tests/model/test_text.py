@@ -42,6 +42,7 @@ def test_the_served_accuracy_is_the_trainers(tickets, tiny, tmp_path, encoder):
 
     exported = export(result.path, out=tmp_path / "m", examples=3)
     assert (exported.report.passed, exported.report.warnings, len(exported.report.layers)) == (True, (), 2)
+    assert exported.report.fused == (0 if encoder == MINILM else 2)
     with serving(exported.path) as server:
         assert server.get("/v1/models/m").json()["axes"][0]["batching"] == "padded"
         served = server.predict([body for body, _ in rows]).json()["predictions"]

@@ -219,3 +219,14 @@ def test_a_fault_in_fusing_costs_only_the_fused_graph(fault, tmp_path, monkeypat
     assert "fused.onnx was left out" in result.report.warnings[-1]
     assert not (result.path / "fused.onnx").exists()
     assert load(result.path).warnings == ()
+
+
+@pytest.mark.zoo
+def test_a_large_model_whose_layers_are_little_of_its_work_is_not_stored_twice(tmp_path):
+    def build():
+        wide = nn.Sequential(nn.Linear(4, 600), nn.ReLU(), nn.Linear(600, 600), nn.ReLU(), nn.Linear(600, 4))
+        return nn.Sequential(wide, Highway(4), nn.Flatten(), nn.Linear(4 * 60, 3))
+
+    result = export(zoo.seeded(build), out=tmp_path / "m", data=zoo.rows_for((60, 4), 4))
+    assert "fusing gains nothing" in result.report.layers[0].why_unfused
+    assert not (result.path / "fused.onnx").exists()
