@@ -126,6 +126,6 @@ def real_positions(marker: InputSpec, arrays: Arrays, axes: Sequence[SequenceAxi
     kept = [axis for axis in found if axis]
     real = np.not_equal(array, marker.pad_id or 0)
     if found == [1]:  # The commonest case, which a server checks for each row.
-        return real.reshape(*real.shape[:2], -1).any(2) if real.ndim > 2 else real
+        return np.asarray(real.any(tuple(range(2, real.ndim)))) if real.ndim > 2 else real
     along_axes = np.moveaxis(real, kept, range(1, len(kept) + 1)).any(tuple(range(len(kept) + 1, real.ndim)))
     return np.expand_dims(along_axes, [index + 1 for index, axis in enumerate(found) if not axis])

@@ -254,7 +254,7 @@ def test_a_predictor_takes_strings_in_any_container():
     assert expected.tokens == [["my", "parcel"], ["refund"] * 24]
     assert expected.warnings == ("instances[1] is too long, and was cut to its first 24 tokens",)
     for rows in (tuple(given), np.array(given), np.array(given, object), {"body": given}, [{"body": n} for n in given]):
-        np.testing.assert_array_equal(model.predict(rows).logits, expected.logits)
+        np.testing.assert_array_equal(model.predict(rows, gates="positions").logits, expected.logits)
     assert model.predict("my parcel").labels == ["<b>shipping</b>"]
 
 
