@@ -87,7 +87,7 @@ def fit(
             partial(on_step, f"epoch {epoch}/{schedule.epochs}{note}"),
             schedule.label_smoothing,
         )
-        score = evaluate(network, validation)
+        score = evaluate(network, validation, schedule.label_smoothing)
         if not math.isfinite(score.log_likelihood):
             raise InputError(
                 f"training diverged in epoch {epoch}: the loss is not finite; "
@@ -99,8 +99,9 @@ def fit(
 
 
 @torch.no_grad()
-def evaluate(network: nn.Module, split: Split) -> Score:
+def evaluate(network: nn.Module, split: Split, label_smoothing: float = 0) -> Score:
     device = next(network.parameters()).device
     batches = [(network.eval()(x.to(device)).cpu(), y.cpu()) for x, y in split.for_evaluation()]
     logits, y = map(torch.cat, zip(*batches, strict=True))
-    return Score(int((logits.argmax(1) == y).sum()) / len(split), -float(cross_entropy(logits, y, ignore_index=-1)))
+    loss = cross_entropy(logits, y, ignore_index=-1, label_smoothing=label_smoothing)
+    return Score(int((logits.argmax(1) == y).sum()) / len(split), -float(loss))

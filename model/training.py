@@ -13,34 +13,30 @@ import torch
 from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import Progress
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..bundle.format.manifest import Carry
-from ..core.defaults import DEFAULT_MAX_TOKENS
 from ..core.errors import InputError
 from ..core.input_spec import VARIABLE
 from ..core.types import StrPath
 from ..inputs.encodings.cells import DecimalMark
 from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.table import TableEncoding
-from ..inputs.encodings.text import TextEncoding
 from ..inputs.readers import read_dataset
 from ..inputs.readers.dataset import Dataset, ReadOptions
 from . import defaults
 from .architecture import Activation, Architecture, Kind
 from .augmentation import Augmentation, augment_images
-from .batches import SequenceSplit, Split
 from .checkpoint import Checkpoint, check_destination, save_checkpoint
 from .hardware import seeded, training_device
 from .loop import BestEpoch, evaluate, fit
 from .network import Classifier, build_classifier
 from .preprocessing import PiecewiseLinear
-from .pretrained import PretrainedEncoder, load_pretrained
 from .splits import Splits, split_dataset
-from .text_network import AfterEncoder, TextClassifier
+from .text_network import TextClassifier
+from .text_training import choose_encoder, trainable_part
 
 STORED_ROWS = 256
-MIN_TOKENS, MAX_TOKENS = 4, 4096
 
 
 @dataclass(frozen=True)
@@ -94,7 +90,7 @@ def train(
     check_destination(out := Path(out))
     target_device = training_device(device)
     read_options = ReadOptions(label, _as_tuple(drop), _as_tuple(categorical), decimal, encoding, image_size, text)
-    pretrained, text_encoding = _text_encoder(text, encoder, max_length, arch)
+    pretrained, text_encoding = choose_encoder(text, encoder, max_length, arch)
     dataset = read_dataset(data, read_options, text_encoding)
     if test:
         dataset = Dataset(dataset.train, read_dataset(test, read_options, text_encoding).test_or_all)
@@ -132,7 +128,7 @@ def train(
         best = BestEpoch()
         try:
             with Progress(console=console, disable=not progress) as bar:
-                trained, train_split, validation = _past_frozen_encoder(network, splits, bar)
+                trained, train_split, validation = trainable_part(network, splits, bar)
                 task = bar.add_task("", total=schedule.steps(len(splits.train)))
                 show = lambda note: bar.update(task, advance=1, description=note)  # noqa: E731
                 fit(trained, train_split, validation, schedule, augment_batch, best, show)
@@ -164,35 +160,6 @@ def check_hyperparameters(seed: int, **positive: float | None) -> None:
             raise InputError(f"{name.replace('_', ' ')} is {value}; it must be above 0")
     if not 0 <= seed < 2**63:
         raise InputError(f"seed is {seed}; it must be from 0 to 2**63 - 1")
-
-
-def _text_encoder(
-    column: str | None, encoder: StrPath | None, max_length: int | None, arch: Kind
-) -> tuple[PretrainedEncoder | None, TextEncoding | None]:
-    """Returns the pretrained encoder, if one is named, and the encoding of a text model."""
-    if column is None:
-        if encoder is not None or max_length is not None:
-            raise InputError("--encoder and --max-length are for text; name its column with --text")
-        return None, None
-    if arch != "dense":
-        raise InputError(f"--arch is {arch}, and a text has a network of its own; leave out --arch")
-    if not MIN_TOKENS <= (max_length := DEFAULT_MAX_TOKENS if max_length is None else max_length) <= MAX_TOKENS:
-        raise InputError(f"--max-length is {max_length}; it must be from {MIN_TOKENS} to {MAX_TOKENS}")
-    return (None, TextEncoding(max_length=max_length)) if encoder is None else load_pretrained(str(encoder), max_length)
-
-
-def _past_frozen_encoder(network: Classifier, splits: Splits, bar: Progress) -> tuple[nn.Module, Split, Split]:
-    """Returns what there is to train, with its training and validation rows. A frozen encoder runs only here, once."""
-    if not (isinstance(network, TextClassifier) and network.architecture.pretrained):
-        return network, splits.train, splits.validation
-    encoder, device = network.encoder, next(network.parameters()).device
-    on_rows = partial(bar.advance, bar.add_task("encoding the texts", total=len(splits.train) + len(splits.validation)))
-
-    def encoded(split: Split) -> Split:
-        assert isinstance(split, SequenceSplit)
-        return split.encoded(lambda ids: encoder(ids.to(device)), encoder.features, on_rows)
-
-    return AfterEncoder(network), encoded(splits.train), encoded(splits.validation)
 
 
 def _as_tuple(columns: Sequence[str]) -> tuple[str, ...]:

@@ -83,8 +83,9 @@ def _read_text(path: Path, encoding: str | None) -> str:
         raise InputError(f"{path} is not {encoding or 'UTF-8'} text; {fix}") from None
     except LookupError:
         raise InputError(f"there is no text encoding named {quoted(encoding)}") from None
-    if "\0" in text.rstrip("\0"):
-        raise InputError(f"{path} is not {encoding or 'UTF-8'} text; {fix}")
+    if (nul := text.rstrip("\0").find("\0")) >= 0:
+        line = text.count("\n", 0, nul) + 1
+        raise InputError(f"{path} is not {encoding or 'UTF-8'} text, or line {line} has a stray NUL character; {fix}")
     return text.lstrip("\ufeff").rstrip("\0\x1a")
 
 

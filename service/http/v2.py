@@ -29,7 +29,8 @@ from .schemas import (
     TensorConfig,
     TensorMetadata,
 )
-from .v2_tensors import HEADER_LENGTH, decode_request, encode_reply
+from .v2_reply import encode_reply
+from .v2_request import HEADER_LENGTH, decode_request
 from .watchdog import Watch, Watchdog
 
 TAG = "Open Inference Protocol"

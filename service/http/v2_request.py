@@ -1,35 +1,28 @@
-"""The Open Inference Protocol's infer request and reply, with the binary tensor extension."""
+"""The Open Inference Protocol's infer request, with the binary tensor extension."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ...bundle.format.manifest import OUTPUTS, POSITIONS, TOKENS
-from ...bundle.runtime.positions import gate_tensor
 from ...core.arrays import describe, fits
-from ...core.datatypes import BYTES, DATATYPE_NAMES, DATATYPES
+from ...core.datatypes import BYTES, DATATYPE_NAMES, DATATYPES, LENGTH_BYTES
 from ...core.errors import InputError, listed, quoted
 from ...core.input_spec import InputSpec
 from ...core.nested_lists import MAX_NESTING, flatten, pack, to_array
 from ...core.signature import INPUT, Instances, Signature
 from ...core.types import Array
-from ..batcher import Outputs
-from ..errors import BadRequest
+from ..errors import BadRequest, TooLarge
 from ..inference import InferenceRequest
-from ..repository import ModelVersion
 from .json_body import check_complexity, parse_object
-from .replies import JSON_HEADER, JSON_VALUE_BYTES, Reply, array_items, dumps
-from .v2_strings import decode_strings, encode_strings, padded_tokens
+from .replies import JSON_VALUE_BYTES
 
 HEADER_LENGTH = b"inference-header-content-length"
 BINARY_VALUE_BYTES = 4
 TENSOR = '{"name": "input", "datatype": "FP32", "shape": [1, N], "data": [...]}'
 EXAMPLE = f'{{"inputs": [{TENSOR}]}}'
-TENSOR_OF = {POSITIONS: gate_tensor, TOKENS: padded_tokens}
-"""Makes the outputs whose rows differ in length."""
 UNSUPPORTED = ("classification", "shared_memory_region")  # Refused, since ignoring them gives a wrong reply.
 
 
@@ -93,13 +86,28 @@ def _decode_texts(tensor: dict[str, Any], binary: memoryview, max_rows: int) -> 
     elif type(size) is not int or not 0 <= size <= len(binary):
         raise BadRequest(f"binary_data_size is {quoted(size)}, and {len(binary)} bytes follow the JSON")
     else:
-        texts = decode_strings(binary[:size], max_rows)
+        texts = _unpack_strings(binary[:size], max_rows)
     if len(texts) != shape[0]:
         raise BadRequest(f"there are {len(texts)} texts, which does not fit their shape {shape}")
     for index, text in enumerate(texts):
         if type(text) is not str:
             raise BadRequest(f"data[{index}] is {quoted(text)}, which is not a string")
     return texts, size or 0
+
+
+def _unpack_strings(content: memoryview, max_rows: int) -> list[str]:
+    texts, end = list[str](), 0
+    while end < len(content):
+        if len(texts) == max_rows:
+            raise TooLarge(f"the request has more rows than the limit of {max_rows}; send several")
+        start = end + LENGTH_BYTES
+        if (end := start + int.from_bytes(content[end:start], "little")) > len(content):
+            raise BadRequest(f"text {len(texts)} runs past binary_data_size; each starts with its length in 4 bytes")
+        try:
+            texts.append(str(content[start:end], "utf-8"))
+        except UnicodeError:
+            raise BadRequest(f"text {len(texts)} is not UTF-8") from None
+    return texts
 
 
 def _shape(tensor: dict[str, Any], where: str) -> list[int]:
@@ -200,29 +208,3 @@ def _parameters(owner: dict[str, Any], where: str) -> dict[str, Any]:
         if parameters.get(name):
             raise BadRequest(f"{where} asks for {name}, which is not supported")
     return parameters
-
-
-async def encode_reply(model: ModelVersion, request: TensorRequest, outputs: Outputs, warnings: Sequence[str]) -> Reply:
-    head: dict[str, Any] = {"model_name": model.name, "model_version": model.version}
-    if request.id is not None:
-        head["id"] = request.id
-    if warnings:
-        head["parameters"] = {"warning": "; ".join(warnings)}
-    text, tensors = [dumps(head)[:-1], b',"outputs":['], []
-    for index, (name, value_bytes) in enumerate(request.outputs.items()):
-        result = TENSOR_OF[name](outputs) if name in TENSOR_OF else outputs[name]
-        datatype = BYTES if name == TOKENS else "FP32"
-        text += [b"," if index else b"", dumps({"name": name, "datatype": datatype, "shape": result.shape})[:-1]]
-        if value_bytes == BINARY_VALUE_BYTES:
-            tensors.append(
-                await encode_strings(result) if name == TOKENS else result.astype("<f4", copy=False).tobytes()
-            )
-            text.append(b',"parameters":{"binary_data_size":%d}}' % len(tensors[-1]))
-        else:  # With no "parameters" at all, or Triton's C++ client demands a binary_data_size in it.
-            values = result.ravel().tolist() if name == TOKENS else result.ravel()
-            text += [b',"data":[', *await array_items(result.size, 1, values.__getitem__), b"]}"]
-    text.append(b"]}")
-    if not tensors:
-        return Reply(text, [JSON_HEADER])
-    headers = [(b"content-type", b"application/octet-stream"), (HEADER_LENGTH, b"%d" % sum(map(len, text)))]
-    return Reply(text + tensors, headers)
