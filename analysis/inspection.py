@@ -77,6 +77,8 @@ def inspect(
     if not 0 <= sample < len(examples):
         raise InputError(f"--sample is {sample}; {examples.name} has rows 0 to {len(examples) - 1}")
     manifest, indices = bundle.manifest, np.sort(examples.sample(max_rows))
+    if sample == 0 and sample in examples.blank:  # The default must work on any data.
+        sample = int(indices[0])
     truth, labelled, warnings = _true_classes(examples, manifest.labels)
     model, graph = Predictor(bundle, device), onnx.load_from_string(bundle.model)
     pair = examples.batch(bundle.signature, np.array([sample, sample]))

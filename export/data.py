@@ -78,7 +78,8 @@ class DataSource:
         examples = self.read_examples(tokenizing.encoding, parameters)
         if not isinstance(records := examples.records, TextRecords):
             arrays = self._arrays(examples, parameters)[0]
-            return SourceRows(arrays, tokenizing.encoding, tokenizing.implied_options(arrays, from_texts=False))
+            encoding = tokenizing.encoding_for(next(iter(arrays.values())))
+            return SourceRows(arrays, encoding, tokenizing.implied_options(arrays, from_texts=False))
         ids = records.encode(records.encoding, examples.sample(MAX_ROWS)).rows
         longest_first = np.roll(ids, -int(np.argmax(list(map(len, ids)))))
         arrays = tokenizing.arrays(longest_first, parameters)

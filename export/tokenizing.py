@@ -26,8 +26,8 @@ from .signature.options import InputOptions
 MIN_ROW_TOKENS, MAX_ROW_TOKENS = 4, 64
 """Of the real rows that an export is verified on. A few rows are verified at each extreme length too."""
 PAD_TOKENS = ("[PAD]", "<pad>", "<PAD>", "[pad]")
-USUAL_OPTIONAL = ("attention_mask", "mask", "lengths")
-LENGTHS_NAME = re.compile(r"(.*_)?len(s|gths?)?")
+MASK_NAME = re.compile(r"(?!.*head).*mask.*")
+LENGTHS_NAME = re.compile(r"(?!.*(max|min))(.*_)?len(s|gths?)?")
 TOKEN_TYPES_NAME = re.compile(r".*(type|segment).*")
 
 
@@ -35,8 +35,8 @@ TOKEN_TYPES_NAME = re.compile(r".*(type|segment).*")
 class Tokenizing:
     encoding: TextEncoding
     pad_id: int | None
-    has_fixed_length: bool = False
-    """Whether every text is padded to the encoding's `max_length`."""
+    fixed_length: int | None = None
+    """What every text is padded to, if anything."""
     options: InputOptions = InputOptions()  # noqa: RUF009
     """The user's, which may name a mask or lengths."""
 
@@ -52,27 +52,27 @@ class Tokenizing:
         tokenizer = SubwordTokenizer(content, str(path))
         padding, vocabulary = tokenizer.padding, tokenizer.vocabulary
         fixed_length = None if options.variable else padding.get("length")
-        own_length = fixed_length or tokenizer.truncation.get("max_length") or DEFAULT_MAX_LENGTH
+        own_length = tokenizer.truncation.get("max_length") or fixed_length or DEFAULT_MAX_LENGTH
         encoding = TextEncoding.of_tokenizer(content, options.max_length or own_length)
         pad_ids = [n for _, n in options.pad_ids] + [padding.get("pad_id"), *map(vocabulary.get, PAD_TOKENS)]
         return cls(
             encoding.model_copy(update={"pads_start": padding.get("direction") == "left"}),
             next((pad_id for pad_id in pad_ids if pad_id is not None), None),
-            bool(fixed_length),
+            fixed_length,
             options,
         )
 
     @classmethod
     def of_bundle(cls, manifest: Manifest, options: InputOptions) -> Self | None:
         first = manifest.inputs[0]
-        return cls(manifest.text, first.pad_id, VARIABLE not in first.shape, options) if manifest.text else None
+        if manifest.text is None:
+            return None
+        return cls(manifest.text, first.pad_id, None if VARIABLE in first.shape else first.shape[0], options)
 
     def arrays(self, ids: Array, parameters: Parameters) -> dict[str, Array]:
         """Returns tokenized texts as rows of one length, by parameter."""
-        length = min(max(MIN_ROW_TOKENS, *map(len, ids)), MAX_ROW_TOKENS, self.encoding.max_length)
-        length = self.encoding.max_length if self.has_fixed_length else length
-        named = (*self.options.masks, *self.options.lengths, *USUAL_OPTIONAL)
-        first, *others = [*parameters.required, *(name for name in parameters.optional if name in named)]
+        longest = min(max(MIN_ROW_TOKENS, *map(len, ids)), MAX_ROW_TOKENS, self.encoding.max_length)
+        length, (first, *others) = self.fixed_length or longest, self._filled(parameters)
         specs = {first: self._spec(first, (length, *ids[0].shape[1:]), "int64", "values", self.pad_id)}
         specs |= {name: self._other_spec(name, length) for name in others}
         axis = SequenceAxis(
@@ -87,17 +87,30 @@ class Tokenizing:
         """Returns the flags that go without saying. Rows of ids keep their length, unless `--variable` is given."""
         first, *others = parameters
         return InputOptions(
-            variable=((first, 1),) if from_texts and not self.has_fixed_length else (),
+            variable=((first, 1),) if from_texts and not self.fixed_length else (),
             max_length=self.encoding.max_length,
             pad_ids=() if self.pad_id is None else ((first, self.pad_id),),
             masks=tuple(name for name in others if self._role(name) == "mask"),
             lengths=tuple(name for name in others if self._role(name) == "lengths"),
         )
 
+    def encoding_for(self, ids: Array) -> TextEncoding:
+        """Returns the encoding for a model whose data is these rows of ids, which say how long a text may be."""
+        return self.encoding.model_copy(update={"max_length": self.options.max_length or ids[0].size})
+
+    def _filled(self, parameters: Parameters) -> list[str]:
+        """Returns those that are required or named by a flag, and an optional mask and lengths if those lack one."""
+        flagged = (*self.options.masks, *self.options.lengths)
+        names = [*parameters.required, *(name for name in parameters.optional if name in flagged)]
+        for name in sorted(parameters.optional, key=lambda name: "pad" not in name.lower()):
+            if self._role(name) not in ("values", *map(self._role, names[1:])):
+                names.append(name)
+        return [name for name in (*parameters.required, *parameters.optional) if name in names]
+
     def _role(self, name: str) -> Role:
         if name in self.options.lengths or (name not in self.options.masks and LENGTHS_NAME.fullmatch(name.lower())):
             return "lengths"
-        return "mask" if name in self.options.masks or "mask" in name.lower() else "values"
+        return "mask" if name in self.options.masks or MASK_NAME.fullmatch(name.lower()) else "values"
 
     def _other_spec(self, name: str, length: int) -> InputSpec:
         if (role := self._role(name)) == "lengths":

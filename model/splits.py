@@ -59,7 +59,7 @@ def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
     assert not isinstance(examples.records, NamedArrays), "training reads only x"
     encoding = examples.records.learn(labelled[train_rows])
     x, warnings = examples.records.encode(encoding, labelled[train_rows])
-    notes = _describe_encoding(encoding) + [f"Warning: {warning}" for warning in warnings]
+    notes = _describe_encoding(encoding) + [f"Warning: {warning}" for warning in (*examples.warnings, *warnings)]
 
     def split(x: Array, y: Array) -> Split:
         classes = torch.from_numpy(y).long()

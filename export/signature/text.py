@@ -44,8 +44,9 @@ def with_text_encoding(source: Source, inputs: InputDescription, encoding: TextE
         is_filled = is_along_text and (other.role == "mask" or not arrays[other.name].any())
         if not (is_filled or other.name in axis.lengths):
             raise cannot_fill(other.parameter)
-    if isinstance(tokenizer, SubwordTokenizer) and axis.max_length <= tokenizer.special_tokens:
-        raise InputError(f"a length of {axis.max_length} leaves no room beside the tokenizer's special tokens")
+    longest = min(axis.max_length, encoding.max_length)
+    if isinstance(tokenizer, SubwordTokenizer) and longest <= tokenizer.special_tokens:
+        raise InputError(f"a length of {longest} leaves no room beside the tokenizer's special tokens")
     _check_masks_hide_padding(source, inputs, axis)
     real = axis.real(arrays, inputs.signature.specs)
     pads_start = encoding.pads_start if real.all() else bool(real[:, -1].all())
@@ -65,7 +66,8 @@ def finish_text_encoding(inputs: InputDescription) -> InputDescription:
             "padding changes this model's answers, and texts will get none. If it was trained on rows padded to one "
             "length, give --data an .npz file of those rows, and leave out --variable"
         )
-    encoding = first.encoding.model_copy(update={"max_length": text.axis.max_length})
+    longest = text.axis.max_length if text.axis.is_variable else min(text.axis.max_length, first.encoding.max_length)
+    encoding = first.encoding.model_copy(update={"max_length": longest})
     return inputs.with_input(first.name, encoding=encoding.with_probe())
 
 
@@ -73,6 +75,12 @@ def _check_takes_ids(inputs: InputDescription, tokenizer: SubwordTokenizer) -> N
     spec, parameter = inputs.signature.inputs[0], inputs.inputs[0].parameter
     if spec.role != "values" or len(spec.shape) != 1 or (inputs.rows.arrays[spec.name] % 1).any():
         raise InputError(f'a tokenizer gives one id a token, which the first input, "{parameter}", does not take')
+    in_data = inputs.with_input(spec.name, pad_id=None).apparent_pad_ids.get(spec.name)
+    if spec.pad_id is not None and in_data not in (None, spec.pad_id):
+        raise InputError(
+            f"the data's rows seem to be padded with {in_data}, and texts would be with {spec.pad_id}; "
+            f"pass --pad-id {in_data}, or give rows that are padded as in training"
+        )
     if (highest := max(tokenizer.vocabulary.values(), default=0)) > (limit := spec.limits.high.min()):
         raise InputError(
             f'the tokenizer has ids up to {highest}, and "{parameter}" takes them up to {limit:.0f}; '

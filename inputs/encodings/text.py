@@ -105,8 +105,10 @@ class TextEncoding(Record):
         return self.loaded_tokenizer.tokens(ids)
 
     def accepts(self, instance: object) -> bool:
-        """An object of arrays holds ids, by input name."""
-        return isinstance(instance, str) or (type(instance) is dict and list not in map(type, instance.values()))
+        """An object with arrays and no string holds ids, by input name."""
+        if type(instance) is not dict:
+            return isinstance(instance, str)
+        return any(isinstance(value, str) for value in instance.values()) or list not in map(type, instance.values())
 
     def describe_instance(self, as_array: str) -> str:
         return f"a string, an object with {quoted(self.column)}, or ids as {as_array}"

@@ -3,6 +3,7 @@
 import sys
 import unicodedata
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +17,14 @@ WORD_CHARACTERS = 20
 CAPITAL = sys.maxunicode + 1
 """A capital's id is this, plus the code point of its small letter. Any other character's is its code point."""
 
+INVISIBLE = r"[\s\p{Cc}\p{Cf}]"
+BLANK = regex.compile(f"{INVISIBLE}*")
+STACKED_MARKS = regex.compile(r"(\p{M}{30})\p{M}+")
+"""No language stacks more, and normalising a stack takes time in the square of its height."""
 # A word, or else any one visible character: an emoji or a Chinese character is a token of its own.
 LETTER = r"[\w--\p{Han}]"
 TOKEN = regex.compile(
-    rf"(?![\s\p{{Cc}}\p{{Cf}}])(?:(?:{LETTER}|(?<={LETTER})['\u2019](?={LETTER})){{1,{WORD_CHARACTERS}}}|\X)", regex.V1
+    rf"(?!{INVISIBLE})(?:(?:{LETTER}|(?<={LETTER})['\u2019](?={LETTER})){{1,{WORD_CHARACTERS}}}|\X)", regex.V1
 )
 SPACE_TO_REMOVE = regex.compile(r" (?=[.,;:?!)])|(?<=[(]) |(?<=\p{Han}) (?=\p{Han})")
 
@@ -36,7 +41,9 @@ class CharacterTokenizer:
     keeps_end = False
 
     def encode(self, text: str, max_length: int) -> Tokenized:
-        words = TOKEN.findall(unicodedata.normalize("NFC", text))
+        if not text.isascii():
+            text = unicodedata.normalize("NFC", STACKED_MARKS.sub(r"\1", text))
+        words = [match[0] for match in islice(TOKEN.finditer(text), max_length + 1)]
         kept = words[:max_length]
         typed, small = _code_points(kept), _code_points([word.translate(_small_letters()) for word in kept])
         return Tokenized(np.where(typed == small, typed, small + CAPITAL), len(words) > max_length)

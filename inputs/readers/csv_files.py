@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -30,6 +30,8 @@ class CsvFile:
     lines: tuple[int, ...]
     unnamed: tuple[str, ...]
     """Columns with an empty header cell, under the names that they were given."""
+    skipped: tuple[int, ...]
+    """The lines that start neither the header nor a row, apart from blank ones at the end."""
 
     def find(self, name: str | None) -> str | None:
         """Returns a column's name as this file spells it, if it has that column."""
@@ -54,9 +56,11 @@ def read_csv(path: Path, expected: Collection[str], encoding: str | None) -> Csv
     }
     delimiter = max(scores, key=lambda candidate: scores[candidate][0])
     (matches, *_), start = scores[delimiter]
-    rows = list(islice(_rows(text, delimiter, path, strict=True), start, None))
+    every_row = list(_rows(text, delimiter, path, strict=True))
+    rows = list(_not_blank(every_row))[start:]
     if not rows:
         raise InputError(f"{path} is empty")
+    first_line, last_line = rows[0][0], rows[-1][0]
     if matches or not _is_data(rows[0][1]):
         header = rows.pop(0)[1]
     else:
@@ -72,7 +76,9 @@ def read_csv(path: Path, expected: Collection[str], encoding: str | None) -> Csv
         if len(cells) < width:
             raise InputError(f"{path}, line {line} has {len(cells)} cells, and the header has {width}")
     columns = dict(zip(names, zip(*(cells for _, cells in body), strict=False), strict=False))
-    return CsvFile(path, delimiter, columns, tuple(line for line, _ in body), tuple(unnamed.values()))
+    lines = tuple(line for line, _ in body)
+    skipped = sorted({line for line, _ in every_row if line <= last_line} - {first_line, *lines})
+    return CsvFile(path, delimiter, columns, lines, tuple(unnamed.values()), tuple(skipped))
 
 
 def _read_text(path: Path, encoding: str | None) -> str:
@@ -90,26 +96,36 @@ def _read_text(path: Path, encoding: str | None) -> str:
 
 
 def _rows(text: str, delimiter: str, path: Path, *, strict: bool) -> Iterator[Row]:
-    """Yields the rows that are not blank."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    line, has_odd_quote = 1, strict and text.count('"') % 2
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), MAX_CELL_CHARACTERS)))
+    lines = io.StringIO(text, newline="")
+    reader, line, offset = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1, 0
     try:
         for cells in reader:
-            # A quote that is never closed would silently swallow every row after it.
-            if has_odd_quote and reader.line_num > line:
-                raise csv.Error("a quote is opened and never closed")
-            if any(map(str.strip, cells)):
-                yield line, cells
-            line = reader.line_num + 1
+            if strict and reader.line_num > line:
+                _check_quotes(text[offset : lines.tell()], delimiter)
+            yield line, cells
+            line, offset = reader.line_num + 1, lines.tell()
     except csv.Error as error:
         if strict:
             raise InputError(f"{path}, line {line} cannot be read: {error}") from None
 
 
+def _check_quotes(row: str, delimiter: str) -> None:
+    """Refuses a row of several lines unless a quote ends its cell. A stray one would swallow the rows after it."""
+    trimmed = re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n]|$)', '"', row)
+    try:
+        list(csv.reader(io.StringIO(trimmed, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise csv.Error("a quote is opened and never closed") from None
+
+
+def _not_blank(rows: Iterable[Row]) -> Iterator[Row]:
+    return ((line, cells) for line, cells in rows if any(map(str.strip, cells)))
+
+
 def _score_delimiter(text: str, delimiter: str, expected_keys: set[str], path: Path) -> tuple[tuple[int, ...], int]:
     """Returns how well a delimiter fits the start of the file, and the index of the header row if it is used."""
-    rows = [cells for _, cells in islice(_rows(text, delimiter, path, strict=False), SAMPLE_ROWS)]
+    rows = [cells for _, cells in islice(_not_blank(_rows(text, delimiter, path, strict=False)), SAMPLE_ROWS)]
     if not rows:
         return (0,), 0
     matches = [len(expected_keys.intersection(map(match_key, cells))) for cells in rows]

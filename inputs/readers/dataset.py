@@ -152,6 +152,8 @@ class Examples:
     """Text, where the source has labels. It is empty for an example that has none."""
     blank: Array = field(default_factory=lambda: np.empty(0, int))
     """The indices of the examples that a model cannot take, since their text is empty."""
+    warnings: Sequence[str] = ()
+    """What was doubtful in reading them."""
 
     def __len__(self) -> int:
         return len(self.records)
@@ -174,7 +176,7 @@ class Examples:
             batch = signature.encode_tokens(rows, lambda row: records.describe_row(indices[row]))
         else:
             batch = signature.encode(rows, self.name)
-        return Batch(batch.arrays, [*warnings, *batch.warnings])
+        return Batch(batch.arrays, [*self.warnings, *warnings, *batch.warnings])
 
     def sample(self, max_rows: int) -> Array:
         """Returns random indices, since a file is often sorted by class. They never change, and none is blank."""

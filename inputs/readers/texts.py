@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.errors import InputError, listed, quoted
+from ...core.errors import InputError, listed, more_rows, quoted
 from ..encodings.text import USUAL_COLUMN, TextEncoding
+from ..encodings.tokenizers import BLANK
 from .csv_files import CsvFile, read_csv
 from .dataset import Dataset, Examples, ReadOptions, TextRecords
 from .labels import labels_from_cells
@@ -24,14 +25,21 @@ def read_texts(path: Path, read_options: ReadOptions, encoding: TextEncoding) ->
     label = file.column_for(read_options.label, "--label") if read_options.label else file.find(encoding.label)
     if label == column:
         raise InputError(f"{quoted(column)} cannot be both the text and the label")
+    if column in [file.column_for(name, "--drop") for name in read_options.drop]:
+        raise InputError(f"--drop names {quoted(column)}, which holds the texts")
     texts = file.columns[column]
-    if (is_blank := np.array([not text.strip() for text in texts])).all():
+    if (is_blank := np.array([bool(BLANK.fullmatch(text)) for text in texts])).all():
         raise InputError(f"{path} has no text in the column {quoted(column)}")
     unused = tuple(name for name in file.columns if name not in (column, label))
     learnt = encoding.model_copy(update={"column": column, "label": label, "unused": unused})
     records = TextRecords(texts, lambda row: f"{path}, line {file.lines[row]}: {quoted(column)}", learnt)
     labels = labels_from_cells(file.columns[label]) if label else None
-    return Dataset(Examples(str(path), records, labels, np.flatnonzero(is_blank)))
+    # A line of prose is easily taken for one of these, so they are not passed over silently, as a table's are.
+    warnings = [
+        f"{path}, line {line} was skipped as blank, a title, a note or a header{more_rows(len(file.skipped))}"
+        for line in file.skipped[:1]
+    ]
+    return Dataset(Examples(str(path), records, labels, np.flatnonzero(is_blank), warnings))
 
 
 def _usual_column(file: CsvFile, encoding: TextEncoding) -> str:

@@ -177,10 +177,10 @@ def test_a_text_is_shown_with_each_word_shaded_by_its_gate(page, server, tmp_pat
 
 
 def test_the_report_lists_the_words_that_open_and_shut_each_layer(page, server, tmp_path):
-    rows = [*texts.tickets(40), ("</script><b>", "login"), (" ", "login")]
+    rows = [(" \u200b", "login"), *texts.tickets(40), ("</script><b>", "login")]
     data, report = texts.write_tickets(tmp_path / "t.csv", rows), tmp_path / "report.html"
     done = highway("inspect", FIXTURES / "text-format-2/bundle", "--data", data, "--out", report, "--json")
-    served = server.predict([body for body, _ in rows[:-1]], "/v1/models/words:predict", gates="positions").json()
+    served = server.predict([body for body, _ in rows[1:]], "/v1/models/words:predict", gates="positions").json()
     page.goto(report.as_uri())
     expect(page.locator("#warnings")).to_have_text("left out 1 with no text")
     for index, layer in enumerate(json.loads(done.stdout)["layers"]):

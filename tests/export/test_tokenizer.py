@@ -45,6 +45,13 @@ class WithLengths(Unmasked):
         return self.head((self.tokens(ids) * real).sum(1) / n[:, None])
 
 
+class OptionalMask(Unmasked):
+    def forward(self, ids, head_mask=None, max_len=None, attn_mask=None):
+        return (
+            super().forward(ids) if attn_mask is None else self.head((self.tokens(ids) * attn_mask[..., None]).sum(1))
+        )
+
+
 class TrueAtPadding(Unmasked):
     def forward(self, ids, mask):
         return self.head(self.tokens(ids).masked_fill(mask[..., None], 0).sum(1))
@@ -143,3 +150,20 @@ def test_a_file_that_is_no_tokenizer_is_refused(tmp_path, content, message):
         (tmp_path / "vocab").write_text(content)
     with pytest.raises(InputError, match=message):
         export(Unmasked(), out=tmp_path / "m", data=TEXTS, tokenizer=tmp_path / "vocab")
+
+
+def test_an_optional_mask_is_filled_and_a_text_is_cut_before_it_is_padded(tmp_path):
+    module, tokenizer = zoo.seeded(OptionalMask), texts.word_pieces()
+    tokenizer.enable_padding(pad_id=texts.PAD, length=12)
+    tokenizer.enable_truncation(6)
+    model = load(export(module, out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path, tokenizer)).path)
+    ids = torch.tensor([each.ids for each in tokenizer.encode_batch(SERVED)])
+    assert model.input_shapes == {"ids": (12,), "attn_mask": (12,)}
+    np.testing.assert_allclose(model.predict(SERVED).logits, module(ids, attn_mask=ids != 1).detach(), atol=1e-5)
+
+
+def test_rows_that_are_padded_with_another_id_are_refused(tmp_path):
+    (tokenizer := texts.word_pieces()).enable_padding(direction="left", pad_id=0, length=20)
+    rows = np.array([each.ids for each in tokenizer.encode_batch(TEXTS)])
+    with pytest.raises(InputError, match="padded with 0, and texts would be with 1; pass --pad-id 0"):
+        export(zoo.seeded(Unmasked), out=tmp_path / "m", data=rows, tokenizer=saved(tmp_path))

@@ -88,6 +88,7 @@ def test_any_unicode_is_served_as_it_is_trained_on(server, checkpoints, name, te
         (texts.AWKWARD[1], ["caf\u00e9", "and", "caf\u00e9"]),
         (texts.AWKWARD[2], ["שלום", "עולם", ",", "مرحبا", "!"]),
         (texts.AWKWARD[3], ["हिन्दी", "中", "文", "ไทย"]),
+        ("q" + "\u0323\u0301" * 300 + " b", ["q" + "\u0323" * 15 + "\u0301" * 4, "\u0301" * 11, "b"]),
         (texts.AWKWARD[5], ["a", "b", "[", "31m", "c"]),
         (texts.AWKWARD[7], ["İstanbul", "ǅ", "ß", "x" * 20, "x" * 20, "x" * 10]),
     ],
@@ -119,7 +120,7 @@ def test_an_instance_may_be_an_object_or_ids(server, checkpoints, name):
     [ids] = checkpoints[name].encoding.encode(["my parcel"], str).rows
     given = [
         "my parcel",
-        {"Body": "my parcel", "id": 7, "team": None, "bdy": ""},
+        {"Body": "my parcel", "id": 7, "team": None, "bdy": ["a"]},
         ids.tolist(),
         {"input": ids.tolist()},
     ]

@@ -14,7 +14,7 @@ from highwaynet.core.signature import Signature
 from highwaynet.inputs import InputError
 from highwaynet.inputs.encodings.tensor import TensorEncoding
 from highwaynet.service.errors import BadRequest
-from highwaynet.service.http.v2_tensors import decode_request
+from highwaynet.service.http.v2_request import decode_request
 from tests import zoo
 from tests.service.conftest import ROW, refusal
 
