@@ -5,7 +5,7 @@ PACKAGES := analysis bundle cli core export inputs loadtest model service
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-zoo test-pretrained test-native test-install test-gpu test-image test-ray lint format install constraints
+.PHONY: demo test test-slow test-pretrained test-native test-install test-gpu test-image test-ray lint format install constraints
 
 demo: $(VENV)/train.installed
 	$(BIN)/highway demo
@@ -15,8 +15,8 @@ install: $(VENV)/dev.installed
 test: install
 	$(BIN)/pytest $(IN_PARALLEL)
 
-test-zoo: install
-	$(BIN)/pytest -m zoo $(IN_PARALLEL)
+test-slow: install
+	$(BIN)/pytest -m slow $(IN_PARALLEL)
 
 test-pretrained: install
 	$(BIN)/pytest -m pretrained

@@ -242,8 +242,7 @@ class Signature:
 
     def _describe_instance(self) -> str:
         if len(self.inputs) > 1:
-            as_arrays = f"an object with the inputs {listed(list(self.specs), 20)}"
-            return self.encoding.describe_instance(as_arrays)
+            return self.encoding.describe_instance(f"an object with the inputs {listed(list(self.specs), 20)}")
         return self.encoding.describe_instance(f"{self.inputs[0].describe()}, as in [[0, 1, ...]]")
 
     def _wrong_kind(self, instance: object, index: int) -> InputError:

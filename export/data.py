@@ -1,9 +1,9 @@
 """Reads the real rows that an export is verified with."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -59,12 +59,12 @@ class DataSource:
             raise InputError("the model needs real rows to be verified with; pass --data")
         if isinstance(self.data, str | os.PathLike):
             drop = (self.drop,) if isinstance(self.drop, str) else tuple(self.drop)
-            return read_dataset(
-                self.data, ReadOptions(drop=drop, text=self.text), model_encoding, parameters
-            ).test_or_all
+            read_options = ReadOptions(drop=drop, text=self.text)
+            return read_dataset(self.data, read_options, model_encoding, parameters).test_or_all
         if self.drop:
             raise InputError("drop is for a CSV file, which the data is not")
-        if isinstance(model_encoding, TextEncoding) and (texts := _as_texts(self.data)):
+        if isinstance(model_encoding, TextEncoding) and _is_texts(self.data):
+            texts = list(map(str, cast(Sequence[str], self.data)))
             return Examples("the data", TextRecords(texts, "data[{}]".format, model_encoding))
         given = self.data if isinstance(self.data, Mapping) else {"x": self.data}
         picked = (parameters or Parameters(("x",))).pick(list(given), "the data")
@@ -97,12 +97,9 @@ class DataSource:
         return {parameters.required[0]: records.encode(encoding, indices).rows}, encoding
 
 
-def _as_texts(data: Any) -> list[str]:
-    return (
-        list(data)
-        if isinstance(data, Collection) and not isinstance(data, Mapping) and all(isinstance(row, str) for row in data)
-        else []
-    )
+def _is_texts(data: Any) -> bool:
+    """Returns whether data is a list, an array or a series of strings."""
+    return getattr(data, "ndim", isinstance(data, Sequence)) == 1 and set(map(type, data)) in ({str}, {np.str_})
 
 
 def _on_cpu(array: Any) -> Any:

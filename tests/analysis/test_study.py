@@ -43,6 +43,7 @@ def test_an_interrupted_study_resumes_and_ends_as_a_whole_one_does(tmp_path):
         study("resumed", epochs=2)
 
 
+@pytest.mark.slow
 def test_the_command_gives_a_table_json_and_a_plot(tmp_path):
     result = highway(
         "study", "digits", "--depth", 30, "--learning-rate", 0.05, "--epochs", 8, "--width", 12, cwd=tmp_path

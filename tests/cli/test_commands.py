@@ -22,6 +22,7 @@ WITHOUT_TRAIN_EXTRA = [
 ]
 
 
+@pytest.mark.slow
 def test_the_demo_serves_a_line_that_works_and_trains_only_once(tmp_path):
     (tmp_path / "model.py").write_text("raise SystemExit('the model.py of the working folder was imported')")
     command = [f"{sys.prefix}/bin/highway"]
@@ -34,6 +35,7 @@ def test_the_demo_serves_a_line_that_works_and_trains_only_once(tmp_path):
         assert server.process.returncode == 0
 
 
+@pytest.mark.slow
 def test_train_export_and_verify_report_as_json(tmp_path):
     np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 2), 60), y=np.arange(60) % 3)
     trained = highway(

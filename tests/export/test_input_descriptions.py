@@ -32,8 +32,8 @@ class MaxPooled(nn.Module):
     ("fill", "batching", "as_file"),
     [
         (-2.5, "equal_lengths", True),
-        pytest.param(-2.5, "equal_lengths", False, marks=pytest.mark.zoo),
-        pytest.param(-1e4, "padded", False, marks=pytest.mark.zoo),
+        pytest.param(-2.5, "equal_lengths", False, marks=pytest.mark.slow),
+        pytest.param(-1e4, "padded", False, marks=pytest.mark.slow),
     ],
 )
 def test_padding_that_changes_the_answer_for_only_one_word_is_never_added(fill, batching, as_file, tmp_path):
@@ -78,7 +78,7 @@ def test_an_embedded_column_is_imputed_with_an_id_and_named_in_errors(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "flag"),
-    [pytest.param("transformer", "--mask attention_mask", marks=pytest.mark.zoo), ("packed", "--lengths lengths")],
+    [pytest.param("transformer", "--mask attention_mask", marks=pytest.mark.slow), ("packed", "--lengths lengths")],
 )
 def test_a_mask_or_lengths_that_no_flag_names_is_pointed_out(name, flag, tmp_path):
     case = ZOO[name]
@@ -102,7 +102,7 @@ class PaddedAtTheStart(Text):
         return self.out(masked_mean(self.highway(self.embed(ids)), is_real))
 
 
-@pytest.mark.zoo
+@pytest.mark.slow
 def test_lengths_are_not_taken_to_tell_padding_that_comes_first(tmp_path):
     module, case = PaddedAtTheStart(), ZOO["packed"]
     data = case.data() | {"ids": case.data()["ids"][:, ::-1]}
@@ -118,7 +118,7 @@ class Frames(Text):
         return self.out(self.highway(frames).amax(1))
 
 
-@pytest.mark.zoo
+@pytest.mark.slow
 def test_frames_that_are_padded_with_zeros_are_pointed_out(tmp_path):
     frames = np.random.default_rng(0).normal(size=(24, 9, WIDTH)) * (ZOO["packed"].data()["ids"] != 0)[..., None]
     [warning] = export(Frames(), out=tmp_path / "m", data=frames, variable="frames:1").report.warnings
@@ -135,7 +135,7 @@ class Siamese(Text):
         return self.out(u - v)
 
 
-@pytest.mark.zoo
+@pytest.mark.slow
 @pytest.mark.parametrize("halve", [lambda y, _: y.chunk(2), lambda y, rows: y.split(rows)], ids=["chunk", "split"])
 def test_two_texts_that_are_stacked_on_the_batch_axis_ship_with_a_warning(halve, tmp_path):
     module, ids = Siamese(halve), ZOO["packed"].data()["ids"]

@@ -153,7 +153,7 @@ def alone(module, row):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=() if n == one_length_only else pytest.mark.zoo) for n in CASES]
+    "name", [pytest.param(n, marks=() if n == one_length_only else pytest.mark.slow) for n in CASES]
 )
 def test_a_trait_ships(name, tmp_path):
     case = CASES[name]
@@ -300,7 +300,7 @@ def test_options_that_do_not_fit_are_explained(name, options, message, tmp_path)
         export(CASES[name].module(), out=tmp_path / "m", data=CASES[name].data(), **options)
 
 
-@pytest.mark.zoo
+@pytest.mark.slow
 def test_a_test_of_the_length_narrows_the_lengths_that_are_taken(tmp_path):
     @model()
     def pads_short_rows(self, ids):

@@ -15,7 +15,7 @@ from tests.sequence_zoo import save_with_old_exporter
 TEXTS = [body for body, _ in texts.tickets(12)]
 SERVED = ["late", "my invoice is not here", "refund " * 40]
 VOCABULARY = texts.word_pieces().get_vocab_size()
-slow = pytest.mark.zoo
+slow = pytest.mark.slow
 
 
 class Unmasked(nn.Module):

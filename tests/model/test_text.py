@@ -118,7 +118,7 @@ def test_a_faulty_encoder_is_refused(tickets, tiny, tmp_path, changes, removed, 
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.zoo
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["text-format-2", "text-format-2-pretrained"])
 def test_export_and_verify_take_a_csv_file_and_a_length(tickets, tmp_path, name):
     checkpoint = FIXTURES / name / "checkpoint.safetensors"

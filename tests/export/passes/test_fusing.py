@@ -221,7 +221,7 @@ def test_a_fault_in_fusing_costs_only_the_fused_graph(fault, tmp_path, monkeypat
     assert load(result.path).warnings == ()
 
 
-@pytest.mark.zoo
+@pytest.mark.slow
 def test_a_large_model_whose_layers_are_little_of_its_work_is_not_stored_twice(tmp_path):
     def build():
         wide = nn.Sequential(nn.Linear(4, 600), nn.ReLU(), nn.Linear(600, 600), nn.ReLU(), nn.Linear(600, 4))

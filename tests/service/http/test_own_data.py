@@ -169,6 +169,7 @@ def test_predict_takes_an_image_or_a_folder(tmp_path):
         assert [record["file"].split("/")[1] == record["label"] for record in records] == [True] * count
 
 
+@pytest.mark.slow
 def test_a_table_model_is_described_and_load_tested_by_its_columns(trained, folder):
     with serving(bundle := folder / "models/table") as server:
         document = server.get("/openapi.json").json()

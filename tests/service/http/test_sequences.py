@@ -30,7 +30,8 @@ FILES = {
 }
 """The dynamic axes of each file, and the options that it needs beside its module's."""
 MODELS = [
-    pytest.param(name, marks=() if name in QUICK else pytest.mark.zoo) for name in (*ZOO, *(f"{n}.onnx" for n in FILES))
+    pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
+    for name in (*ZOO, *(f"{n}.onnx" for n in FILES))
 ]
 LENGTHS = [1, 2, 5, 5, 6, 11, 17, 33]
 
@@ -135,7 +136,7 @@ def test_the_probe_is_valid_and_holds_no_record(name, folder, server, served):
         assert post(server, bundle.name, [example["instance"]]).json()["predictions"][0]["label"] == example["label"]
 
 
-@pytest.mark.zoo
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ZOO)
 def test_a_bundle_verifies_against_its_source_with_no_flags(name, folder, served):
     case = ZOO[name]
@@ -231,7 +232,7 @@ def test_a_lone_input_also_goes_by_the_name_of_its_parameter(server, folder, ser
     assert "two names for one input" in refusal(post(server, "bag", [{"ids": [5], "input": [6]}]), 400)
 
 
-@pytest.mark.zoo
+@pytest.mark.slow
 def test_gates_by_word_are_not_counted_by_character_against_the_reply_limit(server, served):
     rows = [{"words": [5] * 64, "characters": [[3] * 64] * 64}] * 20
     reply = post(server, served("characters"), rows, "positions")
@@ -296,7 +297,7 @@ def test_predict_inspect_and_python_agree_with_pytorch(folder, served, tmp_path)
     np.testing.assert_allclose([np.mean(n["mean_gate"]) for n in report["layers"]], np.mean(means, 0), atol=1e-5)
 
 
-@pytest.mark.zoo
+@pytest.mark.slow
 def test_inspect_keeps_layers_that_stand_side_by_side_in_order(folder, served, tmp_path):
     case = ZOO["two-texts"]
     [row], module = case.rows([4]), case.module()

@@ -31,6 +31,7 @@ def predict_on_every_worker(server):
     return replies
 
 
+@pytest.mark.slow
 def test_killed_workers_are_replaced_keep_the_default_model_and_leave_with_their_supervisor(net, tmp_path):
     net.copy_to(tmp_path / "net" / "1")
     with serving(tmp_path, workers=2) as server:
