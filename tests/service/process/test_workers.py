@@ -5,6 +5,7 @@ import shutil
 import signal
 
 import psutil
+import pytest
 
 from tests.processes import eventually, running, serving
 from tests.service.conftest import FRESH, ROW, scrape
