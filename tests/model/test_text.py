@@ -33,6 +33,8 @@ def tiny(tmp_path_factory):
 @pytest.mark.parametrize("encoder", [None, "tiny", pytest.param(MINILM, marks=pytest.mark.pretrained)])
 def test_the_served_accuracy_is_the_trainers(tickets, tiny, tmp_path, encoder):
     rows = texts.tickets(60, seed=1)
+    if encoder == MINILM:  # Its vocabulary lacks the Chinese words, so nothing tells those rows apart.
+        rows = [row for row in rows if max(row[0]) < "\u4e00"]
     rows[:6] = [(body, "login") for body, _ in rows[:6]]  # So that the two could disagree.
     test = texts.write_tickets(tmp_path / "test.csv", rows)
     encoder = shutil.copytree(tiny, tmp_path / "encoder") if encoder == "tiny" else encoder
