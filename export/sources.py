@@ -49,7 +49,7 @@ class Source:
     labels: tuple[str, ...] | None = None
     warnings: tuple[str, ...] = ()
     implied: InputOptions = InputOptions()  # noqa: RUF009
-    """What a text model needs no flag to say."""
+    """The options that a text model's tokenizer implies."""
 
     @property
     def description(self) -> str:

@@ -24,8 +24,9 @@ from ..inputs.readers.dataset import Parameters
 from .signature.options import InputOptions
 
 MIN_ROW_TOKENS, MAX_ROW_TOKENS = 4, 64
-"""Of the real rows that an export is verified on. A few rows are verified at each extreme length too."""
+"""Bounds on the length of the real rows that an export is verified on. The extreme lengths are verified too."""
 PAD_TOKENS = ("[PAD]", "<pad>", "<PAD>", "[pad]")
+# A `head_mask` is not about padding, and a `max_len` is not a row's length.
 MASK_NAME = re.compile(r"(?!.*head).*mask.*")
 LENGTHS_NAME = re.compile(r"(?!.*(max|min))(.*_)?len(s|gths?)?")
 TOKEN_TYPES_NAME = re.compile(r".*(type|segment).*")
@@ -72,7 +73,7 @@ class Tokenizing:
     def arrays(self, ids: Array, parameters: Parameters) -> dict[str, Array]:
         """Returns tokenized texts as rows of one length, by parameter."""
         longest = min(max(MIN_ROW_TOKENS, *map(len, ids)), MAX_ROW_TOKENS, self.encoding.max_length)
-        length, (first, *others) = self.fixed_length or longest, self._filled(parameters)
+        length, (first, *others) = self.fixed_length or longest, self._parameters_to_fill(parameters)
         specs = {first: self._spec(first, (length, *ids[0].shape[1:]), "int64", "values", self.pad_id)}
         specs |= {name: self._other_spec(name, length) for name in others}
         axis = SequenceAxis(
@@ -84,7 +85,7 @@ class Tokenizing:
         return Batch.concatenate([Batch(inputs.arrays(row)) for row in rows]).arrays
 
     def implied_options(self, parameters: Collection[str], *, from_texts: bool) -> InputOptions:
-        """Returns the flags that go without saying. Rows of ids keep their length, unless `--variable` is given."""
+        """Returns the options that the tokenizer implies. Rows of ids imply no variable length."""
         first, *others = parameters
         return InputOptions(
             variable=((first, 1),) if from_texts and not self.fixed_length else (),
@@ -98,8 +99,8 @@ class Tokenizing:
         """Returns the encoding for a model whose data is these rows of ids, which say how long a text may be."""
         return self.encoding.model_copy(update={"max_length": self.options.max_length or ids[0].size})
 
-    def _filled(self, parameters: Parameters) -> list[str]:
-        """Returns those that are required or named by a flag, and an optional mask and lengths if those lack one."""
+    def _parameters_to_fill(self, parameters: Parameters) -> list[str]:
+        """Returns the required and flagged parameters, and an optional mask or lengths if they include none."""
         flagged = (*self.options.masks, *self.options.lengths)
         names = [*parameters.required, *(name for name in parameters.optional if name in flagged)]
         for name in sorted(parameters.optional, key=lambda name: "pad" not in name.lower()):

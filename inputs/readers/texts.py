@@ -34,7 +34,7 @@ def read_texts(path: Path, read_options: ReadOptions, encoding: TextEncoding) ->
     learnt = encoding.model_copy(update={"column": column, "label": label, "unused": unused})
     records = TextRecords(texts, lambda row: f"{path}, line {file.lines[row]}: {quoted(column)}", learnt)
     labels = labels_from_cells(file.columns[label]) if label else None
-    # A line of prose is easily taken for one of these, so they are not passed over silently, as a table's are.
+    # A text is easily mistaken for a title or a note, so a skipped line gets a warning.
     warnings = [
         f"{path}, line {line} was skipped as blank, a title, a note or a header{more_rows(len(file.skipped))}"
         for line in file.skipped[:1]
