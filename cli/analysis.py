@@ -1,8 +1,5 @@
 """`highway inspect` and `highway study`."""
 
-import contextlib
-import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,6 +21,7 @@ from .options import (
     announce_device,
     print_status,
 )
+from .progress import show_progress
 
 if TYPE_CHECKING:
     from ..analysis.inspection import Inspection
@@ -63,7 +61,7 @@ def inspect(
     read_options = ReadOptions(label, tuple(drop or ()), decimal=decimal, encoding=encoding, text=text)
     examples = read_examples(data, stored.manifest.inputs, read_options)
     announce_device(device)
-    with _progress() as show:
+    with show_progress() as show:
         result = inspection.inspect(
             stored,
             examples,
@@ -127,7 +125,7 @@ def study(
     read_options = ReadOptions(label, tuple(drop or ()), tuple(categorical or ()), decimal, encoding, image_size)
     splits = split_dataset(read_dataset(data, read_options), seed)
     print_status("\n".join([*splits.notes, f"Training on {target_device}: {target_device.reason}"]))
-    with _progress() as show:
+    with show_progress() as show:
         result = run_study(
             splits,
             out,
@@ -153,13 +151,3 @@ def _study_table(result: "Study") -> str:
             f"{loss:>13}  {run.validation_accuracy:10.2%}  {test:>7}"
         )
     return "\n".join(lines)
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[str, float], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda note, share: bar.update(task, description=note, completed=share)
