@@ -1,6 +1,9 @@
 """The errors that users see, and helpers for writing their messages."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Self
 
 
 class InputError(ValueError):
@@ -38,3 +41,36 @@ def listed(names: Sequence[str], limit: int) -> str:
 def more_rows(count: int) -> str:
     """Ends a warning about the first of that many rows."""
     return f" (as in {count - 1} more row{'s' * (count > 2)})" if count > 1 else ""
+
+
+class RowWarning(str):
+    """A warning that names the first of some rows and counts the rest. Those with one `topic` can be merged."""
+
+    topic: str
+    row_count: int
+    _start: str
+    _end: str
+
+    @classmethod
+    def about(cls, topic: str, row_count: int, start: str, end: str = "") -> Self:
+        """The number of other rows goes between `start` and `end`."""
+        warning = cls(f"{start}{more_rows(row_count)}{end}")
+        warning.topic, warning.row_count, warning._start, warning._end = topic, row_count, start, end
+        return warning
+
+    def merge(self, later: Self) -> Self:
+        return self.about(self.topic, self.row_count + later.row_count, self._start, self._end)
+
+
+@contextmanager
+def rows_counted_from(start: int, where: str = "") -> Iterator[None]:
+    """Makes an InputError about a chunk count rows as the whole file does.
+
+    It adds `start` to the index in a message that begins as `where[3]`, `where: name[3]` or `row 3`.
+    """
+    try:
+        yield
+    except InputError as error:
+        index = re.compile(rf"\A(row |{re.escape(where)}(?:: \w+)?\[)(\d+)")
+        error.args = (index.sub(lambda match: f"{match[1]}{start + int(match[2])}", str(error)),)
+        raise

@@ -56,6 +56,10 @@ class InstanceEncoding(Protocol):
         ...
 
 
+class ScaleWarning(str):
+    """A warning about the range of all the rows that were encoded together."""
+
+
 @dataclass(frozen=True)
 class Scale:
     """The values seen at export."""
@@ -78,8 +82,10 @@ class Scale:
             return []
         name = name if name == "input" else f"input {name}"
         return [
-            f"the {name} runs from {low:.3g} to {high:.3g}, and the model's data from {self.low:.3g} to "
-            f"{self.high:.3g}; send values on the scale of that data"
+            ScaleWarning(
+                f"the {name} runs from {low:.3g} to {high:.3g}, and the model's data from {self.low:.3g} to "
+                f"{self.high:.3g}; send values on the scale of that data"
+            )
         ]
 
 

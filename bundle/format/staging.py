@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from ...core.errors import InputError
 
@@ -17,19 +18,33 @@ def staging_folder(parent: Path) -> Iterator[Path]:
         yield Path(folder)
 
 
-def write_durably(path: Path, content: bytes) -> None:
-    """Writes a file and syncs it. Otherwise a power cut after the rename could leave an empty file in place."""
+@contextmanager
+def _durable_file(path: Path) -> Iterator[BinaryIO]:
+    """Opens a file, and syncs it at the end. Otherwise a power cut after the rename could leave it empty."""
     with path.open("wb") as file:
-        file.write(content)
+        yield file
         file.flush()
         os.fsync(file.fileno())
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """Replaces a file in one rename, so that it always holds all of the old content or all of the new."""
+def write_durably(path: Path, content: bytes) -> None:
+    with _durable_file(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def staged_file(path: Path) -> Iterator[BinaryIO]:
+    """Yields a file that replaces `path` in one rename, unless the block raises an exception."""
     with staging_folder(path.parent) as staging:
-        write_durably(staging / path.name, content)
+        with _durable_file(staging / path.name) as file:
+            yield file
         (staging / path.name).replace(path)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Replaces a file, so that it always holds all of the old content or all of the new."""
+    with staged_file(path) as file:
+        file.write(content)
 
 
 def check_writable(folder: Path) -> None:

@@ -21,6 +21,8 @@ def _number_pattern(mark: str, separators: str) -> re.Pattern[str]:
 
 
 NUMBER: dict[DecimalMark, re.Pattern[str]] = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
+PLAIN_NUMBER = {"point": re.compile(r"-?[0-9]+(?:\.[0-9]+)?"), "comma": re.compile(r"-?[0-9]+(?:,[0-9]+)?")}
+"""The commonest form, which is several times as quick to parse."""
 
 
 def normalize(text: str) -> str:
@@ -40,6 +42,8 @@ def read_number(text: str, mark: DecimalMark) -> float | None:
 
     It may have thousands separators, a currency or a percent sign, and be in brackets if negative.
     """
+    if PLAIN_NUMBER[mark].fullmatch(text):
+        return float(text.replace(",", "."))
     match = NUMBER[mark].fullmatch(" ".join(text.split()).lower().replace("\u2212", "-"))
     if match is None:
         return None
@@ -47,3 +51,8 @@ def read_number(text: str, mark: DecimalMark) -> float | None:
     number = float(f"0{whole}.{match['fraction'] or ''}{match['exponent'] or ''}")
     negative = match["bracket"] or "-" in (match["sign"], match["late_sign"])
     return (-number if negative else number) / (100 if match["unit"] == "%" else 1)
+
+
+def is_number(text: str) -> bool:
+    """Returns whether the text is a number with either decimal mark."""
+    return read_number(text, "point") is not None or read_number(text, "comma") is not None

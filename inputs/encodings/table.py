@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from ...core.arrays import FLOAT32_MAX
-from ...core.errors import InputError, listed, more_rows, quoted
+from ...core.errors import InputError, RowWarning, listed, quoted
 from ...core.input_spec import CheckImages, Encoded
 from ...core.record import Record
 from ...core.types import Array
@@ -64,10 +64,9 @@ class NumberColumn(Record):
         if not far.any():
             return None
         row = int(far.argmax())
-        return (
-            f"{describe_row(row)}: {quoted(self.name)} is {numbers[row]:g}, far from the {low:g} to {high:g} of the "
-            f"training data{more_rows(int(far.sum()))}; check its unit"
-        )
+        cell = f"{describe_row(row)}: {quoted(self.name)} is {numbers[row]:g}"
+        problem = f"{cell}, far from the {low:g} to {high:g} of the training data"
+        return RowWarning.about(self.name, int(far.sum()), problem, "; check its unit")
 
     def decode(self, values: Array) -> float | None:
         return None if values[1:].any() else float(str(values[0]))
@@ -111,10 +110,9 @@ class CategoryColumn(Record):
         if seen.all():
             return None
         row = int(seen.argmin())
-        return (
-            f"{describe_row(row)}: {quoted(self.name)} is {quoted(normalize(texts[row]))}, a category that the model "
-            f"has not seen{more_rows(int((~seen).sum()))}, so it counts as none of those that it has"
-        )
+        cell = f"{describe_row(row)}: {quoted(self.name)} is {quoted(normalize(texts[row]))}"
+        problem = f"{cell}, a category that the model has not seen"
+        return RowWarning.about(self.name, int((~seen).sum()), problem, ", so it counts as none of those that it has")
 
     def decode(self, values: Array) -> str | None:
         return self.categories[int(values.argmax())] if values[: len(self.categories)].any() else None

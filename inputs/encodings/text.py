@@ -9,7 +9,7 @@ from pydantic import Field
 
 from ...core.batch import ragged
 from ...core.defaults import DEFAULT_MAX_TOKENS
-from ...core.errors import CheckError, InputError, listed, more_rows, quoted
+from ...core.errors import CheckError, InputError, RowWarning, listed, quoted
 from ...core.input_spec import CheckImages, Encoded
 from ...core.record import Record
 from ...core.types import Array
@@ -82,9 +82,8 @@ class TextEncoding(Record):
         if not cut:
             return Encoded(ragged(rows), [])
         kept = f"{'last' if self.loaded_tokenizer.keeps_end else 'first'} {len(rows[cut[0]])} tokens"
-        return Encoded(
-            ragged(rows), [f"{describe_row(cut[0])} is too long, and was cut to its {kept}{more_rows(len(cut))}"]
-        )
+        problem = f"{describe_row(cut[0])} is too long, and was cut to its {kept}"
+        return Encoded(ragged(rows), [RowWarning.about(self.column, len(cut), problem)])
 
     def _tokenize(self, text: str) -> tuple[Array, bool]:
         """Its errors complete a sentence that names the text."""

@@ -1,171 +1,193 @@
-"""Finds the table in a CSV file: its delimiter, its header and its rows."""
+"""Reads the table in a CSV file in two passes: one that checks it, and one that yields its rows in chunks."""
 
-import csv
-import io
-import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Self
 
 from ...core.errors import InputError, listed, quoted
-from ..encodings.cells import match_key, read_number
+from ..encodings.cells import match_key
 from ..encodings.table import closest
+from .csv_layout import Layout, Row, filled_width, find_layout
 
-DELIMITERS = ",;\t|"
-SAMPLE_ROWS = 100
-MAX_CELL_CHARACTERS = 2**24
-DECLARED_DELIMITER = re.compile(r"sep=(.)\r?\n")
+CELL_BYTES = 64
+"""About how much memory a cell takes, apart from its characters."""
+BLOCK_BYTES = 2**21
+"""How much of the table the first pass holds at a time."""
 
-Row = tuple[int, list[str]]
-"""A row's line number in the file, and its cells."""
+OnProgress = Callable[[float], None]
+"""Is given the share of the work that is done."""
+
+
+@dataclass(frozen=True)
+class CsvRows:
+    """Consecutive rows of the table."""
+
+    columns: dict[str, tuple[str, ...]]
+    lines: tuple[int, ...]
+    start: int
+    """How many rows come before these."""
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], names: Sequence[str], start: int) -> Self:
+        columns: dict[str, tuple[str, ...]] = {}
+        for name, column in zip(names, zip(*(cells for _, cells in rows), strict=False), strict=False):
+            columns.setdefault(name, column)
+        return cls(columns, tuple(line for line, _ in rows), start)
 
 
 @dataclass(frozen=True)
 class CsvFile:
-    path: Path
-    delimiter: str
-    columns: dict[str, tuple[str, ...]]
-    lines: tuple[int, ...]
+    """A table that has been checked, and of which no row is in memory."""
+
+    layout: Layout
+    names: tuple[str, ...]
     unnamed: tuple[str, ...]
     """Columns with an empty header cell, under the names that they were given."""
-    skipped: tuple[int, ...]
-    """The lines that start neither the header nor a row, apart from blank ones at the end."""
+    length: int
+    row_bytes: int
+    """About how much memory a row takes, on average."""
+    skipped: int
+    """How many lines start neither the header nor a row, apart from blank ones at the end."""
+    first_skipped: int | None
+
+    @property
+    def path(self) -> Path:
+        return self.layout.path
 
     def find(self, name: str | None) -> str | None:
-        """Returns a column's name as this file spells it, if it has that column."""
-        return next((own for own in self.columns if name is not None and match_key(own) == match_key(name)), None)
+        return find_column(name, self.names)
 
     def column_for(self, name: str, flag: str) -> str:
-        """Does the same for a column that a flag names, and which must be there."""
+        """Returns this file's spelling of a column that a flag names, and which must be there."""
         if found := self.find(name):
             return found
-        names = list(self.columns)
-        fix = f"did you mean {quoted(close)}?" if (close := closest(name, names)) else f"it has {listed(names, 20)}"
-        raise InputError(f"{self.path} has no column {quoted(name)} for {flag}; {fix}")
+        raise InputError(f"{self.path} has no column {quoted(name)} for {flag}; {suggest(name, self.names)}")
+
+    def rows(self) -> Iterator[Row]:
+        count = 0
+        for line, cells in islice(_Scan(self.layout).rows(), self.length):
+            if len(cells) < len(self.names):
+                break
+            count += 1
+            yield line, cells
+        if count < self.length:
+            raise InputError(f"{self.path} changed while it was being read; run the command again")
+
+    def chunks(self, count: int) -> Iterator[CsvRows]:
+        rows = self.rows()
+        for start in range(0, self.length, count):
+            yield CsvRows.of(list(islice(rows, count)), self.names, start)
 
 
-def read_csv(path: Path, expected: Collection[str], encoding: str | None) -> CsvFile:
-    """Reads the table. `expected` are names that the header may hold, which tell it from a title."""
-    text, expected_keys = _read_text(path, encoding), set(map(match_key, expected))
-    declared = DECLARED_DELIMITER.match(text)
-    scores = {
-        candidate: _score_delimiter(text, candidate, expected_keys, path)
-        for candidate in (declared[1] if declared else DELIMITERS)
-    }
-    delimiter = max(scores, key=lambda candidate: scores[candidate][0])
-    (matches, *_), start = scores[delimiter]
-    every_row = list(_rows(text, delimiter, path, strict=True))
-    rows = list(_not_blank(every_row))[start:]
-    if not rows:
-        raise InputError(f"{path} is empty")
-    first_line, last_line = rows[0][0], rows[-1][0]
-    if matches or not _is_data(rows[0][1]):
-        header = rows.pop(0)[1]
-    else:
-        header = [str(number) for number in range(1, _filled_width(rows[0][1]) + 1)]
-    body = _data_rows(rows, header, path)
-    width = max(_filled_width(header), max(_filled_width(cells) for _, cells in body))
-    names = [" ".join(name.split()) for name in header[:width]]
-    unnamed = {index: f"column {index + 1}" for index, name in enumerate(names) if not name}
-    names = [unnamed.get(index, name) for index, name in enumerate(names)]
+def find_column(name: str | None, names: Iterable[str]) -> str | None:
+    """Returns a column's name as `names` spell it, if they have it."""
+    return next((own for own in names if name is not None and match_key(own) == match_key(name)), None)
+
+
+def suggest(name: str, names: Sequence[str]) -> str:
+    """Ends the message about a name that a file lacks."""
+    return f"did you mean {quoted(close)}?" if (close := closest(name, names)) else f"it has {listed(names, 20)}"
+
+
+def read_csv(path: Path, expected: Collection[str], encoding: str | None) -> CsvRows:
+    """Returns the whole table."""
+    file = open_csv(path, expected, encoding)
+    return next(file.chunks(file.length))
+
+
+def open_csv(
+    path: Path,
+    expected: Collection[str],
+    encoding: str | None,
+    observers: Sequence[Callable[[CsvRows], None]] = (),
+    on_progress: OnProgress = lambda share: None,
+) -> CsvFile:
+    """Makes the first pass, and shows every row to the observers, a block at a time.
+
+    `expected` are names that the header may hold, which tell it from a title.
+    """
+    layout, file_bytes = find_layout(path, expected, encoding), path.stat().st_size
+    names = [" ".join(name.split()) or f"column {number}" for number, name in enumerate(layout.header, 1)]
+    scan, length = _Scan(layout), 0
+    for block in scan.blocks():
+        rows = CsvRows.of(block, names, length)
+        for observe in observers:
+            observe(rows)
+        length += len(block)
+        on_progress(min((scan.characters + scan.cells) / file_bytes, 1))
+    if not length:
+        raise InputError(f"{path} has a header and no rows")
+    names = names[: scan.width]
     if duplicates := [key for key, count in Counter(map(match_key, names)).items() if count > 1]:
         raise InputError(f"{path} has two columns named {quoted(duplicates[0])}; rename one")
-    for line, cells in body:
-        if len(cells) < width:
-            raise InputError(f"{path}, line {line} has {len(cells)} cells, and the header has {width}")
-    columns = dict(zip(names, zip(*(cells for _, cells in body), strict=False), strict=False))
-    lines = tuple(line for line, _ in body)
-    skipped = sorted({line for line, _ in every_row if line <= last_line} - {first_line, *lines})
-    return CsvFile(path, delimiter, columns, lines, tuple(unnamed.values()), tuple(skipped))
+    if short := [(line, count) for count, line in scan.first_line_with.items() if count < scan.width]:
+        line, count = min(short)
+        raise InputError(f"{path}, line {line} has {count} cells, and the header has {scan.width}")
+    unnamed = tuple(name for name, cell in zip(names, layout.header, strict=False) if not cell.strip())
+    return CsvFile(layout, tuple(names), unnamed, length, scan.memory // length, scan.skipped, scan.first_skipped)
 
 
-def _read_text(path: Path, encoding: str | None) -> str:
-    fix = "save it as CSV UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16"
-    try:
-        text = path.read_bytes().decode(encoding or "utf-8-sig")
-    except UnicodeError:
-        raise InputError(f"{path} is not {encoding or 'UTF-8'} text; {fix}") from None
-    except LookupError:
-        raise InputError(f"there is no text encoding named {quoted(encoding)}") from None
-    if (nul := text.rstrip("\0").find("\0")) >= 0:
-        line = text.count("\n", 0, nul) + 1
-        raise InputError(f"{path} is not {encoding or 'UTF-8'} text, or line {line} has a stray NUL character; {fix}")
-    return text.lstrip("\ufeff").rstrip("\0\x1a")
+class _Scan:
+    """One pass over a file, and what it has counted so far."""
 
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.width = filled_width(layout.header)
+        """The number of columns, without the empty ones at the end."""
+        self.first_line_with: dict[int, int] = {}
+        """By number of cells."""
+        self.first_skipped: int | None = None
+        self.skipped = self.cells = self.characters = 0
 
-def _rows(text: str, delimiter: str, path: Path, *, strict: bool) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), MAX_CELL_CHARACTERS)))
-    lines = io.StringIO(text, newline="")
-    reader, line, offset = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1, 0
-    try:
-        for cells in reader:
-            if strict and reader.line_num > line:
-                _check_quotes(text[offset : lines.tell()], delimiter)
-            yield line, cells
-            line, offset = reader.line_num + 1, lines.tell()
-    except csv.Error as error:
-        if strict:
-            raise InputError(f"{path}, line {line} cannot be read: {error}") from None
+    @property
+    def memory(self) -> int:
+        return self.characters + CELL_BYTES * self.cells
 
+    def rows(self) -> Iterator[Row]:
+        """Yields the table's rows, without titles, blank rows, repeated headers, or notes below it."""
+        layout, blanks = self._layout, 0
+        note: Row | None = None
+        for line, cells in layout.rows():
+            if not filled_width(cells):
+                blanks += 1
+                self.first_skipped = self.first_skipped or line
+                continue
+            self.skipped, blanks = self.skipped + blanks, 0
+            if line == layout.first_line and layout.has_header:
+                continue
+            if line >= layout.first_line:
+                if layout.may_be_note(cells):
+                    note = note or (line, cells)
+                else:
+                    if note:  # It is inside the table, so it is a row that lacks cells.
+                        yield note
+                        note = None
+                    if not layout.is_header(cells):
+                        yield line, cells
+                        continue
+            self.skipped += 1
+            self.first_skipped = self.first_skipped or line
 
-def _check_quotes(row: str, delimiter: str) -> None:
-    """Refuses a row of several lines unless a quote ends its cell. A stray one would swallow the rows after it."""
-    trimmed = re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n]|$)', '"', row)
-    try:
-        list(csv.reader(io.StringIO(trimmed, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        raise csv.Error("a quote is opened and never closed") from None
-
-
-def _not_blank(rows: Iterable[Row]) -> Iterator[Row]:
-    return ((line, cells) for line, cells in rows if any(map(str.strip, cells)))
-
-
-def _score_delimiter(text: str, delimiter: str, expected_keys: set[str], path: Path) -> tuple[tuple[int, ...], int]:
-    """Returns how well a delimiter fits the start of the file, and the index of the header row if it is used."""
-    rows = [cells for _, cells in islice(_not_blank(_rows(text, delimiter, path, strict=False)), SAMPLE_ROWS)]
-    if not rows:
-        return (0,), 0
-    matches = [len(expected_keys.intersection(map(match_key, cells))) for cells in rows]
-    width = Counter(map(_filled_width, reversed(rows))).most_common(1)[0][0]
-    full = [sum(bool(cell.strip()) for cell in cells) >= max(width - 1, min(width, 2)) for cells in rows]
-    start = max(
-        range(len(rows)), key=lambda n: (full[n] and matches[n] > 0, matches[n] * (not _is_data(rows[n])), full[n])
-    )
-    agreeing = sum(len(cells) == len(rows[start]) for cells in rows[start:])
-    return (matches[start], len(rows[start]) > 1, agreeing, len(rows[start])), start
-
-
-def _is_data(cells: list[str]) -> bool:
-    """Returns whether a row is all numbers, and so no header. A data frame's 0, 1, 2, ... is a header."""
-    filled = [cell.strip() for cell in cells if cell.strip()]
-    if filled == [str(number) for number in range(len(filled))]:
-        return False
-    return all(read_number(cell, "point") is not None or read_number(cell, "comma") is not None for cell in filled)
-
-
-def _data_rows(rows: list[Row], header: list[str], path: Path) -> list[Row]:
-    """Returns the rows without a note under the table, or the repeated headers of concatenated files."""
-    while rows and len(rows[-1][1]) == 1 < _filled_width(header) and not _is_data(rows[-1][1]):
-        rows.pop()
-    first = [header[0].strip(), *header[1:]]
-    body = [(line, cells) for line, cells in rows if cells[1:] != first[1:] or cells[0].strip("\ufeff ") != first[0]]
-    if not body:
-        raise InputError(f"{path} has a header and no rows")
-    for line, cells in body:
-        if _filled_width(cells) > len(header):
-            raise InputError(
-                f"{path}, line {line} has {_filled_width(cells)} cells, and the header has {len(header)}; "
-                "put quotes around a cell that holds the delimiter"
-            )
-    return body
-
-
-def _filled_width(cells: list[str]) -> int:
-    """Returns the number of cells up to the last that is not empty."""
-    count = len(cells)
-    while count and not cells[count - 1].strip():
-        count -= 1
-    return count
+    def blocks(self) -> Iterator[list[Row]]:
+        """Yields the same rows in blocks of bounded size, and measures them."""
+        layout, block, limit = self._layout, [], BLOCK_BYTES
+        for line, cells in self.rows():
+            if len(cells) > self.width:
+                self.width = max(self.width, filled_width(cells))
+            if self.width > len(layout.header):
+                raise InputError(
+                    f"{layout.path}, line {line} has {self.width} cells, and the header has {len(layout.header)}; "
+                    "put quotes around a cell that holds the delimiter"
+                )
+            self.first_line_with.setdefault(len(cells), line)
+            self.cells += len(cells)
+            self.characters += len("".join(cells))
+            block.append((line, cells))
+            if self.memory >= limit:
+                yield block
+                block, limit = [], self.memory + BLOCK_BYTES
+        if block:
+            yield block

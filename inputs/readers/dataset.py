@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ...core.arrays import as_number_rows, as_rows
 from ...core.batch import Batch
-from ...core.errors import InputError
+from ...core.errors import InputError, rows_counted_from
 from ...core.input_spec import Encoded, InstanceEncoding
 from ...core.signature import INPUT, Signature
 from ...core.types import Array
@@ -32,6 +32,8 @@ class ReadOptions:
     """The text encoding of a CSV file."""
     image_size: int | None = None
     text: str | None = None
+    keep: tuple[str, ...] = ()
+    """Columns, or an .npz file's vectors, to return unchanged as `Examples.kept`."""
 
 
 @dataclass(frozen=True)
@@ -132,16 +134,24 @@ class NamedArrays:
 
 def named_records(arrays: Mapping[str, ArrayLike], describe: Callable[[str], str]) -> ArrayRecords | NamedArrays:
     """Checks arrays by parameter. Integers and booleans keep their type. `describe` names one for an error."""
+    checked = {
+        name: as_rows(rows, describe(name), allow_scalars=True) if rows.dtype.kind == "f" else rows
+        for name, rows in check_shapes(arrays, describe).items()
+    }
+    return NamedArrays(checked) if len(checked) > 1 else array_records(next(iter(checked.values())))
+
+
+def check_shapes(arrays: Mapping[str, ArrayLike], describe: Callable[[str], str]) -> dict[str, Array]:
+    """Returns the arrays if each has the same number of rows of numbers. It reads no value."""
     checked = {}
     for name, values in arrays.items():
-        rows = as_number_rows(values, describe(name), allow_scalars=len(arrays) > 1)
-        checked[name] = as_rows(rows, describe(name), allow_scalars=True) if rows.dtype.kind == "f" else rows
+        checked[name] = rows = as_number_rows(values, describe(name), allow_scalars=len(arrays) > 1)
         if len(rows) != len(checked[first := next(iter(checked))]):
             raise InputError(
                 f"{describe(name)} has {len(rows)} rows, and {first} has {len(checked[first])}; "
                 "every array needs the batch on its first axis"
             )
-    return NamedArrays(checked) if len(checked) > 1 else array_records(checked[first])
+    return checked
 
 
 @dataclass(frozen=True)
@@ -154,18 +164,23 @@ class Examples:
     """The indices of the examples that a model cannot take, since their text is empty."""
     warnings: Sequence[str] = ()
     """What was doubtful in reading them."""
+    start: int = 0
+    """How many of the source's rows come before these."""
+    kept: Mapping[str, Sequence[str] | Array] = field(default_factory=dict)
+    """The columns of `ReadOptions.keep`, as the source spells their names."""
 
     def __len__(self) -> int:
         return len(self.records)
 
     def batch(self, signature: Signature, indices: Array) -> Batch:
         """Encodes the examples at these indices for a model."""
-        try:
-            return self._encode(signature, indices)
-        except InputError:
-            if isinstance(self.records, ArrayRecords | NamedArrays):  # So that the error counts rows as the file does.
-                self._encode(signature, np.arange(len(self)))
-            raise
+        with rows_counted_from(self.start, self.name):
+            try:
+                return self._encode(signature, indices)
+            except InputError:
+                if isinstance(self.records, ArrayRecords | NamedArrays):  # So that the error counts all the rows.
+                    self._encode(signature, np.arange(len(self)))
+                raise
 
     def _encode(self, signature: Signature, indices: Array) -> Batch:
         if isinstance(self.records, NamedArrays):

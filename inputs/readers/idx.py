@@ -1,19 +1,21 @@
 """Reads a folder of IDX files, the format of MNIST and its relatives."""
 
 import gzip
-import math
 import re
 import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, cast
 
 import numpy as np
 
-from ...core.arrays import as_rows, dimensions
+from ...core.arrays import dimensions
 from ...core.errors import InputError, first_line
-from ...core.types import Array
-from .dataset import Dataset, Examples, array_records
-from .labels import labels_from_array
+from ...core.types import Shape
+from .source import Source
+from .stored_arrays import StoredArray, array_source
 
 # Unpacking tools turn the last hyphen into a dot, and some put each file in a folder of its own name.
 FILE_NAME = re.compile(r"(?!\.).*?(train|t10k|test)[-_.](images|labels)[-_.]idx\d.*", re.IGNORECASE)
@@ -24,9 +26,9 @@ def has_idx_files(folder: Path) -> bool:
     return bool(_find_files(folder))
 
 
-def read_idx_folder(folder: Path) -> Dataset:
+def open_idx_folder(folder: Path) -> list[Source]:
     files = _find_files(folder)
-    return Dataset(*filter(None, (_read_split(files, split) for split in ("train", "test"))))
+    return list(filter(None, (_open_split(files, split) for split in ("train", "test"))))
 
 
 def _find_files(folder: Path) -> dict[tuple[str, str], Path]:
@@ -44,33 +46,47 @@ def _canonical_name(path: Path) -> str:
     return path.name.lower().removesuffix(".gz").replace(".", "-")
 
 
-def _read_split(files: dict[tuple[str, str], Path], split: str) -> Examples | None:
+def _open_split(files: dict[tuple[str, str], Path], split: str) -> Source | None:
     images, labels = files.get((split, "images")), files.get((split, "labels"))
     if images is None:
         if labels:
             raise InputError(f"{labels} has no file of images beside it")
         return None
-    x = as_rows(_read_array(images), str(images))
-    return Examples(
-        str(images), array_records(x), labels_from_array(_read_array(labels), len(x), str(labels)) if labels else None
-    )
+    stored = _stored_array(images)
+    return array_source(str(images), {"x": stored}, _stored_array(labels) if labels else None, as_float=True)
 
 
-def _read_array(path: Path) -> Array:
-    content = path.read_bytes()
+def _stored_array(path: Path) -> StoredArray:
+    with _open(path) as file:
+        dtype, shape = _read_header(file, path)
+
+    @contextmanager
+    def open_values() -> Iterator[IO[bytes]]:
+        with _open(path) as file:
+            _read_header(file, path)
+            yield file
+
+    def size_error(found: int) -> InputError:
+        return InputError(
+            f"{path} is damaged: its header promises {dimensions(shape)} values, "
+            f"and {found} bytes follow; download it again"
+        )
+
+    return StoredArray(str(path), shape, dtype, open_values, size_error)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[IO[bytes]]:
     try:
-        if content.startswith(b"\x1f\x8b"):  # Browsers unpack a download and keep its .gz name.
-            content = gzip.decompress(content)
-        zero, element_type, rank = struct.unpack_from(">HBB", content)
-        if zero or element_type not in ELEMENT_TYPES:
-            raise InputError(f"{path} is not an IDX file; download it again")
-        shape = struct.unpack_from(f">{rank}I", content, 4)
+        with path.open("rb") as file:
+            is_packed = file.peek(2).startswith(b"\x1f\x8b")  # Browsers unpack a download and keep its .gz name.
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_packed else file
     except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:
         raise InputError(f"{path} is damaged ({first_line(error)}); download it again") from None
-    dtype, data = np.dtype(ELEMENT_TYPES[element_type]), memoryview(content)[4 + 4 * rank :]
-    if len(data) != math.prod(shape) * dtype.itemsize:
-        raise InputError(
-            f"{path} is damaged: its header promises {dimensions(shape)} values, "
-            f"and {len(data)} bytes follow; download it again"
-        )
-    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def _read_header(file: IO[bytes], path: Path) -> tuple[np.dtype[np.generic], Shape]:
+    zero, element_type, rank = struct.unpack(">HBB", file.read(4))
+    if zero or element_type not in ELEMENT_TYPES:
+        raise InputError(f"{path} is not an IDX file; download it again")
+    return np.dtype(ELEMENT_TYPES[element_type]), struct.unpack(f">{rank}I", file.read(4 * rank))

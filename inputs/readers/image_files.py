@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +13,8 @@ from ...core.errors import InputError
 from ...core.input_spec import Encoded, InstanceEncoding
 from ...core.types import Array
 from ..encodings.image import ImageEncoding, decode, open_image
-from .dataset import Dataset, Examples
+from .dataset import Examples
+from .source import Source
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -25,17 +27,17 @@ MIN_SIDE = 4
 SAMPLE_IMAGES = 256
 
 
-def read_images(path: Path, size: int | None) -> Dataset:
+def open_images(path: Path, size: int | None) -> list[Source]:
     if size is not None and not MIN_SIDE <= size <= 1024:
         raise InputError(f"the image size is {size}; it must be from {MIN_SIDE} to 1024")
     if path.is_file():
-        return Dataset(Examples(str(path), ImageFiles([path], size)))
+        return [_source(path, {path: ""}, size)]
     folders = {entry.name.lower(): entry for entry in _entries(path) if entry.is_dir()}
     train = folders.get("train") or folders.get("training")
     if train and any(entry.is_dir() for entry in _entries(train)):
         test = next((folders[name] for name in TEST_FOLDERS if name in folders), None)
-        return Dataset(_examples(train, size), _examples(test, size) if test else None)
-    return Dataset(_examples(path, size))
+        return [_source(folder, _labelled_images(folder), size) for folder in (train, test) if folder]
+    return [_source(path, _labelled_images(path), size)]
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -51,7 +53,7 @@ def _images_in(path: Path) -> list[Path]:
     return [path] if path.suffix.lower() in SUFFIXES else []
 
 
-def _examples(folder: Path, size: int | None) -> Examples:
+def _labelled_images(folder: Path) -> dict[Path, str]:
     label_of = {
         image: unicodedata.normalize("NFC", entry.name) if entry.is_dir() else ""
         for entry in _entries(folder)
@@ -59,8 +61,21 @@ def _examples(folder: Path, size: int | None) -> Examples:
     }
     if not label_of:
         raise InputError(f"{folder} holds no PNG, JPEG or WebP images, and no IDX files")
+    return label_of
+
+
+def _source(path: Path, label_of: dict[Path, str], size: int | None) -> Source:
+    paths = list(label_of)
     labels = np.array(list(label_of.values()), object) if any(label_of.values()) else None
-    return Examples(str(folder), ImageFiles(list(label_of), size), labels)
+
+    def chunks(rows: int) -> Iterator[Examples]:
+        for start in range(0, len(paths), rows):
+            own = slice(start, start + rows)
+            yield Examples(
+                str(path), ImageFiles(paths[own], size), None if labels is None else labels[own], start=start
+            )
+
+    return Source(str(path), len(paths), chunks)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,74 @@
+"""Decides each column's decimal mark from the whole of a CSV file, while keeping none of its rows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ...core.errors import InputError, quoted
+from ..encodings.cells import MISSING_NUMBER, DecimalMark, match_key, read_number
+from .csv_files import CsvFile, CsvRows
+
+
+@dataclass
+class _ColumnEvidence:
+    is_numeric: bool = True
+    """Whether every cell is a number or empty."""
+    marks: set[DecimalMark] = field(default_factory=set)
+    """The decimal marks that some cell can only be read with."""
+    ambiguous: str = ""
+    """The first cell whose value depends on the mark. One with a comma is preferred."""
+    ambiguous_line: int = 0
+
+    def observe(self, cells: Sequence[str], lines: Sequence[int]) -> None:
+        for cell in dict.fromkeys(cells):
+            has_mark = "." in cell or "," in cell
+            if not (has_mark or self.is_numeric):
+                continue
+            point = read_number(cell, "point")
+            comma = read_number(cell, "comma") if has_mark else point
+            if point is None and comma is None:
+                self.is_numeric = self.is_numeric and match_key(cell) in MISSING_NUMBER
+            elif point is None or comma is None:
+                self.marks.add("comma" if point is None else "point")
+            elif point != comma and (not self.ambiguous or ("," in cell and "," not in self.ambiguous)):
+                self.ambiguous, self.ambiguous_line = cell, lines[cells.index(cell)]
+
+
+class DecimalMarks:
+    """Every row must be observed before anything is asked. `chosen` is the mark that the user named."""
+
+    def __init__(self, chosen: DecimalMark | None) -> None:
+        self._chosen, self._columns = chosen, defaultdict[str, _ColumnEvidence](_ColumnEvidence)
+
+    def observe(self, rows: CsvRows) -> None:
+        for name, cells in rows.columns.items():
+            self._columns[name].observe(cells, rows.lines)
+
+    def is_numeric(self, name: str) -> bool:
+        """Returns whether each of a column's cells is a number or empty."""
+        return self._columns[name].is_numeric
+
+    @cached_property
+    def in_file(self) -> set[DecimalMark]:
+        """The marks that some cell in a column of numbers can only be read with."""
+        return {mark for column in self._columns.values() if column.is_numeric for mark in column.marks}
+
+    def mark_of(self, name: str, file: CsvFile) -> DecimalMark:
+        """Returns a column's decimal mark, from its own cells or else from the other columns'.
+
+        It raises InputError where a guess could change a value.
+        """
+        column = self._columns[name]
+        if self._chosen:
+            return self._chosen
+        if not column.ambiguous:
+            return "comma" if "comma" in column.marks else "point"
+        if len(marks := column.marks or self.in_file) == 1:
+            return next(iter(marks))
+        if not marks and file.layout.delimiter != ";" and "," not in column.ambiguous:
+            return "point"
+        raise InputError(
+            f"{file.path}, line {column.ambiguous_line}: {quoted(name)} is {quoted(column.ambiguous)}, which could "
+            "have decimals or thousands; name the decimal mark with --decimal point or --decimal comma"
+        )
