@@ -1,84 +1,115 @@
 """`highway predict`."""
 
-import csv
-import re
 import sys
-from typing import Annotated
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ..core.defaults import GateDetail
+from ..core.errors import InputError, rows_counted_from
 from .options import Bundle, Data, Decimal, Device, Drop, Encoding, Text, announce_device, print_status
+from .progress import show_progress
 
-BATCH_ROWS = 1024
-FORMULA = re.compile(r"[=@\t\r]|[+-](?![0-9.]*$)")
+if TYPE_CHECKING:
+    from ..bundle.format.manifest import Manifest
+
+MAX_UNUSUAL_SHARE, MIN_ROWS_FOR_SHARE = 0.05, 100
 
 
 def predict(
     bundle: Bundle,
     data: Data,
+    out: Annotated[
+        Path | None,
+        Option(help="A .csv or .parquet file, written whole or not at all.", show_default="CSV on standard output"),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="A column to copy to the output, such as an id. Repeat it for more."),
+    ] = None,
     gates: Annotated[
         GateDetail,
         Option(help="Add each layer's mean gate; with full, each unit's too; with positions, each position's."),
     ] = "none",
+    unusual: Annotated[
+        bool, Option("--unusual", help="Add a column that tells whether a row is unlike the model's data.")
+    ] = False,
     text: Text = None,
     drop: Drop = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
-    """Classify a data set (its test split, if it has one), and write CSV to standard output."""
+    """Classify a data set of any size (its test split, if it has one), and write CSV or Parquet."""
     import numpy as np
-    import orjson
 
-    from ..bundle.data import read_examples
-    from ..bundle.format.manifest import OUTPUTS_FOR
+    from ..bundle.data import chunk_rows, open_examples
     from ..bundle.format.store import read_bundle
     from ..bundle.runtime.devices import choose_device
-    from ..bundle.runtime.positions import graph_outputs
     from ..bundle.runtime.predictor import Predictor
-    from ..core.errors import InputError
     from ..inputs.readers.dataset import ReadOptions
-    from ..inputs.readers.image_files import ImageFiles
+    from ..inputs.readers.merged_warnings import MergedWarnings
+    from .result_rows import ResultRows
+    from .writers import choose_writer
 
-    stored = read_bundle(bundle)
-    layers = stored.manifest.layers
-    read_options = ReadOptions(drop=tuple(drop or ()), decimal=decimal, encoding=encoding, text=text)
-    examples = read_examples(data, stored.manifest.inputs, read_options)
-    batch = examples.batch(stored.signature, np.arange(len(examples)))
-    announce_device(device)
-    model = Predictor(stored, choose_device(device))
-    for warning in (*model.warnings, *batch.warnings):
+    write = choose_writer(out, Path(data))
+    stored, target_device = read_bundle(bundle), choose_device(device)
+    manifest = stored.manifest
+    _check_outputs(manifest, gates, unusual)
+    read_options = ReadOptions(
+        drop=tuple(drop or ()), decimal=decimal, encoding=encoding, text=text, keep=tuple(keep or ())
+    )
+    warnings, unusual_rows = MergedWarnings(stored.signature), 0
+
+    # A bar would overwrite rows that go to the same terminal.
+    with show_progress(bar=out is not None or not sys.stdout.isatty()) as show:
+        source = open_examples(data, manifest.inputs, read_options, lambda share: show("Checking", share))
+        announce_device(device)
+        model = Predictor(stored, target_device)
+        for warning in model.warnings:
+            print_status(f"Warning: {warning}")
+
+        def results() -> Iterator[ResultRows]:
+            nonlocal unusual_rows
+            for examples in source.chunks(chunk_rows(source, manifest, gates)):
+                batch = examples.batch(stored.signature, np.arange(len(examples)))
+                warnings.add(batch)
+                try:
+                    with rows_counted_from(examples.start):
+                        result = model.predict(batch, gates=gates)
+                except InputError as error:
+                    raise InputError(f"{data}: {error}") from None
+                unusual_rows += 0 if result.unusual is None else int(result.unusual.sum())
+                yield ResultRows.of(examples, result, manifest, gates, unusual)
+                show(f"Predicting {len(source):,} rows", (examples.start + len(examples)) / len(source))
+
+        about_output = write(results())
+    for warning in (*warnings.messages(), *about_output, *_unusual_warnings(unusual_rows, len(source), unusual)):
         print_status(f"Warning: {warning}")
-
-    files = examples.records.paths if isinstance(examples.records, ImageFiles) else None
-    header = ["label", *["file"] * bool(files), *(f"p_{label}" for label in model.labels)]
-    if gates != "none":
-        header += [f"gate_mean_{index}" for index in range(len(layers))]
-    if gates == "full":
-        header += [f"gate_{index}_{unit}" for index, layer in enumerate(layers) for unit in range(layer.width)]
-    if gates == "positions":
-        graph_outputs(stored.manifest, OUTPUTS_FOR[gates])  # An old bundle is refused before anything is written.
-        header += [f"gate_positions_{index}" for index in range(len(layers))]
-        header += ["tokens"] * bool(stored.manifest.text)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(header)
-    for start in range(0, len(batch), BATCH_ROWS):
-        try:
-            result = model.predict(batch[start : start + BATCH_ROWS], gates=gates)
-        except InputError as error:
-            raise InputError(f"{data}, counting from row {start}: {error}") from None
-        columns = [result.probabilities, result.gate_means, *(result.gates or ())]
-        numbers = np.hstack([column for column in columns if column is not None]).astype(str).tolist()
-        for row, by_layer in zip(numbers, result.gate_positions or (), strict=False):
-            row += [orjson.dumps(positions, option=orjson.OPT_SERIALIZE_NUMPY).decode() for positions in by_layer]
-        for row, tokens in zip(numbers, result.tokens or (), strict=False):
-            row.append(orjson.dumps(tokens).decode())
-        texts = [result.labels, *([files[start : start + BATCH_ROWS]] if files else ())]
-        for *cells, row in zip(*texts, numbers, strict=True):
-            writer.writerow([*(_escape_formula(str(cell)) for cell in cells), *row])
+    if out:
+        print_status(f"Wrote {len(source):,} row{'s' * (len(source) > 1)} to {out}")
 
 
-def _escape_formula(label: str) -> str:
-    """Puts `'` before a cell that starts like a formula, which a spreadsheet would otherwise run."""
-    return f"'{label}" if FORMULA.match(label) else label
+def _check_outputs(manifest: "Manifest", gates: GateDetail, unusual: bool) -> None:
+    """Raises InputError if the bundle cannot give the columns that were asked for."""
+    from ..bundle.format.manifest import OUTPUTS_FOR
+    from ..bundle.runtime.positions import graph_outputs
+
+    graph_outputs(manifest, OUTPUTS_FOR[gates])
+    if unusual and manifest.usual_input is None:
+        raise InputError(
+            "--unusual needs statistics of the model's usual input, which this bundle lacks; "
+            "export the model again with at least 200 rows of --data"
+        )
+
+
+def _unusual_warnings(count: int, rows: int, are_marked: bool) -> list[str]:
+    if rows < MIN_ROWS_FOR_SHARE or count / rows <= MAX_UNUSUAL_SHARE:
+        return []
+    which = "the last column marks them" if are_marked else "--unusual marks them"
+    return [
+        f"{count:,} of {rows:,} rows ({count / rows:.1%}) are unusual for this model, so their predictions are less "
+        f"reliable; {which}"
+    ]
