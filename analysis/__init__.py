@@ -1,1 +1,1 @@
-"""The depth study and the gate report, which `highway study` and `highway inspect` run."""
+"""What `highway evaluate`, `highway inspect` and `highway study` run: metrics, the gate report and the depth study."""

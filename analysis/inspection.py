@@ -9,8 +9,9 @@ from pydantic import Field
 from ..bundle.format.store import Bundle
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictions, Predictor
+from ..bundle.scoring import true_classes
 from ..core.batch import Batch
-from ..core.errors import InputError, quoted
+from ..core.errors import InputError
 from ..core.grouping import group_rows
 from ..core.record import Record
 from ..core.signature import Signature
@@ -19,7 +20,6 @@ from ..export.gates.structure import ModelStructure
 from ..export.trace.dataflow import Value
 from ..export.trace.onnx_program import OnnxProgram
 from ..inputs.readers.dataset import Examples
-from ..inputs.readers.labels import class_indices
 from .accumulators import GateAccumulator, Performance, PerformanceAccumulator, Word, WordAccumulator
 from .lesions import LesionableModel
 
@@ -79,7 +79,8 @@ def inspect(
     manifest, indices = bundle.manifest, np.sort(examples.sample(max_rows))
     if sample == 0 and sample in examples.blank:  # The default must work on any data.
         sample = int(indices[0])
-    truth, labelled, warnings = _true_classes(examples, manifest.labels)
+    labels = np.full(len(examples), "") if examples.labels is None else examples.labels
+    (truth, warnings), labelled = true_classes(labels, manifest.labels, examples.name), labels != ""
     model, graph = Predictor(bundle, device), onnx.load_from_string(bundle.model)
     pair = examples.batch(bundle.signature, np.array([sample, sample]))
     structure = ModelStructure(OnnxProgram(graph, Device(None)), _without_padding(bundle.signature, pair))
@@ -167,21 +168,6 @@ def _without_padding(signature: Signature, pair: Batch) -> Batch:
         if axis.batching == "padded":
             arrays = axis.crop(arrays, max(axis.real_lengths(arrays, signature.specs).max(), axis.min_length))
     return Batch(arrays)
-
-
-def _true_classes(examples: Examples, classes: tuple[str, ...]) -> tuple[Array, Array, list[str]]:
-    """Returns each row's class index, whether it has a label at all, and warnings about unknown labels."""
-    if examples.labels is None:
-        return np.full(len(examples), -1), np.zeros(len(examples), bool), []
-    truth, labelled = class_indices(examples.labels, classes), examples.labels != ""
-    if (truth < 0).all():  # A user's model's classes may have names where its data has numbers.
-        truth = class_indices(examples.labels, list(map(str, range(len(classes)))))
-    if not (unknown := labelled & (truth < 0)).any():
-        return truth, labelled, []
-    first = quoted(str(examples.labels[unknown.argmax()]))
-    if (truth < 0).all():
-        raise InputError(f"no label in {examples.name} is one of the model's, such as {first}; export it with --labels")
-    return truth, labelled, [f"{unknown.sum()} rows have a label that the model does not know, such as {first}"]
 
 
 def _biases_and_outputs(structure: ModelStructure) -> tuple[list[Array], list[Array]]:

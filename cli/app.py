@@ -12,8 +12,10 @@ import typer
 from ..core.errors import CheckError, InputError
 from .analysis import inspect, study
 from .demo import demo
+from .evaluate import evaluate
 from .export import export, verify
 from .load import load
+from .pin import pin
 from .predict import predict
 from .serve import serve
 from .train import train
@@ -21,10 +23,10 @@ from .train import train
 FAILED_CHECK, BAD_INPUT = 1, 2
 EXTRA_OF = dict.fromkeys(("torch", "onnx", "onnx_ir", "onnxscript", "pooch", "safetensors", "sklearn"), "train")
 EXTRA_OF |= dict.fromkeys(("aiohttp", "yarl", "hdrh", "matplotlib"), "load")
-EXTRA_OF |= {"transformers": "text"}
+EXTRA_OF |= {"transformers": "text", "pyarrow": "parquet"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, train, export, verify, predict, inspect, study, serve, load):
+for command in (demo, train, export, verify, evaluate, predict, inspect, study, serve, pin, load):
     app.command()(command)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from .options import (
     DEVICE_HELP,
     Drop,
     Json,
+    Label,
     Lengths,
     Mask,
     MaxLength,
@@ -25,12 +27,22 @@ from .options import (
     print_status,
 )
 
+_for_accuracy = partial(Option, rich_help_panel="Accuracy")
+
 
 def export(
     source: Annotated[str, Argument(metavar="SOURCE", help="A checkpoint, file.py:factory, or an .onnx file.")],
     out: Annotated[Path, Option(help="The model's folder, such as models/NAME. A new version is added to it.")],
     weights: Weights = None,
     data: Rows = None,
+    test: Annotated[
+        str | None, _for_accuracy(metavar="DATA", help="Labelled rows.", show_default="--data, or a checkpoint's own")
+    ] = None,
+    min_accuracy: Annotated[float | None, _for_accuracy(metavar="PERCENT", help="Fail under this accuracy.")] = None,
+    max_drop: Annotated[
+        float | None, _for_accuracy(metavar="POINTS", help="Fail if the served version is better by more than this.")
+    ] = None,
+    label: Label = None,
     drop: Drop = None,
     text: Text = None,
     tokenizer: Tokenizer = None,
@@ -59,6 +71,10 @@ def export(
                 out=out,
                 weights=weights,
                 data=data,
+                test=test,
+                label=label,
+                min_accuracy=min_accuracy,
+                max_drop=max_drop,
                 drop=drop or (),
                 text=text,
                 tokenizer=tokenizer,
@@ -76,9 +92,10 @@ def export(
     except exporter.VerificationError as error:
         show_report(error.report, as_json=as_json, path=None)
         raise
-    show_report(result.report, as_json=as_json, path=str(result.path))
+    accuracy = result.accuracy.model_dump() if result.accuracy else None
+    show_report(result.report, as_json=as_json, path=str(result.path), accuracy=accuracy, notes=result.notes)
     if not as_json:
-        print(f"Wrote {result.path}")
+        print(*result.notes, f"Wrote {result.path}", sep="\n")
 
 
 def verify(

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
@@ -11,9 +11,6 @@ from ..core.defaults import GateDetail
 from ..core.errors import InputError, rows_counted_from
 from .options import Bundle, Data, Decimal, Device, Drop, Encoding, Text, announce_device, print_status
 from .progress import show_progress
-
-if TYPE_CHECKING:
-    from ..bundle.format.manifest import Manifest
 
 MAX_UNUSUAL_SHARE, MIN_ROWS_FOR_SHARE = 0.05, 100
 
@@ -46,8 +43,10 @@ def predict(
     import numpy as np
 
     from ..bundle.data import chunk_rows, open_examples
+    from ..bundle.format.manifest import OUTPUTS_FOR, UNUSUAL
     from ..bundle.format.store import read_bundle
     from ..bundle.runtime.devices import choose_device
+    from ..bundle.runtime.positions import graph_outputs
     from ..bundle.runtime.predictor import Predictor
     from ..inputs.readers.dataset import ReadOptions
     from ..inputs.readers.merged_warnings import MergedWarnings
@@ -57,7 +56,7 @@ def predict(
     write = choose_writer(out, Path(data))
     stored, target_device = read_bundle(bundle), choose_device(device)
     manifest = stored.manifest
-    _check_outputs(manifest, gates, unusual)
+    graph_outputs(manifest, (*OUTPUTS_FOR[gates], *[UNUSUAL] * unusual))  # It refuses what the bundle cannot give.
     read_options = ReadOptions(
         drop=tuple(drop or ()), decimal=decimal, encoding=encoding, text=text, keep=tuple(keep or ())
     )
@@ -90,19 +89,6 @@ def predict(
         print_status(f"Warning: {warning}")
     if out:
         print_status(f"Wrote {len(source):,} row{'s' * (len(source) > 1)} to {out}")
-
-
-def _check_outputs(manifest: "Manifest", gates: GateDetail, unusual: bool) -> None:
-    """Raises InputError if the bundle cannot give the columns that were asked for."""
-    from ..bundle.format.manifest import OUTPUTS_FOR
-    from ..bundle.runtime.positions import graph_outputs
-
-    graph_outputs(manifest, OUTPUTS_FOR[gates])
-    if unusual and manifest.usual_input is None:
-        raise InputError(
-            "--unusual needs statistics of the model's usual input, which this bundle lacks; "
-            "export the model again with at least 200 rows of --data"
-        )
 
 
 def _unusual_warnings(count: int, rows: int, are_marked: bool) -> list[str]:

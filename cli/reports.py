@@ -5,7 +5,7 @@ import json
 from ..bundle.format.report import Check, Report
 
 
-def show_report(report: Report, *, as_json: bool, **extra: str | None) -> None:
+def show_report(report: Report, *, as_json: bool, **extra: object) -> None:
     if as_json:
         print(json.dumps(json.loads(report.model_dump_json()) | extra, indent=2))
         return

@@ -97,8 +97,6 @@ class Signature:
             return data
         if isinstance(data, Instances):
             return self._encode_flat(data, check_images) if self.flat_values else self._encode_each(data.items)
-        if self.text and (texts := _as_texts(data, self.text.encoding.column)):
-            return self._encode_each(texts)
         if isinstance(data, Mapping):
             return self._encode_named(data, f"{where}: " if where not in ("", "instances") else "")
         if isinstance(data, list | tuple) and not self.flat_values:
@@ -248,16 +246,6 @@ class Signature:
     def _wrong_kind(self, instance: object, index: int) -> InputError:
         given = "the body is an image" if type(instance) is bytes else f"instances[{index}] is {quoted(instance)}"
         return InputError(f'{given}; for each instance, model "{self.model}" takes {self._describe_instance()}')
-
-
-def _as_texts(data: Any, column: str) -> list[Any] | None:
-    """Returns the instances in a lone string, in an array of strings, or in a table of them by column."""
-    if isinstance(data, Mapping) or hasattr(data, "columns"):
-        data = data.get(column)
-    if isinstance(data, str):
-        return [data]
-    values = as_lists(data) if getattr(data, "ndim", 1) == 1 else None
-    return values if type(values) is list and any(isinstance(value, str) for value in values) else None
 
 
 def _has_rows(values: Any) -> bool:

@@ -1,5 +1,6 @@
 """Reads the real rows that an export is verified with."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from ..inputs.readers.dataset import (
     TextRecords,
     named_records,
 )
+from ..inputs.readers.labels import check_label_count, labels_from_array
 from ..inputs.readers.tables import Table
 from .signature.options import InputOptions
 from .tokenizing import Tokenizing
@@ -43,6 +45,8 @@ class SourceRows(NamedTuple):
     encoding: Encoding
     implied: InputOptions
     """What the tokenizer says of the inputs, if there is one."""
+    examples: Examples
+    """All that they were picked from."""
 
 
 @dataclass(frozen=True)
@@ -53,37 +57,46 @@ class DataSource:
     drop: Sequence[str]
     text: str | None = None
     tokenizing: Tokenizing | None = None
+    label: str | None = None
 
     def read_examples(self, model_encoding: Encoding | None, parameters: Parameters | None = None) -> Examples:
         if self.data is None:
             raise InputError("the model needs real rows to be verified with; pass --data")
         if isinstance(self.data, str | os.PathLike):
             drop = (self.drop,) if isinstance(self.drop, str) else tuple(self.drop)
-            read_options = ReadOptions(drop=drop, text=self.text)
+            read_options = ReadOptions(self.label, drop, text=self.text)
             return read_dataset(self.data, read_options, model_encoding, parameters).test_or_all
-        if self.drop:
-            raise InputError("drop is for a CSV file, which the data is not")
+        if self.drop or self.label:
+            raise InputError(f"{'drop' if self.drop else 'label'} is for a CSV file, which the data is not")
         if isinstance(model_encoding, TextEncoding) and _is_texts(self.data):
             texts = list(map(str, cast(Sequence[str], self.data)))
             return Examples("the data", TextRecords(texts, "data[{}]".format, model_encoding))
         given = self.data if isinstance(self.data, Mapping) else {"x": self.data}
         picked = (parameters or Parameters(("x",))).pick(list(given), "the data")
         arrays = {parameter: _on_cpu(given[name]) for parameter, name in picked.items()}
-        return Examples("the data", named_records(arrays, lambda name: f"data: {name}" if len(given) > 1 else "data"))
+        records = named_records(arrays, lambda name: f"data: {name}" if len(given) > 1 else "data")
+        labels = None
+        if "y" in given and "y" not in picked.values():
+            with contextlib.suppress(ValueError, TypeError, RuntimeError):  # It may be any kind of target.
+                y = np.asarray(_on_cpu(given["y"]))
+                check_label_count(y.shape, len(records), "data: y")
+                labels = labels_from_array(y, y.shape, "data: y")
+        return Examples("the data", records, labels)
 
     def rows(self, parameters: Parameters) -> SourceRows:
         """Returns a sample of rows, and an encoding learnt from them, for a model trained elsewhere."""
         if (tokenizing := self.tokenizing) is None:
-            return SourceRows(*self._arrays(self.read_examples(None, parameters), parameters), InputOptions())
+            examples = self.read_examples(None, parameters)
+            return SourceRows(*self._arrays(examples, parameters), InputOptions(), examples)
         examples = self.read_examples(tokenizing.encoding, parameters)
         if not isinstance(records := examples.records, TextRecords):
             arrays = self._arrays(examples, parameters)[0]
             encoding = tokenizing.encoding_for(next(iter(arrays.values())))
-            return SourceRows(arrays, encoding, tokenizing.implied_options(arrays, from_texts=False))
+            return SourceRows(arrays, encoding, tokenizing.implied_options(arrays, from_texts=False), examples)
         ids = records.encode(records.encoding, examples.sample(MAX_ROWS)).rows
         longest_first = np.roll(ids, -int(np.argmax(list(map(len, ids)))))
         arrays = tokenizing.arrays(longest_first, parameters)
-        return SourceRows(arrays, records.encoding, tokenizing.implied_options(arrays, from_texts=True))
+        return SourceRows(arrays, records.encoding, tokenizing.implied_options(arrays, from_texts=True), examples)
 
     @staticmethod
     def _arrays(examples: Examples, parameters: Parameters) -> tuple[dict[str, Array], Encoding]:

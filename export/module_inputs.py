@@ -40,7 +40,7 @@ def fit_module(
     """Returns the module in float32, the rows as it takes them and as they were read, and any warnings."""
     parameters = _parameters(module)
     try:
-        arrays, encoding, _ = read = data.rows(parameters)
+        arrays, encoding, *_ = read = data.rows(parameters)
     except MissingArray as error:
         raise InputError(f"{error}. {BATCH_OBJECT}" if len(parameters.required) == 1 else error) from None
     program, failures = TorchProgram(module, torch.float32, Call(tuple(arrays))), []

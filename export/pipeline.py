@@ -1,4 +1,4 @@
-"""The export pipeline: converts the source, finds its gates, adds the outputs, verifies, and only then writes."""
+"""The export pipeline: converts the source, finds its gates, adds the outputs, verifies, measures, and writes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,13 +8,16 @@ from pathlib import Path
 import onnx
 from torch import nn
 
+from ..bundle.format.manifest import Accuracy
 from ..bundle.format.report import Report
 from ..bundle.format.store import FUSED, Bundle, check_model_folder, write_bundle
+from ..bundle.format.versions import PIN
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.native.library import fusing_enabled
 from ..bundle.runtime.predictor import probe_report
 from ..core.errors import CheckError, InputError, first_line
 from ..core.types import StrPath
+from .accuracy import AccuracyLimits, assess, choose_rows
 from .conversion import convert_module
 from .data import MAX_ROWS, Data, DataSource
 from .gates.structure import ModelStructure
@@ -28,6 +31,7 @@ from .sources import open_source
 from .tokenizing import Tokenizing
 from .trace.onnx_program import OnnxProgram
 from .trace.torch_program import TorchProgram
+from .unusual import add_statistics
 from .verification.graph import verification_device, verify_fused, verify_graph
 from .verification.padding import with_batching
 from .verification.probe import make_probe
@@ -41,10 +45,14 @@ class ExportResult:
     path: Path
     """The new version's folder."""
     report: Report
+    accuracy: Accuracy | None = None
+    """Its `value`, from 0 to 1, with the number of `rows` and their `source`. None if no rows had labels."""
+    notes: tuple[str, ...] = ()
+    """What else was found, for a person to read."""
 
 
 class VerificationError(CheckError):
-    """The export does not compute what its source does, and was not written."""
+    """The export does not compute what its source does, or is less accurate than was asked, and was not written."""
 
     def __init__(self, report: Report) -> None:
         super().__init__(f"the export failed verification, and was not written: {report.faults()[0]}")
@@ -57,6 +65,10 @@ def export(
     out: StrPath,
     weights: StrPath | None = None,
     data: Data | None = None,
+    test: Data | None = None,
+    label: str | None = None,
+    min_accuracy: float | None = None,
+    max_drop: float | None = None,
     drop: Sequence[str] = (),
     text: str | None = None,
     tokenizer: StrPath | None = None,
@@ -77,6 +89,9 @@ def export(
     a data set, or is an array of rows or a dict of them by parameter; only a checkpoint can do without. `drop` leaves
     out columns of a CSV file. `examples` of its rows are put in the bundle, for the explorer.
 
+    Accuracy is measured on `test`, or else on `data` or a checkpoint's rows. Labels are in the column `label`, or in
+    the array `y`. The export fails under `min_accuracy` percent, or over `max_drop` points below the served version.
+
     `variable` names the axes along which rows may differ, as in `{"ids": 1}` or `["ids:1"]`, up to `max_length`.
     Padding is known from `pad_id`, or from the inputs that `mask` or `lengths` names. `output` is the index or the name
     of the class scores, if the model returns several tensors.
@@ -89,19 +104,31 @@ def export(
     if not 0 <= examples <= MAX_ROWS:
         raise InputError(f"examples is {examples}; it must be from 0 to {MAX_ROWS}")
     options = InputOptions.parse(variable, max_length, pad_id, mask, lengths, output)
+    limits = AccuracyLimits.parse(min_accuracy, max_drop)
     check_model_folder(out := Path(out))
     target_device = verification_device(device)
     fusing_enabled()  # A bad setting is refused here, before the slow work.
     tokenizing = None if tokenizer is None else Tokenizing.of_file(Path(tokenizer), options)
-    with open_source(source, weights, DataSource(data, drop, text, tokenizing), options.output) as opened:
+    with open_source(source, weights, DataSource(data, drop, text, tokenizing, label), options.output) as opened:
         reference = Reference(opened, describe_inputs(opened, options))
         names = _check_layers_and_labels(reference, opened.labels if labels is None else labels, expect_layers)
+        labelled = choose_rows(opened, DataSource(test, (), text, label=label), names, limits)
         if isinstance(opened.rounded, TorchProgram):
             graph, reference.inputs = convert_module(opened.rounded, reference.inputs)
         else:
             graph = opened.rounded.model
         reference.inputs = finish_text_encoding(with_batching(reference))
-        return _verify_and_write(graph, reference, ModelMetadata(names, examples), target_device, out)
+        bundle = _build_and_verify(graph, reference, ModelMetadata(names, examples), target_device, out)
+    assessment = assess(bundle, labelled, limits, out)
+    bundle = bundle.with_warnings(*assessment.warnings)
+    if assessment.problems:
+        raise VerificationError(bundle.report.with_problems(*assessment.problems))
+    bundle = replace(bundle, manifest=bundle.manifest.model_copy(update={"accuracy": assessment.accuracy}))
+    bundle, on_statistics = add_statistics(bundle, opened)
+    notes = [*assessment.notes, on_statistics]
+    if (out / PIN).exists():
+        notes.append(f"{out} is pinned, so the new version is not the default until `highway pin` names it")
+    return ExportResult(write_bundle(out, bundle), bundle.report, assessment.accuracy, tuple(notes))
 
 
 def _check_layers_and_labels(
@@ -125,9 +152,9 @@ def _check_layers_and_labels(
     return names
 
 
-def _verify_and_write(
+def _build_and_verify(
     graph: onnx.ModelProto, reference: Reference, metadata: ModelMetadata, device: Device, out: Path
-) -> ExportResult:
+) -> Bundle:
     original = OnnxProgram(graph, Device(None))
     structure = ModelStructure(original, reference.structure.rows)
     gate_shapes = [[layer.gate.activation.shape for layer in each.layers] for each in (structure, reference.structure)]
@@ -158,9 +185,8 @@ def _verify_and_write(
             bundle = _add_fused_graph(bundle, fused, len(layers) - len(why_unfused), reference, device)
     except Exception as error:  # The portable graph has passed, and nothing that goes wrong in fusing should lose it.
         warning = f"{FUSED} was left out, so the model will run unfused: {first_line(error)}"
-        bundle = replace(bundle, report=report.model_copy(update={"warnings": (*report.warnings, warning)}))
-    path = write_bundle(out, bundle.manifest, bundle.model, probe, bundle.report, bundle.fused_model)
-    return ExportResult(path, bundle.report)
+        return replace(bundle, report=report).with_warnings(warning)
+    return bundle
 
 
 def _add_fused_graph(

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
 from ..bundle.runtime.devices import Device
 from ..core.batch import Batch
 from ..core.errors import InputError
+from ..core.input_statistics import InputStatistics
 from ..core.signature import INPUT, Signature
 from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
 from ..inputs.encodings.text import TextEncoding
-from ..inputs.readers.dataset import Parameters
+from ..inputs.readers.dataset import ArrayRecords, Examples, Parameters
 from ..model.checkpoint import load_checkpoint
 from .data import MAX_ROWS, DataSource, as_inputs
 from .gates.head import find_head
@@ -50,6 +52,12 @@ class Source:
     warnings: tuple[str, ...] = ()
     implied: InputOptions = InputOptions()  # noqa: RUF009
     """The options that a text model's tokenizer implies."""
+    examples: Examples | None = None
+    """All of `--data`."""
+    validation: Examples | None = None
+    """A checkpoint's own rows, which are encoded already."""
+    statistics: InputStatistics | None = None
+    """A checkpoint's, of its usual rows."""
 
     @property
     def description(self) -> str:
@@ -116,19 +124,22 @@ def _open_checkpoint(path: StrPath, data: DataSource) -> Source:
     own_tokenizer = encoding.tokenizer_json if isinstance(encoding, TextEncoding) else None
     if data.tokenizing and data.tokenizing.encoding.tokenizer_json != own_tokenizer:
         raise InputError(f"{path} was not trained with that tokenizer; a checkpoint holds its own, if it needs one")
+    names = None if checkpoint.classes is None else np.array(checkpoint.labels, object)[checkpoint.classes]
+    validation, examples = Examples("the checkpoint's validation rows", ArrayRecords(rows), names), None
     if isinstance(encoding, TextEncoding):
-        tokenizing = Tokenizing(encoding, checkpoint.network.architecture.pad_id)
-        only_x, data = Parameters(("x",)), replace(data, tokenizing=tokenizing)
-        arrays = tokenizing.arrays(rows, only_x) if data.data is None else data.rows(only_x).arrays
+        tokenizing, only_x = Tokenizing(encoding, checkpoint.network.architecture.pad_id), Parameters(("x",))
+        if data.data is None:
+            arrays = tokenizing.arrays(rows, only_x)
+        else:
+            arrays, _, _, examples = replace(data, tokenizing=tokenizing).rows(only_x)
         rows = arrays["x"].astype(rows.dtype)
         implied = tokenizing.implied_options(["x"], from_texts=True)
     elif data.data is not None:
         examples = data.read_examples(encoding)
         rows = examples.batch(Signature.single(rows.shape[1:], encoding), examples.sample(MAX_ROWS)).array
     exact, rounded = (TorchProgram(checkpoint.network, dtype, Call(("x",))) for dtype in (torch.float64, torch.float32))
-    return Source(
-        exact, rounded, Batch({INPUT: rows}), {INPUT: "x"}, encoding, labels=checkpoint.labels, implied=implied
-    )
+    source = Source(exact, rounded, Batch({INPUT: rows}), {INPUT: "x"}, encoding, labels=checkpoint.labels)
+    return replace(source, implied=implied, examples=examples, validation=validation, statistics=checkpoint.statistics)
 
 
 def _open_module(
@@ -144,12 +155,11 @@ def _open_module(
     if weights:
         warnings += tuple(load_weights(module, Path(weights)))
     _check_precision(module)
-    rounded, rows, (_, encoding, implied), chosen = fit_module(module, data, output)
+    rounded, rows, (_, encoding, implied, examples), chosen = fit_module(module, data, output)
     parameters = dict(zip(rows.arrays, rounded.call.parameters, strict=True))
     exact = TorchProgram(module, torch.float64, rounded.call)
-    return Source(
-        exact, rounded, rows, parameters, encoding, rounded.call.output, warnings=(*warnings, *chosen), implied=implied
-    )
+    source = Source(exact, rounded, rows, parameters, encoding, rounded.call.output, warnings=(*warnings, *chosen))
+    return replace(source, implied=implied, examples=examples)
 
 
 def _check_precision(module: nn.Module) -> None:
@@ -162,7 +172,7 @@ def _check_precision(module: nn.Module) -> None:
 
 def _open_onnx_file(file: OnnxFile, data: DataSource, output: str | None) -> Source:
     file.refuse_low_precision()
-    arrays, encoding, implied = data.rows(Parameters(file.input_names))
+    arrays, encoding, implied, examples = data.rows(Parameters(file.input_names))
     rows = file.fit_rows(as_inputs(arrays), "the data")
     graph = file.runnable_graph(rows)
     trial = rows.repeated(max(2, len(arrays)))
@@ -172,4 +182,5 @@ def _open_onnx_file(file: OnnxFile, data: DataSource, output: str | None) -> Sou
     exact, rounded = Float64OnnxProgram(graph := file.with_output(graph, output)), OnnxProgram(graph, Device(None))
     find_head(rounded.trace(trial), len(trial))
     parameters = dict(zip(rows.arrays, arrays, strict=True))
-    return Source(exact, rounded, rows, parameters, encoding, output, file, warnings=tuple(warnings), implied=implied)
+    source = Source(exact, rounded, rows, parameters, encoding, output, file, warnings=tuple(warnings))
+    return replace(source, implied=implied, examples=examples)

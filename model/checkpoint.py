@@ -12,6 +12,7 @@ from torch import Tensor
 from ..bundle.format.checksums import dump_with_checksum, load_checked
 from ..bundle.format.staging import check_writable, replace_file
 from ..core.errors import InputError, first_line
+from ..core.input_statistics import InputStatistics, statistics_from
 from ..core.record import Record
 from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
@@ -20,9 +21,10 @@ from .architecture import Architecture
 from .network import Classifier, build_classifier
 
 FORMAT_VERSION = 2
-"""It adds text models. A checkpoint of format 1 is a valid one of format 2."""
+"""It adds text models, classes and statistics. A checkpoint of format 1 is a valid one of format 2."""
 METADATA_KEY = "highwaynet"
-ROWS, TOKENIZER = "validation_rows", "tokenizer.json"  # The tensors that are not weights.
+# The tensors that are not weights:
+ROWS, CLASSES, TOKENIZER, STATISTICS = "validation_rows", "validation_classes", "tokenizer.json", "statistics."
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Checkpoint:
     rows: Array
     """Some real validation rows, to verify an export with."""
     encoding: Encoding
+    classes: Array | None = None
+    """Of those rows, as indices into `labels`. Format 1 has none."""
+    statistics: InputStatistics | None = None
+    """What the usual rows are like. Format 1 has none, nor has a model that had few rows."""
 
 
 class _Metadata(Record):
@@ -53,7 +59,10 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in checkpoint.network.state_dict().items()}
     if isinstance(checkpoint.encoding, TextEncoding) and checkpoint.encoding.tokenizer_json:
         tensors[TOKENIZER] = torch.frombuffer(bytearray(checkpoint.encoding.tokenizer_json.encode()), dtype=torch.uint8)
-    tensors[ROWS] = torch.from_numpy(checkpoint.rows).contiguous()
+    arrays = {ROWS: checkpoint.rows, CLASSES: checkpoint.classes}
+    if checkpoint.statistics:
+        arrays |= {STATISTICS + name: array for name, array in vars(checkpoint.statistics).items()}
+    tensors |= {name: torch.from_numpy(array).contiguous() for name, array in arrays.items() if array is not None}
     stored = _Metadata(
         architecture=checkpoint.network.architecture,
         encoding=checkpoint.encoding,
@@ -84,12 +93,15 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
     if _digest(tensors) != stored.tensors_sha256:
         raise InputError(f"{path} has been edited or damaged: its tensors do not match their hash")
     rows, encoding = tensors.pop(ROWS).numpy(), stored.encoding
+    classes = tensors.pop(CLASSES).numpy() if CLASSES in tensors else None
+    fields = {n.removeprefix(STATISTICS): tensors.pop(n).numpy() for n in list(tensors) if n.startswith(STATISTICS)}
     if TOKENIZER in tensors:
         encoding = encoding.model_copy(update={"tokenizer_json": tensors.pop(TOKENIZER).numpy().tobytes().decode()})
     with torch.random.fork_rng([]):  # Initialising the weights must not advance the caller's random numbers.
         network = build_classifier(stored.architecture)
     network.load_state_dict(tensors)
-    return Checkpoint(network.eval(), stored.labels, rows, encoding)
+    statistics = statistics_from(fields) if fields else None
+    return Checkpoint(network.eval(), stored.labels, rows, encoding, classes, statistics)
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
 import torch
 from pydantic import ValidationError
 from rich.console import Console
@@ -18,6 +19,8 @@ from torch import Tensor
 from ..bundle.format.manifest import Carry
 from ..core.errors import InputError
 from ..core.input_spec import VARIABLE
+from ..core.input_statistics import MAX_ROWS, InputStatistics, fit_statistics
+from ..core.row_features import id_features, value_features
 from ..core.types import StrPath
 from ..inputs.encodings.cells import DecimalMark
 from ..inputs.encodings.image import ImageEncoding
@@ -27,6 +30,7 @@ from ..inputs.readers.dataset import Dataset, ReadOptions
 from . import defaults
 from .architecture import Activation, Architecture, Kind
 from .augmentation import Augmentation, augment_images
+from .batches import SequenceSplit, Split
 from .checkpoint import Checkpoint, check_destination, save_checkpoint
 from .hardware import seeded, training_device
 from .loop import BestEpoch, evaluate, fit
@@ -185,8 +189,19 @@ def _augmenter(architecture: Architecture, augment: Augmentation) -> Callable[[T
 
 
 def _save(network: Classifier, splits: Splits, path: Path) -> None:
-    rows = splits.validation.rows(torch.arange(len(splits.validation))[:STORED_ROWS]).numpy()
-    save_checkpoint(Checkpoint(network, splits.labels, rows, splits.encoding), path)
+    stored = torch.arange(len(splits.validation))[:STORED_ROWS]
+    rows, classes = splits.validation.rows(stored).numpy(), splits.validation.y[stored].numpy()
+    statistics = _input_statistics(splits.train)
+    save_checkpoint(Checkpoint(network, splits.labels, rows, splits.encoding, classes, statistics), path)
+
+
+def _input_statistics(split: Split) -> InputStatistics | None:
+    sample = torch.randperm(len(split), generator=torch.Generator().manual_seed(0))[:MAX_ROWS]
+    features = (
+        id_features(rows, split.padding) if isinstance(split, SequenceSplit) else value_features(rows)
+        for rows in (split.rows(part).numpy() for part in torch.split(sample, STORED_ROWS))
+    )
+    return fit_statistics(np.concatenate(list(features)))
 
 
 def _interrupted_path(out: Path) -> Path:

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from ..bundle.format.manifest import UNUSUAL
 from ..bundle.runtime.engine import NOT_FINITE, Engine, overflowing_rows
 from ..core.batch import Batch
 from ..core.errors import first_line
@@ -22,7 +23,7 @@ from .settings import Settings
 from .timer import RepeatingTimer
 
 Outputs = dict[str, Array]
-ALWAYS_COMPUTED = frozenset({"logits", "gate_means"})  # To detect an overflow, and for the drift metrics.
+ALWAYS_COMPUTED = frozenset({"logits", "gate_means"})  # To detect an overflow, and for the metrics.
 MAX_EXTRA_TURNS = 4  # Of the event loop, that a batch waits while more rows keep arriving.
 
 
@@ -45,6 +46,7 @@ class Batcher:
 
     def __init__(self, engine: Engine, metrics: BatchMetrics, settings: Settings) -> None:
         self._engine, self._metrics, self._settings = engine, metrics, settings
+        self._always_computed = ALWAYS_COMPUTED.union([UNUSUAL] if engine.bundle.manifest.usual_input else [])
         self._scheduler = Scheduler[BatchJob](engine.max_batch)
         self._lock = threading.Lock()
         """Guards the scheduler, which the device's thread uses too."""
@@ -137,7 +139,7 @@ class Batcher:
 
     def _run_batch(self, chunks: Chunks) -> list[Run]:
         """Runs the chunks together. If that fails they run one by one, so that only the request at fault fails."""
-        names, started = tuple(ALWAYS_COMPUTED.union(*{job.outputs for job, _, _ in chunks})), time.monotonic()
+        names, started = tuple(self._always_computed.union(*{job.outputs for job, _, _ in chunks})), time.monotonic()
         parts = [job.batch if stop - start == job.rows else job.batch[start:stop] for job, start, stop in chunks]
         try:
             return [(chunks, started, self._engine.run(Batch.concatenate(parts), names))]
@@ -163,7 +165,7 @@ class Batcher:
                     self._withdraw(chunks[0][0], outcome)
                 else:
                     self._split_outputs(chunks, outcome, overflowed := overflowing_rows(outcome))
-                    loop.call_soon(self._metrics.count_batch, outcome["gate_means"], overflowed)  # After the replies.
+                    loop.call_soon(self._metrics.count_batch, outcome, overflowed)  # After the replies.
                 loop.call_soon(self._count_waits, chunks, started)
         finally:
             if start_next and self._scheduler.queued_rows:

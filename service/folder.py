@@ -4,7 +4,8 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..bundle.format.store import MANIFEST, MODEL_NAME, VERSION, is_version_folder, name_and_version, version_folders
+from ..bundle.format.store import MANIFEST, MODEL_NAME, is_version_folder, name_and_version
+from ..bundle.format.versions import PIN, VERSION, version_folders
 
 Fingerprint = tuple[tuple[str | int, ...], ...]
 
@@ -58,7 +59,7 @@ def was_deleted(model: Path) -> bool:
 
 
 def is_empty(folder: Path) -> bool:
-    return all(path.name.startswith((".", "lost+found")) for path in folder.iterdir())
+    return all(path.name.startswith((".", "lost+found", PIN)) for path in folder.iterdir())
 
 
 def as_text(name: str) -> str:

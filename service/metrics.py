@@ -6,15 +6,16 @@ loaded model is not stored, and is worked out for each scrape.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, SummaryMetricFamily
 from prometheus_client.utils import floatToGoString
 
+from ..bundle.format.manifest import UNUSUAL
 from ..bundle.runtime.engine import Engine
 from ..core.types import Array
 
@@ -23,6 +24,14 @@ ROWS = tuple(2**n for n in range(11))
 
 Counts = dict[str, dict[Any, Array]]
 """A snapshot of every series, by kind and by labels. Those of several workers are added up to give the totals."""
+
+
+class ModelState(NamedTuple):
+    """What a scrape says of a model, beside its counts."""
+
+    default: Engine | None
+    refused_versions: int
+    pin_failed: bool
 
 
 class Histogram:
@@ -46,6 +55,16 @@ class GateSums:
         self.values[-1] += len(gate_means)
 
 
+class UnusualRows:
+    def __init__(self) -> None:
+        self.values = [0, 0]
+        """How many rows were unusual, and how many were checked."""
+
+    def observe(self, unusual: Array) -> None:
+        self.values[0] += int(np.count_nonzero(unusual))
+        self.values[1] += len(unusual)
+
+
 class Metrics:
     """One worker's counts. Only the event loop updates them, and any thread may take a snapshot."""
 
@@ -56,19 +75,20 @@ class Metrics:
         self.batch_rows: dict[str, Histogram] = defaultdict(partial(Histogram, ROWS))
         self.gates: dict[tuple[str, int], GateSums] = {}
         """By model and number of layers."""
+        self.unusual: dict[str, UnusualRows] = defaultdict(UnusualRows)
         self.totals: Callable[[], Counts] = self.snapshot
         """Returns the whole server's counts, and may block. It is replaced when there are several workers."""
 
     def snapshot(self) -> Counts:
         return {
             kind: {labels: np.array(series.values) for labels, series in getattr(self, kind).copy().items()}
-            for kind in ("replies", "queue_seconds", "batch_rows", "gates")
+            for kind in ("replies", "queue_seconds", "batch_rows", "gates", "unusual")
         }
 
-    def render(self, newest: Iterable[Engine], refused: dict[str, int]) -> bytes:
-        """Returns a scrape's text, given each model's newest engine and its number of refused versions."""
+    def render(self, models: dict[str, ModelState]) -> bytes:
+        """Returns a scrape's text."""
         counts = self.totals()
-        return generate_latest(_Scrape([*_traffic(counts), *_models(newest, refused, counts["gates"])]))
+        return generate_latest(_Scrape([*_traffic(counts), *_unusual(counts), *_models(models, counts["gates"])]))
 
 
 class BatchMetrics:
@@ -77,17 +97,20 @@ class BatchMetrics:
     def __init__(self, metrics: Metrics, model: str, layers: int) -> None:
         self._queue_seconds, self._batch_rows = metrics.queue_seconds[model], metrics.batch_rows[model]
         self._gates = metrics.gates.setdefault((model, layers), GateSums(layers))
-        self.counts_gates = True
-        """True only for a model's newest version, whose mean at export is the baseline."""
+        self._unusual = metrics.unusual[model]
+        self.is_default = False
+        """Only the default version's gates and unusual rows count, so that trying another sets off no alert."""
 
     def count_waits(self, seconds: list[float]) -> None:
         for wait in seconds:
             self._queue_seconds.observe(wait)
 
-    def count_batch(self, gate_means: Array, overflowed: list[int]) -> None:
-        self._batch_rows.observe(len(gate_means))
-        if self.counts_gates:
+    def count_batch(self, outputs: dict[str, Array], overflowed: list[int]) -> None:
+        self._batch_rows.observe(len(gate_means := outputs["gate_means"]))
+        if self.is_default:
             self._gates.observe(np.delete(gate_means, overflowed, 0) if overflowed else gate_means)
+            if UNUSUAL in outputs:
+                self._unusual.observe(outputs[UNUSUAL])
 
 
 def increase_since(before: Counts, now: Counts) -> Counts:
@@ -142,21 +165,33 @@ def _histogram(
     return family
 
 
-def _models(newest: Iterable[Engine], failures: dict[str, int], gates: dict[Any, Array]) -> Iterator[Metric]:
+def _unusual(counts: Counts) -> Iterator[Metric]:
+    unusual = CounterMetricFamily("highway_unusual_rows", "Rows unlike the model's data.", labels=("model",))
+    checked = CounterMetricFamily("highway_checked_rows", "Rows checked for that.", labels=("model",))
+    for model, (unusual_rows, checked_rows) in counts["unusual"].items():
+        unusual.add_metric((model,), unusual_rows)
+        checked.add_metric((model,), checked_rows)
+    yield from (unusual, checked)
+
+
+def _models(models: dict[str, ModelState], gates: dict[Any, Array]) -> Iterator[Metric]:
     by_layer = ("model", "layer")
     live = SummaryMetricFamily("highway_gate_mean", "A layer's mean gate, over rows served.", labels=by_layer)
     usual = GaugeMetricFamily("highway_gate_mean_at_export", "The same, at export.", labels=by_layer)
     device = GaugeMetricFamily("highway_device_info", "Where a model runs.", labels=("model", "device", "provider"))
-    version = GaugeMetricFamily("highway_model_version", "The newest version served.", labels=("model",))
+    version = GaugeMetricFamily("highway_model_version", "The default version.", labels=("model",))
     refused = GaugeMetricFamily("highway_refused_versions", "Versions that failed to load.", labels=("model",))
-    for engine in newest:
-        name, layers = engine.bundle.name, engine.bundle.manifest.layers
+    pin = GaugeMetricFamily("highway_pin_failed", "1 if the model's pin cannot be followed.", labels=("model",))
+    for name, (engine, refused_versions, pin_failed) in models.items():
+        refused.add_metric((name,), refused_versions)
+        pin.add_metric((name,), pin_failed)
+        if engine is None:
+            continue
+        layers = engine.bundle.manifest.layers
         device.add_metric((name, str(engine.device), engine.device.provider), 1)
         version.add_metric((name,), int(engine.bundle.version))
         *sums, rows = gates[name, len(layers)].tolist()
         for index, (layer, total) in enumerate(zip(layers, sums, strict=True)):
             live.add_metric((name, str(index)), int(rows), total)
             usual.add_metric((name, str(index)), layer.mean_gate)
-    for name, count in failures.items():
-        refused.add_metric((name,), count)
-    yield from (live, usual, device, version, refused)
+    yield from (live, usual, device, version, refused, pin)

@@ -3,12 +3,13 @@
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..bundle.format.manifest import OUTPUTS
 from ..bundle.format.store import name_and_version, read_bundle
+from ..bundle.format.versions import default_order, read_pin
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.engine import Engine
 from ..bundle.runtime.ort_setup import cpu_quota
@@ -57,10 +58,11 @@ class Model:
     warnings: list[str] = field(default_factory=list)
     """About its folder."""
     deleted_at: float | None = None
-
-    @property
-    def newest(self) -> ModelVersion | None:
-        return next(iter(self.loaded.values()), None)
+    default: ModelVersion | None = None
+    """What a request that names no version gets."""
+    pinned: str | None = None
+    pin_failed: bool = False
+    """Whether it has a pin that cannot be followed."""
 
 
 class Repository:
@@ -101,15 +103,18 @@ class Repository:
 
     def refusal_reasons(self, model: Model) -> dict[str, str]:
         """Returns why each version was refused, without the folder's location, which a client need not know."""
+        return {version: self._without_location(error) for version, error in model.refused.items()}
+
+    def _without_location(self, error: Exception) -> str:
         hidden = f"{self._path.parent}{os.sep}" if self._path.parent.name else ""
-        return {version: as_text(str(error).replace(hidden, "")) for version, error in model.refused.items()}
+        return as_text(str(error).replace(hidden, ""))
 
     def find(self, name: str | None, version: str | None = None) -> ModelVersion:
-        """Returns a loaded version: by default the newest one, of the default model."""
+        """Returns a loaded version. None stands for the default model, or the default version."""
         if name is None and (name := self.default) is None:
             raise NotFound("there is no default model; post to /v1/models/NAME:predict, or set --default-model")
         model = self.model(name)
-        if found := model.newest if version is None else model.loaded.get(version):
+        if found := model.default if version is None else model.loaded.get(version):
             return found
         if version is None or version in model.refused:
             raise Unavailable(f'model "{name}" failed to load; GET /v1/models/{name} says why')
@@ -130,27 +135,56 @@ class Repository:
         self._log_folder_warnings(folders)
 
     def _load_changes(self, before: Model, folder: ModelFolder) -> Model:
+        """Loads the newest `keep_versions` that will load, and the default, however old it is."""
         after = Model(folder.path, warnings=_misnamed_warnings(folder))
-        for path in folder.versions:
-            if len(after.loaded) == self._settings.keep_versions:
-                break
-            name, version = name_and_version(path)
-            after.fingerprints[version] = fingerprint(path)
-            if version in before.loaded:  # It serves on if its files are changed into something that fails.
-                after.loaded[version] = before.loaded[version]
-            if after.fingerprints[version] == before.fingerprints.get(version):
-                if version in before.refused:
-                    after.refused[version] = before.refused[version]
-                continue
-            try:
-                after.loaded[version] = self._load(name, path)
-            except (InputError, CheckError) as error:
-                after.refused[version] = type(error)(*error.args)  # Without its frames, which hold the files.
-                log_event(logging.ERROR, "refused", model=name, version=version, reason=str(error))
+        paths = {name_and_version(path)[1]: path for path in folder.versions}
+
+        def load(version: str) -> ModelVersion | None:
+            if version in paths and version not in after.fingerprints:
+                self._load_if_changed(paths[version], before, after)
+            return after.loaded.get(version)
+
+        for version in paths:
+            if len(after.loaded) < self._settings.keep_versions:
+                load(version)
+        pin_failure = self._follow_pin(after, load)
         if before.loaded and not after.loaded:
-            after.loaded = before.loaded
+            after.loaded, after.default = before.loaded, before.default
             after.warnings.append(NOTHING_ON_DISK)
+        elif pin_failure and before.default:  # Any other choice could promote a staged version.
+            after.default = load(version := before.default.version) or after.loaded.setdefault(version, before.default)
+        else:
+            after.default = next(filter(None, map(load, default_order(paths, after.pinned))), None)
+        if pin_failure and after.default:
+            after.pin_failed = True
+            after.warnings.append(f"version {after.default.version} is the default, since {pin_failure}")
+        after.loaded = dict(sorted(after.loaded.items(), key=lambda item: -int(item[0])))
         return after
+
+    def _follow_pin(self, model: Model, load: Callable[[str], ModelVersion | None]) -> str | None:
+        """Reads the model's pin and loads that version. Returns why the pin cannot be followed, if it cannot."""
+        try:
+            model.pinned = read_pin(model.folder)
+        except InputError as error:
+            return self._without_location(error)
+        if model.pinned is None or load(model.pinned):
+            return None
+        return f"the pinned version, {model.pinned}, {'was refused' if model.pinned in model.refused else 'is missing'}"
+
+    def _load_if_changed(self, path: Path, before: Model, after: Model) -> None:
+        name, version = name_and_version(path)
+        after.fingerprints[version] = fingerprint(path)
+        if version in before.loaded:  # It serves on if its files are changed into something that fails.
+            after.loaded[version] = before.loaded[version]
+        if after.fingerprints[version] == before.fingerprints.get(version):
+            if version in before.refused:
+                after.refused[version] = before.refused[version]
+            return
+        try:
+            after.loaded[version] = self._load(name, path)
+        except (InputError, CheckError) as error:
+            after.refused[version] = type(error)(*error.args)  # Without its frames, which hold the files.
+            log_event(logging.ERROR, "refused", model=name, version=version, reason=str(error))
 
     def _keep_if_not_deleted(self, model: Model) -> Model | None:
         """Keeps a model with no version on disk, unless its folder has stayed deleted for `unload_seconds`."""
@@ -168,7 +202,9 @@ class Repository:
         models = self.models | {name: after}
         self.models = models if name in self.models else dict(sorted(models.items()))
         for version in (*before.loaded.values(), *after.loaded.values()):
-            version.metrics.counts_gates = version is after.newest
+            version.metrics.is_default = version is after.default
+        if after.default and not (before.default and before.default.version == after.default.version):
+            log_event(logging.INFO, "default version", model=name, version=after.default.version, pinned=after.pinned)
         for number in before.loaded.keys() - after.loaded.keys():
             log_event(logging.INFO, "unloaded", model=name, version=number)
 
@@ -187,7 +223,8 @@ class Repository:
         threads = settings.threads or max(1, cpu_quota() // settings.workers)
         engine = Engine(read_bundle(folder), self._device, settings.max_batch, threads, fuse=settings.fused == "auto")
         where = {"model": name, "version": engine.bundle.version}
-        log_event(logging.INFO, "loaded", **where, device=str(self._device), fused=engine.fused)
+        accuracy = measured.value if (measured := engine.bundle.manifest.accuracy) else None
+        log_event(logging.INFO, "loaded", **where, device=str(self._device), fused=engine.fused, accuracy=accuracy)
         for warning in engine.warnings:
             if warning != engine.installation_warning:
                 log_event(logging.WARNING, warning, **where)

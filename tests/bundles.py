@@ -1,5 +1,7 @@
 """Bundles with sound hashes and a changed graph."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -9,7 +11,7 @@ from highwaynet.bundle.format.store import read_bundle, write_bundle
 
 def with_fused_graph(path, model_folder, content):
     bundle = read_bundle(path)
-    return write_bundle(model_folder, bundle.manifest, bundle.model, bundle.probe, bundle.report, content)
+    return write_bundle(model_folder, replace(bundle, fused_model=content))
 
 
 def with_fused_weights(path, model_folder, change):
@@ -27,4 +29,4 @@ def with_tf32_weights(path, model_folder):
         if len(weight.dims) == 2:
             bits = (numpy_helper.to_array(weight).view(np.uint32) + 0x1000) & 0xFFFFE000
             weight.CopyFrom(numpy_helper.from_array(bits.view(np.float32), weight.name))
-    return write_bundle(model_folder, bundle.manifest, model.SerializeToString(), bundle.probe, bundle.report)
+    return write_bundle(model_folder, replace(bundle, model=model.SerializeToString(), fused_model=None))

@@ -3,13 +3,16 @@ import shutil
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from sklearn.datasets import load_digits
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from highwaynet.export import export
-from tests import zoo
+from highwaynet.model import train
+from tests import samples, zoo
 from tests.processes import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -23,7 +26,14 @@ FIXTURES = Path(__file__).parent / "fixtures"
 LABELS = ["=cat", "-1", "<b>é</b>"]
 
 
-class Exported:
+class Copyable:
+    def copy_to(self, version_folder):
+        """Arrives whole, as an export does."""
+        staged = shutil.copytree(self.path, version_folder.with_name(f".{version_folder.name}"))
+        return staged.rename(version_folder)
+
+
+class Exported(Copyable):
     """A small network of 2x3 inputs and three gated layers, and its bundle."""
 
     def __init__(self, folder, seed):
@@ -35,15 +45,24 @@ class Exported:
         self.module = zoo.seeded(build, seed)
         self.path = export(self.module, out=folder / "net", data=zoo.rows_for((2, 3)), labels=LABELS).path
 
-    def copy_to(self, version_folder):
-        """Arrives whole, as an export does."""
-        staged = shutil.copytree(self.path, version_folder.with_name(f".{version_folder.name}"))
-        return staged.rename(version_folder)
-
     def expected(self, rows):
         """Probabilities, and gates as [rows, layers, units]."""
         logits, gates = zoo.truth(self.module, rows)
         return torch.tensor(logits).softmax(1).numpy(), torch.stack([*map(torch.tensor, gates)], 1).numpy()
+
+
+class Digits(Copyable):
+    """A model of 1,200 of scikit-learn's 8x8 digits, with pixels from 0 to 255. `x` and `y` are the other 597."""
+
+    def __init__(self, folder):
+        data, order = load_digits(), np.random.default_rng(0).permutation(1797)
+        x, y = (data.images[order] * 255 / 16).round().astype(np.float32), data.target[order]
+        self.x, self.y, self.training, self.test = x[1200:], y[1200:], folder / "train.npz", folder / "test.npz"
+        np.savez(self.training, x=x[:1200], y=y[:1200])
+        np.savez(self.test, x=self.x, y=self.y)
+        self.checkpoint = train(self.training, out=folder / "m.safetensors", depth=2, width=24, epochs=6).path
+        self.exported = export(self.checkpoint, out=folder / "digits", test=self.test)
+        self.path = self.exported.path
 
 
 @pytest.fixture(scope="session")
@@ -54,6 +73,19 @@ def net(tmp_path_factory):
 @pytest.fixture(scope="session")
 def other_net(tmp_path_factory):
     return Exported(tmp_path_factory.mktemp("other"), seed=1)
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    return Digits(tmp_path_factory.mktemp("digits"))
+
+
+@pytest.fixture(scope="session")
+def kinds(tmp_path_factory):
+    """The bundle of a model of `samples.table`."""
+    (folder := tmp_path_factory.mktemp("kinds")).joinpath("t.csv").write_text(samples.as_csv(samples.table()))
+    trained = train(folder / "t.csv", label="kind", out=folder / "m.safetensors", depth=2, width=16, epochs=30)
+    return export(trained.path, out=folder / "kinds").path
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,12 @@ from pathlib import Path
 import httpx2
 
 HIGHWAY = [sys.executable, "-m", "highwaynet.cli"]
+WITHOUT_TRAIN_EXTRA = [
+    sys.executable,
+    "-c",
+    "import sys; sys.modules.update(dict.fromkeys(['torch', 'onnx', 'onnx_ir', 'safetensors', 'sklearn', 'pyarrow']));"
+    "from highwaynet.cli import main; main()",
+]
 
 
 def environment(**settings):

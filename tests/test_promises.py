@@ -31,7 +31,7 @@ PUBLIC = {
         "ExportResult": None,
         "VerificationError": None,
         "export": "source * out weights data drop labels expect_layers examples device variable max_length pad_id "
-        "mask lengths output text tokenizer",
+        "mask lengths output text tokenizer test label min_accuracy max_drop",
         "verify": "target * source weights data drop device variable max_length pad_id mask lengths output text "
         "tokenizer",
     },

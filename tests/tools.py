@@ -1,6 +1,7 @@
 """The programs and sources that some tests need."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,3 +13,7 @@ NATIVE = ROOT / "bundle/runtime/native"
 def missing(reason):
     """Skips a test for want of a tool, except in CI, which installs them all."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def program(name):
+    return shutil.which(name) or missing(f"{name} is not on PATH; .ci/run installs it in build/tools/bin")

@@ -24,6 +24,8 @@ POSITIONS = "gate_positions"
 """What a client asks for to get all of those."""
 TOKENS = "tokens"
 """What a client asks for to get the token at each position of a text."""
+UNUSUAL = "unusual"
+"""What a client asks for to learn whether a row is unlike the model's data."""
 NO_GATE = -1.0
 """Stands for the gate of a position that is padding."""
 
@@ -104,6 +106,23 @@ class Example(Record):
     label: str = Field(description="What the model makes of it.")
 
 
+class Accuracy(Record):
+    value: float = Field(description="The share of the rows that got their own label, from 0 to 1.")
+    rows: int
+    source: str = Field(description="Where the rows came from.")
+
+    def __str__(self) -> str:
+        return f"{self.value:.2%} on {self.rows:,} rows ({self.source})"
+
+
+class UsualInput(Record):
+    """How unusual.onnx was fitted."""
+
+    features: Literal["values", "ids"] = Field(description="What a row is judged by.")
+    fitted_rows: int
+    held_out_rows: int = Field(description="Other rows, which set the thresholds.")
+
+
 class Manifest(Record):
     inputs: tuple[Input, ...]
     axes: tuple[SequenceAxis, ...] = ()
@@ -114,6 +133,8 @@ class Manifest(Record):
     recurrent: bool = Field(default=False, description="Whether it has an RNN, which no CUDA graph may hold.")
     fused: int = Field(default=0, description="How many layers fused.onnx fuses. At 0 there is no such file.")
     examples: tuple[Example, ...] = Field(default=(), description="Real rows, only if the export asked for them.")
+    usual_input: UsualInput | None = None
+    accuracy: Accuracy | None = None
     files: dict[str, str] = Field(default={}, description="The SHA-256 of each other file.")
 
     @model_validator(mode="before")

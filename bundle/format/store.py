@@ -12,12 +12,11 @@ from .manifest import FORMAT_VERSION, Manifest, make_signature
 from .probe import Probe
 from .report import Report
 from .staging import check_writable, staging_folder, write_durably
+from .versions import VERSION, claim_version, read_pin, version_folders
 
 MANIFEST, MODEL, PROBE, REPORT = "manifest.json", "model.onnx", "probe.npz", "verification.json"
-FUSED, TOKENIZER = "fused.onnx", "tokenizer.json"
-ISSUED = ".issued"  # Holds an empty file for each version number ever given out.
+FUSED, TOKENIZER, UNUSUAL_MODEL = "fused.onnx", "tokenizer.json", "unusual.onnx"
 MODEL_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-VERSION = re.compile(r"[1-9][0-9]*")
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,14 @@ class Bundle:
     fused_model: bytes | None = None
     fused_damage: str | None = None
     """Why `fused_model` is None though the manifest lists it. The model can run without it."""
+    unusual_model: bytes | None = None
 
     @cached_property
     def signature(self) -> Signature:
         return make_signature(self.manifest.inputs, self.manifest.axes, self.name)
+
+    def with_warnings(self, *warnings: str) -> "Bundle":
+        return replace(self, report=self.report.model_copy(update={"warnings": (*self.report.warnings, *warnings)}))
 
     def read_fused(self) -> bytes:
         if self.fused_model is None:
@@ -46,13 +49,8 @@ class Bundle:
 
 
 def read_bundle(path: Path) -> Bundle:
-    """Reads a version's folder, or the newest version in a model's."""
-    if not is_version_folder(path):
-        if not path.exists():
-            raise InputError(f"{path} does not exist")
-        if not (versions := version_folders(path)):
-            raise InputError(f"{path} is not a bundle; `highway export SOURCE --out models/NAME` makes one")
-        path = versions[-1]
+    """Reads a version's folder, or the default version in a model's: the pinned one, or else the newest."""
+    path = path if is_version_folder(path) else _default_version(path)
     manifest = load_checked(_read(path / MANIFEST), Manifest, FORMAT_VERSION, str(path / MANIFEST))
     model, probe, report = (_read_checked(path / name, manifest) for name in (MODEL, PROBE, REPORT))
     if manifest.text and manifest.text.tokenizer == TOKENIZER:
@@ -64,11 +62,22 @@ def read_bundle(path: Path) -> Bundle:
         model,
         Probe.from_bytes(probe, manifest),
         Report.model_validate_json(report),
+        unusual_model=_read_checked(path / UNUSUAL_MODEL, manifest) if manifest.usual_input else None,
     )
     try:
         return replace(bundle, fused_model=_read_checked(path / FUSED, manifest)) if manifest.fused else bundle
     except InputError as error:  # Clients are shown this, and have no need to know where the folder is.
         return replace(bundle, fused_damage=str(error).replace(str(path / FUSED), FUSED))
+
+
+def _default_version(model_folder: Path) -> Path:
+    if not model_folder.exists():
+        raise InputError(f"{model_folder} does not exist")
+    if not (versions := version_folders(model_folder)):
+        raise InputError(f"{model_folder} is not a bundle; `highway export SOURCE --out models/NAME` makes one")
+    if (pinned := read_pin(model_folder)) and model_folder / pinned not in versions:
+        raise InputError(f"{model_folder} is pinned to version {pinned}, which is missing; name a version, or pin one")
+    return model_folder / pinned if pinned else versions[-1]
 
 
 def _with_tokenizer(manifest: Manifest, content: str) -> Manifest:
@@ -103,12 +112,6 @@ def is_version_folder(path: Path) -> bool:
     return (path / MANIFEST).exists() or ((path / MODEL).exists() and (path / PROBE).exists())
 
 
-def version_folders(model_folder: Path) -> list[Path]:
-    """Returns a model's version folders, oldest first."""
-    found = [path for path in model_folder.glob("*") if VERSION.fullmatch(path.name) and path.is_dir()]
-    return sorted(found, key=lambda path: int(path.name))
-
-
 def check_model_folder(folder: Path) -> None:
     """Raises InputError unless a new version can be written to the folder."""
     if is_version_folder(folder):
@@ -124,13 +127,12 @@ def check_model_folder(folder: Path) -> None:
     check_writable(folder)
 
 
-def write_bundle(
-    model_folder: Path, manifest: Manifest, model: bytes, probe: Probe, report: Report, fused: bytes | None = None
-) -> Path:
-    """Adds the next version to a model's folder, in one rename."""
+def write_bundle(model_folder: Path, bundle: Bundle) -> Path:
+    """Adds a bundle to a model's folder as its next version, in one rename."""
+    manifest, fused = bundle.manifest, bundle.fused_model
     # The report and the tokenizer are one line each, so that a checkout's line endings cannot change their hashes.
-    files = {MODEL: model, PROBE: probe.to_bytes(), REPORT: report.model_dump_json().encode()}
-    files |= {FUSED: fused} if fused else {}
+    files = {MODEL: bundle.model, PROBE: bundle.probe.to_bytes(), REPORT: bundle.report.model_dump_json().encode()}
+    files |= {name: content for name, content in ((FUSED, fused), (UNUSUAL_MODEL, bundle.unusual_model)) if content}
     if manifest.text and manifest.text.tokenizer_json:
         files[TOKENIZER] = manifest.text.tokenizer_json.encode()
     hashes = {name: sha256(content) for name, content in files.items()}
@@ -140,17 +142,4 @@ def write_bundle(
         (staged := staging / "bundle").mkdir()
         for name, content in files.items():
             write_durably(staged / name, content)
-        return staged.rename(model_folder / _claim_version(model_folder))
-
-
-def _claim_version(model_folder: Path) -> str:
-    """Reserves a number that no version has had, even one since removed or one being written right now."""
-    (issued := model_folder / ISSUED).mkdir(exist_ok=True)
-    while True:
-        used = [path.name for path in (*issued.iterdir(), *model_folder.iterdir())]
-        version = str(max((int(name) for name in used if VERSION.fullmatch(name)), default=0) + 1)
-        try:
-            (issued / version).touch(exist_ok=False)
-        except FileExistsError:
-            continue
-        return version
+        return staged.rename(model_folder / claim_version(model_folder))

@@ -15,7 +15,7 @@ from ...core.errors import CheckError
 from ...core.grouping import group_rows, max_positions, row_lengths, stack_rows
 from ...core.input_spec import VARIABLE
 from ...core.types import Array
-from ..format.manifest import OUTPUTS
+from ..format.manifest import OUTPUTS, UNUSUAL
 from ..format.probe import Probe
 from ..format.store import FUSED, Bundle
 from .device_thread import device_thread
@@ -23,6 +23,7 @@ from .devices import Device, explain_failure
 from .native.library import OperatorUnavailable, check_operator
 from .ort_setup import cpu_quota
 from .sessions import Bucket, CpuSession, CudaSession, Graph, batch_sizes, cuda_buckets
+from .unusual import UnusualRowCheck
 
 DEFAULT_MAX_BATCH = 256
 MAX_INLINE_SECONDS = 0.001
@@ -85,6 +86,7 @@ class Engine:
         self._max_padding = MAX_CPU_PADDING if device.gpu is None else MAX_GPU_PADDING
         self._timed_rows = _longest_rows(bundle)
         self._timed_positions = max_positions(self._signature, self._timed_rows)
+        self._check_unusual = UnusualRowCheck(bundle.unusual_model, self._signature) if bundle.unusual_model else None
         self._capture_failure: str | None = None
         self._graph = portable = Graph(str(bundle.path), bundle.model, is_fused=False)
         # The session is held in a list so that the device's thread can be the one to free it.
@@ -220,8 +222,14 @@ class Engine:
     def run(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
         """Returns the named outputs for up to `max_batch` rows. One whose shape varies is ragged.
 
-        On CUDA, only the device's thread may call it.
+        UNUSUAL may be among them, if the bundle has statistics. On CUDA, only the device's thread may call it.
         """
+        results = self._run_graph(batch, [name for name in outputs if name != UNUSUAL])
+        if UNUSUAL in outputs and self._check_unusual:
+            results[UNUSUAL] = self._check_unusual(batch)
+        return results
+
+    def _run_graph(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
         if not self._signature.variable_axes:
             return self._run_group(batch, outputs)
         varying = [name for name in outputs if VARIABLE in self._output_shapes[name]]

@@ -7,11 +7,13 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.types import Array
-from ..format.manifest import NO_GATE, OUTPUTS, POSITIONS, TOKENS, Manifest, positions_output
+from ..format.manifest import NO_GATE, OUTPUTS, POSITIONS, TOKENS, UNUSUAL, Manifest, positions_output
 
 
 def graph_outputs(manifest: Manifest, wanted: tuple[str, ...]) -> tuple[str, ...]:
     """Returns the graph's outputs that the wanted ones are made from."""
+    if UNUSUAL in wanted and not manifest.usual_input:
+        raise InputError("the bundle has no statistics to tell unusual rows by; export it again, with more data")
     if TOKENS in wanted:
         wanted = tuple(name for name in wanted if name != TOKENS)
     if POSITIONS not in wanted:

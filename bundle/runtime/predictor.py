@@ -11,9 +11,9 @@ import numpy as np
 from ...core.batch import Batch
 from ...core.defaults import GateDetail
 from ...core.errors import CheckError, InputError
-from ...core.signature import Data
 from ...core.types import Array, StrPath
-from ..format.manifest import OUTPUTS_FOR
+from ...inputs.python_values import encode_values
+from ..format.manifest import OUTPUTS_FOR, UNUSUAL
 from ..format.report import Check, Report
 from ..format.store import FUSED, Bundle, read_bundle
 from .devices import Device, choose_device
@@ -40,6 +40,8 @@ class Predictions:
     """By row, a text model's token at each of those positions."""
     warnings: tuple[str, ...] = ()
     """What was doubtful about the rows, such as a text that was cut."""
+    unusual: Array | None = None
+    """[rows], true where a row is unlike the model's data. It is None if the bundle has no statistics for that."""
 
 
 class Predictor:
@@ -58,17 +60,19 @@ class Predictor:
         """How many layers run in the fused operator."""
         self._layer_columns = [np.s_[:, layer.units] for layer in bundle.manifest.layers]
 
-    def predict(self, rows: Data, *, gates: GateDetail = "mean") -> Predictions:
+    def predict(self, rows: Any, *, gates: GateDetail = "mean") -> Predictions:
         """Classifies an array of rows, a dict of such arrays by input name, or a list of instances.
 
-        Rows of a fixed shape may be flat. Those in a list may differ in length, along a variable axis. A text
-        model takes strings too.
+        Rows of a fixed shape may be flat. Those in a list may differ in length, along a variable axis. A table's model
+        takes DataFrames and records, by column name, and a text model takes those and strings. An image model takes
+        PIL images, and image files as paths, bytes or open files.
         """
         if gates not in OUTPUTS_FOR:
             raise InputError(f'gates is "{gates}"; use none, mean, full or positions')
         bundle = self._engine.bundle
-        batch = bundle.signature.encode(rows)
-        outputs = self._run(batch, graph_outputs(bundle.manifest, ("logits", *OUTPUTS_FOR[gates])))
+        batch = encode_values(rows, bundle.signature)
+        wanted = ("logits", *OUTPUTS_FOR[gates], *[UNUSUAL] * bool(bundle.manifest.usual_input))
+        outputs = self._run(batch, graph_outputs(bundle.manifest, wanted))
         if bad := overflowing_rows(outputs):
             raise InputError(f"row {bad[0]} {NOT_FINITE}")
         text = bundle.signature.text if gates == "positions" else None
@@ -81,6 +85,7 @@ class Predictor:
             gate_positions=[real_gates(outputs, row) for row in range(len(batch))] if gates == "positions" else None,
             tokens=[row.tolist() for row in text.tokens(batch)] if text else None,
             warnings=tuple(batch.warnings),
+            unusual=outputs.get(UNUSUAL),
         )
 
     def _run(self, batch: Batch, names: tuple[str, ...]) -> dict[str, Array]:
@@ -95,7 +100,7 @@ class Predictor:
 
 
 def load(bundle: StrPath, *, device: str = "auto") -> Predictor:
-    """Opens a version's folder, or a model's newest version, and replays its probe on the device.
+    """Opens a version's folder, or a model's default version, and replays its probe on the device.
 
     Raises InputError for a damaged bundle or a device that is not there, and CheckError for a failed probe.
     """

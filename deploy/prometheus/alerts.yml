@@ -1,17 +1,19 @@
 groups:
   - name: highwaynet
     rules:
-      - alert: GatesHaveDrifted
+      - alert: UnusualInput
         expr: >
-          abs(
-            sum by (model, layer) (rate(highway_gate_mean_sum[15m]))
-            / sum by (model, layer) (rate(highway_gate_mean_count[15m]))
-            / max by (model, layer) (highway_gate_mean_at_export) - 1
-          ) > 0.25
-          and sum by (model, layer) (increase(highway_gate_mean_count[15m])) > 500
-        for: 15m
+          sum by (model) (increase(highway_unusual_rows_total[15m]))
+          / sum by (model) (increase(highway_checked_rows_total[15m])) > 0.1
+          and sum by (model) (increase(highway_checked_rows_total[15m])) > 100
+        for: 5m
         annotations:
-          summary: "Layer {{ $labels.layer }} of {{ $labels.model }} opens unlike it did at export; check the inputs"
+          summary: "{{ $value | humanizePercentage }} of the rows for {{ $labels.model }} are unlike its data; check the inputs"
+      - alert: PinNotFollowed
+        expr: highway_pin_failed > 0
+        for: 5m
+        annotations:
+          summary: "{{ $labels.model }} is not serving its pinned version; GET /v1/models/{{ $labels.model }} says why"
       - alert: VersionRefused
         expr: highway_refused_versions > 0
         for: 5m

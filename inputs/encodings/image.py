@@ -3,8 +3,10 @@
 import base64
 import io
 import re
+from collections import deque
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from itertools import starmap
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -20,6 +22,13 @@ if TYPE_CHECKING:
 FORMATS = ("PNG", "JPEG", "WEBP")
 MAX_PIXELS = 80_000_000
 DATA_URL = re.compile(r"data:[^,]{0,100},")
+
+
+class NamedImage(NamedTuple):
+    """An open image, and what to call it in a message."""
+
+    image: "Image"
+    where: str
 
 
 class ImageEncoding(Record):
@@ -53,8 +62,8 @@ class ImageEncoding(Record):
         return (*sides, self.channels) if self.channels_last else (self.channels, *sides)
 
     def accepts(self, instance: object) -> bool:
-        """Returns whether the instance is an image file's bytes, or `{"b64": ...}`."""
-        return type(instance) is bytes or (
+        """Returns whether the instance is an image file's bytes, `{"b64": ...}`, or a NamedImage."""
+        return type(instance) in (bytes, NamedImage) or (
             type(instance) is dict and list(instance) == ["b64"] and type(instance["b64"]) is str
         )
 
@@ -68,13 +77,10 @@ class ImageEncoding(Record):
         return len(instances) > 0
 
     def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
-        images = {}
-        for index, instance in instances.items():
-            where = "the body" if type(instance) is bytes else f"instances[{index}]"
-            images[where] = open_image(instance if type(instance) is bytes else _from_base64(instance, where), where)
-        check_images([image.width * image.height for image in images.values()])
+        images = deque(starmap(_open_instance, instances.items()))
+        check_images([image.width * image.height for image, _ in images])
         # Each image is dropped once it is encoded, since by then it holds its pixels.
-        return Encoded(np.stack([self.encode(images.pop(where), where) for where in list(images)]), [])
+        return Encoded(np.stack([self.encode(*images.popleft()) for _ in instances]), [])
 
     def encode(self, image: "Image", where: str) -> Array:
         """Returns the row of pixels for an image from `open_image`."""
@@ -88,6 +94,13 @@ class ImageEncoding(Record):
         )
         pixels = np.asarray(resized, np.float32) * np.float32(self.white / 255)
         return pixels if self.channels == 1 or self.channels_last else pixels.transpose(2, 0, 1).copy()
+
+
+def _open_instance(index: int, instance: Any) -> NamedImage:
+    if isinstance(instance, NamedImage):
+        return instance
+    where = "the body" if type(instance) is bytes else f"instances[{index}]"
+    return NamedImage(open_image(instance if type(instance) is bytes else _from_base64(instance, where), where), where)
 
 
 def _from_base64(instance: dict[str, str], where: str) -> bytes:

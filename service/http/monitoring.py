@@ -6,6 +6,7 @@ from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
 
 from ..folder import is_servable_name
+from ..metrics import ModelState
 from ..state import Service
 from .schemas import Live, Ready
 
@@ -31,8 +32,10 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.get("/metrics", tags=[TAG], response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus metrics, for all workers together."""
-        models = service.repository.models
-        newest = [model.newest.engine for model in models.values() if model.newest]
-        refused = {name: len(model.refused) for name, model in models.items() if is_servable_name(name)}
-        text = await asyncio.to_thread(service.metrics.render, newest, refused)
+        models = {
+            name: ModelState(model.default.engine if model.default else None, len(model.refused), model.pin_failed)
+            for name, model in service.repository.models.items()
+            if is_servable_name(name)
+        }
+        text = await asyncio.to_thread(service.metrics.render, models)
         return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

@@ -30,8 +30,8 @@ def extend_schema(generated: dict[str, Any], service: Service) -> dict[str, Any]
         schemas |= schema.pop("$defs") | {request.__name__: schema}
 
     repository, guarded = service.repository, service.settings.api_key is not None
-    newest = {name: model.newest for name, model in repository.models.items() if model.newest}
-    shown = newest.get(repository.default or "") or next(iter(newest.values()), None)
+    defaults = {name: model.default for name, model in repository.models.items() if model.default}
+    shown = defaults.get(repository.default or "") or next(iter(defaults.values()), None)
     if guarded:
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for path, operations in document["paths"].items():

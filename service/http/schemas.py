@@ -5,10 +5,10 @@ The predict and infer routes decode and encode by hand for speed, and tests hold
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 from typing_extensions import TypeAliasType
 
-from ...bundle.format.manifest import Example, Input, Layer
+from ...bundle.format.manifest import Accuracy, Example, Input, Layer, UsualInput
 from ...core.defaults import GateDetail
 from ...core.sequences import SequenceAxis
 
@@ -48,6 +48,9 @@ class Prediction(BaseModel):
     label: str
     index: int
     probabilities: list[float]
+    unusual: bool = Field(
+        default=False, description="Whether the row is unlike the model's data. Absent if it has no `usual_input`."
+    )
     gate_means: list[float] = Field(default=[], description="Each layer's mean T. Absent with `gates: none`.")
     gates: list[list[float]] = Field(default=[], description="Each layer's T, a number a unit. With `gates: full`.")
     gate_positions: list[float | Numbers] = Field(
@@ -81,12 +84,13 @@ class Verification(BaseModel):
 
 
 class ModelDetails(BaseModel):
-    """Only the first four fields are present for a model that is not ready."""
+    """Only the first five fields are present for a model that is not ready."""
 
     name: str
     ready: bool
     versions: list[str] = Field(description="Those loaded, newest first.")
     refused: dict[str, str] = Field(description="Why each version that failed to load did.")
+    pinned: str | None = Field(default=None, description="The version that `highway pin` names, or else null.")
     version: str | None = None
     device: str | None = None
     provider: str | None = None
@@ -99,6 +103,13 @@ class ModelDetails(BaseModel):
     labels: list[str] | None = None
     layers: list[Layer] | None = None
     verification: Verification | None = None
+    accuracy: Accuracy | None = Field(default=None, description="Absent if the export had no labelled rows.")
+    usual_input: UsualInput | None = Field(default=None, description="Absent if no row can be called `unusual`.")
+
+    @model_serializer(mode="wrap")
+    def _keep_null_pin(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """The routes leave out other nulls. A return type here would replace the fields in the OpenAPI document."""
+        return serialize(self) | {"pinned": self.pinned}
 
 
 class Live(BaseModel):
@@ -163,7 +174,7 @@ class InputTensor(TensorMetadata):
 
 
 class RequestedOutput(BaseModel):
-    name: Literal["logits", "probabilities", "gate_means", "gates", "gate_positions", "tokens"]
+    name: Literal["logits", "probabilities", "gate_means", "gates", "gate_positions", "tokens", "unusual"]
     parameters: dict[str, Any] = {}
 
 
@@ -176,7 +187,7 @@ class InferRequest(BaseModel):
 
 class OutputTensor(TensorMetadata):
     parameters: dict[str, int] = {}
-    data: list[float] | list[str] = []
+    data: list[float] | list[str] | list[bool] = []
 
 
 class InferReply(BaseModel):

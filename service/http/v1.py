@@ -7,7 +7,7 @@ from urllib.parse import parse_qs
 import numpy as np
 from fastapi import FastAPI
 
-from ...bundle.format.manifest import OUTPUTS_FOR, POSITIONS, TOKENS
+from ...bundle.format.manifest import OUTPUTS_FOR, POSITIONS, TOKENS, UNUSUAL
 from ...bundle.runtime.positions import real_gates
 from ...core.errors import quoted
 from ...core.signature import Data, Instances
@@ -52,6 +52,8 @@ async def predict(model: ModelVersion, body: bytes, context: RequestContext, tic
     wanted = _requested_outputs(fields, context.query)
     if POSITIONS in wanted and model.signature.text:
         wanted = wanted | {TOKENS: JSON_VALUE_BYTES}
+    if model.manifest.usual_input:
+        wanted = wanted | {UNUSUAL: JSON_VALUE_BYTES}
     request = InferenceRequest(data, rows, wanted, PREDICTION_OVERHEAD_BYTES)
     del data
     outputs, warnings = await infer(model, request, ticket)
@@ -101,6 +103,9 @@ def _predictions(model: ModelVersion, outputs: Outputs, with_positions: bool, ro
         {"label": labels[index], "index": index, "probabilities": probabilities[row]}
         for row, index in enumerate(probabilities.argmax(1).tolist())
     ]
+    if UNUSUAL in outputs:
+        for prediction, is_unusual in zip(predictions, outputs[UNUSUAL][rows].tolist(), strict=True):
+            prediction[UNUSUAL] = is_unusual
     if "gate_means" in outputs:
         for row, prediction in enumerate(predictions, rows.start):
             prediction["gate_means"] = outputs["gate_means"][row]
@@ -125,7 +130,7 @@ def inference_routes(service: Service) -> list[InferenceRoute]:
         route(path, query=[GATES_QUERY], summary=summary, tags=["Predict"])
         for path, summary in (
             ("/predict", "Predict with the default model"),
-            ("/v1/models/{name}:predict", "Predict with a model's newest version"),
+            ("/v1/models/{name}:predict", "Predict with a model's default version"),
             ("/v1/models/{name}/versions/{version}:predict", "Predict with one version"),
         )
     ]
@@ -138,7 +143,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/v1/models/{name}", tags=["Models"], response_model_exclude_none=True)
     async def describe_model(name: str) -> ModelDetails:
-        return _details(service, name, service.repository.model(name).newest)
+        return _details(service, name, service.repository.model(name).default)
 
     @app.get("/v1/models/{name}/versions/{version}", tags=["Models"], response_model_exclude_none=True)
     async def describe_version(name: str, version: str) -> ModelDetails:
@@ -146,7 +151,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/v1/models/{name}/examples", tags=["Models"])
     async def list_examples(name: str) -> ExampleList:
-        """The rows that `highway export --examples N` put in the newest version."""
+        """The rows that `highway export --examples N` put in the default version."""
         return ExampleList(examples=list(service.repository.find(name).manifest.examples))
 
 
@@ -156,6 +161,7 @@ def _details(service: Service, name: str, loaded: ModelVersion | None) -> ModelD
         name=name,
         ready=loaded is not None and not service.why_unready(),
         versions=list(model.loaded),
+        pinned=model.pinned,
         refused=service.repository.refusal_reasons(model),
     )
     if loaded:
@@ -166,5 +172,6 @@ def _details(service: Service, name: str, loaded: ModelVersion | None) -> ModelD
         details.input = manifest.inputs[0] if len(manifest.inputs) == 1 else None
         details.inputs, details.axes = list(manifest.inputs), list(manifest.axes)
         details.labels, details.layers = list(manifest.labels), list(manifest.layers)
+        details.accuracy, details.usual_input = manifest.accuracy, manifest.usual_input
         details.verification = Verification.model_validate(report, from_attributes=True)
     return details

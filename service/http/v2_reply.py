@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...bundle.format.manifest import POSITIONS, TOKENS
+from ...bundle.format.manifest import POSITIONS, TOKENS, UNUSUAL
 from ...bundle.runtime.positions import gate_tensor
 from ...core.datatypes import BYTES, pack_strings
 from ...core.types import Array
@@ -24,15 +24,10 @@ async def encode_reply(model: ModelVersion, request: TensorRequest, outputs: Out
         head["parameters"] = {"warning": "; ".join(warnings)}
     text, tensors = [dumps(head)[:-1], b',"outputs":['], []
     for index, (name, value_bytes) in enumerate(request.outputs.items()):
-        result = (
-            gate_tensor(outputs) if name == POSITIONS else _token_tensor(outputs) if name == TOKENS else outputs[name]
-        )
-        datatype = BYTES if name == TOKENS else "FP32"
+        result, datatype = _tensor(name, outputs)
         text += [b"," if index else b"", dumps({"name": name, "datatype": datatype, "shape": result.shape})[:-1]]
         if value_bytes == BINARY_VALUE_BYTES:
-            tensors.append(
-                await _pack_in_pieces(result) if name == TOKENS else result.astype("<f4", copy=False).tobytes()
-            )
+            tensors.append(await _pack_in_pieces(result) if name == TOKENS else result.tobytes())
             text.append(b',"parameters":{"binary_data_size":%d}}' % len(tensors[-1]))
         else:  # With no "parameters" at all, or Triton's C++ client demands a binary_data_size in it.
             values = result.ravel().tolist() if name == TOKENS else result.ravel()
@@ -42,6 +37,15 @@ async def encode_reply(model: ModelVersion, request: TensorRequest, outputs: Out
         return Reply(text, [JSON_HEADER])
     headers = [(b"content-type", b"application/octet-stream"), (HEADER_LENGTH, b"%d" % sum(map(len, text)))]
     return Reply(text + tensors, headers)
+
+
+def _tensor(name: str, outputs: Outputs) -> tuple[Array, str]:
+    """Returns an output as the protocol holds it, and its datatype."""
+    if name == TOKENS:
+        return _token_tensor(outputs), BYTES
+    if name == UNUSUAL:
+        return outputs[name][:, None], "BOOL"
+    return (gate_tensor(outputs) if name == POSITIONS else outputs[name]).astype("<f4", copy=False), "FP32"
 
 
 async def _pack_in_pieces(strings: Array) -> bytes:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...bundle.format.manifest import OUTPUTS, POSITIONS, TOKENS
+from ...bundle.format.manifest import OUTPUTS, POSITIONS, TOKENS, UNUSUAL
 from ...core.arrays import describe, fits
 from ...core.datatypes import BYTES, DATATYPE_NAMES, DATATYPES, LENGTH_BYTES
 from ...core.errors import InputError, listed, quoted
@@ -191,7 +191,7 @@ def _requested_outputs(request: dict[str, Any], signature: Signature) -> dict[st
         return dict.fromkeys(OUTPUTS, all_binary)
     if type(asked) is not list or any(type(output) is not dict for output in asked):
         raise BadRequest('"outputs" must be an array of objects, as in [{"name": "gates"}]')
-    outputs, names = {}, (*OUTPUTS, POSITIONS, *[TOKENS] * bool(signature.text))
+    outputs, names = {}, (*OUTPUTS, POSITIONS, UNUSUAL, *[TOKENS] * bool(signature.text))
     for output in asked:
         if (name := output.get("name")) not in names:
             raise BadRequest(f"there is no output {quoted(name)}; the model has {', '.join(names)}")

@@ -1,7 +1,5 @@
 """The `highway` command, as a user runs it."""
 
-import csv
-import io
 import json
 import re
 import shlex
@@ -12,14 +10,7 @@ import pytest
 
 from tests import zoo
 from tests.conftest import FIXTURES
-from tests.processes import eventually, highway, running
-
-WITHOUT_TRAIN_EXTRA = [
-    sys.executable,
-    "-c",
-    "import sys; sys.modules.update(dict.fromkeys(['torch', 'onnx', 'onnx_ir', 'safetensors', 'sklearn']));"
-    "from highwaynet.cli import main; main()",
-]
+from tests.processes import WITHOUT_TRAIN_EXTRA, eventually, highway, running
 
 
 @pytest.mark.slow
@@ -52,19 +43,6 @@ def test_train_export_and_verify_report_as_json(tmp_path):
     failed = highway("verify", "models/m/1/model.onnx", "--source", other, "--json", cwd=tmp_path)
     report = json.loads(failed.stdout)
     assert (failed.returncode, report["passed"], report["first_bad_layer"]) == (1, False, 0)
-
-
-def test_predict_writes_csv_in_which_labels_stay_text(net, tmp_path):
-    rows = zoo.rows_for((2, 3), 1500) * 10
-    np.savez(tmp_path / "d.npz", x=rows)
-    result = highway("predict", net.path, tmp_path / "d.npz", "--gates", "full", command=WITHOUT_TRAIN_EXTRA)
-    header, *records = csv.reader(io.StringIO(result.stdout))
-    probabilities, gates = net.expected(rows)
-    assert header[:5] == ["label", "p_=cat", "p_-1", "p_<b>é</b>", "gate_mean_0"]
-    assert [record[0] for record in records] == [["'=cat", "-1", "<b>é</b>"][n] for n in probabilities.argmax(1)]
-    assert "'=cat" in {record[0] for record in records}
-    expected = np.hstack([probabilities, gates.mean(2), gates.reshape(len(rows), -1)])
-    np.testing.assert_allclose(np.array([record[1:] for record in records], float), expected, atol=2e-5)
 
 
 def test_the_base_install_verifies_and_serves_a_bundle(net):

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import shutil
 import subprocess
 import sys
 
@@ -15,7 +14,7 @@ import yaml
 from highwaynet.service.settings import Settings
 from tests.conftest import FIXTURES
 from tests.processes import environment, eventually, serving
-from tests.tools import ROOT, missing
+from tests.tools import ROOT, program
 
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
@@ -25,10 +24,6 @@ KEY = "s3cret"
 
 def read(name):
     return yaml.safe_load((DEPLOY / name).read_text())
-
-
-def program(name):
-    return shutil.which(name) or missing(f"{name} is not on PATH; .ci/run installs it in build/tools/bin")
 
 
 def output(name, *arguments, **settings):

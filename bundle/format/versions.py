@@ -1,0 +1,61 @@
+"""A model's folder: its numbered versions, and the pin that makes one of them the default."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from ...core.errors import InputError, quoted
+from .staging import replace_file
+
+VERSION = re.compile(r"[1-9][0-9]*")
+ISSUED = ".issued"  # Holds an empty file for each version number ever given out.
+PIN = "pinned.txt"  # Not hidden, so that it is copied with the versions.
+
+
+def version_folders(model_folder: Path) -> list[Path]:
+    """Returns a model's version folders, oldest first."""
+    found = [path for path in model_folder.glob("*") if VERSION.fullmatch(path.name) and path.is_dir()]
+    return sorted(found, key=lambda path: int(path.name))
+
+
+def claim_version(model_folder: Path) -> str:
+    """Reserves a number that no version has had, even one since removed or one being written right now."""
+    (issued := model_folder / ISSUED).mkdir(exist_ok=True)
+    while True:
+        used = [path.name for path in (*issued.iterdir(), *model_folder.iterdir())]
+        version = str(max((int(name) for name in used if VERSION.fullmatch(name)), default=0) + 1)
+        try:
+            (issued / version).touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        return version
+
+
+def read_pin(model_folder: Path) -> str | None:
+    """Returns the pinned version, which need not exist. Raises InputError if the pin is there and names none."""
+    path, fix = model_folder / PIN, "write it again with `highway pin`"
+    try:
+        text = path.read_text("utf-8-sig", "replace").strip()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}); {fix}") from None
+    if not VERSION.fullmatch(text):
+        raise InputError(f"{path} holds {quoted(text)}, which is not a version number; {fix}")
+    return text
+
+
+def write_pin(model_folder: Path, version: str | None) -> None:
+    """Pins a version, or removes the pin."""
+    if version is None:
+        (model_folder / PIN).unlink(missing_ok=True)
+    else:
+        replace_file(model_folder / PIN, f"{version}\n".encode())
+
+
+def default_order(versions: Iterable[str], pinned: str | None) -> list[str]:
+    """Sorts versions so that the first one that loads is the default.
+
+    The newest comes first. Those above a pin come last, since nobody has promoted them.
+    """
+    return sorted(versions, key=lambda version: (pinned is not None and int(version) > int(pinned), -int(version)))

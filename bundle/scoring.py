@@ -1,0 +1,118 @@
+"""Runs a bundle on labelled rows, and compares two bundles' answers. `export` and `evaluate` both use it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..core.errors import InputError, quoted
+from ..core.types import Array
+from ..inputs.readers.dataset import Examples
+from ..inputs.readers.labels import class_indices
+from ..inputs.readers.merged_warnings import MergedWarnings
+from .format.store import Bundle
+from .runtime.devices import Device
+from .runtime.predictor import Predictor
+
+NO_LABELS = "a CSV file needs --label COLUMN, images a folder for each class, an .npz y, and IDX images a labels file"
+MAX_BATCH_ROWS, MAX_BATCH_BYTES = 1024, 2**25
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One model's answers to the rows that have a label."""
+
+    classes: tuple[str, ...]
+    rows: Array
+    """Each one's index in the data."""
+    labels: Array
+    """As the data spells them."""
+    truth: Array
+    """Each label's index in `classes`, or -1 for one that the model does not know."""
+    probabilities: Array
+    unusual: Array | None
+    warnings: list[str]
+
+    @cached_property
+    def predicted(self) -> Array:
+        return np.asarray(self.probabilities.argmax(1))
+
+    @property
+    def predicted_labels(self) -> Array:
+        return np.array(self.classes, object)[self.predicted]
+
+    @property
+    def is_right(self) -> Array:
+        return np.asarray(self.predicted == self.truth)
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.is_right.mean())
+
+
+@dataclass(frozen=True)
+class Changes:
+    """How one model's answers differ from another's, as a mask over the rows for each kind of change."""
+
+    changed: Array
+    fixed: Array
+    broken: Array
+
+    @classmethod
+    def between(cls, before: Answers, after: Answers) -> "Changes":
+        if not np.array_equal(before.rows, after.rows):
+            raise InputError("the two versions read other columns, so they cannot be given the same rows")
+        fixed, broken = after.is_right & ~before.is_right, before.is_right & ~after.is_right
+        renamed = before.predicted_labels != after.predicted_labels
+        return cls(fixed | broken | (renamed & ~after.is_right), fixed, broken)
+
+    @property
+    def gain(self) -> float:
+        """In accuracy. It is negative for a drop."""
+        return (int(self.fixed.sum()) - int(self.broken.sum())) / len(self.changed)
+
+
+def labelled_rows(examples: Examples) -> Array:
+    """Returns the indices of the examples that have a label, and that a model can take."""
+    labelled = np.empty(0, int) if examples.labels is None else np.flatnonzero(examples.labels != "")
+    return np.setdiff1d(labelled, examples.blank)
+
+
+def answer(bundle: Bundle, device: Device, chunks: Iterable[tuple[Examples, Array]], name: str) -> Answers:
+    """Runs the chosen rows of each chunk of the data set called `name`. Every chosen row has a label."""
+    model, warnings = Predictor(bundle, device), MergedWarnings(bundle.signature)
+    batch_rows = min(MAX_BATCH_BYTES // bundle.signature.min_row_bytes + 1, MAX_BATCH_ROWS)
+    rows, labels, probabilities, unusual = [], [], [], []
+    for examples, chosen in chunks:
+        for indices in (chosen[first : first + batch_rows] for first in range(0, len(chosen), batch_rows)):
+            assert examples.labels is not None
+            warnings.add(batch := examples.batch(bundle.signature, indices))
+            rows.append(examples.start + indices)
+            try:
+                result = model.predict(batch, gates="none")
+            except InputError as error:
+                raise InputError(f"{name}, counting the labelled rows from row {rows[-1][0]}: {error}") from None
+            labels.append(examples.labels[indices].astype(object))
+            probabilities.append(result.probabilities)
+            unusual += [] if result.unusual is None else [result.unusual]
+    if not rows:
+        raise InputError(f"{name} has no labels: {NO_LABELS}")
+    truth, on_labels = true_classes(texts := np.concatenate(labels), model.labels, name)
+    flags = np.concatenate(unusual) if unusual else None
+    messages = on_labels + warnings.messages()
+    return Answers(model.labels, np.concatenate(rows), texts, truth, np.concatenate(probabilities), flags, messages)
+
+
+def true_classes(labels: Array, classes: Sequence[str], where: str) -> tuple[Array, list[str]]:
+    """Returns each label's index in `classes`, or -1 for one that is empty or unknown, and warnings about those."""
+    truth, labelled, warnings = class_indices(labels, classes), labels != "", []
+    if labelled.any() and (truth < 0).all():  # A user's model's classes may have names where its data has numbers.
+        truth = class_indices(labels, list(map(str, range(len(classes)))))
+        warnings.append(f"the labels are numbers, so 0 was taken as the first class, {quoted(classes[0])}, and so on")
+    if (unknown := labelled & (truth < 0)).any():
+        first = quoted(str(labels[unknown.argmax()]))
+        if (truth < 0).all():
+            raise InputError(f"no label in {where} is one of the model's, such as {first}; export it with --labels")
+        warnings.append(f"{unknown.sum()} rows have a label that the model does not know, such as {first}")
+    return truth, warnings

@@ -1,0 +1,55 @@
+"""`highway pin`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..core.errors import InputError, quoted
+
+
+def pin(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model's folder, such as models/NAME.")],
+    version: Annotated[str | None, Argument(metavar="[VERSION]", help="Leave it out to see the versions.")] = None,
+    clear: Annotated[bool, Option("--clear", help="Remove the pin, so that the newest is the default.")] = False,
+) -> None:
+    """Make one version the default on every server that reads the folder: to stage, promote or roll back."""
+    from ..bundle.format.store import is_version_folder, read_bundle
+    from ..bundle.format.versions import version_folders, write_pin
+    from ..bundle.runtime.devices import Device
+    from ..bundle.runtime.engine import Engine
+
+    if is_version_folder(model):
+        raise InputError(f"{model} is a version; name its model's folder and its number, as in models/NAME 3")
+    if not (versions := [folder.name for folder in version_folders(model)]):
+        raise InputError(f"{model} has no versions; name a model's folder, as in models/NAME")
+    if clear and version is not None:
+        raise InputError("--clear removes the pin, so it takes no version")
+    if clear:
+        write_pin(model, None)
+        print(f"{model} is not pinned, so its newest version is the default: {versions[-1]}")
+    elif version is None:
+        _show_versions(model, versions)
+    elif version not in versions:
+        raise InputError(f"{model} has no version {quoted(version)}; it has: {', '.join(versions)}")
+    else:
+        Engine(read_bundle(model / version), Device(None), max_batch=1)  # Its hashes and its probe must pass.
+        write_pin(model, version)
+        print(f"Pinned {model} to version {version}")
+
+
+def _show_versions(model: Path, versions: list[str]) -> None:
+    from ..bundle.format.store import read_bundle
+    from ..bundle.format.versions import read_pin
+
+    if (pinned := read_pin(model)) is None:
+        print(f"{model} is not pinned, so its newest version is the default")
+    else:
+        print(f"{model} is pinned to version {pinned}{'' if pinned in versions else ', which is missing'}")
+    for version in reversed(versions):
+        try:
+            accuracy = read_bundle(model / version).manifest.accuracy
+            note = f"accuracy {accuracy}" if accuracy else "no accuracy was recorded"
+        except InputError as error:
+            note = str(error)
+        print(f"{'*' if version == pinned else ' '} {version:>{len(versions[-1])}}  {note}")

@@ -1,0 +1,186 @@
+"""Turns what a Python caller has, such as a DataFrame or an image's path, into what a request would hold."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.batch import Batch
+from ..core.errors import InputError, listed, quoted
+from ..core.nested_lists import as_lists
+from ..core.signature import Data, Instances, Signature
+from .encodings.cells import match_key
+from .encodings.image import ImageEncoding, NamedImage, open_image
+from .encodings.table import TableEncoding
+from .encodings.text import TextEncoding
+
+Columns = dict[Any, list[Any]]
+
+
+def encode_values(values: Any, signature: Signature) -> Batch:
+    """Encodes anything that `Predictor.predict` takes. Arrays of numbers go to the signature as they are."""
+    data, encoding, warnings = values, signature.encoding, list[str]()
+    if isinstance(values, Batch):
+        return values
+    if isinstance(encoding, TableEncoding):
+        data, warnings = _table_data(values, encoding, signature)
+    elif isinstance(encoding, ImageEncoding):
+        data = _image_data(values, encoding)
+    elif isinstance(encoding, TextEncoding):
+        data = _text_data(values, signature)
+    elif len(signature.inputs) > 1:
+        data = _frame_columns(values) or values
+    batch = signature.encode(data)
+    return Batch(batch.arrays, [*warnings, *batch.warnings]) if warnings else batch
+
+
+def _table_data(values: Any, encoding: TableEncoding, signature: Signature) -> tuple[Data, list[str]]:
+    if isinstance(values, Mapping):
+        is_column = any(match_key(str(key)) == match_key(column.name) for key in values for column in encoding.columns)
+        if not is_column and list(map(signature.input_name, values)) == list(signature.specs):
+            return values, []
+        return Instances(_records(_mapping_columns(values))), []
+    is_one_row = any(isinstance(name, str) for name in _field_names(values))
+    rows = [values] if is_one_row else values
+    if (columns := _frame_columns(rows) or _row_columns(rows)) is None:
+        has_records = isinstance(rows, list | tuple) and any(isinstance(row, Mapping) for row in rows)
+        return Instances(list(map(_instance, rows))) if has_records else rows, []
+    if list(columns) == list(range(len(columns))):  # What a DataFrame made from an array has.
+        return rows, []
+    if unmatched := _unmatched_but_in_order(columns, encoding, signature):
+        warning = f"the columns were read by position, since none is named {listed(unmatched, 5)}"
+        return np.array(list(columns.values())).T, [warning]
+    return Instances(_records(columns)), []
+
+
+def _unmatched_but_in_order(columns: Columns, encoding: TableEncoding, signature: Signature) -> list[str]:
+    """Returns the model's columns that are missing, if the numbers are a whole row and no name is out of place."""
+    given, wanted = [match_key(str(name)) for name in columns], list(map(match_key, signature.inputs[0].column_names))
+    known = {*wanted, *map(match_key, [*encoding.unused, encoding.label or ""])}
+    in_order = len(given) == len(wanted) and all(a == b or a not in known for a, b in zip(given, wanted, strict=True))
+    if not (in_order and all(isinstance(cell, int | float) for cells in columns.values() for cell in cells)):
+        return []
+    return [column.name for column in encoding.columns if match_key(column.name) not in given]
+
+
+def _text_data(values: Any, signature: Signature) -> Data:
+    if isinstance(values, str):
+        return [values]
+    columns = _frame_columns(values) or _row_columns(values)
+    if isinstance(values, Mapping):
+        by_input = all(signature.input_name(key) in signature.specs for key in values)
+        if by_input and not any(isinstance(cell, str) for each in values.values() for cell in _first_cell(each)):
+            return values
+        columns = _mapping_columns(values)
+    if columns:
+        return _records(columns)
+    is_vector = isinstance(values, list | tuple) or getattr(values, "ndim", 0) == 1 or hasattr(values, "to_list")
+    return list(map(_instance, _cells(values))) if is_vector else values
+
+
+def _first_cell(value: Any) -> list[Any]:
+    return _cells(value[:1]) if _is_column(value) else [value]
+
+
+def _image_data(values: Any, encoding: ImageEncoding) -> Data:
+    items = [values] if _is_image(values) or encoding.accepts(values) else values
+    if getattr(items, "ndim", 1) == 1 and _is_column(items):
+        cells = _cells(items)
+        if any(_is_image(cell) or encoding.accepts(cell) for cell in cells):
+            return Instances([_named_image(cell, f"instances[{index}]") for index, cell in enumerate(cells)])
+    return values  # type: ignore[no-any-return]
+
+
+def _is_image(value: Any) -> bool:
+    from PIL.Image import Image
+
+    if isinstance(value, Image):
+        return value.mode not in ("F", "I")  # These hold numbers on any scale, so they count as arrays.
+    return isinstance(value, str | os.PathLike | bytes | bytearray) or hasattr(value, "read")
+
+
+def _named_image(value: Any, where: str) -> Any:
+    """Opens an image. Any other value is returned as a request would hold it."""
+    if not _is_image(value):
+        return as_lists(np.asarray(value) if hasattr(value, "__array_interface__") else value)
+    if isinstance(value, str | os.PathLike):
+        try:
+            value, where = Path(value).read_bytes(), str(value)
+        except (OSError, ValueError) as error:
+            name, reason = quoted(Path(value).name), getattr(error, "strerror", error)
+            raise InputError(f"{where} names the file {name}, which cannot be read ({reason})") from None
+    content = value.read() if hasattr(value, "read") else value
+    if isinstance(content, str):
+        raise InputError(f'{where} is a file that was opened as text; open it with "rb"')
+    return NamedImage(open_image(bytes(content), where) if isinstance(content, bytes | bytearray) else content, where)
+
+
+def _frame_columns(values: Any) -> Columns | None:
+    """Returns the columns of a table from pandas, Polars or Arrow, or of a structured array."""
+    names = getattr(values, "column_names", getattr(values, "columns", None))
+    if names is None and (names := getattr(getattr(values, "dtype", None), "names", None)) is None:
+        return None
+    return {name: _cells(values[name]) for name in _distinct(list(names))}
+
+
+def _row_columns(rows: Any) -> Columns | None:
+    """Returns the columns of a list of named tuples or of pandas rows."""
+    if not (isinstance(rows, list | tuple) and rows and (names := _field_names(rows[0]))):
+        return None
+    by_name = [dict(zip(_field_names(row), _cells(row), strict=False)) for row in rows]
+    if other := [index for index, row in enumerate(by_name) if row.keys() != set(names)]:
+        raise InputError(f"instances[{other[0]}] does not have the columns of instances[0]")
+    return {name: [row[name] for row in by_name] for name in _distinct(names)}
+
+
+def _field_names(row: Any) -> list[Any]:
+    if isinstance(row, np.void):
+        return list(row.dtype.names or ())
+    return list(row.index) if hasattr(row, "iloc") and row.ndim == 1 else list(getattr(row, "_fields", ()))
+
+
+def _mapping_columns(values: Mapping[Any, Any]) -> Columns:
+    """Returns the columns of a dict that holds either one record, or a sequence for each column."""
+    if not all(map(_is_column, values.values())):
+        return {name: [cell] for name, cell in values.items()}
+    columns = {name: _cells(cells) for name, cells in values.items()}
+    if len(counts := set(map(len, columns.values()))) > 1:
+        raise InputError(f"the columns have {min(counts)} and {max(counts)} rows; each needs the same number")
+    return columns
+
+
+def _distinct(names: Sequence[Any]) -> Sequence[Any]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"the data has two columns named {quoted(repeated[0])}; keep one")
+    return names
+
+
+def _records(columns: Columns) -> list[Any]:
+    if not any(columns.values()):
+        raise InputError("there are no instances")
+    return [_instance(dict(zip(columns, cells, strict=True))) for cells in zip(*columns.values(), strict=True)]
+
+
+def _is_column(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping) and getattr(value, "ndim", 1) > 0
+
+
+def _cells(column: Any) -> list[Any]:
+    convert = getattr(column, "to_pylist", None) or getattr(column, "tolist", None)
+    return list(convert() if convert else column)
+
+
+def _instance(row: Any) -> Any:
+    return {str(name): _cell(cell) for name, cell in row.items()} if isinstance(row, Mapping) else _cell(row)
+
+
+def _cell(value: Any) -> Any:
+    """Returns a value as JSON would hold it. Each library's mark for a missing one becomes None."""
+    value = float(value) if isinstance(value, Decimal) else as_lists(value)
+    is_missing = type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value))
+    return None if is_missing else value

@@ -1,0 +1,70 @@
+"""The alerts, run by promtool on what a real server counts."""
+
+import re
+import subprocess
+
+import numpy as np
+import yaml
+
+from tests.processes import eventually, serving
+from tests.service.conftest import scrape
+from tests.tools import ROOT, program
+
+RULES = ROOT / "deploy/prometheus/alerts.yml"
+COUNTERS = ("highway_unusual_rows_total", "highway_checked_rows_total")
+
+
+def firing(series, folder, minute=60):
+    """Returns the alerts that fire on series with a sample a minute. promtool lists them when it expects none."""
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": f'{name}{{model="digits"}}', "values": values} for name, values in series.items()],
+        "promql_expr_test": [{"expr": 'ALERTS{alertstate="firing"}', "eval_time": f"{minute}m", "exp_samples": []}],
+    }
+    (folder / "test.yml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [case]}))
+    result = subprocess.run([program("promtool"), "test", "rules", folder / "test.yml"], capture_output=True, text=True)
+    alerts = set(re.findall(r'alertname="(\w+)"', result.stdout + result.stderr))
+    assert result.returncode == bool(alerts), result.stdout + result.stderr
+    return alerts
+
+
+def test_the_alert_fires_on_corrupted_input_and_not_on_another_mix_of_classes(digits, tmp_path):
+    x, y = digits.x, digits.y
+    corrupted = {
+        "inverted": 255 - x,
+        "grey paper": np.maximum(x, 80),
+        "shuffled": np.random.default_rng(0).permutation(x.reshape(-1, 64), axis=1),
+        "a quarter inverted": np.concatenate([255 - x[:150], x[150:]]),
+    }
+    usual = {"clean": x, "too few rows to judge": 255 - x[:3]} | {f"only {digit}": x[y == digit] for digit in range(10)}
+
+    with serving(digits.path) as server:
+
+        def counts():
+            return np.array([scrape(server)[name, "digits"] for name in COUNTERS], int)
+
+        def increase(rows):
+            before = counts()
+            assert server.predict(rows).status_code == 200
+            eventually(lambda: counts()[1] == before[1] + len(rows))
+            return counts() - before
+
+        steps = {name: increase(rows) for name, rows in (usual | corrupted).items()}
+
+    def alerts(name):
+        """Half an hour of clean traffic, and then that. The few rows are all that the model ever gets."""
+        first = steps[name if "few" in name else "clean"]
+        totals = np.cumsum([first] * 30 + [steps[name]] * 31, 0)
+        return firing(dict(zip(COUNTERS, (" ".join(column) for column in totals.T.astype(str)), strict=True)), tmp_path)
+
+    for name in steps:
+        assert alerts(name) == ({"UnusualInput"} if name in corrupted else set()), name
+
+
+def test_the_alert_for_a_pin_waits_for_a_copy_to_finish(digits, tmp_path):
+    digits.copy_to(tmp_path / "digits" / "1")
+    (tmp_path / "digits" / "pinned.txt").write_text("2")
+    with serving(tmp_path / "digits") as server:
+        failed = scrape(server)["highway_pin_failed", "digits"]
+    assert firing({"highway_pin_failed": f"0+0x50 {failed}+0x9"}, tmp_path) == {"PinNotFollowed"}
+    assert firing({"highway_pin_failed": f"0+0x58 {failed}+0x1"}, tmp_path) == set()

@@ -1,0 +1,113 @@
+"""The accuracy that an export records, and its comparison with the version that is being served."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from highwaynet.bundle import load
+from highwaynet.export import VerificationError, export
+from highwaynet.inputs import InputError
+from highwaynet.model import load_checkpoint, train
+from tests import samples, zoo
+from tests.conftest import FIXTURES, LABELS
+from tests.processes import highway, serving
+
+
+def accuracy_of(bundle, x, y):
+    return np.mean(load(bundle).predict(x).probabilities.argmax(1) == y)
+
+
+@pytest.fixture(scope="module")
+def worse(digits, tmp_path_factory):
+    out = tmp_path_factory.mktemp("worse") / "m.safetensors"
+    return train(digits.training, out=out, depth=2, width=3, epochs=1).path
+
+
+@pytest.fixture
+def model(digits, tmp_path):
+    return shutil.copytree(digits.path.parent, tmp_path / "digits")
+
+
+def files_in(folder):
+    return sorted(folder.rglob("*"))
+
+
+def test_accuracy_is_in_the_models_metadata(digits):
+    expected = {"value": accuracy_of(digits.path, digits.x, digits.y), "rows": 597, "source": "test.npz: x"}
+    with serving(digits.path) as server:
+        assert server.get("/v1/models/digits").json()["accuracy"] == digits.exported.accuracy.model_dump() == expected
+
+
+def test_a_drop_is_a_warning_unless_there_is_a_limit(digits, worse, model):
+    result, checkpoint = export(worse, out=model), load_checkpoint(worse)
+    new, old = (accuracy_of(path, checkpoint.rows, checkpoint.classes) for path in (result.path, digits.path))
+    assert (result.accuracy.value, result.accuracy.source) == (new, "the checkpoint's validation rows")
+    assert result.report.passed and result.path.name == "2"
+    [warning] = result.report.warnings
+    assert f"from {old:.2%} in version 1 to {new:.2%}" in warning
+
+    (model / "pinned.txt").write_text("1")  # So the comparison is with 1, and not with its own equal.
+    before = files_in(model)
+    with pytest.raises(VerificationError, match=r"in version 1 .* over --max-drop 2\b"):
+        export(worse, out=model, data=digits.test, max_drop=2)
+    assert files_in(model) == before
+
+
+def test_a_limit_that_is_just_met_passes(digits, model):
+    percent = 100 * digits.exported.accuracy.value
+    result = export(digits.checkpoint, out=model, test=digits.test, min_accuracy=percent, max_drop=0)
+    assert result.report.warnings == digits.exported.report.warnings
+    for limit in (percent + 0.01, percent / 100 + 0.0001):
+        with pytest.raises(VerificationError, match="under --min-accuracy"):
+            export(digits.checkpoint, out=model, test=digits.test, min_accuracy=limit)
+
+
+@pytest.mark.slow
+def test_the_command_exits_with_1_and_writes_nothing(digits, worse, tmp_path):
+    result = highway("export", worse, "--out", tmp_path / "m", "--test", digits.test, "--min-accuracy", 90, "--json")
+    assert (result.returncode, json.loads(result.stdout)["passed"], files_in(tmp_path)) == (1, False, [])
+
+
+def test_changed_labels_and_inputs_are_warnings(net, tmp_path):
+    net.copy_to(tmp_path / "net" / "1")
+    module, data = (
+        zoo.seeded(lambda: zoo.dense(zoo.Layer())),
+        {"x": zoo.rows_for((zoo.FEATURES,)), "y": np.arange(40) % 3},
+    )
+    with pytest.raises(VerificationError, match="--max-drop cannot be checked"):
+        export(module, out=tmp_path / "net", data=data, max_drop=100)
+    labels, inputs, _ = export(module, out=tmp_path / "net", data=data, labels=LABELS[::-1]).report.warnings
+    assert "another order" in labels and "[2, 3]" in inputs and "[5]" in inputs
+
+
+def test_a_table_is_compared_by_its_columns_even_if_they_are_encoded_in_another_way(kinds, tmp_path):
+    model = shutil.copytree(kinds.parent, tmp_path / "kinds")
+    (tmp_path / "t.csv").write_text(samples.as_csv([row[::-1] for row in samples.table(seed=1)], samples.HEADER[::-1]))
+    trained = train(tmp_path / "t.csv", label="kind", out=tmp_path / "m.safetensors", depth=2, width=16, epochs=30)
+    result, checkpoint = export(trained.path, out=model), load_checkpoint(trained.path)
+    served = accuracy_of(kinds, list(map(checkpoint.encoding.decode, checkpoint.rows)), checkpoint.classes)
+    assert served > 0.8 and f"Version 1, which is being served, has {served:.2%}" in "\n".join(result.notes)
+    assert "another order" in result.report.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"min_accuracy": 90}, "need rows with labels"),
+        ({"max_drop": float("nan")}, "from 0 to 100"),
+        ({"test": np.zeros((3, 2, 2))}, "has no labels"),
+        ({"test": {"x": np.zeros((2, 2, 2)), "y": ["cat", "dog"]}}, "no label in"),
+    ],
+)
+def test_a_limit_never_passes_unchecked(options, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        export(FIXTURES / "format-1" / "checkpoint.safetensors", out=tmp_path / "m", **options)
+    assert files_in(tmp_path) == []
+
+
+def test_labels_of_another_task_refuse_no_export(tmp_path):
+    data = {"x": zoo.rows_for((2, 2)), "y": ["cat", "dog"] * 20}
+    result = export(FIXTURES / "format-1" / "checkpoint.safetensors", out=tmp_path / "m", data=data)
+    assert result.accuracy is None and "No accuracy was measured" in result.notes[0]
