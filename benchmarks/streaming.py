@@ -1,0 +1,77 @@
+"""Peak memory and time of `highway predict` at N rows and at 10 N, and their ratios.
+
+Each case is a bundle and a CSV or .npz file that it takes, whose rows are repeated. A CSV file has one header row.
+"""
+
+import argparse
+import csv
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import cycle, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .harness import HIGHWAY
+
+# A child's peak memory starts at its parent's, so a small process stands between this one and the command.
+PRINT_PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+
+class Cost(NamedTuple):
+    megabytes: float
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"{self.megabytes:6.0f} MB {self.seconds:6.1f} s"
+
+
+def repeat_rows(data: Path, rows: int, folder: Path) -> Path:
+    path = folder / f"{rows}{data.suffix}"
+    if data.suffix == ".npz":
+        with np.load(data) as archive:
+            np.savez(path, **{name: np.resize(array, (rows, *array.shape[1:])) for name, array in archive.items()})
+        return path
+    with data.open(encoding="utf-8", newline="") as source, path.open("w", encoding="utf-8", newline="") as target:
+        header, *records = filter(None, csv.reader(source))
+        csv.writer(target).writerows([header, *islice(cycle(records), rows)])
+    return path
+
+
+def cost_of_predicting(bundle: Path, data: Path, out: Path, gates: str) -> Cost:
+    command = [HIGHWAY, "predict", bundle, data, "--out", out, "--gates", gates, "--device", "cpu"]
+    started = time.monotonic()
+    done = subprocess.run([sys.executable, "-c", PRINT_PEAK, *command], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return Cost(int(done.stdout) / 1024, time.monotonic() - started)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--case", type=Path, nargs=2, action="append", required=True, metavar=("BUNDLE", "DATA"))
+    parser.add_argument("--rows", type=int, default=20_000, help="N")
+    parser.add_argument("--formats", nargs="+", choices=["csv", "parquet"], default=["csv", "parquet"])
+    parser.add_argument("--gates", default="none")
+    args = parser.parse_args()
+    counts = (args.rows, 10 * args.rows)
+    print(f"{'data':28} {'output':8}", *(f"{count:>13,} rows" for count in counts), " memory    time")
+    for bundle, data in args.case:
+        with tempfile.TemporaryDirectory() as name:
+            files = [repeat_rows(data, count, Path(name)) for count in counts]
+            for suffix in args.formats:
+                few, many = (
+                    cost_of_predicting(bundle, file, Path(name, f"out.{suffix}"), args.gates) for file in files
+                )
+                ratios = f"{many.megabytes / few.megabytes:6.2f}x {many.seconds / few.seconds:6.1f}x"
+                print(f"{data.name:28} {suffix:8} {few} {many} {ratios}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
