@@ -1,0 +1,145 @@
+"""The share of rows that are called unusual, when they are clean and after each of several changes.
+
+It trains a model on each data set, and predicts rows that were not in its training data. Beside each share are the
+accuracy, which shows whether a miss matters, and the largest change in a layer's mean gate.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from highwaynet.bundle import Predictor, load
+from highwaynet.core.types import Array
+from highwaynet.export import export
+from highwaynet.inputs.encodings.table import NumberColumn
+from highwaynet.inputs.readers import read_dataset
+from highwaynet.inputs.readers.csv_files import read_csv
+from highwaynet.model import load_checkpoint, train
+
+from . import tables, texts
+
+Cases = Iterator[tuple[str, Any]]
+"""Each is a title and its rows. The first is the clean rows."""
+
+TEXT_EPOCHS = 4  # The statistics do not depend on the weights.
+MIN_CLASS_ROWS = 30
+TO_CYRILLIC = {letter: letter - ord("a") + 0x430 for letter in range(ord("a"), ord("z") + 1)}
+
+
+def changed_images(images: Array, others: Array, rng: np.random.Generator) -> Cases:
+    flat = images.reshape(len(images), -1)
+    yield "clean", images
+    yield "inverted", 255 - images
+    yield "on grey paper", 64 + 0.75 * images
+    yield "pixels shuffled", flat[:, rng.permutation(flat.shape[1])]
+    yield "another data set", others
+    yield "blank", np.zeros_like(images)
+    yield "from 0 to 1", images / 255
+    yield "moved 4 pixels", np.roll(images, 4, 2)
+    yield "transposed", images.transpose(0, 2, 1)
+    yield "mirrored", images[:, :, ::-1]
+    for spread in (10, 40):
+        yield f"noise of {spread} in 255", np.clip(images + rng.normal(0, spread, images.shape), 0, 255)
+
+
+def changed_tables(columns: dict[str, list[str]], numeric: Sequence[str], rng: np.random.Generator) -> Cases:
+    """A change to one column is made to each in turn, in an equal share of the rows."""
+
+    def each_column(change: Callable[[dict[str, Any], str, str], dict[str, Any]]) -> list[dict[str, Any]]:
+        rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+        names = np.resize(numeric, len(rows) + 1).tolist()
+        return [row | change(row, name, other) for row, name, other in zip(rows, names, names[1:], strict=False)]
+
+    def scaled(factor: float) -> list[dict[str, Any]]:
+        return each_column(lambda row, name, _: {name: factor * float(row[name])} if row[name][:1].isdigit() else {})
+
+    yield "clean", columns
+    yield "one column times 10", scaled(10)
+    yield "one column times 1.2", scaled(1.2)
+    yield "two columns swapped", each_column(lambda row, name, other: {name: row[other], other: row[name]})
+    yield "one column empty", each_column(lambda row, name, _: {name: None})
+    yield "each column shuffled", {name: rng.permutation(cells).tolist() for name, cells in columns.items()}
+
+
+def changed_texts(clean: list[str], others: list[str], rng: np.random.Generator) -> Cases:
+    yield "clean", clean
+    yield "in another alphabet", [text.lower().translate(TO_CYRILLIC) for text in clean]
+    yield "in HTML", [f'<div class="message"><p>{text}</p></div>' for text in clean]
+    yield "letters shuffled", [" ".join("".join(rng.permutation(list(w))) for w in text.split()) for text in clean]
+    yield "words shuffled", [" ".join(rng.permutation(text.split())) for text in clean]
+    yield "in capitals", [text.upper() for text in clean]
+    yield "another data set", others
+
+
+def trained(data: Path, folder: Path, **options: Any) -> Predictor:
+    checkpoint = train(data, out=folder / "m.safetensors", **options).path
+    return load(export(checkpoint, out=folder / "m").path, device="cpu")
+
+
+def report(title: str, model: Predictor, labels: Sequence[str], cases: Cases) -> None:
+    print(f"\n{title:44} unusual accuracy    gates")
+    truth, usual_gates = np.array(labels), None
+    for name, rows in cases:
+        answer = model.predict(rows)
+        gates, is_clean = answer.gate_means.mean(0), usual_gates is None
+        usual_gates = gates if is_clean else usual_gates
+        accuracy = "" if name == "another data set" else f"{np.mean(truth == answer.labels):.1%}"
+        print(f"  {name:42} {answer.unusual.mean():7.1%} {accuracy:>8} {abs(gates / usual_gates - 1).max():8.0%}")
+        if is_clean:
+            classes = [truth == label for label, n in zip(*np.unique_counts(truth), strict=True) if n >= MIN_CLASS_ROWS]
+            if shares := [answer.unusual[rows].mean() for rows in classes]:
+                shift = max(abs(answer.gate_means[rows].mean(0) / gates - 1).max() for rows in classes)
+                print(f"  {'clean, the highest of any one class':42} {max(shares):7.1%} {'':8} {shift:8.0%}")
+
+
+def report_images(data: Path, other: Path, folder: Path, rng: np.random.Generator) -> None:
+    test, others = (read_dataset(path).test for path in (data, other))
+    cases = changed_images(test.records.rows.astype(np.float32), others.records.rows, rng)
+    report(f"{data.name}, {len(test):,} rows", trained(data, folder, depth=50), test.labels, cases)
+
+
+def report_table(path: Path, label: str, folder: Path, rng: np.random.Generator) -> None:
+    columns = read_csv(path, [label], None).columns
+    records = rng.permutation([dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)])
+    training, test = np.split(records, [len(records) * 4 // 5])
+    model = trained(tables.write(folder / "train.csv", training.tolist()), folder, label=label)
+    encoding = load_checkpoint(folder / "m.safetensors").encoding
+    numeric = [column.name for column in encoding.columns if isinstance(column, NumberColumn)]
+    cells = {column.name: [row[column.name].strip() for row in test] for column in encoding.columns}
+    labels = [row[label].strip() for row in test]
+    report(f"{path.stem}, {len(test):,} rows", model, labels, changed_tables(cells, numeric, rng))
+
+
+def report_texts(sets: Path, encoder: str | None, folder: Path, rng: np.random.Generator) -> None:
+    paths = sorted(sets.glob("*-test.csv"))
+    for path, other in zip(paths, [*paths[1:], paths[0]], strict=True):
+        name, test = path.name.removesuffix("-test.csv"), texts.read(path)
+        options = {"text": test.columns[0], "label": test.columns[1], "encoder": encoder, "epochs": TEXT_EPOCHS}
+        model = trained(sets / f"{name}-train.csv", folder, **options)
+        cases = changed_texts(test.texts, texts.read(other).texts, rng)
+        report(
+            f"{name}, {'pretrained' if encoder else 'characters'}, {len(test.texts):,} rows", model, test.labels, cases
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=Path, nargs=2, metavar=("DATA", "OTHER"), help="two folders of IDX files")
+    parser.add_argument("--table", nargs=2, action="append", default=[], metavar=("CSV", "LABEL"))
+    parser.add_argument("--texts", type=Path, metavar="FOLDER", help="as for benchmarks.texts")
+    args, rng = parser.parse_args(), np.random.default_rng
+    with tempfile.TemporaryDirectory() as name:
+        if args.images:
+            report_images(*args.images, Path(name), rng(0))
+        for path, label in args.table:
+            report_table(Path(path), label, Path(name), rng(0))
+        for encoder in texts.ENCODERS.values() if args.texts else ():
+            report_texts(args.texts, encoder, Path(name), rng(0))
+
+
+if __name__ == "__main__":
+    main()
