@@ -60,12 +60,14 @@ def test_stored_files_open_and_give_their_answers(folder, tmp_path):
         np.testing.assert_allclose(checkpoint.network(torch.tensor(expected["rows"])), expected["logits"], atol=1e-5)
 
     for bundle in (folder / "bundle", export(folder / "checkpoint.safetensors", out=tmp_path / "m").path):
+        assert json.loads((bundle / "manifest.json").read_text()).get("accuracy") == expected.get("accuracy")
         model = load(bundle)
         answer = model.predict(expected["rows"], gates="full")
         assert model.warnings == ()
         assert list(model.labels) == expected["labels"]
         np.testing.assert_allclose(answer.logits, expected["logits"], atol=1e-5)
         np.testing.assert_allclose(answer.gates, expected["gates"], atol=1e-5)
+        np.testing.assert_equal(answer.unusual, expected.get("unusual"))
     assert verify(folder / "bundle", source=folder / "checkpoint.safetensors").passed
 
 
@@ -85,6 +87,8 @@ def test_stored_sequence_bundles_open_and_give_their_answers(folder):
     answer = model.predict(expected["instances"], gates="positions")
     assert model.warnings == ()
     assert answer.tokens == expected.get("tokens")
+    np.testing.assert_equal(answer.unusual, expected.get("unusual"))
     np.testing.assert_allclose(answer.probabilities, expected["probabilities"], atol=1e-5)
     for actual, by_layer in zip(answer.gate_positions, expected["gate_positions"], strict=True):
-        np.testing.assert_allclose(actual, by_layer, atol=1e-5)
+        for gates, expected_gates in zip(actual, by_layer, strict=True):
+            np.testing.assert_allclose(gates, expected_gates, atol=1e-5)
