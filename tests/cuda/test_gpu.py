@@ -78,7 +78,7 @@ def test_100_layers_trained_on_the_gpu_are_captured_and_agree_with_pytorch(tmp_p
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("*format-*")), ids=lambda folder: folder.name)
 def test_stored_bundles_are_captured_and_verified(folder):
     assert load(folder / "bundle", device="cuda").warnings == ()
-    source = None if "conv" in folder.name or "sequences" in folder.name else folder / "checkpoint.safetensors"
+    source = None if "conv" in folder.name else next(folder.glob("checkpoint.safetensors"), None)
     assert verify(folder / "bundle", source=source, device="cuda").passed
 
 
