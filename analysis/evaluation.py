@@ -77,7 +77,7 @@ class Evaluation(Record):
     warnings: list[str]
 
 
-def evaluate(bundle: Bundle, answers: Answers, data: str, against: Comparison | None) -> Evaluation:
+def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
     rows, bins = len(answers.rows), _calibration(answers)
     wrong = zip(_true_labels(answers)[~answers.is_right], answers.predicted_labels[~answers.is_right], strict=True)
     return Evaluation(
@@ -96,13 +96,21 @@ def evaluate(bundle: Bundle, answers: Answers, data: str, against: Comparison | 
             for (label, predicted), count in Counter(wrong).most_common(MAX_CONFUSIONS)
         ],
         calibration=bins,
-        against=against,
+        against=None,
         warnings=answers.warnings,
     )
 
 
-def compare(other: Bundle, before: Answers, after: Answers) -> Comparison:
-    """`before` are the answers of `other`."""
+def with_comparison(result: Evaluation, after: Answers, other: Bundle, before: Answers) -> Evaluation:
+    """`after` are the answers that were evaluated, and `before` are those of `other`."""
+    own_warnings = [
+        f"for {other.name} version {other.version}, {w}" for w in before.warnings if w not in after.warnings
+    ]
+    update = {"against": _compare(other, before, after), "warnings": [*result.warnings, *own_warnings]}
+    return result.model_copy(update=update)
+
+
+def _compare(other: Bundle, before: Answers, after: Answers) -> Comparison:
     changes = Changes.between(before, after)
     fixed, broken = int(changes.fixed.sum()), int(changes.broken.sum())
     columns = (after.rows, _true_labels(after), before.predicted_labels, after.predicted_labels)

@@ -59,6 +59,7 @@ def changed_tables(columns: dict[str, list[str]], numeric: Sequence[str], rng: n
 
     yield "clean", columns
     yield "one column times 10", scaled(10)
+    yield "one column over 10", scaled(0.1)
     yield "one column times 1.2", scaled(1.2)
     yield "two columns swapped", each_column(lambda row, name, other: {name: row[other], other: row[name]})
     yield "one column empty", each_column(lambda row, name, _: {name: None})

@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from ..core.errors import InputError, quoted
+from ..core.errors import InputError, listed, quoted
 from ..core.types import Array
+from ..inputs.encodings.cells import MISSING, match_key
 from ..inputs.readers.dataset import Examples
-from ..inputs.readers.labels import class_indices
+from ..inputs.readers.labels import NO_LABELS, class_indices
 from ..inputs.readers.merged_warnings import MergedWarnings
 from .format.store import Bundle
 from .runtime.devices import Device
 from .runtime.predictor import Predictor
 
-NO_LABELS = "a CSV file needs --label COLUMN, images a folder for each class, an .npz y, and IDX images a labels file"
 MAX_BATCH_ROWS, MAX_BATCH_BYTES = 1024, 2**25
 
 
@@ -73,10 +73,16 @@ class Changes:
         return (int(self.fixed.sum()) - int(self.broken.sum())) / len(self.changed)
 
 
-def labelled_rows(examples: Examples) -> Array:
-    """Returns the indices of the examples that have a label, and that a model can take."""
-    labelled = np.empty(0, int) if examples.labels is None else np.flatnonzero(examples.labels != "")
-    return np.setdiff1d(labelled, examples.blank)
+def labelled_rows(examples: Examples, classes: Sequence[str]) -> Array:
+    """Returns the indices of the examples that have a label, and that a model can take.
+
+    A marker such as NA is no label, unless it names one of the classes.
+    """
+    if examples.labels is None:
+        return np.empty(0, int)
+    markers, labels = MISSING - set(map(match_key, classes)), examples.labels.tolist()
+    is_label = {label: match_key(label) not in markers for label in set(labels)}
+    return np.setdiff1d(np.flatnonzero([is_label[label] for label in labels]), examples.blank)
 
 
 def answer(bundle: Bundle, device: Device, chunks: Iterable[tuple[Examples, Array]], name: str) -> Answers:
@@ -107,12 +113,21 @@ def answer(bundle: Bundle, device: Device, chunks: Iterable[tuple[Examples, Arra
 def true_classes(labels: Array, classes: Sequence[str], where: str) -> tuple[Array, list[str]]:
     """Returns each label's index in `classes`, or -1 for one that is empty or unknown, and warnings about those."""
     truth, labelled, warnings = class_indices(labels, classes), labels != "", []
-    if labelled.any() and (truth < 0).all():  # A user's model's classes may have names where its data has numbers.
+    if (truth[labelled] < 0).any() and _are_positions(labels[labelled], len(classes), bool((truth >= 0).any())):
         truth = class_indices(labels, list(map(str, range(len(classes)))))
         warnings.append(f"the labels are numbers, so 0 was taken as the first class, {quoted(classes[0])}, and so on")
     if (unknown := labelled & (truth < 0)).any():
         first = quoted(str(labels[unknown.argmax()]))
         if (truth < 0).all():
-            raise InputError(f"no label in {where} is one of the model's, such as {first}; export it with --labels")
+            raise InputError(
+                f"no label in {where} is one of the model's: it has {first}, and the model {listed(classes, 5)}; "
+                "`export --labels` names a model's classes"
+            )
         warnings.append(f"{unknown.sum()} rows have a label that the model does not know, such as {first}")
     return truth, warnings
+
+
+def _are_positions(labels: Array, class_count: int, some_are_names: bool) -> bool:
+    """Returns whether labels number the classes from 0. If some are also classes' names, every number must occur."""
+    found, positions = set(labels.tolist()), set(map(str, range(class_count)))
+    return found == positions if some_are_names else found <= positions

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from ..core.errors import quoted
+from ..core.errors import InputError, quoted
 from .options import Bundle, Data, Decimal, Device, Drop, Encoding, Json, Label, Text, announce_device, print_status
 from .progress import show_progress
 
@@ -46,6 +46,8 @@ def evaluate(
     if against and str(against).isdecimal() and not against.exists():
         against = stored.path.parent / against
     other = read_bundle(against) if against else None
+    if other and other.path.samefile(stored.path):
+        raise InputError(f"both bundles are {stored.path}; a model's folder stands for its default version")
     read_options = ReadOptions(label, tuple(drop or ()), decimal=decimal, encoding=encoding, text=text)
     announce_device(device)
 
@@ -56,7 +58,7 @@ def evaluate(
         def chunks() -> Iterator[tuple["Examples", "Array"]]:
             for examples in source.chunks(chunk_rows(source, model.manifest)):
                 show(f"Evaluating version {model.version}", examples.start / len(source))
-                yield examples, labelled_rows(examples)
+                yield examples, labelled_rows(examples, model.manifest.labels)
 
         answers = answer(model, choose_device(device), chunks(), source.name)
         if left_out := len(source) - len(answers.rows):
@@ -65,8 +67,9 @@ def evaluate(
 
     with show_progress() as show:
         answers = answers_of(stored)
-        comparison = evaluation.compare(other, answers_of(other), answers) if other else None
-    result = evaluation.evaluate(stored, answers, data, comparison)
+        result = evaluation.evaluate(stored, answers, data)
+        if other:
+            result = evaluation.with_comparison(result, answers, other, answers_of(other))
     for warning in result.warnings:
         print_status(f"Warning: {warning}")
     print(result.model_dump_json(indent=2) if as_json else "\n".join(_describe(result)))

@@ -7,6 +7,8 @@ from typer import Argument, Option
 
 from ..core.errors import InputError, quoted
 
+NOT_PINNED = "is not pinned, so its newest version that loads is the default"
+
 
 def pin(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model's folder, such as models/NAME.")],
@@ -27,7 +29,7 @@ def pin(
         raise InputError("--clear removes the pin, so it takes no version")
     if clear:
         write_pin(model, None)
-        print(f"{model} is not pinned, so its newest version is the default: {versions[-1]}")
+        print(f"{model} {NOT_PINNED}")
     elif version is None:
         _show_versions(model, versions)
     elif version not in versions:
@@ -42,10 +44,14 @@ def _show_versions(model: Path, versions: list[str]) -> None:
     from ..bundle.format.store import read_bundle
     from ..bundle.format.versions import read_pin
 
-    if (pinned := read_pin(model)) is None:
-        print(f"{model} is not pinned, so its newest version is the default")
-    else:
-        print(f"{model} is pinned to version {pinned}{'' if pinned in versions else ', which is missing'}")
+    try:
+        if (pinned := read_pin(model)) is None:
+            print(f"{model} {NOT_PINNED}")
+        else:
+            print(f"{model} is pinned to version {pinned}{'' if pinned in versions else ', which is missing'}")
+    except InputError as error:  # The list is most needed then.
+        pinned = None
+        print(error)
     for version in reversed(versions):
         try:
             accuracy = read_bundle(model / version).manifest.accuracy

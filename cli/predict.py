@@ -56,7 +56,8 @@ def predict(
     write = choose_writer(out, Path(data))
     stored, target_device = read_bundle(bundle), choose_device(device)
     manifest = stored.manifest
-    graph_outputs(manifest, (*OUTPUTS_FOR[gates], *[UNUSUAL] * unusual))  # It refuses what the bundle cannot give.
+    wanted = (*OUTPUTS_FOR[gates], UNUSUAL) if unusual else OUTPUTS_FOR[gates]
+    graph_outputs(manifest, wanted)  # It refuses what the bundle cannot give.
     read_options = ReadOptions(
         drop=tuple(drop or ()), decimal=decimal, encoding=encoding, text=text, keep=tuple(keep or ())
     )

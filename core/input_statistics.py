@@ -16,6 +16,8 @@ HIGH_SHARE, LOW_SHARE = 0.006, 0.001
 """Of those other rows, the share that scores too high, and too low."""
 MARGIN_ROWS = 30
 """A threshold from n rows is moved away from their median by MARGIN_ROWS / n, since few rows show no tail."""
+OUTLIER_SHARE, MIN_OUTLIER_RANK, OUTLIER_RATIO = 0.02, 3, 2
+"""The top threshold is at most twice that for this share or rank, so that a few wild rows cannot lift it."""
 
 MAX_COMPONENTS = 32
 ROWS_PER_COMPONENT = 10  # With fewer, the components would come close to being the rows themselves.
@@ -59,7 +61,8 @@ class Gaussian:
 
         z = (held_out - mean) * weights
         scores = np.square(z).sum(1) - np.square(z @ components).sum(1)
-        usual_scores = [-_threshold(-scores, LOW_SHARE), _threshold(scores, HIGH_SHARE)]
+        ceiling = OUTLIER_RATIO * _threshold(scores, max(OUTLIER_SHARE, MIN_OUTLIER_RANK / len(scores)))
+        usual_scores = [-_threshold(-scores, LOW_SHARE), min(_threshold(scores, HIGH_SHARE), ceiling)]
         single, row_counts = partial(np.asarray, dtype=np.float32), np.array([len(fitted), len(held_out)])
         return cls(single(mean), single(weights), single(components), single(usual_scores), row_counts)
 

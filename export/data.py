@@ -3,8 +3,9 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
 from ..inputs.encodings.tensor import TensorEncoding
 from ..inputs.encodings.text import TextEncoding
-from ..inputs.readers import read_dataset
+from ..inputs.readers import TABLE_SUFFIXES, read_dataset
 from ..inputs.readers.dataset import (
     ArrayRecords,
     Examples,
@@ -58,6 +59,13 @@ class DataSource:
     text: str | None = None
     tokenizing: Tokenizing | None = None
     label: str | None = None
+
+    def with_test(self, test: Data | None) -> tuple[Self, Self]:
+        """Returns the sources of `--data` and `--test`. If just one is a CSV file, the column flags are for it."""
+        without_flags = replace(self, drop=(), text=None, label=None)
+        if _is_table(self.data):  # A second table needs no --drop, since its columns are matched by name.
+            return self, replace(self if _is_table(test) else without_flags, data=test, drop=())
+        return without_flags if _is_table(test) else self, replace(self, data=test)
 
     def read_examples(self, model_encoding: Encoding | None, parameters: Parameters | None = None) -> Examples:
         if self.data is None:
@@ -108,6 +116,10 @@ class DataSource:
             indices = _fullest_first([records.rows], indices)
         encoding = records.learn_as_numbers(indices) if isinstance(records, Table) else records.learn(indices)
         return {parameters.required[0]: records.encode(encoding, indices).rows}, encoding
+
+
+def _is_table(data: Data | None) -> bool:
+    return isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in TABLE_SUFFIXES
 
 
 def _is_texts(data: Any) -> bool:

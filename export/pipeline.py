@@ -54,8 +54,8 @@ class ExportResult:
 class VerificationError(CheckError):
     """The export does not compute what its source does, or is less accurate than was asked, and was not written."""
 
-    def __init__(self, report: Report) -> None:
-        super().__init__(f"the export failed verification, and was not written: {report.faults()[0]}")
+    def __init__(self, report: Report, failure: str = "failed verification") -> None:
+        super().__init__(f"the export {failure}, and was not written: {report.faults()[0]}")
         self.report = report
 
 
@@ -109,10 +109,11 @@ def export(
     target_device = verification_device(device)
     fusing_enabled()  # A bad setting is refused here, before the slow work.
     tokenizing = None if tokenizer is None else Tokenizing.of_file(Path(tokenizer), options)
-    with open_source(source, weights, DataSource(data, drop, text, tokenizing, label), options.output) as opened:
+    own_data, test_data = DataSource(data, drop, text, tokenizing, label).with_test(test)
+    with open_source(source, weights, own_data, options.output) as opened:
         reference = Reference(opened, describe_inputs(opened, options))
         names = _check_layers_and_labels(reference, opened.labels if labels is None else labels, expect_layers)
-        labelled = choose_rows(opened, DataSource(test, (), text, label=label), names, limits)
+        labelled = choose_rows(opened, test_data, names, limits)
         if isinstance(opened.rounded, TorchProgram):
             graph, reference.inputs = convert_module(opened.rounded, reference.inputs)
         else:
@@ -122,7 +123,7 @@ def export(
     assessment = assess(bundle, labelled, limits, out)
     bundle = bundle.with_warnings(*assessment.warnings)
     if assessment.problems:
-        raise VerificationError(bundle.report.with_problems(*assessment.problems))
+        raise VerificationError(bundle.report.with_problems(*assessment.problems), "missed a limit")
     bundle = replace(bundle, manifest=bundle.manifest.model_copy(update={"accuracy": assessment.accuracy}))
     bundle, on_statistics = add_statistics(bundle, opened)
     notes = [*assessment.notes, on_statistics]

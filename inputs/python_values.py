@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from ..core.nested_lists import as_lists
 from ..core.signature import Data, Instances, Signature
 from .encodings.cells import match_key
 from .encodings.image import ImageEncoding, NamedImage, open_image
-from .encodings.table import TableEncoding
+from .encodings.table import NumberColumn, TableEncoding
 from .encodings.text import TextEncoding
 
 Columns = dict[Any, list[Any]]
@@ -24,53 +24,71 @@ Columns = dict[Any, list[Any]]
 
 def encode_values(values: Any, signature: Signature) -> Batch:
     """Encodes anything that `Predictor.predict` takes. Arrays of numbers go to the signature as they are."""
-    data, encoding, warnings = values, signature.encoding, list[str]()
     if isinstance(values, Batch):
         return values
+    if isinstance(values, Iterator) and not hasattr(values, "read"):
+        values = list(values)
+    data, encoding, warnings = values, signature.encoding, list[str]()
     if isinstance(encoding, TableEncoding):
         data, warnings = _table_data(values, encoding, signature)
     elif isinstance(encoding, ImageEncoding):
-        data = _image_data(values, encoding)
+        data = _image_data(_only_input(values, signature), encoding)
     elif isinstance(encoding, TextEncoding):
-        data = _text_data(values, signature)
+        data = _text_data(values, encoding, signature)
     elif len(signature.inputs) > 1:
         data = _frame_columns(values) or values
     batch = signature.encode(data)
     return Batch(batch.arrays, [*warnings, *batch.warnings]) if warnings else batch
 
 
+def _only_input(values: Any, signature: Signature) -> Any:
+    """Returns the rows in a dict that has them under the name of the model's one input. Anything else is unchanged."""
+    is_by_input = isinstance(values, Mapping) and list(map(signature.input_name, values)) == list(signature.specs)
+    return next(iter(values.values())) if is_by_input else values
+
+
 def _table_data(values: Any, encoding: TableEncoding, signature: Signature) -> tuple[Data, list[str]]:
+    if isinstance(values, Mapping) and len(_missing_columns(values, encoding)) == len(encoding.columns):
+        values = _only_input(values, signature)
     if isinstance(values, Mapping):
-        is_column = any(match_key(str(key)) == match_key(column.name) for key in values for column in encoding.columns)
-        if not is_column and list(map(signature.input_name, values)) == list(signature.specs):
-            return values, []
         return Instances(_records(_mapping_columns(values))), []
     is_one_row = any(isinstance(name, str) for name in _field_names(values))
     rows = [values] if is_one_row else values
     if (columns := _frame_columns(rows) or _row_columns(rows)) is None:
-        has_records = isinstance(rows, list | tuple) and any(isinstance(row, Mapping) for row in rows)
-        return Instances(list(map(_instance, rows))) if has_records else rows, []
+        has_records = _is_vector(rows) and any(isinstance(row, Mapping) for row in _cells(rows))
+        return Instances(list(map(_instance, _cells(rows)))) if has_records else rows, []
     if list(columns) == list(range(len(columns))):  # What a DataFrame made from an array has.
         return rows, []
-    if unmatched := _unmatched_but_in_order(columns, encoding, signature):
-        warning = f"the columns were read by position, since none is named {listed(unmatched, 5)}"
+    if (missing := _missing_columns(columns, encoding)) and _is_encoded(columns, encoding, signature):
+        warning = f"the columns were read by position, since none is named {listed(missing, 5)}"
         return np.array(list(columns.values())).T, [warning]
     return Instances(_records(columns)), []
 
 
-def _unmatched_but_in_order(columns: Columns, encoding: TableEncoding, signature: Signature) -> list[str]:
-    """Returns the model's columns that are missing, if the numbers are a whole row and no name is out of place."""
-    given, wanted = [match_key(str(name)) for name in columns], list(map(match_key, signature.inputs[0].column_names))
-    known = {*wanted, *map(match_key, [*encoding.unused, encoding.label or ""])}
-    in_order = len(given) == len(wanted) and all(a == b or a not in known for a, b in zip(given, wanted, strict=True))
-    if not (in_order and all(isinstance(cell, int | float) for cells in columns.values() for cell in cells)):
-        return []
+def _missing_columns(columns: Mapping[Any, Any], encoding: TableEncoding) -> list[str]:
+    given = {match_key(str(name)) for name in columns}
     return [column.name for column in encoding.columns if match_key(column.name) not in given]
 
 
-def _text_data(values: Any, signature: Signature) -> Data:
+def _is_encoded(columns: Columns, encoding: TableEncoding, signature: Signature) -> bool:
+    """Returns whether columns that lack some of the model's names hold rows as its graph takes them.
+
+    They must be as many numbers, with either none of its names, or each of its number columns in its place.
+    """
+    given, wanted = [match_key(str(name)) for name in columns], list(map(match_key, signature.inputs[0].column_names))
+    if len(given) != len(wanted) or not all(isinstance(c, int | float) for cells in columns.values() for c in cells):
+        return False
+    numbers = [match_key(column.name) for column in encoding.columns if isinstance(column, NumberColumn)]
+    has_no_name = len(_missing_columns(columns, encoding)) == len(encoding.columns)
+    return has_no_name or all(given[wanted.index(name)] == name for name in numbers)
+
+
+def _text_data(values: Any, encoding: TextEncoding, signature: Signature) -> Data:
     if isinstance(values, str):
         return [values]
+    fields = [match_key(str(name)) for name in _field_names(values)]
+    if fields and (not hasattr(values, "iloc") or match_key(encoding.column) in fields):  # Other Series are columns.
+        values = [values]
     columns = _frame_columns(values) or _row_columns(values)
     if isinstance(values, Mapping):
         by_input = all(signature.input_name(key) in signature.specs for key in values)
@@ -79,8 +97,7 @@ def _text_data(values: Any, signature: Signature) -> Data:
         columns = _mapping_columns(values)
     if columns:
         return _records(columns)
-    is_vector = isinstance(values, list | tuple) or getattr(values, "ndim", 0) == 1 or hasattr(values, "to_list")
-    return list(map(_instance, _cells(values))) if is_vector else values
+    return list(map(_instance, _cells(values))) if _is_vector(values) else values
 
 
 def _first_cell(value: Any) -> list[Any]:
@@ -114,6 +131,8 @@ def _named_image(value: Any, where: str) -> Any:
         except (OSError, ValueError) as error:
             name, reason = quoted(Path(value).name), getattr(error, "strerror", error)
             raise InputError(f"{where} names the file {name}, which cannot be read ({reason})") from None
+    if getattr(value, "closed", False):
+        raise InputError(f"{where} is a file that has been closed")
     content = value.read() if hasattr(value, "read") else value
     if isinstance(content, str):
         raise InputError(f'{where} is a file that was opened as text; open it with "rb"')
@@ -122,6 +141,8 @@ def _named_image(value: Any, where: str) -> Any:
 
 def _frame_columns(values: Any) -> Columns | None:
     """Returns the columns of a table from pandas, Polars or Arrow, or of a structured array."""
+    if hasattr(type(values), "collect"):
+        raise InputError("the data is a lazy table, which has no rows yet; call its collect() first")
     names = getattr(values, "column_names", getattr(values, "columns", None))
     if names is None and (names := getattr(getattr(values, "dtype", None), "names", None)) is None:
         return None
@@ -164,6 +185,12 @@ def _records(columns: Columns) -> list[Any]:
     if not any(columns.values()):
         raise InputError("there are no instances")
     return [_instance(dict(zip(columns, cells, strict=True))) for cells in zip(*columns.values(), strict=True)]
+
+
+def _is_vector(values: Any) -> bool:
+    """Returns whether they are a list, or an array of one axis from NumPy, pandas, Polars or Arrow."""
+    has_one_axis = getattr(values, "ndim", 0) == 1 or hasattr(values, "to_list") or hasattr(values, "to_pylist")
+    return isinstance(values, list | tuple) or has_one_axis
 
 
 def _is_column(value: Any) -> bool:

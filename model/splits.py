@@ -14,7 +14,7 @@ from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.table import CategoryColumn, TableEncoding
 from ..inputs.encodings.text import TextEncoding
 from ..inputs.readers.dataset import Dataset, Examples, NamedArrays, TextRecords
-from ..inputs.readers.labels import NUMERAL, class_indices, sorted_classes
+from ..inputs.readers.labels import NO_LABELS, NUMERAL, class_indices, sorted_classes
 from ..inputs.readers.texts import is_free_text, text_hint
 from .batches import SequenceSplit, Split
 
@@ -91,10 +91,7 @@ def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
 def _labelled(examples: Examples) -> tuple[Array, Array]:
     """Returns the indices of the examples that have a label and are not blank, and those labels."""
     if examples.labels is None or not len(rows := np.setdiff1d(np.flatnonzero(examples.labels != ""), examples.blank)):
-        raise InputError(
-            f"{examples.name} has no labels: a CSV file needs --label COLUMN, images a folder for each class, "
-            "an .npz y, and IDX images a labels file"
-        )
+        raise InputError(f"{examples.name} has no labels: {NO_LABELS}")
     return rows, examples.labels[rows]
 
 

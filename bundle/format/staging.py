@@ -1,6 +1,7 @@
 """Atomic writes, which either finish or leave nothing behind."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,10 +35,12 @@ def write_durably(path: Path, content: bytes) -> None:
 
 @contextmanager
 def staged_file(path: Path) -> Iterator[BinaryIO]:
-    """Yields a file that replaces `path` in one rename, unless the block raises an exception."""
+    """Yields a file that replaces `path` in one rename and keeps its permissions, unless the block raises."""
     with staging_folder(path.parent) as staging:
         with _durable_file(staging / path.name) as file:
             yield file
+        if path.exists():
+            shutil.copymode(path, staging / path.name)
         (staging / path.name).replace(path)
 
 

@@ -71,7 +71,7 @@ class Predictor:
             raise InputError(f'gates is "{gates}"; use none, mean, full or positions')
         bundle = self._engine.bundle
         batch = encode_values(rows, bundle.signature)
-        wanted = ("logits", *OUTPUTS_FOR[gates], *[UNUSUAL] * bool(bundle.manifest.usual_input))
+        wanted = ("logits", *OUTPUTS_FOR[gates], *([UNUSUAL] if bundle.manifest.usual_input else []))
         outputs = self._run(batch, graph_outputs(bundle.manifest, wanted))
         if bad := overflowing_rows(outputs):
             raise InputError(f"row {bad[0]} {NOT_FINITE}")

@@ -13,6 +13,10 @@ from ..encodings.cells import match_key, normalize
 from .csv_files import CsvRows, find_column
 
 NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+NO_LABELS = (
+    "a CSV file needs a column of them (--label COLUMN), images a folder for each class, an .npz y, "
+    "and IDX images a labels file"
+)
 
 
 def check_label_count(shape: Shape, count: int, where: str) -> None:

@@ -1,6 +1,7 @@
 """`highway evaluate`."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from highwaynet.bundle import load
+from highwaynet.bundle.format.store import read_bundle, write_bundle
 from tests import samples, zoo
 from tests.conftest import LABELS
 from tests.processes import WITHOUT_TRAIN_EXTRA, highway
@@ -72,7 +74,7 @@ def test_two_versions_are_compared_on_the_same_rows(net, other_net, tmp_path):
 def test_a_row_with_no_label_is_left_out_and_an_unknown_label_is_wrong(kinds, tmp_path):
     rows = samples.table(50, seed=1)
     predicted = load(kinds).predict([dict(zip(samples.HEADER, row, strict=True)) for row in rows]).labels
-    for row, label in zip(rows, ["", "", "new\x1b[31m", *predicted[3:]], strict=True):
+    for row, label in zip(rows, ["", "NA", "new\x1b[31m", *predicted[3:]], strict=True):
         row[-1] = label
     (tmp_path / "t.csv").write_text(samples.as_csv(rows))
     found = evaluate(kinds, tmp_path / "t.csv")
@@ -81,7 +83,20 @@ def test_a_row_with_no_label_is_left_out_and_an_unknown_label_is_wrong(kinds, tm
     assert "\x1b" not in highway("evaluate", kinds, tmp_path / "t.csv").stdout
 
 
-@pytest.mark.parametrize(("labels", "message"), [({}, "has no labels"), ({"y": ["a"] * 5}, "no label in")])
+def test_the_other_versions_warnings_are_given_and_it_must_be_another(net, tmp_path):
+    bundle = read_bundle(net.path)
+    manifest = bundle.manifest.model_copy(update={"labels": (*LABELS[:2], "other")})
+    renamed = write_bundle(tmp_path / "net", replace(bundle, manifest=manifest))
+    np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 3), y=LABELS)
+    [warning] = evaluate(net.path, tmp_path / "d.npz", "--against", renamed)["warnings"]
+    assert "for net version 1" in warning and "does not know" in warning
+    assert "both bundles" in highway("evaluate", renamed.parent, tmp_path / "d.npz", "--against", 1).stderr
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [({}, "has no labels"), ({"y": ["a"] * 5}, "no label in"), ({"y": [1, 2, 3, 1, 2]}, "no label in")],
+)
 def test_data_without_the_models_labels_is_refused(labels, message, net, tmp_path):
     np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 5), **labels)
     result = highway("evaluate", net.path, tmp_path / "d.npz")

@@ -89,6 +89,13 @@ def test_warnings_are_about_the_whole_file(kinds, tmp_path):
     assert "are unusual for this model" in warnings[-1]
 
 
+def test_a_private_file_stays_private(net, tmp_path):
+    np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 3))
+    (out := tmp_path / "out.csv").touch(0o600)
+    highway("predict", net.path, tmp_path / "d.npz", "--out", out)
+    assert (len(out.read_text().splitlines()), out.stat().st_mode & 0o777) == (4, 0o600)
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_a_late_error_leaves_the_old_file(suffix, net, tmp_path):
     rows = zoo.rows_for((6,), 3000)

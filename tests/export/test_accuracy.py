@@ -59,7 +59,7 @@ def test_a_limit_that_is_just_met_passes(digits, model):
     percent = 100 * digits.exported.accuracy.value
     result = export(digits.checkpoint, out=model, test=digits.test, min_accuracy=percent, max_drop=0)
     assert result.report.warnings == digits.exported.report.warnings
-    for limit in (percent + 0.01, percent / 100 + 0.0001):
+    for limit in (percent + 0.01, percent / 100 + 0.0001, 1):
         with pytest.raises(VerificationError, match="under --min-accuracy"):
             export(digits.checkpoint, out=model, test=digits.test, min_accuracy=limit)
 
@@ -107,7 +107,30 @@ def test_a_limit_never_passes_unchecked(options, message, tmp_path):
     assert files_in(tmp_path) == []
 
 
-def test_labels_of_another_task_refuse_no_export(tmp_path):
-    data = {"x": zoo.rows_for((2, 2)), "y": ["cat", "dog"] * 20}
-    result = export(FIXTURES / "format-1" / "checkpoint.safetensors", out=tmp_path / "m", data=data)
+@pytest.mark.parametrize("y", [["cat", "dog"] * 21, [1, 2, 3] * 14], ids=["another task", "numbered from 1"])
+def test_labels_that_are_not_the_models_refuse_no_export_and_record_nothing(y, tmp_path):
+    data = {"x": zoo.rows_for((zoo.FEATURES,), 42), "y": y}
+    result = export(zoo.seeded(lambda: zoo.dense(zoo.Layer())), out=tmp_path / "m", data=data)
     assert result.accuracy is None and "No accuracy was measured" in result.notes[0]
+
+
+def test_renaming_the_classes_changes_no_accuracy(digits, tmp_path):
+    checkpoint = load_checkpoint(digits.checkpoint)
+    result = export(digits.checkpoint, out=tmp_path / "a", labels=list("9876543210"))
+    assert result.accuracy.value == accuracy_of(digits.path, checkpoint.rows, checkpoint.classes)
+    result = export(digits.checkpoint, out=tmp_path / "b", labels=list(map(str, range(1, 11))), test=digits.test)
+    assert result.accuracy == digits.exported.accuracy
+
+
+def test_a_served_version_that_cannot_be_read_fails_the_limit(digits, model):
+    (model / "1" / "model.onnx").write_bytes(b"")
+    with pytest.raises(VerificationError, match=r"missed a limit.*--max-drop cannot be checked.*damaged"):
+        export(digits.checkpoint, out=model, max_drop=100)
+
+
+def test_the_column_flags_are_for_whichever_data_is_a_table(tmp_path):
+    x, y = zoo.rows_for((zoo.FEATURES,)), np.arange(40) % 3
+    np.savetxt(tmp_path / "t.csv", np.c_[range(40), x, y], "%.9g", ",", header="id,a,b,c,d,e,y", comments="")
+    module = zoo.seeded(lambda: zoo.dense(zoo.Layer()))
+    result = export(module, out=tmp_path / "m", data=x, test=tmp_path / "t.csv", label="y", drop=["id"])
+    assert result.accuracy.value == accuracy_of(result.path, x, y)

@@ -54,6 +54,14 @@ def test_the_threshold_comes_from_rows_that_were_not_fitted(tmp_path):
     assert not any(row[:4].tobytes() in stored for row in data)
 
 
+def test_a_few_wild_rows_do_not_lift_the_threshold(tmp_path):
+    data = zoo.rows_for((zoo.FEATURES,), 300)
+    data[np.random.default_rng(0).permutation(300)[-2:]] *= 30  # Both are among those held out.
+    bundle = export(zoo.seeded(lambda: zoo.dense(zoo.Layer())), out=tmp_path / "m", data=data).path
+    assert share_flagged(bundle, clean := zoo.rows_for((zoo.FEATURES,), 1000, seed=1)) <= 0.02
+    assert share_flagged(bundle, clean + 10 * clean.std() * np.eye(zoo.FEATURES)[0]) >= 0.95
+
+
 @pytest.mark.parametrize("name", ["bag", *(pytest.param(n, marks=pytest.mark.slow) for n in ("packed", "speech"))])
 def test_padding_and_other_rows_never_change_the_answer(name, tmp_path):
     case = ZOO[name]

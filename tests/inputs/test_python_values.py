@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,9 @@ TABLES = {
     "arrays by column": lambda frame: {name: frame[name].to_numpy() for name in frame},
     "a structured array": lambda frame: frame.to_records(index=False),
     "a list of rows": lambda frame: [row for _, row in frame.iterrows()],
+    "a generator": lambda frame: (record for record in frame.to_dict("records")),
+    "a series of records": lambda frame: pd.Series(frame.to_dict("records")),
+    "under the input's name": lambda frame: {"input": frame[frame.columns[::-1]]},
 }
 
 
@@ -64,6 +68,7 @@ def test_what_is_wrong_with_a_table_is_named(kinds):
         (pd.concat([FRAME, FRAME["weight"]], axis=1), 'two columns named "weight"'),
         (FRAME.assign(weight="heavy"), "weight.*heavy"),
         (FRAME[:0], "no instances"),
+        (pl.from_pandas(FRAME).lazy(), "collect"),
     ):
         with pytest.raises(InputError, match=message):
             model.predict(frame)
@@ -82,8 +87,16 @@ def test_numbers_are_read_by_name_if_they_have_names_and_else_by_position(tmp_pa
         assert answer.warnings == ()
     np.testing.assert_allclose((answer := model.predict(frame.add_prefix("x"))).logits, logits, atol=1e-5)
     assert "read by position" in answer.warnings[0]
-    with pytest.raises(InputError, match='"e"'):
-        model.predict(frame[list("bacde")].rename(columns={"e": "f"}))
+    for rows in (frame[list("bacde")].rename(columns={"e": "f"}), frame.drop(columns="e").assign(id=1)):
+        with pytest.raises(InputError, match='no column "e"'):
+            model.predict(rows)
+
+
+def test_a_frame_that_is_encoded_already_is_read_by_position():
+    folder = FIXTURES / "format-1-table"
+    expected = json.loads((folder / "expected.json").read_text())
+    frame = pd.DataFrame(expected["rows"], columns=["weight", "blue", "cafe", "red", "price", "note"])
+    np.testing.assert_allclose(load(folder / "bundle").predict(frame).logits, expected["logits"], atol=1e-5)
 
 
 def test_an_image_in_any_form_is_its_pixels(digits, tmp_path):
@@ -103,7 +116,7 @@ def test_an_image_in_any_form_is_its_pixels(digits, tmp_path):
             {"b64": base64.b64encode(content).decode()},
         ]
 
-    for form in forms():
+    for form in (*forms(), {"input": [path]}, tmp_path.glob("*.png")):
         np.testing.assert_allclose(model.predict(form).logits, expected, atol=1e-5)
     np.testing.assert_allclose(model.predict([*forms(), digits.x[0]]).logits, expected.repeat(8, 0), atol=1e-5)
     assert (model.predict(larger).logits == model.predict(samples.saved(larger)).logits).all()
@@ -121,12 +134,15 @@ def test_texts_in_any_form_are_the_same_texts():
     for form in (
         np.array(texts),
         frame["body"],
+        frame["body"].set_axis(["first", "second"]),
+        pa.array(texts),
         frame,
         pl.from_pandas(frame),
         {"body": texts},
         frame.to_dict("records"),
     ):
         np.testing.assert_array_equal(model.predict(form).logits, expected)
-    np.testing.assert_allclose(model.predict(texts[0]).logits, expected[:1], atol=1e-5)
+    for one in (texts[0], frame.assign(id="x").iloc[0], next(frame.itertuples())):
+        np.testing.assert_allclose(model.predict(one).logits, expected[:1], atol=1e-5)
     with pytest.raises(InputError, match=r"instances\[1\]"):
         model.predict(pd.Series(["refund", None]))

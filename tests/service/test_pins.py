@@ -132,6 +132,8 @@ def test_a_server_that_starts_on_a_broken_pin_promotes_no_staged_version(model):
     shutil.rmtree(model / "2")
     with pytest.raises(InputError, match="pinned to version 2, which is missing"):
         load(model)
+    write_pin(model, b"")
+    assert "not a version number" in (listing := pin(model)) and "  1  " in listing
 
 
 def test_the_command_refuses_a_version_that_would_not_serve(net, model):
