@@ -24,8 +24,8 @@ from .harness import CACHE, HIGHWAY, Post, binary_post, free_port, running, serv
 SECONDS, ROUNDS = 1, 11
 
 
-def compare(title: str, first: Callable[[], float], second: Callable[[], float]) -> None:
-    rounds = [(first(), second()) for _ in range(ROUNDS)]
+def compare(title: str, first: Callable[[], float], second: Callable[[], float], count: int = ROUNDS) -> None:
+    rounds = [(first(), second()) for _ in range(count)]
     own = (f"{median(column):9,.0f}/s" for column in zip(*rounds, strict=True))
     print(f"{title:58}", *own, f"{median(a / b for a, b in rounds):6.2f}x", flush=True)
 

@@ -17,7 +17,7 @@ from highwaynet.service.http.replies import dumps
 from .harness import Post, free_port, running, serve_command, wrk
 from .overheads import SECONDS, compare
 
-BODIES = 16
+BODIES, ROUNDS = 16, 31
 LOADS = ((1, 1), (1, 64), (64, 4))
 """Rows a request, and connections."""
 
@@ -52,7 +52,7 @@ def main() -> None:
             ):
                 for rows, connections in LOADS:
                     rates = (partial(wrk, post_to(port, instances, rows), connections, SECONDS) for port in ports)
-                    compare(f"{bundle.name}: {rows} row(s) a request, {connections} connection(s)", *rates)
+                    compare(f"{bundle.name}: {rows} row(s) a request, {connections} connection(s)", *rates, ROUNDS)
 
 
 if __name__ == "__main__":
