@@ -151,9 +151,12 @@ def test_what_is_not_a_text_is_refused(server, name, instance, message):
 def test_a_long_text_is_cut_with_a_warning(server, name):
     room = 24 if name == "words" else 22
     assert post(server, name, ["late " * room]).json()["warnings"] == []
-    reply = post(server, name, ["late " * room, "late " * room + "refund", "late " * 200_000]).json()
+    given = ["late " * room, "late " * room + "refund", "late " * 200_000]
+    reply = post(server, name, given).json()
     assert reply["warnings"] == ["instances[1] is too long, and was cut to its first 24 tokens (as in 1 more row)"]
-    assert reply["predictions"] == [reply["predictions"][0]] * 3
+    alone = [predictions(server, name, [text]) for text in given]  # A row's place in a batch can change its last bit.
+    assert alone == [alone[0]] * 3
+    assert [each["tokens"] for each in reply["predictions"]] == [alone[0][0]["tokens"]] * 3
 
 
 @each_model
