@@ -78,6 +78,7 @@ def test_each_figure_is_what_pytorch_gives(tmp_path):
         inspected(bundle, rows[:2], ["y", "z"])
 
 
+@pytest.mark.slow
 def test_the_command_finds_a_tables_label_column(tmp_path):
     (tmp_path / "d.csv").write_text(samples.as_csv(samples.table(50, seed=2)))
     result = highway("inspect", FIXTURES / "format-1-table/bundle", "--data", "d.csv", "--json", cwd=tmp_path)

@@ -176,6 +176,7 @@ def test_a_text_is_shown_with_each_word_shaded_by_its_gate(page, server, tmp_pat
     expect(page.locator(".sentence").first).to_have_text("[CLS] late again [SEP]")
 
 
+@pytest.mark.slow
 def test_the_report_lists_the_words_that_open_and_shut_each_layer(page, server, tmp_path):
     rows = [(" \u200b", "login"), *texts.tickets(40), ("</script><b>", "login")]
     data, report = texts.write_tickets(tmp_path / "t.csv", rows), tmp_path / "report.html"

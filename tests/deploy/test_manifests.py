@@ -151,6 +151,7 @@ def test_compose_fits_the_server_and_gives_prometheus_its_key(given):
     assert scraper["environment"]["HIGHWAY_API_KEY"] == given.get("api_key")  # A new key must recreate it.
 
 
+@pytest.mark.slow
 def test_prometheus_scrapes_a_server_that_has_a_key(server, pod, tmp_path):
     """One Prometheus runs every case as a job, since it is slow to start."""
     config = read("prometheus/prometheus.yml")

@@ -55,6 +55,7 @@ def test_a_stall_shows_in_p99_at_a_fixed_rate(net):
     assert "over the target" in report["misses"][0]
 
 
+@pytest.mark.slow
 def test_the_key_the_data_and_errors_by_kind(net, tmp_path):
     np.savez(tmp_path / "d.npz", x=[[1.0] * 6, zoo.OVERFLOWING])
     with serving(net.path, api_key="k") as server:
@@ -70,6 +71,7 @@ def test_it_says_when_it_is_itself_the_bottleneck(server):
     assert "generator" in run["generator_bottleneck"]
 
 
+@pytest.mark.slow
 def test_a_sweep_reports_and_plots(server, tmp_path):
     options = ["--sweep", "--p99", 0.001, "--plot", tmp_path / "p.png"]
     result = highway("load", server.url, *BRIEFLY, *options)

@@ -31,6 +31,7 @@ def tiny(tmp_path_factory):
 
 
 @pytest.mark.parametrize("encoder", [None, "tiny", pytest.param(MINILM, marks=pytest.mark.pretrained)])
+@pytest.mark.slow
 def test_the_served_accuracy_is_the_trainers(tickets, tiny, tmp_path, encoder):
     rows = texts.tickets(60, seed=1)
     if encoder == MINILM:  # Its vocabulary lacks the Chinese words, so nothing tells those rows apart.

@@ -136,6 +136,7 @@ def test_a_server_that_starts_on_a_broken_pin_promotes_no_staged_version(model):
     assert "not a version number" in (listing := pin(model)) and "  1  " in listing
 
 
+@pytest.mark.slow
 def test_the_command_refuses_a_version_that_would_not_serve(net, model):
     pin(model, 1)
     (model / "2" / "model.onnx").write_bytes(b"")

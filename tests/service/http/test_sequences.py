@@ -275,6 +275,7 @@ def test_load_sends_valid_rows_and_checks_their_answers(protocol, gates, with_da
     assert run["requests"] > 0
 
 
+@pytest.mark.slow
 def test_predict_inspect_and_python_agree_with_pytorch(folder, served, tmp_path):
     case, bundle = ZOO["packed"], folder / served("packed.onnx")
     rows = case.rows(LENGTHS, seed=5)

@@ -21,6 +21,7 @@ def test_a_server_with_nothing_to_serve_says_why_and_exits(workers, net, tmp_pat
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_mistakes_in_starting_are_messages(net, tmp_path):
     (tmp_path / "notes.txt").touch()
     with socket.create_server(("127.0.0.1", 0)) as taken:
