@@ -1,27 +1,18 @@
 """Measures an export's accuracy, and compares it with the version that is being served."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
-
-import numpy as np
 
 from ..bundle.format.manifest import Accuracy
 from ..bundle.format.store import Bundle, read_bundle
 from ..bundle.format.versions import version_folders
 from ..bundle.runtime.devices import Device
-from ..bundle.scoring import Answers, Changes, answer, labelled_rows, true_classes
+from ..bundle.scoring import Answers, Changes, answer
 from ..core.errors import CheckError, InputError
-from ..core.types import Array
-from ..inputs.encodings.table import TableEncoding
-from ..inputs.encodings.text import TextEncoding
-from ..inputs.readers.dataset import ArrayRecords, Examples, Parameters, TextRecords
-from ..inputs.readers.labels import NO_LABELS, class_indices
-from .data import DataSource
 from .interface_changes import interface_changes
-from .sources import Source
+from .labelled_rows import LabelledRows, examples_for_served
 
-MAX_DATA_ROWS = 50_000  # Of `--data`, which was given for another purpose. All of `--test` is used.
 ROUNDING = 1e-9
 
 
@@ -47,16 +38,6 @@ class AccuracyLimits:
         return self.min_accuracy is not None or self.max_drop is not None
 
 
-@dataclass(frozen=True)
-class LabelledRows:
-    examples: Examples
-    indices: Array
-    is_required: bool
-    """Whether the user asked for a measurement, so that failing to make one is an error."""
-    is_encoded: bool = False
-    """Whether they are a checkpoint's own, which only its own encoding understands."""
-
-
 @dataclass
 class Assessment:
     accuracy: Accuracy | None = None
@@ -65,45 +46,12 @@ class Assessment:
     problems: list[str] = field(default_factory=list)
     """The limits that were not met."""
 
-    def fail_to_compare(self, failure: str, cause: Exception, limits: AccuracyLimits) -> None:
+    def add_failed_comparison(self, failure: str, cause: Exception, limits: AccuracyLimits) -> None:
         """The cause stays out of the warning, which goes into the bundle, since it may hold a path or a cell."""
         self.warnings.append(failure)
         self.notes.append(f"No comparison was made: {cause}")
         if limits.max_drop is not None:
             self.problems.append(f"--max-drop cannot be checked: {failure}: {cause}")
-
-
-def choose_rows(
-    source: Source, test_data: DataSource, classes: tuple[str, ...], limits: AccuracyLimits
-) -> LabelledRows | None:
-    """Returns the first with labels of `--test`, `--data` and a checkpoint's rows. It runs before the slow work."""
-    parameters = Parameters(tuple(source.parameters.values()))
-    test = None if test_data.data is None else test_data.read_examples(source.encoding, parameters)
-    is_required = test is not None or bool(limits)
-    for examples in [test] if test else filter(None, (source.examples, source.validation)):
-        is_own = examples is source.validation
-        named = _with_new_names(examples, source.labels or classes, classes, is_own)
-        if named.labels is not None and len(indices := labelled_rows(named, classes)):
-            if is_required:
-                true_classes(named.labels[indices], classes, named.name)
-            if examples is not test:
-                indices = np.sort(np.random.default_rng(0).permutation(indices)[:MAX_DATA_ROWS])
-            return LabelledRows(named, indices, is_required, is_encoded=is_own)
-    if test:
-        raise InputError(f"{test.name} has no labels: {NO_LABELS}")
-    if limits:
-        raise InputError(f"--min-accuracy and --max-drop need rows with labels, so pass --test DATA; {NO_LABELS}")
-    return None
-
-
-def _with_new_names(examples: Examples, old: tuple[str, ...], new: tuple[str, ...], is_own: bool) -> Examples:
-    """Follows `--labels`, for a checkpoint's own rows, and for data that has more of its old names than of the new."""
-    if examples.labels is None or old == new:
-        return examples
-    by_old, by_new = (class_indices(examples.labels, names) for names in (old, new))
-    if not is_own and (by_old >= 0).sum() <= (by_new >= 0).sum():
-        return examples
-    return replace(examples, labels=np.where(by_old < 0, examples.labels, np.array(new, object)[by_old]))
 
 
 def assess(bundle: Bundle, rows: LabelledRows | None, limits: AccuracyLimits, model_folder: Path) -> Assessment:
@@ -113,7 +61,7 @@ def assess(bundle: Bundle, rows: LabelledRows | None, limits: AccuracyLimits, mo
             served = read_bundle(model_folder)
             result.warnings += interface_changes(served, bundle.manifest)
         except InputError as error:  # A server may still have it loaded.
-            result.fail_to_compare("the version that is being served cannot be read", error, limits)
+            result.add_failed_comparison("the version that is being served cannot be read", error, limits)
     if rows is None:
         result.notes.append("No accuracy was measured, since no rows have labels; --test DATA gives it some")
         return result
@@ -141,10 +89,11 @@ def _compare(
 ) -> None:
     """Adds to `result` how the served version does on the same rows."""
     try:
-        before = answer(served, Device(None), [(_for_model(served, bundle, rows), rows.indices)], rows.examples.name)
+        examples = examples_for_served(served, bundle, rows)
+        before = answer(served, Device(None), [(examples, rows.indices)], examples.name)
     except (InputError, CheckError) as error:
         failure = f"version {served.version}, which is being served, cannot be compared on the same rows"
-        result.fail_to_compare(failure, error, limits)
+        result.add_failed_comparison(failure, error, limits)
         return
     changes = Changes.between(before, answers)
     result.notes.append(
@@ -160,28 +109,3 @@ def _compare(
         result.problems.append(f"{drop}, which is over --max-drop {100 * limits.max_drop:g}")
     elif changes.gain < 0:
         result.warnings.append(drop)
-
-
-def _for_model(served: Bundle, bundle: Bundle, rows: LabelledRows) -> Examples:
-    """Returns the examples in a form that the served version can encode for itself."""
-    examples, own, other = rows.examples, bundle.signature, served.signature
-    if bool(own.text) != bool(other.text):
-        raise InputError("only one of the two takes texts")
-    if rows.is_encoded and isinstance(examples.records, ArrayRecords):
-        examples = replace(examples, records=_decoded(examples.records, bundle, served))
-    if list(own.specs) != list(other.specs) and not isinstance(examples.records, TextRecords):
-        raise InputError("it takes other inputs")
-    return examples
-
-
-def _decoded(records: ArrayRecords, bundle: Bundle, served: Bundle) -> ArrayRecords | TextRecords:
-    """Returns a checkpoint's rows for a version that may have other categories, or another tokenizer."""
-    own, other, tokens = bundle.signature.encoding, served.signature.encoding, bundle.signature.text
-    if isinstance(own, TableEncoding) and isinstance(other, TableEncoding):
-        return ArrayRecords(other.encode_instances(dict(enumerate(map(own.decode, records.rows))), lambda _: None).rows)
-    if tokens and isinstance(own, TextEncoding) and isinstance(other, TextEncoding):
-        if (own.tokenizer_json, list(bundle.signature.specs)) == (other.tokenizer_json, list(served.signature.specs)):
-            return records  # A text need not get the very ids that it was decoded from.
-        texts = [own.loaded_tokenizer.decode(tokens.real_ids({tokens.ids_name: row[None]})) for row in records.rows]
-        return TextRecords(texts, "validation row {}".format, other)
-    return records

@@ -17,10 +17,11 @@ from ..bundle.runtime.native.library import fusing_enabled
 from ..bundle.runtime.predictor import probe_report
 from ..core.errors import CheckError, InputError, first_line
 from ..core.types import StrPath
-from .accuracy import AccuracyLimits, assess, choose_rows
+from .accuracy import AccuracyLimits, assess
 from .conversion import convert_module
 from .data import MAX_ROWS, Data, DataSource
 from .gates.structure import ModelStructure
+from .labelled_rows import choose_rows
 from .manifest import ModelMetadata, make_manifest
 from .passes.fusing import find_stacks
 from .passes.outputs import build_bundle_graph
@@ -113,7 +114,7 @@ def export(
     with open_source(source, weights, own_data, options.output) as opened:
         reference = Reference(opened, describe_inputs(opened, options))
         names = _check_layers_and_labels(reference, opened.labels if labels is None else labels, expect_layers)
-        labelled = choose_rows(opened, test_data, names, limits)
+        labelled = choose_rows(opened, test_data, names, has_limits=bool(limits))
         if isinstance(opened.rounded, TorchProgram):
             graph, reference.inputs = convert_module(opened.rounded, reference.inputs)
         else:
