@@ -19,8 +19,8 @@ from highwaynet.core.types import Array
 from highwaynet.export import export
 from highwaynet.inputs.encodings.table import CategoryColumn, Column
 from highwaynet.inputs.readers import read_dataset
-from highwaynet.inputs.readers.csv_files import read_csv
 from highwaynet.inputs.readers.dataset import Examples, ReadOptions
+from highwaynet.inputs.readers.tables.scan import read_columns
 from highwaynet.model import train
 from highwaynet.model.splits import split_dataset
 
@@ -76,7 +76,7 @@ def main() -> None:
     parser.add_argument("label")
     parser.add_argument("--splits", type=int, default=3)
     args = parser.parse_args()
-    columns = read_csv(args.table, [args.label], None).columns
+    columns = read_columns(args.table, args.label)
     records = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
     with tempfile.TemporaryDirectory() as name:
         folder, scores, cut = Path(name), [], len(records) * 4 // 5

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 
 from highwaynet.export import export
-from highwaynet.inputs.readers.csv_files import read_csv
+from highwaynet.inputs.readers.tables.scan import read_columns
 from highwaynet.model import train
 
 from .harness import CACHE, Post, free_port, running, serve_command
@@ -32,7 +32,7 @@ class Texts(NamedTuple):
 
 
 def read(path: Path) -> Texts:
-    columns = read_csv(path, [], None).columns
+    columns = read_columns(path)
     return Texts(path, list(columns), *map(list, columns.values()))
 
 

@@ -17,7 +17,7 @@ from highwaynet.core.types import Array
 from highwaynet.export import export
 from highwaynet.inputs.encodings.table import NumberColumn
 from highwaynet.inputs.readers import read_dataset
-from highwaynet.inputs.readers.csv_files import read_csv
+from highwaynet.inputs.readers.tables.scan import read_columns
 from highwaynet.model import load_checkpoint, train
 
 from . import tables, texts
@@ -104,7 +104,7 @@ def report_images(data: Path, other: Path, folder: Path, rng: np.random.Generato
 
 
 def report_table(path: Path, label: str, folder: Path, rng: np.random.Generator) -> None:
-    columns = read_csv(path, [label], None).columns
+    columns = read_columns(path, label)
     records = rng.permutation([dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)])
     training, test = np.split(records, [len(records) * 4 // 5])
     model = trained(tables.write(folder / "train.csv", training.tolist()), folder, label=label)

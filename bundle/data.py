@@ -7,10 +7,11 @@ import numpy as np
 
 from ..core.defaults import GateDetail
 from ..core.types import StrPath
+from ..inputs.read_options import ReadOptions
 from ..inputs.readers import open_dataset
-from ..inputs.readers.csv_files import OnProgress
-from ..inputs.readers.dataset import Examples, Parameters, ReadOptions
+from ..inputs.readers.dataset import Examples, Parameters
 from ..inputs.readers.source import Source
+from ..inputs.readers.tables.scan import OnProgress
 from .format.manifest import Input, Manifest, make_signature
 
 MAX_CHUNK_ROWS = 1024

@@ -6,22 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ..core.errors import InputError
+from ..inputs.read_options import ReadOptions
 from . import options
 from .options import (
     DATA_HELP,
     Bundle,
     Data,
-    Decimal,
     Device,
-    Drop,
-    Encoding,
     Json,
-    Label,
-    Text,
     announce_device,
     print_status,
 )
 from .progress import show_progress
+from .reading import with_reading_flags
 
 if TYPE_CHECKING:
     from ..analysis.inspection import Inspection
@@ -31,17 +28,14 @@ DEPTHS, LEARNING_RATES = (10, 20, 50, 100), (0.01, 0.05, 0.25)
 SMALL_CHANGE = 0.01  # As a share of the predictions.
 
 
+@with_reading_flags
 def inspect(
+    reading: ReadOptions,
     bundle: Bundle,
     data: Annotated[str, Option(help=f"Its test split is used, if it has one. {DATA_HELP}")],
     out: Annotated[Path | None, Option(help="The .html report.", show_default="NAME-gates.html, unless --json")] = None,
     rows: Annotated[int | None, Option(min=1, help="Use this many, picked at random.", show_default="all")] = None,
     sample: Annotated[int, Option(help="The row whose own gates and outputs are shown.")] = 0,
-    label: Label = None,
-    text: Text = None,
-    drop: Drop = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -51,15 +45,13 @@ def inspect(
     from ..bundle.format.staging import check_writable, replace_file
     from ..bundle.format.store import read_bundle
     from ..bundle.runtime.devices import choose_device
-    from ..inputs.readers.dataset import ReadOptions
 
     stored = read_bundle(bundle)
     if out := out or (None if as_json else Path(f"{stored.name}-gates.html")):
         if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
             raise InputError(f"{out} cannot be the report; name a file that ends in .html")
         check_writable(out.parent)
-    read_options = ReadOptions(label, tuple(drop or ()), decimal=decimal, encoding=encoding, text=text)
-    examples = read_examples(data, stored.manifest.inputs, read_options)
+    examples = read_examples(data, stored.manifest.inputs, reading)
     announce_device(device)
     with show_progress() as show:
         result = inspection.inspect(
@@ -89,7 +81,9 @@ def _summarise_inspection(result: "Inspection") -> str:
     )
 
 
+@with_reading_flags
 def study(
+    reading: ReadOptions,
     data: Data,
     out: Annotated[Path, Option(help="A folder for study.json and study.png. A study in it is resumed.")] = Path(
         "study"
@@ -98,12 +92,6 @@ def study(
     learning_rate: Annotated[list[float] | None, Option(help="Rates to try.", show_default="0.01 0.05 0.25")] = None,
     width: Annotated[int, Option(min=1, help="The highway networks' width. The others match their size.")] = 50,
     epochs: Annotated[int, Option(min=1, help="Epochs in each run.")] = 8,
-    label: Label = None,
-    drop: Drop = None,
-    categorical: options.Categorical = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    image_size: options.ImageSize = None,
     seed: options.Seed = 0,
     device: Device = "auto",
     as_json: Json = False,
@@ -113,7 +101,6 @@ def study(
     from ..analysis.study_plot import plot_study
     from ..bundle.format.staging import check_writable
     from ..inputs.readers import read_dataset
-    from ..inputs.readers.dataset import ReadOptions
     from ..model.hardware import training_device
     from ..model.splits import split_dataset
     from ..model.training import check_hyperparameters
@@ -122,8 +109,7 @@ def study(
         check_hyperparameters(seed, learning_rate=rate)
     check_writable(out)
     target_device = training_device(device)
-    read_options = ReadOptions(label, tuple(drop or ()), tuple(categorical or ()), decimal, encoding, image_size)
-    splits = split_dataset(read_dataset(data, read_options), seed)
+    splits = split_dataset(read_dataset(data, reading), seed)
     print_status("\n".join([*splits.notes, f"Training on {target_device}: {target_device.reason}"]))
     with show_progress() as show:
         result = run_study(

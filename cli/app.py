@@ -15,19 +15,21 @@ from .demo import demo
 from .evaluate import evaluate
 from .export import export, verify
 from .load import load
+from .options import print_status
 from .pin import pin
 from .predict import predict
 from .serve import serve
+from .terminal import escaping_output
 from .train import train
 
 FAILED_CHECK, BAD_INPUT = 1, 2
 EXTRA_OF = dict.fromkeys(("torch", "onnx", "onnx_ir", "onnxscript", "pooch", "safetensors", "sklearn"), "train")
 EXTRA_OF |= dict.fromkeys(("aiohttp", "yarl", "hdrh", "matplotlib"), "load")
-EXTRA_OF |= {"transformers": "text", "pyarrow": "parquet"}
+EXTRA_OF |= {"transformers": "text", "pyarrow": "parquet", "openpyxl": "xlsx"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo, train, export, verify, evaluate, predict, inspect, study, serve, pin, load):
-    app.command()(command)
+    app.command()(escaping_output(command))
 
 
 def _show_version(asked: bool) -> None:
@@ -57,10 +59,12 @@ def main() -> None:
         _fail(f'this needs the `{extra}` extra ({error.name} is missing): pip install ".[{extra}]"', BAD_INPUT)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT)
+    except MemoryError:
+        _fail("there is not enough memory for this data or model", BAD_INPUT)
     except CheckError as error:
         _fail(str(error), FAILED_CHECK)
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
+    print_status(f"error: {message}")
     sys.exit(status)

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ..core.errors import InputError, quoted
-from .options import Bundle, Data, Decimal, Device, Drop, Encoding, Json, Label, Text, announce_device, print_status
+from ..inputs.read_options import ReadOptions
+from .options import Bundle, Data, Device, Json, announce_device, print_status
 from .progress import show_progress
+from .reading import with_reading_flags
 
 if TYPE_CHECKING:
     from ..analysis.evaluation import Comparison, Evaluation
@@ -20,17 +22,14 @@ if TYPE_CHECKING:
 MAX_CLASSES_SHOWN, MAX_CHANGES_SHOWN = 30, 10
 
 
+@with_reading_flags
 def evaluate(
+    reading: ReadOptions,
     bundle: Bundle,
     data: Data,
     against: Annotated[
         Path | None, Option(metavar="BUNDLE", help="Another to compare with, or the number of another version.")
     ] = None,
-    label: Label = None,
-    text: Text = None,
-    drop: Drop = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -40,7 +39,6 @@ def evaluate(
     from ..bundle.format.store import read_bundle
     from ..bundle.runtime.devices import choose_device
     from ..bundle.scoring import answer, labelled_rows
-    from ..inputs.readers.dataset import ReadOptions
 
     stored = read_bundle(bundle)
     if against and str(against).isdecimal() and not against.exists():
@@ -48,12 +46,11 @@ def evaluate(
     other = read_bundle(against) if against else None
     if other and other.path.samefile(stored.path):
         raise InputError(f"both bundles are {stored.path}; a model's folder stands for its default version")
-    read_options = ReadOptions(label, tuple(drop or ()), decimal=decimal, encoding=encoding, text=text)
     announce_device(device)
 
     def answers_of(model: "StoredBundle") -> "Answers":
         """Each version reads the data for itself, since its encoding may be another."""
-        source = open_examples(data, model.manifest.inputs, read_options, lambda share: show("Reading", share))
+        source = open_examples(data, model.manifest.inputs, reading, lambda share: show("Reading", share))
 
         def chunks() -> Iterator[tuple["Examples", "Array"]]:
             for examples in source.chunks(chunk_rows(source, model.manifest)):

@@ -8,29 +8,30 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from ..inputs.read_options import ReadOptions
 from .options import (
     DEVICE_HELP,
-    Drop,
     Json,
-    Label,
     Lengths,
     Mask,
     MaxLength,
     Output,
     PadId,
     Rows,
-    Text,
     Tokenizer,
     Variable,
     Weights,
     announce_device,
     print_status,
 )
+from .reading import with_reading_flags
 
 _for_accuracy = partial(Option, rich_help_panel="Accuracy")
 
 
+@with_reading_flags
 def export(
+    reading: ReadOptions,
     source: Annotated[str, Argument(metavar="SOURCE", help="A checkpoint, file.py:factory, or an .onnx file.")],
     out: Annotated[Path, Option(help="The model's folder, such as models/NAME. A new version is added to it.")],
     weights: Weights = None,
@@ -42,9 +43,6 @@ def export(
     max_drop: Annotated[
         float | None, _for_accuracy(metavar="POINTS", help="Fail if the served version is better by more than this.")
     ] = None,
-    label: Label = None,
-    drop: Drop = None,
-    text: Text = None,
     tokenizer: Tokenizer = None,
     variable: Variable = None,
     max_length: MaxLength = None,
@@ -72,11 +70,8 @@ def export(
                 weights=weights,
                 data=data,
                 test=test,
-                label=label,
                 min_accuracy=min_accuracy,
                 max_drop=max_drop,
-                drop=drop or (),
-                text=text,
                 tokenizer=tokenizer,
                 labels=names,
                 variable=variable or (),
@@ -88,6 +83,7 @@ def export(
                 expect_layers=expect_layers,
                 examples=examples,
                 device=device,
+                **reading.given(),
             )
     except exporter.VerificationError as error:
         show_report(error.report, as_json=as_json, path=None)
@@ -98,13 +94,13 @@ def export(
         print(*result.notes, f"Wrote {result.path}", sep="\n")
 
 
+@with_reading_flags
 def verify(
+    reading: ReadOptions,
     target: Annotated[Path, Argument(metavar="BUNDLE|FILE.onnx", help="What to verify.")],
     source: Annotated[str | None, Option(help="The model it should equal: a checkpoint or file.py:factory.")] = None,
     weights: Weights = None,
     data: Rows = None,
-    drop: Drop = None,
-    text: Text = None,
     tokenizer: Tokenizer = None,
     variable: Variable = None,
     max_length: MaxLength = None,
@@ -133,8 +129,6 @@ def verify(
                 source=source,
                 weights=weights,
                 data=data,
-                drop=drop or (),
-                text=text,
                 tokenizer=tokenizer,
                 variable=variable or (),
                 max_length=max_length,
@@ -143,6 +137,7 @@ def verify(
                 lengths=lengths or (),
                 output=output,
                 device=device,
+                **reading.given(),
             )
     show_report(report, as_json=as_json)
     if not report.passed:

@@ -11,20 +11,23 @@ from typer import Argument, Exit, Option
 
 from ..core.defaults import GateDetail
 from ..core.errors import InputError
-from .options import DATA_HELP, Json, Text
+from ..inputs.read_options import ReadOptions
+from .options import DATA_HELP, Json, print_status
+from .reading import with_reading_flags
 
 if TYPE_CHECKING:
     from ..loadtest.results import Result
 
 
+@with_reading_flags
 def load(
+    reading: ReadOptions,
     url: Annotated[str, Argument(metavar="URL", help="The server's root, such as http://127.0.0.1:8000.")],
     model: Annotated[str | None, Option(help="Which model.", show_default="the only one")] = None,
     protocol: Annotated[Literal["predict", "v2", "v2-binary"], Option(help="Which route, and how.")] = "predict",
     gates: Annotated[GateDetail, Option(help="Which gates to ask for.")] = "mean",
     rows: Annotated[int, Option(min=1, max=100_000, help="Rows a request.")] = 1,
     data: Annotated[str | None, Option(help=f"Rows to send: {DATA_HELP}", show_default="made up")] = None,
-    text: Text = None,
     api_key: Annotated[str | None, Option(envvar="HIGHWAY_API_KEY", help="Sent as a bearer token.")] = None,
     concurrency: Annotated[int, Option(min=1, max=10_000, help="Connections; with --rate, the most.")] = 64,
     rate: Annotated[float | None, Option(min=0.01, max=1e6, help="Requests a second, answered or not.")] = None,
@@ -67,8 +70,12 @@ def load(
 
     with _runner() as runner, bar:
         workload = runner.run(
-            prepare(url, model=model, protocol=protocol, gates=gates, rows=rows, data=data, key=api_key, text=text)
+            prepare(
+                url, model=model, protocol=protocol, gates=gates, rows=rows, data=data, key=api_key, reading=reading
+            )
         )
+        for warning in workload.warnings:
+            print_status(f"Warning: {warning}")
         checker = Checker(check, workload) if check else None
         measure = Generator(workload, Plan(concurrency, duration, warmup, timeout), checker, progress).measure
         if sweep:

@@ -3,13 +3,17 @@
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from ..core.defaults import DEFAULT_MAX_LENGTH
+from ..core.errors import printable
 
-DATA_HELP = "A CSV or .npz file, images, a folder of IDX files, `digits`, `mnist` or `fashion-mnist`."
+DATA_HELP = (
+    "A table (.csv, .csv.gz, .xlsx or .parquet), an .npz file, images, a folder of IDX files, "
+    "`digits`, `mnist` or `fashion-mnist`."
+)
 DEVICE_HELP = "auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
@@ -19,15 +23,6 @@ Device = Annotated[str, typer.Option(help=DEVICE_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A version's folder, or a model's.")]
 Seed = Annotated[int, typer.Option(help="Sets the split, the initial weights and the order of rows.")]
-
-_for_data = partial(typer.Option, rich_help_panel="Reading DATA")
-Label = Annotated[str | None, _for_data(metavar="COLUMN", help="The column of a table that holds the classes.")]
-Text = Annotated[str | None, _for_data(metavar="COLUMN", help="The column that holds the texts, for a text model.")]
-Drop = Annotated[list[str] | None, _for_data(metavar="COLUMN", help="A column to leave out. Repeat it for more.")]
-Categorical = Annotated[list[str] | None, _for_data(metavar="COLUMN", help="A column whose numbers are codes.")]
-Decimal = Annotated[Literal["point", "comma"] | None, _for_data(help="The decimal mark.", show_default="as found")]
-Encoding = Annotated[str | None, _for_data(help="A table's text encoding, such as cp1252.", show_default="UTF-8")]
-ImageSize = Annotated[int | None, _for_data(help="Pixels on the longer side.", show_default="their own, up to 64")]
 
 _for_model = partial(typer.Option, rich_help_panel="The model's inputs and output")
 Variable = Annotated[
@@ -55,7 +50,7 @@ Output = Annotated[
 
 def print_status(message: str) -> None:
     """Prints to standard error, so that standard output holds only the result."""
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def announce_device(request: str) -> None:

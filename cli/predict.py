@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,13 +10,17 @@ from typer import Option
 
 from ..core.defaults import GateDetail
 from ..core.errors import InputError, rows_counted_from
-from .options import Bundle, Data, Decimal, Device, Drop, Encoding, Text, announce_device, print_status
+from ..inputs.read_options import ReadOptions
+from .options import Bundle, Data, Device, announce_device, print_status
 from .progress import show_progress
+from .reading import with_reading_flags
 
 MAX_UNUSUAL_SHARE, MIN_ROWS_FOR_SHARE = 0.05, 100
 
 
+@with_reading_flags
 def predict(
+    reading: ReadOptions,
     bundle: Bundle,
     data: Data,
     out: Annotated[
@@ -33,10 +38,6 @@ def predict(
     unusual: Annotated[
         bool, Option("--unusual", help="Add a column that tells whether a row is unlike the model's data.")
     ] = False,
-    text: Text = None,
-    drop: Drop = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
     """Classify a data set of any size (its test split, if it has one), and write CSV or Parquet."""
@@ -48,7 +49,6 @@ def predict(
     from ..bundle.runtime.devices import choose_device
     from ..bundle.runtime.positions import graph_outputs
     from ..bundle.runtime.predictor import Predictor
-    from ..inputs.readers.dataset import ReadOptions
     from ..inputs.readers.merged_warnings import MergedWarnings
     from .result_rows import ResultRows
     from .writers import choose_writer
@@ -58,14 +58,12 @@ def predict(
     manifest = stored.manifest
     wanted = (*OUTPUTS_FOR[gates], UNUSUAL) if unusual else OUTPUTS_FOR[gates]
     graph_outputs(manifest, wanted)  # It refuses what the bundle cannot give.
-    read_options = ReadOptions(
-        drop=tuple(drop or ()), decimal=decimal, encoding=encoding, text=text, keep=tuple(keep or ())
-    )
+    reading = replace(reading, keep=keep or ())
     warnings, unusual_rows = MergedWarnings(stored.signature), 0
 
     # A bar would overwrite rows that go to the same terminal.
     with show_progress(bar=out is not None or not sys.stdout.isatty()) as show:
-        source = open_examples(data, manifest.inputs, read_options, lambda share: show("Checking", share))
+        source = open_examples(data, manifest.inputs, reading, lambda share: show("Checking", share))
         announce_device(device)
         model = Predictor(stored, target_device)
         for warning in model.warnings:

@@ -8,17 +8,19 @@ from typing import Annotated, Literal
 from typer import Option
 
 from ..core.defaults import DEFAULT_MAX_TOKENS
-from .options import Categorical, Data, Decimal, Device, Drop, Encoding, ImageSize, Json, Label, Seed, Text
+from ..inputs.read_options import ReadOptions
+from .options import Data, Device, Json, Seed
+from .reading import with_reading_flags
 
 
+@with_reading_flags
 def train(
+    reading: ReadOptions,
     data: Data,
     out: Annotated[Path, Option(help="The checkpoint to write, a .safetensors file.")],
     test: Annotated[
         str | None, Option(metavar="DATA", help="The test set, used once.", show_default="DATA's own")
     ] = None,
-    label: Label = None,
-    text: Text = None,
     encoder: Annotated[
         str | None,
         Option(
@@ -28,11 +30,6 @@ def train(
     max_length: Annotated[
         int | None, Option(help="Tokens kept of a text.", show_default=str(DEFAULT_MAX_TOKENS))
     ] = None,
-    drop: Drop = None,
-    categorical: Categorical = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    image_size: ImageSize = None,
     arch: Annotated[Literal["dense", "conv"], Option(help="conv is for images.")] = "dense",
     depth: Annotated[
         int | None, Option(help="Layers, counting the plain first one.", show_default="10; a table 4; conv 9; text 3")
@@ -63,15 +60,8 @@ def train(
         data,
         out=out,
         test=test,
-        label=label,
-        text=text,
         encoder=encoder,
         max_length=max_length,
-        drop=drop or (),
-        categorical=categorical or (),
-        decimal=decimal,
-        encoding=encoding,
-        image_size=image_size,
         arch=arch,
         depth=depth,
         width=width,
@@ -85,6 +75,7 @@ def train(
         seed=seed,
         device=device,
         progress=True,
+        **reading.given(),
     )
     if as_json:
         print(json.dumps(dataclasses.asdict(result), default=str, indent=2))

@@ -6,4 +6,5 @@ DEFAULT_MAX_LENGTH = 512
 DEFAULT_MAX_TOKENS = 256
 """Of a text, in training."""
 
+DecimalMark = Literal["point", "comma"]
 GateDetail = Literal["none", "mean", "full", "positions"]

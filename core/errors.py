@@ -5,6 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
+CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+"""All but the tab and the line feed, with those that change the direction of text."""
+
 
 class InputError(ValueError):
     """Bad usage or bad input. The message says what was wrong, where, and what to do."""
@@ -32,6 +35,11 @@ def quoted(value: object) -> str:
         shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in value[:60])
         return f'"{shown}..."' if len(value) > 60 else f'"{shown}"'
     return {"None": "null", "True": "true", "False": "false", "nan": "NaN"}.get(text := str(value)[:30], text)
+
+
+def printable(text: str) -> str:
+    """Escapes the characters that a terminal would act on. The escapes are JSON's, so JSON stays valid."""
+    return CONTROL_CHARACTER.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def listed(names: Sequence[str], limit: int) -> str:

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
@@ -20,18 +19,18 @@ from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
 from ..inputs.encodings.tensor import TensorEncoding
 from ..inputs.encodings.text import TextEncoding
-from ..inputs.readers import TABLE_SUFFIXES, read_dataset
+from ..inputs.read_options import ReadOptions, flag
+from ..inputs.readers import TABLES, data_kind, read_dataset, share_options
 from ..inputs.readers.dataset import (
     ArrayRecords,
     Examples,
     NamedArrays,
     Parameters,
-    ReadOptions,
     TextRecords,
     named_records,
 )
 from ..inputs.readers.labels import check_label_count, labels_from_array
-from ..inputs.readers.tables import Table
+from ..inputs.readers.tables.records import Table
 from .signature.options import InputOptions
 from .tokenizing import Tokenizing
 
@@ -52,30 +51,26 @@ class SourceRows(NamedTuple):
 
 @dataclass(frozen=True)
 class DataSource:
-    """Where the real rows come from: `--data`, without the columns of `--drop`, or its texts in `--text`."""
+    """Where the real rows come from, and how they are read."""
 
     data: Data | None
-    drop: Sequence[str]
-    text: str | None = None
+    options: ReadOptions
     tokenizing: Tokenizing | None = None
-    label: str | None = None
 
     def with_test(self, test: Data | None) -> tuple[Self, Self]:
-        """Returns the sources of `--data` and `--test`. If just one is a CSV file, the column flags are for it."""
-        without_flags = replace(self, drop=(), text=None, label=None)
-        if _is_table(self.data):  # A second table needs no --drop, since its columns are matched by name.
-            return self, replace(self if _is_table(test) else without_flags, data=test, drop=())
-        return without_flags if _is_table(test) else self, replace(self, data=test)
+        """Returns the sources of `--data` and `--test`."""
+        for_data, for_test = share_options(self.options, self.data, test)
+        if data_kind(self.data) in TABLES:  # A second table needs no --drop, since its columns are matched by name.
+            for_test = replace(for_test, drop=())
+        return replace(self, options=for_data), replace(self, data=test, options=for_test)
 
     def read_examples(self, model_encoding: Encoding | None, parameters: Parameters | None = None) -> Examples:
         if self.data is None:
             raise InputError("the model needs real rows to be verified with; pass --data")
         if isinstance(self.data, str | os.PathLike):
-            drop = (self.drop,) if isinstance(self.drop, str) else tuple(self.drop)
-            read_options = ReadOptions(self.label, drop, text=self.text)
-            return read_dataset(self.data, read_options, model_encoding, parameters).test_or_all
-        if self.drop or self.label:
-            raise InputError(f"{'drop' if self.drop else 'label'} is for a CSV file, which the data is not")
+            return read_dataset(self.data, self.options, model_encoding, parameters).test_or_all
+        if given_options := [name for name in self.options.given() if name != "text"]:
+            raise InputError(f"{flag(given_options[0])} is for a file, which the data is not")
         if isinstance(model_encoding, TextEncoding) and _is_texts(self.data):
             texts = list(map(str, cast(Sequence[str], self.data)))
             return Examples("the data", TextRecords(texts, "data[{}]".format, model_encoding))
@@ -116,10 +111,6 @@ class DataSource:
             indices = _fullest_first([records.rows], indices)
         encoding = records.learn_as_numbers(indices) if isinstance(records, Table) else records.learn(indices)
         return {parameters.required[0]: records.encode(encoding, indices).rows}, encoding
-
-
-def _is_table(data: Data | None) -> bool:
-    return isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in TABLE_SUFFIXES
 
 
 def _is_texts(data: Any) -> bool:

@@ -15,8 +15,10 @@ from ..bundle.format.versions import PIN
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.native.library import fusing_enabled
 from ..bundle.runtime.predictor import probe_report
+from ..core.defaults import DecimalMark
 from ..core.errors import CheckError, InputError, first_line
 from ..core.types import StrPath
+from ..inputs.read_options import ReadOptions
 from .accuracy import AccuracyLimits, assess
 from .conversion import convert_module
 from .data import MAX_ROWS, Data, DataSource
@@ -72,6 +74,14 @@ def export(
     max_drop: float | None = None,
     drop: Sequence[str] = (),
     text: str | None = None,
+    categorical: Sequence[str] = (),
+    decimal: DecimalMark | None = None,
+    encoding: str | None = None,
+    image_size: int | None = None,
+    no_header: bool = False,
+    sheet: str | None = None,
+    shape: str | Sequence[int] | None = None,
+    skip_unreadable: bool = False,
     tokenizer: StrPath | None = None,
     labels: Sequence[str] | None = None,
     variable: Numbers = (),
@@ -87,8 +97,8 @@ def export(
     """Exports and verifies a model, and adds it to the folder `out` as its next version.
 
     `source` is a checkpoint, `file.py:factory`, an ONNX file, or a module, which is left as it was. `data` names
-    a data set, or is an array of rows or a dict of them by parameter; only a checkpoint can do without. `drop` leaves
-    out columns of a CSV file. `examples` of its rows are put in the bundle, for the explorer.
+    a data set, or is an array of rows or a dict of them by parameter; only a checkpoint can do without. A file is read
+    as `train` reads it, with the same options. `examples` of its rows are put in the bundle, for the explorer.
 
     Accuracy is measured on `test`, or else on `data` or a checkpoint's rows. Labels are in the column `label`, or in
     the array `y`. The export fails under `min_accuracy` percent, or over `max_drop` points below the served version.
@@ -97,7 +107,7 @@ def export(
     Padding is known from `pad_id`, or from the inputs that `mask` or `lengths` names. `output` is the index or the name
     of the class scores, if the model returns several tensors.
 
-    With `tokenizer`, a tokenizer.json, the bundle takes strings. `data` may then be a list of them, or a CSV file
+    With `tokenizer`, a tokenizer.json, the bundle takes strings. `data` may then be a list of them, or a table
     with them in the column `text`.
 
     Raises InputError for a model that cannot be exported, and VerificationError for one that fails.
@@ -110,7 +120,10 @@ def export(
     target_device = verification_device(device)
     fusing_enabled()  # A bad setting is refused here, before the slow work.
     tokenizing = None if tokenizer is None else Tokenizing.of_file(Path(tokenizer), options)
-    own_data, test_data = DataSource(data, drop, text, tokenizing, label).with_test(test)
+    reading = ReadOptions(
+        label, drop, categorical, decimal, encoding, image_size, text, no_header, sheet, shape, skip_unreadable
+    )
+    own_data, test_data = DataSource(data, reading, tokenizing).with_test(test)
     with open_source(source, weights, own_data, options.output) as opened:
         reference = Reference(opened, describe_inputs(opened, options))
         names = _check_layers_and_labels(reference, opened.labels if labels is None else labels, expect_layers)

@@ -25,7 +25,8 @@ from ..core.signature import INPUT, Signature
 from ..core.synthetic import synthetic_rows
 from ..core.types import Array, Shape
 from ..inputs.encodings.table import NumberColumn, TableEncoding
-from ..inputs.readers.dataset import Examples, ReadOptions, TextRecords
+from ..inputs.read_options import ReadOptions, flag
+from ..inputs.readers.dataset import Examples, TextRecords
 
 Protocol = Literal["predict", "v2", "v2-binary"]
 
@@ -67,6 +68,8 @@ class Workload:
     protocol: Protocol
     gates: GateDetail
     requests: list[Request]
+    warnings: Sequence[str] = ()
+    """About reading the data."""
 
 
 async def prepare(
@@ -78,16 +81,16 @@ async def prepare(
     rows: int,
     data: str | None,
     key: str | None,
-    text: str | None = None,
+    reading: ReadOptions,
 ) -> Workload:
     base = (url if "://" in url else f"http://{url}").rstrip("/")
     headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
     details = await _describe(base, model, headers)
     name, signature = details.name, make_signature(details.inputs, details.axes, details.name)
     count = max(2, min(MAX_REQUESTS, MAX_ROWS // rows))
-    if text and not data:
-        raise InputError("--text names a column of --data, which was not given")
-    examples = read_examples(data, details.inputs, ReadOptions(text=text)) if data else None
+    if (given := reading.given()) and not data:
+        raise InputError(f"{flag(next(iter(given)))} is for --data, which was not given")
+    examples = read_examples(data, details.inputs, reading) if data else None
     batches: Sequence[Batch | list[str]]
     if examples is None:
         batches = _made_up_texts(count, rows) if signature.text else _made_up(details, signature, count, rows)
@@ -95,7 +98,7 @@ async def prepare(
         batches = _from_data(examples, signature, count, rows)
     route = f"/v1/models/{name}:predict" if protocol == "predict" else f"/v2/models/{name}/infer"
     requests = [encode_request(batch, signature, protocol, gates, headers) for batch in batches]
-    return Workload(name, base + route, protocol, gates, requests)
+    return Workload(name, base + route, protocol, gates, requests, examples.warnings if examples else ())
 
 
 async def _describe(base: str, name: str | None, headers: dict[str, str]) -> ModelDetails:

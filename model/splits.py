@@ -15,7 +15,8 @@ from ..inputs.encodings.table import CategoryColumn, TableEncoding
 from ..inputs.encodings.text import TextEncoding
 from ..inputs.readers.dataset import Dataset, Examples, NamedArrays, TextRecords
 from ..inputs.readers.labels import NO_LABELS, NUMERAL, class_indices, sorted_classes
-from ..inputs.readers.texts import is_free_text, text_hint
+from ..inputs.readers.tables.footer import TOTAL
+from ..inputs.readers.tables.texts import is_free_text, text_hint
 from .batches import SequenceSplit, Split
 
 VALIDATION_SHARE = 0.1
@@ -59,7 +60,8 @@ def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
     assert not isinstance(examples.records, NamedArrays), "training reads only x"
     encoding = examples.records.learn(labelled[train_rows])
     x, warnings = examples.records.encode(encoding, labelled[train_rows])
-    notes = _describe_encoding(encoding) + [f"Warning: {warning}" for warning in (*examples.warnings, *warnings)]
+    warnings = [*examples.warnings, *warnings, *(dataset.test.warnings if dataset.test else ())]
+    notes = _describe_encoding(encoding) + [f"Warning: {warning}" for warning in dict.fromkeys(warnings)]
 
     def split(x: Array, y: Array) -> Split:
         classes = torch.from_numpy(y).long()
@@ -79,9 +81,11 @@ def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
             notes.append(f"Left out {len(each.blank):,} of {each.name} with no text")
     if unlabelled := len(examples) - len(examples.blank) - len(y):
         notes.append(f"Left out {unlabelled:,} with no label")
-    for label in labels:  # One that looks like a missing value, such as NA, may be a real class.
+    for label, count in zip(labels, np.bincount(indices), strict=True):  # Either of these may be a real class.
         if match_key(label) in MISSING:
             notes.append(f"Warning: {quoted(label)} is taken as a class; if it means no label, empty those cells")
+        elif count <= len(labels) and TOTAL.fullmatch(match_key(label)):
+            notes.append(f"Warning: {quoted(label)} is taken as a class; if it marks a row of totals, delete that row")
     notes.append(
         f"{len(train_rows):,} rows, {len(validation_rows):,} to validate, {len(labels)} classes: {listed(labels, 12)}"
     )
@@ -98,7 +102,9 @@ def _labelled(examples: Examples) -> tuple[Array, Array]:
 def _describe_encoding(encoding: Encoding) -> list[str]:
     if isinstance(encoding, ImageEncoding):
         colour = "grey" if encoding.channels == 1 else "colour"
-        return [f"Images are {encoding.width} wide and {encoding.height} high, in {colour}, on {encoding.background}"]
+        sides = f"{encoding.width} wide and {encoding.height} high"
+        others = f"; left out {listed(table.unused, 10)}" if (table := encoding.table) and table.unused else ""
+        return [f"Images are {sides}, in {colour}, on {encoding.background}{others}"]
     if isinstance(encoding, TextEncoding):
         others = f"; left out {listed(encoding.unused, 10)}" if encoding.unused else ""
         return [f"Reading up to {encoding.max_length} tokens of {quoted(encoding.column)}{others}"]

@@ -17,16 +17,17 @@ from rich.progress import Progress
 from torch import Tensor
 
 from ..bundle.format.manifest import Carry
-from ..core.errors import InputError
+from ..core.defaults import DecimalMark
+from ..core.errors import InputError, printable
 from ..core.input_spec import VARIABLE
 from ..core.input_statistics import MAX_ROWS, InputStatistics, fit_statistics
 from ..core.row_features import id_features, value_features
 from ..core.types import StrPath
-from ..inputs.encodings.cells import DecimalMark
 from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.table import TableEncoding
-from ..inputs.readers import read_dataset
-from ..inputs.readers.dataset import Dataset, ReadOptions
+from ..inputs.read_options import ReadOptions
+from ..inputs.readers import read_dataset, share_options
+from ..inputs.readers.dataset import Dataset
 from . import defaults
 from .architecture import Activation, Architecture, Kind
 from .augmentation import Augmentation, augment_images
@@ -70,6 +71,10 @@ def train(
     decimal: DecimalMark | None = None,
     encoding: str | None = None,
     image_size: int | None = None,
+    no_header: bool = False,
+    sheet: str | None = None,
+    shape: str | Sequence[int] | None = None,
+    skip_unreadable: bool = False,
     arch: Kind = "dense",
     depth: int | None = None,
     width: int | None = None,
@@ -93,11 +98,14 @@ def train(
     check_hyperparameters(seed, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     check_destination(out := Path(out))
     target_device = training_device(device)
-    read_options = ReadOptions(label, _as_tuple(drop), _as_tuple(categorical), decimal, encoding, image_size, text)
+    reading = ReadOptions(
+        label, drop, categorical, decimal, encoding, image_size, text, no_header, sheet, shape, skip_unreadable
+    )
+    for_data, for_test = share_options(reading, data, test)
     pretrained, text_encoding = choose_encoder(text, encoder, max_length, arch)
-    dataset = read_dataset(data, read_options, text_encoding)
+    dataset = read_dataset(data, for_data, text_encoding)
     if test:
-        dataset = Dataset(dataset.train, read_dataset(test, read_options, text_encoding).test_or_all)
+        dataset = Dataset(dataset.train, read_dataset(test, for_test, text_encoding).test_or_all)
     splits = split_dataset(dataset, seed, pretrained.pad_id if pretrained else 0)
 
     is_table = isinstance(splits.encoding, TableEncoding)
@@ -128,7 +136,8 @@ def train(
         if architecture.ramps:
             network.ramps = ramps
         network.to(str(target_device), memory_format=torch.channels_last)  # type: ignore[call-overload]
-        console.print(*splits.notes, f"Training on {target_device}: {target_device.reason}", sep="\n", soft_wrap=True)
+        notes = [*splits.notes, f"Training on {target_device}: {target_device.reason}"]
+        console.print(printable("\n".join(notes)), soft_wrap=True)
         best = BestEpoch()
         try:
             with Progress(console=console, disable=not progress) as bar:
@@ -164,10 +173,6 @@ def check_hyperparameters(seed: int, **positive: float | None) -> None:
             raise InputError(f"{name.replace('_', ' ')} is {value}; it must be above 0")
     if not 0 <= seed < 2**63:
         raise InputError(f"seed is {seed}; it must be from 0 to 2**63 - 1")
-
-
-def _as_tuple(columns: Sequence[str]) -> tuple[str, ...]:
-    return (columns,) if isinstance(columns, str) else tuple(columns)
 
 
 def _architecture(**fields: Any) -> Architecture:

@@ -25,15 +25,17 @@ PUBLIC = {
         "Highway": "width * gate_bias activation carry",
         "load_checkpoint": "path",
         "train": "data * out test label drop categorical decimal encoding image_size arch depth width activation carry "
-        "gate_bias augment epochs batch_size learning_rate seed device progress text encoder max_length",
+        "gate_bias augment epochs batch_size learning_rate seed device progress text encoder max_length "
+        "no_header sheet shape skip_unreadable",
     },
     "export": {
         "ExportResult": None,
         "VerificationError": None,
         "export": "source * out weights data drop labels expect_layers examples device variable max_length pad_id "
-        "mask lengths output text tokenizer test label min_accuracy max_drop",
+        "mask lengths output text tokenizer test label min_accuracy max_drop categorical decimal encoding "
+        "image_size no_header sheet shape skip_unreadable",
         "verify": "target * source weights data drop device variable max_length pad_id mask lengths output text "
-        "tokenizer",
+        "tokenizer label categorical decimal encoding image_size no_header sheet shape skip_unreadable",
     },
     "service": {"create_app": "path"},
 }

@@ -4,19 +4,41 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from ...core.errors import InputError
 
+PREFIX = ".staging-"
+LOCK = "highwaynet.lock"
+"""Its owner holds a lock on this file in a staging folder. The system releases it however the process ends."""
+STAGED_BUNDLE = "bundle"
+
 
 @contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
-    """Yields a hidden temporary folder inside `parent`, from which finished work is renamed into place."""
+    """Yields a hidden temporary folder inside `parent`, from which finished work is renamed into place.
+
+    It first clears those that killed processes left there.
+    """
+    from filelock import FileLock  # Slow to import, and a server writes nothing.
+
     parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".staging-", dir=parent) as folder:
-        yield Path(folder)
+    for other in parent.glob(f"{PREFIX}*/"):
+        with suppress(OSError):  # It is locked, gone, or another user's.
+            if _is_ours(other):
+                with FileLock(other / LOCK, timeout=0):
+                    shutil.rmtree(other)
+    folder = tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent, ignore_cleanup_errors=True)
+    with folder as name, FileLock(Path(name, LOCK)):
+        yield Path(name)
+
+
+def _is_ours(folder: Path) -> bool:
+    """The first release took no lock. An empty folder is left, since its owner may be about to take one."""
+    names = [entry.name for entry in folder.iterdir()]
+    return not folder.is_symlink() and (LOCK in names or names == [STAGED_BUNDLE])
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from .checksums import dump_with_checksum, load_checked, sha256
 from .manifest import FORMAT_VERSION, Manifest, make_signature
 from .probe import Probe
 from .report import Report
-from .staging import check_writable, staging_folder, write_durably
+from .staging import STAGED_BUNDLE, check_writable, staging_folder, write_durably
 from .versions import VERSION, claim_version, read_pin, version_folders
 
 MANIFEST, MODEL, PROBE, REPORT = "manifest.json", "model.onnx", "probe.npz", "verification.json"
@@ -139,7 +139,7 @@ def write_bundle(model_folder: Path, bundle: Bundle) -> Path:
     manifest = manifest.model_copy(update={"files": hashes, "fused": manifest.fused if fused else 0})
     files[MANIFEST] = dump_with_checksum(manifest, FORMAT_VERSION).encode()
     with staging_folder(model_folder) as staging:
-        (staged := staging / "bundle").mkdir()
+        (staged := staging / STAGED_BUNDLE).mkdir()
         for name, content in files.items():
             write_durably(staged / name, content)
         return staged.rename(model_folder / claim_version(model_folder))

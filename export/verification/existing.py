@@ -12,9 +12,11 @@ from ...bundle.format.store import FUSED, MODEL, read_bundle
 from ...bundle.runtime.devices import Device, choose_device
 from ...bundle.runtime.native.library import fusing_enabled
 from ...bundle.runtime.predictor import probe_report
+from ...core.defaults import DecimalMark
 from ...core.errors import InputError, first_line
 from ...core.input_spec import VARIABLE
 from ...core.types import StrPath
+from ...inputs.read_options import ReadOptions
 from ..data import Data, DataSource
 from ..gates.scores import choose_output
 from ..onnx_files import OnnxFile
@@ -34,8 +36,17 @@ def verify(
     source: StrPath | nn.Module | None = None,
     weights: StrPath | None = None,
     data: Data | None = None,
+    label: str | None = None,
     drop: Sequence[str] = (),
     text: str | None = None,
+    categorical: Sequence[str] = (),
+    decimal: DecimalMark | None = None,
+    encoding: str | None = None,
+    image_size: int | None = None,
+    no_header: bool = False,
+    sheet: str | None = None,
+    shape: str | Sequence[int] | None = None,
+    skip_unreadable: bool = False,
     tokenizer: StrPath | None = None,
     variable: Numbers = (),
     max_length: int | None = None,
@@ -73,7 +84,10 @@ def verify(
     if bundle and source is None:  # The data has the source's names for the inputs, and the graph the bundle's.
         file.input_names = tuple(each.parameter for each in bundle.manifest.inputs)
     tokenizing = Tokenizing.of_bundle(bundle.manifest, options) if bundle else None
-    rows = DataSource(data, drop, text, Tokenizing.of_file(Path(tokenizer), options) if tokenizer else tokenizing)
+    reading = ReadOptions(
+        label, drop, categorical, decimal, encoding, image_size, text, no_header, sheet, shape, skip_unreadable
+    )
+    rows = DataSource(data, reading, Tokenizing.of_file(Path(tokenizer), options) if tokenizer else tokenizing)
     with open_source(file if source is None else source, weights, rows, options.output) as opened:
         reference = Reference(opened, describe_inputs(opened, options))
         if bundle:

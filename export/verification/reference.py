@@ -120,7 +120,11 @@ class Reference:
 
     def warnings(self) -> list[str]:
         """Returns what a reader of the gates should know of the source."""
-        warnings = [*self.source.warnings, *self.inputs.warnings]
+        warnings = [
+            *self.source.warnings,
+            *(self.source.examples.warnings if self.source.examples else ()),
+            *self.inputs.warnings,
+        ]
         warnings += [
             f"{s.name} is not reported as a gate: {s.reason}" for s in self.structure.sigmoids if s.reason == AMBIGUOUS
         ]

@@ -2,13 +2,13 @@
 
 import re
 import unicodedata
-from typing import Literal
 
-DecimalMark = Literal["point", "comma"]
+from ...core.defaults import DecimalMark
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 MISSING_NUMBER = MISSING | {"none", "-", "."}  # Any of these three could name a category.
-WHOLE_WITH_ZEROS = re.compile(r"(-?[0-9]+)[.,]0{1,2}")
+WHOLE_WITH_ZEROS = re.compile(r"(-?[0-9]+)[.,](?:00?|0{4,})|-?[0-9]\.[0-9]{6,}e\+0[0-9]")
+"""Three zeros may be thousands. The second form is that of `numpy.savetxt`."""
 
 
 def _number_pattern(mark: str, separators: str) -> re.Pattern[str]:
@@ -26,9 +26,11 @@ PLAIN_NUMBER = {"point": re.compile(r"-?[0-9]+(?:\.[0-9]+)?"), "comma": re.compi
 
 
 def normalize(text: str) -> str:
-    """Returns the text without extra spaces, and a whole number without the `.0` that a spreadsheet gave it."""
+    """Returns the text without extra spaces, and a whole number without the `.0` that a program gave it."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
-    return match[1] if (match := WHOLE_WITH_ZEROS.fullmatch(text)) else text
+    if not (match := WHOLE_WITH_ZEROS.fullmatch(text)):
+        return text
+    return match[1] or (str(int(number)) if (number := float(text)).is_integer() else text)
 
 
 def match_key(text: str) -> str:

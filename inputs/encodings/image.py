@@ -19,7 +19,10 @@ from ...core.types import Array, Shape
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-FORMATS = ("PNG", "JPEG", "WEBP")
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")
+FORMAT_NAMES = "PNG, JPEG, WebP, BMP, GIF or TIFF"
+TILE_WIDTH, TILE_LENGTH = 322, 323  # TIFF's tags.
+MAX_SPARE_TILE_PIXELS = 2**22
 MAX_PIXELS = 80_000_000
 DATA_URL = re.compile(r"data:[^,]{0,100},")
 
@@ -31,16 +34,26 @@ class NamedImage(NamedTuple):
     where: str
 
 
+class PixelTable(Record):
+    """The columns of a table that has an image in each row."""
+
+    pixels: tuple[str, ...]
+    label: str | None
+    unused: tuple[str, ...]
+
+
 class ImageEncoding(Record):
-    """An image is turned upright, laid on the background, stretched to this size, and scaled from 0 to `white`."""
+    """An image is turned upright, laid on the background, resized, and scaled from `black` to `white`."""
 
     kind: Literal["image"] = "image"
     height: int
     width: int
     channels: Literal[1, 3]
     channels_last: bool = Field(default=False, description="Whether a row is height x width x channels.")
+    black: float = 0
     white: float = 255
     background: Literal["black", "white"] = Field(default="black", description="What shows through transparency.")
+    table: PixelTable | None = Field(default=None, description="If the model was made from a table of pixels.")
 
     @classmethod
     def of_shape(cls, shape: Shape) -> Self | None:
@@ -53,6 +66,18 @@ class ImageEncoding(Record):
             case (height, width, 1 | 3 as channels) if min(height, width) > 3:
                 return cls(height=height, width=width, channels=channels, channels_last=True)
         return None
+
+    @classmethod
+    def of_pixels(cls, images: Array, white: float | None = None) -> Self:
+        """Returns the encoding for these images. Unless `white` is given, the scale is taken from them too."""
+        encoding, black = cls.of_shape(images.shape[1:]), 0.0
+        assert encoding, "the caller has checked the shape"
+        if white is None:
+            black, highest = min(float(images.min()), 0), float(images.max())
+            white = 255 if not black and 128 <= highest <= 255 else highest if highest > black else black + 1
+        corners = images.reshape(len(images), -1)[:, [0, -1]]
+        background = "white" if np.median(corners) > (black + white) / 2 else "black"
+        return encoding.model_copy(update={"black": black, "white": float(white), "background": background})
 
     @property
     def shape(self) -> Shape:
@@ -92,7 +117,7 @@ class ImageEncoding(Record):
         resized = upright.convert("L" if self.channels == 1 else "RGB").resize(
             (self.width, self.height), Image.Resampling.BILINEAR
         )
-        pixels = np.asarray(resized, np.float32) * np.float32(self.white / 255)
+        pixels = np.asarray(resized, np.float32) * np.float32((self.white - self.black) / 255) + np.float32(self.black)
         return pixels if self.channels == 1 or self.channels_last else pixels.transpose(2, 0, 1).copy()
 
 
@@ -118,14 +143,20 @@ def open_image(content: bytes, where: str) -> "Image":
 
     try:
         image = Image.open(io.BytesIO(content), formats=FORMATS)
+        tags = getattr(image, "tag_v2", {})
+        tile_pixels = int(tags.get(TILE_WIDTH, 0)) * int(tags.get(TILE_LENGTH, 0))
     except UnidentifiedImageError:
-        raise InputError(f"{where} is not a PNG, JPEG or WebP image") from None
+        raise InputError(f"{where} is not a {FORMAT_NAMES} image") from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise InputTooLarge(f"{where} is over the limit of {MAX_PIXELS} pixels; scale it down") from None
-    except (OSError, ValueError) as error:
+    except Exception as error:  # Pillow's parsers raise errors of many kinds.
         raise InputError(f"{where} is a damaged image ({first_line(error)})") from None
     if image.width * image.height > MAX_PIXELS:
         raise InputTooLarge(f"{where} is {image.width}x{image.height}, over the limit of {MAX_PIXELS} pixels")
+    if tile_pixels > image.width * image.height + MAX_SPARE_TILE_PIXELS:  # A whole tile is decoded at once.
+        raise InputTooLarge(f"{where} has tiles that are far larger than the image; save it without tiles")
+    if image.mode in ("I", "F"):
+        raise InputError(f"{where} has signed or 32-bit pixels, whose white is not known; save it with 8 or 16 bits")
     return image
 
 

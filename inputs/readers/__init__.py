@@ -1,26 +1,65 @@
 """Chooses the reader for each kind of DATA."""
 
+import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ...core.arrays import as_rows
 from ...core.errors import InputError, listed
 from ...core.types import StrPath
 from ..encodings import Encoding
-from ..encodings.table import TableEncoding
 from ..encodings.text import TextEncoding
-from .csv_files import OnProgress
-from .dataset import ArrayRecords, Dataset, Examples, Parameters, ReadOptions
+from ..read_options import ReadOptions, flag
+from .dataset import ArrayRecords, Dataset, Examples, Parameters
 from .downloads import DOWNLOADS, fetch
 from .idx import has_idx_files, open_idx_folder
 from .image_files import SUFFIXES, open_images
 from .npz import open_npz
 from .source import Source
-from .tables import open_table
-from .texts import open_texts
+from .tables.layout import table_format
+from .tables.records import open_table
+from .tables.scan import OnProgress
+from .tables.texts import open_texts
 
-KINDS = "a CSV file, an .npz file, images, a folder of IDX files, or digits, mnist or fashion-mnist"
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data")
+KINDS = (
+    "a table (.csv, .csv.gz, .xlsx or .parquet), an .npz file, images, a folder of IDX files, "
+    "or digits, mnist or fashion-mnist"
+)
+TABLES = ("CSV", "Excel", "Parquet")
+KINDS_FOR: dict[str, tuple[str, tuple[str, ...]]] = {
+    "encoding": ("a CSV file", ("CSV",)),
+    "no_header": ("a CSV or .xlsx file", ("CSV", "Excel")),
+    "sheet": ("an .xlsx file", ("Excel",)),
+    "image_size": ("image files", ("images",)),
+    "skip_unreadable": ("image files", ("images",)),
+    "keep": ("a table or an .npz file", (*TABLES, "npz")),
+}
+"""The data that an option is for, in words and as kinds. Any other is for a table."""
+
+
+def data_kind(data: object) -> str | None:
+    """Returns one of TABLES, `npz`, `images` or `IDX`, or None for any other data."""
+    if not isinstance(data, str | os.PathLike) or data == "digits":
+        return None
+    if (path := Path(data)).is_dir():
+        return "IDX" if has_idx_files(path) else "images"
+    suffix = path.suffix.lower()
+    return table_format(path) or ("npz" if suffix == ".npz" else "images" if suffix in SUFFIXES else None)
+
+
+def share_options(options: ReadOptions, data: object, test: object) -> tuple[ReadOptions, ReadOptions]:
+    """Returns the options for each of two data sets. One that suits just one of them is for that one alone."""
+
+    def for_first(own: str | None, other: str | None) -> ReadOptions:
+        unsuited = [name for name in options.given() if _suits(name, other) and not _suits(name, own)]
+        return replace(options, **{name: getattr(ReadOptions(), name) for name in unsuited})
+
+    return for_first(data_kind(data), data_kind(test)), for_first(data_kind(test), data_kind(data))
+
+
+def _suits(option: str, kind: str | None) -> bool:
+    return kind in (KINDS_FOR[option][1] if option in KINDS_FOR else TABLES)
 
 
 def read_dataset(
@@ -43,7 +82,7 @@ def open_dataset(
     """Returns a data set's splits: all of it, or its training split and then its test split.
 
     `model_encoding` and `parameters` are those of the model that it is for, if there is one yet. `on_progress` follows
-    the first pass over a CSV file.
+    the first pass over a table.
 
     The text `digits` is always the built-in set. `mnist` is a folder of that name if there is one.
     """
@@ -52,37 +91,32 @@ def open_dataset(
         path = fetch(data)
     elif data != "digits" and not path.exists():
         raise InputError(f"{path} does not exist; data is {KINDS}")
-    suffix = path.suffix.lower() if path.is_file() else None
-    is_table = suffix in TABLE_SUFFIXES
-    is_images = data != "digits" and (suffix in SUFFIXES or (path.is_dir() and not has_idx_files(path)))
-    other_kinds = {
-        "image_size": ("image files", is_images),
-        "keep": ("a CSV or .npz file", is_table or suffix == ".npz"),
-    }
-    for flag, value in vars(read_options).items():
-        kind, applies = other_kinds.get(flag, ("a CSV file", is_table))
-        if value not in (None, ()) and not applies:
-            raise InputError(f"--{flag.replace('_', '-')} is for {kind}, which {data} is not")
-    if isinstance(model_encoding, TextEncoding) and is_table:
-        return [open_texts(path, read_options, model_encoding, on_progress)]
+    kind = data_kind(data if data == "digits" else path)
+    for option in read_options.given():
+        if not _suits(option, kind):
+            raise InputError(f"{flag(option)} is for {KINDS_FOR.get(option, ['a table'])[0]}, which {data} is not")
+    is_new = model_encoding is None or (isinstance(model_encoding, TextEncoding) and not model_encoding.column)
+    is_training = is_new and parameters is None
+    if isinstance(model_encoding, TextEncoding) and kind in TABLES:
+        return [open_texts(path, read_options, model_encoding, on_progress, is_training=is_training)]
     if read_options.text is not None:
         raise InputError("--text is for a text model, which this is not; `export --tokenizer` makes one of your own")
-    if parameters and len(parameters.required) > 1 and suffix != ".npz":
+    if parameters and len(parameters.required) > 1 and kind != "npz":
         raise InputError(
             f"the model takes {listed(parameters.required, 10)}, so it needs an .npz file with an array for each"
         )
     if data == "digits":
         return [_digits()]
-    if is_table:
-        table_encoding = model_encoding if isinstance(model_encoding, TableEncoding) else None
-        return [open_table(path, read_options, table_encoding, on_progress)]
-    if is_images:
-        return open_images(path, read_options.image_size)
-    if path.is_dir():
+    if kind in TABLES:
+        return [open_table(path, read_options, model_encoding, on_progress, is_training=is_training)]
+    if kind == "images":
+        return open_images(path, read_options)
+    if kind == "IDX":
         return open_idx_folder(path)
-    if suffix == ".npz":
+    if kind == "npz":
         return open_npz(path, parameters, read_options.keep)
-    raise InputError(f"{path} is not a kind of data that can be read; data is {KINDS}")
+    fix = "save it as .xlsx or CSV" if path.suffix.lower() in (".xls", ".xlsb", ".ods") else f"data is {KINDS}"
+    raise InputError(f"{path} is not a kind of data that can be read; {fix}")
 
 
 def _digits() -> Source:

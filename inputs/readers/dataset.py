@@ -14,26 +14,9 @@ from ...core.input_spec import Encoded, InstanceEncoding
 from ...core.signature import INPUT, Signature
 from ...core.types import Array
 from ..encodings import Encoding
-from ..encodings.cells import DecimalMark
 from ..encodings.image import ImageEncoding
 from ..encodings.tensor import TensorEncoding
 from ..encodings.text import TextEncoding
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """How to read a user's data. The command line has a flag for each field."""
-
-    label: str | None = None
-    drop: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    decimal: DecimalMark | None = None
-    encoding: str | None = None
-    """The text encoding of a CSV file."""
-    image_size: int | None = None
-    text: str | None = None
-    keep: tuple[str, ...] = ()
-    """Columns, or an .npz file's vectors, to return unchanged as `Examples.kept`."""
 
 
 @dataclass(frozen=True)
@@ -87,12 +70,9 @@ class ArrayRecords:
         return len(self.rows)
 
     def learn(self, indices: Array) -> Encoding:
-        image = ImageEncoding.of_shape(self.rows.shape[1:])
-        if image is None or self.white is None:
+        if self.white is None or ImageEncoding.of_shape(self.rows.shape[1:]) is None:
             return TensorEncoding()
-        corners = self.rows.reshape(len(self.rows), -1)[:, [0, -1]][indices]
-        background = "white" if np.median(corners) > self.white / 2 else "black"
-        return image.model_copy(update={"white": self.white, "background": background})
+        return ImageEncoding.of_pixels(self.rows[indices], self.white)
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
         return Encoded(self.rows[indices], [])

@@ -1,20 +1,17 @@
 """Reads labels, which are always text, and maps them to class indices."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from ...core.errors import InputError
 from ...core.types import Array, Shape
-from ..encodings.cells import match_key, normalize
-from .csv_files import CsvRows, find_column
+from ..encodings.cells import match_key
 
 NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 NO_LABELS = (
-    "a CSV file needs a column of them (--label COLUMN), images a folder for each class, an .npz y, "
+    "a table needs a column of them (--label COLUMN), images a folder for each class, an .npz y, "
     "and IDX images a labels file"
 )
 
@@ -45,35 +42,6 @@ def labels_from_array(values: Array, shape: Shape, where: str) -> Array:
     if values.dtype.kind not in "buiU":
         raise InputError(f"{where} holds {values.dtype.name} values; a label is a whole number or text")
     return values.astype(str)
-
-
-class LabelColumn:
-    """Reads a CSV column as labels, with each class under its commonest spelling in the whole file.
-
-    Single letters keep their case, since `a` and `A` may be different classes.
-    """
-
-    def __init__(self, name: str | None) -> None:
-        self._name, self._counts = name, Counter[str]()
-
-    def observe(self, rows: CsvRows) -> None:
-        self._counts.update(self._cells(rows))
-
-    def labels(self, rows: CsvRows) -> Array | None:
-        """Returns these rows' labels, if the file has the column. Every row must have been observed."""
-        cells = self._cells(rows)
-        return np.array([self._label_of.get(cell, cell) for cell in cells], object) if cells else None
-
-    def _cells(self, rows: CsvRows) -> Sequence[str]:
-        return rows.columns[name] if (name := find_column(self._name, rows.columns)) else ()
-
-    @cached_property
-    def _label_of(self) -> dict[str, str]:
-        spellings, label_of = {"?": ""}, {}
-        for cell, _ in self._counts.most_common():
-            text = normalize(cell)
-            label_of[cell] = spellings.setdefault(text if len(text) == 1 else match_key(text), text)
-        return label_of
 
 
 def sorted_classes(labels: Array) -> tuple[str, ...]:

@@ -13,10 +13,10 @@ from numpy.lib import format as npy
 from ...core.arrays import dimensions
 from ...core.errors import InputError, first_line, quoted
 from ...core.types import Shape
-from .csv_files import find_column, suggest
 from .dataset import MissingArray, Parameters
 from .source import Source
 from .stored_arrays import StoredArray, array_source
+from .tables.layout import find_column, suggest
 
 Header = tuple[Shape, bool, np.dtype[np.generic]]
 """An array's shape, whether it is in Fortran order, and its type."""

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from highwaynet.inputs import InputError
+from highwaynet.inputs.read_options import ReadOptions
 from highwaynet.inputs.readers import read_dataset
-from highwaynet.inputs.readers.dataset import ReadOptions
 from highwaynet.model.splits import split_dataset
 from tests.inputs.readers.test_tables import ROWS
 from tests.samples import as_csv

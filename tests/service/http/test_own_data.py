@@ -117,7 +117,7 @@ def test_what_is_doubtful_in_a_record_is_reported(change, warning, server):
         (TABLE, "red", "an object with the columns"),
         (IMAGES, RECORD, '{"b64": "..."}'),
         (IMAGES, {"b64": "not base64!"}, "instances[0].b64 is not base64"),
-        (IMAGES, b64(b"plain text"), "not a PNG, JPEG or WebP"),
+        (IMAGES, b64(b"plain text"), "not a PNG, JPEG, WebP"),
         (IMAGES, b64(SAVED_PICTURES["grey"][0][:-40]), "damaged"),
     ],
     ids=range(12),

@@ -4,20 +4,10 @@ import numpy as np
 import pytest
 
 from highwaynet.inputs import InputError
-from highwaynet.inputs.readers import read_dataset
-from highwaynet.inputs.readers.dataset import ReadOptions
 from tests.samples import HEADER, as_csv, table
 
 ROWS = table(60)
 CLEAN = as_csv(ROWS)
-
-
-def read(folder, content, known=None, **flags):
-    (path := folder / "d.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    examples = read_dataset(path, ReadOptions(**flags), known).train
-    encoding = known or examples.records.learn(np.arange(len(examples)))
-    rows, warnings = examples.records.encode(encoding, np.arange(len(examples)))
-    return encoding, rows, None if examples.labels is None else list(examples.labels), warnings
 
 
 def changed(change, *columns):
@@ -62,13 +52,13 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_each_way_of_saving_gives_the_clean_files_rows(way, tmp_path):
-    encoding, rows, labels, _ = read(tmp_path, CLEAN, label="kind")
-    assert (rows[1, 0], labels) == (np.float32(ROWS[1][0]), [row[-1] for row in ROWS])
+def test_each_way_of_saving_gives_the_clean_files_rows(way, read):
+    encoding, rows, labels, _ = read(CLEAN, label="kind")
+    assert (rows[1][0], labels) == (np.float32(ROWS[1][0]), [row[-1] for row in ROWS])
     for known, flags in ((None, {"label": "kind"}), (encoding, {})):
-        _, actual, actual_labels, warnings = read(tmp_path, WAYS[way], known, **flags)
-        np.testing.assert_array_equal(actual, rows)
-        assert (actual_labels, warnings) == (labels, [])
+        _, actual, actual_labels, warnings = read(WAYS[way], known, **flags)
+        assert (actual, actual_labels) == (rows, labels)
+        assert all("was skipped" in line for line in warnings.splitlines())
 
 
 @pytest.mark.parametrize(
@@ -82,14 +72,14 @@ def test_each_way_of_saving_gives_the_clean_files_rows(way, tmp_path):
         ("x,y\n" + "2,a\n" * 20 + "2 kg,b\n", r'line 22: "x" is "2 kg".*--categorical', {"categorical": ("x",)}, 1),
     ],
 )
-def test_an_ambiguous_file_names_the_flag_that_settles_it(content, message, flags, first, tmp_path):
+def test_an_ambiguous_file_names_the_flag_that_settles_it(content, message, flags, first, read):
     with pytest.raises(InputError, match=message):
-        read(tmp_path, content, label="y")
-    assert read(tmp_path, content, label="y", **flags)[1][0, 0] == np.float32(first)
+        read(content, label="y")
+    assert read(content, label="y", **flags).rows[0][0] == np.float32(first)
 
 
-def test_another_column_can_settle_the_decimal_mark(tmp_path):
-    assert read(tmp_path, "x;z;y\n1.234;0,5;a\n", label="y")[1].tolist() == [[1234, 0.5]]
+def test_another_column_can_settle_the_decimal_mark(read):
+    assert read("x;z;y\n1.234;0,5;a\n", label="y")[1] == [[1234, 0.5]]
 
 
 @pytest.mark.parametrize(
@@ -106,13 +96,13 @@ def test_another_column_can_settle_the_decimal_mark(tmp_path):
         ("x,label\n,a\n", "no column to learn from"),
     ],
 )
-def test_a_bad_table_is_explained(content, message, tmp_path):
+def test_a_bad_table_is_explained(content, message, read):
     with pytest.raises(InputError, match=message):
-        read(tmp_path, content, label="label")
+        read(content, label="label")
 
 
 @pytest.mark.parametrize("header", ["", "0,1\n", "a,b\n"])
-def test_a_table_of_numbers_suits_any_model_and_loses_no_row(header, tmp_path):
+def test_a_table_of_numbers_suits_any_model_and_loses_no_row(header, read):
     from highwaynet.inputs.encodings.tensor import TensorEncoding
 
-    assert read(tmp_path, header + "1.5,2\n3,4\n", TensorEncoding())[1].tolist() == [[1.5, 2], [3, 4]]
+    assert read(header + "1.5,2\n3,4\n", TensorEncoding())[1] == [[1.5, 2], [3, 4]]

@@ -1,13 +1,15 @@
-"""Decides each column's decimal mark from the whole of a CSV file, while keeping none of its rows."""
+"""Decides each column's decimal mark from the whole of a table, while keeping none of its rows."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ...core.errors import InputError, quoted
-from ..encodings.cells import MISSING_NUMBER, DecimalMark, match_key, read_number
-from .csv_files import CsvFile, CsvRows
+from ....core.defaults import DecimalMark
+from ....core.errors import InputError, quoted
+from ...encodings.cells import MISSING_NUMBER, match_key, read_number
+from .grid import Grid, StoredNumber
+from .scan import TableRows
 
 
 @dataclass
@@ -23,7 +25,7 @@ class _ColumnEvidence:
     def observe(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         for cell in dict.fromkeys(cells):
             has_mark = "." in cell or "," in cell
-            if not (has_mark or self.is_numeric):
+            if not (has_mark or self.is_numeric) or isinstance(cell, StoredNumber):
                 continue
             point = read_number(cell, "point")
             comma = read_number(cell, "comma") if has_mark else point
@@ -38,10 +40,11 @@ class _ColumnEvidence:
 class DecimalMarks:
     """Every row must be observed before anything is asked. `chosen` is the mark that the user named."""
 
-    def __init__(self, chosen: DecimalMark | None) -> None:
-        self._chosen, self._columns = chosen, defaultdict[str, _ColumnEvidence](_ColumnEvidence)
+    def __init__(self, chosen: DecimalMark | None, grid: Grid) -> None:
+        self._chosen, self._grid = chosen, grid
+        self._columns = defaultdict[str, _ColumnEvidence](_ColumnEvidence)
 
-    def observe(self, rows: CsvRows) -> None:
+    def observe(self, rows: TableRows) -> None:
         for name, cells in rows.columns.items():
             self._columns[name].observe(cells, rows.lines)
 
@@ -54,7 +57,13 @@ class DecimalMarks:
         """The marks that some cell in a column of numbers can only be read with."""
         return {mark for column in self._columns.values() if column.is_numeric for mark in column.marks}
 
-    def mark_of(self, name: str, file: CsvFile) -> DecimalMark:
+    def read(self, name: str, cells: Sequence[str]) -> list[float | str | None]:
+        """Returns each of a column's cells as a number, as None if it is empty, or else as it is."""
+        mark = self.mark_of(name)
+        values = {cell: _cell_value(cell, mark) for cell in set(cells)}
+        return [values[cell] for cell in cells]
+
+    def mark_of(self, name: str) -> DecimalMark:
         """Returns a column's decimal mark, from its own cells or else from the other columns'.
 
         It raises InputError where a guess could change a value.
@@ -66,9 +75,15 @@ class DecimalMarks:
             return "comma" if "comma" in column.marks else "point"
         if len(marks := column.marks or self.in_file) == 1:
             return next(iter(marks))
-        if not marks and file.layout.delimiter != ";" and "," not in column.ambiguous:
+        if not marks and self._grid.delimiter != ";" and "," not in column.ambiguous:
             return "point"
         raise InputError(
-            f"{file.path}, line {column.ambiguous_line}: {quoted(name)} is {quoted(column.ambiguous)}, which could "
+            f"{self._grid.where(column.ambiguous_line)}: {quoted(name)} is {quoted(column.ambiguous)}, which could "
             "have decimals or thousands; name the decimal mark with --decimal point or --decimal comma"
         )
+
+
+def _cell_value(cell: str, mark: DecimalMark) -> float | str | None:
+    if (number := float(cell) if isinstance(cell, StoredNumber) else read_number(cell, mark)) is not None:
+        return number
+    return None if match_key(cell) in MISSING_NUMBER else cell

@@ -1,0 +1,85 @@
+"""Decides which of a table's columns is the label, and which are a model's inputs."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ....core.errors import InputError, listed
+from ...read_options import ReadOptions
+from .layout import Layout
+
+
+@dataclass(frozen=True)
+class ColumnRoles:
+    """Columns, as the file spells them."""
+
+    label: str | None
+    dropped: list[str]
+    categorical: list[str]
+    kept: list[str]
+
+    @classmethod
+    def of(cls, layout: Layout, options: ReadOptions, model_label: str | None, *, is_training: bool) -> Self:
+        if options.label is not None:
+            label: str | None = layout.column_for(options.label, "--label")
+        else:
+            label = layout.names[-1] if is_training and options.no_header else layout.find(model_label)
+        return cls(
+            label,
+            dropped=[layout.column_for(name, "--drop") for name in options.drop],
+            categorical=[layout.column_for(name, "--categorical") for name in options.categorical],
+            kept=[layout.column_for(name, "--keep") for name in options.keep],
+        )
+
+
+@dataclass(frozen=True)
+class ModelColumns:
+    """The columns of the table that a model was trained on."""
+
+    inputs: Sequence[str]
+    label: str | None
+    unused: Collection[str]
+    are_pixels: bool = False
+    """Pixels have an order of their own, so that they need no names."""
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.inputs, *self.unused, *filter(None, [self.label])]
+
+
+@dataclass(frozen=True)
+class Match:
+    roles: ColumnRoles
+    inputs: list[str] | None = None
+    """The file's column for each of the model's, if they were matched by position."""
+    warnings: tuple[str, ...] = ()
+
+
+def match_by_position(layout: Layout, options: ReadOptions, roles: ColumnRoles, model: ModelColumns) -> Match:
+    """Matches a model's columns to those of a file with no header."""
+    if all(name.isdecimal() for name in model.names):
+        if len(layout.names) != len(model.names) - 1 or model.label is None or options.label:
+            return Match(roles)
+        # It lacks the label, so the columns after that have moved up.
+        inputs = [str(int(name) - (int(name) > int(model.label))) for name in model.inputs]
+        return Match(replace(roles, label=None), inputs) if set(inputs) <= set(layout.names) else Match(roles)
+    wanted = f"{len(model.inputs)} columns ({listed(model.inputs, 8)})"
+    if not (options.no_header or model.are_pixels):
+        raise InputError(
+            f"{layout.grid.name} seems to have no header, and the model takes {wanted}; add a header, or if the "
+            "columns are in that order, pass --no-header"
+        )
+    label = roles.label if options.label else None
+    inputs = [name for name in layout.names if name != label and name not in roles.dropped]
+    if len(inputs) - len(roles.kept) >= len(model.inputs):
+        inputs = [name for name in inputs if name not in roles.kept]
+    if options.no_header and label is None and len(inputs) == len(model.inputs) + 1:
+        *inputs, label = inputs
+    if len(inputs) != len(model.inputs):
+        raise InputError(
+            f"{layout.grid.name} has {len(inputs)} columns to match by position, and the model takes {wanted}; "
+            "name any others by number, with --label or --drop"
+        )
+    on_label = f", and column {label} as the label" if label else ""
+    warning = f"took the columns {inputs[0]} to {inputs[-1]} of {layout.grid.name} as the model's {wanted}{on_label}"
+    return Match(replace(roles, label=label), inputs, (warning,))

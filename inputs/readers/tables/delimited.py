@@ -1,0 +1,103 @@
+"""Reads a text file as a grid, and finds from its first lines what parts its cells."""
+
+import csv
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from ....core.errors import InputError
+from ...encodings.cells import is_number
+from .fixed_width import joins_columns, possible_fields, split_fields
+from .grid import Grid, Row
+from .header import Start, find_start, take_sample
+from .stray_quotes import check_quotes
+from .text_lines import MAX_LINE_CHARACTERS, read_lines, unpacked_size
+
+DELIMITERS = ",;\t|"
+SPACES = " "
+DECLARED_DELIMITER = re.compile(r"sep=(.)\r?\n")
+MIN_SPACED_AGREEMENT = 0.9  # Under this share of equally long rows, the spaces are those of sentences.
+
+Lines = Callable[[], Iterator[str]]
+
+
+class _Trial(NamedTuple):
+    """The file's first rows, as one delimiter parts them."""
+
+    delimiter: str
+    sample: list[Row]
+    start: Start
+
+    @property
+    def score(self) -> tuple[int, ...]:
+        start = self.start
+        return start.matches, len(start.cells) > 1, start.equal_rows, self.delimiter != SPACES, len(start.cells)
+
+    @property
+    def is_plausible(self) -> bool:
+        if self.delimiter != SPACES:
+            return True
+        has_delimiter = any(set(cell) & set(DELIMITERS) and not is_number(cell) for cell in self.start.cells)
+        rows = len(self.sample) - self.start.position
+        return not has_delimiter and self.start.equal_rows >= int(MIN_SPACED_AGREEMENT * rows + 0.5)
+
+
+def open_delimited(path: Path, expected: Collection[str], encoding: str | None) -> Grid:
+    """`expected` are names that the header may hold."""
+    size, declared = unpacked_size(path), DECLARED_DELIMITER.match(next(read_lines(path, encoding), ""))
+
+    def lines() -> Iterator[str]:
+        each = read_lines(path, encoding)
+        if declared:
+            yield next(each)[len(declared[0].rstrip("\r\n")) :]
+        yield from each
+
+    trials = []
+    for delimiter in declared[1] if declared else DELIMITERS + SPACES:
+        sample = take_sample(_parse(lines(), delimiter, path))
+        trials.append(_Trial(delimiter, sample, find_start(sample, expected)))
+    best = max((trial for trial in trials if trial.is_plausible or declared), key=lambda trial: trial.score)
+    if (best.delimiter == SPACES or len(best.start.cells) == 1) and (fields := _aligned_fields(lines, best, expected)):
+        return Grid(str(path), lambda: split_fields(lines(), fields, best.start.line), size, "line", SPACES)
+    check = partial(check_quotes, delimiter=best.delimiter, usual=[cells for _, cells in best.sample])
+    last_line = best.sample[-1][0] if best.sample else 0
+    is_quoted = next((text for number, text in enumerate(lines(), 1) if number == last_line), "").startswith('"')
+    return Grid(
+        str(path), lambda: _parse(lines(), best.delimiter, path, check), size, "line", best.delimiter, is_quoted
+    )
+
+
+def _aligned_fields(lines: Lines, best: _Trial, expected: Collection[str]) -> list[slice] | None:
+    """Returns the columns' places, if they line up. Then a cell may be empty, or have spaces in it."""
+    for fields in possible_fields(lines(), best.start.line):
+        sample = take_sample(split_fields(lines(), fields, best.start.line))
+        if not joins_columns(sample) and find_start(sample, expected).matches >= best.start.matches:
+            return fields
+    return None
+
+
+def _parse(
+    lines: Iterable[str], delimiter: str, path: Path, check: Callable[[list[str], list[str]], None] | None = None
+) -> Iterator[Row]:
+    """`check` is given the lines and the cells of each row that has several lines. Without it, errors end the rows."""
+    row_lines: list[str] = []
+
+    def recorded() -> Iterator[str]:
+        for text in lines:
+            row_lines.append(text.replace("\t", " ").strip(" \r\n") + "\n" if delimiter == SPACES else text)
+            yield row_lines[-1]
+
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    line = 1
+    try:
+        for cells in csv.reader(recorded(), delimiter=delimiter, skipinitialspace=True):
+            if check and len(row_lines) > 1:
+                check(row_lines, cells)
+            yield line, cells
+            line += len(row_lines)
+            row_lines.clear()
+    except csv.Error as error:
+        if check:
+            raise InputError(f"{path}, line {line} cannot be read: {error}") from None

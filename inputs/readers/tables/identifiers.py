@@ -1,0 +1,41 @@
+"""Recognises the columns that tell rows apart. One can give away the class in a sorted file, and means nothing."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from ...encodings.cells import normalize
+
+ID_NAME = re.compile(
+    r"(?i:index|idx|level_\d+|row[ _.]?(names?|num(ber)?|no|index)?|(s|sr|sl|serial)[ ._]*no\.?|#|(.*[ _.-])?id)"
+    r"|.*[a-z]I[dD]"
+)
+COUNTER_NAME = re.compile(r"X(\.\d+)?|[Nn][or]\.?|_c0|Column1|V1|1")
+"""What programs call a saved index, but a measurement may be called too. A table with no header starts with 1."""
+CODE = re.compile(r"[^\W\d].*\d.*")
+MIN_ROWS = 10
+
+
+def is_row_index(name: str, cells: Sequence[str]) -> bool:
+    """Returns whether a column of numbers is a saved index or an id, by its name and its values together."""
+    if ID_NAME.fullmatch(name):
+        return all(normalize(cell).isdecimal() for cell in cells) and 2 * len(set(cells)) > len(cells)
+    return bool(COUNTER_NAME.fullmatch(name)) and counts_rows(cells)
+
+
+def counts_rows(cells: Sequence[str]) -> bool:
+    """Returns whether a column counts up by one, from 0 or 1."""
+    if len(cells) < MIN_ROWS or normalize(cells[0]) not in ("0", "1"):
+        return False
+    return all(normalize(cell) == str(number) for number, cell in enumerate(cells, int(normalize(cells[0]))))
+
+
+def is_mixed_id(name: str, numbers: Collection[str], others: Collection[str], rows: int) -> bool:
+    """Returns whether a column of mostly numbers is an id, and not measurements with a typo or a unit.
+
+    `numbers` and `others` are its distinct cells.
+    """
+    if 2 * (len(numbers) + len(others)) <= rows or not all(cell.strip().isdecimal() for cell in numbers):
+        return False
+    codes = [cell for cell in others if CODE.fullmatch(cell.strip())]
+    suffixes = {match[1] for cell in others if (match := re.fullmatch(r"\d+([-/]?[A-Z]+)", cell.strip()))}
+    return bool(ID_NAME.fullmatch(name)) or len(codes) > 1 or len(suffixes) > 1

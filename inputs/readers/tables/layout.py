@@ -1,0 +1,119 @@
+"""Opens a table in any format, and reads its first rows to learn where it starts and what its columns are called."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ....core.errors import InputError, listed, quoted
+from ...encodings.cells import is_number, match_key
+from ...encodings.table import closest
+from ...read_options import ReadOptions
+from .delimited import open_delimited
+from .grid import Grid, Row, filled, filled_width
+from .header import find_first_data_row, find_start, is_header, take_sample
+
+TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
+FORMAT_OF = {suffix + packing: "CSV" for suffix in TEXT_SUFFIXES for packing in ("", ".gz")}
+FORMAT_OF |= {".xlsx": "Excel", ".xlsm": "Excel", ".parquet": "Parquet", ".pq": "Parquet"}
+PLACEHOLDER = re.compile(r"|Unnamed: \d+(\.\d+)*|\.\.\.\d+|__index_level_\d+__")
+"""What pandas, R's readr and Arrow call a column that has no name."""
+MIN_SURE_COUNT = 6  # Fewer numbers than this may count up by chance.
+
+
+def table_format(path: Path) -> str | None:
+    return next((name for suffix, name in FORMAT_OF.items() if path.name.lower().endswith(suffix)), None)
+
+
+@dataclass(frozen=True)
+class Layout:
+    grid: Grid
+    first_line: int
+    """Where the table starts, below any title."""
+    header: list[str] | None
+    """That line's cells, if they name the columns."""
+    given_names: list[str]
+    """One for each cell of a row. With no header they are numbers from 1."""
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [" ".join(name.split()) or f"column {number}" for number, name in enumerate(self.given_names, 1)]
+
+    @cached_property
+    def unnamed(self) -> set[str]:
+        """The columns that have no name of their own, such as a saved row index."""
+        pairs = zip(self.names, self.given_names, strict=True)
+        return {name for name, given in pairs if PLACEHOLDER.fullmatch(given.strip())}
+
+    def find(self, name: str | None) -> str | None:
+        return find_column(name, self.names)
+
+    def column_for(self, name: str, flag: str) -> str:
+        """Returns this file's spelling of a column that a flag names, and which must be there."""
+        if found := self.find(name):
+            return found
+        raise InputError(f"{self.grid.name} has no column {quoted(name)} for {flag}; {self.advice(name)}")
+
+    def advice(self, name: str) -> str:
+        """Ends the message about a name that the file lacks."""
+        if self.header is None:
+            return f"it was read as having no header, so its columns are numbered from 1 to {len(self.names)}"
+        on_header = "" if self.grid.has_schema else f"; if {self.grid.unit} {self.first_line} is data, pass --no-header"
+        return suggest(name, self.names) + ("" if closest(name, self.names) and not name.isdecimal() else on_header)
+
+
+def find_column(name: str | None, names: Iterable[str]) -> str | None:
+    """Returns a column's name as `names` spell it, if they have it."""
+    return next((own for own in names if name is not None and match_key(own) == match_key(name)), None)
+
+
+def suggest(name: str, names: Sequence[str]) -> str:
+    return f"did you mean {quoted(close)}?" if (close := closest(name, names)) else f"it has {listed(names, 20)}"
+
+
+def open_layout(path: Path, options: ReadOptions, model_names: Collection[str | None] = ()) -> Layout:
+    """The names of the model's columns, and those in the flags, help to tell the header from a title or a row."""
+    wanted = (*model_names, options.label, options.text, *options.drop, *options.categorical, *options.keep)
+    expected = [] if options.no_header else list(filter(None, wanted))
+    grid = _open_grid(path, options, expected)
+    if not (sample := take_sample(grid.rows())):
+        raise InputError(f"{grid.name} is empty")
+    if grid.has_schema:
+        return Layout(grid, *sample[0], sample[0][1])
+    start = find_start(sample, expected)
+    below = sample[start.position + 1 :]
+    if not options.no_header:
+        if start.is_short and _has_row_names(below, grid) and is_header(["", *start.cells], below, expected):
+            warning = f"{grid.name} has a header that is one cell short, so each row's first cell was taken as its name"
+            return Layout(grid, start.line, start.cells, ["", *start.cells], (warning,))
+        if is_header(start.cells, below, expected):
+            is_doubtful = all(map(is_number, cells := filled(start.cells))) and len(cells) < MIN_SURE_COUNT
+            warning = f"{grid.where(start.line)} was taken as the header; if it is data, pass --no-header"
+            return Layout(grid, start.line, start.cells, start.cells, (warning,) if is_doubtful else ())
+    line, cells = (rows := sample[find_first_data_row(sample) :])[0]
+    width = max(filled_width(row) for _, row in rows if len(row) == len(cells))
+    return Layout(grid, line, None, [str(number) for number in range(1, width + 1)])
+
+
+def _open_grid(path: Path, options: ReadOptions, expected: list[str]) -> Grid:
+    if table_format(path) == "Excel":
+        from .xlsx import open_xlsx  # It needs the xlsx extra.
+
+        return open_xlsx(path, options.sheet)
+    if table_format(path) == "Parquet":
+        from .parquet import open_parquet  # It needs the parquet extra.
+
+        return open_parquet(path)
+    return open_delimited(path, expected, options.encoding)
+
+
+def _has_row_names(rows: list[Row], grid: Grid) -> bool:
+    """Returns whether each row starts with a name of its own, as R's `write.table` writes them."""
+    names = [cells[0].strip() for _, cells in rows]
+    if len(set(names)) < len(names) or any(is_number(name) and not name.isdecimal() for name in names):
+        return False
+    # An unquoted comma in every row, such as a decimal one, also makes them one cell longer.
+    counts = len(names) >= MIN_SURE_COUNT and names == [str(number) for number in range(1, len(names) + 1)]
+    return grid.delimiter != "," or grid.quotes_first_cells or counts

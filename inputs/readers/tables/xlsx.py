@@ -1,0 +1,88 @@
+"""Reads a sheet of an Excel workbook as a grid."""
+
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+
+from ....core.errors import InputError, first_line, listed, quoted
+from ...encodings.cells import match_key
+from .grid import Grid, Row, SizeLimit, cell_text, filled_width
+
+MAX_UNPACKED_BYTES = 2**28  # The sheet is held in memory, since parsing it is too slow to do twice.
+MAX_ROWS = 2**20  # As in Excel.
+
+
+def open_xlsx(path: Path, sheet_name: str | None) -> Grid:
+    """Without a name, it reads the first visible sheet that is not empty."""
+    limit = SizeLimit(path, MAX_UNPACKED_BYTES)
+    try:
+        with zipfile.ZipFile(path) as archive:  # It never unpacks more of a member than this says.
+            limit.check(size := sum(member.file_size for member in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"), ExitStack() as stack:  # It warns of features that it skips.
+
+            @cache
+            def workbook(*, results: bool) -> Any:
+                return stack.enter_context(closing(openpyxl.load_workbook(path, read_only=True, data_only=results)))
+
+            title, *others = _choose_sheets(workbook(results=False).worksheets, sheet_name, path)
+            name = f"{path} (sheet {quoted(title)}; --sheet picks another)" if others else str(path)
+            rows = list(limit.checked(_rows(lambda results: _cells(workbook(results=results)[title]), name)))
+    except (InputError, MemoryError, OSError):
+        raise
+    except Exception as error:  # A damaged workbook makes openpyxl raise errors of many kinds.
+        raise InputError(
+            f"{path} cannot be read as a workbook ({first_line(error)}); save it again as .xlsx, with no password"
+        ) from None
+    width = max((filled_width(cells) for _, cells in rows), default=0)
+    limit.check(width * len(rows))
+    on_sheets = (f"read the sheet {quoted(title)} of {path}, and not {listed(others, 5)}; --sheet picks another",)
+
+    def padded_rows() -> Iterator[Row]:
+        return ((number, cells[:width] + [""] * (width - len(cells))) for number, cells in rows)
+
+    return Grid(name, padded_rows, min(size, width * len(rows) * 8), warnings=on_sheets if others else ())
+
+
+def _choose_sheets(sheets: list[Any], name: str | None, path: Path) -> list[str]:
+    """Returns the title of the sheet to read, and then those of any others that might have been meant."""
+    titles = [sheet.title for sheet in sheets]
+    if name is not None:
+        if found := [title for title in titles if title == name] or [
+            title for title in titles if match_key(title) == match_key(name)
+        ]:
+            return found[:1]
+        raise InputError(f"{path} has no sheet {quoted(name)} for --sheet; it has {listed(titles, 20)}")
+    visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
+    used = [each.title for each in visible if any(cell.value is not None for row in _cells(each) for cell in row)]
+    return used or titles[:1]
+
+
+def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:
+    sheet.reset_dimensions()  # Some programs state them wrongly, which would lose rows.
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        if number > MAX_ROWS:
+            raise ValueError(f"it has more than {MAX_ROWS:,} rows")
+        yield row
+
+
+def _rows(read: Callable[[bool], Iterator[tuple[Any, ...]]], name: str) -> Iterator[Row]:
+    """Yields each row, with a formula's stored result. `read` gives the cells with their results, or their formulas."""
+    results = None
+    for number, cells in enumerate(read(False), 1):
+        if results is None and any(cell.data_type == "f" for cell in cells):
+            results = islice(read(True), number - 1, None)
+        shown = cells if results is None else next(results)
+        for cell, result in zip(cells, shown, strict=True):
+            if cell.data_type == "f" and result.value is None and result.data_type == "n":
+                raise InputError(
+                    f"{name}, cell {cell.coordinate} has a formula with no stored result; "
+                    "open the workbook in a spreadsheet program, and save it again"
+                )
+        yield number, [cell_text(cell.value) for cell in shown]

@@ -1,0 +1,34 @@
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from highwaynet.inputs.read_options import ReadOptions
+from highwaynet.inputs.readers import read_dataset
+from tests.dialects import save
+
+
+class Read(NamedTuple):
+    encoding: object
+    rows: list
+    labels: list | None
+    warnings: str
+
+    @property
+    def names(self):
+        return [column.name for column in self.encoding.columns]
+
+
+@pytest.fixture(scope="session")
+def read(tmp_path_factory):
+    """Reads a file as `train` does, or with a model's encoding as `predict` does."""
+    folder = tmp_path_factory.mktemp("tables")
+
+    def read(content, known=None, name="d.csv", **flags):
+        examples = read_dataset(save(folder, name, content), ReadOptions(**flags), known).train
+        encoding = known or examples.records.learn(np.arange(len(examples)))
+        rows, warnings = examples.records.encode(encoding, np.arange(len(examples)))
+        labels = None if examples.labels is None else list(examples.labels)
+        return Read(encoding, rows.tolist(), labels, "\n".join([*examples.warnings, *warnings]))
+
+    return read

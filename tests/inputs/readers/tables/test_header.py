@@ -1,0 +1,105 @@
+"""No row is taken for the header, and no header for a row."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from highwaynet.inputs import InputError
+from highwaynet.inputs.encodings.tensor import TensorEncoding
+from tests.dialects import aligned, delimited
+
+NUMBERS = [[30.5 + n, n % 9, 300 - n, 10 + 10 * (n % 2)] for n in range(40)]
+MIXED = [
+    [size, ["red", "blue"][n % 2], count, ["ham", "spam"][n % 3 > 0]] for n, (size, _, count, _) in enumerate(NUMBERS)
+]
+WORDS = [[row[1], "xy"[n % 5 > 1], "uv"[n % 7 > 1], row[3]] for n, row in enumerate(MIXED)]
+NAMES = ["a", "b", "c", "kind"]
+
+
+@pytest.mark.parametrize("rows", [NUMBERS, NUMBERS[4:], MIXED, WORDS, [[None, None, 3, 10], *NUMBERS]])
+@pytest.mark.parametrize("flags", [{"label": "4"}, {"no_header": True}, {"no_header": True, "label": "4"}])
+def test_a_table_with_no_header_loses_no_row(read, rows, flags):
+    clean, learnt = read(delimited([NAMES, *rows]), label="kind"), read(delimited(rows), **flags)
+    assert (learnt.names, learnt.rows, learnt.labels) == (["1", "2", "3"], clean.rows, clean.labels)
+    assert read(delimited(rows), learnt.encoding)[1:] == (clean.rows, clean.labels, "")
+    assert read(delimited([rows[1][:3]]), learnt.encoding)[1:3] == (clean.rows[1:2], None)
+    assert read(delimited(rows), clean.encoding, no_header=True)[1:3] == (clean.rows, clean.labels)
+
+
+def test_the_columns_after_a_missing_label_keep_their_meaning(read):
+    learnt = read(delimited([row[::-1] for row in NUMBERS]), label="1")
+    assert read(delimited([row[2::-1] for row in NUMBERS]), learnt.encoding)[1:3] == (learnt.rows, None)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        (MIXED, {"label": "ham"}, "no header, so its columns are numbered from 1 to 4"),
+        (MIXED, {"label": "spam"}, "no header, so its columns are numbered from 1 to 4"),
+        (NUMBERS, {"label": "0"}, "numbered from 1 to 4"),
+        ([NAMES, *WORDS], {"label": "4"}, "if line 1 is data, pass --no-header"),
+        ([NAMES, *NUMBERS], {"no_header": True}, 'line 1: "1" is "a", in a column of numbers'),
+    ],
+)
+def test_a_flag_that_does_not_fit_the_header_is_refused(read, content, flags, message):
+    with pytest.raises(InputError, match=message):
+        read(delimited(content), **flags)
+
+
+def test_a_model_with_names_takes_columns_by_position_only_when_told(read):
+    known = read(delimited([NAMES, *NUMBERS]), label="kind").encoding
+    with pytest.raises(InputError, match="seems to have no header.*--no-header"):
+        read(delimited(NUMBERS), known)
+    with pytest.raises(InputError, match="has 2 columns to match by position"):
+        read(delimited([row[:2] for row in NUMBERS]), known, no_header=True)
+    moved = read(delimited([[row[3], 99, *row[:3]] for row in NUMBERS]), known, no_header=True, label="1", drop=["2"])
+    assert moved.rows == [row[:3] for row in NUMBERS] and "took the columns 3 to 5" in moved.warnings
+
+
+@pytest.mark.parametrize(
+    "header", [["0", "1", "2", "3"], ["1", "2", "3", "4"], ["1990", "2000", "2010", "2020"], ["1", "2", "3", "Letter"]]
+)
+def test_a_header_of_numbers_is_kept(read, header):
+    learnt = read(content := delimited([header, *NUMBERS]), label=header[-1])
+    assert learnt.rows == read(content, learnt.encoding).rows == [row[:3] for row in NUMBERS]
+
+
+def test_a_header_may_have_the_name_of_a_class(read):
+    assert read(delimited([["a", "b", "c", "spam"], *WORDS]), label="spam").labels == [row[3] for row in WORDS]
+
+
+def test_a_first_row_that_counts_by_chance_is_named(read):
+    content = delimited([[0, 1, 2, 3], *NUMBERS])
+    assert "line 1 was taken as the header; if it is data, pass --no-header" in read(content, TensorEncoding()).warnings
+    assert len(read(content, TensorEncoding(), no_header=True).rows) == 41
+
+
+def test_what_numpy_and_pandas_print_is_read(read):
+    clean, frame = read(delimited([NAMES, *NUMBERS]), label="kind"), pd.DataFrame(NUMBERS, columns=NAMES)
+    np.savetxt(text := io.StringIO(), NUMBERS)
+    assert read(text.getvalue(), no_header=True)[1:3] == clean[1:3]
+    tabs_and_spaces = "".join(
+        " " + "\t\t".join(map(str, row[:2])) + f" \t{row[2]} {row[3]} \n" for row in [NAMES, *NUMBERS]
+    )
+    for content in (frame.to_string(), frame.to_string(index=False), "Run 7\n\n" + frame.to_string(), tabs_and_spaces):
+        assert read(content, label="kind")[1:3] == clean[1:3]
+
+
+def test_an_aligned_table_may_have_a_late_empty_cell(read):
+    rows = [NAMES, *MIXED * 5, [1.5, None, 7, "ham"], [2.5, "dark red", None, "ham"]]
+    assert read(aligned(rows, str.ljust), label="kind")[1:3] == read(delimited(rows), label="kind")[1:3]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("x,kind\n1,5,a\n2,7,b\n", "line 2 has 3 cells, and the header has 2; put quotes"),
+        ("x y kind\n" + "1 2 a\n" * 20 + "1 b\n", "line 22 has 2 cells, and the header has 3; write NA"),
+        ("x;kind\n1;5;a\n1;7;b\n", "line 2 has 3 cells"),
+    ],
+)
+def test_rows_of_another_length_are_never_shifted(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content, label="kind")
