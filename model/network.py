@@ -48,7 +48,8 @@ class ConvClassifier(nn.Module):
         if (image := ImageEncoding.of_shape(a.input_shape)) is None:
             raise InputError(
                 f"--arch conv needs images, and these rows have {dimensions(a.input_shape)} values; "
-                "give rows of height x width, with 1 or 3 channels first or last, or use --arch dense"
+                "give rows of height x width, with 1 or 3 channels first or last; for a table of pixels, pass --shape, "
+                "as in --shape 28x28; or use --arch dense"
             )
         self.image = image
         self.standardise = Standardise(math.prod(a.input_shape))

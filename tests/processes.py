@@ -16,6 +16,7 @@ WITHOUT_TRAIN_EXTRA = [
     sys.executable,
     "-c",
     "import sys; sys.modules.update(dict.fromkeys(['torch', 'onnx', 'onnx_ir', 'safetensors', 'sklearn', 'pyarrow']));"
+    "sys.modules['openpyxl'] = None;"
     "from highwaynet.cli import main; main()",
 ]
 

@@ -1,8 +1,8 @@
 """Atomic writes, which either finish or leave nothing behind."""
 
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,9 +10,7 @@ from typing import BinaryIO
 
 from ...core.errors import InputError
 
-PREFIX = ".staging-"
-LOCK = "highwaynet.lock"
-"""Its owner holds a lock on this file in a staging folder. The system releases it however the process ends."""
+FOLDER_PREFIX, LOCK_PREFIX = ".staging-", ".highwaynet-lock-"
 STAGED_BUNDLE = "bundle"
 
 
@@ -20,25 +18,31 @@ STAGED_BUNDLE = "bundle"
 def staging_folder(parent: Path) -> Iterator[Path]:
     """Yields a hidden temporary folder inside `parent`, from which finished work is renamed into place.
 
-    It first clears those that killed processes left there.
+    A file beside it is locked for as long as it exists. The system releases the lock however the process ends, which
+    lets a later run clear what a killed one left.
     """
     from filelock import FileLock  # Slow to import, and a server writes nothing.
 
     parent.mkdir(parents=True, exist_ok=True)
-    for other in parent.glob(f"{PREFIX}*/"):
-        with suppress(OSError):  # It is locked, gone, or another user's.
-            if _is_ours(other):
-                with FileLock(other / LOCK, timeout=0):
-                    shutil.rmtree(other)
-    folder = tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent, ignore_cleanup_errors=True)
-    with folder as name, FileLock(Path(name, LOCK)):
-        yield Path(name)
+    for lock in parent.glob(f"{LOCK_PREFIX}*"):
+        with suppress(OSError), FileLock(lock, timeout=0):  # It may be held, or another user's.
+            _remove(parent, lock.name.removeprefix(LOCK_PREFIX))
+    for other in parent.glob(f"{FOLDER_PREFIX}*"):  # The first release took no lock.
+        key = other.name.removeprefix(FOLDER_PREFIX)
+        if not (parent / (LOCK_PREFIX + key)).exists() and list(other.glob("*")) == [other / STAGED_BUNDLE]:
+            _remove(parent, key)
+    with FileLock(parent / (LOCK_PREFIX + (key := secrets.token_hex(8)))):
+        try:
+            (folder := parent / (FOLDER_PREFIX + key)).mkdir(0o700)
+            yield folder
+        finally:
+            _remove(parent, key)
 
 
-def _is_ours(folder: Path) -> bool:
-    """The first release took no lock. An empty folder is left, since its owner may be about to take one."""
-    names = [entry.name for entry in folder.iterdir()]
-    return not folder.is_symlink() and (LOCK in names or names == [STAGED_BUNDLE])
+def _remove(parent: Path, key: str) -> None:
+    shutil.rmtree(parent / (FOLDER_PREFIX + key), ignore_errors=True)
+    with suppress(OSError):
+        (parent / (LOCK_PREFIX + key)).unlink()
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from ..encodings.cells import match_key
 
 NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 NO_LABELS = (
-    "a table needs a column of them (--label COLUMN), images a folder for each class, an .npz y, "
-    "and IDX images a labels file"
+    "a table needs a column of them (--label COLUMN, or the last with --no-header), images a folder for each class, "
+    "an .npz y, and IDX images a labels file"
 )
 
 

@@ -32,7 +32,7 @@ def test_a_sheet_is_chosen_by_name_and_the_others_are_named(read):
     assert read(content, name="d.xlsx", label="kind", sheet="data")[1:] == read(delimited(TABLE), label="kind")[1:]
     first = read(content, name="d.xlsx", label="kind")
     assert first.labels == ["z"] and 'the sheet "Notes"' in first.warnings and 'not "Data"' in first.warnings
-    with pytest.raises(InputError, match='sheet "Notes"; --sheet picks another.*no column "y"'):
+    with pytest.raises(InputError, match=r'sheet "Notes"; --sheet picks another.*no column "y"'):
         read(content, name="d.xlsx", label="y")
     with pytest.raises(InputError, match='no sheet "Dat" for --sheet; it has "Empty", "Notes", "Data"'):
         read(content, name="d.xlsx", sheet="Dat")

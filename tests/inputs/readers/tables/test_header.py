@@ -50,7 +50,7 @@ def test_a_flag_that_does_not_fit_the_header_is_refused(read, content, flags, me
 
 def test_a_model_with_names_takes_columns_by_position_only_when_told(read):
     known = read(delimited([NAMES, *NUMBERS]), label="kind").encoding
-    with pytest.raises(InputError, match="seems to have no header.*--no-header"):
+    with pytest.raises(InputError, match=r"seems to have no header.*--no-header"):
         read(delimited(NUMBERS), known)
     with pytest.raises(InputError, match="has 2 columns to match by position"):
         read(delimited([row[:2] for row in NUMBERS]), known, no_header=True)
