@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,23 +30,24 @@ class _Trial(NamedTuple):
     delimiter: str
     sample: list[Row]
     start: Start
+    quotes_first_cells: bool
 
     @property
     def score(self) -> tuple[int, ...]:
-        start = self.start
-        return start.matches, len(start.cells) > 1, start.equal_rows, self.delimiter != SPACES, len(start.cells)
+        """A single column is read with tabs, which its later cells are the least likely to hold."""
+        start, width = self.start, len(self.start.cells)
+        return start.matches, width > 1, start.equal_rows, self.delimiter != SPACES, width, self.delimiter == "\t"
 
     @property
-    def is_plausible(self) -> bool:
-        if self.delimiter != SPACES:
-            return True
+    def is_regular(self) -> bool:
+        """Whether nearly all rows are equally long, and the first has no other delimiter."""
         has_delimiter = any(set(cell) & set(DELIMITERS) and not is_number(cell) for cell in self.start.cells)
         rows = len(self.sample) - self.start.position
         return not has_delimiter and self.start.equal_rows >= int(MIN_SPACED_AGREEMENT * rows + 0.5)
 
 
-def open_delimited(path: Path, expected: Collection[str], encoding: str | None) -> Grid:
-    """`expected` are names that the header may hold."""
+def open_delimited(path: Path, expected: Collection[str], encoding: str | None, *, has_prose: bool) -> Grid:
+    """`expected` are names that the header may hold. Spaces part the cells of prose only if they are quoted."""
     size, declared = unpacked_size(path), DECLARED_DELIMITER.match(next(read_lines(path, encoding), ""))
 
     def lines() -> Iterator[str]:
@@ -57,16 +59,20 @@ def open_delimited(path: Path, expected: Collection[str], encoding: str | None) 
     trials = []
     for delimiter in declared[1] if declared else DELIMITERS + SPACES:
         sample = take_sample(_parse(lines(), delimiter, path))
-        trials.append(_Trial(delimiter, sample, find_start(sample, expected)))
-    best = max((trial for trial in trials if trial.is_plausible or declared), key=lambda trial: trial.score)
-    if (best.delimiter == SPACES or len(best.start.cells) == 1) and (fields := _aligned_fields(lines, best, expected)):
+        last_line = next(islice(lines(), sample[-1][0] - 1, None)) if sample else ""
+        trial = _Trial(delimiter, sample, find_start(sample, expected), last_line.startswith('"'))
+        if declared or delimiter != SPACES or (trial.is_regular and (trial.quotes_first_cells or not has_prose)):
+            trials.append(trial)
+    best = max(trials, key=lambda trial: trial.score)
+    may_be_aligned = (best.delimiter == SPACES or len(best.start.cells) == 1) and not has_prose
+    if may_be_aligned and (fields := _aligned_fields(lines, best, expected)):
         return Grid(str(path), lambda: split_fields(lines(), fields, best.start.line), size, "line", SPACES)
     check = partial(check_quotes, delimiter=best.delimiter, usual=[cells for _, cells in best.sample])
-    last_line = best.sample[-1][0] if best.sample else 0
-    is_quoted = next((text for number, text in enumerate(lines(), 1) if number == last_line), "").startswith('"')
-    return Grid(
-        str(path), lambda: _parse(lines(), best.delimiter, path, check), size, "line", best.delimiter, is_quoted
-    )
+
+    def rows() -> Iterator[Row]:
+        return _parse(lines(), best.delimiter, path, check)
+
+    return Grid(str(path), rows, size, "line", best.delimiter, best.quotes_first_cells)
 
 
 def _aligned_fields(lines: Lines, best: _Trial, expected: Collection[str]) -> list[slice] | None:

@@ -73,11 +73,13 @@ def suggest(name: str, names: Sequence[str]) -> str:
     return f"did you mean {quoted(close)}?" if (close := closest(name, names)) else f"it has {listed(names, 20)}"
 
 
-def open_layout(path: Path, options: ReadOptions, model_names: Collection[str | None] = ()) -> Layout:
+def open_layout(
+    path: Path, options: ReadOptions, model_names: Collection[str | None] = (), *, has_prose: bool = False
+) -> Layout:
     """The names of the model's columns, and those in the flags, help to tell the header from a title or a row."""
     wanted = (*model_names, options.label, options.text, *options.drop, *options.categorical, *options.keep)
     expected = [] if options.no_header else list(filter(None, wanted))
-    grid = _open_grid(path, options, expected)
+    grid = _open_grid(path, options, expected, has_prose)
     if not (sample := take_sample(grid.rows())):
         raise InputError(f"{grid.name} is empty")
     if grid.has_schema:
@@ -97,7 +99,7 @@ def open_layout(path: Path, options: ReadOptions, model_names: Collection[str | 
     return Layout(grid, line, None, [str(number) for number in range(1, width + 1)])
 
 
-def _open_grid(path: Path, options: ReadOptions, expected: list[str]) -> Grid:
+def _open_grid(path: Path, options: ReadOptions, expected: list[str], has_prose: bool) -> Grid:
     if table_format(path) == "Excel":
         from .xlsx import open_xlsx  # It needs the xlsx extra.
 
@@ -106,7 +108,7 @@ def _open_grid(path: Path, options: ReadOptions, expected: list[str]) -> Grid:
         from .parquet import open_parquet  # It needs the parquet extra.
 
         return open_parquet(path)
-    return open_delimited(path, expected, options.encoding)
+    return open_delimited(path, expected, options.encoding, has_prose=has_prose)
 
 
 def _has_row_names(rows: list[Row], grid: Grid) -> bool:

@@ -30,7 +30,7 @@ def open_texts(
         flag = "--categorical" if options.categorical else "--shape"
         raise InputError(f"{flag} is not for a text model, which reads only its text column")
     wanted = [options.text or encoding.column or USUAL_COLUMN, options.label or encoding.label]
-    layout = open_layout(path, options, wanted)
+    layout = open_layout(path, options, wanted, has_prose=True)
     roles, name = ColumnRoles.of(layout, options, encoding.label, is_training=is_training), layout.grid.name
     # With no header, the model's number for its label is another column's in a file that has none.
     lacks_label = layout.header is None and len(layout.names) == 1 + len(encoding.unused)

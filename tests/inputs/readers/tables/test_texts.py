@@ -6,6 +6,7 @@ import pytest
 from highwaynet.bundle.data import read_examples
 from highwaynet.bundle.format.store import read_bundle
 from highwaynet.inputs import InputError
+from highwaynet.inputs.read_options import ReadOptions
 from tests.conftest import FIXTURES
 
 BUNDLE = read_bundle(FIXTURES / "text-format-2/bundle")
@@ -22,6 +23,7 @@ def read(tmp_path, content):
     [
         ('body,team\r\n"é\r\n""b"", c" ,x\r\n5" screen,y\r\n\r\n,\r\n', ['é\r\n"b", c ', '5" screen']),
         ("\ufeffBody\none, two; three\nfour\n", ["one, two; three", "four"]),
+        ('body,team\n"Since May 5, 1990\nit fails",1\n', ["Since May 5, 1990\nit fails"]),
         ("team\tbody\nx\tone, two\n", ["one, two"]),
     ],
 )
@@ -43,6 +45,7 @@ def test_a_skipped_line_is_named(tmp_path, content, line):
     ("content", "message"),
     [
         ('body\tteam\n"oh dear\tx\nfine\ty\na 5" screen\tz\n', "line 2 cannot be read: a quote is opened"),
+        ('body,team\n"oh dear,x\nfine,y\na screen of 5",x\n', "line 2 cannot be read: a quote is opened there"),
         ("body,team\na,x\n ,y\n", 'line 3: "body" is empty'),
         ("body,team\na,x\nb\0c,y\n", "line 3 has a stray NUL"),
         ("Where is my parcel today\nI forgot my own password\n", 'no column "body"; give it a header'),
@@ -51,3 +54,21 @@ def test_a_skipped_line_is_named(tmp_path, content, line):
 def test_what_cannot_be_read_is_named(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+def test_a_lone_quote_of_several_lines_in_one_column_is_named(tmp_path):
+    texts, [warning] = read(tmp_path, 'body\n"about\nfine\nfish of 6"\nlast\n')
+    assert len(texts) == 2 and "line 2 opens a quote" in warning
+
+
+@pytest.mark.parametrize("flags", [{"no_header": True}, {"text": "1", "label": "2"}])
+def test_texts_with_no_header_lose_no_row(tmp_path, flags):
+    (path := tmp_path / "t.tsv").write_text("Where is my parcel\tx\nI forgot my password\ty\nIt has not come yet\tx\n")
+    examples = read_examples(path, BUNDLE.manifest.inputs, ReadOptions(**flags))
+    assert examples.records.texts == ("Where is my parcel", "I forgot my password", "It has not come yet")
+
+
+@pytest.mark.parametrize("texts", [["Where is it"], ["Where  is it", "Reset  my PIN"], ["Help"] * 100 + ["a, b; c"]])
+def test_lines_of_prose_are_not_split_into_columns(tmp_path, texts):
+    (path := tmp_path / "t.txt").write_text("\n".join(texts))
+    assert list(read_examples(path, BUNDLE.manifest.inputs, ReadOptions(no_header=True)).records.texts) == texts
