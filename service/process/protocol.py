@@ -1,15 +1,19 @@
 """uvicorn's HTTP protocol, with a limit on headers, fewer system calls and no timer for each request.
 
+It also declines any offer to upgrade, and answers the request over HTTP/1.1.
+
 Only this module and `server` depend on uvicorn's internals.
 """
 
 import asyncio
 from typing import Any, Literal, cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEADER_BYTES = 2**20
 MAX_HELD_BYTES = 2**16  # A larger write goes at once, so that a slow client holds back the next one.
+INVALID_REQUEST = "Invalid HTTP request received."
 
 Wait = tuple[Literal["next request", "headers", "reading"], object]
 """What a connection is waiting for its client to do, and a value that changes when the client makes progress."""
@@ -22,13 +26,41 @@ class HttpProtocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         scope = self.scope
-        super().data_received(data)
+        try:
+            self._parse(data)
+        except httptools.HttpParserError:
+            self.logger.warning(INVALID_REQUEST)
+            self.send_400_response(INVALID_REQUEST)
+            return
         if scope is not self.scope or (self.cycle and self.cycle.scope is scope):
             self._header_bytes = 0
             return
         self._header_bytes += len(data)  # All of it went to headers that are still unfinished.
         if self._header_bytes > MAX_HEADER_BYTES:
             self.send_400_response("the headers are too large")
+
+    def _parse(self, data: bytes | memoryview) -> None:
+        while True:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                data = memoryview(data)[upgrade.args[0] :]
+            self._decline_upgrade()
+
+    def _should_upgrade(self) -> bool:
+        """Keeps uvicorn from starting a request that offers an upgrade, since httptools skips the body of one."""
+        return True
+
+    def _decline_upgrade(self) -> None:
+        """Parses the request's head again without its Upgrade header, so that what follows is read as its body."""
+        method, version = self.parser.get_method(), self.parser.get_http_version()
+        if method == b"CONNECT":  # It counts as an upgrade whatever its headers are.
+            raise httptools.HttpParserError("the server is not a proxy")
+        lines = [b"%b %b HTTP/%b" % (method, self.url, version.encode())]
+        lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)  # After `Connection: close`, the old one reads no more.
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn sets its own.
+        self.parser.feed_data(b"\r\n".join([*lines, b"\r\n"]))
 
     def on_response_complete(self) -> None:
         if len(self.tasks) == 1:  # There is no other reply to wait for.

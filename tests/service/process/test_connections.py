@@ -12,9 +12,10 @@ import psutil
 import pytest
 
 from tests.processes import eventually, running, serving
-from tests.service.conftest import FRESH, ROW, body_of, request_bytes, wait_for_turns
+from tests.service.conftest import FRESH, ROW, body_of, request_bytes, send_raw, status_of, wait_for_turns
 
 TIMEOUT = 0.3
+H2C = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABkAAQCAAAAAAIAAAAA"
 BUSY_SERVER = """
 import asyncio, resource, time
 from highwaynet.cli import main
@@ -140,3 +141,60 @@ def test_an_unread_reply_that_fits_in_the_kernels_buffer_closes_the_connection_t
         connection.sendall(request_bytes(json.dumps({"instances": [ROW] * 100, "gates": "full"}).encode()))
         connection.recv(1, socket.MSG_PEEK)
         eventually(lambda: not is_open(impatient, connection), seconds=30)
+
+
+def framed(body, offer, chunked):
+    if not chunked:
+        return request_bytes(body, f"{offer}\r\nContent-Length: {len(body)}")
+    chunks = b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in (body[:9], body[9:], b""))
+    return request_bytes(chunks, f"Transfer-Encoding: chunked\r\n{offer}")
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.parametrize("offer", [H2C, "Connection: upgrade\r\nUpgrade: websocket", "Upgrade: TLS/1.2"], ids=range(3))
+def test_an_offer_to_upgrade_gets_the_plain_answer_however_its_packets_fall(offer, chunked, server):
+    request, plain = framed(body_of(ROW), offer, chunked), server.predict([ROW]).content
+    head_end = request.index(b"\r\n\r\n") + 4
+    with socket.create_connection(server.address, timeout=30) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for cut in (0, head_end - 20, head_end - 1, head_end, head_end + 5):
+            connection.sendall(request[:cut])
+            wait_for_turns(server)
+            connection.sendall(request[cut:])
+            with http.client.HTTPResponse(connection) as reply:
+                reply.begin()
+                assert (reply.status, reply.version, reply.read()) == (200, 11, plain)
+
+
+def test_offers_to_upgrade_may_be_pipelined_and_large_and_close_the_connection(server):
+    requests = [
+        f"GET /v1/models HTTP/1.1\r\n{H2C}\r\n\r\n".encode(),
+        framed(body_of(ROW) + b" " * 2**21, H2C, chunked=False),
+        request_bytes(body_of(ROW)),
+        framed(body_of(ROW), "Connection: close, upgrade\r\nUpgrade: h2c", chunked=True),
+    ]
+    with socket.create_connection(server.address, timeout=30) as connection, connection.makefile("rb") as stream:
+        connection.sendall(b"".join(requests))
+        replies = stream.read()
+    assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"200"] * 4
+    assert replies.count(server.predict([ROW]).content) == 3
+
+
+@pytest.mark.parametrize(
+    ("head", "status"),
+    [
+        ("Content-Length: 100", 408),
+        (f"Content-Length: {2**30}", 413),
+        ("Content-Length: 100\r\nExpect: 100-continue", 100),
+        ("Transfer-Encoding: chunked", 400),
+        ("Transfer-Encoding: gzip", 400),
+    ],
+)
+def test_an_offer_to_upgrade_is_held_to_the_same_rules(head, status, impatient):
+    assert status_of(send_raw(impatient, b"{", f"{H2C}\r\n{head}")) == status
+
+
+def test_connect_is_refused(server):
+    connection = socket.create_connection(server.address, timeout=30)
+    connection.sendall(b"CONNECT /predict HTTP/1.1\r\nHost: test\r\n\r\n")
+    assert status_of(connection) == 400
