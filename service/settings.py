@@ -1,15 +1,30 @@
 """The server's settings. Each is also the variable HIGHWAY_<NAME>, and docs/operations.md lists them."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ..bundle.runtime.engine import DEFAULT_MAX_BATCH
-from ..core.errors import InputError
+from ..core.errors import InputError, quoted
 from ..inputs.encodings.image import MAX_PIXELS
 
 MIB = 2**20
+ORIGIN = re.compile(
+    r"(?P<scheme>[a-z][a-z\d+.-]*)://(?P<host>[\w.-]+|\[[\da-f:.]+\])(?::(?P<port>[1-9]\d{0,4}))?/?", re.ASCII
+)
+DEFAULT_PORTS = {"http": "80", "https": "443"}
+ROOT_PATH = re.compile(r"(/(?!\.\.?(/|$))[\w.~:@+=,-]+)*/?", re.ASCII)
 
 
 class Settings(BaseSettings):
@@ -24,6 +39,8 @@ class Settings(BaseSettings):
     default_model: str | None = None
     # An empty key is far more likely a secret that failed to load than a wish for none.
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None
+    cors_origins: Annotated[tuple[str, ...], NoDecode] = ()
+    root_path: str = ""
 
     keep_versions: PositiveInt = 2
     poll_seconds: PositiveFloat = 1.0
@@ -47,6 +64,36 @@ class Settings(BaseSettings):
     access_log: bool = True
     log_format: Literal["auto", "json", "text"] = "auto"
 
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _split_origins(cls, origins: object) -> object:
+        return origins.split(",") if isinstance(origins, str) else origins
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _check_origins(cls, origins: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(_as_origin_header(origin.strip()) for origin in origins if origin.strip())
+
+    @field_validator("root_path")
+    @classmethod
+    def _check_root_path(cls, path: str) -> str:
+        if not ROOT_PATH.fullmatch(path):
+            raise ValueError("it must be a path such as /models, of letters, digits and -._~:@+=, between slashes")
+        return path.removesuffix("/")
+
+
+def _as_origin_header(origin: str) -> str:
+    """Returns the origin as a browser spells it: in lower case, with no default port and no final slash."""
+    if origin == "*":
+        return origin
+    if not (match := ORIGIN.fullmatch(origin.lower())) or int(match["port"] or 0) > 65535:
+        raise ValueError(
+            f"{quoted(origin)} is not an origin; give a scheme, a host and any port, as in http://localhost:3000, "
+            "with commas between origins"
+        )
+    scheme, host, port = match.groups()
+    return f"{scheme}://{host}" if port in (None, DEFAULT_PORTS.get(scheme)) else f"{scheme}://{host}:{port}"
+
 
 def read_settings(given: dict[str, Any]) -> Settings:
     """Reads the settings from the environment. A value in `given` overrides it, unless it is None."""
@@ -58,4 +105,5 @@ def read_settings(given: dict[str, Any]) -> Settings:
         if problem["type"] == "extra_forbidden":
             raise InputError(f"there is no setting named {name}") from None
         source = name if given.get(name) is not None else f"HIGHWAY_{name.upper()}"
-        raise InputError(f"{source} is {problem['input']!r}: {problem['msg'].lower()}") from None
+        reason = problem["ctx"]["error"] if problem["type"] == "value_error" else problem["msg"].lower()
+        raise InputError(f"{source} is {problem['input']!r}: {reason}") from None

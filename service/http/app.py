@@ -7,7 +7,9 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi import HTTPException as FastAPIHTTPException
 from fastapi.exception_handlers import http_exception_handler
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from ...core.types import StrPath
 from ..settings import read_settings
@@ -15,7 +17,10 @@ from ..state import Service
 from . import explorer, monitoring, openapi, v1, v2
 from .middleware import RequestMiddleware
 from .replies import error_reply
+from .root_path import RootPathMiddleware
 from .schemas import ERRORS
+
+EXPOSED_HEADERS = ("X-Request-ID", "Retry-After", "WWW-Authenticate", "Allow", "Inference-Header-Content-Length")
 
 
 def create_app(path: StrPath, **settings: Any) -> FastAPI:
@@ -41,17 +46,42 @@ def build_app(service: Service, **options: Any) -> FastAPI:
         exception_handlers={HTTPException: _routing_error},
         **options,
     )
-    app.add_middleware(RequestMiddleware, service=service)
+    _add_middleware(app, service)
     app.router.routes[:0] = v1.inference_routes(service) + v2.inference_routes(service)  # Routes are tried in order.
     for part in (v1, v2, monitoring):
         part.add_routes(app, service)
-    explorer.add_routes(app)
+    explorer.add_routes(app, has_root_path=bool(service.settings.root_path))
+    _add_head_routes(app)
     generate = app.openapi
     app.openapi = lambda: openapi.extend_schema(generate(), service)  # type: ignore[method-assign]
     return app
 
 
+def _add_middleware(app: FastAPI, service: Service) -> None:
+    """Each wraps those before it. So a preflight needs no key, and every error gets CORS's headers."""
+    app.add_middleware(RequestMiddleware, service=service)
+    if origins := service.settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=EXPOSED_HEADERS,
+        )
+    if prefix := service.settings.root_path:
+        app.add_middleware(RootPathMiddleware, prefix=prefix, routes=app.routes)
+
+
+def _add_head_routes(app: FastAPI) -> None:
+    """Answers HEAD wherever GET is answered, which FastAPI does not do by itself."""
+    for route in list(app.routes):
+        if isinstance(route, APIRoute) and route.methods == {"GET"}:
+            exclude_none = route.response_model_exclude_none  # So that Content-Length is GET's.
+            app.head(route.path, include_in_schema=False, response_model_exclude_none=exclude_none)(route.endpoint)
+
+
 async def _routing_error(request: Request, error: HTTPException) -> Response:
     if isinstance(error, FastAPIHTTPException):  # From a route that the app's user has added.
         return await http_exception_handler(request, error)
-    return error_reply(error.status_code, f"{error.detail.lower()}; /docs lists the routes", error.headers)
+    docs = f"{request.scope.get('root_path', '')}/docs"
+    return error_reply(error.status_code, f"{error.detail.lower()}; {docs} lists the routes", error.headers)

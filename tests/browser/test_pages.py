@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 
 from tests import samples, texts
 from tests.conftest import FIXTURES
@@ -192,3 +192,25 @@ def test_the_report_lists_the_words_that_open_and_shut_each_layer(page, server, 
         assert [word["token"] for word in layer["shutting_words"]] == ranked[:12]
         assert layer["opening_words"][0]["gate"] == pytest.approx(gates[ranked[-1]], abs=1e-5)
         expect(page.locator("#words dl").nth(index).locator("bdi")).to_have_text(ranked[::-1][:12] + ranked[:12])
+
+
+def test_the_explorer_stays_under_a_prefix_and_only_a_listed_origin_reads_replies(page, server):
+    bundle, asked = FIXTURES / "format-1-table/bundle", []
+    call = """async ([url, key]) => {
+        const reply = await fetch(url, { headers: { "X-API-Key": key, "X-Request-ID": "mine" } });
+        return [reply.status, reply.headers.get("X-Request-ID")];
+    }"""
+    with serving(bundle, api_key=KEY, root_path="/kilns", cors_origins=server.url) as other:
+        page.goto(f"{server.url}/v2/health/live")
+        for key, status in ((KEY, 200), ("wrong", 401)):
+            assert page.evaluate(call, [f"{other.url}/v1/models", key]) == [status, "mine"]
+        page.goto(f"{other.url}/v2/health/live")
+        with pytest.raises(Error, match="Failed to fetch"):
+            page.evaluate(call, [f"{server.url}/v1/models", KEY])
+
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(f"{other.url}/kilns")
+        page.get_by_label("API key").fill(KEY)
+        page.keyboard.press("Enter")
+        expect(page.locator("#curl")).to_contain_text(f"{other.url}/kilns/v1/models/")
+        assert {url.removeprefix(other.url).split("/")[1] for url in asked} == {"kilns"}

@@ -55,6 +55,10 @@ def body_of(*rows):
     return json.dumps({"instances": rows}).encode()
 
 
+def by_column(records):
+    return {key: [record[key] for record in records] for key in records[0]}
+
+
 def marked(number, count=1):
     return body_of(*[[number, *ROW[1:]]] * count)
 
@@ -97,6 +101,6 @@ def refusal(reply, status):
     return reply.json()["error"]
 
 
-def scrape(server):
-    families = text_string_to_metric_families(server.get("/metrics", headers=FRESH).text)
+def scrape(server, headers=None):
+    families = text_string_to_metric_families(server.get("/metrics", headers=FRESH | (headers or {})).text)
     return {(s.name, *(s.labels[key] for key in sorted(s.labels))): s.value for f in families for s in f.samples}

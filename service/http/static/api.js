@@ -44,5 +44,5 @@ export function asCurl(path, body) {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   const key = hasKey() ? ' -H "Authorization: Bearer $HIGHWAY_API_KEY"' : "";
   const data = body instanceof File ? `--data-binary @${quoted(body.name)}` : `-d ${quoted(body)}`;
-  return `curl ${quoted(new URL(path, location.href).href)}${key} ${data}`;
+  return `curl ${quoted(new URL(path, document.baseURI).href)}${key} ${data}`;
 }

@@ -41,7 +41,7 @@ async function open(name) {
   const { examples } = await ask(`${modelPath(name)}/examples`);
   if (name !== byId("model").value) return;
   model = details;
-  history.replaceState(null, "", `#${name}`);
+  history.replaceState(null, "", new URL(`#${name}`, location.href));
   showError(null);
   showFacts();
 
