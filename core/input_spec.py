@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from pydantic import Field
 
 from .arrays import FLOAT32_MAX, as_number_rows, as_rows, describe, dimensions, fit_rows, fits, subscript
 from .errors import InputError, quoted
+from .locations import Locator
 from .nested_lists import flatten, to_array
 from .record import Record
 from .types import Array, Shape
@@ -51,8 +52,21 @@ class InstanceEncoding(Protocol):
         """Whether these instances take more than a few milliseconds."""
         ...
 
-    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
+    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator) -> Encoded:
         """`instances` are all accepted, and are keyed by their index in the request."""
+        ...
+
+
+@runtime_checkable
+class CellEncoding(Protocol):
+    """An `InstanceEncoding` of a table, for which an array is either a row's cells or a row that is encoded already."""
+
+    def holds_cells(self, instance: list[Any], where: str) -> bool:
+        """Returns False for an encoded row. Raises InputError for an array that has the length of neither."""
+        ...
+
+    def encoded_row_warnings(self, rows: Array, describe_row: Callable[[int], str]) -> list[str]:
+        """Warns of rows that were taken as encoded, and that no cells could have given."""
         ...
 
 

@@ -1,7 +1,7 @@
 """`Signature`: what a model takes, and the one function that turns a user's data into a `Batch`."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from .arrays import describe, dimensions, fits
 from .batch import Batch, ragged
 from .errors import InputError, listed, quoted
-from .input_spec import CheckImages, Encoded, InputSpec, InstanceEncoding
+from .input_spec import CellEncoding, CheckImages, Encoded, InputSpec, InstanceEncoding
+from .locations import INSTANCES, Locator
 from .nested_lists import as_lists, flatten, pack
 from .sequences import DescribeInput, SequenceAxis
 from .tokens import TokenEncoding, TokenInputs
@@ -24,13 +25,15 @@ INPUT = "input"
 MAX_QUICK_INSTANCES = 64  # Of those that are checked one at a time.
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Instances:
     """A request's rows as Python values: nested lists, objects of them, texts, records or image files."""
 
-    items: list[Any]
+    items: list[Any] | Array
+    """Rows that are each `Signature.flat_values` numbers may be one array."""
     check_each: bool = True
     """False if the lists are known to hold no boolean, NaN or infinity, which saves a pass over them."""
+    locator: Locator = INSTANCES
 
 
 Data = ArrayLike | Mapping[str, Any] | list[Any] | Instances | Batch
@@ -55,6 +58,10 @@ class Signature:
         """Returns the name of the input that a request means. A lone input also goes by its source's name for it."""
         return INPUT if len(self.inputs) == 1 and given == self.inputs[0].parameter else given
 
+    def is_only_input(self, names: Collection[Any]) -> bool:
+        """Returns whether an object with these keys holds a model's one input, under a name for it."""
+        return len(names) == 1 and list(map(self.input_name, names)) == list(self.specs)
+
     @cached_property
     def encoding(self) -> InstanceEncoding:
         """How instances that are not arrays are encoded. A model with several inputs takes none but texts."""
@@ -67,6 +74,11 @@ class Signature:
             return None
         axis = next((axis for axis in self.axes if (self.inputs[0].name, 1) in axis.members), None)
         return TokenInputs(self.specs, axis, self.encoding) if axis else None
+
+    @cached_property
+    def table(self) -> CellEncoding | None:
+        """How a table's cells are told from its encoded rows, if the model takes a table."""
+        return self.encoding if isinstance(self.encoding, CellEncoding) else None
 
     @cached_property
     def variable_axes(self) -> tuple[SequenceAxis, ...]:
@@ -96,11 +108,15 @@ class Signature:
         if isinstance(data, Batch):
             return data
         if isinstance(data, Instances):
-            return self._encode_flat(data, check_images) if self.flat_values else self._encode_each(data.items)
+            if not isinstance(data.items, list):
+                return self._encode_numbers(data.items, data.locator)
+            if self.flat_values:
+                return self._encode_flat(data, check_images)
+            return self._encode_each(data.items, data.locator)
         if isinstance(data, Mapping):
             return self._encode_named(data, f"{where}: " if where not in ("", "instances") else "")
         if isinstance(data, list | tuple) and not self.flat_values:
-            return self._encode_each(as_lists(data))
+            return self._encode_each(as_lists(data), INSTANCES)
         if len(self.inputs) > 1:
             raise InputError(f"{where or 'the data'} is one array; the model takes {listed(list(self.specs), 20)}")
         return self._single_input_batch(self.inputs[0].encode(data, where), where or "rows")
@@ -116,11 +132,11 @@ class Signature:
 
     def is_slow_to_encode(self, data: Data) -> bool:
         """Whether `encode` would take long enough to need a thread."""
-        if not isinstance(data, Instances):
+        if not (isinstance(data, Instances) and isinstance(data.items, list)):
             return False
         if not self.flat_values and len(data.items) > MAX_QUICK_INSTANCES:
             return True
-        return self.encoding.is_slow([instance for instance in data.items if type(instance) is not list])
+        return self.encoding.is_slow([instance for instance in data.items if self.table or type(instance) is not list])
 
     def max_text_bytes(self, data: Data) -> int:
         """Returns about how much memory the texts in `data` can take once encoded, which is many times their size."""
@@ -135,7 +151,7 @@ class Signature:
         )
 
     def _encode_named(self, given: Mapping[str, Any], prefix: str) -> Batch:
-        given = self._by_input_name(given, "the data")
+        given = self.by_input_name(given, "the data")
         if len(counts := {len(rows) for rows in given.values() if _has_rows(rows)}) > 1:
             raise InputError(f"the inputs have {min(counts)} and {max(counts)} rows; each needs the same number")
         has_lists = any(isinstance(rows, list | tuple) for rows in given.values())
@@ -146,19 +162,19 @@ class Signature:
         warnings = [warning for _, own in encoded.values() for warning in own]
         return Batch(self._check_axes(arrays, lambda row, name: f"{prefix}{name}[{row}]"), warnings)
 
-    def _encode_each(self, instances: list[Any]) -> Batch:
+    def _encode_each(self, instances: list[Any], locator: Locator) -> Batch:
         """Encodes instances one at a time, since they may differ in shape."""
         if not instances:
             raise InputError("there are no instances")
         texts = {n: each for n, each in enumerate(instances) if self.encoding.accepts(each)} if self.text else {}
-        ids, text_warnings = self.encoding.encode_instances(texts, lambda pixels: None) if texts else ((), [])
+        ids, text_warnings = self.encoding.encode_instances(texts, lambda _: None, locator) if texts else ((), [])
         rows, warnings, ids_of = [], dict[str, str](), dict(zip(texts, ids, strict=True))
         for index, instance in enumerate(instances):
             if index in ids_of:
-                rows.append(self._token_row(ids_of[index], f"instances[{index}]"))
+                rows.append(self._token_row(ids_of[index], locator.row(index)))
                 continue
-            describe_input, arrays = self._instance_describer(index), {}
-            for name, values in self._split_instance(instance, index).items():
+            describe_input, arrays = self._instance_describer(index, locator), {}
+            for name, values in self._split_instance(instance, index, locator).items():
                 arrays[name], own = self.specs[name].encode_instance(values, describe_input(0, name))
                 if own:
                     warnings.setdefault(name, own[0])
@@ -169,19 +185,19 @@ class Signature:
         assert self.text, "only a text model's encoding gives tokens"
         return Batch(self._check_axes(self.text.arrays(ids), lambda *_: f"{where}, as tokens,"))
 
-    def _instance_describer(self, index: int) -> DescribeInput:
-        return lambda _, name: f"instances[{index}].{name}" if len(self.inputs) > 1 else f"instances[{index}]"
+    def _instance_describer(self, index: int, locator: Locator) -> DescribeInput:
+        return lambda _, name: locator.input(index, name) if len(self.inputs) > 1 else locator.row(index)
 
-    def _split_instance(self, instance: object, index: int) -> dict[str, object]:
+    def _split_instance(self, instance: object, index: int, locator: Locator) -> dict[str, object]:
         """Returns an instance's values for each input, in the inputs' order."""
         if type(instance) is list and len(self.inputs) == 1:
             return {self.inputs[0].name: instance}
         if type(instance) is not dict:
-            raise self._wrong_kind(instance, index)
-        named = self._by_input_name(instance, f"instances[{index}]")
+            raise self._wrong_kind(instance, locator.row(index))
+        named = self.by_input_name(instance, locator.keys(index))
         return {name: named[name] for name in self.specs}
 
-    def _by_input_name(self, given: Mapping[str, Any], where: str) -> Mapping[str, Any]:
+    def by_input_name(self, given: Mapping[str, Any], where: str) -> Mapping[str, Any]:
         """Returns an instance or a dict of arrays by the bundle's input names, if it has exactly those inputs."""
         if given.keys() == self.specs.keys():
             return given
@@ -212,25 +228,36 @@ class Signature:
                     rows[name][row] = rows[name][row].take(range(length), at - 1)
         return arrays | {name: ragged(own) for name, own in rows.items()}
 
+    def _encode_numbers(self, rows: Array, locator: Locator) -> Batch:
+        encoded = self.inputs[0].encode(rows, locator.name)
+        if self.table:
+            encoded.warnings.extend(self.table.encoded_row_warnings(encoded.rows, locator.row))
+        return self._single_input_batch(encoded, locator.name)
+
     def _encode_flat(self, instances: Instances, check_images: CheckImages) -> Batch:
-        spec, packed, others = self.inputs[0], [], {}
+        spec, locator, packed, others = self.inputs[0], instances.locator, [], {}
         for index, instance in enumerate(instances.items):
-            if type(instance) is list:
-                packed.append(self._pack_array(instance, f"instances[{index}]", instances.check_each))
-            elif spec.encoding.accepts(instance):
+            if type(instance) is dict and not self.table and self.is_only_input(instance):
+                [instance] = instance.values()
+            if type(instance) is not list:
+                if not spec.encoding.accepts(instance):
+                    raise self._wrong_kind(instance, locator.row(index))
+                others[index] = instance
+            elif self.table and self.table.holds_cells(instance, locator.row(index)):
                 others[index] = instance
             else:
-                raise self._wrong_kind(instance, index)
-        rows, warnings = np.frombuffer(b"".join(packed), "<f4").reshape(-1, *spec.shape), list[str]()
-        if others:
-            encoded, warnings = spec.encoding.encode_instances(others, check_images)
-            encoded = encoded.reshape(-1, *spec.shape)
-            if not (packed or spec.ids):
-                return self._single_input_batch(Encoded(encoded, warnings), "instances")
-            # Each goes before the array that followed it.
-            rows = np.insert(rows, [index - rank for rank, index in enumerate(others)], encoded, axis=0)
-        rows, on_scale = spec.encode(rows, "instances")
-        return self._single_input_batch(Encoded(rows, on_scale + warnings), "instances")
+                packed.append(self._pack_array(instance, locator.row(index), instances.check_each))
+        rows = np.frombuffer(b"".join(packed), "<f4").reshape(-1, *spec.shape)
+        if not others:
+            return self._encode_numbers(rows, locator)
+        encoded, warnings = spec.encoding.encode_instances(others, check_images, locator)
+        encoded = encoded.reshape(-1, *spec.shape)
+        if not (packed or spec.ids):
+            return self._single_input_batch(Encoded(encoded, warnings), locator.name)
+        # Each goes before the array that followed it.
+        rows = np.insert(rows, [index - rank for rank, index in enumerate(others)], encoded, axis=0)
+        batch = self._encode_numbers(rows, locator)
+        return Batch(batch.arrays, [*batch.warnings, *warnings])
 
     def _pack_array(self, instance: list[Any], where: str, check_each: bool) -> bytes:
         (given, values), shape = flatten(instance, where), self.inputs[0].shape
@@ -243,8 +270,8 @@ class Signature:
             return self.encoding.describe_instance(f"an object with the inputs {listed(list(self.specs), 20)}")
         return self.encoding.describe_instance(f"{self.inputs[0].describe()}, as in [[0, 1, ...]]")
 
-    def _wrong_kind(self, instance: object, index: int) -> InputError:
-        given = "the body is an image" if type(instance) is bytes else f"instances[{index}] is {quoted(instance)}"
+    def _wrong_kind(self, instance: object, where: str) -> InputError:
+        given = f"{where} is {'an image' if type(instance) is bytes else quoted(instance)}"
         return InputError(f'{given}; for each instance, model "{self.model}" takes {self._describe_instance()}')
 
 

@@ -12,8 +12,10 @@ import numpy as np
 
 from ..core.batch import Batch
 from ..core.errors import InputError, listed, quoted
+from ..core.locations import Locator
 from ..core.nested_lists import as_lists
 from ..core.signature import Data, Instances, Signature
+from ..core.types import Array
 from .encodings.cells import match_key
 from .encodings.image import ImageEncoding, NamedImage, open_image
 from .encodings.table import NumberColumn, TableEncoding
@@ -43,7 +45,7 @@ def encode_values(values: Any, signature: Signature) -> Batch:
 
 def _only_input(values: Any, signature: Signature) -> Any:
     """Returns the rows in a dict that has them under the name of the model's one input. Anything else is unchanged."""
-    is_by_input = isinstance(values, Mapping) and list(map(signature.input_name, values)) == list(signature.specs)
+    is_by_input = isinstance(values, Mapping) and signature.is_only_input(values)
     return next(iter(values.values())) if is_by_input else values
 
 
@@ -55,14 +57,34 @@ def _table_data(values: Any, encoding: TableEncoding, signature: Signature) -> t
     is_one_row = any(isinstance(name, str) for name in _field_names(values))
     rows = [values] if is_one_row else values
     if (columns := _frame_columns(rows) or _row_columns(rows)) is None:
-        has_records = _is_vector(rows) and any(isinstance(row, Mapping) for row in _cells(rows))
-        return Instances(list(map(_instance, _cells(rows)))) if has_records else rows, []
+        return _table_rows(rows, encoding, signature), []
     if list(columns) == list(range(len(columns))):  # What a DataFrame made from an array has.
-        return rows, []
+        return _table_rows(list(zip(*columns.values(), strict=True)), encoding, signature), []
     if (missing := _missing_columns(columns, encoding)) and _is_encoded(columns, encoding, signature):
         warning = f"the columns were read by position, since none is named {listed(missing, 5)}"
         return np.array(list(columns.values())).T, [warning]
     return Instances(_records(columns)), []
+
+
+def _table_rows(rows: Any, encoding: TableEncoding, signature: Signature) -> Data:
+    """Returns rows that are each a record, an array of cells, or numbers that are encoded already."""
+    if (numbers := _as_numbers(rows)) is not None:
+        if numbers.ndim != 2 or not numbers.size:
+            return numbers
+        has_empty_cells = numbers.shape[1] == len(encoding.columns) and np.isnan(numbers).any()
+        if numbers.shape[1] == signature.flat_values and not has_empty_cells:
+            return Instances(numbers, locator=Locator("rows"))
+        rows = numbers
+    has_rows = _is_vector(rows) or (isinstance(rows, np.ndarray) and rows.ndim == 2)
+    return Instances(list(map(_instance, _cells(rows)))) if has_rows and len(rows) else rows
+
+
+def _as_numbers(rows: Any) -> Array | None:
+    try:
+        array = np.asarray(rows)
+    except (ValueError, TypeError, RuntimeError):
+        return None
+    return array if array.dtype.kind in "buif" else None
 
 
 def _missing_columns(columns: Mapping[Any, Any], encoding: TableEncoding) -> list[str]:
@@ -203,7 +225,9 @@ def _cells(column: Any) -> list[Any]:
 
 
 def _instance(row: Any) -> Any:
-    return {str(name): _cell(cell) for name, cell in row.items()} if isinstance(row, Mapping) else _cell(row)
+    if isinstance(row, Mapping):
+        return {str(name): _cell(cell) for name, cell in row.items()}
+    return list(map(_cell, row)) if type(row := _cell(row)) is list else row
 
 
 def _cell(value: Any) -> Any:

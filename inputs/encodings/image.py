@@ -5,7 +5,6 @@ import io
 import re
 from collections import deque
 from collections.abc import Collection, Mapping
-from itertools import starmap
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from pydantic import Field
 
 from ...core.errors import InputError, InputTooLarge, first_line
 from ...core.input_spec import CheckImages, Encoded
+from ...core.locations import Locator
 from ...core.record import Record
 from ...core.types import Array, Shape
 
@@ -101,8 +101,8 @@ class ImageEncoding(Record):
     def is_slow(self, instances: Collection[Any]) -> bool:
         return len(instances) > 0
 
-    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
-        images = deque(starmap(_open_instance, instances.items()))
+    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator) -> Encoded:
+        images = deque(_open_instance(instance, locator.row(index)) for index, instance in instances.items())
         check_images([image.width * image.height for image, _ in images])
         # Each image is dropped once it is encoded, since by then it holds its pixels.
         return Encoded(np.stack([self.encode(*images.popleft()) for _ in instances]), [])
@@ -121,10 +121,9 @@ class ImageEncoding(Record):
         return pixels if self.channels == 1 or self.channels_last else pixels.transpose(2, 0, 1).copy()
 
 
-def _open_instance(index: int, instance: Any) -> NamedImage:
+def _open_instance(instance: Any, where: str) -> NamedImage:
     if isinstance(instance, NamedImage):
         return instance
-    where = "the body" if type(instance) is bytes else f"instances[{index}]"
     return NamedImage(open_image(instance if type(instance) is bytes else _from_base64(instance, where), where), where)
 
 

@@ -4,7 +4,7 @@ import difflib
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -14,17 +14,21 @@ from pydantic import Field
 from ...core.arrays import FLOAT32_MAX
 from ...core.errors import InputError, RowWarning, listed, quoted
 from ...core.input_spec import CheckImages, Encoded
+from ...core.locations import INSTANCES, Locator
 from ...core.record import Record
 from ...core.types import Array
 from .cells import MISSING, MISSING_NUMBER, match_key, normalize, read_number
 
 MAX_CATEGORIES = 256
 MAX_QUICK_CELLS = 2000  # A few milliseconds of work.
+FLOAT32_ONE = np.float32(1).tobytes()
 
 Cells = Sequence[object]
-"""Text, numbers, booleans or None."""
+"""Text, numbers or booleans. None and NaN are empty cells."""
 DescribeRow = Callable[[int], str]
 """Given a row's index, returns its location for a message."""
+DescribeCell = Callable[[int], str]
+"""The same, for the row's cell in one column."""
 
 
 class NumberColumn(Record):
@@ -37,7 +41,7 @@ class NumberColumn(Record):
 
     @classmethod
     def learn(cls, name: str, cells: Cells, describe_row: DescribeRow, *, decimal_comma: bool) -> Self:
-        numbers = _parse_numbers(name, cells, describe_row, decimal_comma)
+        numbers = _parse_numbers(cells, partial(_describe_cell, describe_row, name), decimal_comma)
         known = numbers[~np.isnan(numbers)]
         return cls(
             name=name,
@@ -54,8 +58,8 @@ class NumberColumn(Record):
     def __str__(self) -> str:
         return f"numbers from {self.range[0]:g} to {self.range[1]:g}; an empty cell is taken as {self.median:g}"
 
-    def encode(self, cells: Cells, describe_row: DescribeRow, out: Array) -> str | None:
-        numbers, (low, high) = _parse_numbers(self.name, cells, describe_row, self.decimal_comma), self.range
+    def encode(self, cells: Cells, describe_cell: DescribeCell, out: Array) -> str | None:
+        numbers, (low, high) = _parse_numbers(cells, describe_cell, self.decimal_comma), self.range
         missing = np.isnan(numbers)
         out[:, 0] = np.where(missing, self.median, numbers)
         out[:, 1:] = missing[:, None]
@@ -64,8 +68,7 @@ class NumberColumn(Record):
         if not far.any():
             return None
         row = int(far.argmax())
-        cell = f"{describe_row(row)}: {quoted(self.name)} is {numbers[row]:g}"
-        problem = f"{cell}, far from the {low:g} to {high:g} of the training data"
+        problem = f"{describe_cell(row)} is {numbers[row]:g}, far from the {low:g} to {high:g} of the training data"
         return RowWarning.about(self.name, int(far.sum()), problem, "; check its unit")
 
     def decode(self, values: Array) -> float | None:
@@ -101,8 +104,8 @@ class CategoryColumn(Record):
         empty = dict.fromkeys(MISSING, len(self.categories) if self.marks_missing else 0)
         return empty | {match_key(category): index for index, category in enumerate(self.categories)}
 
-    def encode(self, cells: Cells, describe_row: DescribeRow, out: Array) -> str | None:
-        texts = [_category_text(self.name, cell, describe_row, row) for row, cell in enumerate(cells)]
+    def encode(self, cells: Cells, describe_cell: DescribeCell, out: Array) -> str | None:
+        texts = [_category_text(cell, describe_cell, row) for row, cell in enumerate(cells)]
         index_of = {text: self._index_of.get(match_key(text), -1) for text in set(texts)}
         indices = np.array([index_of[text] for text in texts])
         seen = indices >= 0
@@ -110,8 +113,7 @@ class CategoryColumn(Record):
         if seen.all():
             return None
         row = int(seen.argmin())
-        cell = f"{describe_row(row)}: {quoted(self.name)} is {quoted(normalize(texts[row]))}"
-        problem = f"{cell}, a category that the model has not seen"
+        problem = f"{describe_cell(row)} is {quoted(normalize(texts[row]))}, a category that the model has not seen"
         return RowWarning.about(self.name, int((~seen).sum()), problem, ", so it counts as none of those that it has")
 
     def decode(self, values: Array) -> str | None:
@@ -137,6 +139,16 @@ class TableEncoding(Record):
     def _spans(self) -> list[slice]:
         return [slice(*ends) for ends in pairwise(accumulate((column.width for column in self.columns), initial=0))]
 
+    @cached_property
+    def _width(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    @cached_property
+    def _binary_positions(self) -> Array:
+        """Where an encoded row has only 0 or 1: everywhere but at its numbers."""
+        pairs = zip(self.columns, self._spans, strict=True)
+        return np.delete(np.arange(self._width), [span.start for column, span in pairs if column.kind == "number"])
+
     def match_columns(self, names: Sequence[str], where: str) -> tuple[list[str], list[str]]:
         """Returns each column's spelling among `names`, and the `names` that training never saw."""
         spelling: dict[str, str] = {}
@@ -152,16 +164,53 @@ class TableEncoding(Record):
 
     def encode(self, cells: Sequence[Cells], describe_row: DescribeRow) -> Encoded:
         """Encodes `cells`, which holds a sequence for each column."""
-        rows = np.zeros((len(cells[0]), self._spans[-1].stop), np.float32)
-        parts = zip(self.columns, cells, self._spans, strict=True)
-        warnings = [column.encode(column_cells, describe_row, rows[:, span]) for column, column_cells, span in parts]
+        return self._encode(cells, partial(_describe_cell, describe_row))
+
+    def _encode(self, cells: Sequence[Cells], describe_cell: Callable[[str, int], str]) -> Encoded:
+        rows = np.zeros((len(cells[0]), self._width), np.float32)
+        warnings = [
+            column.encode(column_cells, partial(describe_cell, column.name), rows[:, span])
+            for column, column_cells, span in zip(self.columns, cells, self._spans, strict=True)
+        ]
         return Encoded(rows, list(filter(None, warnings)))
 
     def accepts(self, instance: object) -> bool:
         return type(instance) is dict
 
+    def holds_cells(self, instance: list[Any], where: str) -> bool:
+        """An array of numbers as wide as an encoded row is one, even where the table has as many columns."""
+        if instance and type(instance[0]) is list:
+            return False
+        if len(instance) == len(self.columns):
+            return len(instance) != self._width or not all(map(_is_number, instance))
+        if len(instance) == self._width and not any(type(cell) is str for cell in instance):
+            return False
+        encoded = f", or {self._width} numbers that are encoded already" * (self._width != len(self.columns))
+        raise InputError(
+            f"{where} has {len(instance)} values; the model takes {len(self.columns)} cells, in the order "
+            f"{self._listed_columns}{encoded}"
+        )
+
+    def encoded_row_warnings(self, rows: Array, describe_row: DescribeRow) -> list[str]:
+        """Cells that are all numbers have an encoded row's width by chance, when an id or a label is among them."""
+        if not len(self._binary_positions):
+            return []
+        values = rows.reshape(len(rows), -1).take(self._binary_positions, 1)
+        if np.count_nonzero(values) == values.tobytes().count(FLOAT32_ONE):  # For one row, quicker than comparing.
+            return []
+        row, at = np.argwhere(wrong := (values != 0) & (values != 1))[0]
+        problem = (
+            f"{describe_row(row)} has {self._width} numbers, so it was taken as encoded already, but it has "
+            f"{values[row, at]:g} at index {self._binary_positions[at]}, where such a row has 0 or 1"
+        )
+        return [RowWarning.about("", int(wrong.any(1).sum()), problem, "; send a row's cells by column name")]
+
     def describe_instance(self, as_array: str) -> str:
-        return f"an object with the columns {listed([column.name for column in self.columns], 5)}"
+        return f"an object with the columns {self._listed_columns}, or an array of their cells in that order"
+
+    @property
+    def _listed_columns(self) -> str:
+        return listed([column.name for column in self.columns], 5)
 
     def max_fields(self) -> int:
         return len(self.columns) + len(self.unused) + 1  # And the label.
@@ -169,15 +218,21 @@ class TableEncoding(Record):
     def is_slow(self, instances: Collection[Any]) -> bool:
         return len(instances) * len(self.columns) > MAX_QUICK_CELLS
 
-    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
+    def encode_instances(
+        self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator = INSTANCES
+    ) -> Encoded:
+        """Each instance is a record, or an array that `holds_cells`."""
         spellings: dict[tuple[str, ...], list[str]] = {}
         table, ignored, indices = [], dict[str, None](), list(instances)
         for index, record in instances.items():
+            if type(record) is list:
+                table.append(record)
+                continue
             if (keys := tuple(record)) not in spellings:
-                spellings[keys], unknown = self.match_columns(keys, f"instances[{index}]")
+                spellings[keys], unknown = self.match_columns(keys, locator.keys(index))
                 ignored |= dict.fromkeys(unknown)
             table.append([record[name] for name in spellings[keys]])
-        encoded = self.encode(list(zip(*table, strict=True)), lambda row: f"instances[{indices[row]}]")
+        encoded = self._encode(list(zip(*table, strict=True)), lambda column, row: locator.cell(indices[row], column))
         if ignored:
             encoded.warnings.append(f"ignored {listed(list(ignored), 5)}: the model has no such column")
         return encoded
@@ -197,13 +252,21 @@ def closest(name: str, names: Iterable[str]) -> str | None:
     return next((spelling[key] for key in difflib.get_close_matches(match_key(name), list(spelling)[:1000], 1)), None)
 
 
-def _category_text(name: str, cell: object, describe_row: DescribeRow, row: int) -> str:
+def _describe_cell(describe_row: DescribeRow, column: str, row: int) -> str:
+    return f"{describe_row(row)}: {quoted(column)}"
+
+
+def _is_number(cell: Any) -> bool:
+    return type(cell) is int or (type(cell) is float and not math.isnan(cell))
+
+
+def _category_text(cell: object, describe_cell: DescribeCell, row: int) -> str:
     if isinstance(cell, list | dict):
-        raise InputError(f"{describe_row(row)}: {quoted(name)} is {quoted(cell)}; it takes one category")
-    return "" if cell is None else str(cell)
+        raise InputError(f"{describe_cell(row)} is {quoted(cell)}; it takes one category")
+    return "" if cell is None else str(cell)  # NaN becomes "nan", which is one of MISSING.
 
 
-def _parse_numbers(name: str, cells: Cells, describe_row: DescribeRow, decimal_comma: bool) -> Array:
+def _parse_numbers(cells: Cells, describe_cell: DescribeCell, decimal_comma: bool) -> Array:
     """Returns the cells as numbers, with NaN for an empty one."""
     numbers = np.full(len(cells), math.nan)
     for row, cell in enumerate(cells):
@@ -214,13 +277,13 @@ def _parse_numbers(name: str, cells: Cells, describe_row: DescribeRow, decimal_c
             point, comma = read_number(cell, "point"), read_number(cell, "comma")
             if point is not None and comma not in (None, point) and (decimal_comma or "," in cell):
                 raise InputError(
-                    f"{describe_row(row)}: {quoted(name)} is {quoted(cell)}, which could have decimals or thousands; "
+                    f"{describe_cell(row)} is {quoted(cell)}, which could have decimals or thousands; "
                     "send it as a number"
                 )
             number = comma if point is None else point
         if not isinstance(number, int | float) or isinstance(number, bool):
-            raise InputError(f"{describe_row(row)}: {quoted(name)} is {quoted(cell)}, which is not a number")
-        if not abs(number) <= FLOAT32_MAX:
-            raise InputError(f"{describe_row(row)}: {quoted(name)} is {quoted(cell)}, which is not a finite float32")
+            raise InputError(f"{describe_cell(row)} is {quoted(cell)}, which is not a number")
+        if abs(number) > FLOAT32_MAX:  # NaN passes, and so is an empty cell.
+            raise InputError(f"{describe_cell(row)} is {quoted(cell)}, which is not a finite float32")
         numbers[row] = number
     return numbers

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from ...core.input_spec import CheckImages, Encoded
+from ...core.locations import Locator
 from ...core.record import Record
 
 
@@ -24,5 +25,5 @@ class TensorEncoding(Record):
     def is_slow(self, instances: Collection[Any]) -> bool:
         return False
 
-    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
+    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator) -> Encoded:
         raise TypeError("a tensor's instances are all arrays")

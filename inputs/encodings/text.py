@@ -11,6 +11,7 @@ from ...core.batch import ragged
 from ...core.defaults import DEFAULT_MAX_TOKENS
 from ...core.errors import CheckError, InputError, RowWarning, listed, quoted
 from ...core.input_spec import CheckImages, Encoded
+from ...core.locations import Locator
 from ...core.record import Record
 from ...core.types import Array
 from .cells import match_key
@@ -122,26 +123,27 @@ class TextEncoding(Record):
     def is_slow(self, instances: Collection[Any]) -> bool:
         return len(instances) > MAX_QUICK_TEXTS or sum(map(_characters, instances)) > MAX_QUICK_CHARACTERS
 
-    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages) -> Encoded:
+    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator) -> Encoded:
         indices, ignored = list(instances), dict[str, None]()
         texts = [
-            instance if isinstance(instance, str) else self._text_of(instance, f"instances[{index}]", ignored)
+            instance if isinstance(instance, str) else self._text_of(instance, index, locator, ignored)
             for index, instance in instances.items()
         ]
-        encoded = self.encode(texts, lambda row: f"instances[{indices[row]}]")
+        encoded = self.encode(texts, lambda row: locator.row(indices[row]))
         if ignored:
             encoded.warnings.append(f"ignored {listed(list(ignored), 5)}: the model reads only {quoted(self.column)}")
         return encoded
 
-    def _text_of(self, record: Mapping[str, Any], where: str, ignored: dict[str, None]) -> str:
+    def _text_of(self, record: Mapping[str, Any], index: int, locator: Locator, ignored: dict[str, None]) -> str:
         """Returns an object's text, and adds its keys that training never saw to `ignored`."""
         keys = {name: match_key(str(name)) for name in record}
         found = [name for name, key in keys.items() if key == match_key(self.column)]
         if len(found) != 1:
             problem = f"both {quoted(found[0])} and {quoted(found[1])}" if found else f"no {quoted(self.column)}"
-            raise InputError(f"{where} has {problem}; send a string, or an object with one {quoted(self.column)}")
+            fix = f"send a string, or an object with one {quoted(self.column)}"
+            raise InputError(f"{locator.keys(index)} has {problem}; {fix}")
         if not isinstance(text := record[found[0]], str):
-            raise InputError(f"{where}: {quoted(found[0])} is {quoted(text)}, which is not a string")
+            raise InputError(f"{locator.cell(index, found[0])} is {quoted(text)}, which is not a string")
         ignored.update({str(name): None for name, key in keys.items() if key not in self._known_names})
         return text
 

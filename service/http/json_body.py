@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,13 @@ if HAS_SIMDJSON := sys.version_info < (3, 14):  # It has no wheels for later ver
 SHARED_PARSER_BYTES = 2**16  # Reusing a parser halves a small body's time, but it keeps the memory of its largest.
 MAX_EXTRA_TOKENS = 1_000_000  # Arrays, objects or values beyond what the rows need. Parsed, they take up to 200 MB.
 MIN_VARIABLE_ARRAY_BYTES = 16  # On average, in a large body. A short word's characters take about that.
-FLAT_FIELDS = (["instances"], ["instances", "gates"], ["gates", "instances"])
+ROWS_FIELD = {
+    names: rows
+    for rows in ("instances", "inputs")
+    for others in ((), ("gates",), ("signature_name",), ("gates", "signature_name"))
+    for names in permutations((rows, *others))
+}
+"""For each order of a predict request's fields, the one that has the rows."""
 
 
 def check_complexity(body: bytes, signature: Signature | None = None, max_rows: int = 0) -> None:
@@ -52,7 +59,7 @@ def check_complexity(body: bytes, signature: Signature | None = None, max_rows: 
 def parse_object(body: bytes, example: str, row_values: int | None = None) -> tuple[dict[str, Any], bool]:
     """Returns the object, and whether it may hold a NaN, an infinity or a boolean, which Python takes for numbers.
 
-    If `instances` are flat rows of `row_values` numbers, they come as one array, with no Python object for each.
+    Flat rows of `row_values` numbers, in `instances` or `inputs`, come as one array, with no Python object for each.
     """
     if HAS_SIMDJSON:
         try:
@@ -75,17 +82,23 @@ def parse_object(body: bytes, example: str, row_values: int | None = None) -> tu
 
 
 def _with_flat_rows(document: Any, body: bytes, row_values: int) -> dict[str, Any] | None:
-    if (names := list(document.keys())) not in FLAT_FIELDS:
+    if (rows_field := ROWS_FIELD.get(names := tuple(document.keys()))) is None:
         return None
-    instances, fields = document["instances"], {"gates": document["gates"]} if len(names) > 1 else {}
+    rows = document[rows_field]
+    fields: dict[str, Any] = {}
+    for name in names:
+        if name != rows_field:
+            if type(value := document[name]) is not str:
+                return None
+            fields[name] = value
     try:
         # `as_buffer` flattens whatever it is given, so the brackets are counted to rule out deeper arrays.
-        if body.count(b"[") != len(instances) + 1 or set(map(len, instances)) != {row_values}:
+        if body.count(b"[") != len(rows) + 1 or set(map(len, rows)) != {row_values}:
             return None
-        fields["instances"] = np.frombuffer(instances.as_buffer(of_type="d")).reshape(-1, row_values)
+        fields[rows_field] = np.frombuffer(rows.as_buffer(of_type="d")).reshape(-1, row_values)
     except (TypeError, AttributeError):
         return None
-    return fields if type(fields.get("gates", "")) is str else None
+    return fields
 
 
 def _contains(body: bytes, word: bytes) -> bool:

@@ -63,6 +63,8 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
         if isinstance(encoding, ImageEncoding):
             file = {"schema": {"type": "string", "format": "binary"}}
             body["content"] |= {f"image/{kind.lower()}": file for kind in FORMATS}
+            form = {"type": "object", "properties": {"upload": file["schema"]}}
+            body["content"]["multipart/form-data"] = {"schema": form}
         content["example"] = {"instances": [instance], "gates": "mean"}
 
 

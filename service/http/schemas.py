@@ -30,17 +30,30 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 class EncodedImage(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    b64: str = Field(description="A PNG, JPEG or WebP file, in base64.")
+    b64: str = Field(description="A PNG, JPEG, WebP, BMP, GIF or TIFF file, in base64.")
+
+
+Cell = float | str | bool | None
+Instance = TypeAliasType("Instance", Numbers | str | EncodedImage | list[Cell] | dict[str, Numbers | Cell])
 
 
 class PredictRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(
+        extra="forbid", json_schema_extra={"oneOf": [{"required": ["instances"]}, {"required": ["inputs"]}]}
+    )
 
-    instances: list[Numbers | str | EncodedImage | dict[str, Numbers | float | str | bool | None]] = Field(
+    instances: list[Instance] = Field(
+        default_factory=list,
         min_length=1,
         description="Each is raw values, flat or in their shape; an object of those by input name; a text; an "
-        "image; or a table's row by column.",
+        "image; or a table's row, by column or as its cells in order.",
     )
+    inputs: list[Instance] | dict[str, list[Instance | Cell]] | Instance = Field(
+        default_factory=list,
+        description="TensorFlow Serving's columnar form, in place of `instances`: one tensor, or an object with an "
+        "array for each input or column. It is answered under `outputs`.",
+    )
+    signature_name: str = Field(default="serving_default", description="Any name will do, since a model has only one.")
     gates: GateDetail = "mean"
 
 
@@ -59,12 +72,26 @@ class Prediction(BaseModel):
     tokens: list[str] = Field(default=[], description="A text model's token at each of those positions.")
 
 
+class PredictionColumns(BaseModel):
+    """Each field of a prediction, as an array with an item for each row."""
+
+    label: list[str]
+    index: list[int]
+    probabilities: list[list[float]]
+    unusual: list[bool] = []
+    gate_means: list[list[float]] = []
+    gates: list[list[list[float]]] = []
+    gate_positions: list[list[float | Numbers]] = []
+    tokens: list[list[str]] = []
+
+
 class PredictReply(BaseModel):
     model: str
     version: str
     provider: str
     warnings: list[str]
-    predictions: list[Prediction]
+    predictions: list[Prediction] = Field(default=[], description="Absent if the request had `inputs`.")
+    outputs: PredictionColumns | None = Field(default=None, description="Absent unless the request had `inputs`.")
 
 
 class ModelList(BaseModel):

@@ -2,39 +2,23 @@
 
 from functools import partial
 from typing import Any
-from urllib.parse import parse_qs
 
-import numpy as np
 from fastapi import FastAPI
 
 from ...bundle.format.manifest import OUTPUTS_FOR, POSITIONS, TOKENS, UNUSUAL
 from ...bundle.runtime.positions import real_gates
-from ...core.errors import quoted
-from ...core.signature import Data, Instances
 from ...core.types import Array
-from ...inputs.encodings.table import TableEncoding
-from ...inputs.encodings.text import TextEncoding
 from ..admission import Ticket
 from ..batcher import Outputs
-from ..errors import BadRequest
-from ..inference import InferenceRequest, infer
+from ..inference import infer
 from ..repository import ModelVersion
 from ..state import Service
 from .context import RequestContext
-from .json_body import check_complexity, parse_object
-from .replies import JSON_HEADER, JSON_VALUE_BYTES, Reply, array_items, dumps
+from .replies import JSON_HEADER, Reply, array_items, column_members, dumps
 from .routing import InferenceRoute
 from .schemas import ExampleList, ModelDetails, ModelList, PredictReply, PredictRequest, Verification
+from .v1_request import decode_request
 
-IMAGE_PREFIXES = (b"\x89PNG", b"\xff\xd8\xff", b"RIFF", b"GIF8", b"BM", b"II*\0", b"MM\0*")
-JSON_OUTPUTS = {str(gates): dict.fromkeys(names, JSON_VALUE_BYTES) for gates, names in OUTPUTS_FOR.items()}
-PREDICTION_OVERHEAD_BYTES = 100  # About what its keys and its label take.
-EXAMPLE = '{"instances": [[0, 1, ...]]}'
-EXAMPLE_FOR: dict[type, str] = {
-    TableEncoding: '{"instances": [{"COLUMN": 1, ...}]}',
-    TextEncoding: '{"instances": ["Some text", ...]}',
-}
-NAMED_EXAMPLE = '{"instances": [{"INPUT": [0, 1, ...], ...}]}'
 GATES_QUERY = {
     "name": "gates",
     "in": "query",
@@ -46,55 +30,26 @@ GATES_QUERY = {
 async def predict(model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket) -> Reply:
     """Classify instances, and report how far each layer's transform gate opened for each.
 
-    For an image model, a PNG, JPEG or WebP file may also be the whole body.
+    For an image model, a PNG, JPEG, WebP, BMP, GIF or TIFF file may also be the whole body, or be in a form.
     """
-    data, rows, fields = _decode_body(model, body, context, ticket.settings.max_rows)
-    wanted = _requested_outputs(fields, context.query)
-    if POSITIONS in wanted and model.signature.text:
-        wanted = wanted | {TOKENS: JSON_VALUE_BYTES}
-    if model.manifest.usual_input:
-        wanted = wanted | {UNUSUAL: JSON_VALUE_BYTES}
-    request = InferenceRequest(data, rows, wanted, PREDICTION_OVERHEAD_BYTES)
-    del data
+    request = await decode_request(model, body, context, ticket)
     outputs, warnings = await infer(model, request, ticket)
+    if request.warnings:
+        warnings = [*request.warnings, *warnings]
     head = {"model": model.name, "version": model.version, "provider": model.provider, "warnings": warnings}
     predictions_of = partial(_predictions, model, outputs, POSITIONS in request.outputs)
-    if rows == 1:  # The commonest request, which never needs pieces.
+    if request.rows == 1 and not request.is_columnar:  # The commonest request, which never needs pieces.
         return Reply([dumps(head | {"predictions": predictions_of(slice(0, 1))})], [JSON_HEADER])
-    predictions = await array_items(rows, sum(map(_max_row_values, outputs.values())), predictions_of)
-    return Reply([dumps(head)[:-1], b',"predictions":[', *predictions, b"]}"], [JSON_HEADER])
+    row_values = sum(map(_max_row_values, outputs.values()))
+    if request.is_columnar:
+        pieces = [b',"outputs":{', *await column_members(request.rows, row_values, predictions_of), b"}}"]
+    else:
+        pieces = [b',"predictions":[', *await array_items(request.rows, row_values, predictions_of), b"]}"]
+    return Reply([dumps(head)[:-1], *pieces], [JSON_HEADER])
 
 
 def _max_row_values(output: Array) -> int:
     return int(max([row.size for row in output]) if output.dtype == object else output[0].size)
-
-
-def _decode_body(
-    model: ModelVersion, body: bytes, context: RequestContext, max_rows: int
-) -> tuple[Data, int, dict[str, Any]]:
-    """Returns the instances, their number, and the body's other fields."""
-    if body.startswith(IMAGE_PREFIXES):
-        return Instances([body]), 1, {}
-    if body.startswith(b"--") and context.headers.get(b"content-type", b"").startswith(b"multipart/"):
-        raise BadRequest("the body is a form; send the file itself as the body, as curl --data-binary @FILE does")
-    example = EXAMPLE_FOR.get(type(model.signature.encoding), NAMED_EXAMPLE if model.signature.inputs[1:] else EXAMPLE)
-    check_complexity(body, model.signature, max_rows)
-    fields, check_each = parse_object(body, example, model.signature.flat_values)
-    instances = fields.pop("instances", None)
-    if type(instances) is np.ndarray:
-        return instances, len(instances), fields
-    if unknown := [name for name in fields if name != "gates"]:
-        raise BadRequest(f'the body has a field {quoted(unknown[0])}; it takes "instances" and "gates"')
-    if type(instances) is not list or not instances:
-        raise BadRequest(f'"instances" must be an array of at least one instance; send {example}')
-    return Instances(instances, check_each), len(instances), fields
-
-
-def _requested_outputs(fields: dict[str, Any], query: bytes) -> dict[str, int]:
-    gates = fields.get("gates", parse_qs(query.decode("latin-1")).get("gates", ["mean"])[-1] if query else "mean")
-    if type(gates) is not str or gates not in JSON_OUTPUTS:
-        raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean", "full" or "positions"')
-    return JSON_OUTPUTS[gates]
 
 
 def _predictions(model: ModelVersion, outputs: Outputs, with_positions: bool, rows: slice) -> list[dict[str, Any]]:

@@ -36,6 +36,10 @@ TABLES = {
     "a generator": lambda frame: (record for record in frame.to_dict("records")),
     "a series of records": lambda frame: pd.Series(frame.to_dict("records")),
     "under the input's name": lambda frame: {"input": frame[frame.columns[::-1]]},
+    "lists of cells": lambda frame: frame.iloc[:, :3].to_numpy().tolist(),
+    "tuples of cells": lambda frame: frame.iloc[:, :3].itertuples(index=False, name=None),
+    "an array of cells": lambda frame: frame.iloc[:, :3].convert_dtypes().to_numpy(),
+    "columns with no names": lambda frame: frame.iloc[:, :3].set_axis(range(3), axis=1),
 }
 
 
@@ -67,6 +71,7 @@ def test_what_is_wrong_with_a_table_is_named(kinds):
         (FRAME.drop(columns="price"), "price"),
         (pd.concat([FRAME, FRAME["weight"]], axis=1), 'two columns named "weight"'),
         (FRAME.assign(weight="heavy"), "weight.*heavy"),
+        (FRAME.to_numpy(), r"instances\[0\] has 5 values; the model takes 3 cells"),
         (FRAME[:0], "no instances"),
         (pl.from_pandas(FRAME).lazy(), "collect"),
     ):
@@ -87,6 +92,9 @@ def test_numbers_are_read_by_name_if_they_have_names_and_else_by_position(tmp_pa
         assert answer.warnings == ()
     np.testing.assert_allclose((answer := model.predict(frame.add_prefix("x"))).logits, logits, atol=1e-5)
     assert "read by position" in answer.warnings[0]
+    gaps = frame.mask(frame > 1)
+    for rows in (gaps.values, gaps.values.tolist()):
+        np.testing.assert_array_equal(model.predict(rows).logits, model.predict(gaps).logits)
     for rows in (frame[list("bacde")].rename(columns={"e": "f"}), frame.drop(columns="e").assign(id=1)):
         with pytest.raises(InputError, match='no column "e"'):
             model.predict(rows)

@@ -71,7 +71,8 @@ function imageEditor({ encoding }, changed) {
     changed(file);
     await createImageBitmap(file).then((picture) => paint(picture, true), clear);
   }
-  const picker = element("input", { type: "file", accept: "image/png,image/jpeg,image/webp", hidden: true });
+  const accept = "image/png,image/jpeg,image/webp,image/bmp,image/gif,image/tiff";
+  const picker = element("input", { type: "file", accept, hidden: true });
   picker.onchange = () => upload(picker.files[0]).then(() => (picker.value = ""));
   pad.ondragover = (event) => event.preventDefault();
   pad.ondrop = (event) => (event.preventDefault(), upload(event.dataTransfer.files[0]));

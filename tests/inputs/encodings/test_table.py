@@ -1,8 +1,17 @@
 """What a table's encoding learns, and what it does with cells that it has not seen."""
 
+import math
+
 import pytest
 
+from highwaynet.core.signature import Instances, Signature
 from highwaynet.inputs import InputError
+from highwaynet.inputs.encodings.table import CategoryColumn, NumberColumn, TableEncoding
+
+SIZE = NumberColumn(name="size", median=5, range=(1, 9), marks_missing=False)
+COST = NumberColumn(name="cost", median=4, range=(1, 9), marks_missing=True)
+ZIP = CategoryColumn(name="zip", categories=("10", "20"), marks_missing=False)
+YEAR = CategoryColumn(name="year", categories=("2009",), marks_missing=False)
 
 
 def test_what_is_learnt_of_each_column(read):
@@ -17,3 +26,59 @@ def test_what_is_learnt_of_each_column(read):
     assert 'line 3: "colour" is "green", a category that the model has not seen' in warnings
     with pytest.raises(InputError, match='no column "colour"; is "color" a misspelling'):
         read("color,zip,size\nred,10,1\n", encoding)
+
+
+def encode(columns, *instances):
+    encoding = TableEncoding(columns=columns, label=None, unused={})
+    return Signature.single((sum(column.width for column in columns),), encoding).encode(Instances(list(instances)))
+
+
+@pytest.mark.parametrize(
+    ("columns", "instance", "row"),
+    [
+        ((SIZE, ZIP), [3, 20], [3, 0, 1]),
+        ((SIZE, ZIP), ["3", 20.0], [3, 0, 1]),
+        ((SIZE, ZIP), [math.nan, math.nan], [5, 1, 0]),
+        ((SIZE, ZIP), [3, 0, 1], [3, 0, 1]),
+        ((SIZE, ZIP), [[3, 0, 1]], [3, 0, 1]),
+        ((SIZE, COST), [3, None], [3, 4, 1]),
+        ((SIZE, COST), [3, 2], [3, 2, 0]),
+        ((SIZE, YEAR), [3, 1], [3, 1]),
+        ((SIZE, YEAR), [3, "2009"], [3, 1]),
+        ((SIZE, YEAR), [math.nan, 2009], [5, 1]),
+    ],
+)
+def test_an_array_is_cells_unless_it_is_numbers_as_wide_as_an_encoded_row(columns, instance, row):
+    batch = encode(columns, instance)
+    assert (batch.array.tolist(), batch.warnings) == ([row], [])
+
+
+@pytest.mark.parametrize(
+    ("columns", "instance", "found"),
+    [
+        ((SIZE, ZIP), [7001, 3, 20], "3 at index 1"),
+        ((SIZE, COST), [7001, 3, 2], "2 at index 2"),
+        ((SIZE, YEAR), [3, 2009], "2009 at index 1"),
+    ],
+    ids=["an id before a category", "an id before numbers", "a constant category"],
+)
+def test_cells_that_have_an_encoded_rows_width_by_chance_are_warned_of(columns, instance, found):
+    [warning] = encode(columns, [None, None], instance, instance).warnings
+    assert warning.startswith(f"instances[1] has {len(instance)} numbers, so it was taken as encoded already")
+    assert found in warning
+    assert "1 more row" in warning
+
+
+@pytest.mark.parametrize(
+    ("instance", "message"),
+    [
+        ([3], 'has 1 values; the model takes 2 cells, in the order "size", "zip", or 3 numbers that are encoded'),
+        (["a7", 3, 20], "has 3 values; the model takes 2 cells"),
+        ([3, math.nan, 1], r"instances\[0\]\[1\] is NaN"),
+        ([math.inf, 20], '"size" is inf, which is not a finite float32'),
+        ([True, 20], '"size" is true, which is not a number'),
+    ],
+)
+def test_an_array_that_is_neither_is_refused(instance, message):
+    with pytest.raises(InputError, match=message):
+        encode((SIZE, ZIP), instance)

@@ -212,6 +212,5 @@ def test_text_is_never_misread_by_a_model_of_a_file_with_decimal_commas(tmp_path
     assert "could have decimals or thousands" in refusal(unclear, 400)
 
 
-def test_a_form_and_a_get_are_told_what_to_send(server):
-    assert "--data-binary" in refusal(server.post(IMAGES, files={"file": b"\x89PNG"}), 400)
+def test_a_get_is_told_what_to_send(server):
     assert "only POST" in refusal(server.get(IMAGES), 405)

@@ -18,7 +18,7 @@ from highwaynet.inputs import InputError
 from highwaynet.service import create_app
 from tests import zoo
 from tests.conftest import LABELS
-from tests.service.conftest import ROW, refusal
+from tests.service.conftest import ROW, by_column, refusal
 
 ROUTES = ["/predict", "/v1/models/net:predict", "/v1/models/net/versions/1:predict"]
 BODY = json.dumps({"instances": [ROW]}).encode()
@@ -34,6 +34,16 @@ def test_answers_and_gates_are_pytorchs(route, count, flat, server, net):
     assert [(p["index"], p["label"]) for p in predictions] == [(n, LABELS[n]) for n in probabilities.argmax(1)]
     for field, expected in (("probabilities", probabilities), ("gates", gates), ("gate_means", gates.mean(2))):
         np.testing.assert_allclose([p[field] for p in predictions], expected, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize(("count", "flat"), [(1, True), (3, False), (9000, True)])
+def test_tensorflow_servings_bodies_get_the_same_answers(count, flat, server):
+    rows = zoo.rows_for((2, 3), count)
+    rows = (rows.reshape(count, -1) if flat else rows).tolist()
+    reply = server.predict(rows, gates="full").json()
+    assert server.predict(rows, gates="full", signature_name="serving_default").json() == reply
+    reply["outputs"] = by_column(reply.pop("predictions"))
+    assert server.post("/predict", json={"signature_name": "predict", "inputs": rows, "gates": "full"}).json() == reply
 
 
 @pytest.mark.parametrize(
@@ -90,6 +100,13 @@ def second_row(row):
         (second_row('"[23456"'), 'instances[1] is "[23456"'),
         (f'{{"instances": [{ROW}], "gates": null}}', '"gates" is null'),
         (second_row("[1, 2, 3, 4, 5, false]"), "instances[1][5] is false"),
+        (f'{{"instances": [{ROW}], "inputs": [{ROW}]}}', 'both "instances" and "inputs"'),
+        (f'{{"instances": [{ROW}], "signature_name": 1}}', '"signature_name" is 1'),
+        ('{"inputs": []}', "inputs has no rows"),
+        ('{"inputs": 3}', "inputs is 3; for each instance"),
+        (f'{{"inputs": [{ROW}, [1, 2, 3, 4, 5, 1e39]]}}', "inputs[1][5] is 1e+39"),
+        (f'{{"inputs": {{"input": [{ROW}, [1, NaN, 3, 4, 5, 6]]}}}}', 'inputs["input"][1][1] is NaN'),
+        (f'{{"inputs": {{"pixels": [{ROW}]}}}}', 'inputs has an unknown input "pixels"; model "net" takes "input"'),
         (second_row([]), "instances[1] has 0 values"),
         (second_row([[1, 2]] * 3), "instances[1] has 3x2 values"),
         (second_row([[1, 2, 3, 4], [5, 6]]), "instances[1][1] has 2 values"),
@@ -144,6 +161,24 @@ def test_the_root_is_a_liveness_check_for_a_program_and_the_explorer_for_a_brows
     assert server.get("/", headers={"Accept": "application/json"}).json() == {"status": "alive"}
     for accepted in ("*/*", "text/html,application/json;q=0.9"):
         assert "explorer.js" in server.get("/", headers={"Accept": accepted}).text
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/",
+        "/v2/health/live",
+        "/v2/health/ready",
+        "/v2/models/net/ready",
+        "/v2/models/net/versions/1/ready",
+        "/v2/models/other/ready",
+        "/v1/models/net",
+    ],
+)
+def test_head_gives_gets_status_and_length(path, server):
+    head, get = server.head(path), server.get(path)
+    assert (head.status_code, head.content) == (404 if "other" in path else 200, b"")
+    assert (get.status_code, len(get.content)) == (head.status_code, int(head.headers["content-length"]))
 
 
 def test_metadata(server):
