@@ -15,7 +15,7 @@ from ..inputs.encodings.table import CategoryColumn, TableEncoding
 from ..inputs.encodings.text import TextEncoding
 from ..inputs.readers.dataset import Dataset, Examples, NamedArrays, TextRecords
 from ..inputs.readers.labels import NO_LABELS, NUMERAL, class_indices, sorted_classes
-from ..inputs.readers.tables.footer import TOTAL
+from ..inputs.readers.tables.footer import is_summary_word
 from ..inputs.readers.tables.texts import is_free_text, text_hint
 from .batches import SequenceSplit, Split
 
@@ -84,7 +84,7 @@ def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
     for label, count in zip(labels, np.bincount(indices), strict=True):  # Either of these may be a real class.
         if match_key(label) in MISSING:
             notes.append(f"Warning: {quoted(label)} is taken as a class; if it means no label, empty those cells")
-        elif count <= len(labels) and TOTAL.fullmatch(match_key(label)):
+        elif count <= len(labels) and any(map(is_summary_word, label.split())):
             notes.append(f"Warning: {quoted(label)} is taken as a class; if it marks a row of totals, delete that row")
     notes.append(
         f"{len(train_rows):,} rows, {len(validation_rows):,} to validate, {len(labels)} classes: {listed(labels, 12)}"

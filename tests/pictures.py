@@ -30,6 +30,10 @@ SAVED_PICTURES = {  # name: (the file, how far a pixel may move)
     "an animated GIF": (saved(PICTURE, "GIF", save_all=True, append_images=[picture("flat")]), 0),
     "a compressed TIFF": (saved(PICTURE, "TIFF", compression="tiff_lzw"), 0),
     "a big-endian TIFF": (saved(Image.fromarray((PIXELS.astype(np.uint16) * 257).astype(">u2")), "TIFF"), 0),
+    "a TIFF whose 0 is white": (
+        saved(Image.fromarray(~(PIXELS.astype(np.uint16) * 257)), "TIFF", tiffinfo={262: 0}),
+        0,
+    ),
     "EXIF in a TIFF": (rotated("TIFF"), 0),
     "EXIF in a compressed TIFF": (rotated("TIFF", compression="tiff_deflate"), 0),
     "CMYK": (saved(PICTURE.convert("CMYK"), "JPEG", quality=100), 2),

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")
 FORMAT_NAMES = "PNG, JPEG, WebP, BMP, GIF or TIFF"
-TILE_WIDTH, TILE_LENGTH = 322, 323  # TIFF's tags.
+PHOTOMETRIC, TILE_WIDTH, TILE_LENGTH = 262, 322, 323  # TIFF's tags.
 MAX_SPARE_TILE_PIXELS = 2**22
 MAX_PIXELS = 80_000_000
 DATA_URL = re.compile(r"data:[^,]{0,100},")
@@ -167,6 +167,8 @@ def decode(image: "Image", where: str) -> "Image":
         upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I"):  # Pillow's own conversion from 16 bits clips, where it should scale.
             pixels = np.asarray(upright)
+            if getattr(image, "tag_v2", {}).get(PHOTOMETRIC) == 0:  # 0 is white, which Pillow heeds only at 8 bits.
+                pixels = ~pixels
             grey = Image.fromarray((pixels / np.float32(257)).round().astype(np.uint8))
             if (transparent := upright.info.get("transparency")) is not None:
                 grey.putalpha(Image.fromarray(pixels != transparent).convert("L"))

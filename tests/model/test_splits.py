@@ -7,7 +7,7 @@ from highwaynet.inputs import InputError
 from highwaynet.inputs.read_options import ReadOptions
 from highwaynet.inputs.readers import read_dataset
 from highwaynet.model.splits import split_dataset
-from tests.inputs.readers.test_tables import ROWS
+from tests.inputs.readers.tables.test_records import ROWS
 from tests.samples import as_csv
 
 
@@ -25,3 +25,9 @@ def test_labels_that_look_wrong_are_pointed_out(tmp_path):
     )
     with pytest.raises(InputError, match="is the label a measurement"):
         split_dataset(read_dataset(path, ReadOptions("weight")), 0)
+
+
+def test_a_class_that_may_be_a_row_of_totals_is_named(tmp_path):
+    (path := tmp_path / "d.csv").write_text("x,y\n" + "1,a\n2,b\n" * 10 + "30,a Total\n" + "1,a\n")
+    notes = split_dataset(read_dataset(path, ReadOptions("y")), 0).notes
+    assert any('"a Total" is taken as a class; if it marks a row of totals' in line for line in notes)

@@ -23,7 +23,7 @@ class ColumnRoles:
         if options.label is not None:
             label: str | None = layout.column_for(options.label, "--label")
         else:
-            label = layout.names[-1] if is_training and options.no_header else layout.find(model_label)
+            label = layout.names[layout.width - 1] if is_training and options.no_header else layout.find(model_label)
         return cls(
             label,
             dropped=[layout.column_for(name, "--drop") for name in options.drop],
@@ -57,12 +57,8 @@ class Match:
 
 def match_by_position(layout: Layout, options: ReadOptions, roles: ColumnRoles, model: ModelColumns) -> Match:
     """Matches a model's columns to those of a file with no header."""
-    if all(name.isdecimal() for name in model.names):
-        if len(layout.names) != len(model.names) - 1 or model.label is None or options.label:
-            return Match(roles)
-        # It lacks the label, so the columns after that have moved up.
-        inputs = [str(int(name) - (int(name) > int(model.label))) for name in model.inputs]
-        return Match(replace(roles, label=None), inputs) if set(inputs) <= set(layout.names) else Match(roles)
+    if set(model.names) == {str(number) for number in range(1, len(model.names) + 1)}:
+        return _match_numbered(layout, roles, model) if model.label and not options.label else Match(roles)
     wanted = f"{len(model.inputs)} columns ({listed(model.inputs, 8)})"
     if not (options.no_header or model.are_pixels):
         raise InputError(
@@ -71,6 +67,8 @@ def match_by_position(layout: Layout, options: ReadOptions, roles: ColumnRoles, 
         )
     label = roles.label if options.label else None
     inputs = [name for name in layout.names if name != label and name not in roles.dropped]
+    while len(inputs) > len(model.inputs) and int(inputs[-1]) > layout.width:  # An empty column at the end.
+        inputs.pop()
     if len(inputs) - len(roles.kept) >= len(model.inputs):
         inputs = [name for name in inputs if name not in roles.kept]
     if options.no_header and label is None and len(inputs) == len(model.inputs) + 1:
@@ -83,3 +81,16 @@ def match_by_position(layout: Layout, options: ReadOptions, roles: ColumnRoles, 
     on_label = f", and column {label} as the label" if label else ""
     warning = f"took the columns {inputs[0]} to {inputs[-1]} of {layout.grid.name} as the model's {wanted}{on_label}"
     return Match(replace(roles, label=label), inputs, (warning,))
+
+
+def _match_numbered(layout: Layout, roles: ColumnRoles, model: ModelColumns) -> Match:
+    """Matches a model that was trained with no header. In a file without the label, the columns after it move up."""
+    count, label = len(model.names), int(model.label or 0)
+    if layout.width == count - 1 < len(layout.names) and label < count:
+        raise InputError(
+            f"{layout.grid.name} has {count} columns of which the last is empty, so it may or may not have the label; "
+            f"pass --label {label} if it has, or else remove the delimiter that ends each row"
+        )
+    if len(layout.names) != count - 1:
+        return Match(roles)
+    return Match(replace(roles, label=None), [str(int(name) - (int(name) > label)) for name in model.inputs])

@@ -1,9 +1,9 @@
 """Reads a text file as a grid, and finds from its first lines what parts its cells."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,6 @@ from ...encodings.cells import is_number
 from .fixed_width import joins_columns, possible_fields, split_fields
 from .grid import Grid, Row
 from .header import Start, find_start, take_sample
-from .stray_quotes import check_quotes
 from .text_lines import MAX_LINE_CHARACTERS, read_lines, unpacked_size
 
 DELIMITERS = ",;\t|"
@@ -56,21 +55,22 @@ def open_delimited(path: Path, expected: Collection[str], encoding: str | None, 
             yield next(each)[len(declared[0].rstrip("\r\n")) :]
         yield from each
 
-    trials = []
+    trials = {}
     for delimiter in declared[1] if declared else DELIMITERS + SPACES:
-        sample = take_sample(_parse(lines(), delimiter, path))
+        sample = take_sample(_parse(lines(), delimiter, path, strict=False))
         last_line = next(islice(lines(), sample[-1][0] - 1, None)) if sample else ""
         trial = _Trial(delimiter, sample, find_start(sample, expected), last_line.startswith('"'))
         if declared or delimiter != SPACES or (trial.is_regular and (trial.quotes_first_cells or not has_prose)):
-            trials.append(trial)
-    best = max(trials, key=lambda trial: trial.score)
+            trials[delimiter] = trial
+    if (spaced := trials.get(SPACES)) and "," in trials and spaced.score[:3] >= trials[","].score[:3]:
+        del trials[","]  # Any commas are inside numbers.
+    best = max(trials.values(), key=lambda trial: trial.score)
     may_be_aligned = (best.delimiter == SPACES or len(best.start.cells) == 1) and not has_prose
     if may_be_aligned and (fields := _aligned_fields(lines, best, expected)):
         return Grid(str(path), lambda: split_fields(lines(), fields, best.start.line), size, "line", SPACES)
-    check = partial(check_quotes, delimiter=best.delimiter, usual=[cells for _, cells in best.sample])
 
     def rows() -> Iterator[Row]:
-        return _parse(lines(), best.delimiter, path, check)
+        return _parse(lines(), best.delimiter, path, strict=True)
 
     return Grid(str(path), rows, size, "line", best.delimiter, best.quotes_first_cells)
 
@@ -84,10 +84,8 @@ def _aligned_fields(lines: Lines, best: _Trial, expected: Collection[str]) -> li
     return None
 
 
-def _parse(
-    lines: Iterable[str], delimiter: str, path: Path, check: Callable[[list[str], list[str]], None] | None = None
-) -> Iterator[Row]:
-    """`check` is given the lines and the cells of each row that has several lines. Without it, errors end the rows."""
+def _parse(lines: Iterable[str], delimiter: str, path: Path, *, strict: bool) -> Iterator[Row]:
+    """Unless it is strict, an error just ends the rows."""
     row_lines: list[str] = []
 
     def recorded() -> Iterator[str]:
@@ -99,11 +97,20 @@ def _parse(
     line = 1
     try:
         for cells in csv.reader(recorded(), delimiter=delimiter, skipinitialspace=True):
-            if check and len(row_lines) > 1:
-                check(row_lines, cells)
+            if strict and len(row_lines) > 1:
+                _check_quotes("".join(row_lines), delimiter)
             yield line, cells
             line += len(row_lines)
             row_lines.clear()
     except csv.Error as error:
-        if check:
+        if strict:
             raise InputError(f"{path}, line {line} cannot be read: {error}") from None
+
+
+def _check_quotes(row: str, delimiter: str) -> None:
+    """Refuses a row of several lines unless a quote ends its cell. A stray one would swallow the rows after it."""
+    trimmed = row if delimiter == SPACES else re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n]|$)', '"', row)
+    try:
+        list(csv.reader(io.StringIO(trimmed, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise csv.Error("a quote is opened and never closed") from None

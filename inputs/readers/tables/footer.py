@@ -8,43 +8,39 @@ from .grid import Row, filled
 
 MAX_ROWS = 50
 TOTAL = re.compile(
-    r"(.* )?(sub-?)?(totals?|sum|summe|gesamt\w*|insgesamt|totaal|total[et]|totaux|suma?|razem"
-    r"|итого|合計|合计|总计|합계)(\W.*)?"
+    r"(grand |overall |sub-? ?)?(totals?|sum|summe|gesamt\w*|insgesamt|totaal|total[et]|totaux|suma?|razem"
+    r"|итого|合計|合计|总计|합계)( (general|général|geral))?( ?\(.*\))? ?:?"
 )
 STATISTIC = re.compile(r"(all|average|avg|count|max(imum)?|mean|median|min(imum)?|overall|st\.? ?dev|std):?")
+NOTE = re.compile(r"\*|(sources?|notes?) ?:", re.IGNORECASE)
 
 
 def count_footer_rows(
-    last_rows: Sequence[Row], width: int, first_gap: int | None, earlier_rows: Callable[[], Iterable[Row]]
+    last_rows: Sequence[Row], width: int, first_gap: int | None, all_rows: Callable[[], Iterable[Row]]
 ) -> int:
-    """Returns how many of a table's last rows are notes or totals.
-
-    `first_gap` is the line after the first blank row. `earlier_rows` reads all the rows, if that is needed.
-    """
-    count = 0
-    for back, (line, cells) in enumerate(reversed(last_rows), 1):
+    """Returns how many of a table's last rows are notes or totals. `first_gap` follows its first blank row."""
+    count, has_total = 0, False
+    for back, (line, cells) in enumerate(reversed(last_rows) if width > 1 else (), 1):
         texts = [cell for cell in filled(cells) if not is_number(cell) and match_key(cell) not in MISSING_NUMBER]
-        if _is_total(cells, texts, width) and not _repeats(line, cells, texts[0], earlier_rows()):
-            count = back
-        elif len(filled(cells)) != 1 or not texts or width == 1:
+        if _is_summary(cells, texts, width) and not _repeats(line, cells, texts[0], all_rows()):
+            has_total = has_total or any(TOTAL.fullmatch(match_key(text)) for text in texts)
+            count = back if has_total else count  # Alone, Max or Average may be a name or a grade.
+        elif len(filled(cells)) != 1 or not texts:
             break
-        elif len(cells) == 1 or (line == first_gap and width > 2):  # A spreadsheet pads a note with empty cells.
+        elif len(cells) == 1 or (width > 2 and (line == first_gap or NOTE.match(texts[0]))):
             count = back
     return count
 
 
-def _is_total(cells: list[str], texts: list[str], width: int) -> bool:
+def is_summary_word(text: str) -> bool:
+    return bool(TOTAL.fullmatch(key := match_key(text)) or STATISTIC.fullmatch(key))
+
+
+def _is_summary(cells: list[str], texts: list[str], width: int) -> bool:
     """Returns whether a row has only numbers and a word such as Total, and is unlike a row that has it as a value."""
-    keys = list(map(match_key, texts))
-    if (
-        width == 1
-        or not keys
-        or not all(len(key) < 30 and (TOTAL.fullmatch(key) or STATISTIC.fullmatch(key)) for key in keys)
-    ):
+    if not texts or not all(map(is_summary_word, texts)) or not (numbers := len(filled(cells)) - len(texts)):
         return False
-    if len(filled(cells)) < width:
-        return len(filled(cells)) > len(texts)
-    return cells[0] == texts[0] and bool(TOTAL.fullmatch(keys[0])) and len(cells) > len(texts)
+    return len(filled(cells)) < width or (cells[0] == texts[0] and numbers > 1)
 
 
 def _repeats(line: int, cells: list[str], word: str, rows: Iterable[Row]) -> bool:

@@ -9,7 +9,7 @@ from .grid import Row, filled, filled_width
 
 SAMPLE_ROWS = 100
 SAMPLE_CHARACTERS = 2**21
-MIN_POSITIONS = 20  # A name up to this, or up to the number of columns, may be a column's number.
+MIN_ROWS = 10  # To tell that a number is not among those of its column.
 
 
 class Start(NamedTuple):
@@ -48,6 +48,9 @@ def find_start(sample: list[Row], expected: Collection[str]) -> Start:
     usual_length = Counter(map(len, reversed(rows))).most_common(1)[0][0]
     most = max(len(filled(cells)) for cells in rows if len(cells) == usual_length)
     matches = [len(names.intersection(map(match_key, cells))) if names else 0 for cells in rows]
+    matches = [
+        0 if count and all(map(is_number, filled(cells))) else count for count, cells in zip(matches, rows, strict=True)
+    ]
     index = max(range(len(rows)), key=lambda n: (matches[n], len(filled(rows[n])) >= max(most - 1, min(most, 2))))
     (line, cells), below = sample[index], rows[index + 1 :]
     is_short = len(cells) > 1 and 2 * sum(filled_width(row) == len(cells) + 1 for row in below) > len(below)
@@ -56,9 +59,12 @@ def find_start(sample: list[Row], expected: Collection[str]) -> Start:
 
 
 def find_first_data_row(sample: list[Row]) -> int:
-    """Returns the index of the first row of a table with no header. A row with a number in it is no title."""
-    full = find_start(sample, ()).position
-    return next((index for index, (_, cells) in enumerate(sample[:full]) if any(map(is_number, cells))), full)
+    """Returns the index of the first row of a table with no header. A title has no number, and is short or one cell."""
+    full = find_start(sample, ())
+    for index, (_, cells) in enumerate(sample[: full.position]):
+        if any(map(is_number, cells)) or (len(cells) == len(full.cells) and len(filled(cells)) > 1):
+            return index
+    return full.position
 
 
 def is_header(cells: list[str], below: list[Row], expected: Collection[str]) -> bool:
@@ -67,36 +73,44 @@ def is_header(cells: list[str], below: list[Row], expected: Collection[str]) -> 
     An expected name settles it, and so does a word over a column of numbers. Otherwise each cell has a vote.
     """
     names, rows = _names(expected, [(0, cells)]), [row for _, row in below if row != cells]
-    numbers, like, unlike = [], 0, 0
-    for index, key in enumerate(map(match_key, cells)):
-        if key in MISSING_NUMBER:
+    numbers, like, unlike = dict[int, bool](), 0, 0
+    for index, cell in enumerate(cells):
+        if (key := match_key(cell)) in MISSING_NUMBER:
             continue
-        column = [own for row in rows if index < len(row) and (own := match_key(row[index])) not in MISSING_NUMBER]
-        if key in names and key not in column:
+        column = [
+            row[index].strip() for row in rows if index < len(row) and match_key(row[index]) not in MISSING_NUMBER
+        ]
+        recurs = cell.strip() in column
+        if key in names and not recurs:
             return True
-        if is_number(key):
-            numbers.append(key)
+        if is_number(cell):
+            numbers[index] = recurs
         elif 2 * sum(map(is_number, column)) > len(column):
             return True
-        elif key in column:
+        elif recurs:
             like += 1
         elif 2 * len(set(column)) <= len(column) > 0:
             unlike += 1
-    if not like and _numbers_the_columns(numbers, cells, expected):
+    keys = [match_key(cells[index]) for index in numbers]
+    is_unlike_data = len(rows) >= MIN_ROWS and 2 * sum(numbers.values()) < len(numbers)
+    if not like and _numbers_the_columns(keys, len(filled(cells)), expected, is_unlike_data):
         return True
-    return unlike > like + len(numbers) or (unlike == like + len(numbers) and bool(names or not expected))
+    is_numbered = bool(expected) and all(name.isdecimal() for name in expected)
+    return unlike + (not is_numbered) > like + len(numbers)
 
 
-def _numbers_the_columns(numbers: list[str], cells: list[str], expected: Collection[str]) -> bool:
-    """Returns whether a row's numbers count up, as a data frame's default names do."""
+def _numbers_the_columns(numbers: list[str], width: int, expected: Collection[str], is_unlike_data: bool) -> bool:
+    """Returns whether a row's numbers count up, as a data frame's default names do, or are a model's in any order."""
     from_0, from_1 = (numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1))
-    if len(numbers) < len(filled(cells)):
+    if len(numbers) < width:
         return (from_0 or from_1) and len(numbers) > 2
-    return bool(numbers) and (from_0 or (from_1 and not set(numbers).isdisjoint(expected)))
+    are_the_models = is_unlike_data and len(set(numbers) & set(expected)) == len(numbers) > 2
+    return bool(numbers) and (from_0 or (from_1 and not set(numbers).isdisjoint(expected)) or are_the_models)
 
 
 def _names(expected: Collection[str], sample: list[Row]) -> set[str]:
     """Returns the expected names to look for. Columns' numbers are not, since any row may hold them."""
-    keys, positions = set(map(match_key, expected)), max(MIN_POSITIONS, 1 + max(len(cells) for _, cells in sample))
+    keys = set(map(match_key, expected))
+    last = max(len(keys), 1 + max(len(cells) for _, cells in sample))
     first = int(len(keys) > 1)  # A model with a column 0 was trained on a header.
-    return set() if keys <= set(map(str, range(first, positions + 1))) else keys
+    return set() if keys <= set(map(str, range(first, last + 1))) else keys

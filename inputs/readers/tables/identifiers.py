@@ -11,7 +11,8 @@ ID_NAME = re.compile(
 )
 COUNTER_NAME = re.compile(r"X(\.\d+)?|[Nn][or]\.?|_c0|Column1|V1|1")
 """What programs call a saved index, but a measurement may be called too. A table with no header starts with 1."""
-CODE = re.compile(r"[^\W\d].*\d.*")
+CODE = re.compile(r"[A-Z][^a-z]*\d[^a-z]*|[A-Za-z]+[-_]\d+|[A-Za-z]{2,}\d+")
+MANY_CODES = 5  # So many cells that start with a letter and have a digit are not typos.
 MIN_ROWS = 10
 
 
@@ -36,6 +37,8 @@ def is_mixed_id(name: str, numbers: Collection[str], others: Collection[str], ro
     """
     if 2 * (len(numbers) + len(others)) <= rows or not all(cell.strip().isdecimal() for cell in numbers):
         return False
-    codes = [cell for cell in others if CODE.fullmatch(cell.strip())]
-    suffixes = {match[1] for cell in others if (match := re.fullmatch(r"\d+([-/]?[A-Z]+)", cell.strip()))}
-    return bool(ID_NAME.fullmatch(name)) or len(codes) > 1 or len(suffixes) > 1
+    others = [cell.strip() for cell in others]
+    suffixes = {match[1] for cell in others if (match := re.fullmatch(r"\d+[-/]?([A-Z])", cell))}
+    has_codes = sum(bool(CODE.fullmatch(cell)) for cell in others) > 1 or len(suffixes) > 1
+    has_many = sum(bool(re.fullmatch(r"[^\W\d]\S*\d\S*", cell)) for cell in others) >= MANY_CODES
+    return bool(ID_NAME.fullmatch(name)) or has_codes or has_many

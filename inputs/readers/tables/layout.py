@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from ....core.errors import InputError, listed, quoted
 from ...encodings.cells import is_number, match_key
@@ -35,7 +36,14 @@ class Layout:
     """That line's cells, if they name the columns."""
     given_names: list[str]
     """One for each cell of a row. With no header they are numbers from 1."""
+    width: int
+    """How many columns there are, without those at the end that have no name, and are empty in the first rows."""
     warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def with_header(cls, grid: Grid, header: Row, *warnings: str, has_row_names: bool = False) -> Self:
+        names = [""] * has_row_names + header[1]
+        return cls(grid, *header, names, filled_width(names), warnings)
 
     @cached_property
     def names(self) -> list[str]:
@@ -59,7 +67,7 @@ class Layout:
     def advice(self, name: str) -> str:
         """Ends the message about a name that the file lacks."""
         if self.header is None:
-            return f"it was read as having no header, so its columns are numbered from 1 to {len(self.names)}"
+            return f"it was read as having no header, so its columns are numbered from 1 to {self.width}"
         on_header = "" if self.grid.has_schema else f"; if {self.grid.unit} {self.first_line} is data, pass --no-header"
         return suggest(name, self.names) + ("" if closest(name, self.names) and not name.isdecimal() else on_header)
 
@@ -83,20 +91,21 @@ def open_layout(
     if not (sample := take_sample(grid.rows())):
         raise InputError(f"{grid.name} is empty")
     if grid.has_schema:
-        return Layout(grid, *sample[0], sample[0][1])
+        return Layout.with_header(grid, sample[0])
     start = find_start(sample, expected)
-    below = sample[start.position + 1 :]
+    header, *below = sample[start.position :]
     if not options.no_header:
         if start.is_short and _has_row_names(below, grid) and is_header(["", *start.cells], below, expected):
             warning = f"{grid.name} has a header that is one cell short, so each row's first cell was taken as its name"
-            return Layout(grid, start.line, start.cells, ["", *start.cells], (warning,))
+            return Layout.with_header(grid, header, warning, has_row_names=True)
         if is_header(start.cells, below, expected):
-            is_doubtful = all(map(is_number, cells := filled(start.cells))) and len(cells) < MIN_SURE_COUNT
+            is_sure = len(start.cells) >= MIN_SURE_COUNT and (len(expected) != 1 or start.cells[:2] == ["0", "1"])
+            is_doubtful = all(map(is_number, filled(start.cells))) and not is_sure
             warning = f"{grid.where(start.line)} was taken as the header; if it is data, pass --no-header"
-            return Layout(grid, start.line, start.cells, start.cells, (warning,) if is_doubtful else ())
+            return Layout.with_header(grid, header, *[warning] * is_doubtful)
     line, cells = (rows := sample[find_first_data_row(sample) :])[0]
     width = max(filled_width(row) for _, row in rows if len(row) == len(cells))
-    return Layout(grid, line, None, [str(number) for number in range(1, width + 1)])
+    return Layout(grid, line, None, [str(number) for number in range(1, len(cells) + 1)], width)
 
 
 def _open_grid(path: Path, options: ReadOptions, expected: list[str], has_prose: bool) -> Grid:
@@ -116,6 +125,7 @@ def _has_row_names(rows: list[Row], grid: Grid) -> bool:
     names = [cells[0].strip() for _, cells in rows]
     if len(set(names)) < len(names) or any(is_number(name) and not name.isdecimal() for name in names):
         return False
-    # An unquoted comma in every row, such as a decimal one, also makes them one cell longer.
-    counts = len(names) >= MIN_SURE_COUNT and names == [str(number) for number in range(1, len(names) + 1)]
-    return grid.delimiter != "," or grid.quotes_first_cells or counts
+    # Unquoted, they may be a column of their own, with a name missing from the header or a comma in another cell.
+    counts = names == [str(number) for number in range(1, len(names) + 1)] or names == list(map(str, range(len(names))))
+    is_text = grid.delimiter != "," and not any(map(is_number, names))
+    return grid.quotes_first_cells or is_text or (counts and (grid.delimiter != "," or len(names) >= MIN_SURE_COUNT))

@@ -1,6 +1,6 @@
 """Reads a Parquet file as a grid, a few rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,9 @@ def open_parquet(path: Path) -> Grid:
     return Grid(str(path), lambda: limit.checked(rows()), size, has_schema=True)
 
 
-def _texts(column: Any) -> list[str]:
+def _texts(column: Any) -> Iterable[str]:
+    if pa.types.is_nested(column.type):  # One at a time, so that the limit is checked as they are unpacked.
+        return (cell_text(value.as_py()) for value in column)
     if pa.types.is_dictionary(column.type):
         used = column.indices.unique()
         text_of = dict(zip(used.to_pylist(), _texts(column.dictionary.take(used)), strict=True))

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,7 @@ def open_table(
     match = Match(ColumnRoles.of(layout, options, model.label if model else None, is_training=is_training))
     if model and layout.header is None:
         match = match_by_position(layout, options, match.roles, model)
+        layout = replace(layout, width=len(layout.names))  # The model may take an empty column at the end.
     marks, label_column = DecimalMarks(options.decimal, layout.grid), LabelColumn(match.roles.label)
     file = scan(layout, [marks.observe, label_column.observe], on_progress)
 

@@ -12,7 +12,9 @@ from ...encodings.cells import match_key
 from ...read_options import ReadOptions
 from . import footer
 from .grid import Row, filled, filled_width
+from .header import SAMPLE_ROWS
 from .layout import Layout, open_layout
+from .stray_quotes import holds_rows
 
 CELL_BYTES = 64
 """About how much memory a cell takes, apart from its characters."""
@@ -85,6 +87,7 @@ def scan(
         raise InputError(f"{grid.name} has two columns named {quoted(duplicates[0])}; rename one")
     for block in counts.blocks():
         counts.check_lengths(block)
+        counts.check_quotes(block)
         rows = TableRows.of(block, layout.names, length)
         for observe in observers:
             observe(rows)
@@ -101,15 +104,14 @@ class _Scan:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self.width = filled_width(layout.given_names)
+        self.width = layout.width
         """The number of columns, without the empty ones at the end."""
         self.cells = self.characters = 0
         self._first_line_with: dict[int, int] = {}
         """By number of cells."""
         self._first_gap: int | None = None
-        self._first_skipped = self._skipped = 0
+        self._skipped, self._doubtful = _Lines(), _Lines()
         self._footer: list[Row] = []
-        self._long_cells: list[int] = []
 
     @property
     def memory(self) -> int:
@@ -118,18 +120,18 @@ class _Scan:
     def rows(self) -> Iterator[Row]:
         """Yields the rows from the table's start to the file's end, without headers or blank rows."""
         layout, has_started, is_after_blank = self._layout, False, False
-        first_blank = blanks = 0  # Of those that could be rows with every cell empty.
+        blanks = _Lines()  # Those that could be rows with every cell empty.
         for line, cells in layout.grid.rows():
             if not filled_width(cells):
                 is_after_blank = has_started
                 if line > layout.first_line and max(len(cells), 1) >= self.width:
-                    first_blank, blanks = first_blank or line, blanks + 1
+                    blanks.add(line)
                 continue
-            if blanks:
-                self._skip(first_blank, blanks)
-                first_blank = blanks = 0
+            if blanks.count:
+                self._skipped.add(blanks.first, blanks.count)
+                blanks = _Lines()
             if line < layout.first_line or (cells == layout.header and line > layout.first_line):
-                self._skip(line)
+                self._skipped.add(line)
             elif cells != layout.header:
                 self._first_gap = self._first_gap or (line if is_after_blank else None)
                 has_started = True
@@ -163,23 +165,46 @@ class _Scan:
                 fix = on_spaces or "; put quotes around a cell that holds the delimiter" * bool(grid.delimiter)
                 raise InputError(f"{grid.where(line)} has {self.width} cells, and {other} has {len(layout.names)}{fix}")
             self._first_line_with.setdefault(len(cells), line)
-            if self.width == 1 and grid.delimiter and "\n" in cells[0] and len(self._long_cells) < 2:
-                self._long_cells.append(line)
         if short := [(line, count) for count, line in self._first_line_with.items() if count < self.width]:
             line, count = min(short)
             raise InputError(f"{grid.where(line)} has {count} cells, and {other} has {self.width}{on_spaces}")
 
+    def check_quotes(self, block: list[Row]) -> None:
+        if (delimiter := self._layout.grid.delimiter) is None:
+            return
+        usual = [cells for _, cells in block[:SAMPLE_ROWS]]
+        for line, cells in block:
+            if "\n" in (text := "".join(cells)) or "\r" in text:
+                verdict = "perhaps" if self.width == 1 else holds_rows(cells, delimiter, usual)
+                if verdict == "yes":
+                    raise InputError(
+                        f"{self._layout.grid.where(line)} cannot be read: a quote is opened there and closed on line "
+                        f"{line + len(text.splitlines()) - 1}, around what look like rows; remove the stray quotes, "
+                        "or if it is really one cell, save the table as .xlsx or Parquet"
+                    )
+                if verdict == "perhaps":
+                    self._doubtful.add(line)
+
     def warnings(self) -> Iterator[str]:
         """Names what was left out, since a row is easily mistaken for a title or a note."""
         where = self._layout.grid.where
-        if self._skipped:
-            yield f"{where(self._first_skipped)} was skipped as blank, a title or a header{more_rows(self._skipped)}"
+        if count := self._skipped.count:
+            yield f"{where(self._skipped.first)} was skipped as blank, a title or a header{more_rows(count)}"
         for line, cells in self._footer[:5]:
             yield f"{where(line)} was skipped as a total or a note: {quoted(', '.join(filled(cells)))}"
         if len(self._footer) > 5:
             yield f"so were the {len(self._footer) - 5} after it"
-        if len(self._long_cells) == 1:  # With one column, nothing else can tell a pair of stray quotes.
-            yield f"{where(self._long_cells[0])} opens a quote, and all the lines up to its end were read as one row"
+        if self._doubtful.count:
+            yield (
+                f"{where(self._doubtful.first)} has a quoted cell of several lines{more_rows(self._doubtful.count)}; "
+                "if those are rows, remove the stray quotes"
+            )
 
-    def _skip(self, line: int, count: int = 1) -> None:
-        self._first_skipped, self._skipped = self._first_skipped or line, self._skipped + count
+
+@dataclass
+class _Lines:
+    first: int = 0
+    count: int = 0
+
+    def add(self, line: int, count: int = 1) -> None:
+        self.first, self.count = self.first or line, self.count + count

@@ -33,7 +33,7 @@ def open_texts(
     layout = open_layout(path, options, wanted, has_prose=True)
     roles, name = ColumnRoles.of(layout, options, encoding.label, is_training=is_training), layout.grid.name
     # With no header, the model's number for its label is another column's in a file that has none.
-    lacks_label = layout.header is None and len(layout.names) == 1 + len(encoding.unused)
+    lacks_label = layout.header is None and layout.width == 1 + len(encoding.unused)
     label = None if lacks_label and encoding.label and not options.label else roles.label
     label_column = LabelColumn(label)
     file = scan(layout, [label_column.observe], on_progress)
@@ -45,6 +45,8 @@ def open_texts(
     if column not in file.names or all(BLANK.fullmatch(cells[file.names.index(column)]) for _, cells in file.rows()):
         raise InputError(f"{name} has no text in the column {quoted(column)}")
     unused = tuple(other for other in file.names if other not in (column, label))
+    is_guess = layout.header is None and unused and not options.text and column != encoding.column
+    guess = f"took column {column} of the {len(file.names)} in {name} as the texts; if a line is one text, quote it"
     learnt = encoding.model_copy(update={"column": column, "label": label, "unused": unused})
 
     def examples(rows: TableRows) -> Examples:
@@ -54,7 +56,7 @@ def open_texts(
             TextRecords(texts, lambda row: f"{layout.grid.where(rows.lines[row])}: {quoted(column)}", learnt),
             label_column.labels(rows),
             blank=np.flatnonzero([bool(BLANK.fullmatch(text)) for text in texts]),
-            warnings=file.warnings,
+            warnings=[*file.warnings, guess] if is_guess else file.warnings,
             start=rows.start,
             kept=rows.picked(roles.kept),
         )

@@ -1,5 +1,6 @@
 """Reads a sheet of an Excel workbook as a grid."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.utils import range_boundaries
 
 from ....core.errors import InputError, first_line, listed, quoted
 from ...encodings.cells import match_key
@@ -17,6 +19,7 @@ from .grid import Grid, Row, SizeLimit, cell_text, filled_width
 
 MAX_UNPACKED_BYTES = 2**28  # The sheet is held in memory, since parsing it is too slow to do twice.
 MAX_ROWS = 2**20  # As in Excel.
+MERGED_RANGE = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
 def open_xlsx(path: Path, sheet_name: str | None) -> Grid:
@@ -34,6 +37,7 @@ def open_xlsx(path: Path, sheet_name: str | None) -> Grid:
             title, *others = _choose_sheets(workbook(results=False).worksheets, sheet_name, path)
             name = f"{path} (sheet {quoted(title)}; --sheet picks another)" if others else str(path)
             rows = list(limit.checked(_rows(lambda results: _cells(workbook(results=results)[title]), name)))
+            _fill_merged_cells(rows, workbook(results=False)[title], limit)
     except (InputError, MemoryError, OSError):
         raise
     except Exception as error:  # A damaged workbook makes openpyxl raise errors of many kinds.
@@ -62,6 +66,21 @@ def _choose_sheets(sheets: list[Any], name: str | None, path: Path) -> list[str]
     visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
     used = [each.title for each in visible if any(cell.value is not None for row in _cells(each) for cell in row)]
     return used or titles[:1]
+
+
+def _fill_merged_cells(rows: list[Row], sheet: Any, limit: SizeLimit) -> None:
+    """Gives a cell that is merged down a column its value in each row. openpyxl lists none in a read-only sheet."""
+    with sheet._get_source() as xml:
+        ranges = [range_boundaries(name.decode()) for name in MERGED_RANGE.findall(xml.read())]
+    characters = 0
+    for column, top, _, bottom in ranges:
+        if column and top and bottom and top <= len(rows) and column <= len(rows[top - 1][1]):
+            value = rows[top - 1][1][column - 1]
+            for _, cells in rows[top:bottom]:
+                limit.check(characters := characters + len(value) + column)
+                if filled_width(cells):
+                    cells += [""] * (column - len(cells))
+                    cells[column - 1] = value
 
 
 def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:

@@ -46,6 +46,12 @@ def test_a_formula_gives_its_stored_result_and_is_refused_without_one(read):
     assert [row[0] for row in read(computed, name="d.xlsx", label="kind").rows[1:]] == [2.5, 2.5, 9]
 
 
+def test_a_merged_cell_counts_in_each_of_its_rows(read):
+    frame = pd.DataFrame({"kind": list("aaabb"), "site": list("ppqqq"), "x": [5, 3, 4, 1, 2], "y": 0.5})
+    frame.set_index(["kind", "site", "x"]).to_excel(book := io.BytesIO())
+    assert read(book.getvalue(), name="d.xlsx", label="kind") == read(frame.to_csv(index=False), label="kind")
+
+
 def test_a_workbook_that_understates_its_size_loses_no_row(read):
     content = rewritten(workbook(Sheet=TABLE), b'ref="A1:C3"', b'ref="A1:A1"')
     assert read(content, name="d.xlsx", label="kind").labels == ["a", "b"]
@@ -80,8 +86,9 @@ def test_a_data_frames_types_give_what_its_csv_gives(read):
         assert read(content, clean.encoding, name)[1:] == clean[1:]
 
 
-def one_text_in_many_cells():
+def one_text_in_many_cells(nested=False):
     column = pa.DictionaryArray.from_arrays(np.zeros(5000, np.int32), ["x" * 2**20])
+    column = pa.ListArray.from_arrays(range(5001), column) if nested else column
     pq.write_table(pa.table({"a": column}), file := io.BytesIO(), store_schema=False, dictionary_pagesize_limit=2**22)
     return file.getvalue()
 
@@ -99,6 +106,7 @@ def one_text_in_many_cells():
         ("d.xls", lambda: b"", {}, "save it as .xlsx or CSV"),
         ("d.parquet", lambda: parquet(TABLE)[:-9], {}, "cannot be read as Parquet"),
         ("d.parquet", one_text_in_many_cells, {}, "unpacks to more than 32 MiB"),
+        ("d.parquet", lambda: one_text_in_many_cells(nested=True), {}, "unpacks to more than 32 MiB"),
         ("d.csv", lambda: delimited(TABLE), {"sheet": "a"}, "--sheet is for an .xlsx file"),
         ("d.csv", lambda: delimited(TABLE), {"shape": "8"}, "height x width"),
         ("d.csv", lambda: delimited(TABLE), {"shape": "4x4"}, "needs 16 columns of pixels, and .* has 3"),

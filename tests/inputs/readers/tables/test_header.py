@@ -18,7 +18,9 @@ WORDS = [[row[1], "xy"[n % 5 > 1], "uv"[n % 7 > 1], row[3]] for n, row in enumer
 NAMES = ["a", "b", "c", "kind"]
 
 
-@pytest.mark.parametrize("rows", [NUMBERS, NUMBERS[4:], MIXED, WORDS, [[None, None, 3, 10], *NUMBERS]])
+@pytest.mark.parametrize(
+    "rows", [NUMBERS, NUMBERS[4:], MIXED, WORDS, [[None, None, 3, 10], *NUMBERS], [[None, None, "u", "ham"], *WORDS]]
+)
 @pytest.mark.parametrize("flags", [{"label": "4"}, {"no_header": True}, {"no_header": True, "label": "4"}])
 def test_a_table_with_no_header_loses_no_row(read, rows, flags):
     clean, learnt = read(delimited([NAMES, *rows]), label="kind"), read(delimited(rows), **flags)
@@ -38,6 +40,7 @@ def test_the_columns_after_a_missing_label_keep_their_meaning(read):
     [
         (MIXED, {"label": "ham"}, "no header, so its columns are numbered from 1 to 4"),
         (MIXED, {"label": "spam"}, "no header, so its columns are numbered from 1 to 4"),
+        ([*NUMBERS, [1, -1, 1, 10]], {"label": "-1"}, "numbered from 1 to 4"),
         (NUMBERS, {"label": "0"}, "numbered from 1 to 4"),
         ([NAMES, *WORDS], {"label": "4"}, "if line 1 is data, pass --no-header"),
         ([NAMES, *NUMBERS], {"no_header": True}, 'line 1: "1" is "a", in a column of numbers'),
@@ -59,7 +62,14 @@ def test_a_model_with_names_takes_columns_by_position_only_when_told(read):
 
 
 @pytest.mark.parametrize(
-    "header", [["0", "1", "2", "3"], ["1", "2", "3", "4"], ["1990", "2000", "2010", "2020"], ["1", "2", "3", "Letter"]]
+    "header",
+    [
+        ["0", "1", "2", "3"],
+        ["1", "2", "3", "4"],
+        ["2", "4", "8", "16"],
+        ["1990", "2000", "2010", "2020"],
+        ["1", "2", "3", "Letter"],
+    ],
 )
 def test_a_header_of_numbers_is_kept(read, header):
     learnt = read(content := delimited([header, *NUMBERS]), label=header[-1])
@@ -97,9 +107,45 @@ def test_an_aligned_table_may_have_a_late_empty_cell(read):
     [
         ("x,kind\n1,5,a\n2,7,b\n", "line 2 has 3 cells, and the header has 2; put quotes"),
         ("x y kind\n" + "1 2 a\n" * 20 + "1 b\n", "line 22 has 2 cells, and the header has 3; write NA"),
+        ("x\tkind\n3000\ta\tp\n2100\tb\tq\n", "line 2 has 3 cells"),
         ("x;kind\n1;5;a\n1;7;b\n", "line 2 has 3 cells"),
     ],
 )
 def test_rows_of_another_length_are_never_shifted(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content, label="kind")
+
+
+def test_an_empty_last_column_shifts_nothing(read):
+    rows = [[row[3], *row[:2], None] for row in NUMBERS * 3] + [[10, 1.5, 2, 3]]
+    learnt = read(delimited(rows), label="1")
+    assert read(delimited(rows[:3]), learnt.encoding, label="1").rows == learnt.rows[:3]
+    assert read(delimited([row[1:] for row in rows[:3]]), learnt.encoding).rows == learnt.rows[:3]
+    with pytest.raises(InputError, match="may or may not have the label; pass --label 1"):
+        read(delimited(rows[:3]), learnt.encoding)
+    ending_in_commas = delimited([[*row, None] for row in NUMBERS])
+    assert read(ending_in_commas, no_header=True)[:3] == read(delimited(NUMBERS), no_header=True)[:3]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_model_whose_names_are_numbers_takes_them_in_any_order_or_none(read, first):
+    rows = [list(range(first, first + 4)), *NUMBERS]
+    learnt = read(delimited(rows), label=str(first + 3))
+    assert read(delimited([row[2::-1] for row in rows]), learnt.encoding).rows == learnt.rows
+    assert read(delimited(NUMBERS), learnt.encoding, no_header=True)[1:3] == learnt[1:3]
+
+
+def test_a_header_may_have_its_columns_values_in_another_case(read):
+    assert read(delimited([["RED", "X", "U", "Ham"], *WORDS]), label="Ham").labels == [row[3] for row in WORDS]
+
+
+def test_cells_with_spaces_and_decimal_commas_survive_a_printed_frame(read):
+    sites = ["New York", "San Jose"] * 20
+    frame = pd.DataFrame(NUMBERS, columns=["len", "n", "mass", "kind"]).assign(site=sites, tag=["b2", "a1"] * 20)
+    frame = frame[["len", "mass", "site", "tag", "kind"]].rename_axis("obs")
+    clean = read(frame.to_csv(index=False), label="kind")
+    for content in (frame.to_string(index=False), frame.to_string(), frame.to_string(index=False, decimal=",")):
+        assert read(content, label="kind")[1:3] == clean[1:3]
+    plain = frame.drop(columns="site")
+    printed = plain.to_string(index=False, header=False, decimal=",")
+    assert read(printed, no_header=True)[1:3] == read(plain.to_csv(index=False), label="kind")[1:3]

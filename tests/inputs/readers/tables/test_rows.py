@@ -33,6 +33,7 @@ def test_a_proper_cell_of_several_lines_is_one_cell(read, note, place):
         [["Total", None, 2655.0, 174]],
         [["TOTAL:", None, "2,655.00", None]],
         [[None, "Grand Total", 2655.0, 174]],
+        [["Source: us", None, None, None]],
         [["Summe", "all", 2655.0, 174]],
         [[None] * 4, ["Total", None, 2655.0, 174], ["Average", None, 44.25, 2.9], ["Source: us", None, None, None]],
         [[None] * 4, ["Source: us", None, None, None], ["and them", None, None, None]],
@@ -53,6 +54,8 @@ def test_closing_totals_and_notes_are_left_out_and_named(read, footer):
         [["a", "average", 1, 2]],
         [["Total", "red", 1, None]],
         [["a", None, None, None]],
+        [["Max", None, 1, 2]],
+        [["Total Whole Grain", None, 1, 2]],
     ],
 )
 def test_a_row_that_only_looks_like_a_total_is_kept(read, last_rows):
@@ -98,7 +101,9 @@ def test_a_measurement_is_learnt_whatever_its_name(read, name, cells, warning):
     assert (actual.names[0], actual.warnings.partition(" of ")[0]) == (name, warning)
 
 
-@pytest.mark.parametrize("typos", [["12O0"], ["l200"], ["1200 kg", "1300 kg"], ["1200C", "1300C"]])
+@pytest.mark.parametrize(
+    "typos", [["12O0"], ["l200"], ["1200 kg", "1300 kg"], ["1200C", "1300C"], ["l200", "approx 4000"], ["42G", "4KG"]]
+)
 def test_a_typo_among_measurements_is_still_refused(read, typos):
     with pytest.raises(InputError, match=f'line 2: "mass" is "{typos[0]}", in a column of numbers'):
         read(with_column("mass", [*typos, *SHUFFLED[len(typos) :]]), label="kind")

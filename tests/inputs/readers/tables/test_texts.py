@@ -23,7 +23,6 @@ def read(tmp_path, content):
     [
         ('body,team\r\n"é\r\n""b"", c" ,x\r\n5" screen,y\r\n\r\n,\r\n', ['é\r\n"b", c ', '5" screen']),
         ("\ufeffBody\none, two; three\nfour\n", ["one, two; three", "four"]),
-        ('body,team\n"Since May 5, 1990\nit fails",1\n', ["Since May 5, 1990\nit fails"]),
         ("team\tbody\nx\tone, two\n", ["one, two"]),
     ],
 )
@@ -45,7 +44,7 @@ def test_a_skipped_line_is_named(tmp_path, content, line):
     ("content", "message"),
     [
         ('body\tteam\n"oh dear\tx\nfine\ty\na 5" screen\tz\n', "line 2 cannot be read: a quote is opened"),
-        ('body,team\n"oh dear,x\nfine,y\na screen of 5",x\n', "line 2 cannot be read: a quote is opened there"),
+        ('body,team\n"oh dear,x\n' + "fine,y\nok,x\n" * 3 + '5",x\n', "line 2 cannot be read: .* closed on line 9"),
         ("body,team\na,x\n ,y\n", 'line 3: "body" is empty'),
         ("body,team\na,x\nb\0c,y\n", "line 3 has a stray NUL"),
         ("Where is my parcel today\nI forgot my own password\n", 'no column "body"; give it a header'),
@@ -56,9 +55,28 @@ def test_what_cannot_be_read_is_named(tmp_path, content, message):
         read(tmp_path, content)
 
 
-def test_a_lone_quote_of_several_lines_in_one_column_is_named(tmp_path):
-    texts, [warning] = read(tmp_path, 'body\n"about\nfine\nfish of 6"\nlast\n')
-    assert len(texts) == 2 and "line 2 opens a quote" in warning
+@pytest.mark.parametrize(
+    "rows",
+    [
+        'body\n"about\nfine\nfish of 6"\nlast\n',
+        'body,team\n"Since May 5, 1990\nit fails",1\nlast,0\n',
+        'team,body\n1,"Reasons:\n1, slow\n2, ugly\n3, dear\n4, loud\n5, late"\n2,last\n',
+        'team,body\n1,"Price was\n1,200 then\n1,500 later"\n0,last\n',
+    ],
+)
+def test_a_cell_whose_lines_may_be_rows_is_one_text_and_is_named(tmp_path, rows):
+    texts, [warning] = read(tmp_path, rows)
+    assert len(texts) == 2 and "line 2 has a quoted cell of several lines" in warning
+
+
+@pytest.mark.parametrize("last", ["A total waste of time,0", "Total,0", "Average,"])
+def test_a_last_text_is_no_total(tmp_path, last):
+    assert read(tmp_path, f"body,team\nfine,1\n{last}\n") == (["fine", last.partition(",")[0]], [])
+
+
+def test_a_guess_at_the_column_of_texts_is_named(tmp_path):
+    [warning] = read(tmp_path, "Bad, this film is really good\nBad, and so is that one too\nBad, it is not bad\n")[1]
+    assert "took column 2 of the 2" in warning
 
 
 @pytest.mark.parametrize("flags", [{"no_header": True}, {"text": "1", "label": "2"}])
