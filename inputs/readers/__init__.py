@@ -35,7 +35,8 @@ KINDS_FOR: dict[str, tuple[str, tuple[str, ...]]] = {
     "skip_unreadable": ("image files", ("images",)),
     "keep": ("a table or an .npz file", (*TABLES, "npz")),
 }
-"""The data that an option is for, in words and as kinds. Any other is for a table."""
+"""The data that an option is for, in words and as kinds, unless it is for any table."""
+FOR_TABLES = ("a CSV file or another table", TABLES)
 
 
 def data_kind(data: object) -> str | None:
@@ -59,7 +60,7 @@ def share_options(options: ReadOptions, data: object, test: object) -> tuple[Rea
 
 
 def _suits(option: str, kind: str | None) -> bool:
-    return kind in (KINDS_FOR[option][1] if option in KINDS_FOR else TABLES)
+    return kind in KINDS_FOR.get(option, FOR_TABLES)[1]
 
 
 def read_dataset(
@@ -94,7 +95,7 @@ def open_dataset(
     kind = data_kind(data if data == "digits" else path)
     for option in read_options.given():
         if not _suits(option, kind):
-            raise InputError(f"{flag(option)} is for {KINDS_FOR.get(option, ['a table'])[0]}, which {data} is not")
+            raise InputError(f"{flag(option)} is for {KINDS_FOR.get(option, FOR_TABLES)[0]}, which {data} is not")
     is_new = model_encoding is None or (isinstance(model_encoding, TextEncoding) and not model_encoding.column)
     is_training = is_new and parameters is None
     if isinstance(model_encoding, TextEncoding) and kind in TABLES:

@@ -91,6 +91,10 @@ def _match_numbered(layout: Layout, roles: ColumnRoles, model: ModelColumns) -> 
             f"{layout.grid.name} has {count} columns of which the last is empty, so it may or may not have the label; "
             f"pass --label {label} if it has, or else remove the delimiter that ends each row"
         )
+    if layout.width > count:
+        return Match(
+            roles, None, (f"read only the first {count} columns of {layout.grid.name}, as many as in training",)
+        )
     if len(layout.names) != count - 1:
         return Match(roles)
     return Match(replace(roles, label=None), [str(int(name) - (int(name) > label)) for name in model.inputs])

@@ -65,9 +65,8 @@ def open_delimited(path: Path, expected: Collection[str], encoding: str | None, 
     if (spaced := trials.get(SPACES)) and "," in trials and spaced.score[:3] >= trials[","].score[:3]:
         del trials[","]  # Any commas are inside numbers.
     best = max(trials.values(), key=lambda trial: trial.score)
-    may_be_aligned = (best.delimiter == SPACES or len(best.start.cells) == 1) and not has_prose
-    if may_be_aligned and (fields := _aligned_fields(lines, best, expected)):
-        return Grid(str(path), lambda: split_fields(lines(), fields, best.start.line), size, "line", SPACES)
+    if not has_prose and (aligned := _aligned_rows(lines, best, expected)):
+        return Grid(str(path), aligned, size, "line", SPACES)
 
     def rows() -> Iterator[Row]:
         return _parse(lines(), best.delimiter, path, strict=True)
@@ -75,12 +74,16 @@ def open_delimited(path: Path, expected: Collection[str], encoding: str | None, 
     return Grid(str(path), rows, size, "line", best.delimiter, best.quotes_first_cells)
 
 
-def _aligned_fields(lines: Lines, best: _Trial, expected: Collection[str]) -> list[slice] | None:
-    """Returns the columns' places, if they line up. Then a cell may be empty, or have spaces in it."""
-    for fields in possible_fields(lines(), best.start.line):
-        sample = take_sample(split_fields(lines(), fields, best.start.line))
-        if not joins_columns(sample) and find_start(sample, expected).matches >= best.start.matches:
-            return fields
+def _aligned_rows(lines: Lines, best: _Trial, expected: Collection[str]) -> Callable[[], Iterator[Row]] | None:
+    """Returns a reader of the rows if the columns line up, in which case a cell may be empty, or have spaces in it."""
+    has_delimiter = best.delimiter != SPACES and len(best.start.cells) > 1
+    if has_delimiter and (best.start.matches or all(name.isdecimal() for name in expected)):
+        return None
+    first_line = best.sample[0][0] if has_delimiter else best.start.line
+    for fields in possible_fields(lines(), first_line):
+        sample = take_sample(split_fields(lines(), fields, first_line))
+        if not joins_columns(sample) and find_start(sample, expected).matches >= best.start.matches + has_delimiter:
+            return lambda: split_fields(lines(), fields, first_line)
     return None
 
 

@@ -38,9 +38,10 @@ def is_summary_word(text: str) -> bool:
 
 def _is_summary(cells: list[str], texts: list[str], width: int) -> bool:
     """Returns whether a row has only numbers and a word such as Total, and is unlike a row that has it as a value."""
-    if not texts or not all(map(is_summary_word, texts)) or not (numbers := len(filled(cells)) - len(texts)):
+    if not texts or not all(map(is_summary_word, texts)):
         return False
-    return len(filled(cells)) < width or (cells[0] == texts[0] and numbers > 1)
+    numbers = sum(map(is_number, cells))
+    return width > 2 and (numbers + len(texts) < width or (cells[0] == texts[0] and numbers > 1))
 
 
 def _repeats(line: int, cells: list[str], word: str, rows: Iterable[Row]) -> bool:

@@ -54,7 +54,8 @@ def find_start(sample: list[Row], expected: Collection[str]) -> Start:
     index = max(range(len(rows)), key=lambda n: (matches[n], len(filled(rows[n])) >= max(most - 1, min(most, 2))))
     (line, cells), below = sample[index], rows[index + 1 :]
     is_short = len(cells) > 1 and 2 * sum(filled_width(row) == len(cells) + 1 for row in below) > len(below)
-    equal_rows = 1 + sum(len(row) == len(cells) + is_short for row in below)
+    lengths = Counter(map(len, below))
+    equal_rows = 1 + max(lengths[len(cells)], lengths[len(cells) + 1] if len(cells) > 1 else 0)
     return Start(index, line, cells, matches[index], equal_rows, is_short)
 
 

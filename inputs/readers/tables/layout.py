@@ -13,7 +13,7 @@ from ...encodings.table import closest
 from ...read_options import ReadOptions
 from .delimited import open_delimited
 from .grid import Grid, Row, filled, filled_width
-from .header import find_first_data_row, find_start, is_header, take_sample
+from .header import Start, find_first_data_row, find_start, is_header, take_sample
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
 FORMAT_OF = {suffix + packing: "CSV" for suffix in TEXT_SUFFIXES for packing in ("", ".gz")}
@@ -95,7 +95,7 @@ def open_layout(
     start = find_start(sample, expected)
     header, *below = sample[start.position :]
     if not options.no_header:
-        if start.is_short and _has_row_names(below, grid) and is_header(["", *start.cells], below, expected):
+        if _has_row_names(start, below, grid) and is_header(["", *start.cells], below, expected):
             warning = f"{grid.name} has a header that is one cell short, so each row's first cell was taken as its name"
             return Layout.with_header(grid, header, warning, has_row_names=True)
         if is_header(start.cells, below, expected):
@@ -120,12 +120,15 @@ def _open_grid(path: Path, options: ReadOptions, expected: list[str], has_prose:
     return open_delimited(path, expected, options.encoding, has_prose=has_prose)
 
 
-def _has_row_names(rows: list[Row], grid: Grid) -> bool:
-    """Returns whether each row starts with a name of its own, as R's `write.table` writes them."""
+def _has_row_names(start: Start, rows: list[Row], grid: Grid) -> bool:
+    """Returns whether each row starts with a name that has no header, as R's `write.table` writes them."""
     names = [cells[0].strip() for _, cells in rows]
+    counts = bool(names) and any(names == [str(n + first) for n in range(len(names))] for first in (0, 1))
+    if not start.is_short:  # Then the last column is empty, if they are names.
+        return counts and grid.quotes_first_cells and all(len(cells) == len(start.cells) + 1 for _, cells in rows)
     if len(set(names)) < len(names) or any(is_number(name) and not name.isdecimal() for name in names):
         return False
     # Unquoted, they may be a column of their own, with a name missing from the header or a comma in another cell.
-    counts = names == [str(number) for number in range(1, len(names) + 1)] or names == list(map(str, range(len(names))))
-    is_text = grid.delimiter != "," and not any(map(is_number, names))
-    return grid.quotes_first_cells or is_text or (counts and (grid.delimiter != "," or len(names) >= MIN_SURE_COUNT))
+    if grid.delimiter == ",":
+        return grid.quotes_first_cells or (counts and len(names) >= MIN_SURE_COUNT)
+    return grid.quotes_first_cells or counts or not any(map(is_number, names))

@@ -8,7 +8,7 @@ import pytest
 
 from highwaynet.inputs import InputError
 from highwaynet.inputs.encodings.tensor import TensorEncoding
-from tests.dialects import aligned, delimited
+from tests.dialects import aligned, delimited, r_table
 
 NUMBERS = [[30.5 + n, n % 9, 300 - n, 10 + 10 * (n % 2)] for n in range(40)]
 MIXED = [
@@ -149,3 +149,14 @@ def test_cells_with_spaces_and_decimal_commas_survive_a_printed_frame(read):
     plain = frame.drop(columns="site")
     printed = plain.to_string(index=False, header=False, decimal=",")
     assert read(printed, no_header=True)[1:3] == read(plain.to_csv(index=False), label="kind")[1:3]
+
+
+def test_row_names_are_found_beside_an_empty_last_column(read):
+    learnt = read(delimited([NAMES, *NUMBERS]), label="kind")
+    unlabelled = r_table([NAMES, *([*row[:3], None] for row in NUMBERS)], "\t").replace(b"NA", b"")
+    assert read(unlabelled, learnt.encoding).rows == learnt.rows
+
+
+def test_more_columns_than_in_training_are_named(read):
+    learnt = read(delimited(NUMBERS), no_header=True)
+    assert "read only the first 4 columns" in read(delimited([[*row, 5] for row in NUMBERS]), learnt.encoding).warnings

@@ -34,6 +34,8 @@ def test_a_proper_cell_of_several_lines_is_one_cell(read, note, place):
         [["TOTAL:", None, "2,655.00", None]],
         [[None, "Grand Total", 2655.0, 174]],
         [["Source: us", None, None, None]],
+        [["Total", None, None, None]],
+        [["Total", "-", "n/a", 174]],
         [["Summe", "all", 2655.0, 174]],
         [[None] * 4, ["Total", None, 2655.0, 174], ["Average", None, 44.25, 2.9], ["Source: us", None, None, None]],
         [[None] * 4, ["Source: us", None, None, None], ["and them", None, None, None]],
