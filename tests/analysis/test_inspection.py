@@ -50,6 +50,7 @@ def test_a_lesion_is_the_one_made_in_pytorch(name, tmp_path):
         assert len(layer.sample_outputs) == len(layer.gate_bias) == gates.shape[1]
 
 
+@pytest.mark.slow
 def test_each_figure_is_what_pytorch_gives(tmp_path):
     module = zoo.seeded(lambda: zoo.dense(zoo.Layer(), zoo.CarryPolarity(), zoo.Layer()))
     first, flipped, unbiased = module[2:5]

@@ -134,6 +134,7 @@ def test_a_wrong_key_is_asked_for_again(page, server):
     expect(page.get_by_label("API key")).to_be_focused()
 
 
+@pytest.mark.slow
 def test_the_report_is_one_file_that_shows_its_json(page, tmp_path):
     (data := tmp_path / "<b>&.csv").write_text(samples.as_csv([*samples.table(50), ["1", "red", "", "", "</script>"]]))
     bundle, report = FIXTURES / "format-1-table/bundle", tmp_path / "report.html"
@@ -194,6 +195,7 @@ def test_the_report_lists_the_words_that_open_and_shut_each_layer(page, server, 
         expect(page.locator("#words dl").nth(index).locator("bdi")).to_have_text(ranked[::-1][:12] + ranked[:12])
 
 
+@pytest.mark.slow
 def test_the_explorer_stays_under_a_prefix_and_only_a_listed_origin_reads_replies(page, server):
     bundle, asked = FIXTURES / "format-1-table/bundle", []
     call = """async ([url, key]) => {

@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import numpy as np
+import pytest
 import yaml
 
 from tests.processes import eventually, serving
@@ -28,6 +29,7 @@ def firing(series, folder, minute=60):
     return alerts
 
 
+@pytest.mark.slow
 def test_the_alert_fires_on_corrupted_input_and_not_on_another_mix_of_classes(digits, tmp_path):
     x, y = digits.x, digits.y
     corrupted = {

@@ -55,6 +55,7 @@ def test_a_drop_is_a_warning_unless_there_is_a_limit(digits, worse, model):
     assert files_in(model) == before
 
 
+@pytest.mark.slow
 def test_a_limit_that_is_just_met_passes(digits, model):
     percent = 100 * digits.exported.accuracy.value
     result = export(digits.checkpoint, out=model, test=digits.test, min_accuracy=percent, max_drop=0)

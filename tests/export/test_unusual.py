@@ -32,6 +32,7 @@ def test_a_table_is_flagged_for_a_number_in_another_unit(kinds):
     assert share_flagged(kinds, [record | {"weight": float(record["weight"]) * 1000} for record in records]) == 1
 
 
+@pytest.mark.slow
 def test_a_text_is_flagged_for_other_words(tmp_path):
     tickets = texts.write_tickets(tmp_path / "t.csv", texts.tickets(600))
     trained = train(

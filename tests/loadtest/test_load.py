@@ -26,6 +26,7 @@ def load(server, *options):
 
 
 @pytest.mark.parametrize("protocol", ["predict", "v2", "v2-binary"])
+@pytest.mark.slow
 def test_check_passes_the_right_bundle_and_fails_another(protocol, server, net, other_net):
     options = ["--protocol", protocol, "--gates", "full", "--rows", 3, "--check"]
     report = load(server, *options, net.path)
@@ -37,6 +38,7 @@ def test_check_passes_the_right_bundle_and_fails_another(protocol, server, net, 
     assert run["wrong_answers"] == run["requests"] > 0
 
 
+@pytest.mark.slow
 def test_a_stall_shows_in_p99_at_a_fixed_rate(net):
     """One connection sees a stall in one request. At 200 a second, half a second's stall delays 100 of them."""
     with serving(net.path) as server:

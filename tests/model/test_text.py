@@ -77,10 +77,10 @@ def test_the_same_seed_gives_the_same_checkpoint_and_blank_rows_are_left_out(tmp
 
 def test_a_free_text_column_suggests_the_flag(tickets, tmp_path, capsys):
     with pytest.raises(InputError, match=r'free text; .* --text "body"'):
-        train(tickets, label="team", drop=["id"], out=tmp_path / "m.safetensors")
+        train(tickets, label="team", out=tmp_path / "m.safetensors")
     repeated = texts.write_tickets(tmp_path / "r.csv", texts.tickets(15) * 4)
-    for file in (tickets, repeated):
-        train(file, label="team", epochs=1, out=tmp_path / "m.safetensors", progress=True)
+    for file, categorical in (tickets, ["id"]), (repeated, []):
+        train(file, label="team", categorical=categorical, epochs=1, out=tmp_path / "m.safetensors", progress=True)
         assert '--text "body"' in capsys.readouterr().err
 
 

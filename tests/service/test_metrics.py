@@ -15,6 +15,7 @@ from tests.service.conftest import (
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow
 def test_metrics_count_every_worker(workers, net):
     rows = zoo.rows_for((2, 3), 3)
     with serving(net.path, workers=workers) as server:

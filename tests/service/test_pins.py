@@ -40,6 +40,7 @@ def details(server):
     return server.get("/v1/models/net").json()
 
 
+@pytest.mark.slow
 def test_staging_promotion_and_rollback_under_load_lose_no_request(net, other_net, model):
     rows = zoo.rows_for((6,), 16)
     expected, answered = {1: net.expected(rows)[0], 0: other_net.expected(rows)[0]}, Counter()

@@ -102,6 +102,7 @@ def test_an_idle_connection_is_kept(impatient):
         predict_on(connection)
 
 
+@pytest.mark.slow
 def test_an_idle_connection_is_closed_in_the_end(net):
     shorten = "from highwaynet.service.process import connections; connections.KEEP_ALIVE_SECONDS = 0.1"
     command = [sys.executable, "-P", "-c", f"{shorten}; from highwaynet.cli import main; main()"]

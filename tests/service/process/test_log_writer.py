@@ -5,11 +5,13 @@ import subprocess
 import sys
 
 import httpx2
+import pytest
 
 from tests.processes import environment
 from tests.service.conftest import ROW, body_of
 
 
+@pytest.mark.slow
 def test_the_server_drops_lines_that_nobody_reads_and_says_how_many(net):
     """The writer's buffer is made small, so that a few hundred requests fill it."""
     shrink = "from highwaynet.service.process import log_writer; log_writer.MAX_PENDING_LINES = 20"

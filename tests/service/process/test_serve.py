@@ -37,6 +37,7 @@ def test_mistakes_in_starting_are_messages(net, tmp_path):
 
 
 @pytest.mark.parametrize("workers", [1, 2] * int(os.environ.get("DRAIN_TRIALS", 1)))
+@pytest.mark.slow
 def test_sigterm_under_load_loses_no_request_that_was_sent(workers, net):
     """A client may be refused a connection. Once it has one and has written to it, it must be answered."""
     answered, body = Counter(), json.dumps({"instances": [ROW]})

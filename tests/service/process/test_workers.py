@@ -46,6 +46,7 @@ def test_killed_workers_are_replaced_keep_the_default_model_and_leave_with_their
         eventually(lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in orphans))
 
 
+@pytest.mark.slow
 def test_metrics_need_no_temporary_file_and_outlast_a_worker(net, tmp_path):
     """With no file there, a temporary folder that is full or is emptied cannot matter."""
 
