@@ -10,7 +10,7 @@ from ....core.errors import InputTooLarge
 
 MAX_RATIO = 200  # Real tables compress to between a third and a fiftieth.
 ALWAYS_ALLOWED_BYTES = 2**25
-MAX_UNPACKED_BYTES = 2**31
+MAX_UNPACKED_BYTES = 2**30  # Unpacking this much to measure it takes a few seconds.
 
 Row = tuple[int, list[str]]
 """A row's number in the file, and its cells."""

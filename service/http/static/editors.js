@@ -12,7 +12,7 @@ export function editorFor({ input, inputs, axes }, changed) {
 }
 
 function imageEditor({ encoding }, changed) {
-  const { width, height, channels, channels_last: channelsLast, white, background } = encoding;
+  const { width, height, channels, channels_last: channelsLast, black, white, background } = encoding;
   const zoom = PAD / Math.max(width, height);
   const size = { width: Math.round(width * zoom), height: Math.round(height * zoom) };
   const pad = element("canvas", { ...size, id: "pad", role: "img", ariaLabel: "The input. Draw here." });
@@ -33,7 +33,7 @@ function imageEditor({ encoding }, changed) {
     const picture = new ImageData(width, height);
     for (let pixel = 0; pixel < width * height; pixel++) {
       const at = (c) => (channels === 1 ? pixel : channelsLast ? 3 * pixel + c : c * width * height + pixel);
-      picture.data.set([...[0, 1, 2].map((c) => (values[at(c)] * 255) / white), 255], 4 * pixel);
+      picture.data.set([...[0, 1, 2].map((c) => ((values[at(c)] - black) * 255) / (white - black)), 255], 4 * pixel);
     }
     const canvas = element("canvas", { width, height });
     canvas.getContext("2d").putImageData(picture, 0, 0);
