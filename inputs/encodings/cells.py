@@ -58,3 +58,8 @@ def read_number(text: str, mark: DecimalMark) -> float | None:
 def is_number(text: str) -> bool:
     """Returns whether the text is a number with either decimal mark."""
     return read_number(text, "point") is not None or read_number(text, "comma") is not None
+
+
+def is_missing_number(text: str) -> bool:
+    """Returns whether the text stands for an empty cell in a column of numbers."""
+    return match_key(text) in MISSING_NUMBER

@@ -17,7 +17,7 @@ from ...core.input_spec import CheckImages, Encoded
 from ...core.locations import INSTANCES, Locator
 from ...core.record import Record
 from ...core.types import Array
-from .cells import MISSING, MISSING_NUMBER, match_key, normalize, read_number
+from .cells import MISSING, is_missing_number, match_key, normalize, read_number
 
 MAX_CATEGORIES = 256
 MAX_QUICK_CELLS = 2000  # A few milliseconds of work.
@@ -270,7 +270,7 @@ def _parse_numbers(cells: Cells, describe_cell: DescribeCell, decimal_comma: boo
     """Returns the cells as numbers, with NaN for an empty one."""
     numbers = np.full(len(cells), math.nan)
     for row, cell in enumerate(cells):
-        if cell is None or (isinstance(cell, str) and match_key(cell) in MISSING_NUMBER):
+        if cell is None or (isinstance(cell, str) and is_missing_number(cell)):
             continue
         number = cell
         if isinstance(cell, str):  # From a request. A file's reader has already read its numbers.

@@ -16,7 +16,7 @@ from ...core.types import Shape
 from .dataset import MissingArray, Parameters
 from .source import Source
 from .stored_arrays import StoredArray, array_source
-from .tables.layout import find_column, suggest
+from .tables.layout import find_name, suggest
 
 Header = tuple[Shape, bool, np.dtype[np.generic]]
 """An array's shape, whether it is in Fortran order, and its type."""
@@ -68,7 +68,7 @@ class _Archive:
         """A name may leave out the split's suffix."""
         names, arrays = self.names("") | self.names(suffix), {}
         for wanted in keep:
-            if not (name := wanted if wanted in names else find_column(wanted, names)):
+            if not (name := wanted if wanted in names else find_name(wanted, names)):
                 fix = suggest(wanted, list(self._members))
                 raise InputError(f"{self._path} has no array {quoted(wanted)} for --keep; {fix}")
             arrays[name] = self.array(names[name])

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ....core.defaults import DecimalMark
 from ....core.errors import InputError, quoted
-from ...encodings.cells import MISSING_NUMBER, match_key, read_number
+from ...encodings.cells import is_missing_number, read_number
 from .grid import Grid, StoredNumber
 from .scan import TableRows
 
@@ -30,7 +30,7 @@ class _ColumnEvidence:
             point = read_number(cell, "point")
             comma = read_number(cell, "comma") if has_mark else point
             if point is None and comma is None:
-                self.is_numeric = self.is_numeric and match_key(cell) in MISSING_NUMBER
+                self.is_numeric = self.is_numeric and is_missing_number(cell)
             elif point is None or comma is None:
                 self.marks.add("comma" if point is None else "point")
             elif point != comma and (not self.ambiguous or ("," in cell and "," not in self.ambiguous)):
@@ -86,4 +86,4 @@ class DecimalMarks:
 def _cell_value(cell: str, mark: DecimalMark) -> float | str | None:
     if (number := float(cell) if isinstance(cell, StoredNumber) else read_number(cell, mark)) is not None:
         return number
-    return None if match_key(cell) in MISSING_NUMBER else cell
+    return None if is_missing_number(cell) else cell

@@ -1,4 +1,4 @@
-"""Reads a text file as a grid, and finds from its first lines what parts its cells."""
+"""Reads a text file as a grid, and finds from its first lines what separates its cells."""
 
 import csv
 import io
@@ -24,7 +24,7 @@ Lines = Callable[[], Iterator[str]]
 
 
 class _Trial(NamedTuple):
-    """The file's first rows, as one delimiter parts them."""
+    """The file's first rows, split at one possible delimiter."""
 
     delimiter: str
     sample: list[Row]
@@ -46,7 +46,7 @@ class _Trial(NamedTuple):
 
 
 def open_delimited(path: Path, expected: Collection[str], encoding: str | None, *, has_prose: bool) -> Grid:
-    """`expected` are names that the header may hold. Spaces part the cells of prose only if they are quoted."""
+    """`expected` are names that the header may hold. With prose, a space is a delimiter only if cells are quoted."""
     size, declared = unpacked_size(path), DECLARED_DELIMITER.match(next(read_lines(path, encoding), ""))
 
     def lines() -> Iterator[str]:

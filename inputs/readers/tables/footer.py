@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from ...encodings.cells import MISSING_NUMBER, is_number, match_key
+from ...encodings.cells import is_missing_number, is_number, match_key
 from .grid import Row, filled
 
 MAX_ROWS = 50
@@ -21,7 +21,7 @@ def count_footer_rows(
     """Returns how many of a table's last rows are notes or totals. `first_gap` follows its first blank row."""
     count, has_total = 0, False
     for back, (line, cells) in enumerate(reversed(last_rows) if width > 1 else (), 1):
-        texts = [cell for cell in filled(cells) if not is_number(cell) and match_key(cell) not in MISSING_NUMBER]
+        texts = [cell for cell in filled(cells) if not is_number(cell) and not is_missing_number(cell)]
         if _is_summary(cells, texts, width) and not _repeats(line, cells, texts[0], all_rows()):
             has_total = has_total or any(TOTAL.fullmatch(match_key(text)) for text in texts)
             count = back if has_total else count  # Alone, Max or Average may be a name or a grade.

@@ -26,7 +26,7 @@ class Grid:
     """About how many characters it has."""
     unit: str = "row"
     delimiter: str | None = None
-    """Of a text file. It is a space where any run of spaces and tabs parts the cells."""
+    """Of a text file. It is a space where any run of spaces and tabs separates the cells."""
     quotes_first_cells: bool = False
     has_schema: bool = False
     """Whether the format itself says that the first row is the header."""

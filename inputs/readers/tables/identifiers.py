@@ -24,10 +24,15 @@ def is_row_index(name: str, cells: Sequence[str]) -> bool:
 
 
 def counts_rows(cells: Sequence[str]) -> bool:
-    """Returns whether a column counts up by one, from 0 or 1."""
-    if len(cells) < MIN_ROWS or normalize(cells[0]) not in ("0", "1"):
+    """Returns whether a column counts up for too long to do so by chance."""
+    return len(cells) >= MIN_ROWS and counts_up(cells)
+
+
+def counts_up(cells: Sequence[str]) -> bool:
+    """Returns whether the cells are 0, 1, 2 and so on, or 1, 2, 3 and so on."""
+    if not cells or (first := normalize(cells[0])) not in ("0", "1"):
         return False
-    return all(normalize(cell) == str(number) for number, cell in enumerate(cells, int(normalize(cells[0]))))
+    return all(normalize(cell) == str(number) for number, cell in enumerate(cells, int(first)))
 
 
 def is_mixed_id(name: str, numbers: Collection[str], others: Collection[str], rows: int) -> bool:

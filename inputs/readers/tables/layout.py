@@ -14,6 +14,7 @@ from ...read_options import ReadOptions
 from .delimited import open_delimited
 from .grid import Grid, Row, filled, filled_width
 from .header import Start, find_first_data_row, find_start, is_header, take_sample
+from .identifiers import counts_up
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
 FORMAT_OF = {suffix + packing: "CSV" for suffix in TEXT_SUFFIXES for packing in ("", ".gz")}
@@ -42,7 +43,7 @@ class Layout:
 
     @classmethod
     def with_header(cls, grid: Grid, header: Row, *warnings: str, has_row_names: bool = False) -> Self:
-        names = [""] * has_row_names + header[1]
+        names = ["", *header[1]] if has_row_names else header[1]
         return cls(grid, *header, names, filled_width(names), warnings)
 
     @cached_property
@@ -56,7 +57,7 @@ class Layout:
         return {name for name, given in pairs if PLACEHOLDER.fullmatch(given.strip())}
 
     def find(self, name: str | None) -> str | None:
-        return find_column(name, self.names)
+        return find_name(name, self.names)
 
     def column_for(self, name: str, flag: str) -> str:
         """Returns this file's spelling of a column that a flag names, and which must be there."""
@@ -72,8 +73,8 @@ class Layout:
         return suggest(name, self.names) + ("" if closest(name, self.names) and not name.isdecimal() else on_header)
 
 
-def find_column(name: str | None, names: Iterable[str]) -> str | None:
-    """Returns a column's name as `names` spell it, if they have it."""
+def find_name(name: str | None, names: Iterable[str]) -> str | None:
+    """Returns a name as `names` spell it, if they have it."""
     return next((own for own in names if name is not None and match_key(own) == match_key(name)), None)
 
 
@@ -99,10 +100,10 @@ def open_layout(
             warning = f"{grid.name} has a header that is one cell short, so each row's first cell was taken as its name"
             return Layout.with_header(grid, header, warning, has_row_names=True)
         if is_header(start.cells, below, expected):
-            is_sure = len(start.cells) >= MIN_SURE_COUNT and (len(expected) != 1 or start.cells[:2] == ["0", "1"])
-            is_doubtful = all(map(is_number, filled(start.cells))) and not is_sure
+            if not _could_be_data(start.cells, expected):
+                return Layout.with_header(grid, header)
             warning = f"{grid.where(start.line)} was taken as the header; if it is data, pass --no-header"
-            return Layout.with_header(grid, header, *[warning] * is_doubtful)
+            return Layout.with_header(grid, header, warning)
     line, cells = (rows := sample[find_first_data_row(sample) :])[0]
     width = max(filled_width(row) for _, row in rows if len(row) == len(cells))
     return Layout(grid, line, None, [str(number) for number in range(1, len(cells) + 1)], width)
@@ -120,11 +121,17 @@ def _open_grid(path: Path, options: ReadOptions, expected: list[str], has_prose:
     return open_delimited(path, expected, options.encoding, has_prose=has_prose)
 
 
+def _could_be_data(header: list[str], expected: list[str]) -> bool:
+    """Returns whether a header is all numbers, and is either short or known by just one flag's name."""
+    is_known_by_one_name = len(expected) == 1 and header[:2] != ["0", "1"]
+    return all(map(is_number, filled(header))) and (len(header) < MIN_SURE_COUNT or is_known_by_one_name)
+
+
 def _has_row_names(start: Start, rows: list[Row], grid: Grid) -> bool:
     """Returns whether each row starts with a name that has no header, as R's `write.table` writes them."""
     names = [cells[0].strip() for _, cells in rows]
-    counts = bool(names) and any(names == [str(n + first) for n in range(len(names))] for first in (0, 1))
-    if not start.is_short:  # Then the last column is empty, if they are names.
+    counts = counts_up(names)
+    if not start.is_one_cell_short:  # It may still be short, if the last column is empty.
         return counts and grid.quotes_first_cells and all(len(cells) == len(start.cells) + 1 for _, cells in rows)
     if len(set(names)) < len(names) or any(is_number(name) and not name.isdecimal() for name in names):
         return False

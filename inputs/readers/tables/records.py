@@ -12,7 +12,7 @@ from ....core.arrays import as_rows, dimensions
 from ....core.errors import InputError, listed, quoted
 from ....core.input_spec import Encoded, InstanceEncoding
 from ....core.types import Array, Shape
-from ...encodings.cells import MISSING, MISSING_NUMBER, is_number, match_key
+from ...encodings.cells import MISSING, is_missing_number, is_number, match_key
 from ...encodings.image import ImageEncoding, PixelTable
 from ...encodings.table import CategoryColumn, Cells, Column, DescribeRow, NumberColumn, TableEncoding
 from ...read_options import ReadOptions
@@ -144,7 +144,7 @@ class Table:
         if self._marks.is_numeric(name):
             return True
         cells = self._rows.columns[name]
-        counts = {cell: count for cell, count in Counter(cells).items() if match_key(cell) not in MISSING_NUMBER}
+        counts = {cell: count for cell, count in Counter(cells).items() if not is_missing_number(cell)}
         others, rows = [cell for cell in counts if not is_number(cell)], sum(counts.values())
         numbers, numeric_share = counts.keys() - others, 1 - sum(counts[cell] for cell in others) / rows
         is_mostly_numbers = numeric_share > 0.5 and (numeric_share >= 0.9 or len(numbers) > FEW_VALUES)

@@ -20,6 +20,8 @@ CELL_BYTES = 64
 """About how much memory a cell takes, apart from its characters."""
 BLOCK_BYTES = 2**21
 """How much of the table the first pass holds at a time."""
+SPACES_ADVICE = "; write NA in an empty cell, and put quotes around one that has spaces"
+DELIMITER_ADVICE = "; put quotes around a cell that holds the delimiter"
 
 OnProgress = Callable[[float], None]
 """Is given the share of the work that is done."""
@@ -110,7 +112,7 @@ class _Scan:
         self._first_line_with: dict[int, int] = {}
         """By number of cells."""
         self._first_gap: int | None = None
-        self._skipped, self._doubtful = _Lines(), _Lines()
+        self._skipped, self._stray_quotes = _LineCount(), _LineCount()
         self._footer: list[Row] = []
 
     @property
@@ -120,7 +122,7 @@ class _Scan:
     def rows(self) -> Iterator[Row]:
         """Yields the rows from the table's start to the file's end, without headers or blank rows."""
         layout, has_started, is_after_blank = self._layout, False, False
-        blanks = _Lines()  # Those that could be rows with every cell empty.
+        blanks = _LineCount()  # Those that could be rows with every cell empty.
         for line, cells in layout.grid.rows():
             if not filled_width(cells):
                 is_after_blank = has_started
@@ -129,7 +131,7 @@ class _Scan:
                 continue
             if blanks.count:
                 self._skipped.add(blanks.first, blanks.count)
-                blanks = _Lines()
+                blanks = _LineCount()
             if line < layout.first_line or (cells == layout.header and line > layout.first_line):
                 self._skipped.add(line)
             elif cells != layout.header:
@@ -157,12 +159,12 @@ class _Scan:
     def check_lengths(self, block: list[Row]) -> None:
         layout, grid = self._layout, self._layout.grid
         other = "the header" if layout.header else f"{grid.unit} {layout.first_line}"
-        on_spaces = "; write NA in an empty cell, and put quotes around one that has spaces" * (grid.delimiter == " ")
+        on_spaces = SPACES_ADVICE if grid.delimiter == " " else ""
         for line, cells in block:
             if len(cells) > self.width:
                 self.width = max(self.width, filled_width(cells))
             if self.width > len(layout.names):
-                fix = on_spaces or "; put quotes around a cell that holds the delimiter" * bool(grid.delimiter)
+                fix = on_spaces or (DELIMITER_ADVICE if grid.delimiter else "")
                 raise InputError(f"{grid.where(line)} has {self.width} cells, and {other} has {len(layout.names)}{fix}")
             self._first_line_with.setdefault(len(cells), line)
         if short := [(line, count) for count, line in self._first_line_with.items() if count < self.width]:
@@ -183,7 +185,7 @@ class _Scan:
                         "or if it is really one cell, save the table as .xlsx or Parquet"
                     )
                 if verdict == "perhaps":
-                    self._doubtful.add(line)
+                    self._stray_quotes.add(line)
 
     def warnings(self) -> Iterator[str]:
         """Names what was left out, since a row is easily mistaken for a title or a note."""
@@ -194,15 +196,17 @@ class _Scan:
             yield f"{where(line)} was skipped as a total or a note: {quoted(', '.join(filled(cells)))}"
         if len(self._footer) > 5:
             yield f"so were the {len(self._footer) - 5} after it"
-        if self._doubtful.count:
+        if self._stray_quotes.count:
             yield (
-                f"{where(self._doubtful.first)} has a quoted cell of several lines{more_rows(self._doubtful.count)}; "
+                f"{where(self._stray_quotes.first)} has a quoted cell of several lines{more_rows(self._stray_quotes.count)}; "
                 "if those are rows, remove the stray quotes"
             )
 
 
 @dataclass
-class _Lines:
+class _LineCount:
+    """How many lines are of some kind, and the number of the first."""
+
     first: int = 0
     count: int = 0
 

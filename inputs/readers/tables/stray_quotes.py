@@ -4,7 +4,7 @@ import csv
 from collections.abc import Sequence
 from typing import Literal
 
-from ...encodings.cells import MISSING_NUMBER, is_number, match_key
+from ...encodings.cells import is_missing_number, is_number
 from .grid import filled_width
 
 MAX_LINES_CHECKED = 200
@@ -37,7 +37,7 @@ def _count_fitting(piece: list[str], cells: list[str], usual: Sequence[list[str]
     """
     count = 0
     for index, (own, cell) in enumerate(zip(piece, cells, strict=True)):
-        if match_key(own) in MISSING_NUMBER:
+        if is_missing_number(own):
             continue
         if is_number(cell) and not is_number(own):
             return None

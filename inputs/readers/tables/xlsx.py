@@ -14,8 +14,8 @@ import openpyxl
 from openpyxl.utils import range_boundaries
 
 from ....core.errors import InputError, first_line, listed, quoted
-from ...encodings.cells import match_key
 from .grid import Grid, Row, SizeLimit, cell_text, filled_width
+from .layout import find_name
 
 MAX_UNPACKED_BYTES = 2**28  # The sheet is held in memory, since parsing it is too slow to do twice.
 MAX_ROWS = 2**20  # As in Excel.
@@ -58,10 +58,8 @@ def _choose_sheets(sheets: list[Any], name: str | None, path: Path) -> list[str]
     """Returns the title of the sheet to read, and then those of any others that might have been meant."""
     titles = [sheet.title for sheet in sheets]
     if name is not None:
-        if found := [title for title in titles if title == name] or [
-            title for title in titles if match_key(title) == match_key(name)
-        ]:
-            return found[:1]
+        if found := name if name in titles else find_name(name, titles):
+            return [found]
         raise InputError(f"{path} has no sheet {quoted(name)} for --sheet; it has {listed(titles, 20)}")
     visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
     used = [each.title for each in visible if any(cell.value is not None for row in _cells(each) for cell in row)]
