@@ -57,10 +57,12 @@ class Match:
 
 def match_by_position(layout: Layout, options: ReadOptions, roles: ColumnRoles, model: ModelColumns) -> Match:
     """Matches a model's columns to those of a file with no header."""
-    if set(model.names) == {str(number) for number in range(1, len(model.names) + 1)}:
+    is_numbered = set(model.names) == {str(number) for number in range(1, len(model.names) + 1)}
+    flagged = {roles.label, *(roles.dropped if layout.width > len(model.names) else ())}
+    if is_numbered and flagged.isdisjoint(model.inputs):  # Otherwise a flag shows that the columns have moved.
         return _match_numbered(layout, roles, model) if model.label and not options.label else Match(roles)
     wanted = f"{len(model.inputs)} columns ({listed(model.inputs, 8)})"
-    if not (options.no_header or model.are_pixels):
+    if not (options.no_header or model.are_pixels or is_numbered):
         raise InputError(
             f"{layout.grid.name} seems to have no header, and the model takes {wanted}; add a header, or if the "
             "columns are in that order, pass --no-header"
@@ -71,7 +73,7 @@ def match_by_position(layout: Layout, options: ReadOptions, roles: ColumnRoles, 
         inputs.pop()
     if len(inputs) - len(roles.kept) >= len(model.inputs):
         inputs = [name for name in inputs if name not in roles.kept]
-    if options.no_header and label is None and len(inputs) == len(model.inputs) + 1:
+    if (options.no_header or is_numbered) and label is None and len(inputs) == len(model.inputs) + 1:
         *inputs, label = inputs
     if len(inputs) != len(model.inputs):
         raise InputError(

@@ -160,3 +160,9 @@ def test_row_names_are_found_beside_an_empty_last_column(read):
 def test_more_columns_than_in_training_are_named(read):
     learnt = read(delimited(NUMBERS), no_header=True)
     assert "read only the first 4 columns" in read(delimited([[*row, 5] for row in NUMBERS]), learnt.encoding).warnings
+
+
+def test_a_flag_that_names_a_numbered_input_moves_the_columns(read):
+    learnt = read(delimited(NUMBERS), no_header=True)
+    assert read(delimited([[row[3], *row[:3]] for row in NUMBERS]), learnt.encoding, label="1")[1:3] == learnt[1:3]
+    assert read(delimited([[99, *row] for row in NUMBERS]), learnt.encoding, drop=["1"])[1:3] == learnt[1:3]
