@@ -56,7 +56,7 @@ def _join_spans(spans: list[_Span], split_words: bool) -> list[slice]:
 
 
 def _is_close(left: _Span, right: _Span) -> bool:
-    return right.characters.start == left.characters.stop + 1
+    return bool(right.characters.start == left.characters.stop + 1)
 
 
 def _is_number_edge(left: _Span, right: _Span) -> bool:

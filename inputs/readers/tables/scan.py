@@ -196,9 +196,9 @@ class _Scan:
             yield f"{where(line)} was skipped as a total or a note: {quoted(', '.join(filled(cells)))}"
         if len(self._footer) > 5:
             yield f"so were the {len(self._footer) - 5} after it"
-        if self._stray_quotes.count:
+        if count := self._stray_quotes.count:
             yield (
-                f"{where(self._stray_quotes.first)} has a quoted cell of several lines{more_rows(self._stray_quotes.count)}; "
+                f"{where(self._stray_quotes.first)} has a quoted cell of several lines{more_rows(count)}; "
                 "if those are rows, remove the stray quotes"
             )
 
