@@ -3,8 +3,11 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.conftest import FIXTURES
+from tests.processes import serving
 from tests.tools import missing
 
+KEY = "open-sesame"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
@@ -32,3 +35,23 @@ def page(browser):
         page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
         yield page
     assert faults == []
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for name, fixture in (("images", "format-1-conv"), ("table", "format-1-table"), ("tensor", "format-1")):
+        shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
+    shutil.copytree(FIXTURES / "sequences-format-2/bundle", folder / "text" / "1")
+    for name, fixture in (("words", "text-format-2"), ("pieces", "text-format-2-pretrained")):
+        shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
+    with serving(folder, api_key=KEY) as server:
+        server.headers["Authorization"] = f"Bearer {KEY}"
+        yield server
+
+
+def press_in(page, figure, *keys):
+    page.locator(f"{figure} canvas").focus()
+    for key in keys:
+        page.keyboard.press(key)
+    return page.locator(f"{figure} .readout")

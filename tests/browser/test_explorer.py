@@ -1,31 +1,16 @@
-"""The explorer and the gate report, in headless Chromium."""
+"""The explorer, in headless Chromium."""
 
 import json
 import os
-import shutil
 import subprocess
 
 import pytest
 from playwright.sync_api import Error, expect
 
-from tests import samples, texts
+from tests import samples
+from tests.browser.conftest import KEY, press_in
 from tests.conftest import FIXTURES
-from tests.processes import highway, serving
-
-KEY = "open-sesame"
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models")
-    for name, fixture in (("images", "format-1-conv"), ("table", "format-1-table"), ("tensor", "format-1")):
-        shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
-    shutil.copytree(FIXTURES / "sequences-format-2/bundle", folder / "text" / "1")
-    for name, fixture in (("words", "text-format-2"), ("pieces", "text-format-2-pretrained")):
-        shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
-    with serving(folder, api_key=KEY) as server:
-        server.headers["Authorization"] = f"Bearer {KEY}"
-        yield server
+from tests.processes import serving
 
 
 def explore(page, server, model):
@@ -37,13 +22,6 @@ def explore(page, server, model):
 
 def answer(server, model, instance):
     return server.predict([instance], f"/v1/models/{model}:predict", gates="full").json()["predictions"][0]
-
-
-def press_in(page, figure, *keys):
-    page.locator(f"{figure} canvas").focus()
-    for key in keys:
-        page.keyboard.press(key)
-    return page.locator(f"{figure} .readout")
 
 
 def run_curl(page, folder):
@@ -134,28 +112,6 @@ def test_a_wrong_key_is_asked_for_again(page, server):
     expect(page.get_by_label("API key")).to_be_focused()
 
 
-@pytest.mark.slow
-def test_the_report_is_one_file_that_shows_its_json(page, tmp_path):
-    (data := tmp_path / "<b>&.csv").write_text(samples.as_csv([*samples.table(50), ["1", "red", "", "", "</script>"]]))
-    bundle, report = FIXTURES / "format-1-table/bundle", tmp_path / "report.html"
-    found = json.loads(highway("inspect", bundle, "--data", data, "--out", report, "--json").stdout)
-    page.goto(report.as_uri())
-    expect(page.locator("#warnings")).to_contain_text('such as "</script>"')
-    for figure, key in (
-        ("bias", "gate_bias"),
-        ("mean", "mean_gate"),
-        ("sample", "sample_gates"),
-        ("outputs", "sample_outputs"),
-    ):
-        expect(press_in(page, f"#{figure}", "ArrowDown")).to_contain_text(f" {found['layers'][1][key][0]:.4f}")
-    page.get_by_label("Class", exact=True).select_option(index=1)
-    expect(press_in(page, "#routing")).to_contain_text(f" {found['classes'][1]['routing'][0][0]:.4f}")
-    expect(page.locator("#class")).to_contain_text(samples.MARKUP)
-    lesion = found["layers"][2]["lesion"]
-    expect(page.locator("#layers tr").last).to_contain_text(f"{lesion['loss']:.4f}{lesion['accuracy']:.2%}")
-    assert page.locator("img, b").count() == 0
-
-
 def test_a_text_is_shown_with_each_word_shaded_by_its_gate(page, server, tmp_path):
     explore(page, server, "words")
     typed = "my parcel's <img src=x onerror=alert(1)> 👍🏽 שלום"
@@ -175,24 +131,6 @@ def test_a_text_is_shown_with_each_word_shaded_by_its_gate(page, server, tmp_pat
     expect(page.locator(".sentence").first).to_contain_text("[CLS]")
     page.locator("#editor textarea").fill("late again")
     expect(page.locator(".sentence").first).to_have_text("[CLS] late again [SEP]")
-
-
-@pytest.mark.slow
-def test_the_report_lists_the_words_that_open_and_shut_each_layer(page, server, tmp_path):
-    rows = [(" \u200b", "login"), *texts.tickets(40), ("</script><b>", "login")]
-    data, report = texts.write_tickets(tmp_path / "t.csv", rows), tmp_path / "report.html"
-    done = highway("inspect", FIXTURES / "text-format-2/bundle", "--data", data, "--out", report, "--json")
-    served = server.predict([body for body, _ in rows[1:]], "/v1/models/words:predict", gates="positions").json()
-    page.goto(report.as_uri())
-    expect(page.locator("#warnings")).to_have_text("left out 1 with no text")
-    for index, layer in enumerate(json.loads(done.stdout)["layers"]):
-        gates = {}  # A word's gate does not depend on its neighbours.
-        for each in served["predictions"]:
-            gates |= zip(each["tokens"], each["gate_positions"][index], strict=True)
-        ranked = sorted(gates, key=gates.get)
-        assert [word["token"] for word in layer["shutting_words"]] == ranked[:12]
-        assert layer["opening_words"][0]["gate"] == pytest.approx(gates[ranked[-1]], abs=1e-5)
-        expect(page.locator("#words dl").nth(index).locator("bdi")).to_have_text(ranked[::-1][:12] + ranked[:12])
 
 
 @pytest.mark.slow
