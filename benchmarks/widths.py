@@ -1,6 +1,6 @@
 """The portable graph's time over the fused graph's, by width and batch size. It shows where fusing stops paying.
 
-Every width that the operator takes is fused here, whatever the export's limit.
+Every width that the operator takes is fused here, whatever the export's limit and the engine's timing at load.
 """
 
 import argparse
@@ -14,8 +14,8 @@ from torch import nn
 
 from highwaynet.bundle.format.manifest import OUTPUTS_FOR, Carry
 from highwaynet.bundle.format.store import Bundle, read_bundle
+from highwaynet.bundle.runtime import engine
 from highwaynet.bundle.runtime.devices import choose_device
-from highwaynet.bundle.runtime.engine import Engine
 from highwaynet.export import export
 from highwaynet.export.passes import fusing
 from highwaynet.model import Highway
@@ -40,12 +40,13 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
-    fusing.MAX_FUSED_WIDTH, device = max(args.widths), choose_device(args.device)
+    fusing.MAX_FUSED_WIDTH = engine.MAX_UNTIMED_WIDTH = max(args.widths)
+    device = choose_device(args.device)
 
     print("width", *(f"{size:6}" for size in SIZES))
     for width in args.widths:
         bundle = exported(width, args.layers, args.carry)
-        engines = [Engine(bundle, device, max(SIZES), args.threads, fuse=fuse) for fuse in (False, True)]
+        engines = [engine.Engine(bundle, device, max(SIZES), args.threads, fuse=fuse) for fuse in (False, True)]
         if not engines[1].fused:
             raise SystemExit(f"width {width} was not fused: {[*bundle.report.warnings, *engines[1].warnings]}")
         cells = []
