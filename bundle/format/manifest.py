@@ -12,6 +12,7 @@ from ...core.sequences import SequenceAxis
 from ...core.signature import INPUT, Signature
 from ...core.types import Shape
 from ...inputs.encodings import Encoding
+from ...inputs.encodings.framing import Framing
 from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
 from ...inputs.encodings.text import TextEncoding
@@ -55,6 +56,7 @@ class Input(Record):
     role: Role = "values"
     ids: tuple[IdRange, ...] = ()
     pad_id: int | None = Field(default=None, description="The value that marks padding, in ids or in a mask.")
+    framing: Framing | None = Field(default=None, description="If it is an image, and those seen at export share one.")
 
     @property
     def is_all_ids(self) -> bool:

@@ -10,6 +10,8 @@ from ...core.defaults import DEFAULT_MAX_LENGTH
 from ...core.errors import InputError
 from ...core.input_spec import IdRange, InputSpec
 from ...core.types import Array
+from ...inputs.encodings.framing import measure_framing
+from ...inputs.encodings.image import ImageEncoding
 from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
 from ...inputs.encodings.text import TextEncoding
@@ -63,9 +65,11 @@ def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
     _check_unpacking(source, inputs)
     if isinstance(source.encoding, TextEncoding):
         return with_text_encoding(source, inputs, source.encoding)
-    if _keeps_encoding(first := inputs.inputs[0], inputs):
-        return inputs
-    return inputs.with_input(first.name, encoding=TensorEncoding())
+    if not _keeps_encoding(first := inputs.inputs[0], inputs):
+        return inputs.with_input(first.name, encoding=TensorEncoding())
+    if isinstance(first.encoding, ImageEncoding):
+        return inputs.with_input(first.name, framing=measure_framing(first.encoding, inputs.rows.arrays[first.name]))
+    return inputs
 
 
 def _from_data(source: Source, name: str) -> Input:

@@ -96,6 +96,7 @@ class PredictReply(BaseModel):
 
 class ModelList(BaseModel):
     models: list[str]
+    default: str | None = Field(default=None, description="The one that `--default-model` names, if it is set.")
 
 
 class ExampleList(BaseModel):

@@ -92,9 +92,9 @@ def inference_routes(service: Service) -> list[InferenceRoute]:
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
-    @app.get("/v1/models", tags=["Models"])
+    @app.get("/v1/models", tags=["Models"], response_model_exclude_none=True)
     async def list_models() -> ModelList:
-        return ModelList(models=list(service.repository.models))
+        return ModelList(models=list(service.repository.models), default=service.settings.default_model)
 
     @app.get("/v1/models/{name}", tags=["Models"], response_model_exclude_none=True)
     async def describe_model(name: str) -> ModelDetails:

@@ -55,3 +55,19 @@ def press_in(page, figure, *keys):
     for key in keys:
         page.keyboard.press(key)
     return page.locator(f"{figure} .readout")
+
+
+def explore(page, server, model):
+    """Opens a model in the explorer, and waits for the answer to its first input, if it has one."""
+    page.goto(f"{server.url}/#{model}")
+    expect(page.locator("#key-form:visible, #workspace:visible")).to_be_visible()
+    if page.locator("#key-form").is_visible():
+        page.get_by_label("API key").fill(KEY)
+        page.keyboard.press("Enter")
+    expect(page.locator("#workspace")).to_be_visible()
+    if page.locator("#examples button, #editor textarea, #editor .form").count():
+        expect(page.locator("#answer")).to_be_visible()
+
+
+def answer(server, model, instance):
+    return server.predict([instance], f"/v1/models/{model}:predict", gates="full").json()["predictions"][0]

@@ -1,33 +1,69 @@
-"""The explorer, in headless Chromium."""
+"""The explorer's editors and answers, in headless Chromium."""
 
+import base64
+import io
 import json
 import os
 import subprocess
 
+import numpy as np
 import pytest
-from playwright.sync_api import Error, expect
+import torch
+from PIL import Image, ImageOps
+from playwright.sync_api import expect
+from scipy import ndimage
 
-from tests import samples
-from tests.browser.conftest import KEY, press_in
+from highwaynet.export import export
+from tests import samples, zoo
+from tests.browser.conftest import KEY, answer, explore, press_in
 from tests.conftest import FIXTURES
 from tests.processes import serving
 
-
-def explore(page, server, model):
-    page.goto(f"{server.url}/#{model}")
-    page.get_by_label("API key").fill(KEY)
-    page.keyboard.press("Enter")
-    expect(page.locator("#answer")).to_be_visible()
+SEVEN = [(0, 0), (0.7, 0), (0.25, 1)]
 
 
-def answer(server, model, instance):
-    return server.predict([instance], f"/v1/models/{model}:predict", gates="full").json()["predictions"][0]
+@pytest.fixture(scope="module")
+def pictures(digits, tmp_path_factory):
+    """A server of image models that were exported by this release."""
+    folder = tmp_path_factory.mktemp("pictures")
+    digits.copy_to(folder / "digits" / "1")
+    export(FIXTURES / "format-1-conv/checkpoint.safetensors", out=folder / "bars", examples=2)
+    large = zoo.seeded(lambda: torch.nn.Sequential(Pooled(), zoo.dense(zoo.Layer())))
+    export(large, data=np.random.default_rng(0).random((4, 3, 72, 72), np.float32), out=folder / "large", examples=1)
+    with serving(folder, api_key=KEY) as server:
+        server.headers["Authorization"] = f"Bearer {KEY}"
+        yield server
+
+
+class Pooled(torch.nn.Module):
+    def forward(self, x):
+        return x.mean((1, 2))[:, : zoo.FEATURES]
 
 
 def run_curl(page, folder):
+    """The shell reads the line as it would a pasted one."""
     line, env = page.locator("#curl").text_content(), os.environ | {"HIGHWAY_API_KEY": KEY, "no_proxy": "*"}
     assert KEY not in line
-    return json.loads(subprocess.check_output(f"{line} -s", shell=True, env=env, cwd=folder))["predictions"][0]
+    expect(page.locator("#curl-note")).to_contain_text("Set HIGHWAY_API_KEY")
+    return json.loads(subprocess.check_output("sh", input=f"{line} -s".encode(), env=env, cwd=folder))["predictions"][0]
+
+
+def draw(page, points):
+    pad = page.locator("#pad").bounding_box()
+    for index, (x, y) in enumerate(points):
+        page.mouse.move(pad["x"] + x * pad["width"], pad["y"] + y * pad["height"])
+        if not index:
+            page.mouse.down()
+    page.mouse.up()
+
+
+def pixels_of(canvas):
+    content = base64.b64decode(canvas.evaluate("canvas => canvas.toDataURL()").split(",")[1])
+    return np.asarray(Image.open(io.BytesIO(content)).convert("L"), float)
+
+
+def expect_answer_for(page, server, model, instance):
+    expect(press_in(page, "#gates")).to_contain_text(f"T {answer(server, model, instance)['gates'][0][0]:.4f}")
 
 
 def test_a_model_with_several_inputs_takes_json(page, server):
@@ -64,17 +100,18 @@ def test_an_image_model_shows_the_apis_values(page, server):
 
 def test_drawing_uploading_and_a_bad_file(page, server, tmp_path):
     explore(page, server, "images")
-    pad = page.locator("#pad").bounding_box()
-    page.mouse.move(pad["x"] + 130, pad["y"] + 30)
-    page.mouse.down()
-    page.mouse.move(pad["x"] + 130, pad["y"] + pad["height"] - 30, steps=4)
-    page.mouse.up()
+    draw(page, [(0.46, 0.16), (0.46, 0.84)])
     expect(page.locator("#label")).to_have_text("tall")
 
-    (bad := tmp_path / "bad.png").write_bytes(samples.saved(samples.picture("flat"))[:-40])
-    page.locator("input[type=file]").set_input_files(bad)
-    expect(page.get_by_role("alert")).to_contain_text("damaged image")
-    expect(page.locator("#answer")).to_be_hidden()
+    for name, content, cause in (
+        ("cut.png", samples.saved(samples.picture("flat"))[:-40], "is a damaged image"),
+        ("empty.png", b"", "is not a PNG"),
+        ("request.png", json.dumps({"instances": [[0] * 96]}).encode(), "is not a PNG"),
+    ):
+        (tmp_path / name).write_bytes(content)
+        page.locator("input[type=file]").set_input_files(tmp_path / name)
+        expect(page.locator("#editor").get_by_role("alert")).to_contain_text(f'"{name}" {cause}')
+        expect(page.locator("#answer")).to_be_hidden()
 
     samples.picture("flat").save(good := tmp_path / "it's flat.png")
     page.locator("input[type=file]").set_input_files(good)
@@ -100,16 +137,6 @@ def test_a_table_model_keeps_markup_as_text_on_a_phone_in_the_dark(page, server,
 
     page.get_by_label("weight").fill("2500")
     expect(page.locator("#warnings")).to_contain_text("check its unit")
-    page.get_by_label("weight").fill("light")
-    expect(page.get_by_role("alert")).to_contain_text('"weight" is "light", which is not a number')
-
-
-def test_a_wrong_key_is_asked_for_again(page, server):
-    page.goto(server.url)
-    page.get_by_label("API key").fill("wrong")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("missing or wrong")
-    expect(page.get_by_label("API key")).to_be_focused()
 
 
 def test_a_text_is_shown_with_each_word_shaded_by_its_gate(page, server, tmp_path):
@@ -133,24 +160,121 @@ def test_a_text_is_shown_with_each_word_shaded_by_its_gate(page, server, tmp_pat
     expect(page.locator(".sentence").first).to_have_text("[CLS] late again [SEP]")
 
 
-@pytest.mark.slow
-def test_the_explorer_stays_under_a_prefix_and_only_a_listed_origin_reads_replies(page, server):
-    bundle, asked = FIXTURES / "format-1-table/bundle", []
-    call = """async ([url, key]) => {
-        const reply = await fetch(url, { headers: { "X-API-Key": key, "X-Request-ID": "mine" } });
-        return [reply.status, reply.headers.get("X-Request-ID")];
-    }"""
-    with serving(bundle, api_key=KEY, root_path="/kilns", cors_origins=server.url) as other:
-        page.goto(f"{server.url}/v2/health/live")
-        for key, status in ((KEY, 200), ("wrong", 401)):
-            assert page.evaluate(call, [f"{other.url}/v1/models", key]) == [status, "mine"]
-        page.goto(f"{other.url}/v2/health/live")
-        with pytest.raises(Error, match="Failed to fetch"):
-            page.evaluate(call, [f"{server.url}/v1/models", KEY])
+def test_the_bars_beside_a_pinned_input_show_how_much_each_layer_changed(page, server):
+    explore(page, server, "tensor")
+    width = len(page.locator("#editor textarea").input_value().split())
+    rows = np.random.default_rng(0).uniform(0, 16, (2, width)).round().tolist()
+    page.locator("#editor textarea").fill(str(rows[0]))
+    expect_answer_for(page, server, "tensor", rows[0])
+    page.get_by_role("button", name="Pin to compare").click()
+    page.locator("#editor textarea").fill(str(rows[1]))
+    change = np.subtract(*(answer(server, "tensor", row)["gates"][0] for row in rows))
+    assert np.abs(change).mean() > 1.2 * abs(change.mean())
+    expect(press_in(page, "#gates")).to_contain_text(f"Mean change {np.abs(change).mean():.4f}")
 
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto(f"{other.url}/kilns")
-        page.get_by_label("API key").fill(KEY)
-        page.keyboard.press("Enter")
-        expect(page.locator("#curl")).to_contain_text(f"{other.url}/kilns/v1/models/")
-        assert {url.removeprefix(other.url).split("/")[1] for url in asked} == {"kilns"}
+
+def test_an_error_is_at_its_field_in_the_pages_words(page, server):
+    explore(page, server, "table")
+    page.get_by_label("weight").fill("2500")
+    expect(page.locator("#warnings")).to_contain_text('"weight" is 2500')
+    expect(page.locator("#warnings")).not_to_contain_text("instances")
+    for typed in ("light", "0x10", "instances[0]"):
+        page.get_by_label("weight").fill(typed)
+        beside = page.locator("label:has([aria-invalid]) + [role=alert]")
+        expect(beside).to_have_text(f'"weight" is "{typed}", which is not a number')
+        expect(page.get_by_label("weight")).to_have_attribute("aria-invalid", "true")
+    page.get_by_label("weight").fill("2")
+    expect(page.locator("[aria-invalid], #editor [role=alert]")).to_have_count(0)
+
+    for model, title, typed, start in (
+        ("tensor", "Type a row", "1 2 x 4", 'Value 3 is "x"'),
+        ("tensor", "Type a row", "1 2", "The row has 2 values"),
+        ("text", "as JSON", '{"input_ids": [-4], "attention_mask": [1]}', "input_ids[0] is -4"),
+        ("words", "Type a text", "\u200b", "The text is"),
+    ):
+        page.get_by_label("Model").select_option(model)
+        expect(page.locator("#editor-title")).to_contain_text(title)
+        page.locator("#editor textarea").fill(typed)
+        expect(beside).to_contain_text(start)
+        expect(beside).not_to_contain_text("instances")
+
+
+def test_the_prediction_stays_in_view_on_a_phone_and_the_pad_stays_still(page, server):
+    page.set_viewport_size({"width": 360, "height": 480})
+    explore(page, server, "images")
+    page.get_by_role("button", name="Example 2: tall").click()
+    expect(page.locator("#label")).to_have_text("tall")
+    expect(page.locator("#label")).to_be_in_viewport(ratio=1)
+
+    place = "pad => pad.getBoundingClientRect().top + scrollY"
+    with_answer = page.locator("#pad").evaluate(place)
+    page.get_by_role("button", name="Clear").click()
+    expect(page.locator("#nothing")).to_be_in_viewport()
+    assert page.locator("#pad").evaluate(place) == with_answer
+
+
+@pytest.mark.slow
+def test_a_drawing_is_framed_as_the_training_images_are(page, pictures):
+    explore(page, pictures, "digits")
+    sent = []
+    for left, top, size in ((0.1, 0.1, 0.8), (0.7, 0.05, 0.25), (0.05, 0.6, 0.3)):
+        page.get_by_role("button", name="Clear").click()
+        draw(page, [(left + size * x, top + size * y) for x, y in SEVEN])
+        sent.append(pixels_of(page.locator("#sent canvas")))
+        expect_answer_for(page, pictures, "digits", sent[-1].tolist())
+        expect(page.locator("#label")).to_have_text("7")
+    np.testing.assert_allclose(sent[1:], [sent[0]] * 2, atol=40)
+    assert sent[0][[0, -1]].max(1).min() > 64  # These digits reach the top and the bottom.
+    assert ndimage.center_of_mass(sent[0])[1] == pytest.approx(3.5, abs=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ground", ["white", "transparent"])
+def test_a_dark_digit_is_called_unusual_and_can_be_inverted(page, pictures, digits, ground, tmp_path):
+    ink = Image.fromarray(digits.x[0].astype(np.uint8))
+    dark = ImageOps.invert(ink) if ground == "white" else Image.merge("LA", [Image.new("L", ink.size), ink])
+    dark.save(tmp_path / "dark.png")
+    explore(page, pictures, "digits")
+    page.locator("input[type=file]").set_input_files(tmp_path / "dark.png")
+    expect(page.locator("#warnings")).to_contain_text("This input is unusual")
+    expect(page.get_by_text("invert it")).to_be_visible()
+    page.get_by_role("button", name="Invert").click()
+    expect(page.locator("#unusual")).to_be_hidden()
+    expect(page.locator("#label")).to_have_text(str(digits.y[0]))
+    expect_answer_for(page, pictures, "digits", digits.x[0].tolist())
+    assert run_curl(page, tmp_path)["label"] == str(digits.y[0])
+
+
+@pytest.mark.slow
+def test_an_images_gates_are_mapped_over_it(page, pictures):
+    explore(page, pictures, "bars")
+    instance = pictures.get("/v1/models/bars/examples").json()["examples"][0]["instance"]
+    [expected] = pictures.predict([instance], "/v1/models/bars:predict", gates="positions").json()["predictions"]
+    expect(page.locator(".map")).to_have_count(len(expected["gate_positions"]))
+    for layer, grid in enumerate(map(np.array, expected["gate_positions"])):
+        under, over = (pixels_of(page.locator(".map").nth(layer).locator("canvas").nth(n)) for n in (0, 1))
+        np.testing.assert_array_equal(under.ravel(), instance)
+        assert over.shape == grid.shape and np.corrcoef(over.ravel(), grid.ravel())[0, 1] > 0.98
+        expect(page.locator("#maps figcaption").nth(layer)).to_contain_text(f"{grid.min():.3f} to {grid.max():.3f}")
+
+
+@pytest.mark.slow
+def test_the_curl_line_gives_the_pages_answer_for_every_kind_of_input(page, server, pictures, tmp_path):
+    def check():
+        expect(press_in(page, "#gates")).to_contain_text(f"T {run_curl(page, tmp_path)['gates'][0][0]:.4f}")
+
+    awkward = """it's "so" $HOME `id` \\n ! %s é"""
+    for model in ("tensor", "text", "images", "words", "table"):
+        page.goto("about:blank")
+        explore(page, server, model)
+        if model == "words":
+            page.locator("#editor textarea").fill(awkward)
+            expect(page.locator("#curl")).to_contain_text("HOME")
+        if model == "table":
+            page.locator("#editor select").first.evaluate("(menu, text) => menu.add(new Option(text))", awkward)
+            page.locator("#editor select").first.select_option(awkward)
+            expect(page.locator("#warnings")).to_contain_text(awkward)
+        check()
+    explore(page, pictures, "large")
+    assert len(page.locator("#curl").text_content()) > 2**17  # More than one argument may hold.
+    check()

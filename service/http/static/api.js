@@ -1,13 +1,18 @@
 // The server's public routes. Paths are relative, so that the page also works behind a proxy's prefix.
 
 const KEY = "highwaynet-key";
+const TIMEOUT_SECONDS = 15;
 
-export class ApiError extends Error {
+export class NoReply extends Error {}
+
+class ApiError extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
   }
 }
+
+export const isAboutInput = (error) => [400, 413].includes(error?.status);
 
 export const setKey = (key) => sessionStorage.setItem(KEY, key.trim());
 
@@ -17,32 +22,43 @@ export const modelPath = (name) => `v1/models/${encodeURIComponent(name)}`;
 
 export async function ask(path, body) {
   const headers = new Headers();
-  let reply;
   try {
     if (hasKey()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(KEY)}`);
   } catch {
-    throw new ApiError("That cannot be an API key", 401);
+    throw new ApiError("That cannot be an API key.", 401);
   }
+  const timeout = new AbortController();
+  const timer = setTimeout(() => timeout.abort(), TIMEOUT_SECONDS * 1000);
+  let reply, content;
   try {
-    reply = await fetch(path, { method: body ? "POST" : "GET", body, headers });
+    reply = await fetch(path, { method: body ? "POST" : "GET", body, headers, signal: timeout.signal });
+    content = await reply.json();
   } catch {
-    throw new ApiError("The server cannot be reached");
+    if (timeout.signal.aborted) throw new NoReply(`The server did not answer in ${TIMEOUT_SECONDS} seconds.`);
+    if (!reply) throw new NoReply("The server cannot be reached.");
+  } finally {
+    clearTimeout(timer);
   }
-  const content = await reply.json().catch(() => ({ error: `The server answered ${reply.status}` }));
-  if (content.error) throw new ApiError(content.error, reply.status);
-  return content;
+  if (reply.ok && content) return content;
+  throw new ApiError(content?.error ?? `The server answered ${reply.status}, and not with its JSON.`, reply.status);
 }
 
-// An input is an instance, or an image File, which goes as the whole body.
-export function predictRequest(name, input, gates = "full") {
+// Returns a path and a body. A File goes in a form, where it is taken as an image whatever it holds.
+export function predictRequest(name, instance, gates = "full") {
   const path = `${modelPath(name)}:predict`;
-  if (input instanceof File) return [`${path}?gates=${gates}`, input];
-  return [path, JSON.stringify({ instances: [input], gates })];
+  if (!(instance instanceof File)) return [path, JSON.stringify({ instances: [instance], gates })];
+  const form = new FormData();
+  form.append("image", instance, "image");
+  return [`${path}?gates=${gates}`, form];
 }
 
-export function asCurl(path, body) {
-  const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  const key = hasKey() ? ' -H "Authorization: Bearer $HIGHWAY_API_KEY"' : "";
-  const data = body instanceof File ? `--data-binary @${quoted(body.name)}` : `-d ${quoted(body)}`;
-  return `curl ${quoted(new URL(path, document.baseURI).href)}${key} ${data}`;
+// The server names a place in the request. This names it as the page does, with `subject` for the whole input.
+export function inPageWords(message, subject) {
+  return message
+    .replace(/^instances\[0\](?:: |\.)/, "")
+    .replace(/^instances\[0\]\[(\d+)\](?= )/, (_, index) => `Value ${Number(index) + 1}`)
+    .replace(/^instances\[0\](?=\[)/, "The value at ")
+    .replace(/^(?:instances\[0\]|the form's file 1 \("image"\)|the body|the input(?= runs))/, () => subject)
+    .replace(/^the request's images have/, () => `${subject} has`)
+    .replace(/; send fewer [^;]*$/, "");
 }

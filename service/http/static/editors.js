@@ -1,96 +1,24 @@
-// A way to make an input for each kind of model. Each editor has a `node`, can `load` an example's instance,
-// gives a `preview` of one for its button, and calls `changed(input)` when it has an input, or null when emptied.
+// A way to make an input for each kind of model.
+//
+// An editor calls `changed` with {instance, subject}, or with null when it is empty. `subject` names the input in a
+// message. An image also has its `picture`, and may be plainly `unusual`. An editor has a `title`, a `node`, and these:
+//   load(instance)           takes an example, or its `typical` instance. `preview(instance)` may picture one.
+//   save(), restore(saved)   carry what the user made to an editor of the same title.
+//   fieldFor(message)        is the element that an error is about.
 import { element } from "./elements.js";
+import { imageEditor } from "./image_editor.js";
 
-const PAD = 280;
+const DECIMAL = /^\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*$/i;
+
+// What is not a number is sent as it was typed, so that the server says what is wrong.
+const numberOrText = (text) => (DECIMAL.test(text) && Number.isFinite(Number(text)) ? Number(text) : text);
 
 export function editorFor({ input, inputs, axes }, changed) {
   if (inputs[0].encoding.kind === "text") return textEditor(inputs[0], changed);
-  if (!input || axes.length || (input.ids.length && input.encoding.kind !== "table")) return jsonEditor(inputs, axes, changed);
+  const needsJson = !input || axes.length || (input.ids.length && input.encoding.kind !== "table");
+  if (needsJson) return jsonEditor(inputs, axes, changed);
   const make = { image: imageEditor, table: tableEditor }[input.encoding.kind] ?? tensorEditor;
   return make(input, changed);
-}
-
-function imageEditor({ encoding }, changed) {
-  const { width, height, channels, channels_last: channelsLast, black, white, background } = encoding;
-  const zoom = PAD / Math.max(width, height);
-  const size = { width: Math.round(width * zoom), height: Math.round(height * zoom) };
-  const pad = element("canvas", { ...size, id: "pad", role: "img", ariaLabel: "The input. Draw here." });
-  const pen = pad.getContext("2d");
-  let drawn = false;
-
-  function clear() {
-    Object.assign(pen, { fillStyle: background }).fillRect(0, 0, pad.width, pad.height);
-    drawn = false;
-  }
-
-  function paint(picture, smooth) {
-    clear();
-    Object.assign(pen, { imageSmoothingEnabled: smooth }).drawImage(picture, 0, 0, pad.width, pad.height);
-  }
-
-  function preview(values) {
-    const picture = new ImageData(width, height);
-    for (let pixel = 0; pixel < width * height; pixel++) {
-      const at = (c) => (channels === 1 ? pixel : channelsLast ? 3 * pixel + c : c * width * height + pixel);
-      picture.data.set([...[0, 1, 2].map((c) => ((values[at(c)] - black) * 255) / (white - black)), 255], 4 * pixel);
-    }
-    const canvas = element("canvas", { width, height });
-    canvas.getContext("2d").putImageData(picture, 0, 0);
-    return canvas;
-  }
-
-  function sendDrawing() {
-    const small = element("canvas", { width, height });
-    Object.assign(small.getContext("2d"), { imageSmoothingQuality: "high" }).drawImage(pad, 0, 0, width, height);
-    changed({ b64: small.toDataURL().split(",")[1] });
-  }
-
-  const place = (event) => [event.offsetX, event.offsetY].map((offset) => (offset * pad.width) / pad.clientWidth);
-  let last = null;
-  function stroke(event) {
-    const ink = background === "black" ? "white" : "black";
-    Object.assign(pen, { strokeStyle: ink, lineWidth: Math.max(PAD / 13, zoom * 1.2), lineCap: "round" });
-    pen.beginPath();
-    pen.moveTo(...(last ?? place(event)));
-    pen.lineTo(...(last = place(event)));
-    pen.stroke();
-    sendDrawing();
-  }
-  pad.onpointerdown = (event) => {
-    if (!drawn) clear(); // A first stroke replaces an example or an upload.
-    drawn = true;
-    pad.setPointerCapture(event.pointerId);
-    stroke(event);
-  };
-  pad.onpointermove = (event) => last && stroke(event);
-  pad.onpointerup = pad.onpointercancel = () => (last = null);
-
-  async function upload(file) {
-    if (!file) return;
-    changed(file);
-    await createImageBitmap(file).then((picture) => paint(picture, true), clear);
-  }
-  const accept = "image/png,image/jpeg,image/webp,image/bmp,image/gif,image/tiff";
-  const picker = element("input", { type: "file", accept, hidden: true });
-  picker.onchange = () => upload(picker.files[0]).then(() => (picker.value = ""));
-  pad.ondragover = (event) => event.preventDefault();
-  pad.ondrop = (event) => (event.preventDefault(), upload(event.dataTransfer.files[0]));
-
-  clear();
-  const buttons = element(
-    "div",
-    { className: "row" },
-    element("button", { type: "button", onclick: () => (clear(), changed(null)) }, "Clear"),
-    element("button", { type: "button", onclick: () => picker.click() }, "Upload an image"),
-    picker,
-  );
-  return {
-    title: "Draw, or upload",
-    node: element("div", { className: "stack" }, pad, buttons),
-    preview,
-    load: (values) => (paint(preview(values), false), changed(values)),
-  };
 }
 
 function tableEditor({ encoding: { columns } }, changed) {
@@ -100,72 +28,104 @@ function tableEditor({ encoding: { columns } }, changed) {
       ? element("input", { inputMode: "decimal", placeholder: "unknown", autocomplete: "off" })
       : element("select", {}, option("", "unknown"), ...column.categories.map((category) => option(category))),
   );
-  // What is not a number is sent as it was typed, so that the server's own message says what is wrong.
-  const cell = ({ kind }, { value }) =>
-    !value.trim() ? null : kind === "number" && Number.isFinite(Number(value)) ? Number(value) : value;
-  const send = () => changed(Object.fromEntries(columns.map((column, n) => [column.name, cell(column, fields[n])])));
+  const cell = ({ kind }, { value }) => (!value.trim() ? null : kind === "number" ? numberOrText(value) : value);
+  const row = (valueOf) => Object.fromEntries(columns.map((column, n) => [column.name, valueOf(column, fields[n])]));
+  const send = () => changed({ instance: row(cell), subject: "The row" });
   const labels = columns.map(({ name }, n) => element("label", {}, element("span", { title: name }, name), fields[n]));
+  const node = element("div", { className: "form", oninput: send }, ...labels);
+
+  function load(instance) {
+    columns.forEach(({ name, categories }, n) => {
+      const value = String(instance[name] ?? "");
+      if (value && categories && !categories.includes(value)) fields[n].append(option(value));
+      fields[n].value = value;
+    });
+    send();
+  }
+  // A message about a cell starts with its column's name, which is cut short if it is long.
+  const names = (message, name) => message.startsWith(name.length > 60 ? `"${name.slice(0, 60)}...` : `"${name}" `);
   return {
     title: "Fill in a row",
-    node: element("div", { className: "form", oninput: send }, ...labels),
-    typical: Object.fromEntries(columns.map((column) => [column.name, column.median ?? column.categories[0]])),
-    load(instance) {
-      columns.forEach(({ name }, n) => (fields[n].value = instance[name] ?? ""));
-      send();
-    },
+    node,
+    typical: row((column) => column.median ?? column.categories[0]),
+    load,
+    save: () => row((_, field) => field.value),
+    restore: load,
+    fieldFor: (message) => labels[columns.findIndex(({ name }) => names(message, name))] ?? node,
+  };
+}
+
+// An editor that is one box. `parse` turns its text into an instance, or null, and `format` does the reverse.
+function boxEditor({ title, hint, subject, typical, parse, format, properties }, changed) {
+  const box = element("textarea", { rows: 8, spellcheck: false, ...properties });
+  const label = element("label", { className: "stack" }, element("span", { className: "faint" }, hint), box);
+  box.oninput = () => {
+    const instance = parse(box.value);
+    changed(instance === null ? null : { instance, subject });
+  };
+  const restore = (text) => ((box.value = text), box.oninput());
+  return {
+    title,
+    node: element("div", { className: "stack" }, label),
+    typical,
+    load: (instance) => restore(format(instance)),
+    save: () => box.value,
+    restore,
+    fieldFor: () => label,
   };
 }
 
 function textEditor({ encoding: { column, max_length: maxLength } }, changed) {
-  const box = element("textarea", { rows: 6, dir: "auto" });
-  box.oninput = () => changed(box.value.trim() ? box.value : null);
-  const hint = element("span", { className: "faint" }, `${column}, of up to ${maxLength} tokens`);
-  return {
+  const kind = {
     title: "Type a text",
-    node: element("label", { className: "stack" }, hint, box),
+    hint: `${column}, of up to ${maxLength} tokens`,
+    subject: "The text",
     typical: "What do you make of this short text?",
-    load: (text) => ((box.value = text), box.oninput()),
+    parse: (text) => (text.trim() ? text : null),
+    format: String,
+    properties: { rows: 6, dir: "auto", spellcheck: true },
   };
+  return boxEditor(kind, changed);
 }
 
 function tensorEditor({ shape, usual_range: [low, high] }, changed) {
-  const count = shape.reduce((a, b) => a * b);
-  const box = element("textarea", { rows: 8, spellcheck: false });
-  box.oninput = () => {
-    const words = box.value.split(/[\s,;[\]]+/).filter(Boolean);
-    changed(words.length ? words.map((word) => (Number.isFinite(Number(word)) ? Number(word) : word)) : null);
-  };
-  const hint = `${count} numbers, usually from ${Number(low.toPrecision(3))} to ${Number(high.toPrecision(3))}`;
-  return {
+  const count = shape.reduce((a, b) => a * b, 1);
+  const kind = {
     title: "Type a row",
-    node: element("label", { className: "stack" }, element("span", { className: "faint" }, hint), box),
+    hint: `${count} numbers, usually from ${Number(low.toPrecision(3))} to ${Number(high.toPrecision(3))}`,
+    subject: "The row",
     typical: Array(count).fill(Math.min(Math.max(0, low), high)),
-    load: (values) => ((box.value = values.join(", ")), changed(values)),
+    parse: (text) => text.match(/[^\s,;[\]]+/g)?.map(numberOrText) ?? null,
+    format: (values) => values.join(", "),
   };
+  return boxEditor(kind, changed);
 }
 
 // For a model with several inputs, ids or sequences.
 function jsonEditor(inputs, axes, changed) {
-  const box = element("textarea", { rows: 8, spellcheck: false });
-  const problem = element("span", { className: "faint", role: "status" });
-  box.oninput = () => {
-    problem.textContent = "";
+  const status = element("span", { className: "faint", role: "status" });
+  function parse(text) {
+    status.textContent = "";
     try {
-      changed(JSON.parse(box.value));
+      return JSON.parse(text);
     } catch (error) {
-      if (box.value.trim()) problem.textContent = `Not JSON yet: ${error.message}`;
-      changed(null);
+      if (text.trim()) status.textContent = `Not JSON yet: ${error.message}`;
+      return null;
     }
-  };
-  const describe = ({ name, dtype, shape }) => `${name}: ${dtype} [${shape.map((n) => (n < 0 ? "any" : n)).join(", ")}]`;
-  const hint = element("span", { className: "faint" }, inputs.map(describe).join("; "));
+  }
+  const sizes = (shape) => shape.map((size) => (size < 0 ? "any" : size)).join(", ");
   const rows = inputs.map((input) => [input.name, typicalRow(input, axes)]);
-  return {
+  const kind = {
     title: "Type an instance, as JSON",
-    node: element("div", { className: "stack" }, element("label", { className: "stack" }, hint, box), problem),
+    hint: inputs.map(({ name, dtype, shape }) => `${name}: ${dtype} [${sizes(shape)}]`).join("; "),
+    subject: "The instance",
     typical: rows.length > 1 ? Object.fromEntries(rows) : rows[0][1],
-    load: (instance) => ((box.value = JSON.stringify(instance)), box.oninput()),
+    parse,
+    format: JSON.stringify,
   };
+  const editor = boxEditor(kind, changed);
+  editor.node.append(status);
+  return editor;
 }
 
 // A short row with no padding.

@@ -16,17 +16,19 @@ export class Heatmap {
     this.plot = element("div", { className: "plot" }, this.canvas, this.cursor, this.tip);
     figure.append(this.plot, this.legend, this.readout);
 
-    for (const type of ["pointermove", "pointerdown"]) this.canvas.addEventListener(type, (event) => this.#point(event));
+    this.canvas.onpointermove = this.canvas.onpointerdown = (event) => this.#point(event);
     this.canvas.addEventListener("keydown", (event) => this.#step(event));
     this.canvas.addEventListener("focus", () => this.#select(this.cell ?? [0, 0]));
     for (const type of ["pointerleave", "blur"]) {
       this.canvas.addEventListener(type, () => (this.cursor.hidden = this.tip.hidden = true));
     }
-    new ResizeObserver(() => this.width !== figure.clientWidth && requestAnimationFrame(() => this.#draw())).observe(figure);
+    const redrawIfResized = () => this.width !== figure.clientWidth && requestAnimationFrame(() => this.#draw());
+    new ResizeObserver(redrawIfResized).observe(figure);
     darkMode.addEventListener("change", () => this.#draw());
   }
 
-  // `rows` holds an array a layer. `bars` is {title, values, marks, describe(layer)}, where marks are optional.
+  // `rows` holds an array a layer. `bars` is {title, values, marks, describe(layer)}.
+  // Marks are optional, and no value or mark is negative.
   show({ rows, scale, name, bars, height = 520 }) {
     Object.assign(this, { rows, scale, name, bars, height });
     this.#draw();
@@ -68,7 +70,8 @@ export class Heatmap {
     const every = (size, room) => [1, 2, 5, 10, 20, 50, 100, 200, 500].find((n) => n * size >= room) ?? 1000;
     pen.fillText("unit", AXIS, 9);
     pen.textAlign = "center";
-    for (let step = every(this.cellWidth, 48), unit = step; (unit + 0.5) * this.cellWidth < units * this.cellWidth - 8; unit += step) {
+    const step = every(this.cellWidth, 48);
+    for (let unit = step; (unit + 0.5) * this.cellWidth < units * this.cellWidth - 8; unit += step) {
       pen.fillText(unit, AXIS + (unit + 0.5) * this.cellWidth, 9);
     }
     pen.textAlign = "right";
@@ -80,19 +83,17 @@ export class Heatmap {
   #drawBars(pen, left, width, theme) {
     const { title, values, marks = [] } = this.bars;
     const limit = maxAbs([...values, ...marks]) || 1;
-    const signed = values.some((value) => value < -limit / 20);
-    const zero = left + (signed ? width / 2 : 0);
-    const length = (value) => (value / limit) * (signed ? width / 2 : width - 2);
-    pen.fillText(`${signed ? "±" : ""}${brief(limit)}`, left + width, 9);
+    const length = (value) => (value / limit) * (width - 2);
+    pen.fillText(brief(limit), left + width, 9);
     pen.textAlign = "left";
     pen.fillText(title, left, 9);
     const margin = this.cellHeight > 3 ? Math.max(1, Math.round(this.cellHeight * 0.22)) : 0;
     const fill = (colour, x, y, w, h) => Object.assign(pen, { fillStyle: theme(colour) }).fillRect(x, y, w, h);
-    fill("--line", zero - 1, TOP, 1, this.cellHeight * values.length);
+    fill("--line", left - 1, TOP, 1, this.cellHeight * values.length);
     values.forEach((value, layer) => {
       const top = TOP + layer * this.cellHeight;
-      fill("--bar", zero, top + margin, length(value), this.cellHeight - (margin > 1 ? 2 * margin : margin));
-      if (marks.length) fill("--ink", zero + length(marks[layer]) - 1, top + margin / 2, 2, this.cellHeight - margin);
+      fill("--bar", left, top + margin, length(value), this.cellHeight - (margin > 1 ? 2 * margin : margin));
+      if (marks.length) fill("--ink", left + length(marks[layer]) - 1, top + margin / 2, 2, this.cellHeight - margin);
     });
   }
 

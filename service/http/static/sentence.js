@@ -33,5 +33,5 @@ function sentence(tokens, gates, layer) {
 
 export function sentences({ tokens, gate_positions: layers }) {
   const hasGateEach = (gates) => gates.length === tokens.length && typeof gates[0] === "number";
-  return (layers ?? []).flatMap((gates, layer) => (hasGateEach(gates) ? [sentence(tokens, gates, layer)] : []));
+  return (tokens ? layers : []).flatMap((gates, n) => (hasGateEach(gates) ? [sentence(tokens, gates, n)] : []));
 }
