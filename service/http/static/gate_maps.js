@@ -16,7 +16,7 @@ function gateMap(picture, grid, layer) {
       pen.fillRect(x, y, 1, 1);
     }),
   );
-  const range = `T from ${low.toFixed(3)} to ${high.toFixed(3)}`;
+  const range = `${low.toFixed(3)} to ${high.toFixed(3)}`;
   const map = element("div", { className: "map", role: "img", ariaLabel: `Layer ${layer}'s gates` }, under, over);
   return element("figure", {}, map, element("figcaption", { className: "faint" }, `Layer ${layer}: ${range}`));
 }
