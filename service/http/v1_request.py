@@ -57,7 +57,10 @@ async def decode_request(model: ModelVersion, body: bytes, context: RequestConte
         instances, fields, warnings = await _decode_form(body, boundary, model.signature, ticket)
     else:
         instances, fields = _decode_json(body, model.signature, ticket)
-    wanted = _requested_outputs(fields, context.query)
+    in_query = parse_qs(context.query.decode("latin-1")).get("gates", [None])[-1] if context.query else None
+    wanted = _requested_outputs(gates := fields.get("gates", in_query or "mean"))
+    if in_query and in_query != gates:
+        warnings = [*warnings, f'ignored {quoted(in_query)} in the query, since the body has "gates": "{gates}"']
     if POSITIONS in wanted and model.signature.text:
         wanted = wanted | {TOKENS: JSON_VALUE_BYTES}
     if model.manifest.usual_input:
@@ -121,8 +124,7 @@ def _example(signature: Signature) -> str:
     return EXAMPLE_FOR.get(type(signature.encoding), NAMED_EXAMPLE if signature.inputs[1:] else EXAMPLE)
 
 
-def _requested_outputs(fields: Fields, query: bytes) -> dict[str, int]:
-    gates = fields.get("gates", parse_qs(query.decode("latin-1")).get("gates", ["mean"])[-1] if query else "mean")
+def _requested_outputs(gates: Any) -> dict[str, int]:
     if type(gates) is not str or gates not in JSON_OUTPUTS:
         raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean", "full" or "positions"')
     return JSON_OUTPUTS[gates]

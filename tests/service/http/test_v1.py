@@ -60,6 +60,12 @@ def test_as_much_of_the_gates_as_was_asked_for(path, fields, extra, server):
     assert set(prediction) == {"label", "index", "probabilities"} | extra
 
 
+def test_a_query_that_the_body_overrides_is_warned_of(server):
+    overridden, agreed = (server.predict([ROW], "/predict?gates=full", gates=gates) for gates in ("none", "full"))
+    assert overridden.json()["warnings"] == ['ignored "full" in the query, since the body has "gates": "none"']
+    assert agreed.json()["warnings"] == []
+
+
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize(
     ("content", "headers"),

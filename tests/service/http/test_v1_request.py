@@ -149,7 +149,11 @@ def test_a_forms_files_are_rows_in_order_and_its_other_fields_are_gates_or_ignor
     files, expected = [("b", TALL), ("a", FLAT), ("b", FLAT)], server.predict([*B64, B64[1]], IMAGES, gates="full")
     assert answer(server.post(IMAGES, files=[*files, ("gates", b"full")])) == answer(expected)
     reply = answer(server.post(f"{IMAGES}?gates=none", files=files, data={"gates": "full", "make": "BMW"}))
-    assert reply == answer(expected) | {"warnings": ['ignored "make": a form has only its files and "gates"']}
+    warnings = [
+        'ignored "make": a form has only its files and "gates"',
+        'ignored "none" in the query, since the body has "gates": "full"',
+    ]
+    assert reply == answer(expected) | {"warnings": warnings}
 
 
 @pytest.mark.parametrize(
