@@ -1,5 +1,6 @@
 """`InferenceRoute`: the FastAPI route that both protocols use for requests that carry rows."""
 
+import inspect
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -49,7 +50,7 @@ class InferenceRoute(APIRoute):
             lambda: None,  # FastAPI only inspects it, for the OpenAPI document.
             methods=["POST"],
             name=handler.__name__,
-            description=handler.__doc__,
+            description=inspect.getdoc(handler),
             response_model=reply,
             responses=ERRORS,
             openapi_extra={
