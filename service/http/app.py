@@ -14,7 +14,7 @@ from starlette.middleware.cors import CORSMiddleware
 from ...core.types import StrPath
 from ..settings import read_settings
 from ..state import Service
-from . import explorer, monitoring, openapi, v1, v2
+from . import api_page, explorer, monitoring, openapi, v1, v2
 from .middleware import RequestMiddleware
 from .replies import error_reply
 from .root_path import RootPathMiddleware
@@ -41,19 +41,18 @@ def build_app(service: Service, **options: Any) -> FastAPI:
         version=version("highwaynet"),
         lifespan=lambda _: service.lifespan(),
         responses=ERRORS,
-        redoc_url=None,
+        openapi_url=None,  # And so none of FastAPI's pages, which load from other hosts.
         redirect_slashes=False,
         exception_handlers={HTTPException: _routing_error},
         **options,
     )
     _add_middleware(app, service)
     app.router.routes[:0] = v1.inference_routes(service) + v2.inference_routes(service)  # Routes are tried in order.
-    for part in (v1, v2, monitoring):
+    for part in (v1, v2, monitoring, openapi):
         part.add_routes(app, service)
     explorer.add_routes(app, has_root_path=bool(service.settings.root_path))
+    api_page.add_routes(app)
     _add_head_routes(app)
-    generate = app.openapi
-    app.openapi = lambda: openapi.extend_schema(generate(), service)  # type: ignore[method-assign]
     return app
 
 

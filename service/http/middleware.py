@@ -1,7 +1,5 @@
 """What every request goes through: its id, the API key, errors as JSON, metrics and the access log."""
 
-import hashlib
-import hmac
 import logging
 import re
 import secrets
@@ -15,12 +13,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..errors import RequestError, Unauthorized
 from ..logs import log_event
 from ..state import Service
-from . import explorer
+from . import api_page, explorer
+from .api_key import has_key, key_digest
 from .context import CONTEXT, RequestContext
 from .monitoring import LIVE, READY
 from .replies import error_reply
 
-OPEN_PATHS = frozenset({LIVE, READY, "/docs", "/openapi.json", *explorer.FILES})
+OPEN_PATHS = frozenset({LIVE, READY, "/openapi.json", *api_page.FILES, *explorer.FILES})
 UNLOGGED_ROUTES = frozenset({"live", "ready", "metrics"})
 REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 
@@ -29,8 +28,7 @@ class RequestMiddleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
         self._id_prefix, self._numbers = secrets.token_hex(6).encode(), count(1)
-        key = service.settings.api_key
-        self._key_digest = hashlib.sha256(key.get_secret_value().strip().encode()).digest() if key else None
+        self._key_digest = key_digest(service.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -51,8 +49,12 @@ class RequestMiddleware:
             return send(message)
 
         try:
-            if self._key_digest and scope["path"].removeprefix(scope.get("root_path", "")) not in OPEN_PATHS:
-                _check_key(context.headers, self._key_digest)
+            if (
+                self._key_digest
+                and scope["path"].removeprefix(scope.get("root_path", "")) not in OPEN_PATHS
+                and not has_key(context.headers, self._key_digest)
+            ):
+                raise Unauthorized("the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
             await self._app(scope, receive, send_with_id)
         except RequestError as error:
             reply = error_reply(error.status, str(error))
@@ -81,11 +83,3 @@ class RequestMiddleware:
                 status=status,
                 ms=round(seconds * 100_000) / 100,
             )
-
-
-def _check_key(headers: dict[bytes, bytes], digest: bytes) -> None:
-    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-    offered = (headers.get(b"x-api-key", b""), token.strip() if scheme.lower() == b"bearer" else b"")
-    # Digests are compared, so that the time taken does not tell even the key's length.
-    if not any(key and hmac.compare_digest(hashlib.sha256(key).digest(), digest) for key in offered):
-        raise Unauthorized("the API key is missing or wrong; send it as `Authorization: Bearer KEY`")

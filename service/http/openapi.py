@@ -5,14 +5,17 @@ import math
 from typing import Any
 
 import numpy as np
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
 
 from ...core.datatypes import DATATYPE_NAMES
 from ...core.input_spec import InputSpec
 from ...core.types import Array
 from ...inputs.encodings.image import FORMATS, ImageEncoding
 from ...inputs.encodings.table import TableEncoding
-from ..repository import ModelVersion
+from ..repository import ModelVersion, Repository
 from ..state import Service
+from .api_key import has_key, key_digest
 from .middleware import OPEN_PATHS
 from .schemas import SCHEMA_REFERENCE, InferRequest, PredictRequest
 from .v2 import TAG
@@ -21,26 +24,48 @@ EXAMPLE_TEXT = "What do you make of this short text?"
 OWN_TAGS = {"Predict", "Models", TAG}  # A user of `create_app` may have added routes.
 
 
-def extend_schema(generated: dict[str, Any], service: Service) -> dict[str, Any]:
-    """Adds what FastAPI cannot know. It is made for each request, since models come and go."""
+def add_routes(app: FastAPI, service: Service) -> None:
+    generate, digest = app.openapi, key_digest(service.settings)
+    app.openapi = lambda: _extend_schema(generate(), guarded=digest is not None)  # type: ignore[method-assign]
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def openapi(request: Request, model: str = "") -> Response:
+        """Needs no key, but without it says nothing of the models. `model` chooses whose examples it has."""
+        document = copy.deepcopy(app.openapi())
+        if root_path := request.scope.get("root_path", "").rstrip("/"):
+            others = [server for server in document.get("servers", ()) if server["url"] != root_path]
+            document["servers"] = [{"url": root_path}, *others]
+        if digest is None or has_key(dict(request.headers.raw), digest):
+            _add_model_examples(document, service.repository, model)
+        return JSONResponse(document, headers={"Cache-Control": "no-store"})  # A cache would hand it out with no key.
+
+
+def _extend_schema(generated: dict[str, Any], *, guarded: bool) -> dict[str, Any]:
+    """Adds what FastAPI cannot know: the bodies that routes read by themselves, and the key."""
     document = copy.deepcopy(generated)
-    schemas = document["components"]["schemas"]
+    components = document["components"]
     for request in (PredictRequest, InferRequest):
         schema = request.model_json_schema(ref_template=SCHEMA_REFERENCE)
-        schemas |= schema.pop("$defs") | {request.__name__: schema}
-
-    repository, guarded = service.repository, service.settings.api_key is not None
-    defaults = {name: model.default for name, model in repository.models.items() if model.default}
-    shown = defaults.get(repository.default or "") or next(iter(defaults.values()), None)
+        components["schemas"] |= schema.pop("$defs") | {request.__name__: schema}
     if guarded:
-        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    for path, operations in document["paths"].items():
-        for operation in operations.values():
-            if guarded and path not in OPEN_PATHS:
+        components.setdefault("securitySchemes", {})["key"] = {"type": "http", "scheme": "bearer"}
+        for path in document["paths"].keys() - OPEN_PATHS:
+            for operation in document["paths"][path].values():
                 operation["security"] = [{"key": []}]
-            elif shown and OWN_TAGS.intersection(operation.get("tags", ())):
-                _add_examples(operation, shown)  # Not with a key, since this document needs none.
     return document
+
+
+def _add_model_examples(document: dict[str, Any], repository: Repository, wanted: str) -> None:
+    """Gives each route an example for the model that it would run. Those that name one get `wanted`, if loaded."""
+    loaded = {name: model.default for name, model in repository.models.items() if model.default}
+    default = loaded.get(repository.default or "")
+    named = loaded.get(wanted) or default or next(iter(loaded.values()), None)
+    document["x-examples"] = {"model": named and named.name, "default": default and default.name, "models": [*loaded]}
+    for path, operations in document["paths"].items():
+        model = named if "{name}" in path else default
+        for operation in operations.values():
+            if model and OWN_TAGS.intersection(operation.get("tags", ())):
+                _add_examples(operation, model)
 
 
 def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
@@ -65,7 +90,7 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
             body["content"] |= {f"image/{kind.lower()}": file for kind in FORMATS}
             form = {"type": "object", "properties": {"upload": file["schema"]}}
             body["content"]["multipart/form-data"] = {"schema": form}
-        content["example"] = {"instances": [instance], "gates": "mean"}
+        content["example"] = {"instances": [instance]}  # With no "gates", which would override the query's.
 
 
 def _rounded(row: Array) -> Array:

@@ -73,7 +73,8 @@ def test_a_listed_origin_can_read_the_servers_own_failures(tmp_path):
 
 @pytest.mark.parametrize("kept", ["", "/kilns"], ids=["stripped", "not stripped"])
 def test_links_stay_under_the_prefix_and_the_key_guards_the_same_routes(kept, proxied):
-    assert "url: '/kilns/openapi.json'" in proxied.get(f"{kept}/docs").text
+    links = re.findall(r'(?:src|href)="(?!data:)(.*?)"', proxied.get(f"{kept}/docs").text)
+    assert {proxied.get(f"{kept}/{link}").status_code for link in links} == {200}
     assert proxied.get(f"{kept}/openapi.json").json()["servers"] == [{"url": "/kilns"}]
     assert '<base href="/kilns/" />' in proxied.get(kept or "/").text
     assert "/kilns/docs lists" in refusal(proxied.get(f"{kept}/docs/", headers=KEY), 404)

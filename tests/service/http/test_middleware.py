@@ -29,6 +29,11 @@ def test_the_key_guards_all_but_health_and_the_static_pages(net):
     with serving(net.path, api_key="sésame\n") as server:
         document = server.get("/openapi.json")
         assert '"example"' not in document.text
+        assert '"net"' not in document.text
+        assert server.get("/openapi.json?model=net", headers={"X-API-Key": "wrong"}).text == document.text
+        with_key = server.get("/openapi.json", headers={"X-API-Key": "sésame".encode()})
+        assert ('"example"' in with_key.text, with_key.headers["cache-control"]) == (True, "no-store")
+        assert server.get("/openapi.json").text == document.text
         assert server.get("/docs").status_code == 200
         for path, operations in document.json()["paths"].items():
             for method in operations:

@@ -1,0 +1,30 @@
+"""The API page at /docs: Swagger UI from an installed package, so that a browser asks no other host for anything."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from fastapi import FastAPI, Response
+from fastapi.openapi.docs import get_swagger_ui_oauth2_redirect_html
+from fastapi.responses import FileResponse
+
+OWN, SWAGGER_UI = Path(__file__).with_name("api_static"), Path(str(files("fastapi_swagger.resources")))
+FILES = {
+    "/docs": (OWN / "index.html", "text/html"),
+    "/docs/page.css": (OWN / "page.css", "text/css"),
+    "/docs/page.js": (OWN / "page.js", "text/javascript"),
+    "/docs/swagger-ui.css": (SWAGGER_UI / "swagger-ui.css", "text/css"),
+    "/docs/swagger-ui-bundle.js": (SWAGGER_UI / "swagger-ui-bundle.js", "text/javascript"),
+}
+HEADERS = {"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"}
+
+
+def add_routes(app: FastAPI) -> None:
+    def add(url: str, path: Path, media_type: str) -> None:
+        @app.get(url, include_in_schema=False)
+        async def docs() -> Response:
+            return FileResponse(path, headers=HEADERS, media_type=media_type)
+
+    for url, (path, media_type) in FILES.items():
+        add(url, path, media_type)
+    # A user of `create_app` may have added routes that sign in with OAuth2.
+    app.get("/docs/oauth2-redirect", include_in_schema=False)(get_swagger_ui_oauth2_redirect_html)

@@ -1,0 +1,170 @@
+"""The API page at /docs. The `page` fixture fails a test that asks another host for anything."""
+
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.conftest import KEY
+from tests.conftest import FIXTURES
+from tests.processes import serving
+
+PREDICT, INFER = "/v1/models/{name}:predict", "/v2/models/{name}/infer"
+PREDICT_VERSION = "/v1/models/{name}/versions/{version}:predict"
+INFER_VERSION = "/v2/models/{name}/versions/{version}/infer"
+MODELS = ["images", "pieces", "table", "tensor", "text", "words"]
+
+
+@pytest.fixture(scope="module")
+def prefixed(tmp_path_factory):
+    """Two models, of which the second is the default, and no key."""
+    folder = tmp_path_factory.mktemp("models")
+    for name, fixture in (("table", "format-1-table"), ("tensor", "format-2")):
+        shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
+    with serving(folder, default_model="tensor", root_path="/kilns") as server:
+        yield server
+
+
+def authorize(page, key=KEY):
+    page.get_by_role("button", name="Authorize", exact=True).click()
+    dialog = page.locator(".modal-ux")
+    dialog.locator("input").fill(key)
+    dialog.locator("button.authorize").click()
+    dialog.locator("button.btn-done").click()
+
+
+def choose(page, model):
+    with page.expect_response(f"**/openapi.json?model={model}"):
+        page.get_by_label("Examples for the model").select_option(model)
+
+
+def listed_paths(page):
+    expect(page.locator(".opblock").first).to_be_visible()
+    return page.locator("[data-path]").evaluate_all("nodes => nodes.map(node => node.dataset.path)")
+
+
+def try_out(page, path):
+    operation = page.locator(f'.opblock:has([data-path="{path}"])')
+    operation.locator(".opblock-summary-control").click()
+    operation.get_by_role("button", name="Try it out").click()
+    return operation
+
+
+def name_field(operation):
+    return operation.locator('[data-param-name="name"] input')
+
+
+def execute(operation):
+    """Returns the reply's JSON, which must have come with 200."""
+    with operation.page.expect_response(lambda reply: "openapi.json" not in reply.url) as sent:
+        operation.get_by_role("button", name="Execute").click()
+    assert sent.value.status == 200, sent.value.text()
+    expect(operation.locator(".live-responses-table tbody .response-col_status")).to_have_text("200")
+    return json.loads(sent.value.body()) if "json" in sent.value.headers["content-type"] else None
+
+
+def test_the_page_loads_from_the_server_alone(page, prefixed):
+    page.goto(f"{prefixed.url}/kilns/docs")
+    assert PREDICT in listed_paths(page)
+
+
+@pytest.mark.slow
+def test_the_page_shows_nothing_of_the_models_until_it_has_the_key(page, server):
+    page.goto(f"{server.url}/docs")
+    expect(page.get_by_role("status")).to_contain_text("Press Authorize and enter the API key")
+    operation = try_out(page, PREDICT)
+    expect(name_field(operation)).to_have_value("")
+    authorize(page)
+    expect(name_field(operation)).to_have_value("images")
+    assert execute(operation)["model"] == "images"
+    expect(page.locator("#model option")).to_have_text(MODELS)
+    assert "/predict" not in listed_paths(page)  # There is no default model.
+
+
+@pytest.mark.slow
+def test_a_wrong_key_is_called_wrong_and_logging_out_takes_the_examples_away(page, server):
+    page.goto(f"{server.url}/docs")
+    operation = try_out(page, PREDICT)
+    for key, notice, name in ((KEY, "", "images"), ("guess", "That is not the API key", "")):
+        authorize(page, key)
+        expect(page.locator("#notice")).to_contain_text(notice)
+        expect(name_field(operation)).to_have_value(name)
+        page.get_by_role("button", name="Authorize", exact=True).click()
+        page.get_by_role("button", name="Remove authorization").click()
+        page.locator(".modal-ux button.btn-done").click()
+        expect(page.locator("#notice")).to_contain_text("enter the API key")
+        expect(name_field(operation)).to_have_value("")
+        expect(page.locator("#model option")).to_have_count(0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", [PREDICT, PREDICT_VERSION, INFER, INFER_VERSION])
+def test_an_open_example_follows_the_chosen_model_and_runs(path, page, server):
+    page.goto(f"{server.url}/docs")
+    authorize(page)
+    operation = try_out(page, path)
+    for model in [*MODELS[1:], *MODELS[:2]]:
+        choose(page, model)
+        expect(name_field(operation)).to_have_value(model)
+        reply = execute(operation)
+        assert reply.get("model", reply.get("model_name")) == model
+        name_field(operation).fill("typed")  # Neither edit may outlast its model's turn.
+        operation.locator("textarea").fill("{}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setup", ["one model", "a key and no default", "a prefix and a default"])
+def test_every_listed_route_runs_as_it_stands(setup, page, request):
+    if setup == "one model":
+        with serving(FIXTURES / "format-2/bundle") as server:
+            page.goto(f"{server.url}/docs")
+            paths = run_every_route(page)
+    elif setup == "a key and no default":
+        page.goto(f"{request.getfixturevalue('server').url}/docs")
+        authorize(page)
+        expect(page.locator("#model")).to_be_visible()
+        paths = run_every_route(page)
+    else:
+        page.goto(f"{request.getfixturevalue('prefixed').url}/kilns/docs")
+        paths = run_every_route(page)
+    assert {PREDICT, INFER, "/v1/models/{name}", "/v2/models/{name}/versions/{version}/ready"} < set(paths)
+    assert ("/predict" in paths) == (setup != "a key and no default")
+
+
+def run_every_route(page):
+    for path in (paths := listed_paths(page)):
+        execute(operation := try_out(page, path))
+        operation.locator(".opblock-summary-control").click()
+    return paths
+
+
+@pytest.mark.slow
+def test_under_a_prefix_the_default_models_example_stays_its_own(page, prefixed):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(f"{prefixed.url}/kilns/docs")
+    choose(page, "table")
+    assert execute(try_out(page, "/predict"))["model"] == "tensor"
+    assert [url for url in asked if url.startswith("http") and not url.startswith(f"{prefixed.url}/kilns/")] == []
+
+
+@pytest.mark.slow
+def test_the_gates_menu_changes_the_reply(page, prefixed):
+    page.goto(f"{prefixed.url}/kilns/docs")
+    operation = try_out(page, "/predict")
+    for gates, fields in (("none", set()), ("full", {"gate_means", "gates"})):
+        operation.locator('[data-param-name="gates"] select').select_option(gates)
+        [prediction] = execute(operation)["predictions"]
+        assert {field for field in prediction if field.startswith("gate")} == fields
+
+
+@pytest.mark.slow
+def test_an_example_the_size_of_a_photograph_is_shown_and_sent(page, prefixed):
+    document, example = prefixed.get("/openapi.json").json(), {"instances": [[0.5, -1] * (3 * 224 * 112)]}
+    document["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"]["example"] = example
+    page.route("**/openapi.json", lambda route: route.fulfill(json=document))
+    page.goto(f"{prefixed.url}/kilns/docs")
+    with page.expect_request("**/predict") as sent:
+        try_out(page, "/predict").get_by_role("button", name="Execute").click()
+    assert sent.value.post_data_json == example
