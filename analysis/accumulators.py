@@ -44,12 +44,10 @@ class PerformanceAccumulator:
 
 class GateAccumulator:
     def __init__(self, classes: int, units: int) -> None:
-        self.minimum, self.maximum = np.ones(units), np.zeros(units)
         self.sums, self.rows = np.zeros((classes + 1, units)), np.zeros(classes + 1, np.int64)
         """By class. The last, which is also -1, is for the rows of no class."""
 
     def add(self, gates: Array, classes: Array) -> None:
-        self.minimum, self.maximum = np.minimum(self.minimum, gates.min(0)), np.maximum(self.maximum, gates.max(0))
         for index in np.unique(classes):
             class_gates = gates[classes == index]
             self.sums[index] += class_gates.sum(0, np.float64)

@@ -21,10 +21,10 @@ from ..export.trace.dataflow import Value
 from ..export.trace.onnx_program import OnnxProgram
 from ..inputs.readers.dataset import Examples
 from .accumulators import GateAccumulator, Performance, PerformanceAccumulator, Word, WordAccumulator
+from .idle_units import SATURATED, SHUT, IdleUnitFinder
 from .lesions import LesionableModel
 
 BATCH_ROWS = 256
-SHUT, SATURATED = 0.05, 0.95
 
 
 class LayerInspection(Record):
@@ -33,8 +33,8 @@ class LayerInspection(Record):
     mean_gate: list[float]
     sample_gates: list[float]
     sample_outputs: list[float]
-    shut_units: list[int] = Field(description=f"Those whose T is below {SHUT} for every row.")
-    saturated_units: list[int] = Field(description=f"Those whose T is above {SATURATED} for every row.")
+    shut_units: list[int] = Field(description=f"Those whose T is below {SHUT} at every real position of every row.")
+    saturated_units: list[int] = Field(description=f"Those whose T is above {SATURATED} at all of them.")
     lesion: Performance = Field(description="With this layer alone made to carry.")
     opening_words: list[Word] = Field(description="For a text model, the tokens with the highest mean T.")
     shutting_words: list[Word] = Field(description="And those with the lowest.")
@@ -84,9 +84,10 @@ def inspect(
     model, graph = Predictor(bundle, device), onnx.load_from_string(bundle.model)
     pair = examples.batch(bundle.signature, np.array([sample, sample]))
     structure = ModelStructure(OnnxProgram(graph, Device(None)), _without_padding(bundle.signature, pair))
-    lesionable = LesionableModel(graph, structure, device)
+    units = manifest.layers[-1].units.stop
+    lesionable, idle = LesionableModel(graph, structure, device), IdleUnitFinder(graph, structure, units, device)
 
-    gates, intact = GateAccumulator(len(manifest.labels), manifest.layers[-1].units.stop), PerformanceAccumulator()
+    gates, intact = GateAccumulator(len(manifest.labels), units), PerformanceAccumulator()
     lesions, first_warnings = [PerformanceAccumulator() for _ in manifest.layers], list[str]()
     words = [WordAccumulator() for _ in manifest.layers]
     if len(examples.blank):
@@ -100,6 +101,7 @@ def inspect(
         if manifest.text:
             _add_words(words, model.predict(encoded, gates="positions"))
         for own, rows in group_rows(bundle.signature, encoded, max_padding=0):
+            idle.add(rows)
             for index, accumulator in enumerate(lesions):
                 accumulator.add(
                     lesionable.logits(rows, index), intact_classes[own], truth[batch[own]], labelled[batch[own]]
@@ -135,8 +137,8 @@ def inspect(
                 mean_gate=_rounded(mean[layer.units]),
                 sample_gates=_rounded(sample_gates[0]),
                 sample_outputs=_rounded(outputs),
-                shut_units=np.flatnonzero(gates.maximum[layer.units] < SHUT).tolist(),
-                saturated_units=np.flatnonzero(gates.minimum[layer.units] > SATURATED).tolist(),
+                shut_units=np.flatnonzero(idle.shut[layer.units]).tolist(),
+                saturated_units=np.flatnonzero(idle.saturated[layer.units]).tolist(),
                 lesion=accumulator.result(),
                 opening_words=opening,
                 shutting_words=shutting,

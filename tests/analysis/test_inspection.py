@@ -11,16 +11,40 @@ from highwaynet.bundle.format.store import read_bundle
 from highwaynet.bundle.runtime.devices import Device
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from highwaynet.inputs.readers.dataset import ArrayRecords, Examples
-from tests import samples, zoo
+from highwaynet.inputs.readers.dataset import Examples, named_records
+from tests import samples, sequence_zoo, zoo
 from tests.conftest import FIXTURES
 from tests.processes import highway
 
 
-def inspected(bundle, rows, labels=None, sample=0):
-    examples = Examples("the rows", ArrayRecords(rows), None if labels is None else np.array(labels).astype(str))
-    options = {"max_rows": len(rows), "sample": sample, "device": Device(None), "on_progress": lambda _: None}
+def inspected(bundle, rows, labels=None, **options):
+    """`rows` is an array, or a dict of them by parameter."""
+    records = named_records(rows if isinstance(rows, dict) else {"x": rows}, str)
+    return inspect_examples(
+        bundle, Examples("the rows", records, labels if labels is None else np.array(labels, str)), **options
+    )
+
+
+def inspect_examples(bundle, examples, max_rows=10**6, sample=0):
+    options = {"max_rows": max_rows, "sample": sample, "device": Device(None), "on_progress": lambda _: None}
     return inspect(read_bundle(bundle), examples, **options)
+
+
+def spread_gates(module, kind):
+    """Moves some of each layer's gates far past the limits for shut and saturated, and others just past them."""
+    for layer in (part for part in module.modules() if isinstance(part, kind)):
+        for bias in (weight for name, weight in layer.named_parameters() if name.endswith("bias")):
+            bias.data += torch.tensor([-3.6, 3.6, -4.0, 4.0, -9.0, 9.0]).repeat(2)[: len(bias)]
+    return module
+
+
+def idle_units(gates):
+    """The shut and the saturated units of each layer, from its T as [cases, units]."""
+    return [(np.flatnonzero(t.max(0) < 0.05).tolist(), np.flatnonzero(t.min(0) > 0.95).tolist()) for t in gates]
+
+
+def reported_idle_units(found):
+    return [(layer.shut_units, layer.saturated_units) for layer in found.layers]
 
 
 def logits_without(module, skipped, rows):
@@ -50,6 +74,54 @@ def test_a_lesion_is_the_one_made_in_pytorch(name, tmp_path):
         assert len(layer.sample_outputs) == len(layer.gate_bias) == gates.shape[1]
 
 
+class FlippedConv(zoo.Conv1d):
+    def forward(self, x):
+        h, z = self.a(x).split(zoo.WIDTH, dim=1)
+        carry = z.sigmoid()
+        return carry * x + self.seen(1 - carry, (2,)) * h.tanh()
+
+
+POSITIONAL = {name: zoo.ZOO[name] for name in ("conv1d", "conv2d", "sequence")}
+POSITIONAL["flipped"] = (lambda: zoo.pooled(nn.Conv1d(2, zoo.WIDTH, 1), FlippedConv(), zoo.Conv1d()), (2, 30))
+
+
+@pytest.mark.parametrize("name", ["flipped", *(pytest.param(n, marks=pytest.mark.slow) for n in list(POSITIONAL)[:3])])
+def test_a_unit_is_idle_only_if_it_is_at_every_position(name, tmp_path, monkeypatch):
+    build, shape = POSITIONAL[name]
+    module, rows = spread_gates(zoo.seeded(build), zoo.Layer), zoo.rows_for(shape, 300, seed=1)
+    file = zoo.save_with_old_exporter(module, shape, tmp_path / "m.onnx")
+    found = inspected(export(file, out=tmp_path / "m", data=rows[:8]).path, rows)
+    by_mean, gates = idle_units(zoo.truth(module, rows)[1]), []
+
+    def seen(self, t, positions=()):
+        units_last = t.movedim(1, -1) if 2 in positions else t
+        gates.append(units_last.reshape(-1, zoo.WIDTH).numpy())
+        return t
+
+    monkeypatch.setattr(zoo.Layer, "seen", seen)
+    zoo.truth(module, rows)
+    assert reported_idle_units(found) == idle_units(gates) != by_mean
+    assert all(map(any, zip(*idle_units(gates), strict=True))), "some are shut, and some saturated"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["bag", "characters", "two-texts"])
+def test_a_unit_is_idle_only_if_it_is_at_every_real_position(name, tmp_path):
+    case = sequence_zoo.ZOO[name]
+    module, rows = spread_gates(case.module(), sequence_zoo.Highway), case.rows([3, 9, 5, 7], seed=1)
+    if name == "bag":  # Padding would open or shut every gate.
+        module.embed.weight.data[1] = torch.tensor([30.0, -30.0]).repeat(3)
+    bundle = export(module, out=tmp_path / "m", data=case.data(), **case.options).path
+    if name == "characters":  # Padding changes its answers, so only words are padded, and PyTorch gets the same rows.
+        rows = [dict(zip(rows[0], row, strict=True)) for row in zip(*case.padded(rows).values(), strict=True)]
+    by_row = [sequence_zoo.truth(module, row)[1] for row in rows]
+    if name == "characters":
+        by_row = [[t[row["characters"].any(1)] for t in gates] for row, gates in zip(rows, by_row, strict=True)]
+    expected = idle_units(map(np.concatenate, zip(*by_row, strict=True)))
+    by_mean = idle_units(np.stack([t.mean(0) for t in gates]) for gates in zip(*by_row, strict=True))
+    assert reported_idle_units(inspected(bundle, case.padded(rows))) == expected != by_mean
+
+
 @pytest.mark.slow
 def test_each_figure_is_what_pytorch_gives(tmp_path):
     module = zoo.seeded(lambda: zoo.dense(zoo.Layer(), zoo.CarryPolarity(), zoo.Layer()))
@@ -62,7 +134,7 @@ def test_each_figure_is_what_pytorch_gives(tmp_path):
     np.testing.assert_allclose(found.layers[0].gate_bias, first.b.bias.data, atol=2e-6)
     np.testing.assert_allclose(found.layers[1].gate_bias, -flipped.a.bias.data[zoo.WIDTH :], atol=2e-6)
     assert found.layers[2].gate_bias is None
-    assert [(layer.shut_units, layer.saturated_units) for layer in found.layers] == [([0], [1]), ([], []), ([], [])]
+    assert reported_idle_units(found) == [([0], [1]), ([], []), ([], [])]
     np.testing.assert_allclose([layer.sample_gates for layer in found.layers], gates[5], atol=2e-6)
     np.testing.assert_allclose(found.layers[1].sample_outputs, module[:4](torch.tensor(rows[5])).data, atol=2e-6)
     assert [(one.label, one.rows) for one in found.classes] == [("a", 300), ("b", 300)]
