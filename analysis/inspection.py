@@ -1,6 +1,7 @@
 """Measures a bundle's gates on a data set, and the effect of lesioning each layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,7 +10,7 @@ from pydantic import Field
 from ..bundle.format.store import Bundle
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictions, Predictor
-from ..bundle.scoring import true_classes
+from ..bundle.scoring import labelled_rows, true_classes
 from ..core.batch import Batch
 from ..core.errors import InputError
 from ..core.grouping import group_rows
@@ -20,6 +21,7 @@ from ..export.gates.structure import ModelStructure
 from ..export.trace.dataflow import Value
 from ..export.trace.onnx_program import OnnxProgram
 from ..inputs.readers.dataset import Examples
+from ..inputs.readers.merged_warnings import MergedWarnings
 from .accumulators import GateAccumulator, Performance, PerformanceAccumulator, Word, WordAccumulator
 from .idle_units import SATURATED, SHUT, IdleUnitFinder
 from .lesions import LesionableModel
@@ -56,12 +58,16 @@ class Inspection(Record):
     model: str
     version: str
     data: str
+    data_name: str = Field(description="`data` without its folder.")
     rows: int
+    total_rows: int = Field(description="In the data, of which `rows` were inspected.")
+    sampled: bool = Field(description="Whether those were picked at random.")
     labelled: bool = Field(description="If not, rows are put in classes by what the model predicts.")
     warnings: list[str]
     intact: Performance
     sample: Sample
     layers: list[LayerInspection]
+    ranking: list[int] = Field(description="The layers' indices, from the one whose lesion does most to the least.")
     classes: list[ClassRouting]
 
 
@@ -79,8 +85,8 @@ def inspect(
     manifest, indices = bundle.manifest, np.sort(examples.sample(max_rows))
     if sample == 0 and sample in examples.blank:  # The default must work on any data.
         sample = int(indices[0])
-    labels = np.full(len(examples), "") if examples.labels is None else examples.labels
-    (truth, warnings), labelled = true_classes(labels, manifest.labels, examples.name), labels != ""
+    truth, labelled, warnings = _read_labels(examples, manifest.labels, indices)
+    has_labels = bool((truth[indices] >= 0).any())
     model, graph = Predictor(bundle, device), onnx.load_from_string(bundle.model)
     pair = examples.batch(bundle.signature, np.array([sample, sample]))
     structure = ModelStructure(OnnxProgram(graph, Device(None)), _without_padding(bundle.signature, pair))
@@ -88,15 +94,16 @@ def inspect(
     lesionable, idle = LesionableModel(graph, structure, device), IdleUnitFinder(graph, structure, units, device)
 
     gates, intact = GateAccumulator(len(manifest.labels), units), PerformanceAccumulator()
-    lesions, first_warnings = [PerformanceAccumulator() for _ in manifest.layers], list[str]()
+    lesions, row_warnings = [PerformanceAccumulator() for _ in manifest.layers], MergedWarnings(bundle.signature)
     words = [WordAccumulator() for _ in manifest.layers]
     if len(examples.blank):
         warnings.append(f"left out {len(examples.blank):,} with no text")
     for start in range(0, len(indices), BATCH_ROWS):
         encoded = examples.batch(bundle.signature, batch := indices[start : start + BATCH_ROWS])
-        first_warnings, answer = first_warnings or list(encoded.warnings), model.predict(encoded, gates="full")
+        row_warnings.add(encoded)
+        answer = model.predict(encoded, gates="full")
         intact_classes = answer.logits.argmax(1)
-        gates.add(np.hstack(answer.gates or ()), truth[batch] if labelled.any() else intact_classes)
+        gates.add(np.hstack(answer.gates or ()), truth[batch] if has_labels else intact_classes)
         intact.add(answer.logits, intact_classes, truth[batch], labelled[batch])
         if manifest.text:
             _add_words(words, model.predict(encoded, gates="positions"))
@@ -121,9 +128,12 @@ def inspect(
         model=bundle.name,
         version=bundle.version,
         data=examples.name,
+        data_name=Path(examples.name).absolute().name,
         rows=len(indices),
-        labelled=bool(labelled.any()),
-        warnings=warnings + first_warnings,
+        total_rows=len(examples),
+        sampled=len(indices) < len(examples) - len(examples.blank),
+        labelled=has_labels,
+        warnings=warnings + row_warnings.messages(),
         intact=intact.result(),
         sample=Sample(
             row=sample,
@@ -145,6 +155,7 @@ def inspect(
             )
             for layer, bias, outputs, sample_gates, accumulator, (opening, shutting) in by_layer
         ],
+        ranking=_ranking([accumulator.result() for accumulator in lesions]),
         classes=[
             ClassRouting(
                 label=label,
@@ -155,6 +166,21 @@ def inspect(
             if count
         ],
     )
+
+
+def _read_labels(examples: Examples, classes: Sequence[str], inspected: Array) -> tuple[Array, Array, list[str]]:
+    """Returns each row's index in `classes` or -1, whether it has a label, and the warnings about labels."""
+    labelled = np.isin(np.arange(len(examples)), labelled_rows(examples, classes))
+    labels = np.where(labelled, "" if examples.labels is None else examples.labels, "")
+    truth, warnings = true_classes(labels, classes, examples.name)
+    if labelled.any() and (truth[inspected] < 0).all():
+        warnings.append("none of the rows picked has one of the model's labels; raise --rows to measure accuracy")
+    return truth, labelled, warnings
+
+
+def _ranking(lesions: list[Performance]) -> list[int]:
+    """Orders the layers by the predictions that their lesions change, and then by the loss."""
+    return sorted(range(len(lesions)), key=lambda index: (-lesions[index].changed, -(lesions[index].loss or 0)))
 
 
 def _add_words(by_layer: list[WordAccumulator], answer: Predictions) -> None:

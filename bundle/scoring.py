@@ -17,6 +17,7 @@ from .runtime.devices import Device
 from .runtime.predictor import Predictor
 
 MAX_BATCH_ROWS, MAX_BATCH_BYTES = 1024, 2**25
+MAX_LISTED_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,9 @@ def true_classes(labels: Array, classes: Sequence[str], where: str) -> tuple[Arr
     truth, labelled, warnings = class_indices(labels, classes), labels != "", []
     if (truth[labelled] < 0).any() and _are_positions(labels[labelled], len(classes), bool((truth >= 0).any())):
         truth = class_indices(labels, list(map(str, range(len(classes)))))
-        warnings.append(f"the labels are numbers, so 0 was taken as the first class, {quoted(classes[0])}, and so on")
+        warnings.append(
+            f"the labels are numbers, so they were matched to the classes by position: {_numbered(classes)}"
+        )
     if (unknown := labelled & (truth < 0)).any():
         first = quoted(str(labels[unknown.argmax()]))
         if (truth < 0).all():
@@ -125,6 +128,13 @@ def true_classes(labels: Array, classes: Sequence[str], where: str) -> tuple[Arr
             )
         warnings.append(f"{unknown.sum()} rows have a label that the model does not know, such as {first}")
     return truth, warnings
+
+
+def _numbered(classes: Sequence[str]) -> str:
+    pairs = [f"{index} is {quoted(name)}" for index, name in enumerate(classes)]
+    if len(pairs) > MAX_LISTED_CLASSES:
+        pairs[MAX_LISTED_CLASSES - 1 : -1] = ["and so on through the labels in manifest.json"]
+    return ", ".join(pairs)
 
 
 def _are_positions(labels: Array, class_count: int, some_are_names: bool) -> bool:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 DEPTHS, LEARNING_RATES = (10, 20, 50, 100), (0.01, 0.05, 0.25)
 SMALL_CHANGE = 0.01  # As a share of the predictions.
+RANKED_LAYERS = 3
 
 
 @with_reading_flags
@@ -74,10 +75,13 @@ def _summarise_inspection(result: "Inspection") -> str:
     scores = "no labels" if intact.accuracy is None else f"accuracy {intact.accuracy:.2%}, loss {intact.loss:.4f}"
     shut, saturated = sum(len(n.shut_units) for n in layers), sum(len(n.saturated_units) for n in layers)
     unimportant = sum(layer.lesion.changed < SMALL_CHANGE for layer in layers)
+    of_total = f" of {result.total_rows:,}" if result.rows < result.total_rows else ""
+    ranked = ", ".join(f"{n} ({layers[n].lesion.changed:.2%})" for n in result.ranking[:RANKED_LAYERS])
     return (
-        f"{result.rows:,} rows: {scores}\n"
+        f"{result.rows:,}{of_total} row{'s' * (result.total_rows > 1)}: {scores}\n"
         f"Of {sum(len(layer.mean_gate) for layer in layers):,} units, {shut:,} are shut and {saturated:,} saturated\n"
-        f"Of {len(layers)} layers, {unimportant} change under {SMALL_CHANGE:.0%} of the predictions when lesioned"
+        f"Of {len(layers)} layers, {unimportant} change under {SMALL_CHANGE:.0%} of the predictions when lesioned\n"
+        f"The layers that change the most: {ranked}"
     )
 
 

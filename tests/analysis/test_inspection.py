@@ -7,12 +7,14 @@ import torch
 from torch import nn
 
 from highwaynet.analysis.inspection import inspect
+from highwaynet.bundle.data import read_examples
 from highwaynet.bundle.format.store import read_bundle
 from highwaynet.bundle.runtime.devices import Device
+from highwaynet.bundle.scoring import true_classes
 from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.inputs.readers.dataset import Examples, named_records
-from tests import samples, sequence_zoo, zoo
+from tests import samples, sequence_zoo, texts, zoo
 from tests.conftest import FIXTURES
 from tests.processes import highway
 
@@ -28,6 +30,15 @@ def inspected(bundle, rows, labels=None, **options):
 def inspect_examples(bundle, examples, max_rows=10**6, sample=0):
     options = {"max_rows": max_rows, "sample": sample, "device": Device(None), "on_progress": lambda _: None}
     return inspect(read_bundle(bundle), examples, **options)
+
+
+def inspected_file(bundle, path, **options):
+    return inspect_examples(bundle, read_examples(path, read_bundle(bundle).manifest.inputs), **options)
+
+
+def inspected_table(folder, rows, **options):
+    (folder / "d.csv").write_text(samples.as_csv(rows))
+    return inspected_file(FIXTURES / "format-1-table/bundle", folder / "d.csv", **options)
 
 
 def spread_gates(module, kind):
@@ -68,6 +79,8 @@ def test_a_lesion_is_the_one_made_in_pytorch(name, tmp_path):
         assert actual.loss == pytest.approx(float(nn.functional.cross_entropy(logits, y)), abs=1e-6)
         assert actual.accuracy == pytest.approx(float((logits.argmax(1) == y).double().mean()))
         assert actual.changed == pytest.approx(float((logits.argmax(1) != usual).double().mean()))
+    effects = [(found.layers[n].lesion.changed, found.layers[n].lesion.loss) for n in found.ranking]
+    assert (sorted(found.ranking), effects) == (list(range(len(found.layers))), sorted(effects, reverse=True))
     assert len({layer.lesion.loss for layer in found.layers} | {found.intact.loss}) == len(found.layers) + 1
     for layer, gates in zip(found.layers, zoo.truth(module, rows)[1], strict=True):
         np.testing.assert_allclose(layer.mean_gate, gates.mean(0), atol=2e-6)
@@ -149,6 +162,50 @@ def test_each_figure_is_what_pytorch_gives(tmp_path):
     assert "1 rows have a label" in inspected(bundle, rows[:2], ["a", "z"]).warnings[0]
     with pytest.raises(InputError, match="no label in the rows is one of the model's"):
         inspected(bundle, rows[:2], ["y", "z"])
+
+
+def test_numbers_for_named_classes_get_their_mapping_stated(tmp_path):
+    rows = [[*row[:-1], label] for row, label in zip(samples.table(4), [2, 0, 1, "NA"], strict=True)]
+    found = inspected_table(tmp_path, rows)
+    assert found.warnings[0].endswith(f'by position: 0 is "007", 1 is "{samples.MARKUP}", 2 is "=heavy"')
+    assert (found.sample.label, [one.rows for one in found.classes]) == ("=heavy", [1, 1, 1])
+
+
+def test_the_mapping_of_many_classes_is_shortened():
+    [warning] = true_classes(np.array(["0", "76"]), [f"c{n}" for n in range(77)], "the rows")[1]
+    assert warning.endswith('18 is "c18", and so on through the labels in manifest.json, 76 is "c76"')
+
+
+def test_a_category_warning_counts_the_rows_of_every_batch(tmp_path):
+    rows = samples.table(600)
+    rows[3][0], rows[300][1], rows[599][1] = "9000", "mauve", "teal"
+    weight, colour = inspected_table(tmp_path, rows).warnings
+    assert "9000" in weight
+    assert "line 302" in colour
+    assert "as in 1 more row)" in colour
+
+
+def test_a_scale_warning_covers_the_rows_of_every_batch(net):
+    rows = zoo.rows_for((2, 3), 600)
+    rows[3, 0, 0], rows[599, 0, 0] = -500, 900
+    assert "runs from -500 to 900" in inspected(net.path, rows).warnings[0]
+    assert "to 900" in inspected(net.path, rows[4:]).warnings[0]
+
+
+def test_rows_without_text_are_left_out_and_not_sampled(tmp_path):
+    data = texts.write_tickets(tmp_path / "t.csv", [(" \u200b", "login"), *texts.tickets(5)])
+    found = inspected_file(FIXTURES / "text-format-2/bundle", data)
+    assert (found.data, found.data_name) == (str(data), "t.csv")
+    assert (found.rows, found.total_rows, found.sampled, found.sample.row) == (5, 6, False, 1)
+
+
+@pytest.mark.slow
+def test_the_command_states_the_sample_the_mapping_and_the_ranking(net, tmp_path):
+    np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 1200), y=np.arange(1200) % 3)
+    result = highway("inspect", net.path, "--data", "d.npz", "--rows", 20, cwd=tmp_path)
+    assert result.stdout.startswith("20 of 1,200 rows: accuracy")
+    assert "The layers that change the most: " in result.stdout
+    assert '0 is "=cat", 1 is "-1", 2 is "<b>é</b>"' in result.stderr
 
 
 @pytest.mark.slow
