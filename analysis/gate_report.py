@@ -1,19 +1,47 @@
 """Renders an inspection as one HTML file, with the explorer's heatmap code."""
 
 import html
+import json
+import os
+import re
+from base64 import b64encode
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 from .inspection import Inspection
 
+PAGE, STATIC = files(__package__) / "page", files("highwaynet.service.http") / "static"
+IMPORT = re.compile(r'from "\./([\w-]+\.js)"')
+
 
 def render(inspection: Inspection) -> str:
-    page, static = files(__package__) / "page", files("highwaynet.service.http") / "static"
-    scripts = (static / "elements.js", static / "colours.js", static / "heatmap.js", page / "report.js")
-    lines = (line for script in scripts for line in script.read_text("utf-8").splitlines())
-    return Template((page / "report.html").read_text("utf-8")).substitute(
+    return Template(_read("report.html")).substitute(
         title=html.escape(f"{inspection.model}, version {inspection.version}"),
-        style=(static / "style.css").read_text("utf-8"),
-        script="\n".join(line for line in lines if not line.startswith("import ")),  # Joined, they are one module.
-        inspection=inspection.model_dump_json().replace("<", "\\u003c"),  # So that a label cannot end the element.
+        style=_read("style.css") + _read("report.css"),
+        modules=json.dumps({"imports": _modules("report.js")}),
+        inspection=_without_folder(inspection).model_dump_json().replace("<", "\\u003c"),  # A label cannot end it.
     )
+
+
+def _read(name: str) -> str:
+    """Returns one of the report's files, or else the explorer's."""
+    return (PAGE / name if (PAGE / name).is_file() else STATIC / name).read_text("utf-8")
+
+
+def _modules(name: str) -> dict[str, str]:
+    """Returns a script and all that it imports as data URLs, by name, for an import map."""
+    source = _read(name)
+    encoded = b64encode(IMPORT.sub(r'from "\1"', source).encode()).decode()  # A data URL has no relative paths.
+    modules = {name: f"data:text/javascript;base64,{encoded}"}
+    for imported in IMPORT.findall(source):
+        modules |= _modules(imported)
+    return modules
+
+
+def _without_folder(inspection: Inspection) -> Inspection:
+    """Leaves out where the data is on this machine, since a report gets passed on."""
+    path = Path(inspection.data)
+    folder = f"{path.parent}{os.sep}" if path.is_absolute() else ""
+    warnings = [warning.replace(folder, "") for warning in inspection.warnings]
+    return inspection.model_copy(update={"data": inspection.data_name, "warnings": warnings})

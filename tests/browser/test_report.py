@@ -1,14 +1,161 @@
 """The gate report, in headless Chromium."""
 
 import json
+import re
+import shutil
+import subprocess
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
-from tests import samples, texts
+from highwaynet.analysis.gate_report import render
+from highwaynet.bundle import load
+from tests import samples, texts, zoo
+from tests.analysis.test_inspection import inspected_file, inspected_table
 from tests.browser.conftest import press_in
 from tests.conftest import FIXTURES
 from tests.processes import highway
+from tests.tools import missing
+
+DEPTH = 60
+
+
+def open_report(page, inspection, folder):
+    (folder / "report.html").write_text(render(inspection), "utf-8")
+    page.goto((folder / "report.html").as_uri())
+
+
+@pytest.fixture(scope="module")
+def deep(tmp_path_factory):
+    """An inspection of a sample of a table with numbered labels, with its layers repeated to fill several pages."""
+    rows = [[*row[:-1], n % 3] for n, row in enumerate(samples.table(1200))]
+    for row in rows[::4]:
+        row[1] = "mauve"
+    found = inspected_table(tmp_path_factory.mktemp("private"), rows, max_rows=200)
+    copies = DEPTH // len(found.layers)
+    layers = [
+        layer.model_copy(update={"name": f"encoder.<b>.highway_layers.n{n:02}"})
+        for n, layer in enumerate(found.layers * copies)
+    ]
+    classes = [one.model_copy(update={"routing": one.routing * copies}) for one in found.classes]
+    ranking = sorted(range(DEPTH), key=lambda n: -layers[n].lesion.changed)
+    return found.model_copy(update={"layers": layers, "classes": classes, "ranking": ranking})
+
+
+@pytest.fixture
+def report(page, deep, tmp_path):
+    open_report(page, deep, tmp_path)
+    return page
+
+
+def test_the_header_has_the_files_name_the_sample_and_the_mapping(report):
+    expect(report.locator("#facts li")).to_have_text(["d.csv", "200 of 1,200 rows, picked at random"])
+    expect(report.locator("#warnings")).to_contain_text(f'0 is "007", 1 is "{samples.MARKUP}", 2 is "=heavy"')
+    expect(report.locator("#warnings")).to_contain_text("d.csv, line")
+    assert "private0" not in report.content()
+    assert report.locator("img, b").count() == 0
+
+
+def test_the_report_opens_with_the_layers_that_matter(report, deep):
+    first = max(range(DEPTH), key=lambda n: deep.layers[n].lesion.changed)
+    finding = report.locator("#findings li").first
+    expect(finding).to_be_in_viewport()
+    expect(finding).to_contain_text(f"Layer {first} matters most")
+    expect(finding).to_contain_text(f"{deep.layers[first].lesion.changed:.2%} of predictions")
+    expect(report.locator("#ranking bdi")).to_have_text([deep.layers[n].name for n in deep.ranking[:5]])
+
+
+def test_the_table_sorts_by_mouse_and_by_keyboard(report, deep):
+    def expect_sorted(title, order, key):
+        expect(report.locator("#layers [aria-sort]")).to_have_text([title])
+        expect(report.locator("#layers [aria-sort]")).to_have_attribute("aria-sort", order)
+        layers = sorted(deep.layers, key=key, reverse=order == "descending")
+        expect(report.locator("#layers tbody bdi")).to_have_text([layer.name for layer in layers])
+
+    expect_sorted("Layer", "ascending", lambda layer: layer.name)
+    report.get_by_role("button", name="Changed").click()
+    expect_sorted("Changed", "descending", lambda layer: layer.lesion.changed)
+    report.keyboard.press("Tab")
+    for key, order in (("Enter", "descending"), ("Space", "ascending")):
+        report.keyboard.press(key)
+        expect_sorted("Loss", order, lambda layer: layer.lesion.loss)
+
+
+def test_a_layers_name_stays_in_view_on_a_phone(report, deep):
+    report.set_viewport_size({"width": 360, "height": 700})
+    last_cell = report.locator("#layers td").last
+    last_cell.evaluate("cell => cell.scrollIntoView({block: 'center', inline: 'end'})")
+    name = report.locator("#layers").get_by_text(deep.layers[-1].name)
+    for part in (name, last_cell, report.locator("#layers").get_by_text("Accuracy")):
+        expect(part).to_be_in_viewport(ratio=0.9)
+    assert name.bounding_box()["x"] + name.bounding_box()["width"] < last_cell.bounding_box()["x"]
+    assert report.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_the_class_and_its_picture_agree_after_going_back(report, deep, tmp_path):
+    report.get_by_label("Class", exact=True).select_option(index=2)
+    (tmp_path / "other.html").write_text("Another page")
+    report.goto((tmp_path / "other.html").as_uri())
+    report.go_back()
+    expect(report.locator("#class :checked")).to_contain_text(deep.classes[2].label)
+    expect(press_in(report, "#routing")).to_contain_text(f" {deep.classes[2].routing[0][0]:.4f}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_a_pdf_has_every_row_bar_and_colour_ramp(report, deep, scheme, tmp_path):
+    if not shutil.which("pdftoppm"):
+        missing("reading a PDF needs poppler-utils")
+    report.emulate_media(color_scheme=scheme)
+    # Colours that nothing else has, so that their pixels can be counted.
+    report.add_style_tag(content=".columns i { background: #f0f !important } .ramp { background: #0f0 !important }")
+    report.pdf(path=tmp_path / "r.pdf", format="A4", print_background=False)
+    text = subprocess.check_output(["pdftotext", "-layout", tmp_path / "r.pdf", "-"], text=True)
+    row = re.compile(r"^ *(\d+) +encoder", re.MULTILINE)
+    assert row.findall(text) == list(map(str, range(DEPTH)))
+    assert all("Accuracy" in page for page in text.split("\f") if row.search(page))
+    subprocess.run(["pdftoppm", "-r", "48", tmp_path / "r.pdf", tmp_path / "page"], check=True)
+    pixels = np.vstack([np.array(Image.open(path)).reshape(-1, 3) for path in tmp_path.glob("page*")])
+    bars, ramps = ((pixels == colour).all(1).sum() for colour in ([255, 0, 255], [0, 255, 0]))
+    assert bars > 2000
+    assert ramps > 6 * 300
+
+
+def unlabelled_data(kind, folder):
+    """Writes data of one kind, and returns a fixture that takes it, and its path."""
+    table, path = samples.table(30), folder / "d.csv"
+    if kind == "arrays":
+        shape = load(FIXTURES / "format-2/bundle").input_shape
+        np.savez(folder / "d.npz", x=zoo.rows_for(shape))
+        return "format-2", folder / "d.npz"
+    if kind == "images":
+        return "format-1-conv", samples.write_pictures(folder, 5) / "flat"
+    if kind == "texts":
+        path.write_text(samples.as_csv([[body] for body, _ in texts.tickets(9)], ["body"]), "utf-8")
+        return "text-format-2", path
+    if kind == "table":
+        path.write_text(samples.as_csv([row[:-1] for row in table], samples.HEADER[:-1]))
+    else:
+        path.write_text(samples.as_csv([table[0], *([*row[:-1], ""] for row in table[1:])]))
+    return "format-1-table", path
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["no labels picked", *(pytest.param(n, marks=pytest.mark.slow) for n in ("table", "arrays", "images", "texts"))],
+)
+def test_the_sample_opens_without_labels(page, kind, tmp_path):
+    fixture, data = unlabelled_data(kind, tmp_path)
+    found = inspected_file(FIXTURES / fixture / "bundle", data, max_rows=3, sample=4)
+    open_report(page, found, tmp_path)
+    expect(page.locator("#facts")).to_contain_text("No labels")
+    expect(page.locator("#sample-note")).to_have_text(f"T for row 4, which the model calls {found.sample.predicted}.")
+    expect(press_in(page, "#sample")).to_contain_text(f" {found.layers[0].sample_gates[0]:.4f}")
+    expect(page.locator("#class")).to_contain_text("predicted")
+    expect(page.locator("#layers")).to_contain_text(found.layers[-1].name)
+    assert not re.search("NaN|undefined|null|Accuracy", page.inner_text("body"))
 
 
 @pytest.mark.slow
