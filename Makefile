@@ -58,6 +58,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/%.installed: pyproject.toml constraints.txt $(wildcard bundle/runtime/native/*.[ch]) | $(BIN)/python
-	@echo "Installing highwaynet[$*] into $(VENV), which takes a few minutes the first time"
+	@echo "Installing highwaynet[$*] into $(VENV), which takes a few minutes the first time."
+	@echo "On Linux, PyTorch may be a download of about 3 GB, unless a CPU build of it is there already."
 	$(INSTALL) ".[$*]"
 	touch $@

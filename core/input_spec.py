@@ -94,13 +94,18 @@ class Scale:
         lowest, highest, min_peak = self._plausible
         if lowest <= low and high <= highest and not 0 < max(high, -low) < min_peak:
             return []
+        return [self.warning(low, high, name)]
+
+    def is_too_small(self, peaks: Array) -> Array:
+        """Returns whether each row would get a warning alone for being too close to 0, from its largest magnitude."""
+        return (peaks > 0) & (peaks < self._plausible[2])
+
+    def warning(self, low: float, high: float, name: str, which_rows: str = "") -> ScaleWarning:
         name = name if name == "input" else f"input {name}"
-        return [
-            ScaleWarning(
-                f"the {name} runs from {low:.3g} to {high:.3g}, and the model's data from {self.low:.3g} to "
-                f"{self.high:.3g}; send values on the scale of that data"
-            )
-        ]
+        return ScaleWarning(
+            f"the {name} runs from {low:.3g} to {high:.3g}{which_rows}, and the model's data from {self.low:.3g} to "
+            f"{self.high:.3g}; send values on the scale of that data"
+        )
 
 
 class IdRange(Record):

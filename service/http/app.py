@@ -52,6 +52,7 @@ def build_app(service: Service, **options: Any) -> FastAPI:
         part.add_routes(app, service)
     explorer.add_routes(app, has_root_path=bool(service.settings.root_path))
     api_page.add_routes(app)
+    app.openapi_url = "/openapi.json"  # For those who read it. FastAPI adds routes only as the app is made.
     _add_head_routes(app)
     return app
 

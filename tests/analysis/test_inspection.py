@@ -192,6 +192,15 @@ def test_a_scale_warning_covers_the_rows_of_every_batch(net):
     assert "to 900" in inspected(net.path, rows[4:]).warnings[0]
 
 
+def test_later_rows_on_too_small_a_scale_are_counted_in_a_warning(net):
+    rows = zoo.rows_for((2, 3), 600)
+    rows[599] /= 1000
+    assert inspected(net.path, rows).warnings == []
+    rows[500:599] /= 1000
+    [warning] = inspected(net.path, rows).warnings
+    assert f"runs from {rows[500:].min():.3g} to {rows[500:].max():.3g} in 100 of 600 rows" in warning
+
+
 def test_rows_without_text_are_left_out_and_not_sampled(tmp_path):
     data = texts.write_tickets(tmp_path / "t.csv", [(" \u200b", "login"), *texts.tickets(5)])
     found = inspected_file(FIXTURES / "text-format-2/bundle", data)
