@@ -51,8 +51,8 @@ def _ink(encoding: ImageEncoding, rows: Array) -> Array:
 
 def _extent(is_inked: Array) -> Array:
     """Returns the share of each line that lies from its first inked pixel to its last."""
-    margins: Array = is_inked.argmax(1) + is_inked[:, ::-1].argmax(1)
-    return 1 - margins / is_inked.shape[1]
+    shares: Array = 1 - (is_inked.argmax(1) + is_inked[:, ::-1].argmax(1)) / is_inked.shape[1]
+    return shares
 
 
 def _centre(mass: Array) -> Array:
