@@ -30,7 +30,7 @@ from .passes.outputs import build_bundle_graph
 from .signature.finder import describe_inputs
 from .signature.options import InputOptions, Names, Numbers
 from .signature.text import finish_text_encoding
-from .sources import open_source
+from .sources import Source, open_source
 from .tokenizing import Tokenizing
 from .trace.onnx_program import OnnxProgram
 from .trace.torch_program import TorchProgram
@@ -143,7 +143,15 @@ def export(
     notes = [*assessment.notes, on_statistics]
     if (out / PIN).exists():
         notes.append(f"{out} is pinned, so the new version is not the default until `highway pin` names it")
-    return ExportResult(write_bundle(out, bundle), bundle.report, assessment.accuracy, tuple(notes))
+    path = write_bundle(out, _without_data_warnings(bundle, opened))
+    return ExportResult(path, bundle.report, assessment.accuracy, tuple(notes))
+
+
+def _without_data_warnings(bundle: Bundle, source: Source) -> Bundle:
+    """Returns the bundle to store. The warnings about reading `--data` stay out, since they hold paths and cells."""
+    about_data = source.examples.warnings if source.examples else ()
+    kept = tuple(warning for warning in bundle.report.warnings if warning not in about_data)
+    return replace(bundle, report=bundle.report.model_copy(update={"warnings": kept}))
 
 
 def _check_layers_and_labels(

@@ -109,3 +109,13 @@ def test_a_tables_columns_are_known_by_name_and_can_be_dropped(source_kind, tmp_
     bundle = export(source, out=tmp_path / "m", data=tmp_path / "d.csv", drop=["kind"]).path
     written = highway("predict", bundle, tmp_path / "turned.csv").stdout.splitlines()
     np.testing.assert_allclose(np.loadtxt(written[1:], delimiter=",")[:, 1:], load(bundle).predict(ROWS).probabilities)
+
+
+def test_warnings_about_the_data_are_shown_and_stay_out_of_the_bundle(tmp_path):
+    table = as_csv(ROWS.tolist(), [*"abcdefgh"[: zoo.FEATURES]])
+    (tmp_path / "d.csv").write_text(f"{table}Source: a private note\n")
+    result = export(zoo.seeded(lambda: zoo.dense(zoo.Layer())), out=tmp_path / "m", data=tmp_path / "d.csv")
+    assert any("a private note" in warning for warning in result.report.warnings)
+    stored = b"".join(file.read_bytes() for file in result.path.iterdir())
+    assert b"a private note" not in stored
+    assert bytes(tmp_path) not in stored
