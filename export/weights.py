@@ -1,4 +1,4 @@
-"""Loads a module's weights from a file, without running any code from it."""
+"""Loads a module's weights from safetensors, or from a pickle through PyTorch's restricted unpickler."""
 
 import argparse
 import collections
@@ -88,8 +88,8 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
     except pickle.UnpicklingError as error:
         found = re.search(r"GLOBAL ([\w.]+)", str(error))
         raise InputError(
-            f"{path} holds more than weights and plain values{f' ({found[1]})' if found else ''}, and other objects "
-            "are never unpickled; save it with torch.save(model.state_dict(), file)"
+            f"{path} holds more than weights and plain values{f' ({found[1]})' if found else ''}, and nothing else "
+            "is loaded; save it with torch.save(model.state_dict(), file)"
         ) from None
     except Exception as error:  # A damaged archive raises almost anything.
         raise InputError(f"{path} is damaged, or does not hold weights ({first_line(error)})") from None
