@@ -18,8 +18,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from highwaynet.core.types import Array
 from highwaynet.export import export
 from highwaynet.inputs.encodings.table import CategoryColumn, Column
+from highwaynet.inputs.read_options import ReadOptions
 from highwaynet.inputs.readers import read_dataset
-from highwaynet.inputs.readers.dataset import Examples, ReadOptions
+from highwaynet.inputs.readers.dataset import Examples
 from highwaynet.inputs.readers.tables.scan import read_columns
 from highwaynet.model import train
 from highwaynet.model.splits import split_dataset
