@@ -204,7 +204,9 @@ def test_the_prediction_stays_in_view_on_a_phone_and_the_pad_stays_still(page, s
     explore(page, server, "images")
     page.get_by_role("button", name="Example 2: tall").click()
     expect(page.locator("#label")).to_have_text("tall")
-    expect(page.locator("#label")).to_be_in_viewport(ratio=1)
+    for part in ("#editor-title", "#pad", "#examples"):
+        page.locator(part).evaluate("part => part.scrollIntoView({block: 'end'})")
+        expect(page.locator("#label")).to_be_in_viewport(ratio=1)
 
     place = "pad => pad.getBoundingClientRect().top + scrollY"
     with_answer = page.locator("#pad").evaluate(place)

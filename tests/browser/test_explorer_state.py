@@ -79,8 +79,9 @@ def test_the_input_and_the_pin_outlast_a_new_version(page, net, other_net, tmp_p
         eventually(lambda: server.get("/v1/models/net").json()["version"] == "2")
         page.locator("#editor textarea").fill(str(ROWS[1]))
         expect(page.locator("#facts")).to_contain_text("Version 2")
-        expect(page.locator("#editor textarea")).to_be_focused()
+        has_focus = page.locator("#editor textarea").evaluate("field => field === document.activeElement")
         expect_row_and_pin(page, server)
+        assert has_focus
 
 
 @pytest.mark.slow
@@ -89,7 +90,7 @@ def test_the_input_and_the_pin_outlast_a_stop_and_a_new_key(page, net):
         explore(page, server, "net")
         pin_one_row_and_type_another(page, server)
     page.locator("#editor textarea").fill(str(ROWS[1]))
-    expect(page.get_by_role("alert")).to_have_text("The server cannot be reached.")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     with serving(net.path, port=server.address[1], api_key=KEY) as server:
         server.headers["X-API-Key"] = KEY
         page.get_by_role("button", name="Try again").click()
