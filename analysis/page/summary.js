@@ -29,8 +29,12 @@ function totals({ layers, intact, labelled }) {
 function lesionFinding({ layers, ranking: [first], intact, labelled }) {
   const { changed, accuracy } = layers[first].lesion;
   if (!changed) return ["No layer matters alone.", "Lesioning any one of them changes no prediction."];
+  // Labels break a tie, by the loss.
+  const tied = labelled ? [first] : layers.flatMap((layer, n) => (layer.lesion.changed === changed ? [n] : []));
   const effect = labelled ? `, and accuracy goes from ${share(intact.accuracy)} to ${share(accuracy)}` : "";
-  return [`Layer ${first} matters most.`, `If it is lesioned, ${share(changed)} of predictions change${effect}.`];
+  const [claim, which] =
+    tied.length > 1 ? [`Layers ${tied.join(", ")} matter most.`, "one"] : [`Layer ${first} matters most.`, "it"];
+  return [claim, `If ${which} is lesioned, ${share(changed)} of predictions change${effect}.`];
 }
 
 function gateFinding({ layers }) {

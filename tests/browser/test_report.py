@@ -67,6 +67,15 @@ def test_the_report_opens_with_the_layers_that_matter(report, deep):
     expect(report.locator("#ranking bdi")).to_have_text([deep.layers[n].name for n in deep.ranking[:5]])
 
 
+def test_layers_that_tie_without_labels_are_all_named(page, tmp_path):
+    fixture, data = unlabelled_data("table", tmp_path)
+    found = inspected_file(FIXTURES / fixture / "bundle", data)
+    lesion = found.layers[0].lesion.model_copy(update={"changed": 0.25})
+    layers = [layer.model_copy(update={"lesion": lesion}) for layer in found.layers]
+    open_report(page, found.model_copy(update={"layers": layers}), tmp_path)
+    expect(page.locator("#findings li").first).to_contain_text("Layers 0, 1, 2 matter most")
+
+
 def test_the_table_sorts_by_mouse_and_by_keyboard(report, deep):
     def expect_sorted(title, order, key):
         expect(report.locator("#layers [aria-sort]")).to_have_text([title])
