@@ -120,6 +120,18 @@ def test_drawing_uploading_and_a_bad_file(page, server, tmp_path):
     expect(press_in(page, "#gates")).to_contain_text(f"T {run_curl(page, tmp_path)['gates'][0][0]:.4f}")
 
 
+def test_an_upload_outlasts_its_file(page, server, tmp_path):
+    explore(page, server, "images")
+    samples.picture("tall").save(path := tmp_path / "p.png")
+    page.locator("input[type=file]").set_input_files(path)
+    expect(page.locator("#label")).to_have_text("tall")
+    for change in (samples.picture("flat").save, os.remove):
+        change(path)
+        with page.expect_response("**/v1/models/images:predict?gates=full") as sent:
+            page.evaluate("dispatchEvent(new Event('focus'))")
+        assert sent.value.json()["predictions"][0]["label"] == "tall"
+
+
 def test_a_table_model_keeps_markup_as_text_on_a_phone_in_the_dark(page, server, tmp_path):
     page.set_viewport_size({"width": 360, "height": 700})
     page.emulate_media(color_scheme="dark")
@@ -183,6 +195,8 @@ def test_an_error_is_at_its_field_in_the_pages_words(page, server):
         beside = page.locator("label:has([aria-invalid]) + [role=alert]")
         expect(beside).to_have_text(f'"weight" is "{typed}", which is not a number')
         expect(page.get_by_label("weight")).to_have_attribute("aria-invalid", "true")
+    page.get_by_label("weight").fill("1,234")
+    expect(beside).to_contain_text("type it with no separator for thousands")
     page.get_by_label("weight").fill("2")
     expect(page.locator("[aria-invalid], #editor [role=alert]")).to_have_count(0)
 
@@ -228,6 +242,17 @@ def test_a_drawing_is_framed_as_the_training_images_are(page, pictures):
     np.testing.assert_allclose(sent[1:], [sent[0]] * 2, atol=40)
     assert sent[0][[0, -1]].max(1).min() > 64  # These digits reach the top and the bottom.
     assert ndimage.center_of_mass(sent[0])[1] == pytest.approx(3.5, abs=0.2)
+
+
+@pytest.mark.slow
+def test_a_line_off_the_pad_and_a_right_click_add_no_ink(page, pictures):
+    explore(page, pictures, "digits")
+    draw(page, [(0.2, 0.3), (0.6, 0.3), (0.6, 1)])
+    expected = pixels_of(page.locator("#sent canvas"))
+    page.get_by_role("button", name="Clear").click()
+    draw(page, [(0.2, 0.3), (0.6, 0.3), (0.6, 1.9)])
+    page.locator("#pad").click(button="right", position={"x": 5, "y": 5})
+    np.testing.assert_allclose(pixels_of(page.locator("#sent canvas")), expected, atol=20)
 
 
 @pytest.mark.slow

@@ -3,11 +3,13 @@
 import shutil
 import signal
 
+import numpy as np
 import pytest
 from playwright.sync_api import Error, expect
 
 from highwaynet.export import export
-from tests import zoo
+from highwaynet.model import train
+from tests import samples, zoo
 from tests.browser.conftest import KEY, answer, explore, press_in
 from tests.conftest import FIXTURES
 from tests.processes import eventually, serving
@@ -41,7 +43,7 @@ def test_a_wrong_key_is_asked_for_again(page, server):
     page.goto(server.url)
     page.get_by_label("API key").fill("wrong")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("missing or wrong")
+    expect(page.get_by_role("alert")).to_contain_text("not this server's API key")
     expect(page.get_by_label("API key")).to_be_focused()
 
 
@@ -55,6 +57,14 @@ def test_a_link_opens_its_model(page, server):
     expect(page.locator("#workspace")).to_be_hidden()
     page.go_back()
     expect(page.locator("#editor-title")).to_have_text("Type a text")
+
+
+def test_a_model_is_hidden_once_another_is_chosen(page, server):
+    explore(page, server, "tensor")
+    page.route("**/v1/models", lambda route: None)  # It is never answered.
+    page.get_by_label("Model").select_option("words")
+    expect(page.get_by_text("Waiting for the server")).to_be_visible()
+    assert not page.locator("#workspace").is_visible() and not page.locator("#facts").is_visible()
 
 
 @pytest.mark.slow
@@ -82,6 +92,41 @@ def test_the_input_and_the_pin_outlast_a_new_version(page, net, other_net, tmp_p
         has_focus = page.locator("#editor textarea").evaluate("field => field === document.activeElement")
         expect_row_and_pin(page, server)
         assert has_focus
+
+
+@pytest.mark.slow
+def test_an_example_and_a_pin_stay_the_same_pictures_for_a_version_of_another_scale(page, digits, tmp_path):
+    export(digits.checkpoint, out=tmp_path / "models/m", examples=2)
+    small = train("digits", out=tmp_path / "small.safetensors", depth=2, width=24, epochs=3).path
+    with serving(tmp_path / "models") as server:
+        rows = [np.array(example["instance"]) for example in server.get("/v1/models/m/examples").json()["examples"]]
+        explore(page, server, "m")
+        page.get_by_role("button", name="Pin to compare").click()
+        page.get_by_role("button", name="Example 2").click()
+        export(small, out=tmp_path / "models/m")
+        eventually(lambda: server.get("/v1/models/m").json()["version"] == "2")
+        return_to(page)
+        expect(page.locator("#facts")).to_contain_text("Version 2")
+        expect(page.locator("#answer")).to_be_visible()
+        pinned, picked = (answer(server, "m", (row * 16 / 255).tolist())["gates"][0] for row in rows)
+        change = np.abs(np.subtract(picked, pinned)).mean()
+        expect(press_in(page, "#gates")).to_contain_text(f"Mean change {change:.4f}")
+
+
+@pytest.mark.slow
+def test_a_new_versions_new_column_starts_at_its_typical_value(page, kinds, tmp_path):
+    shutil.copytree(kinds, tmp_path / "models/m/1")
+    (tmp_path / "t.csv").write_text(samples.as_csv(samples.table()).replace("weight", "constructor", 1))
+    renamed = train(tmp_path / "t.csv", label="kind", out=tmp_path / "m.safetensors", depth=2, width=8, epochs=1).path
+    with serving(tmp_path / "models") as server:
+        explore(page, server, "m")
+        typical = page.get_by_label("weight").input_value()
+        page.get_by_label("price").fill("12")
+        export(renamed, out=tmp_path / "models/m")
+        eventually(lambda: server.get("/v1/models/m").json()["version"] == "2")
+        return_to(page)
+        expect(page.get_by_label("constructor")).to_have_value(typical)
+        expect(page.get_by_label("price")).to_have_value("12")
 
 
 @pytest.mark.slow

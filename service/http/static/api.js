@@ -60,5 +60,6 @@ export function inPageWords(message, subject) {
     .replace(/^instances\[0\](?=\[)/, "The value at ")
     .replace(/^(?:instances\[0\]|the form's file 1 \("image"\)|the body|the input(?= runs))/, () => subject)
     .replace(/^the request's images have/, () => `${subject} has`)
+    .replace(/; send it as a number$/, "; type it with no separator for thousands, and a point for decimals")
     .replace(/; send fewer [^;]*$/, "");
 }

@@ -44,13 +44,14 @@ function tableEditor({ encoding: { columns } }, changed) {
   }
   // A message about a cell starts with its column's name, which is cut short if it is long.
   const names = (message, name) => message.startsWith(name.length > 60 ? `"${name.slice(0, 60)}...` : `"${name}" `);
+  const typical = row((column) => column.median ?? column.categories[0]);
   return {
     title: "Fill in a row",
     node,
-    typical: row((column) => column.median ?? column.categories[0]),
+    typical,
     load,
     save: () => row((_, field) => field.value),
-    restore: load,
+    restore: (saved) => load({ ...typical, ...saved }),
     fieldFor: (message) => labels[columns.findIndex(({ name }) => names(message, name))] ?? node,
   };
 }

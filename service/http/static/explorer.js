@@ -28,6 +28,7 @@ async function update() {
 
 function reload() {
   listing = null;
+  showWorkspace();
   update();
 }
 
@@ -45,7 +46,7 @@ async function step() {
   const details = await ask(modelPath(name));
   showFacts(details);
   if (!details.version) throw new Error(`No version of ${name} has loaded.`);
-  if (identity(details) !== identity(model)) return open(details);
+  if (identity(details) !== identity(model)) return openModel(details);
   if (isAboutInput(outcome)) return show(null, inPageWords(outcome.message, asked.subject));
   if (outcome instanceof Error) throw outcome;
   if (pinned && pinned.model !== model) pinned = await predict(pinned.input).catch(dropIfRefused);
@@ -62,6 +63,13 @@ const identity = (details) =>
 
 const hashOf = (name) => new URL(`#${name}`, location.href).hash;
 
+const isChosen = () => Boolean(model) && hashOf(model.name) === location.hash;
+
+// A model is hidden as soon as another is chosen, however long the server takes.
+function showWorkspace() {
+  byId("workspace").hidden = byId("facts").hidden = !isChosen();
+}
+
 // Returns the name that the address gives, or else the default's.
 async function chooseModel() {
   const { models, default: preferred } = listing ?? (await listModels());
@@ -69,7 +77,7 @@ async function chooseModel() {
     const first = models.includes(preferred) ? preferred : models[0];
     history.replaceState(null, "", new URL(`#${first}`, location.href));
   }
-  if (!model || hashOf(model.name) !== location.hash) close();
+  if (!isChosen()) closeModel();
   const name = (byId("model").value = models.find((each) => hashOf(each) === location.hash));
   if (name) return name;
   showFacts(null);
@@ -84,29 +92,42 @@ async function listModels() {
   return listing;
 }
 
-function close() {
+function closeModel() {
   model = editor = input = answer = pinned = null;
-  byId("workspace").hidden = true;
+  showWorkspace();
 }
 
 // Opens a model, or a new version of the open one, to which the input and the pin carry over.
-async function open(details) {
+async function openModel(details) {
   const { examples } = await ask(`${modelPath(details.name)}/examples`);
   const controls = () => [...byId("editor").querySelectorAll("input, select, textarea, button")];
   const [previous, focused] = [editor, controls().indexOf(document.activeElement)];
+  const changed = (newest) => ((input = newest && { ...newest, saved: editor.save() }), update());
   model = details;
-  editor = editorFor(model, (newest) => ((input = newest), update()));
+  editor = editorFor(model, changed);
   byId("editor-title").textContent = editor.title;
   byId("editor").replaceChildren(editor.node);
   byId("examples").replaceChildren(...examples.map(exampleButton));
   byId("examples").parentElement.hidden = !examples.length;
-  byId("workspace").hidden = false;
+  showWorkspace();
   show(null);
 
   const first = examples[0]?.instance ?? editor.typical;
-  if (previous?.title === editor.title) editor.restore(previous.save());
-  else if (first) editor.load(first);
+  if (previous?.title === editor.title) carryOver(previous);
+  else {
+    pinned = null;
+    if (first) editor.load(first);
+  }
   controls()[focused]?.focus();
+}
+
+// The pinned input goes through the new editor too, which knows what the new version takes.
+function carryOver(previous) {
+  if (pinned) {
+    editor.restore(pinned.input.saved);
+    pinned = input && { ...pinned, input };
+  }
+  editor.restore(previous.save());
 }
 
 function exampleButton({ instance, label }, n) {

@@ -55,11 +55,11 @@ export function imageEditor({ encoding, framing }, changed) {
   const advice = element("p", { className: "caution", hidden: true });
   advice.append(`The model's images are on ${background}. If this one is the other way round, invert it.`);
 
-  // One of {}, {strokes}, {values, picture} for an example, and {file, picture, isInverted}.
+  // One of {}, {strokes}, {values, picture, encoding} for an example, and {file, picture, isInverted}.
   let content;
 
   // Returns the picture for the pad, the same at the model's size, the instance, and a few words on it.
-  function prepare({ strokes, values, file, picture, isInverted }) {
+  function prepare({ strokes, values, file, picture, isInverted, encoding: itsEncoding }) {
     const small = (whole) => scaled(whole, encoding, background);
     const asPng = (canvas) => ({ picture: canvas, instance: { b64: canvas.toDataURL().split(",")[1] } });
     if (strokes) {
@@ -71,6 +71,10 @@ export function imageEditor({ encoding, framing }, changed) {
     if (isInverted) {
       const [shown, turned] = [padSize, encoding].map((size) => inverted(scaled(picture, size)));
       return { shown, ...asPng(small(turned)), note: ", inverted" };
+    }
+    // Another version's example may have another size or scale, so its picture is sent and not its values.
+    if (values && JSON.stringify(itsEncoding) !== JSON.stringify(encoding)) {
+      return { shown: picture, ...asPng(small(picture)), note: "" };
     }
     const note = file && !picture ? ", which this browser cannot show" : "";
     return { shown: picture ?? small(null), picture: small(picture), instance: values ?? file, note };
@@ -92,9 +96,12 @@ export function imageEditor({ encoding, framing }, changed) {
     changed(instance ? { instance, subject, picture, unusual } : null);
   }
 
-  const pointOf = (event) => [event.offsetX, event.offsetY].map((offset) => (offset * pad.width) / pad.clientWidth);
+  // A point off the pad is moved to its edge, so that no ink is sent that cannot be seen.
+  const onPad = (offset, side) => Math.min(Math.max((offset * pad.width) / pad.clientWidth, 0), side);
+  const pointOf = (event) => [onPad(event.offsetX, pad.width), onPad(event.offsetY, pad.height)];
   let stroke = null;
   pad.onpointerdown = (event) => {
+    if (event.button) return;
     pad.setPointerCapture(event.pointerId);
     stroke = [pointOf(event)];
     set({ strokes: [...(content.strokes ?? []), stroke] }); // A first stroke replaces an example or an upload.
@@ -102,8 +109,11 @@ export function imageEditor({ encoding, framing }, changed) {
   pad.onpointermove = (event) => stroke && (stroke.push(pointOf(event)), set(content));
   pad.onpointerup = pad.onpointercancel = () => (stroke = null);
 
-  async function upload(file) {
-    if (file) set({ file, picture: await createImageBitmap(file).catch(() => null) });
+  // The bytes are copied, since the file may change on disk. One that cannot be read is refused as an empty one is.
+  async function upload(picked) {
+    if (!picked) return;
+    const file = new File([await picked.arrayBuffer().catch(() => "")], picked.name);
+    set({ file, picture: await createImageBitmap(file).catch(() => null) });
   }
   const picker = element("input", { type: "file", accept: FILE_TYPES, hidden: true });
   picker.onchange = () => upload(picker.files[0]).then(() => (picker.value = ""));
@@ -119,7 +129,7 @@ export function imageEditor({ encoding, framing }, changed) {
     title: "Draw, or upload",
     node: element("div", { className: "stack" }, pad, toolbar, advice, sentFigure),
     preview: (values) => pictureOfRow(values, encoding),
-    load: (values) => set({ values, picture: pictureOfRow(values, encoding) }),
+    load: (values) => set({ values, encoding, picture: pictureOfRow(values, encoding) }),
     save: () => content,
     restore: set,
     fieldFor: () => toolbar,

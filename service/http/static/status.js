@@ -19,7 +19,8 @@ export function showError(error) {
   const needsKey = error?.status === 401;
   byId("key-form").hidden = !needsKey;
   if (needsKey) byId("key").focus();
-  byId("error").textContent = needsKey && !hasKey() ? "" : (error?.message ?? "");
+  const aboutKey = hasKey() ? "That is not this server's API key." : "";
+  byId("error").textContent = needsKey ? aboutKey : (error?.message ?? "");
   byId("failure").hidden = !byId("error").textContent;
   byId("retry").hidden = needsKey;
 }
