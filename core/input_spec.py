@@ -98,7 +98,8 @@ class Scale:
 
     def is_too_small(self, peaks: Array) -> Array:
         """Returns whether each row would get a warning alone for being too close to 0, from its largest magnitude."""
-        return (peaks > 0) & (peaks < self._plausible[2])
+        *_, min_peak = self._plausible
+        return (peaks > 0) & (peaks < min_peak)
 
     def warning(self, low: float, high: float, name: str, which_rows: str = "") -> ScaleWarning:
         name = name if name == "input" else f"input {name}"

@@ -1,6 +1,6 @@
 // Draws the inspection that the page holds as JSON.
 import { byId } from "./elements.js";
-import { showGateMaps } from "./gate_maps.js";
+import { showGateMaps } from "./gate_charts.js";
 import { showLayerTable } from "./layer_table.js";
 import { showLesionCharts } from "./lesion_charts.js";
 import { showSummary } from "./summary.js";
