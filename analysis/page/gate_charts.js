@@ -56,7 +56,7 @@ function showIdleUnits(layers) {
   else byId("idle").append(absent("No unit is shut or saturated."));
 }
 
-export function showGateMaps({ layers, sample, classes, labelled }) {
+export function showGateCharts({ layers, sample, classes, labelled }) {
   showGates(layers);
   showSample(layers, sample);
   showRouting(classes, labelled);
