@@ -1,9 +1,11 @@
 """The API page at /docs: Swagger UI from an installed package, so that a browser asks no other host for anything."""
 
+import json
 from importlib.resources import files
 from pathlib import Path
 
 from fastapi import FastAPI, Response
+from fastapi.encoders import jsonable_encoder
 from fastapi.openapi.docs import get_swagger_ui_oauth2_redirect_html
 from fastapi.responses import FileResponse
 
@@ -15,6 +17,7 @@ FILES = {
     "/docs/swagger-ui.css": (SWAGGER_UI / "swagger-ui.css", "text/css"),
     "/docs/swagger-ui-bundle.js": (SWAGGER_UI / "swagger-ui-bundle.js", "text/javascript"),
 }
+SETTINGS = "/docs/settings.js"
 HEADERS = {"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"}
 
 
@@ -26,5 +29,12 @@ def add_routes(app: FastAPI) -> None:
 
     for url, (path, media_type) in FILES.items():
         add(url, path, media_type)
+
+    @app.get(SETTINGS, include_in_schema=False)
+    async def docs_settings() -> Response:
+        """FastAPI's settings for Swagger UI, which a user of `create_app` may have set."""
+        settings = jsonable_encoder({"parameters": app.swagger_ui_parameters, "oauth": app.swagger_ui_init_oauth})
+        return Response(f"export default {json.dumps(settings)};", headers=HEADERS, media_type="text/javascript")
+
     # A user of `create_app` may have added routes that sign in with OAuth2.
     app.get("/docs/oauth2-redirect", include_in_schema=False)(get_swagger_ui_oauth2_redirect_html)

@@ -19,7 +19,7 @@ from .context import CONTEXT, RequestContext
 from .monitoring import LIVE, READY
 from .replies import error_reply
 
-OPEN_PATHS = frozenset({LIVE, READY, "/openapi.json", *api_page.FILES, *explorer.FILES})
+OPEN_PATHS = frozenset({LIVE, READY, "/openapi.json", api_page.SETTINGS, *api_page.FILES, *explorer.FILES})
 UNLOGGED_ROUTES = frozenset({"live", "ready", "metrics"})
 REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 

@@ -26,7 +26,14 @@ OWN_TAGS = {"Predict", "Models", TAG}  # A user of `create_app` may have added r
 
 def add_routes(app: FastAPI, service: Service) -> None:
     generate, digest = app.openapi, key_digest(service.settings)
-    app.openapi = lambda: _extend_schema(generate(), guarded=digest is not None)  # type: ignore[method-assign]
+
+    def public_document() -> dict[str, Any]:
+        document = _extend_schema(generate(), guarded=digest is not None)
+        if digest is None:
+            _add_model_examples(document, service.repository)
+        return document
+
+    app.openapi = public_document  # type: ignore[method-assign]
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi(request: Request, model: str = "") -> Response:
@@ -55,7 +62,7 @@ def _extend_schema(generated: dict[str, Any], *, guarded: bool) -> dict[str, Any
     return document
 
 
-def _add_model_examples(document: dict[str, Any], repository: Repository, wanted: str) -> None:
+def _add_model_examples(document: dict[str, Any], repository: Repository, wanted: str = "") -> None:
     """Gives each route an example for the model that it would run. Those that name one get `wanted`, if loaded."""
     loaded = {name: model.default for name, model in repository.models.items() if model.default}
     default = loaded.get(repository.default or "")
@@ -76,6 +83,7 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
         signature, first = model.signature, model.engine.bundle.probe.batch[-1:]
         rows = {name: _rounded(array[0]) for name, array in first.arrays.items()}
         content = body["content"]["application/json"]
+        body["content"] = {"application/json": content}  # Without the image types of a model that was shown before.
         if not content["schema"]["$ref"].endswith(PredictRequest.__name__):
             content["example"] = {"inputs": [_tensor(signature.specs[name], row) for name, row in rows.items()]}
             return

@@ -2,10 +2,16 @@
 
 import json
 import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import uvicorn
+from fastapi import Depends
+from fastapi.security import OAuth2PasswordBearer
 from playwright.sync_api import expect
 
+from highwaynet.service import create_app
 from tests.browser.conftest import KEY
 from tests.conftest import FIXTURES
 from tests.processes import serving
@@ -168,3 +174,21 @@ def test_an_example_the_size_of_a_photograph_is_shown_and_sent(page, prefixed):
     with page.expect_request("**/predict") as sent:
         try_out(page, "/predict").get_by_role("button", name="Execute").click()
     assert sent.value.post_data_json == example
+
+
+def test_the_page_follows_the_swagger_settings_of_a_program_that_runs_the_app(page):
+    app = create_app(FIXTURES / "format-2/bundle", device="cpu", api_key=KEY)
+    app.swagger_ui_parameters = {"filter": "Open Inference"}
+    app.swagger_ui_init_oauth = {"clientId": "kilns"}
+    app.get("/mine", dependencies=[Depends(OAuth2PasswordBearer("token"))])(lambda: "mine")
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+        pool.submit(server.run, [listener])
+        try:
+            page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}/docs")
+            paths = listed_paths(page)
+            assert (INFER in paths, PREDICT in paths) == (True, False)
+            page.get_by_role("button", name="Authorize", exact=True).click()
+            expect(page.get_by_label("client_id")).to_have_value("kilns")
+        finally:
+            server.should_exit = True

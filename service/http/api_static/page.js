@@ -1,4 +1,5 @@
 // Starts Swagger UI, and gives it the document again whenever the key or the chosen model changes its examples.
+import settings from "./settings.js";
 
 const menu = document.querySelector("#model");
 const notice = document.querySelector("#notice");
@@ -32,8 +33,10 @@ const ui = SwaggerUIBundle({
   oauth2RedirectUrl: new URL("docs/oauth2-redirect", document.baseURI).href,
   syntaxHighlight: false, // It takes many seconds over an image's pixels, or a reply with every gate.
   validatorUrl: null,
+  ...settings.parameters,
   plugins: [{ statePlugins, afterLoad }],
 });
+if (settings.oauth) ui.initOAuth(settings.oauth);
 
 async function load() {
   const thisLoad = ++latestLoad;
