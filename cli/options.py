@@ -18,7 +18,12 @@ DEVICE_HELP = "auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
 Rows = Annotated[str | None, typer.Option("--data", help=f"Real rows to verify with: {DATA_HELP}")]
-Weights = Annotated[Path | None, typer.Option(help="For a factory in file.py: safetensors, or a saved state dict.")]
+Weights = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE[:KEY]", help="For a factory: safetensors or a saved state dict. KEY picks one of several."
+    ),
+]
 Device = Annotated[str, typer.Option(help=DEVICE_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A version's folder, or a model's.")]
@@ -27,6 +32,10 @@ Seed = Annotated[int, typer.Option(help="Sets the split, the initial weights and
 _for_model = partial(typer.Option, rich_help_panel="The model's inputs and output")
 Variable = Annotated[
     list[str] | None, _for_model(metavar="NAME:AXIS", help="An axis along which rows may differ. The batch is axis 0.")
+]
+MinLength = Annotated[
+    int | None,
+    _for_model(help="The shortest that a variable axis may be.", show_default="the shortest that the model runs on"),
 ]
 MaxLength = Annotated[
     int | None,
@@ -39,7 +48,12 @@ Tokenizer = Annotated[
 ]
 PadId = Annotated[
     list[str] | None,
-    _for_model(metavar="[NAME:]N", help="The id that marks padding.", show_default="the embedding's padding_idx"),
+    _for_model(
+        metavar="[NAME:]N", help="The id that marks padding, or `none`.", show_default="the embedding's padding_idx"
+    ),
+]
+Impute = Annotated[
+    bool, _for_model("--impute", help="For your own model of a table: take an empty cell as its column's median.")
 ]
 Mask = Annotated[list[str] | None, _for_model(metavar="NAME", help="An input that tells real positions from padding.")]
 Lengths = Annotated[list[str] | None, _for_model(metavar="NAME", help="An input that holds each row's length.")]

@@ -28,10 +28,11 @@ def _read_options(
     ] = None,
     sheet: Annotated[str | None, _option(metavar="NAME", help="A workbook's sheet.", show_default="the first")] = None,
     shape: Annotated[
-        str | None, _option(metavar="HxW", help="Each row of the table is an image, such as 28x28, 32x32x3 or 3x32x32.")
+        str | None,
+        _option(metavar="HxW", help="Of each image, in a table or a file, such as 28x28, 32x32x3 or 3x32x32."),
     ] = None,
     image_size: Annotated[
-        int | None, _option(help="Pixels on the longer side, for a new model.", show_default="their own, up to 64")
+        int | None, _option(help="Pixels on the longer side.", show_default="their own; in training, up to 64")
     ] = None,
     skip_unreadable: Annotated[
         bool, _option("--skip-unreadable", help="Leave out the image files that cannot be read, and name them.")

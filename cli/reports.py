@@ -47,6 +47,8 @@ def _show_worst(report: Report) -> None:
     located = [(check.quantity, f"layer {layer.index}", check) for layer in report.layers for check in layer.checks]
     located += [(check.quantity, "", check) for check in report.wiring]
     located += [(check.quantity, "end to end", check) for check in report.outputs]
+    if report.answers:
+        located.append((report.answers.quantity, "as served", report.answers))
     worst: dict[str, tuple[str, Check]] = {}
     for quantity, location, check in located:
         if quantity not in worst or check.share > worst[quantity][1].share:

@@ -15,12 +15,17 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 def as_rows(values: ArrayLike, where: str, *, allow_scalars: bool = False) -> Array:
     """Converts `values` to rows of finite float32 numbers. `where` names them in an error."""
     given = as_number_rows(values, where, allow_scalars=allow_scalars)
+    check_finite(given, where)
+    return np.ascontiguousarray(given, np.float32)
+
+
+def check_finite(given: Array, where: str) -> None:
+    """Raises InputError for a number that would be NaN or infinite as a float32."""
     with np.errstate(over="ignore"):
-        rows = np.ascontiguousarray(given, np.float32)
+        rows = np.asarray(given, np.float32)
     if not all_finite(rows):
         position = tuple(np.argwhere(~np.isfinite(rows))[0])
         raise InputError(f"{where}{subscript(position)} is {given[position]}, which is not a finite float32")
-    return rows
 
 
 def as_number_rows(values: ArrayLike, where: str, *, allow_scalars: bool = False) -> Array:

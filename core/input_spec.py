@@ -23,6 +23,9 @@ VARIABLE = -1
 MAX_INTEGER = 2**63 - 2**10
 """The largest int64 that a float64 holds exactly."""
 
+MAX_EXACT_FLOAT64 = 2**53 - 1
+"""A larger whole number may have been rounded on its way to a float64."""
+
 DType = Literal["float32", "int64", "int32", "int16", "int8", "uint8", "bool"]
 Role = Literal["values", "mask", "lengths"]
 
@@ -247,14 +250,20 @@ class InputSpec:
 
     def _check_values(self, given: Array, where: str) -> None:
         low, high, whole, _ = self.limits
-        if not (bad := (given < low) | (given > high) | (whole & (given % 1 != 0))).any():
+        bad = (given < low) | (given > high) | (whole & (given % 1 != 0))
+        is_rounded = given.dtype == np.float64 and self.dtype == "int64" and not bad.any()
+        if is_rounded:
+            bad = np.abs(given) > MAX_EXACT_FLOAT64
+        if not bad.any():
             return
         position = tuple(np.argwhere(bad)[0])
         low, high, whole, is_id = (np.broadcast_to(limit, given.shape)[position] for limit in self.limits)
-        if self.takes_booleans:
+        if is_rounded:
+            wanted = "an id above 2^53 only as an integer, in JSON or an int64 array, since a float may have rounded it"
+        elif self.takes_booleans:
             wanted = "0 or 1, or true or false"
         elif is_id:
-            wanted = f"whole ids from {low:.0f} to {high:.0f}" if whole else f"numbers from {low:g} to {high:g}"
+            wanted = f"whole ids from {low:.0f} to {high:.0f}" if whole else f"numbers from {low:.8g} to {high:.8g}"
         else:
             wanted = f"whole numbers of type {self.dtype}"
         value = given[position].item()

@@ -10,6 +10,7 @@ from .errors import InputError
 from .input_spec import InputSpec
 from .record import Record
 from .types import Array
+from .windows import Windows
 
 Arrays = Mapping[str, Array]
 """Rows of one shape, by input name."""
@@ -18,6 +19,19 @@ DescribeInput = Callable[[int, str], str]
 """Names one input of one row, for an error message."""
 
 Batching = Literal["padded", "equal_lengths", "trimmed"]
+
+
+class PositionInput(Record):
+    """An input that holds positions along an axis, so that a shorter row takes only smaller values."""
+
+    name: str
+    least: int
+    gap: int = Field(description="How far its largest value is below the length: 1 for an index, and 0 for a count.")
+
+    def bounds(self, lengths: Array, values: Array) -> tuple[Array, Array]:
+        """Returns the smallest and the largest value for rows of these lengths. Both broadcast over `values`."""
+        by_row = lengths.reshape(-1, *[1] * (values.ndim - 1))
+        return np.maximum(self.least, -by_row), by_row - self.gap
 
 
 class SequenceAxis(Record):
@@ -37,6 +51,10 @@ class SequenceAxis(Record):
     nonempty: tuple[tuple[str, ...], ...] = Field(
         default=(), description="Groups of markers by which a row needs a real position, for a gate to be averaged."
     )
+    windows: tuple[tuple[tuple[str, ...], Windows], ...] = Field(
+        default=(), description="Groups of markers, each with a layer's windows, one of which must see a real position."
+    )
+    positions: tuple[PositionInput, ...] = ()
     batching: Batching = Field(
         default="equal_lengths",
         description="`padded` if padding never changes an answer, so that any rows run together. Otherwise only rows "
@@ -79,6 +97,9 @@ class SequenceAxis(Record):
         for name, axis in self.members:
             others = [n for n in range(1, padded[name].ndim) if n != axis]
             padded[name] = np.where(np.expand_dims(is_real, others), padded[name], specs[name].fill_value)
+        for each in self.positions:
+            values = padded[each.name]
+            padded[each.name] = values.clip(*each.bounds(lengths, values)).astype(values.dtype)
         return padded | {name: lengths.reshape(arrays[name].shape).astype(specs[name].dtype) for name in self.lengths}
 
     def check(self, arrays: Arrays, specs: Specs, describe: DescribeInput) -> None:
@@ -110,6 +131,29 @@ class SequenceAxis(Record):
             if not (has_real := self.real(arrays, specs, markers).any(1)).all():
                 where = describe(int(has_real.argmin()), markers[0])
                 raise InputError(f'{where} is all padding; "{markers[0]}" needs a real position')
+        for markers, windows in self.windows:
+            real = self.real(arrays, specs, markers)
+            if not real.all() and not (is_seen := windows.sees_real(real)).all():
+                raise InputError(
+                    f"{describe(int(is_seen.argmin()), markers[0])} has its real positions only where the model skips "
+                    "them, so that a highway layer sees nothing but padding"
+                )
+        for each in self.positions:
+            self._check_positions(each, arrays, specs, describe)
+
+    def _check_positions(self, each: PositionInput, arrays: Arrays, specs: Specs, describe: DescribeInput) -> None:
+        values = arrays[each.name]
+        lengths = np.full(len(values), self.size(arrays))
+        if self.batching == "trimmed":
+            lengths = self.real_lengths(arrays, specs)
+        low, high = each.bounds(lengths, values)
+        outside = np.argwhere((values < low) | (values > high))
+        if len(outside):
+            row = int(outside[0, 0])
+            raise InputError(
+                f'{describe(row, each.name)} has {values[tuple(outside[0])]:.0f}, and "{self.members[0][0]}" has '
+                f"length {lengths[row]}; it must be from {low[row].item()} to {high[row].item()}"
+            )
 
 
 def real_positions(marker: InputSpec, arrays: Arrays, axes: Sequence[SequenceAxis]) -> Array:

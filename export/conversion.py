@@ -3,7 +3,6 @@
 import contextlib
 import io
 import logging
-import traceback
 import warnings
 from collections.abc import Iterator
 
@@ -24,7 +23,7 @@ from .torch_rewrites import keeping_sizes_free, run_as_onnx_nodes
 from .trace.forward import copy_module
 from .trace.recurrent import RnnPatches
 from .trace.torch_program import TorchProgram
-from .trace.user_code import DATA_BRANCH, user_line
+from .trace.user_code import DATA_BRANCH, error_line
 
 MIN_EXAMPLE_SIZE = 2
 """A size of 1 would be taken for a constant."""
@@ -81,7 +80,7 @@ def convert_module(program: TorchProgram, inputs: InputDescription) -> tuple[onn
 def _explain(error: BaseException) -> InputError:
     if isinstance(error, InputError):
         return error
-    at = user_line(traceback.extract_tb(error.__traceback__))
+    at = error_line(error)
     if "data-dependent" in str(error):
         return InputError(
             DATA_BRANCH.format(at=at) + ". A Python loop or a size that depends on the data is refused too"

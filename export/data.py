@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, cast
 
@@ -17,6 +17,7 @@ from ..core.errors import InputError
 from ..core.signature import INPUT
 from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
+from ..inputs.encodings.table import TableEncoding
 from ..inputs.encodings.tensor import TensorEncoding
 from ..inputs.encodings.text import TextEncoding
 from ..inputs.read_options import ReadOptions, flag
@@ -29,24 +30,29 @@ from ..inputs.readers.dataset import (
     TextRecords,
     named_records,
 )
+from ..inputs.readers.image_files import ImageFiles
 from ..inputs.readers.labels import check_label_count, labels_from_array
 from ..inputs.readers.tables.records import Table
 from .signature.options import InputOptions
 from .tokenizing import Tokenizing
 
 MAX_ROWS = 256
+OTHER_IMAGE_SHAPE = (
+    "If it was trained on images of another size or colour, pass --image-size, or --shape as in 3x224x224"
+)
 
 Data = StrPath | ArrayLike | Sequence[str] | Mapping[str, ArrayLike]
 
 
 class SourceRows(NamedTuple):
     arrays: dict[str, Array]
-    """By parameter."""
+    """By parameter, with all the digits that the data has."""
     encoding: Encoding
     implied: InputOptions
     """What the tokenizer says of the inputs, if there is one."""
     examples: Examples
     """All that they were picked from."""
+    indices: Array
 
 
 @dataclass(frozen=True)
@@ -86,31 +92,53 @@ class DataSource:
                 labels = labels_from_array(y, y.shape, "data: y")
         return Examples("the data", records, labels)
 
-    def rows(self, parameters: Parameters) -> SourceRows:
-        """Returns a sample of rows, and an encoding learnt from them, for a model trained elsewhere."""
-        if (tokenizing := self.tokenizing) is None:
-            examples = self.read_examples(None, parameters)
-            return SourceRows(*self._arrays(examples, parameters), InputOptions(), examples)
-        examples = self.read_examples(tokenizing.encoding, parameters)
-        if not isinstance(records := examples.records, TextRecords):
-            arrays = self._arrays(examples, parameters)[0]
-            encoding = tokenizing.encoding_for(next(iter(arrays.values())))
-            return SourceRows(arrays, encoding, tokenizing.implied_options(arrays, from_texts=False), examples)
-        ids = records.encode(records.encoding, examples.sample(MAX_ROWS)).rows
-        longest_first = np.roll(ids, -int(np.argmax(list(map(len, ids)))))
-        arrays = tokenizing.arrays(longest_first, parameters)
-        return SourceRows(arrays, records.encoding, tokenizing.implied_options(arrays, from_texts=True), examples)
+    def readings(self, parameters: Parameters) -> Iterator[SourceRows]:
+        """Yields a sample of rows, and an encoding learnt from them, for a model that was trained elsewhere.
 
-    @staticmethod
-    def _arrays(examples: Examples, parameters: Parameters) -> tuple[dict[str, Array], Encoding]:
-        records, indices = examples.records, examples.sample(MAX_ROWS)
-        if isinstance(records, NamedArrays):
-            indices = _fullest_first(list(records.arrays.values()), indices)
-            return {name: array[indices] for name, array in records.arrays.items()}, TensorEncoding()
-        if isinstance(records, ArrayRecords) and records.rows.dtype.kind != "f":
-            indices = _fullest_first([records.rows], indices)
-        encoding = records.learn_as_numbers(indices) if isinstance(records, Table) else records.learn(indices)
-        return {parameters.required[0]: records.encode(encoding, indices).rows}, encoding
+        Image files can be read in several ways, of which the model decides. Other data has one.
+        """
+        if self.tokenizing:
+            yield self.text_rows(self.tokenizing, parameters)
+            return
+        examples = self.read_examples(None, parameters)
+        records = examples.records
+        if not isinstance(records, ImageFiles):
+            yield _sample(examples, parameters)
+            return
+        indices = examples.sample(MAX_ROWS)
+        for encoding in records.own_encodings(indices):
+            arrays = {parameters.required[0]: records.encode(encoding, indices).rows}
+            yield SourceRows(arrays, encoding, InputOptions(), examples, indices)
+
+    def text_rows(self, tokenizing: Tokenizing, parameters: Parameters) -> SourceRows:
+        """Returns a sample of rows for a text model. The data holds texts, or their ids."""
+        examples = self.read_examples(tokenizing.encoding, parameters)
+        records = examples.records
+        if not isinstance(records, TextRecords):
+            read = _sample(examples, parameters)
+            encoding = tokenizing.encoding_for(next(iter(read.arrays.values())))
+            return read._replace(encoding=encoding, implied=tokenizing.implied_options(read.arrays, from_texts=False))
+        indices = examples.sample(MAX_ROWS)
+        ids = records.encode(records.encoding, indices).rows
+        longest_first = np.roll(np.arange(len(ids)), -int(np.argmax(list(map(len, ids)))))
+        arrays = tokenizing.arrays(ids[longest_first], parameters)
+        implied = tokenizing.implied_options(arrays, from_texts=True)
+        return SourceRows(arrays, records.encoding, implied, examples, indices[longest_first])
+
+
+def _sample(examples: Examples, parameters: Parameters) -> SourceRows:
+    records = examples.records
+    indices = examples.sample(MAX_ROWS)
+    if isinstance(records, NamedArrays):
+        indices = _fullest_first(list(records.arrays.values()), indices)
+        arrays = {name: array[indices] for name, array in records.arrays.items()}
+        return SourceRows(arrays, TensorEncoding(), InputOptions(), examples, indices)
+    if isinstance(records, ArrayRecords) and records.rows.dtype.kind != "f":
+        indices = _fullest_first([records.rows], indices)
+    encoding = records.learn_as_numbers(indices) if isinstance(records, Table) else records.learn(indices)
+    unrounded = TensorEncoding() if isinstance(encoding, TableEncoding) else encoding
+    arrays = {parameters.required[0]: records.encode(unrounded, indices).rows}
+    return SourceRows(arrays, encoding, InputOptions(), examples, indices)
 
 
 def _is_texts(data: Any) -> bool:

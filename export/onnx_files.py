@@ -58,6 +58,9 @@ class OnnxFile:
                 )
         self._shapes = [[n if isinstance(n, int) else None for n in value.shape or ()] for value in self._inputs]
 
+    def as_stored(self) -> onnx.ModelProto:
+        return onnx.load(self.path, format="protobuf")
+
     @property
     def fixed_batch(self) -> int | None:
         return self._shapes[0][0] if self._shapes[0] else None

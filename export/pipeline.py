@@ -1,5 +1,6 @@
 """The export pipeline: converts the source, finds its gates, adds the outputs, verifies, measures, and writes."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,10 +21,11 @@ from ..core.errors import CheckError, InputError, first_line
 from ..core.types import StrPath
 from ..inputs.read_options import ReadOptions
 from .accuracy import AccuracyLimits, assess
+from .assumptions import check_class_order, check_pixels
 from .conversion import convert_module
 from .data import MAX_ROWS, Data, DataSource
 from .gates.structure import ModelStructure
-from .labelled_rows import choose_rows
+from .labelled_rows import LabelledRows, choose_rows
 from .manifest import ModelMetadata, make_manifest
 from .passes.fusing import find_stacks
 from .passes.outputs import build_bundle_graph
@@ -35,7 +37,8 @@ from .tokenizing import Tokenizing
 from .trace.onnx_program import OnnxProgram
 from .trace.torch_program import TorchProgram
 from .unusual import add_statistics
-from .verification.graph import verification_device, verify_fused, verify_graph
+from .verification.gate_padding import padding_problem
+from .verification.graph import verification_device, verify_answers, verify_fused, verify_graph
 from .verification.padding import with_batching
 from .verification.probe import make_probe
 from .verification.reference import Reference
@@ -85,11 +88,13 @@ def export(
     tokenizer: StrPath | None = None,
     labels: Sequence[str] | None = None,
     variable: Numbers = (),
+    min_length: int | None = None,
     max_length: int | None = None,
     pad_id: Numbers = (),
     mask: Names = (),
     lengths: Names = (),
     output: int | str | None = None,
+    impute: bool = False,
     expect_layers: int | None = None,
     examples: int = 0,
     device: str = "auto",
@@ -103,9 +108,10 @@ def export(
     Accuracy is measured on `test`, or else on `data` or a checkpoint's rows. Labels are in the column `label`, or in
     the array `y`. The export fails under `min_accuracy` percent, or over `max_drop` points below the served version.
 
-    `variable` names the axes along which rows may differ, as in `{"ids": 1}` or `["ids:1"]`, up to `max_length`.
-    Padding is known from `pad_id`, or from the inputs that `mask` or `lengths` names. `output` is the index or the name
-    of the class scores, if the model returns several tensors.
+    `variable` names the axes along which rows may differ, as in `{"ids": 1}` or `["ids:1"]`, from `min_length` to
+    `max_length`. Padding is known from `pad_id`, which may be "none", or from the inputs that `mask` or `lengths`
+    names. `output` is the index or the name of the class scores, if the model returns several tensors. With `impute`,
+    an empty cell of a table is taken as its column's median.
 
     With `tokenizer`, a tokenizer.json, the bundle takes strings. `data` may then be a list of them, or a table
     with them in the column `text`.
@@ -114,7 +120,9 @@ def export(
     """
     if not 0 <= examples <= MAX_ROWS:
         raise InputError(f"examples is {examples}; it must be from 0 to {MAX_ROWS}")
-    options = InputOptions.parse(variable, max_length, pad_id, mask, lengths, output)
+    options = replace(
+        InputOptions.parse(variable, min_length, max_length, pad_id, mask, lengths, output), impute=impute
+    )
     limits = AccuracyLimits.parse(min_accuracy, max_drop)
     check_model_folder(out := Path(out))
     target_device = verification_device(device)
@@ -128,23 +136,48 @@ def export(
         reference = Reference(opened, describe_inputs(opened, options))
         names = _check_layers_and_labels(reference, opened.labels if labels is None else labels, expect_layers)
         labelled = choose_rows(opened, test_data, names, has_limits=bool(limits))
+        _refuse_guesses(reference, labelled, names, are_named=labels is not None or opened.is_checkpoint)
         if isinstance(opened.rounded, TorchProgram):
             graph, reference.inputs = convert_module(opened.rounded, reference.inputs)
         else:
             graph = opened.rounded.model
         reference.inputs = finish_text_encoding(with_batching(reference))
         bundle = _build_and_verify(graph, reference, ModelMetadata(names, examples), target_device, out)
+        bundle, on_statistics = add_statistics(bundle, opened)
+        bundle = _with_answers_checked(bundle, reference, target_device)
     assessment = assess(bundle, labelled, limits, out)
     bundle = bundle.with_warnings(*assessment.warnings)
     if assessment.problems:
         raise VerificationError(bundle.report.with_problems(*assessment.problems), "missed a limit")
     bundle = replace(bundle, manifest=bundle.manifest.model_copy(update={"accuracy": assessment.accuracy}))
-    bundle, on_statistics = add_statistics(bundle, opened)
     notes = [*assessment.notes, on_statistics]
     if (out / PIN).exists():
         notes.append(f"{out} is pinned, so the new version is not the default until `highway pin` names it")
     path = write_bundle(out, _without_data_warnings(bundle, opened))
     return ExportResult(path, bundle.report, assessment.accuracy, tuple(notes))
+
+
+def _refuse_guesses(
+    reference: Reference, labelled: LabelledRows | None, labels: tuple[str, ...], *, are_named: bool
+) -> None:
+    """Raises InputError where the served labels, answers or gates would rest on a guess."""
+    if not are_named:
+        check_class_order(reference.source.examples, len(labels))
+        check_class_order(labelled.examples if labelled else None, len(labels))
+    check_pixels(reference, labels)
+    problem = padding_problem(reference)
+    if problem:
+        raise InputError(problem)
+
+
+def _with_answers_checked(bundle: Bundle, reference: Reference, device: Device) -> Bundle:
+    """Writes the bundle to a temporary folder, and compares what is loaded from there with the source itself."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = write_bundle(Path(folder, "model"), _without_data_warnings(bundle, reference.source))
+        report = verify_answers(bundle.report, reference, bundle.manifest, path, device)
+    if not report.passed:
+        raise VerificationError(report)
+    return replace(bundle, report=report)
 
 
 def _without_data_warnings(bundle: Bundle, source: Source) -> Bundle:
@@ -184,7 +217,7 @@ def _build_and_verify(
     if gate_shapes[0] != gate_shapes[1]:
         report = verify_graph(reference, original, [])
         raise VerificationError(report.with_problems("the graph's gates do not have the shapes of the source's"))
-    build = partial(build_bundle_graph, graph, structure, reference.layouts, reference.inputs.signature)
+    build = partial(build_bundle_graph, graph, structure, reference.head, reference.layouts, reference.inputs.signature)
     # The simplified blend loses digits where an open gate replaces a large x with a small H. The source's does not.
     for simplify in (True, False):
         onnx.checker.check_model(model := build(simplify=simplify))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from torch import nn
 
@@ -16,11 +17,13 @@ from ..core.input_statistics import InputStatistics
 from ..core.signature import INPUT, Signature
 from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
+from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.text import TextEncoding
 from ..inputs.readers.dataset import ArrayRecords, Examples, Parameters
+from ..inputs.readers.image_files import ImageFiles
 from ..model.checkpoint import load_checkpoint
-from .data import MAX_ROWS, DataSource, as_inputs
-from .gates.head import find_head
+from .data import MAX_ROWS, OTHER_IMAGE_SHAPE, DataSource, SourceRows, as_inputs
+from .gates.head import check_output_shape
 from .gates.scores import choose_output
 from .module_inputs import fit_module
 from .onnx_files import OnnxFile
@@ -32,8 +35,11 @@ from .trace.onnx_program import Float64OnnxProgram, OnnxProgram
 from .trace.torch_internals import is_packed_weight, unwrap_compiled
 from .trace.torch_program import TorchProgram
 from .trace.user_code import user_code_errors
-from .user_modules import build_module, sibling_imports
+from .user_modules import built_twice
+from .verification.answers import OwnFile, OwnModel, OwnModule
 from .weights import load_weights
+
+COMPARED_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,11 @@ class Source:
     parameters: dict[str, str]
     """What the source calls each input, by its name in the bundle."""
     encoding: Encoding
+    original: nn.Module | OnnxFile
+    """The model as it was given, with its weights."""
     output: str | None = None
-    file: OnnxFile | None = None
+    read: SourceRows | None = None
+    """The same rows as the data has them, unless the source is a checkpoint."""
     labels: tuple[str, ...] | None = None
     warnings: tuple[str, ...] = ()
     implied: InputOptions = InputOptions()  # noqa: RUF009
@@ -64,6 +73,16 @@ class Source:
         if isinstance(self.exact, TorchProgram):
             return f"the PyTorch module {type(self.exact.module).__name__} in float64"
         return "the original ONNX graph in float64"
+
+    @property
+    def file(self) -> OnnxFile | None:
+        return self.original if isinstance(self.original, OnnxFile) else None
+
+    def own_model(self) -> OwnModel:
+        """Returns the model as its author runs it."""
+        if isinstance(self.original, OnnxFile):
+            return OwnFile(self.original.as_stored(), str(self.output))
+        return OwnModule(self.original, str(self.output))
 
     @property
     def is_checkpoint(self) -> bool:
@@ -101,9 +120,11 @@ def open_source(
         return
     file, _, factory = str(source).rpartition(":")
     if file.endswith(".py"):
-        with sibling_imports(Path(file)):
+        with built_twice(Path(file), factory, has_weights=bool(weights)) as (module, again):
             warnings = () if weights else (f"no weights were given, so those that {factory} makes were used",)
-            yield _open_module(build_module(Path(file), factory), weights, data, output, warnings)
+            opened = _open_module(module, weights, data, output, warnings)
+            _check_weights_are_loaded(opened, again, weights, str(source))
+            yield opened
     elif Path(source).suffix == ".py":
         raise InputError(f"name the function or class that builds the model, as in {source}:make_model")
     elif Path(source).suffix in (".pt", ".pth", ".ckpt", ".bin"):
@@ -131,35 +152,71 @@ def _open_checkpoint(path: StrPath, data: DataSource) -> Source:
         if data.data is None:
             arrays = tokenizing.arrays(rows, only_x)
         else:
-            arrays, _, _, examples = replace(data, tokenizing=tokenizing).rows(only_x)
+            arrays, _, _, examples, _ = data.text_rows(tokenizing, only_x)
         rows = arrays["x"].astype(rows.dtype)
         implied = tokenizing.implied_options(["x"], from_texts=True)
     elif data.data is not None:
         examples = data.read_examples(encoding)
         rows = examples.batch(Signature.single(rows.shape[1:], encoding), examples.sample(MAX_ROWS)).array
     exact, rounded = (TorchProgram(checkpoint.network, dtype, Call(("x",))) for dtype in (torch.float64, torch.float32))
-    source = Source(exact, rounded, Batch({INPUT: rows}), {INPUT: "x"}, encoding, labels=checkpoint.labels)
+    source = Source(exact, rounded, Batch({INPUT: rows}), {INPUT: "x"}, encoding, checkpoint.network)
+    source = replace(source, labels=checkpoint.labels)
     return replace(source, implied=implied, examples=examples, validation=validation, statistics=checkpoint.statistics)
 
 
 def _open_module(
     module: nn.Module, weights: StrPath | None, data: DataSource, output: str | None, warnings: tuple[str, ...] = ()
 ) -> Source:
-    """Copies a user's module, loads its weights, and checks that it is supported and runs on the data."""
+    """Checks that a user's module is supported, and runs on the data."""
+    module, on_weights = _loaded_copy(module, weights)
+    rounded, rows, read, on_output = fit_module(module, data, output)
+    return Source(
+        exact=TorchProgram(module, torch.float64, rounded.call),
+        rounded=rounded,
+        rows=rows,
+        parameters=dict(zip(rows.arrays, rounded.call.parameters, strict=True)),
+        encoding=read.encoding,
+        original=module,
+        output=rounded.call.output,
+        read=read,
+        warnings=(*warnings, *on_weights, *on_output),
+        implied=read.implied,
+        examples=read.examples,
+    )
+
+
+def _loaded_copy(module: nn.Module, weights: StrPath | None) -> tuple[nn.Module, list[str]]:
+    """Returns a copy with these weights, on the CPU and in eval mode, and any warnings."""
     if isinstance(module, torch.jit.ScriptModule):
         raise InputError("TorchScript is not supported; pass the module that it was made from")
     if isinstance(module, nn.DataParallel):
         module = module.module
     with user_code_errors("the model cannot be copied"):
         module = copy_module(unwrap_compiled(module))
-    if weights:
-        warnings += tuple(load_weights(module, Path(weights)))
+    warnings = load_weights(module, Path(weights)) if weights else []
+    for name, weight in module.named_parameters():
+        if nn.parameter.is_lazy(weight) or weight.is_meta:
+            raise InputError(f"{name} has no values yet; pass the trained ones with --weights")
     _check_precision(module)
-    rounded, rows, (_, encoding, implied, examples), chosen = fit_module(module, data, output)
-    parameters = dict(zip(rows.arrays, rounded.call.parameters, strict=True))
-    exact = TorchProgram(module, torch.float64, rounded.call)
-    source = Source(exact, rounded, rows, parameters, encoding, rounded.call.output, warnings=(*warnings, *chosen))
-    return replace(source, implied=implied, examples=examples)
+    module.cpu().eval()
+    return module, warnings
+
+
+def _check_weights_are_loaded(source: Source, again: nn.Module, weights: StrPath | None, factory: str) -> None:
+    """Refuses a factory whose second build gives other answers, since some of its weights are then random."""
+    assert isinstance(source.rounded, TorchProgram)
+    other = TorchProgram(_loaded_copy(again, weights)[0], torch.float32, source.rounded.call)
+    rows = source.rows.repeated(COMPARED_ROWS)
+    if np.allclose(other.scores(rows), source.rounded.scores(rows), rtol=1e-5, atol=1e-7, equal_nan=True):
+        return
+    if weights:
+        raise InputError(
+            f"{factory} gives other answers each time that it is built, even with {weights}, so it has random weights "
+            "that --weights does not hold; look for layers in a plain list, or a tensor that is no parameter or buffer"
+        )
+    raise InputError(
+        f"{factory} gives other weights each time that it is built, so they are not trained ones; pass --weights"
+    )
 
 
 def _check_precision(module: nn.Module) -> None:
@@ -172,15 +229,46 @@ def _check_precision(module: nn.Module) -> None:
 
 def _open_onnx_file(file: OnnxFile, data: DataSource, output: str | None) -> Source:
     file.refuse_low_precision()
-    arrays, encoding, implied, examples = data.rows(Parameters(file.input_names))
-    rows = file.fit_rows(as_inputs(arrays), "the data")
-    graph = file.runnable_graph(rows)
-    trial = rows.repeated(max(2, len(arrays)))
-    output, warnings = choose_output(
-        OnnxProgram(graph, Device(None), all_outputs=True).trace(trial), len(trial), output
+    read, rows, graph = _fit_onnx_file(file, data)
+    trial = rows.repeated(max(2, len(rows.arrays)))
+    every_output = OnnxProgram(graph, Device(None), all_outputs=True).trace(trial)
+    output, warnings = choose_output(every_output, len(trial), output)
+    graph = file.with_output(graph, output)
+    rounded = OnnxProgram(graph, Device(None))
+    check_output_shape(rounded.trace(trial), len(trial))
+    return Source(
+        exact=Float64OnnxProgram(graph),
+        rounded=rounded,
+        rows=rows,
+        parameters=dict(zip(rows.arrays, read.arrays, strict=True)),
+        encoding=read.encoding,
+        original=file,
+        output=output,
+        read=read,
+        warnings=tuple(warnings),
+        implied=read.implied,
+        examples=read.examples,
     )
-    exact, rounded = Float64OnnxProgram(graph := file.with_output(graph, output)), OnnxProgram(graph, Device(None))
-    find_head(rounded.trace(trial), len(trial))
-    parameters = dict(zip(rows.arrays, arrays, strict=True))
-    source = Source(exact, rounded, rows, parameters, encoding, output, file, warnings=tuple(warnings))
-    return replace(source, implied=implied, examples=examples)
+
+
+def _fit_onnx_file(file: OnnxFile, data: DataSource) -> tuple[SourceRows, Batch, onnx.ModelProto]:
+    """Returns the first reading of the data that the file runs on, the rows as it takes them, and its graph."""
+    failures = []
+    for read in data.readings(Parameters(file.input_names)):
+        try:
+            rows = file.fit_rows(as_inputs(read.arrays), "the data")
+            graph = file.runnable_graph(rows)
+        except InputError as error:
+            failures.append(error)
+            continue
+        images = read.encoding if isinstance(read.examples.records, ImageFiles) else None
+        if isinstance(images, ImageEncoding) and images.channels > 1 and rows.array.ndim < 4 and not data.options.shape:
+            sides = f"{images.height}x{images.width}"
+            raise InputError(
+                f"{file.path} takes an image as one vector, and nothing tells in which order; pass --shape 3x{sides} "
+                f"if each channel's pixels are together, or --shape {sides}x3 if each pixel's channels are"
+            )
+        return read, rows, graph
+    if isinstance(read.examples.records, ImageFiles):
+        raise InputError(f"{failures[0]}. {OTHER_IMAGE_SHAPE}")
+    raise failures[0]

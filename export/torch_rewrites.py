@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -98,11 +99,20 @@ class _Rewrites(TorchFunctionMode):
             return _chunk(*args, **kwargs)
         if func in (Tensor.split, torch.split) and len(args) > 1 and isinstance(args[1], torch.SymInt):
             return _split(*args, **kwargs)
+        if func in (Tensor.squeeze, Tensor.squeeze_, torch.squeeze) and (args[1:] or kwargs.keys() - {"input"}):
+            return _squeeze(func, *args, **kwargs)
         if func is Tensor.numpy and _has_one_value_a_row(args[0]):
             return args[0]
         if func in (Tensor.__mod__, Tensor.remainder, torch.remainder) and isinstance(args[-1], torch.SymInt):
             return args[0] % args[0].new_full((), args[-1])
         return func(*args, **kwargs)
+
+
+def _squeeze(squeeze: Callable[..., Tensor], input: Tensor, *axes: Any, dim: Any = None, axis: Any = None) -> Tensor:
+    """Squeezes only those of the named axes whose size is 1. ONNX fails on any other, which PyTorch leaves alone."""
+    named = np.hstack([each for each in (*axes, dim, axis) if each is not None]).tolist()
+    ones = [at for at in named if input.dim() and input.size(at) == 1]
+    return squeeze(input, ones) if ones else input
 
 
 def _chunk(input: Tensor, chunks: int, dim: int = 0) -> Sequence[Tensor]:

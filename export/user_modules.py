@@ -3,7 +3,7 @@
 import contextlib
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from torch import nn
@@ -35,8 +35,25 @@ def _module_name(file: Path) -> str:
     return f"highwaynet_source_{file.stem}"
 
 
-def build_module(file: Path, factory: str) -> nn.Module:
-    """Runs the file, and calls `factory` with no arguments. It may also be a class, or a module already built."""
+@contextlib.contextmanager
+def built_twice(file: Path, factory: str, *, has_weights: bool) -> Iterator[tuple[nn.Module, nn.Module]]:
+    """Yields the module, and a second build of it, which differs wherever weights were left at random.
+
+    The file can import the modules in its folder until the context exits.
+    """
+    with sibling_imports(file):
+        build = _load_factory(file, factory)
+        module, again = build(), build()
+        shares_weights = not set(module.parameters()).isdisjoint(again.parameters())
+        if has_weights or not shares_weights:
+            yield module, again
+            return
+    with sibling_imports(file):  # The weights were made as the file ran, so it is run again.
+        yield _load_factory(file, factory)(), again
+
+
+def _load_factory(file: Path, factory: str) -> Callable[[], nn.Module]:
+    """Runs the file. `factory` is a function or a class that takes no arguments, or a module that is built already."""
     spec = importlib.util.spec_from_file_location(_module_name(file), file)
     if not (file.is_file() and spec and spec.loader):
         raise InputError(f"{file} does not exist")
@@ -49,8 +66,12 @@ def build_module(file: Path, factory: str) -> nn.Module:
         ]
         raise InputError(f'{file} has no "{factory}"; it defines: {", ".join(defined) or "nothing"}')
     attribute = getattr(namespace, factory)
-    with user_code_errors(f"{file}:{factory} failed when called with no arguments"):
-        module = attribute if isinstance(attribute, nn.Module) else attribute()
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{file}:{factory} gave a {type(module).__name__}, not a torch.nn.Module")
-    return module
+
+    def build() -> nn.Module:
+        with user_code_errors(f"{file}:{factory} failed when called with no arguments"):
+            module = attribute if isinstance(attribute, nn.Module) else attribute()
+        if not isinstance(module, nn.Module):
+            raise InputError(f"{file}:{factory} gave a {type(module).__name__}, not a torch.nn.Module")
+        return module
+
+    return build

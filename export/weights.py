@@ -7,7 +7,7 @@ import pathlib
 import pickle
 import re
 import types
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,26 +16,33 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ..core.errors import InputError, first_line, listed
+from ..core.errors import InputError, first_line, listed, quoted
 from .trace.torch_internals import COMPILED_PREFIX, EXTRA_STATE
 
-STATE_DICT_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net")
-"""Where training scripts put the weights. One of these is preferred to any other copy, such as a running average."""
+TOP_LEVEL = "."
+"""The key of weights whose names have no prefix."""
 MAX_DICT_DEPTH = 4
 """How far nested dicts are searched for weights. A pickled dict can contain itself."""
+
+Weights = dict[str, Tensor]
 
 
 def load_weights(module: nn.Module, path: Path) -> list[str]:
     """Loads weights strictly: the file must hold every weight of the module, and no other under the same prefix.
 
-    Returns any warnings.
+    `FILE:KEY` chooses one of several sets of weights. Returns any warnings.
     """
+    key = None
+    if not path.exists() and ":" in path.name:
+        name, _, key = path.name.partition(":")
+        path = path.with_name(name)
     expected = module.state_dict()
     stored = _read_weights(path)
     if not any(COMPILED_PREFIX in name for name in expected):
         stored = {name.replace(COMPILED_PREFIX, ""): tensor for name, tensor in stored.items()}
-    prefix = _find_prefix(stored, expected, path)
-    weights = {name.removeprefix(prefix): tensor for name, tensor in stored.items() if name.startswith(prefix)}
+    sets = _sets_of_weights(stored, module)
+    prefix = _choose_set(sets, key, path)
+    weights = sets[prefix]
     for name in expected:  # A file that was saved while pruning, for a module that is built without it.
         if name not in weights and {f"{name}_orig", f"{name}_mask"} <= weights.keys():
             weights[name] = weights.pop(f"{name}_orig") * weights.pop(f"{name}_mask")
@@ -55,29 +62,61 @@ def load_weights(module: nn.Module, path: Path) -> list[str]:
     except RuntimeError as error:
         problems = [line.strip()[:300] for line in str(error).splitlines()[1:4]]
         raise InputError(f"{path} does not fit the model: {' '.join(problems)}") from None
-    others = [name for name in stored if not name.startswith(prefix)]
+    others = [name for name in stored if not name.startswith(tuple(sets))]
     return [f'the weights under "{prefix}" were loaded, and {listed(others, 3)} left out'] if others else []
 
 
-def _find_prefix(stored: Collection[str], expected: Collection[str], path: Path) -> str:
-    """Returns what a wrapper, such as a LightningModule or DataParallel, put before the module's own names."""
+def _sets_of_weights(stored: Weights, module: nn.Module) -> dict[str, Weights]:
+    """Returns each copy of the module's weights, by what a key or a wrapper such as DataParallel put before its names.
+
+    A copy may lack the buffers, as a running average often does.
+    """
+    expected = module.state_dict()
     matches = collections.Counter(
         name[:start]
         for name in stored
         for start in (0, *(dot.end() for dot in re.finditer(r"\.", name)))
         if name[start:] in expected
     )
-    best = [prefix for prefix, count in matches.items() if count == max(matches.values())]
-    if len(best) > 1 and "" not in best:
-        raise InputError(f"{path} holds the model's weights under {listed(best, 5)}; save only the ones to export")
-    return min(best, default="")
+    enough = min(max(matches.values(), default=0), len(list(module.parameters())))
+    prefixes = [prefix for prefix, count in matches.items() if count >= enough] or [""]
+    sets: dict[str, Weights] = {prefix: {} for prefix in prefixes}
+    for name, tensor in stored.items():
+        owner = max((prefix for prefix in prefixes if name.startswith(prefix)), key=len, default=None)
+        if owner is not None:
+            sets[owner][name.removeprefix(owner)] = tensor
+    return sets
+
+
+def _choose_set(sets: dict[str, Weights], key: str | None, path: Path) -> str:
+    """Returns the prefix of the set that `key` names. With no key, all the sets must be equal."""
+    under = listed([prefix or TOP_LEVEL for prefix in sets], 10)
+    if key is None:
+        fullest = max(sets, key=lambda prefix: len(sets[prefix]))
+        if all(_is_copy(weights, sets[fullest]) for weights in sets.values()):
+            return fullest
+        example = max(sets, key=len).removesuffix(".")
+        raise InputError(
+            f"{path} holds {len(sets)} sets of the model's weights, under {under}; choose one, as in "
+            f"--weights {path}:{example}"
+        )
+    wanted = "" if key == TOP_LEVEL else key.removesuffix(".") + "."
+    named = [wanted] if wanted in sets else [prefix for prefix in sets if prefix.startswith(wanted)]
+    if len(named) != 1:
+        raise InputError(f"{path} holds the model's weights under {under}, and not one set under {quoted(key)}")
+    return named[0]
+
+
+def _is_copy(weights: Weights, original: Weights) -> bool:
+    shared = [name for name in weights if isinstance(original.get(name), Tensor)]
+    return all(torch.equal(weights[name], original[name]) for name in shared)
 
 
 def _is_materialised(tensor: object) -> bool:
     return isinstance(tensor, Tensor) and not nn.parameter.is_lazy(tensor)
 
 
-def _read_weights(path: Path) -> dict[str, Tensor]:
+def _read_weights(path: Path) -> Weights:
     if not path.is_file():
         raise InputError(f"{path} does not exist")
     try:
@@ -93,8 +132,6 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
         ) from None
     except Exception as error:  # A damaged archive raises almost anything.
         raise InputError(f"{path} is damaged, or does not hold weights ({first_line(error)})") from None
-    if isinstance(content, Mapping):
-        content = next((content[key] for key in STATE_DICT_KEYS if isinstance(content.get(key), Mapping)), content)
     if not isinstance(content, Mapping) or not all(isinstance(name, str) for name in content):
         raise InputError(f"{path} holds a {type(content).__name__}, not a state dict")
     return dict(_named_weights(content))

@@ -20,8 +20,8 @@ from ..inputs.encodings.text import TextEncoding
 from .architecture import Architecture
 from .network import Classifier, build_classifier
 
-FORMAT_VERSION = 2
-"""It adds text models, classes and statistics. A checkpoint of format 1 is a valid one of format 2."""
+FORMAT_VERSION = 3
+"""A checkpoint of an earlier format is a valid one of this format."""
 METADATA_KEY = "highwaynet"
 # The tensors that are not weights:
 ROWS, CLASSES, TOKENIZER, STATISTICS = "validation_rows", "validation_classes", "tokenizer.json", "statistics."

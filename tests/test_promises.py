@@ -33,9 +33,9 @@ PUBLIC = {
         "VerificationError": None,
         "export": "source * out weights data drop labels expect_layers examples device variable max_length pad_id "
         "mask lengths output text tokenizer test label min_accuracy max_drop categorical decimal encoding "
-        "image_size no_header sheet shape skip_unreadable",
+        "image_size no_header sheet shape skip_unreadable min_length impute",
         "verify": "target * source weights data drop device variable max_length pad_id mask lengths output text "
-        "tokenizer label categorical decimal encoding image_size no_header sheet shape skip_unreadable",
+        "tokenizer label categorical decimal encoding image_size no_header sheet shape skip_unreadable min_length",
     },
     "service": {"create_app": "path"},
 }

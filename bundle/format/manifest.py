@@ -17,7 +17,8 @@ from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
 from ...inputs.encodings.text import TextEncoding
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+"""A field that an earlier format lacks has a default that gives the answers of that format."""
 
 OUTPUTS = ("logits", "probabilities", "gate_means", "gates")
 """Every bundle's graph has these. It has one more for each layer with positions, named by `positions_output`."""
@@ -56,6 +57,7 @@ class Input(Record):
     role: Role = "values"
     ids: tuple[IdRange, ...] = ()
     pad_id: int | None = Field(default=None, description="The value that marks padding, in ids or in a mask.")
+    unpadded: bool = Field(default=False, description="Whether the export was told that no value marks padding.")
     framing: Framing | None = Field(default=None, description="If it is an image, and those seen at export share one.")
 
     @property

@@ -14,7 +14,7 @@ class Check(Record):
     error: float
     tolerance: float
     unit: int | None = Field(description="Where the error was largest.")
-    inputs: Literal["real", "driven", "probe"]
+    inputs: Literal["real", "driven", "probe", "raw"]
     batch_size: int
     lengths: tuple[int, ...] = Field(default=(), description="Of the rows, along each variable axis.")
 
@@ -60,6 +60,7 @@ class Report(Record):
     layers: tuple[LayerReport, ...] = ()
     wiring: tuple[Check, ...] = Field(default=(), description="The stem, the head, and what joins layers.")
     outputs: tuple[Check, ...] = Field(description="The file as it ships, run from end to end.")
+    answers: Check | None = Field(default=None, description="What is served, against what the source itself returns.")
     problems: tuple[str, ...] = Field(default=(), description="Faults that belong to no layer of the source.")
     sigmoids: tuple[SigmoidReport, ...] = ()
     fused: int = Field(default=0, description="How many layers were also checked in the fused graph.")
@@ -80,7 +81,8 @@ class Report(Record):
     def tolerance_used(self) -> float:
         """The maximum share of its tolerance that any check used."""
         in_layers = [check for layer in self.layers for check in layer.checks]
-        return max((check.share for check in (*in_layers, *self.wiring, *self.outputs)), default=0.0)
+        checks = (*in_layers, *self.wiring, *self.outputs, self.answers)
+        return max((check.share for check in checks if check), default=0.0)
 
     def with_problems(self, *problems: str) -> "Report":
         return self.model_copy(update={"problems": (*self.problems, *problems)})
@@ -119,7 +121,10 @@ class Report(Record):
             lines += [f"layer {layer.index} ({layer.name}): {fault}" for fault in found]
         lines += [_describe(check) for check in self.wiring if not check.passed]
         lines += self.problems
-        return lines + [f"end to end: {_describe(check)}" for check in self.outputs if not check.passed]
+        lines += [f"end to end: {_describe(check)}" for check in self.outputs if not check.passed]
+        if self.answers and not self.answers.passed:
+            lines.append(f"as served: the match with {_describe(self.answers)}")
+        return lines
 
 
 def _describe(check: Check) -> str:

@@ -1,6 +1,7 @@
-"""Finds a classifier's logits, whatever activation it ends with."""
+"""`Head`: what a classifier returns, and how that becomes a bundle's logits and probabilities."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from ...core.errors import InputError
 from ...core.types import Array
 from ..trace.dataflow import Op, Trace, Value
 
-SOFTMAXES = frozenset({Op.SOFTMAX, Op.LOG_SOFTMAX})
+ACTIVATIONS = frozenset({Op.SOFTMAX, Op.LOG_SOFTMAX, Op.SIGMOID})
+MIN_PROBABILITY = 1e-30
+"""Is added to a probability before its logarithm is taken, so that every logit is finite."""
 PER_POSITION = (
     "An output for each position is not supported; wrap the model in a module that pools the positions, or picks one"
 )
@@ -17,61 +20,85 @@ TIME_FIRST = (
     "a module that transposes it"
 )
 
+Ending = Literal["logits", "softmax", "sigmoid", "probabilities", "log probabilities"]
+"""`softmax` and `sigmoid` are that one activation of the logits, or its logarithm. The last two have no logits."""
+
 
 @dataclass(frozen=True)
 class Head:
-    """A classifier's logits, and how they become probabilities."""
-
-    logits: Value
+    ending: Ending
     scores: int
-    """How many numbers the model gives a row. A single score z stands for the logits [0, z]."""
-    multi_label: bool
-    """Whether each of several scores has a sigmoid of its own, so that they need not add up to 1."""
+    """How many numbers the model gives a row. A single one is that of the second of two classes."""
 
     @property
     def classes(self) -> int:
         return max(self.scores, 2)
 
-    def as_logits(self, computed: Array) -> Array:
+    @property
+    def has_logits(self) -> bool:
+        """If not, the bundle's logits are the logarithms of the model's probabilities."""
+        return self.ending in ("logits", "softmax", "sigmoid")
+
+    @property
+    def is_multi_label(self) -> bool:
+        """Whether each of several logits has a sigmoid of its own."""
+        return self.ending == "sigmoid" and self.scores > 1
+
+    def in_bundle(self) -> "Head":
+        """Returns the head of the bundle's graph, up to its output `logits`."""
+        return Head("logits" if self.has_logits else "log probabilities", self.classes)
+
+    def tensor(self, trace: Trace) -> Value:
+        """Returns the tensor that the bundle's logits and probabilities are computed from."""
+        if self.ending in ("softmax", "sigmoid"):
+            return before_activation(trace.output)
+        return trace.output
+
+    def by_class(self, computed: Array) -> Array:
+        """Returns that tensor as [rows, classes]: the model's logits if it has any, or else its probabilities."""
         scores = computed.reshape(-1, self.scores)
-        return scores if self.scores > 1 else np.hstack([np.zeros_like(scores), scores])
+        if self.ending == "log probabilities":
+            scores = np.exp(scores)
+        if self.scores > 1:
+            return scores
+        first = np.zeros_like(scores) if self.has_logits else 1 - scores
+        return np.hstack([first, scores])
 
-    def probabilities(self, logits: Array) -> Array:
-        total = np.logaddexp(0, logits) if self.multi_label else np.logaddexp.reduce(logits, 1, keepdims=True)
-        probabilities: Array = np.exp(logits - total)
-        return probabilities
+    def logits_and_probabilities(self, computed: Array) -> tuple[Array, Array]:
+        scores = self.by_class(computed)
+        if not self.has_logits:
+            return np.log(np.abs(scores) + MIN_PROBABILITY), scores.clip(0, 1)
+        if self.is_multi_label:
+            return scores, np.exp(scores - np.logaddexp(0, scores))
+        return scores, np.exp(scores - np.logaddexp.reduce(scores, 1, keepdims=True))
 
 
-def find_head(trace: Trace, batch_size: int) -> Head:
-    output = trace.output
-    scores = output.size // batch_size
-    if not output.is_float:
+def check_output_shape(trace: Trace, rows: int) -> None:
+    """Refuses an output that is not one vector of scores for each row."""
+    if not trace.output.is_float:
         raise InputError("the model's output is not a tensor of scores; return logits or probabilities")
-    if not has_classifier_shape(output, batch_size):
+    if not has_classifier_shape(trace.output, rows):
         raise InputError(
-            f"the model gives shape {output.shape} for {batch_size} rows; a classifier gives (rows, classes). "
-            + _why_not_a_classifier(trace, batch_size)
+            f"the model gives shape {trace.output.shape} for {rows} rows; a classifier gives (rows, classes). "
+            + _why_not_a_classifier(trace, rows)
         )
-    last = _last_activation(output)
-    # With one row, a bare `squeeze()` leaves the classes on the first axis.
-    over_classes = last.op in SOFTMAXES and last.shape[last.axes[0]] == scores and (last.axes[0] or batch_size == 1)
-    if over_classes or last.op is Op.SIGMOID:
-        return Head(last.inputs[0], scores, multi_label=not over_classes and scores > 1)
-    return Head(output, scores, multi_label=False)
 
 
 def has_classifier_shape(output: Value, rows: int) -> bool:
     return rows == 1 or (output.shape[:1] == (rows,) and output.size // rows in (1, *output.shape[1:]))
 
 
-def logits_of(output: Value) -> Value:
-    """Returns the output before its final softmax or sigmoid, if it has one."""
-    last = _last_activation(output)
-    return last.inputs[0] if last.op in SOFTMAXES | {Op.SIGMOID} else output
+def last_activation(output: Value) -> Value | None:
+    """Returns the softmax or sigmoid that gives the output, with at most a logarithm or an exponential after it."""
+    last = output.origin
+    if last.op in (Op.LOG, Op.EXP):
+        last = last.inputs[0].origin
+    return last if last.op in ACTIVATIONS else None
 
 
-def _last_activation(output: Value) -> Value:
-    return output.origin.inputs[0].origin if output.origin.op is Op.LOG_OR_EXP else output.origin
+def before_activation(output: Value) -> Value:
+    activation = last_activation(output)
+    return activation.inputs[0] if activation else output
 
 
 def _why_not_a_classifier(trace: Trace, rows: int) -> str:

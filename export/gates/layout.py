@@ -8,6 +8,7 @@ from ...core.batch import Batch
 from ...core.sequences import real_positions
 from ...core.signature import Signature
 from ...core.types import Array, Shape
+from ...core.windows import Windows
 
 
 @dataclass(frozen=True)
@@ -18,28 +19,9 @@ class Alignment:
     sequence_axis: int
     markers: tuple[str, ...]
     """The inputs whose padding the layer goes by. A position is real if any of them says so."""
-    stride: int = 1
-    offset: int = 0
-    """Position j follows the input's `stride * j + offset`. Both are -1 where the sequence is reversed."""
-    truncated: bool = False
-    """Whether the model drops the end of a long input."""
-
-    @property
-    def is_identity(self) -> bool:
-        return (self.stride, self.offset, self.truncated) == (1, 0, False)
-
-    def count(self, length: int) -> int:
-        """Returns how many positions the layer has, for an input of this length."""
-        return length if self.stride < 0 else (length - self.offset - 1) // self.stride + 1
-
-    def input_positions(self, count: int) -> Array:
-        """Returns the input's position that decides whether each of the layer's is real.
-
-        After a convolution or a pool, the real positions are those that the row would have without its padding. The
-        first counts in any case, so that a row shorter than a kernel still has a mean.
-        """
-        indices = self.stride * np.arange(count) + self.offset
-        return indices if self.stride < 0 else np.where(np.arange(count) > 0, indices.clip(0), 0)
+    windows: Windows | None = None
+    """None where the layer has the input's own positions."""
+    is_reversed: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,7 +74,10 @@ class GateLayout:
             marked = (real_positions(signature.specs[name], rows.arrays, axes) for name in alignment.markers)
             real = real & np.logical_or.reduce(np.broadcast_arrays(*marked))
         for index, alignment in enumerate(self.alignments, 1):
-            real = real.take(alignment.input_positions(shape[1 + alignment.grid_axis]), index)
+            if alignment.windows:
+                real = alignment.windows.real(real, index, shape[1 + alignment.grid_axis])
+            if alignment.is_reversed:
+                real = np.flip(real, index)
         return np.broadcast_to(np.expand_dims(real, self.unaligned_axes), shape)
 
     @property

@@ -1,7 +1,6 @@
 """Works out each gate's layout by experiment, from traces on more rows, other lengths and altered rows."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from itertools import permutations
@@ -12,24 +11,25 @@ from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.input_spec import VARIABLE
 from ...core.types import Array, Shape
+from ...core.windows import Windows
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
 from .layout import Alignment, GateLayout
+from .responses import Dependence, StructureOf, pre_activations, responses, with_positions_from
 from .structure import ModelStructure
 
 MAX_STRIDE = 32
 ROWS = 2
+MIN_PROBED_LENGTH = 16
 
 Sizes = dict[int, int]
 """The size of one axis of a gate, at each length of one sequence axis."""
 
 
 class LayoutFinder:
-    """`layouts` has one for each layer. `unmatched` has the layers whose positions match those of no padded input."""
+    """`layouts` has one for each layer. `unmatched` has the layers whose positions match no padded input's."""
 
-    def __init__(
-        self, structure: Callable[[Batch], ModelStructure], inputs: InputDescription, large_batch: int
-    ) -> None:
+    def __init__(self, structure: StructureOf, inputs: InputDescription, large_batch: int) -> None:
         self._structure, self._inputs, self._axes = structure, inputs, inputs.axes
         self._maker = RowMaker(inputs)
         self._rows = self._maker.synthetic(ROWS, padded=False)
@@ -37,7 +37,8 @@ class LayoutFinder:
         if len(self._base.layers) != len(larger.layers):
             raise InputError("the model runs other layers at another batch size; its forward must not branch on that")
         self._trace_at, self._response = cache(self._trace_at_length), cache(self._measure_response)
-        self._gates = cache(lambda swap: self._run(self._rows[np.array([1, 0] if swap else [0, 1])]))
+        self._gates = cache(lambda swap: pre_activations(structure, self._rows[np.array([1, 0] if swap else [0, 1])]))
+        self._dependence = Dependence(structure, self._maker, large_batch)
         self.unmatched: list[int] = []
         self.layouts = [self._find_grid(index, larger) for index in range(len(self._base.layers))]
         self.layouts = [self._align(index, layout) for index, layout in enumerate(self.layouts)]
@@ -84,16 +85,17 @@ class LayoutFinder:
             free = [k for k in marked if k not in [alignment.sequence_axis for alignment in alignments]]
             if not followed:
                 found = self._match_by_response(index, layout, grid_axis, free, markers)
-                unmatched |= found is None and any(len(self._lengths(k)) == 1 for k in free)
+                found = found or self._match_by_windows(index, layout, grid_axis, free, markers)
             elif len(followed) == 1 and followed[0] in free:
                 found = self._match_by_size(
                     index, layout, axis, Alignment(grid_axis, followed[0], markers[followed[0]])
                 )
-                unmatched |= found is None
             else:
-                found, unmatched = None, unmatched or any(k in marked for k in followed)
+                found = None
+            is_padded = any(k in marked and self._axes[k].batching != "trimmed" for k in followed)
+            unmatched |= found is None and is_padded
             alignments += [self._with_direction(index, layout, found)] if found else []
-        if unmatched and not alignments:
+        if unmatched:
             self.unmatched.append(index)
         return replace(layout, alignments=tuple(alignments))
 
@@ -149,7 +151,7 @@ class LayoutFinder:
         sizes = self._sizes(index, layout, axis, k, lengths)
         if (limit := max(sizes.values())) < max(sizes) and all(size == min(n, limit) for n, size in sizes.items()):
             keeps_start = self._response(k, 0, max(sizes))[index].any()
-            return replace(identity, truncated=True) if keeps_start else None
+            return self._with_windows(index, layout, identity, Windows(limit=limit)) if keeps_start else None
         for stride in range(1, MAX_STRIDE + 1):
             sizes = self._sizes(index, layout, axis, k, lengths)
             extras = range(sizes[usual] * stride - usual, (sizes[usual] + 1) * stride - usual)
@@ -157,7 +159,32 @@ class LayoutFinder:
                 sizes |= self._sizes(index, layout, axis, k, list(range(usual - stride + 1, usual + stride)))
                 for extra in extras:
                     if all((n + extra) // stride == size for n, size in sizes.items()):
-                        return replace(identity, stride=stride, offset=stride - extra - 1)
+                        windows = Windows(stride=stride, offset=stride - extra - 1)
+                        return self._with_windows(index, layout, identity, windows)
+        return None
+
+    def _with_windows(self, index: int, layout: GateLayout, identity: Alignment, windows: Windows) -> Alignment:
+        """Returns the alignment with these windows, having measured how far each reaches."""
+        if windows == Windows():
+            return identity
+        k = identity.sequence_axis
+        axis = self._axes[k]
+        length = min(max(axis.usual_length, MIN_PROBED_LENGTH, 4 * windows.stride), axis.max_length)
+        if not self._trace_at(k, length):
+            length = axis.usual_length
+        reads = self._dependence.reads(index, layout, identity.grid_axis, axis, length)
+        return replace(identity, windows=windows.model_copy(update={"reach": _reach(reads, windows.stride)}))
+
+    def _match_by_windows(
+        self, index: int, layout: GateLayout, grid_axis: int, free: list[int], markers: dict[int, tuple[str, ...]]
+    ) -> Alignment | None:
+        """For a model that needs one number of positions, finds the axis along which its windows move in steps."""
+        for k in (k for k in free if not self._axes[k].is_variable):
+            length = self._axes[k].usual_length
+            reads = self._dependence.reads(index, layout, grid_axis, self._axes[k], length)
+            windows = _evenly_spaced_windows(reads, length)
+            if windows:
+                return Alignment(grid_axis, k, markers[k], windows)
         return None
 
     def _match_by_response(
@@ -180,32 +207,47 @@ class LayoutFinder:
     def _with_direction(self, index: int, layout: GateLayout, alignment: Alignment) -> Alignment:
         """Notices a sequence that was flipped, whose padding comes first."""
         k, length = alignment.sequence_axis, self._axes[alignment.sequence_axis].usual_length
-        if not alignment.is_identity or length < 3:
+        if alignment.windows or length < 3:
             return alignment
         peaks = [self._profile(index, layout, alignment.grid_axis, k, at).argmax() for at in (0, 1)]
-        return replace(alignment, stride=-1, offset=-1) if peaks == [length - 1, length - 2] else alignment
+        return replace(alignment, is_reversed=True) if peaks == [length - 1, length - 2] else alignment
 
     def _profile(self, index: int, layout: GateLayout, grid_axis: int, k: int, position: int) -> Array:
         """Returns how a change to one of the input's positions is shared among the layer's, along one of its axes."""
-        change = np.nan_to_num(
-            layout.by_row(self._response(k, position, self._axes[k].usual_length)[index], self._rows)
-        )
+        change = layout.by_row(self._response(k, position, self._axes[k].usual_length)[index], self._rows)
         profile: Array = np.moveaxis(change, 1 + grid_axis, 0).reshape(change.shape[1 + grid_axis], -1).sum(1)
         return profile / (profile.sum() or 1)
 
     def _measure_response(self, k: int, position: int, length: int) -> list[Array]:
         """Returns how far each gate moves when one position of padded rows is given other values."""
-        axis, specs = self._axes[k], self._inputs.signature.specs
-        arrays, other = (self._maker.synthetic(ROWS, {axis: length}, padded=False).arrays for _ in range(2))
+        axis = self._axes[k]
+        rows, others = (self._maker.synthetic(ROWS, {axis: length}, padded=False) for _ in range(2))
         if axis.batching != "trimmed":
-            arrays = axis.pad_from(arrays, specs, np.full(ROWS, max(2, length - 1)))
-        changed = {name: array.copy() for name, array in arrays.items()}
-        for name, at in axis.members:
-            changed[name].swapaxes(0, at)[position] = other[name].swapaxes(0, at)[position]
-        return [abs(a - b) for a, b in zip(self._run(Batch(arrays)), self._run(Batch(changed)), strict=True)]
+            rows = Batch(axis.pad_from(rows.arrays, self._inputs.signature.specs, np.full(ROWS, max(2, length - 1))))
+        changed = with_positions_from(rows, others, axis, np.arange(length)[None] == position)
+        return responses(self._structure, rows, changed)
 
-    def _run(self, rows: Batch) -> list[Array]:
-        """Returns each gate's pre-activation, which unlike the gate never saturates."""
-        values = [layer.gate.pre_activation for layer in self._structure(rows).layers]
-        computed = self._base.program.run(rows, values, {})
-        return [computed[value] for value in values]
+
+def _reach(reads: Array, stride: int) -> tuple[int, int]:
+    """Returns how far before and after `stride * j` a layer's position j reads. See `Dependence.reads`."""
+    read, reader = np.nonzero(reads)
+    distances = read - stride * reader
+    return (int(distances.min()), int(distances.max())) if len(distances) else (0, 0)
+
+
+def _evenly_spaced_windows(reads: Array, length: int) -> Windows | None:
+    """Returns the windows, if the last position that each reads is a fixed step after that of the one before."""
+    probed, count = reads.shape
+    ends = np.where(reads, np.arange(probed)[:, None], 0).max(0)[reads.any(0)]
+    uncut = ends[ends < probed - 1]
+    steps = set(np.diff(uncut if len(uncut) > 1 else ends).tolist())
+    if len(steps) != 1 or min(steps) < 1:
+        return None
+    [stride] = steps
+    reach = _reach(reads, stride)
+    if reach[0] > 1:  # They may be counted from the row's end, as in `x[:, -3:]`.
+        return None
+    # A convolution's own padding moves both ends of its reach back. Only some offsets give this many positions.
+    least = length - stride * count
+    offset = min(max(sum(reach), least), least + stride - 1)
+    return Windows(stride=stride, offset=offset, reach=reach)

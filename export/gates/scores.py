@@ -1,9 +1,9 @@
 """Chooses which of a model's outputs holds its class scores."""
 
 from ...core.errors import InputError, quoted
-from ..trace.dataflow import OutputNames, Trace, Value
+from ..trace.dataflow import Op, OutputNames, Trace, Value
 from .affine import projected_from
-from .head import has_classifier_shape, logits_of
+from .head import before_activation, has_classifier_shape, last_activation
 
 
 def choose_output(trace: Trace, rows: int, wanted: str | None) -> tuple[str, list[str]]:
@@ -34,7 +34,18 @@ def choose_output(trace: Trace, rows: int, wanted: str | None) -> tuple[str, lis
             f"cannot tell which output holds the class scores; pass --output with one of: {choices}{per_position}"
         )
     warning = f"output {chosen[-1]} was taken for the class scores; --output chooses another"
-    return chosen[-1], [warning] * (len(candidates) > 1 and chosen[-1] != "logits")
+    warnings = [warning] * (len(candidates) > 1 and chosen[-1] != "logits")
+    return _with_own_sigmoids(chosen, candidates, rows)[-1], warnings
+
+
+def _with_own_sigmoids(chosen: OutputNames, candidates: dict[OutputNames, Value], rows: int) -> OutputNames:
+    """Returns the output that is a sigmoid of several chosen logits, if any. Alone, they would get a softmax."""
+    logits = candidates[chosen].origin
+    for names, value in candidates.items():
+        activation = last_activation(value)
+        if activation and activation.op is Op.SIGMOID and activation.inputs[0].origin is logits and value.size > rows:
+            return names
+    return chosen
 
 
 def _evident_scores(candidates: dict[OutputNames, Value], float_outputs: int) -> OutputNames | None:
@@ -47,7 +58,7 @@ def _evident_scores(candidates: dict[OutputNames, Value], float_outputs: int) ->
         return named[0]
     distinct: dict[Value, OutputNames] = {}  # Logits and their softmax are one candidate.
     for names, value in candidates.items():
-        distinct.setdefault(logits_of(value).origin, names)
+        distinct.setdefault(before_activation(value).origin, names)
     if len(distinct) == 1 and len(candidates) == float_outputs:
         return next(iter(candidates))
     mapped = [logits for logits in distinct if projected_from(logits)]

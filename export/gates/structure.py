@@ -1,4 +1,4 @@
-"""The structure of a traced program: its highway layers and its head."""
+"""The structure of a traced program: its highway layers, and the axes of their units."""
 
 import copy
 
@@ -8,12 +8,12 @@ from ...core.batch import Batch
 from ...core.types import Array
 from ..trace.dataflow import Program, Value
 from .finder import Gate, find_layers
-from .head import find_head
+from .head import check_output_shape
 from .units import unit_axes
 
 
 class ModelStructure:
-    """A program's trace on rows of one shape, with the highway layers and the head found in it.
+    """A program's trace on rows of one shape, with the highway layers found in it.
 
     PyTorch runs different operations for different shapes, so each needs its own.
     """
@@ -22,7 +22,7 @@ class ModelStructure:
         self.program, self.rows = program, rows
         self.trace = program.trace(rows)
         self.layers, self.sigmoids = find_layers(self.trace)
-        self.head = find_head(self.trace, len(rows))
+        check_output_shape(self.trace, len(rows))
         self.unit_axes = unit_axes(self.trace)
 
     def on(self, rows: Batch) -> "ModelStructure":

@@ -11,6 +11,7 @@ from ...core.input_spec import InputSpec
 from ...core.sequences import SequenceAxis
 from ...core.signature import Signature
 from ...core.types import Array
+from ...core.windows import Windows
 from ..gates.layout import Alignment, GateLayout
 from .builder import Builder
 
@@ -80,13 +81,39 @@ class GateNodes:
         ]
         real = self._combine("Min", terms)
         for index, (alignment, axis) in enumerate(zip(layout.alignments, axes, strict=True), 1):
-            if not alignment.is_identity:
-                indices = alignment.input_positions(alignment.count(axis.max_length))
-                real = build("Gather", real, self._first(indices, gate, 1 + alignment.grid_axis), axis=index)
+            size = self._size(gate, 1 + alignment.grid_axis)
+            if alignment.windows:
+                real = self._real_windows(real, alignment.windows, (index, len(axes) + 1), size, axis.max_length)
+            if alignment.is_reversed:
+                backwards = build("Slice", -1 - np.arange(axis.max_length), [0], size)
+                real = build("Gather", real, backwards, axis=index)
         count = build("ReduceSum", build("Flatten", real), [1], keepdims=1)
         real = build("Unsqueeze", real, [*layout.unaligned_axes, 1 + len(layout.grid)])
         self._paddings[key] = _Padding(build("Greater", real, 0.0), build("Max", count, 1.0))
         return self._paddings[key]
+
+    def _real_windows(
+        self, real: ir.Value, windows: Windows, axis_and_rank: tuple[int, int], count: ir.Value, max_length: int
+    ) -> ir.Value:
+        """As `Windows.real` does, with 1.0 for true. `count` holds how many positions the layer has."""
+        build = self._build
+        axis, rank = axis_and_rank
+
+        def as_float(condition: ir.Value) -> ir.Value:
+            return build("Cast", condition, to=ir.DataType.FLOAT)
+
+        most = windows.count(max_length)
+        positions = build("Slice", np.arange(most, dtype=float), [0], count)
+        positions = build("Unsqueeze", positions, [at for at in range(rank) if at != axis])
+        is_leading_padding = as_float(build("Less", build("CumSum", real, axis), 0.5))
+        leading = build("ReduceSum", is_leading_padding, [axis], keepdims=1)
+        last = build("ReduceMax", positions, [axis], keepdims=1)
+        first = build("Min", build("Ceil", build("Div", leading, float(windows.stride))), last)
+        deciding = build("Slice", windows.deciding_positions(most), [0], count)
+        is_before_end = build("Gather", build("Max", real, is_leading_padding), deciding, axis=axis)
+        is_later = build("Mul", as_float(build("Greater", positions, first)), is_before_end)
+        counted = build("Add", as_float(build("Equal", positions, first)), is_later)
+        return build("Mul", counted, build("ReduceMax", real, [axis], keepdims=1))
 
     def _real(self, marker: InputSpec, axes: list[SequenceAxis]) -> ir.Value:
         """As `real_positions` does, with 1.0 for true."""

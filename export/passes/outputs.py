@@ -11,7 +11,7 @@ from onnx_ir.passes import common as passes
 from ...bundle.format.manifest import OUTPUTS, positions_output
 from ...core.signature import Signature
 from ..gates.finder import Gate
-from ..gates.head import Head
+from ..gates.head import MIN_PROBABILITY, Head
 from ..gates.layout import GateLayout
 from ..gates.structure import ModelStructure
 from .builder import Builder
@@ -35,6 +35,7 @@ class _GateOutputs(NamedTuple):
 def build_bundle_graph(
     model: onnx.ModelProto,
     structure: ModelStructure,
+    head: Head,
     layouts: list[GateLayout],
     signature: Signature,
     *,
@@ -59,7 +60,7 @@ def build_bundle_graph(
     for (stack, _), group in groupby(range(len(widths)), key=lambda index: (stack_of.get(index), widths[index])):
         run = [(structure.layers[index].gate, layouts[index]) for index in group]
         runs.append(_fused_gates(build, nodes, values, stack, *run[0]) if stack else _gates(build, nodes, values, run))
-    logits, probabilities = _logits_and_probabilities(build, values[structure.head.logits.key], structure.head)
+    logits, probabilities = _logits_and_probabilities(build, values[head.tensor(structure.trace).key], head)
 
     outputs = [
         logits,
@@ -68,7 +69,7 @@ def build_bundle_graph(
         _concat(build, [run.gates for run in runs]),
     ]
     outputs += [output for run in runs for output in run.by_position]
-    classes = structure.head.classes
+    classes = head.classes
     shapes = {name: (width,) for name, width in zip(OUTPUTS, (classes, classes, len(widths), sum(widths)), strict=True)}
     grids = {positions_output(index): layout.grid for index, layout in enumerate(layouts) if layout.grid}
     graph.outputs.clear()
@@ -83,11 +84,19 @@ def build_bundle_graph(
     return ir.to_proto(bundle_model)
 
 
-def _logits_and_probabilities(build: Builder, scores: ir.Value, head: Head) -> tuple[ir.Value, ir.Value]:
-    logits = build("Reshape", scores, [-1, head.scores])
+def _logits_and_probabilities(build: Builder, tensor: ir.Value, head: Head) -> tuple[ir.Value, ir.Value]:
+    """The same steps as `Head.logits_and_probabilities`."""
+    scores = build("Reshape", tensor, [-1, head.scores])
+    if head.has_logits:
+        logits = scores if head.scores > 1 else build("Mul", scores, [0.0, 1.0])
+        return logits, build("Sigmoid", logits) if head.is_multi_label else build("Softmax", logits, axis=1)
+    if head.ending == "log probabilities":
+        scores = build("Exp", scores)
     if head.scores == 1:
-        logits = build("Mul", logits, [0.0, 1.0])
-    return logits, build("Sigmoid", logits) if head.multi_label else build("Softmax", logits, axis=1)
+        scores = build("Add", build("Mul", scores, [-1.0, 1.0]), [1.0, 0.0])
+    # Abs, not Clip, so that a NaN reaches the logits, where the engine looks for it.
+    logits = build("Log", build("Add", build("Abs", scores), MIN_PROBABILITY))
+    return logits, build("Clip", scores, 0.0, 1.0)
 
 
 def _gates(

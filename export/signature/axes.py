@@ -13,12 +13,16 @@ from ...core.sequences import SequenceAxis
 from ...core.types import Array
 from ..gates.head import PER_POSITION
 from ..sources import Source
+from ..trace.control_flow import check_no_loop_over_positions
 from ..trace.dataflow import GATE_OPS, Program
 from .description import InputDescription
 from .padding import make_axis
+from .positions import position_inputs
 from .rows import RowMaker
 
 MAX_JOINS_TRIED = 64
+MAX_SKIPPED_POSITIONS = 34
+"""A stride or a slice may rightly ignore some of a row's last positions."""
 
 
 def trial_rows(inputs: InputDescription) -> Batch:
@@ -62,8 +66,13 @@ def join_shared_axes(program: Program, inputs: InputDescription) -> InputDescrip
     return replace(inputs, axes=tuple(joined))
 
 
-def make_variable(source: Source, inputs: InputDescription, index: int, max_length: int) -> InputDescription:
+def make_variable(
+    source: Source, inputs: InputDescription, index: int, min_length: int | None, max_length: int
+) -> InputDescription:
     """Finds the shortest and longest lengths that the model takes along an axis, or says why it takes only one."""
+    if min_length and min_length >= max_length:
+        raise InputError(f"--min-length is {min_length}; it must be under --max-length, which is {max_length}")
+    inputs = _with_position_inputs(source.rounded, inputs, index)
     axis, maker, trial = inputs.axes[index], RowMaker(inputs), trial_rows(inputs)
     program, name, usual = source.rounded, inputs.describe_axis(axis), axis.usual_length
     earlier = {other: min(other.usual_length, max(other.min_length, 4)) for other in inputs.signature.variable_axes}
@@ -80,13 +89,7 @@ def make_variable(source: Source, inputs: InputDescription, index: int, max_leng
         raise InputError(f"{name} cannot be variable, since only a length of {usual} works: {first_line(error)}. {fix}")
     if any(result.shape != expected for result in ran.values()):
         raise InputError(f"the model's output grows with the length of {name}. {PER_POSITION}")
-    sizes = [len(program.trace(rows_of(length)).values) for length in sorted([usual, *ran])]
-    if sizes == sorted(set(sizes)):
-        raise InputError(
-            f"the model has a Python loop over the positions of {name}, which an export would unroll for one length. "
-            "Use nn.LSTM, nn.GRU or operations on whole tensors; or pad every row to one length, and leave out "
-            "--variable"
-        )
+    check_no_loop_over_positions(program, [rows_of(length) for length in sorted([usual, *ran])], name)
 
     def runs(program: Program, length: int) -> bool:
         result = try_scores(program.scores, rows_of(length))
@@ -94,24 +97,41 @@ def make_variable(source: Source, inputs: InputDescription, index: int, max_leng
 
     # onnxruntime pools a row that is shorter than the kernel, where the standard and PyTorch have no answer.
     shortest = _furthest(lambda length: runs(program, length) and runs(source.exact, length), usual, 1)
+    shortest = max([shortest, *(max(each.least, 0) + each.gap for each in axis.positions)])
     if shortest >= max_length:
         raise InputError(f"--max-length is {max_length}, and the model needs at least {shortest} along {name}")
     if (longest := _furthest(partial(runs, program), min(usual, max_length), max_length)) < max_length:
         inputs = inputs.with_warning(f"the model runs on lengths up to {longest} along {name}, so that is the limit")
-    inputs = inputs.with_axis(index, min_length=shortest, max_length=longest, usual_length=min(usual, longest))
-    return replace(inputs, rows=maker.resized(inputs.rows, {axis: longest}, padded=True)) if usual > longest else inputs
+    if min_length and not shortest <= min_length < longest:
+        raise InputError(f"--min-length is {min_length}, and the model takes {shortest} to {longest} along {name}")
+    shortest = min_length or shortest
+    fitting = min(max(usual, shortest), longest)
+    inputs = inputs.with_axis(index, min_length=shortest, max_length=longest, usual_length=fitting)
+    if fitting == usual:
+        return inputs
+    return replace(inputs, rows=maker.resized(inputs.rows, {axis: fitting}, padded=True))
 
 
-def check_last_position_counts(program: Program, inputs: InputDescription, axis: SequenceAxis) -> None:
+def _with_position_inputs(program: Program, inputs: InputDescription, index: int) -> InputDescription:
+    def runs(rows: Batch) -> bool:
+        return not isinstance(try_scores(program.scores, rows), Exception)
+
+    positions = position_inputs(runs, inputs, trial_rows(inputs), inputs.axes[index])
+    return inputs.with_axis(index, positions=tuple(positions))
+
+
+def check_later_positions_count(program: Program, inputs: InputDescription, axis: SequenceAxis) -> None:
     """Refuses a graph that was traced at one length, and ignores whatever follows it."""
-    length, maker = min(axis.min_length + 2, axis.max_length), RowMaker(inputs)
+    length = min(axis.min_length + MAX_SKIPPED_POSITIONS, axis.max_length)
+    first = min(axis.min_length + 1, length - 1)
+    maker = RowMaker(inputs)
     rows, others = (maker.synthetic(8, {axis: length}, padded=False) for _ in range(2))
     changed = {name: array.copy() for name, array in rows.arrays.items()}
     for name, at in axis.members:
-        changed[name].swapaxes(0, at)[-1] = others.arrays[name].swapaxes(0, at)[-1]
+        changed[name].swapaxes(0, at)[first:] = others.arrays[name].swapaxes(0, at)[first:]
     if same_scores(program.scores(rows), program.scores(Batch(changed))):
         raise InputError(
-            f"the graph's scores ignore position {length - 1} of {inputs.describe_axis(axis)}, as if a Python loop or "
+            f"the graph's scores ignore {inputs.describe_axis(axis)} from position {first} on, as if a Python loop or "
             "a pool was traced at one length; export from the module, or leave out --variable"
         )
 

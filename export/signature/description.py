@@ -11,9 +11,7 @@ from ...core.batch import Batch
 from ...core.input_spec import VARIABLE
 from ...core.sequences import SequenceAxis
 from ...core.signature import Signature
-from ...core.types import Array
-
-MIN_PADDED_SHARE = 0.2
+from .fillers import find_filler
 
 
 @dataclass(frozen=True)
@@ -39,8 +37,9 @@ class InputDescription:
             is_sequence = (each.is_all_ids and each.shape) or (is_variable and not np.isin(rows, (0, 1)).all())
             if is_sequence and each.role == "values" and each.pad_id is None:
                 along = 1 + each.shape.index(VARIABLE) if is_variable else 1
-                if (pad_id := _apparent_pad_id(rows.swapaxes(1, along))) is not None:
-                    found[each.name] = pad_id
+                filler = find_filler(rows, along, are_ids=each.is_all_ids)
+                if filler is not None and filler % 1 == 0:
+                    found[each.name] = int(filler)
         return found
 
     def describe_axis(self, axis: SequenceAxis) -> str:
@@ -63,14 +62,3 @@ class InputDescription:
 
     def with_warning(self, warning: str) -> Self:
         return replace(self, warnings=(*self.warnings, warning))
-
-
-def _apparent_pad_id(rows: Array) -> int | None:
-    """Returns the whole number that fills the last two positions of many rows, or else their first two."""
-    for part in (rows[:, -2:], rows[:, :2]):
-        ends = part.reshape(len(rows), -1)
-        values, counts = np.unique(ends[(ends == ends[:, :1]).all(1), 0], return_counts=True)
-        is_common = ends.shape[1] > 1 and counts.max(initial=0) > MIN_PADDED_SHARE * len(rows)
-        if is_common and values[counts.argmax()] % 1 == 0:
-            return int(values[counts.argmax()])
-    return None

@@ -16,8 +16,9 @@ from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
 from ...inputs.encodings.text import TextEncoding
 from ..sources import Source
+from ..trace.control_flow import check_no_loop_over_rows
 from .axes import (
-    check_last_position_counts,
+    check_later_positions_count,
     join_shared_axes,
     make_variable,
     needs_trimming,
@@ -28,7 +29,7 @@ from .axes import (
 from .description import InputDescription
 from .ids import embedding_pad_ids, find_id_ranges
 from .options import InputOptions
-from .padding import find_padding, missing_flag_warnings, variable_members
+from .padding import find_padding, variable_members
 from .rows import RowMaker
 from .text import check_pad_ids_agree, with_text_encoding
 
@@ -36,6 +37,8 @@ from .text import check_pad_ids_agree, with_text_encoding
 def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
     """Finds all but whether padding changes the answer, which needs the gates too."""
     inputs = InputDescription(source.rows, tuple(_from_data(source, name) for name in source.rows.arrays))
+    if not source.file:
+        check_no_loop_over_rows(source.rounded, trial_rows(inputs))
     pad_ids = embedding_pad_ids(source.rounded.trace(trial_rows(inputs)))
     check_pad_ids_agree(source, options, pad_ids)
     inputs = find_padding(inputs, options := options.with_defaults(source.implied), pad_ids)
@@ -53,20 +56,24 @@ def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
         if trimmed or set(inputs.axes[index].members).intersection(named):
             if source.file:
                 source.file.refuse_fixed_axis(inputs.axes[index], inputs.rows)
-            inputs = make_variable(source, inputs, index, options.max_length or DEFAULT_MAX_LENGTH)
+            inputs = make_variable(source, inputs, index, options.min_length, options.max_length or DEFAULT_MAX_LENGTH)
+    if options.min_length and not inputs.signature.variable_axes:
+        raise InputError("--min-length is for an axis that --variable names, and the model has none")
     for spec in inputs.signature.inputs:
         if spec.role == "values" and spec.dtype != "bool":
             ids = find_id_ranges(source.rounded, spec, inputs.rows, trial_rows(inputs))
             inputs = _with_ids(inputs, spec.name, ids)
     _check_pad_ids(inputs)
-    inputs = replace(inputs, warnings=(*inputs.warnings, *missing_flag_warnings(inputs)))
     for axis in inputs.signature.variable_axes if source.file else ():
-        check_last_position_counts(source.exact, inputs, axis)
+        check_later_positions_count(source.exact, inputs, axis)
     _check_unpacking(source, inputs)
     if isinstance(source.encoding, TextEncoding):
-        return with_text_encoding(source, inputs, source.encoding)
+        return with_text_encoding(source, inputs, source.encoding, has_limit=options.max_length is not None)
     if not _keeps_encoding(first := inputs.inputs[0], inputs):
         return inputs.with_input(first.name, encoding=TensorEncoding())
+    if isinstance(first.encoding, TableEncoding) and not source.is_checkpoint:
+        columns = tuple(column.model_copy(update={"imputed": options.impute}) for column in first.encoding.columns)
+        return inputs.with_input(first.name, encoding=first.encoding.model_copy(update={"columns": columns}))
     if isinstance(first.encoding, ImageEncoding):
         return inputs.with_input(first.name, framing=measure_framing(first.encoding, inputs.rows.arrays[first.name]))
     return inputs

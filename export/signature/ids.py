@@ -30,7 +30,8 @@ def embedding_pad_ids(trace: Trace) -> dict[str, set[int]]:
 def find_id_ranges(program: Program, spec: InputSpec, real: Batch, trial: Batch) -> tuple[IdRange, ...]:
     """Sets each column of the `trial` rows to other values, and watches the indices that reach each table.
 
-    This sees through slices, casts and offsets. A model that hashes or clamps its ids takes any value.
+    This sees through slices, casts and offsets. A model that hashes or clamps its ids takes any value that its
+    input's type holds exactly.
     """
     trace = program.trace(trial)
     source = trace.inputs.get(spec.name)
@@ -38,22 +39,35 @@ def find_id_ranges(program: Program, spec: InputSpec, real: Batch, trial: Batch)
     if not lookups:
         return ()
 
+    def indices_of(rows: Batch) -> dict[Value, Array]:
+        return program.run(rows, {lookup.inputs[1] for lookup in lookups}, {})
+
     def in_range(rows: Batch) -> bool:
         try:
-            indices = program.run(rows, {lookup.inputs[1] for lookup in lookups}, {})
-        except Exception:  # An earlier lookup refused them.
+            indices = indices_of(rows)
+        except InputError:  # An earlier lookup refused them.
             return False
         return all(((own := indices[n.inputs[1]]) >= 0).all() and (own < n.table_size).all() for n in lookups)
 
-    def takes(columns: Array, value: float) -> bool:
+    def with_value(columns: Array, value: float) -> Batch:
         changed = np.where(columns, value, trial.arrays[spec.name]).astype(spec.dtype)
-        return in_range(Batch(trial.arrays | {spec.name: changed}))
+        return Batch(trial.arrays | {spec.name: changed})
+
+    def takes(columns: Array, value: float) -> bool:
+        return in_range(with_value(columns, value))
+
+    def hashes(columns: Array) -> bool:
+        """Returns whether the model tells apart the largest whole numbers that a float32 holds."""
+        one, other = (indices_of(with_value(columns, MAX_FLOAT_ID - step)) for step in (1, 2))
+        return any((one[indices] != other[indices]).any() for indices in one)
 
     if not in_range(trial):
         raise InputError(f'the data has a value in "{spec.name}" that is below 0 or past the end of its embedding')
     extremes = (-MAX_FLOAT_ID, MAX_FLOAT_ID) if spec.dtype == "float32" else (spec.limits.low, spec.limits.high)
     limits, count = (float(extremes[0]), float(extremes[1])), math.prod(spec.column_shape)
-    if all(takes(np.array(True), limit) for limit in limits):
+    may_be_rounded = spec.dtype == "float32" and np.abs(real.arrays[spec.name]).max() < MAX_FLOAT_ID
+    every_column = np.array(True)
+    if all(takes(every_column, limit) for limit in limits) and not (may_be_rounded and hashes(every_column)):
         return ()
     treated_alike = all(_whole_input(lookup) == spec.name for lookup in lookups)
     columns_of: dict[tuple[Bounds, bool], list[int]] = defaultdict(list)
@@ -68,6 +82,8 @@ def find_id_ranges(program: Program, spec: InputSpec, real: Batch, trial: Batch)
             columns_of[(max(bounds[0], 0) if whole and values.min() >= 0 else bounds[0], bounds[1]), whole].append(
                 column
             )
+        elif may_be_rounded and hashes(chosen):
+            columns_of[(1 - MAX_FLOAT_ID, MAX_FLOAT_ID - 1), False].append(column)
     return tuple(
         IdRange(
             low=int(low) if whole else low,

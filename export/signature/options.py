@@ -10,9 +10,10 @@ from ...core.errors import InputError, listed, quoted
 from ...core.signature import INPUT
 
 MAX_MAX_LENGTH = 2**16
+NO_PAD_ID = "none"
 
 Names = str | Sequence[str]
-Numbers = int | Names | Mapping[str, int | Sequence[int]]
+Numbers = int | Names | Mapping[str, int | str | Sequence[int]]
 """Numbers for inputs: each as `NAME:N`, as on the command line, or in a dict by name."""
 
 
@@ -21,17 +22,20 @@ class InputOptions:
     """Inputs are named as the source's parameters are."""
 
     variable: tuple[tuple[str, int], ...] = ()
+    min_length: int | None = None
     max_length: int | None = None
-    pad_ids: tuple[tuple[str, int], ...] = ()
-    """The name is empty for a pad id that is for every input of ids."""
+    pad_ids: tuple[tuple[str, int | None], ...] = ()
+    """The name is empty for a pad id that is for every input of ids. None says that no value marks padding."""
     masks: tuple[str, ...] = ()
     lengths: tuple[str, ...] = ()
     output: str | None = None
+    impute: bool = False
 
     @classmethod
     def parse(
         cls,
         variable: Numbers,
+        min_length: int | None,
         max_length: int | None,
         pad_id: Numbers,
         mask: Names,
@@ -40,13 +44,16 @@ class InputOptions:
     ) -> Self:
         if max_length is not None and not 2 <= max_length <= MAX_MAX_LENGTH:
             raise InputError(f"--max-length is {max_length}; it must be from 2 to {MAX_MAX_LENGTH}")
+        if min_length is not None and min_length < 1:
+            raise InputError(f"--min-length is {min_length}; it must be at least 1")
         return cls(
-            _numbers(variable, "--variable", "NAME:AXIS, as in ids:1"),
-            max_length,
-            _numbers(pad_id, "--pad-id", "N or NAME:N, as in ids:0"),
-            _names(mask),
-            _names(lengths),
-            None if output is None else str(output),
+            variable=tuple(_named_number(text, "--variable", "NAME:AXIS, as in ids:1") for text in _texts(variable)),
+            min_length=min_length,
+            max_length=max_length,
+            pad_ids=tuple(map(_named_pad_id, _texts(pad_id))),
+            masks=_names(mask),
+            lengths=_names(lengths),
+            output=None if output is None else str(output),
         )
 
     def with_defaults(self, implied: "InputOptions") -> Self:
@@ -61,17 +68,18 @@ class InputOptions:
         )
 
     @classmethod
-    def of_bundle(cls, manifest: Manifest, *, is_source: bool) -> Self:
-        """Returns the options of the bundle's export, for its source or else for its own graph."""
+    def of_bundle(cls, manifest: Manifest, output: str | None) -> Self:
+        """Returns the options of the bundle's export."""
         parameters = {each.name: each.parameter for each in manifest.inputs}
         variable = [axis for axis in manifest.axes if axis.is_variable]
+        padded = [each for each in manifest.inputs if each.pad_id is not None or each.unpadded]
         return cls(
-            tuple((parameters[name], at) for axis in variable for name, at in axis.members),
-            max((axis.max_length for axis in variable), default=None),
-            tuple((n.parameter, n.pad_id) for n in manifest.inputs if n.pad_id is not None and n.role == "values"),
-            tuple(each.parameter for each in manifest.inputs if each.role == "mask"),
-            tuple(each.parameter for each in manifest.inputs if each.role == "lengths"),
-            manifest.source_output if is_source else None,
+            variable=tuple((parameters[name], at) for axis in variable for name, at in axis.members),
+            max_length=max((axis.max_length for axis in variable), default=None),
+            pad_ids=tuple((each.parameter, each.pad_id) for each in padded if each.role == "values"),
+            masks=tuple(each.parameter for each in manifest.inputs if each.role == "mask"),
+            lengths=tuple(each.parameter for each in manifest.inputs if each.role == "lengths"),
+            output=output,
         )
 
 
@@ -89,13 +97,26 @@ def _names(given: Names) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
-def _numbers(given: Numbers, flag: str, form: str) -> tuple[tuple[str, int], ...]:
+def _texts(given: Numbers) -> list[str]:
+    """Returns the values of a flag as the command line would give them."""
     if isinstance(given, Mapping):
-        given = [f"{name}:{n}" for name, own in given.items() for n in (own if isinstance(own, Sequence) else [own])]
-    pairs = []
-    for text in map(str, given if isinstance(given, Sequence) and not isinstance(given, str) else [given]):
-        name, _, number = text.rpartition(":")
-        if not re.fullmatch(r"-?[0-9]{1,18}", number):
-            raise InputError(f"{flag} is {quoted(text)}; it takes {form}")
-        pairs.append((name, int(number)))
-    return tuple(pairs)
+        return [f"{name}:{text}" for name, own in given.items() for text in _texts_of(own)]
+    return _texts_of(given)
+
+
+def _texts_of(given: int | str | Sequence[int | str]) -> list[str]:
+    return list(map(str, given if isinstance(given, Sequence) and not isinstance(given, str) else [given]))
+
+
+def _named_number(text: str, flag: str, form: str) -> tuple[str, int]:
+    name, _, number = text.rpartition(":")
+    if not re.fullmatch(r"-?[0-9]{1,18}", number):
+        raise InputError(f"{flag} is {quoted(text)}; it takes {form}")
+    return name, int(number)
+
+
+def _named_pad_id(text: str) -> tuple[str, int | None]:
+    name, _, value = text.rpartition(":")
+    if value == NO_PAD_ID:
+        return name, None
+    return _named_number(text, "--pad-id", f"N or NAME:N, as in ids:0, or {NO_PAD_ID}")

@@ -17,7 +17,7 @@ from .options import InputOptions, input_name
 Member = tuple[str, int]
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     """One way to read a mask or lengths."""
 
     owner: str
@@ -40,7 +40,7 @@ def find_padding(inputs: InputDescription, options: InputOptions, pad_ids: Mappi
     for name, role in markers.items():
         inputs = inputs.with_input(name, role=role)
     for name, pad_id in _pad_ids(inputs, options, pad_ids).items():
-        inputs = inputs.with_input(name, pad_id=pad_id)
+        inputs = inputs.with_input(name, pad_id=pad_id, unpadded=pad_id is None)
 
     variable = variable_members(inputs, options)
     padded = [
@@ -65,24 +65,6 @@ def find_padding(inputs: InputDescription, options: InputOptions, pad_ids: Mappi
     axes = [make_axis(inputs, group, [n for n, member in lengths_of.items() if member in group]) for group in groups]
     order = list(names.values())
     return replace(inputs, axes=tuple(sorted(axes, key=lambda a: (order.index(a.members[0][0]), a.members[0][1]))))
-
-
-def missing_flag_warnings(inputs: InputDescription) -> Iterator[str]:
-    """Yields a warning for each input that looks like a mask or lengths, and that no flag names."""
-    for each in (each for each in inputs.inputs if each.role == "values" and not each.ids):
-        for role, hint in (("mask", "mask"), ("lengths", "len")):
-            try:
-                readings = list(_readings(inputs.with_input(each.name, role=role), each.name))
-            except InputError:  # Its values rule the role out.
-                continue
-            if any(
-                hint in each.name.lower() or (not r.real.all() and _padding_is_uniform(inputs.rows.arrays[r.owner], r))
-                for r in readings
-            ):
-                yield (
-                    f'"{each.name}" seems to mark the padding of another input; unless you pass --{role} {each.name}, '
-                    "requests are not checked against it, and the gates may count that padding"
-                )
 
 
 def variable_members(inputs: InputDescription, options: InputOptions) -> list[Member]:
@@ -128,42 +110,52 @@ def make_axis(inputs: InputDescription, members: list[Member], lengths: list[str
     return axis.model_copy(update={"markers": tuple(markers), "agreeing": tuple(agreeing)})
 
 
-def _check_leading_padding(inputs: InputDescription, lengths: str, reading: _Reading) -> None:
+def _check_leading_padding(inputs: InputDescription, lengths: str, reading: Reading) -> None:
     """Refuses rows whose padding comes first, unless something other than their lengths tells it."""
     owner, specs = inputs.rows.arrays[reading.owner], inputs.signature.specs
     if specs[reading.owner].pad_id is not None or any(spec.role == "mask" for spec in specs.values()):
         return
     from_end = reading._replace(real=reading.real[:, ::-1])
-    if not reading.real.all() and _padding_is_uniform(owner, from_end) and not _padding_is_uniform(owner, reading):
+    if not reading.real.all() and padding_is_uniform(owner, from_end) and not padding_is_uniform(owner, reading):
         raise InputError(
             f'the rows of "{reading.owner}" are padded at the start, and "{lengths}" can tell only padding at the end; '
             "pass --pad-id too"
         )
 
 
-def _pad_ids(inputs: InputDescription, options: InputOptions, embeddings: Mapping[str, set[int]]) -> dict[str, int]:
+def _pad_ids(
+    inputs: InputDescription, options: InputOptions, embeddings: Mapping[str, set[int]]
+) -> dict[str, int | None]:
+    """Returns them by input. None is for one of which the user says that no value marks padding."""
     names = {each.parameter: each.name for each in inputs.inputs}
+    values = [each.name for each in inputs.inputs if each.role == "values"]
     sequences = [each for each in inputs.inputs if each.role == "values" and each.shape]
-    chosen = {n.name: next(iter(embeddings[n.name])) for n in sequences if len(embeddings.get(n.name, ())) == 1}
-    for given, pad_id in sorted(options.pad_ids):  # One with no name goes first, so that a named one overrides it.
-        ids = [each.name for each in sequences if each.dtype.startswith(("int", "uint"))]
-        chosen |= dict.fromkeys(ids if ids and not given else [input_name(given, names, "--pad-id")], pad_id)
-    for name in chosen.keys() - {each.name for each in sequences}:
-        raise InputError(f'--pad-id names "{name}", which is not a sequence of ids')
+    ids = [each.name for each in sequences if each.dtype.startswith(("int", "uint"))]
+    chosen: dict[str, int | None] = {
+        each.name: min(embeddings[each.name]) for each in sequences if len(embeddings.get(each.name, ())) == 1
+    }
+    # One with no name goes first, so that a named one overrides it.
+    for given, pad_id in sorted(options.pad_ids, key=lambda pair: pair[0]):
+        unnamed = values if pad_id is None else ids
+        for name in unnamed if unnamed and not given else [input_name(given, names, "--pad-id")]:
+            if name not in (values if pad_id is None else [each.name for each in sequences]):
+                raise InputError(f'--pad-id names "{name}", which is not a sequence of ids')
+            chosen[name] = pad_id
     return chosen
 
 
-def _best_reading(inputs: InputDescription, name: str, variable: list[Member]) -> _Reading:
+def _best_reading(inputs: InputDescription, name: str, variable: list[Member]) -> Reading:
     """Chooses the input that a mask or lengths belong to, and for a mask, whether 1 is real or padding."""
-    if not (readings := list(_readings(inputs, name))):
+    possible = list(readings(inputs, name))
+    if not possible:
         wanted = (
             "axes of its sizes" if inputs.signature.specs[name].role == "mask" else "an axis as long as its largest"
         )
         raise InputError(f'"{name}" tells the padding of no other input, since none has {wanted}')
 
-    def plausibility(reading: _Reading) -> tuple[float, ...]:
+    def plausibility(reading: Reading) -> tuple[float, ...]:
         return (
-            _padding_is_uniform(inputs.rows.arrays[reading.owner], reading),
+            padding_is_uniform(inputs.rows.arrays[reading.owner], reading),
             reading.real.reshape(len(reading.real), -1).any(1).mean(),
             (reading.owner, reading.owner_axes[0]) in variable,
             SequenceMatcher(None, name, reading.owner).find_longest_match().size >= min(3, len(reading.owner)),
@@ -171,10 +163,11 @@ def _best_reading(inputs: InputDescription, name: str, variable: list[Member]) -
             bool(reading.pad_id) == ("pad" in name.lower()),
         )
 
-    return max(readings, key=plausibility)
+    return max(possible, key=plausibility)
 
 
-def _readings(inputs: InputDescription, name: str) -> Iterator[_Reading]:
+def readings(inputs: InputDescription, name: str) -> Iterator[Reading]:
+    """Yields each way to read a mask or lengths. Raises InputError if its values are not those of one."""
     marker, is_mask = inputs.rows.arrays[name], inputs.signature.specs[name].role == "mask"
     own_axes = tuple(at for at, size in enumerate(marker.shape) if at and size > 1)
     if is_mask and not (own_axes and np.isin(marker, (0, 1)).all()):
@@ -187,12 +180,12 @@ def _readings(inputs: InputDescription, name: str) -> Iterator[_Reading]:
         for axes in combinations(range(1, len(shape)), max(len(sizes), 1)):
             if is_mask and [shape[at] for at in axes] == sizes:
                 for pad_id in (0, 1):
-                    yield _Reading(owner.name, axes, own_axes, marker.reshape(-1, *sizes) != pad_id, pad_id)
+                    yield Reading(owner.name, axes, own_axes, marker.reshape(-1, *sizes) != pad_id, pad_id)
             elif not is_mask and shape[axes[0]] >= marker.max():
-                yield _Reading(owner.name, axes, (), np.arange(shape[axes[0]]) < marker.reshape(-1, 1), None)
+                yield Reading(owner.name, axes, (), np.arange(shape[axes[0]]) < marker.reshape(-1, 1), None)
 
 
-def _padding_is_uniform(owner: Array, reading: _Reading) -> bool:
+def padding_is_uniform(owner: Array, reading: Reading) -> bool:
     """Returns whether what a reading takes for padding holds one value throughout, which few real positions hold."""
     by_position = np.moveaxis(owner, reading.owner_axes, range(1, reading.real.ndim)).reshape(*reading.real.shape, -1)
     padding = by_position[~reading.real]

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ...bundle.format.manifest import Input
 from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.sequences import SequenceAxis
+from ...core.tokens import TokenField
 from ...inputs.encodings.text import USUAL_COLUMN, TextEncoding
 from ...inputs.encodings.tokenizers import SubwordTokenizer
 from ..sources import Source
@@ -30,8 +32,10 @@ def check_pad_ids_agree(source: Source, given: InputOptions, embeddings: Mapping
             )
 
 
-def with_text_encoding(source: Source, inputs: InputDescription, encoding: TextEncoding) -> InputDescription:
-    """Returns the inputs, of which the first now takes texts."""
+def with_text_encoding(
+    source: Source, inputs: InputDescription, encoding: TextEncoding, *, has_limit: bool
+) -> InputDescription:
+    """Returns the inputs, of which the first now takes texts. `has_limit` says that the user cuts them."""
     first, *others = inputs.inputs
     if isinstance(tokenizer := encoding.loaded_tokenizer, SubwordTokenizer):
         _check_takes_ids(inputs, tokenizer)
@@ -39,21 +43,53 @@ def with_text_encoding(source: Source, inputs: InputDescription, encoding: TextE
     if text is None or not (text.axis.is_variable or first.pad_id is not None):
         raise InputError("a text cannot be padded to the model's length with no pad id; pass --pad-id, or --variable")
     axis, arrays = text.axis, inputs.rows.arrays
+    fields = {}
     for other in others:
         is_along_text = axis.axis_of(other.name) and arrays[other.name].size == arrays[first.name].size
-        is_filled = is_along_text and (other.role == "mask" or not arrays[other.name].any())
-        if not (is_filled or other.name in axis.lengths):
+        if not (is_along_text or other.name in axis.lengths):
             raise cannot_fill(other.parameter)
+        if other.role == "values" and source.rows.arrays[other.name].any():
+            fields[other.name] = _field_in_data(source, inputs, axis, other, encoding)
+    if axis.max_length % encoding.pad_multiple or (encoding.pad_multiple > 1 and first.pad_id is None):
+        raise InputError(
+            f"the tokenizer pads a text to a multiple of {encoding.pad_multiple}, so it needs a pad id, and a "
+            f"--max-length that is such a multiple, not {axis.max_length}"
+        )
     longest = min(axis.max_length, encoding.max_length)
     if isinstance(tokenizer, SubwordTokenizer) and longest <= tokenizer.special_tokens:
         raise InputError(f"a length of {longest} leaves no room beside the tokenizer's special tokens")
     _check_masks_hide_padding(source, inputs, axis)
     real = axis.real(arrays, inputs.signature.specs)
     pads_start = encoding.pads_start if real.all() else bool(real[:, -1].all())
-    return inputs.with_input(
-        first.name,
-        encoding=encoding.model_copy(update={"column": encoding.column or USUAL_COLUMN, "pads_start": pads_start}),
-    )
+    found = {
+        "column": encoding.column or USUAL_COLUMN,
+        "pads_start": pads_start,
+        "fields": fields,
+        "cuts": has_limit or not _takes_longer_texts(source, inputs, axis),
+    }
+    return inputs.with_input(first.name, encoding=encoding.model_copy(update=found))
+
+
+def _field_in_data(
+    source: Source, inputs: InputDescription, axis: SequenceAxis, other: Input, encoding: TextEncoding
+) -> TokenField:
+    """Returns the tokenizer's field that an input holds in the real rows."""
+    tokenizer = encoding.loaded_tokenizer
+    real = axis.real(source.rows.arrays, inputs.signature.specs)
+    rows = source.rows.arrays[other.name].reshape(real.shape)
+    for field in (
+        (tokenizer.token_types, tokenizer.special_tokens_mask) if isinstance(tokenizer, SubwordTokenizer) else ()
+    ):
+        if all(row[own].tolist() == field.values(own.sum()) for row, own in zip(rows, real, strict=True)):
+            return field if real.all() else field.model_copy(update={"padding": int(rows[~real][0])})
+    raise cannot_fill(other.parameter)
+
+
+def _takes_longer_texts(source: Source, inputs: InputDescription, axis: SequenceAxis) -> bool:
+    if not axis.is_variable:
+        return False
+    longer = RowMaker(inputs).resized(inputs.rows.repeated(2), {axis: axis.max_length + 1})
+    return not isinstance(try_scores(source.rounded.scores, longer), Exception)
 
 
 def finish_text_encoding(inputs: InputDescription) -> InputDescription:
@@ -61,12 +97,13 @@ def finish_text_encoding(inputs: InputDescription) -> InputDescription:
     first, text = inputs.inputs[0], inputs.signature.text
     if not (text and isinstance(first.encoding, TextEncoding)):
         return inputs
-    if text.axis.is_variable and text.axis.markers and text.axis.batching == "equal_lengths":
+    is_unpadded = text.axis.is_variable and first.encoding.pad_multiple == 1
+    if is_unpadded and text.axis.markers and text.axis.batching == "equal_lengths":
         inputs = inputs.with_warning(
             "padding changes this model's answers, and texts will get none. If it was trained on rows padded to one "
             "length, give --data an .npz file of those rows, and leave out --variable"
         )
-    longest = text.axis.max_length if text.axis.is_variable else min(text.axis.max_length, first.encoding.max_length)
+    longest = text.axis.max_length if is_unpadded else min(text.axis.max_length, first.encoding.max_length)
     encoding = first.encoding.model_copy(update={"max_length": longest})
     return inputs.with_input(first.name, encoding=encoding.with_probe())
 

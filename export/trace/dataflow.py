@@ -21,7 +21,8 @@ class Op(Enum):
     SIGMOID = auto()
     SOFTMAX = auto()
     LOG_SOFTMAX = auto()
-    LOG_OR_EXP = auto()
+    LOG = auto()  # Or any other that ends in a logarithm, such as a log-sigmoid.
+    EXP = auto()
     MATMUL = auto()
     CONV = auto()
     AFFINE = auto()  # Any other that is affine in its first input: a slice, a mean, a BatchNorm.

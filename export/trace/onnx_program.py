@@ -29,7 +29,8 @@ OPS = {
         Op.SIGMOID: "Sigmoid",
         Op.SOFTMAX: "Softmax",
         Op.LOG_SOFTMAX: "LogSoftmax",
-        Op.LOG_OR_EXP: "Log Exp",
+        Op.LOG: "Log",
+        Op.EXP: "Exp",
         Op.MATMUL: "MatMul Gemm",
         Op.CONV: "Conv ConvTranspose",
         Op.AFFINE: "Slice Split Gather ReduceMean ReduceSum Div BatchNormalization AveragePool GlobalAveragePool Pad",
@@ -95,8 +96,15 @@ class OnnxProgram:
         return dict(zip(names, runner(feeds), strict=True)) | inputs
 
     def _runner(self, model: onnx.ModelProto) -> Runner:
-        session = open_session(model, self.device)
-        return lambda feeds: session.run(None, feeds)
+        failure = "onnxruntime cannot run the graph"
+        with user_code_errors(failure):
+            session = open_session(model, self.device)
+
+        def run(feeds: dict[str, Array]) -> list[Any]:
+            with user_code_errors(failure):
+                return list(session.run(None, feeds))
+
+        return run
 
 
 def open_session(model: onnx.ModelProto, device: Device) -> Any:

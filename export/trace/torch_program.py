@@ -9,13 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from ...core.batch import Batch
-from ...core.errors import InputError
 from ...core.types import Array, Shape
 from .dataflow import Op, OutputNames, Trace, Value, constant, fill_value_of
 from .forward import Call, copy_module
 from .recurrent import RnnPatches, run_in_pytorch
 from .torch_internals import OperatorMode, WeakIdKeyDictionary, outside_operator_modes, tree_map_only, view_base
-from .user_code import DATA_BRANCH, user_code_errors, user_line
+from .user_code import DATA_BRANCH, RefusedOperation, user_code_errors
 
 OPS = {
     name: op
@@ -25,7 +24,8 @@ OPS = {
         Op.SIGMOID: "sigmoid",
         Op.SOFTMAX: "softmax",
         Op.LOG_SOFTMAX: "log_softmax",
-        Op.LOG_OR_EXP: "log exp",
+        Op.LOG: "log log1p logit log_sigmoid_forward",
+        Op.EXP: "exp",
         Op.MATMUL: "mm bmm addmm baddbmm",
         Op.CONV: "convolution",
         Op.MUL: "mul",
@@ -37,6 +37,7 @@ OPS = {
     for name in names.split()
 }
 FULL_PRECISION = (torch.float32, torch.float64)
+OVERLAPPING_VIEWS = ("expand", "unfold", "as_strided")
 RANDOM_OPS = ("bernoulli", "native_dropout", "normal", "uniform", "rand", "randn", "rand_like", "randn_like")
 
 
@@ -103,7 +104,11 @@ class _Interceptor(OperatorMode):
         # A forward may say `x.float()`, or hold a tensor that `module.to()` does not know of.
         if kwargs.get("dtype") in FULL_PRECISION:
             kwargs["dtype"] = self._dtype
-        return self._number(operator(*map(self._cast, args), **kwargs), name, args, kwargs)
+        results = self._number(operator(*map(self._cast, args), **kwargs), name, args, kwargs)
+        base = view_base(results) if name.endswith("_") and isinstance(results, Tensor) else None
+        if base is not None:  # Writing to a view changes its base.
+            self._number(base, "write_", (base, results), {})
+        return results
 
     def run_rnn(self, rnn: nn.RNNBase, rows: Tensor, lengths: Tensor | None, state: Any) -> tuple[Tensor, Any]:
         """Runs an RNN as one operation, so that the gates inside it are not taken for layers."""
@@ -115,6 +120,8 @@ class _Interceptor(OperatorMode):
 
     def _number(self, results: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         def number_result(tensor: Tensor) -> Tensor:
+            if name in OVERLAPPING_VIEWS and tensor.is_floating_point():  # So that each element can be forced.
+                tensor = tensor.contiguous()
             self._count += 1
             return self.on_result(str(self._count), tensor, name, args, kwargs)
 
@@ -143,7 +150,8 @@ class _WatchAndForce(_Interceptor):
         if key not in self._force:
             return tensor
         # PyTorch ignores what an in-place operation returns. Any other result may be a view of something shared.
-        target = tensor if name.endswith("_") else torch.empty_like(tensor)
+        # The copy keeps its strides, since they decide which operations PyTorch runs next.
+        target = tensor if name.endswith("_") else tensor.new_empty_strided(tensor.shape, tensor.stride())
         return target.copy_(torch.from_numpy(self._force[key]).reshape(tensor.shape))
 
 
@@ -170,20 +178,18 @@ class _Recorder(_Interceptor):
     def before_operator(self, name: str, args: Any) -> None:
         is_truth_test = name in ("equal", "allclose") or (name == "item" and args[0].dtype == torch.bool)
         if is_truth_test and self.value_of(args[0]).depends_on_input:
-            raise InputError(DATA_BRANCH.format(at=user_line()))
+            raise RefusedOperation(DATA_BRANCH)
         if name.removesuffix("_") in RANDOM_OPS:
-            raise InputError(
-                f"the model draws random numbers ({name}) in eval mode; a functional dropout needs "
+            raise RefusedOperation(
+                f"the model draws random numbers ({name}) in eval mode{{at}}; a functional dropout needs "
                 "training=self.training"
             )
 
     def on_result(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
         if tensor.is_floating_point() and tensor.dtype.itemsize < 4:
-            raise InputError(f"the model computes in {tensor.dtype}; low precision is not supported, only float32")
+            raise RefusedOperation(f"the model computes in {tensor.dtype}; low precision is not supported{{at}}")
         value = self._to_value(name.removesuffix("_"), args, kwargs, tensor)
         value.key, value.is_float, self._latest[tensor] = key, tensor.is_floating_point(), value
-        if name.endswith("_") and (base := view_base(tensor)) is not None:  # Writing to a view changes its base.
-            self._latest[base] = self._add(Op.OTHER, tuple(base.shape), self.value_of(base), value)
         return tensor
 
     def _to_value(self, name: str, args: Any, kwargs: dict[str, Any], result: Tensor) -> Value:

@@ -8,6 +8,7 @@ import numpy as np
 from ...core.batch import Batch
 from ...core.types import Array
 from ..gates.finder import Gate, HighwayLayer
+from ..gates.head import Head
 from ..gates.structure import ModelStructure, gate_values
 from ..trace.dataflow import Op, Value
 from .pairing import Counterpart
@@ -40,17 +41,15 @@ class Extractor:
         return self.convert(computed) if self.convert else computed[self.value]
 
 
-def extractors(structure: ModelStructure, layers: list[Counterpart]) -> dict[TensorId, Extractor]:
-    """Returns an extractor for each quantity of each layer, and for the logits."""
+def extractors(structure: ModelStructure, layers: list[Counterpart], head: Head) -> dict[TensorId, Extractor]:
+    """Returns an extractor for each quantity of each layer, and for the head."""
     found = {
         (index, quantity): extractor
         for index, layer in enumerate(layers)
         for quantity, extractor in _layer_extractors(layer)
     }
-    logits = structure.head.logits
-    return found | {
-        (len(layers), LOGITS): Extractor(logits, lambda computed: structure.head.as_logits(computed[logits]))
-    }
+    scores = head.tensor(structure.trace)
+    return found | {(len(layers), LOGITS): Extractor(scores, lambda computed: head.by_class(computed[scores]))}
 
 
 def _layer_extractors(layer: Counterpart) -> Iterator[tuple[str, Extractor]]:
@@ -77,11 +76,14 @@ def _gate_extractors(gate: Gate) -> tuple[Extractor, Extractor]:
 class TeacherForced:
     """Runs a program with each layer's input replaced by the reference's, which checks every layer in one run."""
 
-    def __init__(self, reference: ModelStructure, structure: ModelStructure, layers: list[Counterpart]) -> None:
+    def __init__(
+        self, reference: ModelStructure, structure: ModelStructure, layers: list[Counterpart], heads: tuple[Head, Head]
+    ) -> None:
+        """`heads` are the reference's and the program's."""
         self._reference, self._structure = reference, structure
-        self._expected, self._actual = (extractors(reference, list(reference.layers)), extractors(structure, layers))
-
-        self._actual = {key: extractor for key, extractor in self._actual.items() if key in self._expected}
+        self._expected = extractors(reference, list(reference.layers), heads[0])
+        actual = extractors(structure, layers, heads[1])
+        self._actual = {key: extractor for key, extractor in actual.items() if key in self._expected}
         self._orders: dict[Value, Array] = {}
         """For a layer's input whose elements are in another order than the reference's, where each one is there."""
         for reference_layer, layer in zip(reference.layers, layers, strict=True):

@@ -1,6 +1,7 @@
 """Verifies an existing ONNX file or bundle against its source."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -8,7 +9,7 @@ from torch import nn
 
 from ...bundle.format.manifest import Manifest
 from ...bundle.format.report import Report
-from ...bundle.format.store import FUSED, MODEL, read_bundle
+from ...bundle.format.store import FUSED, MODEL, Bundle, read_bundle
 from ...bundle.runtime.devices import Device, choose_device
 from ...bundle.runtime.native.library import fusing_enabled
 from ...bundle.runtime.predictor import probe_report
@@ -16,7 +17,9 @@ from ...core.defaults import DecimalMark
 from ...core.errors import InputError, first_line
 from ...core.input_spec import VARIABLE
 from ...core.types import StrPath
+from ...inputs.encodings.image import ImageEncoding
 from ...inputs.read_options import ReadOptions
+from ...inputs.readers import data_kind
 from ..data import Data, DataSource
 from ..gates.scores import choose_output
 from ..onnx_files import OnnxFile
@@ -26,7 +29,8 @@ from ..signature.options import InputOptions, Names, Numbers
 from ..sources import is_onnx_file, open_source
 from ..tokenizing import Tokenizing
 from ..trace.onnx_program import OnnxProgram
-from .graph import has_bundle_outputs, verification_device, verify_fused, verify_graph
+from .gate_padding import padding_problem
+from .graph import has_bundle_outputs, verification_device, verify_answers, verify_fused, verify_graph
 from .reference import Reference
 
 
@@ -49,6 +53,7 @@ def verify(
     skip_unreadable: bool = False,
     tokenizer: StrPath | None = None,
     variable: Numbers = (),
+    min_length: int | None = None,
     max_length: int | None = None,
     pad_id: Numbers = (),
     mask: Names = (),
@@ -62,7 +67,7 @@ def verify(
     the output are described as for `export`. A bundle knows its own, which are used unless any is given.
     """
     target_device, path, bundle = verification_device(device), Path(target), None
-    options = InputOptions.parse(variable, max_length, pad_id, mask, lengths, output)
+    options = InputOptions.parse(variable, min_length, max_length, pad_id, mask, lengths, output)
     fusing_enabled()  # A bad setting is refused here, before the slow work.
     if weights and source is None:
         raise InputError("--weights needs --source, the code that builds the model")
@@ -73,11 +78,8 @@ def verify(
         if source is None and data is None:
             return probe_report(bundle, choose_device(device))
         path = bundle.path / MODEL
-        options = (
-            InputOptions.of_bundle(bundle.manifest, is_source=source is not None)
-            if options == InputOptions()
-            else options
-        )
+        if options == InputOptions():
+            options = InputOptions.of_bundle(bundle.manifest, _output_of(bundle, is_own_graph=source is None))
 
     file = OnnxFile(path)
     warnings = [f"the file fixes its batch size at {file.fixed_batch}"] if file.fixed_batch else []
@@ -87,19 +89,39 @@ def verify(
     reading = ReadOptions(
         label, drop, categorical, decimal, encoding, image_size, text, no_header, sheet, shape, skip_unreadable
     )
+    images = bundle.manifest.inputs[0].encoding if bundle and data_kind(data) == "images" else None
+    if isinstance(images, ImageEncoding):  # The files are read as the bundle reads them.
+        reading = replace(reading, shape=images.shape, image_size=None)
     rows = DataSource(data, reading, Tokenizing.of_file(Path(tokenizer), options) if tokenizer else tokenizing)
     with open_source(file if source is None else source, weights, rows, options.output) as opened:
         reference = Reference(opened, describe_inputs(opened, options))
         if bundle:
             _limit_lengths(reference, bundle.manifest)
         report = verify_graph(reference, OnnxProgram(_graph_for(file, reference), target_device), warnings)
-        if bundle is None or not bundle.manifest.fused:
+        if bundle is None:
             return report
-        try:
-            fused = onnx.load_from_string(bundle.read_fused())
-            return verify_fused(report, reference, fused, bundle.manifest.fused, target_device)
-        except Exception as error:  # From protobuf, the unrolling or onnxruntime.
-            return report.with_problems(f"{FUSED} cannot be verified: {first_line(error)}")
+        if problem := padding_problem(reference):
+            report = report.with_problems(problem)
+        if bundle.manifest.fused:
+            report = _with_fused_graph(report, reference, bundle, target_device)
+        if source is None or not report.passed:
+            return report
+        return verify_answers(report, reference, bundle.manifest, bundle.path, target_device)
+
+
+def _output_of(bundle: Bundle, *, is_own_graph: bool) -> str | None:
+    """Returns the name of the scores, unless the bundle knows only what an ONNX file called them."""
+    if is_own_graph:
+        return "probabilities"
+    return bundle.manifest.source_output if bundle.report.source_compared else None
+
+
+def _with_fused_graph(report: Report, reference: Reference, bundle: Bundle, device: Device) -> Report:
+    try:
+        fused = onnx.load_from_string(bundle.read_fused())
+        return verify_fused(report, reference, fused, bundle.manifest.fused, device)
+    except Exception as error:  # From protobuf, the unrolling or onnxruntime.
+        return report.with_problems(f"{FUSED} cannot be verified: {first_line(error)}")
 
 
 def _limit_lengths(reference: Reference, manifest: Manifest) -> None:

@@ -2,11 +2,12 @@
 
 import math
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import onnx
 
-from ...bundle.format.manifest import OUTPUTS, POSITIONS
+from ...bundle.format.manifest import OUTPUTS, POSITIONS, Manifest
 from ...bundle.format.probe import max_error
 from ...bundle.format.report import Check, Report
 from ...bundle.format.store import FUSED
@@ -16,13 +17,16 @@ from ...bundle.runtime.ort_setup import ort
 from ...core.batch import Batch
 from ...core.types import Array
 from ..gates.finder import HighwayLayer
+from ..gates.head import MIN_PROBABILITY
 from ..gates.layout import mean_over_real
 from ..passes.unrolling import unroll_stacks
 from ..signature.rows import RowMaker
 from ..trace.onnx_program import OnnxProgram
+from .answers import check_answers
 from .fused_program import FusedProgram
 from .layerwise import LayerwiseVerification
 from .pairing import Counterpart
+from .raw_rows import raw_rows
 from .reference import SOURCE_OUTPUT, Reference, ReferenceOutputs
 from .tolerances import OUTPUT_FLOOR, output_tolerance
 
@@ -44,11 +48,10 @@ def has_bundle_outputs(model: onnx.ModelProto) -> bool:
 
 def verify_graph(reference: Reference, subject: OnnxProgram, warnings: list[str]) -> Report:
     """Runs every check of `subject`, and returns the report."""
-    layerwise, inputs, is_source = (
-        LayerwiseVerification(reference, subject),
-        reference.inputs,
-        not reference.source.file,
-    )
+    head = reference.head.in_bundle() if has_bundle_outputs(subject.model) else reference.head
+    layerwise = LayerwiseVerification(reference, subject, head)
+    inputs = reference.inputs
+    is_source = not reference.source.file
     warnings = [*warnings, *reference.warnings(), *layerwise.warnings()]
     if not is_source:
         warnings.append("no source was compared: a fault that the original file already had cannot be seen")
@@ -100,9 +103,21 @@ def verify_fused(report: Report, reference: Reference, fused: onnx.ModelProto, l
     return both.model_copy(update={"fused": layers})
 
 
+def verify_answers(report: Report, reference: Reference, manifest: Manifest, bundle: Path, device: Device) -> Report:
+    """Adds the last check to a report: the stored bundle's answers, against those of the source itself."""
+    rows = raw_rows(reference.source, manifest, reference.rows)
+    request = "cpu" if device.gpu is None else f"cuda:{device.gpu}"
+    return check_answers(report, reference.source.own_model(), rows, bundle, request)
+
+
 def end_to_end_tolerance(targets: ReferenceOutputs, name: str) -> float:
+    if name == "logits" and not targets.has_logits:
+        # They are allowed what the probabilities' tolerance explains. The head's check compares their exponentials.
+        allowed = end_to_end_tolerance(targets, "probabilities")
+        least = float(targets.exact["probabilities"].min())
+        return math.log((least + allowed) / max(least - allowed, MIN_PROBABILITY))
     # A probability's error is that of its logit, however small the probability.
-    scale = np.abs(targets.exact["logits" if name == "probabilities" else name])
+    scale = np.abs(targets.exact["logits" if name == "probabilities" and targets.has_logits else name])
     return output_tolerance(float(scale[np.isfinite(scale)].max(initial=0)), targets.rounding[name])
 
 

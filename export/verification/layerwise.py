@@ -12,6 +12,7 @@ from ...core.batch import Batch
 from ...core.errors import first_line
 from ...core.types import Array
 from ..gates.finder import HighwayLayer
+from ..gates.head import Head
 from ..gates.structure import ModelStructure
 from ..signature.rows import RowMaker
 from ..trace.dataflow import Program, Value
@@ -78,7 +79,8 @@ class _Measurements:
 class LayerwiseVerification:
     """Runs every layerwise comparison on construction. The methods return the parts of the report."""
 
-    def __init__(self, reference: Reference, subject: Program) -> None:
+    def __init__(self, reference: Reference, subject: Program, subject_head: Head) -> None:
+        self._subject_head = subject_head
         self._reference, self._random = reference, np.random.default_rng(0)
         self._real, self._noise, self._saturated = self._all = (
             _Measurements("real"),
@@ -109,10 +111,12 @@ class LayerwiseVerification:
 
     def _run(self, structure: ModelStructure, *, measure_rounding: bool) -> None:
         exact, signature = self._reference.exact(structure.rows), self._reference.inputs.signature
-        subject = TeacherForced(exact, structure, find_counterparts(exact, structure, self._keys))
+        head = self._reference.head
+        counterparts = find_counterparts(exact, structure, self._keys)
+        subject = TeacherForced(exact, structure, counterparts, (head, self._subject_head))
         rounded = self._reference.rounded(exact.rows) if measure_rounding else None
-        float32 = rounded and TeacherForced(exact, rounded, list(rounded.layers))
-        quantities = extractors(exact, list(exact.layers))
+        float32 = rounded and TeacherForced(exact, rounded, list(rounded.layers), (head, head))
+        quantities = extractors(exact, list(exact.layers), head)
 
         def measure(measured: _Measurements, rows: Batch, injected: dict[Value, Array]) -> dict[Value, Array]:
             expected = exact.program.run(rows, {extract.value for extract in quantities.values()}, injected)

@@ -8,18 +8,19 @@ import numpy as np
 from ...bundle.format.manifest import NO_GATE, OUTPUTS, Carry, positions_output
 from ...bundle.format.probe import max_error
 from ...core.batch import Batch
-from ...core.errors import InputError, listed
+from ...core.errors import InputError
 from ...core.types import Array, Shape
 from ..gates.finder import AMBIGUOUS
-from ..gates.layout import GateLayout, mean_over_real
+from ..gates.head_finder import find_head
+from ..gates.layout import mean_over_real
 from ..gates.layout_finder import LayoutFinder
 from ..gates.structure import ModelStructure, gate_values
 from ..signature.axes import same_scores, try_scores
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
 from ..sources import Source
+from ..trace.control_flow import check_no_branch
 from ..trace.dataflow import Op, Program, Value
-from ..trace.user_code import DATA_BRANCH
 
 MAX_ROWS = 64
 MAX_ELEMENTS = 20_000_000  # In all of a batch's tensors together.
@@ -34,6 +35,8 @@ class ReferenceOutputs:
     exact: dict[str, Array]
     rounding: dict[str, float]
     """Each output's maximum error when the same source runs in float32."""
+    has_logits: bool
+    """If not, the logits are the logarithms of the source's probabilities."""
 
 
 class Reference:
@@ -49,13 +52,17 @@ class Reference:
                 "the model has no highway gate: no sigmoid T blends a tensor x with an H computed from it, as in "
                 f"H*T + x*(1-T).{' These sigmoids were rejected:' if rejected else ' It has no sigmoid.'}{rejected}"
             )
-        self.structure, self.names, self.head = small, small.layer_names(), small.head
+        self.structure = small
+        self.names = small.layer_names()
         if not source.file:
-            self._check_steps_are_fixed()
+            check_no_branch(source.exact, small.rows, RowMaker(inputs).synthetic(len(small.rows)))
+        self.head = find_head(source.exact, self.rows)
         elements = sum(value.size for value in small.trace.values if value.depends_on_input) // len(small.rows)
         self.batch_size = min(max(MAX_ELEMENTS // elements, 8), MAX_ROWS)
         finder = LayoutFinder(self.exact, inputs, self.batch_size)
-        self.layouts, self._unmatched = finder.layouts, finder.unmatched
+        self.layouts = finder.layouts
+        self.unmatched = finder.unmatched
+        """The layers whose positions vary with padded inputs, and match none's."""
         self._require_real_positions()
         self._check_rows_are_independent()
 
@@ -105,7 +112,7 @@ class Reference:
                 f"the model itself gives NaN or infinity on rows of {rows.describe_shapes()} values; check its "
                 "weights, the data's scale, and any mean over positions that may all be padding"
             )
-        return ReferenceOutputs(rows, exact, rounding)
+        return ReferenceOutputs(rows, exact, rounding, self.head.has_logits)
 
     def carry_kinds(self) -> list[Carry]:
         """Returns each layer's kind of carry. It compares values, since a gate computed twice looks like two gates."""
@@ -128,53 +135,30 @@ class Reference:
         warnings += [
             f"{s.name} is not reported as a gate: {s.reason}" for s in self.structure.sigmoids if s.reason == AMBIGUOUS
         ]
-        marked = {name for axis in self.inputs.axes if axis.markers for name, _ in axis.members}
-        warnings += [
-            f'the rows of "{self.source.parameters[name]}" seem to be padded with {pad_id}; unless --pad-id says so, '
-            "the gates count that padding"
-            for name, pad_id in self.inputs.apparent_pad_ids.items()
-            if name not in marked and any(layout.grid for layout in self.layouts)
-        ]
         for index, (layer, layout) in enumerate(zip(self.structure.layers, self.layouts, strict=True)):
             if (gate := layer.gate.activation).op is Op.SOFTMAX and gate.axes == (layout.unit_axis,):
                 warnings.append(
                     f"the gate of layer {index} is a softmax over its {layout.width} units, so its mean is constant; "
                     'ask for "gates": "full" to see it move'
                 )
-            if stacked := self._stacked_inputs(layout):
-                warnings.append(
-                    f"layer {index} seems to run on {listed(stacked, 5)} stacked, and its gates count a position that "
-                    "is real in any of them; call the layer on each to keep their padding apart"
-                )
-        return warnings + [
-            f"the positions of layer {index} match those of no input, so its gates count any padding that a row is "
-            "sent with"
-            for index in self._unmatched
-        ]
-
-    def _stacked_inputs(self, layout: GateLayout) -> tuple[str, ...]:
-        """Returns the padded inputs that a layer seems to run on stacked, as after `cat([a, b], 0)`.
-
-        The sign is an axis of its positions whose size is the number of those inputs.
-        """
-        sizes = [layout.grid[axis - 1] for axis in layout.unaligned_axes]
-        return next((each.markers for each in layout.alignments if len(each.markers) in sizes), ())
+        return warnings
 
     def batch_outputs(self, structure: ModelStructure, force: dict[Value, Array] | None = None) -> dict[str, Array]:
         """Returns the outputs for a structure's own rows. `force` is as for `Program.run`."""
-        rows, head, output = structure.rows, structure.head, structure.trace.output
-        computed = structure.program.run(
-            rows, [output, head.logits, *(n.gate.activation for n in structure.layers)], force or {}
-        )
+        rows = structure.rows
+        output = structure.trace.output
+        scores = self.head.tensor(structure.trace)
+        watched = [output, scores, *(layer.gate.activation for layer in structure.layers)]
+        computed = structure.program.run(rows, watched, force or {})
         gates, positions = [], {}
         for index, (layer, layout) in enumerate(zip(structure.layers, self.layouts, strict=True)):
             gate = layout.by_row(gate_values(layer.gate, computed), rows)
             gates.append(mean_over_real(gate, real := layout.real(rows, self.inputs.signature, gate.shape[:-1])))
             if layout.grid:
                 positions[positions_output(index)] = np.where(real, gate.mean(-1, np.float64), NO_GATE)
-        logits = head.as_logits(computed[head.logits])
-        with np.errstate(invalid="ignore"):
-            outputs = (logits, head.probabilities(logits), np.stack([g.mean(1) for g in gates], 1), np.hstack(gates))
+        with np.errstate(invalid="ignore", over="ignore"):
+            logits, probabilities = self.head.logits_and_probabilities(computed[scores])
+            outputs = (logits, probabilities, np.stack([g.mean(1) for g in gates], 1), np.hstack(gates))
         own = {SOURCE_OUTPUT: computed[output].reshape(len(rows), -1)}
         return dict(zip(OUTPUTS, outputs, strict=True)) | positions | own
 
@@ -191,33 +175,23 @@ class Reference:
         inputs, alignments = self.inputs, [alignment for layout in self.layouts for alignment in layout.alignments]
         for index, axis in enumerate(inputs.axes):
             groups = tuple(dict.fromkeys(each.markers for each in alignments if each.sequence_axis == index))
-            inputs = inputs.with_axis(index, nonempty=groups)
+            windows = [(each.markers, each.windows) for each in alignments if each.sequence_axis == index]
+            windows = [pair for pair in dict.fromkeys(windows) if pair[1]]
+            inputs = inputs.with_axis(index, nonempty=groups, windows=tuple(windows))
             for markers in groups:
                 if not (has_real := axis.real(inputs.rows.arrays, inputs.signature.specs, markers).any(1)).any():
                     raise InputError(f'every row of "{markers[0]}" is all padding; check --pad-id and --mask')
                 inputs = replace(inputs, rows=inputs.rows[np.flatnonzero(has_real)])
         self.inputs = inputs
 
-    def _check_steps_are_fixed(self) -> None:
-        """Refuses a model that runs other operations on other rows, as one that reads its data in Python can."""
-        rows, trace = self.structure.rows, self.source.exact.trace
-        steps = [len(trace(rows.repeated(count * len(rows))).values) for count in (2, 3)]
-        if len(self.structure.trace.values) < steps[0] < steps[1]:
-            raise InputError(
-                "the model has a Python loop over its rows or their lengths, which an export would unroll for one "
-                "batch; use a mask, or pack_padded_sequence"
-            )
-        ours, others = self.structure.trace, trace(RowMaker(self.inputs).synthetic(len(rows)))
-        if [(value.key, value.op) for value in ours.values] != [(value.key, value.op) for value in others.values]:
-            raise InputError(DATA_BRANCH.format(at=""))
-
     def _check_rows_are_independent(self) -> None:
         """Refuses a model whose rows affect each other, since a server batches different clients' rows together."""
         large = self.rows.repeated(self.batch_size)
         chosen = np.array([3, 1])
         apart, together = (self.batch_outputs(self.exact(rows)) for rows in (large[chosen], large))
+        scores = "logits" if self.head.has_logits else "probabilities"
         for name, causes in (
-            ("logits", "a softmax, a norm or a reshape that crosses the batch axis, or an RNN that takes time first"),
+            (scores, "a softmax, a norm or a reshape that crosses the batch axis, or an RNN that takes time first"),
             ("gates", "a softmax with no dim, or rows that are sorted by length before a highway layer"),
         ):
             if not np.allclose(apart[name], together[name][chosen], rtol=1e-6, atol=1e-6, equal_nan=True):

@@ -34,7 +34,8 @@ DescribeCell = Callable[[int], str]
 class NumberColumn(Record):
     kind: Literal["number"] = "number"
     name: str
-    median: float = Field(description="Stands in for an empty cell.")
+    median: float
+    imputed: bool = Field(default=True, description="Whether the median stands in for an empty cell, or it is refused.")
     range: tuple[float, float]
     marks_missing: bool = Field(description="Whether a second value follows, which is 1 for an empty cell.")
     decimal_comma: bool = Field(default=False, description="Whether the training file had them.")
@@ -61,6 +62,11 @@ class NumberColumn(Record):
     def encode(self, cells: Cells, describe_cell: DescribeCell, out: Array) -> str | None:
         numbers, (low, high) = _parse_numbers(cells, describe_cell, self.decimal_comma), self.range
         missing = np.isnan(numbers)
+        if not self.imputed and missing.any():
+            raise InputError(
+                f"{describe_cell(int(missing.argmax()))} is empty, and nothing tells what the model was given for an "
+                "empty cell in training; give a number, or export the model with --impute"
+            )
         out[:, 0] = np.where(missing, self.median, numbers)
         out[:, 1:] = missing[:, None]
         margin = 4 * max(high - low, abs(low), abs(high))
@@ -149,6 +155,10 @@ class TableEncoding(Record):
         pairs = zip(self.columns, self._spans, strict=True)
         return np.delete(np.arange(self._width), [span.start for column, span in pairs if column.kind == "number"])
 
+    @property
+    def _takes_empty_cells(self) -> bool:
+        return all(column.imputed for column in self.columns if isinstance(column, NumberColumn))
+
     def match_columns(self, names: Sequence[str], where: str) -> tuple[list[str], list[str]]:
         """Returns each column's spelling among `names`, and the `names` that training never saw."""
         spelling: dict[str, str] = {}
@@ -158,7 +168,8 @@ class TableEncoding(Record):
         unknown = [name for key, name in spelling.items() if key not in self._known_names]
         if absent := [column.name for column in self.columns if match_key(column.name) not in spelling]:
             close = closest(absent[0], unknown)
-            fix = f"is {quoted(close)} a misspelling?" if close else "an empty value will do, if it is not known"
+            fix = "an empty value will do, if it is not known" if self._takes_empty_cells else "the model needs each"
+            fix = f"is {quoted(close)} a misspelling?" if close else fix
             raise InputError(f"{where} has no column {listed(absent, 5)}; {fix}")
         return [spelling[match_key(column.name)] for column in self.columns], unknown
 

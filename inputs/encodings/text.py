@@ -13,6 +13,7 @@ from ...core.errors import CheckError, InputError, RowWarning, listed, quoted
 from ...core.input_spec import CheckImages, Encoded
 from ...core.locations import Locator
 from ...core.record import Record
+from ...core.tokens import TokenField
 from ...core.types import Array
 from .cells import match_key
 from .table import DescribeRow
@@ -38,8 +39,11 @@ class TextEncoding(Record):
     """It is empty until data has been read."""
     label: str | None = Field(default=None, description="The column that held the classes in training.")
     unused: tuple[str, ...] = Field(default=(), description="The other columns of the training file.")
-    max_length: int = Field(default=DEFAULT_MAX_TOKENS, description="In tokens. A longer text is cut.")
+    max_length: int = Field(default=DEFAULT_MAX_TOKENS, description="In tokens.")
+    cuts: bool = Field(default=True, description="Whether a longer text is cut, or refused.")
     pads_start: bool = Field(default=False, description="Whether any padding goes before the tokens.")
+    pad_multiple: int = Field(default=1, description="A text is padded to a multiple of this many tokens.")
+    fields: dict[str, TokenField] = Field(default={}, description="By input, those that are not all 0.")
     probe: dict[str, str] = Field(default={}, description="Some texts, and a hash of the ids that each had at export.")
     tokenizer_json: str | None = Field(default=None, exclude=True, repr=False)
     """The file's content, which is stored beside this record."""
@@ -99,7 +103,13 @@ class TextEncoding(Record):
         ids, was_cut = tokenizer.encode(kept, self.max_length)
         if not len(ids):
             raise InputError(f"is {quoted(text)}, in which the model finds no token")
-        return ids, was_cut or len(kept) < len(text)
+        was_cut = was_cut or len(kept) < len(text)
+        if was_cut and not self.cuts:
+            raise InputError(
+                f"is over the limit of {self.max_length} tokens or {limit} characters, and nothing tells where the "
+                "model's texts were cut in training; shorten it, or export the model with --max-length"
+            )
+        return ids, was_cut
 
     def tokens(self, ids: Array) -> list[str]:
         return self.loaded_tokenizer.tokens(ids)

@@ -2,7 +2,7 @@
 
 import sys
 import unicodedata
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 import regex
 
 from ...core.errors import InputError, first_line
+from ...core.tokens import TokenField
 from ...core.types import Array
 
 WORD_CHARACTERS = 20
@@ -95,6 +96,24 @@ class SubwordTokenizer:
     def vocabulary(self) -> dict[str, int]:
         vocabulary: dict[str, int] = self._tokenizer.get_vocab()
         return vocabulary
+
+    @cached_property
+    def token_types(self) -> TokenField:
+        return self._field("type_ids", self.padding.get("pad_type_id", 0))
+
+    @cached_property
+    def special_tokens_mask(self) -> TokenField:
+        return self._field("special_tokens_mask", 1)
+
+    def _field(self, name: str, padding: int) -> TokenField:
+        """Reads one of the library's fields from a text of one token."""
+        samples = (self._tokenizer.encode(token, add_special_tokens=False) for token in self.vocabulary)
+        sample = next(filter(len, samples))
+        sample.truncate(1)
+        encoded = self._tokenizer.post_process(sample)
+        at = encoded.special_tokens_mask.index(0)
+        values = getattr(encoded, name)
+        return TokenField(before=values[:at], text=values[at], after=values[at + 1 :], padding=padding)
 
     def encode(self, text: str, max_length: int) -> Tokenized:
         try:

@@ -32,6 +32,7 @@ KINDS_FOR: dict[str, tuple[str, tuple[str, ...]]] = {
     "no_header": ("a CSV or .xlsx file", ("CSV", "Excel")),
     "sheet": ("an .xlsx file", ("Excel",)),
     "image_size": ("image files", ("images",)),
+    "shape": ("a table of pixels or image files", (*TABLES, "images")),
     "skip_unreadable": ("image files", ("images",)),
     "keep": ("a table or an .npz file", (*TABLES, "npz")),
 }

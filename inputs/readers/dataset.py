@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...core.arrays import as_number_rows, as_rows
+from ...core.arrays import as_number_rows, check_finite
 from ...core.batch import Batch
 from ...core.errors import InputError, rows_counted_from
 from ...core.input_spec import Encoded, InstanceEncoding
@@ -113,11 +113,11 @@ class NamedArrays:
 
 
 def named_records(arrays: Mapping[str, ArrayLike], describe: Callable[[str], str]) -> ArrayRecords | NamedArrays:
-    """Checks arrays by parameter. Integers and booleans keep their type. `describe` names one for an error."""
-    checked = {
-        name: as_rows(rows, describe(name), allow_scalars=True) if rows.dtype.kind == "f" else rows
-        for name, rows in check_shapes(arrays, describe).items()
-    }
+    """Checks arrays by parameter. Each keeps its type, since it may hold long ids. `describe` names one."""
+    checked = check_shapes(arrays, describe)
+    for name, rows in checked.items():
+        if rows.dtype.kind == "f":
+            check_finite(rows, describe(name))
     return NamedArrays(checked) if len(checked) > 1 else array_records(next(iter(checked.values())))
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from ...core.errors import InputError
 from ...core.input_spec import Encoded, InstanceEncoding
-from ...core.types import Array
+from ...core.types import Array, Shape
 from ..encodings.image import FORMAT_NAMES, ImageEncoding, decode, open_image
 from ..read_options import ReadOptions
 from .dataset import Examples
@@ -25,13 +25,18 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", "
 UNSUPPORTED_SUFFIXES = (".avif", ".heic", ".heif", ".jp2", ".jxl", ".pbm", ".pgm", ".ppm")
 TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")
 MAX_SIDE = 64  # By default. Larger images train too slowly on a CPU.
-MIN_SIDE = 4
+MAX_OWN_SIDE = 512  # By default, for a model that was trained elsewhere. Few are trained on larger images.
+MIN_SIDE, MAX_ASKED_SIDE = 4, 1024
 SAMPLE_IMAGES = 256
 
 
 def open_images(path: Path, options: ReadOptions) -> list[Source]:
-    if (size := options.image_size) is not None and not MIN_SIDE <= size <= 1024:
-        raise InputError(f"the image size is {size}; it must be from {MIN_SIDE} to 1024")
+    shape = options.image_shape()
+    if shape and options.image_size is not None:
+        raise InputError("--shape and --image-size both give the images' size; pass one")
+    size = max(shape) if shape else options.image_size
+    if size is not None and not MIN_SIDE <= size <= MAX_ASKED_SIDE:
+        raise InputError(f"the image size is {size}; it must be from {MIN_SIDE} to {MAX_ASKED_SIDE}")
     if path.is_file():
         return [_source(path, {path: ""}, options)]
     folders = {entry.name.lower(): entry for entry in _entries(path) if entry.is_dir()}
@@ -76,7 +81,8 @@ def _source(path: Path, label_of: dict[Path, str], options: ReadOptions) -> Sour
     def chunks(rows: int) -> Iterator[Examples]:
         for start in range(0, len(paths), rows):
             own = slice(start, start + rows)
-            images, own_labels = ImageFiles(paths[own], options.image_size), labels[own] if is_labelled else None
+            images = ImageFiles(paths[own], options.image_size, options.image_shape())
+            own_labels = labels[own] if is_labelled else None
             yield Examples(str(path), images, own_labels, warnings=warnings, start=start)
 
     return Source(str(path), len(paths), chunks)
@@ -101,6 +107,17 @@ def _opened(path: Path) -> Iterator["Image"]:
         raise type(error)(f"{error}; --skip-unreadable leaves out such files") from None
 
 
+class _Survey(NamedTuple):
+    """What a sample of the files is like."""
+
+    sizes: Counter[tuple[int, int]]
+    """How many have each width and height."""
+    has_colour: bool
+    is_stored_grey: bool
+    transparent: Path | None
+    background: Literal["black", "white"]
+
+
 @dataclass(frozen=True)
 class ImageFiles:
     """Records that are image files. Each is read only when it is needed."""
@@ -108,32 +125,63 @@ class ImageFiles:
     paths: list[Path]
     size: int | None
     """The length to scale the longer side to."""
+    shape: Shape | None = None
+    """A row's, if the user gave it."""
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def learn(self, indices: Array) -> ImageEncoding:
-        sizes, corners, coloured = Counter[tuple[int, int]](), [], False
+        survey = self._survey(indices)
+        [(sides, _)] = survey.sizes.most_common(1)
+        height_and_width = _scaled(sides, self.size or min(max(sides), MAX_SIDE))
+        return _encoding(self.shape or (3 if survey.has_colour else 1, *height_and_width), survey)
+
+    def own_encodings(self, indices: Array) -> list[ImageEncoding]:
+        """Returns each way in which a model that was trained elsewhere may take the files, the most usual first."""
+        survey = self._survey(indices)
+        if survey.transparent:
+            raise InputError(
+                f"{survey.transparent} is partly transparent, and nothing tells what the model saw there in training; "
+                "give images that are laid on their background, or an .npz file of rows"
+            )
+        if self.shape:
+            return [_encoding(self.shape, survey)]
+        [(sides, _), *others] = survey.sizes.most_common()
+        if not self.size and (others or max(sides) > MAX_OWN_SIDE):
+            found = " and ".join(f"{width}x{height}" for (width, height), _ in survey.sizes.most_common(2))
+            raise InputError(
+                f"the images are {found}, and nothing tells what size the model was trained on; pass --image-size "
+                "for their longer side, or --shape, as in 3x224x224"
+            )
+        height_and_width = _scaled(sides, self.size or max(sides))
+        grey = [] if survey.has_colour else [height_and_width]
+        colour = [(3, *height_and_width), (*height_and_width, 3)]
+        shapes = [*grey, *colour] if survey.is_stored_grey else [*colour, *grey]
+        return [_encoding(shape, survey) for shape in shapes]
+
+    def _survey(self, indices: Array) -> _Survey:
+        sizes = Counter[tuple[int, int]]()
+        corners = []
+        has_colour = False
+        is_stored_grey = True
+        transparent = None
         for index in np.random.default_rng(0).permutation(indices)[:SAMPLE_IMAGES]:
-            with _opened(self.paths[index]) as stored:
-                image = decode(stored, str(self.paths[index]))
+            path = self.paths[index]
+            with _opened(path) as stored:
+                image = decode(stored, str(path))
             sizes[image.size] += 1
+            is_stored_grey = is_stored_grey and image.mode == "L"
             pixels = np.asarray(image.convert("RGBA").resize((32, 32), 0))
+            if pixels[..., 3].min() < 255:
+                transparent = path
             opaque = pixels[pixels[..., 3] > 0]
-            coloured = coloured or bool((opaque[:, :2] != opaque[:, 1:3]).any())
+            has_colour = has_colour or bool((opaque[:, :2] != opaque[:, 1:3]).any())
             # A drawing on a transparent background shows best on the opposite shade.
             corners.append(
                 pixels[0, 0, :3].mean() if pixels[0, 0, 3] else 255 - opaque[:, :3].mean() if len(opaque) else 255
             )
-        (sides, _), *_ = sizes.most_common()
-        scale = (self.size or min(max(sides), MAX_SIDE)) / max(sides)
-        width, height = (max(round(side * scale), MIN_SIDE) for side in sides)
-        return ImageEncoding(
-            height=height,
-            width=width,
-            channels=3 if coloured else 1,
-            background="white" if np.median(corners) > 127 else "black",
-        )
+        return _Survey(sizes, has_colour, is_stored_grey, transparent, "white" if np.median(corners) > 127 else "black")
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
         if not isinstance(encoding, ImageEncoding):
@@ -143,3 +191,15 @@ class ImageFiles:
             with _opened(self.paths[index]) as image:
                 rows.append(encoding.encode(image, str(self.paths[index])))
         return Encoded(np.stack(rows), [])
+
+
+def _scaled(sides: tuple[int, int], longer_side: int) -> Shape:
+    """Turns a width and a height into a height and a width, of which the longer has this length."""
+    scale = longer_side / max(sides)
+    return tuple(max(round(side * scale), MIN_SIDE) for side in reversed(sides))
+
+
+def _encoding(shape: Shape, survey: _Survey) -> ImageEncoding:
+    encoding = ImageEncoding.of_shape(shape)
+    assert encoding, "no side is under MIN_SIDE"
+    return encoding.model_copy(update={"background": survey.background})

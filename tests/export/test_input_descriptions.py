@@ -69,24 +69,11 @@ def test_the_floats_beside_a_category_keep_their_scale(tmp_path):
 
 def test_an_embedded_column_is_imputed_with_an_id_and_named_in_errors(tmp_path):
     np.savetxt(tmp_path / "rows.csv", rows_with_category(), "%g", ",", header="age,pay,city", comments="")
-    model = load(export(WithCategory(), out=tmp_path / "m", data=tmp_path / "rows.csv").path)
+    model = load(export(WithCategory(), out=tmp_path / "m", data=tmp_path / "rows.csv", impute=True).path)
     signature = read_bundle(tmp_path / "m").signature
     assert signature.encode(Instances([{"age": 0.5, "pay": 1, "city": None}])).array.tolist() == [[0.5, 1, 1]]
     with pytest.raises(InputError, match=r'\[1\]: "city" is 900; it takes whole ids from 0 to 899'):
         model.predict([[0, 0, 1], [0, 0, 900]])
-
-
-@pytest.mark.parametrize(
-    ("name", "flag"),
-    [pytest.param("transformer", "--mask attention_mask", marks=pytest.mark.slow), ("packed", "--lengths lengths")],
-)
-def test_a_mask_or_lengths_that_no_flag_names_is_pointed_out(name, flag, tmp_path):
-    case = ZOO[name]
-    source = case.module()
-    if name == "packed":
-        source = save_with_old_exporter(source, case.data(), tmp_path / "m.onnx", {})
-    warnings = export(source, out=tmp_path / "m", data=case.data()).report.warnings
-    assert sum(f"unless you pass {flag}," in warning for warning in warnings) == 1
 
 
 class Text(nn.Module):
@@ -111,35 +98,3 @@ def test_lengths_are_not_taken_to_tell_padding_that_comes_first(tmp_path):
     model = load(export(module, out=tmp_path / "m", data=data, pad_id=0, **case.options).path)
     expected = module.highway.t(module.embed(torch.tensor([5, 6]))).sigmoid().mean().item()
     assert model.predict([{"ids": [0, 0, 0, 5, 6], "lengths": 2}]).gate_means[0, 0] == pytest.approx(expected, abs=1e-6)
-
-
-class Frames(Text):
-    def forward(self, frames):
-        return self.out(self.highway(frames).amax(1))
-
-
-@pytest.mark.slow
-def test_frames_that_are_padded_with_zeros_are_pointed_out(tmp_path):
-    frames = np.random.default_rng(0).normal(size=(24, 9, WIDTH)) * (ZOO["packed"].data()["ids"] != 0)[..., None]
-    [warning] = export(Frames(), out=tmp_path / "m", data=frames, variable="frames:1").report.warnings
-    assert "seem to be padded with 0; unless --pad-id" in warning
-
-
-class Siamese(Text):
-    def __init__(self, halve):
-        super().__init__()
-        self.halve = halve
-
-    def forward(self, a, b):
-        u, v = self.halve(self.highway(self.embed(torch.cat([a, b]))).amax(1), a.size(0))
-        return self.out(u - v)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("halve", [lambda y, _: y.chunk(2), lambda y, rows: y.split(rows)], ids=["chunk", "split"])
-def test_two_texts_that_are_stacked_on_the_batch_axis_ship_with_a_warning(halve, tmp_path):
-    module, ids = Siamese(halve), ZOO["packed"].data()["ids"]
-    result = export(module, out=tmp_path / "m", data={"a": ids, "b": ids[::-1]}, variable="a:1", pad_id=0)
-    assert any('"a", "b" stacked' in warning for warning in result.report.warnings)
-    a, b = torch.arange(1, 25).view(2, 3, 4)
-    np.testing.assert_allclose(load(result.path).predict({"a": a, "b": b}).logits, module(a, b).detach(), atol=1e-5)

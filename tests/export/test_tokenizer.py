@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from tokenizers import processors
 from torch import nn
 
 from highwaynet.bundle import load
@@ -167,3 +168,67 @@ def test_rows_that_are_padded_with_another_id_are_refused(tmp_path):
     rows = np.array([each.ids for each in tokenizer.encode_batch(TEXTS)])
     with pytest.raises(InputError, match="padded with 0, and texts would be with 1; pass --pad-id 0"):
         export(zoo.seeded(Unmasked), out=tmp_path / "m", data=rows, tokenizer=saved(tmp_path))
+
+
+class WithFields(Unmasked):
+    def forward(self, ids, special_tokens_mask, token_type_ids=None):
+        tokens = self.tokens(ids) + (0 if token_type_ids is None else self.types(token_type_ids))
+        return self.head((tokens * (2 - special_tokens_mask[..., None])).mean(1))
+
+
+def fields_of(tokenizer, batch):
+    encoded = tokenizer.encode_batch(batch)
+    fields = {"ids": "ids", "special_tokens_mask": "special_tokens_mask", "token_type_ids": "type_ids"}
+    return {name: np.array([getattr(each, field) for each in encoded]) for name, field in fields.items()}
+
+
+@pytest.mark.parametrize(
+    ("padding", "data"),
+    [
+        ({"pad_to_multiple_of": 8}, "texts"),
+        pytest.param(None, "texts", marks=slow),
+        pytest.param({"length": 30, "pad_to_multiple_of": 8, "direction": "left"}, "texts", marks=slow),
+        pytest.param({"length": 30}, "ids", marks=slow),
+    ],
+)
+def test_a_tokenizers_own_fields_and_padding_are_served(padding, data, tmp_path):
+    module, tokenizer = zoo.seeded(WithFields), texts.word_pieces()
+    tokenizer.post_processor = processors.TemplateProcessing("$A:1 [SEP]:1 [CLS]:0", None, [("[CLS]", 2), ("[SEP]", 3)])
+    tokenizer.enable_truncation(30)
+    if padding:
+        tokenizer.enable_padding(pad_id=texts.PAD, pad_type_id=1, **padding)
+    rows = TEXTS if data == "texts" else fields_of(tokenizer, TEXTS)
+    model = load(export(module, out=tmp_path / "m", data=rows, tokenizer=saved(tmp_path, tokenizer)).path)
+    for text, logits in zip(SERVED, model.predict(SERVED).logits, strict=True):
+        own = module(**{name: torch.tensor(array) for name, array in fields_of(tokenizer, [text]).items()})
+        np.testing.assert_allclose(logits, own[0].detach(), atol=1e-5)
+
+
+def as_file(module, folder):
+    return save_with_old_exporter(module, {"ids": np.full((8, 5), 4)}, folder / "m.onnx", {"ids": [1]})
+
+
+def test_the_settings_that_transformers_saves_beside_a_tokenizer_apply(tmp_path):
+    module, tokenizer = zoo.seeded(Unmasked), texts.word_pieces()
+    (tmp_path / "tokenizer_config.json").write_text('{"model_max_length": 6, "truncation_side": "left"}')
+    path = export(as_file(module, tmp_path), out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path)).path
+    tokenizer.enable_truncation(6, direction="left")
+    text = "my invoice is late now with the courier"
+    own = module(torch.tensor([tokenizer.encode(text).ids]))
+    np.testing.assert_allclose(load(path).predict([text]).logits, own.detach(), atol=1e-5)
+
+
+class WithPositions(Unmasked):
+    def tokens(self, ids):
+        return self.highway(self.embedding(ids) + torch.linspace(0, 1, 512)[: ids.size(1), None])
+
+
+@pytest.mark.parametrize("kind", [Unmasked, WithPositions])
+def test_a_long_text_is_cut_only_where_something_says_so(kind, tmp_path):
+    file = as_file(zoo.seeded(kind), tmp_path)
+    model = load(export(file, out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path)).path)
+    if kind is WithPositions:
+        assert "cut to its first 512 tokens" in model.predict(["late " * 600]).warnings[0]
+        return
+    with pytest.raises(InputError, match=r"over the limit of 512 tokens.*--max-length"):
+        model.predict(["late " * 600])

@@ -84,7 +84,7 @@ def test_numbers_are_read_by_name_if_they_have_names_and_else_by_position(tmp_pa
     frame.to_csv(tmp_path / "t.csv", index=False)
     module = zoo.seeded(lambda: zoo.dense(zoo.Layer()))
     model, logits = (
-        load(export(module, out=tmp_path / "m", data=tmp_path / "t.csv").path),
+        load(export(module, out=tmp_path / "m", data=tmp_path / "t.csv", impute=True).path),
         zoo.truth(module, frame.values)[0],
     )
     for rows in (frame, frame[list("ecabd")], frame.values, frame.values.tolist(), pd.DataFrame(frame.values)):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ....core.arrays import as_rows, dimensions
+from ....core.arrays import check_finite, dimensions
 from ....core.errors import InputError, listed, quoted
 from ....core.input_spec import Encoded, InstanceEncoding
 from ....core.types import Array, Shape
@@ -107,7 +107,8 @@ class Table:
         """Encodes rows. A model not trained on a table gets the columns that no flag names, as numbers, in order."""
         if not isinstance(encoding, TableEncoding):
             pixels = encoding.table.pixels if isinstance(encoding, ImageEncoding) and encoding.table else ()
-            rows = self._as_array(self._matched or self._by_name(pixels) or self._unflagged(), indices)
+            dtype = np.float32 if isinstance(encoding, ImageEncoding) else np.float64  # Other numbers may be long ids.
+            rows = self._as_array(self._matched or self._by_name(pixels) or self._unflagged(), indices, dtype)
             return Encoded(rows.reshape(len(rows), *self._shape or [-1]), [])
         names = self._matched or encoding.match_columns(list(self._rows.columns), self._name)[0]
         cells = [
@@ -158,7 +159,7 @@ class Table:
 
     def _learn_pixels(self, shape: Shape, indices: Array) -> ImageEncoding:
         names = self._unflagged()
-        image = ImageEncoding.of_pixels(self._as_array(names, indices).reshape(len(indices), *shape))
+        image = ImageEncoding.of_pixels(self._as_array(names, indices, np.float32).reshape(len(indices), *shape))
         table = PixelTable(pixels=tuple(names), label=self._roles.label, unused=tuple(self._others(names)))
         return image.model_copy(update={"table": table})
 
@@ -188,10 +189,11 @@ class Table:
             raise InputError(f"{self._name} has no column {quoted(pixels[found.index(None)])}, which holds a pixel")
         return list(filter(None, found))
 
-    def _as_array(self, names: list[str], indices: Array) -> Array:
+    def _as_array(self, names: list[str], indices: Array, dtype: type[np.floating]) -> Array:
         with np.errstate(over="ignore"):
-            columns = [np.array(self._only_numbers(name, indices), np.float32) for name in names]
-        return as_rows(np.stack(columns, 1), self._name)
+            rows = np.stack([np.array(self._only_numbers(name, indices), dtype) for name in names], 1)
+        check_finite(rows, self._name)
+        return rows
 
     def _only_numbers(self, name: str, indices: Array) -> Cells:
         cells = self._cells(name, indices, as_numbers=True)

@@ -25,7 +25,7 @@ function tableEditor({ encoding: { columns } }, changed) {
   const option = (value, text = value) => element("option", { value }, text);
   const fields = columns.map((column) =>
     column.kind === "number"
-      ? element("input", { inputMode: "decimal", placeholder: "unknown", autocomplete: "off" })
+      ? element("input", { inputMode: "decimal", placeholder: column.imputed ? "unknown" : "", autocomplete: "off" })
       : element("select", {}, option("", "unknown"), ...column.categories.map((category) => option(category))),
   );
   const cell = ({ kind }, { value }) => (!value.trim() ? null : kind === "number" ? numberOrText(value) : value);

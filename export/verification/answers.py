@@ -1,0 +1,222 @@
+"""The last check: the user's own model and the finished bundle are given the same raw rows, and must agree.
+
+Every other check compares with a reference that is built from the export's reading of the model, and so would repeat
+a misreading. This one uses none of that: no trace, no patch, no float64 copy, and nothing that was found of the head.
+"""
+
+import contextlib
+import copy
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+from unittest import mock
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from ...bundle import Predictions, Predictor, load
+from ...bundle.format.probe import max_error
+from ...bundle.format.report import Check, Report
+from ...bundle.runtime.ort_setup import cpu_quota, ort, session_options
+from ...core.errors import first_line
+from ...core.types import Array
+from .tolerances import OUTPUT_FLOOR
+
+COPIES = 2
+"""A row is run beside a copy of itself, since a model that calls `squeeze()` may take no batch of one."""
+SLACK = 1e-3
+DISTURBANCE = 100.0
+
+
+class RawRow(NamedTuple):
+    instance: object
+    """As a client sends it."""
+    arrays: Mapping[str, Array]
+    """As the user's own code gives it to the model, by parameter and with no batch axis."""
+
+
+class OwnModel(Protocol):
+    """A model as its author runs it."""
+
+    def scores(self, arrays: Mapping[str, Array]) -> Array:
+        """Returns one row's scores, as a vector."""
+        ...
+
+    def disturbed(self) -> Iterator["OwnModel"]:
+        """Yields the model with one tensor of weights after another replaced by large random numbers."""
+        ...
+
+
+@dataclass(frozen=True)
+class OwnModule:
+    module: nn.Module
+    """A private copy, on the CPU and in eval mode."""
+    output: str
+
+    def scores(self, arrays: Mapping[str, Array]) -> Array:
+        tensors = {name: torch.tensor(np.stack([array] * COPIES)) for name, array in arrays.items()}
+        first_weight = next(self.module.parameters(), torch.zeros(()))
+        is_double = first_weight.dtype == torch.float64
+        try:
+            result = self._call(tensors, torch.float64 if is_double else torch.float32)
+        except RuntimeError:  # A model that casts its input may take the other precision.
+            result = self._call(tensors, torch.float32 if is_double else torch.float64)
+        scores = result if isinstance(result, Tensor) else _member(result, self.output)
+        return np.asarray(scores.detach().double().reshape(COPIES, -1)[0])
+
+    def _call(self, tensors: dict[str, Tensor], dtype: torch.dtype) -> Any:
+        named = {
+            name: each.to(dtype, copy=True) if each.is_floating_point() else each for name, each in tensors.items()
+        }
+        positional: list[Tensor] = []
+        for parameter in inspect.signature(self.module.forward).parameters.values():
+            if parameter.kind is parameter.VAR_POSITIONAL and not positional:
+                positional.append(named.pop(next(iter(named))))
+            if parameter.name not in named or parameter.kind is parameter.KEYWORD_ONLY:
+                break
+            positional.append(named.pop(parameter.name))
+        # A transformer's fast path leaves zeros at the padding, which the model never saw in training.
+        with torch.no_grad(), mock.patch.object(torch.backends.mha, "get_fastpath_enabled", lambda: False):
+            return self.module(*positional, **named)
+
+    def disturbed(self) -> Iterator[OwnModel]:
+        random = torch.Generator().manual_seed(0)
+        for weight in reversed(list(self.module.parameters())):
+            original = weight.data
+            weight.data = (DISTURBANCE * torch.randn(weight.shape, generator=random)).to(weight.dtype)
+            try:
+                yield self
+            finally:
+                weight.data = original
+
+
+def _member(result: Any, path: str) -> Tensor:
+    """Returns the tensor that a path such as `logits` or `1.0` names in a tuple, a dict or an object."""
+    if isinstance(result, Tensor):
+        return result
+    if isinstance(result, list | tuple):
+        result = dict(zip(getattr(result, "_fields", range(len(result))), result, strict=True))
+    if not isinstance(result, Mapping):
+        name, _, rest = path.partition(".")
+        return _member(getattr(result, name), rest)
+    key = max((key for key in result if f"{path}.".startswith(f"{key}.")), key=lambda key: len(str(key)))
+    return _member(result[key], path[len(f"{key}.") :])
+
+
+class OwnFile:
+    """An ONNX file as it was given, in a plain session of onnxruntime."""
+
+    def __init__(self, model: onnx.ModelProto, output: str) -> None:
+        self._model = model
+        self._output = output
+        options = session_options(cpu_quota())
+        self._session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+    def scores(self, arrays: Mapping[str, Array]) -> Array:
+        inputs = {each.name: each.type.tensor_type for each in self._model.graph.input if each.name in arrays}
+        declared = next(iter(inputs.values())).shape.dim
+        copies = (declared[0].dim_value if declared else 0) or COPIES
+        feeds = {
+            name: np.stack([arrays[name]] * copies).astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+            for name, tensor in inputs.items()
+        }
+        [scores] = self._session.run([self._output], feeds)
+        return np.asarray(scores.reshape(copies, -1)[0], np.float64)
+
+    def disturbed(self) -> Iterator[OwnModel]:
+        random = np.random.default_rng(0)
+        for index, weight in reversed(list(enumerate(self._model.graph.initializer))):
+            if weight.data_type == onnx.TensorProto.FLOAT and weight.dims:
+                noise = random.normal(0, DISTURBANCE, weight.dims).astype(np.float32)
+                changed = copy.deepcopy(self._model)
+                changed.graph.initializer[index].CopyFrom(onnx.numpy_helper.from_array(noise, weight.name))
+                yield OwnFile(changed, self._output)
+
+
+def check_answers(report: Report, own_model: OwnModel, rows: Sequence[RawRow], bundle: Path, device: str) -> Report:
+    """Returns the report with this check added. `bundle` is a version's folder."""
+    served_model = load(bundle, device=device)
+    answered = []
+    own_scores = []
+    cause = "its scores are not finite"
+    for row in rows:
+        try:
+            served_model.predict([row.instance], gates="none")
+            scores = own_model.scores(row.arrays)
+        except Exception as error:  # A row may be all padding, or have no answer without a longer one beside it.
+            cause = first_line(error)
+            continue
+        if np.isfinite(scores).all():
+            answered.append(row)
+            own_scores.append(scores)
+    if not answered:
+        return report.with_problems(f"no row could be given both to the source and to the bundle: {cause}")
+    return report.model_copy(update={"answers": _compare(report, own_model, answered, own_scores, served_model)})
+
+
+def _compare(
+    report: Report, own_model: OwnModel, rows: list[RawRow], own_scores: list[Array], served_model: Predictor
+) -> Check:
+    """Returns the check of whichever reading of the model's scores is nearest to what is served."""
+    own = np.stack(own_scores)
+    served = served_model.predict([row.instance for row in rows], gates="none")
+    # Each of the two float32 runs may be a whole tolerance from the exact answer.
+    allowed = {check.quantity: 2 * check.tolerance for check in report.outputs}
+    with np.errstate(over="ignore"):
+        readings = [
+            _check("probabilities", served.probabilities, _two_classes(own), allowed["probabilities"]),
+            _check("log-probabilities", served.probabilities, _two_classes(np.exp(own)), allowed["probabilities"]),
+        ]
+    if not any(check.passed for check in readings) and not _are_plainly_probabilities(own, own_model, rows):
+        readings.append(_check_as_logits(served, own, allowed))
+    return min(readings, key=lambda check: check.share)
+
+
+def _check_as_logits(served: Predictions, own: Array, allowed: Mapping[str, float]) -> Check:
+    logits = own if own.shape[1] > 1 else np.hstack([np.zeros_like(own), own])
+    floor = 2 * OUTPUT_FLOOR * float(np.abs(logits).max())
+    softmax = np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True))
+    checks = [
+        _check("logits", served.logits, logits, max(allowed["logits"], floor)),
+        _check("logits", served.probabilities, softmax, max(allowed["probabilities"], floor)),
+    ]
+    return max(checks, key=lambda check: check.share)
+
+
+def _two_classes(probabilities: Array) -> Array:
+    """A single probability is that of the second class."""
+    return probabilities if probabilities.shape[1] > 1 else np.hstack([1 - probabilities, probabilities])
+
+
+def _check(quantity: str, served: Array, own: Array, tolerance: float) -> Check:
+    error = max_error(served, own)
+    return Check(
+        quantity=f"the source's own {quantity}",
+        error=error,
+        tolerance=tolerance,
+        unit=int(np.abs(served - own).max(0).argmax()) if np.isfinite(error) else None,
+        inputs="raw",
+        batch_size=len(own),
+    )
+
+
+def _are_plainly_probabilities(own: Array, own_model: OwnModel, rows: list[RawRow]) -> bool:
+    """Logits may lie from 0 to 1 by chance, but they do not add up to 1, nor stay there whatever the weights are."""
+    if _leaves_range(own):
+        return False
+    if own.shape[1] > 1 and np.allclose(own.sum(1), 1, atol=SLACK):
+        return True
+    for disturbed in own_model.disturbed():
+        for row in rows:
+            with contextlib.suppress(Exception):  # These weights may make an index invalid.
+                if _leaves_range(disturbed.scores(row.arrays)):
+                    return False
+    return True
+
+
+def _leaves_range(scores: Array) -> bool:
+    return bool(((scores < -SLACK) | (scores > 1 + SLACK)).any())

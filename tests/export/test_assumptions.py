@@ -1,0 +1,207 @@
+"""Our training's defaults are not someone else's: each is settled by the model and its data, or a flag decides."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from highwaynet.bundle import load
+from highwaynet.export import export, verify
+from highwaynet.inputs import InputError
+from tests import zoo
+from tests.processes import highway, serving
+from tests.samples import as_csv
+
+RANDOM = np.random.default_rng(0)
+
+
+def save_images(folder, pixels):
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"{len(list(folder.iterdir())) + index:03}.png" for index in range(len(pixels))]
+    for path, image in zip(paths, pixels, strict=True):
+        Image.fromarray(image.astype(np.uint8)).save(path)
+    return paths
+
+
+def noise(*shape):
+    return RANDOM.integers(256, size=shape)
+
+
+def any_size(channels=3, first=()):
+    stem = [zoo.Apply(lambda x: x / 255), nn.Conv2d(channels, zoo.WIDTH, 3), nn.AdaptiveMaxPool2d(1), nn.Flatten()]
+    return zoo.seeded(lambda: nn.Sequential(*first, *stem, zoo.Layer(), nn.Linear(zoo.WIDTH, 2)))
+
+
+def flat(values, classes=2):
+    return zoo.seeded(lambda: nn.Sequential(nn.Linear(values, zoo.WIDTH), zoo.Layer(), nn.Linear(zoo.WIDTH, classes)))
+
+
+def check_logits(path, instances, module, rows):
+    expected = module(torch.tensor(rows, dtype=torch.float32)).detach()
+    np.testing.assert_allclose(load(path).predict(instances).logits, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_images_of_one_size_keep_it(tmp_path):
+    module, pixels = any_size(), noise(3, 70, 90, 3)
+    paths = save_images(tmp_path / "photos", pixels)
+    path = export(module, out=tmp_path / "m", data=tmp_path / "photos").path
+    check_logits(path, paths, module, pixels.transpose(0, 3, 1, 2))
+
+
+def test_images_of_several_sizes_need_a_flag_which_the_bundle_remembers(tmp_path):
+    module, options = any_size(), {"out": tmp_path / "m", "data": tmp_path / "photos"}
+    save_images(tmp_path / "photos", [*noise(3, 20, 30, 3), *noise(1, 24, 24, 3)])
+    with pytest.raises(InputError, match=r"30x20 and 24x24.*--image-size.*--shape"):
+        export(module, **options)
+    assert load(export(module, image_size=15, **options).path).input_shapes == {"input": (3, 10, 15)}
+    assert load(export(module, shape="3x16x16", **options).path).input_shapes == {"input": (3, 16, 16)}
+    assert verify(tmp_path / "m", source=module, data=tmp_path / "photos").faults() == []
+
+
+def test_the_model_decides_on_channels(tmp_path):
+    grey = noise(3, 8, 8)
+    paths = save_images(tmp_path / "grey", grey)
+    path = export(any_size(), out=tmp_path / "m", data=tmp_path / "grey").path
+    check_logits(path, paths, any_size(), np.stack([grey] * 3, 1))
+
+    colour = noise(3, 8, 9, 3)
+    paths = save_images(tmp_path / "colour", colour)
+    module = any_size(first=[zoo.Apply(lambda x: x.permute(0, 3, 1, 2))])
+    file = zoo.save_with_old_exporter(module, (8, 9, 3), tmp_path / "m.onnx")
+    check_logits(export(file, out=tmp_path / "last", data=tmp_path / "colour").path, paths, module, colour)
+
+
+def test_a_file_that_takes_a_colour_image_as_one_vector_needs_its_order(tmp_path):
+    module, pixels = flat(48), noise(3, 4, 4, 3)
+    paths = save_images(tmp_path / "photos", pixels)
+    file = zoo.save_with_old_exporter(module, (48,), tmp_path / "m.onnx")
+    with pytest.raises(InputError, match=r"--shape 3x4x4.*--shape 4x4x3"):
+        export(file, out=tmp_path / "m", data=tmp_path / "photos")
+    path = export(file, out=tmp_path / "m", data=tmp_path / "photos", shape="4x4x3").path
+    check_logits(path, paths, module, pixels.reshape(3, -1))
+
+
+def test_transparent_images_are_refused(tmp_path):
+    save_images(tmp_path / "photos", noise(2, 8, 8, 4))
+    with pytest.raises(InputError, match="partly transparent"):
+        export(any_size(), out=tmp_path / "m", data=tmp_path / "photos")
+
+
+def trained(module, rows, classes):
+    optimiser = torch.optim.Adam(module.parameters(), 0.02)
+    for _ in range(60):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(module(torch.tensor(rows, dtype=torch.float32)), torch.tensor(classes)).backward()
+        optimiser.step()
+    return module
+
+
+def test_labelled_images_show_that_a_model_was_trained_on_other_pixels(tmp_path):
+    classes = np.arange(60) % 2
+    pixels = noise(60, 4, 4) // 4 + 150 * classes[:, None, None]
+    for label, name in enumerate(["dark", "light"]):
+        save_images(tmp_path / "photos" / name, pixels[classes == label])
+    module = trained(flat(16), pixels.reshape(60, -1) / 255, classes)
+    with pytest.raises(InputError, match=r"trained on pixels from 0 to 1.*scale them inside the model"):
+        export(module, out=tmp_path / "m", data=tmp_path / "photos")
+    scaled = nn.Sequential(zoo.Apply(lambda x: x / 255), module)
+    assert export(scaled, out=tmp_path / "m", data=tmp_path / "photos", labels=["dark", "light"]).accuracy.value == 1
+
+
+def test_labelled_images_show_that_a_models_channels_come_last(tmp_path):
+    classes = np.arange(60) % 2
+    pixels = noise(60, 4, 4, 3)
+    pixels[:, 1, :2, 1:] = 255 * classes[:, None, None]
+    for label in (0, 1):
+        save_images(tmp_path / "photos" / str(label), pixels[classes == label])
+    module = trained(nn.Sequential(zoo.Apply(lambda x: x.flatten(1) / 128 - 1), flat(48)), pixels, classes)
+    with pytest.raises(InputError, match=r"channels last.*pass --shape 4x4x3"):
+        export(module, out=tmp_path / "m", data=tmp_path / "photos")
+    assert export(module, out=tmp_path / "m", data=tmp_path / "photos", shape="4x4x3").accuracy.value == 1
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "is_clear"),
+    [
+        (["1", "2", "3"], 3, False),
+        (["0", "1", "other"], 3, False),
+        (["0", "2"], 11, False),
+        (["0", "1", "2"], 3, True),
+        ([f"{number:02}" for number in range(11)], 11, True),
+        (["cat", "dog"], 2, True),
+    ],
+)
+def test_numbered_class_folders_need_labels_unless_each_can_only_be_its_index(folders, classes, is_clear, tmp_path):
+    for name in folders:
+        save_images(tmp_path / "photos" / name, noise(1, 4, 4))
+    file = zoo.save_with_old_exporter(flat(16, classes), (16,), tmp_path / "m.onnx")
+    options = {"out": tmp_path / "m", "data": tmp_path / "photos"}
+    if is_clear:
+        assert load(export(file, **options).path).labels == tuple(map(str, range(classes)))
+        return
+    with pytest.raises(InputError, match="--labels"):
+        export(file, **options)
+    labels = [*folders, *"abcdefghi"][:classes]
+    assert load(export(file, labels=labels, **options).path).labels == tuple(labels)
+
+
+def test_an_empty_cell_is_refused_unless_the_export_was_asked_to_impute(tmp_path):
+    module = flat(2)
+    file = zoo.save_with_old_exporter(module, (2,), tmp_path / "m.onnx")
+    (tmp_path / "rows.csv").write_text(as_csv([[1, 5], [2, 6], [9, 7]], ["age", "pay"]))
+    (tmp_path / "new.csv").write_text("age,pay\n3,4\nNA,4\n")
+    options = {"out": tmp_path / "m", "data": tmp_path / "rows.csv"}
+    export(file, **options)
+    assert 'line 3: "age" is empty' in highway("predict", tmp_path / "m", tmp_path / "new.csv").stderr
+    with serving(tmp_path / "m") as server:
+        reply = server.predict([{"age": 3, "pay": 4}, {"age": 3, "pay": None}])
+    assert reply.status_code == 400
+    assert "--impute" in reply.text
+    check_logits(export(file, impute=True, **options).path, [{"age": None, "pay": 4}], module, [[2, 4]])
+
+
+class Hashed(nn.Module):
+    """Its first column is an id of any size."""
+
+    def __init__(self, other_columns):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embed, self.rest = nn.Embedding(97, 3), flat(3 + other_columns)
+
+    def forward(self, x):
+        return self.rest(torch.cat([self.embed(x[:, 0].long() % 97), (x[:, 1:] % 5).float()], 1))
+
+
+LONG_IDS = RANDOM.integers(10**9, 10**15, (12, 2))
+
+
+@pytest.mark.parametrize("data", ["ids.csv", "floats.npz"])
+def test_long_ids_keep_their_digits_in_any_file(data, tmp_path):
+    module = Hashed(1)
+    (tmp_path / "ids.csv").write_text(as_csv(LONG_IDS.tolist(), ["user", "item"]))
+    np.savez(tmp_path / "floats.npz", x=LONG_IDS.astype(np.float64))
+    path = export(module, out=tmp_path / "m", data=tmp_path / data).path
+    expected = module(torch.tensor(LONG_IDS)).softmax(1).detach()
+    np.testing.assert_allclose(load(path).predict(LONG_IDS.tolist()).probabilities, expected, atol=1e-6)
+    written = highway("predict", path, tmp_path / data).stdout.splitlines()[1:]
+    np.testing.assert_allclose(np.loadtxt(written, delimiter=",")[:, 1:], expected, atol=1e-6)
+    with pytest.raises(InputError, match=r"above 2\^53 only as an integer"):
+        load(path).predict(np.array([[2.0**60, 1]]))
+
+
+def test_long_ids_beside_fractions_are_refused_at_export_and_in_a_request(tmp_path):
+    rows = np.c_[LONG_IDS[:, 0], RANDOM.random(12)]
+    with pytest.raises(InputError, match="which float32 would round"):
+        export(Hashed(1), out=tmp_path / "m", data=rows)
+    rows[:, 0] %= 1000
+    model = load(export(Hashed(1), out=tmp_path / "m", data=rows).path)
+    with pytest.raises(InputError, match="to 16777215"):
+        model.predict([[2**24 + 1, 0.5]])
+
+
+def test_a_large_measurement_is_no_id(tmp_path):
+    module = nn.Sequential(zoo.Apply(lambda x: x / 1e14), flat(2))
+    (tmp_path / "rows.csv").write_text(as_csv(LONG_IDS.tolist(), ["revenue", "assets"]))
+    path = export(module, out=tmp_path / "m", data=tmp_path / "rows.csv").path
+    check_logits(path, [{"assets": 3e14 + 1, "revenue": 2e14 + 1}], module, [[2e14, 3e14]])
