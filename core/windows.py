@@ -33,7 +33,7 @@ class Windows(Record):
         real = np.moveaxis(input_real, axis, -1)
         is_leading_padding = real.cumsum(-1) == 0
         first = np.minimum(np.ceil(is_leading_padding.sum(-1, keepdims=True) / self.stride), count - 1)
-        is_before_end = (real | is_leading_padding).take(self.deciding_positions(count), -1)
+        is_before_end = (real | is_leading_padding).take(self.deciding_positions(count), -1, mode="clip")
         positions = np.arange(count)
         counted = (positions == first) | ((positions > first) & is_before_end)
         counted &= real.any(-1, keepdims=True)

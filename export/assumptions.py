@@ -14,7 +14,8 @@ from ..inputs.readers.image_files import ImageFiles
 from ..inputs.readers.labels import class_indices
 from .verification.reference import Reference
 
-MIN_ROWS, MAX_ROWS = 20, 64
+MIN_ROWS = 20
+MAX_ROWS = 64
 CLEARLY_OVER_CHANCE = 0.25
 CLEARLY_LOWER_LOSS = 0.5
 """In nats. The other reading's loss must also be under half of ours."""

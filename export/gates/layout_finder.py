@@ -250,4 +250,6 @@ def _evenly_spaced_windows(reads: Array, length: int) -> Windows | None:
     # A convolution's own padding moves both ends of its reach back. Only some offsets give this many positions.
     least = length - stride * count
     offset = min(max(sum(reach), least), least + stride - 1)
+    if offset > reach[1]:  # The model drops the row's end.
+        return Windows(stride=stride, offset=reach[1], limit=count, reach=reach)
     return Windows(stride=stride, offset=offset, reach=reach)

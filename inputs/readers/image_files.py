@@ -26,7 +26,8 @@ UNSUPPORTED_SUFFIXES = (".avif", ".heic", ".heif", ".jp2", ".jxl", ".pbm", ".pgm
 TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")
 MAX_SIDE = 64  # By default. Larger images train too slowly on a CPU.
 MAX_OWN_SIDE = 512  # By default, for a model that was trained elsewhere. Few are trained on larger images.
-MIN_SIDE, MAX_ASKED_SIDE = 4, 1024
+MAX_ASKED_SIDE = 1024
+MIN_SIDE = 4
 SAMPLE_IMAGES = 256
 
 

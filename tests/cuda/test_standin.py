@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch import nn
 
 from highwaynet.export import export
 from tests import zoo
@@ -124,6 +125,12 @@ def test_where_capture_fails_it_stays_on_cuda_and_says_so(standin, net):
 def test_shape_nodes_may_stay_on_the_cpu(standin, tmp_path):
     reshape = zoo.Apply(lambda x: x.view(x.size(0) * 2, -1).relu().view(x.size(0), -1))
     assert calls(exported(tmp_path, reshape), standin)["providers"] == ["CPUExecutionProvider", "CUDAExecutionProvider"]
+
+
+def test_the_nodes_that_serve_a_models_own_probabilities_are_on_cuda(standin, tmp_path):
+    module = zoo.seeded(lambda: zoo.dense(zoo.Layer(), classes=1, end=[nn.LogSigmoid(), zoo.Apply(lambda p: p / 2)]))
+    bundle = export(module, out=tmp_path / "m", data=zoo.rows_for((zoo.FEATURES,))).path
+    assert_one_replay_a_batch(calls(bundle, standin))
 
 
 def test_a_floating_point_node_on_the_cpu_is_refused(standin, tmp_path):

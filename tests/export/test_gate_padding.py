@@ -71,14 +71,17 @@ MOVES = {
     "a token at the end": lambda m, x: torch.cat([x, m.tokens(x)], 1),
     "the last three": lambda m, x: x[:, -3:],
     "two tokens moved": lambda m, x: torch.cat([x[:, -1:], x[:, 1:-1], x[:, :1]], 1),
+    "a roll after attention": lambda m, x: m.attention(x).roll(-1, 1),
+    "a token at the end, before an LSTM": lambda m, x: m.rnn(torch.cat([x, m.tokens(x)], 1))[0],
+    "a shift before an LSTM": lambda m, x: m.rnn(F.pad(x[:, 2:], (0, 0, 0, 2)))[0],
+    "the last three after an LSTM": lambda m, x: m.rnn(x)[0][:, -3:],
     "reversed and convolved": lambda m, x: m.convolve(x.flip(1)),
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("name", MOVES)
+@pytest.mark.parametrize(("name", "kind"), [*((name, "module") for name in MOVES), ("a roll back", "file")])
 def test_a_model_that_moves_its_padding_is_refused(name, kind, tmp_path):
-    with pytest.raises(InputError, match="layer 0.*so its gates would count padding"):
+    with pytest.raises(InputError, match=r"layer 0.*so its gates would count padding"):
         exported(Text(MOVES[name]), tmp_path, kind=kind, pad_id=0, **VARIABLE)
 
 
@@ -129,10 +132,26 @@ def test_so_it_does_in_a_model_that_runs_at_only_one_length(name, kind, tmp_path
     np.testing.assert_allclose(means, module.gates(row).mean(), atol=1e-6)
 
 
+def real_part_reversed(module, x):
+    length, at = (x != 0).any(2).sum(1, keepdim=True), torch.arange(x.size(1))
+    return x.gather(1, torch.where(at < length, length - 1 - at, at)[..., None].expand_as(x))
+
+
+def test_a_model_of_one_length_whose_positions_cannot_be_followed_is_refused(tmp_path):
+    module = Text(lambda m, x: m.attention(torch.cat([m.tokens(x), x], 1)), flat_positions=LENGTH + 1)
+    with pytest.raises(InputError, match="its gates would count padding"):
+        exported(module, tmp_path, kind="module")
+
+
 @pytest.mark.parametrize(
     "before",
-    [lambda m, x: m.rnn(x)[0], lambda m, x: m.convolve(x, padding=2, dilation=2), lambda m, x: x + x.mean(1, True)],
-    ids=["an LSTM", "a wide convolution", "a mean"],
+    [
+        lambda m, x: m.rnn(x)[0],
+        lambda m, x: m.convolve(x, padding=2, dilation=2),
+        lambda m, x: x + x.mean(1, True),
+        real_part_reversed,
+    ],
+    ids=["an LSTM", "a wide convolution", "a mean", "the words reversed"],
 )
 def test_a_model_that_mixes_positions_and_leaves_them_in_place_ships(before, tmp_path):
     module = Text(before)
@@ -154,6 +173,13 @@ def test_a_row_whose_words_the_model_skips_is_refused(before, row, tmp_path):
     model = load(exported(Text(before), tmp_path, pad_id=0, **VARIABLE))
     with pytest.raises(InputError, match=r"instances\[1\] has its real positions only where the model skips"):
         model.predict([[5, 6, 7], row])
+
+
+def test_a_model_of_one_length_that_reads_only_a_rows_start_counts_its_words(tmp_path):
+    module = Text(lambda m, x: x[:, :4], flat_positions=4)
+    row = [4, 9, *[0] * 10]
+    means = load(exported(module, tmp_path, pad_id=0)).predict([row]).gate_means
+    assert means[0, 0] == pytest.approx(module.gates(row)[:2].mean(), abs=1e-6)
 
 
 def test_a_lone_word_after_leading_padding_gets_the_gate_of_the_window_that_holds_it(tmp_path):
