@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from ..bundle.format.manifest import Manifest
 from ..bundle.format.store import TOKENIZER
@@ -164,13 +164,15 @@ def _read_json(path: Path) -> Any:
     except OSError as error:
         raise InputError(f"the tokenizer {path} cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError):
-        raise InputError(f"{path} is not JSON; --tokenizer takes the file that Tokenizer.save writes") from None
+        raise InputError(
+            f"{path} is not JSON; --tokenizer takes what Tokenizer.save or save_pretrained writes"
+        ) from None
 
 
 class _Config(Record):
     """The settings of a tokenizer_config.json that change a text's ids."""
 
-    model_max_length: float = math.inf
+    model_max_length: float | None = Field(default=None, gt=0)
     padding_side: str = "right"
     truncation_side: str = "right"
     pad_token: str | dict[str, Any] | None = None
@@ -179,14 +181,16 @@ class _Config(Record):
     def beside(cls, tokenizer: Path) -> Self:
         path = tokenizer.with_name(CONFIG)
         try:
-            return cls.model_validate_json(path.read_bytes()) if path.is_file() else cls()
+            return cls.model_validate(_read_json(path)) if path.is_file() else cls()
         except ValidationError as error:
-            raise InputError(f"{path} cannot be read: {error.errors()[0]['msg']}") from None
+            problem = error.errors()[0]
+            raise InputError(f"{path} is not valid: {problem['loc']}: {problem['msg']}") from None
 
     @property
     def max_length(self) -> int | None:
         """`transformers` writes a huge number for none."""
-        return int(self.model_max_length) if self.model_max_length <= MAX_MAX_LENGTH else None
+        length = self.model_max_length
+        return int(length) if length and length <= MAX_MAX_LENGTH else None
 
     @property
     def pad_tokens(self) -> tuple[str, ...]:
