@@ -17,6 +17,7 @@ from ..core.errors import InputError
 from ..core.signature import INPUT
 from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
+from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.table import TableEncoding
 from ..inputs.encodings.tensor import TensorEncoding
 from ..inputs.encodings.text import TextEncoding
@@ -62,6 +63,8 @@ class DataSource:
     data: Data | None
     options: ReadOptions
     tokenizing: Tokenizing | None = None
+    images: ImageEncoding | None = None
+    """How image files are read, if a bundle has settled that."""
 
     def with_test(self, test: Data | None) -> tuple[Self, Self]:
         """Returns the sources of `--data` and `--test`."""
@@ -106,7 +109,7 @@ class DataSource:
             yield _sample(examples, parameters)
             return
         indices = examples.sample(MAX_ROWS)
-        for encoding in records.own_encodings(indices):
+        for encoding in [self.images] if self.images else records.own_encodings(indices):
             arrays = {parameters.required[0]: records.encode(encoding, indices).rows}
             yield SourceRows(arrays, encoding, InputOptions(), examples, indices)
 

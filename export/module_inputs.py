@@ -24,6 +24,7 @@ from .data import OTHER_IMAGE_SHAPE, DataSource, SourceRows, as_inputs
 from .gates.head import check_output_shape
 from .gates.scores import choose_output
 from .signature.ids import MAX_FLOAT_ID
+from .trace.dataflow import Op, Trace
 from .trace.forward import Call
 from .trace.torch_program import TorchProgram
 from .trace.user_code import UserCodeError
@@ -48,7 +49,7 @@ def fit_module(
             for rows in map(as_inputs, islice(_conversions(read.arrays, read.encoding), MAX_ATTEMPTS)):
                 try:
                     warnings = _choose_output(program, rows, output)
-                    _check_ids_are_not_rounded(module, program.call, rows, as_inputs(read.arrays))
+                    _check_ids_are_not_rounded(module, program, rows, as_inputs(read.arrays))
                 except InputError as error:
                     failures.append(error)
                 else:
@@ -69,17 +70,17 @@ def _choose_output(program: TorchProgram, rows: Batch, output: str | None) -> li
     return warnings
 
 
-def _check_ids_are_not_rounded(module: nn.Module, call: Call, rows: Batch, as_read: Batch) -> None:
-    """Refuses float32 for whole numbers that it rounds, if the model tells them from their neighbours."""
+def _check_ids_are_not_rounded(module: nn.Module, program: TorchProgram, rows: Batch, as_read: Batch) -> None:
+    """Refuses float32 for whole numbers that it rounds, if the model makes them integers and tells them apart."""
     for name, rounded in rows.arrays.items():
         given = as_read.arrays[name].reshape(rounded.shape)
         if rounded.dtype != np.float32 or np.abs(rounded).max() < MAX_FLOAT_ID:
             continue
         is_changed = (given % 1 == 0) & (given.astype(np.float64) != rounded)
         changed_rows = np.flatnonzero(is_changed.reshape(len(rows), -1).any(1))
-        if not len(changed_rows):
+        if not len(changed_rows) or not _becomes_integers(program.trace(rows.repeated(2)), name):
             continue
-        exact = TorchProgram(module, torch.float64, call)
+        exact = TorchProgram(module, torch.float64, program.call)
         sample = np.resize(changed_rows, ROUNDED_ROWS)
         unrounded = Batch(rows.arrays | {name: np.where(is_changed, given, rounded).astype(np.float64)})
         if not np.allclose(exact.scores(rows[sample]), exact.scores(unrounded[sample]), rtol=1e-3, atol=1e-3):
@@ -87,6 +88,11 @@ def _check_ids_are_not_rounded(module: nn.Module, call: Call, rows: Batch, as_re
                 f"the data has the id {given[is_changed][0]:.0f}, which float32 would round, and the model's answer "
                 "would change; give the model its ids as an input of their own, from an .npz file of integers"
             )
+
+
+def _becomes_integers(trace: Trace, name: str) -> bool:
+    casts = [value for value in trace.values if value.op is Op.CAST and not value.is_float]
+    return name in trace.inputs and any(map(trace.inputs[name].feeds, casts))
 
 
 def _parameters(module: nn.Module) -> Parameters:

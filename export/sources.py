@@ -35,7 +35,7 @@ from .trace.onnx_program import Float64OnnxProgram, OnnxProgram
 from .trace.torch_internals import is_packed_weight, unwrap_compiled
 from .trace.torch_program import TorchProgram
 from .trace.user_code import user_code_errors
-from .user_modules import built_twice
+from .user_modules import Build, built_module
 from .verification.answers import OwnFile, OwnModel, OwnModule
 from .weights import load_weights
 
@@ -120,10 +120,10 @@ def open_source(
         return
     file, _, factory = str(source).rpartition(":")
     if file.endswith(".py"):
-        with built_twice(Path(file), factory, has_weights=bool(weights)) as (module, again):
+        with built_module(Path(file), factory, has_weights=bool(weights)) as (module, rebuilds):
             warnings = () if weights else (f"no weights were given, so those that {factory} makes were used",)
             opened = _open_module(module, weights, data, output, warnings)
-            _check_weights_are_loaded(opened, again, weights, str(source))
+            _check_weights_are_loaded(opened, rebuilds, weights, str(source))
             yield opened
     elif Path(source).suffix == ".py":
         raise InputError(f"name the function or class that builds the model, as in {source}:make_model")
@@ -202,13 +202,16 @@ def _loaded_copy(module: nn.Module, weights: StrPath | None) -> tuple[nn.Module,
     return module, warnings
 
 
-def _check_weights_are_loaded(source: Source, again: nn.Module, weights: StrPath | None, factory: str) -> None:
+def _check_weights_are_loaded(source: Source, rebuilds: list[Build], weights: StrPath | None, factory: str) -> None:
     """Refuses a factory whose second build gives other answers, since some of its weights are then random."""
     assert isinstance(source.rounded, TorchProgram)
-    other = TorchProgram(_loaded_copy(again, weights)[0], torch.float32, source.rounded.call)
     rows = source.rows.repeated(COMPARED_ROWS)
-    if np.allclose(other.scores(rows), source.rounded.scores(rows), rtol=1e-5, atol=1e-7, equal_nan=True):
-        return
+    scores = source.rounded.scores(rows)
+    for build in rebuilds:
+        again, _ = _loaded_copy(build(), weights)
+        other_scores = TorchProgram(again, torch.float32, source.rounded.call).scores(rows)
+        if np.allclose(other_scores, scores, rtol=1e-5, atol=1e-7, equal_nan=True):
+            return
     if weights:
         raise InputError(
             f"{factory} gives other answers each time that it is built, even with {weights}, so it has random weights "
@@ -262,7 +265,8 @@ def _fit_onnx_file(file: OnnxFile, data: DataSource) -> tuple[SourceRows, Batch,
             failures.append(error)
             continue
         images = read.encoding if isinstance(read.examples.records, ImageFiles) else None
-        if isinstance(images, ImageEncoding) and images.channels > 1 and rows.array.ndim < 4 and not data.options.shape:
+        is_settled = data.options.shape or data.images
+        if isinstance(images, ImageEncoding) and images.channels > 1 and rows.array.ndim < 4 and not is_settled:
             sides = f"{images.height}x{images.width}"
             raise InputError(
                 f"{file.path} takes an image as one vector, and nothing tells in which order; pass --shape 3x{sides} "

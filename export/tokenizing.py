@@ -76,7 +76,7 @@ class Tokenizing:
         encoding = encoding.model_copy(
             update={"pads_start": pads_start, "pad_multiple": 1 if fixed_length else multiple}
         )
-        own_pad_ids = [padding.get("pad_id"), *map(tokenizer.vocabulary.get, config.pad_tokens)]
+        own_pad_ids = [padding.get("pad_id"), *map(tokenizer.vocabulary.get, PAD_TOKENS)]
         pad_ids = [pad_id for _, pad_id in options.pad_ids] + [pad_id for pad_id in own_pad_ids if pad_id is not None]
         return cls(encoding, next(iter(pad_ids), None), fixed_length, options, has_limit=limit is not None)
 
@@ -175,7 +175,6 @@ class _Config(Record):
     model_max_length: float | None = Field(default=None, gt=0)
     padding_side: str = "right"
     truncation_side: str = "right"
-    pad_token: str | dict[str, Any] | None = None
 
     @classmethod
     def beside(cls, tokenizer: Path) -> Self:
@@ -191,11 +190,6 @@ class _Config(Record):
         """`transformers` writes a huge number for none."""
         length = self.model_max_length
         return int(length) if length and length <= MAX_MAX_LENGTH else None
-
-    @property
-    def pad_tokens(self) -> tuple[str, ...]:
-        token = self.pad_token.get("content") if isinstance(self.pad_token, dict) else self.pad_token
-        return (token,) if token else PAD_TOKENS
 
 
 def _round_up(length: int, multiple: int) -> int:

@@ -11,6 +11,8 @@ from torch import nn
 from ..core.errors import InputError
 from .trace.user_code import user_code_errors
 
+Build = Callable[[], nn.Module]
+
 
 @contextlib.contextmanager
 def sibling_imports(file: Path) -> Iterator[None]:
@@ -36,23 +38,26 @@ def _module_name(file: Path) -> str:
 
 
 @contextlib.contextmanager
-def built_twice(file: Path, factory: str, *, has_weights: bool) -> Iterator[tuple[nn.Module, nn.Module]]:
-    """Yields the module, and a second build of it, which differs wherever weights were left at random.
+def built_module(file: Path, factory: str, *, has_weights: bool) -> Iterator[tuple[nn.Module, list[Build]]]:
+    """Yields the module, and ways to build it again. If weights were left at random, none of them gives the same.
 
     The file can import the modules in its folder until the context exits.
     """
     with sibling_imports(file):
         build = _load_factory(file, factory)
-        module, again = build(), build()
-        shares_weights = not set(module.parameters()).isdisjoint(again.parameters())
-        if has_weights or not shares_weights:
-            yield module, again
+        module = build()
+        if has_weights:  # The file may set a seed for a fixed random tensor, which the weights then lack.
+            yield module, [build, lambda: _load_factory(file, factory)()]
+            return
+        again = build()
+        if set(module.parameters()).isdisjoint(again.parameters()):
+            yield module, [lambda: again]
             return
     with sibling_imports(file):  # The weights were made as the file ran, so it is run again.
-        yield _load_factory(file, factory)(), again
+        yield _load_factory(file, factory)(), [lambda: again]
 
 
-def _load_factory(file: Path, factory: str) -> Callable[[], nn.Module]:
+def _load_factory(file: Path, factory: str) -> Build:
     """Runs the file. `factory` is a function or a class that takes no arguments, or a module that is built already."""
     spec = importlib.util.spec_from_file_location(_module_name(file), file)
     if not (file.is_file() and spec and spec.loader):

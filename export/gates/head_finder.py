@@ -108,7 +108,7 @@ def _ending_under_noise(experiment: _Experiment) -> Ending:
     sources = _nearest([experiment.output], lambda value: _is_learnt_map(value) or value.op in GATE_OPS | LOGARITHMS)
     kinds = {value.op for value in sources}
     span = f"from {outputs.min():.3g} to {outputs.max():.3g}"
-    if kinds and kinds <= GATE_OPS:
+    if kinds and kinds <= GATE_OPS and outputs.min() >= -1 - SLACK:  # Sigmoids may also bound real logits.
         raise InputError(f"the model's scores are made of probabilities, and run {span}; {RETURN_EITHER}")
     is_logarithm = bool(kinds) and kinds <= LOGARITHMS and outputs.max() <= SLACK
     if is_logarithm and (experiment.scores == 1 or experiment.only_picks_from(sources)):

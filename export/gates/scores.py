@@ -35,7 +35,19 @@ def choose_output(trace: Trace, rows: int, wanted: str | None) -> tuple[str, lis
         )
     warning = f"output {chosen[-1]} was taken for the class scores; --output chooses another"
     warnings = [warning] * (len(candidates) > 1 and chosen[-1] != "logits")
+    for names, value in candidates.items():
+        if _is_other_reading(value, candidates[chosen]):
+            raise InputError(
+                f"output {names[-1]} is computed from output {chosen[-1]} by more than a softmax or a sigmoid, so the "
+                f"two would be served with other probabilities; pass --output with one of: {choices}"
+            )
     return _with_own_sigmoids(chosen, candidates, rows)[-1], warnings
+
+
+def _is_other_reading(output: Value, scores: Value) -> bool:
+    """Returns whether an output may be the model's own probabilities for these scores, as with a temperature."""
+    is_derived = output.size == scores.size and scores.origin.feeds(output.origin)
+    return is_derived and before_activation(output).origin is not scores.origin and not _has_own_weights(output, scores)
 
 
 def _with_own_sigmoids(chosen: OutputNames, candidates: dict[OutputNames, Value], rows: int) -> OutputNames:

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, combinations, islice
 
-import numpy as np
-
 from ...core.batch import Batch
 from ...core.errors import InputError, first_line
 from ...core.sequences import SequenceAxis
@@ -15,6 +13,7 @@ from ..gates.head import PER_POSITION
 from ..sources import Source
 from ..trace.control_flow import check_no_loop_over_positions
 from ..trace.dataflow import GATE_OPS, Program
+from ..trace.trials import same_scores, try_scores
 from .description import InputDescription
 from .padding import make_axis
 from .positions import position_inputs
@@ -28,21 +27,6 @@ MAX_SKIPPED_POSITIONS = 34
 def trial_rows(inputs: InputDescription) -> Batch:
     """Returns a few real rows. They include each input's fullest, since a model may need a row with no padding."""
     return inputs.rows.repeated(max(2, len(inputs.inputs)))
-
-
-def try_scores(scores: Callable[[Batch], Array], rows: Batch) -> Array | Exception:
-    try:
-        result = scores(rows)
-    except Exception as error:  # Whatever the user's code or onnxruntime raises.
-        return error
-    return result if np.isfinite(result).all() and result.size else ValueError("its output is empty or not finite")
-
-
-def same_scores(one: Array | Exception, other: Array | Exception) -> bool:
-    """Compares two runs in float64."""
-    if isinstance(one, Exception) or isinstance(other, Exception) or one.size != other.size:
-        return False
-    return bool(np.abs(one.ravel() - other.ravel()).max() <= 1e-9 * max(1, np.abs(one).max()))
 
 
 def join_shared_axes(program: Program, inputs: InputDescription) -> InputDescription:

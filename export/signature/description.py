@@ -11,7 +11,7 @@ from ...core.batch import Batch
 from ...core.input_spec import VARIABLE
 from ...core.sequences import SequenceAxis
 from ...core.signature import Signature
-from .fillers import find_filler
+from .fillers import as_pad_id, find_filler
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class InputDescription:
             is_sequence = (each.is_all_ids and each.shape) or (is_variable and not np.isin(rows, (0, 1)).all())
             if is_sequence and each.role == "values" and each.pad_id is None:
                 along = 1 + each.shape.index(VARIABLE) if is_variable else 1
-                filler = find_filler(rows, along, are_ids=each.is_all_ids)
-                if filler is not None and filler % 1 == 0:
-                    found[each.name] = int(filler)
+                pad_id = as_pad_id(find_filler(rows, along, are_ids=each.is_all_ids))
+                if pad_id is not None:
+                    found[each.name] = pad_id
         return found
 
     def describe_axis(self, axis: SequenceAxis) -> str:

@@ -9,15 +9,21 @@ MIN_POSITIONS = 4
 TIMES_CHANCE = 5
 
 
-def find_filler(rows: Array, axis: int, *, are_ids: bool) -> float | None:
-    """Returns the value that fills the end of the rows along an axis, or else their start, far more than by chance."""
+def find_filler(rows: Array, axis: int, *, are_ids: bool) -> Array | None:
+    """Returns the distinct values of a position that fills the rows' end, or their start, far more than by chance."""
     by_position = np.moveaxis(rows, axis, 1).reshape(len(rows), rows.shape[axis], -1)
     for from_end in (by_position[:, ::-1], by_position):
-        outermost = from_end[:, 0]
-        values, counts = np.unique(outermost[(outermost == outermost[:, :1]).all(1), 0], return_counts=True)
-        if len(values) and _pads(np.all(from_end == values[counts.argmax()], 2), are_ids):
-            return float(values[counts.argmax()])
+        outermost, counts = np.unique(from_end[:, 0], axis=0, return_counts=True)
+        commonest = outermost[counts.argmax()]
+        if _pads(np.all(from_end == commonest, 2), are_ids):
+            return np.asarray(np.unique(commonest))
     return None
+
+
+def as_pad_id(filler: Array | None) -> int | None:
+    """A pad id is one whole number."""
+    is_one_id = filler is not None and len(filler) == 1 and filler[0] % 1 == 0
+    return int(filler[0]) if filler is not None and is_one_id else None
 
 
 def _pads(is_value: Array, are_ids: bool) -> bool:

@@ -17,14 +17,13 @@ from ...inputs.encodings.tensor import TensorEncoding
 from ...inputs.encodings.text import TextEncoding
 from ..sources import Source
 from ..trace.control_flow import check_no_loop_over_rows
+from ..trace.trials import same_scores, try_scores
 from .axes import (
     check_later_positions_count,
     join_shared_axes,
     make_variable,
     needs_trimming,
-    same_scores,
     trial_rows,
-    try_scores,
 )
 from .description import InputDescription
 from .ids import embedding_pad_ids, find_id_ranges
@@ -41,7 +40,7 @@ def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
         check_no_loop_over_rows(source.rounded, trial_rows(inputs))
     pad_ids = embedding_pad_ids(source.rounded.trace(trial_rows(inputs)))
     check_pad_ids_agree(source, options, pad_ids)
-    inputs = find_padding(inputs, options := options.with_defaults(source.implied), pad_ids)
+    inputs = find_padding(source.exact, inputs, options := options.with_defaults(source.implied), pad_ids)
     inputs = join_shared_axes(source.rounded, inputs)
     named = variable_members(inputs, options)
     for index in range(len(inputs.axes)):

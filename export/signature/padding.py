@@ -1,4 +1,4 @@
-"""Finds how each input's padding is known: by a pad id, a mask or lengths. It reads the data, and runs nothing."""
+"""Finds how each input's padding is known: by a pad id, a mask or lengths."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -8,11 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.sequences import SequenceAxis
 from ...core.types import Array
+from ..trace.dataflow import Program
+from ..trace.trials import same_scores, try_scores
 from .description import InputDescription
 from .options import InputOptions, input_name
+from .rows import RowMaker
+
+TRIAL_ROWS = 4
 
 Member = tuple[str, int]
 
@@ -27,7 +33,9 @@ class Reading(NamedTuple):
     pad_id: int | None
 
 
-def find_padding(inputs: InputDescription, options: InputOptions, pad_ids: Mapping[str, set[int]]) -> InputDescription:
+def find_padding(
+    program: Program, inputs: InputDescription, options: InputOptions, pad_ids: Mapping[str, set[int]]
+) -> InputDescription:
     """Returns the inputs with their roles and pad ids, and a fixed axis wherever one is padded or named as variable.
 
     `pad_ids` are those of the embeddings. Each input's axes are still its own, apart from its mask's.
@@ -49,7 +57,7 @@ def find_padding(inputs: InputDescription, options: InputOptions, pad_ids: Mappi
     groups = [[member] for member in dict.fromkeys([*variable, *padded])]
     lengths_of: dict[str, Member] = {}
     for name in sorted(markers, key=list(names.values()).index):
-        reading = _best_reading(inputs, name, variable)
+        reading = _best_reading(program, inputs, name, variable)
         inputs = replace(inputs.with_input(name, pad_id=reading.pad_id), owners=inputs.owners | {name: reading.owner})
         if reading.pad_id:
             inputs = inputs.with_warning(
@@ -144,7 +152,7 @@ def _pad_ids(
     return chosen
 
 
-def _best_reading(inputs: InputDescription, name: str, variable: list[Member]) -> Reading:
+def _best_reading(program: Program, inputs: InputDescription, name: str, variable: list[Member]) -> Reading:
     """Chooses the input that a mask or lengths belong to, and for a mask, whether 1 is real or padding."""
     possible = list(readings(inputs, name))
     if not possible:
@@ -156,6 +164,7 @@ def _best_reading(inputs: InputDescription, name: str, variable: list[Member]) -
     def plausibility(reading: Reading) -> tuple[float, ...]:
         return (
             padding_is_uniform(inputs.rows.arrays[reading.owner], reading),
+            len(possible) > 1 and hides_positions(program, inputs, name, reading),
             reading.real.reshape(len(reading.real), -1).any(1).mean(),
             (reading.owner, reading.owner_axes[0]) in variable,
             SequenceMatcher(None, name, reading.owner).find_longest_match().size >= min(3, len(reading.owner)),
@@ -191,3 +200,25 @@ def padding_is_uniform(owner: Array, reading: Reading) -> bool:
     padding = by_position[~reading.real]
     is_filler = (by_position == (padding.flat[0] if padding.size else 0)).all(-1)
     return bool(is_filler[~reading.real].all() and reading.real.any() and is_filler[reading.real].mean() < 0.1)
+
+
+def hides_positions(program: Program, inputs: InputDescription, marker: str, reading: Reading) -> bool:
+    """Returns whether the model's scores ignore the end of a row just when the marker says that it is padding."""
+    maker = RowMaker(inputs)
+    rows, others = (maker.synthetic(TRIAL_ROWS, padded=False).arrays for _ in range(2))
+    owner = rows[reading.owner]
+    at = reading.owner_axes[0]
+    length = owner.shape[at]
+    changed = owner.copy()
+    changed.swapaxes(0, at)[length // 2 :] = others[reading.owner].swapaxes(0, at)[length // 2 :]
+
+    def ignores_end(real_length: int) -> bool:
+        if reading.pad_id is None:
+            marks = np.full_like(rows[marker], real_length)
+        else:
+            marks = np.full_like(rows[marker], reading.pad_id)
+            marks.swapaxes(0, reading.own_axes[0])[:real_length] = not reading.pad_id
+        one, other = (Batch(rows | {marker: marks, reading.owner: values}) for values in (owner, changed))
+        return same_scores(try_scores(program.scores, one), try_scores(program.scores, other))
+
+    return length > 1 and ignores_end(length // 2) and not ignores_end(length)

@@ -13,7 +13,7 @@ from ...inputs.encodings.text import USUAL_COLUMN, TextEncoding
 from ...inputs.encodings.tokenizers import SubwordTokenizer
 from ..sources import Source
 from ..tokenizing import cannot_fill
-from .axes import try_scores
+from ..trace.trials import try_scores
 from .description import InputDescription
 from .options import InputOptions
 from .rows import RowMaker

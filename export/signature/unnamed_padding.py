@@ -5,19 +5,15 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from ...bundle.format.manifest import Input
-from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.types import Array
 from ...inputs.encodings.image import ImageEncoding
 from ..sources import Source
 from ..trace.dataflow import Program
-from .axes import same_scores, try_scores
 from .description import InputDescription
-from .fillers import find_filler
-from .padding import Reading, padding_is_uniform, readings
-from .rows import RowMaker
+from .fillers import as_pad_id, find_filler
+from .padding import Reading, hides_positions, padding_is_uniform, readings
 
-ROWS = 4
 NAME_HINTS = {"mask": "mask", "lengths": "len"}
 
 
@@ -35,17 +31,20 @@ def unnamed_padding(source: Source, inputs: InputDescription, read_by_gates: Col
             )
     for each in sequences:
         filler = _unnamed_filler(inputs, each, source.rows.arrays[each.name])
-        if filler is not None:
-            fix = (
-                f"pass --pad-id {filler:.0f}" if filler % 1 == 0 else "pad them with a whole number, and pass --pad-id"
-            )
-            yield (
-                f'the rows of "{each.parameter}" seem to be padded with {filler:g}, which the gates would count; '
-                f"{fix}. If that is no padding, say so with --pad-id none"
-            )
+        if filler is None:
+            continue
+        pad_id = as_pad_id(filler)
+        shown = "one frame" if len(filler) > 1 else f"{filler[0]:g}"
+        fix = (
+            "pad them with one whole number, and name it with --pad-id" if pad_id is None else f"pass --pad-id {pad_id}"
+        )
+        yield (
+            f'the rows of "{each.parameter}" seem to be padded with {shown}, which the gates would count; {fix}. '
+            "If that is no padding, say so with --pad-id none"
+        )
 
 
-def _unnamed_filler(inputs: InputDescription, each: Input, rows: Array) -> float | None:
+def _unnamed_filler(inputs: InputDescription, each: Input, rows: Array) -> Array | None:
     is_flags = rows.ndim == 2 and np.isin(rows, (0, 1)).all()
     if (
         is_flags
@@ -77,28 +76,16 @@ def _marker_role(program: Program, inputs: InputDescription, each: Input, owners
             continue
         for reading in possible:
             pads_data = not reading.real.all() and padding_is_uniform(inputs.rows.arrays[reading.owner], reading)
-            if hint in each.name.lower() or pads_data or _hides_positions(program, inputs, each.name, reading):
+            if pads_data:
+                return role
+            is_named_so = hint in each.name.lower()
+            if _marks_one_end(reading) and (is_named_so or hides_positions(program, inputs, each.name, reading)):
                 return role
     return None
 
 
-def _hides_positions(program: Program, inputs: InputDescription, marker: str, reading: Reading) -> bool:
-    """Returns whether the model's scores ignore the end of a row just when the marker says that it is padding."""
-    maker = RowMaker(inputs)
-    rows, others = (maker.synthetic(ROWS, padded=False).arrays for _ in range(2))
-    owner = rows[reading.owner]
-    at = reading.owner_axes[0]
-    length = owner.shape[at]
-    changed = owner.copy()
-    changed.swapaxes(0, at)[length // 2 :] = others[reading.owner].swapaxes(0, at)[length // 2 :]
-
-    def ignores_end(real_length: int) -> bool:
-        if reading.pad_id is None:
-            marks = np.full_like(rows[marker], real_length)
-        else:
-            marks = np.full_like(rows[marker], reading.pad_id)
-            marks.swapaxes(0, reading.own_axes[0])[:real_length] = not reading.pad_id
-        one, other = (Batch(rows | {marker: marks, reading.owner: values}) for values in (owner, changed))
-        return same_scores(try_scores(program.scores, one), try_scores(program.scores, other))
-
-    return length > 1 and ignores_end(length // 2) and not ignores_end(length)
+def _marks_one_end(reading: Reading) -> bool:
+    """Returns whether the real positions are each row's first, or each row's last. An entity's or a span's are not."""
+    real = reading.real.reshape(*reading.real.shape[:2], -1).any(2)
+    steps = np.diff(real.astype(int))
+    return bool((steps <= 0).all() or (steps >= 0).all())

@@ -21,7 +21,7 @@ class Op(Enum):
     SIGMOID = auto()
     SOFTMAX = auto()
     LOG_SOFTMAX = auto()
-    LOG = auto()  # Or any other that ends in a logarithm, such as a log-sigmoid.
+    LOG = auto()  # Or any other that ends in a logarithm, such as log1p.
     EXP = auto()
     MATMUL = auto()
     CONV = auto()

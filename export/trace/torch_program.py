@@ -24,7 +24,7 @@ OPS = {
         Op.SIGMOID: "sigmoid",
         Op.SOFTMAX: "softmax",
         Op.LOG_SOFTMAX: "log_softmax",
-        Op.LOG: "log log1p logit log_sigmoid_forward",
+        Op.LOG: "log log1p logit",
         Op.EXP: "exp",
         Op.MATMUL: "mm bmm addmm baddbmm",
         Op.CONV: "convolution",
@@ -74,7 +74,9 @@ class TorchProgram:
     def _call(self, mode: "_Interceptor", rows: Batch, *, patch_rnns: bool = True) -> dict[OutputNames, Tensor]:
         tensors = []
         for name, array in rows.arrays.items():
-            tensor = torch.tensor(array, dtype=self._dtype if array.dtype.kind == "f" else None)
+            # Through a vector, since the strides of an axis of size 1 change which operations PyTorch runs.
+            tensor = torch.tensor(array.ravel(), dtype=self._dtype if array.dtype.kind == "f" else None)
+            tensor = tensor.reshape(array.shape).clone()
             tensors.append(mode.on_result(name, tensor, "input", (), {}))
         patches = self.rnn_patches.applied(mode.run_rnn) if patch_rnns else contextlib.nullcontext()
         failure = f"the model cannot run on rows of {rows.describe_shapes()} values"
@@ -212,6 +214,8 @@ class _Recorder(_Interceptor):
                 return self._add(Op.SUB, shape, operand(1), scaled(operand(0), "alpha"))
             case "neg":
                 return self._add(Op.MUL, shape, operand(0), constant(-1.0))
+            case "log_sigmoid_forward":
+                return self._add(Op.LOG, shape, self._add(Op.SIGMOID, shape, self.value_of(args[0])))
             case "addcmul":
                 product = self._add(Op.MUL, shape, operand(1), operand(2))
                 return self._add(Op.ADD, shape, operand(0), scaled(product, "value"))

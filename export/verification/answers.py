@@ -16,6 +16,7 @@ from unittest import mock
 import numpy as np
 import onnx
 import torch
+from onnx.reference import ReferenceEvaluator
 from torch import Tensor, nn
 
 from ...bundle import Predictions, Predictor, load
@@ -30,6 +31,14 @@ COPIES = 2
 """A row is run beside a copy of itself, since a model that calls `squeeze()` may take no batch of one."""
 SLACK = 1e-3
 DISTURBANCE = 100.0
+TAKEN_FOR_LOGITS = (
+    "the source's scores are plainly probabilities, and would be served as logits; if they are logits, end the model "
+    "in a softmax"
+)
+ROUNDED = (
+    "the data has whole numbers that the bundle's float32 input rounds, and the source's answer is another; subtract "
+    "an offset from them before the model, or give ids an input of integers"
+)
 
 
 class RawRow(NamedTuple):
@@ -114,7 +123,10 @@ class OwnFile:
         self._model = model
         self._output = output
         options = session_options(cpu_quota())
-        self._session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        try:
+            self._session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        except Exception:  # Its opset may be newer than onnxruntime's. Its errors share no narrower base.
+            self._session = ReferenceEvaluator(model)
 
     def scores(self, arrays: Mapping[str, Array]) -> Array:
         inputs = {each.name: each.type.tensor_type for each in self._model.graph.input if each.name in arrays}
@@ -155,14 +167,15 @@ def check_answers(report: Report, own_model: OwnModel, rows: Sequence[RawRow], b
             own_scores.append(scores)
     if not answered:
         return report.with_problems(f"no row could be given both to the source and to the bundle: {cause}")
-    return report.model_copy(update={"answers": _compare(report, own_model, answered, own_scores, served_model)})
+    return _compare(report, own_model, answered, np.stack(own_scores), served_model)
 
 
-def _compare(
-    report: Report, own_model: OwnModel, rows: list[RawRow], own_scores: list[Array], served_model: Predictor
-) -> Check:
-    """Returns the check of whichever reading of the model's scores is nearest to what is served."""
-    own = np.stack(own_scores)
+def _is_rounded_by_float32(row: RawRow) -> bool:
+    return any((array != array.astype(np.float32)).any() for array in row.arrays.values() if array.dtype.kind == "f")
+
+
+def _compare(report: Report, own_model: OwnModel, rows: list[RawRow], own: Array, served_model: Predictor) -> Report:
+    """Adds the check of whichever reading of the model's scores is nearest to what is served, and a failure's cause."""
     served = served_model.predict([row.instance for row in rows], gates="none")
     # Each of the two float32 runs may be a whole tolerance from the exact answer.
     allowed = {check.quantity: 2 * check.tolerance for check in report.outputs}
@@ -171,9 +184,16 @@ def _compare(
             _check("probabilities", served.probabilities, _two_classes(own), allowed["probabilities"]),
             _check("log-probabilities", served.probabilities, _two_classes(np.exp(own)), allowed["probabilities"]),
         ]
-    if not any(check.passed for check in readings) and not _are_plainly_probabilities(own, own_model, rows):
-        readings.append(_check_as_logits(served, own, allowed))
-    return min(readings, key=lambda check: check.share)
+    if not any(check.passed for check in readings):
+        as_logits = _check_as_logits(served, own, allowed)
+        if as_logits.passed and _are_plainly_probabilities(own, own_model, rows):
+            report = report.with_problems(TAKEN_FOR_LOGITS)
+        else:
+            readings.append(as_logits)
+    nearest = min(readings, key=lambda check: check.share)
+    if not nearest.passed and any(map(_is_rounded_by_float32, rows)):
+        report = report.with_problems(ROUNDED)
+    return report.model_copy(update={"answers": nearest})
 
 
 def _check_as_logits(served: Predictions, own: Array, allowed: Mapping[str, float]) -> Check:

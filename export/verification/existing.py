@@ -19,7 +19,6 @@ from ...core.input_spec import VARIABLE
 from ...core.types import StrPath
 from ...inputs.encodings.image import ImageEncoding
 from ...inputs.read_options import ReadOptions
-from ...inputs.readers import data_kind
 from ..data import Data, DataSource
 from ..gates.scores import choose_output
 from ..onnx_files import OnnxFile
@@ -89,10 +88,9 @@ def verify(
     reading = ReadOptions(
         label, drop, categorical, decimal, encoding, image_size, text, no_header, sheet, shape, skip_unreadable
     )
-    images = bundle.manifest.inputs[0].encoding if bundle and data_kind(data) == "images" else None
-    if isinstance(images, ImageEncoding):  # The files are read as the bundle reads them.
-        reading = replace(reading, shape=images.shape, image_size=None)
     rows = DataSource(data, reading, Tokenizing.of_file(Path(tokenizer), options) if tokenizer else tokenizing)
+    if bundle and isinstance(bundle.signature.encoding, ImageEncoding):
+        rows = replace(rows, images=bundle.signature.encoding)
     with open_source(file if source is None else source, weights, rows, options.output) as opened:
         reference = Reference(opened, describe_inputs(opened, options))
         if bundle:

@@ -6,10 +6,10 @@ from ...bundle.format.manifest import OUTPUTS
 from ...core.batch import Batch
 from ...core.sequences import SequenceAxis
 from ...core.types import Array
-from ..signature.axes import same_scores
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
 from ..trace.dataflow import Op
+from ..trace.trials import same_scores
 from .reference import Reference
 
 ROWS = 8

@@ -1,5 +1,6 @@
 """`PaddingTrial`: finds out by experiment whether a layer's padding is where its layout says."""
 
+import contextlib
 from functools import cache, cached_property
 
 import numpy as np
@@ -9,8 +10,8 @@ from ...core.errors import InputError
 from ...core.types import Array
 from ..gates.layout import Alignment
 from ..gates.responses import NO_CHANGE, pre_activations, responses, with_positions_from
-from ..signature.axes import same_scores
 from ..signature.rows import RowMaker
+from ..trace.trials import same_scores
 from .reference import Reference
 
 ROWS = 8
@@ -47,11 +48,24 @@ class PaddingTrial:
             return True
         if self._length < MIN_LENGTH_FOR_SHARES or self._equals_unpadded(layer):
             return False
+        if not self._alignment(layer) and self._has_more_positions_than_a_row(layer):
+            return False
         return self._moves_an_end(layer)
+
+    def _has_more_positions_than_a_row(self, layer: int) -> bool:
+        """If it keeps them all in a shorter row, they are summaries, such as the last states of an RNN's directions."""
+        layout = self._reference.layouts[layer]
+        usual = self._reference.exact(self._rows).layers[layer].gate.activation.shape
+        maker = RowMaker(self._reference.inputs)
+        for length in range(1, min(max(layout.grid), self._length)):
+            with contextlib.suppress(InputError):
+                layers = self._reference.exact(maker.resized(self._rows, {self._axis: length})).layers
+                return len(layers) == len(self._reference.layouts) and layers[layer].gate.activation.shape == usual
+        return False
 
     def _equals_unpadded(self, layer: int) -> bool:
         """Returns whether the positions that count in a padded row are exactly those of the row alone."""
-        if not (self._alignment(layer) and self._half_rows):
+        if not self._half_rows:
             return False
         layout = self._reference.layouts[layer]
         counted = []

@@ -58,12 +58,19 @@ def _as_source_takes(inputs: Sequence[Input], source: Source) -> list[Input]:
 
 
 def _unrounded(as_read: dict[str, Array], source: Source) -> dict[str, Array]:
-    """Returns the data in the shapes and the kinds of number that the source takes, with all its digits."""
+    """Returns the data in the shapes and the kinds of number that the source takes.
+
+    A bundle's floats are float32, so fractions are rounded to it. Whole numbers may be ids, and keep their digits.
+    """
     arrays = {}
     for name, taken in source.rows.arrays.items():
         parameter = source.parameters[name]
-        dtype = np.float64 if taken.dtype.kind == "f" else taken.dtype
-        arrays[parameter] = as_read[parameter][:ROWS].astype(dtype).reshape(-1, *taken.shape[1:])
+        rows = as_read[parameter][:ROWS].reshape(-1, *taken.shape[1:])
+        if taken.dtype.kind == "f":
+            exact = rows.astype(np.float64)
+            arrays[parameter] = np.where(exact % 1 == 0, exact, taken[:ROWS])
+        else:
+            arrays[parameter] = rows.astype(taken.dtype)
     return arrays
 
 

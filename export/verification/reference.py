@@ -15,12 +15,12 @@ from ..gates.head_finder import find_head
 from ..gates.layout import mean_over_real
 from ..gates.layout_finder import LayoutFinder
 from ..gates.structure import ModelStructure, gate_values
-from ..signature.axes import same_scores, try_scores
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
 from ..sources import Source
 from ..trace.control_flow import check_no_branch
 from ..trace.dataflow import Op, Program, Value
+from ..trace.trials import same_scores, try_scores
 
 MAX_ROWS = 64
 MAX_ELEMENTS = 20_000_000  # In all of a batch's tensors together.

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import nn
 
 from highwaynet.bundle import load
-from highwaynet.export import export, verify
+from highwaynet.export import VerificationError, export, verify
 from highwaynet.inputs import InputError
 from tests import zoo
 from tests.processes import highway, serving
@@ -205,3 +205,27 @@ def test_a_large_measurement_is_no_id(tmp_path):
     (tmp_path / "rows.csv").write_text(as_csv(LONG_IDS.tolist(), ["revenue", "assets"]))
     path = export(module, out=tmp_path / "m", data=tmp_path / "rows.csv").path
     check_logits(path, [{"assets": 3e14 + 1, "revenue": 2e14 + 1}], module, [[2e14, 3e14]])
+
+
+def test_a_float64_model_ships_unless_float32_loses_its_whole_numbers(tmp_path):
+    places = 51.5 + RANDOM.normal(0, 0.01, (12, 2))
+    module = nn.Sequential(zoo.Apply(lambda x: (x - 51.5) * 100), flat(2)).double()
+    assert export(module, out=tmp_path / "m", data=places).report.answers.passed
+
+    times = 1.7e9 + RANDOM.integers(3600, size=(12, 2))
+    module = nn.Sequential(zoo.Apply(lambda x: (x - 1.7e9) / 1000), flat(2))
+    check_logits(export(module, out=tmp_path / "m", data=times).path, times, module, times)
+    with pytest.raises(VerificationError, match="whole numbers that the bundle's float32 input rounds"):
+        export(module.double(), out=tmp_path / "m", data=times)
+
+
+def test_a_convolutional_model_of_grey_images_ships(tmp_path):
+    stem = [nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), nn.Flatten()]
+    module, pixels = zoo.seeded(lambda: nn.Sequential(zoo.Apply(lambda x: x / 255), *stem, flat(50))), noise(5, 12, 12)
+    paths = save_images(tmp_path / "photos", pixels)
+    check_logits(export(module, out=tmp_path / "m", data=tmp_path / "photos").path, paths, module, pixels[:, None])
+
+
+def test_a_bundle_that_knows_its_background_verifies_on_transparent_images(digits, tmp_path):
+    save_images(tmp_path / "photos", noise(2, 8, 8, 4))
+    assert verify(digits.path, data=tmp_path / "photos").faults() == []

@@ -1,6 +1,7 @@
 """Whatever follows a model's last Linear, the bundle serves the model's own numbers, or the export is refused."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from hypothesis import given, settings
@@ -70,6 +71,7 @@ LOG_PROBABILITIES = {
 }
 LOGITS = {
     "capped": lambda z: 5 * (z / 5).tanh(),
+    "bounded by a sigmoid": lambda z: 10 * z.sigmoid() - 5,
     "rectified": torch.relu,
     "a SiLU": lambda z: z * z.sigmoid(),
     "pooled by attention": lambda z: (z[:, :2, None].softmax(1) * z.view(-1, 2, 2)).sum(1),
@@ -132,6 +134,23 @@ def test_logits_that_are_returned_beside_their_sigmoids_get_no_softmax(tmp_path)
     np.testing.assert_allclose(load(path).predict(ROWS).probabilities, own["scores"].detach(), atol=1e-5)
     np.testing.assert_allclose(load(path).predict(ROWS).logits, own["logits"].detach(), atol=1e-5)
     assert verify(path, data=ROWS).faults() == []
+
+
+@pytest.mark.parametrize("own", [lambda z: (z / 3).softmax(1), lambda z: z.sigmoid().clamp(0.01, 0.99)])
+def test_logits_beside_other_probabilities_need_a_choice(own, tmp_path):
+    module = ending_in(lambda z: {"logits": z, "probs": own(z)})
+    with pytest.raises(InputError, match="pass --output"):
+        export(module, out=tmp_path / "m", data=ROWS)
+    answer = load(export(module, out=tmp_path / "m", data=ROWS, output="probs").path).predict(ROWS)
+    np.testing.assert_allclose(answer.probabilities, module(torch.tensor(ROWS))["probs"].detach(), atol=1e-5)
+
+
+def test_a_file_of_the_newest_opset_is_checked_and_verifies_against_its_module(tmp_path):
+    module = ending_in(F.logsigmoid)
+    file = as_source(module, "file", tmp_path)
+    onnx.save(onnx.version_converter.convert_version(onnx.load(file), onnx.defs.onnx_opset_version()), file)
+    assert export(file, out=tmp_path / "m", data=ROWS).report.answers.passed
+    assert verify(tmp_path / "m", source=module, data=ROWS).faults() == []
 
 
 # Each step says what it makes of logits, of probabilities and of their logarithms. None is neither.
@@ -211,8 +230,11 @@ def test_a_planted_misreading_of_the_head_is_caught_by_the_last_check_alone(
     monkeypatch.setattr(reference, "find_head", lambda *_: misreading)
     with pytest.raises(VerificationError) as raised:
         export(as_source(ending_in(ending), kind, tmp_path), out=tmp_path / "m", data=ROWS)
-    [fault] = raised.value.report.faults()
-    assert fault.startswith("as served: the match with the source's own")
+    report = raised.value.report
+    assert report.faults()[-1].startswith("as served: the match with the source's own")
+    assert all(each.passed for each in (*report.layers, *report.wiring, *report.outputs))
+    assert len(report.problems) == (misreading.ending == "logits")
+    assert all("plainly probabilities" in problem for problem in report.problems)
     assert not (tmp_path / "m").exists()
 
 

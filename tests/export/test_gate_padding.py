@@ -274,9 +274,10 @@ class Masked(Text):
         (lambda keep: keep, {"ids": FULL, "keep": REAL.astype(np.float32)}, "mask"),
         (lambda keep: keep, {"ids": FULL, "keep": np.ones_like(FULL)}, "mask"),
         (lambda keep: ~keep, {"ids": FULL, "keep": ~REAL}, "mask"),
+        (lambda keep: ~keep, {"ids": FULL, "keep": ~REAL | (np.arange(LENGTH) > 8)}, "mask"),
         (lambda keep: torch.arange(LENGTH) < keep[:, None], {"ids": FULL, "keep": REAL.sum(1)}, "lengths"),
     ],
-    ids=["over zeros", "over words", "all ones", "true at the padding", "lengths"],
+    ids=["over zeros", "over words", "all ones", "true at the padding", "true at the padding of every row", "lengths"],
 )
 def test_a_mask_or_lengths_needs_its_flag(to_mask, data, flag, tmp_path):
     module = Masked(to_mask, padding_idx=None)
@@ -307,3 +308,28 @@ def test_a_feature_that_is_named_like_lengths_can_be_declared_none(tmp_path):
     model = load(exported(WithFeature(), tmp_path, data, pad_id=["ids:0", "length_of_stay:none"]))
     answer = model.predict([{"ids": [5, 6, *[0] * 10], "length_of_stay": 90}], gates="positions")
     assert len(answer.gate_positions[0][0]) == 2
+
+
+def test_frames_that_were_standardised_after_they_were_padded_are_refused(tmp_path):
+    data = FRAMES * REAL[..., None]
+    with pytest.raises(InputError, match="padded with one frame"):
+        exported(Frames(), tmp_path, (data - data.mean((0, 1))) / data.std((0, 1)))
+
+
+class Entity(Text):
+    def forward(self, ids, keep):
+        return self.out((self.highway(self.embed(ids)) * keep[..., None]).sum(1))
+
+
+def test_a_mask_of_one_word_is_not_taken_for_padding(tmp_path):
+    module, data = Entity(), {"ids": PADDED, "keep": np.arange(LENGTH) == np.arange(24)[:, None] % 5}
+    model = load(exported(module, tmp_path, data, pad_id=0))
+    answer = model.predict({name: rows[:1] for name, rows in data.items()}, gates="positions")
+    assert len(answer.gate_positions[0][0]) == REAL[0].sum()
+
+
+def test_a_layer_on_the_last_states_of_an_rnn_has_no_padding(tmp_path):
+    module = Text(lambda m, x: torch.cat(m.rnn(x)[1], 2).transpose(0, 1))
+    row = [4, 9, 2, 0, 0]
+    means = load(exported(module, tmp_path, pad_id=0, **VARIABLE)).predict([row]).gate_means
+    assert means[0, 0] == pytest.approx(module.gates(row).mean(), abs=1e-6)

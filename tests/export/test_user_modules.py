@@ -191,3 +191,10 @@ def test_weights_that_were_never_loaded_are_refused(factory, weights, message, t
 def test_a_factory_that_loads_its_own_weights_needs_no_flag(factories, tmp_path):
     path = export(f"{tmp_path}/net.py:loaded_but_for_an_unused_part", out=tmp_path / "m", data=ROWS).path
     np.testing.assert_allclose(load(path).predict(ROWS).logits, zoo.truth(factories, ROWS)[0], atol=1e-5)
+
+
+@pytest.mark.usefixtures("factories")
+def test_a_random_part_that_the_file_seeds_needs_no_weights(tmp_path):
+    file = tmp_path / "net.py"
+    file.write_text(file.read_text() + "torch.manual_seed(0)\n")
+    assert export(f"{file}:with_a_plain_list", out=tmp_path / "m", weights=tmp_path / "w.pt", data=ROWS).report.passed
