@@ -3,8 +3,11 @@
 import contextlib
 import io
 import logging
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
 
 import onnx
 import onnxscript.optimizer
@@ -23,12 +26,12 @@ from .torch_rewrites import keeping_sizes_free, run_as_onnx_nodes
 from .trace.forward import copy_module
 from .trace.recurrent import RnnPatches
 from .trace.torch_program import TorchProgram
-from .trace.user_code import DATA_BRANCH, error_line
+from .trace.user_code import DATA_BRANCH, caller_line, error_line
 
 MIN_EXAMPLE_SIZE = 2
 """A size of 1 would be taken for a constant."""
 FIXED_SIZE = (
-    "the model's forward fixes {size}, by a Python loop, by int(), float() or the math module, by a number in a "
+    "the model's forward fixes {size}{at}, by a Python loop, by int(), float() or the math module, by a number in a "
     "reshape or by an operator that takes only a constant; use -1, or x.size() as it is, or leave out --variable"
 )
 
@@ -54,8 +57,9 @@ def convert_module(program: TorchProgram, inputs: InputDescription) -> tuple[onn
         {at: torch.export.Dim.DYNAMIC for at, size in enumerate((VARIABLE, *spec.shape)) if size == VARIABLE}
         for spec in signature.inputs
     ]
+    fixing: list[str] = []
     try:
-        with _silence_exporter():
+        with _silence_exporter(), _lines_that_fix_sizes(fixing):
             exported = torch.onnx.export(
                 _Exportable(program).eval(),
                 (list(map(torch.tensor, example.arrays.values())),),
@@ -69,29 +73,53 @@ def convert_module(program: TorchProgram, inputs: InputDescription) -> tuple[onn
             # A reshape to (batch, -1) then needs no arithmetic on shapes, which a GPU would leave to the CPU.
             onnxscript.rewriter.rewrite(exported.model, [materialize_reshape_shape_rule])
     except torch.onnx.OnnxExporterError as error:
-        raise _explain(error.__cause__ or error) from error
+        raise _explain(error.__cause__ or error, program, example, fixing) from error
     except RuntimeError as error:  # From folding constants.
-        raise _explain(error) from error
-    inputs = _within_traced_ranges(exported.exported_program, inputs, example)
+        raise _explain(error, program, example, fixing) from error
+    inputs = _within_traced_ranges(exported.exported_program, inputs, example, fixing)
     graph = normalise(exported.model, {spec.name: spec.shape for spec in signature.inputs})
     return with_explicit_squeezes(graph, example), inputs
 
 
-def _explain(error: BaseException) -> InputError:
-    if isinstance(error, InputError):
-        return error
+@contextlib.contextmanager
+def _lines_that_fix_sizes(lines: list[str]) -> Iterator[None]:
+    """Adds each of the user's lines that turns a size into a Python number."""
+
+    def recording(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def record(size: Any) -> Any:
+            lines.extend(filter(None, [caller_line()]))
+            return method(size)
+
+        return record
+
+    with contextlib.ExitStack() as stack:
+        for kind, name in ((torch.SymInt, "__int__"), (torch.SymInt, "__index__"), (torch.SymFloat, "__float__")):
+            stack.enter_context(mock.patch.object(kind, name, recording(getattr(kind, name))))
+        yield
+
+
+def _fixed_size(size: str, fixing: list[str]) -> InputError:
+    return InputError(FIXED_SIZE.format(size=size, at=next(iter(fixing), "")))
+
+
+def _explain(error: BaseException, program: TorchProgram, example: Batch, fixing: list[str]) -> InputError:
     at = error_line(error)
+    if isinstance(error, InputError):
+        return InputError(f"{error}{at}")
     if "data-dependent" in str(error):
         return InputError(
             DATA_BRANCH.format(at=at) + ". A Python loop or a size that depends on the data is refused too"
         )
     if "inferred ranges" in str(error) or "specialized" in str(error):
-        return InputError(FIXED_SIZE.format(size="the batch size or a variable length"))
+        return _fixed_size("the batch size or a variable length", fixing)
+    operator = re.search(r"Error when translating node.*?torch\.ops\.aten\.(\w+)", str(error))
+    if operator:
+        return InputError(f"PyTorch cannot export the operator {operator[1]}{program.line_of(operator[1], example)}")
     return InputError(f"PyTorch cannot export the model: {first_line(error)}{at}")
 
 
 def _within_traced_ranges(
-    exported: torch.export.ExportedProgram, inputs: InputDescription, example: Batch
+    exported: torch.export.ExportedProgram, inputs: InputDescription, example: Batch, fixing: list[str]
 ) -> InputDescription:
     """A forward that tests a length, as in `if x.size(1) < 5`, is exported for only the example's side of the test."""
     placeholders = {node.name: node.meta["val"] for node in exported.graph.find_nodes(op="placeholder")}
@@ -99,12 +127,12 @@ def _within_traced_ranges(
         zip(example.arrays, (placeholders[str(n)] for n in exported.graph_signature.user_inputs), strict=True)
     )
     if any(isinstance(tensor.shape[0], int) for tensor in traced.values()):
-        raise InputError(FIXED_SIZE.format(size="the batch size"))
+        raise _fixed_size("the batch size", fixing)
     for index, axis in enumerate(inputs.axes):
         name = inputs.describe_axis(axis)
         for size in (traced[member].shape[at] for member, at in axis.members if axis.is_variable):
             if isinstance(size, int):
-                raise InputError(FIXED_SIZE.format(size=f"the length of {name}"))
+                raise _fixed_size(f"the length of {name}", fixing)
             allowed = exported.range_constraints.get(size.node.expr)
             low = int(allowed.lower) if allowed and allowed.lower > MIN_EXAMPLE_SIZE else 1
             high = int(min(allowed.upper, axis.max_length)) if allowed else axis.max_length

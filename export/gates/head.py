@@ -77,6 +77,11 @@ def check_output_shape(trace: Trace, rows: int) -> None:
     """Refuses an output that is not one vector of scores for each row."""
     if not trace.output.is_float:
         raise InputError("the model's output is not a tensor of scores; return logits or probabilities")
+    if not trace.output.depends_on_input:
+        raise InputError(
+            "the model's scores cannot be followed back to its input; they may pass through numpy or a Python list, "
+            "where an export needs tensors throughout"
+        )
     if not has_classifier_shape(trace.output, rows):
         raise InputError(
             f"the model gives shape {trace.output.shape} for {rows} rows; a classifier gives (rows, classes). "

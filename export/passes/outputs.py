@@ -86,7 +86,7 @@ def build_bundle_graph(
 
 def _logits_and_probabilities(build: Builder, tensor: ir.Value, head: Head) -> tuple[ir.Value, ir.Value]:
     """The same steps as `Head.logits_and_probabilities`."""
-    scores = build("Reshape", tensor, [-1, head.scores])
+    scores = build("Reshape", build("Cast", tensor, to=ir.DataType.FLOAT), [-1, head.scores])
     if head.has_logits:
         logits = scores if head.scores > 1 else build("Mul", scores, [0.0, 1.0])
         return logits, build("Sigmoid", logits) if head.is_multi_label else build("Softmax", logits, axis=1)

@@ -32,7 +32,10 @@ def _pads(is_value: Array, are_ids: bool) -> bool:
     is_in_run = is_value.cumprod(1).astype(bool)
     runs = is_in_run.sum(1)
     elsewhere = is_value[~is_in_run]
-    if not elsewhere.size or runs.sum() <= TIMES_CHANCE * len(runs) * elsewhere.mean():
+    if not elsewhere.size:
+        return False
+    markers = len(runs) if runs.min() == 1 else 0  # One in each row may mark its start or its end.
+    if runs.sum() - markers <= TIMES_CHANCE * len(runs) * elsewhere.mean():
         return False
     varies = runs.min() < runs.max()
     is_border = (is_value[:, -1] & ~is_in_run[:, -1]).mean() > COMMON_SHARE  # As an image has on both sides.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ...core.batch import Batch
+from ...core.errors import InputError
 from ...core.types import Array, Shape
 from .dataflow import Op, OutputNames, Trace, Value, constant, fill_value_of
 from .forward import Call, copy_module
@@ -70,6 +71,14 @@ class TorchProgram:
         with contextlib.suppress(_AllWatched):
             self._call(mode, rows)
         return {value: mode.watched[value.key] for value in watch}
+
+    def line_of(self, operator: str, rows: Batch) -> str:
+        """Names the user's line that first runs an operator. It is empty if none does."""
+        try:
+            self._call(_StopAt(self._dtype, operator), rows)
+        except InputError as line:
+            return str(line)
+        return ""
 
     def _call(self, mode: "_Interceptor", rows: Batch, *, patch_rnns: bool = True) -> dict[OutputNames, Tensor]:
         tensors = []
@@ -134,6 +143,18 @@ class _Interceptor(OperatorMode):
             return list(map(self._cast, argument))
         needs_cast = isinstance(argument, Tensor) and argument.dtype in FULL_PRECISION and argument.dtype != self._dtype
         return argument.to(self._dtype) if needs_cast else argument
+
+
+class _StopAt(_Interceptor):
+    """Refuses one operator, with a message that is only the user's line."""
+
+    def __init__(self, dtype: torch.dtype, operator: str) -> None:
+        super().__init__(dtype)
+        self._operator = operator
+
+    def before_operator(self, name: str, args: Any) -> None:
+        if name == self._operator:
+            raise RefusedOperation("{at}")
 
 
 class _WatchAndForce(_Interceptor):

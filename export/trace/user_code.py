@@ -1,11 +1,13 @@
 """Finds the line of a user's code that caused an error or a refusal."""
 
 import contextlib
+import inspect
 import sys
 import sysconfig
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -44,6 +46,12 @@ def error_line(error: BaseException) -> str:
     """Names the user's last line in an error's traceback, as in ` (at net.py:12)`. It is empty if there is none."""
     own = [_place(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if _is_users(frame)]
     return own[-1] if own else ""
+
+
+def caller_line() -> str:
+    """Names the line that called the function that calls this, if it is the user's."""
+    frame, line = next(islice(traceback.walk_stack(inspect.currentframe()), 2, None))
+    return _place(frame, line) if _is_users(frame) else ""
 
 
 def loop_line(run_small: Callable[[], object], run_large: Callable[[], object]) -> str:

@@ -49,6 +49,7 @@ def test_images_of_one_size_keep_it(tmp_path):
     check_logits(path, paths, module, pixels.transpose(0, 3, 1, 2))
 
 
+@pytest.mark.slow
 def test_images_of_several_sizes_need_a_flag_which_the_bundle_remembers(tmp_path):
     module, options = any_size(), {"out": tmp_path / "m", "data": tmp_path / "photos"}
     save_images(tmp_path / "photos", [*noise(3, 20, 30, 3), *noise(1, 24, 24, 3)])
@@ -146,6 +147,7 @@ def test_numbered_class_folders_need_labels_unless_each_can_only_be_its_index(fo
     assert load(export(file, labels=labels, **options).path).labels == tuple(labels)
 
 
+@pytest.mark.slow
 def test_an_empty_cell_is_refused_unless_the_export_was_asked_to_impute(tmp_path):
     module = flat(2)
     file = zoo.save_with_old_exporter(module, (2,), tmp_path / "m.onnx")
@@ -177,6 +179,7 @@ LONG_IDS = RANDOM.integers(10**9, 10**15, (12, 2))
 
 
 @pytest.mark.parametrize("data", ["ids.csv", "floats.npz"])
+@pytest.mark.slow
 def test_long_ids_keep_their_digits_in_any_file(data, tmp_path):
     module = Hashed(1)
     (tmp_path / "ids.csv").write_text(as_csv(LONG_IDS.tolist(), ["user", "item"]))
@@ -207,6 +210,7 @@ def test_a_large_measurement_is_no_id(tmp_path):
     check_logits(path, [{"assets": 3e14 + 1, "revenue": 2e14 + 1}], module, [[2e14, 3e14]])
 
 
+@pytest.mark.slow
 def test_a_float64_model_ships_unless_float32_loses_its_whole_numbers(tmp_path):
     places = 51.5 + RANDOM.normal(0, 0.01, (12, 2))
     module = nn.Sequential(zoo.Apply(lambda x: (x - 51.5) * 100), flat(2)).double()

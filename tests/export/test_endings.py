@@ -60,6 +60,7 @@ PROBABILITIES = {
     "an average by a product": lambda z: z.sigmoid() @ z.new_full((4, 1), 0.25),
     "reordered sigmoids": lambda z: z.view(-1, 2, 2).sigmoid().transpose(1, 2).flatten(1),
     "two softmaxes side by side": lambda z: z.view(-1, 2, 2).softmax(2).flatten(1),
+    "in float64": lambda z: z.double().softmax(1)[:, :3],
     "smoothed": lambda z: 0.9 * z.softmax(1) + 0.025,
     "written in place": written_in_place,
 }
@@ -79,13 +80,13 @@ LOGITS = {
     "negative distances": lambda z: -z.square() / 100,
     "one that stays near a half": lambda z: 0.5 + z[:, 0] / 1000,
 }
-QUICK = ("an indexed sigmoid", "written in place", "a log-sigmoid")
+QUICK = ("an indexed sigmoid", "classes that are merged", "one class of a log-softmax", "capped")
 
 
 def cases(endings):
-    """Most run quickly as files, and are left to the slow tests as modules."""
-    files = [(name, "file") for name in endings]
-    return files + [pytest.param(name, "module", marks=() if name in QUICK else slow) for name in endings]
+    """The property test covers the kind quickly, so most of these are left to the slow tests."""
+    kinds = ("module", "file")
+    return [pytest.param(name, kind, marks=() if name in QUICK else slow) for name in endings for kind in kinds]
 
 
 @pytest.mark.parametrize(("name", "kind"), cases(PROBABILITIES | LOG_PROBABILITIES))
@@ -208,7 +209,8 @@ def test_a_random_ending_of_a_file_is_served_as_it_is_or_refused(tmp_path_factor
     check_random_ending(steps, "file", tmp_path_factory.mktemp("ending"))
 
 
-@settings(max_examples=15)
+@slow
+@settings(max_examples=30)
 @given(steps=RANDOM_STEPS)
 def test_a_random_ending_of_a_module_is_served_as_it_is_or_refused(tmp_path_factory, steps):
     check_random_ending(steps, "module", tmp_path_factory.mktemp("ending"))
@@ -238,6 +240,7 @@ def test_a_planted_misreading_of_the_head_is_caught_by_the_last_check_alone(
     assert not (tmp_path / "m").exists()
 
 
+@slow
 def test_the_last_check_is_a_line_of_the_report_and_a_server_gives_the_same(tmp_path):
     module = ending_in(PROBABILITIES["an indexed sigmoid"])
     np.savez(tmp_path / "rows.npz", x=ROWS)

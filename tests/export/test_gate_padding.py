@@ -85,6 +85,7 @@ def test_a_model_that_moves_its_padding_is_refused(name, kind, tmp_path):
         exported(Text(MOVES[name]), tmp_path, kind=kind, pad_id=0, **VARIABLE)
 
 
+@slow
 def test_with_no_pad_id_such_a_model_ships_and_its_bundle_remembers(tmp_path):
     module = Text(MOVES["a roll back"])
     path = exported(module, tmp_path, kind="module", pad_id="none", **VARIABLE)
@@ -153,6 +154,7 @@ def test_a_model_of_one_length_whose_positions_cannot_be_followed_is_refused(tmp
     ],
     ids=["an LSTM", "a wide convolution", "a mean", "the words reversed"],
 )
+@slow
 def test_a_model_that_mixes_positions_and_leaves_them_in_place_ships(before, tmp_path):
     module = Text(before)
     row = [4, 9, 2, 0, 0, 0]
@@ -206,9 +208,8 @@ def test_two_texts_that_are_joined_are_refused(options, tmp_path):
         export(Joined(), out=tmp_path / "m", data={"a": PADDED, "b": PADDED[::-1, :8]}, pad_id=0, **options)
 
 
-@pytest.mark.parametrize(
-    "halve", [lambda y, _: y.chunk(2), pytest.param(lambda y, rows: y.split(rows), marks=slow)], ids=["chunk", "split"]
-)
+@pytest.mark.parametrize("halve", [lambda y, _: y.chunk(2), lambda y, rows: y.split(rows)], ids=["chunk", "split"])
+@slow
 def test_two_texts_that_are_stacked_are_refused_unless_they_have_no_padding(halve, tmp_path):
     module, options = Stacked(halve), {"out": tmp_path / "m", "variable": "a:1", "max_length": 20}
     with pytest.raises(InputError, match='"a", "b" stacked'):

@@ -1,6 +1,7 @@
 """The shortest length that a model takes, inputs that depend on the length, and forms that once raised tracebacks."""
 
 import inspect
+import math
 
 import numpy as np
 import pytest
@@ -61,6 +62,7 @@ def test_an_input_of_positions_is_kept_valid_and_checked(pick, at, valid, invali
         model.predict([{"ids": [3] * 9, "at": invalid}, {"ids": [3, 4, 5], "at": invalid}])
 
 
+@pytest.mark.slow
 def test_a_load_test_makes_up_valid_positions(tmp_path):
     module, data = Picks(lambda x, at: x[each_row(x), at]), {"ids": IDS, "at": np.arange(24) % 7}
     file = save_with_old_exporter(module, data, tmp_path / "m.onnx", {"ids": [1]})
@@ -114,6 +116,7 @@ def writes_to_a_view(self, x):
     ],
     ids=["squeezed rows", "squeezed positions", "a stride", "a slice of units", "a broadcast", "a write to a view"],
 )
+@pytest.mark.slow
 def test_views_and_squeezes_ship(function, tmp_path):
     module = Text(function)
     model = load(export(module, out=tmp_path / "m", data=IDS).path)
@@ -142,6 +145,14 @@ def draws_numbers(self, x):
     return pooled(self, x + torch.randn_like(x))  # Here.
 
 
+def fixes_the_length(self, x):
+    return pooled(self, x) / math.sqrt(x.size(1))  # Here.
+
+
+def has_no_onnx_form(self, x):
+    return pooled(self, x.cummax(1)[0])  # Here.
+
+
 def fails_inside_our_layer(self, x):
     return self.layer(x[..., :3])  # Here.
 
@@ -153,6 +164,8 @@ def fails_inside_our_layer(self, x):
         (loops_over_positions, "Python loop over the positions"),
         (branches_on_a_number, "branches on its data"),
         (draws_numbers, "random numbers"),
+        (fixes_the_length, "fixes the batch size or a variable length"),
+        (has_no_onnx_form, "cannot export the operator cummax"),
         (fails_inside_our_layer, "cannot be multiplied"),
     ],
 )
@@ -164,3 +177,9 @@ def test_a_refusal_names_the_users_line(function, message, tmp_path):
     ids[:, 0] = IDS[module.embed.weight[IDS[:, 0]].sum(1).argmax(), 0]
     with pytest.raises(InputError, match=rf"{message}.*\(at test_lengths.py:{line}\)"):
         export(module, out=tmp_path / "m", data=ids, **VARIABLE)
+
+
+def test_scores_that_pass_through_numpy_are_refused_for_that(tmp_path):
+    module = Text(lambda self, x: torch.from_numpy(pooled(self, x).detach().numpy()))
+    with pytest.raises(InputError, match="may pass through numpy"):
+        export(module, out=tmp_path / "m", data=IDS)
