@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.types import Array
-from ..trace.dataflow import Op, Trace, Value
+from ..trace.dataflow import WEIGHTED_OPS, Op, Trace, Value
 
 ACTIVATIONS = frozenset({Op.SOFTMAX, Op.LOG_SOFTMAX, Op.SIGMOID})
 MIN_PROBABILITY = 1e-30
@@ -50,9 +50,16 @@ class Head:
 
     def tensor(self, trace: Trace) -> Value:
         """Returns the tensor that the bundle's logits and probabilities are computed from."""
-        if self.ending in ("softmax", "sigmoid"):
-            return before_activation(trace.output)
-        return trace.output
+        if self.ending not in ("softmax", "sigmoid"):
+            return trace.output
+        # A graph may keep a step after the activation that PyTorch skips, such as a slice of all the scores.
+        value = trace.output
+        while value.op not in ACTIVATIONS | WEIGHTED_OPS:
+            operands = [operand for operand in value.inputs if operand.depends_on_input]
+            if len(operands) != 1 or operands[0].size != value.size:
+                break
+            [value] = operands
+        return value.inputs[0] if value.op in ACTIVATIONS else trace.output
 
     def by_class(self, computed: Array) -> Array:
         """Returns that tensor as [rows, classes]: the model's logits if it has any, or else its probabilities."""

@@ -48,6 +48,7 @@ def written_in_place(z):
 PROBABILITIES = {
     "an indexed sigmoid": lambda z: z.sigmoid()[:, 2],
     "one class of a softmax": lambda z: z.softmax(1)[:, 1:2],
+    "a slice that keeps every score": lambda z: z[:, :1].sigmoid()[:, :1],
     "one minus a sigmoid": lambda z: 1 - z[:, 0].sigmoid(),
     "joined with its complement": lambda z: torch.cat([1 - z[:, :1].sigmoid(), z[:, :1].sigmoid()], 1),
     "a sigmoid by hand": lambda z: 1 / (1 + (-z[:, 0].clamp(-50, 50)).exp()),
