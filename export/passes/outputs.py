@@ -60,7 +60,10 @@ def build_bundle_graph(
     for (stack, _), group in groupby(range(len(widths)), key=lambda index: (stack_of.get(index), widths[index])):
         run = [(structure.layers[index].gate, layouts[index]) for index in group]
         runs.append(_fused_gates(build, nodes, values, stack, *run[0]) if stack else _gates(build, nodes, values, run))
-    logits, probabilities = _logits_and_probabilities(build, values[head.tensor(structure.trace).key], head)
+    scores = values[head.tensor(structure.trace).key]
+    if any(node.op_type == "Cast" and node.attributes.get_int("to") == ir.DataType.DOUBLE for node in graph):
+        scores = build("Cast", scores, to=ir.DataType.FLOAT)
+    logits, probabilities = _logits_and_probabilities(build, scores, head)
 
     outputs = [
         logits,
@@ -86,7 +89,7 @@ def build_bundle_graph(
 
 def _logits_and_probabilities(build: Builder, tensor: ir.Value, head: Head) -> tuple[ir.Value, ir.Value]:
     """The same steps as `Head.logits_and_probabilities`."""
-    scores = build("Reshape", build("Cast", tensor, to=ir.DataType.FLOAT), [-1, head.scores])
+    scores = build("Reshape", tensor, [-1, head.scores])
     if head.has_logits:
         logits = scores if head.scores > 1 else build("Mul", scores, [0.0, 1.0])
         return logits, build("Sigmoid", logits) if head.is_multi_label else build("Softmax", logits, axis=1)

@@ -13,7 +13,10 @@ from tests import zoo
 from tests.processes import highway, serving
 from tests.samples import as_csv
 
-RANDOM = np.random.default_rng(0)
+
+def random():
+    """A new generator each time, so that no test depends on which ran before it."""
+    return np.random.default_rng(0)
 
 
 def save_images(folder, pixels):
@@ -25,7 +28,7 @@ def save_images(folder, pixels):
 
 
 def noise(*shape):
-    return RANDOM.integers(256, size=shape)
+    return random().integers(256, size=shape)
 
 
 def any_size(channels=3, first=()):
@@ -175,7 +178,7 @@ class Hashed(nn.Module):
         return self.rest(torch.cat([self.embed(x[:, 0].long() % 97), (x[:, 1:] % 5).float()], 1))
 
 
-LONG_IDS = RANDOM.integers(10**9, 10**15, (12, 2))
+LONG_IDS = random().integers(10**9, 10**15, (12, 2))
 
 
 @pytest.mark.parametrize("data", ["ids.csv", "floats.npz"])
@@ -194,7 +197,7 @@ def test_long_ids_keep_their_digits_in_any_file(data, tmp_path):
 
 
 def test_long_ids_beside_fractions_are_refused_at_export_and_in_a_request(tmp_path):
-    rows = np.c_[LONG_IDS[:, 0], RANDOM.random(12)]
+    rows = np.c_[LONG_IDS[:, 0], random().random(12)]
     with pytest.raises(InputError, match="which float32 would round"):
         export(Hashed(1), out=tmp_path / "m", data=rows)
     rows[:, 0] %= 1000
@@ -212,11 +215,11 @@ def test_a_large_measurement_is_no_id(tmp_path):
 
 @pytest.mark.slow
 def test_a_float64_model_ships_unless_float32_loses_its_whole_numbers(tmp_path):
-    places = 51.5 + RANDOM.normal(0, 0.01, (12, 2))
+    places = 51.5 + random().normal(0, 0.01, (12, 2))
     module = nn.Sequential(zoo.Apply(lambda x: (x - 51.5) * 100), flat(2)).double()
     assert export(module, out=tmp_path / "m", data=places).report.answers.passed
 
-    times = 1.7e9 + RANDOM.integers(3600, size=(12, 2))
+    times = 1.7e9 + random().integers(3600, size=(12, 2))
     module = nn.Sequential(zoo.Apply(lambda x: (x - 1.7e9) / 1000), flat(2))
     check_logits(export(module, out=tmp_path / "m", data=times).path, times, module, times)
     with pytest.raises(VerificationError, match="whole numbers that the bundle's float32 input rounds"):
