@@ -89,9 +89,22 @@ def test_the_input_and_the_pin_outlast_a_new_version(page, net, other_net, tmp_p
         eventually(lambda: server.get("/v1/models/net").json()["version"] == "2")
         page.locator("#editor textarea").fill(str(ROWS[1]))
         expect(page.locator("#facts")).to_contain_text("Version 2")
-        has_focus = page.locator("#editor textarea").evaluate("field => field === document.activeElement")
+        expect(page.locator("#editor textarea")).to_be_focused()
         expect_row_and_pin(page, server)
-        assert has_focus
+
+
+@pytest.mark.slow
+def test_a_new_version_is_not_named_above_the_old_ones_answer(page, net, other_net, tmp_path):
+    net.copy_to(tmp_path / "net" / "1")
+    with serving(tmp_path) as server:
+        explore(page, server, "net")
+        other_net.copy_to(tmp_path / "net" / "2")
+        eventually(lambda: server.get("/v1/models/net").json()["version"] == "2")
+        page.route("**/examples", lambda route: None)  # It is never answered, so version 2 cannot open.
+        with page.expect_request("**/examples"):
+            return_to(page)
+        assert page.locator("#answer").is_visible()
+        assert page.locator("#facts li").first.text_content() == "Version 1"
 
 
 @pytest.mark.slow

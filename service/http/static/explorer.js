@@ -44,9 +44,9 @@ async function step() {
   const outcome = model && asked && (await predict(asked).catch((error) => error));
   if (outcome instanceof NoReply) throw outcome;
   const details = await ask(modelPath(name));
+  if (details.version && identity(details) !== identity(model)) return openModel(details);
   showFacts(details);
   if (!details.version) throw new Error(`No version of ${name} has loaded.`);
-  if (identity(details) !== identity(model)) return openModel(details);
   if (isAboutInput(outcome)) return show(null, inPageWords(outcome.message, asked.subject));
   if (outcome instanceof Error) throw outcome;
   if (pinned && pinned.model !== model) pinned = await predict(pinned.input).catch(dropIfRefused);
@@ -98,6 +98,7 @@ function closeModel() {
 }
 
 // Opens a model, or a new version of the open one, to which the input and the pin carry over.
+// Its facts are shown with its editor, so that they never stand above another version's answer.
 async function openModel(details) {
   const { examples } = await ask(`${modelPath(details.name)}/examples`);
   const controls = () => [...byId("editor").querySelectorAll("input, select, textarea, button")];
@@ -105,6 +106,7 @@ async function openModel(details) {
   const changed = (newest) => ((input = newest && { ...newest, saved: editor.save() }), update());
   model = details;
   editor = editorFor(model, changed);
+  showFacts(model);
   byId("editor-title").textContent = editor.title;
   byId("editor").replaceChildren(editor.node);
   byId("examples").replaceChildren(...examples.map(exampleButton));
