@@ -251,15 +251,19 @@ class InputSpec:
     def _check_values(self, given: Array, where: str) -> None:
         low, high, whole, _ = self.limits
         bad = (given < low) | (given > high) | (whole & (given % 1 != 0))
-        is_rounded = given.dtype == np.float64 and self.dtype == "int64" and not bad.any()
+        is_rounded = given.dtype.kind == "f" and self.dtype != "float32" and not bad.any()
         if is_rounded:
-            bad = np.abs(given) > MAX_EXACT_FLOAT64
+            exact_bits = np.finfo(given.dtype).nmant + 1
+            bad = np.abs(given) >= 2**exact_bits
         if not bad.any():
             return
         position = tuple(np.argwhere(bad)[0])
         low, high, whole, is_id = (np.broadcast_to(limit, given.shape)[position] for limit in self.limits)
         if is_rounded:
-            wanted = "an id above 2^53 only as an integer, in JSON or an int64 array, since a float may have rounded it"
+            wanted = (
+                f"an id above 2^{exact_bits} only as an integer, in JSON or an int64 array, "
+                "since a float may have rounded it"
+            )
         elif self.takes_booleans:
             wanted = "0 or 1, or true or false"
         elif is_id:

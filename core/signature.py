@@ -166,20 +166,32 @@ class Signature:
         """Encodes instances one at a time, since they may differ in shape."""
         if not instances:
             raise InputError("there are no instances")
-        texts = {n: each for n, each in enumerate(instances) if self.encoding.accepts(each)} if self.text else {}
-        ids, text_warnings = self.encoding.encode_instances(texts, lambda _: None, locator) if texts else ((), [])
-        rows, warnings, ids_of = [], dict[str, str](), dict(zip(texts, ids, strict=True))
+        raw = {n: each for n, each in enumerate(instances) if self._needs_encoding(each, n, locator)}
+        encoded, raw_warnings = self.encoding.encode_instances(raw, lambda _: None, locator) if raw else ((), [])
+        rows, warnings, encoded_of = [], dict[str, str](), dict(zip(raw, encoded, strict=True))
         for index, instance in enumerate(instances):
-            if index in ids_of:
-                rows.append(self._token_row(ids_of[index], locator.row(index)))
+            if index in encoded_of and self.text:
+                rows.append(self._token_row(encoded_of[index], locator.row(index)))
                 continue
+            if index in encoded_of:
+                instance = encoded_of[index].tolist()
             describe_input, arrays = self._instance_describer(index, locator), {}
             for name, values in self._split_instance(instance, index, locator).items():
                 arrays[name], own = self.specs[name].encode_instance(values, describe_input(0, name))
                 if own:
                     warnings.setdefault(name, own[0])
             rows.append(Batch(self._check_axes(arrays, describe_input)))
-        return Batch(Batch.concatenate(rows).arrays, [*text_warnings, *warnings.values()])
+        return Batch(Batch.concatenate(rows).arrays, [*raw_warnings, *warnings.values()])
+
+    def _needs_encoding(self, instance: Any, index: int, locator: Locator) -> bool:
+        """Returns whether an instance is a text or a table's cells, and not the model's own numbers."""
+        if not self.table:
+            return bool(self.text) and self.encoding.accepts(instance)
+        if type(instance) is list:
+            return not self.inputs[0].takes_booleans and self.table.holds_cells(instance, locator.row(index))
+        if not self.encoding.accepts(instance):
+            return False
+        return not (self.is_only_input(instance) and list in map(type, instance.values()))
 
     def _token_row(self, ids: Array, where: str) -> Batch:
         assert self.text, "only a text model's encoding gives tokens"

@@ -72,7 +72,7 @@ def _table_rows(rows: Any, encoding: TableEncoding, signature: Signature) -> Dat
         if numbers.ndim != 2 or not numbers.size:
             return numbers
         has_empty_cells = numbers.shape[1] == len(encoding.columns) and np.isnan(numbers).any()
-        if numbers.shape[1] == signature.flat_values and not has_empty_cells:
+        if numbers.shape[1] == len(signature.inputs[0].column_names) and not has_empty_cells:
             return Instances(numbers, locator=Locator("rows"))
         rows = numbers
     has_rows = _is_vector(rows) or (isinstance(rows, np.ndarray) and rows.ndim == 2)

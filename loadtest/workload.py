@@ -134,9 +134,8 @@ def _from_data(examples: Examples, signature: Signature, count: int, rows: int) 
         return [[records.texts[row] for row in own] for own in np.resize(indices, (count, rows))]
     pool = examples.batch(signature, indices)
     if isinstance(table := signature.encoding, TableEncoding):  # A round trip through cells, to match the server.
-        pool = Batch(
-            {INPUT: table.encode(list(zip(*(table.decode(r).values() for r in pool.array), strict=True)), str).rows}
-        )
+        cells = list(zip(*(table.decode(row).values() for row in pool.array), strict=True))
+        pool = Batch({INPUT: table.encode(cells, str).rows.astype(pool.array.dtype)})
     return [_padded_to_longest(pool.repeated(rows, start * rows), signature) for start in range(count)]
 
 
@@ -169,7 +168,7 @@ def _made_up(details: ModelDetails, signature: Signature, count: int, rows: int)
         return random.uniform(low, high, shape).round(2 - int(np.floor(np.log10(high - low or 1))))
 
     def draw(spec: InputSpec, shape: Shape) -> Array:
-        if not isinstance(table := spec.encoding, TableEncoding):
+        if not isinstance(table := spec.encoding, TableEncoding) or table.integers:
             return uniform_rounded(*ranges[spec.name], shape)
         cells = [
             uniform_rounded(*c.range, (rows,)) if isinstance(c, NumberColumn) else random.choice(c.categories, rows)

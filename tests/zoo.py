@@ -209,11 +209,11 @@ def truth(module, rows):
     return output.numpy(), [gate.numpy() for gate in gates]
 
 
-def save_with_old_exporter(module, shape, path, *, dynamic=True, opset=17):
+def save_with_old_exporter(module, shape, path, *, dynamic=True, opset=17, dtype=torch.float32):
     """PyTorch's TorchScript exporter, which shares no code with the one that highwaynet uses."""
     axes = {"x": {0: "n"}} if dynamic else None
     with warnings.catch_warnings(action="ignore"):
-        example = (torch.zeros(2, *shape),)
+        example = (torch.zeros(2, *shape, dtype=dtype),)
         torch.onnx.export(
             module, example, path, input_names=["x"], dynamic_axes=axes, opset_version=opset, dynamo=False
         )

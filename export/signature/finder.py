@@ -12,7 +12,7 @@ from ...core.input_spec import IdRange, InputSpec
 from ...core.types import Array
 from ...inputs.encodings.framing import measure_framing
 from ...inputs.encodings.image import ImageEncoding
-from ...inputs.encodings.table import TableEncoding
+from ...inputs.encodings.table import NumberColumn, TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
 from ...inputs.encodings.text import TextEncoding
 from ..sources import Source
@@ -71,8 +71,8 @@ def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
     if not _keeps_encoding(first := inputs.inputs[0], inputs):
         return inputs.with_input(first.name, encoding=TensorEncoding())
     if isinstance(first.encoding, TableEncoding) and not source.is_checkpoint:
-        columns = tuple(column.model_copy(update={"imputed": options.impute}) for column in first.encoding.columns)
-        return inputs.with_input(first.name, encoding=first.encoding.model_copy(update={"columns": columns}))
+        table = _as_model_takes(first.encoding, integers=first.dtype != "float32", impute=options.impute)
+        return inputs.with_input(first.name, encoding=table)
     if isinstance(first.encoding, ImageEncoding):
         return inputs.with_input(first.name, framing=measure_framing(first.encoding, inputs.rows.arrays[first.name]))
     return inputs
@@ -119,11 +119,21 @@ def _imputing_commonest_ids(table: TableEncoding, spec: InputSpec, rows: Array) 
     return table.model_copy(update={"columns": columns})
 
 
+def _as_model_takes(table: TableEncoding, *, integers: bool, impute: bool) -> TableEncoding:
+    """Returns the encoding for someone else's model. If that takes integers, each median loses its fraction."""
+    columns = []
+    for column in table.columns:
+        assert isinstance(column, NumberColumn), "someone else's table is read as numbers"
+        median = float(int(column.median)) if integers else column.median
+        columns.append(column.model_copy(update={"median": median, "imputed": impute}))
+    return table.model_copy(update={"columns": tuple(columns), "integers": integers})
+
+
 def _keeps_encoding(first: Input, inputs: InputDescription) -> bool:
     """Returns whether instances can still be images or a table's records, as the data's were."""
-    if inputs.signature.flat_values is None:
-        return False
-    return len(first.shape) == 1 if isinstance(first.encoding, TableEncoding) else not first.ids
+    if isinstance(first.encoding, TableEncoding):
+        return len(first.shape) == 1 and not inputs.signature.variable_axes
+    return inputs.signature.flat_values is not None and not first.ids
 
 
 def _check_pad_ids(inputs: InputDescription) -> None:

@@ -1,7 +1,7 @@
 """Picks the rows for the last check, each both as a client sends it and as the user's own code would prepare it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -43,8 +43,14 @@ def raw_rows(source: Source, manifest: Manifest, fitted: Batch) -> list[RawRow]:
     if isinstance(read.encoding, TableEncoding) and isinstance(served, TableEncoding):
         names = [column.name for column in read.encoding.columns]
         if set(names) == {column.name for column in served.columns}:
-            return [RawRow(dict(zip(names, cast(list[float], row.instance), strict=True)), row.arrays) for row in rows]
+            return [RawRow(_as_record(names, row.instance), row.arrays) for row in rows]
     return rows
+
+
+def _as_record(names: list[str], values: Any) -> dict[str, Any]:
+    """Returns a row by column. A table's cells are numbers, even where the model takes booleans."""
+    cells = [int(value) if type(value) is bool else value for value in values]
+    return dict(zip(names, cells, strict=True))
 
 
 def _as_source_takes(inputs: Sequence[Input], source: Source) -> list[Input]:

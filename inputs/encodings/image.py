@@ -38,7 +38,7 @@ class PixelTable(Record):
     """The columns of a table that has an image in each row."""
 
     pixels: tuple[str, ...]
-    label: str | None
+    label: str | None = None
     unused: tuple[str, ...]
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
@@ -13,7 +14,7 @@ from pydantic import Field
 
 from ...core.arrays import FLOAT32_MAX
 from ...core.errors import InputError, RowWarning, listed, quoted
-from ...core.input_spec import CheckImages, Encoded
+from ...core.input_spec import MAX_EXACT_FLOAT64, MAX_INTEGER, CheckImages, Encoded
 from ...core.locations import INSTANCES, Locator
 from ...core.record import Record
 from ...core.types import Array
@@ -22,6 +23,7 @@ from .cells import MISSING, is_missing_number, match_key, normalize, read_number
 MAX_CATEGORIES = 256
 MAX_QUICK_CELLS = 2000  # A few milliseconds of work.
 FLOAT32_ONE = np.float32(1).tobytes()
+DIGITS = re.compile(r"-?[0-9]{1,40}")
 
 Cells = Sequence[object]
 """Text, numbers or booleans. None and NaN are empty cells."""
@@ -67,7 +69,8 @@ class NumberColumn(Record):
                 f"{describe_cell(int(missing.argmax()))} is empty, and nothing tells what the model was given for an "
                 "empty cell in training; give a number, or export the model with --impute"
             )
-        out[:, 0] = np.where(missing, self.median, numbers)
+        filled = np.where(missing, self.median, numbers)
+        out[:, 0] = _exact_integers(cells, filled, describe_cell) if out.dtype == np.int64 else filled
         out[:, 1:] = missing[:, None]
         margin = 4 * max(high - low, abs(low), abs(high))
         far = (numbers > high + margin) | (numbers < low - margin) | ((numbers > 0) & (numbers < low / 10))
@@ -78,7 +81,9 @@ class NumberColumn(Record):
         return RowWarning.about(self.name, int(far.sum()), problem, "; check its unit")
 
     def decode(self, values: Array) -> float | None:
-        return None if values[1:].any() else float(str(values[0]))
+        if values[1:].any():
+            return None
+        return float(str(values[0])) if values.dtype.kind == "f" else int(values[0])
 
 
 class CategoryColumn(Record):
@@ -134,8 +139,9 @@ class TableEncoding(Record):
 
     kind: Literal["table"] = "table"
     columns: tuple[Column, ...]
-    label: str | None = Field(description="The column that held the classes in training.")
+    label: str | None = Field(default=None, description="The column that held the classes in training.")
     unused: dict[str, str] = Field(description="The other columns of the training file, and why each was left out.")
+    integers: bool = Field(default=False, description="Whether the model takes a row as integers, not as float32.")
 
     @cached_property
     def _known_names(self) -> frozenset[str]:
@@ -178,7 +184,7 @@ class TableEncoding(Record):
         return self._encode(cells, partial(_describe_cell, describe_row))
 
     def _encode(self, cells: Sequence[Cells], describe_cell: Callable[[str, int], str]) -> Encoded:
-        rows = np.zeros((len(cells[0]), self._width), np.float32)
+        rows = np.zeros((len(cells[0]), self._width), np.int64 if self.integers else np.float32)
         warnings = [
             column.encode(column_cells, partial(describe_cell, column.name), rows[:, span])
             for column, column_cells, span in zip(self.columns, cells, self._spans, strict=True)
@@ -275,6 +281,25 @@ def _category_text(cell: object, describe_cell: DescribeCell, row: int) -> str:
     if isinstance(cell, list | dict):
         raise InputError(f"{describe_cell(row)} is {quoted(cell)}; it takes one category")
     return "" if cell is None else str(cell)  # NaN becomes "nan", which is one of MISSING.
+
+
+def _exact_integers(cells: Cells, numbers: Array, describe_cell: DescribeCell) -> list[int]:
+    """Returns each cell as an integer. `numbers` are the cells as floats, which may have lost an id's last digits."""
+    integers = []
+    for row, (cell, number) in enumerate(zip(cells, numbers.tolist(), strict=True)):
+        if isinstance(cell, int) or (isinstance(cell, str) and DIGITS.fullmatch(cell.strip())):
+            number = int(cell)
+        elif not number.is_integer():
+            raise InputError(f"{describe_cell(row)} is {quoted(cell)}, which is not a whole number")
+        elif abs(number) > MAX_EXACT_FLOAT64:
+            raise InputError(
+                f"{describe_cell(row)} is {quoted(cell)}; the model takes an id above 2^53 only as an integer, "
+                "in JSON or an int64 array, since a float may have rounded it"
+            )
+        if abs(number) > MAX_INTEGER:
+            raise InputError(f"{describe_cell(row)} is {quoted(cell)}, which is not an int64")
+        integers.append(int(number))
+    return integers
 
 
 def _parse_numbers(cells: Cells, describe_cell: DescribeCell, decimal_comma: bool) -> Array:

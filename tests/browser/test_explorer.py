@@ -305,3 +305,14 @@ def test_the_curl_line_gives_the_pages_answer_for_every_kind_of_input(page, serv
     explore(page, pictures, "large")
     assert len(page.locator("#curl").text_content()) > 2**17  # More than one argument may hold.
     check()
+
+
+@pytest.mark.slow
+def test_a_long_id_is_sent_with_every_digit(page, tmp_path):
+    (tmp_path / "rows.csv").write_text(samples.as_csv([[10**15 + n] for n in range(4)], ["user"]))
+    hashed = zoo.Apply(lambda x: x[:, 0] % 97)
+    module = zoo.seeded(lambda: torch.nn.Sequential(hashed, torch.nn.Embedding(97, zoo.WIDTH), zoo.Layer()))
+    with serving(export(module, out=tmp_path / "m", data=tmp_path / "rows.csv").path) as server:
+        explore(page, server, "m")
+        page.get_by_label("user").fill(str(2**60 + 1))
+        expect_answer_for(page, server, "m", [2**60 + 1])

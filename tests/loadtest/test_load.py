@@ -9,11 +9,14 @@ import time
 
 import numpy as np
 import pytest
+from torch import nn
 
+from highwaynet.export import export
 from highwaynet.loadtest.results import RunStats
 from highwaynet.loadtest.sweep import sweep
 from tests import zoo
 from tests.processes import HIGHWAY, environment, eventually, highway, serving
+from tests.samples import as_csv
 
 BRIEFLY = ["--duration", 0.3, "--warmup", 0, "--concurrency", 4]
 
@@ -98,3 +101,13 @@ def test_a_server_that_is_not_there_is_a_message():
         closed.bind(("127.0.0.1", 0))
         result = highway("load", f"127.0.0.1:{closed.getsockname()[1]}")
     assert (result.returncode, result.stderr.startswith("error: cannot reach")) == (2, True)
+
+
+@pytest.mark.parametrize("shape", [None, "4x4"])
+@pytest.mark.slow
+def test_a_model_whose_table_had_no_label_can_be_loaded(shape, tmp_path):
+    (tmp_path / "rows.csv").write_text(as_csv(np.arange(64).reshape(4, 16).tolist(), list("abcdefghijklmnop")))
+    module = zoo.seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(16, zoo.WIDTH), zoo.Layer()))
+    path = export(module, out=tmp_path / "m", data=tmp_path / "rows.csv", shape=shape).path
+    with serving(path) as server:
+        assert load(server, "--check", path)["passed"]

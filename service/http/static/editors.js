@@ -21,14 +21,18 @@ export function editorFor({ input, inputs, axes }, changed) {
   return make(input, changed);
 }
 
-function tableEditor({ encoding: { columns } }, changed) {
+function tableEditor({ encoding: { columns, integers } }, changed) {
   const option = (value, text = value) => element("option", { value }, text);
   const fields = columns.map((column) =>
     column.kind === "number"
       ? element("input", { inputMode: "decimal", placeholder: column.imputed ? "unknown" : "", autocomplete: "off" })
       : element("select", {}, option("", "unknown"), ...column.categories.map((category) => option(category))),
   );
-  const cell = ({ kind }, { value }) => (!value.trim() ? null : kind === "number" ? numberOrText(value) : value);
+  function cell({ kind }, { value }) {
+    if (!value.trim()) return null;
+    if (integers && !Number.isSafeInteger(Number(value))) return value; // As a number, a long id would be rounded.
+    return kind === "number" ? numberOrText(value) : value;
+  }
   const row = (valueOf) => Object.fromEntries(columns.map((column, n) => [column.name, valueOf(column, fields[n])]));
   const send = () => changed({ instance: row(cell), subject: "The row" });
   const labels = columns.map(({ name }, n) => element("label", {}, element("span", { title: name }, name), fields[n]));
