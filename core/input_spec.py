@@ -273,7 +273,8 @@ class InputSpec:
         value = given[position].item()
         shown = int(value) if value % 1 == 0 and abs(value) < MAX_INTEGER else given[position]
         if self.column_names:
-            column = quoted(self.column_names[position[-1]])
-            raise InputError(f"{where}{subscript(position[:-1])}: {column} is {shown!s}; it takes {wanted}")
+            row = position[: given.ndim - len(self.shape)]
+            column = quoted(self.column_names[np.ravel_multi_index(position[len(row) :], self.shape)])
+            raise InputError(f"{where}{subscript(row)}: {column} is {shown!s}; it takes {wanted}")
         there = " there" if math.prod(self.limits.low.shape) > 1 else ""
         raise InputError(f'{where}{subscript(position)} is {shown!s}; "{self.name}" takes {wanted}{there}')

@@ -135,7 +135,7 @@ def _from_data(examples: Examples, signature: Signature, count: int, rows: int) 
     pool = examples.batch(signature, indices)
     if isinstance(table := signature.encoding, TableEncoding):  # A round trip through cells, to match the server.
         cells = list(zip(*(table.decode(row).values() for row in pool.array), strict=True))
-        pool = Batch({INPUT: table.encode(cells, str).rows.astype(pool.array.dtype)})
+        pool = signature.encode(table.encode(cells, str).rows)
     return [_padded_to_longest(pool.repeated(rows, start * rows), signature) for start in range(count)]
 
 
@@ -174,7 +174,7 @@ def _made_up(details: ModelDetails, signature: Signature, count: int, rows: int)
             uniform_rounded(*c.range, (rows,)) if isinstance(c, NumberColumn) else random.choice(c.categories, rows)
             for c in table.columns
         ]
-        return table.encode([column.tolist() for column in cells], str).rows
+        return table.encode([column.tolist() for column in cells], str).rows.reshape(shape)
 
     def lengths() -> dict[SequenceAxis, int]:
         return {

@@ -102,7 +102,7 @@ def _with_ids(inputs: InputDescription, name: str, ids: tuple[IdRange, ...]) -> 
     """Records an input's ids. They have no scale, and no median to stand in for an empty cell."""
     inputs = inputs.with_input(name, ids=ids)
     spec, rows = inputs.signature.specs[name], inputs.rows.arrays[name]
-    if isinstance(table := spec.encoding, TableEncoding) and rows.shape[1:] == (len(table.columns),):
+    if isinstance(table := spec.encoding, TableEncoding) and rows[0].size == len(table.columns):
         return inputs.with_input(name, encoding=_imputing_commonest_ids(table, spec, rows))
     if any(each.columns for each in ids):
         return inputs.with_input(name, **_scale_of(spec.without_ids(rows), spec.is_variable))
@@ -111,9 +111,10 @@ def _with_ids(inputs: InputDescription, name: str, ids: tuple[IdRange, ...]) -> 
 
 def _imputing_commonest_ids(table: TableEncoding, spec: InputSpec, rows: Array) -> TableEncoding:
     """Returns the encoding, with each embedded column's commonest id in place of its median."""
-    is_embedded = np.broadcast_to(spec.limits.is_id & spec.limits.whole, rows.shape[1:])
+    is_embedded = np.broadcast_to(spec.limits.is_id & spec.limits.whole, rows.shape[1:]).ravel()
+    cells = rows.reshape(len(rows), -1)
     columns = tuple(
-        column.model_copy(update={"median": float(mode(rows[:, at]))}) if is_embedded[at] else column
+        column.model_copy(update={"median": float(mode(cells[:, at]))}) if is_embedded[at] else column
         for at, column in enumerate(table.columns)
     )
     return table.model_copy(update={"columns": columns})
@@ -132,7 +133,7 @@ def _as_model_takes(table: TableEncoding, *, integers: bool, impute: bool) -> Ta
 def _keeps_encoding(first: Input, inputs: InputDescription) -> bool:
     """Returns whether instances can still be images or a table's records, as the data's were."""
     if isinstance(first.encoding, TableEncoding):
-        return len(first.shape) == 1 and not inputs.signature.variable_axes
+        return not inputs.signature.variable_axes
     return inputs.signature.flat_values is not None and not first.ids
 
 

@@ -49,8 +49,10 @@ def raw_rows(source: Source, manifest: Manifest, fitted: Batch) -> list[RawRow]:
 
 def _as_record(names: list[str], values: Any) -> dict[str, Any]:
     """Returns a row by column. A table's cells are numbers, even where the model takes booleans."""
-    cells = [int(value) if type(value) is bool else value for value in values]
-    return dict(zip(names, cells, strict=True))
+    cells = np.ravel(values)
+    if cells.dtype == bool:
+        cells = cells.astype(int)
+    return dict(zip(names, cells.tolist(), strict=True))
 
 
 def _as_source_takes(inputs: Sequence[Input], source: Source) -> list[Input]:

@@ -256,7 +256,8 @@ class TableEncoding(Record):
 
     def decode(self, row: Array) -> dict[str, float | str | None]:
         """Returns the cells that a row came from. An unseen category comes back empty."""
-        return {column.name: column.decode(row[span]) for column, span in zip(self.columns, self._spans, strict=True)}
+        spans = zip(self.columns, self._spans, strict=True)
+        return {column.name: column.decode(row.ravel()[span]) for column, span in spans}
 
     def default_record(self) -> dict[str, float | str | None]:
         """Returns a record with each column's median or commonest category."""

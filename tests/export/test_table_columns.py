@@ -1,4 +1,4 @@
-"""A model that takes a table's row as integers knows its columns by name, and gets every digit."""
+"""Someone else's model knows a table's columns by name, whatever type and shape it takes a row in."""
 
 import numpy as np
 import pandas
@@ -139,3 +139,43 @@ def test_a_file_of_any_other_integer_type_knows_its_columns(dtype, tmp_path):
         predictions = server.predict([{"b": 1, "a": 0}, row.tolist()]).json()["predictions"]
     expected = module(row.expand(2, -1)).softmax(1).detach()
     np.testing.assert_allclose([each["probabilities"] for each in predictions], expected, atol=1e-6)
+
+
+class Grid(nn.Module):
+    """It takes a row of four cells as 2x2, and embeds the third."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(5, 2)
+        self.rest = nn.Sequential(nn.Linear(5, zoo.WIDTH), zoo.Layer(), nn.Linear(zoo.WIDTH, 2))
+
+    def forward(self, x):
+        return self.rest(torch.cat([x[:, 0] / 2, self.embed(x[:, 1, 0].long()), x[:, 1, 1:] / 2], 1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+@pytest.mark.slow
+def test_a_file_that_takes_a_row_with_more_axes_knows_its_columns(dtype, tmp_path):
+    module = zoo.seeded(Grid)
+    file = zoo.save_with_old_exporter(module, (2, 2), tmp_path / "m.onnx", dtype=dtype)
+    table = tmp_path / "rows.csv"
+    table.write_text(as_csv([[row, 9 - row, min(row, 4), row % 3] for row in range(9)], list("abcd")))
+    path = export(file, out=tmp_path / "m", data=table, examples=1, impute=True).path
+    forms = [{"d": 2, "c": 4, "b": 7, "a": 1}, {"d": 2, "c": None, "b": 7, "a": 1}, [1, 7, 4, 2], [[1, 7], [4, 2]]]
+    with serving(path) as server:
+        predictions = server.predict(forms).json()["predictions"]
+        refusal = server.predict([forms[0], forms[0] | {"c": 5}]).json()["error"]
+        for flags in ([], ["--data", table, "--protocol", "v2"]):
+            run = highway("load", server.url, "--duration", 0.2, "--warmup", 0, "--check", path, *flags)
+            assert run.returncode == 0, run.stdout + run.stderr
+    expected = module(torch.tensor([forms[-1]] * len(forms), dtype=dtype)).softmax(1).detach()
+    np.testing.assert_allclose([each["probabilities"] for each in predictions], expected, atol=1e-6)
+    assert refusal == 'instances[1]: "c" is 5; it takes whole ids from 0 to 4'
+
+
+def test_a_module_that_takes_a_row_as_one_channel_knows_its_columns(table, tmp_path):
+    layers = [zoo.Apply(lambda x: x / 1e15), nn.Conv1d(1, zoo.WIDTH, 3), nn.Flatten(), zoo.Layer()]
+    module = nn.Sequential(*layers, nn.Linear(zoo.WIDTH, 2))
+    model = load(export(module, out=tmp_path / "m", data=table).path)
+    expected = module(torch.tensor(ROWS, dtype=torch.float32)[:, None]).detach()
+    np.testing.assert_allclose(model.predict(pandas.DataFrame(map(record, ROWS))).logits, expected, atol=1e-5)
