@@ -26,6 +26,9 @@ MAX_INTEGER = 2**63 - 2**10
 MAX_EXACT_FLOAT64 = 2**53 - 1
 """A larger whole number may have been rounded on its way to a float64."""
 
+ONLY_AS_INTEGER = "an id above 2^{bits} only as an integer, in JSON or an int64 array, as a float may have rounded it"
+"""What an input takes, for the refusal of such a number."""
+
 DType = Literal["float32", "int64", "int32", "int16", "int8", "uint8", "bool"]
 Role = Literal["values", "mask", "lengths"]
 
@@ -260,10 +263,7 @@ class InputSpec:
         position = tuple(np.argwhere(bad)[0])
         low, high, whole, is_id = (np.broadcast_to(limit, given.shape)[position] for limit in self.limits)
         if is_rounded:
-            wanted = (
-                f"an id above 2^{exact_bits} only as an integer, in JSON or an int64 array, "
-                "since a float may have rounded it"
-            )
+            wanted = ONLY_AS_INTEGER.format(bits=exact_bits)
         elif self.takes_booleans:
             wanted = "0 or 1, or true or false"
         elif is_id:

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from ...core.arrays import FLOAT32_MAX
 from ...core.errors import InputError, RowWarning, listed, quoted
-from ...core.input_spec import MAX_EXACT_FLOAT64, MAX_INTEGER, CheckImages, Encoded
+from ...core.input_spec import MAX_EXACT_FLOAT64, MAX_INTEGER, ONLY_AS_INTEGER, CheckImages, Encoded
 from ...core.locations import INSTANCES, Locator
 from ...core.record import Record
 from ...core.types import Array
@@ -293,10 +293,7 @@ def _exact_integers(cells: Cells, numbers: Array, describe_cell: DescribeCell) -
         elif not number.is_integer():
             raise InputError(f"{describe_cell(row)} is {quoted(cell)}, which is not a whole number")
         elif abs(number) > MAX_EXACT_FLOAT64:
-            raise InputError(
-                f"{describe_cell(row)} is {quoted(cell)}; the model takes an id above 2^53 only as an integer, "
-                "in JSON or an int64 array, since a float may have rounded it"
-            )
+            raise InputError(f"{describe_cell(row)} is {quoted(cell)}; it takes {ONLY_AS_INTEGER.format(bits=53)}")
         if abs(number) > MAX_INTEGER:
             raise InputError(f"{describe_cell(row)} is {quoted(cell)}, which is not an int64")
         integers.append(int(number))
