@@ -29,9 +29,14 @@ class PerformanceAccumulator:
         """Adds a batch. `truth` is -1 for a row that has no label, or one that the model does not know."""
         predicted, known = logits.argmax(1), truth >= 0
         exact = logits[known].astype(np.float64)
-        self._loss += float((np.logaddexp.reduce(exact, 1) - exact[np.arange(len(exact)), truth[known]]).sum())
+        self._loss += float(
+            (np.logaddexp.reduce(exact, 1) - exact[np.arange(len(exact)), truth[known]]).sum()
+        )
         self._rows, self._labelled = self._rows + len(logits), self._labelled + int(labelled.sum())
-        self._known, self._correct = self._known + len(exact), self._correct + int((predicted == truth).sum())
+        self._known, self._correct = (
+            self._known + len(exact),
+            self._correct + int((predicted == truth).sum()),
+        )
         self._changed += int((predicted != intact_classes).sum())
 
     def result(self) -> Performance:
@@ -83,7 +88,11 @@ class WordAccumulator:
         """Returns the words with the highest gates, and those with the lowest. Rare ones count only in small data."""
         common = [token for token, count in self._counts.items() if count >= MIN_WORD_COUNT]
         words = [
-            Word(token=token, gate=round(self._sums[token] / self._counts[token], 6), count=self._counts[token])
+            Word(
+                token=token,
+                gate=round(self._sums[token] / self._counts[token], 6),
+                count=self._counts[token],
+            )
             for token in (common if len(common) >= 2 * LISTED_WORDS else self._counts)
         ]
         words.sort(key=lambda word: (-word.gate, word.token))

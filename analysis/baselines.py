@@ -34,19 +34,28 @@ def build_network(kind: Kind, features: int, classes: int, depth: int, width: in
         highway.transform = _plain(width, width)
         return highway
 
-    return nn.Sequential(_plain(features, width), *(layer() for _ in range(depth - 1)), nn.Linear(width, classes))
+    return nn.Sequential(
+        _plain(features, width), *(layer() for _ in range(depth - 1)), nn.Linear(width, classes)
+    )
 
 
 def matched_width(kind: Kind, features: int, classes: int, depth: int, highway_width: int) -> int:
     """Returns the width that gives as many parameters as the highway network has, with its two maps a layer."""
 
     def parameters(width: int, maps: int) -> int:
-        return (features + 1) * width + (depth - 1) * maps * (width + 1) * width + (width + 1) * classes
+        return (
+            (features + 1) * width
+            + (depth - 1) * maps * (width + 1) * width
+            + (width + 1) * classes
+        )
 
     if kind == "highway":
         return highway_width
     target = parameters(highway_width, maps=2)
-    return min(range(highway_width, 2 * highway_width + 1), key=lambda width: abs(parameters(width, maps=1) - target))
+    return min(
+        range(highway_width, 2 * highway_width + 1),
+        key=lambda width: abs(parameters(width, maps=1) - target),
+    )
 
 
 def _plain(inputs: int, width: int) -> nn.Sequential:

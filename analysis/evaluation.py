@@ -68,7 +68,9 @@ class Evaluation(Record):
     accuracy: float
     accuracy_interval: tuple[float, float]
     log_loss: float
-    calibration_error: float = Field(description="The mean gap between confidence and accuracy, over the bins' rows.")
+    calibration_error: float = Field(
+        description="The mean gap between confidence and accuracy, over the bins' rows."
+    )
     unusual_rows: int | None
     classes: list[ClassScores]
     confusions: list[Confusion]
@@ -79,7 +81,11 @@ class Evaluation(Record):
 
 def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
     rows, bins = len(answers.rows), _calibration(answers)
-    wrong = zip(_true_labels(answers)[~answers.is_right], answers.predicted_labels[~answers.is_right], strict=True)
+    wrong = zip(
+        _true_labels(answers)[~answers.is_right],
+        answers.predicted_labels[~answers.is_right],
+        strict=True,
+    )
     return Evaluation(
         model=bundle.name,
         version=bundle.version,
@@ -88,7 +94,8 @@ def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
         accuracy=answers.accuracy,
         accuracy_interval=_wilson_interval(answers.accuracy, rows),
         log_loss=_log_loss(answers),
-        calibration_error=sum(each.rows * abs(each.confidence - each.accuracy) for each in bins) / rows,
+        calibration_error=sum(each.rows * abs(each.confidence - each.accuracy) for each in bins)
+        / rows,
         unusual_rows=None if answers.unusual is None else int(answers.unusual.sum()),
         classes=_class_scores(answers),
         confusions=[
@@ -101,12 +108,19 @@ def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
     )
 
 
-def with_comparison(result: Evaluation, after: Answers, other: Bundle, before: Answers) -> Evaluation:
+def with_comparison(
+    result: Evaluation, after: Answers, other: Bundle, before: Answers
+) -> Evaluation:
     """`after` are the answers that were evaluated, and `before` are those of `other`."""
     own_warnings = [
-        f"for {other.name} version {other.version}, {w}" for w in before.warnings if w not in after.warnings
+        f"for {other.name} version {other.version}, {w}"
+        for w in before.warnings
+        if w not in after.warnings
     ]
-    update = {"against": _compare(other, before, after), "warnings": [*result.warnings, *own_warnings]}
+    update = {
+        "against": _compare(other, before, after),
+        "warnings": [*result.warnings, *own_warnings],
+    }
     return result.model_copy(update=update)
 
 
@@ -125,14 +139,18 @@ def _compare(other: Bundle, before: Answers, after: Answers) -> Comparison:
         broken=broken,
         changed=[
             ChangedRow(row=row, label=label, before=old, after=new)
-            for row, label, old, new in zip(*(column[changes.changed].tolist() for column in columns), strict=True)
+            for row, label, old, new in zip(
+                *(column[changes.changed].tolist() for column in columns), strict=True
+            )
         ],
     )
 
 
 def _true_labels(answers: Answers) -> Array:
     """Returns them as the model spells them, where it knows them."""
-    return np.where(answers.truth < 0, answers.labels, np.array(answers.classes, object)[answers.truth])
+    return np.where(
+        answers.truth < 0, answers.labels, np.array(answers.classes, object)[answers.truth]
+    )
 
 
 def _log_loss(answers: Answers) -> float:
@@ -143,7 +161,11 @@ def _log_loss(answers: Answers) -> float:
 
 
 def _class_scores(answers: Answers) -> list[ClassScores]:
-    by_kind = (answers.truth[answers.truth >= 0], answers.predicted, answers.predicted[answers.is_right])
+    by_kind = (
+        answers.truth[answers.truth >= 0],
+        answers.predicted,
+        answers.predicted[answers.is_right],
+    )
     counts = (np.bincount(indices, minlength=len(answers.classes)).tolist() for indices in by_kind)
     return [
         ClassScores(
@@ -159,7 +181,10 @@ def _class_scores(answers: Answers) -> list[ClassScores]:
 
 
 def _calibration(answers: Answers) -> list[CalibrationBin]:
-    confidence, edges = answers.probabilities.max(1).astype(np.float64), np.linspace(0, 1, CALIBRATION_BINS + 1)
+    confidence, edges = (
+        answers.probabilities.max(1).astype(np.float64),
+        np.linspace(0, 1, CALIBRATION_BINS + 1),
+    )
     bin_of = np.searchsorted(edges[1:-1], confidence)
     return [
         CalibrationBin(
@@ -175,8 +200,13 @@ def _calibration(answers: Answers) -> list[CalibrationBin]:
 
 
 def _wilson_interval(share: float, rows: int) -> tuple[float, float]:
-    centre, margin = share + Z**2 / (2 * rows), Z * math.sqrt(share * (1 - share) / rows + (Z / (2 * rows)) ** 2)
-    return max((centre - margin) / (1 + Z**2 / rows), 0), min((centre + margin) / (1 + Z**2 / rows), 1)
+    centre, margin = (
+        share + Z**2 / (2 * rows),
+        Z * math.sqrt(share * (1 - share) / rows + (Z / (2 * rows)) ** 2),
+    )
+    return max((centre - margin) / (1 + Z**2 / rows), 0), min(
+        (centre + margin) / (1 + Z**2 / rows), 1
+    )
 
 
 def _paired_interval(fixed: int, broken: int, rows: int) -> tuple[float, float]:

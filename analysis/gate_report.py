@@ -20,7 +20,9 @@ def render(inspection: Inspection) -> str:
         title=html.escape(f"{inspection.model}, version {inspection.version}"),
         style=_read("style.css") + _read("report.css"),
         modules=json.dumps({"imports": _modules("report.js")}),
-        inspection=_without_folder(inspection).model_dump_json().replace("<", "\\u003c"),  # A label cannot end it.
+        inspection=_without_folder(inspection)
+        .model_dump_json()
+        .replace("<", "\\u003c"),  # A label cannot end it.
     )
 
 
@@ -32,7 +34,9 @@ def _read(name: str) -> str:
 def _modules(name: str) -> dict[str, str]:
     """Returns a script and all that it imports as data URLs, by name, for an import map."""
     source = _read(name)
-    encoded = b64encode(IMPORT.sub(r'from "\1"', source).encode()).decode()  # A data URL has no relative paths.
+    encoded = b64encode(
+        IMPORT.sub(r'from "\1"', source).encode()
+    ).decode()  # A data URL has no relative paths.
     modules = {name: f"data:text/javascript;base64,{encoded}"}
     for imported in IMPORT.findall(source):
         modules |= _modules(imported)

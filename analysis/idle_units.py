@@ -25,7 +25,9 @@ class IdleUnitFinder:
     and the bundle's own nodes decide which positions are padding.
     """
 
-    def __init__(self, model: onnx.ModelProto, structure: ModelStructure, units: int, device: Device) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, structure: ModelStructure, units: int, device: Device
+    ) -> None:
         """`structure` must come from `model`."""
         self.shut, self.saturated = np.ones(units, bool), np.ones(units, bool)
         self._session = open_session(_with_marked_gates(model, structure), device)
@@ -53,8 +55,12 @@ def _with_marked_gates(model: onnx.ModelProto, structure: ModelStructure) -> onn
         averaging = [use for use in activation.uses() if use.node not in classifier]
         assert averaging, "a bundle's graph averages each of its gates"
         gate = build("Sub", 1.0, activation) if layer.gate.flipped else activation
-        marks = build("Where", build("And", build("Less", low, gate), build("Less", gate, high)), 0.0, MARK)
-        marks = build("Sub", 1.0, marks) if layer.gate.flipped else marks  # The graph flips the mean back.
+        marks = build(
+            "Where", build("And", build("Less", low, gate), build("Less", gate, high)), 0.0, MARK
+        )
+        marks = (
+            build("Sub", 1.0, marks) if layer.gate.flipped else marks
+        )  # The graph flips the mean back.
         for node, index in averaging:
             node.replace_input_with(index, marks)
     ir.passes.Sequential(passes.TopologicalSortPass(), passes.RemoveUnusedNodesPass())(marked)
@@ -65,6 +71,8 @@ def _ancestors(graph: ir.Graph, value: ir.Value) -> set[ir.Node | None]:
     """Returns the nodes that a value is computed by, in a graph that is sorted."""
     nodes = {value.producer()}
     for node in reversed(list(ir.traversal.RecursiveGraphIterator(graph))):
-        if node in nodes or node.graph is not graph:  # A branch or a loop can only be the classifier's.
+        if (
+            node in nodes or node.graph is not graph
+        ):  # A branch or a loop can only be the classifier's.
             nodes.update([node, *node.predecessors()])
     return nodes

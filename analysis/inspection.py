@@ -22,7 +22,13 @@ from ..export.trace.dataflow import Value
 from ..export.trace.onnx_program import OnnxProgram
 from ..inputs.readers.dataset import Examples
 from ..inputs.readers.merged_warnings import MergedWarnings
-from .accumulators import GateAccumulator, Performance, PerformanceAccumulator, Word, WordAccumulator
+from .accumulators import (
+    GateAccumulator,
+    Performance,
+    PerformanceAccumulator,
+    Word,
+    WordAccumulator,
+)
 from .idle_units import SATURATED, SHUT, IdleUnitFinder
 from .lesions import LesionableModel
 
@@ -31,21 +37,31 @@ BATCH_ROWS = 256
 
 class LayerInspection(Record):
     name: str
-    gate_bias: list[float] | None = Field(description="T's pre-activation at x = 0, unless the gate has no bias.")
+    gate_bias: list[float] | None = Field(
+        description="T's pre-activation at x = 0, unless the gate has no bias."
+    )
     mean_gate: list[float]
     sample_gates: list[float]
     sample_outputs: list[float]
-    shut_units: list[int] = Field(description=f"Those whose T is below {SHUT} at every real position of every row.")
-    saturated_units: list[int] = Field(description=f"Those whose T is above {SATURATED} at all of them.")
+    shut_units: list[int] = Field(
+        description=f"Those whose T is below {SHUT} at every real position of every row."
+    )
+    saturated_units: list[int] = Field(
+        description=f"Those whose T is above {SATURATED} at all of them."
+    )
     lesion: Performance = Field(description="With this layer alone made to carry.")
-    opening_words: list[Word] = Field(description="For a text model, the tokens with the highest mean T.")
+    opening_words: list[Word] = Field(
+        description="For a text model, the tokens with the highest mean T."
+    )
     shutting_words: list[Word] = Field(description="And those with the lowest.")
 
 
 class ClassRouting(Record):
     label: str
     rows: int
-    routing: list[list[float]] = Field(description="By layer and unit: the class's mean gate minus that of all rows.")
+    routing: list[list[float]] = Field(
+        description="By layer and unit: the class's mean gate minus that of all rows."
+    )
 
 
 class Sample(Record):
@@ -62,12 +78,16 @@ class Inspection(Record):
     rows: int
     total_rows: int = Field(description="In the data, of which `rows` were inspected.")
     sampled: bool = Field(description="Whether those were picked at random.")
-    labelled: bool = Field(description="If not, rows are put in classes by what the model predicts.")
+    labelled: bool = Field(
+        description="If not, rows are put in classes by what the model predicts."
+    )
     warnings: list[str]
     intact: Performance
     sample: Sample
     layers: list[LayerInspection]
-    ranking: list[int] = Field(description="The layers' indices, from the one whose lesion does most to the least.")
+    ranking: list[int] = Field(
+        description="The layers' indices, from the one whose lesion does most to the least."
+    )
     classes: list[ClassRouting]
 
 
@@ -89,12 +109,20 @@ def inspect(
     has_labels = bool((truth[indices] >= 0).any())
     model, graph = Predictor(bundle, device), onnx.load_from_string(bundle.model)
     pair = examples.batch(bundle.signature, np.array([sample, sample]))
-    structure = ModelStructure(OnnxProgram(graph, Device(None)), _without_padding(bundle.signature, pair))
+    structure = ModelStructure(
+        OnnxProgram(graph, Device(None)), _without_padding(bundle.signature, pair)
+    )
     units = manifest.layers[-1].units.stop
-    lesionable, idle = LesionableModel(graph, structure, device), IdleUnitFinder(graph, structure, units, device)
+    lesionable, idle = (
+        LesionableModel(graph, structure, device),
+        IdleUnitFinder(graph, structure, units, device),
+    )
 
     gates, intact = GateAccumulator(len(manifest.labels), units), PerformanceAccumulator()
-    lesions, row_warnings = [PerformanceAccumulator() for _ in manifest.layers], MergedWarnings(bundle.signature)
+    lesions, row_warnings = (
+        [PerformanceAccumulator() for _ in manifest.layers],
+        MergedWarnings(bundle.signature),
+    )
     words = [WordAccumulator() for _ in manifest.layers]
     if len(examples.blank):
         warnings.append(f"left out {len(examples.blank):,} with no text")
@@ -111,7 +139,10 @@ def inspect(
             idle.add(rows)
             for index, accumulator in enumerate(lesions):
                 accumulator.add(
-                    lesionable.logits(rows, index), intact_classes[own], truth[batch[own]], labelled[batch[own]]
+                    lesionable.logits(rows, index),
+                    intact_classes[own],
+                    truth[batch[own]],
+                    labelled[batch[own]],
                 )
         on_progress((start + len(batch)) / len(indices))
 
@@ -162,25 +193,34 @@ def inspect(
                 rows=count,
                 routing=[_rounded(sums[n.units] / count - mean[n.units]) for n in manifest.layers],
             )
-            for label, sums, count in zip(manifest.labels, gates.sums, gates.rows.tolist(), strict=False)
+            for label, sums, count in zip(
+                manifest.labels, gates.sums, gates.rows.tolist(), strict=False
+            )
             if count
         ],
     )
 
 
-def _read_labels(examples: Examples, classes: Sequence[str], inspected: Array) -> tuple[Array, Array, list[str]]:
+def _read_labels(
+    examples: Examples, classes: Sequence[str], inspected: Array
+) -> tuple[Array, Array, list[str]]:
     """Returns each row's index in `classes` or -1, whether it has a label, and the warnings about labels."""
     labelled = np.isin(np.arange(len(examples)), labelled_rows(examples, classes))
     labels = np.where(labelled, "" if examples.labels is None else examples.labels, "")
     truth, warnings = true_classes(labels, classes, examples.name)
     if labelled.any() and (truth[inspected] < 0).all():
-        warnings.append("none of the rows picked has one of the model's labels; raise --rows to measure accuracy")
+        warnings.append(
+            "none of the rows picked has one of the model's labels; raise --rows to measure accuracy"
+        )
     return truth, labelled, warnings
 
 
 def _ranking(lesions: list[Performance]) -> list[int]:
     """Orders the layers by the predictions that their lesions change, and then by the loss."""
-    return sorted(range(len(lesions)), key=lambda index: (-lesions[index].changed, -(lesions[index].loss or 0)))
+    return sorted(
+        range(len(lesions)),
+        key=lambda index: (-lesions[index].changed, -(lesions[index].loss or 0)),
+    )
 
 
 def _add_words(by_layer: list[WordAccumulator], answer: Predictions) -> None:
@@ -194,7 +234,9 @@ def _without_padding(signature: Signature, pair: Batch) -> Batch:
     arrays = next(group_rows(signature, pair, max_padding=0))[1].arrays
     for axis in signature.variable_axes:
         if axis.batching == "padded":
-            arrays = axis.crop(arrays, max(axis.real_lengths(arrays, signature.specs).max(), axis.min_length))
+            arrays = axis.crop(
+                arrays, max(axis.real_lengths(arrays, signature.specs).max(), axis.min_length)
+            )
     return Batch(arrays)
 
 
@@ -213,7 +255,9 @@ def _biases_and_outputs(structure: ModelStructure) -> tuple[list[Array], list[Ar
         means: Array = units_first.reshape(len(units_first), -1).mean(1, np.float64)
         return means
 
-    biases = [by_unit(n.gate.pre_activation, at_zero) * (-1 if n.gate.flipped else 1) for n in layers]
+    biases = [
+        by_unit(n.gate.pre_activation, at_zero) * (-1 if n.gate.flipped else 1) for n in layers
+    ]
     return biases, [by_unit(layer.y, computed) for layer in layers]
 
 

@@ -31,7 +31,11 @@ class LesionableModel:
             carried, y = values[layer.carried.key], values[layer.y.key]
             for op in layer.views_of_carried():
                 node = values[op.key].producer()
-                carried = build(node.op_type, carried, *node.inputs[1:], **node.attributes) if node else carried
+                carried = (
+                    build(node.op_type, carried, *node.inputs[1:], **node.attributes)
+                    if node
+                    else carried
+                )
             # y is connected afterwards, or replacing its uses would rewire the switch's own input.
             switch = build("Where", build("Equal", lesion, index), carried, carried)
             y.replace_all_uses_with(switch, replace_graph_outputs=True)

@@ -39,7 +39,9 @@ class Run(Record):
     learning_rate: float
     width: int
     parameters: int
-    training_loss: float | None = Field(description="Cross-entropy after the last epoch. None if it diverged.")
+    training_loss: float | None = Field(
+        description="Cross-entropy after the last epoch. None if it diverged."
+    )
     validation_accuracy: float
     test_accuracy: float | None
 
@@ -65,10 +67,17 @@ def run_study(
     on_progress: Callable[[str, float], None],
 ) -> Study:
     """Trains every kind at every depth and rate. Each run is saved as it ends, and saved ones are not repeated."""
-    digest = hashlib.sha256(splits.train.x.numpy().tobytes() + splits.train.y.numpy().tobytes()).hexdigest()
+    digest = hashlib.sha256(
+        splits.train.x.numpy().tobytes() + splits.train.y.numpy().tobytes()
+    ).hexdigest()
     batch_size = min(max(len(splits.train) // 50, 16), 256)
-    conditions = StudySettings(data=digest, width=width, epochs=epochs, batch_size=batch_size, seed=seed)
-    runs = {(run.depth, run.kind, run.learning_rate): run for run in _earlier_runs(folder / RESULTS, conditions)}
+    conditions = StudySettings(
+        data=digest, width=width, epochs=epochs, batch_size=batch_size, seed=seed
+    )
+    runs = {
+        (run.depth, run.kind, run.learning_rate): run
+        for run in _earlier_runs(folder / RESULTS, conditions)
+    }
     plan = list(product(sorted(set(depths)), KINDS, sorted(set(learning_rates))))
     total, done = sum(depth for depth, _, _ in plan), 0
     for depth, kind, rate in plan:
@@ -77,8 +86,13 @@ def run_study(
             def progress(share: float, note: str = f"{kind}, depth {depth}, rate {rate:g}") -> None:
                 on_progress(note, (done + share * depth) / total)  # noqa: B023
 
-            runs[depth, kind, rate] = _train_one(splits, conditions, kind, depth, rate, device, progress)
-            replace_file(folder / RESULTS, _summary(conditions, list(runs.values())).model_dump_json(indent=1).encode())
+            runs[depth, kind, rate] = _train_one(
+                splits, conditions, kind, depth, rate, device, progress
+            )
+            replace_file(
+                folder / RESULTS,
+                _summary(conditions, list(runs.values())).model_dump_json(indent=1).encode(),
+            )
         done += depth
     return _summary(conditions, [runs[key] for key in plan])
 
@@ -89,9 +103,15 @@ def _earlier_runs(path: Path, conditions: StudySettings) -> tuple[Run, ...]:
     try:
         earlier = Study.model_validate_json(path.read_bytes())
     except ValidationError:
-        raise InputError(f"{path} is not a study that can be resumed; give --out another folder") from None
-    if changed := [name for name, value in conditions if value != getattr(earlier.conditions, name)]:
-        raise InputError(f"{path} is a study with another {' and '.join(changed)}; give --out another folder")
+        raise InputError(
+            f"{path} is not a study that can be resumed; give --out another folder"
+        ) from None
+    if changed := [
+        name for name, value in conditions if value != getattr(earlier.conditions, name)
+    ]:
+        raise InputError(
+            f"{path} is a study with another {' and '.join(changed)}; give --out another folder"
+        )
     return earlier.runs
 
 
@@ -99,7 +119,8 @@ def _summary(conditions: StudySettings, runs: list[Run]) -> Study:
     runs.sort(key=lambda run: (run.depth, KINDS.index(run.kind), run.learning_rate))
     searches = groupby(runs, key=lambda run: (run.depth, run.kind))
     best = [
-        min(search, key=lambda r: math.inf if r.training_loss is None else r.training_loss) for _, search in searches
+        min(search, key=lambda r: math.inf if r.training_loss is None else r.training_loss)
+        for _, search in searches
     ]
     return Study(conditions=conditions, runs=tuple(runs), best=tuple(best))
 
@@ -118,13 +139,18 @@ def _train_one(
     schedule = Schedule(conditions.epochs, conditions.batch_size, rate, weight_decay=0)
     with seeded(conditions.seed, schedule.batch_size * width):
         (standardise := Standardise(features)).fit(splits.train.x)
-        network = nn.Sequential(standardise, build_network(kind, features, classes, depth, width)).to(str(device))
+        network = nn.Sequential(
+            standardise, build_network(kind, features, classes, depth, width)
+        ).to(str(device))
         train = splits.train.to(torch.device(str(device)))
         optimiser = torch.optim.SGD(network.parameters(), momentum=0.9, nesterov=True, foreach=True)
         scheduler, steps = one_cycle(optimiser, schedule, len(train)), schedule.steps(len(train))
         for _ in range(schedule.epochs):
             run_epoch(
-                network, scheduler, train.shuffled(schedule.batch_size), lambda: progress(scheduler.last_epoch / steps)
+                network,
+                scheduler,
+                train.shuffled(schedule.batch_size),
+                lambda: progress(scheduler.last_epoch / steps),
             )
         loss = -evaluate(network, splits.train).log_likelihood
         return Run(

@@ -18,8 +18,17 @@ def plot_study(study: Study, path: Path) -> None:
     for kind, (colour, marker) in STYLES.items():
         runs = [run for run in study.best if run.kind == kind and run.training_loss is not None]
         depths = [run.depth for run in runs]
-        left.plot(depths, [max(run.training_loss or 0, 1e-9) for run in runs], color=colour, marker=marker, label=kind)
-        accuracies = [run.validation_accuracy if run.test_accuracy is None else run.test_accuracy for run in runs]
+        left.plot(
+            depths,
+            [max(run.training_loss or 0, 1e-9) for run in runs],
+            color=colour,
+            marker=marker,
+            label=kind,
+        )
+        accuracies = [
+            run.validation_accuracy if run.test_accuracy is None else run.test_accuracy
+            for run in runs
+        ]
         right.plot(depths, [100 * accuracy for accuracy in accuracies], color=colour, marker=marker)
     left.set(ylabel="training cross-entropy", yscale="log")
     right.set(ylabel=f"{'test' if tested else 'validation'} accuracy (%)")

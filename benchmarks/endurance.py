@@ -49,17 +49,24 @@ def main() -> None:
     checkpoint = parser.parse_args().checkpoint
     source, port = exports_of(checkpoint).bundle / "1", free_port()
     url, rows = f"http://127.0.0.1:{port}", load_checkpoint(checkpoint).rows
-    post = Post(f"{url}/predict", json.dumps({"instances": rows[:1].reshape(1, -1).tolist()}).encode())
+    post = Post(
+        f"{url}/predict", json.dumps({"instances": rows[:1].reshape(1, -1).tolist()}).encode()
+    )
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(source, (model := Path(folder, "m")) / "1")
         env = {"HIGHWAY_POLL_SECONDS": "0.05", "HIGHWAY_ACCESS_LOG": "false"}
-        with running(serve_command(model, port), env, post, "highway") as server, ThreadPoolExecutor(1) as pool:
+        with (
+            running(serve_command(model, port), env, post, "highway") as server,
+            ThreadPoolExecutor(1) as pool,
+        ):
             for reloading in (False, True):
                 waiting = pool.submit(longest_wait, port, post.body, stop := Event())
                 for version in range(2, 12):
                     reload(source, model, version, post) if reloading else time.sleep(0.3)
                 stop.set()
-                print(f"Longest wait, {'over 10 reloads' if reloading else 'at rest'}: {waiting.result():.0f} ms")
+                print(
+                    f"Longest wait, {'over 10 reloads' if reloading else 'at rest'}: {waiting.result():.0f} ms"
+                )
 
             print("MB after each 20 of 200 reloads:", end=" ")
             for version in range(12, 212):

@@ -31,7 +31,11 @@ from .harness import CACHE
 SIZES = (1, 4, 16, 64, 256, 1024)
 COLUMNS = ("eager", "stock", "portable", "fused", "predict")
 LIMIT_PRODUCTS = 12 * 16 * 2**18
-LIMIT_FLAGS = {"avx512": ["-DLANES=16", "-mavx512f"], "avx2": ["-DLANES=8", "-mavx2", "-mfma"], "neon": ["-DLANES=4"]}
+LIMIT_FLAGS = {
+    "avx512": ["-DLANES=16", "-mavx512f"],
+    "avx2": ["-DLANES=8", "-mavx2", "-mfma"],
+    "neon": ["-DLANES=4"],
+}
 
 
 def seconds_a_call(run: Callable[[], object], seconds: float = 0.1) -> float:
@@ -52,8 +56,13 @@ def eager(module: Stock, device: str, rows: Array) -> object:
 def arithmetic_limit(kernel: str) -> Callable[[], object]:
     """Returns a function that does LIMIT_PRODUCTS multiply-adds as fast as the kernel's instructions can."""
     CACHE.mkdir(parents=True, exist_ok=True)
-    source, library = Path(__file__).with_name("arithmetic_limit.c"), CACHE / f"arithmetic-limit-{kernel}.so"
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", *LIMIT_FLAGS[kernel], source, "-o", library], check=True)
+    source, library = (
+        Path(__file__).with_name("arithmetic_limit.c"),
+        CACHE / f"arithmetic-limit-{kernel}.so",
+    )
+    subprocess.run(
+        ["cc", "-O2", "-shared", "-fPIC", *LIMIT_FLAGS[kernel], source, "-o", library], check=True
+    )
     return partial(ctypes.CDLL(library).multiply_add, ctypes.c_long(LIMIT_PRODUCTS))
 
 
@@ -61,22 +70,39 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--threads", type=int, default=1, help="for all but Predictor, which takes every core it has")
+    parser.add_argument(
+        "--threads",
+        type=int,
+        default=1,
+        help="for all but Predictor, which takes every core it has",
+    )
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
     made, checkpoint = exports_of(args.checkpoint), load_checkpoint(args.checkpoint)
     device, bundle = choose_device(args.device), read_bundle(made.bundle)
-    portable, fused = (Engine(bundle, device, max(SIZES), args.threads, fuse=fuse) for fuse in (False, True))
+    portable, fused = (
+        Engine(bundle, device, max(SIZES), args.threads, fuse=fuse) for fuse in (False, True)
+    )
     predictor = load(made.bundle, device=args.device)
     torch.set_num_threads(args.threads)
     options = ort.SessionOptions()
     options.intra_op_num_threads = args.threads
     kernel = cpu_kernel() if fused.fused and device.gpu is None else None
     limit = {"limit": arithmetic_limit(kernel)} if kernel else {}
-    products = sum(part.weight.numel() for part in checkpoint.network.modules() if isinstance(part, torch.nn.Linear))
+    products = sum(
+        part.weight.numel()
+        for part in checkpoint.network.modules()
+        if isinstance(part, torch.nn.Linear)
+    )
 
-    print(f"On {device} ({kernel or device.provider}), with {fused.fused} layers fused", *fused.warnings, sep="\n")
-    print("Microseconds a batch, then stock's time over ours, then the share of the cores' arithmetic limit")
+    print(
+        f"On {device} ({kernel or device.provider}), with {fused.fused} layers fused",
+        *fused.warnings,
+        sep="\n",
+    )
+    print(
+        "Microseconds a batch, then stock's time over ours, then the share of the cores' arithmetic limit"
+    )
     print("gates  batch    eager    stock portable    fused  predict    fused  predict    limit")
     for gates in ("none", "full"):
         module = Stock(args.checkpoint, gates).to(str(device))
@@ -92,12 +118,18 @@ def main() -> None:
                 "fused": partial(fused.run, batch, OUTPUTS_FOR[gates]),
             } | limit
             rounds = [
-                {name: fused.thread.call(partial(seconds_a_call, run)) for name, run in runs.items()}
+                {
+                    name: fused.thread.call(partial(seconds_a_call, run))
+                    for name, run in runs.items()
+                }
                 | {"predict": seconds_a_call(partial(predictor.predict, rows, gates=gates))}
                 for _ in range(args.rounds)
             ]
             cells = [f"{median(r[name] for r in rounds) * 1e6:8.0f}" for name in COLUMNS]
-            cells += [f"{median(r['stock'] / r[name] for r in rounds):7.2f}x" for name in ("fused", "predict")]
+            cells += [
+                f"{median(r['stock'] / r[name] for r in rounds):7.2f}x"
+                for name in ("fused", "predict")
+            ]
             if limit:
                 work = size * products / LIMIT_PRODUCTS / args.threads
                 cells.append(f"{median(work * r['limit'] / r['fused'] for r in rounds):8.0%}")

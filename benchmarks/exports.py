@@ -27,7 +27,11 @@ class Stock(nn.Module):
         for layer in self.network.layers:
             gates.append(t := layer.gate(x).sigmoid())
             x = layer.transform(x) * t + x * (1 - t)
-        return (self.network.head(x), torch.stack(gates, 1)) if self.with_gates else self.network.head(x)
+        return (
+            (self.network.head(x), torch.stack(gates, 1))
+            if self.with_gates
+            else self.network.head(x)
+        )
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,13 @@ class Exports:
 
 def exports_of(checkpoint: Path) -> Exports:
     """Made once for each checkpoint. Delete the cache folder after changing the exporter."""
-    folder = CACHE / f"{hashlib.sha256(checkpoint.read_bytes()).hexdigest()[:12]}-format-{FORMAT_VERSION}"
-    exports = Exports(folder / "m", {gates: folder / f"stock-{gates}.onnx" for gates in ("none", "full")})
+    folder = (
+        CACHE
+        / f"{hashlib.sha256(checkpoint.read_bytes()).hexdigest()[:12]}-format-{FORMAT_VERSION}"
+    )
+    exports = Exports(
+        folder / "m", {gates: folder / f"stock-{gates}.onnx" for gates in ("none", "full")}
+    )
     if not exports.bundle.exists():
         export(checkpoint, out=exports.bundle, device="cpu")
     for gates, path in exports.stock.items():

@@ -51,11 +51,20 @@ class Post:
 
 
 def binary_post(url: str, rows: Array) -> Post:
-    tensor = {"name": "input", "datatype": "FP32", "shape": rows.shape, "parameters": {"binary_data_size": rows.nbytes}}
+    tensor = {
+        "name": "input",
+        "datatype": "FP32",
+        "shape": rows.shape,
+        "parameters": {"binary_data_size": rows.nbytes},
+    }
     outputs = [{"name": name} for name in OUTPUTS_FOR["mean"]]
-    text = json.dumps({"inputs": [tensor], "outputs": outputs, "parameters": {"binary_data_output": True}}).encode()
+    text = json.dumps(
+        {"inputs": [tensor], "outputs": outputs, "parameters": {"binary_data_output": True}}
+    ).encode()
     return Post(
-        f"{url}/v2/models/m/infer", text + rows.tobytes(), (("Inference-Header-Content-Length", str(len(text))),)
+        f"{url}/v2/models/m/infer",
+        text + rows.tobytes(),
+        (("Inference-Header-Content-Length", str(len(text))),),
     )
 
 
@@ -65,12 +74,18 @@ def free_port() -> int:
 
 
 @contextlib.contextmanager
-def running(command: list[str], env: dict[str, str], ready: Post, log: str) -> Iterator[subprocess.Popen[bytes]]:
+def running(
+    command: list[str], env: dict[str, str], ready: Post, log: str
+) -> Iterator[subprocess.Popen[bytes]]:
     """A server on core 0, once it answers."""
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{log}.log").open("w") as file:
         server = subprocess.Popen(
-            ["taskset", "-c", "0", *command], env=os.environ | env, stdout=file, stderr=file, start_new_session=True
+            ["taskset", "-c", "0", *command],
+            env=os.environ | env,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
         )
     try:
         deadline = time.monotonic() + 120
@@ -111,7 +126,9 @@ def send_load(post: Post, connections: int, seconds: int) -> Load:
     for index, body in enumerate(bodies):
         (CACHE / f"body-{index}").write_bytes(body)
     headers = "".join(f'wrk.headers["{name}"]="{value}" ' for name, value in post.headers)
-    rotation = WRK_ROTATION.format(count=len(bodies), prefix=CACHE / "body-") if post.other_bodies else ""
+    rotation = (
+        WRK_ROTATION.format(count=len(bodies), prefix=CACHE / "body-") if post.other_bodies else ""
+    )
     (script := CACHE / "post.lua").write_text(
         f'wrk.method="POST" {headers} wrk.body=io.open("{CACHE}/body-0", "rb"):read("*a") {rotation} {WRK_SUMMARY}'
     )

@@ -23,10 +23,18 @@ class Client(FastHttpUser):
     def on_start(self) -> None:
         options = self.environment.parsed_options
         self.headers = {"Authorization": f"Bearer {options.api_key}"} if options.api_key else {}
-        name = options.model or self.client.get("/v1/models", headers=self.headers).json()["models"][0]
+        name = (
+            options.model or self.client.get("/v1/models", headers=self.headers).json()["models"][0]
+        )
         takes = self.client.get(f"/v1/models/{name}", headers=self.headers).json()["input"]
-        row = [round(random.uniform(*takes["usual_range"]), 2) for _ in range(math.prod(takes["shape"]))]
-        self.route, self.body = f"/v1/models/{name}:predict", json.dumps({"instances": [row], "gates": options.gates})
+        row = [
+            round(random.uniform(*takes["usual_range"]), 2)
+            for _ in range(math.prod(takes["shape"]))
+        ]
+        self.route, self.body = (
+            f"/v1/models/{name}:predict",
+            json.dumps({"instances": [row], "gates": options.gates}),
+        )
 
     @task
     def predict(self) -> None:

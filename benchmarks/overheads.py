@@ -24,7 +24,9 @@ from .harness import CACHE, HIGHWAY, Post, binary_post, free_port, running, serv
 SECONDS, ROUNDS = 1, 11
 
 
-def compare(title: str, first: Callable[[], float], second: Callable[[], float], count: int = ROUNDS) -> None:
+def compare(
+    title: str, first: Callable[[], float], second: Callable[[], float], count: int = ROUNDS
+) -> None:
     rounds = [(first(), second()) for _ in range(count)]
     own = (f"{median(column):9,.0f}/s" for column in zip(*rounds, strict=True))
     print(f"{title:58}", *own, f"{median(a / b for a, b in rounds):6.2f}x", flush=True)
@@ -41,13 +43,22 @@ def main() -> None:
 
     def predict(count: int, gates: str, url: str = url) -> Post:
         rows = real[np.arange(count) % len(real)].reshape(count, -1)
-        return Post(f"{url}/v1/models/m:predict", dumps({"instances": rows, "gates": gates}))  # As `load` writes it.
+        return Post(
+            f"{url}/v1/models/m:predict", dumps({"instances": rows, "gates": gates})
+        )  # As `load` writes it.
 
     def rate(post: Post, connections: int) -> Callable[[], float]:
         return partial(wrk, post, connections, SECONDS)
 
     def own_generator(connections: int) -> float:
-        options = ["--data", str(CACHE / "row.npz"), "--concurrency", str(connections), "--duration", str(SECONDS)]
+        options = [
+            "--data",
+            str(CACHE / "row.npz"),
+            "--concurrency",
+            str(connections),
+            "--duration",
+            str(SECONDS),
+        ]
         report = subprocess.check_output(
             ["taskset", "-c", "1", HIGHWAY, "load", url, *options, "--rows", "16", "--json"]
         )
@@ -56,26 +67,42 @@ def main() -> None:
     with (
         running(serve_command(bundle, ports[0]), {}, predict(1, "none"), "highway"),
         running(
-            serve_command(exports_of(args.shallow).bundle, ports[1]), {}, predict(1, "none", shallow_url), "shallow"
+            serve_command(exports_of(args.shallow).bundle, ports[1]),
+            {},
+            predict(1, "none", shallow_url),
+            "shallow",
         ),
     ):
         for connections in (1, 64):
             none, mean = (rate(predict(1, gates), connections) for gates in ("none", "mean"))
             compare(f"gates=none against gates=mean, {connections} connection(s)", none, mean)
-        engine, served = Engine(read_bundle(bundle), Device(None), threads=1), rate(binary_post(url, real), 4)
+        engine, served = (
+            Engine(read_bundle(bundle), Device(None), threads=1),
+            rate(binary_post(url, real), 4),
+        )
         run = partial(engine.run, engine.bundle.signature.encode(real), OUTPUTS_FOR["mean"])
         bare = partial(engine.thread.call, partial(seconds_a_call, run, 1))
         compare(
-            "rows: binary V2 of 256 against the bare engine", lambda: len(real) * served(), lambda: len(real) / bare()
+            "rows: binary V2 of 256 against the bare engine",
+            lambda: len(real) * served(),
+            lambda: len(real) / bare(),
         )
-        compare("30 rows against 300, full gates", rate(predict(30, "full"), 1), rate(predict(300, "full"), 1))
+        compare(
+            "30 rows against 300, full gates",
+            rate(predict(30, "full"), 1),
+            rate(predict(300, "full"), 1),
+        )
         compare(
             "a tenth of the depth against all, full gates",
             rate(predict(30, "full", shallow_url), 1),
             rate(predict(30, "full"), 1),
         )
         np.savez(CACHE / "row.npz", x=real[:16])
-        compare("highway load against wrk, 16 rows", partial(own_generator, 16), rate(predict(16, "mean"), 16))
+        compare(
+            "highway load against wrk, 16 rows",
+            partial(own_generator, 16),
+            rate(predict(16, "mean"), 16),
+        )
 
 
 if __name__ == "__main__":

@@ -42,9 +42,17 @@ def main() -> None:
     _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     port, rows = free_port(), load_checkpoint(args.checkpoint).rows[:ROWS]
-    url, text = f"http://127.0.0.1:{port}", json.dumps({"instances": rows.reshape(ROWS, -1).tolist()})
-    for name, post in (("JSON", Post(f"{url}/predict", text.encode())), ("binary", binary_post(url, rows))):
-        with running(serve_command(exports_of(args.checkpoint).bundle, port), {}, post, "highway") as server:
+    url, text = (
+        f"http://127.0.0.1:{port}",
+        json.dumps({"instances": rows.reshape(ROWS, -1).tolist()}),
+    )
+    for name, post in (
+        ("JSON", Post(f"{url}/predict", text.encode())),
+        ("binary", binary_post(url, rows)),
+    ):
+        with running(
+            serve_command(exports_of(args.checkpoint).bundle, port), {}, post, "highway"
+        ) as server:
             ratios, before = [], wrk(post, FEW, 5)
             for _ in range(args.rounds):
                 load, peak, files = flood(post, psutil.Process(server.pid), args.seconds)

@@ -36,7 +36,9 @@ def peer_bin(name: str) -> Path:
     venv = CACHE / name
     if not (venv / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin/pip", "install", "-q", "onnxruntime", *PEERS[name][0].split()], check=True)
+        subprocess.run(
+            [venv / "bin/pip", "install", "-q", "onnxruntime", *PEERS[name][0].split()], check=True
+        )
         (venv / "installed").touch()
     return venv / "bin"
 
@@ -51,7 +53,10 @@ def started_server(
         route, command = "/predict", serve_command(exports.bundle, port)
     else:
         route, bin_folder = PEERS[name][1], peer_bin(name)
-        command = [str(bin_folder / "python"), str(Path(__file__).with_name("peers") / f"peer_{name}.py")]
+        command = [
+            str(bin_folder / "python"),
+            str(Path(__file__).with_name("peers") / f"peer_{name}.py"),
+        ]
         env |= {
             "PEER_MODEL": str(exports.stock[gates]),
             "PEER_PORT": str(port),
@@ -96,12 +101,20 @@ def main() -> None:
         for gates in ("none", "full"):
             with contextlib.ExitStack() as stack:
                 turns = {
-                    n: stack.enter_context(started_server(n, gates, connections, exports, row, gate_count))
+                    n: stack.enter_context(
+                        started_server(n, gates, connections, exports, row, gate_count)
+                    )
                     for n in names
                 }
-                rounds = [{name: turn(args.seconds) for name, turn in turns.items()} for _ in range(args.rounds)]
+                rounds = [
+                    {name: turn(args.seconds) for name, turn in turns.items()}
+                    for _ in range(args.rounds)
+                ]
             for name in names:
-                own, ratio = median(r[name] for r in rounds), median(r["highway"] / r[name] for r in rounds)
+                own, ratio = (
+                    median(r[name] for r in rounds),
+                    median(r["highway"] / r[name] for r in rounds),
+                )
                 case = f"connections={connections:<2} gates={gates}"
                 print(f"{case} {name:9} {own:7.0f}/s  highway is {ratio:.2f}x", flush=True)
 

@@ -28,7 +28,10 @@ class Masked(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.embed = nn.Embedding(VOCABULARY, width, padding_idx=0)
-        self.highway, self.out = nn.Sequential(Highway(width), Highway(width)), nn.Linear(width, CLASSES)
+        self.highway, self.out = (
+            nn.Sequential(Highway(width), Highway(width)),
+            nn.Linear(width, CLASSES),
+        )
 
     def forward(self, ids: Tensor) -> Tensor:
         real = (ids != 0)[..., None]
@@ -54,7 +57,10 @@ class Recurrent(Masked):
 
 
 def post_of(url: str, lengths: list[int], random: np.random.Generator) -> Post:
-    first, *others = (json.dumps({"instances": [random.integers(1, VOCABULARY, n).tolist()]}).encode() for n in lengths)
+    first, *others = (
+        json.dumps({"instances": [random.integers(1, VOCABULARY, n).tolist()]}).encode()
+        for n in lengths
+    )
     return Post(url, first, other_bodies=tuple(others))
 
 
@@ -74,14 +80,20 @@ def main() -> None:
             torch.manual_seed(0)
             with tempfile.TemporaryDirectory() as folder:
                 data = random.integers(1, VOCABULARY, (64, LONGEST))
-                bundle = export(kind(width), out=Path(folder, "m"), data=data, variable="ids:1").path
+                bundle = export(
+                    kind(width), out=Path(folder, "m"), data=data, variable="ids:1"
+                ).path
                 with running(serve_command(bundle, port), {}, equal, "highway"):
                     rates = [
-                        [wrk(post, CONNECTIONS, args.seconds) for post in (equal, ragged)] for _ in range(args.rounds)
+                        [wrk(post, CONNECTIONS, args.seconds) for post in (equal, ragged)]
+                        for _ in range(args.rounds)
                     ]
             fixed, mixed = map(median, zip(*rates, strict=True))
             ratio = median(mixed / fixed for fixed, mixed in rates)
-            print(f"| {kind.__name__} | {width} | {fixed:,.0f} | {mixed:,.0f} | {ratio:.2f} |", flush=True)
+            print(
+                f"| {kind.__name__} | {width} | {fixed:,.0f} | {mixed:,.0f} | {ratio:.2f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

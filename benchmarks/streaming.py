@@ -36,9 +36,18 @@ def repeat_rows(data: Path, rows: int, folder: Path) -> Path:
     path = folder / f"{rows}{data.suffix}"
     if data.suffix == ".npz":
         with np.load(data) as archive:
-            np.savez(path, **{name: np.resize(array, (rows, *array.shape[1:])) for name, array in archive.items()})
+            np.savez(
+                path,
+                **{
+                    name: np.resize(array, (rows, *array.shape[1:]))
+                    for name, array in archive.items()
+                },
+            )
         return path
-    with data.open(encoding="utf-8", newline="") as source, path.open("w", encoding="utf-8", newline="") as target:
+    with (
+        data.open(encoding="utf-8", newline="") as source,
+        path.open("w", encoding="utf-8", newline="") as target,
+    ):
         header, *records = filter(None, csv.reader(source))
         csv.writer(target).writerows([header, *islice(cycle(records), rows)])
     return path
@@ -47,7 +56,9 @@ def repeat_rows(data: Path, rows: int, folder: Path) -> Path:
 def cost_of_predicting(bundle: Path, data: Path, out: Path, gates: str) -> Cost:
     command = [HIGHWAY, "predict", bundle, data, "--out", out, "--gates", gates, "--device", "cpu"]
     started = time.monotonic()
-    done = subprocess.run([sys.executable, "-c", PRINT_PEAK, *command], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", PRINT_PEAK, *command], capture_output=True, text=True
+    )
     if done.returncode:
         sys.exit(done.stderr)
     return Cost(int(done.stdout) / 1024, time.monotonic() - started)
@@ -55,21 +66,30 @@ def cost_of_predicting(bundle: Path, data: Path, out: Path, gates: str) -> Cost:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--case", type=Path, nargs=2, action="append", required=True, metavar=("BUNDLE", "DATA"))
+    parser.add_argument(
+        "--case", type=Path, nargs=2, action="append", required=True, metavar=("BUNDLE", "DATA")
+    )
     parser.add_argument("--rows", type=int, default=20_000, help="N")
-    parser.add_argument("--formats", nargs="+", choices=["csv", "parquet"], default=["csv", "parquet"])
+    parser.add_argument(
+        "--formats", nargs="+", choices=["csv", "parquet"], default=["csv", "parquet"]
+    )
     parser.add_argument("--gates", default="none")
     args = parser.parse_args()
     counts = (args.rows, 10 * args.rows)
-    print(f"{'data':28} {'output':8}", *(f"{count:>13,} rows" for count in counts), " memory    time")
+    print(
+        f"{'data':28} {'output':8}", *(f"{count:>13,} rows" for count in counts), " memory    time"
+    )
     for bundle, data in args.case:
         with tempfile.TemporaryDirectory() as name:
             files = [repeat_rows(data, count, Path(name)) for count in counts]
             for suffix in args.formats:
                 few, many = (
-                    cost_of_predicting(bundle, file, Path(name, f"out.{suffix}"), args.gates) for file in files
+                    cost_of_predicting(bundle, file, Path(name, f"out.{suffix}"), args.gates)
+                    for file in files
                 )
-                ratios = f"{many.megabytes / few.megabytes:6.2f}x {many.seconds / few.seconds:6.1f}x"
+                ratios = (
+                    f"{many.megabytes / few.megabytes:6.2f}x {many.seconds / few.seconds:6.1f}x"
+                )
                 print(f"{data.name:28} {suffix:8} {few} {many} {ratios}", flush=True)
 
 

@@ -37,13 +37,18 @@ def write(path: Path, records: list[dict[str, str]]) -> Path:
 
 def boosted(training: Path, test: Path, label: str, seed: int) -> float:
     """It gets categories as categories and empty cells as missing, which is how it does best."""
-    first, second = (read_dataset(path, ReadOptions(label=label)).train for path in (training, test))
+    first, second = (
+        read_dataset(path, ReadOptions(label=label)).train for path in (training, test)
+    )
     encoding = first.records.learn(np.arange(len(first)))
     categorical = [isinstance(column, CategoryColumn) for column in encoding.columns]
 
     def matrix(examples: Examples) -> Array:
         rows = examples.records.encode(encoding, np.arange(len(examples))).rows
-        return np.array([list(map(code, encoding.columns, encoding.decode(row).values())) for row in rows], float)
+        return np.array(
+            [list(map(code, encoding.columns, encoding.decode(row).values())) for row in rows],
+            float,
+        )
 
     def code(column: Column, cell: float | str | None) -> float | None:
         return column.categories.index(cell) if isinstance(cell, str) else cell
@@ -54,10 +59,16 @@ def boosted(training: Path, test: Path, label: str, seed: int) -> float:
 
 def over_http(checkpoint: Path, records: list[dict[str, str]], label: str) -> float:
     bundle, port = export(checkpoint, out=checkpoint.with_name("m")).path, free_port()
-    post = Post(f"http://127.0.0.1:{port}/predict", json.dumps({"instances": records, "gates": "none"}).encode())
+    post = Post(
+        f"http://127.0.0.1:{port}/predict",
+        json.dumps({"instances": records, "gates": "none"}).encode(),
+    )
     with running(serve_command(bundle, port), {}, post, "highway"):
         predictions = json.loads(post.send())["predictions"]
-    return mean(one["label"] == record[label].strip() for one, record in zip(predictions, records, strict=True))
+    return mean(
+        one["label"] == record[label].strip()
+        for one, record in zip(predictions, records, strict=True)
+    )
 
 
 def cost_of_reading(path: Path, label: str) -> tuple[float, int]:
@@ -78,18 +89,30 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=3)
     args = parser.parse_args()
     columns = read_columns(args.table, args.label)
-    records = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    records = [
+        dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
+    ]
     with tempfile.TemporaryDirectory() as name:
         folder, scores, cut = Path(name), [], len(records) * 4 // 5
         for seed in range(args.splits):
-            shuffled = [records[row] for row in np.random.default_rng(seed).permutation(len(records))]
-            training, test = write(folder / "train.csv", shuffled[:cut]), write(folder / "test.csv", shuffled[cut:])
+            shuffled = [
+                records[row] for row in np.random.default_rng(seed).permutation(len(records))
+            ]
+            training, test = (
+                write(folder / "train.csv", shuffled[:cut]),
+                write(folder / "test.csv", shuffled[cut:]),
+            )
             result = train(training, test=test, label=args.label, out=folder / "m.safetensors")
             scores.append((result.test_accuracy, boosted(training, test, args.label, seed)))
-            print(f"Split {seed}: highway {scores[-1][0]:.2%} in {result.seconds:.0f} s, boosting {scores[-1][1]:.2%}")
+            print(
+                f"Split {seed}: highway {scores[-1][0]:.2%} in {result.seconds:.0f} s, boosting {scores[-1][1]:.2%}"
+            )
         print("Mean: highway {:.2%}, boosting {:.2%}".format(*map(mean, zip(*scores, strict=True))))
         print(f"The last split over HTTP: {over_http(result.path, shuffled[cut:], args.label):.2%}")
-        few, many = (cost_of_reading(write(folder / "n.csv", records * times), args.label) for times in (1, 10))
+        few, many = (
+            cost_of_reading(write(folder / "n.csv", records * times), args.label)
+            for times in (1, 10)
+        )
         print(
             f"Reading ten times the rows takes {many[0] / few[0]:.1f}x the time and {many[1] / few[1]:.1f}x the memory"
         )

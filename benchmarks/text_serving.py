@@ -34,7 +34,10 @@ def bare_seconds(session: ort.InferenceSession, rows: list[Array]) -> float:
 
 def slowest_health_check(root: str, texts: list[str]) -> tuple[float, float]:
     """Returns it, and how long the request took. Its last text is empty, so it is tokenized and never run."""
-    instances = [*np.resize([f"{text} " * LARGE_REPEATS for text in texts], LARGE_ROWS).tolist(), ""]
+    instances = [
+        *np.resize([f"{text} " * LARGE_REPEATS for text in texts], LARGE_ROWS).tolist(),
+        "",
+    ]
     post, waits = Post(f"{root}/predict", json.dumps({"instances": instances}).encode()), []
     with ThreadPoolExecutor(1) as pool:
         started, sending = time.perf_counter(), pool.submit(post.send)
@@ -61,17 +64,26 @@ def main() -> None:
     root = f"http://127.0.0.1:{(port := free_port())}"
 
     def post(gates: str) -> Post:
-        first, *others = (json.dumps({"instances": [text], "gates": gates}).encode() for text in texts)
+        first, *others = (
+            json.dumps({"instances": [text], "gates": gates}).encode() for text in texts
+        )
         return Post(f"{root}/predict", first, other_bodies=tuple(others))
 
     for fused in ("auto", "off")[: 1 + bool(bundle.manifest.fused)]:
-        with running(serve_command(bundle.path, port), {"HIGHWAY_FUSED": fused}, post("mean"), "highway"):
+        with running(
+            serve_command(bundle.path, port), {"HIGHWAY_FUSED": fused}, post("mean"), "highway"
+        ):
             os.sched_setaffinity(0, {0})
             rounds = [
-                (bare_seconds(session, rows), *(1 / wrk(post(gates), 1, SECONDS) for gates in ("mean", "positions")))
+                (
+                    bare_seconds(session, rows),
+                    *(1 / wrk(post(gates), 1, SECONDS) for gates in ("mean", "positions")),
+                )
                 for _ in range(ROUNDS)
             ]
-            bare, with_means, with_positions = (1000 * median(each) for each in zip(*rounds, strict=True))
+            bare, with_means, with_positions = (
+                1000 * median(each) for each in zip(*rounds, strict=True)
+            )
             loaded = wrk(post("mean"), 64, SECONDS)
             print(
                 f"HIGHWAY_FUSED={fused}: bare {bare:.2f} ms; served {with_means:.2f} ms, or {with_means / bare:.2f}x; "
@@ -80,7 +92,9 @@ def main() -> None:
             os.sched_setaffinity(0, {1})
             if fused == "auto":
                 slowest, total = slowest_health_check(root, texts)
-                print(f"While a request was tokenized for {total:.1f} s, health took at most {1000 * slowest:.0f} ms")
+                print(
+                    f"While a request was tokenized for {total:.1f} s, health took at most {1000 * slowest:.0f} ms"
+                )
 
 
 if __name__ == "__main__":

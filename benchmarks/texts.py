@@ -21,7 +21,10 @@ from highwaynet.model import train
 from .harness import CACHE, Post, free_port, running, serve_command
 
 ENCODERS = {"characters": None, "minilm": "sentence-transformers/all-MiniLM-L6-v2"}
-TITLES = {"characters": "Character CNN, 2 highway layers", "minilm": "Frozen MiniLM, 2 highway layers"}
+TITLES = {
+    "characters": "Character CNN, 2 highway layers",
+    "minilm": "Frozen MiniLM, 2 highway layers",
+}
 
 
 class Texts(NamedTuple):
@@ -46,7 +49,10 @@ def baseline(training: Texts, test: Texts) -> float:
 def over_http(bundle: Path, test: Texts) -> float:
     url = f"http://127.0.0.1:{(port := free_port())}/predict"
     posts = [
-        Post(url, json.dumps({"instances": test.texts[start : start + 256], "gates": "none"}).encode())
+        Post(
+            url,
+            json.dumps({"instances": test.texts[start : start + 256], "gates": "none"}).encode(),
+        )
         for start in range(0, len(test.texts), 256)
     ]
     with running(serve_command(bundle, port), {}, posts[0], "highway"):
@@ -61,18 +67,27 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     names = sorted(path.name.removesuffix("-train.csv") for path in args.folder.glob("*-train.csv"))
-    table: dict[str, list[str]] = {title: [] for title in ("TF-IDF and a linear SVM", *TITLES.values())}
+    table: dict[str, list[str]] = {
+        title: [] for title in ("TF-IDF and a linear SVM", *TITLES.values())
+    }
     for name in names:
         training, test = (read(args.folder / f"{name}-{split}.csv") for split in ("train", "test"))
         table["TF-IDF and a linear SVM"].append(f"{baseline(training, test):.1%}")
         for kind, encoder in ENCODERS.items():
             (text, label), out = training.columns, args.out / f"{name}-{kind}.safetensors"
             result = train(
-                training.path, test=test.path, text=text, label=label, encoder=encoder, seed=args.seed, out=out
+                training.path,
+                test=test.path,
+                text=text,
+                label=label,
+                encoder=encoder,
+                seed=args.seed,
+                out=out,
             )
             served = over_http(export(out, out=out.with_suffix("")).path, test)
             print(
-                f"{name}, {kind}: the trainer has {result.test_accuracy:.2%}, and the server {served:.2%}", flush=True
+                f"{name}, {kind}: the trainer has {result.test_accuracy:.2%}, and the server {served:.2%}",
+                flush=True,
             )
             if served != result.test_accuracy:
                 raise SystemExit("they must be equal")

@@ -43,34 +43,59 @@ def changed_images(images: Array, others: Array, rng: np.random.Generator) -> Ca
     yield "transposed", images.transpose(0, 2, 1)
     yield "mirrored", images[:, :, ::-1]
     for spread in (10, 40):
-        yield f"noise of {spread} in 255", np.clip(images + rng.normal(0, spread, images.shape), 0, 255)
+        yield (
+            f"noise of {spread} in 255",
+            np.clip(images + rng.normal(0, spread, images.shape), 0, 255),
+        )
 
 
-def changed_tables(columns: dict[str, list[str]], numeric: Sequence[str], rng: np.random.Generator) -> Cases:
+def changed_tables(
+    columns: dict[str, list[str]], numeric: Sequence[str], rng: np.random.Generator
+) -> Cases:
     """A change to one column is made to each in turn, in an equal share of the rows."""
 
-    def each_column(change: Callable[[dict[str, Any], str, str], dict[str, Any]]) -> list[dict[str, Any]]:
-        rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    def each_column(
+        change: Callable[[dict[str, Any], str, str], dict[str, Any]],
+    ) -> list[dict[str, Any]]:
+        rows = [
+            dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
+        ]
         names = np.resize(numeric, len(rows) + 1).tolist()
-        return [row | change(row, name, other) for row, name, other in zip(rows, names, names[1:], strict=False)]
+        return [
+            row | change(row, name, other)
+            for row, name, other in zip(rows, names, names[1:], strict=False)
+        ]
 
     def scaled(factor: float) -> list[dict[str, Any]]:
-        return each_column(lambda row, name, _: {name: factor * float(row[name])} if row[name][:1].isdigit() else {})
+        return each_column(
+            lambda row, name, _: (
+                {name: factor * float(row[name])} if row[name][:1].isdigit() else {}
+            )
+        )
 
     yield "clean", columns
     yield "one column times 10", scaled(10)
     yield "one column over 10", scaled(0.1)
     yield "one column times 1.2", scaled(1.2)
-    yield "two columns swapped", each_column(lambda row, name, other: {name: row[other], other: row[name]})
+    yield (
+        "two columns swapped",
+        each_column(lambda row, name, other: {name: row[other], other: row[name]}),
+    )
     yield "one column empty", each_column(lambda row, name, _: {name: None})
-    yield "each column shuffled", {name: rng.permutation(cells).tolist() for name, cells in columns.items()}
+    yield (
+        "each column shuffled",
+        {name: rng.permutation(cells).tolist() for name, cells in columns.items()},
+    )
 
 
 def changed_texts(clean: list[str], others: list[str], rng: np.random.Generator) -> Cases:
     yield "clean", clean
     yield "in another alphabet", [text.lower().translate(TO_CYRILLIC) for text in clean]
     yield "in HTML", [f'<div class="message"><p>{text}</p></div>' for text in clean]
-    yield "letters shuffled", [" ".join("".join(rng.permutation(list(w))) for w in text.split()) for text in clean]
+    yield (
+        "letters shuffled",
+        [" ".join("".join(rng.permutation(list(w))) for w in text.split()) for text in clean],
+    )
     yield "words shuffled", [" ".join(rng.permutation(text.split())) for text in clean]
     yield "in capitals", [text.upper() for text in clean]
     yield "another data set", others
@@ -89,12 +114,22 @@ def report(title: str, model: Predictor, labels: Sequence[str], cases: Cases) ->
         gates, is_clean = answer.gate_means.mean(0), usual_gates is None
         usual_gates = gates if is_clean else usual_gates
         accuracy = "" if name == "another data set" else f"{np.mean(truth == answer.labels):.1%}"
-        print(f"  {name:42} {answer.unusual.mean():7.1%} {accuracy:>8} {abs(gates / usual_gates - 1).max():8.0%}")
+        print(
+            f"  {name:42} {answer.unusual.mean():7.1%} {accuracy:>8} {abs(gates / usual_gates - 1).max():8.0%}"
+        )
         if is_clean:
-            classes = [truth == label for label, n in zip(*np.unique_counts(truth), strict=True) if n >= MIN_CLASS_ROWS]
+            classes = [
+                truth == label
+                for label, n in zip(*np.unique_counts(truth), strict=True)
+                if n >= MIN_CLASS_ROWS
+            ]
             if shares := [answer.unusual[rows].mean() for rows in classes]:
-                shift = max(abs(answer.gate_means[rows].mean(0) / gates - 1).max() for rows in classes)
-                print(f"  {'clean, the highest of any one class':42} {max(shares):7.1%} {'':8} {shift:8.0%}")
+                shift = max(
+                    abs(answer.gate_means[rows].mean(0) / gates - 1).max() for rows in classes
+                )
+                print(
+                    f"  {'clean, the highest of any one class':42} {max(shares):7.1%} {'':8} {shift:8.0%}"
+                )
 
 
 def report_images(data: Path, other: Path, folder: Path, rng: np.random.Generator) -> None:
@@ -105,7 +140,9 @@ def report_images(data: Path, other: Path, folder: Path, rng: np.random.Generato
 
 def report_table(path: Path, label: str, folder: Path, rng: np.random.Generator) -> None:
     columns = read_columns(path, label)
-    records = rng.permutation([dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)])
+    records = rng.permutation(
+        [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    )
     training, test = np.split(records, [len(records) * 4 // 5])
     model = trained(tables.write(folder / "train.csv", training.tolist()), folder, label=label)
     encoding = load_checkpoint(folder / "m.safetensors").encoding
@@ -119,17 +156,27 @@ def report_texts(sets: Path, encoder: str | None, folder: Path, rng: np.random.G
     paths = sorted(sets.glob("*-test.csv"))
     for path, other in zip(paths, [*paths[1:], paths[0]], strict=True):
         name, test = path.name.removesuffix("-test.csv"), texts.read(path)
-        options = {"text": test.columns[0], "label": test.columns[1], "encoder": encoder, "epochs": TEXT_EPOCHS}
+        options = {
+            "text": test.columns[0],
+            "label": test.columns[1],
+            "encoder": encoder,
+            "epochs": TEXT_EPOCHS,
+        }
         model = trained(sets / f"{name}-train.csv", folder, **options)
         cases = changed_texts(test.texts, texts.read(other).texts, rng)
         report(
-            f"{name}, {'pretrained' if encoder else 'characters'}, {len(test.texts):,} rows", model, test.labels, cases
+            f"{name}, {'pretrained' if encoder else 'characters'}, {len(test.texts):,} rows",
+            model,
+            test.labels,
+            cases,
         )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=Path, nargs=2, metavar=("DATA", "OTHER"), help="two folders of IDX files")
+    parser.add_argument(
+        "--images", type=Path, nargs=2, metavar=("DATA", "OTHER"), help="two folders of IDX files"
+    )
     parser.add_argument("--table", nargs=2, action="append", default=[], metavar=("CSV", "LABEL"))
     parser.add_argument("--texts", type=Path, metavar="FOLDER", help="as for benchmarks.texts")
     args, rng = parser.parse_args(), np.random.default_rng

@@ -31,7 +31,11 @@ def instances_of(bundle: Bundle, data: Path) -> list[object]:
     if bundle.signature.text:
         return [examples.records.texts[row] for row in indices]
     rows, encoding = examples.batch(bundle.signature, indices).array, bundle.signature.encoding
-    return list(map(encoding.decode, rows) if isinstance(encoding, TableEncoding) else rows.reshape(len(rows), -1))
+    return list(
+        map(encoding.decode, rows)
+        if isinstance(encoding, TableEncoding)
+        else rows.reshape(len(rows), -1)
+    )
 
 
 def cases(bundle: Bundle, instances: list[object], port: int) -> Iterator[tuple[str, Post, int]]:
@@ -48,26 +52,40 @@ def cases(bundle: Bundle, instances: list[object], port: int) -> Iterator[tuple[
 
 
 def post_to(port: int, instances: list[object], rows: int) -> Post:
-    first, *others = (dumps({"instances": instances[n * rows : (n + 1) * rows]}) for n in range(BODIES))
+    first, *others = (
+        dumps({"instances": instances[n * rows : (n + 1) * rows]}) for n in range(BODIES)
+    )
     return Post(f"http://127.0.0.1:{port}/predict", first, other_bodies=tuple(others))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--case", type=Path, nargs=2, action="append", required=True, metavar=("BUNDLE", "DATA"))
+    parser.add_argument(
+        "--case", type=Path, nargs=2, action="append", required=True, metavar=("BUNDLE", "DATA")
+    )
     for path, data in parser.parse_args().case:
         bundle, ports = read_bundle(path), (free_port(), free_port())
         if bundle.unusual_model is None:
             raise SystemExit(f"{path} has no statistics, so there is nothing to compare")
-        instances, manifest = instances_of(bundle, data), bundle.manifest.model_copy(update={"usual_input": None})
+        instances, manifest = (
+            instances_of(bundle, data),
+            bundle.manifest.model_copy(update={"usual_input": None}),
+        )
         with tempfile.TemporaryDirectory() as folder:
             checked = write_bundle(Path(folder, "with", "m"), bundle)
             unchecked = write_bundle(
                 Path(folder, "without", "m"), replace(bundle, manifest=manifest, unusual_model=None)
             )
             with (
-                running(serve_command(checked, ports[0]), {}, post_to(ports[0], instances, 1), "highway"),
-                running(serve_command(unchecked, ports[1]), {}, post_to(ports[1], instances, 1), "without"),
+                running(
+                    serve_command(checked, ports[0]), {}, post_to(ports[0], instances, 1), "highway"
+                ),
+                running(
+                    serve_command(unchecked, ports[1]),
+                    {},
+                    post_to(ports[1], instances, 1),
+                    "without",
+                ),
             ):
                 both = zip(*(cases(bundle, instances, port) for port in ports), strict=True)
                 for (title, first, connections), (_, second, _) in both:

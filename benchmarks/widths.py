@@ -33,7 +33,9 @@ def exported(width: int, layers: int, carry: Carry) -> Bundle:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--widths", type=int, nargs="+", default=[1, 8, 50, 128, 256, 320, 384, 512])
+    parser.add_argument(
+        "--widths", type=int, nargs="+", default=[1, 8, 50, 128, 256, 320, 384, 512]
+    )
     parser.add_argument("--layers", type=int, default=8)
     parser.add_argument("--carry", choices=["coupled", "independent"], default="coupled")
     parser.add_argument("--device", default="cpu")
@@ -46,13 +48,21 @@ def main() -> None:
     print("width", *(f"{size:6}" for size in SIZES))
     for width in args.widths:
         bundle = exported(width, args.layers, args.carry)
-        engines = [engine.Engine(bundle, device, max(SIZES), args.threads, fuse=fuse) for fuse in (False, True)]
+        engines = [
+            engine.Engine(bundle, device, max(SIZES), args.threads, fuse=fuse)
+            for fuse in (False, True)
+        ]
         if not engines[1].fused:
-            raise SystemExit(f"width {width} was not fused: {[*bundle.report.warnings, *engines[1].warnings]}")
+            raise SystemExit(
+                f"width {width} was not fused: {[*bundle.report.warnings, *engines[1].warnings]}"
+            )
         cells = []
         for size in SIZES:
             batch = engines[0].bundle.probe.batch.repeated(size)
-            runs = [partial(seconds_a_call, partial(e.run, batch, OUTPUTS_FOR["mean"]), 0.02) for e in engines]
+            runs = [
+                partial(seconds_a_call, partial(e.run, batch, OUTPUTS_FOR["mean"]), 0.02)
+                for e in engines
+            ]
             rounds = [[engines[0].thread.call(run) for run in runs] for _ in range(args.rounds)]
             cells.append(f"{median(portable / fused for portable, fused in rounds):5.2f}x")
         print(f"{width:5}", *cells, flush=True)

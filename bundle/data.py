@@ -30,7 +30,9 @@ def open_examples(
     return open_dataset(data, read_options, inputs[0].encoding, parameters, on_progress)[-1]
 
 
-def read_examples(data: StrPath, inputs: Sequence[Input], read_options: ReadOptions | None = None) -> Examples:
+def read_examples(
+    data: StrPath, inputs: Sequence[Input], read_options: ReadOptions | None = None
+) -> Examples:
     """Reads all of those into memory."""
     return open_examples(data, inputs, read_options).read()
 
@@ -43,12 +45,18 @@ def chunk_rows(source: Source, manifest: Manifest, gates: GateDetail = "none") -
     signature = make_signature(manifest.inputs, manifest.axes)
     lengths = {axis: axis.usual_length for axis in signature.variable_axes}
     sizes = [math.prod(signature.row_shape(spec, lengths)) for spec in signature.inputs]
-    input_bytes = sum(size * np.dtype(spec.dtype).itemsize for size, spec in zip(sizes, signature.inputs, strict=True))
+    input_bytes = sum(
+        size * np.dtype(spec.dtype).itemsize
+        for size, spec in zip(sizes, signature.inputs, strict=True)
+    )
     outputs = 2 * len(manifest.labels) + len(manifest.layers)
     if gates == "full":
         outputs += sum(layer.width for layer in manifest.layers)
     if gates == "positions":
         longest = max(lengths.values(), default=1)
-        outputs += sum(math.prod(n if n > 0 else longest for n in layer.positions or ()) for layer in manifest.layers)
+        outputs += sum(
+            math.prod(n if n > 0 else longest for n in layer.positions or ())
+            for layer in manifest.layers
+        )
     fitting = MAX_CHUNK_BYTES // (source.row_bytes + input_bytes + VALUE_BYTES * outputs)
     return min(MAX_CHUNK_ROWS, 1 << max(fitting.bit_length() - 1, 0))

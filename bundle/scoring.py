@@ -63,7 +63,9 @@ class Changes:
     @classmethod
     def between(cls, before: Answers, after: Answers) -> "Changes":
         if not np.array_equal(before.rows, after.rows):
-            raise InputError("the two versions read other columns, so they cannot be given the same rows")
+            raise InputError(
+                "the two versions read other columns, so they cannot be given the same rows"
+            )
         fixed, broken = after.is_right & ~before.is_right, before.is_right & ~after.is_right
         renamed = before.predicted_labels != after.predicted_labels
         return cls(fixed | broken | (renamed & ~after.is_right), fixed, broken)
@@ -86,20 +88,26 @@ def labelled_rows(examples: Examples, classes: Sequence[str]) -> Array:
     return np.setdiff1d(np.flatnonzero([is_label[label] for label in labels]), examples.blank)
 
 
-def answer(bundle: Bundle, device: Device, chunks: Iterable[tuple[Examples, Array]], name: str) -> Answers:
+def answer(
+    bundle: Bundle, device: Device, chunks: Iterable[tuple[Examples, Array]], name: str
+) -> Answers:
     """Runs the chosen rows of each chunk of the data set called `name`. Every chosen row has a label."""
     model, warnings = Predictor(bundle, device), MergedWarnings(bundle.signature)
     batch_rows = min(MAX_BATCH_BYTES // bundle.signature.min_row_bytes + 1, MAX_BATCH_ROWS)
     rows, labels, probabilities, unusual = [], [], [], []
     for examples, chosen in chunks:
-        for indices in (chosen[first : first + batch_rows] for first in range(0, len(chosen), batch_rows)):
+        for indices in (
+            chosen[first : first + batch_rows] for first in range(0, len(chosen), batch_rows)
+        ):
             assert examples.labels is not None
             warnings.add(batch := examples.batch(bundle.signature, indices))
             rows.append(examples.start + indices)
             try:
                 result = model.predict(batch, gates="none")
             except InputError as error:
-                raise InputError(f"{name}, counting the labelled rows from row {rows[-1][0]}: {error}") from None
+                raise InputError(
+                    f"{name}, counting the labelled rows from row {rows[-1][0]}: {error}"
+                ) from None
             labels.append(examples.labels[indices].astype(object))
             probabilities.append(result.probabilities)
             unusual += [] if result.unusual is None else [result.unusual]
@@ -108,13 +116,23 @@ def answer(bundle: Bundle, device: Device, chunks: Iterable[tuple[Examples, Arra
     truth, on_labels = true_classes(texts := np.concatenate(labels), model.labels, name)
     flags = np.concatenate(unusual) if unusual else None
     messages = on_labels + warnings.messages()
-    return Answers(model.labels, np.concatenate(rows), texts, truth, np.concatenate(probabilities), flags, messages)
+    return Answers(
+        model.labels,
+        np.concatenate(rows),
+        texts,
+        truth,
+        np.concatenate(probabilities),
+        flags,
+        messages,
+    )
 
 
 def true_classes(labels: Array, classes: Sequence[str], where: str) -> tuple[Array, list[str]]:
     """Returns each label's index in `classes`, or -1 for one that is empty or unknown, and warnings about those."""
     truth, labelled, warnings = class_indices(labels, classes), labels != "", []
-    if (truth[labelled] < 0).any() and _are_positions(labels[labelled], len(classes), bool((truth >= 0).any())):
+    if (truth[labelled] < 0).any() and _are_positions(
+        labels[labelled], len(classes), bool((truth >= 0).any())
+    ):
         truth = class_indices(labels, list(map(str, range(len(classes)))))
         warnings.append(
             f"the labels are numbers, so they were matched to the classes by position: {_numbered(classes)}"
@@ -126,7 +144,9 @@ def true_classes(labels: Array, classes: Sequence[str], where: str) -> tuple[Arr
                 f"no label in {where} is one of the model's: it has {first}, and the model {listed(classes, 5)}; "
                 "`export --labels` names a model's classes"
             )
-        warnings.append(f"{unknown.sum()} rows have a label that the model does not know, such as {first}")
+        warnings.append(
+            f"{unknown.sum()} rows have a label that the model does not know, such as {first}"
+        )
     return truth, warnings
 
 

@@ -34,8 +34,12 @@ def inspect(
     reading: ReadOptions,
     bundle: Bundle,
     data: Annotated[str, Option(help=f"Its test split is used, if it has one. {DATA_HELP}")],
-    out: Annotated[Path | None, Option(help="The .html report.", show_default="NAME-gates.html, unless --json")] = None,
-    rows: Annotated[int | None, Option(min=1, help="Use this many, picked at random.", show_default="all")] = None,
+    out: Annotated[
+        Path | None, Option(help="The .html report.", show_default="NAME-gates.html, unless --json")
+    ] = None,
+    rows: Annotated[
+        int | None, Option(min=1, help="Use this many, picked at random.", show_default="all")
+    ] = None,
     sample: Annotated[int, Option(help="The row whose own gates and outputs are shown.")] = 0,
     device: Device = "auto",
     as_json: Json = False,
@@ -72,11 +76,20 @@ def inspect(
 
 def _summarise_inspection(result: "Inspection") -> str:
     layers, intact = result.layers, result.intact
-    scores = "no labels" if intact.accuracy is None else f"accuracy {intact.accuracy:.2%}, loss {intact.loss:.4f}"
-    shut, saturated = sum(len(n.shut_units) for n in layers), sum(len(n.saturated_units) for n in layers)
+    scores = (
+        "no labels"
+        if intact.accuracy is None
+        else f"accuracy {intact.accuracy:.2%}, loss {intact.loss:.4f}"
+    )
+    shut, saturated = (
+        sum(len(n.shut_units) for n in layers),
+        sum(len(n.saturated_units) for n in layers),
+    )
     unimportant = sum(layer.lesion.changed < SMALL_CHANGE for layer in layers)
     of_total = f" of {result.total_rows:,}" if result.rows < result.total_rows else ""
-    ranked = ", ".join(f"{n} ({layers[n].lesion.changed:.2%})" for n in result.ranking[:RANKED_LAYERS])
+    ranked = ", ".join(
+        f"{n} ({layers[n].lesion.changed:.2%})" for n in result.ranking[:RANKED_LAYERS]
+    )
     return (
         f"{result.rows:,}{of_total} row{'s' * (result.total_rows > 1)}: {scores}\n"
         f"Of {sum(len(layer.mean_gate) for layer in layers):,} units, {shut:,} are shut and {saturated:,} saturated\n"
@@ -89,12 +102,18 @@ def _summarise_inspection(result: "Inspection") -> str:
 def study(
     reading: ReadOptions,
     data: Data,
-    out: Annotated[Path, Option(help="A folder for study.json and study.png. A study in it is resumed.")] = Path(
-        "study"
-    ),
-    depth: Annotated[list[int] | None, Option(min=2, help="Repeat it for more.", show_default="10 20 50 100")] = None,
-    learning_rate: Annotated[list[float] | None, Option(help="Rates to try.", show_default="0.01 0.05 0.25")] = None,
-    width: Annotated[int, Option(min=1, help="The highway networks' width. The others match their size.")] = 50,
+    out: Annotated[
+        Path, Option(help="A folder for study.json and study.png. A study in it is resumed.")
+    ] = Path("study"),
+    depth: Annotated[
+        list[int] | None, Option(min=2, help="Repeat it for more.", show_default="10 20 50 100")
+    ] = None,
+    learning_rate: Annotated[
+        list[float] | None, Option(help="Rates to try.", show_default="0.01 0.05 0.25")
+    ] = None,
+    width: Annotated[
+        int, Option(min=1, help="The highway networks' width. The others match their size.")
+    ] = 50,
     epochs: Annotated[int, Option(min=1, help="Epochs in each run.")] = 8,
     seed: options.Seed = 0,
     device: Device = "auto",
@@ -128,7 +147,11 @@ def study(
             on_progress=show,
         )
     plot_study(result, plot := out / "study.png")
-    print(result.model_dump_json(indent=2) if as_json else f"{_study_table(result)}\nWrote {out / RESULTS} and {plot}")
+    print(
+        result.model_dump_json(indent=2)
+        if as_json
+        else f"{_study_table(result)}\nWrote {out / RESULTS} and {plot}"
+    )
 
 
 def _study_table(result: "Study") -> str:

@@ -23,7 +23,9 @@ from .terminal import escaping_output
 from .train import train
 
 FAILED_CHECK, BAD_INPUT = 1, 2
-EXTRA_OF = dict.fromkeys(("torch", "onnx", "onnx_ir", "onnxscript", "pooch", "safetensors", "sklearn"), "train")
+EXTRA_OF = dict.fromkeys(
+    ("torch", "onnx", "onnx_ir", "onnxscript", "pooch", "safetensors", "sklearn"), "train"
+)
 EXTRA_OF |= dict.fromkeys(("aiohttp", "yarl", "hdrh", "matplotlib"), "load")
 EXTRA_OF |= {"transformers": "text", "pyarrow": "parquet", "openpyxl": "xlsx"}
 
@@ -40,14 +42,20 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def highway(
-    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
 ) -> None:
     """Export highway classifiers to ONNX, verify every gate, and serve predictions with their gates."""
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # At the default of 700, collecting takes a quarter of importing torch and exporting.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, to clear any staged files.
+    gc.set_threshold(
+        50_000
+    )  # At the default of 700, collecting takes a quarter of importing torch and exporting.
+    signal.signal(
+        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
+    )  # Unwind, to clear any staged files.
     cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # Labels may be in any script.
     try:
         app(prog_name="highway")
@@ -56,7 +64,10 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if not (extra := EXTRA_OF.get((error.name or "").partition(".")[0])):
             raise
-        _fail(f'this needs the `{extra}` extra ({error.name} is missing): pip install ".[{extra}]"', BAD_INPUT)
+        _fail(
+            f'this needs the `{extra}` extra ({error.name} is missing): pip install ".[{extra}]"',
+            BAD_INPUT,
+        )
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT)
     except MemoryError:

@@ -31,10 +31,16 @@ def write_csv(write: Callable[[str], object], chunks: Iterable[ResultRows]) -> l
             cells = _as_text(values)
             before.append([_escape(cell, COULD_RUN_AS_FORMULA) for cell in cells])
             escaped += {name: sum(map(str.__ne__, cells, before[-1]))}
-        before += [[_escape(cell, STARTS_LIKE_FORMULA) for cell in cells] for cells in rows.texts.values()]
-        after: list[Iterable[str]] = [map(_as_json, column.cells) for column in rows.nested.values()]
+        before += [
+            [_escape(cell, STARTS_LIKE_FORMULA) for cell in cells] for cells in rows.texts.values()
+        ]
+        after: list[Iterable[str]] = [
+            map(_as_json, column.cells) for column in rows.nested.values()
+        ]
         after += map(_as_text, rows.flags.values())
-        for first, numbers, *last in zip(zip(*before, strict=True), rows.numbers, *after, strict=True):
+        for first, numbers, *last in zip(
+            zip(*before, strict=True), rows.numbers, *after, strict=True
+        ):
             writer.writerow([*first, *numbers.astype(str).tolist(), *last])
     if not (count := escaped.total()):
         return []
@@ -61,7 +67,9 @@ def _escape(cell: str, formula: re.Pattern[str]) -> str:
 def _as_text(values: Sequence[str] | Array) -> Sequence[str]:
     if not isinstance(values, np.ndarray):
         return values
-    return list((np.where(values, "true", "false") if values.dtype == bool else values.astype(str)).tolist())
+    return list(
+        (np.where(values, "true", "false") if values.dtype == bool else values.astype(str)).tolist()
+    )
 
 
 def _as_json(cell: object) -> str:

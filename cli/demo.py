@@ -24,7 +24,9 @@ SEVEN = (
 
 
 def demo(
-    folder: Annotated[Path | None, Option(help="Keeps the model.", show_default="in your app data")] = None,
+    folder: Annotated[
+        Path | None, Option(help="Keeps the model.", show_default="in your app data")
+    ] = None,
     host: Host = None,
     port: Port = None,
     device: Device = None,
@@ -36,7 +38,9 @@ def demo(
     from ..service.process.serve import serve
     from ..service.settings import read_settings
 
-    settings = read_settings({"host": host, "port": port, "device": device, "default_model": "digits"})
+    settings = read_settings(
+        {"host": host, "port": port, "device": device, "default_model": "digits"}
+    )
     model = (folder or Path(get_app_dir("highwaynet")) / "demo") / "digits"
     try:
         read_bundle(model)
@@ -44,7 +48,9 @@ def demo(
         _train_and_export(model, settings.device)
 
     def print_usage(url: str) -> None:
-        body = json.dumps({"instances": [[pixel for row in SEVEN for pixel in row]]}, separators=(",", ":"))
+        body = json.dumps(
+            {"instances": [[pixel for row in SEVEN for pixel in row]]}, separators=(",", ":")
+        )
         key = ' -H "Authorization: Bearer $HIGHWAY_API_KEY"' if settings.api_key else ""
         print(f"\nServing {model}. See its gates at {url}/, or ask it about a 7:\n")
         print(f"curl {url}/predict{key} -d '{body}'\n", flush=True)
@@ -59,6 +65,12 @@ def _train_and_export(model: Path, device: str) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         # Training this takes seconds on a CPU, so the demo does not ask for a CUDA build of PyTorch.
-        trained = train("digits", out=Path(folder, "digits.safetensors"), device="cpu", progress=True)
-        print_status(f"Validation accuracy {trained.validation_accuracy:.2%}. Exporting and verifying")
-        show_report(export(trained.path, out=model, examples=20, device=device).report, as_json=False)
+        trained = train(
+            "digits", out=Path(folder, "digits.safetensors"), device="cpu", progress=True
+        )
+        print_status(
+            f"Validation accuracy {trained.validation_accuracy:.2%}. Exporting and verifying"
+        )
+        show_report(
+            export(trained.path, out=model, examples=20, device=device).report, as_json=False
+        )

@@ -28,7 +28,8 @@ def evaluate(
     bundle: Bundle,
     data: Data,
     against: Annotated[
-        Path | None, Option(metavar="BUNDLE", help="Another to compare with, or the number of another version.")
+        Path | None,
+        Option(metavar="BUNDLE", help="Another to compare with, or the number of another version."),
     ] = None,
     device: Device = "auto",
     as_json: Json = False,
@@ -45,12 +46,16 @@ def evaluate(
         against = stored.path.parent / against
     other = read_bundle(against) if against else None
     if other and other.path.samefile(stored.path):
-        raise InputError(f"both bundles are {stored.path}; a model's folder stands for its default version")
+        raise InputError(
+            f"both bundles are {stored.path}; a model's folder stands for its default version"
+        )
     announce_device(device)
 
     def answers_of(model: "StoredBundle") -> "Answers":
         """Each version reads the data for itself, since its encoding may be another."""
-        source = open_examples(data, model.manifest.inputs, reading, lambda share: show("Reading", share))
+        source = open_examples(
+            data, model.manifest.inputs, reading, lambda share: show("Reading", share)
+        )
 
         def chunks() -> Iterator[tuple["Examples", "Array"]]:
             for examples in source.chunks(chunk_rows(source, model.manifest)):
@@ -59,7 +64,9 @@ def evaluate(
 
         answers = answer(model, choose_device(device), chunks(), source.name)
         if left_out := len(source) - len(answers.rows):
-            answers.warnings.append(f"left out {left_out:,} of {len(source):,} rows, which have no label or no text")
+            answers.warnings.append(
+                f"left out {left_out:,} of {len(source):,} rows, which have no label or no text"
+            )
         return answers
 
     with show_progress() as show:
@@ -82,7 +89,9 @@ def _describe(result: "Evaluation") -> Iterator[str]:
     classes = result.classes
     if len(classes) > MAX_CLASSES_SHOWN:
         yield f"\nThe {MAX_CLASSES_SHOWN} of {len(classes):,} classes with the lowest F1; --json has them all"
-        classes = sorted(classes, key=lambda each: 1 if each.f1 is None else each.f1)[:MAX_CLASSES_SHOWN]
+        classes = sorted(classes, key=lambda each: 1 if each.f1 is None else each.f1)[
+            :MAX_CLASSES_SHOWN
+        ]
     width = max(len("class"), *(len(_name(each.label)) for each in classes))
     yield f"\n{'class':{width}}  {'rows':>9}  {'precision':>9}  {'recall':>7}"
     for each in classes:

@@ -34,16 +34,28 @@ _for_accuracy = partial(Option, rich_help_panel="Accuracy")
 @with_reading_flags
 def export(
     reading: ReadOptions,
-    source: Annotated[str, Argument(metavar="SOURCE", help="A checkpoint, file.py:factory, or an .onnx file.")],
-    out: Annotated[Path, Option(help="The model's folder, such as models/NAME. A new version is added to it.")],
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="A checkpoint, file.py:factory, or an .onnx file.")
+    ],
+    out: Annotated[
+        Path, Option(help="The model's folder, such as models/NAME. A new version is added to it.")
+    ],
     weights: Weights = None,
     data: Rows = None,
     test: Annotated[
-        str | None, _for_accuracy(metavar="DATA", help="Labelled rows.", show_default="--data, or a checkpoint's own")
+        str | None,
+        _for_accuracy(
+            metavar="DATA", help="Labelled rows.", show_default="--data, or a checkpoint's own"
+        ),
     ] = None,
-    min_accuracy: Annotated[float | None, _for_accuracy(metavar="PERCENT", help="Fail under this accuracy.")] = None,
+    min_accuracy: Annotated[
+        float | None, _for_accuracy(metavar="PERCENT", help="Fail under this accuracy.")
+    ] = None,
     max_drop: Annotated[
-        float | None, _for_accuracy(metavar="POINTS", help="Fail if the served version is better by more than this.")
+        float | None,
+        _for_accuracy(
+            metavar="POINTS", help="Fail if the served version is better by more than this."
+        ),
     ] = None,
     tokenizer: Tokenizer = None,
     variable: Variable = None,
@@ -55,9 +67,15 @@ def export(
     output: Output = None,
     impute: Impute = False,
     labels: Annotated[str | None, Option(help="The classes' names in order, as A,B,C.")] = None,
-    expect_layers: Annotated[int | None, Option(help="Fail unless this many gated layers are found.")] = None,
-    examples: Annotated[int, Option(help="Put this many real rows in the bundle, for the explorer.")] = 0,
-    device: Annotated[str, Option(help="Where to verify: cpu, cuda or cuda:N. Here auto is the CPU.")] = "auto",
+    expect_layers: Annotated[
+        int | None, Option(help="Fail unless this many gated layers are found.")
+    ] = None,
+    examples: Annotated[
+        int, Option(help="Put this many real rows in the bundle, for the explorer.")
+    ] = 0,
+    device: Annotated[
+        str, Option(help="Where to verify: cpu, cuda or cuda:N. Here auto is the CPU.")
+    ] = "auto",
     as_json: Json = False,
 ) -> None:
     """Export a model to ONNX, verify every layer, and write a bundle if it passes."""
@@ -95,7 +113,9 @@ def export(
         show_report(error.report, as_json=as_json, path=None)
         raise
     accuracy = result.accuracy.model_dump() if result.accuracy else None
-    show_report(result.report, as_json=as_json, path=str(result.path), accuracy=accuracy, notes=result.notes)
+    show_report(
+        result.report, as_json=as_json, path=str(result.path), accuracy=accuracy, notes=result.notes
+    )
     if not as_json:
         print(*result.notes, f"Wrote {result.path}", sep="\n")
 
@@ -104,7 +124,9 @@ def export(
 def verify(
     reading: ReadOptions,
     target: Annotated[Path, Argument(metavar="BUNDLE|FILE.onnx", help="What to verify.")],
-    source: Annotated[str | None, Option(help="The model it should equal: a checkpoint or file.py:factory.")] = None,
+    source: Annotated[
+        str | None, Option(help="The model it should equal: a checkpoint or file.py:factory.")
+    ] = None,
     weights: Weights = None,
     data: Rows = None,
     tokenizer: Tokenizer = None,
@@ -124,7 +146,9 @@ def verify(
     from ..bundle.runtime.predictor import probe_report
     from .reports import show_report
 
-    if target.suffix.lower() != ".onnx" and not (source or weights or data):  # This much needs no torch.
+    if target.suffix.lower() != ".onnx" and not (
+        source or weights or data
+    ):  # This much needs no torch.
         announce_device(device)
         report = probe_report(read_bundle(target), choose_device(device))
     else:

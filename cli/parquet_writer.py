@@ -36,7 +36,10 @@ def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBat
 
 def _record_batch(rows: ResultRows) -> pa.RecordBatch:
     columns = [
-        *(pa.array(values, None if isinstance(values, np.ndarray) else pa.string()) for values in rows.kept.values()),
+        *(
+            pa.array(values, None if isinstance(values, np.ndarray) else pa.string())
+            for values in rows.kept.values()
+        ),
         *(pa.array(cells, pa.string()) for cells in rows.texts.values()),
         *map(pa.array, np.ascontiguousarray(rows.numbers.T)),
         *(pa.array(column.cells, _nested_type(column)) for column in rows.nested.values()),

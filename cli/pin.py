@@ -11,9 +11,15 @@ NOT_PINNED = "is not pinned, so its newest version that loads is the default"
 
 
 def pin(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model's folder, such as models/NAME.")],
-    version: Annotated[str | None, Argument(metavar="[VERSION]", help="Leave it out to see the versions.")] = None,
-    clear: Annotated[bool, Option("--clear", help="Remove the pin, so that the newest is the default.")] = False,
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="A model's folder, such as models/NAME.")
+    ],
+    version: Annotated[
+        str | None, Argument(metavar="[VERSION]", help="Leave it out to see the versions.")
+    ] = None,
+    clear: Annotated[
+        bool, Option("--clear", help="Remove the pin, so that the newest is the default.")
+    ] = False,
 ) -> None:
     """Make one version the default on every server that reads the folder: to stage, promote or roll back."""
     from ..bundle.format.store import is_version_folder, read_bundle
@@ -22,7 +28,9 @@ def pin(
     from ..bundle.runtime.engine import Engine
 
     if is_version_folder(model):
-        raise InputError(f"{model} is a version; name its model's folder and its number, as in models/NAME 3")
+        raise InputError(
+            f"{model} is a version; name its model's folder and its number, as in models/NAME 3"
+        )
     if not (versions := [folder.name for folder in version_folders(model)]):
         raise InputError(f"{model} has no versions; name a model's folder, as in models/NAME")
     if clear and version is not None:
@@ -35,7 +43,9 @@ def pin(
     elif version not in versions:
         raise InputError(f"{model} has no version {quoted(version)}; it has: {', '.join(versions)}")
     else:
-        Engine(read_bundle(model / version), Device(None), max_batch=1)  # Its hashes and its probe must pass.
+        Engine(
+            read_bundle(model / version), Device(None), max_batch=1
+        )  # Its hashes and its probe must pass.
         write_pin(model, version)
         print(f"Pinned {model} to version {version}")
 
@@ -48,7 +58,9 @@ def _show_versions(model: Path, versions: list[str]) -> None:
         if (pinned := read_pin(model)) is None:
             print(f"{model} {NOT_PINNED}")
         else:
-            print(f"{model} is pinned to version {pinned}{'' if pinned in versions else ', which is missing'}")
+            print(
+                f"{model} is pinned to version {pinned}{'' if pinned in versions else ', which is missing'}"
+            )
     except InputError as error:  # The list is most needed then.
         pinned = None
         print(error)

@@ -25,18 +25,29 @@ def predict(
     data: Data,
     out: Annotated[
         Path | None,
-        Option(help="A .csv or .parquet file, written whole or not at all.", show_default="CSV on standard output"),
+        Option(
+            help="A .csv or .parquet file, written whole or not at all.",
+            show_default="CSV on standard output",
+        ),
     ] = None,
     keep: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN", help="A column to copy to the output, such as an id. Repeat it for more."),
+        Option(
+            metavar="COLUMN",
+            help="A column to copy to the output, such as an id. Repeat it for more.",
+        ),
     ] = None,
     gates: Annotated[
         GateDetail,
-        Option(help="Add each layer's mean gate; with full, each unit's too; with positions, each position's."),
+        Option(
+            help="Add each layer's mean gate; with full, each unit's too; with positions, each position's."
+        ),
     ] = "none",
     unusual: Annotated[
-        bool, Option("--unusual", help="Add a column that tells whether a row is unlike the model's data.")
+        bool,
+        Option(
+            "--unusual", help="Add a column that tells whether a row is unlike the model's data."
+        ),
     ] = False,
     device: Device = "auto",
 ) -> None:
@@ -63,7 +74,9 @@ def predict(
 
     # A bar would overwrite rows that go to the same terminal.
     with show_progress(bar=out is not None or not sys.stdout.isatty()) as show:
-        source = open_examples(data, manifest.inputs, reading, lambda share: show("Checking", share))
+        source = open_examples(
+            data, manifest.inputs, reading, lambda share: show("Checking", share)
+        )
         announce_device(device)
         model = Predictor(stored, target_device)
         for warning in model.warnings:
@@ -81,10 +94,17 @@ def predict(
                     raise InputError(f"{data}: {error}") from None
                 unusual_rows += 0 if result.unusual is None else int(result.unusual.sum())
                 yield ResultRows.of(examples, result, manifest, gates, unusual)
-                show(f"Predicting {len(source):,} rows", (examples.start + len(examples)) / len(source))
+                show(
+                    f"Predicting {len(source):,} rows",
+                    (examples.start + len(examples)) / len(source),
+                )
 
         about_output = write(results())
-    for warning in (*warnings.messages(), *about_output, *_unusual_warnings(unusual_rows, len(source), unusual)):
+    for warning in (
+        *warnings.messages(),
+        *about_output,
+        *_unusual_warnings(unusual_rows, len(source), unusual),
+    ):
         print_status(f"Warning: {warning}")
     if out:
         print_status(f"Wrote {len(source):,} row{'s' * (len(source) > 1)} to {out}")

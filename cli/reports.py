@@ -25,10 +25,18 @@ def show_report(report: Report, *, as_json: bool, **extra: object) -> None:
     for warning in report.warnings:
         print(f"Warning: {warning}")
     if report.passed:
-        what = f"{len(report.layers)} gated layers verified" if report.layers else "hashes and probe verified"
+        what = (
+            f"{len(report.layers)} gated layers verified"
+            if report.layers
+            else "hashes and probe verified"
+        )
         print(f"PASSED: {what}, within {report.tolerance_used:.0%} of the tolerance")
         return
-    print("FAILED" if report.first_bad_layer is None else f"FAILED: the first bad layer is {report.first_bad_layer}")
+    print(
+        "FAILED"
+        if report.first_bad_layer is None
+        else f"FAILED: the first bad layer is {report.first_bad_layer}"
+    )
     for fault in report.faults():
         print(f"  {fault}")
 
@@ -44,7 +52,11 @@ def _show_fusing(report: Report) -> None:
 
 def _show_worst(report: Report) -> None:
     """Prints a line for each quantity, with the check that came closest to its tolerance."""
-    located = [(check.quantity, f"layer {layer.index}", check) for layer in report.layers for check in layer.checks]
+    located = [
+        (check.quantity, f"layer {layer.index}", check)
+        for layer in report.layers
+        for check in layer.checks
+    ]
     located += [(check.quantity, "", check) for check in report.wiring]
     located += [(check.quantity, "end to end", check) for check in report.outputs]
     if report.answers:
@@ -58,5 +70,7 @@ def _show_worst(report: Report) -> None:
         print(f"  {'':{width}}  {'worst at':10}  {'error':>8}  tolerance")
         for quantity, (location, check) in worst.items():
             mark = "" if check.passed else "  FAILED"
-            print(f"  {quantity:{width}}  {location:10}  {check.error:8.1e}  {check.tolerance:9.1e}{mark}")
+            print(
+                f"  {quantity:{width}}  {location:10}  {check.error:8.1e}  {check.tolerance:9.1e}{mark}"
+            )
         print()

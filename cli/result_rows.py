@@ -42,10 +42,20 @@ class ResultRows:
         return [*self.kept, *self.texts, *self.number_names, *self.nested, *self.flags]
 
     @classmethod
-    def of(cls, examples: Examples, result: Predictions, manifest: Manifest, gates: GateDetail, unusual: bool) -> Self:
+    def of(
+        cls,
+        examples: Examples,
+        result: Predictions,
+        manifest: Manifest,
+        gates: GateDetail,
+        unusual: bool,
+    ) -> Self:
         texts = {"label": result.labels}
         if isinstance(examples.records, ImageFiles):  # A file's name need not be valid Unicode.
-            texts["file"] = [str(path).encode(errors="backslashreplace").decode() for path in examples.records.paths]
+            texts["file"] = [
+                str(path).encode(errors="backslashreplace").decode()
+                for path in examples.records.paths
+            ]
         number_names, nested = _number_names(manifest, gates), _nested_columns(result, manifest)
         blocks = [result.probabilities, result.gate_means, *(result.gates or ())]
         numbers = np.hstack([block for block in blocks if block is not None])
@@ -60,7 +70,11 @@ def _number_names(manifest: Manifest, gates: GateDetail) -> list[str]:
     if gates != "none":
         names += [f"gate_mean_{index}" for index in range(len(layers))]
     if gates == "full":
-        names += [f"gate_{index}_{unit}" for index, layer in enumerate(layers) for unit in range(layer.width)]
+        names += [
+            f"gate_{index}_{unit}"
+            for index, layer in enumerate(layers)
+            for unit in range(layer.width)
+        ]
     return names
 
 
@@ -69,7 +83,9 @@ def _nested_columns(result: Predictions, manifest: Manifest) -> dict[str, Nested
         f"gate_positions_{index}": Nested(cells, len(manifest.layers[index].positions or ()))
         for index, cells in enumerate(zip(*result.gate_positions or (), strict=True))
     }
-    return columns | ({"tokens": Nested(result.tokens, 1, holds_text=True)} if result.tokens else {})
+    return columns | (
+        {"tokens": Nested(result.tokens, 1, holds_text=True)} if result.tokens else {}
+    )
 
 
 def _without_clashes(kept: list[str], outputs: Iterable[str]) -> list[str]:

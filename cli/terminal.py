@@ -26,7 +26,9 @@ def escaping_output(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        with redirect_stdout(cast(TextIO, _EscapedOutput(sys.stdout)) if sys.stdout.isatty() else sys.stdout):
+        with redirect_stdout(
+            cast(TextIO, _EscapedOutput(sys.stdout)) if sys.stdout.isatty() else sys.stdout
+        ):
             command(**arguments)
 
     return run

@@ -19,12 +19,15 @@ def train(
     data: Data,
     out: Annotated[Path, Option(help="The checkpoint to write, a .safetensors file.")],
     test: Annotated[
-        str | None, Option(metavar="DATA", help="The test set, used once.", show_default="DATA's own")
+        str | None,
+        Option(metavar="DATA", help="The test set, used once.", show_default="DATA's own"),
     ] = None,
     encoder: Annotated[
         str | None,
         Option(
-            metavar="NAME_OR_FOLDER", help="A frozen text encoder from Hugging Face.", show_default="a character CNN"
+            metavar="NAME_OR_FOLDER",
+            help="A frozen text encoder from Hugging Face.",
+            show_default="a character CNN",
         ),
     ] = None,
     max_length: Annotated[
@@ -32,23 +35,40 @@ def train(
     ] = None,
     arch: Annotated[Literal["dense", "conv"], Option(help="conv is for images.")] = "dense",
     depth: Annotated[
-        int | None, Option(help="Layers, counting the plain first one.", show_default="10; a table 4; conv 9; text 3")
+        int | None,
+        Option(
+            help="Layers, counting the plain first one.",
+            show_default="10; a table 4; conv 9; text 3",
+        ),
     ] = None,
     width: Annotated[
         int | None, Option(help="Units a layer.", show_default="50; a table 128; conv 16; text 256")
     ] = None,
-    activation: Annotated[Literal["relu", "tanh", "elu", "gelu", "silu"], Option(help="H's activation.")] = "relu",
-    carry: Annotated[Literal["coupled", "independent"], Option(help="C = 1 - T, or a gate of its own.")] = "coupled",
-    gate_bias: Annotated[float | None, Option(help="T's bias at the start.", show_default="by depth")] = None,
+    activation: Annotated[
+        Literal["relu", "tanh", "elu", "gelu", "silu"], Option(help="H's activation.")
+    ] = "relu",
+    carry: Annotated[
+        Literal["coupled", "independent"], Option(help="C = 1 - T, or a gate of its own.")
+    ] = "coupled",
+    gate_bias: Annotated[
+        float | None, Option(help="T's bias at the start.", show_default="by depth")
+    ] = None,
     augment: Annotated[
         Literal["none", "shift", "flip", "warp"] | None,
         Option(
-            help="Shift images; or also mirror them; or also rotate and zoom them.", show_default="none; conv shift"
+            help="Shift images; or also mirror them; or also rotate and zoom them.",
+            show_default="none; conv shift",
         ),
     ] = None,
-    epochs: Annotated[int | None, Option(help="Passes over the data.", show_default="up to 100, by rows")] = None,
-    batch_size: Annotated[int | None, Option(help="Rows a step.", show_default="32 to 512, by rows")] = None,
-    learning_rate: Annotated[float | None, Option(help="The peak rate.", show_default="by depth")] = None,
+    epochs: Annotated[
+        int | None, Option(help="Passes over the data.", show_default="up to 100, by rows")
+    ] = None,
+    batch_size: Annotated[
+        int | None, Option(help="Rows a step.", show_default="32 to 512, by rows")
+    ] = None,
+    learning_rate: Annotated[
+        float | None, Option(help="The peak rate.", show_default="by depth")
+    ] = None,
     seed: Seed = 0,
     device: Device = "auto",
     as_json: Json = False,
@@ -81,5 +101,7 @@ def train(
         print(json.dumps(dataclasses.asdict(result), default=str, indent=2))
         return
     test = "" if result.test_accuracy is None else f", test accuracy {result.test_accuracy:.2%}"
-    print(f"Epoch {result.best_epoch} of {result.epochs}: validation accuracy {result.validation_accuracy:.2%}{test}")
+    print(
+        f"Epoch {result.best_epoch} of {result.epochs}: validation accuracy {result.validation_accuracy:.2%}{test}"
+    )
     print(f"Wrote {result.path} ({result.parameters:,} parameters, {result.seconds:.0f} s)")

@@ -25,7 +25,9 @@ def check_finite(given: Array, where: str) -> None:
         rows = np.asarray(given, np.float32)
     if not all_finite(rows):
         position = tuple(np.argwhere(~np.isfinite(rows))[0])
-        raise InputError(f"{where}{subscript(position)} is {given[position]}, which is not a finite float32")
+        raise InputError(
+            f"{where}{subscript(position)} is {given[position]}, which is not a finite float32"
+        )
 
 
 def as_number_rows(values: ArrayLike, where: str, *, allow_scalars: bool = False) -> Array:
@@ -36,14 +38,20 @@ def as_number_rows(values: ArrayLike, where: str, *, allow_scalars: bool = False
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
-        cause = "they differ in length, so pad them to one" if "inhomogeneous" in str(error) else first_line(error)
+        cause = (
+            "they differ in length, so pad them to one"
+            if "inhomogeneous" in str(error)
+            else first_line(error)
+        )
         raise InputError(f"{where} is not an array of equal rows: {cause}") from None
     if array.dtype.kind not in "buif":
         raise InputError(f"{where} holds {array.dtype.name} values; it must hold real numbers")
     if array.size == 0:
         raise InputError(f"{where} is empty")
     if array.ndim < (1 if allow_scalars else 2):
-        raise InputError(f"{where} has shape {array.shape}; it needs one row an example, as in (1, {array.size})")
+        raise InputError(
+            f"{where} has shape {array.shape}; it needs one row an example, as in (1, {array.size})"
+        )
     return array
 
 
@@ -55,7 +63,9 @@ def all_finite(array: Array) -> bool:
 def fit_rows(rows: Array, shape: Shape, where: str) -> Array:
     """Gives rows the shape that a model takes."""
     if not fits(rows.shape[1:], shape):
-        raise InputError(f"{where} has rows of {dimensions(rows.shape[1:])} values; the model takes {describe(shape)}")
+        raise InputError(
+            f"{where} has rows of {dimensions(rows.shape[1:])} values; the model takes {describe(shape)}"
+        )
     return rows.reshape(len(rows), *shape)
 
 
@@ -63,12 +73,16 @@ def fit_rows(rows: Array, shape: Shape, where: str) -> Array:
 def fits(given: Shape, shape: Shape) -> bool:
     """Whether a row can take `shape` with no doubt about its order: 28x28x3 does not fit 3x28x28."""
     sides, wanted = [n for n in given if n != 1], [n for n in shape if n != 1]
-    return math.prod(given) == math.prod(shape) and (sides == wanted or len(sides) == 1 or len(wanted) == 1)
+    return math.prod(given) == math.prod(shape) and (
+        sides == wanted or len(sides) == 1 or len(wanted) == 1
+    )
 
 
 def describe(shape: Shape) -> str:
     """Both ways to send a row, as in `784 (or 28x28)`."""
-    return str(math.prod(shape)) if len(shape) < 2 else f"{math.prod(shape)} (or {dimensions(shape)})"
+    return (
+        str(math.prod(shape)) if len(shape) < 2 else f"{math.prod(shape)} (or {dimensions(shape)})"
+    )
 
 
 def dimensions(shape: Shape) -> str:

@@ -47,7 +47,12 @@ class Batch:
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
         if len(batches) == 1:
             return batches[0]
-        return Batch({name: np.concatenate([batch.arrays[name] for batch in batches]) for name in batches[0].arrays})
+        return Batch(
+            {
+                name: np.concatenate([batch.arrays[name] for batch in batches])
+                for name in batches[0].arrays
+            }
+        )
 
 
 def ragged(rows: Sequence[Array]) -> Array:

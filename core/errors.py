@@ -34,7 +34,9 @@ def quoted(value: object) -> str:
     if isinstance(value, str):
         shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in value[:60])
         return f'"{shown}..."' if len(value) > 60 else f'"{shown}"'
-    return {"None": "null", "True": "true", "False": "false", "nan": "NaN"}.get(text := str(value)[:30], text)
+    return {"None": "null", "True": "true", "False": "false", "nan": "NaN"}.get(
+        text := str(value)[:30], text
+    )
 
 
 def printable(text: str) -> str:
@@ -43,7 +45,9 @@ def printable(text: str) -> str:
 
 
 def listed(names: Sequence[str], limit: int) -> str:
-    return ", ".join(map(quoted, names[:limit])) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+    return ", ".join(map(quoted, names[:limit])) + (
+        f" and {len(names) - limit} more" if len(names) > limit else ""
+    )
 
 
 def more_rows(count: int) -> str:
@@ -63,7 +67,12 @@ class RowWarning(str):
     def about(cls, topic: str, row_count: int, start: str, end: str = "") -> Self:
         """The number of other rows goes between `start` and `end`."""
         warning = cls(f"{start}{more_rows(row_count)}{end}")
-        warning.topic, warning.row_count, warning._start, warning._end = topic, row_count, start, end
+        warning.topic, warning.row_count, warning._start, warning._end = (
+            topic,
+            row_count,
+            start,
+            end,
+        )
         return warning
 
     def merge(self, later: Self) -> Self:

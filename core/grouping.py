@@ -15,7 +15,9 @@ MAX_POSITIONS = 2**15
 """In one group, over all its rows. It bounds the memory of a run, however long the rows are."""
 
 
-def group_rows(signature: Signature, batch: Batch, max_padding: int) -> Iterator[tuple[Array, Batch]]:
+def group_rows(
+    signature: Signature, batch: Batch, max_padding: int
+) -> Iterator[tuple[Array, Batch]]:
     """Yields the indices of some rows, and those rows as arrays that a model can run.
 
     Rows are padded only along the axes where that cannot change their answers, by up to `max_padding` positions a
@@ -33,13 +35,20 @@ def group_rows(signature: Signature, batch: Batch, max_padding: int) -> Iterator
     for rows in compatible.values():
         for group, longest in _split(rows, lengths, max_padding):
             indices = np.array(group)
-            yield indices, stack_rows(signature, batch[indices], dict(zip(axes, longest, strict=True)))
+            yield (
+                indices,
+                stack_rows(signature, batch[indices], dict(zip(axes, longest, strict=True))),
+            )
 
 
 def row_lengths(signature: Signature, batch: Batch) -> list[Shape]:
     """Returns each row's length along each variable axis."""
     firsts = [axis.members[0] for axis in signature.variable_axes]
-    return list(zip(*([row.shape[at - 1] for row in batch.arrays[name]] for name, at in firsts), strict=True))
+    return list(
+        zip(
+            *([row.shape[at - 1] for row in batch.arrays[name]] for name, at in firsts), strict=True
+        )
+    )
 
 
 def max_positions(signature: Signature, batch: Batch) -> int:
@@ -70,7 +79,9 @@ def stack_rows(signature: Signature, batch: Batch, lengths: Mapping[SequenceAxis
     return Batch(arrays)
 
 
-def _split(rows: list[int], lengths: Sequence[Shape], max_padding: int) -> Iterator[tuple[list[int], Shape]]:
+def _split(
+    rows: list[int], lengths: Sequence[Shape], max_padding: int
+) -> Iterator[tuple[list[int], Shape]]:
     """Splits rows, which are sorted by length, into groups. Yields each with its longest lengths."""
     group: list[int] = []
     longest, real = lengths[rows[0]], 0

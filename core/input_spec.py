@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from .arrays import FLOAT32_MAX, as_number_rows, as_rows, describe, dimensions, fit_rows, fits, subscript
+from .arrays import (
+    FLOAT32_MAX,
+    as_number_rows,
+    as_rows,
+    describe,
+    dimensions,
+    fit_rows,
+    fits,
+    subscript,
+)
 from .errors import InputError, quoted
 from .locations import Locator
 from .nested_lists import flatten, to_array
@@ -58,7 +67,9 @@ class InstanceEncoding(Protocol):
         """Whether these instances take more than a few milliseconds."""
         ...
 
-    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator) -> Encoded:
+    def encode_instances(
+        self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator
+    ) -> Encoded:
         """`instances` are all accepted, and are keyed by their index in the request."""
         ...
 
@@ -120,9 +131,12 @@ class IdRange(Record):
 
     low: int | float
     high: int | float
-    whole: bool = Field(default=True, description="False where the model itself turns a measurement into an index.")
+    whole: bool = Field(
+        default=True, description="False where the model itself turns a measurement into an index."
+    )
     columns: tuple[int, ...] | None = Field(
-        default=None, description="Where it applies, as flat indices over a row's fixed axes. By default, everywhere."
+        default=None,
+        description="Where it applies, as flat indices over a row's fixed axes. By default, everywhere.",
     )
 
 
@@ -173,10 +187,15 @@ class InputSpec:
         if is_binary or is_float:
             lowest, highest = (0, 1) if is_binary else (-FLOAT32_MAX, FLOAT32_MAX)
         else:
-            lowest, highest = max(np.iinfo(self.dtype).min, -MAX_INTEGER), min(np.iinfo(self.dtype).max, MAX_INTEGER)
+            lowest, highest = (
+                max(np.iinfo(self.dtype).min, -MAX_INTEGER),
+                min(np.iinfo(self.dtype).max, MAX_INTEGER),
+            )
         shape = self.column_shape if any(ids.columns for ids in self.ids) else ()
         whole = is_binary or not is_float or self.role == "lengths"
-        limits = Limits(*(np.full(shape, value) for value in (float(lowest), float(highest), whole, False)))
+        limits = Limits(
+            *(np.full(shape, value) for value in (float(lowest), float(highest), whole, False))
+        )
         for ids in self.ids:
             for array, value in zip(limits, (ids.low, ids.high, ids.whole, True), strict=True):
                 array.flat[list(ids.columns or [0])] = value
@@ -195,7 +214,10 @@ class InputSpec:
     def encode(self, values: ArrayLike, where: str) -> Encoded:
         """Checks equal rows of numbers, and gives them this input's type and shape. `where` names them in an error."""
         given = as_number_rows(values, where or "rows", allow_scalars=not self.shape)
-        low, high = given.item(given.argmin()), given.item(given.argmax())  # Quicker than min and max.
+        low, high = (
+            given.item(given.argmin()),
+            given.item(given.argmax()),
+        )  # Quicker than min and max.
         if not -FLOAT32_MAX <= low <= high <= FLOAT32_MAX:  # Both find a NaN, if there is one.
             given = as_rows(given, where or "rows", allow_scalars=True)
         if not self.is_variable:
@@ -203,7 +225,9 @@ class InputSpec:
         elif shape := self._variable_shape(given.shape[1:]):
             rows = given.reshape(len(given), *shape)
         else:
-            raise InputError(f"{where or 'the input'} has rows of {dimensions(given.shape[1:])} values; {self._takes}")
+            raise InputError(
+                f"{where or 'the input'} has rows of {dimensions(given.shape[1:])} values; {self._takes}"
+            )
         return self._convert(rows, low, high, where or "rows")
 
     def encode_instance(self, instance: Any, where: str) -> Encoded:
@@ -212,7 +236,13 @@ class InputSpec:
         if not values:
             raise InputError(f"{where} is empty; {self._takes}")
         given = to_array(values, nesting, where, booleans=self.takes_booleans)
-        shape = self._variable_shape(nesting) if self.is_variable else self.shape if fits(nesting, self.shape) else None
+        shape = (
+            self._variable_shape(nesting)
+            if self.is_variable
+            else self.shape
+            if fits(nesting, self.shape)
+            else None
+        )
         if shape is None:
             found = f"has {dimensions(nesting)} values" if nesting else f"is {quoted(instance)}"
             raise InputError(f"{where} {found}; {self._takes}")
@@ -234,13 +264,19 @@ class InputSpec:
         if len(given) == len(self.shape) - self.shape.count(1):
             sizes = iter(given)
             given = tuple(1 if size == 1 else next(sizes) for size in self.shape)
-        fit = len(given) == len(self.shape) and all(n in (VARIABLE, m) for n, m in zip(self.shape, given, strict=True))
+        fit = len(given) == len(self.shape) and all(
+            n in (VARIABLE, m) for n, m in zip(self.shape, given, strict=True)
+        )
         return given if fit else None
 
     @cached_property
     def _safe_range(self) -> tuple[float, float, bool]:
         """The values that are allowed in every column, and whether any column must be whole."""
-        return float(self.limits.low.max()), float(self.limits.high.min()), bool(self.limits.whole.any())
+        return (
+            float(self.limits.low.max()),
+            float(self.limits.high.min()),
+            bool(self.limits.whole.any()),
+        )
 
     def _convert(self, given: Array, low: float, high: float, where: str) -> Encoded:
         lowest, highest, whole = self._safe_range
@@ -261,20 +297,30 @@ class InputSpec:
         if not bad.any():
             return
         position = tuple(np.argwhere(bad)[0])
-        low, high, whole, is_id = (np.broadcast_to(limit, given.shape)[position] for limit in self.limits)
+        low, high, whole, is_id = (
+            np.broadcast_to(limit, given.shape)[position] for limit in self.limits
+        )
         if is_rounded:
             wanted = ONLY_AS_INTEGER.format(bits=exact_bits)
         elif self.takes_booleans:
             wanted = "0 or 1, or true or false"
         elif is_id:
-            wanted = f"whole ids from {low:.0f} to {high:.0f}" if whole else f"numbers from {low:.8g} to {high:.8g}"
+            wanted = (
+                f"whole ids from {low:.0f} to {high:.0f}"
+                if whole
+                else f"numbers from {low:.8g} to {high:.8g}"
+            )
         else:
             wanted = f"whole numbers of type {self.dtype}"
         value = given[position].item()
         shown = int(value) if value % 1 == 0 and abs(value) < MAX_INTEGER else given[position]
         if self.column_names:
             row = position[: given.ndim - len(self.shape)]
-            column = quoted(self.column_names[np.ravel_multi_index(position[len(row) :], self.shape)])
+            column = quoted(
+                self.column_names[np.ravel_multi_index(position[len(row) :], self.shape)]
+            )
             raise InputError(f"{where}{subscript(row)}: {column} is {shown!s}; it takes {wanted}")
         there = " there" if math.prod(self.limits.low.shape) > 1 else ""
-        raise InputError(f'{where}{subscript(position)} is {shown!s}; "{self.name}" takes {wanted}{there}')
+        raise InputError(
+            f'{where}{subscript(position)} is {shown!s}; "{self.name}" takes {wanted}{there}'
+        )

@@ -55,16 +55,28 @@ class Gaussian:
         count = min(MAX_COMPONENTS, len(z) // ROWS_PER_COMPONENT, z.shape[1])
         _, singular_values, directions = randomized_svd(z, count, random_state=0)
         variances = singular_values**2 / len(z)
-        residual = max((np.vdot(z, z) / len(z) - variances.sum()) / max(z.shape[1] - count, 1), MIN_VARIANCE)
+        residual = max(
+            (np.vdot(z, z) / len(z) - variances.sum()) / max(z.shape[1] - count, 1), MIN_VARIANCE
+        )
         weights = 1 / (scale * math.sqrt(residual))
         components = directions.T * np.sqrt(1 - residual / np.maximum(variances, residual))
 
         z = (held_out - mean) * weights
         scores = np.square(z).sum(1) - np.square(z @ components).sum(1)
-        ceiling = OUTLIER_RATIO * _threshold(scores, max(OUTLIER_SHARE, MIN_OUTLIER_RANK / len(scores)))
-        usual_scores = [-_threshold(-scores, LOW_SHARE), min(_threshold(scores, HIGH_SHARE), ceiling)]
-        single, row_counts = partial(np.asarray, dtype=np.float32), np.array([len(fitted), len(held_out)])
-        return cls(single(mean), single(weights), single(components), single(usual_scores), row_counts)
+        ceiling = OUTLIER_RATIO * _threshold(
+            scores, max(OUTLIER_SHARE, MIN_OUTLIER_RANK / len(scores))
+        )
+        usual_scores = [
+            -_threshold(-scores, LOW_SHARE),
+            min(_threshold(scores, HIGH_SHARE), ceiling),
+        ]
+        single, row_counts = (
+            partial(np.asarray, dtype=np.float32),
+            np.array([len(fitted), len(held_out)]),
+        )
+        return cls(
+            single(mean), single(weights), single(components), single(usual_scores), row_counts
+        )
 
 
 @dataclass(frozen=True)
@@ -81,12 +93,19 @@ class IdFrequencies:
     @classmethod
     def fit(cls, fitted: Array, held_out: Array) -> Self:
         codes, other_codes = id_codes(fitted), id_codes(held_out)
-        buckets = min(max(BUCKETS_PER_PAIR * len(np.unique(codes[..., 1])) + 1, MIN_BUCKETS), MAX_BUCKETS)
+        buckets = min(
+            max(BUCKETS_PER_PAIR * len(np.unique(codes[..., 1])) + 1, MIN_BUCKETS), MAX_BUCKETS
+        )
         excess = np.zeros((buckets, 2), np.float32)
         for kind in range(2):
-            counts = np.bincount(codes[..., kind].ravel() % buckets, minlength=buckets)[1:] + UNSEEN_COUNT
+            counts = (
+                np.bincount(codes[..., kind].ravel() % buckets, minlength=buckets)[1:]
+                + UNSEEN_COUNT
+            )
             surprisal, chosen = np.log(counts.sum() / counts), other_codes[..., kind] % buckets
-            scores = np.append(0, surprisal)[chosen].sum(1) / np.maximum(np.count_nonzero(chosen, 1), 1)
+            scores = np.append(0, surprisal)[chosen].sum(1) / np.maximum(
+                np.count_nonzero(chosen, 1), 1
+            )
             excess[1:, kind] = surprisal - _threshold(scores, HIGH_SHARE / 2)
         return cls(excess, np.array([len(fitted), len(held_out)]))
 

@@ -68,7 +68,9 @@ def as_lists(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _not_a_number(values: list[Any], shape: Shape, where: str, allowed: Collection[type]) -> InputError:
+def _not_a_number(
+    values: list[Any], shape: Shape, where: str, allowed: Collection[type]
+) -> InputError:
     index, value = next(
         (index, value)
         for index, value in enumerate(values)

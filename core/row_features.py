@@ -19,27 +19,39 @@ def id_input(signature: Signature) -> InputSpec | None:
     """Returns the input that a row is judged by, if the model reads ids. Otherwise it is judged by all its values."""
     if signature.text:
         return signature.inputs[0]
-    has_ids = (spec for spec in signature.inputs if any(ids.whole and ids.columns is None for ids in spec.ids))
+    has_ids = (
+        spec
+        for spec in signature.inputs
+        if any(ids.whole and ids.columns is None for ids in spec.ids)
+    )
     return max((spec for spec in has_ids if spec.role == "values"), key=_is_sequence, default=None)
 
 
 def row_features(signature: Signature, batch: Batch) -> Array:
     """Returns each row's ids as a ragged array, or else [rows, values]."""
     if spec := id_input(signature):
-        is_marked_elsewhere = any(set(axis.markers) - {spec.name} for axis in _axes_of(signature, spec))
-        rows = _real_values(signature, spec, batch) if is_marked_elsewhere else batch.arrays[spec.name]
+        is_marked_elsewhere = any(
+            set(axis.markers) - {spec.name} for axis in _axes_of(signature, spec)
+        )
+        rows = (
+            _real_values(signature, spec, batch) if is_marked_elsewhere else batch.arrays[spec.name]
+        )
         return id_features(rows, spec.pad_id)
     parts = []
     for spec in (spec for spec in signature.inputs if spec.role == "values"):
         rows = batch.arrays[spec.name]
         if _axes_of(signature, spec):
-            rows = np.stack([real.sum(0) / max(len(real), 1) for real in _real_values(signature, spec, batch)])
+            rows = np.stack(
+                [real.sum(0) / max(len(real), 1) for real in _real_values(signature, spec, batch)]
+            )
         parts.append(value_features(rows))
     return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
 def id_features(rows: Array, pad_id: int | None) -> Array:
-    return ragged([(np.ravel(row) if pad_id is None else row[row != pad_id])[:MAX_IDS] for row in rows])
+    return ragged(
+        [(np.ravel(row) if pad_id is None else row[row != pad_id])[:MAX_IDS] for row in rows]
+    )
 
 
 def value_features(rows: Array) -> Array:
@@ -74,7 +86,10 @@ def _axes_of(signature: Signature, spec: InputSpec) -> list[SequenceAxis]:
 def _real_values(signature: Signature, spec: InputSpec, batch: Batch) -> Array:
     """Returns, for each row, an input's values at the positions that are not padding, as [positions, ...]."""
     axes, rows = _axes_of(signature, spec), []
-    markers = [signature.specs[name] for name in dict.fromkeys(name for axis in axes for name in axis.markers)]
+    markers = [
+        signature.specs[name]
+        for name in dict.fromkeys(name for axis in axes for name in axis.markers)
+    ]
     at = [(axis.axis_of(spec.name) or 0) - 1 for axis in axes]
     for index in range(len(batch)):
         row = {name: array[index][None] for name, array in batch.arrays.items()}

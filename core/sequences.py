@@ -26,7 +26,9 @@ class PositionInput(Record):
 
     name: str
     least: int
-    gap: int = Field(description="How far its largest value is below the length: 1 for an index, and 0 for a count.")
+    gap: int = Field(
+        description="How far its largest value is below the length: 1 for an index, and 0 for a count."
+    )
 
     def bounds(self, lengths: Array, values: Array) -> tuple[Array, Array]:
         """Returns the smallest and the largest value for rows of these lengths. Both broadcast over `values`."""
@@ -37,22 +39,30 @@ class PositionInput(Record):
 class SequenceAxis(Record):
     """An axis that is variable, or padded, or both: a text's words, or a word's characters."""
 
-    members: tuple[tuple[str, int], ...] = Field(description="Each input that has it, and where. The batch is axis 0.")
+    members: tuple[tuple[str, int], ...] = Field(
+        description="Each input that has it, and where. The batch is axis 0."
+    )
     min_length: int
     max_length: int
     usual_length: int = Field(description="Its size in the data at export.")
     markers: tuple[str, ...] = Field(
-        default=(), description="The inputs that tell its padding: masks, or else lengths, or else those with a pad id."
+        default=(),
+        description="The inputs that tell its padding: masks, or else lengths, or else those with a pad id.",
     )
-    lengths: tuple[str, ...] = Field(default=(), description="The inputs that give a row's length along it.")
+    lengths: tuple[str, ...] = Field(
+        default=(), description="The inputs that give a row's length along it."
+    )
     agreeing: tuple[tuple[str, str], ...] = Field(
-        default=(), description="Each input of lengths, with an input whose padding must start at that length."
+        default=(),
+        description="Each input of lengths, with an input whose padding must start at that length.",
     )
     nonempty: tuple[tuple[str, ...], ...] = Field(
-        default=(), description="Groups of markers by which a row needs a real position, for a gate to be averaged."
+        default=(),
+        description="Groups of markers by which a row needs a real position, for a gate to be averaged.",
     )
     windows: tuple[tuple[tuple[str, ...], Windows], ...] = Field(
-        default=(), description="Groups of markers, each with a layer's windows, one of which must see a real position."
+        default=(),
+        description="Groups of markers, each with a layer's windows, one of which must see a real position.",
     )
     positions: tuple[PositionInput, ...] = ()
     batching: Batching = Field(
@@ -76,10 +86,14 @@ class SequenceAxis(Record):
         """Returns [rows, positions], which is true where any of the markers says that a position is not padding."""
         if not (markers := self.markers if markers is None else markers):
             return np.ones((len(arrays[self.members[0][0]]), self.size(arrays)), bool)
-        real: Array = np.logical_or.reduce([real_positions(specs[name], arrays, [self]) for name in markers])
+        real: Array = np.logical_or.reduce(
+            [real_positions(specs[name], arrays, [self]) for name in markers]
+        )
         return real
 
-    def real_lengths(self, arrays: Arrays, specs: Specs, markers: Sequence[str] | None = None) -> Array:
+    def real_lengths(
+        self, arrays: Arrays, specs: Specs, markers: Sequence[str] | None = None
+    ) -> Array:
         """Returns each row's length without its trailing padding."""
         real = self.real(arrays, specs, markers)
         lengths: Array = (real * np.arange(1, real.shape[1] + 1)).max(1)
@@ -88,7 +102,9 @@ class SequenceAxis(Record):
     def crop(self, arrays: Arrays, length: int) -> dict[str, Array]:
         cropped = dict(arrays)
         for name, axis in self.members:
-            cropped[name] = np.ascontiguousarray(cropped[name][(slice(None),) * axis + (slice(length),)])
+            cropped[name] = np.ascontiguousarray(
+                cropped[name][(slice(None),) * axis + (slice(length),)]
+            )
         return cropped
 
     def pad_from(self, arrays: Arrays, specs: Specs, lengths: Array) -> dict[str, Array]:
@@ -96,18 +112,25 @@ class SequenceAxis(Record):
         padded, is_real = dict(arrays), np.arange(self.size(arrays)) < lengths[:, None]
         for name, axis in self.members:
             others = [n for n in range(1, padded[name].ndim) if n != axis]
-            padded[name] = np.where(np.expand_dims(is_real, others), padded[name], specs[name].fill_value)
+            padded[name] = np.where(
+                np.expand_dims(is_real, others), padded[name], specs[name].fill_value
+            )
         for each in self.positions:
             values = padded[each.name]
             padded[each.name] = values.clip(*each.bounds(lengths, values)).astype(values.dtype)
-        return padded | {name: lengths.reshape(arrays[name].shape).astype(specs[name].dtype) for name in self.lengths}
+        return padded | {
+            name: lengths.reshape(arrays[name].shape).astype(specs[name].dtype)
+            for name in self.lengths
+        }
 
     def check(self, arrays: Arrays, specs: Specs, describe: DescribeInput) -> None:
         """Raises InputError unless the rows' inputs agree along this axis, and are of a length that the model takes."""
         first, size = self.members[0][0], self.size(arrays)
         for name, axis in self.members[1:]:
             if (other := arrays[name].shape[axis]) != size:
-                raise InputError(f'{describe(0, name)} has length {other}, and "{first}" has {size}; they must agree')
+                raise InputError(
+                    f'{describe(0, name)} has length {other}, and "{first}" has {size}; they must agree'
+                )
         if not self.min_length <= size <= self.max_length:
             along = f" along axis {self.members[0][1]}" if arrays[first].ndim > 2 else ""
             raise InputError(
@@ -141,7 +164,9 @@ class SequenceAxis(Record):
         for each in self.positions:
             self._check_positions(each, arrays, specs, describe)
 
-    def _check_positions(self, each: PositionInput, arrays: Arrays, specs: Specs, describe: DescribeInput) -> None:
+    def _check_positions(
+        self, each: PositionInput, arrays: Arrays, specs: Specs, describe: DescribeInput
+    ) -> None:
         values = arrays[each.name]
         lengths = np.full(len(values), self.size(arrays))
         if self.batching == "trimmed":
@@ -171,5 +196,7 @@ def real_positions(marker: InputSpec, arrays: Arrays, axes: Sequence[SequenceAxi
     real = np.not_equal(array, marker.pad_id or 0)
     if found == [1]:  # The commonest case, which a server checks for each row.
         return np.asarray(real.any(tuple(range(2, real.ndim)))) if real.ndim > 2 else real
-    along_axes = np.moveaxis(real, kept, range(1, len(kept) + 1)).any(tuple(range(len(kept) + 1, real.ndim)))
+    along_axes = np.moveaxis(real, kept, range(1, len(kept) + 1)).any(
+        tuple(range(len(kept) + 1, real.ndim))
+    )
     return np.expand_dims(along_axes, [index + 1 for index, axis in enumerate(found) if not axis])

@@ -88,19 +88,32 @@ class Signature:
     def flat_values(self) -> int | None:
         """How many numbers an instance has, if it is one float array of a fixed shape. Such rows are read in bulk."""
         spec = self.inputs[0]
-        is_flat = len(self.inputs) == 1 and spec.dtype == "float32" and not (spec.is_variable or self.text)
+        is_flat = (
+            len(self.inputs) == 1
+            and spec.dtype == "float32"
+            and not (spec.is_variable or self.text)
+        )
         return math.prod(spec.shape) if is_flat else None
 
     @cached_property
     def min_row_bytes(self) -> int:
-        return sum(math.prod(spec.column_shape) * np.dtype(spec.dtype).itemsize for spec in self.inputs)
+        return sum(
+            math.prod(spec.column_shape) * np.dtype(spec.dtype).itemsize for spec in self.inputs
+        )
 
     def row_shape(self, spec: InputSpec, lengths: Mapping[SequenceAxis, int]) -> Shape:
         """Returns the shape of an input's rows, given the lengths of some axes."""
-        sizes = {at: length for axis, length in lengths.items() for name, at in axis.members if name == spec.name}
+        sizes = {
+            at: length
+            for axis, length in lengths.items()
+            for name, at in axis.members
+            if name == spec.name
+        }
         return tuple(sizes.get(at, size) for at, size in enumerate(spec.shape, 1))
 
-    def encode(self, data: Data, where: str = "", check_images: CheckImages = lambda pixels: None) -> Batch:
+    def encode(
+        self, data: Data, where: str = "", check_images: CheckImages = lambda pixels: None
+    ) -> Batch:
         """Encodes an array of rows, a dict of such arrays by input name, or a list of instances.
 
         Raises InputError, naming the row and the position at fault. `where` names an array that has no name.
@@ -118,16 +131,23 @@ class Signature:
         if isinstance(data, list | tuple) and not self.flat_values:
             return self._encode_each(as_lists(data), INSTANCES)
         if len(self.inputs) > 1:
-            raise InputError(f"{where or 'the data'} is one array; the model takes {listed(list(self.specs), 20)}")
+            raise InputError(
+                f"{where or 'the data'} is one array; the model takes {listed(list(self.specs), 20)}"
+            )
         return self._single_input_batch(self.inputs[0].encode(data, where), where or "rows")
 
     def encode_tokens(self, rows: Array, describe_row: Callable[[int], str]) -> Batch:
         """Encodes texts that are tokenized already. Each of `rows` is one text's ids."""
-        return Batch.concatenate([self._token_row(ids, describe_row(row)) for row, ids in enumerate(rows)])
+        return Batch.concatenate(
+            [self._token_row(ids, describe_row(row)) for row, ids in enumerate(rows)]
+        )
 
     def as_instance(self, row: Mapping[str, Array]) -> Any:
         """Returns one row's arrays as a request would hold them."""
-        values = {name: (array.ravel() if self.flat_values else array).tolist() for name, array in row.items()}
+        values = {
+            name: (array.ravel() if self.flat_values else array).tolist()
+            for name, array in row.items()
+        }
         return values if len(values) > 1 else values[self.inputs[0].name]
 
     def is_slow_to_encode(self, data: Data) -> bool:
@@ -136,7 +156,9 @@ class Signature:
             return False
         if not self.flat_values and len(data.items) > MAX_QUICK_INSTANCES:
             return True
-        return self.encoding.is_slow([instance for instance in data.items if self.table or type(instance) is not list])
+        return self.encoding.is_slow(
+            [instance for instance in data.items if self.table or type(instance) is not list]
+        )
 
     def max_text_bytes(self, data: Data) -> int:
         """Returns about how much memory the texts in `data` can take once encoded, which is many times their size."""
@@ -147,17 +169,24 @@ class Signature:
     def _single_input_batch(self, encoded: Encoded, where: str) -> Batch:
         arrays = {self.inputs[0].name: encoded.rows}
         return Batch(
-            self._check_axes(arrays, lambda row, _: f"{where}[{row}]") if self.axes else arrays, encoded.warnings
+            self._check_axes(arrays, lambda row, _: f"{where}[{row}]") if self.axes else arrays,
+            encoded.warnings,
         )
 
     def _encode_named(self, given: Mapping[str, Any], prefix: str) -> Batch:
         given = self.by_input_name(given, "the data")
         if len(counts := {len(rows) for rows in given.values() if _has_rows(rows)}) > 1:
-            raise InputError(f"the inputs have {min(counts)} and {max(counts)} rows; each needs the same number")
+            raise InputError(
+                f"the inputs have {min(counts)} and {max(counts)} rows; each needs the same number"
+            )
         has_lists = any(isinstance(rows, list | tuple) for rows in given.values())
         if self.variable_axes and has_lists and all(map(_has_rows, given.values())):
-            return self.encode([dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)])
-        encoded = {name: spec.encode(given[name], prefix + name) for name, spec in self.specs.items()}
+            return self.encode(
+                [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
+            )
+        encoded = {
+            name: spec.encode(given[name], prefix + name) for name, spec in self.specs.items()
+        }
         arrays = {name: rows for name, (rows, _) in encoded.items()}
         warnings = [warning for _, own in encoded.values() for warning in own]
         return Batch(self._check_axes(arrays, lambda row, name: f"{prefix}{name}[{row}]"), warnings)
@@ -166,8 +195,12 @@ class Signature:
         """Encodes instances one at a time, since they may differ in shape."""
         if not instances:
             raise InputError("there are no instances")
-        raw = {n: each for n, each in enumerate(instances) if self._needs_encoding(each, n, locator)}
-        encoded, raw_warnings = self.encoding.encode_instances(raw, lambda _: None, locator) if raw else ((), [])
+        raw = {
+            n: each for n, each in enumerate(instances) if self._needs_encoding(each, n, locator)
+        }
+        encoded, raw_warnings = (
+            self.encoding.encode_instances(raw, lambda _: None, locator) if raw else ((), [])
+        )
         rows, warnings, encoded_of = [], dict[str, str](), dict(zip(raw, encoded, strict=True))
         for index, instance in enumerate(instances):
             if index in encoded_of and self.text:
@@ -177,7 +210,9 @@ class Signature:
                 instance = encoded_of[index].tolist()
             describe_input, arrays = self._instance_describer(index, locator), {}
             for name, values in self._split_instance(instance, index, locator).items():
-                arrays[name], own = self.specs[name].encode_instance(values, describe_input(0, name))
+                arrays[name], own = self.specs[name].encode_instance(
+                    values, describe_input(0, name)
+                )
                 if own:
                     warnings.setdefault(name, own[0])
             rows.append(Batch(self._check_axes(arrays, describe_input)))
@@ -188,7 +223,9 @@ class Signature:
         if not self.table:
             return bool(self.text) and self.encoding.accepts(instance)
         if type(instance) is list:
-            return not self.inputs[0].takes_booleans and self.table.holds_cells(instance, locator.row(index))
+            return not self.inputs[0].takes_booleans and self.table.holds_cells(
+                instance, locator.row(index)
+            )
         if not self.encoding.accepts(instance):
             return False
         return not (self.is_only_input(instance) and list in map(type, instance.values()))
@@ -198,7 +235,9 @@ class Signature:
         return Batch(self._check_axes(self.text.arrays(ids), lambda *_: f"{where}, as tokens,"))
 
     def _instance_describer(self, index: int, locator: Locator) -> DescribeInput:
-        return lambda _, name: locator.input(index, name) if len(self.inputs) > 1 else locator.row(index)
+        return lambda _, name: (
+            locator.input(index, name) if len(self.inputs) > 1 else locator.row(index)
+        )
 
     def _split_instance(self, instance: object, index: int, locator: Locator) -> dict[str, object]:
         """Returns an instance's values for each input, in the inputs' order."""
@@ -217,12 +256,18 @@ class Signature:
             return dict(zip(self.specs, given.values(), strict=True))
         missing = [name for name in self.specs if name not in given]
         unknown = [name for name in given if self.input_name(name) not in self.specs]
-        problem = f"an unknown input {listed(unknown, 5)}" if unknown else f"no {listed(missing, 5)}"
+        problem = (
+            f"an unknown input {listed(unknown, 5)}" if unknown else f"no {listed(missing, 5)}"
+        )
         if not (missing or unknown):
             problem = "two names for one input"
-        raise InputError(f'{where} has {problem}; model "{self.model}" takes {listed(list(self.specs), 20)}')
+        raise InputError(
+            f'{where} has {problem}; model "{self.model}" takes {listed(list(self.specs), 20)}'
+        )
 
-    def _check_axes(self, arrays: dict[str, Array], describe_input: DescribeInput) -> dict[str, Array]:
+    def _check_axes(
+        self, arrays: dict[str, Array], describe_input: DescribeInput
+    ) -> dict[str, Array]:
         """Checks rows of one shape along each sequence axis, and returns them as a Batch holds them."""
         for axis in self.axes:
             axis.check(arrays, self.specs, describe_input)
@@ -230,7 +275,9 @@ class Signature:
             return arrays
         rows = {name: list(arrays[name]) for name, spec in self.specs.items() if spec.is_variable}
         for axis in self.variable_axes:
-            for row, length in enumerate(axis.real_lengths(arrays, self.specs) if axis.batching == "trimmed" else ()):
+            for row, length in enumerate(
+                axis.real_lengths(arrays, self.specs) if axis.batching == "trimmed" else ()
+            ):
                 if length < axis.min_length:
                     raise InputError(
                         f"{describe_input(row, axis.members[0][0])} is too short: it has length {length} without its "
@@ -274,17 +321,23 @@ class Signature:
     def _pack_array(self, instance: list[Any], where: str, check_each: bool) -> bytes:
         (given, values), shape = flatten(instance, where), self.inputs[0].shape
         if not fits(given, shape):
-            raise InputError(f'{where} has {dimensions(given)} values; model "{self.model}" takes {describe(shape)}')
+            raise InputError(
+                f'{where} has {dimensions(given)} values; model "{self.model}" takes {describe(shape)}'
+            )
         return pack(values, given, where, check_each=check_each)
 
     def _describe_instance(self) -> str:
         if len(self.inputs) > 1:
-            return self.encoding.describe_instance(f"an object with the inputs {listed(list(self.specs), 20)}")
+            return self.encoding.describe_instance(
+                f"an object with the inputs {listed(list(self.specs), 20)}"
+            )
         return self.encoding.describe_instance(f"{self.inputs[0].describe()}, as in [[0, 1, ...]]")
 
     def _wrong_kind(self, instance: object, where: str) -> InputError:
         given = f"{where} is {'an image' if type(instance) is bytes else quoted(instance)}"
-        return InputError(f'{given}; for each instance, model "{self.model}" takes {self._describe_instance()}')
+        return InputError(
+            f'{given}; for each instance, model "{self.model}" takes {self._describe_instance()}'
+        )
 
 
 def _has_rows(values: Any) -> bool:

@@ -15,7 +15,11 @@ Draw = Callable[[InputSpec, Shape], Array]
 
 
 def synthetic_rows(
-    signature: Signature, count: int, lengths: Mapping[SequenceAxis, int], draw: Draw, random: np.random.Generator
+    signature: Signature,
+    count: int,
+    lengths: Mapping[SequenceAxis, int],
+    draw: Draw,
+    random: np.random.Generator,
 ) -> Batch:
     """Returns rows with no padding. An axis that is not in `lengths` has its usual length."""
     lengths = {axis: axis.usual_length for axis in signature.axes} | dict(lengths)
@@ -34,9 +38,13 @@ def _values(spec: InputSpec, shape: Shape, draw: Draw, random: np.random.Generat
     low, high, whole, is_id = spec.limits
     values = draw(spec, shape)
     if spec.ids:  # Drawn from the whole vocabulary, so they say nothing of the data.
-        ids = random.integers(np.where(is_id & whole, low, 0), np.where(is_id & whole, high, 0), shape, endpoint=True)
+        ids = random.integers(
+            np.where(is_id & whole, low, 0), np.where(is_id & whole, high, 0), shape, endpoint=True
+        )
         values = np.where(is_id & whole, ids, values)
     values = np.where(whole, values.round(), values).clip(low, high)
     if spec.pad_id is not None:
-        values = np.where(values == spec.pad_id, np.where(spec.pad_id < high, values + 1, values - 1), values)
+        values = np.where(
+            values == spec.pad_id, np.where(spec.pad_id < high, values + 1, values - 1), values
+        )
     return np.asarray(values.clip(low, high), spec.dtype)

@@ -69,7 +69,10 @@ class TokenInputs:
     def arrays(self, ids: Array) -> dict[str, Array]:
         """Returns one text as a row of each input. It is padded only as far as the model or the tokenizer needs."""
         multiple = self.encoding.pad_multiple
-        length = max(math.ceil(len(ids) / multiple) * multiple, self.axis.min_length if self.axis.markers else 0)
+        length = max(
+            math.ceil(len(ids) / multiple) * multiple,
+            self.axis.min_length if self.axis.markers else 0,
+        )
         real = slice(length - len(ids), length) if self.encoding.pads_start else slice(len(ids))
         return {name: self._row(spec, ids, length, real) for name, spec in self.specs.items()}
 
@@ -94,5 +97,8 @@ class TokenInputs:
 
     def tokens(self, batch: Batch) -> Array:
         """Returns the tokens of each row's real ids. It is ragged."""
-        rows = ({name: array[row][None] for name, array in batch.arrays.items()} for row in range(len(batch)))
+        rows = (
+            {name: array[row][None] for name, array in batch.arrays.items()}
+            for row in range(len(batch))
+        )
         return ragged([np.array(self.encoding.tokens(self.real_ids(row)), object) for row in rows])

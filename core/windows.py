@@ -11,9 +11,16 @@ class Windows(Record):
     """A layer's position j is a window that starts at about `stride * j` of the input."""
 
     stride: int = 1
-    offset: int = Field(default=0, description="Position j exists in a row that has a position `stride * j + offset`.")
-    limit: int | None = Field(default=None, description="The most positions, if the model drops a long input's end.")
-    reach: tuple[int, int] = Field(default=(0, 0), description="The first and last that j reads, from `stride * j`.")
+    offset: int = Field(
+        default=0,
+        description="Position j exists in a row that has a position `stride * j + offset`.",
+    )
+    limit: int | None = Field(
+        default=None, description="The most positions, if the model drops a long input's end."
+    )
+    reach: tuple[int, int] = Field(
+        default=(0, 0), description="The first and last that j reads, from `stride * j`."
+    )
 
     def count(self, length: int) -> int:
         """Returns how many positions the layer has, for an input of this length."""
@@ -32,8 +39,12 @@ class Windows(Record):
         """
         real = np.moveaxis(input_real, axis, -1)
         is_leading_padding = real.cumsum(-1) == 0
-        first = np.minimum(np.ceil(is_leading_padding.sum(-1, keepdims=True) / self.stride), count - 1)
-        is_before_end = (real | is_leading_padding).take(self.deciding_positions(count), -1, mode="clip")
+        first = np.minimum(
+            np.ceil(is_leading_padding.sum(-1, keepdims=True) / self.stride), count - 1
+        )
+        is_before_end = (real | is_leading_padding).take(
+            self.deciding_positions(count), -1, mode="clip"
+        )
         positions = np.arange(count)
         counted = (positions == first) | ((positions > first) & is_before_end)
         counted &= real.any(-1, keepdims=True)

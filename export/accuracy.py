@@ -54,16 +54,22 @@ class Assessment:
             self.problems.append(f"--max-drop cannot be checked: {failure}: {cause}")
 
 
-def assess(bundle: Bundle, rows: LabelledRows | None, limits: AccuracyLimits, model_folder: Path) -> Assessment:
+def assess(
+    bundle: Bundle, rows: LabelledRows | None, limits: AccuracyLimits, model_folder: Path
+) -> Assessment:
     result, served = Assessment(), None
     if version_folders(model_folder):
         try:
             served = read_bundle(model_folder)
             result.warnings += interface_changes(served, bundle.manifest)
         except InputError as error:  # A server may still have it loaded.
-            result.add_failed_comparison("the version that is being served cannot be read", error, limits)
+            result.add_failed_comparison(
+                "the version that is being served cannot be read", error, limits
+            )
     if rows is None:
-        result.notes.append("No accuracy was measured, since no rows have labels; --test DATA gives it some")
+        result.notes.append(
+            "No accuracy was measured, since no rows have labels; --test DATA gives it some"
+        )
         return result
     try:
         answers = answer(bundle, Device(None), [(rows.examples, rows.indices)], rows.examples.name)
@@ -72,27 +78,45 @@ def assess(bundle: Bundle, rows: LabelledRows | None, limits: AccuracyLimits, mo
             raise
         result.notes.append(f"No accuracy was measured: {error}")
         return result
-    if not rows.is_required and (answers.truth < 0).any():  # They may be numbered from 1, or be another task's.
-        result.notes.append(f"No accuracy was measured: {answers.warnings[0]}; --test would count them as wrong")
+    if (
+        not rows.is_required and (answers.truth < 0).any()
+    ):  # They may be numbered from 1, or be another task's.
+        result.notes.append(
+            f"No accuracy was measured: {answers.warnings[0]}; --test would count them as wrong"
+        )
         return result
-    result.accuracy = Accuracy(value=answers.accuracy, rows=len(answers.rows), source=Path(rows.examples.name).name)
-    result.notes += [f"Accuracy {result.accuracy}", *(f"  {warning}" for warning in answers.warnings)]
+    result.accuracy = Accuracy(
+        value=answers.accuracy, rows=len(answers.rows), source=Path(rows.examples.name).name
+    )
+    result.notes += [
+        f"Accuracy {result.accuracy}",
+        *(f"  {warning}" for warning in answers.warnings),
+    ]
     if limits.min_accuracy is not None and answers.accuracy < limits.min_accuracy - ROUNDING:
-        result.problems.append(f"accuracy is {result.accuracy}, under --min-accuracy {100 * limits.min_accuracy:g}%")
+        result.problems.append(
+            f"accuracy is {result.accuracy}, under --min-accuracy {100 * limits.min_accuracy:g}%"
+        )
     if served:
         _compare(served, bundle, rows, answers, limits, result)
     return result
 
 
 def _compare(
-    served: Bundle, bundle: Bundle, rows: LabelledRows, answers: Answers, limits: AccuracyLimits, result: Assessment
+    served: Bundle,
+    bundle: Bundle,
+    rows: LabelledRows,
+    answers: Answers,
+    limits: AccuracyLimits,
+    result: Assessment,
 ) -> None:
     """Adds to `result` how the served version does on the same rows."""
     try:
         examples = examples_for_served(served, bundle, rows)
         before = answer(served, Device(None), [(examples, rows.indices)], examples.name)
     except (InputError, CheckError) as error:
-        failure = f"version {served.version}, which is being served, cannot be compared on the same rows"
+        failure = (
+            f"version {served.version}, which is being served, cannot be compared on the same rows"
+        )
         result.add_failed_comparison(failure, error, limits)
         return
     changes = Changes.between(before, answers)
@@ -100,7 +124,9 @@ def _compare(
         f"Version {served.version}, which is being served, has {before.accuracy:.2%} on them; "
         f"{changes.changed.sum():,} predictions differ: {changes.fixed.sum():,} fixed, {changes.broken.sum():,} broken"
     )
-    result.notes += [f"  {warning}" for warning in before.warnings if warning not in answers.warnings]
+    result.notes += [
+        f"  {warning}" for warning in before.warnings if warning not in answers.warnings
+    ]
     drop = (
         f"accuracy drops by {-100 * changes.gain:.2f} points, from {before.accuracy:.2%} in version {served.version} "
         f"to {answers.accuracy:.2%}, on the same {len(answers.rows):,} rows"

@@ -48,13 +48,19 @@ class _Exportable(nn.Module):
         return scores
 
 
-def convert_module(program: TorchProgram, inputs: InputDescription) -> tuple[onnx.ModelProto, InputDescription]:
+def convert_module(
+    program: TorchProgram, inputs: InputDescription
+) -> tuple[onnx.ModelProto, InputDescription]:
     """Returns the graph, and the inputs with their lengths narrowed to those that it holds for."""
     signature = inputs.signature
     lengths = {axis: max(axis.usual_length, MIN_EXAMPLE_SIZE) for axis in signature.variable_axes}
     example = RowMaker(inputs).resized(inputs.rows.repeated(MIN_EXAMPLE_SIZE), lengths)
     free = [
-        {at: torch.export.Dim.DYNAMIC for at, size in enumerate((VARIABLE, *spec.shape)) if size == VARIABLE}
+        {
+            at: torch.export.Dim.DYNAMIC
+            for at, size in enumerate((VARIABLE, *spec.shape))
+            if size == VARIABLE
+        }
         for spec in signature.inputs
     ]
     fixing: list[str] = []
@@ -93,7 +99,11 @@ def _lines_that_fix_sizes(lines: list[str]) -> Iterator[None]:
         return record
 
     with contextlib.ExitStack() as stack:
-        for kind, name in ((torch.SymInt, "__int__"), (torch.SymInt, "__index__"), (torch.SymFloat, "__float__")):
+        for kind, name in (
+            (torch.SymInt, "__int__"),
+            (torch.SymInt, "__index__"),
+            (torch.SymFloat, "__float__"),
+        ):
             stack.enter_context(mock.patch.object(kind, name, recording(getattr(kind, name))))
         yield
 
@@ -102,29 +112,43 @@ def _fixed_size(size: str, fixing: list[str]) -> InputError:
     return InputError(FIXED_SIZE.format(size=size, at=next(iter(fixing), "")))
 
 
-def _explain(error: BaseException, program: TorchProgram, example: Batch, fixing: list[str]) -> InputError:
+def _explain(
+    error: BaseException, program: TorchProgram, example: Batch, fixing: list[str]
+) -> InputError:
     at = error_line(error)
     if isinstance(error, InputError):
         return InputError(f"{error}{at}")
     if "data-dependent" in str(error):
         return InputError(
-            DATA_BRANCH.format(at=at) + ". A Python loop or a size that depends on the data is refused too"
+            DATA_BRANCH.format(at=at)
+            + ". A Python loop or a size that depends on the data is refused too"
         )
     if "inferred ranges" in str(error) or "specialized" in str(error):
         return _fixed_size("the batch size or a variable length", fixing)
     operator = re.search(r"Error when translating node.*?torch\.ops\.aten\.(\w+)", str(error))
     if operator:
-        return InputError(f"PyTorch cannot export the operator {operator[1]}{program.line_of(operator[1], example)}")
+        return InputError(
+            f"PyTorch cannot export the operator {operator[1]}{program.line_of(operator[1], example)}"
+        )
     return InputError(f"PyTorch cannot export the model: {first_line(error)}{at}")
 
 
 def _within_traced_ranges(
-    exported: torch.export.ExportedProgram, inputs: InputDescription, example: Batch, fixing: list[str]
+    exported: torch.export.ExportedProgram,
+    inputs: InputDescription,
+    example: Batch,
+    fixing: list[str],
 ) -> InputDescription:
     """A forward that tests a length, as in `if x.size(1) < 5`, is exported for only the example's side of the test."""
-    placeholders = {node.name: node.meta["val"] for node in exported.graph.find_nodes(op="placeholder")}
+    placeholders = {
+        node.name: node.meta["val"] for node in exported.graph.find_nodes(op="placeholder")
+    }
     traced = dict(
-        zip(example.arrays, (placeholders[str(n)] for n in exported.graph_signature.user_inputs), strict=True)
+        zip(
+            example.arrays,
+            (placeholders[str(n)] for n in exported.graph_signature.user_inputs),
+            strict=True,
+        )
     )
     if any(isinstance(tensor.shape[0], int) for tensor in traced.values()):
         raise _fixed_size("the batch size", fixing)

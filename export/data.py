@@ -38,9 +38,7 @@ from .signature.options import InputOptions
 from .tokenizing import Tokenizing
 
 MAX_ROWS = 256
-OTHER_IMAGE_SHAPE = (
-    "If it was trained on images of another size or colour, pass --image-size, or --shape as in 3x224x224"
-)
+OTHER_IMAGE_SHAPE = "If it was trained on images of another size or colour, pass --image-size, or --shape as in 3x224x224"
 
 Data = StrPath | ArrayLike | Sequence[str] | Mapping[str, ArrayLike]
 
@@ -69,11 +67,15 @@ class DataSource:
     def with_test(self, test: Data | None) -> tuple[Self, Self]:
         """Returns the sources of `--data` and `--test`."""
         for_data, for_test = share_options(self.options, self.data, test)
-        if data_kind(self.data) in TABLES:  # A second table needs no --drop, since its columns are matched by name.
+        if (
+            data_kind(self.data) in TABLES
+        ):  # A second table needs no --drop, since its columns are matched by name.
             for_test = replace(for_test, drop=())
         return replace(self, options=for_data), replace(self, data=test, options=for_test)
 
-    def read_examples(self, model_encoding: Encoding | None, parameters: Parameters | None = None) -> Examples:
+    def read_examples(
+        self, model_encoding: Encoding | None, parameters: Parameters | None = None
+    ) -> Examples:
         if self.data is None:
             raise InputError("the model needs real rows to be verified with; pass --data")
         if isinstance(self.data, str | os.PathLike):
@@ -89,7 +91,9 @@ class DataSource:
         records = named_records(arrays, lambda name: f"data: {name}" if len(given) > 1 else "data")
         labels = None
         if "y" in given and "y" not in picked.values():
-            with contextlib.suppress(ValueError, TypeError, RuntimeError):  # It may be any kind of target.
+            with contextlib.suppress(
+                ValueError, TypeError, RuntimeError
+            ):  # It may be any kind of target.
                 y = np.asarray(_on_cpu(given["y"]))
                 check_label_count(y.shape, len(records), "data: y")
                 labels = labels_from_array(y, y.shape, "data: y")
@@ -120,7 +124,9 @@ class DataSource:
         if not isinstance(records, TextRecords):
             read = _sample(examples, parameters)
             encoding = tokenizing.encoding_for(next(iter(read.arrays.values())))
-            return read._replace(encoding=encoding, implied=tokenizing.implied_options(read.arrays, from_texts=False))
+            return read._replace(
+                encoding=encoding, implied=tokenizing.implied_options(read.arrays, from_texts=False)
+            )
         indices = examples.sample(MAX_ROWS)
         ids = records.encode(records.encoding, indices).rows
         longest_first = np.roll(np.arange(len(ids)), -int(np.argmax(list(map(len, ids)))))
@@ -138,7 +144,9 @@ def _sample(examples: Examples, parameters: Parameters) -> SourceRows:
         return SourceRows(arrays, TensorEncoding(), InputOptions(), examples, indices)
     if isinstance(records, ArrayRecords) and records.rows.dtype.kind != "f":
         indices = _fullest_first([records.rows], indices)
-    encoding = records.learn_as_numbers(indices) if isinstance(records, Table) else records.learn(indices)
+    encoding = (
+        records.learn_as_numbers(indices) if isinstance(records, Table) else records.learn(indices)
+    )
     unrounded = TensorEncoding() if isinstance(encoding, TableEncoding) else encoding
     arrays = {parameters.required[0]: records.encode(unrounded, indices).rows}
     return SourceRows(arrays, encoding, InputOptions(), examples, indices)
@@ -146,7 +154,10 @@ def _sample(examples: Examples, parameters: Parameters) -> SourceRows:
 
 def _is_texts(data: Any) -> bool:
     """Returns whether data is a list, an array or a series of strings."""
-    return getattr(data, "ndim", isinstance(data, Sequence)) == 1 and set(map(type, data)) in ({str}, {np.str_})
+    return getattr(data, "ndim", isinstance(data, Sequence)) == 1 and set(map(type, data)) in (
+        {str},
+        {np.str_},
+    )
 
 
 def _on_cpu(array: Any) -> Any:
@@ -169,5 +180,7 @@ def as_inputs(arrays: Mapping[str, Array]) -> Batch:
         return Batch({INPUT: next(iter(arrays.values()))})
     for name in arrays:
         if name in (*OUTPUTS, WITH_GATES) or name.startswith(POSITIONS):
-            raise InputError(f'an input cannot be called "{name}", which a bundle uses itself; rename the parameter')
+            raise InputError(
+                f'an input cannot be called "{name}", which a bundle uses itself; rename the parameter'
+            )
     return Batch(dict(arrays))

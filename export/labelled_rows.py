@@ -47,11 +47,15 @@ def choose_rows(
     if test:
         raise InputError(f"{test.name} has no labels: {NO_LABELS}")
     if has_limits:
-        raise InputError(f"--min-accuracy and --max-drop need rows with labels, so pass --test DATA; {NO_LABELS}")
+        raise InputError(
+            f"--min-accuracy and --max-drop need rows with labels, so pass --test DATA; {NO_LABELS}"
+        )
     return None
 
 
-def _with_new_names(examples: Examples, old: tuple[str, ...], new: tuple[str, ...], is_validation: bool) -> Examples:
+def _with_new_names(
+    examples: Examples, old: tuple[str, ...], new: tuple[str, ...], is_validation: bool
+) -> Examples:
     """Renames the labels as `--labels` renames a checkpoint's classes.
 
     Its validation rows always have the old names. Other data is taken to, if more of its labels are old than new.
@@ -61,7 +65,9 @@ def _with_new_names(examples: Examples, old: tuple[str, ...], new: tuple[str, ..
     by_old, by_new = (class_indices(examples.labels, names) for names in (old, new))
     if not is_validation and (by_old >= 0).sum() <= (by_new >= 0).sum():
         return examples
-    return replace(examples, labels=np.where(by_old < 0, examples.labels, np.array(new, object)[by_old]))
+    return replace(
+        examples, labels=np.where(by_old < 0, examples.labels, np.array(new, object)[by_old])
+    )
 
 
 def examples_for_served(served: Bundle, bundle: Bundle, rows: LabelledRows) -> Examples:
@@ -80,10 +86,20 @@ def _decoded(records: ArrayRecords, bundle: Bundle, served: Bundle) -> ArrayReco
     """Returns a checkpoint's rows for a version that may have other categories, or another tokenizer."""
     own, other, tokens = bundle.signature.encoding, served.signature.encoding, bundle.signature.text
     if isinstance(own, TableEncoding) and isinstance(other, TableEncoding):
-        return ArrayRecords(other.encode_instances(dict(enumerate(map(own.decode, records.rows))), lambda _: None).rows)
+        return ArrayRecords(
+            other.encode_instances(
+                dict(enumerate(map(own.decode, records.rows))), lambda _: None
+            ).rows
+        )
     if tokens and isinstance(own, TextEncoding) and isinstance(other, TextEncoding):
-        if (own.tokenizer_json, list(bundle.signature.specs)) == (other.tokenizer_json, list(served.signature.specs)):
+        if (own.tokenizer_json, list(bundle.signature.specs)) == (
+            other.tokenizer_json,
+            list(served.signature.specs),
+        ):
             return records  # A text need not get the very ids that it was decoded from.
-        texts = [own.loaded_tokenizer.decode(tokens.real_ids({tokens.ids_name: row[None]})) for row in records.rows]
+        texts = [
+            own.loaded_tokenizer.decode(tokens.real_ids({tokens.ids_name: row[None]}))
+            for row in records.rows
+        ]
         return TextRecords(texts, "validation row {}".format, other)
     return records

@@ -30,7 +30,9 @@ class ModelMetadata:
 def make_manifest(reference: Reference, metadata: ModelMetadata, program: OnnxProgram) -> Manifest:
     inputs, answers = reference.inputs, reference.targets[0].exact
     offsets = list(accumulate((layout.width for layout in reference.layouts), initial=0))
-    by_layer = zip(reference.structure.layers, reference.layouts, reference.carry_kinds(), strict=True)
+    by_layer = zip(
+        reference.structure.layers, reference.layouts, reference.carry_kinds(), strict=True
+    )
     return Manifest(
         inputs=inputs.inputs,
         axes=inputs.axes,
@@ -50,7 +52,9 @@ def make_manifest(reference: Reference, metadata: ModelMetadata, program: OnnxPr
             for index, (layer, layout, carry) in enumerate(by_layer)
         ),
         integer_nodes=_integer_nodes(program, reference),
-        recurrent=any(node.op_type == op.__name__ for node in program.model.graph.node for op in RECURRENT_OPS),
+        recurrent=any(
+            node.op_type == op.__name__ for node in program.model.graph.node for op in RECURRENT_OPS
+        ),
         examples=_pick_examples(inputs, answers["probabilities"].argmax(1), metadata, program),
     )
 
@@ -59,12 +63,19 @@ def _pick_examples(
     inputs: InputDescription, classes: Array, metadata: ModelMetadata, program: OnnxProgram
 ) -> tuple[Example, ...]:
     """Returns one example of each class, then a second of each, and so on."""
-    rank_in_class, examples = [(classes[:row] == classes[row]).sum() for row in range(len(classes))], []
+    rank_in_class, examples = (
+        [(classes[:row] == classes[row]).sum() for row in range(len(classes))],
+        [],
+    )
     for row in np.lexsort((classes, rank_in_class))[: metadata.examples]:
         index, instance = classes[row], _as_instance(inputs, inputs.rows[row : row + 1])
-        if isinstance(instance, str):  # A text has no padding, and may not get the very ids that it was decoded from.
+        if isinstance(
+            instance, str
+        ):  # A text has no padding, and may not get the very ids that it was decoded from.
             try:
-                [(_, alone)] = group_rows(inputs.signature, inputs.signature.encode([instance]), max_padding=0)
+                [(_, alone)] = group_rows(
+                    inputs.signature, inputs.signature.encode([instance]), max_padding=0
+                )
             except InputError:
                 continue
             index = program.outputs(alone)["logits"].argmax()
@@ -73,7 +84,9 @@ def _pick_examples(
 
 
 def _as_instance(inputs: InputDescription, row: Batch) -> Instance:
-    if isinstance(encoding := inputs.inputs[0].encoding, TextEncoding) and (text := inputs.signature.text):
+    if isinstance(encoding := inputs.inputs[0].encoding, TextEncoding) and (
+        text := inputs.signature.text
+    ):
         return encoding.loaded_tokenizer.decode(text.real_ids(row.arrays))
     if isinstance(table := inputs.inputs[0].encoding, TableEncoding):
         return dict(table.decode(row.array[0]))
@@ -91,11 +104,19 @@ def _integer_nodes(program: OnnxProgram, reference: Reference) -> tuple[str, ...
 
     The server cannot work this out, since it has no onnx and onnxruntime reports no types.
     """
-    tensors, from_data, names = program.tensors(reference.structure.rows), set(reference.rows.arrays), []
+    tensors, from_data, names = (
+        program.tensors(reference.structure.rows),
+        set(reference.rows.arrays),
+        [],
+    )
     for node in program.model.graph.node:
-        if reads_data := node.op_type not in SHAPE_OPS and not from_data.isdisjoint(input_names(node)):
+        if reads_data := node.op_type not in SHAPE_OPS and not from_data.isdisjoint(
+            input_names(node)
+        ):
             from_data.update(filter(None, node.output))
         operands = [tensors[name] for name in (*node.input, *node.output) if name]
-        if not reads_data or all(isinstance(each, np.ndarray) and each.dtype.kind in "biu" for each in operands):
+        if not reads_data or all(
+            isinstance(each, np.ndarray) and each.dtype.kind in "biu" for each in operands
+        ):
             names.append(node.name)
     return tuple(names)

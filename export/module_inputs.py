@@ -46,7 +46,9 @@ def fit_module(
     try:
         for read in data.readings(parameters):
             program = TorchProgram(module, torch.float32, Call(tuple(read.arrays)))
-            for rows in map(as_inputs, islice(_conversions(read.arrays, read.encoding), MAX_ATTEMPTS)):
+            for rows in map(
+                as_inputs, islice(_conversions(read.arrays, read.encoding), MAX_ATTEMPTS)
+            ):
                 try:
                     warnings = _choose_output(program, rows, output)
                     _check_ids_are_not_rounded(module, program, rows, as_inputs(read.arrays))
@@ -55,7 +57,9 @@ def fit_module(
                 else:
                     return program, rows, read, warnings
     except MissingArray as error:
-        raise InputError(f"{error}. {BATCH_OBJECT}" if len(parameters.required) == 1 else error) from None
+        raise InputError(
+            f"{error}. {BATCH_OBJECT}" if len(parameters.required) == 1 else error
+        ) from None
     raise _most_telling(failures, read)
 
 
@@ -70,7 +74,9 @@ def _choose_output(program: TorchProgram, rows: Batch, output: str | None) -> li
     return warnings
 
 
-def _check_ids_are_not_rounded(module: nn.Module, program: TorchProgram, rows: Batch, as_read: Batch) -> None:
+def _check_ids_are_not_rounded(
+    module: nn.Module, program: TorchProgram, rows: Batch, as_read: Batch
+) -> None:
     """Refuses float32 for whole numbers that it rounds, if the model makes them integers and tells them apart."""
     for name, rounded in rows.arrays.items():
         given = as_read.arrays[name].reshape(rounded.shape)
@@ -82,8 +88,12 @@ def _check_ids_are_not_rounded(module: nn.Module, program: TorchProgram, rows: B
             continue
         exact = TorchProgram(module, torch.float64, program.call)
         sample = np.resize(changed_rows, ROUNDED_ROWS)
-        unrounded = Batch(rows.arrays | {name: np.where(is_changed, given, rounded).astype(np.float64)})
-        if not np.allclose(exact.scores(rows[sample]), exact.scores(unrounded[sample]), rtol=1e-3, atol=1e-3):
+        unrounded = Batch(
+            rows.arrays | {name: np.where(is_changed, given, rounded).astype(np.float64)}
+        )
+        if not np.allclose(
+            exact.scores(rows[sample]), exact.scores(unrounded[sample]), rtol=1e-3, atol=1e-3
+        ):
             raise InputError(
                 f"the data has the id {given[is_changed][0]:.0f}, which float32 would round, and the model's answer "
                 "would change; give the model its ids as an input of their own, from an .npz file of integers"
@@ -98,7 +108,11 @@ def _becomes_integers(trace: Trace, name: str) -> bool:
 def _parameters(module: nn.Module) -> Parameters:
     declared = inspect.signature(module.forward).parameters.values()
     named = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    required = tuple(p.name for p in named if p.default is p.empty) or tuple(p.name for p in named[:1]) or ("x",)
+    required = (
+        tuple(p.name for p in named if p.default is p.empty)
+        or tuple(p.name for p in named[:1])
+        or ("x",)
+    )
     return Parameters(required, tuple(p.name for p in named if p.name not in required))
 
 
@@ -109,11 +123,16 @@ def _conversions(arrays: dict[str, Array], encoding: Encoding) -> Iterator[dict[
     """
     choices = [list(enumerate(_dtypes(array, encoding))) for array in arrays.values()]
     for chosen in sorted(product(*choices), key=lambda each: sum(rank for rank, _ in each)):
-        typed = {name: arrays[name].astype(dtype) for name, (_, dtype) in zip(arrays, chosen, strict=True)}
+        typed = {
+            name: arrays[name].astype(dtype)
+            for name, (_, dtype) in zip(arrays, chosen, strict=True)
+        }
         yield typed
         for name, rows in typed.items() if len(typed) == 1 else ():
             yield from (
-                {name: other} for other in (rows.reshape(len(rows), -1), rows[:, None]) if other.ndim != rows.ndim
+                {name: other}
+                for other in (rows.reshape(len(rows), -1), rows[:, None])
+                if other.ndim != rows.ndim
             )
 
 
@@ -125,20 +144,28 @@ def _dtypes(array: Array, encoding: Encoding) -> list[str]:
     own = [array.dtype.name] if array.dtype.name in get_args(DType) else []
     pixels = ["float32"] if isinstance(encoding, ImageEncoding) else []
     binary = ["bool"] if np.isin(array, (0, 1)).all() else []
-    return list(dict.fromkeys([*pixels, *own, *["int64"] * (array.dtype != bool), "float32", *binary]))
+    return list(
+        dict.fromkeys([*pixels, *own, *["int64"] * (array.dtype != bool), "float32", *binary])
+    )
 
 
 def _most_telling(failures: list[InputError], read: SourceRows) -> InputError:
     """Prefers a refusal of a model that ran, and then an error that is not about a type that was only tried."""
-    failure = min(failures, key=lambda error: (isinstance(error, UserCodeError), "type" in str(error).lower()))
+    failure = min(
+        failures, key=lambda error: (isinstance(error, UserCodeError), "type" in str(error).lower())
+    )
     if not isinstance(failure, UserCodeError):
         return failure
-    if isinstance(failure.__cause__, AttributeError | IndexError) and "ensor" in str(failure.__cause__):
+    if isinstance(failure.__cause__, AttributeError | IndexError) and "ensor" in str(
+        failure.__cause__
+    ):
         return InputError(f"{failure}. {BATCH_OBJECT}")
     if isinstance(read.examples.records, ImageFiles):
         return InputError(f"{failure}. {OTHER_IMAGE_SHAPE}")
     if isinstance(read.encoding, TableEncoding):
-        return InputError(f"{failure}. If the table has a label or an id, leave it out with --drop COLUMN")
+        return InputError(
+            f"{failure}. If the table has a label or an id, leave it out with --drop COLUMN"
+        )
     if isinstance(read.encoding, TextEncoding):
         return InputError(
             f"{failure}. Is it this model's tokenizer? If the model takes only one length, have the tokenizer pad to "

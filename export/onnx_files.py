@@ -37,9 +37,13 @@ class OnnxFile:
             proto = onnx.load(path, format="protobuf")
             onnx.checker.check_model(proto)
         except Exception as error:  # From the file system, protobuf or the checker.
-            raise InputError(f"{path} cannot be read as an ONNX model: {first_line(error)}") from None
+            raise InputError(
+                f"{path} cannot be read as an ONNX model: {first_line(error)}"
+            ) from None
         self._model = ir.from_proto(proto)
-        ir.passes.Sequential(passes.InlinePass(), passes.RemoveInitializersFromInputsPass())(self._model)
+        ir.passes.Sequential(passes.InlinePass(), passes.RemoveInitializersFromInputsPass())(
+            self._model
+        )
         self._inputs = list(self._model.graph.inputs)
         self.input_names = tuple(str(value.name) for value in self._inputs)
         if not self._inputs:
@@ -56,7 +60,9 @@ class OnnxFile:
                     f"{path} uses {node.domain}.{node.op_type}, which is not a standard operator; if onnxruntime "
                     "optimised the file, save it at the level ORT_ENABLE_BASIC"
                 )
-        self._shapes = [[n if isinstance(n, int) else None for n in value.shape or ()] for value in self._inputs]
+        self._shapes = [
+            [n if isinstance(n, int) else None for n in value.shape or ()] for value in self._inputs
+        ]
 
     def as_stored(self) -> onnx.ModelProto:
         return onnx.load(self.path, format="protobuf")
@@ -69,7 +75,9 @@ class OnnxFile:
         for node in self._model.graph.all_nodes():
             types: list[int | None] = [value.dtype for value in node.inputs if value]
             types += [node.attributes.get_int("to")] if node.op_type == "Cast" else []
-            if any(word in node.op_type for word in QUANTISED) or any(t in LOW_PRECISION for t in types):
+            if any(word in node.op_type for word in QUANTISED) or any(
+                t in LOW_PRECISION for t in types
+            ):
                 raise InputError(
                     f"{self.path} computes in low precision at {node.op_type} ({node.name}), which is not "
                     "supported; export the model in float32"
@@ -87,18 +95,28 @@ class OnnxFile:
         """Orders a source's rows as the file's inputs are: by name if it has the source's names, or as they come."""
         if len(rows.arrays) != len(self._inputs):
             theirs = listed(list(parameters.values()), 20)
-            raise InputError(f"{self.path} takes {listed(self.input_names, 20)}, and its source {theirs}")
+            raise InputError(
+                f"{self.path} takes {listed(self.input_names, 20)}, and its source {theirs}"
+            )
         names = {parameter: name for name, parameter in parameters.items()}
-        order = [names[name] for name in self.input_names] if names.keys() == set(self.input_names) else rows.arrays
+        order = (
+            [names[name] for name in self.input_names]
+            if names.keys() == set(self.input_names)
+            else rows.arrays
+        )
         return Batch({name: rows.arrays[name] for name in order})
 
     def fit_rows(self, rows: Batch, where: str) -> Batch:
         """Returns the rows in the types and shapes of the file's inputs. Sizes that it leaves open come from them."""
         arrays = {}
-        for (name, array), value, shape in zip(rows.arrays.items(), self._inputs, self._shapes, strict=True):
+        for (name, array), value, shape in zip(
+            rows.arrays.items(), self._inputs, self._shapes, strict=True
+        ):
             named = f"{where}: {name}" if len(self._inputs) > 1 else where
             array = _reshaped(array, shape[1:], named)
-            spec = InputSpec(str(value.name), array.shape[1:], TensorEncoding(), dtype=INPUT_TYPES[value.dtype])
+            spec = InputSpec(
+                str(value.name), array.shape[1:], TensorEncoding(), dtype=INPUT_TYPES[value.dtype]
+            )
             arrays[name] = spec.encode(array, named).rows
         return Batch(arrays)
 
@@ -108,7 +126,9 @@ class OnnxFile:
         Its inputs have the rows' names. Their axes are left free, so that other lengths can be tried.
         """
         model = ir.from_proto(ir.to_proto(self._model))
-        graph = self._at_bundle_opset(normalise(model, {n: (VARIABLE,) * (a.ndim - 1) for n, a in rows.arrays.items()}))
+        graph = self._at_bundle_opset(
+            normalise(model, {n: (VARIABLE,) * (a.ndim - 1) for n, a in rows.arrays.items()})
+        )
         try:
             graph = with_explicit_squeezes(graph, rows.repeated(3))
             for size in (3, 1):
@@ -120,7 +140,9 @@ class OnnxFile:
                     "axis, which must be the first"
                 ) from None
             shapes = " and ".join(dimensions(shape[1:]) for shape in rows.shapes)
-            raise InputError(f"{self.path} cannot run on rows of {shapes} values: {first_line(error)}") from None
+            raise InputError(
+                f"{self.path} cannot run on rows of {shapes} values: {first_line(error)}"
+            ) from None
         return graph
 
     def with_output(self, graph: onnx.ModelProto, output: str) -> onnx.ModelProto:

@@ -43,7 +43,9 @@ from .verification.padding import with_batching
 from .verification.probe import make_probe
 from .verification.reference import Reference
 
-MAX_SIMPLIFIED_TOLERANCE_USED = 0.5  # Above this share of the tolerance, the source's own blends are kept.
+MAX_SIMPLIFIED_TOLERANCE_USED = (
+    0.5  # Above this share of the tolerance, the source's own blends are kept.
+)
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,8 @@ def export(
     if not 0 <= examples <= MAX_ROWS:
         raise InputError(f"examples is {examples}; it must be from 0 to {MAX_ROWS}")
     options = replace(
-        InputOptions.parse(variable, min_length, max_length, pad_id, mask, lengths, output), impute=impute
+        InputOptions.parse(variable, min_length, max_length, pad_id, mask, lengths, output),
+        impute=impute,
     )
     limits = AccuracyLimits.parse(min_accuracy, max_drop)
     check_model_folder(out := Path(out))
@@ -129,30 +132,50 @@ def export(
     fusing_enabled()  # A bad setting is refused here, before the slow work.
     tokenizing = None if tokenizer is None else Tokenizing.of_file(Path(tokenizer), options)
     reading = ReadOptions(
-        label, drop, categorical, decimal, encoding, image_size, text, no_header, sheet, shape, skip_unreadable
+        label,
+        drop,
+        categorical,
+        decimal,
+        encoding,
+        image_size,
+        text,
+        no_header,
+        sheet,
+        shape,
+        skip_unreadable,
     )
     own_data, test_data = DataSource(data, reading, tokenizing).with_test(test)
     with open_source(source, weights, own_data, options.output) as opened:
         reference = Reference(opened, describe_inputs(opened, options))
-        names = _check_layers_and_labels(reference, opened.labels if labels is None else labels, expect_layers)
+        names = _check_layers_and_labels(
+            reference, opened.labels if labels is None else labels, expect_layers
+        )
         labelled = choose_rows(opened, test_data, names, has_limits=bool(limits))
-        _refuse_guesses(reference, labelled, names, are_named=labels is not None or opened.is_checkpoint)
+        _refuse_guesses(
+            reference, labelled, names, are_named=labels is not None or opened.is_checkpoint
+        )
         if isinstance(opened.rounded, TorchProgram):
             graph, reference.inputs = convert_module(opened.rounded, reference.inputs)
         else:
             graph = opened.rounded.model
         reference.inputs = finish_text_encoding(with_batching(reference))
-        bundle = _build_and_verify(graph, reference, ModelMetadata(names, examples), target_device, out)
+        bundle = _build_and_verify(
+            graph, reference, ModelMetadata(names, examples), target_device, out
+        )
         bundle, on_statistics = add_statistics(bundle, opened)
         bundle = _with_answers_checked(bundle, reference, target_device)
     assessment = assess(bundle, labelled, limits, out)
     bundle = bundle.with_warnings(*assessment.warnings)
     if assessment.problems:
         raise VerificationError(bundle.report.with_problems(*assessment.problems), "missed a limit")
-    bundle = replace(bundle, manifest=bundle.manifest.model_copy(update={"accuracy": assessment.accuracy}))
+    bundle = replace(
+        bundle, manifest=bundle.manifest.model_copy(update={"accuracy": assessment.accuracy})
+    )
     notes = [*assessment.notes, on_statistics]
     if (out / PIN).exists():
-        notes.append(f"{out} is pinned, so the new version is not the default until `highway pin` names it")
+        notes.append(
+            f"{out} is pinned, so the new version is not the default until `highway pin` names it"
+        )
     path = write_bundle(out, _without_data_warnings(bundle, opened))
     return ExportResult(path, bundle.report, assessment.accuracy, tuple(notes))
 
@@ -192,7 +215,9 @@ def _check_layers_and_labels(
 ) -> tuple[str, ...]:
     """Checks `expect_layers` and `labels` against the model, before the slow work. Returns the class names."""
     if expect_layers not in (None, found := len(reference.names)):
-        rejected = "".join(f"\n  {s.name}: {s.reason}" for s in reference.structure.sigmoids if not s.taken)
+        rejected = "".join(
+            f"\n  {s.name}: {s.reason}" for s in reference.structure.sigmoids if not s.taken
+        )
         raise CheckError(
             f"{expect_layers} gated layers were expected, and {found} were found"
             + (f". These sigmoids were rejected:{rejected}" if rejected else "")
@@ -204,7 +229,9 @@ def _check_layers_and_labels(
             f"the model has {classes} classes, so it needs a list of {classes} labels, not {labels!r:.200}"
         )
     if len(set(names)) != classes:
-        raise InputError(f'the label "{next(n for n in names if names.count(n) > 1)}" is given to two classes')
+        raise InputError(
+            f'the label "{next(n for n in names if names.count(n) > 1)}" is given to two classes'
+        )
     return names
 
 
@@ -213,11 +240,23 @@ def _build_and_verify(
 ) -> Bundle:
     original = OnnxProgram(graph, Device(None))
     structure = ModelStructure(original, reference.structure.rows)
-    gate_shapes = [[layer.gate.activation.shape for layer in each.layers] for each in (structure, reference.structure)]
+    gate_shapes = [
+        [layer.gate.activation.shape for layer in each.layers]
+        for each in (structure, reference.structure)
+    ]
     if gate_shapes[0] != gate_shapes[1]:
         report = verify_graph(reference, original, [])
-        raise VerificationError(report.with_problems("the graph's gates do not have the shapes of the source's"))
-    build = partial(build_bundle_graph, graph, structure, reference.head, reference.layouts, reference.inputs.signature)
+        raise VerificationError(
+            report.with_problems("the graph's gates do not have the shapes of the source's")
+        )
+    build = partial(
+        build_bundle_graph,
+        graph,
+        structure,
+        reference.head,
+        reference.layouts,
+        reference.inputs.signature,
+    )
     # The simplified blend loses digits where an open gate replaces a large x with a small H. The source's does not.
     for simplify in (True, False):
         onnx.checker.check_model(model := build(simplify=simplify))
@@ -234,11 +273,15 @@ def _build_and_verify(
 
     try:
         stacks, why_unfused = find_stacks(original, structure, reference.layouts)
-        layers = tuple(n.model_copy(update={"why_unfused": why_unfused.get(n.index)}) for n in report.layers)
+        layers = tuple(
+            n.model_copy(update={"why_unfused": why_unfused.get(n.index)}) for n in report.layers
+        )
         bundle = replace(bundle, report=report.model_copy(update={"layers": layers}))
         if stacks:
             fused = build(simplify=simplify, stacks=stacks)
-            bundle = _add_fused_graph(bundle, fused, len(layers) - len(why_unfused), reference, device)
+            bundle = _add_fused_graph(
+                bundle, fused, len(layers) - len(why_unfused), reference, device
+            )
     except Exception as error:  # The portable graph has passed, and nothing that goes wrong in fusing should lose it.
         warning = f"{FUSED} was left out, so the model will run unfused: {first_line(error)}"
         return replace(bundle, report=report).with_warnings(warning)
@@ -254,7 +297,9 @@ def _add_fused_graph(
     """
     report = verify_fused(bundle.report, reference, fused, layers, device)
     manifest = bundle.manifest.model_copy(update={"fused": layers})
-    bundle = replace(bundle, manifest=manifest, report=report, fused_model=fused.SerializeToString())
+    bundle = replace(
+        bundle, manifest=manifest, report=report, fused_model=fused.SerializeToString()
+    )
     if faults := report.faults() or probe_report(bundle, device).faults():
         raise CheckError(faults[0])
     return bundle

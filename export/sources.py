@@ -106,7 +106,10 @@ def is_onnx_file(source: StrPath | nn.Module) -> bool:
 
 @contextlib.contextmanager
 def open_source(
-    source: StrPath | nn.Module | OnnxFile, weights: StrPath | None, data: DataSource, output: str | None
+    source: StrPath | nn.Module | OnnxFile,
+    weights: StrPath | None,
+    data: DataSource,
+    output: str | None,
 ) -> Iterator[Source]:
     """Loads a source, with rows to verify it on. `output` is that of `--output`.
 
@@ -121,14 +124,22 @@ def open_source(
     file, _, factory = str(source).rpartition(":")
     if file.endswith(".py"):
         with built_module(Path(file), factory, has_weights=bool(weights)) as (module, rebuilds):
-            warnings = () if weights else (f"no weights were given, so those that {factory} makes were used",)
+            warnings = (
+                ()
+                if weights
+                else (f"no weights were given, so those that {factory} makes were used",)
+            )
             opened = _open_module(module, weights, data, output, warnings)
             _check_weights_are_loaded(opened, rebuilds, weights, str(source))
             yield opened
     elif Path(source).suffix == ".py":
-        raise InputError(f"name the function or class that builds the model, as in {source}:make_model")
+        raise InputError(
+            f"name the function or class that builds the model, as in {source}:make_model"
+        )
     elif Path(source).suffix in (".pt", ".pth", ".ckpt", ".bin"):
-        raise InputError(f"give the code that builds the model as the source: file.py:factory --weights {source}")
+        raise InputError(
+            f"give the code that builds the model as the source: file.py:factory --weights {source}"
+        )
     elif weights:
         raise InputError(f"{source} holds its own weights; leave out --weights")
     else:
@@ -144,11 +155,23 @@ def _open_checkpoint(path: StrPath, data: DataSource) -> Source:
     rows, encoding, implied = checkpoint.rows, checkpoint.encoding, InputOptions()
     own_tokenizer = encoding.tokenizer_json if isinstance(encoding, TextEncoding) else None
     if data.tokenizing and data.tokenizing.encoding.tokenizer_json != own_tokenizer:
-        raise InputError(f"{path} was not trained with that tokenizer; a checkpoint holds its own, if it needs one")
-    names = None if checkpoint.classes is None else np.array(checkpoint.labels, object)[checkpoint.classes]
-    validation, examples = Examples("the checkpoint's validation rows", ArrayRecords(rows), names), None
+        raise InputError(
+            f"{path} was not trained with that tokenizer; a checkpoint holds its own, if it needs one"
+        )
+    names = (
+        None
+        if checkpoint.classes is None
+        else np.array(checkpoint.labels, object)[checkpoint.classes]
+    )
+    validation, examples = (
+        Examples("the checkpoint's validation rows", ArrayRecords(rows), names),
+        None,
+    )
     if isinstance(encoding, TextEncoding):
-        tokenizing, only_x = Tokenizing(encoding, checkpoint.network.architecture.pad_id), Parameters(("x",))
+        tokenizing, only_x = (
+            Tokenizing(encoding, checkpoint.network.architecture.pad_id),
+            Parameters(("x",)),
+        )
         if data.data is None:
             arrays = tokenizing.arrays(rows, only_x)
         else:
@@ -157,15 +180,32 @@ def _open_checkpoint(path: StrPath, data: DataSource) -> Source:
         implied = tokenizing.implied_options(["x"], from_texts=True)
     elif data.data is not None:
         examples = data.read_examples(encoding)
-        rows = examples.batch(Signature.single(rows.shape[1:], encoding), examples.sample(MAX_ROWS)).array
-    exact, rounded = (TorchProgram(checkpoint.network, dtype, Call(("x",))) for dtype in (torch.float64, torch.float32))
-    source = Source(exact, rounded, Batch({INPUT: rows}), {INPUT: "x"}, encoding, checkpoint.network)
+        rows = examples.batch(
+            Signature.single(rows.shape[1:], encoding), examples.sample(MAX_ROWS)
+        ).array
+    exact, rounded = (
+        TorchProgram(checkpoint.network, dtype, Call(("x",)))
+        for dtype in (torch.float64, torch.float32)
+    )
+    source = Source(
+        exact, rounded, Batch({INPUT: rows}), {INPUT: "x"}, encoding, checkpoint.network
+    )
     source = replace(source, labels=checkpoint.labels)
-    return replace(source, implied=implied, examples=examples, validation=validation, statistics=checkpoint.statistics)
+    return replace(
+        source,
+        implied=implied,
+        examples=examples,
+        validation=validation,
+        statistics=checkpoint.statistics,
+    )
 
 
 def _open_module(
-    module: nn.Module, weights: StrPath | None, data: DataSource, output: str | None, warnings: tuple[str, ...] = ()
+    module: nn.Module,
+    weights: StrPath | None,
+    data: DataSource,
+    output: str | None,
+    warnings: tuple[str, ...] = (),
 ) -> Source:
     """Checks that a user's module is supported, and runs on the data."""
     module, on_weights = _loaded_copy(module, weights)
@@ -202,7 +242,9 @@ def _loaded_copy(module: nn.Module, weights: StrPath | None) -> tuple[nn.Module,
     return module, warnings
 
 
-def _check_weights_are_loaded(source: Source, rebuilds: list[Build], weights: StrPath | None, factory: str) -> None:
+def _check_weights_are_loaded(
+    source: Source, rebuilds: list[Build], weights: StrPath | None, factory: str
+) -> None:
     """Refuses a factory whose second build gives other answers, since some of its weights are then random."""
     assert isinstance(source.rounded, TorchProgram)
     rows = source.rows.repeated(COMPARED_ROWS)
@@ -226,8 +268,14 @@ def _check_precision(module: nn.Module) -> None:
     for name, tensor in module.state_dict().items():
         if not isinstance(tensor, torch.Tensor):
             continue
-        if tensor.is_quantized or is_packed_weight(name) or (tensor.is_floating_point() and tensor.itemsize < 4):
-            raise InputError(f"{name} is {tensor.dtype}; low precision is not supported, so call .float() first")
+        if (
+            tensor.is_quantized
+            or is_packed_weight(name)
+            or (tensor.is_floating_point() and tensor.itemsize < 4)
+        ):
+            raise InputError(
+                f"{name} is {tensor.dtype}; low precision is not supported, so call .float() first"
+            )
 
 
 def _open_onnx_file(file: OnnxFile, data: DataSource, output: str | None) -> Source:
@@ -266,7 +314,12 @@ def _fit_onnx_file(file: OnnxFile, data: DataSource) -> tuple[SourceRows, Batch,
             continue
         images = read.encoding if isinstance(read.examples.records, ImageFiles) else None
         is_settled = data.options.shape or data.images
-        if isinstance(images, ImageEncoding) and images.channels > 1 and rows.array.ndim < 4 and not is_settled:
+        if (
+            isinstance(images, ImageEncoding)
+            and images.channels > 1
+            and rows.array.ndim < 4
+            and not is_settled
+        ):
             sides = f"{images.height}x{images.width}"
             raise InputError(
                 f"{file.path} takes an image as one vector, and nothing tells in which order; pass --shape 3x{sides} "

@@ -60,7 +60,12 @@ class Tokenizing:
         fixed_length = None
         if padding.get("length") and not options.variable:
             fixed_length = _round_up(padding["length"], multiple)
-        limit = options.max_length or tokenizer.truncation.get("max_length") or fixed_length or config.max_length
+        limit = (
+            options.max_length
+            or tokenizer.truncation.get("max_length")
+            or fixed_length
+            or config.max_length
+        )
         max_length = limit or DEFAULT_MAX_LENGTH
         if config.truncation_side == "left" and not tokenizer.truncation:
             stored["truncation"] = {
@@ -77,27 +82,47 @@ class Tokenizing:
             update={"pads_start": pads_start, "pad_multiple": 1 if fixed_length else multiple}
         )
         own_pad_ids = [padding.get("pad_id"), *map(tokenizer.vocabulary.get, PAD_TOKENS)]
-        pad_ids = [pad_id for _, pad_id in options.pad_ids] + [pad_id for pad_id in own_pad_ids if pad_id is not None]
-        return cls(encoding, next(iter(pad_ids), None), fixed_length, options, has_limit=limit is not None)
+        pad_ids = [pad_id for _, pad_id in options.pad_ids] + [
+            pad_id for pad_id in own_pad_ids if pad_id is not None
+        ]
+        return cls(
+            encoding, next(iter(pad_ids), None), fixed_length, options, has_limit=limit is not None
+        )
 
     @classmethod
     def of_bundle(cls, manifest: Manifest, options: InputOptions) -> Self | None:
         first = manifest.inputs[0]
         if manifest.text is None:
             return None
-        return cls(manifest.text, first.pad_id, None if VARIABLE in first.shape else first.shape[0], options)
+        return cls(
+            manifest.text,
+            first.pad_id,
+            None if VARIABLE in first.shape else first.shape[0],
+            options,
+        )
 
     def arrays(self, ids: Array, parameters: Parameters) -> dict[str, Array]:
         """Returns tokenized texts as rows of one length, by parameter."""
         longest = min(max(MIN_ROW_TOKENS, *map(len, ids)), MAX_ROW_TOKENS, self.encoding.max_length)
-        length, (first, *others) = self.fixed_length or longest, self._parameters_to_fill(parameters)
-        specs = {first: self._spec(first, (length, *ids[0].shape[1:]), "int64", "values", self.pad_id)}
+        length, (first, *others) = (
+            self.fixed_length or longest,
+            self._parameters_to_fill(parameters),
+        )
+        specs = {
+            first: self._spec(first, (length, *ids[0].shape[1:]), "int64", "values", self.pad_id)
+        }
         specs |= {name: self._other_spec(name, length) for name in others}
         axis = SequenceAxis(
-            members=((first, 1),), min_length=length, max_length=length, usual_length=length, markers=(first,)
+            members=((first, 1),),
+            min_length=length,
+            max_length=length,
+            usual_length=length,
+            markers=(first,),
         )
         fields = {name: self._field(name) for name in others if self._role(name) == "values"}
-        inputs = TokenInputs(specs, axis, self.encoding.model_copy(update={"fields": fields, "pad_multiple": 1}))
+        inputs = TokenInputs(
+            specs, axis, self.encoding.model_copy(update={"fields": fields, "pad_multiple": 1})
+        )
         # With nothing to pad with, a short text is repeated.
         rows = [np.resize(row, length) if self.pad_id is None else row[:length] for row in ids]
         return Batch.concatenate([Batch(inputs.arrays(row)) for row in rows]).arrays
@@ -107,7 +132,9 @@ class Tokenizing:
         first, *others = parameters
         return InputOptions(
             variable=((first, 1),) if from_texts and not self.fixed_length else (),
-            max_length=_round_up(self.encoding.max_length, self.encoding.pad_multiple) if self.has_limit else None,
+            max_length=_round_up(self.encoding.max_length, self.encoding.pad_multiple)
+            if self.has_limit
+            else None,
             pad_ids=() if self.pad_id is None else ((first, self.pad_id),),
             masks=tuple(name for name in others if self._role(name) == "mask"),
             lengths=tuple(name for name in others if self._role(name) == "lengths"),
@@ -130,14 +157,20 @@ class Tokenizing:
         return [name for name in (*parameters.required, *parameters.optional) if name in names]
 
     def _role(self, name: str) -> Role:
-        if name in self.options.lengths or (name not in self.options.masks and LENGTHS_NAME.fullmatch(name.lower())):
+        if name in self.options.lengths or (
+            name not in self.options.masks and LENGTHS_NAME.fullmatch(name.lower())
+        ):
             return "lengths"
-        return "mask" if name in self.options.masks or MASK_NAME.fullmatch(name.lower()) else "values"
+        return (
+            "mask" if name in self.options.masks or MASK_NAME.fullmatch(name.lower()) else "values"
+        )
 
     def _other_spec(self, name: str, length: int) -> InputSpec:
         if (role := self._role(name)) == "lengths":
             return self._spec(name, (), "int64", role, None)
-        if role == "mask":  # As `src_key_padding_mask` is, one that is named for the padding is true there.
+        if (
+            role == "mask"
+        ):  # As `src_key_padding_mask` is, one that is named for the padding is true there.
             return self._spec(name, (length,), "bool", role, int("pad" in name.lower()))
         return self._spec(name, (length,), "int64", role, None)
 
@@ -154,7 +187,9 @@ class Tokenizing:
             return tokenizer.token_types
         raise cannot_fill(name)
 
-    def _spec(self, name: str, shape: tuple[int, ...], dtype: DType, role: Role, pad_id: int | None) -> InputSpec:
+    def _spec(
+        self, name: str, shape: tuple[int, ...], dtype: DType, role: Role, pad_id: int | None
+    ) -> InputSpec:
         return InputSpec(name, shape, self.encoding, dtype=dtype, role=role, pad_id=pad_id)
 
 

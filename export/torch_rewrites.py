@@ -28,10 +28,14 @@ POOLS = {
 }
 
 
-def run_as_onnx_nodes(rnn: nn.RNNBase, rows: Tensor, lengths: Tensor | None, state: Any) -> tuple[Tensor, Any]:
+def run_as_onnx_nodes(
+    rnn: nn.RNNBase, rows: Tensor, lengths: Tensor | None, state: Any
+) -> tuple[Tensor, Any]:
     """A `RunRnn` that exports as one LSTM, GRU or RNN node a layer, which takes any length."""
     if rnn.proj_size:
-        raise InputError("an LSTM with proj_size has no ONNX form; use a Linear after an LSTM without it")
+        raise InputError(
+            "an LSTM with proj_size has no ONNX form; use a Linear after an LSTM without it"
+        )
     op_type, directions, units = rnn.mode.partition("_")[0], 1 + rnn.bidirectional, rnn.hidden_size
     attributes: dict[str, Any] = {
         "hidden_size": units,
@@ -45,16 +49,28 @@ def run_as_onnx_nodes(rnn: nn.RNNBase, rows: Tensor, lengths: Tensor | None, sta
     )
 
     def weights(name: str, layer: int) -> Tensor:
-        parts = [getattr(rnn, f"{name}_l{layer}{suffix}") for suffix in ("", "_reverse")[:directions]]
+        parts = [
+            getattr(rnn, f"{name}_l{layer}{suffix}") for suffix in ("", "_reverse")[:directions]
+        ]
         return torch.stack(
-            [torch.cat([part[n * units : (n + 1) * units] for n in GATE_ORDER[op_type]]) for part in parts]
+            [
+                torch.cat([part[n * units : (n + 1) * units] for n in GATE_ORDER[op_type]])
+                for part in parts
+            ]
         )
 
     finals = []
     for layer in range(rnn.num_layers):
-        bias = torch.cat([weights("bias_ih", layer), weights("bias_hh", layer)], 1) if rnn.bias else None
+        bias = (
+            torch.cat([weights("bias_ih", layer), weights("bias_hh", layer)], 1)
+            if rnn.bias
+            else None
+        )
         inputs = [rows, weights("weight_ih", layer), weights("weight_hh", layer), bias]
-        inputs += [None if lengths is None else lengths.int(), *(s[layer * directions :][:directions] for s in initial)]
+        inputs += [
+            None if lengths is None else lengths.int(),
+            *(s[layer * directions :][:directions] for s in initial),
+        ]
         final_shape = (directions, rows.size(1), units)
         outputs, *final = torch.onnx.ops.symbolic_multi_out(
             op_type,
@@ -75,11 +91,17 @@ def keeping_sizes_free(module: nn.Module) -> Iterator[None]:
     to_list = FakeTensor.tolist
     with contextlib.ExitStack() as stack:
         stack.enter_context(
-            mock.patch.object(FakeTensor, "tolist", lambda t: t if _has_one_value_a_row(t) else to_list(t))
+            mock.patch.object(
+                FakeTensor, "tolist", lambda t: t if _has_one_value_a_row(t) else to_list(t)
+            )
         )
-        for namespace in (getattr(part.forward, "__globals__", {"len": len}) for part in module.modules()):
+        for namespace in (
+            getattr(part.forward, "__globals__", {"len": len}) for part in module.modules()
+        ):
             if "len" not in namespace:  # Python's own insists on an int.
-                namespace["len"] = lambda sized: sized.size(0) if isinstance(sized, Tensor) else len(sized)
+                namespace["len"] = lambda sized: (
+                    sized.size(0) if isinstance(sized, Tensor) else len(sized)
+                )
                 stack.callback(namespace.pop, "len")
         stack.enter_context(_Rewrites())
         yield
@@ -97,18 +119,28 @@ class _Rewrites(TorchFunctionMode):
             return _pool(func, *args, **kwargs)
         if func in (Tensor.chunk, torch.chunk):
             return _chunk(*args, **kwargs)
-        if func in (Tensor.split, torch.split) and len(args) > 1 and isinstance(args[1], torch.SymInt):
+        if (
+            func in (Tensor.split, torch.split)
+            and len(args) > 1
+            and isinstance(args[1], torch.SymInt)
+        ):
             return _split(*args, **kwargs)
-        if func in (Tensor.squeeze, Tensor.squeeze_, torch.squeeze) and (args[1:] or kwargs.keys() - {"input"}):
+        if func in (Tensor.squeeze, Tensor.squeeze_, torch.squeeze) and (
+            args[1:] or kwargs.keys() - {"input"}
+        ):
             return _squeeze(func, *args, **kwargs)
         if func is Tensor.numpy and _has_one_value_a_row(args[0]):
             return args[0]
-        if func in (Tensor.__mod__, Tensor.remainder, torch.remainder) and isinstance(args[-1], torch.SymInt):
+        if func in (Tensor.__mod__, Tensor.remainder, torch.remainder) and isinstance(
+            args[-1], torch.SymInt
+        ):
             return args[0] % args[0].new_full((), args[-1])
         return func(*args, **kwargs)
 
 
-def _squeeze(squeeze: Callable[..., Tensor], input: Tensor, *axes: Any, dim: Any = None, axis: Any = None) -> Tensor:
+def _squeeze(
+    squeeze: Callable[..., Tensor], input: Tensor, *axes: Any, dim: Any = None, axis: Any = None
+) -> Tensor:
     """Squeezes only those of the named axes whose size is 1. ONNX fails on any other, which PyTorch leaves alone."""
     named = np.hstack([each for each in (*axes, dim, axis) if each is not None]).tolist()
     ones = [at for at in named if input.dim() and input.size(at) == 1]
@@ -132,26 +164,44 @@ def _slices(input: Tensor, size: Any, count: int, dim: int) -> tuple[Tensor, ...
     return tuple(input[(*before, slice(n * size, (n + 1) * size))] for n in range(count))
 
 
-def _pool(pool: Callable[..., Tensor], input: Tensor, kernel_size: Any, *args: Any, **kwargs: Any) -> Tensor:
+def _pool(
+    pool: Callable[..., Tensor], input: Tensor, kernel_size: Any, *args: Any, **kwargs: Any
+) -> Tensor:
     """A kernel as long as the rows becomes a reduction, and `max_pool1d` becomes `max_pool2d`."""
     rank, is_max = POOLS[pool]
-    names = ("stride", "padding", "dilation", "ceil_mode") if is_max else ("stride", "padding", "ceil_mode")
-    options = dict(zip(names, args, strict=False)) | {name: kwargs[name] for name in names if name in kwargs}
+    names = (
+        ("stride", "padding", "dilation", "ceil_mode")
+        if is_max
+        else ("stride", "padding", "ceil_mode")
+    )
+    options = dict(zip(names, args, strict=False)) | {
+        name: kwargs[name] for name in names if name in kwargs
+    }
     kernel, padding = _by_axis(kernel_size, rank), _by_axis(options.get("padding", 0), rank)
     stride = _by_axis(options.get("stride") or kernel, rank)
     whole = [
-        n for n in range(rank) if isinstance(kernel[n], torch.SymInt) and str(kernel[n]) == str(input.size(n - rank))
+        n
+        for n in range(rank)
+        if isinstance(kernel[n], torch.SymInt) and str(kernel[n]) == str(input.size(n - rank))
     ]
     if whole and not any(padding):
         axes = [axis - rank for axis in whole]
         input = input.amax(axes, keepdim=True) if is_max else input.mean(axes, keepdim=True)
-        kernel, stride = ([1 if axis in whole else n for axis, n in enumerate(sizes)] for sizes in (kernel, stride))
+        kernel, stride = (
+            [1 if axis in whole else n for axis, n in enumerate(sizes)]
+            for sizes in (kernel, stride)
+        )
         return input if kernel == stride == [1] * rank else pool(input, kernel, stride)
     if not (is_max and rank == 1):
         return pool(input, kernel_size, *args, **kwargs)
     dilation = [1, *_by_axis(options.get("dilation", 1), 1)]
     pooled: Tensor = functional.max_pool2d(
-        input.unsqueeze(-2), [1, *kernel], [1, *stride], [0, *padding], dilation, options.get("ceil_mode", False)
+        input.unsqueeze(-2),
+        [1, *kernel],
+        [1, *stride],
+        [0, *padding],
+        dilation,
+        options.get("ceil_mode", False),
     )
     return pooled.squeeze(-2)
 

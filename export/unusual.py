@@ -10,7 +10,14 @@ from ..bundle.format.manifest import UNUSUAL, UsualInput
 from ..bundle.format.store import Bundle
 from ..bundle.runtime.unusual import FEATURES
 from ..core.errors import InputError
-from ..core.input_statistics import MAX_ROWS, MIN_ROWS, Gaussian, IdFrequencies, InputStatistics, fit_statistics
+from ..core.input_statistics import (
+    MAX_ROWS,
+    MIN_ROWS,
+    Gaussian,
+    IdFrequencies,
+    InputStatistics,
+    fit_statistics,
+)
 from ..core.row_features import row_features
 from ..core.signature import Signature
 from ..inputs.readers.dataset import Examples
@@ -32,7 +39,9 @@ def add_statistics(bundle: Bundle, source: Source) -> tuple[Bundle, str]:
         return bundle, f"No row will be called unusual: {error}"
     fitted, held_out = statistics.row_counts.tolist()
     is_ids = isinstance(statistics, IdFrequencies)
-    summary = UsualInput(features="ids" if is_ids else "values", fitted_rows=fitted, held_out_rows=held_out)
+    summary = UsualInput(
+        features="ids" if is_ids else "values", fitted_rows=fitted, held_out_rows=held_out
+    )
     manifest = bundle.manifest.model_copy(update={"usual_input": summary})
     note = f"Unusual rows are told by their {summary.features}, fitted on {fitted:,} rows with {held_out:,} held out"
     return replace(bundle, manifest=manifest, unusual_model=_as_graph(statistics)), note
@@ -41,7 +50,9 @@ def add_statistics(bundle: Bundle, source: Source) -> tuple[Bundle, str]:
 def _fit(signature: Signature, examples: Examples) -> InputStatistics:
     indices = examples.sample(MAX_ROWS)
     parts = np.array_split(indices, math.ceil(len(indices) / BATCH_ROWS))
-    features = np.concatenate([row_features(signature, examples.batch(signature, part)) for part in parts])
+    features = np.concatenate(
+        [row_features(signature, examples.batch(signature, part)) for part in parts]
+    )
     if (statistics := fit_statistics(features)) is None:
         raise InputError(f"that takes {MIN_ROWS} rows of --data, and there are {len(indices)}")
     return statistics
@@ -66,11 +77,21 @@ def _gaussian_test(build: Builder, values: ir.Value, gaussian: Gaussian) -> ir.V
     score = build("Sub", *(build("ReduceSumSquare", term, [1], keepdims=0) for term in terms))
     lowest, highest = gaussian.usual_scores
     # A score that overflows is NaN, which fails both comparisons and so is unusual.
-    return build("Not", build("And", build("Greater", score, lowest), build("Less", score, highest)))
+    return build(
+        "Not", build("And", build("Greater", score, lowest), build("Less", score, highest))
+    )
 
 
 def _frequency_test(build: Builder, codes: ir.Value, frequencies: IdFrequencies) -> ir.Value:
     codes.dtype, codes.shape = ir.DataType.INT64, ir.Shape(["rows", "positions", 2])
     buckets = len(frequencies.excess)
-    excess = build("Gather", frequencies.excess.T.ravel(), build("Add", build("Mod", codes, buckets), [0, buckets]))
-    return build("Greater", build("ReduceMax", build("ReduceSum", excess, [1], keepdims=0), [1], keepdims=0), 0.0)
+    excess = build(
+        "Gather",
+        frequencies.excess.T.ravel(),
+        build("Add", build("Mod", codes, buckets), [0, buckets]),
+    )
+    return build(
+        "Greater",
+        build("ReduceMax", build("ReduceSum", excess, [1], keepdims=0), [1], keepdims=0),
+        0.0,
+    )

@@ -29,7 +29,11 @@ def sibling_imports(file: Path) -> Iterator[None]:
         for name in set(sys.modules) - before:
             origin = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
             top = name.partition(".")[0]
-            if origin == folder / f"{top}.py" or origin.is_relative_to(folder / top) or name == _module_name(file):
+            if (
+                origin == folder / f"{top}.py"
+                or origin.is_relative_to(folder / top)
+                or name == _module_name(file)
+            ):
                 del sys.modules[name]
 
 
@@ -38,7 +42,9 @@ def _module_name(file: Path) -> str:
 
 
 @contextlib.contextmanager
-def built_module(file: Path, factory: str, *, has_weights: bool) -> Iterator[tuple[nn.Module, list[Build]]]:
+def built_module(
+    file: Path, factory: str, *, has_weights: bool
+) -> Iterator[tuple[nn.Module, list[Build]]]:
     """Yields the module, and ways to build it again. If weights were left at random, none of them gives the same.
 
     The file can import the modules in its folder until the context exits.
@@ -46,7 +52,9 @@ def built_module(file: Path, factory: str, *, has_weights: bool) -> Iterator[tup
     with sibling_imports(file):
         build = _load_factory(file, factory)
         module = build()
-        if has_weights:  # The file may set a seed for a fixed random tensor, which the weights then lack.
+        if (
+            has_weights
+        ):  # The file may set a seed for a fixed random tensor, which the weights then lack.
             yield module, [build, lambda: _load_factory(file, factory)()]
             return
         again = build()
@@ -67,16 +75,22 @@ def _load_factory(file: Path, factory: str) -> Build:
         spec.loader.exec_module(namespace)
     if not hasattr(namespace, factory):
         defined = [
-            name for name, attribute in vars(namespace).items() if getattr(attribute, "__module__", None) == spec.name
+            name
+            for name, attribute in vars(namespace).items()
+            if getattr(attribute, "__module__", None) == spec.name
         ]
-        raise InputError(f'{file} has no "{factory}"; it defines: {", ".join(defined) or "nothing"}')
+        raise InputError(
+            f'{file} has no "{factory}"; it defines: {", ".join(defined) or "nothing"}'
+        )
     attribute = getattr(namespace, factory)
 
     def build() -> nn.Module:
         with user_code_errors(f"{file}:{factory} failed when called with no arguments"):
             module = attribute if isinstance(attribute, nn.Module) else attribute()
         if not isinstance(module, nn.Module):
-            raise InputError(f"{file}:{factory} gave a {type(module).__name__}, not a torch.nn.Module")
+            raise InputError(
+                f"{file}:{factory} gave a {type(module).__name__}, not a torch.nn.Module"
+            )
         return module
 
     return build

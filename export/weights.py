@@ -43,7 +43,9 @@ def load_weights(module: nn.Module, path: Path) -> list[str]:
     sets = _sets_of_weights(stored, module)
     prefix = _choose_set(sets, key, path)
     weights = sets[prefix]
-    for name in expected:  # A file that was saved while pruning, for a module that is built without it.
+    for (
+        name
+    ) in expected:  # A file that was saved while pruning, for a module that is built without it.
         if name not in weights and {f"{name}_orig", f"{name}_mask"} <= weights.keys():
             weights[name] = weights.pop(f"{name}_orig") * weights.pop(f"{name}_mask")
     # safetensors stores a shared weight under only one of its names.
@@ -63,7 +65,11 @@ def load_weights(module: nn.Module, path: Path) -> list[str]:
         problems = [line.strip()[:300] for line in str(error).splitlines()[1:4]]
         raise InputError(f"{path} does not fit the model: {' '.join(problems)}") from None
     others = [name for name in stored if not name.startswith(tuple(sets))]
-    return [f'the weights under "{prefix}" were loaded, and {listed(others, 3)} left out'] if others else []
+    return (
+        [f'the weights under "{prefix}" were loaded, and {listed(others, 3)} left out']
+        if others
+        else []
+    )
 
 
 def _sets_of_weights(stored: Weights, module: nn.Module) -> dict[str, Weights]:
@@ -82,7 +88,9 @@ def _sets_of_weights(stored: Weights, module: nn.Module) -> dict[str, Weights]:
     prefixes = [prefix for prefix, count in matches.items() if count >= enough] or [""]
     sets: dict[str, Weights] = {prefix: {} for prefix in prefixes}
     for name, tensor in stored.items():
-        owner = max((prefix for prefix in prefixes if name.startswith(prefix)), key=len, default=None)
+        owner = max(
+            (prefix for prefix in prefixes if name.startswith(prefix)), key=len, default=None
+        )
         if owner is not None:
             sets[owner][name.removeprefix(owner)] = tensor
     return sets
@@ -103,7 +111,9 @@ def _choose_set(sets: dict[str, Weights], key: str | None, path: Path) -> str:
     wanted = "" if key == TOP_LEVEL else key.removesuffix(".") + "."
     named = [wanted] if wanted in sets else [prefix for prefix in sets if prefix.startswith(wanted)]
     if len(named) != 1:
-        raise InputError(f"{path} holds the model's weights under {under}, and not one set under {quoted(key)}")
+        raise InputError(
+            f"{path} holds the model's weights under {under}, and not one set under {quoted(key)}"
+        )
     return named[0]
 
 
@@ -131,7 +141,9 @@ def _read_weights(path: Path) -> Weights:
             "is loaded; save it with torch.save(model.state_dict(), file)"
         ) from None
     except Exception as error:  # A damaged archive raises almost anything.
-        raise InputError(f"{path} is damaged, or does not hold weights ({first_line(error)})") from None
+        raise InputError(
+            f"{path} is damaged, or does not hold weights ({first_line(error)})"
+        ) from None
     if not isinstance(content, Mapping) or not all(isinstance(name, str) for name in content):
         raise InputError(f"{path} holds a {type(content).__name__}, not a state dict")
     return dict(_named_weights(content))
@@ -142,7 +154,11 @@ def _named_weights(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tup
     for key, value in content.items():
         if isinstance(key, str) and (isinstance(value, Tensor) or key.endswith(EXTRA_STATE)):
             yield prefix + key, value
-        elif isinstance(key, str) and isinstance(value, Mapping) and prefix.count(".") < MAX_DICT_DEPTH:
+        elif (
+            isinstance(key, str)
+            and isinstance(value, Mapping)
+            and prefix.count(".") < MAX_DICT_DEPTH
+        ):
             yield from _named_weights(value, f"{prefix}{key}.")
 
 
@@ -150,9 +166,32 @@ def _plain_types() -> list[Any]:
     """Returns the types that training scripts save beside their weights, and that only hold data."""
     numpy_builders: list[Any] = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
     return [
-        *(argparse.Namespace, types.SimpleNamespace, collections.defaultdict, dict, list, int, float, range, frozenset),
-        *(datetime.datetime, datetime.date, datetime.timedelta, datetime.timezone, pathlib.PurePosixPath),
+        *(
+            argparse.Namespace,
+            types.SimpleNamespace,
+            collections.defaultdict,
+            dict,
+            list,
+            int,
+            float,
+            range,
+            frozenset,
+        ),
+        *(
+            datetime.datetime,
+            datetime.date,
+            datetime.timedelta,
+            datetime.timezone,
+            pathlib.PurePosixPath,
+        ),
         *((pathlib.PurePosixPath, f"pathlib.{name}") for name in ("PosixPath", "WindowsPath")),
-        *(np.ndarray, np.dtype, *numpy_builders, *{type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"}),
-        *((builder, f"numpy.core.multiarray.{builder.__name__}") for builder in numpy_builders),  # As numpy 1 did.
+        *(
+            np.ndarray,
+            np.dtype,
+            *numpy_builders,
+            *{type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"},
+        ),
+        *(
+            (builder, f"numpy.core.multiarray.{builder.__name__}") for builder in numpy_builders
+        ),  # As numpy 1 did.
     ]

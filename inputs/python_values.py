@@ -49,8 +49,12 @@ def _only_input(values: Any, signature: Signature) -> Any:
     return next(iter(values.values())) if is_by_input else values
 
 
-def _table_data(values: Any, encoding: TableEncoding, signature: Signature) -> tuple[Data, list[str]]:
-    if isinstance(values, Mapping) and len(_missing_columns(values, encoding)) == len(encoding.columns):
+def _table_data(
+    values: Any, encoding: TableEncoding, signature: Signature
+) -> tuple[Data, list[str]]:
+    if isinstance(values, Mapping) and len(_missing_columns(values, encoding)) == len(
+        encoding.columns
+    ):
         values = _only_input(values, signature)
     if isinstance(values, Mapping):
         return Instances(_records(_mapping_columns(values))), []
@@ -60,7 +64,9 @@ def _table_data(values: Any, encoding: TableEncoding, signature: Signature) -> t
         return _table_rows(rows, encoding, signature), []
     if list(columns) == list(range(len(columns))):  # What a DataFrame made from an array has.
         return _table_rows(list(zip(*columns.values(), strict=True)), encoding, signature), []
-    if (missing := _missing_columns(columns, encoding)) and _is_encoded(columns, encoding, signature):
+    if (missing := _missing_columns(columns, encoding)) and _is_encoded(
+        columns, encoding, signature
+    ):
         warning = f"the columns were read by position, since none is named {listed(missing, 5)}"
         return np.array(list(columns.values())).T, [warning]
     return Instances(_records(columns)), []
@@ -97,10 +103,17 @@ def _is_encoded(columns: Columns, encoding: TableEncoding, signature: Signature)
 
     They must be as many numbers, with either none of its names, or each of its number columns in its place.
     """
-    given, wanted = [match_key(str(name)) for name in columns], list(map(match_key, signature.inputs[0].column_names))
-    if len(given) != len(wanted) or not all(isinstance(c, int | float) for cells in columns.values() for c in cells):
+    given, wanted = (
+        [match_key(str(name)) for name in columns],
+        list(map(match_key, signature.inputs[0].column_names)),
+    )
+    if len(given) != len(wanted) or not all(
+        isinstance(c, int | float) for cells in columns.values() for c in cells
+    ):
         return False
-    numbers = [match_key(column.name) for column in encoding.columns if isinstance(column, NumberColumn)]
+    numbers = [
+        match_key(column.name) for column in encoding.columns if isinstance(column, NumberColumn)
+    ]
     has_no_name = len(_missing_columns(columns, encoding)) == len(encoding.columns)
     return has_no_name or all(given[wanted.index(name)] == name for name in numbers)
 
@@ -109,12 +122,16 @@ def _text_data(values: Any, encoding: TextEncoding, signature: Signature) -> Dat
     if isinstance(values, str):
         return [values]
     fields = [match_key(str(name)) for name in _field_names(values)]
-    if fields and (not hasattr(values, "iloc") or match_key(encoding.column) in fields):  # Other Series are columns.
+    if fields and (
+        not hasattr(values, "iloc") or match_key(encoding.column) in fields
+    ):  # Other Series are columns.
         values = [values]
     columns = _frame_columns(values) or _row_columns(values)
     if isinstance(values, Mapping):
         by_input = all(signature.input_name(key) in signature.specs for key in values)
-        if by_input and not any(isinstance(cell, str) for each in values.values() for cell in _first_cell(each)):
+        if by_input and not any(
+            isinstance(cell, str) for each in values.values() for cell in _first_cell(each)
+        ):
             return values
         columns = _mapping_columns(values)
     if columns:
@@ -131,7 +148,9 @@ def _image_data(values: Any, encoding: ImageEncoding) -> Data:
     if getattr(items, "ndim", 1) == 1 and _is_column(items):
         cells = _cells(items)
         if any(_is_image(cell) or encoding.accepts(cell) for cell in cells):
-            return Instances([_named_image(cell, f"instances[{index}]") for index, cell in enumerate(cells)])
+            return Instances(
+                [_named_image(cell, f"instances[{index}]") for index, cell in enumerate(cells)]
+            )
     return values  # type: ignore[no-any-return]
 
 
@@ -139,7 +158,10 @@ def _is_image(value: Any) -> bool:
     from PIL.Image import Image
 
     if isinstance(value, Image):
-        return value.mode not in ("F", "I")  # These hold numbers on any scale, so they count as arrays.
+        return value.mode not in (
+            "F",
+            "I",
+        )  # These hold numbers on any scale, so they count as arrays.
     return isinstance(value, str | os.PathLike | bytes | bytearray) or hasattr(value, "read")
 
 
@@ -152,19 +174,26 @@ def _named_image(value: Any, where: str) -> Any:
             value, where = Path(value).read_bytes(), str(value)
         except (OSError, ValueError) as error:
             name, reason = quoted(Path(value).name), getattr(error, "strerror", error)
-            raise InputError(f"{where} names the file {name}, which cannot be read ({reason})") from None
+            raise InputError(
+                f"{where} names the file {name}, which cannot be read ({reason})"
+            ) from None
     if getattr(value, "closed", False):
         raise InputError(f"{where} is a file that has been closed")
     content = value.read() if hasattr(value, "read") else value
     if isinstance(content, str):
         raise InputError(f'{where} is a file that was opened as text; open it with "rb"')
-    return NamedImage(open_image(bytes(content), where) if isinstance(content, bytes | bytearray) else content, where)
+    return NamedImage(
+        open_image(bytes(content), where) if isinstance(content, bytes | bytearray) else content,
+        where,
+    )
 
 
 def _frame_columns(values: Any) -> Columns | None:
     """Returns the columns of a table from pandas, Polars or Arrow, or of a structured array."""
     if hasattr(type(values), "collect"):
-        raise InputError("the data is a lazy table, which has no rows yet; call its collect() first")
+        raise InputError(
+            "the data is a lazy table, which has no rows yet; call its collect() first"
+        )
     names = getattr(values, "column_names", getattr(values, "columns", None))
     if names is None and (names := getattr(getattr(values, "dtype", None), "names", None)) is None:
         return None
@@ -184,7 +213,11 @@ def _row_columns(rows: Any) -> Columns | None:
 def _field_names(row: Any) -> list[Any]:
     if isinstance(row, np.void):
         return list(row.dtype.names or ())
-    return list(row.index) if hasattr(row, "iloc") and row.ndim == 1 else list(getattr(row, "_fields", ()))
+    return (
+        list(row.index)
+        if hasattr(row, "iloc") and row.ndim == 1
+        else list(getattr(row, "_fields", ()))
+    )
 
 
 def _mapping_columns(values: Mapping[Any, Any]) -> Columns:
@@ -193,7 +226,9 @@ def _mapping_columns(values: Mapping[Any, Any]) -> Columns:
         return {name: [cell] for name, cell in values.items()}
     columns = {name: _cells(cells) for name, cells in values.items()}
     if len(counts := set(map(len, columns.values()))) > 1:
-        raise InputError(f"the columns have {min(counts)} and {max(counts)} rows; each needs the same number")
+        raise InputError(
+            f"the columns have {min(counts)} and {max(counts)} rows; each needs the same number"
+        )
     return columns
 
 
@@ -206,17 +241,28 @@ def _distinct(names: Sequence[Any]) -> Sequence[Any]:
 def _records(columns: Columns) -> list[Any]:
     if not any(columns.values()):
         raise InputError("there are no instances")
-    return [_instance(dict(zip(columns, cells, strict=True))) for cells in zip(*columns.values(), strict=True)]
+    return [
+        _instance(dict(zip(columns, cells, strict=True)))
+        for cells in zip(*columns.values(), strict=True)
+    ]
 
 
 def _is_vector(values: Any) -> bool:
     """Returns whether they are a list, or an array of one axis from NumPy, pandas, Polars or Arrow."""
-    has_one_axis = getattr(values, "ndim", 0) == 1 or hasattr(values, "to_list") or hasattr(values, "to_pylist")
+    has_one_axis = (
+        getattr(values, "ndim", 0) == 1
+        or hasattr(values, "to_list")
+        or hasattr(values, "to_pylist")
+    )
     return isinstance(values, list | tuple) or has_one_axis
 
 
 def _is_column(value: Any) -> bool:
-    return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping) and getattr(value, "ndim", 1) > 0
+    return (
+        hasattr(value, "__len__")
+        and not isinstance(value, str | bytes | Mapping)
+        and getattr(value, "ndim", 1) > 0
+    )
 
 
 def _cells(column: Any) -> list[Any]:
@@ -233,5 +279,7 @@ def _instance(row: Any) -> Any:
 def _cell(value: Any) -> Any:
     """Returns a value as JSON would hold it. Each library's mark for a missing one becomes None."""
     value = float(value) if isinstance(value, Decimal) else as_lists(value)
-    is_missing = type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value))
+    is_missing = type(value).__name__ in ("NAType", "NaTType") or (
+        isinstance(value, float) and math.isnan(value)
+    )
     return None if is_missing else value

@@ -32,7 +32,9 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for name in ("drop", "categorical", "keep"):
             columns = getattr(self, name) or ()
-            object.__setattr__(self, name, (columns,) if isinstance(columns, str) else tuple(columns))
+            object.__setattr__(
+                self, name, (columns,) if isinstance(columns, str) else tuple(columns)
+            )
 
     def given(self) -> dict[str, Any]:
         """Returns the options that are not at their defaults."""
@@ -48,7 +50,9 @@ class ReadOptions:
             else "x".join(map(str, self.shape))
         )
         match shape := tuple(map(int, text.split("x"))) if SHAPE.fullmatch(text) else ():
-            case (height, width) | (1 | 3, height, width) | (height, width, 1 | 3) if min(height, width) > 3:
+            case (height, width) | (1 | 3, height, width) | (height, width, 1 | 3) if (
+                min(height, width) > 3
+            ):
                 return shape
         raise InputError(
             f"--shape is {quoted(text)}; it is height x width, with sides of 4 or more, as in 28x28, or in colour "

@@ -24,9 +24,13 @@ class Checker:
         self._labels = bundle.manifest.labels
         # Each of the two runs may be a whole tolerance from the reference.
         tolerances = dict(bundle.probe.tolerances)
-        tolerances[POSITIONS] = max(tolerances[name] for name in tolerances.keys() - {"logits", "probabilities"})
+        tolerances[POSITIONS] = max(
+            tolerances[name] for name in tolerances.keys() - {"logits", "probabilities"}
+        )
         self._tolerances = {name: 2 * tolerances[name] for name in OUTPUTS_FOR[workload.gates]}
-        self._expected = [_expected(local, request.rows, workload.gates) for request in workload.requests]
+        self._expected = [
+            _expected(local, request.rows, workload.gates) for request in workload.requests
+        ]
         self._known_good: dict[int, bytes] = {}
 
     def fault(self, index: int, reply: bytes, header_length: str | None) -> str | None:
@@ -34,7 +38,11 @@ class Checker:
         if self._known_good.get(index) == reply:  # Far quicker than parsing it again.
             return None
         try:
-            outputs = self._read_predict(reply) if self._protocol == "predict" else _read_infer(reply, header_length)
+            outputs = (
+                self._read_predict(reply)
+                if self._protocol == "predict"
+                else _read_infer(reply, header_length)
+            )
             for name, tolerance in self._tolerances.items():
                 expected = np.asarray(self._expected[index][name])
                 if (error := max_error(outputs[name], expected)) > tolerance:
@@ -53,7 +61,9 @@ class Checker:
             if "gates" in prediction:
                 prediction["gates"] = [gate for layer in prediction["gates"] for gate in layer]
         return {
-            name: (_flattened if name == POSITIONS else np.array)([prediction[name] for prediction in predictions])
+            name: (_flattened if name == POSITIONS else np.array)(
+                [prediction[name] for prediction in predictions]
+            )
             for name in self._tolerances
         }
 
@@ -62,12 +72,21 @@ def _expected(local: Predictor, rows: Batch | list[str], gates: GateDetail) -> d
     run = local.predict(rows.arrays if isinstance(rows, Batch) else rows, gates=gates)
     by_unit = np.hstack(run.gates) if run.gates else None
     by_position = run.gate_positions and _flattened(run.gate_positions)
-    return {"probabilities": run.probabilities, "gate_means": run.gate_means, "gates": by_unit, POSITIONS: by_position}
+    return {
+        "probabilities": run.probabilities,
+        "gate_means": run.gate_means,
+        "gates": by_unit,
+        POSITIONS: by_position,
+    }
 
 
 def _flattened(nested: Any) -> Array:
     """Returns the numbers in nested lists of any lengths, in order."""
-    return np.concatenate(list(map(_flattened, nested))) if isinstance(nested, list) else np.ravel(nested)
+    return (
+        np.concatenate(list(map(_flattened, nested)))
+        if isinstance(nested, list)
+        else np.ravel(nested)
+    )
 
 
 def _read_infer(reply: bytes, header_length: str | None) -> dict[str, Array]:
@@ -76,9 +95,13 @@ def _read_infer(reply: bytes, header_length: str | None) -> dict[str, Array]:
         if "data" in output:
             values = np.array(output["data"], float)
         else:
-            values = np.frombuffer(reply, "<f4", output["parameters"]["binary_data_size"] // 4, offset)
+            values = np.frombuffer(
+                reply, "<f4", output["parameters"]["binary_data_size"] // 4, offset
+            )
             offset += values.nbytes
         outputs[output["name"]] = (
-            values[values != NO_GATE] if output["name"] == POSITIONS else values.reshape(output["shape"])
+            values[values != NO_GATE]
+            if output["name"] == POSITIONS
+            else values.reshape(output["shape"])
         )
     return outputs

@@ -14,7 +14,9 @@ from .checker import Checker
 from .results import Result, RunStats
 from .workload import HEADER_LENGTH, Workload
 
-TIMER_SLACK = 0.0015  # An event loop's timers are good to a millisecond, which is longer than a reply takes.
+TIMER_SLACK = (
+    0.0015  # An event loop's timers are good to a millisecond, which is longer than a reply takes.
+)
 PROGRESS_SECONDS = 0.25
 
 Progress = Callable[[str, float, RunStats], None]
@@ -30,14 +32,19 @@ class Plan:
 
 
 class Generator:
-    def __init__(self, workload: Workload, plan: Plan, checker: Checker | None, progress: Progress) -> None:
+    def __init__(
+        self, workload: Workload, plan: Plan, checker: Checker | None, progress: Progress
+    ) -> None:
         self._plan, self._checker, self._progress = plan, checker, progress
         self._url, self._requests = URL(workload.url), cycle(enumerate(workload.requests))
         self._rows = len(workload.requests[0].rows)
 
     async def measure(self, rate: float | None) -> Result:
         """Measures one run. With a rate, latency counts from when a request was due, so a stall is not hidden."""
-        plan, label = self._plan, f"{rate:.0f} a second" if rate else f"{self._plan.connections} connections"
+        plan, label = (
+            self._plan,
+            f"{rate:.0f} a second" if rate else f"{self._plan.connections} connections",
+        )
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(None),
@@ -51,7 +58,9 @@ class Generator:
             stats.wrong += warmed.wrong  # A wrong answer counts even during the warm-up.
             return stats.result(rate, plan.connections, self._rows, seconds, process_time() - cpu)
 
-    async def _run(self, session: aiohttp.ClientSession, rate: float | None, seconds: float, label: str) -> RunStats:
+    async def _run(
+        self, session: aiohttp.ClientSession, rate: float | None, seconds: float, label: str
+    ) -> RunStats:
         stats, start = RunStats(), perf_counter()
         arrivals: asyncio.Queue[float | None] = asyncio.Queue()
 
@@ -70,7 +79,9 @@ class Generator:
                     await asyncio.sleep(max(0, early - TIMER_SLACK))
                 stats.lateness.add(-early)
                 arrivals.put_nowait(due)
-                if number % self._plan.connections == 0:  # Yields to the event loop, even when behind schedule.
+                if (
+                    number % self._plan.connections == 0
+                ):  # Yields to the event loop, even when behind schedule.
                     await asyncio.sleep(0)
             for _ in range(self._plan.connections):
                 arrivals.put_nowait(None)
@@ -95,7 +106,9 @@ class Generator:
                 raise TimeoutError
             async with (
                 asyncio.timeout(left),
-                session.post(self._url, data=request.body, headers=request.headers, allow_redirects=False) as reply,
+                session.post(
+                    self._url, data=request.body, headers=request.headers, allow_redirects=False
+                ) as reply,
             ):
                 content = await reply.read()
         except TimeoutError:
@@ -104,14 +117,18 @@ class Generator:
             return
         except aiohttp.ClientError as error:
             stats.errors[
-                "cannot connect" if isinstance(error, aiohttp.ClientConnectorError) else "connection lost"
+                "cannot connect"
+                if isinstance(error, aiohttp.ClientConnectorError)
+                else "connection lost"
             ] += 1
             return
         if reply.status != 200:
             stats.errors[f"HTTP {reply.status}"] += 1
             return
         stats.latency.add(perf_counter() - due)
-        if self._checker and (fault := self._checker.fault(index, content, reply.headers.get(HEADER_LENGTH))):
+        if self._checker and (
+            fault := self._checker.fault(index, content, reply.headers.get(HEADER_LENGTH))
+        ):
             stats.wrong[fault] += 1
         else:
             stats.answered += 1

@@ -31,13 +31,17 @@ class Result:
     def misses(self, p99_ms: float | None, error_share: float) -> list[str]:
         misses = []
         if self.wrong_answers:
-            misses.append(f"{self.wrong_answers} wrong answers, the first: {self.first_wrong_answer}")
+            misses.append(
+                f"{self.wrong_answers} wrong answers, the first: {self.first_wrong_answer}"
+            )
         if (failed := sum(self.errors.values())) > error_share * self.requests:
             misses.append(f"{failed} of {self.requests} requests failed")
         elif not self.requests_per_second and not self.wrong_answers:
             misses.append("no request was answered")
         if p99_ms is not None and self.latency_ms["p99"] > p99_ms:
-            misses.append(f"p99 is {self.latency_ms['p99']:.4g} ms, over the target of {p99_ms:g} ms")
+            misses.append(
+                f"p99 is {self.latency_ms['p99']:.4g} ms, over the target of {p99_ms:g} ms"
+            )
         return misses
 
 
@@ -66,12 +70,20 @@ class RunStats:
     def failed(self) -> int:
         return self.errors.total() + self.wrong.total()
 
-    def result(self, rate: float | None, connections: int, rows: int, seconds: float, cpu_seconds: float) -> Result:
-        latency, lateness, bottleneck = self.latency.milliseconds(), self.lateness.milliseconds(), None
+    def result(
+        self, rate: float | None, connections: int, rows: int, seconds: float, cpu_seconds: float
+    ) -> Result:
+        latency, lateness, bottleneck = (
+            self.latency.milliseconds(),
+            self.lateness.milliseconds(),
+            None,
+        )
         if rate is None and cpu_seconds > MAX_CPU_SHARE * seconds:
             bottleneck = f"the generator used {cpu_seconds / seconds:.0%} of a core"
         elif rate is not None and lateness["p90"] > max(1, latency["p90"] / 10):
-            bottleneck = f"the generator was over {lateness['p90']:.3g} ms late for a tenth of its requests"
+            bottleneck = (
+                f"the generator was over {lateness['p90']:.3g} ms late for a tenth of its requests"
+            )
         return Result(
             offered_rate=rate,
             connections=connections,

@@ -4,7 +4,17 @@ from collections.abc import Awaitable, Callable
 
 from .results import Result
 
-RATE_MULTIPLES = (0.1, 0.3, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5, 2.0)  # Of the rate at a fixed concurrency.
+RATE_MULTIPLES = (
+    0.1,
+    0.3,
+    0.5,
+    0.7,
+    0.85,
+    1.0,
+    1.2,
+    1.5,
+    2.0,
+)  # Of the rate at a fixed concurrency.
 BISECTION_STEPS = 3
 MIN_ANSWERED_SHARE = 0.95
 

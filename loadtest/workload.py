@@ -93,12 +93,18 @@ async def prepare(
     examples = read_examples(data, details.inputs, reading) if data else None
     batches: Sequence[Batch | list[str]]
     if examples is None:
-        batches = _made_up_texts(count, rows) if signature.text else _made_up(details, signature, count, rows)
+        batches = (
+            _made_up_texts(count, rows)
+            if signature.text
+            else _made_up(details, signature, count, rows)
+        )
     else:
         batches = _from_data(examples, signature, count, rows)
     route = f"/v1/models/{name}:predict" if protocol == "predict" else f"/v2/models/{name}/infer"
     requests = [encode_request(batch, signature, protocol, gates, headers) for batch in batches]
-    return Workload(name, base + route, protocol, gates, requests, examples.warnings if examples else ())
+    return Workload(
+        name, base + route, protocol, gates, requests, examples.warnings if examples else ()
+    )
 
 
 async def _describe(base: str, name: str | None, headers: dict[str, str]) -> ModelDetails:
@@ -108,15 +114,25 @@ async def _describe(base: str, name: str | None, headers: dict[str, str]) -> Mod
             async with session.get(base + path) as reply:
                 content = orjson.loads(await reply.read())
             if not reply.ok:
-                fix = "pass --api-key" if reply.status == 401 else "URL is the server's root, and --model a name"
-                raise InputError(f"{base}{path} answered {reply.status} ({str(content)[:200]}); {fix}")
+                fix = (
+                    "pass --api-key"
+                    if reply.status == 401
+                    else "URL is the server's root, and --model a name"
+                )
+                raise InputError(
+                    f"{base}{path} answered {reply.status} ({str(content)[:200]}); {fix}"
+                )
             return content
 
         try:
             names = [name] if name else ModelList.model_validate(await get("/v1/models")).models
             if len(names) != 1:
-                raise InputError(f"{base} serves {', '.join(names) or 'no model'}; name one with --model")
-            details = ModelDetails.model_validate(await get(f"/v1/models/{quote(names[0], safe='')}"))
+                raise InputError(
+                    f"{base} serves {', '.join(names) or 'no model'}; name one with --model"
+                )
+            details = ModelDetails.model_validate(
+                await get(f"/v1/models/{quote(names[0], safe='')}")
+            )
         except InputError:
             raise
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -124,27 +140,39 @@ async def _describe(base: str, name: str | None, headers: dict[str, str]) -> Mod
         except ValueError:
             raise InputError(f"{base} does not answer as a highwaynet server does") from None
     if not (inputs := details.inputs or tuple(filter(None, [details.input]))):
-        raise InputError(f'model "{details.name}" is not loaded: {"; ".join(details.refused.values())}')
+        raise InputError(
+            f'model "{details.name}" is not loaded: {"; ".join(details.refused.values())}'
+        )
     return details.model_copy(update={"inputs": inputs})
 
 
-def _from_data(examples: Examples, signature: Signature, count: int, rows: int) -> Sequence[Batch | list[str]]:
+def _from_data(
+    examples: Examples, signature: Signature, count: int, rows: int
+) -> Sequence[Batch | list[str]]:
     indices = examples.sample(count * rows)
     if isinstance(records := examples.records, TextRecords):
         return [[records.texts[row] for row in own] for own in np.resize(indices, (count, rows))]
     pool = examples.batch(signature, indices)
-    if isinstance(table := signature.encoding, TableEncoding):  # A round trip through cells, to match the server.
+    if isinstance(
+        table := signature.encoding, TableEncoding
+    ):  # A round trip through cells, to match the server.
         cells = list(zip(*(table.decode(row).values() for row in pool.array), strict=True))
         pool = signature.encode(table.encode(cells, str).rows)
-    return [_padded_to_longest(pool.repeated(rows, start * rows), signature) for start in range(count)]
+    return [
+        _padded_to_longest(pool.repeated(rows, start * rows), signature) for start in range(count)
+    ]
 
 
 def _padded_to_longest(rows: Batch, signature: Signature) -> Batch:
     """Returns the rows with no more padding than they need to be of one shape, as a client would send them."""
     longest = map(max, zip(*row_lengths(signature, rows), strict=True))
-    arrays = stack_rows(signature, rows, dict(zip(signature.variable_axes, longest, strict=True))).arrays
+    arrays = stack_rows(
+        signature, rows, dict(zip(signature.variable_axes, longest, strict=True))
+    ).arrays
     for axis in signature.variable_axes:
-        arrays = axis.crop(arrays, max(axis.real_lengths(arrays, signature.specs).max(), axis.min_length))
+        arrays = axis.crop(
+            arrays, max(axis.real_lengths(arrays, signature.specs).max(), axis.min_length)
+        )
     return Batch(arrays)
 
 
@@ -161,7 +189,10 @@ def _made_up_texts(count: int, rows: int) -> list[list[str]]:
 
 def _made_up(details: ModelDetails, signature: Signature, count: int, rows: int) -> list[Batch]:
     """Along a variable axis, each request has a length of its own, up to that of the export's data."""
-    random, ranges = np.random.default_rng(0), {each.name: each.usual_range for each in details.inputs}
+    random, ranges = (
+        np.random.default_rng(0),
+        {each.name: each.usual_range for each in details.inputs},
+    )
 
     def uniform_rounded(low: float, high: float, shape: Shape) -> Array:
         """With as few digits as real data has, since digits cost time to parse."""
@@ -171,7 +202,9 @@ def _made_up(details: ModelDetails, signature: Signature, count: int, rows: int)
         if not isinstance(table := spec.encoding, TableEncoding) or table.integers:
             return uniform_rounded(*ranges[spec.name], shape)
         cells = [
-            uniform_rounded(*c.range, (rows,)) if isinstance(c, NumberColumn) else random.choice(c.categories, rows)
+            uniform_rounded(*c.range, (rows,))
+            if isinstance(c, NumberColumn)
+            else random.choice(c.categories, rows)
             for c in table.columns
         ]
         return table.encode([column.tolist() for column in cells], str).rows.reshape(shape)
@@ -186,27 +219,39 @@ def _made_up(details: ModelDetails, signature: Signature, count: int, rows: int)
 
 
 def encode_request(
-    rows: Batch | list[str], signature: Signature, protocol: Protocol, gates: GateDetail, headers: dict[str, str]
+    rows: Batch | list[str],
+    signature: Signature,
+    protocol: Protocol,
+    gates: GateDetail,
+    headers: dict[str, str],
 ) -> Request:
     as_json = headers | {"Content-Type": "application/json"}
     if protocol == "predict":
-        return Request(rows, dumps({"instances": _instances(rows, signature), "gates": gates}), as_json)
+        return Request(
+            rows, dumps({"instances": _instances(rows, signature), "gates": gates}), as_json
+        )
     outputs = [{"name": name} for name in OUTPUTS_FOR[gates]]
     tensors = _tensors(rows)
     if protocol == "v2":
         inputs = [head | {"data": data} for head, data, _ in tensors]
         return Request(rows, dumps({"inputs": inputs, "outputs": outputs}), as_json)
-    inputs = [head | {"parameters": {"binary_data_size": len(binary)}} for head, _, binary in tensors]
+    inputs = [
+        head | {"parameters": {"binary_data_size": len(binary)}} for head, _, binary in tensors
+    ]
     text = dumps({"inputs": inputs, "outputs": outputs, "parameters": {"binary_data_output": True}})
     return Request(
-        rows, b"".join([text, *(binary for *_, binary in tensors)]), headers | {HEADER_LENGTH: str(len(text))}
+        rows,
+        b"".join([text, *(binary for *_, binary in tensors)]),
+        headers | {HEADER_LENGTH: str(len(text))},
     )
 
 
 def _tensors(rows: Batch | list[str]) -> list[tuple[dict[str, Any], Any, bytes]]:
     """Returns each tensor's description, and its data both for JSON and as bytes."""
     if isinstance(rows, list):
-        return [({"name": INPUT, "datatype": BYTES, "shape": [len(rows)]}, rows, pack_strings(rows))]
+        return [
+            ({"name": INPUT, "datatype": BYTES, "shape": [len(rows)]}, rows, pack_strings(rows))
+        ]
     return [
         (
             {"name": name, "datatype": DATATYPE_NAMES[array.dtype.name], "shape": array.shape},
@@ -223,5 +268,8 @@ def _instances(rows: Batch | list[str], signature: Signature) -> Any:
     if isinstance(table := signature.encoding, TableEncoding):
         return list(map(table.decode, rows.array))
     if len(rows.arrays) > 1:
-        return [dict(zip(rows.arrays, row, strict=True)) for row in zip(*rows.arrays.values(), strict=True)]
+        return [
+            dict(zip(rows.arrays, row, strict=True))
+            for row in zip(*rows.arrays.values(), strict=True)
+        ]
     return rows.array.reshape(len(rows), -1) if signature.flat_values else rows.array

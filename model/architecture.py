@@ -31,7 +31,9 @@ class Architecture(Record):
     gate_bias: float = Field(allow_inf_nan=False)
     ramps: int = 0
     dropout: float = 0
-    pretrained: PretrainedConfig | None = Field(default=None, description="A text's encoder, if not the character CNN.")
+    pretrained: PretrainedConfig | None = Field(
+        default=None, description="A text's encoder, if not the character CNN."
+    )
 
     @property
     def pad_id(self) -> int:

@@ -28,8 +28,14 @@ def augment_images(rows: Tensor, image: ImageEncoding, kind: Augmentation) -> Te
     mirror = uniform(1).sign() if kind == "flip" else 1
     cos, sin = zoom * angle.cos(), zoom * angle.sin()
     # The grid runs from -1 to 1, so a side is 2 long.
-    matrices = torch.stack([cos * mirror, -sin, uniform(2 * MAX_SHIFT), sin, cos, uniform(2 * MAX_SHIFT)], 1)
-    grid = affine_grid(matrices.reshape(-1, 2, 3).to(rows.device), list(images.shape), align_corners=False)
+    matrices = torch.stack(
+        [cos * mirror, -sin, uniform(2 * MAX_SHIFT), sin, cos, uniform(2 * MAX_SHIFT)], 1
+    )
+    grid = affine_grid(
+        matrices.reshape(-1, 2, 3).to(rows.device), list(images.shape), align_corners=False
+    )
     # A shift by whole pixels does not blur a texture.
-    moved = grid_sample(images, grid, "bilinear" if warp else "nearest", "border", align_corners=False)
+    moved = grid_sample(
+        images, grid, "bilinear" if warp else "nearest", "border", align_corners=False
+    )
     return (moved.permute(0, 2, 3, 1) if image.channels_last else moved).reshape(rows.shape)

@@ -49,14 +49,18 @@ class SequenceSplit(Split):
 
     @classmethod
     def of_rows(cls, rows: Array, y: Tensor, padding: int) -> Self:
-        return cls(torch.from_numpy(np.concatenate(rows)), y, torch.tensor(list(map(len, rows))), padding)
+        return cls(
+            torch.from_numpy(np.concatenate(rows)), y, torch.tensor(list(map(len, rows))), padding
+        )
 
     @cached_property
     def _rows(self) -> Sequence[Tensor]:
         return torch.split(self.x, self.lengths.tolist())
 
     def rows(self, indices: Tensor) -> Tensor:
-        return nn.utils.rnn.pad_sequence([self._rows[index] for index in indices.tolist()], True, self.padding)
+        return nn.utils.rnn.pad_sequence(
+            [self._rows[index] for index in indices.tolist()], True, self.padding
+        )
 
     def shuffled(self, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
         pools = torch.randperm(len(self)).split(batch_size * BATCHES_SORTED_TOGETHER)
@@ -67,7 +71,9 @@ class SequenceSplit(Split):
         return self._batches(self._by_length(torch.arange(len(self)), 32))
 
     @torch.no_grad()
-    def encoded(self, encode: Callable[[Tensor], Tensor], features: int, on_rows: Callable[[int], None]) -> Self:
+    def encoded(
+        self, encode: Callable[[Tensor], Tensor], features: int, on_rows: Callable[[int], None]
+    ) -> Self:
         """Returns the split with a vector in place of each token, and zeros for padding."""
         result = replace(self, x=torch.empty(len(self.x), features), padding=0)
         targets = result.x.split(self.lengths.tolist())

@@ -25,9 +25,13 @@ class CharacterCnn(nn.Module):
         self.place = nn.Embedding(BLOCK, character_features)
         self.block = nn.Embedding(2 * CAPITAL // BLOCK, character_features)
         nn.init.zeros_(self.block.weight)
-        filters = {kernel: (features + index) // len(KERNELS) for index, kernel in enumerate(KERNELS)}
+        filters = {
+            kernel: (features + index) // len(KERNELS) for index, kernel in enumerate(KERNELS)
+        }
         self.convolutions = nn.ModuleList(
-            nn.Linear(kernel * character_features, count) for kernel, count in filters.items() if count
+            nn.Linear(kernel * character_features, count)
+            for kernel, count in filters.items()
+            if count
         )
         self.norm = nn.LayerNorm(features)
 
@@ -37,8 +41,12 @@ class CharacterCnn(nn.Module):
     def forward(self, ids: Tensor) -> Tensor:
         """Takes [rows, words, characters], and gives [rows, words, features]."""
         words = ids.flatten(0, 1)
-        characters = (self.place(words % BLOCK) + self.block(words // BLOCK)) * (words != 0).unsqueeze(2)
+        characters = (self.place(words % BLOCK) + self.block(words // BLOCK)) * (
+            words != 0
+        ).unsqueeze(2)
         widest = windows(characters, max(KERNELS))
-        maps = [convolution(widest[..., : convolution.in_features]) for convolution in self.convolutions]
+        maps = [
+            convolution(widest[..., : convolution.in_features]) for convolution in self.convolutions
+        ]
         vectors: Tensor = self.norm(torch.cat([each.max(1).values for each in maps], 1))
         return vectors.view(*ids.shape[:2], self.features)

@@ -24,7 +24,12 @@ FORMAT_VERSION = 3
 """A checkpoint of an earlier format is a valid one of this format."""
 METADATA_KEY = "highwaynet"
 # The tensors that are not weights:
-ROWS, CLASSES, TOKENIZER, STATISTICS = "validation_rows", "validation_classes", "tokenizer.json", "statistics."
+ROWS, CLASSES, TOKENIZER, STATISTICS = (
+    "validation_rows",
+    "validation_classes",
+    "tokenizer.json",
+    "statistics.",
+)
 
 
 @dataclass(frozen=True)
@@ -56,20 +61,32 @@ def check_destination(path: Path) -> None:
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     # They are copied, since safetensors refuses tied weights.
-    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in checkpoint.network.state_dict().items()}
+    tensors = {
+        name: tensor.cpu().contiguous().clone()
+        for name, tensor in checkpoint.network.state_dict().items()
+    }
     if isinstance(checkpoint.encoding, TextEncoding) and checkpoint.encoding.tokenizer_json:
-        tensors[TOKENIZER] = torch.frombuffer(bytearray(checkpoint.encoding.tokenizer_json.encode()), dtype=torch.uint8)
+        tensors[TOKENIZER] = torch.frombuffer(
+            bytearray(checkpoint.encoding.tokenizer_json.encode()), dtype=torch.uint8
+        )
     arrays = {ROWS: checkpoint.rows, CLASSES: checkpoint.classes}
     if checkpoint.statistics:
         arrays |= {STATISTICS + name: array for name, array in vars(checkpoint.statistics).items()}
-    tensors |= {name: torch.from_numpy(array).contiguous() for name, array in arrays.items() if array is not None}
+    tensors |= {
+        name: torch.from_numpy(array).contiguous()
+        for name, array in arrays.items()
+        if array is not None
+    }
     stored = _Metadata(
         architecture=checkpoint.network.architecture,
         encoding=checkpoint.encoding,
         labels=checkpoint.labels,
         tensors_sha256=_digest(tensors),
     )
-    replace_file(path, safetensors.torch.save(tensors, {METADATA_KEY: dump_with_checksum(stored, FORMAT_VERSION)}))
+    replace_file(
+        path,
+        safetensors.torch.save(tensors, {METADATA_KEY: dump_with_checksum(stored, FORMAT_VERSION)}),
+    )
 
 
 def load_checkpoint(path: StrPath) -> Checkpoint:
@@ -83,7 +100,9 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
                 {name: file.get_tensor(name).clone() for name in file.offset_keys()},
             )
     except SafetensorError as error:
-        raise InputError(f"{path} is damaged, or is not a checkpoint ({first_line(error)})") from None
+        raise InputError(
+            f"{path} is damaged, or is not a checkpoint ({first_line(error)})"
+        ) from None
     if METADATA_KEY not in metadata:
         raise InputError(
             f"{path} holds weights but is not a highwaynet checkpoint; give the code that builds the model "
@@ -94,10 +113,18 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
         raise InputError(f"{path} has been edited or damaged: its tensors do not match their hash")
     rows, encoding = tensors.pop(ROWS).numpy(), stored.encoding
     classes = tensors.pop(CLASSES).numpy() if CLASSES in tensors else None
-    fields = {n.removeprefix(STATISTICS): tensors.pop(n).numpy() for n in list(tensors) if n.startswith(STATISTICS)}
+    fields = {
+        n.removeprefix(STATISTICS): tensors.pop(n).numpy()
+        for n in list(tensors)
+        if n.startswith(STATISTICS)
+    }
     if TOKENIZER in tensors:
-        encoding = encoding.model_copy(update={"tokenizer_json": tensors.pop(TOKENIZER).numpy().tobytes().decode()})
-    with torch.random.fork_rng([]):  # Initialising the weights must not advance the caller's random numbers.
+        encoding = encoding.model_copy(
+            update={"tokenizer_json": tensors.pop(TOKENIZER).numpy().tobytes().decode()}
+        )
+    with torch.random.fork_rng(
+        []
+    ):  # Initialising the weights must not advance the caller's random numbers.
         network = build_classifier(stored.architecture)
     network.load_state_dict(tensors)
     statistics = statistics_from(fields) if fields else None

@@ -22,18 +22,27 @@ class Defaults:
     min_epochs: int = 10
 
     def schedule(
-        self, rows: int, depth: int, epochs: int | None, batch_size: int | None, learning_rate: float | None
+        self,
+        rows: int,
+        depth: int,
+        epochs: int | None,
+        batch_size: int | None,
+        learning_rate: float | None,
     ) -> Schedule:
         """Returns the schedule, with a default for each argument that is None."""
         batch_size = batch_size or min(max(rows // 100, 32), self.max_batch_size)
-        epochs = epochs or min(max(round(self.target_steps * batch_size / rows), self.min_epochs), 100)
+        epochs = epochs or min(
+            max(round(self.target_steps * batch_size / rows), self.min_epochs), 100
+        )
         # Adam moves every layer by about the same step, and a deep stack adds those steps up.
         learning_rate = learning_rate or min(self.max_learning_rate, 0.05 / math.sqrt(depth))
         return Schedule(epochs, batch_size, learning_rate, WEIGHT_DECAY, self.label_smoothing)
 
 
 DENSE = Defaults(depth=10, width=50, max_batch_size=512, target_steps=1000)
-TABLE = Defaults(depth=4, width=128, max_batch_size=512, target_steps=3000, max_learning_rate=0.003, dropout=0.15)
+TABLE = Defaults(
+    depth=4, width=128, max_batch_size=512, target_steps=3000, max_learning_rate=0.003, dropout=0.15
+)
 CONV = Defaults(depth=9, width=16, max_batch_size=64, target_steps=4000)
 CHARACTERS = Defaults(
     depth=3,

@@ -23,7 +23,9 @@ def _why_unusable(gpu: int) -> str | None:
     try:  # PyTorch counts a GPU whose driver is too old, or whose chip it has no code for.
         (torch.ones(1, device=f"cuda:{gpu}") + 1).item()
     except RuntimeError as error:
-        return f"PyTorch cannot compute on GPU {gpu} ({first_line(error)}); check the driver's version"
+        return (
+            f"PyTorch cannot compute on GPU {gpu} ({first_line(error)}); check the driver's version"
+        )
     return None
 
 

@@ -35,7 +35,12 @@ class Highway(HighwayBase):
     """A dense highway layer. A negative `gate_bias` makes it mostly carry at first, so that a deep stack trains."""
 
     def __init__(
-        self, width: int, *, gate_bias: float = -2.0, activation: Activation = "relu", carry: Carry = "coupled"
+        self,
+        width: int,
+        *,
+        gate_bias: float = -2.0,
+        activation: Activation = "relu",
+        carry: Carry = "coupled",
     ) -> None:
         super().__init__(
             plain_layer(width, width, activation),
@@ -47,18 +52,23 @@ class Highway(HighwayBase):
 class ConvHighway(HighwayBase):
     """A highway layer of 3x3 convolutions over `width` maps."""
 
-    def __init__(self, width: int, *, gate_bias: float, activation: Activation, carry: Carry) -> None:
+    def __init__(
+        self, width: int, *, gate_bias: float, activation: Activation, carry: Carry
+    ) -> None:
         super().__init__(
             plain_convolution(width, width, 3, activation),
             _init_gate(nn.Conv2d(width, width, 3, padding=1), gate_bias),
-            _init_gate(nn.Conv2d(width, width, 3, padding=1), -gate_bias) if carry == "independent" else None,
+            _init_gate(nn.Conv2d(width, width, 3, padding=1), -gate_bias)
+            if carry == "independent"
+            else None,
         )
 
 
 def highway_stack(a: Architecture) -> nn.Sequential:
     """Returns the `depth - 1` dense highway layers that follow a network's plain one."""
     layers = (
-        Highway(a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry) for _ in range(a.depth - 1)
+        Highway(a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry)
+        for _ in range(a.depth - 1)
     )
     return nn.Sequential(*layers)
 
@@ -76,7 +86,9 @@ def plain_layer(inputs: int, width: int, activation: Activation) -> nn.Sequentia
     return nn.Sequential(nn.Linear(inputs, width), ACTIVATIONS[activation]())
 
 
-def plain_convolution(inputs: int, width: int, kernel: int, activation: Activation) -> nn.Sequential:
+def plain_convolution(
+    inputs: int, width: int, kernel: int, activation: Activation
+) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, width, kernel, padding=kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(width), ACTIVATIONS[activation]())
 

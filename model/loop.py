@@ -76,7 +76,9 @@ def fit(
 ) -> None:
     """Trains in place, and keeps `best` up to date. `augment_batch` is applied to each batch of training rows."""
     train, note = train.to(next(network.parameters()).device), ""
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=schedule.weight_decay, fused=True)
+    optimiser = torch.optim.AdamW(
+        network.parameters(), weight_decay=schedule.weight_decay, fused=True
+    )
     scheduler = one_cycle(optimiser, schedule, len(train))
     for epoch in range(1, schedule.epochs + 1):
         batches = ((augment_batch(x), y) for x, y in train.shuffled(schedule.batch_size))

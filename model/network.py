@@ -57,12 +57,18 @@ class ConvClassifier(nn.Module):
         self.layers, sides = nn.Sequential(), (image.height, image.width)
         for group in range(POOLINGS):
             for _ in range((a.depth - 1 + group) // POOLINGS):
-                self.layers.append(ConvHighway(a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry))
+                self.layers.append(
+                    ConvHighway(
+                        a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry
+                    )
+                )
             if min(sides) >= 4:
                 window = 2 if group < POOLINGS - 1 else max(2, min(sides) // MAX_HEAD_SIDE)
                 self.layers.append(nn.MaxPool2d(window))
                 sides = (sides[0] // window, sides[1] // window)
-        self.head = nn.Sequential(nn.Flatten(), nn.Dropout(0.1), nn.Linear(a.width * math.prod(sides), a.classes))
+        self.head = nn.Sequential(
+            nn.Flatten(), nn.Dropout(0.1), nn.Linear(a.width * math.prod(sides), a.classes)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         logits: Tensor = self.head(self.layers(self.stem(to_nchw(self.standardise(x), self.image))))
@@ -80,5 +86,9 @@ Classifier = DenseClassifier | ConvClassifier | TextClassifier
 
 
 def build_classifier(architecture: Architecture) -> Classifier:
-    kinds: dict[str, type[Classifier]] = {"dense": DenseClassifier, "conv": ConvClassifier, "text": TextClassifier}
+    kinds: dict[str, type[Classifier]] = {
+        "dense": DenseClassifier,
+        "conv": ConvClassifier,
+        "text": TextClassifier,
+    }
     return kinds[architecture.kind](architecture)

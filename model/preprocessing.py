@@ -63,11 +63,19 @@ class PiecewiseLinear(nn.Module):
 
         indices = np.random.default_rng(0).permutation(len(x))[:MAX_ROWS_FOR_RAMPS]
         x, y, bins = x[indices], y[indices], []
-        non_binary = [(column, values) for column, values in enumerate(x.T) if len(np.unique(values)) > 2]
+        non_binary = [
+            (column, values) for column, values in enumerate(x.T) if len(np.unique(values)) > 2
+        ]
         for column, values in non_binary:
-            leaves = max(min(len(x) // ROWS_PER_RAMP, MAX_RAMPS_PER_COLUMN, MAX_RAMPS // len(non_binary)), 2)
-            tree = DecisionTreeClassifier(max_leaf_nodes=leaves, min_samples_leaf=10, random_state=0)
-            with warnings.catch_warnings(action="ignore"):  # It warns of many classes, which the caller has allowed.
+            leaves = max(
+                min(len(x) // ROWS_PER_RAMP, MAX_RAMPS_PER_COLUMN, MAX_RAMPS // len(non_binary)), 2
+            )
+            tree = DecisionTreeClassifier(
+                max_leaf_nodes=leaves, min_samples_leaf=10, random_state=0
+            )
+            with warnings.catch_warnings(
+                action="ignore"
+            ):  # It warns of many classes, which the caller has allowed.
                 nodes = tree.fit(values[:, None], y).tree_
             edges = np.unique([values.min(), *nodes.threshold[nodes.feature >= 0], values.max()])
             bins += [(column, (low + high) / 2, 2 / (high - low)) for low, high in pairwise(edges)]

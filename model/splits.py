@@ -47,7 +47,9 @@ def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
         raise InputError(
             f"every row of {examples.name} is labelled {quoted(labels[0])}; a classifier needs two classes"
         )
-    fractions = all(NUMERAL.fullmatch(label) for label in labels) and any("." in label for label in labels)
+    fractions = all(NUMERAL.fullmatch(label) for label in labels) and any(
+        "." in label for label in labels
+    )
     if len(labels) > max(CLASSES_ALWAYS_ALLOWED, 0 if fractions else len(y) / 2):
         raise InputError(
             f"{examples.name} has {len(labels)} classes in {len(y)} rows; is the label a measurement or an id?"
@@ -55,24 +57,35 @@ def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
     indices = class_indices(y, labels)
     validation_rows = _pick_validation_rows(indices, np.random.default_rng(seed))
     if len(validation_rows) == 0:
-        raise InputError(f"{examples.name} has only one row of each class, which leaves none to validate with")
+        raise InputError(
+            f"{examples.name} has only one row of each class, which leaves none to validate with"
+        )
     train_rows = np.setdiff1d(np.arange(len(y)), validation_rows)
     assert not isinstance(examples.records, NamedArrays), "training reads only x"
     encoding = examples.records.learn(labelled[train_rows])
     x, warnings = examples.records.encode(encoding, labelled[train_rows])
     warnings = [*examples.warnings, *warnings, *(dataset.test.warnings if dataset.test else ())]
-    notes = _describe_encoding(encoding) + [f"Warning: {warning}" for warning in dict.fromkeys(warnings)]
+    notes = _describe_encoding(encoding) + [
+        f"Warning: {warning}" for warning in dict.fromkeys(warnings)
+    ]
 
     def split(x: Array, y: Array) -> Split:
         classes = torch.from_numpy(y).long()
-        return SequenceSplit.of_rows(x, classes, pad_id) if x.dtype == object else Split(torch.from_numpy(x), classes)
+        return (
+            SequenceSplit.of_rows(x, classes, pad_id)
+            if x.dtype == object
+            else Split(torch.from_numpy(x), classes)
+        )
 
     def encode(examples: Examples, rows: Array) -> Array:
         if isinstance(examples.records, TextRecords):
             return examples.records.encode(encoding, rows).rows
         return examples.batch(Signature.single(x.shape[1:], encoding), rows).array
 
-    validation, test = split(encode(examples, labelled[validation_rows]), indices[validation_rows]), None
+    validation, test = (
+        split(encode(examples, labelled[validation_rows]), indices[validation_rows]),
+        None,
+    )
     if dataset.test and dataset.test.labels is not None:
         rows, test_y = _labelled(dataset.test)
         test = split(encode(dataset.test, rows), class_indices(test_y, labels))
@@ -81,11 +94,17 @@ def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
             notes.append(f"Left out {len(each.blank):,} of {each.name} with no text")
     if unlabelled := len(examples) - len(examples.blank) - len(y):
         notes.append(f"Left out {unlabelled:,} with no label")
-    for label, count in zip(labels, np.bincount(indices), strict=True):  # Either of these may be a real class.
+    for label, count in zip(
+        labels, np.bincount(indices), strict=True
+    ):  # Either of these may be a real class.
         if match_key(label) in MISSING:
-            notes.append(f"Warning: {quoted(label)} is taken as a class; if it means no label, empty those cells")
+            notes.append(
+                f"Warning: {quoted(label)} is taken as a class; if it means no label, empty those cells"
+            )
         elif count <= len(labels) and any(map(is_summary_word, label.split())):
-            notes.append(f"Warning: {quoted(label)} is taken as a class; if it marks a row of totals, delete that row")
+            notes.append(
+                f"Warning: {quoted(label)} is taken as a class; if it marks a row of totals, delete that row"
+            )
     notes.append(
         f"{len(train_rows):,} rows, {len(validation_rows):,} to validate, {len(labels)} classes: {listed(labels, 12)}"
     )
@@ -94,7 +113,9 @@ def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
 
 def _labelled(examples: Examples) -> tuple[Array, Array]:
     """Returns the indices of the examples that have a label and are not blank, and those labels."""
-    if examples.labels is None or not len(rows := np.setdiff1d(np.flatnonzero(examples.labels != ""), examples.blank)):
+    if examples.labels is None or not len(
+        rows := np.setdiff1d(np.flatnonzero(examples.labels != ""), examples.blank)
+    ):
         raise InputError(f"{examples.name} has no labels: {NO_LABELS}")
     return rows, examples.labels[rows]
 
@@ -103,7 +124,11 @@ def _describe_encoding(encoding: Encoding) -> list[str]:
     if isinstance(encoding, ImageEncoding):
         colour = "grey" if encoding.channels == 1 else "colour"
         sides = f"{encoding.width} wide and {encoding.height} high"
-        others = f"; left out {listed(table.unused, 10)}" if (table := encoding.table) and table.unused else ""
+        others = (
+            f"; left out {listed(table.unused, 10)}"
+            if (table := encoding.table) and table.unused
+            else ""
+        )
         return [f"Images are {sides}, in {colour}, on {encoding.background}{others}"]
     if isinstance(encoding, TextEncoding):
         others = f"; left out {listed(encoding.unused, 10)}" if encoding.unused else ""
@@ -123,5 +148,8 @@ def _pick_validation_rows(indices: Array, random: np.random.Generator) -> Array:
     """Returns the same share of every class, shuffled, and never a class's only row."""
     share = min(VALIDATION_SHARE, MAX_VALIDATION_ROWS / len(indices))
     by_class = np.split(np.argsort(indices, kind="stable"), np.bincount(indices).cumsum()[:-1])
-    validation_rows = [random.permutation(rows)[: max(round(share * len(rows)), len(rows) > 1)] for rows in by_class]
+    validation_rows = [
+        random.permutation(rows)[: max(round(share * len(rows)), len(rows) > 1)]
+        for rows in by_class
+    ]
     return random.permutation(np.concatenate(validation_rows))

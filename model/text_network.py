@@ -17,7 +17,9 @@ WORD_DROPOUT = 0.15
 class TextClassifier(nn.Module):
     """Takes ids, padded with the architecture's `pad_id`, and gives logits. `encoder` is one that is loaded already."""
 
-    def __init__(self, architecture: Architecture, encoder: PretrainedEncoder | None = None) -> None:
+    def __init__(
+        self, architecture: Architecture, encoder: PretrainedEncoder | None = None
+    ) -> None:
         super().__init__()
         self.architecture = a = architecture
         self.encoder: PretrainedEncoder | CharacterCnn
@@ -28,11 +30,15 @@ class TextClassifier(nn.Module):
         else:  # The character CNN is itself the plain first layer.
             self.encoder = CharacterCnn(a.width)
         self.layers = highway_stack(a)
-        self.pool = MaskedPool(a.width, with_context=not a.pretrained)  # A transformer has given the context.
+        self.pool = MaskedPool(
+            a.width, with_context=not a.pretrained
+        )  # A transformer has given the context.
         self.head = nn.Sequential(nn.Dropout(a.dropout), nn.Linear(self.pool.features, a.classes))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training and isinstance(self.encoder, CharacterCnn):  # Most of a batch's words are repeats.
+        if self.training and isinstance(
+            self.encoder, CharacterCnn
+        ):  # Most of a batch's words are repeats.
             words, index = _distinct_words(x)
             tokens = nn.functional.embedding(index, self.transform(self.encoder(words[None]))[0])
         else:
@@ -53,7 +59,9 @@ def _distinct_words(ids: Tensor) -> tuple[Tensor, Tensor]:
     words = ids.flatten(0, 1)
     as_bytes = words.cpu().contiguous().numpy().view(f"V{words.size(1) * words.itemsize}").ravel()
     _, first, index = np.unique(as_bytes, return_index=True, return_inverse=True)
-    return words[torch.from_numpy(first)], torch.from_numpy(index).view(ids.shape[:2]).to(ids.device)
+    return words[torch.from_numpy(first)], torch.from_numpy(index).view(ids.shape[:2]).to(
+        ids.device
+    )
 
 
 class AfterEncoder(nn.Module):

@@ -29,17 +29,32 @@ def choose_encoder(
         return None, None
     if arch != "dense":
         raise InputError(f"--arch is {arch}, and a text has a network of its own; leave out --arch")
-    if not MIN_TOKENS <= (max_length := DEFAULT_MAX_TOKENS if max_length is None else max_length) <= MAX_TOKENS:
-        raise InputError(f"--max-length is {max_length}; it must be from {MIN_TOKENS} to {MAX_TOKENS}")
-    return (None, TextEncoding(max_length=max_length)) if encoder is None else load_pretrained(str(encoder), max_length)
+    if (
+        not MIN_TOKENS
+        <= (max_length := DEFAULT_MAX_TOKENS if max_length is None else max_length)
+        <= MAX_TOKENS
+    ):
+        raise InputError(
+            f"--max-length is {max_length}; it must be from {MIN_TOKENS} to {MAX_TOKENS}"
+        )
+    return (
+        (None, TextEncoding(max_length=max_length))
+        if encoder is None
+        else load_pretrained(str(encoder), max_length)
+    )
 
 
-def trainable_part(network: Classifier, splits: Splits, bar: Progress) -> tuple[nn.Module, Split, Split]:
+def trainable_part(
+    network: Classifier, splits: Splits, bar: Progress
+) -> tuple[nn.Module, Split, Split]:
     """Returns what there is to train, with its training and validation rows. A frozen encoder runs only here, once."""
     if not (isinstance(network, TextClassifier) and network.architecture.pretrained):
         return network, splits.train, splits.validation
     encoder, device = network.encoder, next(network.parameters()).device
-    on_rows = partial(bar.advance, bar.add_task("encoding the texts", total=len(splits.train) + len(splits.validation)))
+    on_rows = partial(
+        bar.advance,
+        bar.add_task("encoding the texts", total=len(splits.train) + len(splits.validation)),
+    )
 
     def encoded(split: Split) -> Split:
         assert isinstance(split, SequenceSplit)

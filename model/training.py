@@ -94,12 +94,25 @@ def train(
     The options are the flags of `highway train`, and what is left out is chosen to suit the data. On
     KeyboardInterrupt the best epoch so far is written, beside `out` if that exists, and the interrupt is re-raised.
     """
-    started, console = time.monotonic(), Console(stderr=True, quiet=not progress, markup=False, highlight=False)
+    started, console = (
+        time.monotonic(),
+        Console(stderr=True, quiet=not progress, markup=False, highlight=False),
+    )
     check_hyperparameters(seed, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     check_destination(out := Path(out))
     target_device = training_device(device)
     reading = ReadOptions(
-        label, drop, categorical, decimal, encoding, image_size, text, no_header, sheet, shape, skip_unreadable
+        label,
+        drop,
+        categorical,
+        decimal,
+        encoding,
+        image_size,
+        text,
+        no_header,
+        sheet,
+        shape,
+        skip_unreadable,
     )
     for_data, for_test = share_options(reading, data, test)
     pretrained, text_encoding = choose_encoder(text, encoder, max_length, arch)
@@ -111,8 +124,15 @@ def train(
     is_table = isinstance(splits.encoding, TableEncoding)
     preset = defaults.CONV if arch == "conv" else defaults.TABLE if is_table else defaults.DENSE
     preset = defaults.PRETRAINED if pretrained else defaults.CHARACTERS if text_encoding else preset
-    depth, width = preset.depth if depth is None else depth, preset.width if width is None else width
-    ramps = PiecewiseLinear.fit(splits.train.x.numpy(), splits.train.y.numpy()) if is_table else PiecewiseLinear(0)
+    depth, width = (
+        preset.depth if depth is None else depth,
+        preset.width if width is None else width,
+    )
+    ramps = (
+        PiecewiseLinear.fit(splits.train.x.numpy(), splits.train.y.numpy())
+        if is_table
+        else PiecewiseLinear(0)
+    )
     architecture = _architecture(
         kind="text" if text_encoding else arch,
         input_shape=(*[VARIABLE] * bool(text_encoding), *splits.train.x.shape[1:]),
@@ -127,9 +147,17 @@ def train(
         pretrained=pretrained.config if pretrained else None,
     )
     schedule = preset.schedule(len(splits.train), depth, epochs, batch_size, learning_rate)
-    positions = math.prod(architecture.input_shape) if arch == "conv" else len(splits.train.x) // len(splits.train)
+    positions = (
+        math.prod(architecture.input_shape)
+        if arch == "conv"
+        else len(splits.train.x) // len(splits.train)
+    )
     with seeded(seed, schedule.batch_size * width * positions):
-        network = TextClassifier(architecture, pretrained) if pretrained else build_classifier(architecture)
+        network = (
+            TextClassifier(architecture, pretrained)
+            if pretrained
+            else build_classifier(architecture)
+        )
         augment_batch = _augmenter(architecture, augment or ("shift" if arch == "conv" else "none"))
         if not isinstance(network, TextClassifier):
             network.standardise.fit(splits.train.x)
@@ -149,7 +177,9 @@ def train(
             if best.weights:
                 trained.load_state_dict(best.weights)
                 _save(network, splits, path := _interrupted_path(out))
-                interrupt.add_note(f"Kept epoch {best.epoch}, validation accuracy {best.score.accuracy:.2%}, in {path}")
+                interrupt.add_note(
+                    f"Kept epoch {best.epoch}, validation accuracy {best.score.accuracy:.2%}, in {path}"
+                )
                 console.print(interrupt.__notes__[-1], soft_wrap=True)
             raise
         trained.load_state_dict(best.weights)
@@ -180,7 +210,9 @@ def _architecture(**fields: Any) -> Architecture:
         return Architecture(**fields)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(f"{problem['loc'][0]} is {problem['input']}: {problem['msg'].lower()}") from None
+        raise InputError(
+            f"{problem['loc'][0]} is {problem['input']}: {problem['msg'].lower()}"
+        ) from None
 
 
 def _augmenter(architecture: Architecture, augment: Augmentation) -> Callable[[Tensor], Tensor]:
@@ -197,13 +229,17 @@ def _save(network: Classifier, splits: Splits, path: Path) -> None:
     stored = torch.arange(len(splits.validation))[:STORED_ROWS]
     rows, classes = splits.validation.rows(stored).numpy(), splits.validation.y[stored].numpy()
     statistics = _input_statistics(splits.train)
-    save_checkpoint(Checkpoint(network, splits.labels, rows, splits.encoding, classes, statistics), path)
+    save_checkpoint(
+        Checkpoint(network, splits.labels, rows, splits.encoding, classes, statistics), path
+    )
 
 
 def _input_statistics(split: Split) -> InputStatistics | None:
     sample = torch.randperm(len(split), generator=torch.Generator().manual_seed(0))[:MAX_ROWS]
     features = (
-        id_features(rows, split.padding) if isinstance(split, SequenceSplit) else value_features(rows)
+        id_features(rows, split.padding)
+        if isinstance(split, SequenceSplit)
+        else value_features(rows)
         for rows in (split.rows(part).numpy() for part in torch.split(sample, STORED_ROWS))
     )
     return fit_statistics(np.concatenate(list(features)))
@@ -211,5 +247,7 @@ def _input_statistics(split: Split) -> InputStatistics | None:
 
 def _interrupted_path(out: Path) -> Path:
     """Returns `out`, or a new name if it exists, so that an interrupted run never replaces a finished one."""
-    names = (out.with_stem(f"{out.stem}-interrupted-{number}") if number else out for number in count())
+    names = (
+        out.with_stem(f"{out.stem}-interrupted-{number}") if number else out for number in count()
+    )
     return next(name for name in names if not name.exists())

@@ -10,9 +10,13 @@ from .settings import Settings
 from .timer import RepeatingTimer
 
 BYTES_PER_SLOT = 2**16
-MIN_CONCURRENCY = 8  # However large the bodies are, so that a few large requests do not hold up small ones.
+MIN_CONCURRENCY = (
+    8  # However large the bodies are, so that a few large requests do not hold up small ones.
+)
 UPLOAD_CHECK_SECONDS = 0.002
-MAX_UPLOAD_CHECKS = 3  # A busy event loop needs this many turns to pass on bytes that have already arrived.
+MAX_UPLOAD_CHECKS = (
+    3  # A busy event loop needs this many turns to pass on bytes that have already arrived.
+)
 BYTES_PER_PIXEL = 12  # While an image is decoded, rotated and converted.
 
 
@@ -78,7 +82,9 @@ class Slots:
                 self._free += count
             self._admit_waiting()
             if isinstance(error, TimeoutError):
-                raise Overloaded(f"the request waited {self._settings.queue_timeout:g} s in the queue") from None
+                raise Overloaded(
+                    f"the request waited {self._settings.queue_timeout:g} s in the queue"
+                ) from None
             raise
 
 
@@ -94,7 +100,15 @@ class Memory:
 class Ticket:
     """What one request holds of the server's capacity. Leaving its `with` block gives all of it back."""
 
-    __slots__ = ("_body_bytes", "_closed", "_memory", "_reserved", "_slot_count", "_slots", "settings")
+    __slots__ = (
+        "_body_bytes",
+        "_closed",
+        "_memory",
+        "_reserved",
+        "_slot_count",
+        "_slots",
+        "settings",
+    )
 
     def __init__(self, settings: Settings, memory: Memory) -> None:
         self.settings, self._memory = settings, memory
@@ -115,14 +129,20 @@ class Ticket:
         self.check_body(body_bytes)
         self._slot_count, self._slots = await slots.acquire(body_bytes), slots
         slots.uploads[self] = 0
-        self._check_memory(body_bytes)  # Only bytes that arrive are reserved, since declaring a size costs nothing.
+        self._check_memory(
+            body_bytes
+        )  # Only bytes that arrive are reserved, since declaring a size costs nothing.
 
     def count_upload(self, size: int) -> None:
         """Checks and reserves the next `size` bytes of the body."""
         before, self._body_bytes = self._body_bytes, self._body_bytes + size
         self.check_body(self._body_bytes)
         self.reserve(size)
-        if self._body_bytes // BYTES_PER_SLOT > before // BYTES_PER_SLOT and self._slots and self._slot_count:
+        if (
+            self._body_bytes // BYTES_PER_SLOT > before // BYTES_PER_SLOT
+            and self._slots
+            and self._slot_count
+        ):
             self._slots.uploads[self] = 0
 
     async def finish_upload(self) -> None:
@@ -139,13 +159,17 @@ class Ticket:
 
     def check_body(self, size: int) -> None:
         if size > (limit := self.settings.max_body_bytes):
-            raise TooLarge(f"the body is over the limit of {limit} bytes; send fewer rows a request")
+            raise TooLarge(
+                f"the body is over the limit of {limit} bytes; send fewer rows a request"
+            )
 
     def check_rows(self, rows: int, reply_row_bytes: int) -> None:
         """Checks the number of rows and the size of their reply."""
         settings = self.settings
         if rows > settings.max_rows:
-            raise TooLarge(f"the request has {rows} rows, and the limit is {settings.max_rows}; send several")
+            raise TooLarge(
+                f"the request has {rows} rows, and the limit is {settings.max_rows}; send several"
+            )
         if rows * reply_row_bytes > settings.max_reply_bytes:
             raise TooLarge(
                 f"the reply would be over the limit of {settings.max_reply_bytes} bytes; ask for less of the gates, "

@@ -46,7 +46,9 @@ class Batcher:
 
     def __init__(self, engine: Engine, metrics: BatchMetrics, settings: Settings) -> None:
         self._engine, self._metrics, self._settings = engine, metrics, settings
-        self._always_computed = ALWAYS_COMPUTED.union([UNUSUAL] if engine.bundle.manifest.usual_input else [])
+        self._always_computed = ALWAYS_COMPUTED.union(
+            [UNUSUAL] if engine.bundle.manifest.usual_input else []
+        )
         self._scheduler = Scheduler[BatchJob](engine.max_batch)
         self._lock = threading.Lock()
         """Guards the scheduler, which the device's thread uses too."""
@@ -62,7 +64,9 @@ class Batcher:
 
     def check_room(self, rows: int) -> None:
         """Raises Overloaded if the queue cannot take that many rows. An empty one takes any number."""
-        if (queued := self._scheduler.queued_rows) and queued + rows > self._settings.max_queue_rows:
+        if (
+            queued := self._scheduler.queued_rows
+        ) and queued + rows > self._settings.max_queue_rows:
             raise Overloaded(f"{queued} rows are queued")
 
     async def run(self, batch: Batch, outputs: tuple[str, ...]) -> Outputs:
@@ -107,9 +111,14 @@ class Batcher:
         with self._lock:
             return self._scheduler.next_batch()
 
-    def _start_batch(self, loop: asyncio.AbstractEventLoop, rows_before: int, turns: int = 0) -> None:
+    def _start_batch(
+        self, loop: asyncio.AbstractEventLoop, rows_before: int, turns: int = 0
+    ) -> None:
         """Gives the event loop another turn first if its last one queued more rows, since more may be arriving."""
-        if rows_before < (rows := self._scheduler.queued_rows) < self._engine.max_batch and turns < MAX_EXTRA_TURNS:
+        if (
+            rows_before < (rows := self._scheduler.queued_rows) < self._engine.max_batch
+            and turns < MAX_EXTRA_TURNS
+        ):
             loop.call_soon(self._start_batch, loop, rows, turns + 1)
         elif not (chunks := self._next_batch()):
             self._running_on = None
@@ -123,7 +132,8 @@ class Batcher:
         if sum([stop - start for _, start, stop in chunks]) > engine.max_inline_rows:
             return False
         return not (
-            engine.bundle.signature.variable_axes and any(engine.has_long_rows(job.batch) for job, _, _ in chunks)
+            engine.bundle.signature.variable_axes
+            and any(engine.has_long_rows(job.batch) for job, _, _ in chunks)
         )
 
     def _run_on_device_thread(self, loop: asyncio.AbstractEventLoop, chunks: Chunks) -> None:
@@ -131,16 +141,26 @@ class Batcher:
         runs = self._run_batch(chunks)
         if loop.is_closed():
             return
-        following = self._next_batch() if self._scheduler.queued_rows >= self._engine.max_batch else []
+        following = (
+            self._next_batch() if self._scheduler.queued_rows >= self._engine.max_batch else []
+        )
         with contextlib.suppress(RuntimeError):  # The loop has closed just now.
-            loop.call_soon_threadsafe(partial(self._finish_batch, loop, runs, start_next=not following))
+            loop.call_soon_threadsafe(
+                partial(self._finish_batch, loop, runs, start_next=not following)
+            )
         if following:
             self._engine.thread.post(partial(self._run_on_device_thread, loop, following))
 
     def _run_batch(self, chunks: Chunks) -> list[Run]:
         """Runs the chunks together. If that fails they run one by one, so that only the request at fault fails."""
-        names, started = tuple(self._always_computed.union(*{job.outputs for job, _, _ in chunks})), time.monotonic()
-        parts = [job.batch if stop - start == job.rows else job.batch[start:stop] for job, start, stop in chunks]
+        names, started = (
+            tuple(self._always_computed.union(*{job.outputs for job, _, _ in chunks})),
+            time.monotonic(),
+        )
+        parts = [
+            job.batch if stop - start == job.rows else job.batch[start:stop]
+            for job, start, stop in chunks
+        ]
         try:
             return [(chunks, started, self._engine.run(Batch.concatenate(parts), names))]
         except Exception as error:  # onnxruntime's errors share no narrower base.
@@ -153,19 +173,25 @@ class Batcher:
         try:
             self._engine.replay_probe(1)
         except Exception as failure:
-            self._device_failure = f"{self._engine.device} no longer runs the model: {first_line(failure)}"
+            self._device_failure = (
+                f"{self._engine.device} no longer runs the model: {first_line(failure)}"
+            )
             log_event(logging.ERROR, self._device_failure, model=self._engine.bundle.name)
             return Unavailable(self._device_failure)
         return BadRequest(f"the model cannot run on these rows: {first_line(error)}")
 
-    def _finish_batch(self, loop: asyncio.AbstractEventLoop, runs: list[Run], *, start_next: bool) -> None:
+    def _finish_batch(
+        self, loop: asyncio.AbstractEventLoop, runs: list[Run], *, start_next: bool
+    ) -> None:
         try:
             for chunks, started, outcome in runs:
                 if isinstance(outcome, RequestError):
                     self._withdraw(chunks[0][0], outcome)
                 else:
                     self._split_outputs(chunks, outcome, overflowed := overflowing_rows(outcome))
-                    loop.call_soon(self._metrics.count_batch, outcome, overflowed)  # After the replies.
+                    loop.call_soon(
+                        self._metrics.count_batch, outcome, overflowed
+                    )  # After the replies.
                 loop.call_soon(self._count_waits, chunks, started)
         finally:
             if start_next and self._scheduler.queued_rows:
@@ -174,13 +200,17 @@ class Batcher:
                 self._running_on = None
 
     def _count_waits(self, chunks: Chunks, started: float) -> None:
-        self._metrics.count_waits([started - job.queued_at for job, start, _ in chunks if start == 0])
+        self._metrics.count_waits(
+            [started - job.queued_at for job, start, _ in chunks if start == 0]
+        )
 
     def _split_outputs(self, chunks: Chunks, outputs: Outputs, overflowed: list[int]) -> None:
         end = 0
         for job, start, stop in chunks:
             begin, end = end, end + stop - start
-            if overflowed and (own := [row - begin + start for row in overflowed if begin <= row < end]):
+            if overflowed and (
+                own := [row - begin + start for row in overflowed if begin <= row < end]
+            ):
                 self._withdraw(job, BadRequest(f"row {own[0]} {NOT_FINITE}"))
             if job.result.done():
                 continue
@@ -190,5 +220,7 @@ class Batcher:
                 continue
             job.parts.append(part)
             if stop == job.rows:
-                job.result.set_result({name: np.concatenate([p[name] for p in job.parts]) for name in job.outputs})
+                job.result.set_result(
+                    {name: np.concatenate([p[name] for p in job.parts]) for name in job.outputs}
+                )
                 job.parts.clear()

@@ -30,14 +30,18 @@ def find_models(path: Path) -> dict[str, ModelFolder]:
         for folder in sorted(path.glob("[!.]*/")):
             with contextlib.suppress(PermissionError):  # A volume's lost+found, for one.
                 found[folder.name] = _scan(folder)
-    return {as_text(name): model for name, model in found.items() if model.versions or model.misnamed}
+    return {
+        as_text(name): model for name, model in found.items() if model.versions or model.misnamed
+    }
 
 
 def _scan(path: Path) -> ModelFolder:
     if is_version_folder(path):
         return ModelFolder(path, [path], [])
     bundles = sorted(manifest.parent for manifest in path.glob(f"[!.]*/{MANIFEST}"))
-    return ModelFolder(path, version_folders(path)[::-1], [b for b in bundles if not VERSION.fullmatch(b.name)])
+    return ModelFolder(
+        path, version_folders(path)[::-1], [b for b in bundles if not VERSION.fullmatch(b.name)]
+    )
 
 
 def identity(folder: Path) -> tuple[int, int] | None:
@@ -77,5 +81,7 @@ def fingerprint(version_folder: Path) -> Fingerprint:
     for path in sorted(version_folder.glob("*")):
         with contextlib.suppress(OSError):  # It is being replaced, which the next poll will show.
             status = path.stat()
-            entries.append((path.name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            entries.append(
+                (path.name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            )
     return tuple(entries)

@@ -39,10 +39,14 @@ async def admit(model: ModelVersion, body_bytes: int, ticket: Ticket) -> None:
     model.batcher.check_room(1)
 
 
-async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) -> tuple[Outputs, Sequence[str]]:
+async def infer(
+    model: ModelVersion, request: InferenceRequest, ticket: Ticket
+) -> tuple[Outputs, Sequence[str]]:
     """Returns the graph's outputs for the request's rows, and any warnings about its data."""
     signature, widths = model.signature, model.output_widths
-    reply_bytes = request.reply_row_overhead + sum([widths.get(n, 0) * size for n, size in request.outputs.items()])
+    reply_bytes = request.reply_row_overhead + sum(
+        [widths.get(n, 0) * size for n, size in request.outputs.items()]
+    )
     ticket.check_rows(request.rows, reply_bytes)
     ticket.reserve(request.rows * (signature.min_row_bytes + reply_bytes))
     is_slow, text_bytes = signature.is_slow_to_encode(request.data), 0
@@ -50,14 +54,20 @@ async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) 
         names = graph_outputs(model.manifest, tuple(request.outputs))
         if is_slow:
             ticket.reserve(text_bytes := signature.max_text_bytes(request.data))
-            batch = await asyncio.to_thread(signature.encode, request.data, "instances", ticket.check_images)
+            batch = await asyncio.to_thread(
+                signature.encode, request.data, "instances", ticket.check_images
+            )
         else:
             batch = signature.encode(request.data, "instances", ticket.check_images)
     except InputError as error:
         raise (TooLarge if isinstance(error, InputTooLarge) else BadRequest)(str(error)) from None
-    del request.data  # As Python objects it is ten times the size of the batch, and the wait may be long.
+    del (
+        request.data
+    )  # As Python objects it is ten times the size of the batch, and the wait may be long.
     if signature.variable_axes:
-        row_bytes = sum([row.nbytes for s in signature.inputs if s.is_variable for row in batch.arrays[s.name]])
+        row_bytes = sum(
+            [row.nbytes for s in signature.inputs if s.is_variable for row in batch.arrays[s.name]]
+        )
         ticket.reserve(max(0, row_bytes - text_bytes))
     if POSITIONS in request.outputs or TOKENS in request.outputs:
         position_bytes = _max_position_bytes(model, batch, request.outputs)
@@ -76,7 +86,9 @@ def _max_position_bytes(model: ModelVersion, batch: Batch, value_bytes: Mapping[
     """Estimates the size of a row's gates by position and its tokens, as if every layer had the most positions."""
     longest = sorted(map(max, zip(*row_lengths(model.signature, batch), strict=True)), reverse=True)
     shapes = [layer.positions or () for layer in model.manifest.layers]
-    positions = max(abs(math.prod(shape)) * math.prod(longest[: shape.count(VARIABLE)]) for shape in shapes)
+    positions = max(
+        abs(math.prod(shape)) * math.prod(longest[: shape.count(VARIABLE)]) for shape in shapes
+    )
     tokens = model.signature.text.axis.min_length if model.signature.text else 0
     token_bytes = max([tokens, *longest]) * TOKEN_BYTES * (TOKENS in value_bytes)
     return len(shapes) * positions * value_bytes.get(POSITIONS, 0) + token_bytes

@@ -16,7 +16,9 @@ class Event(NamedTuple):
     fields: Fields
 
     def __str__(self) -> str:
-        pairs = "".join(f" {name}={value!r}" for name, value in self.fields.items() if name != "trace")
+        pairs = "".join(
+            f" {name}={value!r}" for name, value in self.fields.items() if name != "trace"
+        )
         return f"{self.message}{pairs}\n{self.fields.get('trace', '')}".rstrip()
 
 

@@ -12,14 +12,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from prometheus_client import Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, SummaryMetricFamily
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    SummaryMetricFamily,
+)
 from prometheus_client.utils import floatToGoString
 
 from ..bundle.format.manifest import UNUSUAL
 from ..bundle.runtime.engine import Engine
 from ..core.types import Array
 
-SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+SECONDS = (
+    0.00025,
+    0.0005,
+    0.001,
+    0.0025,
+    0.005,
+    0.01,
+    0.025,
+    0.05,
+    0.1,
+    0.25,
+    0.5,
+    1,
+    2.5,
+    5,
+    10,
+    30,
+)
 ROWS = tuple(2**n for n in range(11))
 
 Counts = dict[str, dict[Any, Array]]
@@ -69,7 +91,9 @@ class Metrics:
     """One worker's counts. Only the event loop updates them, and any thread may take a snapshot."""
 
     def __init__(self) -> None:
-        self.replies: dict[tuple[str, str, int], Histogram] = defaultdict(partial(Histogram, SECONDS))
+        self.replies: dict[tuple[str, str, int], Histogram] = defaultdict(
+            partial(Histogram, SECONDS)
+        )
         """Latency by route, model and status."""
         self.queue_seconds: dict[str, Histogram] = defaultdict(partial(Histogram, SECONDS))
         self.batch_rows: dict[str, Histogram] = defaultdict(partial(Histogram, ROWS))
@@ -81,21 +105,29 @@ class Metrics:
 
     def snapshot(self) -> Counts:
         return {
-            kind: {labels: np.array(series.values) for labels, series in getattr(self, kind).copy().items()}
+            kind: {
+                labels: np.array(series.values)
+                for labels, series in getattr(self, kind).copy().items()
+            }
             for kind in ("replies", "queue_seconds", "batch_rows", "gates", "unusual")
         }
 
     def render(self, models: dict[str, ModelState]) -> bytes:
         """Returns a scrape's text."""
         counts = self.totals()
-        return generate_latest(_Scrape([*_traffic(counts), *_unusual(counts), *_models(models, counts["gates"])]))
+        return generate_latest(
+            _Scrape([*_traffic(counts), *_unusual(counts), *_models(models, counts["gates"])])
+        )
 
 
 class BatchMetrics:
     """The series that one model version's batches count towards."""
 
     def __init__(self, metrics: Metrics, model: str, layers: int) -> None:
-        self._queue_seconds, self._batch_rows = metrics.queue_seconds[model], metrics.batch_rows[model]
+        self._queue_seconds, self._batch_rows = (
+            metrics.queue_seconds[model],
+            metrics.batch_rows[model],
+        )
         self._gates = metrics.gates.setdefault((model, layers), GateSums(layers))
         self._unusual = metrics.unusual[model]
         self.is_default = False
@@ -141,22 +173,32 @@ class _Scrape:
 
 
 def _traffic(counts: Counts) -> Iterator[Metric]:
-    requests = CounterMetricFamily("highway_requests", "Replies.", labels=("route", "model", "status"))
+    requests = CounterMetricFamily(
+        "highway_requests", "Replies.", labels=("route", "model", "status")
+    )
     latency: dict[tuple[str, ...], Any] = defaultdict(int)
     for (route, model, status), values in counts["replies"].items():
         requests.add_metric((route, model, str(status)), values[:-1].sum())
         latency[route, model] += values
     yield requests
-    yield _histogram("highway_request_seconds", "From headers to reply.", ("route", "model"), SECONDS, latency)
+    yield _histogram(
+        "highway_request_seconds", "From headers to reply.", ("route", "model"), SECONDS, latency
+    )
     for kind, text, bounds in (
         ("queue_seconds", "Until a request's first row ran.", SECONDS),
         ("batch_rows", "Rows a run.", ROWS),
     ):
-        yield _histogram(f"highway_{kind}", text, ("model",), bounds, {(m,): v for m, v in counts[kind].items()})
+        yield _histogram(
+            f"highway_{kind}", text, ("model",), bounds, {(m,): v for m, v in counts[kind].items()}
+        )
 
 
 def _histogram(
-    name: str, text: str, labels: Sequence[str], bounds: Sequence[float], series: dict[tuple[str, ...], Array]
+    name: str,
+    text: str,
+    labels: Sequence[str],
+    bounds: Sequence[float],
+    series: dict[tuple[str, ...], Array],
 ) -> Metric:
     family = HistogramMetricFamily(name, text, labels=labels)
     names = [floatToGoString(bound) for bound in (*bounds, np.inf)]  # type: ignore[no-untyped-call]
@@ -166,8 +208,12 @@ def _histogram(
 
 
 def _unusual(counts: Counts) -> Iterator[Metric]:
-    unusual = CounterMetricFamily("highway_unusual_rows", "Rows unlike the model's data.", labels=("model",))
-    checked = CounterMetricFamily("highway_checked_rows", "Rows checked for that.", labels=("model",))
+    unusual = CounterMetricFamily(
+        "highway_unusual_rows", "Rows unlike the model's data.", labels=("model",)
+    )
+    checked = CounterMetricFamily(
+        "highway_checked_rows", "Rows checked for that.", labels=("model",)
+    )
     for model, (unusual_rows, checked_rows) in counts["unusual"].items():
         unusual.add_metric((model,), unusual_rows)
         checked.add_metric((model,), checked_rows)
@@ -176,12 +222,22 @@ def _unusual(counts: Counts) -> Iterator[Metric]:
 
 def _models(models: dict[str, ModelState], gates: dict[Any, Array]) -> Iterator[Metric]:
     by_layer = ("model", "layer")
-    live = SummaryMetricFamily("highway_gate_mean", "A layer's mean gate, over rows served.", labels=by_layer)
-    usual = GaugeMetricFamily("highway_gate_mean_at_export", "The same, at export.", labels=by_layer)
-    device = GaugeMetricFamily("highway_device_info", "Where a model runs.", labels=("model", "device", "provider"))
+    live = SummaryMetricFamily(
+        "highway_gate_mean", "A layer's mean gate, over rows served.", labels=by_layer
+    )
+    usual = GaugeMetricFamily(
+        "highway_gate_mean_at_export", "The same, at export.", labels=by_layer
+    )
+    device = GaugeMetricFamily(
+        "highway_device_info", "Where a model runs.", labels=("model", "device", "provider")
+    )
     version = GaugeMetricFamily("highway_model_version", "The default version.", labels=("model",))
-    refused = GaugeMetricFamily("highway_refused_versions", "Versions that failed to load.", labels=("model",))
-    pin = GaugeMetricFamily("highway_pin_failed", "1 if the model's pin cannot be followed.", labels=("model",))
+    refused = GaugeMetricFamily(
+        "highway_refused_versions", "Versions that failed to load.", labels=("model",)
+    )
+    pin = GaugeMetricFamily(
+        "highway_pin_failed", "1 if the model's pin cannot be followed.", labels=("model",)
+    )
     for name, (engine, refused_versions, pin_failed) in models.items():
         refused.add_metric((name,), refused_versions)
         pin.add_metric((name,), pin_failed)

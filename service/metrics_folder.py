@@ -28,8 +28,12 @@ class MetricsFolder:
         """Writes this worker's counts, or raises OSError."""
         path = self._folder / f"highway-{os.getpid()}-{self._token}.json"
         with self._lock:
-            counts = {kind: list(series.items()) for kind, series in self._metrics.snapshot().items()}
-            (partial := path.with_suffix(".partial")).write_bytes(orjson.dumps(counts, np.ndarray.tolist))
+            counts = {
+                kind: list(series.items()) for kind, series in self._metrics.snapshot().items()
+            }
+            (partial := path.with_suffix(".partial")).write_bytes(
+                orjson.dumps(counts, np.ndarray.tolist)
+            )
             partial.replace(path)
 
     def totals(self) -> Counts:
@@ -37,6 +41,9 @@ class MetricsFolder:
         totals: Counts = {}
         for path in self._folder.glob("highway-*.json"):
             for kind, series in orjson.loads(path.read_bytes()).items():
-                pairs = {tuple(key) if type(key) is list else key: np.array(values) for key, values in series}
+                pairs = {
+                    tuple(key) if type(key) is list else key: np.array(values)
+                    for key, values in series
+                }
                 add_counts(totals, {kind: pairs})
         return totals

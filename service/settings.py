@@ -21,7 +21,8 @@ from ..inputs.encodings.image import MAX_PIXELS
 
 MIB = 2**20
 ORIGIN = re.compile(
-    r"(?P<scheme>[a-z][a-z\d+.-]*)://(?P<host>[\w.-]+|\[[\da-f:.]+\])(?::(?P<port>[1-9]\d{0,4}))?/?", re.ASCII
+    r"(?P<scheme>[a-z][a-z\d+.-]*)://(?P<host>[\w.-]+|\[[\da-f:.]+\])(?::(?P<port>[1-9]\d{0,4}))?/?",
+    re.ASCII,
 )
 DEFAULT_PORTS = {"http": "80", "https": "443"}
 ROOT_PATH = re.compile(r"(/(?!\.\.?(/|$))[\w.~:@+=,-]+)*/?", re.ASCII)
@@ -78,7 +79,9 @@ class Settings(BaseSettings):
     @classmethod
     def _check_root_path(cls, path: str) -> str:
         if not ROOT_PATH.fullmatch(path):
-            raise ValueError("it must be a path such as /models, of letters, digits and -._~:@+=, between slashes")
+            raise ValueError(
+                "it must be a path such as /models, of letters, digits and -._~:@+=, between slashes"
+            )
         return path.removesuffix("/")
 
 
@@ -92,7 +95,11 @@ def _as_origin_header(origin: str) -> str:
             "with commas between origins"
         )
     scheme, host, port = match.groups()
-    return f"{scheme}://{host}" if port in (None, DEFAULT_PORTS.get(scheme)) else f"{scheme}://{host}:{port}"
+    return (
+        f"{scheme}://{host}"
+        if port in (None, DEFAULT_PORTS.get(scheme))
+        else f"{scheme}://{host}:{port}"
+    )
 
 
 def read_settings(given: dict[str, Any]) -> Settings:
@@ -105,5 +112,7 @@ def read_settings(given: dict[str, Any]) -> Settings:
         if problem["type"] == "extra_forbidden":
             raise InputError(f"there is no setting named {name}") from None
         source = name if given.get(name) is not None else f"HIGHWAY_{name.upper()}"
-        reason = problem["ctx"]["error"] if problem["type"] == "value_error" else problem["msg"].lower()
+        reason = (
+            problem["ctx"]["error"] if problem["type"] == "value_error" else problem["msg"].lower()
+        )
         raise InputError(f"{source} is {problem['input']!r}: {reason}") from None

@@ -29,14 +29,18 @@ class Service:
         self.repository = Repository(path, self.device, self.metrics, settings)
         self.draining = False
         self._poller: tuple[threading.Event, threading.Thread] | None = None
-        self._metrics_folder = MetricsFolder(Path(folder), self.metrics) if (folder := os.getenv(VARIABLE)) else None
+        self._metrics_folder = (
+            MetricsFolder(Path(folder), self.metrics) if (folder := os.getenv(VARIABLE)) else None
+        )
         if self._metrics_folder:
             self.metrics.totals = self._metrics_folder.totals
 
     def failure(self) -> str | None:
         """Returns why the server is not live, if it is not. Only a restart fixes that."""
         failures = (version.batcher.failure() for version in self.repository.versions())
-        return device_thread(self.device).failure(self.settings.inference_timeout) or next(filter(None, failures), None)
+        return device_thread(self.device).failure(self.settings.inference_timeout) or next(
+            filter(None, failures), None
+        )
 
     def why_unready(self) -> str | None:
         if self.draining:
@@ -55,7 +59,9 @@ class Service:
         """Starts polling the folder, unless it has. A mounted app gets no lifespan, so requests call this too."""
         if self._poller is None:
             stop = threading.Event()
-            thread = threading.Thread(target=self._poll, args=(stop,), name="highway-folder", daemon=True)
+            thread = threading.Thread(
+                target=self._poll, args=(stop,), name="highway-folder", daemon=True
+            )
             self._poller = stop, thread
             thread.start()
             atexit.register(self._stop_polling)
@@ -80,5 +86,7 @@ class Service:
 
     def _save_metrics(self) -> None:
         if self._metrics_folder:
-            with contextlib.suppress(OSError):  # A full or missing folder fails a scrape, and nothing else.
+            with contextlib.suppress(
+                OSError
+            ):  # A full or missing folder fails a scrape, and nothing else.
                 self._metrics_folder.save()

@@ -17,7 +17,9 @@ def with_fused_graph(path, model_folder, content):
 def with_fused_weights(path, model_folder, change):
     model = onnx.load(path / "fused.onnx")
     [weights] = [weight for weight in model.graph.initializer if len(weight.dims) == 4]
-    weights.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(weights).copy()), weights.name))
+    weights.CopyFrom(
+        numpy_helper.from_array(change(numpy_helper.to_array(weights).copy()), weights.name)
+    )
     return with_fused_graph(path, model_folder, model.SerializeToString())
 
 
@@ -29,4 +31,6 @@ def with_tf32_weights(path, model_folder):
         if len(weight.dims) == 2:
             bits = (numpy_helper.to_array(weight).view(np.uint32) + 0x1000) & 0xFFFFE000
             weight.CopyFrom(numpy_helper.from_array(bits.view(np.float32), weight.name))
-    return write_bundle(model_folder, replace(bundle, model=model.SerializeToString(), fused_model=None))
+    return write_bundle(
+        model_folder, replace(bundle, model=model.SerializeToString(), fused_model=None)
+    )

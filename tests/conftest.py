@@ -43,12 +43,16 @@ class Exported(Copyable):
             return torch.nn.Sequential(stem, zoo.dense(zoo.Layer(), zoo.Layer(), zoo.Layer()))
 
         self.module = zoo.seeded(build, seed)
-        self.path = export(self.module, out=folder / "net", data=zoo.rows_for((2, 3)), labels=LABELS).path
+        self.path = export(
+            self.module, out=folder / "net", data=zoo.rows_for((2, 3)), labels=LABELS
+        ).path
 
     def expected(self, rows):
         """Probabilities, and gates as [rows, layers, units]."""
         logits, gates = zoo.truth(self.module, rows)
-        return torch.tensor(logits).softmax(1).numpy(), torch.stack([*map(torch.tensor, gates)], 1).numpy()
+        return torch.tensor(logits).softmax(1).numpy(), torch.stack(
+            [*map(torch.tensor, gates)], 1
+        ).numpy()
 
 
 class Digits(Copyable):
@@ -57,10 +61,17 @@ class Digits(Copyable):
     def __init__(self, folder):
         data, order = load_digits(), np.random.default_rng(0).permutation(1797)
         x, y = (data.images[order] * 255 / 16).round().astype(np.float32), data.target[order]
-        self.x, self.y, self.training, self.test = x[1200:], y[1200:], folder / "train.npz", folder / "test.npz"
+        self.x, self.y, self.training, self.test = (
+            x[1200:],
+            y[1200:],
+            folder / "train.npz",
+            folder / "test.npz",
+        )
         np.savez(self.training, x=x[:1200], y=y[:1200])
         np.savez(self.test, x=self.x, y=self.y)
-        self.checkpoint = train(self.training, out=folder / "m.safetensors", depth=2, width=24, epochs=6).path
+        self.checkpoint = train(
+            self.training, out=folder / "m.safetensors", depth=2, width=24, epochs=6
+        ).path
         self.exported = export(self.checkpoint, out=folder / "digits", test=self.test)
         self.path = self.exported.path
 
@@ -83,8 +94,12 @@ def digits(tmp_path_factory):
 @pytest.fixture(scope="session")
 def kinds(tmp_path_factory):
     """The bundle of a model of `samples.table`."""
-    (folder := tmp_path_factory.mktemp("kinds")).joinpath("t.csv").write_text(samples.as_csv(samples.table()))
-    trained = train(folder / "t.csv", label="kind", out=folder / "m.safetensors", depth=2, width=16, epochs=30)
+    (folder := tmp_path_factory.mktemp("kinds")).joinpath("t.csv").write_text(
+        samples.as_csv(samples.table())
+    )
+    trained = train(
+        folder / "t.csv", label="kind", out=folder / "m.safetensors", depth=2, width=16, epochs=30
+    )
     return export(trained.path, out=folder / "kinds").path
 
 

@@ -19,7 +19,10 @@ def delimited(rows, **dialect):
 
 
 def with_decimal_commas(rows):
-    cells = [[f"{cell:.4f}".replace(".", ",") if type(cell) is float else cell for cell in row] for row in rows]
+    cells = [
+        [f"{cell:.4f}".replace(".", ",") if type(cell) is float else cell for cell in row]
+        for row in rows
+    ]
     return delimited(cells, delimiter=";")
 
 
@@ -32,7 +35,10 @@ def aligned(rows, justify):
 def r_table(rows, delimiter=" "):
     """As `write.table` does: quoted text, NA, and each row's name under no header."""
     named = [rows[0], *([str(number), *row] for number, row in enumerate(rows[1:], 1))]
-    cells = [['"' + cell.replace('"', '""') + '"' if type(cell) is str else cell for cell in row] for row in named]
+    cells = [
+        ['"' + cell.replace('"', '""') + '"' if type(cell) is str else cell for cell in row]
+        for row in named
+    ]
     return "".join(delimiter.join(row) + "\n" for row in as_text(cells, "NA")).encode()
 
 
@@ -72,7 +78,9 @@ DIALECTS = {
     "index-saved-twice.csv": lambda rows: with_index(rows, "Unnamed: 0"),
     "packed.csv.gz": lambda rows: gzip.compress(delimited(rows)),
     "book.xlsx": lambda rows: workbook(Sheet=rows),
-    "inset.xlsx": lambda rows: workbook(Sheet=[["A title"], [], *([None, None, *row] for row in rows)]),
+    "inset.xlsx": lambda rows: workbook(
+        Sheet=[["A title"], [], *([None, None, *row] for row in rows)]
+    ),
     "columns.parquet": lambda rows: parquet(rows, row_group_size=7),
 }
 """Each takes the rows, with the header first, and returns the file of that name."""

@@ -54,7 +54,9 @@ FAULTS = {
     "dropped bias": _edit("b_h", np.zeros_like),
     "0.9999 for 1": _set(one=0.9999),
     "shut gate's bias off by 0.01": _edit("b_t", _nudge(SHUT_UNIT)),
-    "wrong H behind a shut gate": _edit("w_h", lambda w: w * np.where(np.arange(len(w)) == SHUT_UNIT, -1, 1)[:, None]),
+    "wrong H behind a shut gate": _edit(
+        "w_h", lambda w: w * np.where(np.arange(len(w)) == SHUT_UNIT, -1, 1)[:, None]
+    ),
     "dropped carry": _set(blend="no carry"),
     "dropped layer": lambda layers, at: layers.pop(at),
 }
@@ -62,7 +64,10 @@ FAULTS = {
 
 def blueprints(pairs):
     """From each layer's two Linear modules, H's first."""
-    return [Blueprint(*(p.detach().numpy() for linear in pair for p in linear.parameters())) for pair in pairs]
+    return [
+        Blueprint(*(p.detach().numpy() for linear in pair for p in linear.parameters()))
+        for pair in pairs
+    ]
 
 
 def write_graph(path, stem, layers, head, *, stem_activation="Relu", between=None):
@@ -73,9 +78,13 @@ def write_graph(path, stem, layers, head, *, stem_activation="Relu", between=Non
         names = []
         for value in inputs:
             if not isinstance(value, str):
-                weights.append(numpy_helper.from_array(np.asarray(value, np.float32), f"w{len(weights)}"))
+                weights.append(
+                    numpy_helper.from_array(np.asarray(value, np.float32), f"w{len(weights)}")
+                )
             names.append(value if isinstance(value, str) else weights[-1].name)
-        nodes.append(helper.make_node(op, names, [f"v{len(nodes)}"], f"n{len(nodes)}", **attributes))
+        nodes.append(
+            helper.make_node(op, names, [f"v{len(nodes)}"], f"n{len(nodes)}", **attributes)
+        )
         return nodes[-1].output[0]
 
     older = node("Gemm", "x", *stem, transB=1)
@@ -98,6 +107,10 @@ def write_graph(path, stem, layers, head, *, stem_activation="Relu", between=Non
     def batch_of(name, width):
         return [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", width])]
 
-    graph = helper.make_graph(nodes, "g", batch_of("x", stem[0].shape[1]), batch_of(output, len(head[1])), weights)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10), path)
+    graph = helper.make_graph(
+        nodes, "g", batch_of("x", stem[0].shape[1]), batch_of(output, len(head[1])), weights
+    )
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10), path
+    )
     return path

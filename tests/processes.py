@@ -30,7 +30,12 @@ def environment(**settings):
 def highway(*arguments, cwd=None, env=None, command=HIGHWAY):
     arguments = [*command, *map(str, arguments)]
     return subprocess.run(
-        arguments, capture_output=True, text=True, cwd=cwd, env=environment() | (env or {}), timeout=200
+        arguments,
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=environment() | (env or {}),
+        timeout=200,
     )
 
 
@@ -61,15 +66,21 @@ class Server(httpx2.Client):
         return [line for line in lines if line["message"] == message]
 
     def predict(self, rows, path="/predict", **fields):
-        return self.post(path, json={"instances": rows.tolist() if hasattr(rows, "tolist") else rows, **fields})
+        return self.post(
+            path, json={"instances": rows.tolist() if hasattr(rows, "tolist") else rows, **fields}
+        )
 
 
 @contextlib.contextmanager
 def running(*arguments, command=HIGHWAY, cwd=None, env=None, **settings):
     """`highway ARGUMENTS`, once it is serving on a free port."""
-    env = environment(**{"port": 0, "poll_seconds": 0.05, "drain_seconds": 0, "device": "cpu"} | settings) | (env or {})
+    env = environment(
+        **{"port": 0, "poll_seconds": 0.05, "drain_seconds": 0, "device": "cpu"} | settings
+    ) | (env or {})
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as file:
-        process = subprocess.Popen([*command, *map(str, arguments)], stdout=file, stderr=file, env=env, cwd=cwd)
+        process = subprocess.Popen(
+            [*command, *map(str, arguments)], stdout=file, stderr=file, env=env, cwd=cwd
+        )
         try:
             with Server(process, log) as server:
                 yield server

@@ -14,7 +14,10 @@ def table(count=240, seed=0):
     """Rows of cells. The kind follows from the weight and the colour together."""
     random, rows = np.random.default_rng(seed), []
     for index in range(count):
-        weight, colour = round(random.uniform(1, 9), 2), ["red", "café au lait", "blue"][random.integers(3)]
+        weight, colour = (
+            round(random.uniform(1, 9), 2),
+            ["red", "café au lait", "blue"][random.integers(3)],
+        )
         kind = "=heavy" if weight > 6 else MARKUP if colour == "red" else "007"
         price = "" if index % 9 == 0 else round(random.uniform(1000, 5000), 1)
         rows.append([str(weight), colour, str(price), f"item {seed}-{index}", kind])
@@ -22,7 +25,9 @@ def table(count=240, seed=0):
 
 
 def as_csv(rows, header=HEADER, **dialect):
-    csv.writer(text := io.StringIO(), **{"lineterminator": "\n"} | dialect).writerows([header, *rows])
+    csv.writer(text := io.StringIO(), **{"lineterminator": "\n"} | dialect).writerows(
+        [header, *rows]
+    )
     return text.getvalue()
 
 
@@ -30,7 +35,11 @@ def picture(kind, seed=0):
     """12 wide and 8 high, with a bright bar on faint noise. No turn or mirror of it is the same."""
     random = np.random.default_rng(seed)
     pixels = random.integers(0, 40, (8, 12), np.uint8)
-    pixels[np.s_[random.integers(2, 6), 1:-1] if kind == "flat" else np.s_[1:-1, random.integers(2, 10)]] = 255
+    pixels[
+        np.s_[random.integers(2, 6), 1:-1]
+        if kind == "flat"
+        else np.s_[1:-1, random.integers(2, 10)]
+    ] = 255
     return Image.fromarray(pixels)
 
 

@@ -74,7 +74,9 @@ class BagOfWords(nn.Module):
         self.on_words, self.on_text = nn.Sequential(Highway(), Highway()), Highway()
 
     def forward(self, ids, temperature=None):
-        return self.out(self.on_text(masked_mean(self.on_words(self.embed(ids)), ids != 1))) / (temperature or 2)
+        return self.out(self.on_text(masked_mean(self.on_words(self.embed(ids)), ids != 1))) / (
+            temperature or 2
+        )
 
 
 class CharacterCnn(nn.Module):
@@ -82,8 +84,14 @@ class CharacterCnn(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.words, self.characters = nn.Embedding(WORDS, 2), nn.Embedding(CHARACTERS, 3, padding_idx=0)
-        self.convolution, self.highway = nn.Conv1d(3, WIDTH - 2, 2), nn.Sequential(Highway(), Highway())
+        self.words, self.characters = (
+            nn.Embedding(WORDS, 2),
+            nn.Embedding(CHARACTERS, 3, padding_idx=0),
+        )
+        self.convolution, self.highway = (
+            nn.Conv1d(3, WIDTH - 2, 2),
+            nn.Sequential(Highway(), Highway()),
+        )
         self.lstm, self.out = nn.LSTM(WIDTH, 4, num_layers=2), nn.Linear(4, CLASSES)
 
     def forward(self, words, characters):
@@ -101,13 +109,20 @@ class TwoTexts(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.embed, self.shared, self.after = nn.Embedding(WORDS, WIDTH, padding_idx=0), Highway(), Highway()
+        self.embed, self.shared, self.after = (
+            nn.Embedding(WORDS, WIDTH, padding_idx=0),
+            Highway(),
+            Highway(),
+        )
         self.out = nn.Linear(WIDTH, CLASSES)
 
     def forward(self, context, question):
         c, q = self.shared(self.embed(context)), self.shared(self.embed(question))
         attention = (c @ q.transpose(1, 2)).masked_fill(question[:, None] == 0, -1e30).softmax(2)
-        return {"attention": attention, "scores": self.out(masked_mean(self.after(c + attention @ q), context != 0))}
+        return {
+            "attention": attention,
+            "scores": self.out(masked_mean(self.after(c + attention @ q), context != 0)),
+        }
 
 
 class PackedLstm(nn.Module):
@@ -121,9 +136,13 @@ class PackedLstm(nn.Module):
 
     def forward(self, ids, lengths):
         ordered, order = lengths.sort(descending=True)
-        packed = pack_padded_sequence(self.before(self.embed(ids))[order], ordered.cpu(), batch_first=True)
+        packed = pack_padded_sequence(
+            self.before(self.embed(ids))[order], ordered.cpu(), batch_first=True
+        )
         outputs, (state, _) = self.lstm(packed)
-        outputs = pad_packed_sequence(outputs, batch_first=True, total_length=ids.size(1))[0][order.argsort()]
+        outputs = pad_packed_sequence(outputs, batch_first=True, total_length=ids.size(1))[0][
+            order.argsort()
+        ]
         pooled = masked_mean(self.after(outputs), torch.arange(ids.size(1)) < lengths[:, None])
         features = self.last(pooled + torch.cat([state[-2], state[-1]], 1)[order.argsort()])
         return self.out(features), features
@@ -138,8 +157,12 @@ class SpeechGru(nn.Module):
         self.highway, self.out = nn.Sequential(Projected(8), Highway()), nn.Linear(WIDTH, CLASSES)
 
     def forward(self, frames, lengths):
-        packed = pack_padded_sequence(frames, lengths.tolist(), batch_first=True, enforce_sorted=False)
-        return self.out(self.highway(pad_packed_sequence(self.gru(packed)[0], batch_first=True)[0]).mean(1))
+        packed = pack_padded_sequence(
+            frames, lengths.tolist(), batch_first=True, enforce_sorted=False
+        )
+        return self.out(
+            self.highway(pad_packed_sequence(self.gru(packed)[0], batch_first=True)[0]).mean(1)
+        )
 
 
 class Cbhg(nn.Module):
@@ -150,8 +173,16 @@ class Cbhg(nn.Module):
         self.embed = nn.Embedding(WORDS, 5, padding_idx=0)
         with warnings.catch_warnings(action="ignore"):
             self.convolution = nn.utils.weight_norm(nn.Conv1d(5, WIDTH, 3))
-        self.pool, self.local, self.dense = nn.MaxPool1d(3, 2, padding=1), Convolutional(), Highway()
-        self.gru, self.last, self.out = nn.GRU(WIDTH, WIDTH, batch_first=True), Highway(), nn.Linear(WIDTH, CLASSES)
+        self.pool, self.local, self.dense = (
+            nn.MaxPool1d(3, 2, padding=1),
+            Convolutional(),
+            Highway(),
+        )
+        self.gru, self.last, self.out = (
+            nn.GRU(WIDTH, WIDTH, batch_first=True),
+            Highway(),
+            nn.Linear(WIDTH, CLASSES),
+        )
 
     def forward(self, ids):
         y = self.local(self.pool(self.convolution(self.embed(ids).transpose(1, 2)).relu()))
@@ -171,7 +202,9 @@ class Transformer(nn.Module):
     def __init__(self):
         super().__init__()
         self.embed, self.position = nn.Embedding(WORDS, WIDTH), nn.Embedding(40, WIDTH)
-        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(WIDTH, 2, 8, batch_first=True), 1)
+        self.encoder = nn.TransformerEncoder(
+            nn.TransformerEncoderLayer(WIDTH, 2, 8, batch_first=True), 1
+        )
         self.highway, self.out = nn.Sequential(Highway(), SoftmaxGated()), nn.Linear(WIDTH, CLASSES)
 
     def forward(self, input_ids, attention_mask=None):
@@ -185,7 +218,11 @@ class Table(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.embed, self.entry, self.last = nn.Embedding(5, 3), Projected(FEATURES + 5, CLASSES), Highway(CLASSES)
+        self.embed, self.entry, self.last = (
+            nn.Embedding(5, 3),
+            Projected(FEATURES + 5, CLASSES),
+            Highway(CLASSES),
+        )
 
     def forward(self, x, flags):
         x = torch.cat([x, self.embed(x[:, 1].long()), flags.float()], 1)
@@ -237,7 +274,9 @@ class Case:
         arrays = {}
         for name in rows[0]:
             shape = np.max([row[name].shape for row in rows], 0).astype(int)
-            arrays[name] = np.full((len(rows), *shape), self.pad_ids.get(name, 0), rows[0][name].dtype)
+            arrays[name] = np.full(
+                (len(rows), *shape), self.pad_ids.get(name, 0), rows[0][name].dtype
+            )
             for index, row in enumerate(rows):
                 arrays[name][(index, *map(slice, row[name].shape))] = row[name]
         return arrays
@@ -248,7 +287,11 @@ class Case:
 
 ZOO = {
     "bag": Case(
-        BagOfWords, lambda r, n: {"ids": words(r, n, 1).astype(np.int32)}, {"variable": "ids:1"}, ["padded"], {"ids": 1}
+        BagOfWords,
+        lambda r, n: {"ids": words(r, n, 1).astype(np.int32)},
+        {"variable": "ids:1"},
+        ["padded"],
+        {"ids": 1},
     ),
     "characters": Case(
         CharacterCnn,
@@ -270,12 +313,19 @@ ZOO = {
     ),
     "speech": Case(
         SpeechGru,
-        lambda r, n: {"frames": r.normal(0, 1, (n, FEATURES)).astype(np.float32), "lengths": np.array(n)},
+        lambda r, n: {
+            "frames": r.normal(0, 1, (n, FEATURES)).astype(np.float32),
+            "lengths": np.array(n),
+        },
         {"variable": "frames:1", "lengths": "lengths", "max_length": 64},
         ["trimmed"],
     ),
     "cbhg": Case(
-        Cbhg, lambda r, n: {"ids": words(r, n)}, {"variable": "ids:1", "max_length": 64}, ["equal_lengths"], shortest=3
+        Cbhg,
+        lambda r, n: {"ids": words(r, n)},
+        {"variable": "ids:1", "max_length": 64},
+        ["equal_lengths"],
+        shortest=3,
     ),
     "transformer": Case(
         Transformer,
@@ -292,7 +342,8 @@ def truth(module, row):
     exact, gates = module.double(), []
     layers = [part for part in exact.modules() if isinstance(part, Highway)]
     arrays = {
-        name: torch.tensor(a[None], dtype=torch.float64 if a.dtype.kind == "f" else None) for name, a in row.items()
+        name: torch.tensor(a[None], dtype=torch.float64 if a.dtype.kind == "f" else None)
+        for name, a in row.items()
     }
     for layer in layers:
         layer.record = gates
@@ -302,13 +353,19 @@ def truth(module, row):
     scores = output["scores"] if isinstance(output, dict) else getattr(output, "logits", output)
     scores = (scores[0] if isinstance(scores, tuple) else scores).detach().ravel()
     probabilities = scores if isinstance(module, Table) else scores.softmax(0)
-    return probabilities.numpy(), [gate.detach().reshape(-1, gate.shape[-1]).numpy() for gate in gates]
+    return probabilities.numpy(), [
+        gate.detach().reshape(-1, gate.shape[-1]).numpy() for gate in gates
+    ]
 
 
 def save_with_old_exporter(module, arrays, path, variable):
     """`variable` has the dynamic axes beside the batch, by input."""
-    axes = {name: {0: "rows"} | {at: f"{name}{at}" for at in variable.get(name, ())} for name in arrays}
+    axes = {
+        name: {0: "rows"} | {at: f"{name}{at}" for at in variable.get(name, ())} for name in arrays
+    }
     with warnings.catch_warnings(action="ignore"):
         example = tuple(torch.tensor(array[:8]) for array in arrays.values())
-        torch.onnx.export(module, example, path, input_names=list(arrays), dynamic_axes=axes, dynamo=False)
+        torch.onnx.export(
+            module, example, path, input_names=list(arrays), dynamic_axes=axes, dynamo=False
+        )
     return path

@@ -40,13 +40,18 @@ def random_case(seed, rows, width, layers, maps):
 
 def check_layer(x, weights, activation, y, gate):
     """Every number is within what float32's rounding of that very number explains."""
-    inputs, weights = np.hstack([x, np.ones((len(x), 1))]).astype(np.float64), weights.astype(np.float64)
+    inputs, weights = (
+        np.hstack([x, np.ones((len(x), 1))]).astype(np.float64),
+        weights.astype(np.float64),
+    )
     z = [inputs @ matrix for matrix in weights.swapaxes(0, 1)]
     z_error = [SUM_ERROR * (np.abs(inputs) @ np.abs(matrix)) for matrix in weights.swapaxes(0, 1)]
 
     def sigmoid(z, error):
         value = special.expit(z)
-        return value, special.expit(z + error) - special.expit(z - error) + 2 * ROUNDING * value + FLUSHED
+        return value, special.expit(z + error) - special.expit(
+            z - error
+        ) + 2 * ROUNDING * value + FLUSHED
 
     h = ACTIVATIONS[activation](z[0])
     h_error = 1.2 * z_error[0] + ROUNDING * (np.abs(h) + np.abs(z[0]))
@@ -66,7 +71,11 @@ def check_kernel(kernel, seed, rows, width, layers, maps, activation):
         before, (y, gate, _) = y, kernel(y, layer[None], activation, True)
         check_layer(before, layer, activation, y, gate)
         gates.append(gate)
-    expected = [y, np.hstack(gates), np.stack([gate.mean(1, dtype=np.float64) for gate in gates], 1)]
+    expected = [
+        y,
+        np.hstack(gates),
+        np.stack([gate.mean(1, dtype=np.float64) for gate in gates], 1),
+    ]
 
     # In another order, so that a row's result is seen not to depend on its place or its neighbours, even a NaN.
     order = np.random.default_rng(seed).permutation(rows)
@@ -83,8 +92,15 @@ def check_kernel(kernel, seed, rows, width, layers, maps, activation):
         np.testing.assert_array_equal(gates, expected[1])
 
 
-def stack_model(weights, activation="relu", inputs=("x", "weights", "with_gates"), outputs=("y", "gates", "means")):
-    node = helper.make_node("HighwayStack", inputs, outputs, domain="highwaynet", activation=activation)
+def stack_model(
+    weights,
+    activation="relu",
+    inputs=("x", "weights", "with_gates"),
+    outputs=("y", "gates", "means"),
+):
+    node = helper.make_node(
+        "HighwayStack", inputs, outputs, domain="highwaynet", activation=activation
+    )
     graph = helper.make_graph(
         [node],
         "stack",
@@ -101,7 +117,9 @@ def stack_model(weights, activation="relu", inputs=("x", "weights", "with_gates"
 
 def open_stack(model, device=Device(None), threads=1):  # noqa: B008
     register_operator(options := session_options(threads), device)
-    return ort.InferenceSession(model.SerializeToString(), options, [device.provider], enable_fallback=0)
+    return ort.InferenceSession(
+        model.SerializeToString(), options, [device.provider], enable_fallback=0
+    )
 
 
 def in_onnxruntime(x, weights, activation, with_gates, **options):
@@ -112,19 +130,29 @@ def in_onnxruntime(x, weights, activation, with_gates, **options):
 @contextmanager
 def in_process(command, env):
     """The kernel behind a program that speaks as tests/bundle/runtime/native/run_kernel.c does."""
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env
+    ) as process:
 
         def read(rows, columns):
             content = process.stdout.read(4 * rows * columns)
-            assert len(content) == 4 * rows * columns, "the program died; its report is on standard error"
+            assert len(content) == 4 * rows * columns, (
+                "the program died; its report is on standard error"
+            )
             return np.frombuffer(content, np.float32).reshape(rows, columns)
 
         def kernel(x, weights, activation, with_gates):
             (layers, _, maps, width), rows = weights.shape, len(x)
-            header = HEADER.pack(rows, layers, width, maps, list(ACTIVATIONS).index(activation), with_gates)
+            header = HEADER.pack(
+                rows, layers, width, maps, list(ACTIVATIONS).index(activation), with_gates
+            )
             process.stdin.write(header + x.tobytes() + weights.tobytes())
             process.stdin.flush()
-            return read(rows, width), read(rows, layers * width) if with_gates else None, read(rows, layers)
+            return (
+                read(rows, width),
+                read(rows, layers * width) if with_gates else None,
+                read(rows, layers),
+            )
 
         yield kernel
     assert process.returncode == 0

@@ -7,7 +7,11 @@ import pytest
 
 import benchmarks
 
-NAMES = [module.name for module in pkgutil.iter_modules(benchmarks.__path__) if module.name != "locustfile"]
+NAMES = [
+    module.name
+    for module in pkgutil.iter_modules(benchmarks.__path__)
+    if module.name != "locustfile"
+]
 
 
 @pytest.mark.parametrize("name", NAMES)

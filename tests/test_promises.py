@@ -18,7 +18,13 @@ from tests.conftest import FIXTURES
 
 PUBLIC = {
     "inputs": {"InputError": None},
-    "bundle": {"CheckError": None, "Predictions": None, "Predictor": None, "Report": None, "load": "bundle * device"},
+    "bundle": {
+        "CheckError": None,
+        "Predictions": None,
+        "Predictor": None,
+        "Report": None,
+        "load": "bundle * device",
+    },
     "model": {
         "Checkpoint": None,
         "TrainingResult": None,
@@ -49,20 +55,31 @@ def test_the_public_surface(package):
         if signature:
             positional, _, keywords = signature.partition("*")
             parameters = inspect.signature(getattr(module, name)).parameters.values()
-            assert [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD] == positional.split()
+            assert [
+                p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD
+            ] == positional.split()
             assert {p.name for p in parameters if p.kind is p.KEYWORD_ONLY} == set(keywords.split())
 
 
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*")), ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("format-*")), ids=lambda folder: folder.name
+)
 def test_stored_files_open_and_give_their_answers(folder, tmp_path):
     expected = json.loads((folder / "expected.json").read_text())
     checkpoint = load_checkpoint(folder / "checkpoint.safetensors")
     assert list(checkpoint.labels) == expected["labels"]
     with torch.no_grad():
-        np.testing.assert_allclose(checkpoint.network(torch.tensor(expected["rows"])), expected["logits"], atol=1e-5)
+        np.testing.assert_allclose(
+            checkpoint.network(torch.tensor(expected["rows"])), expected["logits"], atol=1e-5
+        )
 
-    for bundle in (folder / "bundle", export(folder / "checkpoint.safetensors", out=tmp_path / "m").path):
-        assert json.loads((bundle / "manifest.json").read_text()).get("accuracy") == expected.get("accuracy")
+    for bundle in (
+        folder / "bundle",
+        export(folder / "checkpoint.safetensors", out=tmp_path / "m").path,
+    ):
+        assert json.loads((bundle / "manifest.json").read_text()).get("accuracy") == expected.get(
+            "accuracy"
+        )
         model = load(bundle)
         answer = model.predict(expected["rows"], gates="full")
         assert model.warnings == ()
@@ -73,7 +90,9 @@ def test_stored_files_open_and_give_their_answers(folder, tmp_path):
     assert verify(folder / "bundle", source=folder / "checkpoint.safetensors").passed
 
 
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("text-format-*")), ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("text-format-*")), ids=lambda folder: folder.name
+)
 def test_stored_text_checkpoints_open_and_give_their_answers(folder):
     expected = json.loads((folder / "expected.json").read_text())
     checkpoint = load_checkpoint(folder / "checkpoint.safetensors")
@@ -83,7 +102,9 @@ def test_stored_text_checkpoints_open_and_give_their_answers(folder):
     np.testing.assert_allclose(logits.softmax(1), expected["probabilities"], atol=1e-5)
 
 
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("*-format-*")), ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("*-format-*")), ids=lambda folder: folder.name
+)
 def test_stored_sequence_bundles_open_and_give_their_answers(folder):
     expected, model = json.loads((folder / "expected.json").read_text()), load(folder / "bundle")
     answer = model.predict(expected["instances"], gates="positions")

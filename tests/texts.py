@@ -31,24 +31,43 @@ def tickets(count, seed=0):
     """Rows of (body, team), where one word tells the team."""
     draw, rows = random.Random(seed), []
     for _ in range(count):
-        words = [draw.choice(TOPICS[team := draw.choice(list(TOPICS))]), *draw.sample(FILLERS, draw.randint(1, 8))]
+        words = [
+            draw.choice(TOPICS[team := draw.choice(list(TOPICS))]),
+            *draw.sample(FILLERS, draw.randint(1, 8)),
+        ]
         rows.append((" ".join(draw.sample(words, len(words))), team))
     return rows
 
 
 def write_tickets(path, rows):
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("id", "body", "team"), *((n, *row) for n, row in enumerate(rows))])
+        csv.writer(file).writerows(
+            [("id", "body", "team"), *((n, *row) for n, row in enumerate(rows))]
+        )
     return path
 
 
 def word_pieces():
     """As BERT's is, but it pads with 1, and keeps letter case and accents."""
-    words = [word for word in (*FILLERS, *(w for own in TOPICS.values() for w in own)) if word.isalpha()]
-    pieces = [*SPECIAL, *words, *string.ascii_lowercase, *(f"##{letter}" for letter in string.ascii_lowercase)]
-    tokenizer = Tokenizer(models.WordPiece({piece: n for n, piece in enumerate(pieces)}, unk_token="[UNK]"))
-    tokenizer.normalizer = normalizers.BertNormalizer(handle_chinese_chars=False, lowercase=False, strip_accents=False)
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
+    words = [
+        word for word in (*FILLERS, *(w for own in TOPICS.values() for w in own)) if word.isalpha()
+    ]
+    pieces = [
+        *SPECIAL,
+        *words,
+        *string.ascii_lowercase,
+        *(f"##{letter}" for letter in string.ascii_lowercase),
+    ]
+    tokenizer = Tokenizer(
+        models.WordPiece({piece: n for n, piece in enumerate(pieces)}, unk_token="[UNK]")
+    )
+    tokenizer.normalizer = normalizers.BertNormalizer(
+        handle_chinese_chars=False, lowercase=False, strip_accents=False
+    )
+    tokenizer.pre_tokenizer, tokenizer.decoder = (
+        pre_tokenizers.BertPreTokenizer(),
+        decoders.WordPiece(),
+    )
     tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
     tokenizer.add_special_tokens(SPECIAL)
     return tokenizer
@@ -58,10 +77,19 @@ def save_tiny_encoder(folder):
     """A BERT with random weights, as `save_pretrained` writes one."""
     from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=word_pieces(), pad_token="[PAD]", model_max_length=24)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=word_pieces(), pad_token="[PAD]", model_max_length=24
+    )
+    sizes = {
+        "hidden_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 8,
+    }
     torch.manual_seed(0)
-    config = BertConfig(vocab_size=len(tokenizer), max_position_embeddings=24, pad_token_id=PAD, **sizes)
+    config = BertConfig(
+        vocab_size=len(tokenizer), max_position_embeddings=24, pad_token_id=PAD, **sizes
+    )
     model = BertModel(config, add_pooling_layer=False)
     model.embeddings.word_embeddings.weight.data *= 10  # So that a word shows through its position.
     model.save_pretrained(folder)

@@ -16,4 +16,6 @@ def missing(reason):
 
 
 def program(name):
-    return shutil.which(name) or missing(f"{name} is not on PATH; .ci/run installs it in build/tools/bin")
+    return shutil.which(name) or missing(
+        f"{name} is not on PATH; .ci/run installs it in build/tools/bin"
+    )

@@ -21,7 +21,9 @@ BLENDS = {
     "ones_like": lambda h, t, x: h * t + x * (torch.ones_like(t) - t),
     "negated": lambda h, t, x: h * t + x * (-t + 1),
     "in place": lambda h, t, x: (h * t).add_((1 - t).mul_(x)),
-    "moves between": lambda h, t, x: h.float() * t.reshape(-1, 1).view_as(x) + x.clone() * (1 - t.contiguous()),
+    "moves between": lambda h, t, x: (
+        h.float() * t.reshape(-1, 1).view_as(x) + x.clone() * (1 - t.contiguous())
+    ),
 }
 
 
@@ -76,7 +78,9 @@ class IndependentCarry(Layer):
         self.transform_gate = nn.Linear(WIDTH, WIDTH)  # Misnamed on purpose.
 
     def forward(self, x):
-        return self.transform_gate(x).sigmoid() * x + self.a(x).relu() * self.seen(self.b(x).sigmoid())
+        return self.transform_gate(x).sigmoid() * x + self.a(x).relu() * self.seen(
+            self.b(x).sigmoid()
+        )
 
 
 class Conv1d(Layer):
@@ -95,7 +99,9 @@ class Conv1d(Layer):
 class Conv2d(Layer):
     def __init__(self, width=WIDTH):
         super().__init__()
-        self.a = nn.Sequential(nn.Conv2d(width, width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU(inplace=True))
+        self.a = nn.Sequential(
+            nn.Conv2d(width, width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU(inplace=True)
+        )
         self.b = nn.Sequential(nn.Conv2d(width, width, 3, padding=1), nn.BatchNorm2d(width))
 
     def forward(self, x):
@@ -136,21 +142,36 @@ def look_alikes():
         Apply(lambda x, f: (z := f(x)) * z.sigmoid(), square()),
         Apply(lambda x, f, g: x + f(x) * g(x).sigmoid(), square(), square()),
         Apply(lambda x, f, g: f(x) * g(x).sigmoid(), square(), square()),
-        Apply(lambda x, f, g, k: (t := k(x).sigmoid()) * f(x) + (1 - t) * g(x), square(), square(), square()),
-        Apply(lambda x, f, g: (t := g(x).sigmoid()) * f(x) + (1 - t) * x, square(), nn.Linear(WIDTH, 1)),
+        Apply(
+            lambda x, f, g, k: (t := k(x).sigmoid()) * f(x) + (1 - t) * g(x),
+            square(),
+            square(),
+            square(),
+        ),
+        Apply(
+            lambda x, f, g: (t := g(x).sigmoid()) * f(x) + (1 - t) * x,
+            square(),
+            nn.Linear(WIDTH, 1),
+        ),
     ]
 
 
 def dense(*body, classes=CLASSES, end=()):
-    return nn.Sequential(nn.Linear(FEATURES, WIDTH), nn.ReLU(), *body, nn.Linear(WIDTH, classes), *end)
+    return nn.Sequential(
+        nn.Linear(FEATURES, WIDTH), nn.ReLU(), *body, nn.Linear(WIDTH, classes), *end
+    )
 
 
 def pooled(*body):
-    return nn.Sequential(*body, Apply(lambda x: x.view(x.size(0), WIDTH, -1).mean(2)), nn.Linear(WIDTH, CLASSES))
+    return nn.Sequential(
+        *body, Apply(lambda x: x.view(x.size(0), WIDTH, -1).mean(2)), nn.Linear(WIDTH, CLASSES)
+    )
 
 
 def over_time(*layers):
-    return nn.Sequential(nn.Linear(FEATURES, WIDTH), *layers, Apply(lambda x: x.mean(1)), nn.Linear(WIDTH, CLASSES))
+    return nn.Sequential(
+        nn.Linear(FEATURES, WIDTH), *layers, Apply(lambda x: x.mean(1)), nn.Linear(WIDTH, CLASSES)
+    )
 
 
 # name: (how to build it, the shape of a row). Sequences and images are as long as they are wide, so that the
@@ -158,27 +179,52 @@ def over_time(*layers):
 ZOO = {
     "every blend": (lambda: dense(*(Layer(blend=blend) for blend in BLENDS)), (FEATURES,)),
     "every polarity": (
-        lambda: dense(CarryPolarity(), Mirrored(), GateComputedTwice(), IndependentCarry(), end=[nn.LogSoftmax(1)]),
+        lambda: dense(
+            CarryPolarity(),
+            Mirrored(),
+            GateComputedTwice(),
+            IndependentCarry(),
+            end=[nn.LogSoftmax(1)],
+        ),
         (FEATURES,),
     ),
     "shared weights": (lambda: dense(*[Layer()] * 3, end=[nn.Softmax(1)]), (FEATURES,)),
     "mixed widths": (
-        lambda: dense(Layer(), nn.Linear(WIDTH, 9), nn.Dropout(), Layer(9), Layer(9), nn.Linear(9, WIDTH), Layer()),
+        lambda: dense(
+            Layer(),
+            nn.Linear(WIDTH, 9),
+            nn.Dropout(),
+            Layer(9),
+            Layer(9),
+            nn.Linear(9, WIDTH),
+            Layer(),
+        ),
         (FEATURES,),
     ),
     "sigmoid as H": (
-        lambda: dense(Layer(activation=torch.sigmoid), Layer(blend="difference", activation=nn.SiLU())),
+        lambda: dense(
+            Layer(activation=torch.sigmoid), Layer(blend="difference", activation=nn.SiLU())
+        ),
         (FEATURES,),
     ),
-    "look-alikes": (lambda: dense(Layer(), *look_alikes(), nn.GLU(), nn.Linear(3, WIDTH), Layer()), (FEATURES,)),
-    "no stem, one logit": (lambda: nn.Sequential(Layer(), nn.Linear(WIDTH, 1), nn.Flatten(0)), (WIDTH,)),
+    "look-alikes": (
+        lambda: dense(Layer(), *look_alikes(), nn.GLU(), nn.Linear(3, WIDTH), Layer()),
+        (FEATURES,),
+    ),
+    "no stem, one logit": (
+        lambda: nn.Sequential(Layer(), nn.Linear(WIDTH, 1), nn.Flatten(0)),
+        (WIDTH,),
+    ),
     "one sigmoid output": (lambda: dense(Layer(), classes=1, end=[nn.Sigmoid()]), (FEATURES,)),
     "conv1d": (lambda: pooled(nn.Conv1d(2, WIDTH, 1), Conv1d(), Conv1d()), (2, WIDTH)),
     "conv2d": (
         lambda: pooled(nn.Conv2d(1, WIDTH, 3), Conv2d(), nn.MaxPool2d(2), Conv2d()),
         (1, WIDTH + 2, WIDTH + 2),
     ),
-    "sequence": (lambda: over_time(Layer(), TimeMajor(), TimeDistributed(), Layer()), (WIDTH, FEATURES)),
+    "sequence": (
+        lambda: over_time(Layer(), TimeMajor(), TimeDistributed(), Layer()),
+        (WIDTH, FEATURES),
+    ),
 }
 
 
@@ -215,6 +261,12 @@ def save_with_old_exporter(module, shape, path, *, dynamic=True, opset=17, dtype
     with warnings.catch_warnings(action="ignore"):
         example = (torch.zeros(2, *shape, dtype=dtype),)
         torch.onnx.export(
-            module, example, path, input_names=["x"], dynamic_axes=axes, opset_version=opset, dynamo=False
+            module,
+            example,
+            path,
+            input_names=["x"],
+            dynamic_axes=axes,
+            opset_version=opset,
+            dynamo=False,
         )
     return path

@@ -22,8 +22,17 @@ class Model(MLModel):
 
 
 async def main() -> None:
-    settings = Settings(host="127.0.0.1", http_port=PORT, grpc_port=0, metrics_port=0, parallel_workers=0, debug=False)
-    model = ModelSettings(name="m", implementation=Model, max_batch_size=MAX_BATCH, max_batch_time=0.001)
+    settings = Settings(
+        host="127.0.0.1",
+        http_port=PORT,
+        grpc_port=0,
+        metrics_port=0,
+        parallel_workers=0,
+        debug=False,
+    )
+    model = ModelSettings(
+        name="m", implementation=Model, max_batch_size=MAX_BATCH, max_batch_time=0.001
+    )
     await MLServer(settings).start([model])
 
 

@@ -8,7 +8,9 @@ from pytriton.model_config import ModelConfig, Tensor
 from pytriton.triton import Triton, TritonConfig
 
 session = open_session()
-outputs = [Tensor(name=o.name, dtype=np.float32, shape=tuple(o.shape[1:])) for o in session.get_outputs()]
+outputs = [
+    Tensor(name=o.name, dtype=np.float32, shape=tuple(o.shape[1:])) for o in session.get_outputs()
+]
 inputs = [Tensor(name="x", dtype=np.float32, shape=tuple(session.get_inputs()[0].shape[1:]))]
 
 
@@ -17,7 +19,9 @@ def infer(x: Array) -> list[Array]:
     return session.run(None, {"x": x})
 
 
-config = TritonConfig(http_address="127.0.0.1", http_port=PORT, allow_grpc=False, allow_metrics=False)
+config = TritonConfig(
+    http_address="127.0.0.1", http_port=PORT, allow_grpc=False, allow_metrics=False
+)
 with Triton(config=config) as triton:
     triton.bind("m", infer, inputs, outputs, config=ModelConfig(max_batch_size=MAX_BATCH))
     triton.serve()

@@ -21,7 +21,9 @@ def dump_with_checksum(record: Record, format_version: int) -> str:
     return json.dumps(fields | {"sha256": _digest(fields)}, indent=1)
 
 
-def load_checked(text: str | bytes, kind: type[AnyRecord], newest_format: int, where: str) -> AnyRecord:
+def load_checked(
+    text: str | bytes, kind: type[AnyRecord], newest_format: int, where: str
+) -> AnyRecord:
     try:
         fields = json.loads(text)
         format_version, digest = int(fields["format_version"]), fields.pop("sha256", None)

@@ -48,17 +48,29 @@ def positions_output(layer: int) -> str:
 
 class Input(Record):
     name: str = INPUT
-    parameter: str = Field(default="x", description="What the source calls it, and so its array in an .npz file.")
+    parameter: str = Field(
+        default="x", description="What the source calls it, and so its array in an .npz file."
+    )
     dtype: DType = "float32"
     shape: Shape = Field(description="Of one instance, as a tensor. A variable axis is -1.")
     encoding: Encoding = TensorEncoding()
-    usual_range: tuple[float, float] = Field(description="The minimum and maximum value seen at export.")
-    least_peak: float = Field(description="Every row seen at export had a value at least this far from 0.")
+    usual_range: tuple[float, float] = Field(
+        description="The minimum and maximum value seen at export."
+    )
+    least_peak: float = Field(
+        description="Every row seen at export had a value at least this far from 0."
+    )
     role: Role = "values"
     ids: tuple[IdRange, ...] = ()
-    pad_id: int | None = Field(default=None, description="The value that marks padding, in ids or in a mask.")
-    unpadded: bool = Field(default=False, description="Whether the export was told that no value marks padding.")
-    framing: Framing | None = Field(default=None, description="If it is an image, and those seen at export share one.")
+    pad_id: int | None = Field(
+        default=None, description="The value that marks padding, in ids or in a mask."
+    )
+    unpadded: bool = Field(
+        default=False, description="Whether the export was told that no value marks padding."
+    )
+    framing: Framing | None = Field(
+        default=None, description="If it is an image, and those seen at export share one."
+    )
 
     @property
     def is_all_ids(self) -> bool:
@@ -69,7 +81,11 @@ class Input(Record):
         table = self.encoding if isinstance(self.encoding, TableEncoding) else None
         is_text = isinstance(self.encoding, TextEncoding)
         # A table's columns each check their own scale.
-        has_scale = self.role == "values" and self.dtype != "bool" and not (self.is_all_ids or table or is_text)
+        has_scale = (
+            self.role == "values"
+            and self.dtype != "bool"
+            and not (self.is_all_ids or table or is_text)
+        )
         return InputSpec(
             self.name,
             self.shape,
@@ -80,11 +96,15 @@ class Input(Record):
             self.pad_id,
             self.role,
             self.parameter,
-            tuple(column.name for column in table.columns for _ in range(column.width)) if table else (),
+            tuple(column.name for column in table.columns for _ in range(column.width))
+            if table
+            else (),
         )
 
 
-def make_signature(inputs: Sequence[Input], axes: Sequence[SequenceAxis], model: str = "") -> Signature:
+def make_signature(
+    inputs: Sequence[Input], axes: Sequence[SequenceAxis], model: str = ""
+) -> Signature:
     return Signature(tuple(each.spec() for each in inputs), model, tuple(axes))
 
 
@@ -92,11 +112,16 @@ class Layer(Record):
     name: str
     width: int
     offset: int = Field(description="Of the layer's first unit in a row of the `gates` output.")
-    carry: Carry = Field(description="`coupled` where C = 1 - T, `independent` where C has its own gate.")
-    projected: bool = Field(default=False, description="Whether it carries an affine map of x, and not x itself.")
+    carry: Carry = Field(
+        description="`coupled` where C = 1 - T, `independent` where C has its own gate."
+    )
+    projected: bool = Field(
+        default=False, description="Whether it carries an affine map of x, and not x itself."
+    )
     gate: Literal["sigmoid", "softmax"] = "sigmoid"
     positions: Shape | None = Field(
-        default=None, description="The shape of a row's positions: empty if it is dense, and unknown in format 1."
+        default=None,
+        description="The shape of a row's positions: empty if it is dense, and unknown in format 1.",
     )
     mean_gate: float = Field(description="The mean of T over the rows seen at export.")
 
@@ -130,13 +155,23 @@ class UsualInput(Record):
 class Manifest(Record):
     inputs: tuple[Input, ...]
     axes: tuple[SequenceAxis, ...] = ()
-    source_output: str | None = Field(default=None, description="Which of the source's outputs holds the scores.")
+    source_output: str | None = Field(
+        default=None, description="Which of the source's outputs holds the scores."
+    )
     labels: tuple[str, ...]
     layers: tuple[Layer, ...]
-    integer_nodes: tuple[str, ...] = Field(description="Nodes that compute shapes, and so may stay off a GPU.")
-    recurrent: bool = Field(default=False, description="Whether it has an RNN, which no CUDA graph may hold.")
-    fused: int = Field(default=0, description="How many layers fused.onnx fuses. At 0 there is no such file.")
-    examples: tuple[Example, ...] = Field(default=(), description="Real rows, only if the export asked for them.")
+    integer_nodes: tuple[str, ...] = Field(
+        description="Nodes that compute shapes, and so may stay off a GPU."
+    )
+    recurrent: bool = Field(
+        default=False, description="Whether it has an RNN, which no CUDA graph may hold."
+    )
+    fused: int = Field(
+        default=0, description="How many layers fused.onnx fuses. At 0 there is no such file."
+    )
+    examples: tuple[Example, ...] = Field(
+        default=(), description="Real rows, only if the export asked for them."
+    )
     usual_input: UsualInput | None = None
     accuracy: Accuracy | None = None
     files: dict[str, str] = Field(default={}, description="The SHA-256 of each other file.")
@@ -145,7 +180,11 @@ class Manifest(Record):
     @classmethod
     def _migrate_format_1(cls, fields: Any) -> Any:
         """Format 1 has one `input`. Every other field that it lacks has a default."""
-        return fields | {"inputs": [fields["input"]]} if isinstance(fields, dict) and "input" in fields else fields
+        return (
+            fields | {"inputs": [fields["input"]]}
+            if isinstance(fields, dict) and "input" in fields
+            else fields
+        )
 
     @property
     def text(self) -> TextEncoding | None:
@@ -156,5 +195,9 @@ class Manifest(Record):
     def output_shapes(self) -> dict[str, Shape]:
         """Of one row, for each of the graph's outputs."""
         widths = (len(self.labels), len(self.labels), len(self.layers), self.layers[-1].units.stop)
-        positions = {positions_output(n): layer.positions for n, layer in enumerate(self.layers) if layer.positions}
+        positions = {
+            positions_output(n): layer.positions
+            for n, layer in enumerate(self.layers)
+            if layer.positions
+        }
         return {name: (width,) for name, width in zip(OUTPUTS, widths, strict=True)} | positions

@@ -25,7 +25,9 @@ class Probe:
     answers: Mapping[str, Array]
     tolerances: Mapping[str, float]
 
-    def replay(self, run: Callable[[Batch], Mapping[str, Array]], batch_size: int, where: str) -> dict[str, float]:
+    def replay(
+        self, run: Callable[[Batch], Mapping[str, Array]], batch_size: int, where: str
+    ) -> dict[str, float]:
         """Runs two batches that differ in every row, so that a stale buffer fails as a wrong result does.
 
         Returns each output's maximum error, and raises CheckError if one is over its tolerance.
@@ -34,7 +36,10 @@ class Probe:
         for start in (0, len(self.batch) // 2):
             chosen = (start + np.arange(batch_size)) % len(self.batch)
             for name, output in run(self.batch[chosen]).items():
-                error, tolerance = max_error(output, self.answers[name][chosen]), self.tolerances[name]
+                error, tolerance = (
+                    max_error(output, self.answers[name][chosen]),
+                    self.tolerances[name],
+                )
                 if error > tolerance:
                     raise CheckError(
                         f"{where} failed its probe at batch size {batch_size}: {name} is off by {error:.2g}, "
@@ -44,17 +49,29 @@ class Probe:
         return errors
 
     def rows(self, indices: Array) -> "Probe":
-        return Probe(self.batch[indices], {name: a[indices] for name, a in self.answers.items()}, self.tolerances)
+        return Probe(
+            self.batch[indices],
+            {name: a[indices] for name, a in self.answers.items()},
+            self.tolerances,
+        )
 
     def to_bytes(self) -> bytes:
-        arrays = {TOLERANCE.format(name): np.array(tolerance) for name, tolerance in self.tolerances.items()}
+        arrays = {
+            TOLERANCE.format(name): np.array(tolerance)
+            for name, tolerance in self.tolerances.items()
+        }
         for name, array in {**self.batch.arrays, **self.answers}.items():
             arrays[name] = array
             if array.dtype == object:
                 arrays[name] = np.concatenate([row.ravel() for row in array])
                 arrays[SHAPES.format(name)] = np.array([row.shape for row in array])
         with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, array in arrays.items():  # `numpy.savez` takes keywords, so no input could be called "file".
+            for (
+                name,
+                array,
+            ) in (
+                arrays.items()
+            ):  # `numpy.savez` takes keywords, so no input could be called "file".
                 with archive.open(f"{name}.npy", "w") as member:
                     np.save(member, array, allow_pickle=False)
         return file.getvalue()

@@ -16,7 +16,9 @@ class Check(Record):
     unit: int | None = Field(description="Where the error was largest.")
     inputs: Literal["real", "driven", "probe", "raw"]
     batch_size: int
-    lengths: tuple[int, ...] = Field(default=(), description="Of the rows, along each variable axis.")
+    lengths: tuple[int, ...] = Field(
+        default=(), description="Of the rows, along each variable axis."
+    )
 
     @property
     def share(self) -> float:
@@ -36,7 +38,9 @@ class LayerReport(Record):
     problem: str | None = Field(description="A fault in the layer's structure.")
     real_gate_range: tuple[float, float]
     driven_gate_range: tuple[float, float]
-    why_unfused: str | None = Field(default=None, description="Why the export did not fuse the layer.")
+    why_unfused: str | None = Field(
+        default=None, description="Why the export did not fuse the layer."
+    )
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -56,14 +60,24 @@ class Report(Record):
     device: str
     rows: int
     batch_sizes: tuple[int, ...]
-    lengths: dict[str, tuple[int, ...]] = Field(default={}, description="By variable axis, those that were compared.")
+    lengths: dict[str, tuple[int, ...]] = Field(
+        default={}, description="By variable axis, those that were compared."
+    )
     layers: tuple[LayerReport, ...] = ()
-    wiring: tuple[Check, ...] = Field(default=(), description="The stem, the head, and what joins layers.")
+    wiring: tuple[Check, ...] = Field(
+        default=(), description="The stem, the head, and what joins layers."
+    )
     outputs: tuple[Check, ...] = Field(description="The file as it ships, run from end to end.")
-    answers: Check | None = Field(default=None, description="What is served, against what the source itself returns.")
-    problems: tuple[str, ...] = Field(default=(), description="Faults that belong to no layer of the source.")
+    answers: Check | None = Field(
+        default=None, description="What is served, against what the source itself returns."
+    )
+    problems: tuple[str, ...] = Field(
+        default=(), description="Faults that belong to no layer of the source."
+    )
     sigmoids: tuple[SigmoidReport, ...] = ()
-    fused: int = Field(default=0, description="How many layers were also checked in the fused graph.")
+    fused: int = Field(
+        default=0, description="How many layers were also checked in the fused graph."
+    )
     warnings: tuple[str, ...] = ()
     versions: dict[str, str]
 
@@ -91,7 +105,10 @@ class Report(Record):
         """Returns this report with the checks of another file of the same model added, each marked with its name."""
 
         def named(checks: tuple[Check, ...]) -> tuple[Check, ...]:
-            return tuple(check.model_copy(update={"quantity": f"{check.quantity} in {file}"}) for check in checks)
+            return tuple(
+                check.model_copy(update={"quantity": f"{check.quantity} in {file}"})
+                for check in checks
+            )
 
         layers = tuple(
             ours.model_copy(
@@ -107,7 +124,8 @@ class Report(Record):
                 "layers": layers,
                 "wiring": self.wiring + named(other.wiring),
                 "outputs": self.outputs + named(other.outputs),
-                "problems": self.problems + tuple(f"{file}: {problem}" for problem in other.problems),
+                "problems": self.problems
+                + tuple(f"{file}: {problem}" for problem in other.problems),
                 "warnings": tuple(dict.fromkeys(self.warnings + other.warnings)),
             }
         )

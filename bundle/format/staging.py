@@ -29,7 +29,9 @@ def staging_folder(parent: Path) -> Iterator[Path]:
             _remove(parent, lock.name.removeprefix(LOCK_PREFIX))
     for other in parent.glob(f"{FOLDER_PREFIX}*"):  # The first release took no lock.
         key = other.name.removeprefix(FOLDER_PREFIX)
-        if not (parent / (LOCK_PREFIX + key)).exists() and list(other.glob("*")) == [other / STAGED_BUNDLE]:
+        if not (parent / (LOCK_PREFIX + key)).exists() and list(other.glob("*")) == [
+            other / STAGED_BUNDLE
+        ]:
             _remove(parent, key)
     with FileLock(parent / (LOCK_PREFIX + (key := secrets.token_hex(8)))):
         try:

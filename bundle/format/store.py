@@ -40,7 +40,10 @@ class Bundle:
         return make_signature(self.manifest.inputs, self.manifest.axes, self.name)
 
     def with_warnings(self, *warnings: str) -> "Bundle":
-        return replace(self, report=self.report.model_copy(update={"warnings": (*self.report.warnings, *warnings)}))
+        return replace(
+            self,
+            report=self.report.model_copy(update={"warnings": (*self.report.warnings, *warnings)}),
+        )
 
     def read_fused(self) -> bytes:
         if self.fused_model is None:
@@ -62,11 +65,19 @@ def read_bundle(path: Path) -> Bundle:
         model,
         Probe.from_bytes(probe, manifest),
         Report.model_validate_json(report),
-        unusual_model=_read_checked(path / UNUSUAL_MODEL, manifest) if manifest.usual_input else None,
+        unusual_model=_read_checked(path / UNUSUAL_MODEL, manifest)
+        if manifest.usual_input
+        else None,
     )
     try:
-        return replace(bundle, fused_model=_read_checked(path / FUSED, manifest)) if manifest.fused else bundle
-    except InputError as error:  # Clients are shown this, and have no need to know where the folder is.
+        return (
+            replace(bundle, fused_model=_read_checked(path / FUSED, manifest))
+            if manifest.fused
+            else bundle
+        )
+    except (
+        InputError
+    ) as error:  # Clients are shown this, and have no need to know where the folder is.
         return replace(bundle, fused_damage=str(error).replace(str(path / FUSED), FUSED))
 
 
@@ -74,16 +85,22 @@ def _default_version(model_folder: Path) -> Path:
     if not model_folder.exists():
         raise InputError(f"{model_folder} does not exist")
     if not (versions := version_folders(model_folder)):
-        raise InputError(f"{model_folder} is not a bundle; `highway export SOURCE --out models/NAME` makes one")
+        raise InputError(
+            f"{model_folder} is not a bundle; `highway export SOURCE --out models/NAME` makes one"
+        )
     if (pinned := read_pin(model_folder)) and model_folder / pinned not in versions:
-        raise InputError(f"{model_folder} is pinned to version {pinned}, which is missing; name a version, or pin one")
+        raise InputError(
+            f"{model_folder} is pinned to version {pinned}, which is missing; name a version, or pin one"
+        )
     return model_folder / pinned if pinned else versions[-1]
 
 
 def _with_tokenizer(manifest: Manifest, content: str) -> Manifest:
     first, *others = manifest.inputs
     encoding = first.encoding.model_copy(update={"tokenizer_json": content})
-    return manifest.model_copy(update={"inputs": (first.model_copy(update={"encoding": encoding}), *others)})
+    return manifest.model_copy(
+        update={"inputs": (first.model_copy(update={"encoding": encoding}), *others)}
+    )
 
 
 def _read_checked(path: Path, manifest: Manifest) -> bytes:
@@ -99,13 +116,19 @@ def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}); copy or export the bundle again") from None
+        raise InputError(
+            f"{path} cannot be read ({error.strerror}); copy or export the bundle again"
+        ) from None
 
 
 def name_and_version(version_folder: Path) -> tuple[str, str]:
     """Returns the model's name and version. A bundle in a folder that is not a number is version 1 of that name."""
-    folder = version_folder.resolve() if version_folder.name in ("", "..") else version_folder.absolute()
-    return (folder.parent.name, folder.name) if VERSION.fullmatch(folder.name) else (folder.name, "1")
+    folder = (
+        version_folder.resolve() if version_folder.name in ("", "..") else version_folder.absolute()
+    )
+    return (
+        (folder.parent.name, folder.name) if VERSION.fullmatch(folder.name) else (folder.name, "1")
+    )
 
 
 def is_version_folder(path: Path) -> bool:
@@ -115,15 +138,27 @@ def is_version_folder(path: Path) -> bool:
 def check_model_folder(folder: Path) -> None:
     """Raises InputError unless a new version can be written to the folder."""
     if is_version_folder(folder):
-        raise InputError(f"{folder} is a version, and versions never change; export to {folder.parent}")
+        raise InputError(
+            f"{folder} is a version, and versions never change; export to {folder.parent}"
+        )
     if any(map(is_version_folder, version_folders(parent := folder.absolute().parent))):
-        raise InputError(f"{parent} is a model, and its versions are numbered for you; export to it, or beside it")
-    if any(is_version_folder(version) for model in folder.glob("[!.]*/") for version in version_folders(model)):
+        raise InputError(
+            f"{parent} is a model, and its versions are numbered for you; export to it, or beside it"
+        )
+    if any(
+        is_version_folder(version)
+        for model in folder.glob("[!.]*/")
+        for version in version_folders(model)
+    ):
         raise InputError(f"{folder} is a folder of models; name one in it, as in {folder / 'NAME'}")
     if folder.suffix.lower() == ".onnx":
-        raise InputError(f"{folder} would be a folder, with {MODEL} in each version; name a model, as in models/NAME")
+        raise InputError(
+            f"{folder} would be a folder, with {MODEL} in each version; name a model, as in models/NAME"
+        )
     if not MODEL_NAME.fullmatch(name := folder.resolve().name):
-        raise InputError(f'"{name}" cannot name a model in a URL; use letters, digits, "_", "-" and "." for the folder')
+        raise InputError(
+            f'"{name}" cannot name a model in a URL; use letters, digits, "_", "-" and "." for the folder'
+        )
     check_writable(folder)
 
 
@@ -131,12 +166,22 @@ def write_bundle(model_folder: Path, bundle: Bundle) -> Path:
     """Adds a bundle to a model's folder as its next version, in one rename."""
     manifest, fused = bundle.manifest, bundle.fused_model
     # The report and the tokenizer are one line each, so that a checkout's line endings cannot change their hashes.
-    files = {MODEL: bundle.model, PROBE: bundle.probe.to_bytes(), REPORT: bundle.report.model_dump_json().encode()}
-    files |= {name: content for name, content in ((FUSED, fused), (UNUSUAL_MODEL, bundle.unusual_model)) if content}
+    files = {
+        MODEL: bundle.model,
+        PROBE: bundle.probe.to_bytes(),
+        REPORT: bundle.report.model_dump_json().encode(),
+    }
+    files |= {
+        name: content
+        for name, content in ((FUSED, fused), (UNUSUAL_MODEL, bundle.unusual_model))
+        if content
+    }
     if manifest.text and manifest.text.tokenizer_json:
         files[TOKENIZER] = manifest.text.tokenizer_json.encode()
     hashes = {name: sha256(content) for name, content in files.items()}
-    manifest = manifest.model_copy(update={"files": hashes, "fused": manifest.fused if fused else 0})
+    manifest = manifest.model_copy(
+        update={"files": hashes, "fused": manifest.fused if fused else 0}
+    )
     files[MANIFEST] = dump_with_checksum(manifest, FORMAT_VERSION).encode()
     with staging_folder(model_folder) as staging:
         (staged := staging / STAGED_BUNDLE).mkdir()

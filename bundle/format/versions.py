@@ -14,7 +14,9 @@ PIN = "pinned.txt"  # Not hidden, so that it is copied with the versions.
 
 def version_folders(model_folder: Path) -> list[Path]:
     """Returns a model's version folders, oldest first."""
-    found = [path for path in model_folder.glob("*") if VERSION.fullmatch(path.name) and path.is_dir()]
+    found = [
+        path for path in model_folder.glob("*") if VERSION.fullmatch(path.name) and path.is_dir()
+    ]
     return sorted(found, key=lambda path: int(path.name))
 
 
@@ -58,4 +60,7 @@ def default_order(versions: Iterable[str], pinned: str | None) -> list[str]:
 
     The newest comes first. Those above a pin come last, since nobody has promoted them.
     """
-    return sorted(versions, key=lambda version: (pinned is not None and int(version) > int(pinned), -int(version)))
+    return sorted(
+        versions,
+        key=lambda version: (pinned is not None and int(version) > int(pinned), -int(version)),
+    )

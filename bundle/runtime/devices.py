@@ -46,11 +46,17 @@ def choose_device(request: str, why_unusable: Callable[[int], str | None] | None
         return Device(None)
     gpu = int(match[1] or 0)
     on_a_mac = platform.system() == "Darwin"
-    problem = "CUDA does not run on macOS" if on_a_mac else (why_unusable or _why_unusable_by_onnxruntime)(gpu)
+    problem = (
+        "CUDA does not run on macOS"
+        if on_a_mac
+        else (why_unusable or _why_unusable_by_onnxruntime)(gpu)
+    )
     if request == "auto":
         return Device(None, problem) if problem else Device(gpu, "a GPU is usable")
     if problem:
-        raise InputError(f"cannot use {request}: {problem}. To run without a GPU, pass --device cpu")
+        raise InputError(
+            f"cannot use {request}: {problem}. To run without a GPU, pass --device cpu"
+        )
     return Device(gpu)
 
 
@@ -67,13 +73,17 @@ def _why_unusable_by_onnxruntime(gpu: int) -> str | None:
         driver, libraries = "nvcuda.dll", [f"cudart64_{major}.dll", f"cublas64_{major}.dll"]
     else:
         driver = "libcuda.so.1"
-        libraries = [f"lib{name}.so.{major}" for name in ("cudart", "cublas", "cublasLt")] + ["libcurand.so.10"]
+        libraries = [f"lib{name}.so.{major}" for name in ("cudart", "cublas", "cublasLt")] + [
+            "libcurand.so.10"
+        ]
     if not _can_load(driver):
         return (
             f"no NVIDIA driver was found ({driver}); install one for CUDA {major}, "
             "or give the container a GPU with --gpus all"
         )
-    with contextlib.redirect_stdout(io.StringIO()):  # It prints its failures, which are named below.
+    with contextlib.redirect_stdout(
+        io.StringIO()
+    ):  # It prints its failures, which are named below.
         ort.preload_dlls()
     if missing := [name for name in libraries if not _can_load(name)]:
         return f"CUDA's libraries are missing ({', '.join(missing)}); install highwaynet's `cuda` extra"
@@ -111,7 +121,11 @@ def explain_failure(error: Exception) -> str:
     """
     if "cuDNN is unavailable" in str(error):
         return "the model needs cuDNN, which is missing (libcudnn.so.9); install highwaynet's `cuda` extra"
-    return operator_error[0] if (operator_error := re.search("HighwayStack: .*", str(error))) else first_line(error)
+    return (
+        operator_error[0]
+        if (operator_error := re.search("HighwayStack: .*", str(error)))
+        else first_line(error)
+    )
 
 
 def _can_load(library: str) -> bool:

@@ -81,12 +81,16 @@ class Engine:
 
         self._threads, self._sizes = threads or cpu_quota(), batch_sizes(device, max_batch)
         self._signature, self._output_shapes = bundle.signature, bundle.manifest.output_shapes
-        needs_buckets = device.gpu is not None and not (bundle.manifest.recurrent and self._signature.variable_axes)
+        needs_buckets = device.gpu is not None and not (
+            bundle.manifest.recurrent and self._signature.variable_axes
+        )
         self._buckets = cuda_buckets(self._signature, self._sizes) if needs_buckets else []
         self._max_padding = MAX_CPU_PADDING if device.gpu is None else MAX_GPU_PADDING
         self._timed_rows = _longest_rows(bundle)
         self._timed_positions = max_positions(self._signature, self._timed_rows)
-        self._check_unusual = UnusualRowCheck(bundle.unusual_model, self._signature) if bundle.unusual_model else None
+        self._check_unusual = (
+            UnusualRowCheck(bundle.unusual_model, self._signature) if bundle.unusual_model else None
+        )
         self._capture_failure: str | None = None
         self._graph = portable = Graph(str(bundle.path), bundle.model, is_fused=False)
         # The session is held in a list so that the device's thread can be the one to free it.
@@ -95,7 +99,9 @@ class Engine:
         if not (fuse and bundle.manifest.fused and self._try_fused(portable)):
             self._load(portable)
         if self._capture_failure:
-            self.warnings.append(f"runs on CUDA uncaptured, which is slower: {self._capture_failure}")
+            self.warnings.append(
+                f"runs on CUDA uncaptured, which is slower: {self._capture_failure}"
+            )
 
     @property
     def fused(self) -> int:
@@ -115,7 +121,10 @@ class Engine:
         try:
             check_operator(self.device)
             self._load(Graph(FUSED, self.bundle.read_fused(), is_fused=True))
-            if self.device.gpu is not None and max(n.width for n in self.bundle.manifest.layers) > MAX_UNTIMED_WIDTH:
+            if (
+                self.device.gpu is not None
+                and max(n.width for n in self.bundle.manifest.layers) > MAX_UNTIMED_WIDTH
+            ):
                 self._keep_faster(portable)
         except OperatorUnavailable as reason:
             self.installation_warning = f"{UNFUSED}: {reason}"
@@ -133,17 +142,29 @@ class Engine:
         with contextlib.suppress(CheckError):
             self._load(portable)
             if (self._time_extreme_sizes() < CLEARLY_FASTER * fused_seconds).any():
-                self.warnings.append("runs unfused, which was timed as faster for layers this wide on this GPU")
+                self.warnings.append(
+                    "runs unfused, which was timed as faster for layers this wide on this GPU"
+                )
                 return
         self._load(fused)
 
     def _time_extreme_sizes(self) -> Array:
         seconds: list[float] = []
-        self._step(lambda: seconds.extend(self._best_seconds(size, OUTPUTS[:1]) for size in (1, self.max_batch)))
+        self._step(
+            lambda: seconds.extend(
+                self._best_seconds(size, OUTPUTS[:1]) for size in (1, self.max_batch)
+            )
+        )
         return np.array(seconds)
 
     def _best_seconds(self, size: int, outputs: Sequence[str]) -> float:
-        return min(repeat(partial(self.run, self._timed_rows.repeated(size), outputs), number=1, repeat=TIMED_RUNS))
+        return min(
+            repeat(
+                partial(self.run, self._timed_rows.repeated(size), outputs),
+                number=1,
+                repeat=TIMED_RUNS,
+            )
+        )
 
     def _load(self, graph: Graph) -> None:
         self._graph, self._capture_failure = graph, None
@@ -151,7 +172,14 @@ class Engine:
             self._start(partial(CpuSession, graph, self._threads))
             self._step(self._find_max_inline_rows)
             return
-        create = partial(CudaSession, graph, self.bundle.manifest, self._signature, self._buckets, self.device.gpu)
+        create = partial(
+            CudaSession,
+            graph,
+            self.bundle.manifest,
+            self._signature,
+            self._buckets,
+            self.device.gpu,
+        )
         try:
             # cuDNN reads an RNN's lengths from host memory, which a replay would find freed.
             self._start(partial(create, capture=not self.bundle.manifest.recurrent))
@@ -168,7 +196,11 @@ class Engine:
         self._step(self._session.clear)
         self._step(lambda: self._session.append(create()))
         for bucket in reversed(self._buckets):
-            self._step(partial(self._run_in_bucket, bucket, self._probe_for(bucket).batch.repeated(bucket.rows)))
+            self._step(
+                partial(
+                    self._run_in_bucket, bucket, self._probe_for(bucket).batch.repeated(bucket.rows)
+                )
+            )
         for size in self._sizes:
             self._step(partial(self.replay_probe, size))
         for bucket in self._buckets if self._signature.variable_axes else ():
@@ -178,7 +210,11 @@ class Engine:
     def _probe_for(self, bucket: Bucket) -> Probe:
         """Returns the probe's rows that are short enough for a bucket."""
         probe, lengths = self.bundle.probe, row_lengths(self._signature, self.bundle.probe.batch)
-        return probe.rows(np.flatnonzero([bucket.holds(1, own) for own in lengths])) if lengths else probe
+        return (
+            probe.rows(np.flatnonzero([bucket.holds(1, own) for own in lengths]))
+            if lengths
+            else probe
+        )
 
     def _run_in_bucket(self, bucket: Bucket, batch: Batch) -> dict[str, Array]:
         lengths = dict(zip(self._signature.variable_axes, bucket.lengths, strict=True))
@@ -200,7 +236,9 @@ class Engine:
             except CheckError as error:
                 return CheckError(str(error))
             except Exception as error:  # onnxruntime's errors share no narrower base.
-                return _RuntimeFailure(f"{self._graph.name} cannot run on {self.device}", explain_failure(error))
+                return _RuntimeFailure(
+                    f"{self._graph.name} cannot run on {self.device}", explain_failure(error)
+                )
             return None
 
         if failure := self.thread.call(attempt):
@@ -212,7 +250,9 @@ class Engine:
 
     def replay_probe(self, batch_size: int) -> None:
         def replay(outputs: Sequence[str]) -> dict[str, float]:
-            return self.bundle.probe.replay(partial(self.run, outputs=outputs), batch_size, self._where)
+            return self.bundle.probe.replay(
+                partial(self.run, outputs=outputs), batch_size, self._where
+            )
 
         self.probe_errors[batch_size] = replay(list(self._output_shapes))
         # The fused kernel does other work with no gates to write, and rows are padded when no positions are wanted.
@@ -234,7 +274,11 @@ class Engine:
             return self._run_group(batch, outputs)
         varying = [name for name in outputs if VARIABLE in self._output_shapes[name]]
         results = {name: np.empty(len(batch), object) for name in varying}
-        results |= {n: np.empty((len(batch), *self._output_shapes[n]), np.float32) for n in outputs if n not in varying}
+        results |= {
+            n: np.empty((len(batch), *self._output_shapes[n]), np.float32)
+            for n in outputs
+            if n not in varying
+        }
         # Padding would give a row more positions than it has alone.
         for rows, group in group_rows(self._signature, batch, 0 if varying else self._max_padding):
             for name, output in self._run_group(group, outputs).items():
@@ -247,7 +291,11 @@ class Engine:
 
 def _longest_rows(bundle: Bundle) -> Batch:
     rows, lengths = bundle.probe.batch, row_lengths(bundle.signature, bundle.probe.batch)
-    return rows[np.flatnonzero([own == max(lengths, key=math.prod) for own in lengths])] if lengths else rows
+    return (
+        rows[np.flatnonzero([own == max(lengths, key=math.prod) for own in lengths])]
+        if lengths
+        else rows
+    )
 
 
 def overflowing_rows(outputs: dict[str, Array]) -> list[int]:

@@ -25,8 +25,13 @@ def session_options(threads: int) -> Any:
 
 def cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """Returns how many cores this process may keep busy. onnxruntime's own default is all of the host's."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, then v1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    for names in (
+        ["cpu.max"],
+        ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"],
+    ):  # cgroup v2, then v1
         if all((cgroup / name).exists() for name in names):
             quota, period = " ".join((cgroup / name).read_text() for name in names).split()
             if quota.isdigit():  # No limit is "max" or "-1".

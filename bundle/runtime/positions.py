@@ -7,21 +7,35 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.types import Array
-from ..format.manifest import NO_GATE, OUTPUTS, POSITIONS, TOKENS, UNUSUAL, Manifest, positions_output
+from ..format.manifest import (
+    NO_GATE,
+    OUTPUTS,
+    POSITIONS,
+    TOKENS,
+    UNUSUAL,
+    Manifest,
+    positions_output,
+)
 
 
 def graph_outputs(manifest: Manifest, wanted: tuple[str, ...]) -> tuple[str, ...]:
     """Returns the graph's outputs that the wanted ones are made from."""
     if UNUSUAL in wanted and not manifest.usual_input:
-        raise InputError("the bundle has no statistics to tell unusual rows by; export it again, with more data")
+        raise InputError(
+            "the bundle has no statistics to tell unusual rows by; export it again, with more data"
+        )
     if TOKENS in wanted:
         wanted = tuple(name for name in wanted if name != TOKENS)
     if POSITIONS not in wanted:
         return wanted
     if manifest.layers[0].positions is None:
-        raise InputError("the bundle is of format 1, which has no gates by position; export the model again")
+        raise InputError(
+            "the bundle is of format 1, which has no gates by position; export the model again"
+        )
     by_layer = [name for name in manifest.output_shapes if name not in OUTPUTS]
-    return tuple(dict.fromkeys([*(name for name in wanted if name != POSITIONS), "gate_means", *by_layer]))
+    return tuple(
+        dict.fromkeys([*(name for name in wanted if name != POSITIONS), "gate_means", *by_layer])
+    )
 
 
 def real_gates(outputs: Mapping[str, Array], row: int) -> list[Any]:
@@ -32,7 +46,11 @@ def real_gates(outputs: Mapping[str, Array], row: int) -> list[Any]:
 def gate_tensor(outputs: Mapping[str, Array]) -> Array:
     """Returns [rows, layers, positions]. A grid is flattened, and NO_GATE is wherever a layer has no real position."""
     rows = [_by_layer(outputs, row) for row in range(len(outputs["gate_means"]))]
-    tensor = np.full((len(rows), len(rows[0]), max(g.size for layers in rows for g in layers)), NO_GATE, np.float32)
+    tensor = np.full(
+        (len(rows), len(rows[0]), max(g.size for layers in rows for g in layers)),
+        NO_GATE,
+        np.float32,
+    )
     for row, layers in enumerate(rows):
         for layer, gates in enumerate(layers):
             tensor[row, layer, : gates.size] = gates.ravel()

@@ -71,7 +71,11 @@ class Predictor:
             raise InputError(f'gates is "{gates}"; use none, mean, full or positions')
         bundle = self._engine.bundle
         batch = encode_values(rows, bundle.signature)
-        wanted = ("logits", *OUTPUTS_FOR[gates], *([UNUSUAL] if bundle.manifest.usual_input else []))
+        wanted = (
+            "logits",
+            *OUTPUTS_FOR[gates],
+            *([UNUSUAL] if bundle.manifest.usual_input else []),
+        )
         outputs = self._run(batch, graph_outputs(bundle.manifest, wanted))
         if bad := overflowing_rows(outputs):
             raise InputError(f"row {bad[0]} {NOT_FINITE}")
@@ -81,8 +85,12 @@ class Predictor:
             logits=outputs["logits"],
             probabilities=outputs["probabilities"],
             gate_means=outputs.get("gate_means"),
-            gates=[outputs["gates"][columns] for columns in self._layer_columns] if gates == "full" else None,
-            gate_positions=[real_gates(outputs, row) for row in range(len(batch))] if gates == "positions" else None,
+            gates=[outputs["gates"][columns] for columns in self._layer_columns]
+            if gates == "full"
+            else None,
+            gate_positions=[real_gates(outputs, row) for row in range(len(batch))]
+            if gates == "positions"
+            else None,
             tokens=[row.tolist() for row in text.tokens(batch)] if text else None,
             warnings=tuple(batch.warnings),
             unusual=outputs.get(UNUSUAL),
@@ -123,11 +131,23 @@ def probe_report(bundle: Bundle, device: Device) -> Report:
 def _probe_graph(bundle: Bundle, device: Device, *, fuse: bool) -> Report:
     try:
         engine = Engine(bundle, device, fuse=fuse)
-        by_size, fused, problem, warnings = engine.probe_errors, engine.fused, engine.fused_failure, engine.warnings
+        by_size, fused, problem, warnings = (
+            engine.probe_errors,
+            engine.fused,
+            engine.fused_failure,
+            engine.warnings,
+        )
     except CheckError as error:
         by_size, fused, problem, warnings = {}, 0, str(error), []
     checks = [
-        Check(quantity=name, error=errors[name], tolerance=limit, unit=None, inputs="probe", batch_size=size)
+        Check(
+            quantity=name,
+            error=errors[name],
+            tolerance=limit,
+            unit=None,
+            inputs="probe",
+            batch_size=size,
+        )
         for name, limit in bundle.probe.tolerances.items()
         for size, errors in sorted(by_size.items(), key=lambda item: item[1][name])[-1:]
     ]

@@ -42,7 +42,9 @@ class Graph:
     def open(self, options: Any, device: Device, provider_options: dict[str, int]) -> Any:
         if self.is_fused:
             register_operator(options, device)
-        return ort.InferenceSession(self.content, options, [(device.provider, provider_options)], enable_fallback=0)
+        return ort.InferenceSession(
+            self.content, options, [(device.provider, provider_options)], enable_fallback=0
+        )
 
 
 class CpuSession:
@@ -52,7 +54,11 @@ class CpuSession:
         self._session, self._is_fused = graph.open(options, Device(None), {}), graph.is_fused
 
     def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
-        inputs = batch.arrays | {WITH_GATES: _FALSE} if self._is_fused and "gates" not in outputs else batch.arrays
+        inputs = (
+            batch.arrays | {WITH_GATES: _FALSE}
+            if self._is_fused and "gates" not in outputs
+            else batch.arrays
+        )
         results: list[Array] = self._session.run(outputs, inputs)
         return results
 
@@ -65,7 +71,9 @@ class Bucket(NamedTuple):
     """Along each variable axis."""
 
     def holds(self, rows: int, lengths: Shape) -> bool:
-        return rows <= self.rows and all(own <= limit for own, limit in zip(lengths, self.lengths, strict=True))
+        return rows <= self.rows and all(
+            own <= limit for own, limit in zip(lengths, self.lengths, strict=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -87,20 +95,40 @@ class CudaSession:
     """
 
     def __init__(
-        self, graph: Graph, manifest: Manifest, signature: Signature, buckets: list[Bucket], gpu: int, *, capture: bool
+        self,
+        graph: Graph,
+        manifest: Manifest,
+        signature: Signature,
+        buckets: list[Bucket],
+        gpu: int,
+        *,
+        capture: bool,
     ) -> None:
-        self._manifest, self._signature, self._buckets, self._gpu = manifest, signature, buckets, gpu
+        self._manifest, self._signature, self._buckets, self._gpu = (
+            manifest,
+            signature,
+            buckets,
+            gpu,
+        )
         self._buffers: dict[Bucket, _Buffers] = {}
-        self._output_shapes = {name: shape for name, shape in manifest.output_shapes.items() if VARIABLE not in shape}
+        self._output_shapes = {
+            name: shape for name, shape in manifest.output_shapes.items() if VARIABLE not in shape
+        }
         self._session = self._open(graph, capture=capture and bool(buckets))
-        self._uncaptured = self._open(graph, capture=False) if buckets and signature.variable_axes else self._session
+        self._uncaptured = (
+            self._open(graph, capture=False)
+            if buckets and signature.variable_axes
+            else self._session
+        )
         self._check_placement(graph)
 
     def _open(self, graph: Graph, *, capture: bool) -> Any:
         options = session_options(threads=1)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         # On a position embedding, this fusion copies a length to the GPU and back, which no CUDA graph may hold.
-        options.add_session_config_entry("optimization.disable_specified_optimizers", "GatherToSliceFusion")
+        options.add_session_config_entry(
+            "optimization.disable_specified_optimizers", "GatherToSliceFusion"
+        )
         # TF32 is on by default, and costs three digits.
         cuda = {"device_id": self._gpu, "use_tf32": 0, "enable_cuda_graph": int(capture)}
         return graph.open(options, Device(self._gpu), cuda)
@@ -123,12 +151,17 @@ class CudaSession:
             )
 
     def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
-        rows, lengths = len(batch), tuple([axis.size(batch.arrays) for axis in self._signature.variable_axes])
+        rows, lengths = (
+            len(batch),
+            tuple([axis.size(batch.arrays) for axis in self._signature.variable_axes]),
+        )
         bucket = next((bucket for bucket in self._buckets if bucket.holds(rows, lengths)), None)
         if bucket is None or not self._output_shapes.keys() >= set(outputs):
             results: list[Array] = self._uncaptured.run(outputs, batch.arrays)
             return results
-        buffers = self._buffers.get(bucket) or self._buffers.setdefault(bucket, self._allocate(bucket))
+        buffers = self._buffers.get(bucket) or self._buffers.setdefault(
+            bucket, self._allocate(bucket)
+        )
         for name, staged in buffers.staged.items():
             if staged.shape[1:] != (array := batch.arrays[name]).shape[1:]:
                 staged[:rows] = self._signature.specs[name].fill_value
@@ -143,17 +176,23 @@ class CudaSession:
 
         lengths = dict(zip(self._signature.variable_axes, bucket.lengths, strict=True))
         staged = {
-            spec.name: np.full((bucket.rows, *self._signature.row_shape(spec, lengths)), spec.fill_value)
+            spec.name: np.full(
+                (bucket.rows, *self._signature.row_shape(spec, lengths)), spec.fill_value
+            )
             for spec in self._signature.inputs
         }
         inputs = {name: on_gpu(array.shape, array.dtype.type) for name, array in staged.items()}
-        outputs = {name: on_gpu((bucket.rows, *shape)) for name, shape in self._output_shapes.items()}
+        outputs = {
+            name: on_gpu((bucket.rows, *shape)) for name, shape in self._output_shapes.items()
+        }
         buffers = _Buffers(staged, inputs, outputs, self._session.io_binding(), ort.RunOptions())
         for name, value in inputs.items():
             buffers.binding.bind_ortvalue_input(name, value)
         for name, value in outputs.items():
             buffers.binding.bind_ortvalue_output(name, value)
-        buffers.run_options.add_run_config_entry("gpu_graph_id", str(1 + self._buckets.index(bucket)))
+        buffers.run_options.add_run_config_entry(
+            "gpu_graph_id", str(1 + self._buckets.index(bucket))
+        )
         return buffers
 
 
@@ -167,9 +206,14 @@ def cuda_buckets(signature: Signature, sizes: list[int]) -> list[Bucket]:
     for length in CAPTURED_LENGTHS:
         # Only the first axis gets several lengths. Any other, such as a word's characters, gets one.
         wanted = [length, *(max(axis.usual_length, CAPTURED_LENGTHS[0]) for axis in axes[1:])]
-        lengths = tuple(min(max(n, axis.min_length), axis.max_length) for n, axis in zip(wanted, axes, strict=True))
+        lengths = tuple(
+            min(max(n, axis.min_length), axis.max_length)
+            for n, axis in zip(wanted, axes, strict=True)
+        )
         fitting = [size for size in sizes if size * math.prod(lengths) <= MAX_POSITIONS]
-        chosen = np.linspace(0, len(fitting) - 1, min(len(fitting), MAX_CUDA_SIZES // len(CAPTURED_LENGTHS)))
+        chosen = np.linspace(
+            0, len(fitting) - 1, min(len(fitting), MAX_CUDA_SIZES // len(CAPTURED_LENGTHS))
+        )
         buckets |= {Bucket(fitting[round(index)], lengths) for index in chosen}
     return sorted(buckets, key=lambda bucket: (bucket.rows * math.prod(bucket.lengths), bucket))
 

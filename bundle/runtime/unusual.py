@@ -16,7 +16,9 @@ class UnusualRowCheck:
     """It runs on the calling thread, on the CPU. NumPy's matrix product would keep threads of its own spinning."""
 
     def __init__(self, graph: bytes, signature: Signature) -> None:
-        self._session = ort.InferenceSession(graph, session_options(threads=1), [Device(None).provider])
+        self._session = ort.InferenceSession(
+            graph, session_options(threads=1), [Device(None).provider]
+        )
         self._signature = signature
 
     def __call__(self, batch: Batch) -> Array:

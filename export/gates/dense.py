@@ -21,7 +21,21 @@ from .finder import Gate, HighwayLayer
 
 AFFINE_IN_ALL_INPUTS = {"Add", "Sum", "Sub", "Neg"}
 AFFINE_IN_FIRST_INPUT = {"MatMul", "Gemm", "Div", "BatchNormalization", "Split", "Slice"}
-ELEMENTWISE = {"Add", "Sub", "Mul", "Div", "Neg", "Max", "Clip", "Relu", "Tanh", "Elu", "Gelu", "Erf", "Sigmoid"}
+ELEMENTWISE = {
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Neg",
+    "Max",
+    "Clip",
+    "Relu",
+    "Tanh",
+    "Elu",
+    "Gelu",
+    "Erf",
+    "Sigmoid",
+}
 
 
 def _sigmoid(z: Array) -> Array:
@@ -38,7 +52,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": _sigmoid,
 }
 # These reach the ends of float32, so that a ReLU with any cap on it is not taken for a ReLU.
-SAMPLE_POINTS = np.outer([-1, 1], [0, 1e-3, 0.1, 0.5, 1, 1.5, 2, 3, 5, 10, 1e3, 3e38]).reshape(-1, 1)
+SAMPLE_POINTS = np.outer([-1, 1], [0, 1e-3, 0.1, 0.5, 1, 1.5, 2, 3, 5, 10, 1e3, 3e38]).reshape(
+    -1, 1
+)
 
 
 class NotDense(Exception):
@@ -85,13 +101,19 @@ class DenseReader:
 
         def weights_of(value: Value) -> Array:
             if value not in affine or affine[value].shape[1] != width:
-                while unread := [v for v in _varying_inputs(value) if v not in affine and v in body]:
+                while unread := [
+                    v for v in _varying_inputs(value) if v not in affine and v in body
+                ]:
                     value = unread[0]
-                raise NotDense(f"no dense map can be read through its {self._nodes[value.key].op_type} node")
+                raise NotDense(
+                    f"no dense map can be read through its {self._nodes[value.key].op_type} node"
+                )
             return np.vstack([affine[value][:-1] - affine[value][-1], affine[value][-1]])
 
         def gate_weights(gate: Gate) -> Array:
-            return weights_of(gate.pre_activation) * (-1 if gate.flipped else 1)  # 1 - sigmoid(z) = sigmoid(-z)
+            return weights_of(gate.pre_activation) * (
+                -1 if gate.flipped else 1
+            )  # 1 - sigmoid(z) = sigmoid(-z)
 
         t, c = gate_weights(layer.gate), gate_weights(layer.carry)
         pre_activation, activation = self._read_activation(layer.transform, affine)
@@ -101,7 +123,9 @@ class DenseReader:
             raise NotDense("it changes the shape of x")
         if not used_only_within([v for v in body[:-1] if v.origin is not layer.x], frozenset(body)):
             raise NotDense("other parts of the model read its inner tensors")
-        return DenseLayer(x, layer.y, np.stack(maps, 1).astype(np.float32), activation, frozenset(body))
+        return DenseLayer(
+            x, layer.y, np.stack(maps, 1).astype(np.float32), activation, frozenset(body)
+        )
 
     def _is_affine(self, value: Value, affine: dict[Value, Array]) -> bool:
         op_type, varying = self._nodes[value.key].op_type, _varying_inputs(value)
@@ -118,7 +142,9 @@ class DenseReader:
         pending, steps = {transform}, []
         while len(pending) > 1 or not pending <= affine.keys():
             pending.remove(last := max(pending, key=lambda value: value.position))
-            if last.op is Op.INPUT or (last.op is not Op.RESHAPE and self._nodes[last.key].op_type not in ELEMENTWISE):
+            if last.op is Op.INPUT or (
+                last.op is not Op.RESHAPE and self._nodes[last.key].op_type not in ELEMENTWISE
+            ):
                 raise unknown
             steps.append(last)
             pending.update(_varying_inputs(last))
@@ -141,11 +167,15 @@ class DenseReader:
         node, varying = self._nodes[value.key], _varying_inputs(value)
         if value.op is Op.RESHAPE:
             return known[value.inputs[0]]
-        if any(v.shape[-1] != known[v].shape[1] or v.shape[:-1] != value.shape[:-1] for v in varying):
+        if any(
+            v.shape[-1] != known[v].shape[1] or v.shape[:-1] != value.shape[:-1] for v in varying
+        ):
             return None
         if any(attribute.name == "transA" and attribute.i for attribute in node.attribute):
             return None
-        if node.op_type == "Slice" and any((self._tensors[steps] < 0).any() for steps in node.input[4:] if steps):
+        if node.op_type == "Slice" and any(
+            (self._tensors[steps] < 0).any() for steps in node.input[4:] if steps
+        ):
             return None  # A negative step reverses positions, which a shape check would miss.
         leading = (len(known[varying[0]]), *[1] * (len(value.shape) - 2))
         feeds = {operand.key: known[operand].reshape(*leading, -1) for operand in varying}
@@ -159,25 +189,38 @@ class DenseReader:
                     constant = np.unique(constant.reshape(-1, constant.shape[-1]), axis=0)
                     if len(constant) > 1:
                         return None
-                feeds[name] = constant.astype(np.float64) if constant.dtype.kind == "f" else constant
+                feeds[name] = (
+                    constant.astype(np.float64) if constant.dtype.kind == "f" else constant
+                )
         with np.errstate(all="ignore"):
             result: Array = self._evaluate(node, feeds)[list(node.output).index(value.key)]
-        return result.reshape(leading[0], -1) if result.shape == (*leading, value.shape[-1]) else None
+        return (
+            result.reshape(leading[0], -1) if result.shape == (*leading, value.shape[-1]) else None
+        )
 
     @staticmethod
     def _evaluate(node: onnx.NodeProto, feeds: dict[str, Array]) -> list[Any]:
         """Runs one node. It is put in a graph, since the evaluator needs types for operators defined as functions."""
         inputs = [
-            onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), None)
+            onnx.helper.make_tensor_value_info(
+                name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), None
+            )
             for name, array in feeds.items()
         ]
-        graph = onnx.helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=n) for n in node.output])
+        graph = onnx.helper.make_graph(
+            [node], "node", inputs, [onnx.ValueInfoProto(name=n) for n in node.output]
+        )
         return list(ReferenceEvaluator(graph, opsets={"": OPSET}).run(None, feeds))
 
 
 def used_only_within(values: Iterable[Value], body: frozenset[Value]) -> bool:
     """Returns whether nothing outside the body reads these values. Reading their shapes does not count."""
-    return all(consumer in body for value in values for consumer in value.consumers if consumer.depends_on_input)
+    return all(
+        consumer in body
+        for value in values
+        for consumer in value.consumers
+        if consumer.depends_on_input
+    )
 
 
 def before_reshapes(value: Value) -> Value:

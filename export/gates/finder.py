@@ -59,7 +59,9 @@ class HighwayLayer:
             if (value := (path := paths.popleft())[0]) is self.carried:
                 return [step for step in path[1:] if step.op in LAYOUT_OPS]
             if value.op in ARITHMETIC:
-                paths.extend([v, *path] for v in value.inputs if v.position >= self.carried.position)
+                paths.extend(
+                    [v, *path] for v in value.inputs if v.position >= self.carried.position
+                )
         return []
 
     def views_of_x(self) -> list[Value]:
@@ -115,11 +117,21 @@ def _layer_gated_by(sigmoid: Value, fingerprints: Fingerprints) -> HighwayLayer 
     if not sigmoid.depends_on_input:
         return "it does not depend on the input"
     linear_values = list(fingerprints.linear_values(sigmoid))
-    blends = [layer for linear in linear_values for layer in _candidate_layers(sigmoid, linear, fingerprints)]
+    blends = [
+        layer
+        for linear in linear_values
+        for layer in _candidate_layers(sigmoid, linear, fingerprints)
+    ]
     layers = [layer for layer in blends if _all_come_from(layer.x, layer)]
     layers = layers or [replace(blend, x=x) for blend in blends if (x := _projected_input(blend))]
     for layer in layers:
-        parts = (layer.carried, layer.transform, layer.gate.activation, layer.carry.activation, layer.y)
+        parts = (
+            layer.carried,
+            layer.transform,
+            layer.gate.activation,
+            layer.carry.activation,
+            layer.y,
+        )
         if len({value.size for value in parts}) == 1:
             return layer
     if layers:
@@ -132,7 +144,10 @@ def _layer_gated_by(sigmoid: Value, fingerprints: Fingerprints) -> HighwayLayer 
 
 
 def _all_come_from(x: Value, blend: HighwayLayer) -> bool:
-    return all(x.feeds(tensor) for tensor in (blend.transform, blend.gate.activation, blend.carry.activation))
+    return all(
+        x.feeds(tensor)
+        for tensor in (blend.transform, blend.gate.activation, blend.carry.activation)
+    )
 
 
 def _common_input(blend: HighwayLayer, carried: Value) -> Value | None:
@@ -154,16 +169,23 @@ def _is_ambiguous(blend: HighwayLayer) -> bool:
     return any(_common_input(blend, value) for value in (blend.carried, *inner))
 
 
-def _candidate_layers(sigmoid: Value, linear: LinearInGate, fingerprints: Fingerprints) -> Iterator[HighwayLayer]:
+def _candidate_layers(
+    sigmoid: Value, linear: LinearInGate, fingerprints: Fingerprints
+) -> Iterator[HighwayLayer]:
     """Yields each way to read a value as a highway blend, with the sigmoid as T and then as 1 - T."""
     y = fingerprints.find(fingerprints[linear.value]) or linear.value
-    for flipped, at_zero, at_one in ((False, linear.at_zero, linear.at_one), (True, linear.at_one, linear.at_zero)):
+    for flipped, at_zero, at_one in (
+        (False, linear.at_zero, linear.at_one),
+        (True, linear.at_one, linear.at_zero),
+    ):
         gate = Gate(sigmoid, flipped)
         if (carried := fingerprints.find(at_zero, linear.value)) is None:
             continue
         if transform := fingerprints.find(at_one, linear.value):
             yield HighwayLayer(carried, transform, gate, carried, gate.complement(), y)
-        elif (transform := fingerprints.find(at_one - at_zero, linear.value)) and not carried.feeds(sigmoid):
+        elif (transform := fingerprints.find(at_one - at_zero, linear.value)) and not carried.feeds(
+            sigmoid
+        ):
             for x, carry in _gated_factors(carried, fingerprints):
                 # Rejects a match that takes T for a sigmoid H, or whose sum belongs to a later block.
                 if carry.activation is not transform and not sigmoid.feeds(x):
@@ -173,13 +195,21 @@ def _candidate_layers(sigmoid: Value, linear: LinearInGate, fingerprints: Finger
 def _gated_factors(product: Value, fingerprints: Fingerprints) -> Iterator[tuple[Value, Gate]]:
     """Yields each way to read a value as `x * gate`."""
     for x, factor in (product.inputs, product.inputs[::-1]) if product.op is Op.MUL else ():
-        for flipped, fingerprint in ((False, fingerprints[factor]), (True, 1 - fingerprints[factor])):
+        for flipped, fingerprint in (
+            (False, fingerprints[factor]),
+            (True, 1 - fingerprints[factor]),
+        ):
             for sigmoid in fingerprints.gates(fingerprint)[:1]:
                 yield x.origin, Gate(sigmoid, flipped)
 
 
-def _rejection_reason(sigmoid: Value, linear_values: list[LinearInGate], fingerprints: Fingerprints) -> str:
-    slopes = [(linear, fingerprints.find((linear.at_one - linear.at_zero) % PRIME)) for linear in linear_values]
+def _rejection_reason(
+    sigmoid: Value, linear_values: list[LinearInGate], fingerprints: Fingerprints
+) -> str:
+    slopes = [
+        (linear, fingerprints.find((linear.at_one - linear.at_zero) % PRIME))
+        for linear in linear_values
+    ]
     if not (products := [(linear, factor) for linear, factor in slopes if factor]):
         return "it multiplies no other tensor"
     if products[0][1] is sigmoid.inputs[0].origin:
@@ -200,7 +230,8 @@ def find_other_blends(trace: Trace, layers: list[HighwayLayer]) -> list[Value]:
             weighted.add(value)
         elif not weighted.isdisjoint(value.inputs):
             if joins and (
-                value is trace.output.origin or any(u.op not in ARITHMETIC for u in value.users() if u.depends_on_input)
+                value is trace.output.origin
+                or any(u.op not in ARITHMETIC for u in value.users() if u.depends_on_input)
             ):
                 blends.append(value)
             else:

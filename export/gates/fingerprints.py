@@ -52,7 +52,9 @@ class Fingerprints:
         unique = self._random.randrange(PRIME)
         if value.depends_on_input and value.op is Op.SIGMOID:
             z = self[value.inputs[0]]
-            self._sigmoid_of.setdefault(-z % PRIME, (1 - unique) % PRIME)  # sigmoid(-z) = 1 - sigmoid(z)
+            self._sigmoid_of.setdefault(
+                -z % PRIME, (1 - unique) % PRIME
+            )  # sigmoid(-z) = 1 - sigmoid(z)
             return self._sigmoid_of.setdefault(z, unique)
         if value.depends_on_input and value.op is Op.SOFTMAX:
             return self._softmax_of.setdefault((self[value.inputs[0]], value.axes), unique)
@@ -68,7 +70,11 @@ class Fingerprints:
         return earlier[-1].origin if earlier else None
 
     def gates(self, fingerprint: int) -> list[Value]:
-        return [value for value in self._by_fingerprint.get(fingerprint % PRIME, []) if value.op in GATE_OPS]
+        return [
+            value
+            for value in self._by_fingerprint.get(fingerprint % PRIME, [])
+            if value.op in GATE_OPS
+        ]
 
     def linear_values(self, gate: Value) -> Iterator[LinearInGate]:
         """Yields the nearby values that are linear in a sigmoid, in order."""
@@ -83,10 +89,17 @@ class Fingerprints:
             if not value.depends_on_input or value.op not in ARITHMETIC:
                 continue
             at_zero, at_one = (
-                _apply(value.op, [endpoints[v][end] if v in endpoints else self[v] for v in value.inputs])
+                _apply(
+                    value.op,
+                    [endpoints[v][end] if v in endpoints else self[v] for v in value.inputs],
+                )
                 for end in (0, 1)
             )
-            if at_zero is None or at_one is None or (at_zero + self[gate] * (at_one - at_zero)) % PRIME != self[value]:
+            if (
+                at_zero is None
+                or at_one is None
+                or (at_zero + self[gate] * (at_one - at_zero)) % PRIME != self[value]
+            ):
                 continue
             endpoints[value] = at_zero, at_one
             yield LinearInGate(value, at_zero, at_one)

@@ -12,9 +12,7 @@ from ..trace.dataflow import WEIGHTED_OPS, Op, Trace, Value
 ACTIVATIONS = frozenset({Op.SOFTMAX, Op.LOG_SOFTMAX, Op.SIGMOID})
 MIN_PROBABILITY = 1e-30
 """Is added to a probability before its logarithm is taken, so that every logit is finite."""
-PER_POSITION = (
-    "An output for each position is not supported; wrap the model in a module that pools the positions, or picks one"
-)
+PER_POSITION = "An output for each position is not supported; wrap the model in a module that pools the positions, or picks one"
 TIME_FIRST = (
     "It seems to take its input time first, which is not supported; give the data batch first, and wrap the model in "
     "a module that transposes it"
@@ -83,7 +81,9 @@ class Head:
 def check_output_shape(trace: Trace, rows: int) -> None:
     """Refuses an output that is not one vector of scores for each row."""
     if not trace.output.is_float:
-        raise InputError("the model's output is not a tensor of scores; return logits or probabilities")
+        raise InputError(
+            "the model's output is not a tensor of scores; return logits or probabilities"
+        )
     if not trace.output.depends_on_input:
         raise InputError(
             "the model's scores cannot be followed back to its input; they may pass through numpy or a Python list, "
@@ -97,7 +97,9 @@ def check_output_shape(trace: Trace, rows: int) -> None:
 
 
 def has_classifier_shape(output: Value, rows: int) -> bool:
-    return rows == 1 or (output.shape[:1] == (rows,) and output.size // rows in (1, *output.shape[1:]))
+    return rows == 1 or (
+        output.shape[:1] == (rows,) and output.size // rows in (1, *output.shape[1:])
+    )
 
 
 def last_activation(output: Value) -> Value | None:
@@ -117,4 +119,8 @@ def _why_not_a_classifier(trace: Trace, rows: int) -> str:
     second_axes = [value.shape[1:2] for value in trace.values if value.op is Op.INPUT]
     if trace.output.shape[:1] in second_axes and rows not in trace.output.shape[1:-1]:
         return TIME_FIRST
-    return PER_POSITION if trace.output.size > rows and trace.output.size % rows == 0 else "Keep the batch axis first"
+    return (
+        PER_POSITION
+        if trace.output.size > rows and trace.output.size % rows == 0
+        else "Keep the batch axis first"
+    )

@@ -50,14 +50,18 @@ class _Experiment:
         """Returns [rows, scores]."""
         if self.output.origin in force:
             return force[self.output.origin].reshape(-1, self.scores)
-        return self._program.run(self._rows, [self.output], force)[self.output].reshape(-1, self.scores)
+        return self._program.run(self._rows, [self.output], force)[self.output].reshape(
+            -1, self.scores
+        )
 
     def outputs_with(self, replaced: Collection[Value], make: Callable[[Shape], Array]) -> Array:
         return self.outputs({value: make(value.shape) for value in replaced})
 
     def driven(self, replaced: Collection[Value]) -> Array:
         """Returns the real outputs, and those with noise in place of these tensors. Any that overflow are left out."""
-        outputs = np.vstack([self.real, *(self.outputs_with(replaced, make) for make in self._noise())])
+        outputs = np.vstack(
+            [self.real, *(self.outputs_with(replaced, make) for make in self._noise())]
+        )
         finite: Array = outputs[np.isfinite(outputs).all(1)]
         return finite
 
@@ -84,7 +88,9 @@ def _plain_activation(experiment: _Experiment) -> Ending | None:
         _, by_class = head.logits_and_probabilities(experiment.computed(activation.inputs[0]))
         probabilities = by_class[:, -head.scores :]
         readings = (experiment.real, np.exp(experiment.real))
-    agrees = any(np.allclose(own, probabilities, rtol=1e-9, atol=1e-12, equal_nan=True) for own in readings)
+    agrees = any(
+        np.allclose(own, probabilities, rtol=1e-9, atol=1e-12, equal_nan=True) for own in readings
+    )
     return head.ending if agrees else None
 
 
@@ -92,11 +98,15 @@ def _ending_under_noise(experiment: _Experiment) -> Ending:
     maps = _nearest([experiment.output], _is_learnt_map)
     outputs = experiment.driven(maps)
     if not len(outputs):
-        raise InputError("the model itself gives NaN or infinity; check its weights, and the data's scale")
+        raise InputError(
+            "the model itself gives NaN or infinity; check its weights, and the data's scale"
+        )
     is_confined = _is_probability(outputs).all(0)
     varies = np.ptp(outputs, 0) > 0
     if not varies.any():
-        raise InputError("the model gives every row the same scores, as a softmax over a single score does")
+        raise InputError(
+            "the model gives every row the same scores, as a softmax over a single score does"
+        )
     if is_confined.all() or _averages_probabilities(experiment, maps):
         return "probabilities"
     if (is_confined & varies).any():
@@ -105,11 +115,18 @@ def _ending_under_noise(experiment: _Experiment) -> Ending:
             f"is not; {RETURN_EITHER}"
         )
 
-    sources = _nearest([experiment.output], lambda value: _is_learnt_map(value) or value.op in GATE_OPS | LOGARITHMS)
+    sources = _nearest(
+        [experiment.output],
+        lambda value: _is_learnt_map(value) or value.op in GATE_OPS | LOGARITHMS,
+    )
     kinds = {value.op for value in sources}
     span = f"from {outputs.min():.3g} to {outputs.max():.3g}"
-    if kinds and kinds <= GATE_OPS and outputs.min() >= -1 - SLACK:  # Sigmoids may also bound real logits.
-        raise InputError(f"the model's scores are made of probabilities, and run {span}; {RETURN_EITHER}")
+    if (
+        kinds and kinds <= GATE_OPS and outputs.min() >= -1 - SLACK
+    ):  # Sigmoids may also bound real logits.
+        raise InputError(
+            f"the model's scores are made of probabilities, and run {span}; {RETURN_EITHER}"
+        )
     is_logarithm = bool(kinds) and kinds <= LOGARITHMS and outputs.max() <= SLACK
     if is_logarithm and (experiment.scores == 1 or experiment.only_picks_from(sources)):
         return "log probabilities"

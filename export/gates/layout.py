@@ -53,16 +53,28 @@ class GateLayout:
         extra, start = self.folded_axes, self.batch_axis
         unfolded = [axis + extra * (axis > start) for axis in range(self.rank)]
         rows, folded = (start + extra, start) if self.rows_last else (start, start + 1)
-        leading = [rows, *range(folded, folded + extra), *(unfolded[axis] for axis in self.position_axes)]
+        leading = [
+            rows,
+            *range(folded, folded + extra),
+            *(unfolded[axis] for axis in self.position_axes),
+        ]
         unit = unfolded[self.unit_axis]
-        return [*leading, *(axis for axis in range(self.rank + extra) if axis not in (*leading, unit)), unit]
+        return [
+            *leading,
+            *(axis for axis in range(self.rank + extra) if axis not in (*leading, unit)),
+            unit,
+        ]
 
     def by_row(self, gate: Array, rows: Batch) -> Array:
         """Returns the gate as [rows, *grid, units]."""
-        split = [rows.arrays[self.fold_split[0]].shape[self.fold_split[1]]] if self.fold_split else []
+        split = (
+            [rows.arrays[self.fold_split[0]].shape[self.fold_split[1]]] if self.fold_split else []
+        )
         folded = [*split, -1] if self.folded_axes else []
         parts = [*folded, len(rows)] if self.rows_last else [len(rows), *folded]
-        gate = gate.reshape(*gate.shape[: self.batch_axis], *parts, *gate.shape[self.batch_axis + 1 :])
+        gate = gate.reshape(
+            *gate.shape[: self.batch_axis], *parts, *gate.shape[self.batch_axis + 1 :]
+        )
         gate = gate.transpose(self.order)
         return gate.reshape(*gate.shape[: 1 + len(self.grid)], self.width)
 
@@ -71,7 +83,10 @@ class GateLayout:
         axes = [signature.axes[alignment.sequence_axis] for alignment in self.alignments]
         real = np.ones((1, *(axis.size(rows.arrays) for axis in axes)), bool)
         for alignment in self.alignments:
-            marked = (real_positions(signature.specs[name], rows.arrays, axes) for name in alignment.markers)
+            marked = (
+                real_positions(signature.specs[name], rows.arrays, axes)
+                for name in alignment.markers
+            )
             real = real & np.logical_or.reduce(np.broadcast_arrays(*marked))
         for index, alignment in enumerate(self.alignments, 1):
             if alignment.windows:

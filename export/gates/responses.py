@@ -34,7 +34,10 @@ def responses(structure_of: StructureOf, rows: Batch, changed: Batch) -> list[Ar
     before = pre_activations(structure_of, rows)
     after = pre_activations(structure_of, changed)
     with np.errstate(invalid="ignore"):
-        return [np.nan_to_num(abs(one - other), posinf=0) for one, other in zip(before, after, strict=True)]
+        return [
+            np.nan_to_num(abs(one - other), posinf=0)
+            for one, other in zip(before, after, strict=True)
+        ]
 
 
 def with_positions_from(rows: Batch, others: Batch, axis: SequenceAxis, chosen: Array) -> Batch:
@@ -42,7 +45,9 @@ def with_positions_from(rows: Batch, others: Batch, axis: SequenceAxis, chosen: 
     arrays = dict(rows.arrays)
     for name, at in axis.members:
         other_axes = [each for each in range(1, arrays[name].ndim) if each != at]
-        arrays[name] = np.where(np.expand_dims(chosen, other_axes), others.arrays[name], arrays[name])
+        arrays[name] = np.where(
+            np.expand_dims(chosen, other_axes), others.arrays[name], arrays[name]
+        )
     return Batch(arrays)
 
 
@@ -55,9 +60,13 @@ class Dependence:
         self._batch_size = batch_size
         self._measured = cache(self._measure)
 
-    def reads(self, layer: int, layout: GateLayout, grid_axis: int, axis: SequenceAxis, length: int) -> Array:
+    def reads(
+        self, layer: int, layout: GateLayout, grid_axis: int, axis: SequenceAxis, length: int
+    ) -> Array:
         """Returns [the input's first positions, the layer's positions], true where the second reads the first."""
-        by_row = [layout.by_row(by_layer[layer], rows) for rows, by_layer in self._measured(axis, length)]
+        by_row = [
+            layout.by_row(by_layer[layer], rows) for rows, by_layer in self._measured(axis, length)
+        ]
         responds = np.moveaxis(np.concatenate(by_row), 1 + grid_axis, 1)
         probed = min(length, MAX_PROBED_POSITIONS)
         by_draw = responds[: DRAWS * probed].reshape(DRAWS, probed, responds.shape[1], -1)
@@ -68,8 +77,15 @@ class Dependence:
         probed = min(length, MAX_PROBED_POSITIONS)
         measured = []
         for start in range(0, DRAWS * probed, self._batch_size):
-            rows, others = (self._maker.synthetic(self._batch_size, {axis: length}, padded=False) for _ in range(2))
+            rows, others = (
+                self._maker.synthetic(self._batch_size, {axis: length}, padded=False)
+                for _ in range(2)
+            )
             positions = (start + np.arange(len(rows))) % probed
-            changed = with_positions_from(rows, others, axis, np.arange(length) == positions[:, None])
-            measured.append((rows, [each > NO_CHANGE for each in responses(self._structure_of, rows, changed)]))
+            changed = with_positions_from(
+                rows, others, axis, np.arange(length) == positions[:, None]
+            )
+            measured.append(
+                (rows, [each > NO_CHANGE for each in responses(self._structure_of, rows, changed)])
+            )
         return measured

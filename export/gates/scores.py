@@ -10,12 +10,15 @@ def choose_output(trace: Trace, rows: int, wanted: str | None) -> tuple[str, lis
     """Returns the output's index or name, and a warning if it was chosen from several that could be scores."""
     outputs = trace.outputs
     choices = ", ".join(
-        f"{' or '.join(dict.fromkeys(names))} (shape {value.shape})" for names, value in list(outputs.items())[:10]
+        f"{' or '.join(dict.fromkeys(names))} (shape {value.shape})"
+        for names, value in list(outputs.items())[:10]
     )
     if wanted is not None:
         chosen = next((names for names in outputs if wanted in names), None)
         if chosen is None:
-            raise InputError(f"--output is {quoted(wanted)}; counting from 0, the model's tensors are: {choices}")
+            raise InputError(
+                f"--output is {quoted(wanted)}; counting from 0, the model's tensors are: {choices}"
+            )
         return chosen[-1], []
     if not any(value.is_float for value in outputs.values()):
         raise InputError("the model gives no tensor of scores; return logits or probabilities")
@@ -26,9 +29,13 @@ def choose_output(trace: Trace, rows: int, wanted: str | None) -> tuple[str, lis
         for names, value in outputs.items()
         if value.is_float and value.depends_on_input and has_classifier_shape(value, rows)
     }
-    if (chosen := _evident_scores(candidates, sum(value.is_float for value in outputs.values()))) is None:
+    if (
+        chosen := _evident_scores(candidates, sum(value.is_float for value in outputs.values()))
+    ) is None:
         per_position = (
-            "" if candidates else ". None has one row of scores a row: an output for each position is refused"
+            ""
+            if candidates
+            else ". None has one row of scores a row: an output for each position is refused"
         )
         raise InputError(
             f"cannot tell which output holds the class scores; pass --output with one of: {choices}{per_position}"
@@ -47,15 +54,26 @@ def choose_output(trace: Trace, rows: int, wanted: str | None) -> tuple[str, lis
 def _is_other_reading(output: Value, scores: Value) -> bool:
     """Returns whether an output may be the model's own probabilities for these scores, as with a temperature."""
     is_derived = output.size == scores.size and scores.origin.feeds(output.origin)
-    return is_derived and before_activation(output).origin is not scores.origin and not _has_own_weights(output, scores)
+    return (
+        is_derived
+        and before_activation(output).origin is not scores.origin
+        and not _has_own_weights(output, scores)
+    )
 
 
-def _with_own_sigmoids(chosen: OutputNames, candidates: dict[OutputNames, Value], rows: int) -> OutputNames:
+def _with_own_sigmoids(
+    chosen: OutputNames, candidates: dict[OutputNames, Value], rows: int
+) -> OutputNames:
     """Returns the output that is a sigmoid of several chosen logits, if any. Alone, they would get a softmax."""
     logits = candidates[chosen].origin
     for names, value in candidates.items():
         activation = last_activation(value)
-        if activation and activation.op is Op.SIGMOID and activation.inputs[0].origin is logits and value.size > rows:
+        if (
+            activation
+            and activation.op is Op.SIGMOID
+            and activation.inputs[0].origin is logits
+            and value.size > rows
+        ):
             return names
     return chosen
 
@@ -77,8 +95,12 @@ def _evident_scores(candidates: dict[OutputNames, Value], float_outputs: int) ->
     last = [logits for logits in mapped if not any(logits.feeds(other) for other in distinct)]
     if len(last) != 1:
         return None
-    is_first = last[0] is next(iter(distinct)) and not any(_has_own_weights(other, last[0]) for other in distinct)
-    from_features = len(mapped) == 1 and all(other.feeds(last[0]) for other in distinct if other is not last[0])
+    is_first = last[0] is next(iter(distinct)) and not any(
+        _has_own_weights(other, last[0]) for other in distinct
+    )
+    from_features = len(mapped) == 1 and all(
+        other.feeds(last[0]) for other in distinct if other is not last[0]
+    )
     return distinct[last[0]] if is_first or from_features else None
 
 
@@ -89,7 +111,10 @@ def _has_own_weights(output: Value, scores: Value) -> bool:
         if (value := pending.pop()) in seen or value.feeds(scores):
             continue
         seen.add(value)
-        if any(n.is_float and n.size > 1 and n.fill_value is None and not n.depends_on_input for n in value.inputs):
+        if any(
+            n.is_float and n.size > 1 and n.fill_value is None and not n.depends_on_input
+            for n in value.inputs
+        ):
             return True
         pending += [n for n in value.inputs if n.depends_on_input]
     return False

@@ -34,11 +34,21 @@ class Builder:
         return self.node(op_type, operands, attributes).outputs[0]
 
     def node(
-        self, op_type: str, operands: Sequence[Any], attributes: dict[str, Any], domain: str = "", outputs: int = 1
+        self,
+        op_type: str,
+        operands: Sequence[Any],
+        attributes: dict[str, Any],
+        domain: str = "",
+        outputs: int = 1,
     ) -> ir.Node:
         values = [ir.Value(name=self.fresh_name()) for _ in range(outputs)]
-        inputs = [operand if isinstance(operand, ir.Value) else self.constant(operand) for operand in operands]
-        node = ir.node(op_type, inputs, attributes, domain=domain, outputs=values, name=values[0].name)
+        inputs = [
+            operand if isinstance(operand, ir.Value) else self.constant(operand)
+            for operand in operands
+        ]
+        node = ir.node(
+            op_type, inputs, attributes, domain=domain, outputs=values, name=values[0].name
+        )
         if self._next_node:
             self._graph.insert_before(self._next_node, node)
         else:
@@ -55,7 +65,9 @@ class Builder:
     def optional_input(self, name: str, default: bool) -> ir.Value:
         """Returns the graph's scalar input of this name, which is added the first time."""
         if name not in self._optional_inputs:
-            value = ir.val(self.fresh_name(), ir.DataType.BOOL, [], const_value=ir.tensor(np.array(default)))
+            value = ir.val(
+                self.fresh_name(), ir.DataType.BOOL, [], const_value=ir.tensor(np.array(default))
+            )
             self.give_name(value, name)
             self._graph.inputs.append(value)
             self._graph.register_initializer(value)
@@ -64,6 +76,9 @@ class Builder:
 
     def constant(self, numbers: Any) -> ir.Value:
         array = np.array(numbers)
-        tensor = ir.tensor(array.astype(np.float32 if array.dtype.kind == "f" else np.int64), name=self.fresh_name())
+        tensor = ir.tensor(
+            array.astype(np.float32 if array.dtype.kind == "f" else np.int64),
+            name=self.fresh_name(),
+        )
         self._graph.register_initializer(value := ir.val(tensor.name, const_value=tensor))
         return value

@@ -54,7 +54,10 @@ def find_stacks(
                 reasons[index] = str(reason)
                 continue
             layout, follows = layouts[index], stacks and stacks[-1].indices.stop == index
-            if dense.x.shape != layer.gate.activation.shape and VARIABLE in layout.grid[layout.folded_axes :]:
+            if (
+                dense.x.shape != layer.gate.activation.shape
+                and VARIABLE in layout.grid[layout.folded_axes :]
+            ):
                 reasons[index] = "its gate has a variable axis that x has folded"
             elif (
                 follows
@@ -69,12 +72,19 @@ def find_stacks(
 
 def _is_negligible(structure: ModelStructure) -> bool:
     """Returns whether the model is large, and its highway layers a small part of its matrix products."""
-    products = [value for value in structure.trace.values if value.op is Op.MATMUL and value.depends_on_input]
+    products = [
+        value
+        for value in structure.trace.values
+        if value.op is Op.MATMUL and value.depends_on_input
+    ]
     total = sum(value.size * value.inputs[0].shape[-1] for value in products)
     in_layers = sum(
-        2 * layer.y.size * layer.y.shape[structure.unit_axes.get(layer.y, -1)] for layer in structure.layers
+        2 * layer.y.size * layer.y.shape[structure.unit_axes.get(layer.y, -1)]
+        for layer in structure.layers
     )
-    return total > LARGE_MODEL_PRODUCTS * len(structure.rows) and in_layers < MIN_FUSED_SHARE * total
+    return (
+        total > LARGE_MODEL_PRODUCTS * len(structure.rows) and in_layers < MIN_FUSED_SHARE * total
+    )
 
 
 def _extends_stack(layer: DenseLayer, previous: DenseLayer) -> bool:
@@ -87,7 +97,9 @@ def _extends_stack(layer: DenseLayer, previous: DenseLayer) -> bool:
     )
 
 
-def fuse_stack(build: Builder, values: dict[str, ir.Value], stack: Stack) -> tuple[ir.Value, ir.Value]:
+def fuse_stack(
+    build: Builder, values: dict[str, ir.Value], stack: Stack
+) -> tuple[ir.Value, ir.Value]:
     """Appends the node, and returns its gates and their means, which have the leading axes of x.
 
     The graph needs sorting afterwards, and the layers' old nodes are left unused. `values` is kept up to date.
@@ -95,7 +107,9 @@ def fuse_stack(build: Builder, values: dict[str, ir.Value], stack: Stack) -> tup
     first, last = stack.layers[0], stack.layers[-1]
     weights = np.stack([layer.weights for layer in stack.layers])
     inputs = [values[first.x.key], weights, build.optional_input(WITH_GATES, True)]
-    y, gates, means = build.node(OPERATOR, inputs, {"activation": first.activation}, DOMAIN, outputs=3).outputs
+    y, gates, means = build.node(
+        OPERATOR, inputs, {"activation": first.activation}, DOMAIN, outputs=3
+    ).outputs
     values[last.y.key].replace_all_uses_with(y, replace_graph_outputs=True)
     values[last.y.key] = y
     _redirect_shape_readers(values, stack)

@@ -36,7 +36,11 @@ class GateNodes:
         build, at = self._build, layout.batch_axis
         if layout.folded_axes:
             rows = self._size(next(iter(self._inputs.values())), 0)
-            split = [self._size(self._inputs[layout.fold_split[0]], layout.fold_split[1])] if layout.fold_split else []
+            split = (
+                [self._size(self._inputs[layout.fold_split[0]], layout.fold_split[1])]
+                if layout.fold_split
+                else []
+            )
             parts = [*split, [-1], rows] if layout.rows_last else [rows, *split, [-1]]
             before = [build("Shape", gate, end=at)] if at else []
             after = [build("Shape", gate, start=at + 1)] if at + 1 < layout.rank else []
@@ -55,7 +59,9 @@ class GateNodes:
         if layout.unaligned_axes:
             gate = build("ReduceMean", gate, layout.unaligned_axes, keepdims=1)
         # Where, not Mul, since a model may leave NaN at its padding.
-        return build("Div", build("ReduceSum", build("Where", is_real, gate, 0.0), grid, keepdims=0), count)
+        return build(
+            "Div", build("ReduceSum", build("Where", is_real, gate, 0.0), grid, keepdims=0), count
+        )
 
     def by_position(self, means: ir.Value, layout: GateLayout, layers: int) -> list[ir.Value]:
         """Turns T's means over units, as [rows, *grid, layers], into [rows, *grid] for each layer."""
@@ -64,7 +70,9 @@ class GateNodes:
         if layout.alignments:
             means = build("Where", self._padding(means, layout).is_real, means, NO_GATE)
         parts = (
-            build.node("Split", [means], {"axis": -1, "num_outputs": layers}, outputs=layers).outputs
+            build.node(
+                "Split", [means], {"axis": -1, "num_outputs": layers}, outputs=layers
+            ).outputs
             if layers > 1
             else [means]
         )
@@ -74,16 +82,23 @@ class GateNodes:
         """Layers with the same alignments share one. `gate` is [rows, *grid, columns], and is read for its shape."""
         if (key := (layout.alignments, len(layout.grid))) in self._paddings:
             return self._paddings[key]
-        build, axes = self._build, [self._signature.axes[alignment.sequence_axis] for alignment in layout.alignments]
+        build, axes = (
+            self._build,
+            [self._signature.axes[alignment.sequence_axis] for alignment in layout.alignments],
+        )
         terms = [
-            self._combine("Max", [self._real(self._signature.specs[name], axes) for name in markers])
+            self._combine(
+                "Max", [self._real(self._signature.specs[name], axes) for name in markers]
+            )
             for markers in dict.fromkeys(alignment.markers for alignment in layout.alignments)
         ]
         real = self._combine("Min", terms)
         for index, (alignment, axis) in enumerate(zip(layout.alignments, axes, strict=True), 1):
             size = self._size(gate, 1 + alignment.grid_axis)
             if alignment.windows:
-                real = self._real_windows(real, alignment.windows, (index, len(axes) + 1), size, axis.max_length)
+                real = self._real_windows(
+                    real, alignment.windows, (index, len(axes) + 1), size, axis.max_length
+                )
             if alignment.is_reversed:
                 backwards = build("Slice", -1 - np.arange(axis.max_length), [0], size)
                 real = build("Gather", real, backwards, axis=index)
@@ -93,7 +108,12 @@ class GateNodes:
         return self._paddings[key]
 
     def _real_windows(
-        self, real: ir.Value, windows: Windows, axis_and_rank: tuple[int, int], count: ir.Value, max_length: int
+        self,
+        real: ir.Value,
+        windows: Windows,
+        axis_and_rank: tuple[int, int],
+        count: ir.Value,
+        max_length: int,
     ) -> ir.Value:
         """As `Windows.real` does, with 1.0 for true. `count` holds how many positions the layer has."""
         build = self._build
@@ -129,7 +149,9 @@ class GateNodes:
             found, rank = [1 if other is axis else None for other in axes], 2
         else:
             assert marker.pad_id is not None
-            real = build("Not", build("Equal", array, float(marker.pad_id) if is_float else marker.pad_id))
+            real = build(
+                "Not", build("Equal", array, float(marker.pad_id) if is_float else marker.pad_id)
+            )
             found, rank = [axis.axis_of(marker.name) for axis in axes], 1 + len(marker.shape)
         real, kept = build("Cast", real, to=ir.DataType.FLOAT), [at for at in found if at]
         if others := [at for at in range(1, rank) if at not in kept]:

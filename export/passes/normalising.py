@@ -57,7 +57,9 @@ def declare_inputs(graph: ir.Graph, build: Builder, shapes: Mapping[str, Shape])
 
 
 def batch_shape(name: str, row: Shape) -> ir.Shape:
-    return ir.Shape([BATCH, *(f"{name}_{at}" if size == VARIABLE else size for at, size in enumerate(row, 1))])
+    return ir.Shape(
+        [BATCH, *(f"{name}_{at}" if size == VARIABLE else size for at, size in enumerate(row, 1))]
+    )
 
 
 def with_explicit_squeezes(model: onnx.ModelProto, rows: Batch) -> onnx.ModelProto:
@@ -66,7 +68,9 @@ def with_explicit_squeezes(model: onnx.ModelProto, rows: Batch) -> onnx.ModelPro
         return model
     tensors, explicit = OnnxProgram(model, Device(None)).tensors(rows), ir.from_proto(model)
     build = Builder(explicit.graph)
-    for node in [node for node in explicit.graph if node.op_type == "Squeeze" and len(node.inputs) == 1]:
+    for node in [
+        node for node in explicit.graph if node.op_type == "Squeeze" and len(node.inputs) == 1
+    ]:
         [operand] = node.inputs
         assert operand and operand.name
         if axes := [axis for axis, size in enumerate(tensors[operand.name].shape) if size == 1]:

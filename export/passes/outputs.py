@@ -20,7 +20,9 @@ from .gates import GateNodes
 from .normalising import batch_shape, declare_inputs
 from .simplifying import simplify_blends
 
-MAX_CONCAT_INPUTS = 32  # With more, the CUDA provider makes a copy that a CUDA graph cannot capture.
+MAX_CONCAT_INPUTS = (
+    32  # With more, the CUDA provider makes a copy that a CUDA graph cannot capture.
+)
 
 
 class _GateOutputs(NamedTuple):
@@ -54,14 +56,30 @@ def build_bundle_graph(
 
     stack_of = {index: stack for stack in stacks for index in stack.indices}
     if simplify:
-        simplify_blends(build, values, [layer for index, layer in enumerate(structure.layers) if index not in stack_of])
+        simplify_blends(
+            build,
+            values,
+            [layer for index, layer in enumerate(structure.layers) if index not in stack_of],
+        )
     widths = [layout.width for layout in layouts]
-    nodes, runs = GateNodes(build, {spec.name: values[spec.name] for spec in signature.inputs}, signature), []
-    for (stack, _), group in groupby(range(len(widths)), key=lambda index: (stack_of.get(index), widths[index])):
+    nodes, runs = (
+        GateNodes(build, {spec.name: values[spec.name] for spec in signature.inputs}, signature),
+        [],
+    )
+    for (stack, _), group in groupby(
+        range(len(widths)), key=lambda index: (stack_of.get(index), widths[index])
+    ):
         run = [(structure.layers[index].gate, layouts[index]) for index in group]
-        runs.append(_fused_gates(build, nodes, values, stack, *run[0]) if stack else _gates(build, nodes, values, run))
+        runs.append(
+            _fused_gates(build, nodes, values, stack, *run[0])
+            if stack
+            else _gates(build, nodes, values, run)
+        )
     scores = values[head.tensor(structure.trace).key]
-    if any(node.op_type == "Cast" and node.attributes.get_int("to") == ir.DataType.DOUBLE for node in graph):
+    if any(
+        node.op_type == "Cast" and node.attributes.get_int("to") == ir.DataType.DOUBLE
+        for node in graph
+    ):
         scores = build("Cast", scores, to=ir.DataType.FLOAT)
     logits, probabilities = _logits_and_probabilities(build, scores, head)
 
@@ -73,26 +91,35 @@ def build_bundle_graph(
     ]
     outputs += [output for run in runs for output in run.by_position]
     classes = head.classes
-    shapes = {name: (width,) for name, width in zip(OUTPUTS, (classes, classes, len(widths), sum(widths)), strict=True)}
-    grids = {positions_output(index): layout.grid for index, layout in enumerate(layouts) if layout.grid}
+    shapes = {
+        name: (width,)
+        for name, width in zip(OUTPUTS, (classes, classes, len(widths), sum(widths)), strict=True)
+    }
+    grids = {
+        positions_output(index): layout.grid for index, layout in enumerate(layouts) if layout.grid
+    }
     graph.outputs.clear()
     graph.outputs.extend(outputs)
     for value, (name, shape) in zip(outputs, (shapes | grids).items(), strict=True):
         build.give_name(value, name)
         value.dtype, value.shape = ir.DataType.FLOAT, batch_shape(name, shape)
     declare_inputs(graph, build, {spec.name: spec.shape for spec in signature.inputs})
-    ir.passes.Sequential(passes.TopologicalSortPass(), passes.RemoveUnusedNodesPass(), passes.NameFixPass())(
-        bundle_model
-    )
+    ir.passes.Sequential(
+        passes.TopologicalSortPass(), passes.RemoveUnusedNodesPass(), passes.NameFixPass()
+    )(bundle_model)
     return ir.to_proto(bundle_model)
 
 
-def _logits_and_probabilities(build: Builder, tensor: ir.Value, head: Head) -> tuple[ir.Value, ir.Value]:
+def _logits_and_probabilities(
+    build: Builder, tensor: ir.Value, head: Head
+) -> tuple[ir.Value, ir.Value]:
     """The same steps as `Head.logits_and_probabilities`."""
     scores = build("Reshape", tensor, [-1, head.scores])
     if head.has_logits:
         logits = scores if head.scores > 1 else build("Mul", scores, [0.0, 1.0])
-        return logits, build("Sigmoid", logits) if head.is_multi_label else build("Softmax", logits, axis=1)
+        return logits, build("Sigmoid", logits) if head.is_multi_label else build(
+            "Softmax", logits, axis=1
+        )
     if head.ending == "log probabilities":
         scores = build("Exp", scores)
     if head.scores == 1:
@@ -103,7 +130,10 @@ def _logits_and_probabilities(build: Builder, tensor: ir.Value, head: Head) -> t
 
 
 def _gates(
-    build: Builder, nodes: GateNodes, values: dict[str, ir.Value], run: list[tuple[Gate, GateLayout]]
+    build: Builder,
+    nodes: GateNodes,
+    values: dict[str, ir.Value],
+    run: list[tuple[Gate, GateLayout]],
 ) -> _GateOutputs:
     """Averages a run of layers of one width. Dense ones take as few nodes together as one does."""
     by_layer, by_position = [], []
@@ -113,27 +143,44 @@ def _gates(
         by_layer.append(build("Sub", 1.0, mean) if gate.flipped else mean)
         if layout.grid:
             mean = build("ReduceMean", activation, [-1], keepdims=1)
-            by_position += nodes.by_position(build("Sub", 1.0, mean) if gate.flipped else mean, layout, 1)
-    gates = build("Clip", _concat(build, by_layer), 0.0, 1.0)  # The CPU's sigmoid can give 1.0000001.
-    means = build("ReduceMean", build("Reshape", gates, [-1, len(run), layout.width]), [2], keepdims=0)
+            by_position += nodes.by_position(
+                build("Sub", 1.0, mean) if gate.flipped else mean, layout, 1
+            )
+    gates = build(
+        "Clip", _concat(build, by_layer), 0.0, 1.0
+    )  # The CPU's sigmoid can give 1.0000001.
+    means = build(
+        "ReduceMean", build("Reshape", gates, [-1, len(run), layout.width]), [2], keepdims=0
+    )
     return _GateOutputs(gates, means, by_position)
 
 
 def _fused_gates(
-    build: Builder, nodes: GateNodes, values: dict[str, ir.Value], stack: Stack, gate: Gate, layout: GateLayout
+    build: Builder,
+    nodes: GateNodes,
+    values: dict[str, ir.Value],
+    stack: Stack,
+    gate: Gate,
+    layout: GateLayout,
 ) -> _GateOutputs:
     """Fuses a stack, and averages its gates. `gate` and `layout` are its first layer's."""
 
     def by_row(output: ir.Value, columns: int) -> ir.Value:
         if (shape := gate.activation.shape) != stack.layers[0].x.shape:
-            leading = [-1 if axis == layout.batch_axis else size for axis, size in enumerate(shape[:-1])]
+            leading = [
+                -1 if axis == layout.batch_axis else size for axis, size in enumerate(shape[:-1])
+            ]
             output = build("Reshape", output, [*leading, columns])
         return nodes.by_row(output, layout)
 
     depth, (gates, means) = len(stack.layers), fuse_stack(build, values, stack)
     gates, means = by_row(gates, depth * layout.width), by_row(means, depth)
     by_position = nodes.by_position(means, layout, depth) if layout.grid else []
-    return _GateOutputs(nodes.mean_over_positions(gates, layout), nodes.mean_over_positions(means, layout), by_position)
+    return _GateOutputs(
+        nodes.mean_over_positions(gates, layout),
+        nodes.mean_over_positions(means, layout),
+        by_position,
+    )
 
 
 def _concat(build: Builder, parts: Sequence[ir.Value]) -> ir.Value:

@@ -7,7 +7,9 @@ from ..trace.dataflow import ARITHMETIC, LAYOUT_OPS, Value
 from .builder import Builder
 
 
-def simplify_blends(build: Builder, values: dict[str, ir.Value], layers: list[HighwayLayer]) -> None:
+def simplify_blends(
+    build: Builder, values: dict[str, ir.Value], layers: list[HighwayLayer]
+) -> None:
     """Rewrites the blends of coupled layers, and keeps `values` up to date.
 
     The new nodes take the old blend's place, so that layers that stand side by side keep their order.

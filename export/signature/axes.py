@@ -36,13 +36,25 @@ def join_shared_axes(program: Program, inputs: InputDescription) -> InputDescrip
     while pending:
         axis = pending.pop(0)
         taken = {member for other in (axis, *pending, *joined) for member in other.members}
-        loose = [(n.name, at) for n in inputs.inputs for at in range(1, len(n.shape) + 1) if (n.name, at) not in taken]
+        loose = [
+            (n.name, at)
+            for n in inputs.inputs
+            for at in range(1, len(n.shape) + 1)
+            if (n.name, at) not in taken
+        ]
         others = [*pending, *(make_axis(inputs, [member], []) for member in loose)]
         others = [other for other in others if other.usual_length == axis.usual_length]
-        for partners in islice(chain.from_iterable(combinations(others, n) for n in range(9)), MAX_JOINS_TRIED):
+        for partners in islice(
+            chain.from_iterable(combinations(others, n) for n in range(9)), MAX_JOINS_TRIED
+        ):
             parts = (axis, *partners)
-            both = make_axis(inputs, [m for a in parts for m in a.members], [n for a in parts for n in a.lengths])
-            tried = (try_scores(program.scores, maker.resized(trial, {both: n})) for n in _nearby_lengths(axis))
+            both = make_axis(
+                inputs, [m for a in parts for m in a.members], [n for a in parts for n in a.lengths]
+            )
+            tried = (
+                try_scores(program.scores, maker.resized(trial, {both: n}))
+                for n in _nearby_lengths(axis)
+            )
             if any(not isinstance(result, Exception) for result in tried):
                 axis, pending = both, [other for other in pending if other not in partners]
                 break
@@ -55,39 +67,62 @@ def make_variable(
 ) -> InputDescription:
     """Finds the shortest and longest lengths that the model takes along an axis, or says why it takes only one."""
     if min_length and min_length >= max_length:
-        raise InputError(f"--min-length is {min_length}; it must be under --max-length, which is {max_length}")
+        raise InputError(
+            f"--min-length is {min_length}; it must be under --max-length, which is {max_length}"
+        )
     inputs = _with_position_inputs(source.rounded, inputs, index)
     axis, maker, trial = inputs.axes[index], RowMaker(inputs), trial_rows(inputs)
     program, name, usual = source.rounded, inputs.describe_axis(axis), axis.usual_length
-    earlier = {other: min(other.usual_length, max(other.min_length, 4)) for other in inputs.signature.variable_axes}
+    earlier = {
+        other: min(other.usual_length, max(other.min_length, 4))
+        for other in inputs.signature.variable_axes
+    }
 
     def rows_of(length: int) -> Batch:
         return maker.resized(trial, earlier | {axis: length})
 
     expected = program.scores(trial).shape
-    nearby = {length: try_scores(program.scores, rows_of(length)) for length in _nearby_lengths(axis)}
-    if not (ran := {n: result for n, result in nearby.items() if not isinstance(result, Exception)}):
+    nearby = {
+        length: try_scores(program.scores, rows_of(length)) for length in _nearby_lengths(axis)
+    }
+    if not (
+        ran := {n: result for n, result in nearby.items() if not isinstance(result, Exception)}
+    ):
         error = next(result for result in nearby.values() if isinstance(result, Exception))
         fix = "If an input holds the lengths, name it with --lengths"
         fix += "; if the file was traced at one length, export from the module" * bool(source.file)
-        raise InputError(f"{name} cannot be variable, since only a length of {usual} works: {first_line(error)}. {fix}")
+        raise InputError(
+            f"{name} cannot be variable, since only a length of {usual} works: {first_line(error)}. {fix}"
+        )
     if any(result.shape != expected for result in ran.values()):
         raise InputError(f"the model's output grows with the length of {name}. {PER_POSITION}")
-    check_no_loop_over_positions(program, [rows_of(length) for length in sorted([usual, *ran])], name)
+    check_no_loop_over_positions(
+        program, [rows_of(length) for length in sorted([usual, *ran])], name
+    )
 
     def runs(program: Program, length: int) -> bool:
         result = try_scores(program.scores, rows_of(length))
         return not isinstance(result, Exception) and result.shape == expected
 
     # onnxruntime pools a row that is shorter than the kernel, where the standard and PyTorch have no answer.
-    shortest = _furthest(lambda length: runs(program, length) and runs(source.exact, length), usual, 1)
+    shortest = _furthest(
+        lambda length: runs(program, length) and runs(source.exact, length), usual, 1
+    )
     shortest = max([shortest, *(max(each.least, 0) + each.gap for each in axis.positions)])
     if shortest >= max_length:
-        raise InputError(f"--max-length is {max_length}, and the model needs at least {shortest} along {name}")
-    if (longest := _furthest(partial(runs, program), min(usual, max_length), max_length)) < max_length:
-        inputs = inputs.with_warning(f"the model runs on lengths up to {longest} along {name}, so that is the limit")
+        raise InputError(
+            f"--max-length is {max_length}, and the model needs at least {shortest} along {name}"
+        )
+    if (
+        longest := _furthest(partial(runs, program), min(usual, max_length), max_length)
+    ) < max_length:
+        inputs = inputs.with_warning(
+            f"the model runs on lengths up to {longest} along {name}, so that is the limit"
+        )
     if min_length and not shortest <= min_length < longest:
-        raise InputError(f"--min-length is {min_length}, and the model takes {shortest} to {longest} along {name}")
+        raise InputError(
+            f"--min-length is {min_length}, and the model takes {shortest} to {longest} along {name}"
+        )
     shortest = min_length or shortest
     fitting = min(max(usual, shortest), longest)
     inputs = inputs.with_axis(index, min_length=shortest, max_length=longest, usual_length=fitting)
@@ -96,7 +131,9 @@ def make_variable(
     return replace(inputs, rows=maker.resized(inputs.rows, {axis: fitting}, padded=True))
 
 
-def _with_position_inputs(program: Program, inputs: InputDescription, index: int) -> InputDescription:
+def _with_position_inputs(
+    program: Program, inputs: InputDescription, index: int
+) -> InputDescription:
     def runs(rows: Batch) -> bool:
         return not isinstance(try_scores(program.scores, rows), Exception)
 
@@ -104,7 +141,9 @@ def _with_position_inputs(program: Program, inputs: InputDescription, index: int
     return inputs.with_axis(index, positions=tuple(positions))
 
 
-def check_later_positions_count(program: Program, inputs: InputDescription, axis: SequenceAxis) -> None:
+def check_later_positions_count(
+    program: Program, inputs: InputDescription, axis: SequenceAxis
+) -> None:
     """Refuses a graph that was traced at one length, and ignores whatever follows it."""
     length = min(axis.min_length + MAX_SKIPPED_POSITIONS, axis.max_length)
     first = min(axis.min_length + 1, length - 1)
@@ -133,12 +172,18 @@ def needs_trimming(
     full = maker.resized(trial_rows(inputs), {other: other.usual_length for other in inputs.axes})
     short = maker.resized(full, {axis: axis.usual_length - max(1, axis.usual_length // 3)})
     padded = maker.extended(short, axis, axis.usual_length)
-    alone, mixed = (try_scores(program.scores, rows) for rows in (padded, Batch.concatenate([padded, full])))
-    if isinstance(mixed, Exception) or isinstance(unpadded := try_scores(program.scores, short), Exception):
+    alone, mixed = (
+        try_scores(program.scores, rows) for rows in (padded, Batch.concatenate([padded, full]))
+    )
+    if isinstance(mixed, Exception) or isinstance(
+        unpadded := try_scores(program.scores, short), Exception
+    ):
         return False
     if not same_scores(alone, mixed[: len(padded)]):
         return True
-    shapes = [[v.shape for v in program.trace(rows).values if v.op in GATE_OPS] for rows in (padded, full)]
+    shapes = [
+        [v.shape for v in program.trace(rows).values if v.op in GATE_OPS] for rows in (padded, full)
+    ]
     return shapes[0] != shapes[1] or not (
         same_scores(alone, unpadded) or same_scores(alone, try_scores(as_written, padded))
     )

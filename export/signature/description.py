@@ -34,7 +34,9 @@ class InputDescription:
         found = {}
         for each in self.inputs:
             rows, is_variable = self.rows.arrays[each.name], VARIABLE in each.shape
-            is_sequence = (each.is_all_ids and each.shape) or (is_variable and not np.isin(rows, (0, 1)).all())
+            is_sequence = (each.is_all_ids and each.shape) or (
+                is_variable and not np.isin(rows, (0, 1)).all()
+            )
             if is_sequence and each.role == "values" and each.pad_id is None:
                 along = 1 + each.shape.index(VARIABLE) if is_variable else 1
                 pad_id = as_pad_id(find_filler(rows, along, are_ids=each.is_all_ids))
@@ -48,7 +50,12 @@ class InputDescription:
         return f"{next(each.parameter for each in self.inputs if each.name == name)}:{at}"
 
     def with_input(self, name: str, **changes: Any) -> Self:
-        return replace(self, inputs=tuple(n.model_copy(update=changes) if n.name == name else n for n in self.inputs))
+        return replace(
+            self,
+            inputs=tuple(
+                n.model_copy(update=changes) if n.name == name else n for n in self.inputs
+            ),
+        )
 
     def with_axis(self, index: int, **changes: Any) -> Self:
         """Changes an axis, and the shapes of the inputs that have it."""
@@ -57,7 +64,9 @@ class InputDescription:
         for name, at in axis.members if axis.is_variable else ():
             shape = changed.signature.specs[name].shape
             # A short row need have no large value.
-            changed = changed.with_input(name, shape=(*shape[: at - 1], VARIABLE, *shape[at:]), least_peak=0.0)
+            changed = changed.with_input(
+                name, shape=(*shape[: at - 1], VARIABLE, *shape[at:]), least_peak=0.0
+            )
         return changed
 
     def with_warning(self, warning: str) -> Self:

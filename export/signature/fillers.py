@@ -38,8 +38,13 @@ def _pads(is_value: Array, are_ids: bool) -> bool:
     if runs.sum() - markers <= TIMES_CHANCE * len(runs) * elsewhere.mean():
         return False
     varies = runs.min() < runs.max()
-    is_border = (is_value[:, -1] & ~is_in_run[:, -1]).mean() > COMMON_SHARE  # As an image has on both sides.
+    is_border = (
+        is_value[:, -1] & ~is_in_run[:, -1]
+    ).mean() > COMMON_SHARE  # As an image has on both sides.
     if not are_ids and (is_border or not varies):
         return False
     is_common = (runs > 1).mean() > COMMON_SHARE
-    return bool(is_common or (varies and runs.sum() >= MIN_POSITIONS and (runs.max() > 1 or not elsewhere.any())))
+    return bool(
+        is_common
+        or (varies and runs.sum() >= MIN_POSITIONS and (runs.max() > 1 or not elsewhere.any()))
+    )

@@ -35,12 +35,16 @@ from .text import check_pad_ids_agree, with_text_encoding
 
 def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
     """Finds all but whether padding changes the answer, which needs the gates too."""
-    inputs = InputDescription(source.rows, tuple(_from_data(source, name) for name in source.rows.arrays))
+    inputs = InputDescription(
+        source.rows, tuple(_from_data(source, name) for name in source.rows.arrays)
+    )
     if not source.file:
         check_no_loop_over_rows(source.rounded, trial_rows(inputs))
     pad_ids = embedding_pad_ids(source.rounded.trace(trial_rows(inputs)))
     check_pad_ids_agree(source, options, pad_ids)
-    inputs = find_padding(source.exact, inputs, options := options.with_defaults(source.implied), pad_ids)
+    inputs = find_padding(
+        source.exact, inputs, options := options.with_defaults(source.implied), pad_ids
+    )
     inputs = join_shared_axes(source.rounded, inputs)
     named = variable_members(inputs, options)
     for index in range(len(inputs.axes)):
@@ -48,16 +52,22 @@ def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
         if trimmed:
             axis = inputs.axes[index]
             unpadded = RowMaker(inputs).resized(inputs.rows, {axis: axis.usual_length})
-            inputs = replace(inputs.with_axis(index, batching="trimmed"), rows=unpadded).with_warning(
+            inputs = replace(
+                inputs.with_axis(index, batching="trimmed"), rows=unpadded
+            ).with_warning(
                 f"the model cuts a batch to its longest row, so each row runs without its padding along "
                 f"{inputs.describe_axis(axis)}"
             )
         if trimmed or set(inputs.axes[index].members).intersection(named):
             if source.file:
                 source.file.refuse_fixed_axis(inputs.axes[index], inputs.rows)
-            inputs = make_variable(source, inputs, index, options.min_length, options.max_length or DEFAULT_MAX_LENGTH)
+            inputs = make_variable(
+                source, inputs, index, options.min_length, options.max_length or DEFAULT_MAX_LENGTH
+            )
     if options.min_length and not inputs.signature.variable_axes:
-        raise InputError("--min-length is for an axis that --variable names, and the model has none")
+        raise InputError(
+            "--min-length is for an axis that --variable names, and the model has none"
+        )
     for spec in inputs.signature.inputs:
         if spec.role == "values" and spec.dtype != "bool":
             ids = find_id_ranges(source.rounded, spec, inputs.rows, trial_rows(inputs))
@@ -67,14 +77,20 @@ def describe_inputs(source: Source, options: InputOptions) -> InputDescription:
         check_later_positions_count(source.exact, inputs, axis)
     _check_unpacking(source, inputs)
     if isinstance(source.encoding, TextEncoding):
-        return with_text_encoding(source, inputs, source.encoding, has_limit=options.max_length is not None)
+        return with_text_encoding(
+            source, inputs, source.encoding, has_limit=options.max_length is not None
+        )
     if not _keeps_encoding(first := inputs.inputs[0], inputs):
         return inputs.with_input(first.name, encoding=TensorEncoding())
     if isinstance(first.encoding, TableEncoding) and not source.is_checkpoint:
-        table = _as_model_takes(first.encoding, integers=first.dtype != "float32", impute=options.impute)
+        table = _as_model_takes(
+            first.encoding, integers=first.dtype != "float32", impute=options.impute
+        )
         return inputs.with_input(first.name, encoding=table)
     if isinstance(first.encoding, ImageEncoding):
-        return inputs.with_input(first.name, framing=measure_framing(first.encoding, inputs.rows.arrays[first.name]))
+        return inputs.with_input(
+            first.name, framing=measure_framing(first.encoding, inputs.rows.arrays[first.name])
+        )
     return inputs
 
 
@@ -87,14 +103,18 @@ def _from_data(source: Source, name: str) -> Input:
             "parameter": source.parameters[name],
             "dtype": rows.dtype.name,
             "shape": rows.shape[1:],
-            "encoding": TensorEncoding() if isinstance(source.encoding, TextEncoding) else source.encoding,
+            "encoding": TensorEncoding()
+            if isinstance(source.encoding, TextEncoding)
+            else source.encoding,
         }
         | _scale_of(rows)
     )
 
 
 def _scale_of(rows: Array, is_variable: bool = False) -> dict[str, object]:
-    least_peak = 0 if is_variable else np.abs(rows.reshape(len(rows), -1), dtype=np.float64).max(1).min()
+    least_peak = (
+        0 if is_variable else np.abs(rows.reshape(len(rows), -1), dtype=np.float64).max(1).min()
+    )
     return {"usual_range": (float(rows.min()), float(rows.max())), "least_peak": float(least_peak)}
 
 
@@ -114,7 +134,9 @@ def _imputing_commonest_ids(table: TableEncoding, spec: InputSpec, rows: Array) 
     is_embedded = np.broadcast_to(spec.limits.is_id & spec.limits.whole, rows.shape[1:]).ravel()
     cells = rows.reshape(len(rows), -1)
     columns = tuple(
-        column.model_copy(update={"median": float(mode(cells[:, at]))}) if is_embedded[at] else column
+        column.model_copy(update={"median": float(mode(cells[:, at]))})
+        if is_embedded[at]
+        else column
         for at, column in enumerate(table.columns)
     )
     return table.model_copy(update={"columns": columns})
@@ -153,7 +175,10 @@ def _check_unpacking(source: Source, inputs: InputDescription) -> None:
     for row in range(min(8, len(inputs.rows))):
         twice = inputs.rows[np.array([row, row])]
         written = try_scores(source.scores_as_written, twice)
-        if not (isinstance(written, Exception) or same_scores(written, try_scores(source.exact.scores, twice))):
+        if not (
+            isinstance(written, Exception)
+            or same_scores(written, try_scores(source.exact.scores, twice))
+        ):
             raise InputError(
                 "the model unpacks its rows to the length of the longest, so a padded row's answer depends on its "
                 "batch. Say how its padding is known, with --pad-id, --mask or --lengths"

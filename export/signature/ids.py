@@ -27,7 +27,9 @@ def embedding_pad_ids(trace: Trace) -> dict[str, set[int]]:
     return found
 
 
-def find_id_ranges(program: Program, spec: InputSpec, real: Batch, trial: Batch) -> tuple[IdRange, ...]:
+def find_id_ranges(
+    program: Program, spec: InputSpec, real: Batch, trial: Batch
+) -> tuple[IdRange, ...]:
     """Sets each column of the `trial` rows to other values, and watches the indices that reach each table.
 
     This sees through slices, casts and offsets. A model that hashes or clamps its ids takes any value that its
@@ -35,7 +37,9 @@ def find_id_ranges(program: Program, spec: InputSpec, real: Batch, trial: Batch)
     """
     trace = program.trace(trial)
     source = trace.inputs.get(spec.name)
-    lookups = [value for value in trace.values if value.op is Op.LOOKUP and source and source.feeds(value)]
+    lookups = [
+        value for value in trace.values if value.op is Op.LOOKUP and source and source.feeds(value)
+    ]
     if not lookups:
         return ()
 
@@ -47,7 +51,10 @@ def find_id_ranges(program: Program, spec: InputSpec, real: Batch, trial: Batch)
             indices = indices_of(rows)
         except InputError:  # An earlier lookup refused them.
             return False
-        return all(((own := indices[n.inputs[1]]) >= 0).all() and (own < n.table_size).all() for n in lookups)
+        return all(
+            ((own := indices[n.inputs[1]]) >= 0).all() and (own < n.table_size).all()
+            for n in lookups
+        )
 
     def with_value(columns: Array, value: float) -> Batch:
         changed = np.where(columns, value, trial.arrays[spec.name]).astype(spec.dtype)
@@ -62,12 +69,20 @@ def find_id_ranges(program: Program, spec: InputSpec, real: Batch, trial: Batch)
         return any((one[indices] != other[indices]).any() for indices in one)
 
     if not in_range(trial):
-        raise InputError(f'the data has a value in "{spec.name}" that is below 0 or past the end of its embedding')
-    extremes = (-MAX_FLOAT_ID, MAX_FLOAT_ID) if spec.dtype == "float32" else (spec.limits.low, spec.limits.high)
+        raise InputError(
+            f'the data has a value in "{spec.name}" that is below 0 or past the end of its embedding'
+        )
+    extremes = (
+        (-MAX_FLOAT_ID, MAX_FLOAT_ID)
+        if spec.dtype == "float32"
+        else (spec.limits.low, spec.limits.high)
+    )
     limits, count = (float(extremes[0]), float(extremes[1])), math.prod(spec.column_shape)
     may_be_rounded = spec.dtype == "float32" and np.abs(real.arrays[spec.name]).max() < MAX_FLOAT_ID
     every_column = np.array(True)
-    if all(takes(every_column, limit) for limit in limits) and not (may_be_rounded and hashes(every_column)):
+    if all(takes(every_column, limit) for limit in limits) and not (
+        may_be_rounded and hashes(every_column)
+    ):
         return ()
     treated_alike = all(_whole_input(lookup) == spec.name for lookup in lookups)
     columns_of: dict[tuple[Bounds, bool], list[int]] = defaultdict(list)
@@ -76,12 +91,18 @@ def find_id_ranges(program: Program, spec: InputSpec, real: Batch, trial: Batch)
         chosen = (np.arange(count) == column).reshape(spec.column_shape) | treated_alike
         values = (array := real.arrays[spec.name])[np.broadcast_to(chosen, array.shape)]
         whole = not (values.astype(np.float64) % 1).any()
-        bounds = _bounds(lambda value, chosen=chosen: takes(chosen, value), float(values[0]), limits, bounds, whole)  # type: ignore[misc]
+        bounds = _bounds(
+            lambda value, chosen=chosen: takes(chosen, value),
+            float(values[0]),
+            limits,
+            bounds,
+            whole,
+        )  # type: ignore[misc]
         if bounds != limits:
             # Where columns share a table by offsets, one of them would take the ids of the column before it.
-            columns_of[(max(bounds[0], 0) if whole and values.min() >= 0 else bounds[0], bounds[1]), whole].append(
-                column
-            )
+            columns_of[
+                (max(bounds[0], 0) if whole and values.min() >= 0 else bounds[0], bounds[1]), whole
+            ].append(column)
         elif may_be_rounded and hashes(chosen):
             columns_of[(1 - MAX_FLOAT_ID, MAX_FLOAT_ID - 1), False].append(column)
     return tuple(
@@ -95,16 +116,25 @@ def find_id_ranges(program: Program, spec: InputSpec, real: Batch, trial: Batch)
     )
 
 
-def _bounds(takes: Callable[[float], bool], start: float, limits: Bounds, guess: Bounds, whole: bool) -> Bounds:
+def _bounds(
+    takes: Callable[[float], bool], start: float, limits: Bounds, guess: Bounds, whole: bool
+) -> Bounds:
     """Bisects outwards from a value that is taken. `guess` is tried first, since columns are often alike."""
 
     def edge(limit: float, guessed: float) -> float:
         if takes(limit):
             return limit
-        if whole and guessed != limit and takes(guessed) and not takes(guessed + math.copysign(1, limit - start)):
+        if (
+            whole
+            and guessed != limit
+            and takes(guessed)
+            and not takes(guessed + math.copysign(1, limit - start))
+        ):
             return guessed
         good, bad = start, limit
-        while (middle := (good + bad) // 2 if whole else float(np.float32((good + bad) / 2))) not in (good, bad):
+        while (
+            middle := (good + bad) // 2 if whole else float(np.float32((good + bad) / 2))
+        ) not in (good, bad):
             good, bad = (middle, bad) if takes(middle) else (good, middle)
         return good
 

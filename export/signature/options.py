@@ -47,7 +47,10 @@ class InputOptions:
         if min_length is not None and min_length < 1:
             raise InputError(f"--min-length is {min_length}; it must be at least 1")
         return cls(
-            variable=tuple(_named_number(text, "--variable", "NAME:AXIS, as in ids:1") for text in _texts(variable)),
+            variable=tuple(
+                _named_number(text, "--variable", "NAME:AXIS, as in ids:1")
+                for text in _texts(variable)
+            ),
             min_length=min_length,
             max_length=max_length,
             pad_ids=tuple(map(_named_pad_id, _texts(pad_id))),
@@ -74,9 +77,13 @@ class InputOptions:
         variable = [axis for axis in manifest.axes if axis.is_variable]
         padded = [each for each in manifest.inputs if each.pad_id is not None or each.unpadded]
         return cls(
-            variable=tuple((parameters[name], at) for axis in variable for name, at in axis.members),
+            variable=tuple(
+                (parameters[name], at) for axis in variable for name, at in axis.members
+            ),
             max_length=max((axis.max_length for axis in variable), default=None),
-            pad_ids=tuple((each.parameter, each.pad_id) for each in padded if each.role == "values"),
+            pad_ids=tuple(
+                (each.parameter, each.pad_id) for each in padded if each.role == "values"
+            ),
             masks=tuple(each.parameter for each in manifest.inputs if each.role == "mask"),
             lengths=tuple(each.parameter for each in manifest.inputs if each.role == "lengths"),
             output=output,
@@ -90,7 +97,9 @@ def input_name(given: str, names: Mapping[str, str], flag: str) -> str:
     if len(names) == 1 and given in ("", "x", INPUT):
         return INPUT
     named = f"names {quoted(given)}" if given else "names no input"
-    raise InputError(f"{flag} {named}; the model's inputs in the data are {listed(list(names), 20)}")
+    raise InputError(
+        f"{flag} {named}; the model's inputs in the data are {listed(list(names), 20)}"
+    )
 
 
 def _names(given: Names) -> tuple[str, ...]:
@@ -105,7 +114,9 @@ def _texts(given: Numbers) -> list[str]:
 
 
 def _texts_of(given: int | str | Sequence[int | str]) -> list[str]:
-    return list(map(str, given if isinstance(given, Sequence) and not isinstance(given, str) else [given]))
+    return list(
+        map(str, given if isinstance(given, Sequence) and not isinstance(given, str) else [given])
+    )
 
 
 def _named_number(text: str, flag: str, form: str) -> tuple[str, int]:

@@ -34,7 +34,10 @@ class Reading(NamedTuple):
 
 
 def find_padding(
-    program: Program, inputs: InputDescription, options: InputOptions, pad_ids: Mapping[str, set[int]]
+    program: Program,
+    inputs: InputDescription,
+    options: InputOptions,
+    pad_ids: Mapping[str, set[int]],
 ) -> InputDescription:
     """Returns the inputs with their roles and pad ids, and a fixed axis wherever one is padded or named as variable.
 
@@ -52,13 +55,20 @@ def find_padding(
 
     variable = variable_members(inputs, options)
     padded = [
-        (n.name, at) for n in inputs.inputs if n.pad_id is not None for at, size in enumerate(n.shape, 1) if size > 1
+        (n.name, at)
+        for n in inputs.inputs
+        if n.pad_id is not None
+        for at, size in enumerate(n.shape, 1)
+        if size > 1
     ]
     groups = [[member] for member in dict.fromkeys([*variable, *padded])]
     lengths_of: dict[str, Member] = {}
     for name in sorted(markers, key=list(names.values()).index):
         reading = _best_reading(program, inputs, name, variable)
-        inputs = replace(inputs.with_input(name, pad_id=reading.pad_id), owners=inputs.owners | {name: reading.owner})
+        inputs = replace(
+            inputs.with_input(name, pad_id=reading.pad_id),
+            owners=inputs.owners | {name: reading.owner},
+        )
         if reading.pad_id:
             inputs = inputs.with_warning(
                 f'"{name}" was taken to be true at the padding, and false at the real positions'
@@ -67,12 +77,24 @@ def find_padding(
             _check_leading_padding(inputs, name, reading)
             lengths_of[name] = (reading.owner, reading.owner_axes[0])
         for index, at in enumerate(reading.owner_axes):
-            joined = [(reading.owner, at), *[(name, own) for own in reading.own_axes[index : index + 1]]]
+            joined = [
+                (reading.owner, at),
+                *[(name, own) for own in reading.own_axes[index : index + 1]],
+            ]
             joined += [member for group in groups if set(group) & set(joined) for member in group]
-            groups = [*(group for group in groups if not set(group) & set(joined)), list(dict.fromkeys(joined))]
-    axes = [make_axis(inputs, group, [n for n, member in lengths_of.items() if member in group]) for group in groups]
+            groups = [
+                *(group for group in groups if not set(group) & set(joined)),
+                list(dict.fromkeys(joined)),
+            ]
+    axes = [
+        make_axis(inputs, group, [n for n, member in lengths_of.items() if member in group])
+        for group in groups
+    ]
     order = list(names.values())
-    return replace(inputs, axes=tuple(sorted(axes, key=lambda a: (order.index(a.members[0][0]), a.members[0][1]))))
+    return replace(
+        inputs,
+        axes=tuple(sorted(axes, key=lambda a: (order.index(a.members[0][0]), a.members[0][1]))),
+    )
 
 
 def variable_members(inputs: InputDescription, options: InputOptions) -> list[Member]:
@@ -94,7 +116,9 @@ def make_axis(inputs: InputDescription, members: list[Member], lengths: list[str
     Lengths count from a row's start, so they are passed over where the padding comes first.
     """
     specs, arrays = inputs.signature.specs, inputs.rows.arrays
-    members = sorted(members, key=lambda m: (specs[m[0]].role != "values", list(specs).index(m[0]), m[1]))
+    members = sorted(
+        members, key=lambda m: (specs[m[0]].role != "values", list(specs).index(m[0]), m[1])
+    )
     padded = list(dict.fromkeys(name for name, _ in members if specs[name].pad_id is not None))
     size = arrays[members[0][0]].shape[members[0][1]]
     axis = SequenceAxis(
@@ -121,10 +145,16 @@ def make_axis(inputs: InputDescription, members: list[Member], lengths: list[str
 def _check_leading_padding(inputs: InputDescription, lengths: str, reading: Reading) -> None:
     """Refuses rows whose padding comes first, unless something other than their lengths tells it."""
     owner, specs = inputs.rows.arrays[reading.owner], inputs.signature.specs
-    if specs[reading.owner].pad_id is not None or any(spec.role == "mask" for spec in specs.values()):
+    if specs[reading.owner].pad_id is not None or any(
+        spec.role == "mask" for spec in specs.values()
+    ):
         return
     from_end = reading._replace(real=reading.real[:, ::-1])
-    if not reading.real.all() and padding_is_uniform(owner, from_end) and not padding_is_uniform(owner, reading):
+    if (
+        not reading.real.all()
+        and padding_is_uniform(owner, from_end)
+        and not padding_is_uniform(owner, reading)
+    ):
         raise InputError(
             f'the rows of "{reading.owner}" are padded at the start, and "{lengths}" can tell only padding at the end; '
             "pass --pad-id too"
@@ -140,7 +170,9 @@ def _pad_ids(
     sequences = [each for each in inputs.inputs if each.role == "values" and each.shape]
     ids = [each.name for each in sequences if each.dtype.startswith(("int", "uint"))]
     chosen: dict[str, int | None] = {
-        each.name: min(embeddings[each.name]) for each in sequences if len(embeddings.get(each.name, ())) == 1
+        each.name: min(embeddings[each.name])
+        for each in sequences
+        if len(embeddings.get(each.name, ())) == 1
     }
     # One with no name goes first, so that a named one overrides it.
     for given, pad_id in sorted(options.pad_ids, key=lambda pair: pair[0]):
@@ -152,12 +184,16 @@ def _pad_ids(
     return chosen
 
 
-def _best_reading(program: Program, inputs: InputDescription, name: str, variable: list[Member]) -> Reading:
+def _best_reading(
+    program: Program, inputs: InputDescription, name: str, variable: list[Member]
+) -> Reading:
     """Chooses the input that a mask or lengths belong to, and for a mask, whether 1 is real or padding."""
     possible = list(readings(inputs, name))
     if not possible:
         wanted = (
-            "axes of its sizes" if inputs.signature.specs[name].role == "mask" else "an axis as long as its largest"
+            "axes of its sizes"
+            if inputs.signature.specs[name].role == "mask"
+            else "an axis as long as its largest"
         )
         raise InputError(f'"{name}" tells the padding of no other input, since none has {wanted}')
 
@@ -167,7 +203,8 @@ def _best_reading(program: Program, inputs: InputDescription, name: str, variabl
             len(possible) > 1 and hides_positions(program, inputs, name, reading),
             reading.real.reshape(len(reading.real), -1).any(1).mean(),
             (reading.owner, reading.owner_axes[0]) in variable,
-            SequenceMatcher(None, name, reading.owner).find_longest_match().size >= min(3, len(reading.owner)),
+            SequenceMatcher(None, name, reading.owner).find_longest_match().size
+            >= min(3, len(reading.owner)),
             reading.owner not in inputs.owners.values(),
             bool(reading.pad_id) == ("pad" in name.lower()),
         )
@@ -180,29 +217,45 @@ def readings(inputs: InputDescription, name: str) -> Iterator[Reading]:
     marker, is_mask = inputs.rows.arrays[name], inputs.signature.specs[name].role == "mask"
     own_axes = tuple(at for at, size in enumerate(marker.shape) if at and size > 1)
     if is_mask and not (own_axes and np.isin(marker, (0, 1)).all()):
-        raise InputError(f'--mask names "{name}", which must have a 0 or a 1 for each position of a row')
+        raise InputError(
+            f'--mask names "{name}", which must have a 0 or a 1 for each position of a row'
+        )
     if not is_mask and (own_axes or marker.dtype == bool or (marker % 1).any() or marker.min() < 1):
-        raise InputError(f'--lengths names "{name}", which must have one whole number of at least 1 for each row')
+        raise InputError(
+            f'--lengths names "{name}", which must have one whole number of at least 1 for each row'
+        )
     sizes = [marker.shape[at] for at in own_axes]
     for owner in (each for each in inputs.inputs if each.role == "values"):
         shape = inputs.rows.arrays[owner.name].shape
         for axes in combinations(range(1, len(shape)), max(len(sizes), 1)):
             if is_mask and [shape[at] for at in axes] == sizes:
                 for pad_id in (0, 1):
-                    yield Reading(owner.name, axes, own_axes, marker.reshape(-1, *sizes) != pad_id, pad_id)
+                    yield Reading(
+                        owner.name, axes, own_axes, marker.reshape(-1, *sizes) != pad_id, pad_id
+                    )
             elif not is_mask and shape[axes[0]] >= marker.max():
-                yield Reading(owner.name, axes, (), np.arange(shape[axes[0]]) < marker.reshape(-1, 1), None)
+                yield Reading(
+                    owner.name, axes, (), np.arange(shape[axes[0]]) < marker.reshape(-1, 1), None
+                )
 
 
 def padding_is_uniform(owner: Array, reading: Reading) -> bool:
     """Returns whether what a reading takes for padding holds one value throughout, which few real positions hold."""
-    by_position = np.moveaxis(owner, reading.owner_axes, range(1, reading.real.ndim)).reshape(*reading.real.shape, -1)
+    by_position = np.moveaxis(owner, reading.owner_axes, range(1, reading.real.ndim)).reshape(
+        *reading.real.shape, -1
+    )
     padding = by_position[~reading.real]
     is_filler = (by_position == (padding.flat[0] if padding.size else 0)).all(-1)
-    return bool(is_filler[~reading.real].all() and reading.real.any() and is_filler[reading.real].mean() < 0.1)
+    return bool(
+        is_filler[~reading.real].all()
+        and reading.real.any()
+        and is_filler[reading.real].mean() < 0.1
+    )
 
 
-def hides_positions(program: Program, inputs: InputDescription, marker: str, reading: Reading) -> bool:
+def hides_positions(
+    program: Program, inputs: InputDescription, marker: str, reading: Reading
+) -> bool:
     """Returns whether the model's scores ignore the end of a row just when the marker says that it is padding."""
     maker = RowMaker(inputs)
     rows, others = (maker.synthetic(TRIAL_ROWS, padded=False).arrays for _ in range(2))
@@ -218,7 +271,9 @@ def hides_positions(program: Program, inputs: InputDescription, marker: str, rea
         else:
             marks = np.full_like(rows[marker], reading.pad_id)
             marks.swapaxes(0, reading.own_axes[0])[:real_length] = not reading.pad_id
-        one, other = (Batch(rows | {marker: marks, reading.owner: values}) for values in (owner, changed))
+        one, other = (
+            Batch(rows | {marker: marks, reading.owner: values}) for values in (owner, changed)
+        )
         return same_scores(try_scores(program.scores, one), try_scores(program.scores, other))
 
     return length > 1 and ignores_end(length // 2) and not ignores_end(length)

@@ -27,9 +27,16 @@ def position_inputs(
     for each in inputs.inputs:
         name = each.name
         values = inputs.rows.arrays[name]
-        if each.role != "values" or each.dtype == "bool" or (values % 1).any() or np.abs(values).max() > usual:
+        if (
+            each.role != "values"
+            or each.dtype == "bool"
+            or (values % 1).any()
+            or np.abs(values).max() > usual
+        ):
             continue
-        if usual + 1 > inputs.signature.specs[name].limits.high.min() or takes(name, usual + 1, usual):
+        if usual + 1 > inputs.signature.specs[name].limits.high.min() or takes(
+            name, usual + 1, usual
+        ):
             continue
         tried = range(usual, max(usual - MAX_GAP, int(values.max())) - 1, -1)
         largest = next((value for value in tried if takes(name, value, usual)), None)

@@ -19,8 +19,15 @@ Lengths = Mapping[SequenceAxis, int]
 
 class RowMaker:
     def __init__(self, inputs: InputDescription, random: np.random.Generator | None = None) -> None:
-        self._real, self._signature, self._random = inputs.rows, inputs.signature, random or np.random.default_rng(0)
-        for name, pad_id in inputs.apparent_pad_ids.items():  # A row of nothing else may have no answer.
+        self._real, self._signature, self._random = (
+            inputs.rows,
+            inputs.signature,
+            random or np.random.default_rng(0),
+        )
+        for (
+            name,
+            pad_id,
+        ) in inputs.apparent_pad_ids.items():  # A row of nothing else may have no answer.
             inputs = inputs.with_input(name, pad_id=pad_id)
         self._to_draw_from = inputs.signature
 
@@ -41,12 +48,23 @@ class RowMaker:
         """Returns the rows with padding added, as the engine adds it."""
         arrays = dict(rows.arrays)
         for name, at in axis.members:
-            shape = (*arrays[name].shape[:at], length - arrays[name].shape[at], *arrays[name].shape[at + 1 :])
-            arrays[name] = np.concatenate([arrays[name], np.full(shape, self._signature.specs[name].fill_value)], at)
+            shape = (
+                *arrays[name].shape[:at],
+                length - arrays[name].shape[at],
+                *arrays[name].shape[at + 1 :],
+            )
+            arrays[name] = np.concatenate(
+                [arrays[name], np.full(shape, self._signature.specs[name].fill_value)], at
+            )
         return Batch(arrays)
 
     def synthetic(
-        self, count: int, lengths: Lengths | None = None, *, padded: bool = True, uniform: bool = False
+        self,
+        count: int,
+        lengths: Lengths | None = None,
+        *,
+        padded: bool = True,
+        uniform: bool = False,
     ) -> Batch:
         """Returns valid rows whose values are drawn independently, so that none is a real record.
 
@@ -62,17 +80,30 @@ class RowMaker:
         for axis in self._signature.axes:
             if axis.markers and axis.batching != "trimmed":
                 size, in_data = axis.size(arrays), axis.real_lengths(self._real.arrays, specs)
-                shortest = min(size, axis.min_length if axis.is_variable else in_data[in_data > 0].min(initial=size))
+                shortest = min(
+                    size,
+                    axis.min_length if axis.is_variable else in_data[in_data > 0].min(initial=size),
+                )
                 drawn = self._random.integers(shortest, max(size, shortest + 1), len(rows))
-                arrays = axis.pad_from(arrays, specs, np.where(np.arange(len(rows)) % 2, drawn, size))
+                arrays = axis.pad_from(
+                    arrays, specs, np.where(np.arange(len(rows)) % 2, drawn, size)
+                )
         return Batch(arrays)
 
     def _draw(self, spec: InputSpec, shape: Shape, *, uniform: bool) -> Array:
         real = self._real.arrays[spec.name].astype(np.float64)
-        along = tuple(at for axis in self._signature.axes for name, at in axis.members if name == spec.name)
+        along = tuple(
+            at for axis in self._signature.axes for name, at in axis.members if name == spec.name
+        )
         low, high = real.min(), real.max()
-        if along and np.isin(real, (0, 1)).all() and (first := real.take(0, along[0])).min() == first.max():
-            return np.full(shape, first.max())  # A mask that was not named as one, which a random one might empty.
+        if (
+            along
+            and np.isin(real, (0, 1)).all()
+            and (first := real.take(0, along[0])).min() == first.max()
+        ):
+            return np.full(
+                shape, first.max()
+            )  # A mask that was not named as one, which a random one might empty.
         if uniform:
             return self._random.uniform(low, high, shape)
         # With only a few real rows, per-feature statistics would reveal them, so all features share one.

@@ -17,11 +17,15 @@ from .padding import Reading, hides_positions, padding_is_uniform, readings
 NAME_HINTS = {"mask": "mask", "lengths": "len"}
 
 
-def unnamed_padding(source: Source, inputs: InputDescription, read_by_gates: Collection[str]) -> Iterator[str]:
+def unnamed_padding(
+    source: Source, inputs: InputDescription, read_by_gates: Collection[str]
+) -> Iterator[str]:
     """Yields a message for each sign of it in the inputs that a layer with positions is computed from."""
     open_inputs = [each for each in inputs.inputs if each.role == "values" and not each.unpadded]
     told = set(inputs.owners.values())
-    sequences = [each for each in open_inputs if each.name in read_by_gates and each.name not in told]
+    sequences = [
+        each for each in open_inputs if each.name in read_by_gates and each.name not in told
+    ]
     for each in open_inputs if not inputs.signature.text else ():
         role = _marker_role(source.exact, inputs, each, [sequence.name for sequence in sequences])
         if role:
@@ -36,7 +40,9 @@ def unnamed_padding(source: Source, inputs: InputDescription, read_by_gates: Col
         pad_id = as_pad_id(filler)
         shown = "one frame" if len(filler) > 1 else f"{filler[0]:g}"
         fix = (
-            "pad them with one whole number, and name it with --pad-id" if pad_id is None else f"pass --pad-id {pad_id}"
+            "pad them with one whole number, and name it with --pad-id"
+            if pad_id is None
+            else f"pass --pad-id {pad_id}"
         )
         yield (
             f'the rows of "{each.parameter}" seem to be padded with {shown}, which the gates would count; {fix}. '
@@ -53,7 +59,11 @@ def _unnamed_filler(inputs: InputDescription, each: Input, rows: Array) -> Array
     ):
         return None
     marked = {
-        at for axis in inputs.axes if set(axis.markers) - {each.name} for name, at in axis.members if name == each.name
+        at
+        for axis in inputs.axes
+        if set(axis.markers) - {each.name}
+        for name, at in axis.members
+        if name == each.name
     }
     are_ids = each.is_all_ids or each.dtype in ("int32", "int64")
     for axis in set(range(1, rows.ndim)) - marked:
@@ -63,23 +73,31 @@ def _unnamed_filler(inputs: InputDescription, each: Input, rows: Array) -> Array
     return None
 
 
-def _marker_role(program: Program, inputs: InputDescription, each: Input, owners: Collection[str]) -> str | None:
+def _marker_role(
+    program: Program, inputs: InputDescription, each: Input, owners: Collection[str]
+) -> str | None:
     """Returns `mask` or `lengths` if the input's name, its values or the model's use of it says that it is one."""
     if each.ids:
         return None
     for role, hint in NAME_HINTS.items():
         try:
             possible = [
-                one for one in readings(inputs.with_input(each.name, role=role), each.name) if one.owner in owners
+                one
+                for one in readings(inputs.with_input(each.name, role=role), each.name)
+                if one.owner in owners
             ]
         except InputError:  # Its values rule the role out.
             continue
         for reading in possible:
-            pads_data = not reading.real.all() and padding_is_uniform(inputs.rows.arrays[reading.owner], reading)
+            pads_data = not reading.real.all() and padding_is_uniform(
+                inputs.rows.arrays[reading.owner], reading
+            )
             if pads_data:
                 return role
             is_named_so = hint in each.name.lower()
-            if _marks_one_end(reading) and (is_named_so or hides_positions(program, inputs, each.name, reading)):
+            if _marks_one_end(reading) and (
+                is_named_so or hides_positions(program, inputs, each.name, reading)
+            ):
                 return role
     return None
 

@@ -139,7 +139,9 @@ class Program(Protocol):
         """Returns the output, as the model gives it."""
         ...
 
-    def run(self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
+    def run(
+        self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]
+    ) -> dict[Value, Array]:
         """Returns the watched values, which come from a trace of rows of these shapes. It runs no further.
 
         A forced value is still computed, and watched as computed, but its consumers get the given array.

@@ -32,7 +32,11 @@ class Call:
         positional = []
         for parameter in declared:
             if parameter.kind is parameter.VAR_POSITIONAL:
-                positional += [named.pop(name) for name in list(named) if name not in [p.name for p in declared[1:]]]
+                positional += [
+                    named.pop(name)
+                    for name in list(named)
+                    if name not in [p.name for p in declared[1:]]
+                ]
             if parameter.name not in named or parameter.kind is parameter.KEYWORD_ONLY:
                 break
             positional.append(named.pop(parameter.name))
@@ -41,7 +45,9 @@ class Call:
         found = dict(_tensors([result] if isinstance(result, Tensor) else result, ("", "")))
         if self.output is None:
             return found
-        return dict([next((names, tensor) for names, tensor in found.items() if self.output in names)])
+        return dict(
+            [next((names, tensor) for names, tensor in found.items() if self.output in names)]
+        )
 
 
 def _tensors(value: Any, prefixes: tuple[str, str]) -> Iterator[tuple[OutputNames, Tensor]]:
@@ -51,7 +57,11 @@ def _tensors(value: Any, prefixes: tuple[str, str]) -> Iterator[tuple[OutputName
     elif isinstance(value, list | tuple):
         value = dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     elif not isinstance(value, Mapping):
-        value = {name: item for name, item in getattr(value, "__dict__", {}).items() if isinstance(item, Tensor)}
+        value = {
+            name: item
+            for name, item in getattr(value, "__dict__", {}).items()
+            if isinstance(item, Tensor)
+        }
     for index, (key, item) in enumerate(value.items()):
         names = (f"{prefixes[0]}{index}", f"{prefixes[1]}{key}")
         if isinstance(item, Tensor):
@@ -75,7 +85,9 @@ def _always_masking() -> contextlib.AbstractContextManager[object]:
     """Makes `transformers` apply a mask as it does in an export. Otherwise it tests the data, to skip one of all 1s."""
     masking = sys.modules.get("transformers.masking_utils")
     return (
-        mock.patch.object(masking, "is_tracing", lambda *_: True, create=True) if masking else contextlib.nullcontext()
+        mock.patch.object(masking, "is_tracing", lambda *_: True, create=True)
+        if masking
+        else contextlib.nullcontext()
     )
 
 

@@ -45,12 +45,20 @@ Runner = Callable[[dict[str, Array]], list[Any]]
 class OnnxProgram:
     """An ONNX graph as a Program. Its trace ends at the graph's first output, unless `all_outputs`."""
 
-    def __init__(self, model: onnx.ModelProto, device: Device, *, all_outputs: bool = False) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, device: Device, *, all_outputs: bool = False
+    ) -> None:
         self.model, self.device = model, device
         self.dtype: type[np.floating] = np.float32
-        self._traced_outputs = [output.name for output in model.graph.output][: None if all_outputs else 1]
+        self._traced_outputs = [output.name for output in model.graph.output][
+            : None if all_outputs else 1
+        ]
         weights = {weight.name for weight in model.graph.initializer}
-        self._inputs = {info.name: info.type.tensor_type for info in model.graph.input if info.name not in weights}
+        self._inputs = {
+            info.name: info.type.tensor_type
+            for info in model.graph.input
+            if info.name not in weights
+        }
         self._runners: dict[tuple[frozenset[str], frozenset[str]], tuple[list[str], Runner]] = {}
 
     def outputs(self, rows: Batch) -> dict[str, Array]:
@@ -62,7 +70,9 @@ class OnnxProgram:
 
     def tensors(self, rows: Batch) -> dict[str, Any]:
         """Returns every weight and every computed tensor, by name."""
-        weights = {weight.name: numpy_helper.to_array(weight) for weight in self.model.graph.initializer}
+        weights = {
+            weight.name: numpy_helper.to_array(weight) for weight in self.model.graph.initializer
+        }
         return weights | self._compute(
             rows, [name for node in self.model.graph.node for name in node.output if name], {}
         )
@@ -70,29 +80,50 @@ class OnnxProgram:
     def trace(self, rows: Batch) -> Trace:
         graph, tensors = self.model.graph, self.tensors(rows)
         values = {weight.name: constant(None, tuple(weight.dims)) for weight in graph.initializer}
-        values |= {name: Value(name, Op.INPUT, (), tensors[name].shape, depends_on_input=True) for name in self._inputs}
+        values |= {
+            name: Value(name, Op.INPUT, (), tensors[name].shape, depends_on_input=True)
+            for name in self._inputs
+        }
         for node in graph.node:
             for name in filter(None, node.output):
                 values[name] = _to_value(node, name, values, tensors)
-        outputs = {(str(index), name): values[name] for index, name in enumerate(self._traced_outputs)}
+        outputs = {
+            (str(index), name): values[name] for index, name in enumerate(self._traced_outputs)
+        }
         return Trace(list(values.values()), dict(outputs.items()))
 
-    def run(self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
+    def run(
+        self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]
+    ) -> dict[Value, Array]:
         forced = {value.key: array.reshape(value.shape) for value, array in force.items()}
         computed = self._compute(rows, [value.key for value in watch], forced)
         return {value: computed[value.key] for value in watch}
 
-    def _compute(self, rows: Batch, watch: Collection[str], force: dict[str, Array]) -> dict[str, Any]:
-        inputs = {name: _as_declared(rows.arrays[name], declared) for name, declared in self._inputs.items()}
+    def _compute(
+        self, rows: Batch, watch: Collection[str], force: dict[str, Array]
+    ) -> dict[str, Any]:
+        inputs = {
+            name: _as_declared(rows.arrays[name], declared)
+            for name, declared in self._inputs.items()
+        }
         key = (frozenset(watch), frozenset(force))
         if watch and key[0] <= inputs.keys():
             return inputs
         if key not in self._runners:
-            names = sorted(key[0] - inputs.keys()) or [output.name for output in self.model.graph.output]
-            model = _instrumented(self.model, names, force.keys() - inputs.keys(), self.dtype) if watch else self.model
+            names = sorted(key[0] - inputs.keys()) or [
+                output.name for output in self.model.graph.output
+            ]
+            model = (
+                _instrumented(self.model, names, force.keys() - inputs.keys(), self.dtype)
+                if watch
+                else self.model
+            )
             self._runners[key] = names, self._runner(model)
         names, runner = self._runners[key]
-        feeds = {name: a.astype(self.dtype) if a.dtype.kind == "f" else a for name, a in (inputs | force).items()}
+        feeds = {
+            name: a.astype(self.dtype) if a.dtype.kind == "f" else a
+            for name, a in (inputs | force).items()
+        }
         return dict(zip(names, runner(feeds), strict=True)) | inputs
 
     def _runner(self, model: onnx.ModelProto) -> Runner:
@@ -108,7 +139,10 @@ class OnnxProgram:
 
 
 def open_session(model: onnx.ModelProto, device: Device) -> Any:
-    provider = (device.provider, {} if device.gpu is None else {"device_id": device.gpu, "use_tf32": 0})
+    provider = (
+        device.provider,
+        {} if device.gpu is None else {"device_id": device.gpu, "use_tf32": 0},
+    )
     options = session_options(cpu_quota())
     if any(node.domain == DOMAIN for node in model.graph.node):
         register_operator(options, device)
@@ -129,7 +163,10 @@ class Float64OnnxProgram(OnnxProgram):
 
         def run(feeds: dict[str, Array]) -> list[Any]:
             failure = "the graph cannot be evaluated in float64"
-            with user_code_errors(failure), np.errstate(all="ignore"):  # Its sigmoid computes both of its branches.
+            with (
+                user_code_errors(failure),
+                np.errstate(all="ignore"),
+            ):  # Its sigmoid computes both of its branches.
                 return list(evaluator.run(None, feeds))
 
         return run
@@ -142,14 +179,19 @@ def _as_declared(rows: Array, declared: onnx.TypeProto.Tensor) -> Array:
     return rows.astype(helper.tensor_dtype_to_np_dtype(declared.elem_type), copy=False)
 
 
-def _to_value(node: onnx.NodeProto, name: str, values: dict[str, Value], tensors: dict[str, Any]) -> Value:
+def _to_value(
+    node: onnx.NodeProto, name: str, values: dict[str, Value], tensors: dict[str, Any]
+) -> Value:
     tensor, op = tensors[name], OPS.get(node.op_type, Op.OTHER)
     shape = tensor.shape if isinstance(tensor, np.ndarray) else ()
     names = [operand for operand in input_names(node) if operand in values]
     inputs = [values[operand] for operand in names]
     if op is Op.RESHAPE:
         source = tensors[names[0]]
-        if isinstance(tensor, np.ndarray) and (tensor.size, tensor.dtype) == (source.size, source.dtype):
+        if isinstance(tensor, np.ndarray) and (tensor.size, tensor.dtype) == (
+            source.size,
+            source.dtype,
+        ):
             del names[1:], inputs[1:]
         else:
             op = Op.CAST if node.op_type.startswith("Cast") else Op.OTHER
@@ -167,17 +209,30 @@ def _to_value(node: onnx.NodeProto, name: str, values: dict[str, Value], tensors
     attributes = {attribute.name: attribute for attribute in node.attribute}
     axes: tuple[int, ...] = ()
     if op is Op.TRANSPOSE:
-        axes = tuple(attributes["perm"].ints if "perm" in attributes else reversed(range(len(shape))))
+        axes = tuple(
+            attributes["perm"].ints if "perm" in attributes else reversed(range(len(shape)))
+        )
     elif op in (Op.SOFTMAX, Op.LOG_SOFTMAX):
         axes = ((attributes["axis"].i if "axis" in attributes else -1) % len(shape),)
-    depends_on_input = node.op_type not in SHAPE_OPS and any(value.depends_on_input for value in inputs)
+    depends_on_input = node.op_type not in SHAPE_OPS and any(
+        value.depends_on_input for value in inputs
+    )
     value = Value(name, op, tuple(inputs), shape, depends_on_input, node.name or name, axes)
     value.is_float = isinstance(tensor, np.ndarray) and tensor.dtype.kind == "f"
     if node.op_type == "OneHot":
-        value.op, value.inputs, value.table_size = Op.LOOKUP, (inputs[1], inputs[0]), int(tensors[names[1]].item())
-    picks_rows = node.op_type == "Gather" or (node.op_type == "GatherND" and inputs[1].shape[-1] == 1)
+        value.op, value.inputs, value.table_size = (
+            Op.LOOKUP,
+            (inputs[1], inputs[0]),
+            int(tensors[names[1]].item()),
+        )
+    picks_rows = node.op_type == "Gather" or (
+        node.op_type == "GatherND" and inputs[1].shape[-1] == 1
+    )
     if picks_rows and depends_on_input and not inputs[0].depends_on_input:
-        value.op, value.table_size = Op.LOOKUP, inputs[0].shape[attributes["axis"].i if "axis" in attributes else 0]
+        value.op, value.table_size = (
+            Op.LOOKUP,
+            inputs[0].shape[attributes["axis"].i if "axis" in attributes else 0],
+        )
     return value
 
 
@@ -190,7 +245,9 @@ def input_names(node: onnx.NodeProto) -> Iterator[str]:
             yield from input_names(inner)
 
 
-def _instrumented(model: onnx.ModelProto, watch: list[str], force: Collection[str], dtype: type) -> onnx.ModelProto:
+def _instrumented(
+    model: onnx.ModelProto, watch: list[str], force: Collection[str], dtype: type
+) -> onnx.ModelProto:
     """Returns a copy that computes only the watched tensors, and in which each forced tensor is an input."""
     (copy := onnx.ModelProto()).CopyFrom(model)
     graph = copy.graph
@@ -214,7 +271,11 @@ def _to_float64(graph: onnx.GraphProto) -> None:
 
     def convert(tensor: TensorProto) -> None:
         if tensor.data_type == TensorProto.FLOAT:
-            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
+            tensor.CopyFrom(
+                numpy_helper.from_array(
+                    numpy_helper.to_array(tensor).astype(np.float64), tensor.name
+                )
+            )
 
     for weight in graph.initializer:
         convert(weight)

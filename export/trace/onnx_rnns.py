@@ -24,14 +24,24 @@ class _Recurrent(OpRun):
     default_activations: tuple[str, ...]
     state_count = 1
 
-    def _step(self, x: Array, states: list[Array], r: Array, r_bias: Array, f: Sequence[Activation]) -> list[Array]:
+    def _step(
+        self, x: Array, states: list[Array], r: Array, r_bias: Array, f: Sequence[Activation]
+    ) -> list[Array]:
         """Returns the next states. `x` has been through its weights and bias; `r` is the first state's weights."""
         raise NotImplementedError
 
-    def _run(self, x: Array, w: Array, r: Array, *optional: Any, **attributes: Any) -> tuple[Array, ...]:
+    def _run(
+        self, x: Array, w: Array, r: Array, *optional: Any, **attributes: Any
+    ) -> tuple[Array, ...]:
         bias, lengths, *initial = (*optional, *[None] * 5)[:5]
-        names = [name.lower() for name in attributes.get("activations") or self.default_activations * len(w)]
-        unusual = any(attributes.get(name) for name in ("clip", "layout", "input_forget")) or initial[2] is not None
+        names = [
+            name.lower()
+            for name in attributes.get("activations") or self.default_activations * len(w)
+        ]
+        unusual = (
+            any(attributes.get(name) for name in ("clip", "layout", "input_forget"))
+            or initial[2] is not None
+        )
         if unusual or not ACTIVATIONS.keys() >= set(names):
             raise InputError(
                 f"the {self.op_type} node {self.onnx_node.name} has peepholes, clipping, a batch-first layout or an "
@@ -42,14 +52,20 @@ class _Recurrent(OpRun):
         bias = np.zeros((len(w), 2 * w.shape[1]), x.dtype) if bias is None else bias
         outputs, finals = np.zeros((steps, len(w), rows, units), x.dtype), []
         for direction, (w_bias, r_bias) in enumerate(bias.reshape(len(w), 2, -1)):
-            functions = [ACTIVATIONS[name] for name in names[direction * len(self.default_activations) :]]
-            states = [np.zeros((rows, units), x.dtype) if s is None else s[direction] for s in initial]
+            functions = [
+                ACTIVATIONS[name] for name in names[direction * len(self.default_activations) :]
+            ]
+            states = [
+                np.zeros((rows, units), x.dtype) if s is None else s[direction] for s in initial
+            ]
             states, projected = states[: self.state_count], x @ w[direction].T + w_bias
             backward = direction == 1 or attributes.get("direction") == "reverse"
             for step in reversed(range(steps)) if backward else range(steps):
                 is_real = (step < lengths)[:, None]
                 following = self._step(projected[step], states, r[direction].T, r_bias, functions)
-                states = [np.where(is_real, new, old) for new, old in zip(following, states, strict=True)]
+                states = [
+                    np.where(is_real, new, old) for new, old in zip(following, states, strict=True)
+                ]
                 outputs[step, direction] = np.where(is_real, states[0], 0)
             finals.append(states)
         return (outputs, *np.stack(finals, 1))[: len(self.onnx_node.output)]
@@ -58,7 +74,9 @@ class _Recurrent(OpRun):
 class LSTM(_Recurrent):
     default_activations, state_count = ("sigmoid", "tanh", "tanh"), 2
 
-    def _step(self, x: Array, states: list[Array], r: Array, r_bias: Array, f: Sequence[Activation]) -> list[Array]:
+    def _step(
+        self, x: Array, states: list[Array], r: Array, r_bias: Array, f: Sequence[Activation]
+    ) -> list[Array]:
         input_gate, output_gate, forget_gate, candidate = np.split(x + states[0] @ r + r_bias, 4, 1)
         cell = f[0](forget_gate) * states[1] + f[0](input_gate) * f[1](candidate)
         return [f[0](output_gate) * f[2](cell), cell]
@@ -68,7 +86,9 @@ class GRU(_Recurrent):
     default_activations = ("sigmoid", "tanh")
     linear_before_reset: int
 
-    def _step(self, x: Array, states: list[Array], r: Array, r_bias: Array, f: Sequence[Activation]) -> list[Array]:
+    def _step(
+        self, x: Array, states: list[Array], r: Array, r_bias: Array, f: Sequence[Activation]
+    ) -> list[Array]:
         [h], units = states, len(r)
         recurrent = h @ r + r_bias
         update, reset = np.split(f[0]((x + recurrent)[:, :-units]), 2, 1)
@@ -82,7 +102,9 @@ class GRU(_Recurrent):
 class RNN(_Recurrent):
     default_activations = ("tanh",)
 
-    def _step(self, x: Array, states: list[Array], r: Array, r_bias: Array, f: Sequence[Activation]) -> list[Array]:
+    def _step(
+        self, x: Array, states: list[Array], r: Array, r_bias: Array, f: Sequence[Activation]
+    ) -> list[Array]:
         return [f[0](x + states[0] @ r + r_bias)]
 
 

@@ -37,19 +37,29 @@ class RnnPatches:
             for kind, rnn_kind in _CELLS.items()
             if isinstance(cell, kind)
         }
-        self.needed = bool(self._cell_rnns) or any(isinstance(part, nn.RNNBase) for part in module.modules())
-        namespaces = [getattr(loaded, "__dict__", {}) for loaded in list(sys.modules.values())] if self.needed else []
+        self.needed = bool(self._cell_rnns) or any(
+            isinstance(part, nn.RNNBase) for part in module.modules()
+        )
+        namespaces = (
+            [getattr(loaded, "__dict__", {}) for loaded in list(sys.modules.values())]
+            if self.needed
+            else []
+        )
         namespaces += [getattr(part.forward, "__globals__", {}) for part in module.modules()]
         self._places = [
             (namespace, name, function)
-            for namespace in {id(each): each for each in namespaces if each is not globals()}.values()
+            for namespace in {
+                id(each): each for each in namespaces if each is not globals()
+            }.values()
             for name, function in list(namespace.items())
             if function is _PACK or function is _UNPACK
         ]
 
     @contextlib.contextmanager
     def applied(self, run: RunRnn) -> Iterator[None]:
-        def forward(rnn: nn.RNNBase, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        def forward(
+            rnn: nn.RNNBase, input: Tensor | PackedSequence, hx: Any = None
+        ) -> tuple[Any, Any]:
             if isinstance(input, PackedSequence):
                 outputs, state = run(rnn, input.data, input.batch_sizes, hx)
                 return PackedSequence(outputs, input.batch_sizes), state
@@ -60,9 +70,13 @@ class RnnPatches:
         def step(cell: nn.RNNCellBase, input: Tensor, hx: Any = None) -> Any:
             rnn = self._cell_rnns[cell]
             for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if cell.bias else 2]:
-                delattr(rnn, f"{name}_l0")  # So that it may be any tensor, as it is under pruning or torch.export.
+                delattr(
+                    rnn, f"{name}_l0"
+                )  # So that it may be any tensor, as it is under pruning or torch.export.
                 setattr(rnn, f"{name}_l0", getattr(cell, name))
-            _, state = run(rnn, input[None], None, tree_map_only(Tensor, lambda part: part[None], hx))
+            _, state = run(
+                rnn, input[None], None, tree_map_only(Tensor, lambda part: part[None], hx)
+            )
             return tree_map_only(Tensor, lambda part: part[0], state)
 
         with contextlib.ExitStack() as stack:
@@ -76,25 +90,38 @@ class RnnPatches:
             yield
 
 
-def run_in_pytorch(rnn: nn.RNNBase, rows: Tensor, lengths: Tensor | None, state: Any) -> tuple[Tensor, Any]:
+def run_in_pytorch(
+    rnn: nn.RNNBase, rows: Tensor, lengths: Tensor | None, state: Any
+) -> tuple[Tensor, Any]:
     """A `RunRnn` that uses PyTorch's own RNN and packing."""
     forward = next(function for kind, function in _FORWARDS.items() if isinstance(rnn, kind))
     if lengths is None:
         with mock.patch.object(rnn, "batch_first", False):
             return forward(rnn, rows, state)  # type: ignore[no-any-return]
     if (longest := int(lengths.max())) > len(rows):
-        raise ValueError(f"a packed row has length {longest}, and there are only {len(rows)} positions")
+        raise ValueError(
+            f"a packed row has length {longest}, and there are only {len(rows)} positions"
+        )
     packed, state = forward(rnn, _PACK(rows, lengths, enforce_sorted=False), state)
     return _UNPACK(packed, total_length=len(rows))[0], state
 
 
-def _pack(input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> PackedSequence:
-    lengths = lengths.long() if isinstance(lengths, Tensor) else torch.as_tensor(lengths, dtype=torch.int64)
+def _pack(
+    input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
+) -> PackedSequence:
+    lengths = (
+        lengths.long()
+        if isinstance(lengths, Tensor)
+        else torch.as_tensor(lengths, dtype=torch.int64)
+    )
     return PackedSequence(input.transpose(0, 1) if batch_first else input, lengths)
 
 
 def _unpack(
-    sequence: PackedSequence, batch_first: bool = False, padding_value: float = 0.0, total_length: int | None = None
+    sequence: PackedSequence,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    total_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     rows, lengths = sequence.data, sequence.batch_sizes
     if total_length is not None and total_length != rows.size(0):

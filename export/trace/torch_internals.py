@@ -58,7 +58,9 @@ class OperatorMode(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.overloadpacket.__name__
-        return self.call_operator(_PUBLIC_OPERATOR_NAMES.get(name, name), func, args, dict(kwargs or {}))
+        return self.call_operator(
+            _PUBLIC_OPERATOR_NAMES.get(name, name), func, args, dict(kwargs or {})
+        )
 
 
 def view_base(tensor: Tensor) -> Tensor | None:

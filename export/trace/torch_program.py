@@ -14,7 +14,13 @@ from ...core.types import Array, Shape
 from .dataflow import Op, OutputNames, Trace, Value, constant, fill_value_of
 from .forward import Call, copy_module
 from .recurrent import RnnPatches, run_in_pytorch
-from .torch_internals import OperatorMode, WeakIdKeyDictionary, outside_operator_modes, tree_map_only, view_base
+from .torch_internals import (
+    OperatorMode,
+    WeakIdKeyDictionary,
+    outside_operator_modes,
+    tree_map_only,
+    view_base,
+)
 from .user_code import DATA_BRANCH, RefusedOperation, user_code_errors
 
 OPS = {
@@ -39,35 +45,58 @@ OPS = {
 }
 FULL_PRECISION = (torch.float32, torch.float64)
 OVERLAPPING_VIEWS = ("expand", "unfold", "as_strided")
-RANDOM_OPS = ("bernoulli", "native_dropout", "normal", "uniform", "rand", "randn", "rand_like", "randn_like")
+RANDOM_OPS = (
+    "bernoulli",
+    "native_dropout",
+    "normal",
+    "uniform",
+    "rand",
+    "randn",
+    "rand_like",
+    "randn_like",
+)
 
 
 class TorchProgram:
     """Runs a private copy of a module, on the CPU and in eval mode, at one precision throughout."""
 
     def __init__(self, module: nn.Module, dtype: torch.dtype, call: Call) -> None:
-        self.module, self._dtype, self.call = copy_module(module).to("cpu", dtype).eval(), dtype, call
+        self.module, self._dtype, self.call = (
+            copy_module(module).to("cpu", dtype).eval(),
+            dtype,
+            call,
+        )
         self.rnn_patches = RnnPatches(self.module)
 
     def trace(self, rows: Batch) -> Trace:
         recorder = _Recorder(self._dtype)
         hooks = []
         for name, module in self.module.named_modules():
-            hooks.append(module.register_forward_pre_hook(lambda *_, name=name: recorder.scopes.append(name)))
+            hooks.append(
+                module.register_forward_pre_hook(lambda *_, name=name: recorder.scopes.append(name))
+            )
             hooks.append(module.register_forward_hook(lambda *_: recorder.leave_scope()))
         try:
             outputs = self._call(recorder, rows)
         finally:
             for hook in hooks:
                 hook.remove()
-        return Trace(recorder.values, {names: recorder.value_of(tensor) for names, tensor in outputs.items()})
+        return Trace(
+            recorder.values, {names: recorder.value_of(tensor) for names, tensor in outputs.items()}
+        )
 
     def scores(self, rows: Batch, *, patch_rnns: bool = True) -> Array:
         [output] = self._call(_Interceptor(self._dtype), rows, patch_rnns=patch_rnns).values()
         return output.detach().numpy()
 
-    def run(self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
-        mode = _WatchAndForce(self._dtype, {value.key for value in watch}, {value.key: force[value] for value in force})
+    def run(
+        self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]
+    ) -> dict[Value, Array]:
+        mode = _WatchAndForce(
+            self._dtype,
+            {value.key for value in watch},
+            {value.key: force[value] for value in force},
+        )
         with contextlib.suppress(_AllWatched):
             self._call(mode, rows)
         return {value: mode.watched[value.key] for value in watch}
@@ -80,11 +109,15 @@ class TorchProgram:
             return str(line)
         return ""
 
-    def _call(self, mode: "_Interceptor", rows: Batch, *, patch_rnns: bool = True) -> dict[OutputNames, Tensor]:
+    def _call(
+        self, mode: "_Interceptor", rows: Batch, *, patch_rnns: bool = True
+    ) -> dict[OutputNames, Tensor]:
         tensors = []
         for name, array in rows.arrays.items():
             # Through a vector, since the strides of an axis of size 1 change which operations PyTorch runs.
-            tensor = torch.tensor(array.ravel(), dtype=self._dtype if array.dtype.kind == "f" else None)
+            tensor = torch.tensor(
+                array.ravel(), dtype=self._dtype if array.dtype.kind == "f" else None
+            )
             tensor = tensor.reshape(array.shape).clone()
             tensors.append(mode.on_result(name, tensor, "input", (), {}))
         patches = self.rnn_patches.applied(mode.run_rnn) if patch_rnns else contextlib.nullcontext()
@@ -104,7 +137,9 @@ class _Interceptor(OperatorMode):
         super().__init__()
         self._dtype, self._count = dtype, 0
 
-    def on_result(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    def on_result(
+        self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]
+    ) -> Tensor:
         return tensor
 
     def before_operator(self, name: str, args: Any) -> None:
@@ -121,27 +156,41 @@ class _Interceptor(OperatorMode):
             self._number(base, "write_", (base, results), {})
         return results
 
-    def run_rnn(self, rnn: nn.RNNBase, rows: Tensor, lengths: Tensor | None, state: Any) -> tuple[Tensor, Any]:
+    def run_rnn(
+        self, rnn: nn.RNNBase, rows: Tensor, lengths: Tensor | None, state: Any
+    ) -> tuple[Tensor, Any]:
         """Runs an RNN as one operation, so that the gates inside it are not taken for layers."""
         states = list(state) if isinstance(state, list | tuple) else [state]
         with outside_operator_modes():
-            results = run_in_pytorch(rnn, self._cast(rows), lengths, tree_map_only(Tensor, self._cast, state))
+            results = run_in_pytorch(
+                rnn, self._cast(rows), lengths, tree_map_only(Tensor, self._cast, state)
+            )
             outputs, state = self._number(results, "rnn", (rows, lengths, states), {})
         return outputs, state
 
     def _number(self, results: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         def number_result(tensor: Tensor) -> Tensor:
-            if name in OVERLAPPING_VIEWS and tensor.is_floating_point():  # So that each element can be forced.
+            if (
+                name in OVERLAPPING_VIEWS and tensor.is_floating_point()
+            ):  # So that each element can be forced.
                 tensor = tensor.contiguous()
             self._count += 1
             return self.on_result(str(self._count), tensor, name, args, kwargs)
 
-        return number_result(results) if isinstance(results, Tensor) else tree_map_only(Tensor, number_result, results)
+        return (
+            number_result(results)
+            if isinstance(results, Tensor)
+            else tree_map_only(Tensor, number_result, results)
+        )
 
     def _cast(self, argument: Any) -> Any:
         if type(argument) is list:
             return list(map(self._cast, argument))
-        needs_cast = isinstance(argument, Tensor) and argument.dtype in FULL_PRECISION and argument.dtype != self._dtype
+        needs_cast = (
+            isinstance(argument, Tensor)
+            and argument.dtype in FULL_PRECISION
+            and argument.dtype != self._dtype
+        )
         return argument.to(self._dtype) if needs_cast else argument
 
 
@@ -165,7 +214,9 @@ class _WatchAndForce(_Interceptor):
         self._watch, self._force = watch, force
         self.watched: dict[str, Array] = {}
 
-    def on_result(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    def on_result(
+        self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]
+    ) -> Tensor:
         if key in self._watch:
             self.watched[key] = tensor.detach().numpy().copy()
             if len(self.watched) == len(self._watch):
@@ -174,7 +225,11 @@ class _WatchAndForce(_Interceptor):
             return tensor
         # PyTorch ignores what an in-place operation returns. Any other result may be a view of something shared.
         # The copy keeps its strides, since they decide which operations PyTorch runs next.
-        target = tensor if name.endswith("_") else tensor.new_empty_strided(tensor.shape, tensor.stride())
+        target = (
+            tensor
+            if name.endswith("_")
+            else tensor.new_empty_strided(tensor.shape, tensor.stride())
+        )
         return target.copy_(torch.from_numpy(self._force[key]).reshape(tensor.shape))
 
 
@@ -199,7 +254,9 @@ class _Recorder(_Interceptor):
         return value
 
     def before_operator(self, name: str, args: Any) -> None:
-        is_truth_test = name in ("equal", "allclose") or (name == "item" and args[0].dtype == torch.bool)
+        is_truth_test = name in ("equal", "allclose") or (
+            name == "item" and args[0].dtype == torch.bool
+        )
         if is_truth_test and self.value_of(args[0]).depends_on_input:
             raise RefusedOperation(DATA_BRANCH)
         if name.removesuffix("_") in RANDOM_OPS:
@@ -208,9 +265,13 @@ class _Recorder(_Interceptor):
                 "training=self.training"
             )
 
-    def on_result(self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    def on_result(
+        self, key: str, tensor: Tensor, name: str, args: Any, kwargs: dict[str, Any]
+    ) -> Tensor:
         if tensor.is_floating_point() and tensor.dtype.itemsize < 4:
-            raise RefusedOperation(f"the model computes in {tensor.dtype}; low precision is not supported{{at}}")
+            raise RefusedOperation(
+                f"the model computes in {tensor.dtype}; low precision is not supported{{at}}"
+            )
         value = self._to_value(name.removesuffix("_"), args, kwargs, tensor)
         value.key, value.is_float, self._latest[tensor] = key, tensor.is_floating_point(), value
         return tensor
@@ -236,14 +297,20 @@ class _Recorder(_Interceptor):
             case "neg":
                 return self._add(Op.MUL, shape, operand(0), constant(-1.0))
             case "log_sigmoid_forward":
-                return self._add(Op.LOG, shape, self._add(Op.SIGMOID, shape, self.value_of(args[0])))
+                return self._add(
+                    Op.LOG, shape, self._add(Op.SIGMOID, shape, self.value_of(args[0]))
+                )
             case "addcmul":
                 product = self._add(Op.MUL, shape, operand(1), operand(2))
                 return self._add(Op.ADD, shape, operand(0), scaled(product, "value"))
             case "lerp":
-                step = self._add(Op.MUL, shape, operand(2), self._add(Op.SUB, shape, operand(1), operand(0)))
+                step = self._add(
+                    Op.MUL, shape, operand(2), self._add(Op.SUB, shape, operand(1), operand(0))
+                )
                 return self._add(Op.ADD, shape, operand(0), step)
-            case "to" | "expand" if result.numel() == args[0].numel() and _same_kind(result, args[0]):
+            case "to" | "expand" if result.numel() == args[0].numel() and _same_kind(
+                result, args[0]
+            ):
                 return self._add(Op.RESHAPE, shape, self.value_of(args[0]))
             case _ if name.endswith("_like") or name.startswith("new_"):  # These read only a shape.
                 return self._add(Op.OTHER, shape)
@@ -251,12 +318,18 @@ class _Recorder(_Interceptor):
         if (lookup := _lookup(name, args)) and not self.value_of(args[0]).depends_on_input:
             value = self._add(Op.LOOKUP, shape, self.value_of(args[0]), self.value_of(lookup[0]))
             value.table_size = lookup[1]
-            value.pad_id = args[2] if name == "embedding" and len(args) > 2 and args[2] >= 0 else None
+            value.pad_id = (
+                args[2] if name == "embedding" and len(args) > 2 and args[2] >= 0 else None
+            )
             return value
         op = OPS.get(name, Op.OTHER)
         if op in (Op.MUL, Op.SELECT):
             return self._add(op, shape, *map(operand, range(len(args))))
-        leaves = [leaf for given in (*args, *kwargs.values()) for leaf in (given if type(given) is list else [given])]
+        leaves = [
+            leaf
+            for given in (*args, *kwargs.values())
+            for leaf in (given if type(given) is list else [given])
+        ]
         inputs = [self.value_of(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
         if op is Op.AFFINE and not inputs[0].depends_on_input:
             op = Op.OTHER
@@ -271,7 +344,14 @@ class _Recorder(_Interceptor):
 
     def _add(self, op: Op, shape: Shape, *inputs: Value) -> Value:
         self.values.append(
-            Value("", op, inputs, shape, any(value.depends_on_input for value in inputs), self.scopes[-1])
+            Value(
+                "",
+                op,
+                inputs,
+                shape,
+                any(value.depends_on_input for value in inputs),
+                self.scopes[-1],
+            )
         )
         return self.values[-1]
 
@@ -283,7 +363,10 @@ def _same_kind(one: Tensor, other: Tensor) -> bool:
 def _lookup(name: str, args: Any) -> tuple[Tensor, int] | None:
     """Returns the indices and the size of the table, for an operation that picks rows from its first argument."""
     match name, args:
-        case ("embedding" | "embedding_bag", [table, indices, *_]) | ("index", [table, [Tensor() as indices]]):
+        case ("embedding" | "embedding_bag", [table, indices, *_]) | (
+            "index",
+            [table, [Tensor() as indices]],
+        ):
             return (indices, len(table)) if indices.dtype != torch.bool else None
         case "index_select", [table, axis, indices]:
             return indices, table.size(axis)

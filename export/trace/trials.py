@@ -13,7 +13,11 @@ def try_scores(scores: Callable[[Batch], Array], rows: Batch) -> Array | Excepti
         result = scores(rows)
     except Exception as error:  # Whatever the user's code or onnxruntime raises.
         return error
-    return result if np.isfinite(result).all() and result.size else ValueError("its output is empty or not finite")
+    return (
+        result
+        if np.isfinite(result).all() and result.size
+        else ValueError("its output is empty or not finite")
+    )
 
 
 def same_scores(one: Array | Exception, other: Array | Exception) -> bool:

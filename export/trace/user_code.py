@@ -39,12 +39,18 @@ def user_code_errors(failure: str) -> Iterator[None]:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        raise UserCodeError(f"{failure}: {type(error).__name__}: {first_line(error)}{error_line(error)}") from error
+        raise UserCodeError(
+            f"{failure}: {type(error).__name__}: {first_line(error)}{error_line(error)}"
+        ) from error
 
 
 def error_line(error: BaseException) -> str:
     """Names the user's last line in an error's traceback, as in ` (at net.py:12)`. It is empty if there is none."""
-    own = [_place(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if _is_users(frame)]
+    own = [
+        _place(frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if _is_users(frame)
+    ]
     return own[-1] if own else ""
 
 

@@ -79,7 +79,8 @@ class OwnModule:
 
     def _call(self, tensors: dict[str, Tensor], dtype: torch.dtype) -> Any:
         named = {
-            name: each.to(dtype, copy=True) if each.is_floating_point() else each for name, each in tensors.items()
+            name: each.to(dtype, copy=True) if each.is_floating_point() else each
+            for name, each in tensors.items()
         }
         positional: list[Tensor] = []
         for parameter in inspect.signature(self.module.forward).parameters.values():
@@ -89,14 +90,19 @@ class OwnModule:
                 break
             positional.append(named.pop(parameter.name))
         # A transformer's fast path leaves zeros at the padding, which the model never saw in training.
-        with torch.no_grad(), mock.patch.object(torch.backends.mha, "get_fastpath_enabled", lambda: False):
+        with (
+            torch.no_grad(),
+            mock.patch.object(torch.backends.mha, "get_fastpath_enabled", lambda: False),
+        ):
             return self.module(*positional, **named)
 
     def disturbed(self) -> Iterator[OwnModel]:
         random = torch.Generator().manual_seed(0)
         for weight in reversed(list(self.module.parameters())):
             original = weight.data
-            weight.data = (DISTURBANCE * torch.randn(weight.shape, generator=random)).to(weight.dtype)
+            weight.data = (DISTURBANCE * torch.randn(weight.shape, generator=random)).to(
+                weight.dtype
+            )
             try:
                 yield self
             finally:
@@ -112,7 +118,9 @@ def _member(result: Any, path: str) -> Tensor:
     if not isinstance(result, Mapping):
         name, _, rest = path.partition(".")
         return _member(getattr(result, name), rest)
-    key = max((key for key in result if f"{path}.".startswith(f"{key}.")), key=lambda key: len(str(key)))
+    key = max(
+        (key for key in result if f"{path}.".startswith(f"{key}.")), key=lambda key: len(str(key))
+    )
     return _member(result[key], path[len(f"{key}.") :])
 
 
@@ -124,16 +132,26 @@ class OwnFile:
         self._output = output
         options = session_options(cpu_quota())
         try:
-            self._session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        except Exception:  # Its opset may be newer than onnxruntime's. Its errors share no narrower base.
+            self._session = ort.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"]
+            )
+        except (
+            Exception
+        ):  # Its opset may be newer than onnxruntime's. Its errors share no narrower base.
             self._session = ReferenceEvaluator(model)
 
     def scores(self, arrays: Mapping[str, Array]) -> Array:
-        inputs = {each.name: each.type.tensor_type for each in self._model.graph.input if each.name in arrays}
+        inputs = {
+            each.name: each.type.tensor_type
+            for each in self._model.graph.input
+            if each.name in arrays
+        }
         declared = next(iter(inputs.values())).shape.dim
         copies = (declared[0].dim_value if declared else 0) or COPIES
         feeds = {
-            name: np.stack([arrays[name]] * copies).astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+            name: np.stack([arrays[name]] * copies).astype(
+                onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            )
             for name, tensor in inputs.items()
         }
         [scores] = self._session.run([self._output], feeds)
@@ -145,11 +163,15 @@ class OwnFile:
             if weight.data_type == onnx.TensorProto.FLOAT and weight.dims:
                 noise = random.normal(0, DISTURBANCE, weight.dims).astype(np.float32)
                 changed = copy.deepcopy(self._model)
-                changed.graph.initializer[index].CopyFrom(onnx.numpy_helper.from_array(noise, weight.name))
+                changed.graph.initializer[index].CopyFrom(
+                    onnx.numpy_helper.from_array(noise, weight.name)
+                )
                 yield OwnFile(changed, self._output)
 
 
-def check_answers(report: Report, own_model: OwnModel, rows: Sequence[RawRow], bundle: Path, device: str) -> Report:
+def check_answers(
+    report: Report, own_model: OwnModel, rows: Sequence[RawRow], bundle: Path, device: str
+) -> Report:
     """Returns the report with this check added. `bundle` is a version's folder."""
     served_model = load(bundle, device=device)
     answered = []
@@ -159,30 +181,47 @@ def check_answers(report: Report, own_model: OwnModel, rows: Sequence[RawRow], b
         try:
             served_model.predict([row.instance], gates="none")
             scores = own_model.scores(row.arrays)
-        except Exception as error:  # A row may be all padding, or have no answer without a longer one beside it.
+        except (
+            Exception
+        ) as error:  # A row may be all padding, or have no answer without a longer one beside it.
             cause = first_line(error)
             continue
         if np.isfinite(scores).all():
             answered.append(row)
             own_scores.append(scores)
     if not answered:
-        return report.with_problems(f"no row could be given both to the source and to the bundle: {cause}")
+        return report.with_problems(
+            f"no row could be given both to the source and to the bundle: {cause}"
+        )
     return _compare(report, own_model, answered, np.stack(own_scores), served_model)
 
 
 def _is_rounded_by_float32(row: RawRow) -> bool:
-    return any((array != array.astype(np.float32)).any() for array in row.arrays.values() if array.dtype.kind == "f")
+    return any(
+        (array != array.astype(np.float32)).any()
+        for array in row.arrays.values()
+        if array.dtype.kind == "f"
+    )
 
 
-def _compare(report: Report, own_model: OwnModel, rows: list[RawRow], own: Array, served_model: Predictor) -> Report:
+def _compare(
+    report: Report, own_model: OwnModel, rows: list[RawRow], own: Array, served_model: Predictor
+) -> Report:
     """Adds the check of whichever reading of the model's scores is nearest to what is served, and a failure's cause."""
     served = served_model.predict([row.instance for row in rows], gates="none")
     # Each of the two float32 runs may be a whole tolerance from the exact answer.
     allowed = {check.quantity: 2 * check.tolerance for check in report.outputs}
     with np.errstate(over="ignore"):
         readings = [
-            _check("probabilities", served.probabilities, _two_classes(own), allowed["probabilities"]),
-            _check("log-probabilities", served.probabilities, _two_classes(np.exp(own)), allowed["probabilities"]),
+            _check(
+                "probabilities", served.probabilities, _two_classes(own), allowed["probabilities"]
+            ),
+            _check(
+                "log-probabilities",
+                served.probabilities,
+                _two_classes(np.exp(own)),
+                allowed["probabilities"],
+            ),
         ]
     if not any(check.passed for check in readings):
         as_logits = _check_as_logits(served, own, allowed)
@@ -209,7 +248,11 @@ def _check_as_logits(served: Predictions, own: Array, allowed: Mapping[str, floa
 
 def _two_classes(probabilities: Array) -> Array:
     """A single probability is that of the second class."""
-    return probabilities if probabilities.shape[1] > 1 else np.hstack([1 - probabilities, probabilities])
+    return (
+        probabilities
+        if probabilities.shape[1] > 1
+        else np.hstack([1 - probabilities, probabilities])
+    )
 
 
 def _check(quantity: str, served: Array, own: Array, tolerance: float) -> Check:

@@ -41,7 +41,9 @@ class Extractor:
         return self.convert(computed) if self.convert else computed[self.value]
 
 
-def extractors(structure: ModelStructure, layers: list[Counterpart], head: Head) -> dict[TensorId, Extractor]:
+def extractors(
+    structure: ModelStructure, layers: list[Counterpart], head: Head
+) -> dict[TensorId, Extractor]:
     """Returns an extractor for each quantity of each layer, and for the head."""
     found = {
         (index, quantity): extractor
@@ -49,7 +51,9 @@ def extractors(structure: ModelStructure, layers: list[Counterpart], head: Head)
         for quantity, extractor in _layer_extractors(layer)
     }
     scores = head.tensor(structure.trace)
-    return found | {(len(layers), LOGITS): Extractor(scores, lambda computed: head.by_class(computed[scores]))}
+    return found | {
+        (len(layers), LOGITS): Extractor(scores, lambda computed: head.by_class(computed[scores]))
+    }
 
 
 def _layer_extractors(layer: Counterpart) -> Iterator[tuple[str, Extractor]]:
@@ -77,17 +81,26 @@ class TeacherForced:
     """Runs a program with each layer's input replaced by the reference's, which checks every layer in one run."""
 
     def __init__(
-        self, reference: ModelStructure, structure: ModelStructure, layers: list[Counterpart], heads: tuple[Head, Head]
+        self,
+        reference: ModelStructure,
+        structure: ModelStructure,
+        layers: list[Counterpart],
+        heads: tuple[Head, Head],
     ) -> None:
         """`heads` are the reference's and the program's."""
         self._reference, self._structure = reference, structure
         self._expected = extractors(reference, list(reference.layers), heads[0])
         actual = extractors(structure, layers, heads[1])
-        self._actual = {key: extractor for key, extractor in actual.items() if key in self._expected}
+        self._actual = {
+            key: extractor for key, extractor in actual.items() if key in self._expected
+        }
         self._orders: dict[Value, Array] = {}
         """For a layer's input whose elements are in another order than the reference's, where each one is there."""
         for reference_layer, layer in zip(reference.layers, layers, strict=True):
-            if isinstance(layer, HighwayLayer) and (order := _element_order(layer, reference_layer)) is not None:
+            if (
+                isinstance(layer, HighwayLayer)
+                and (order := _element_order(layer, reference_layer)) is not None
+            ):
                 self._orders.setdefault(layer.x, order)
 
         self.boundaries: dict[Value, Value] = {}
@@ -98,11 +111,18 @@ class TeacherForced:
                 if key[1] == quantity and value.size == source.size:
                     self.boundaries.setdefault(value, source)
 
-        output_pairs = {(self._actual[p].value, self._expected[p].value) for p in self._actual if p[1] == OUTPUT}
+        output_pairs = {
+            (self._actual[p].value, self._expected[p].value) for p in self._actual if p[1] == OUTPUT
+        }
         self._layer_outputs = {value for value, _ in output_pairs}
-        for index, (reference_layer, layer) in enumerate(zip(reference.layers, layers, strict=True)):
+        for index, (reference_layer, layer) in enumerate(
+            zip(reference.layers, layers, strict=True)
+        ):
             if isinstance(layer, HighwayLayer):
-                if (layer.x, reference_layer.x) in output_pairs:  # Compared already, as an earlier layer's y.
+                if (
+                    layer.x,
+                    reference_layer.x,
+                ) in output_pairs:  # Compared already, as an earlier layer's y.
                     del self._actual[index, INPUT]
                 if layer.coupled and reference_layer.coupled:
                     del self._actual[index, CARRY_PRE_ACTIVATION], self._actual[index, CARRY]
@@ -114,9 +134,18 @@ class TeacherForced:
 
         `expected` is what the reference computed from `rows` when `injected` replaced some of its tensors.
         """
-        force = {value: injected.get(source, expected[source]) for value, source in self.boundaries.items()}
-        force |= {value: force[value].ravel()[order] for value, order in self._orders.items() if value in force}
-        computed = self._structure.program.run(rows, {extractor.value for extractor in self._actual.values()}, force)
+        force = {
+            value: injected.get(source, expected[source])
+            for value, source in self.boundaries.items()
+        }
+        force |= {
+            value: force[value].ravel()[order]
+            for value, order in self._orders.items()
+            if value in force
+        }
+        computed = self._structure.program.run(
+            rows, {extractor.value for extractor in self._actual.values()}, force
+        )
         deviations = {}
         for key, extractor in self._actual.items():
             # If an optimiser dropped a no-op between two layers, one tensor stands for two that got different noise.
@@ -134,11 +163,17 @@ class TeacherForced:
         if actual.size != expected.size:
             return Deviation(np.inf, None, rows)
         with np.errstate(invalid="ignore"):
-            errors = np.nan_to_num(np.abs(actual.ravel() - expected.ravel()), nan=np.inf, posinf=np.inf)
-        errors[np.isnan(actual.ravel()) & np.isnan(expected.ravel())] = 0  # As attention may leave at the padding.
+            errors = np.nan_to_num(
+                np.abs(actual.ravel() - expected.ravel()), nan=np.inf, posinf=np.inf
+            )
+        errors[np.isnan(actual.ravel()) & np.isnan(expected.ravel())] = (
+            0  # As attention may leave at the padding.
+        )
         worst = int(errors.argmax())
         unit = (
-            worst % expected.shape[1] if key[1] == LOGITS else self._reference.unit_of(self._expected[key].value, worst)
+            worst % expected.shape[1]
+            if key[1] == LOGITS
+            else self._reference.unit_of(self._expected[key].value, worst)
         )
         return Deviation(float(errors[worst]), unit, rows)
 

@@ -29,7 +29,13 @@ from ..sources import is_onnx_file, open_source
 from ..tokenizing import Tokenizing
 from ..trace.onnx_program import OnnxProgram
 from .gate_padding import padding_problem
-from .graph import has_bundle_outputs, verification_device, verify_answers, verify_fused, verify_graph
+from .graph import (
+    has_bundle_outputs,
+    verification_device,
+    verify_answers,
+    verify_fused,
+    verify_graph,
+)
 from .reference import Reference
 
 
@@ -78,24 +84,42 @@ def verify(
             return probe_report(bundle, choose_device(device))
         path = bundle.path / MODEL
         if options == InputOptions():
-            options = InputOptions.of_bundle(bundle.manifest, _output_of(bundle, is_own_graph=source is None))
+            options = InputOptions.of_bundle(
+                bundle.manifest, _output_of(bundle, is_own_graph=source is None)
+            )
 
     file = OnnxFile(path)
     warnings = [f"the file fixes its batch size at {file.fixed_batch}"] if file.fixed_batch else []
-    if bundle and source is None:  # The data has the source's names for the inputs, and the graph the bundle's.
+    if (
+        bundle and source is None
+    ):  # The data has the source's names for the inputs, and the graph the bundle's.
         file.input_names = tuple(each.parameter for each in bundle.manifest.inputs)
     tokenizing = Tokenizing.of_bundle(bundle.manifest, options) if bundle else None
     reading = ReadOptions(
-        label, drop, categorical, decimal, encoding, image_size, text, no_header, sheet, shape, skip_unreadable
+        label,
+        drop,
+        categorical,
+        decimal,
+        encoding,
+        image_size,
+        text,
+        no_header,
+        sheet,
+        shape,
+        skip_unreadable,
     )
-    rows = DataSource(data, reading, Tokenizing.of_file(Path(tokenizer), options) if tokenizer else tokenizing)
+    rows = DataSource(
+        data, reading, Tokenizing.of_file(Path(tokenizer), options) if tokenizer else tokenizing
+    )
     if bundle and isinstance(bundle.signature.encoding, ImageEncoding):
         rows = replace(rows, images=bundle.signature.encoding)
     with open_source(file if source is None else source, weights, rows, options.output) as opened:
         reference = Reference(opened, describe_inputs(opened, options))
         if bundle:
             _limit_lengths(reference, bundle.manifest)
-        report = verify_graph(reference, OnnxProgram(_graph_for(file, reference), target_device), warnings)
+        report = verify_graph(
+            reference, OnnxProgram(_graph_for(file, reference), target_device), warnings
+        )
         if bundle is None:
             return report
         if problem := padding_problem(reference):
@@ -114,7 +138,9 @@ def _output_of(bundle: Bundle, *, is_own_graph: bool) -> str | None:
     return bundle.manifest.source_output if bundle.report.source_compared else None
 
 
-def _with_fused_graph(report: Report, reference: Reference, bundle: Bundle, device: Device) -> Report:
+def _with_fused_graph(
+    report: Report, reference: Reference, bundle: Bundle, device: Device
+) -> Report:
     try:
         fused = onnx.load_from_string(bundle.read_fused())
         return verify_fused(report, reference, fused, bundle.manifest.fused, device)
@@ -125,23 +151,35 @@ def _with_fused_graph(report: Report, reference: Reference, bundle: Bundle, devi
 def _limit_lengths(reference: Reference, manifest: Manifest) -> None:
     """A bundle need be right only at the lengths that it takes."""
     for index, axis in enumerate(reference.inputs.axes):
-        for stored in (each for each in manifest.axes if each.members == axis.members and axis.is_variable):
-            shortest, longest = max(axis.min_length, stored.min_length), min(axis.max_length, stored.max_length)
-            reference.inputs = reference.inputs.with_axis(index, min_length=shortest, max_length=longest)
+        for stored in (
+            each for each in manifest.axes if each.members == axis.members and axis.is_variable
+        ):
+            shortest, longest = (
+                max(axis.min_length, stored.min_length),
+                min(axis.max_length, stored.max_length),
+            )
+            reference.inputs = reference.inputs.with_axis(
+                index, min_length=shortest, max_length=longest
+            )
 
 
 def _graph_for(file: OnnxFile, reference: Reference) -> onnx.ModelProto:
     """Returns the file's graph, with the reference's inputs and only the output that holds its scores."""
     source, specs = reference.source, reference.inputs.signature.specs
-    rows = file.fit_rows(file.in_input_order(reference.rows, source.parameters), "the source's input")
+    rows = file.fit_rows(
+        file.in_input_order(reference.rows, source.parameters), "the source's input"
+    )
     for axis in reference.inputs.signature.variable_axes:
         file.refuse_fixed_axis(axis, rows)
     shapes = {
-        name: specs[name].shape if VARIABLE in specs[name].shape else a.shape[1:] for name, a in rows.arrays.items()
+        name: specs[name].shape if VARIABLE in specs[name].shape else a.shape[1:]
+        for name, a in rows.arrays.items()
     }
     graph = with_input_shapes(file.runnable_graph(rows), shapes)
     if has_bundle_outputs(graph) or len(graph.graph.output) == 1:
         return graph
-    trace = OnnxProgram(graph, Device(None), all_outputs=True).trace(trial := rows.repeated(max(2, len(shapes))))
+    trace = OnnxProgram(graph, Device(None), all_outputs=True).trace(
+        trial := rows.repeated(max(2, len(shapes)))
+    )
     wanted = source.output if any(source.output in names for names in trace.outputs) else None
     return file.with_output(graph, choose_output(trace, len(trial), wanted)[0])

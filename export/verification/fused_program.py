@@ -26,5 +26,7 @@ class FusedProgram(OnnxProgram):
     def outputs(self, rows: Batch) -> dict[str, Array]:
         return self._unmodified.outputs(rows)
 
-    def run(self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]) -> dict[Value, Array]:
+    def run(
+        self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]
+    ) -> dict[Value, Array]:
         return self._by_layer.run(rows, watch, force)

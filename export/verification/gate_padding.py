@@ -18,7 +18,11 @@ def padding_problem(reference: Reference) -> str | None:
 
 def _problems(reference: Reference) -> Iterator[str]:
     structure = reference.structure
-    with_positions = [layer.x for layer, layout in zip(structure.layers, reference.layouts, strict=True) if layout.grid]
+    with_positions = [
+        layer.x
+        for layer, layout in zip(structure.layers, reference.layouts, strict=True)
+        if layout.grid
+    ]
     if not with_positions:
         return
     read_by_gates = [
@@ -57,4 +61,11 @@ def _stacked_inputs(layout: GateLayout) -> tuple[str, ...]:
     The sign is an axis of its positions that has no more of them than there are such inputs.
     """
     sizes = [layout.grid[axis - 1] for axis in layout.unaligned_axes]
-    return next((each.markers for each in layout.alignments if any(1 < n <= len(each.markers) for n in sizes)), ())
+    return next(
+        (
+            each.markers
+            for each in layout.alignments
+            if any(1 < n <= len(each.markers) for n in sizes)
+        ),
+        (),
+    )

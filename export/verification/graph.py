@@ -54,7 +54,9 @@ def verify_graph(reference: Reference, subject: OnnxProgram, warnings: list[str]
     is_source = not reference.source.file
     warnings = [*warnings, *reference.warnings(), *layerwise.warnings()]
     if not is_source:
-        warnings.append("no source was compared: a fault that the original file already had cannot be seen")
+        warnings.append(
+            "no source was compared: a fault that the original file already had cannot be seen"
+        )
     if (rounding := reference.targets[0].rounding["gates"]) > MAX_GATE_ROUNDING:
         warnings.append(
             f"the model is badly conditioned: float32 alone moves its gates by {rounding:.1g}, "
@@ -74,7 +76,8 @@ def verify_graph(reference: Reference, subject: OnnxProgram, warnings: list[str]
             for axis, own in zip(inputs.signature.variable_axes, lengths, strict=True)
         },
         layers=tuple(
-            n.model_copy(update={"checks": n.checks + averaging.get(n.index, ())}) for n in layerwise.layers()
+            n.model_copy(update={"checks": n.checks + averaging.get(n.index, ())})
+            for n in layerwise.layers()
         ),
         wiring=tuple(layerwise.wiring()),
         outputs=tuple(_end_to_end_checks(reference, subject, layerwise.batch_sizes)),
@@ -85,7 +88,9 @@ def verify_graph(reference: Reference, subject: OnnxProgram, warnings: list[str]
     )
 
 
-def verify_fused(report: Report, reference: Reference, fused: onnx.ModelProto, layers: int, device: Device) -> Report:
+def verify_fused(
+    report: Report, reference: Reference, fused: onnx.ModelProto, layers: int, device: Device
+) -> Report:
     """Runs the same checks on the fused graph, and adds them to the portable graph's report.
 
     `layers` is how many layers it fuses.
@@ -98,12 +103,16 @@ def verify_fused(report: Report, reference: Reference, fused: onnx.ModelProto, l
         warnings = []
     except OperatorUnavailable as reason:
         subject = OnnxProgram(unroll_stacks(fused, with_kernel=False), device)
-        warnings = [f"{FUSED} was verified as standard operators, and its kernel is left to the probe: {reason}"]
+        warnings = [
+            f"{FUSED} was verified as standard operators, and its kernel is left to the probe: {reason}"
+        ]
     both = report.including(verify_graph(reference, subject, warnings), FUSED)
     return both.model_copy(update={"fused": layers})
 
 
-def verify_answers(report: Report, reference: Reference, manifest: Manifest, bundle: Path, device: Device) -> Report:
+def verify_answers(
+    report: Report, reference: Reference, manifest: Manifest, bundle: Path, device: Device
+) -> Report:
     """Adds the last check to a report: the stored bundle's answers, against those of the source itself."""
     rows = raw_rows(reference.source, manifest, reference.rows)
     request = "cpu" if device.gpu is None else f"cuda:{device.gpu}"
@@ -117,7 +126,9 @@ def end_to_end_tolerance(targets: ReferenceOutputs, name: str) -> float:
         least = float(targets.exact["probabilities"].min())
         return math.log((least + allowed) / max(least - allowed, MIN_PROBABILITY))
     # A probability's error is that of its logit, however small the probability.
-    scale = np.abs(targets.exact["logits" if name == "probabilities" and targets.has_logits else name])
+    scale = np.abs(
+        targets.exact["logits" if name == "probabilities" and targets.has_logits else name]
+    )
     return output_tolerance(float(scale[np.isfinite(scale)].max(initial=0)), targets.rounding[name])
 
 
@@ -138,38 +149,63 @@ def _averaging_checks(
             shape = reference.exact(rows).layers[index].gate.activation.shape
             if (activation := tensors[layer.gate.activation.key]).size != math.prod(shape):
                 continue
-            gate = layout.by_row((1 - activation if layer.gate.flipped else activation).reshape(shape), rows)
-            expected = mean_over_real(gate, layout.real(rows, reference.inputs.signature, gate.shape[:-1]))
-            check = _check("T's mean over real positions", tensors["gates"][:, start:stop], expected, OUTPUT_FLOOR)
+            gate = layout.by_row(
+                (1 - activation if layer.gate.flipped else activation).reshape(shape), rows
+            )
+            expected = mean_over_real(
+                gate, layout.real(rows, reference.inputs.signature, gate.shape[:-1])
+            )
+            check = _check(
+                "T's mean over real positions",
+                tensors["gates"][:, start:stop],
+                expected,
+                OUTPUT_FLOOR,
+            )
             checks[index] = (check.model_copy(update={"lengths": reference.lengths_of(rows)}),)
     return checks
 
 
-def _end_to_end_checks(reference: Reference, subject: OnnxProgram, sizes: tuple[int, ...]) -> list[Check]:
+def _end_to_end_checks(
+    reference: Reference, subject: OnnxProgram, sizes: tuple[int, ...]
+) -> list[Check]:
     """Checks the unmodified graph's outputs.
 
     onnxruntime fuses nodes only when no tensor between them is watched, so the layerwise runs do not cover this.
     """
     names = [output.name for output in subject.model.graph.output]
-    compared = {name: name for name in names} if has_bundle_outputs(subject.model) else {SOURCE_OUTPUT: names[0]}
+    compared = (
+        {name: name for name in names}
+        if has_bundle_outputs(subject.model)
+        else {SOURCE_OUTPUT: names[0]}
+    )
     real, total = reference.targets[0], len(reference.rows)
     batches = [(real, np.arange(size) % total) for size in sizes[:-1]]
-    batches += [(real, np.arange(start, start + sizes[-1]) % total) for start in range(0, total, sizes[-1])]
-    batches += [(other, np.arange(size)) for other in reference.targets[1:] for size in (1, len(other.rows))]
+    batches += [
+        (real, np.arange(start, start + sizes[-1]) % total) for start in range(0, total, sizes[-1])
+    ]
+    batches += [
+        (other, np.arange(size)) for other in reference.targets[1:] for size in (1, len(other.rows))
+    ]
 
     checks: dict[str, Check] = {}
     for target, indices in batches:
         try:
             outputs = subject.outputs(target.rows[indices])
-        except Exception:  # onnxruntime's errors share no narrower base. With no output, every check fails.
+        except (
+            Exception
+        ):  # onnxruntime's errors share no narrower base. With no output, every check fails.
             outputs = dict.fromkeys(names, np.full(len(indices), np.nan))
         for name in compared.keys() & target.exact.keys():
             # A few rows give a poor estimate of the source's own rounding.
             tolerance = max(end_to_end_tolerance(each, name) for each in (real, target))
             quantity = POSITIONS if name.startswith(POSITIONS) else name
-            check = _check(quantity, outputs[compared[name]], target.exact[name][indices], tolerance)
+            check = _check(
+                quantity, outputs[compared[name]], target.exact[name][indices], tolerance
+            )
             if quantity not in checks or check.share > checks[quantity].share:
-                checks[quantity] = check.model_copy(update={"lengths": reference.lengths_of(target.rows)})
+                checks[quantity] = check.model_copy(
+                    update={"lengths": reference.lengths_of(target.rows)}
+                )
     return [checks[name] for name in (*OUTPUTS, POSITIONS, SOURCE_OUTPUT) if name in checks]
 
 
@@ -177,4 +213,11 @@ def _check(quantity: str, actual: Array, expected: Array, tolerance: float) -> C
     actual, expected = actual.reshape(len(expected), -1), expected.reshape(len(expected), -1)
     error = max_error(actual, expected)
     unit = int(np.abs(actual - expected).max(0).argmax()) if np.isfinite(error) else None
-    return Check(quantity=quantity, error=error, tolerance=tolerance, unit=unit, inputs="real", batch_size=len(actual))
+    return Check(
+        quantity=quantity,
+        error=error,
+        tolerance=tolerance,
+        unit=unit,
+        inputs="real",
+        batch_size=len(actual),
+    )

@@ -38,7 +38,10 @@ from .tolerances import step_tolerance
 
 ODD_BATCH = 7
 SHUT_THRESHOLD = 0.01
-SCALE_OF = {GATE: PRE_ACTIVATION, CARRY: CARRY_PRE_ACTIVATION}  # A gate inherits its pre-activation's error.
+SCALE_OF = {
+    GATE: PRE_ACTIVATION,
+    CARRY: CARRY_PRE_ACTIVATION,
+}  # A gate inherits its pre-activation's error.
 
 
 @dataclass
@@ -56,8 +59,12 @@ class _Measurements:
     def check(self, key: TensorId, label: str, reference: Reference) -> Check | None:
         """Returns the check of one quantity, or None if the source itself overflows there."""
         index, quantity = key
-        tolerance = step_tolerance(self.scale[index, SCALE_OF.get(quantity, quantity)], self.rounding[key])
-        if quantity == OUTPUT and (gate := self.deviations.get((index, GATE))):  # Add what the gates' error explains.
+        tolerance = step_tolerance(
+            self.scale[index, SCALE_OF.get(quantity, quantity)], self.rounding[key]
+        )
+        if quantity == OUTPUT and (
+            gate := self.deviations.get((index, GATE))
+        ):  # Add what the gates' error explains.
             carry = self.deviations.get((index, CARRY), gate)
             carried = self.scale[index, PROJECTION] or self.scale[index, INPUT]
             explained = gate.error * self.scale[index, TRANSFORM] + carry.error * carried
@@ -98,14 +105,18 @@ class LayerwiseVerification:
         # The largest batch goes first, since it gives the best estimate of the gains.
         self._run(self.structure, measure_rounding=True)
         for size in self.batch_sizes[not reference.runs_one_row : -1]:
-            self._run(ModelStructure(subject, reference.rows.repeated(size)), measure_rounding=False)
+            self._run(
+                ModelStructure(subject, reference.rows.repeated(size)), measure_rounding=False
+            )
         self._failures = []
         for target in reference.targets[1:]:
             try:
                 structure = ModelStructure(subject, target.rows)
             except Exception as error:  # onnxruntime's errors share no narrower base.
                 lengths = dimensions(reference.lengths_of(target.rows))
-                self._failures.append(f"the graph cannot run at length {lengths}: {first_line(error)}")
+                self._failures.append(
+                    f"the graph cannot run at length {lengths}: {first_line(error)}"
+                )
             else:
                 self._run(structure, measure_rounding=True)
 
@@ -118,18 +129,30 @@ class LayerwiseVerification:
         float32 = rounded and TeacherForced(exact, rounded, list(rounded.layers), (head, head))
         quantities = extractors(exact, list(exact.layers), head)
 
-        def measure(measured: _Measurements, rows: Batch, injected: dict[Value, Array]) -> dict[Value, Array]:
-            expected = exact.program.run(rows, {extract.value for extract in quantities.values()}, injected)
+        def measure(
+            measured: _Measurements, rows: Batch, injected: dict[Value, Array]
+        ) -> dict[Value, Array]:
+            expected = exact.program.run(
+                rows, {extract.value for extract in quantities.values()}, injected
+            )
             for key, diff in subject.deviations(rows, expected, injected).items():
-                measured.deviations[key] = max(measured.deviations.get(key, diff), diff, key=lambda diff: diff.error)
+                measured.deviations[key] = max(
+                    measured.deviations.get(key, diff), diff, key=lambda diff: diff.error
+                )
             for key, extract in quantities.items():
-                tensor = injected.get(extract.value, extract(expected)) if key[1] == INPUT else extract(expected)
+                tensor = (
+                    injected.get(extract.value, extract(expected))
+                    if key[1] == INPUT
+                    else extract(expected)
+                )
                 magnitude = float(np.nan_to_num(np.abs(tensor).max(), nan=np.inf, posinf=np.inf))
                 measured.scale[key] = max(measured.scale[key], magnitude)
             if float32:
                 for key, diff in float32.deviations(rows, expected, injected).items():
                     measured.rounding[key] = max(measured.rounding[key], diff.error)
-            for index, layout in enumerate(self._reference.layouts if structure is self.structure else ()):
+            for index, layout in enumerate(
+                self._reference.layouts if structure is self.structure else ()
+            ):
                 gate = layout.by_row(quantities[index, GATE](expected), rows)
                 gate = gate[layout.real(rows, signature, gate.shape[:-1])]
                 measured.min_gate[index], measured.max_gate[index] = gate.min(0), gate.max(0)
@@ -150,25 +173,44 @@ class LayerwiseVerification:
         ]
         gains = {layer.x: gain for layer, gain in zip(exact.layers, self._gains, strict=True)}
         measure(
-            self._saturated, exact.rows, {v: scaled_noise(real[v], gains.get(v, 1), self._random) for v in boundaries}
+            self._saturated,
+            exact.rows,
+            {v: scaled_noise(real[v], gains.get(v, 1), self._random) for v in boundaries},
         )
 
     def _worst_check(self, key: TensorId, label: str) -> list[Check]:
-        checks = [check for measured in self._all if (check := measured.check(key, label, self._reference))]
+        checks = [
+            check
+            for measured in self._all
+            if (check := measured.check(key, label, self._reference))
+        ]
         return [max(checks, key=lambda check: check.share)] if checks else []
 
     def layers(self) -> list[LayerReport]:
-        quantities = (PRE_ACTIVATION, GATE, CARRY_PRE_ACTIVATION, CARRY, TRANSFORM, PROJECTION, OUTPUT)
-        by_layer = zip(self._reference.names, self._reference.structure.layers, self.counterparts, strict=True)
+        quantities = (
+            PRE_ACTIVATION,
+            GATE,
+            CARRY_PRE_ACTIVATION,
+            CARRY,
+            TRANSFORM,
+            PROJECTION,
+            OUTPUT,
+        )
+        by_layer = zip(
+            self._reference.names, self._reference.structure.layers, self.counterparts, strict=True
+        )
         return [
             LayerReport(
                 index=index,
                 name=name,
                 checks=tuple(
-                    check for quantity in quantities for check in self._worst_check((index, quantity), quantity)
+                    check
+                    for quantity in quantities
+                    for check in self._worst_check((index, quantity), quantity)
                 ),
                 problem=None
-                if isinstance(counterpart, HighwayLayer) and counterpart.projected == layer.projected
+                if isinstance(counterpart, HighwayLayer)
+                and counterpart.projected == layer.projected
                 else "the file does not compute it as H*T + x*C with a sigmoid gate",
                 real_gate_range=_gate_range(self._real, index),
                 driven_gate_range=_gate_range(self._saturated, index),
@@ -189,14 +231,21 @@ class LayerwiseVerification:
 
     def warnings(self) -> list[str]:
         warnings = []
-        shut = {index: int((gate < SHUT_THRESHOLD).sum()) for index, gate in self._real.max_gate.items()}
+        shut = {
+            index: int((gate < SHUT_THRESHOLD).sum()) for index, gate in self._real.max_gate.items()
+        }
         if layers := [index for index, count in shut.items() if count]:
             total = sum(layout.width for layout in self._reference.layouts)
             warnings.append(
                 f"the data never opened {sum(shut.values())} of {total} gates (T stayed below {SHUT_THRESHOLD}), in "
                 f"{_format_layers(layers)}; the H behind them was compared directly, and on driven rows"
             )
-        skipped = {key[0] for each in self._all for key in each.deviations if not each.check(key, "", self._reference)}
+        skipped = {
+            key[0]
+            for each in self._all
+            for key in each.deviations
+            if not each.check(key, "", self._reference)
+        }
         if skipped:
             warnings.append(
                 f"the source overflows on some driven rows, which were skipped, at {_format_layers(sorted(skipped))}"

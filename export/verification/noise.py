@@ -19,6 +19,10 @@ def saturating_gain(pre_activation: Array, unit_axis: int) -> float:
 
     `pre_activation` is the layer's response to noise of gain 1.
     """
-    by_unit = np.moveaxis(pre_activation, unit_axis, -1).reshape(-1, pre_activation.shape[unit_axis])
-    needed = (np.abs(by_unit.mean(0)) + SATURATING_PRE_ACTIVATION) / np.maximum(by_unit.std(0), 1e-9)
+    by_unit = np.moveaxis(pre_activation, unit_axis, -1).reshape(
+        -1, pre_activation.shape[unit_axis]
+    )
+    needed = (np.abs(by_unit.mean(0)) + SATURATING_PRE_ACTIVATION) / np.maximum(
+        by_unit.std(0), 1e-9
+    )
     return float(np.clip(np.nan_to_num(np.median(needed), nan=1.0), 1, MAX_GAIN))

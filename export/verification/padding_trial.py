@@ -59,8 +59,13 @@ class PaddingTrial:
         maker = RowMaker(self._reference.inputs)
         for length in range(1, min(max(layout.grid), self._length)):
             with contextlib.suppress(InputError):
-                layers = self._reference.exact(maker.resized(self._rows, {self._axis: length})).layers
-                return len(layers) == len(self._reference.layouts) and layers[layer].gate.activation.shape == usual
+                layers = self._reference.exact(
+                    maker.resized(self._rows, {self._axis: length})
+                ).layers
+                return (
+                    len(layers) == len(self._reference.layouts)
+                    and layers[layer].gate.activation.shape == usual
+                )
         return False
 
     def _equals_unpadded(self, layer: int) -> bool:
@@ -82,17 +87,26 @@ class PaddingTrial:
         padded = self._padded(half)
         alone = RowMaker(self._reference.inputs).resized(padded, {self._axis: half})
         try:
-            both = [(rows, pre_activations(self._reference.exact, rows)) for rows in (padded, alone)]
+            both = [
+                (rows, pre_activations(self._reference.exact, rows)) for rows in (padded, alone)
+            ]
         except InputError:
             return []
-        return both if all(len(by_layer) == len(self._reference.layouts) for _, by_layer in both) else []
+        return (
+            both
+            if all(len(by_layer) == len(self._reference.layouts) for _, by_layer in both)
+            else []
+        )
 
     def _counts_what_reads_only_padding(self, layer: int) -> bool:
         responds = self._responds(layer)
         half = self._length // 2
         for real_length in (half, 1):
             reads_real = self._response(layer, real_length, range(real_length)) > NO_CHANGE
-            if reads_real.any() and (self._counted(layer, real_length) & responds & ~reads_real).any():
+            if (
+                reads_real.any()
+                and (self._counted(layer, real_length) & responds & ~reads_real).any()
+            ):
                 return True
         # A position that the model adds after the padding is left out, and one of the padding's counted for it.
         return bool((~self._counted(layer, half) & ~responds).any())
@@ -112,10 +126,14 @@ class PaddingTrial:
         counted = self._counted(layer, half)
         if counted.all():
             return _clearly_more(of_last, of_first)
-        if of_real[-1] > NO_CHANGE and not alignment.is_reversed:  # The last position may be one that the model added.
+        if (
+            of_real[-1] > NO_CHANGE and not alignment.is_reversed
+        ):  # The last position may be one that the model added.
             to_last = self._response(layer, length, range(length - 1, length))
             has_more_positions = len(to_last) > length
-            if to_last[-1] < to_last.max() / (SOMEWHAT_MORE if has_more_positions else CLEARLY_MORE):
+            if to_last[-1] < to_last.max() / (
+                SOMEWHAT_MORE if has_more_positions else CLEARLY_MORE
+            ):
                 return True
         if _clearly_more(of_real[~counted].mean(), of_real[counted].mean()):
             return True
@@ -130,19 +148,27 @@ class PaddingTrial:
     def _shares(self, layer: int, real_length: int, changed: range) -> Array:
         """Returns each position's response, as a share of its response to a change of the whole row."""
         overall = self._response(layer, self._length, range(self._length))
-        return self._response(layer, real_length, changed) / np.where(overall > NO_CHANGE, overall, np.inf)
+        return self._response(layer, real_length, changed) / np.where(
+            overall > NO_CHANGE, overall, np.inf
+        )
 
     def _padded(self, real_length: int) -> Batch:
         """The first row stays whole, since a model may need a row with no padding."""
         lengths = np.full(ROWS, real_length)
         lengths[0] = self._length
-        return Batch(self._axis.pad_from(self._rows.arrays, self._reference.inputs.signature.specs, lengths))
+        return Batch(
+            self._axis.pad_from(self._rows.arrays, self._reference.inputs.signature.specs, lengths)
+        )
 
     def _measure(self, real_length: int, changed: range) -> list[Array]:
         rows = self._padded(real_length)
         chosen = np.isin(np.arange(self._length), changed)[None]
         try:
-            return responses(self._reference.exact, rows, with_positions_from(rows, self._others, self._axis, chosen))
+            return responses(
+                self._reference.exact,
+                rows,
+                with_positions_from(rows, self._others, self._axis, chosen),
+            )
         except InputError:
             if real_length == self._length:
                 raise
@@ -151,13 +177,17 @@ class PaddingTrial:
 
     def _response(self, layer: int, real_length: int, changed: range) -> Array:
         """Returns how far each of a layer's positions moves, in rows that are padded from `real_length` on."""
-        by_row = self._reference.layouts[layer].by_row(self._responses(real_length, changed)[layer], self._rows)
+        by_row = self._reference.layouts[layer].by_row(
+            self._responses(real_length, changed)[layer], self._rows
+        )
         return np.asarray(by_row[1:].sum((0, *self._other_axes(layer), -1)))
 
     def _counted(self, layer: int, real_length: int) -> Array:
         """Returns which of a layer's positions its mean counts in such rows."""
         layout = self._reference.layouts[layer]
-        shape = layout.by_row(self._responses(self._length, range(self._length))[layer], self._rows).shape[:-1]
+        shape = layout.by_row(
+            self._responses(self._length, range(self._length))[layer], self._rows
+        ).shape[:-1]
         real = layout.real(self._padded(real_length), self._reference.inputs.signature, shape)
         return np.asarray(real[1:].any((0, *self._other_axes(layer))))
 
@@ -168,7 +198,11 @@ class PaddingTrial:
     def _other_axes(self, layer: int) -> list[int]:
         """Returns the axes of [rows, *grid] that are known not to follow this one."""
         layout = self._reference.layouts[layer]
-        others = [1 + each.grid_axis for each in layout.alignments if each.sequence_axis != self._axis_index]
+        others = [
+            1 + each.grid_axis
+            for each in layout.alignments
+            if each.sequence_axis != self._axis_index
+        ]
         return others + layout.unaligned_axes if self._alignment(layer) else others
 
 

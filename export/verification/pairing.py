@@ -22,11 +22,18 @@ def pair_layers(reference: ModelStructure, subject: ModelStructure) -> list[str 
     """
     sources = reference.layers
     if len(subject.layers) == len(sources):
-        in_series = all(before.y is after.x or before.y.feeds(after.x) for before, after in pairwise(sources))
-        return [layer.y.key for layer in (subject.layers if in_series else _in_source_order(reference, subject))]
+        in_series = all(
+            before.y is after.x or before.y.feeds(after.x) for before, after in pairwise(sources)
+        )
+        return [
+            layer.y.key
+            for layer in (subject.layers if in_series else _in_source_order(reference, subject))
+        ]
 
     outputs: list[Value | None] = [None] * len(sources)
-    candidates = [layer.y for layer in subject.layers] + find_other_blends(subject.trace, subject.layers)
+    candidates = [layer.y for layer in subject.layers] + find_other_blends(
+        subject.trace, subject.layers
+    )
     candidates.sort(key=lambda value: value.position)
     matched = [(index, candidates.index(y)) for index, y in _matching_layers(reference, subject)]
     for (start, first), (stop, last) in zip(
@@ -44,12 +51,20 @@ def pair_layers(reference: ModelStructure, subject: ModelStructure) -> list[str 
     return [value.key if value else None for value in outputs]
 
 
-def find_counterparts(reference: ModelStructure, subject: ModelStructure, keys: list[str | None]) -> list[Counterpart]:
+def find_counterparts(
+    reference: ModelStructure, subject: ModelStructure, keys: list[str | None]
+) -> list[Counterpart]:
     known: dict[str | None, Counterpart] = {value.key: value for value in subject.trace.values}
     known |= {layer.y.key: layer for layer in subject.layers}
     found = [known.get(key) for key in keys]
-    for index, (layer, after) in enumerate(zip(reference.layers[:-1], reference.layers[1:], strict=True)):
-        if found[index] is None and after.x is layer.y and isinstance(next_layer := found[index + 1], HighwayLayer):
+    for index, (layer, after) in enumerate(
+        zip(reference.layers[:-1], reference.layers[1:], strict=True)
+    ):
+        if (
+            found[index] is None
+            and after.x is layer.y
+            and isinstance(next_layer := found[index + 1], HighwayLayer)
+        ):
             found[index] = next_layer.x  # The next layer's input is all that remains of this one.
     return found
 
@@ -58,14 +73,25 @@ def _in_source_order(reference: ModelStructure, subject: ModelStructure) -> list
     """Pairs the layers whose gates agree on real rows, then those whose inputs do, and the rest by order."""
     paired: dict[int, int] = {}
     for part in (lambda layer: layer.gate.pre_activation, lambda layer: layer.x):
-        wanted, found = (_sorted_values(each, list(map(part, each.layers))) for each in (reference, subject))
+        wanted, found = (
+            _sorted_values(each, list(map(part, each.layers))) for each in (reference, subject)
+        )
         for index, values in enumerate(wanted):
-            free = (n for n, other in enumerate(found) if n not in paired.values() and other.shape == values.shape)
-            match = next((n for n in free if np.allclose(found[n], values, 1e-3, 1e-3, equal_nan=True)), None)
+            free = (
+                n
+                for n, other in enumerate(found)
+                if n not in paired.values() and other.shape == values.shape
+            )
+            match = next(
+                (n for n in free if np.allclose(found[n], values, 1e-3, 1e-3, equal_nan=True)), None
+            )
             if match is not None:
                 paired.setdefault(index, match)
     rest = (n for n in range(len(subject.layers)) if n not in paired.values())
-    return [subject.layers[paired[index] if index in paired else next(rest)] for index in range(len(subject.layers))]
+    return [
+        subject.layers[paired[index] if index in paired else next(rest)]
+        for index in range(len(subject.layers))
+    ]
 
 
 def _sorted_values(structure: ModelStructure, values: list[Value]) -> list[Array]:
@@ -82,7 +108,9 @@ def _matching_layers(reference: ModelStructure, subject: ModelStructure) -> list
     if not subject.layers:
         return []
     sources, surplus = reference.layers, len(subject.layers) - len(reference.layers)
-    expected = reference.program.run(reference.rows, [v for n in sources for v in (n.x, n.gate.pre_activation)], {})
+    expected = reference.program.run(
+        reference.rows, [v for n in sources for v in (n.x, n.gate.pre_activation)], {}
+    )
     matches: list[list[int]] = [[] for _ in subject.layers]
     for shift in range(min(0, -surplus), max(0, -surplus) + 1):
         pairs = {
@@ -92,9 +120,14 @@ def _matching_layers(reference: ModelStructure, subject: ModelStructure) -> list
         }
         force = {layer.x: np.zeros(layer.x.shape) for layer in subject.layers}
         force |= {subject.layers[i].x: expected[sources[index].x] for i, index in pairs.items()}
-        computed = subject.program.run(subject.rows, [layer.gate.pre_activation for layer in subject.layers], force)
+        computed = subject.program.run(
+            subject.rows, [layer.gate.pre_activation for layer in subject.layers], force
+        )
         for i, index in pairs.items():
-            z, exact = (computed[subject.layers[i].gate.pre_activation], expected[sources[index].gate.pre_activation])
+            z, exact = (
+                computed[subject.layers[i].gate.pre_activation],
+                expected[sources[index].gate.pre_activation],
+            )
             if np.allclose(np.abs(z).ravel(), np.abs(exact).ravel(), rtol=1e-3, atol=1e-3):
                 matches[i].append(index)
 

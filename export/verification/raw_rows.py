@@ -26,7 +26,9 @@ def raw_rows(source: Source, manifest: Manifest, fitted: Batch) -> list[RawRow]:
     inputs = _as_source_takes(manifest.inputs, source)
     read = source.read
     if read is None or fitted.shapes[0][1:] != source.rows.shapes[0][1:]:
-        rows = _as_arrays({source.parameters[name]: array for name, array in fitted.arrays.items()}, inputs)
+        rows = _as_arrays(
+            {source.parameters[name]: array for name, array in fitted.arrays.items()}, inputs
+        )
     else:
         rows = _as_arrays(_unrounded(read.arrays, source), inputs)
     if read is None:
@@ -39,7 +41,10 @@ def raw_rows(source: Source, manifest: Manifest, fitted: Batch) -> list[RawRow]:
         axis = next(axis for axis in manifest.axes if (inputs[0].name, 1) in axis.members)
         return list(_tokenized([records.texts[index] for index in indices], inputs, axis, served))
     if isinstance(records, ImageFiles) and isinstance(served, ImageEncoding):
-        return [RawRow(records.paths[index], row.arrays) for index, row in zip(indices, rows, strict=True)]
+        return [
+            RawRow(records.paths[index], row.arrays)
+            for index, row in zip(indices, rows, strict=True)
+        ]
     if isinstance(read.encoding, TableEncoding) and isinstance(served, TableEncoding):
         names = [column.name for column in read.encoding.columns]
         if set(names) == {column.name for column in served.columns}:
@@ -60,7 +65,12 @@ def _as_source_takes(inputs: Sequence[Input], source: Source) -> list[Input]:
     names = [each.name for each in inputs]
     own_names = names if set(names) == source.parameters.keys() else list(source.parameters)
     return [
-        each.model_copy(update={"parameter": source.parameters[name], "dtype": source.rows.arrays[name].dtype.name})
+        each.model_copy(
+            update={
+                "parameter": source.parameters[name],
+                "dtype": source.rows.arrays[name].dtype.name,
+            }
+        )
         for each, name in zip(inputs, own_names, strict=True)
     ]
 
@@ -91,7 +101,9 @@ def _as_arrays(arrays: dict[str, Array], inputs: list[Input]) -> list[RawRow]:
     return rows
 
 
-def _tokenized(texts: list[str], inputs: list[Input], axis: SequenceAxis, encoding: TextEncoding) -> Iterator[RawRow]:
+def _tokenized(
+    texts: list[str], inputs: list[Input], axis: SequenceAxis, encoding: TextEncoding
+) -> Iterator[RawRow]:
     """The `tokenizers` library itself cuts and pads each text, and gives its fields, as it does in the user's code."""
     from tokenizers import Tokenizer
 
@@ -107,17 +119,28 @@ def _tokenized(texts: list[str], inputs: list[Input], axis: SequenceAxis, encodi
         tokenizer.no_padding()
     else:  # The flags and the data override the file's.
         length = None if axis.is_variable else axis.max_length
-        tokenizer.enable_padding(**padding | {"pad_id": first.pad_id, "length": length, "direction": side})
+        tokenizer.enable_padding(
+            **padding | {"pad_id": first.pad_id, "length": length, "direction": side}
+        )
 
     for text in texts:
         kept = text[: encoding.max_length * MAX_CHARACTERS_PER_TOKEN]
         encoded = tokenizer.encode(kept)
         if len(encoded) < axis.min_length:
             encoded.pad(
-                axis.min_length, direction=side, pad_id=first.pad_id or 0, pad_type_id=padding.get("pad_type_id", 0)
+                axis.min_length,
+                direction=side,
+                pad_id=first.pad_id or 0,
+                pad_type_id=padding.get("pad_type_id", 0),
             )
-        arrays = {each.parameter: np.array(_field(encoded, each), each.dtype).reshape(each.shape) for each in others}
-        yield RawRow(kept, {first.parameter: np.array(encoded.ids, first.dtype).reshape(first.shape)} | arrays)
+        arrays = {
+            each.parameter: np.array(_field(encoded, each), each.dtype).reshape(each.shape)
+            for each in others
+        }
+        yield RawRow(
+            kept,
+            {first.parameter: np.array(encoded.ids, first.dtype).reshape(first.shape)} | arrays,
+        )
 
 
 def _field(encoded: Any, each: Input) -> Any:

@@ -47,7 +47,9 @@ class Reference:
         self._structures: dict[tuple[Program, tuple[Shape, ...]], ModelStructure] = {}
         small = self.exact(self.rows.repeated(max(2, len(inputs.inputs))))
         if not small.layers:
-            rejected = "".join(f"\n  {sigmoid.name}: {sigmoid.reason}" for sigmoid in small.sigmoids[:10])
+            rejected = "".join(
+                f"\n  {sigmoid.name}: {sigmoid.reason}" for sigmoid in small.sigmoids[:10]
+            )
             raise InputError(
                 "the model has no highway gate: no sigmoid T blends a tensor x with an H computed from it, as in "
                 f"H*T + x*(1-T).{' These sigmoids were rejected:' if rejected else ' It has no sigmoid.'}{rejected}"
@@ -57,7 +59,9 @@ class Reference:
         if not source.file:
             check_no_branch(source.exact, small.rows, RowMaker(inputs).synthetic(len(small.rows)))
         self.head = find_head(source.exact, self.rows)
-        elements = sum(value.size for value in small.trace.values if value.depends_on_input) // len(small.rows)
+        elements = sum(value.size for value in small.trace.values if value.depends_on_input) // len(
+            small.rows
+        )
         self.batch_size = min(max(MAX_ELEMENTS // elements, 8), MAX_ROWS)
         finder = LayoutFinder(self.exact, inputs, self.batch_size)
         self.layouts = finder.layouts
@@ -88,7 +92,10 @@ class Reference:
     @cached_property
     def runs_one_row(self) -> bool:
         """Some models that call a bare `squeeze()` do not. The export does, and gives the row's answer in a batch."""
-        one, twice = (try_scores(self.source.exact.scores, self.rows[np.zeros(count, int)]) for count in (1, 2))
+        one, twice = (
+            try_scores(self.source.exact.scores, self.rows[np.zeros(count, int)])
+            for count in (1, 2)
+        )
         return isinstance(twice, Exception) or same_scores(one, twice[:1])
 
     @cached_property
@@ -105,7 +112,9 @@ class Reference:
         return list(map(self.outputs, batches))
 
     def outputs(self, rows: Batch) -> ReferenceOutputs:
-        exact, rounded = (self._outputs(program, rows) for program in (self.source.exact, self.source.rounded))
+        exact, rounded = (
+            self._outputs(program, rows) for program in (self.source.exact, self.source.rounded)
+        )
         rounding = {name: max_error(rounded[name], exact[name]) for name in exact}
         if not all(np.isfinite(rounding[name]) for name in OUTPUTS):
             raise InputError(
@@ -123,7 +132,9 @@ class Reference:
             gate_values(layer.gate, computed).ravel() + gate_values(layer.carry, computed).ravel()
             for layer in small.layers
         )
-        return ["coupled" if np.nanmax(np.abs(total - 1)) < 1e-12 else "independent" for total in totals]
+        return [
+            "coupled" if np.nanmax(np.abs(total - 1)) < 1e-12 else "independent" for total in totals
+        ]
 
     def warnings(self) -> list[str]:
         """Returns what a reader of the gates should know of the source."""
@@ -133,17 +144,25 @@ class Reference:
             *self.inputs.warnings,
         ]
         warnings += [
-            f"{s.name} is not reported as a gate: {s.reason}" for s in self.structure.sigmoids if s.reason == AMBIGUOUS
+            f"{s.name} is not reported as a gate: {s.reason}"
+            for s in self.structure.sigmoids
+            if s.reason == AMBIGUOUS
         ]
-        for index, (layer, layout) in enumerate(zip(self.structure.layers, self.layouts, strict=True)):
-            if (gate := layer.gate.activation).op is Op.SOFTMAX and gate.axes == (layout.unit_axis,):
+        for index, (layer, layout) in enumerate(
+            zip(self.structure.layers, self.layouts, strict=True)
+        ):
+            if (gate := layer.gate.activation).op is Op.SOFTMAX and gate.axes == (
+                layout.unit_axis,
+            ):
                 warnings.append(
                     f"the gate of layer {index} is a softmax over its {layout.width} units, so its mean is constant; "
                     'ask for "gates": "full" to see it move'
                 )
         return warnings
 
-    def batch_outputs(self, structure: ModelStructure, force: dict[Value, Array] | None = None) -> dict[str, Array]:
+    def batch_outputs(
+        self, structure: ModelStructure, force: dict[Value, Array] | None = None
+    ) -> dict[str, Array]:
         """Returns the outputs for a structure's own rows. `force` is as for `Program.run`."""
         rows = structure.rows
         output = structure.trace.output
@@ -153,34 +172,65 @@ class Reference:
         gates, positions = [], {}
         for index, (layer, layout) in enumerate(zip(structure.layers, self.layouts, strict=True)):
             gate = layout.by_row(gate_values(layer.gate, computed), rows)
-            gates.append(mean_over_real(gate, real := layout.real(rows, self.inputs.signature, gate.shape[:-1])))
+            gates.append(
+                mean_over_real(
+                    gate, real := layout.real(rows, self.inputs.signature, gate.shape[:-1])
+                )
+            )
             if layout.grid:
-                positions[positions_output(index)] = np.where(real, gate.mean(-1, np.float64), NO_GATE)
+                positions[positions_output(index)] = np.where(
+                    real, gate.mean(-1, np.float64), NO_GATE
+                )
         with np.errstate(invalid="ignore", over="ignore"):
             logits, probabilities = self.head.logits_and_probabilities(computed[scores])
-            outputs = (logits, probabilities, np.stack([g.mean(1) for g in gates], 1), np.hstack(gates))
+            outputs = (
+                logits,
+                probabilities,
+                np.stack([g.mean(1) for g in gates], 1),
+                np.hstack(gates),
+            )
         own = {SOURCE_OUTPUT: computed[output].reshape(len(rows), -1)}
         return dict(zip(OUTPUTS, outputs, strict=True)) | positions | own
 
     def _outputs(self, program: Program, rows: Batch) -> dict[str, Array]:
-        size = self.batch_size if rows.shapes[0][1:] == self.rows.shapes[0][1:] else min(len(rows), self.batch_size)
+        size = (
+            self.batch_size
+            if rows.shapes[0][1:] == self.rows.shapes[0][1:]
+            else min(len(rows), self.batch_size)
+        )
         batches = [
             self.batch_outputs(self._structure(program, rows.repeated(size, start)))
             for start in range(0, len(rows), size)
         ]
-        return {name: np.concatenate([batch[name] for batch in batches])[: len(rows)] for name in batches[0]}
+        return {
+            name: np.concatenate([batch[name] for batch in batches])[: len(rows)]
+            for name in batches[0]
+        }
 
     def _require_real_positions(self) -> None:
         """Makes the signature refuse a row that is all padding for some layer, and drops the data's own."""
-        inputs, alignments = self.inputs, [alignment for layout in self.layouts for alignment in layout.alignments]
+        inputs, alignments = (
+            self.inputs,
+            [alignment for layout in self.layouts for alignment in layout.alignments],
+        )
         for index, axis in enumerate(inputs.axes):
-            groups = tuple(dict.fromkeys(each.markers for each in alignments if each.sequence_axis == index))
-            windows = [(each.markers, each.windows) for each in alignments if each.sequence_axis == index]
+            groups = tuple(
+                dict.fromkeys(each.markers for each in alignments if each.sequence_axis == index)
+            )
+            windows = [
+                (each.markers, each.windows) for each in alignments if each.sequence_axis == index
+            ]
             windows = [pair for pair in dict.fromkeys(windows) if pair[1]]
             inputs = inputs.with_axis(index, nonempty=groups, windows=tuple(windows))
             for markers in groups:
-                if not (has_real := axis.real(inputs.rows.arrays, inputs.signature.specs, markers).any(1)).any():
-                    raise InputError(f'every row of "{markers[0]}" is all padding; check --pad-id and --mask')
+                if not (
+                    has_real := axis.real(inputs.rows.arrays, inputs.signature.specs, markers).any(
+                        1
+                    )
+                ).any():
+                    raise InputError(
+                        f'every row of "{markers[0]}" is all padding; check --pad-id and --mask'
+                    )
                 inputs = replace(inputs, rows=inputs.rows[np.flatnonzero(has_real)])
         self.inputs = inputs
 
@@ -191,8 +241,18 @@ class Reference:
         apart, together = (self.batch_outputs(self.exact(rows)) for rows in (large[chosen], large))
         scores = "logits" if self.head.has_logits else "probabilities"
         for name, causes in (
-            (scores, "a softmax, a norm or a reshape that crosses the batch axis, or an RNN that takes time first"),
-            ("gates", "a softmax with no dim, or rows that are sorted by length before a highway layer"),
+            (
+                scores,
+                "a softmax, a norm or a reshape that crosses the batch axis, or an RNN that takes time first",
+            ),
+            (
+                "gates",
+                "a softmax with no dim, or rows that are sorted by length before a highway layer",
+            ),
         ):
-            if not np.allclose(apart[name], together[name][chosen], rtol=1e-6, atol=1e-6, equal_nan=True):
-                raise InputError(f"a row's {name} depend on the other rows of its batch; look for {causes}")
+            if not np.allclose(
+                apart[name], together[name][chosen], rtol=1e-6, atol=1e-6, equal_nan=True
+            ):
+                raise InputError(
+                    f"a row's {name} depend on the other rows of its batch; look for {causes}"
+                )

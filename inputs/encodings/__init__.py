@@ -9,4 +9,6 @@ from .table import TableEncoding
 from .tensor import TensorEncoding
 from .text import TextEncoding
 
-Encoding = Annotated[TensorEncoding | ImageEncoding | TableEncoding | TextEncoding, Field(discriminator="kind")]
+Encoding = Annotated[
+    TensorEncoding | ImageEncoding | TableEncoding | TextEncoding, Field(discriminator="kind")
+]

@@ -20,8 +20,14 @@ def _number_pattern(mark: str, separators: str) -> re.Pattern[str]:
     )
 
 
-NUMBER: dict[DecimalMark, re.Pattern[str]] = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
-PLAIN_NUMBER = {"point": re.compile(r"-?[0-9]+(?:\.[0-9]+)?"), "comma": re.compile(r"-?[0-9]+(?:,[0-9]+)?")}
+NUMBER: dict[DecimalMark, re.Pattern[str]] = {
+    "point": _number_pattern(".", ","),
+    "comma": _number_pattern(",", "."),
+}
+PLAIN_NUMBER = {
+    "point": re.compile(r"-?[0-9]+(?:\.[0-9]+)?"),
+    "comma": re.compile(r"-?[0-9]+(?:,[0-9]+)?"),
+}
 """The commonest form, which is several times as quick to parse."""
 
 

@@ -18,8 +18,12 @@ MAX_SPREAD = 0.15
 class Framing(Record):
     """Medians of images that each have one figure on a plain background, all of about one size and in one place."""
 
-    size: float = Field(description="The larger of the ink's shares of the width and of the height.")
-    centre: tuple[float, float] = Field(description="Its centre of mass, as shares of the width and the height.")
+    size: float = Field(
+        description="The larger of the ink's shares of the width and of the height."
+    )
+    centre: tuple[float, float] = Field(
+        description="Its centre of mass, as shares of the width and the height."
+    )
     stroke: float = Field(description="The width of its lines, in pixels.")
 
 
@@ -31,11 +35,15 @@ def measure_framing(encoding: ImageEncoding, rows: Array) -> Framing | None:
         return None
     by_column, by_row = (np.where(ink > MIN_INK, ink, 0).sum(axis) for axis in (1, 2))
     size = np.maximum(_extent(by_column > 0), _extent(by_row > 0))
-    low, middle, high = np.quantile([size, _centre(by_column), _centre(by_row)], [0.1, 0.5, 0.9], axis=1)
+    low, middle, high = np.quantile(
+        [size, _centre(by_column), _centre(by_row)], [0.1, 0.5, 0.9], axis=1
+    )
     if (high - low).max() > MAX_SPREAD:
         return None
     # A line's area is its width times half of its outline.
-    outline = np.hypot(*(np.diff(np.pad(ink, ((0, 0), (1, 1), (1, 1))), axis=axis, prepend=0) for axis in (1, 2)))
+    outline = np.hypot(
+        *(np.diff(np.pad(ink, ((0, 0), (1, 1), (1, 1))), axis=axis, prepend=0) for axis in (1, 2))
+    )
     stroke = np.median(2 * ink.sum((1, 2)) / outline.sum((1, 2)))
     return Framing(size=middle[0], centre=(middle[1], middle[2]), stroke=stroke)
 

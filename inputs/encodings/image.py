@@ -49,11 +49,17 @@ class ImageEncoding(Record):
     height: int
     width: int
     channels: Literal[1, 3]
-    channels_last: bool = Field(default=False, description="Whether a row is height x width x channels.")
+    channels_last: bool = Field(
+        default=False, description="Whether a row is height x width x channels."
+    )
     black: float = 0
     white: float = 255
-    background: Literal["black", "white"] = Field(default="black", description="What shows through transparency.")
-    table: PixelTable | None = Field(default=None, description="If the model was made from a table of pixels.")
+    background: Literal["black", "white"] = Field(
+        default="black", description="What shows through transparency."
+    )
+    table: PixelTable | None = Field(
+        default=None, description="If the model was made from a table of pixels."
+    )
 
     @classmethod
     def of_shape(cls, shape: Shape) -> Self | None:
@@ -74,10 +80,18 @@ class ImageEncoding(Record):
         assert encoding, "the caller has checked the shape"
         if white is None:
             black, highest = min(float(images.min()), 0), float(images.max())
-            white = 255 if not black and 128 <= highest <= 255 else highest if highest > black else black + 1
+            white = (
+                255
+                if not black and 128 <= highest <= 255
+                else highest
+                if highest > black
+                else black + 1
+            )
         corners = images.reshape(len(images), -1)[:, [0, -1]]
         background = "white" if np.median(corners) > (black + white) / 2 else "black"
-        return encoding.model_copy(update={"black": black, "white": float(white), "background": background})
+        return encoding.model_copy(
+            update={"black": black, "white": float(white), "background": background}
+        )
 
     @property
     def shape(self) -> Shape:
@@ -101,8 +115,12 @@ class ImageEncoding(Record):
     def is_slow(self, instances: Collection[Any]) -> bool:
         return len(instances) > 0
 
-    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator) -> Encoded:
-        images = deque(_open_instance(instance, locator.row(index)) for index, instance in instances.items())
+    def encode_instances(
+        self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator
+    ) -> Encoded:
+        images = deque(
+            _open_instance(instance, locator.row(index)) for index, instance in instances.items()
+        )
         check_images([image.width * image.height for image, _ in images])
         # Each image is dropped once it is encoded, since by then it holds its pixels.
         return Encoded(np.stack([self.encode(*images.popleft()) for _ in instances]), [])
@@ -113,18 +131,27 @@ class ImageEncoding(Record):
 
         upright = decode(image, where)
         if upright.mode == "RGBA":
-            upright = Image.alpha_composite(Image.new("RGBA", upright.size, self.background), upright)
+            upright = Image.alpha_composite(
+                Image.new("RGBA", upright.size, self.background), upright
+            )
         resized = upright.convert("L" if self.channels == 1 else "RGB").resize(
             (self.width, self.height), Image.Resampling.BILINEAR
         )
-        pixels = np.asarray(resized, np.float32) * np.float32((self.white - self.black) / 255) + np.float32(self.black)
-        return pixels if self.channels == 1 or self.channels_last else pixels.transpose(2, 0, 1).copy()
+        pixels = np.asarray(resized, np.float32) * np.float32(
+            (self.white - self.black) / 255
+        ) + np.float32(self.black)
+        return (
+            pixels if self.channels == 1 or self.channels_last else pixels.transpose(2, 0, 1).copy()
+        )
 
 
 def _open_instance(instance: Any, where: str) -> NamedImage:
     if isinstance(instance, NamedImage):
         return instance
-    return NamedImage(open_image(instance if type(instance) is bytes else _from_base64(instance, where), where), where)
+    return NamedImage(
+        open_image(instance if type(instance) is bytes else _from_base64(instance, where), where),
+        where,
+    )
 
 
 def _from_base64(instance: dict[str, str], where: str) -> bytes:
@@ -147,15 +174,25 @@ def open_image(content: bytes, where: str) -> "Image":
     except UnidentifiedImageError:
         raise InputError(f"{where} is not a {FORMAT_NAMES} image") from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise InputTooLarge(f"{where} is over the limit of {MAX_PIXELS} pixels; scale it down") from None
+        raise InputTooLarge(
+            f"{where} is over the limit of {MAX_PIXELS} pixels; scale it down"
+        ) from None
     except Exception as error:  # Pillow's parsers raise errors of many kinds.
         raise InputError(f"{where} is a damaged image ({first_line(error)})") from None
     if image.width * image.height > MAX_PIXELS:
-        raise InputTooLarge(f"{where} is {image.width}x{image.height}, over the limit of {MAX_PIXELS} pixels")
-    if tile_pixels > image.width * image.height + MAX_SPARE_TILE_PIXELS:  # A whole tile is decoded at once.
-        raise InputTooLarge(f"{where} has tiles that are far larger than the image; save it without tiles")
+        raise InputTooLarge(
+            f"{where} is {image.width}x{image.height}, over the limit of {MAX_PIXELS} pixels"
+        )
+    if (
+        tile_pixels > image.width * image.height + MAX_SPARE_TILE_PIXELS
+    ):  # A whole tile is decoded at once.
+        raise InputTooLarge(
+            f"{where} has tiles that are far larger than the image; save it without tiles"
+        )
     if image.mode in ("I", "F"):
-        raise InputError(f"{where} has signed or 32-bit pixels, whose white is not known; save it with 8 or 16 bits")
+        raise InputError(
+            f"{where} has signed or 32-bit pixels, whose white is not known; save it with 8 or 16 bits"
+        )
     return image
 
 
@@ -165,14 +202,20 @@ def decode(image: "Image", where: str) -> "Image":
 
     try:
         upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I"):  # Pillow's own conversion from 16 bits clips, where it should scale.
+        if upright.mode.startswith(
+            "I"
+        ):  # Pillow's own conversion from 16 bits clips, where it should scale.
             pixels = np.asarray(upright)
-            if getattr(image, "tag_v2", {}).get(PHOTOMETRIC) == 0:  # 0 is white, which Pillow heeds only at 8 bits.
+            if (
+                getattr(image, "tag_v2", {}).get(PHOTOMETRIC) == 0
+            ):  # 0 is white, which Pillow heeds only at 8 bits.
                 pixels = ~pixels
             grey = Image.fromarray((pixels / np.float32(257)).round().astype(np.uint8))
             if (transparent := upright.info.get("transparency")) is not None:
                 grey.putalpha(Image.fromarray(pixels != transparent).convert("L"))
             upright = grey
-        return upright.convert("RGBA" if upright.has_transparency_data else "L" if upright.mode == "L" else "RGB")
+        return upright.convert(
+            "RGBA" if upright.has_transparency_data else "L" if upright.mode == "L" else "RGB"
+        )
     except Exception as error:  # Pillow's decoders raise errors of many kinds.
         raise InputError(f"{where} is a damaged image ({first_line(error)})") from None

@@ -37,13 +37,20 @@ class NumberColumn(Record):
     kind: Literal["number"] = "number"
     name: str
     median: float
-    imputed: bool = Field(default=True, description="Whether the median stands in for an empty cell, or it is refused.")
+    imputed: bool = Field(
+        default=True,
+        description="Whether the median stands in for an empty cell, or it is refused.",
+    )
     range: tuple[float, float]
-    marks_missing: bool = Field(description="Whether a second value follows, which is 1 for an empty cell.")
+    marks_missing: bool = Field(
+        description="Whether a second value follows, which is 1 for an empty cell."
+    )
     decimal_comma: bool = Field(default=False, description="Whether the training file had them.")
 
     @classmethod
-    def learn(cls, name: str, cells: Cells, describe_row: DescribeRow, *, decimal_comma: bool) -> Self:
+    def learn(
+        cls, name: str, cells: Cells, describe_row: DescribeRow, *, decimal_comma: bool
+    ) -> Self:
         numbers = _parse_numbers(cells, partial(_describe_cell, describe_row, name), decimal_comma)
         known = numbers[~np.isnan(numbers)]
         return cls(
@@ -70,10 +77,16 @@ class NumberColumn(Record):
                 "empty cell in training; give a number, or export the model with --impute"
             )
         filled = np.where(missing, self.median, numbers)
-        out[:, 0] = _exact_integers(cells, filled, describe_cell) if out.dtype == np.int64 else filled
+        out[:, 0] = (
+            _exact_integers(cells, filled, describe_cell) if out.dtype == np.int64 else filled
+        )
         out[:, 1:] = missing[:, None]
         margin = 4 * max(high - low, abs(low), abs(high))
-        far = (numbers > high + margin) | (numbers < low - margin) | ((numbers > 0) & (numbers < low / 10))
+        far = (
+            (numbers > high + margin)
+            | (numbers < low - margin)
+            | ((numbers > 0) & (numbers < low / 10))
+        )
         if not far.any():
             return None
         row = int(far.argmax())
@@ -89,8 +102,12 @@ class NumberColumn(Record):
 class CategoryColumn(Record):
     kind: Literal["category"] = "category"
     name: str
-    categories: tuple[str, ...] = Field(description="One value each, commonest first. An unseen one sets none.")
-    marks_missing: bool = Field(description="Whether an empty cell has a last value of its own, or is the commonest.")
+    categories: tuple[str, ...] = Field(
+        description="One value each, commonest first. An unseen one sets none."
+    )
+    marks_missing: bool = Field(
+        description="Whether an empty cell has a last value of its own, or is the commonest."
+    )
 
     @classmethod
     def learn(cls, name: str, cells: Sequence[str]) -> Self:
@@ -107,13 +124,19 @@ class CategoryColumn(Record):
         return len(self.categories) + self.marks_missing
 
     def __str__(self) -> str:
-        empty = "a category of its own" if self.marks_missing else f"taken as {quoted(self.categories[0])}"
+        empty = (
+            "a category of its own"
+            if self.marks_missing
+            else f"taken as {quoted(self.categories[0])}"
+        )
         return f"{len(self.categories)} categories ({listed(self.categories, 3)}); an empty cell is {empty}"
 
     @cached_property
     def _index_of(self) -> dict[str, int]:
         empty = dict.fromkeys(MISSING, len(self.categories) if self.marks_missing else 0)
-        return empty | {match_key(category): index for index, category in enumerate(self.categories)}
+        return empty | {
+            match_key(category): index for index, category in enumerate(self.categories)
+        }
 
     def encode(self, cells: Cells, describe_cell: DescribeCell, out: Array) -> str | None:
         texts = [_category_text(cell, describe_cell, row) for row, cell in enumerate(cells)]
@@ -125,10 +148,14 @@ class CategoryColumn(Record):
             return None
         row = int(seen.argmin())
         problem = f"{describe_cell(row)} is {quoted(normalize(texts[row]))}, a category that the model has not seen"
-        return RowWarning.about(self.name, int((~seen).sum()), problem, ", so it counts as none of those that it has")
+        return RowWarning.about(
+            self.name, int((~seen).sum()), problem, ", so it counts as none of those that it has"
+        )
 
     def decode(self, values: Array) -> str | None:
-        return self.categories[int(values.argmax())] if values[: len(self.categories)].any() else None
+        return (
+            self.categories[int(values.argmax())] if values[: len(self.categories)].any() else None
+        )
 
 
 Column = Annotated[NumberColumn | CategoryColumn, Field(discriminator="kind")]
@@ -139,17 +166,31 @@ class TableEncoding(Record):
 
     kind: Literal["table"] = "table"
     columns: tuple[Column, ...]
-    label: str | None = Field(default=None, description="The column that held the classes in training.")
-    unused: dict[str, str] = Field(description="The other columns of the training file, and why each was left out.")
-    integers: bool = Field(default=False, description="Whether the model takes a row as integers, not as float32.")
+    label: str | None = Field(
+        default=None, description="The column that held the classes in training."
+    )
+    unused: dict[str, str] = Field(
+        description="The other columns of the training file, and why each was left out."
+    )
+    integers: bool = Field(
+        default=False, description="Whether the model takes a row as integers, not as float32."
+    )
 
     @cached_property
     def _known_names(self) -> frozenset[str]:
-        return frozenset(map(match_key, [*(column.name for column in self.columns), *self.unused, self.label or ""]))
+        return frozenset(
+            map(
+                match_key,
+                [*(column.name for column in self.columns), *self.unused, self.label or ""],
+            )
+        )
 
     @cached_property
     def _spans(self) -> list[slice]:
-        return [slice(*ends) for ends in pairwise(accumulate((column.width for column in self.columns), initial=0))]
+        return [
+            slice(*ends)
+            for ends in pairwise(accumulate((column.width for column in self.columns), initial=0))
+        ]
 
     @cached_property
     def _width(self) -> int:
@@ -159,7 +200,10 @@ class TableEncoding(Record):
     def _binary_positions(self) -> Array:
         """Where an encoded row has only 0 or 1: everywhere but at its numbers."""
         pairs = zip(self.columns, self._spans, strict=True)
-        return np.delete(np.arange(self._width), [span.start for column, span in pairs if column.kind == "number"])
+        return np.delete(
+            np.arange(self._width),
+            [span.start for column, span in pairs if column.kind == "number"],
+        )
 
     @property
     def _takes_empty_cells(self) -> bool:
@@ -170,11 +214,19 @@ class TableEncoding(Record):
         spelling: dict[str, str] = {}
         for name in names:
             if spelling.setdefault(match_key(name), name) != name:
-                raise InputError(f"{where} has both {quoted(spelling[match_key(name)])} and {quoted(name)}; keep one")
+                raise InputError(
+                    f"{where} has both {quoted(spelling[match_key(name)])} and {quoted(name)}; keep one"
+                )
         unknown = [name for key, name in spelling.items() if key not in self._known_names]
-        if absent := [column.name for column in self.columns if match_key(column.name) not in spelling]:
+        if absent := [
+            column.name for column in self.columns if match_key(column.name) not in spelling
+        ]:
             close = closest(absent[0], unknown)
-            fix = "an empty value will do, if it is not known" if self._takes_empty_cells else "the model needs each"
+            fix = (
+                "an empty value will do, if it is not known"
+                if self._takes_empty_cells
+                else "the model needs each"
+            )
             fix = f"is {quoted(close)} a misspelling?" if close else fix
             raise InputError(f"{where} has no column {listed(absent, 5)}; {fix}")
         return [spelling[match_key(column.name)] for column in self.columns], unknown
@@ -202,7 +254,9 @@ class TableEncoding(Record):
             return len(instance) != self._width or not all(map(_is_number, instance))
         if len(instance) == self._width and not any(type(cell) is str for cell in instance):
             return False
-        encoded = f", or {self._width} numbers that are encoded already" * (self._width != len(self.columns))
+        encoded = f", or {self._width} numbers that are encoded already" * (
+            self._width != len(self.columns)
+        )
         raise InputError(
             f"{where} has {len(instance)} values; the model takes {len(self.columns)} cells, in the order "
             f"{self._listed_columns}{encoded}"
@@ -213,14 +267,20 @@ class TableEncoding(Record):
         if not len(self._binary_positions):
             return []
         values = rows.reshape(len(rows), -1).take(self._binary_positions, 1)
-        if np.count_nonzero(values) == values.tobytes().count(FLOAT32_ONE):  # For one row, quicker than comparing.
+        if np.count_nonzero(values) == values.tobytes().count(
+            FLOAT32_ONE
+        ):  # For one row, quicker than comparing.
             return []
         row, at = np.argwhere(wrong := (values != 0) & (values != 1))[0]
         problem = (
             f"{describe_row(row)} has {self._width} numbers, so it was taken as encoded already, but it has "
             f"{values[row, at]:g} at index {self._binary_positions[at]}, where such a row has 0 or 1"
         )
-        return [RowWarning.about("", int(wrong.any(1).sum()), problem, "; send a row's cells by column name")]
+        return [
+            RowWarning.about(
+                "", int(wrong.any(1).sum()), problem, "; send a row's cells by column name"
+            )
+        ]
 
     def describe_instance(self, as_array: str) -> str:
         return f"an object with the columns {self._listed_columns}, or an array of their cells in that order"
@@ -249,9 +309,13 @@ class TableEncoding(Record):
                 spellings[keys], unknown = self.match_columns(keys, locator.keys(index))
                 ignored |= dict.fromkeys(unknown)
             table.append([record[name] for name in spellings[keys]])
-        encoded = self._encode(list(zip(*table, strict=True)), lambda column, row: locator.cell(indices[row], column))
+        encoded = self._encode(
+            list(zip(*table, strict=True)), lambda column, row: locator.cell(indices[row], column)
+        )
         if ignored:
-            encoded.warnings.append(f"ignored {listed(list(ignored), 5)}: the model has no such column")
+            encoded.warnings.append(
+                f"ignored {listed(list(ignored), 5)}: the model has no such column"
+            )
         return encoded
 
     def decode(self, row: Array) -> dict[str, float | str | None]:
@@ -261,13 +325,22 @@ class TableEncoding(Record):
 
     def default_record(self) -> dict[str, float | str | None]:
         """Returns a record with each column's median or commonest category."""
-        return {c.name: c.median if isinstance(c, NumberColumn) else c.categories[0] for c in self.columns}
+        return {
+            c.name: c.median if isinstance(c, NumberColumn) else c.categories[0]
+            for c in self.columns
+        }
 
 
 def closest(name: str, names: Iterable[str]) -> str | None:
     """Returns the one of `names` that `name` is most likely a misspelling of, if any."""
     spelling = {match_key(other)[:100]: other for other in names}
-    return next((spelling[key] for key in difflib.get_close_matches(match_key(name), list(spelling)[:1000], 1)), None)
+    return next(
+        (
+            spelling[key]
+            for key in difflib.get_close_matches(match_key(name), list(spelling)[:1000], 1)
+        ),
+        None,
+    )
 
 
 def _describe_cell(describe_row: DescribeRow, column: str, row: int) -> str:
@@ -293,7 +366,9 @@ def _exact_integers(cells: Cells, numbers: Array, describe_cell: DescribeCell) -
         elif not number.is_integer():
             raise InputError(f"{describe_cell(row)} is {quoted(cell)}, which is not a whole number")
         elif abs(number) > MAX_EXACT_FLOAT64:
-            raise InputError(f"{describe_cell(row)} is {quoted(cell)}; it takes {ONLY_AS_INTEGER.format(bits=53)}")
+            raise InputError(
+                f"{describe_cell(row)} is {quoted(cell)}; it takes {ONLY_AS_INTEGER.format(bits=53)}"
+            )
         if abs(number) > MAX_INTEGER:
             raise InputError(f"{describe_cell(row)} is {quoted(cell)}, which is not an int64")
         integers.append(int(number))
@@ -318,6 +393,8 @@ def _parse_numbers(cells: Cells, describe_cell: DescribeCell, decimal_comma: boo
         if not isinstance(number, int | float) or isinstance(number, bool):
             raise InputError(f"{describe_cell(row)} is {quoted(cell)}, which is not a number")
         if abs(number) > FLOAT32_MAX:  # NaN passes, and so is an empty cell.
-            raise InputError(f"{describe_cell(row)} is {quoted(cell)}, which is not a finite float32")
+            raise InputError(
+                f"{describe_cell(row)} is {quoted(cell)}, which is not a finite float32"
+            )
         numbers[row] = number
     return numbers

@@ -25,5 +25,7 @@ class TensorEncoding(Record):
     def is_slow(self, instances: Collection[Any]) -> bool:
         return False
 
-    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator) -> Encoded:
+    def encode_instances(
+        self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator
+    ) -> Encoded:
         raise TypeError("a tensor's instances are all arrays")

@@ -35,16 +35,30 @@ class TextEncoding(Record):
 
     kind: Literal["text"] = "text"
     tokenizer: Literal["characters", "tokenizer.json"] = "characters"
-    column: str = Field(default="", description="The text's key in an object, and its column in a CSV file.")
+    column: str = Field(
+        default="", description="The text's key in an object, and its column in a CSV file."
+    )
     """It is empty until data has been read."""
-    label: str | None = Field(default=None, description="The column that held the classes in training.")
-    unused: tuple[str, ...] = Field(default=(), description="The other columns of the training file.")
+    label: str | None = Field(
+        default=None, description="The column that held the classes in training."
+    )
+    unused: tuple[str, ...] = Field(
+        default=(), description="The other columns of the training file."
+    )
     max_length: int = Field(default=DEFAULT_MAX_TOKENS, description="In tokens.")
     cuts: bool = Field(default=True, description="Whether a longer text is cut, or refused.")
-    pads_start: bool = Field(default=False, description="Whether any padding goes before the tokens.")
-    pad_multiple: int = Field(default=1, description="A text is padded to a multiple of this many tokens.")
-    fields: dict[str, TokenField] = Field(default={}, description="By input, those that are not all 0.")
-    probe: dict[str, str] = Field(default={}, description="Some texts, and a hash of the ids that each had at export.")
+    pads_start: bool = Field(
+        default=False, description="Whether any padding goes before the tokens."
+    )
+    pad_multiple: int = Field(
+        default=1, description="A text is padded to a multiple of this many tokens."
+    )
+    fields: dict[str, TokenField] = Field(
+        default={}, description="By input, those that are not all 0."
+    )
+    probe: dict[str, str] = Field(
+        default={}, description="Some texts, and a hash of the ids that each had at export."
+    )
     tokenizer_json: str | None = Field(default=None, exclude=True, repr=False)
     """The file's content, which is stored beside this record."""
 
@@ -54,7 +68,11 @@ class TextEncoding(Record):
 
     @cached_property
     def loaded_tokenizer(self) -> CharacterTokenizer | SubwordTokenizer:
-        return CharacterTokenizer() if self.tokenizer == "characters" else SubwordTokenizer(self.tokenizer_json or "")
+        return (
+            CharacterTokenizer()
+            if self.tokenizer == "characters"
+            else SubwordTokenizer(self.tokenizer_json or "")
+        )
 
     def with_probe(self) -> Self:
         return self.model_copy(update={"probe": {text: self._digest(text) for text in PROBE_TEXTS}})
@@ -86,20 +104,26 @@ class TextEncoding(Record):
             cut += [row] * was_cut
         if not cut:
             return Encoded(ragged(rows), [])
-        kept = f"{'last' if self.loaded_tokenizer.keeps_end else 'first'} {len(rows[cut[0]])} tokens"
+        kept = (
+            f"{'last' if self.loaded_tokenizer.keeps_end else 'first'} {len(rows[cut[0]])} tokens"
+        )
         problem = f"{describe_row(cut[0])} is too long, and was cut to its {kept}"
         return Encoded(ragged(rows), [RowWarning.about(self.column, len(cut), problem)])
 
     def _tokenize(self, text: str) -> tuple[Array, bool]:
         """Its errors complete a sentence that names the text."""
         if not text or text.isspace():
-            raise InputError(f"{'has only spaces' if text else 'is empty'}; the model needs some text")
+            raise InputError(
+                f"{'has only spaces' if text else 'is empty'}; the model needs some text"
+            )
         tokenizer, limit = self.loaded_tokenizer, self.max_length * MAX_CHARACTERS_PER_TOKEN
         kept = text[-limit:] if tokenizer.keeps_end else text[:limit]
         try:
             kept.encode()
         except UnicodeError:
-            raise InputError("is not valid Unicode: it has a lone surrogate, as when an emoji is cut in two") from None
+            raise InputError(
+                "is not valid Unicode: it has a lone surrogate, as when an emoji is cut in two"
+            ) from None
         ids, was_cut = tokenizer.encode(kept, self.max_length)
         if not len(ids):
             raise InputError(f"is {quoted(text)}, in which the model finds no token")
@@ -118,7 +142,9 @@ class TextEncoding(Record):
         """An object with arrays and no string holds ids, by input name."""
         if type(instance) is not dict:
             return isinstance(instance, str)
-        return any(isinstance(value, str) for value in instance.values()) or list not in map(type, instance.values())
+        return any(isinstance(value, str) for value in instance.values()) or list not in map(
+            type, instance.values()
+        )
 
     def describe_instance(self, as_array: str) -> str:
         return f"a string, an object with {quoted(self.column)}, or ids as {as_array}"
@@ -131,30 +157,49 @@ class TextEncoding(Record):
         return sum([min(_characters(instance), self.max_length) for instance in instances])
 
     def is_slow(self, instances: Collection[Any]) -> bool:
-        return len(instances) > MAX_QUICK_TEXTS or sum(map(_characters, instances)) > MAX_QUICK_CHARACTERS
+        return (
+            len(instances) > MAX_QUICK_TEXTS
+            or sum(map(_characters, instances)) > MAX_QUICK_CHARACTERS
+        )
 
-    def encode_instances(self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator) -> Encoded:
+    def encode_instances(
+        self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator
+    ) -> Encoded:
         indices, ignored = list(instances), dict[str, None]()
         texts = [
-            instance if isinstance(instance, str) else self._text_of(instance, index, locator, ignored)
+            instance
+            if isinstance(instance, str)
+            else self._text_of(instance, index, locator, ignored)
             for index, instance in instances.items()
         ]
         encoded = self.encode(texts, lambda row: locator.row(indices[row]))
         if ignored:
-            encoded.warnings.append(f"ignored {listed(list(ignored), 5)}: the model reads only {quoted(self.column)}")
+            encoded.warnings.append(
+                f"ignored {listed(list(ignored), 5)}: the model reads only {quoted(self.column)}"
+            )
         return encoded
 
-    def _text_of(self, record: Mapping[str, Any], index: int, locator: Locator, ignored: dict[str, None]) -> str:
+    def _text_of(
+        self, record: Mapping[str, Any], index: int, locator: Locator, ignored: dict[str, None]
+    ) -> str:
         """Returns an object's text, and adds its keys that training never saw to `ignored`."""
         keys = {name: match_key(str(name)) for name in record}
         found = [name for name, key in keys.items() if key == match_key(self.column)]
         if len(found) != 1:
-            problem = f"both {quoted(found[0])} and {quoted(found[1])}" if found else f"no {quoted(self.column)}"
+            problem = (
+                f"both {quoted(found[0])} and {quoted(found[1])}"
+                if found
+                else f"no {quoted(self.column)}"
+            )
             fix = f"send a string, or an object with one {quoted(self.column)}"
             raise InputError(f"{locator.keys(index)} has {problem}; {fix}")
         if not isinstance(text := record[found[0]], str):
-            raise InputError(f"{locator.cell(index, found[0])} is {quoted(text)}, which is not a string")
-        ignored.update({str(name): None for name, key in keys.items() if key not in self._known_names})
+            raise InputError(
+                f"{locator.cell(index, found[0])} is {quoted(text)}, which is not a string"
+            )
+        ignored.update(
+            {str(name): None for name, key in keys.items() if key not in self._known_names}
+        )
         return text
 
     @cached_property
@@ -164,5 +209,7 @@ class TextEncoding(Record):
 
 def _characters(instance: object) -> int:
     if type(instance) is dict:
-        return sum([len(part) for item in instance.items() for part in item if isinstance(part, str)])
+        return sum(
+            [len(part) for item in instance.items() for part in item if isinstance(part, str)]
+        )
     return len(instance) if isinstance(instance, str) else 0

@@ -25,7 +25,8 @@ STACKED_MARKS = regex.compile(r"(\p{M}{30})\p{M}+")
 # A word, or else any one visible character: an emoji or a Chinese character is a token of its own.
 LETTER = r"[\w--\p{Han}]"
 TOKEN = regex.compile(
-    rf"(?!{INVISIBLE})(?:(?:{LETTER}|(?<={LETTER})['\u2019](?={LETTER})){{1,{WORD_CHARACTERS}}}|\X)", regex.V1
+    rf"(?!{INVISIBLE})(?:(?:{LETTER}|(?<={LETTER})['\u2019](?={LETTER})){{1,{WORD_CHARACTERS}}}|\X)",
+    regex.V1,
 )
 SPACE_TO_REMOVE = regex.compile(r" (?=[.,;:?!)])|(?<=[(]) |(?<=\p{Han}) (?=\p{Han})")
 
@@ -46,14 +47,20 @@ class CharacterTokenizer:
             text = unicodedata.normalize("NFC", STACKED_MARKS.sub(r"\1", text))
         words = [match[0] for match in islice(TOKEN.finditer(text), max_length + 1)]
         kept = words[:max_length]
-        typed, small = _code_points(kept), _code_points([word.translate(_small_letters()) for word in kept])
+        typed, small = (
+            _code_points(kept),
+            _code_points([word.translate(_small_letters()) for word in kept]),
+        )
         return Tokenized(np.where(typed == small, typed, small + CAPITAL), len(words) > max_length)
 
     def tokens(self, ids: Array) -> list[str]:
         words = (
-            "".join([chr(n) if n < CAPITAL else chr(n - CAPITAL).upper() for n in word if n]) for word in ids.tolist()
+            "".join([chr(n) if n < CAPITAL else chr(n - CAPITAL).upper() for n in word if n])
+            for word in ids.tolist()
         )
-        return [word.encode(errors="replace").decode() for word in words]  # A client's own ids may be surrogates.
+        return [
+            word.encode(errors="replace").decode() for word in words
+        ]  # A client's own ids may be surrogates.
 
     def decode(self, ids: Array) -> str:
         return SPACE_TO_REMOVE.sub("", " ".join(self.tokens(ids)))
@@ -67,7 +74,11 @@ def _code_points(words: list[str]) -> Array:
 def _small_letters() -> dict[int, str]:
     """Maps each capital to its small letter, where the capital can be had back from it."""
     cased = (char for char in map(chr, range(0x20000)) if char.isupper())
-    return {ord(char): small for char in cased if len(small := char.lower()) == 1 and small.upper() == char}
+    return {
+        ord(char): small
+        for char in cased
+        if len(small := char.lower()) == 1 and small.upper() == char
+    }
 
 
 class SubwordTokenizer:
@@ -89,7 +100,9 @@ class SubwordTokenizer:
         """How many it adds to each text, such as [CLS] and [SEP]."""
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        if getattr(self._tokenizer.model, "dropout", None):  # BPE's would give a text other tokens each time.
+        if getattr(
+            self._tokenizer.model, "dropout", None
+        ):  # BPE's would give a text other tokens each time.
             self._tokenizer.model.dropout = None
 
     @property
@@ -107,13 +120,17 @@ class SubwordTokenizer:
 
     def _field(self, name: str, padding: int) -> TokenField:
         """Reads one of the library's fields from a text of one token."""
-        samples = (self._tokenizer.encode(token, add_special_tokens=False) for token in self.vocabulary)
+        samples = (
+            self._tokenizer.encode(token, add_special_tokens=False) for token in self.vocabulary
+        )
         sample = next(filter(len, samples))
         sample.truncate(1)
         encoded = self._tokenizer.post_process(sample)
         at = encoded.special_tokens_mask.index(0)
         values = getattr(encoded, name)
-        return TokenField(before=values[:at], text=values[at], after=values[at + 1 :], padding=padding)
+        return TokenField(
+            before=values[:at], text=values[at], after=values[at + 1 :], padding=padding
+        )
 
     def encode(self, text: str, max_length: int) -> Tokenized:
         try:
@@ -122,7 +139,10 @@ class SubwordTokenizer:
             raise InputError(f"cannot be tokenized: {first_line(error)}") from None
         if was_cut := len(encoded) > (room := max_length - self.special_tokens):
             encoded.truncate(room, direction="left" if self.keeps_end else "right")
-        return Tokenized(np.array(self._tokenizer.post_process(encoded).ids if len(encoded) else [], np.int64), was_cut)
+        return Tokenized(
+            np.array(self._tokenizer.post_process(encoded).ids if len(encoded) else [], np.int64),
+            was_cut,
+        )
 
     def tokens(self, ids: Array) -> list[str]:
         """A model's table may have ids that the tokenizer lacks, and a client may send them."""

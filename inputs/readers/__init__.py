@@ -47,14 +47,20 @@ def data_kind(data: object) -> str | None:
     if (path := Path(data)).is_dir():
         return "IDX" if has_idx_files(path) else "images"
     suffix = path.suffix.lower()
-    return table_format(path) or ("npz" if suffix == ".npz" else "images" if suffix in SUFFIXES else None)
+    return table_format(path) or (
+        "npz" if suffix == ".npz" else "images" if suffix in SUFFIXES else None
+    )
 
 
-def share_options(options: ReadOptions, data: object, test: object) -> tuple[ReadOptions, ReadOptions]:
+def share_options(
+    options: ReadOptions, data: object, test: object
+) -> tuple[ReadOptions, ReadOptions]:
     """Returns the options for each of two data sets. One that suits just one of them is for that one alone."""
 
     def for_first(own: str | None, other: str | None) -> ReadOptions:
-        unsuited = [name for name in options.given() if _suits(name, other) and not _suits(name, own)]
+        unsuited = [
+            name for name in options.given() if _suits(name, other) and not _suits(name, own)
+        ]
         return replace(options, **{name: getattr(ReadOptions(), name) for name in unsuited})
 
     return for_first(data_kind(data), data_kind(test)), for_first(data_kind(test), data_kind(data))
@@ -71,7 +77,9 @@ def read_dataset(
     parameters: Parameters | None = None,
 ) -> Dataset:
     """Reads a whole data set into memory. See `open_dataset`."""
-    return Dataset(*(source.read() for source in open_dataset(data, read_options, model_encoding, parameters)))
+    return Dataset(
+        *(source.read() for source in open_dataset(data, read_options, model_encoding, parameters))
+    )
 
 
 def open_dataset(
@@ -96,13 +104,21 @@ def open_dataset(
     kind = data_kind(data if data == "digits" else path)
     for option in read_options.given():
         if not _suits(option, kind):
-            raise InputError(f"{flag(option)} is for {KINDS_FOR.get(option, FOR_TABLES)[0]}, which {data} is not")
-    is_new = model_encoding is None or (isinstance(model_encoding, TextEncoding) and not model_encoding.column)
+            raise InputError(
+                f"{flag(option)} is for {KINDS_FOR.get(option, FOR_TABLES)[0]}, which {data} is not"
+            )
+    is_new = model_encoding is None or (
+        isinstance(model_encoding, TextEncoding) and not model_encoding.column
+    )
     is_training = is_new and parameters is None
     if isinstance(model_encoding, TextEncoding) and kind in TABLES:
-        return [open_texts(path, read_options, model_encoding, on_progress, is_training=is_training)]
+        return [
+            open_texts(path, read_options, model_encoding, on_progress, is_training=is_training)
+        ]
     if read_options.text is not None:
-        raise InputError("--text is for a text model, which this is not; `export --tokenizer` makes one of your own")
+        raise InputError(
+            "--text is for a text model, which this is not; `export --tokenizer` makes one of your own"
+        )
     if parameters and len(parameters.required) > 1 and kind != "npz":
         raise InputError(
             f"the model takes {listed(parameters.required, 10)}, so it needs an .npz file with an array for each"
@@ -110,14 +126,20 @@ def open_dataset(
     if data == "digits":
         return [_digits()]
     if kind in TABLES:
-        return [open_table(path, read_options, model_encoding, on_progress, is_training=is_training)]
+        return [
+            open_table(path, read_options, model_encoding, on_progress, is_training=is_training)
+        ]
     if kind == "images":
         return open_images(path, read_options)
     if kind == "IDX":
         return open_idx_folder(path)
     if kind == "npz":
         return open_npz(path, parameters, read_options.keep)
-    fix = "save it as .xlsx or CSV" if path.suffix.lower() in (".xls", ".xlsb", ".ods") else f"data is {KINDS}"
+    fix = (
+        "save it as .xlsx or CSV"
+        if path.suffix.lower() in (".xls", ".xlsb", ".ods")
+        else f"data is {KINDS}"
+    )
     raise InputError(f"{path} is not a kind of data that can be read; {fix}")
 
 

@@ -34,13 +34,23 @@ class Parameters:
         spelling = {name.lower(): name for name in available} | {name: name for name in available}
         picked = {}
         for parameter in (*self.required, *self.optional):
-            aliases = [n for n in ("x", INPUT) if self.required == (parameter,) and n not in self.optional]
-            found = [spelling[name] for name in (parameter, parameter.lower(), *aliases) if name in spelling]
+            aliases = [
+                n for n in ("x", INPUT) if self.required == (parameter,) and n not in self.optional
+            ]
+            found = [
+                spelling[name]
+                for name in (parameter, parameter.lower(), *aliases)
+                if name in spelling
+            ]
             if found and (parameter in self.required or parameter != "y"):
                 picked[parameter] = found[0]
         if missing := [name for name in self.required if name not in picked]:
-            wanted = ", ".join(missing) + (" or x" if len(self.required) == 1 and missing != ["x"] else "")
-            raise MissingArray(f"{where} has no array named {wanted} (it has: {', '.join(available) or 'nothing'})")
+            wanted = ", ".join(missing) + (
+                " or x" if len(self.required) == 1 and missing != ["x"] else ""
+            )
+            raise MissingArray(
+                f"{where} has no array named {wanted} (it has: {', '.join(available) or 'nothing'})"
+            )
         return picked
 
 
@@ -80,7 +90,12 @@ class ArrayRecords:
 
 def array_records(rows: Array) -> ArrayRecords:
     """Wraps rows of numbers. Whole numbers that fill the range of a byte are taken for pixels."""
-    pixels = rows.ndim > 2 and rows.min() >= 0 and 128 <= rows.max() <= 255 and not (rows[:256] % 1).any()
+    pixels = (
+        rows.ndim > 2
+        and rows.min() >= 0
+        and 128 <= rows.max() <= 255
+        and not (rows[:256] % 1).any()
+    )
     return ArrayRecords(rows, 255.0 if pixels else None)
 
 
@@ -99,7 +114,9 @@ class TextRecords:
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
         assert isinstance(encoding, TextEncoding), "texts are read only for a text model"
-        return encoding.encode([self.texts[row] for row in indices.tolist()], lambda n: self.describe_row(indices[n]))
+        return encoding.encode(
+            [self.texts[row] for row in indices.tolist()], lambda n: self.describe_row(indices[n])
+        )
 
 
 @dataclass(frozen=True)
@@ -112,7 +129,9 @@ class NamedArrays:
         return len(next(iter(self.arrays.values())))
 
 
-def named_records(arrays: Mapping[str, ArrayLike], describe: Callable[[str], str]) -> ArrayRecords | NamedArrays:
+def named_records(
+    arrays: Mapping[str, ArrayLike], describe: Callable[[str], str]
+) -> ArrayRecords | NamedArrays:
     """Checks arrays by parameter. Each keeps its type, since it may hold long ids. `describe` names one."""
     checked = check_shapes(arrays, describe)
     for name, rows in checked.items():
@@ -121,7 +140,9 @@ def named_records(arrays: Mapping[str, ArrayLike], describe: Callable[[str], str
     return NamedArrays(checked) if len(checked) > 1 else array_records(next(iter(checked.values())))
 
 
-def check_shapes(arrays: Mapping[str, ArrayLike], describe: Callable[[str], str]) -> dict[str, Array]:
+def check_shapes(
+    arrays: Mapping[str, ArrayLike], describe: Callable[[str], str]
+) -> dict[str, Array]:
     """Returns the arrays if each has the same number of rows of numbers. It reads no value."""
     checked = {}
     for name, values in arrays.items():
@@ -158,7 +179,9 @@ class Examples:
             try:
                 return self._encode(signature, indices)
             except InputError:
-                if isinstance(self.records, ArrayRecords | NamedArrays):  # So that the error counts all the rows.
+                if isinstance(
+                    self.records, ArrayRecords | NamedArrays
+                ):  # So that the error counts all the rows.
                     self._encode(signature, np.arange(len(self)))
                 raise
 

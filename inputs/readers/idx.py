@@ -38,7 +38,9 @@ def _find_files(folder: Path) -> dict[tuple[str, str], Path]:
             role = ("train" if match[1].lower() == "train" else "test", match[2].lower())
             first = files.setdefault(role, path)
             if _canonical_name(first) != _canonical_name(path):
-                raise InputError(f"{folder} holds both {first.name} and {path.name}; keep one set a folder")
+                raise InputError(
+                    f"{folder} holds both {first.name} and {path.name}; keep one set a folder"
+                )
     return files
 
 
@@ -53,7 +55,9 @@ def _open_split(files: dict[tuple[str, str], Path], split: str) -> Source | None
             raise InputError(f"{labels} has no file of images beside it")
         return None
     stored = _stored_array(images)
-    return array_source(str(images), {"x": stored}, _stored_array(labels) if labels else None, as_float=True)
+    return array_source(
+        str(images), {"x": stored}, _stored_array(labels) if labels else None, as_float=True
+    )
 
 
 def _stored_array(path: Path) -> StoredArray:
@@ -79,7 +83,9 @@ def _stored_array(path: Path) -> StoredArray:
 def _open(path: Path) -> Iterator[IO[bytes]]:
     try:
         with path.open("rb") as file:
-            is_packed = file.peek(2).startswith(b"\x1f\x8b")  # Browsers unpack a download and keep its .gz name.
+            is_packed = file.peek(2).startswith(
+                b"\x1f\x8b"
+            )  # Browsers unpack a download and keep its .gz name.
             yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_packed else file
     except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:
         raise InputError(f"{path} is damaged ({first_line(error)}); download it again") from None

@@ -25,7 +25,9 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", "
 UNSUPPORTED_SUFFIXES = (".avif", ".heic", ".heif", ".jp2", ".jxl", ".pbm", ".pgm", ".ppm")
 TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")
 MAX_SIDE = 64  # By default. Larger images train too slowly on a CPU.
-MAX_OWN_SIDE = 512  # By default, for a model that was trained elsewhere. Few are trained on larger images.
+MAX_OWN_SIDE = (
+    512  # By default, for a model that was trained elsewhere. Few are trained on larger images.
+)
 MAX_ASKED_SIDE = 1024
 MIN_SIDE = 4
 SAMPLE_IMAGES = 256
@@ -37,20 +39,26 @@ def open_images(path: Path, options: ReadOptions) -> list[Source]:
         raise InputError("--shape and --image-size both give the images' size; pass one")
     size = max(shape) if shape else options.image_size
     if size is not None and not MIN_SIDE <= size <= MAX_ASKED_SIDE:
-        raise InputError(f"the image size is {size}; it must be from {MIN_SIDE} to {MAX_ASKED_SIDE}")
+        raise InputError(
+            f"the image size is {size}; it must be from {MIN_SIDE} to {MAX_ASKED_SIDE}"
+        )
     if path.is_file():
         return [_source(path, {path: ""}, options)]
     folders = {entry.name.lower(): entry for entry in _entries(path) if entry.is_dir()}
     train = folders.get("train") or folders.get("training")
     if train and any(entry.is_dir() for entry in _entries(train)):
         test = next((folders[name] for name in TEST_FOLDERS if name in folders), None)
-        return [_source(folder, _labelled_images(folder), options) for folder in (train, test) if folder]
+        return [
+            _source(folder, _labelled_images(folder), options) for folder in (train, test) if folder
+        ]
     return [_source(path, _labelled_images(path), options)]
 
 
 def _entries(folder: Path) -> list[Path]:
     """Returns a folder's sorted entries, without the hidden ones that file managers and archivers leave."""
-    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+    return sorted(
+        entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))
+    )
 
 
 def _images_in(path: Path) -> list[Path]:
@@ -71,12 +79,23 @@ def _labelled_images(folder: Path) -> dict[Path, str]:
 
 
 def _source(path: Path, label_of: dict[Path, str], options: ReadOptions) -> Source:
-    problems = {image: problem for image in label_of if options.skip_unreadable and (problem := _problem(image))}
+    problems = {
+        image: problem
+        for image in label_of
+        if options.skip_unreadable and (problem := _problem(image))
+    }
     if not (paths := [image for image in label_of if image not in problems]):
         raise InputError(f"no image in {path} can be read: {next(iter(problems.values()))}")
-    if other := next((image for image in paths if image.suffix.lower() in UNSUPPORTED_SUFFIXES), None):
-        raise InputError(f"{other} is not a {FORMAT_NAMES} image; convert it, or pass --skip-unreadable")
-    labels, is_labelled = np.array([label_of[image] for image in paths], object), any(label_of.values())
+    if other := next(
+        (image for image in paths if image.suffix.lower() in UNSUPPORTED_SUFFIXES), None
+    ):
+        raise InputError(
+            f"{other} is not a {FORMAT_NAMES} image; convert it, or pass --skip-unreadable"
+        )
+    labels, is_labelled = (
+        np.array([label_of[image] for image in paths], object),
+        any(label_of.values()),
+    )
     warnings = [f"skipped a file: {problem}" for problem in problems.values()]
 
     def chunks(rows: int) -> Iterator[Examples]:
@@ -150,7 +169,9 @@ class ImageFiles:
             return [_encoding(self.shape, survey)]
         [(sides, _), *others] = survey.sizes.most_common()
         if not self.size and (others or max(sides) > MAX_OWN_SIDE):
-            found = " and ".join(f"{width}x{height}" for (width, height), _ in survey.sizes.most_common(2))
+            found = " and ".join(
+                f"{width}x{height}" for (width, height), _ in survey.sizes.most_common(2)
+            )
             raise InputError(
                 f"the images are {found}, and nothing tells what size the model was trained on; pass --image-size "
                 "for their longer side, or --shape, as in 3x224x224"
@@ -180,9 +201,19 @@ class ImageFiles:
             has_colour = has_colour or bool((opaque[:, :2] != opaque[:, 1:3]).any())
             # A drawing on a transparent background shows best on the opposite shade.
             corners.append(
-                pixels[0, 0, :3].mean() if pixels[0, 0, 3] else 255 - opaque[:, :3].mean() if len(opaque) else 255
+                pixels[0, 0, :3].mean()
+                if pixels[0, 0, 3]
+                else 255 - opaque[:, :3].mean()
+                if len(opaque)
+                else 255
             )
-        return _Survey(sizes, has_colour, is_stored_grey, transparent, "white" if np.median(corners) > 127 else "black")
+        return _Survey(
+            sizes,
+            has_colour,
+            is_stored_grey,
+            transparent,
+            "white" if np.median(corners) > 127 else "black",
+        )
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
         if not isinstance(encoding, ImageEncoding):

@@ -40,14 +40,21 @@ def labels_from_array(values: Array, shape: Shape, where: str) -> Array:
     if values.dtype.kind == "S":
         return np.strings.decode(values, "utf-8", "replace")
     if values.dtype.kind not in "buiU":
-        raise InputError(f"{where} holds {values.dtype.name} values; a label is a whole number or text")
+        raise InputError(
+            f"{where} holds {values.dtype.name} values; a label is a whole number or text"
+        )
     return values.astype(str)
 
 
 def sorted_classes(labels: Array) -> tuple[str, ...]:
     """Returns the distinct labels: numbers in numeric order, and then text in alphabetical order."""
     found = set(labels.tolist()) - {""}
-    return tuple(sorted(found, key=lambda n: (0, float(n), n) if NUMERAL.fullmatch(n) else (1, 0, n.casefold(), n)))
+    return tuple(
+        sorted(
+            found,
+            key=lambda n: (0, float(n), n) if NUMERAL.fullmatch(n) else (1, 0, n.casefold(), n),
+        )
+    )
 
 
 def class_indices(labels: Array, classes: Sequence[str]) -> Array:

@@ -48,7 +48,11 @@ class _InputRange:
         warnings = self.scale.warnings(whole.low, whole.high, self.spec.name) if whole.rows else []
         if warnings or small.rows <= MIN_SMALL_SHARE * whole.rows:
             return warnings
-        return [self.scale.warning(small.low, small.high, self.spec.name, f" in {small.rows:,} of {whole.rows:,} rows")]
+        return [
+            self.scale.warning(
+                small.low, small.high, self.spec.name, f" in {small.rows:,} of {whole.rows:,} rows"
+            )
+        ]
 
 
 class MergedWarnings:
@@ -69,4 +73,8 @@ class MergedWarnings:
             seen.add(batch.arrays[seen.spec.name])
 
     def messages(self) -> list[str]:
-        return [*self._plain, *self._by_topic.values(), *(each for seen in self._ranges for each in seen.warnings())]
+        return [
+            *self._plain,
+            *self._by_topic.values(),
+            *(each for seen in self._ranges for each in seen.warnings()),
+        ]

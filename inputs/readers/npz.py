@@ -27,7 +27,9 @@ def open_npz(path: Path, parameters: Parameters | None, keep: Sequence[str]) -> 
     archive, picked, missing = _Archive(path), {}, []
     for suffix in ("", "_train", "_test"):
         try:
-            picked[suffix] = (parameters or Parameters(("x",))).pick(archive.names(suffix), str(path))
+            picked[suffix] = (parameters or Parameters(("x",))).pick(
+                archive.names(suffix), str(path)
+            )
         except MissingArray as error:
             missing.append(error)
     if not picked.keys() & {"", "_train"}:
@@ -37,7 +39,10 @@ def open_npz(path: Path, parameters: Parameters | None, keep: Sequence[str]) -> 
     def source(suffix: str) -> Source:
         names, used = archive.names(suffix), picked[suffix]
         inputs = {parameter: archive.array(names[name]) for parameter, name in used.items()}
-        y = next((names[name] for name in names if name.lower() == "y" and name not in used.values()), None)
+        y = next(
+            (names[name] for name in names if name.lower() == "y" and name not in used.values()),
+            None,
+        )
         return array_source(
             str(path) if len(inputs) > 1 else next(iter(inputs.values())).name,
             inputs,
@@ -54,7 +59,9 @@ class _Archive:
         self._path = path
         try:
             with zipfile.ZipFile(path) as archive:
-                self._members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+                self._members = {
+                    member.removesuffix(".npy"): member for member in archive.namelist()
+                }
         except zipfile.BadZipFile:
             raise InputError(
                 f"{path} is damaged or is not an .npz archive; write it with numpy.savez(file, x=, y=)"
@@ -62,7 +69,11 @@ class _Archive:
 
     def names(self, suffix: str) -> dict[str, str]:
         """Returns the names that end in a suffix, keyed by what comes before it."""
-        return {name[: len(name) - len(suffix)]: name for name in self._members if name.lower().endswith(suffix)}
+        return {
+            name[: len(name) - len(suffix)]: name
+            for name in self._members
+            if name.lower().endswith(suffix)
+        }
 
     def kept_arrays(self, keep: Sequence[str], suffix: str) -> dict[str, StoredArray]:
         """A name may leave out the split's suffix."""
@@ -89,16 +100,25 @@ class _Archive:
                 yield file
 
         def size_error(found: int) -> InputError:
-            return self._damaged(name, f"its header promises {dimensions(shape)} values, and {found} bytes follow")
+            return self._damaged(
+                name, f"its header promises {dimensions(shape)} values, and {found} bytes follow"
+            )
 
-        return StoredArray(f"{self._path}: {name}", shape, dtype, open_values, size_error, fortran_order)
+        return StoredArray(
+            f"{self._path}: {name}", shape, dtype, open_values, size_error, fortran_order
+        )
 
     @contextmanager
     def _open(self, name: str) -> Iterator[tuple[IO[bytes], Header]]:
         try:
             with zipfile.ZipFile(self._path) as archive, archive.open(self._members[name]) as file:
                 is_first_version = npy.read_magic(file) == (1, 0)
-                yield file, npy.read_array_header_1_0(file) if is_first_version else npy.read_array_header_2_0(file)
+                yield (
+                    file,
+                    npy.read_array_header_1_0(file)
+                    if is_first_version
+                    else npy.read_array_header_2_0(file),
+                )
         except InputError:
             raise
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:

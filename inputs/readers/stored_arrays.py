@@ -41,7 +41,9 @@ class StoredArray:
         try:
             return np.broadcast_to(np.zeros((), self.dtype), self.shape)
         except ValueError:
-            raise InputError(f"{self.name} is damaged: its header promises {dimensions(self.shape)} values") from None
+            raise InputError(
+                f"{self.name} is damaged: its header promises {dimensions(self.shape)} values"
+            ) from None
 
     def chunks(self, rows: int) -> Iterator[Array]:
         if self.fortran_order and rows < self.shape[0]:
@@ -56,7 +58,10 @@ class StoredArray:
                 if len(content) + extra != count * self.row_bytes:
                     raise self.size_error(start * self.row_bytes + len(content) + extra)
                 yield np.ndarray(
-                    (count, *self.shape[1:]), self.dtype, content, order="F" if self.fortran_order else "C"
+                    (count, *self.shape[1:]),
+                    self.dtype,
+                    content,
+                    order="F" if self.fortran_order else "C",
                 )
 
     def _fortran_chunks(self, rows: int) -> Iterator[Array]:
@@ -96,7 +101,10 @@ def array_source(
     as_float: bool,
 ) -> Source:
     """Returns the examples in arrays, by parameter. `as_float` makes a lone input float32, even if it has integers."""
-    check_shapes({parameter: array.placeholder() for parameter, array in inputs.items()}, lambda n: inputs[n].name)
+    check_shapes(
+        {parameter: array.placeholder() for parameter, array in inputs.items()},
+        lambda n: inputs[n].name,
+    )
     first, kept_arrays = next(iter(inputs.values())), kept or {}
     length = first.shape[0]
     if labels:
@@ -104,7 +112,9 @@ def array_source(
     for array in kept_arrays.values():
         if array.shape != (length,) or array.dtype.kind == "V":
             found = "records" if array.dtype.kind == "V" else f"shape {array.shape}"
-            raise InputError(f"{array.name} has {found}; --keep takes an array of {length} values, one for each row")
+            raise InputError(
+                f"{array.name} has {found}; --keep takes an array of {length} values, one for each row"
+            )
 
     def records(arrays: dict[str, Array]) -> ArrayRecords | NamedArrays:
         if as_float:
@@ -121,7 +131,12 @@ def array_source(
             columns = {column: _as_column(next(each)) for column, each in kept_chunks.items()}
             yield Examples(name, own, next(label_chunks, None), start=start, kept=columns)
 
-    return Source(name, length, chunks, sum(array.row_bytes for array in (*inputs.values(), *kept_arrays.values())))
+    return Source(
+        name,
+        length,
+        chunks,
+        sum(array.row_bytes for array in (*inputs.values(), *kept_arrays.values())),
+    )
 
 
 def _label_chunks(labels: StoredArray, rows: int) -> Iterator[Array]:
@@ -135,5 +150,9 @@ def _as_column(values: Array) -> list[str] | Array:
     """Numbers and booleans keep their type. Anything else, such as a date, becomes text."""
     if values.dtype.kind in "buif" and values.dtype.itemsize <= 8:
         return values.astype(values.dtype.newbyteorder("="))
-    texts = np.strings.decode(values, "utf-8", "backslashreplace") if values.dtype.kind == "S" else values.astype(str)
+    texts = (
+        np.strings.decode(values, "utf-8", "backslashreplace")
+        if values.dtype.kind == "S"
+        else values.astype(str)
+    )
     return list(texts.tolist())

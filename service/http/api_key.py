@@ -14,6 +14,9 @@ def key_digest(settings: Settings) -> bytes | None:
 
 def has_key(headers: dict[bytes, bytes], digest: bytes) -> bool:
     scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-    offered = (headers.get(b"x-api-key", b""), token.strip() if scheme.lower() == b"bearer" else b"")
+    offered = (
+        headers.get(b"x-api-key", b""),
+        token.strip() if scheme.lower() == b"bearer" else b"",
+    )
     # Digests are compared, so that the time taken does not tell even the key's length.
     return any(key and hmac.compare_digest(hashlib.sha256(key).digest(), digest) for key in offered)

@@ -20,7 +20,13 @@ from .replies import error_reply
 from .root_path import RootPathMiddleware
 from .schemas import ERRORS
 
-EXPOSED_HEADERS = ("X-Request-ID", "Retry-After", "WWW-Authenticate", "Allow", "Inference-Header-Content-Length")
+EXPOSED_HEADERS = (
+    "X-Request-ID",
+    "Retry-After",
+    "WWW-Authenticate",
+    "Allow",
+    "Inference-Header-Content-Length",
+)
 
 
 def create_app(path: StrPath, **settings: Any) -> FastAPI:
@@ -47,12 +53,16 @@ def build_app(service: Service, **options: Any) -> FastAPI:
         **options,
     )
     _add_middleware(app, service)
-    app.router.routes[:0] = v1.inference_routes(service) + v2.inference_routes(service)  # Routes are tried in order.
+    app.router.routes[:0] = v1.inference_routes(service) + v2.inference_routes(
+        service
+    )  # Routes are tried in order.
     for part in (v1, v2, monitoring, openapi):
         part.add_routes(app, service)
     explorer.add_routes(app, has_root_path=bool(service.settings.root_path))
     api_page.add_routes(app)
-    app.openapi_url = "/openapi.json"  # For those who read it. FastAPI adds routes only as the app is made.
+    app.openapi_url = (
+        "/openapi.json"  # For those who read it. FastAPI adds routes only as the app is made.
+    )
     _add_head_routes(app)
     return app
 
@@ -77,11 +87,15 @@ def _add_head_routes(app: FastAPI) -> None:
     for route in list(app.routes):
         if isinstance(route, APIRoute) and route.methods == {"GET"}:
             exclude_none = route.response_model_exclude_none  # So that Content-Length is GET's.
-            app.head(route.path, include_in_schema=False, response_model_exclude_none=exclude_none)(route.endpoint)
+            app.head(route.path, include_in_schema=False, response_model_exclude_none=exclude_none)(
+                route.endpoint
+            )
 
 
 async def _routing_error(request: Request, error: HTTPException) -> Response:
     if isinstance(error, FastAPIHTTPException):  # From a route that the app's user has added.
         return await http_exception_handler(request, error)
     docs = f"{request.scope.get('root_path', '')}/docs"
-    return error_reply(error.status_code, f"{error.detail.lower()}; {docs} lists the routes", error.headers)
+    return error_reply(
+        error.status_code, f"{error.detail.lower()}; {docs} lists the routes", error.headers
+    )

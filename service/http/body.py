@@ -16,11 +16,15 @@ from .watchdog import Watch
 COMPRESSIONS = ("gzip", "x-gzip", "deflate")
 
 
-async def read_body(context: RequestContext, receive: Receive, ticket: Ticket, watch: Watch) -> bytes:
+async def read_body(
+    context: RequestContext, receive: Receive, ticket: Ticket, watch: Watch
+) -> bytes:
     """Returns the body, decompressed. Content-Type is ignored, since curl and tritonclient do not send JSON's."""
     encoding = context.headers.get(b"content-encoding", b"identity").decode("latin-1").lower()
     if encoding != "identity" and encoding not in COMPRESSIONS:
-        raise UnsupportedEncoding(f"Content-Encoding {quoted(encoding)} is not supported; use gzip or deflate")
+        raise UnsupportedEncoding(
+            f"Content-Encoding {quoted(encoding)} is not supported; use gzip or deflate"
+        )
     chunks = []
     while watch.reading:
         message = await receive()
@@ -32,7 +36,9 @@ async def read_body(context: RequestContext, receive: Receive, ticket: Ticket, w
     await ticket.finish_upload()
     body = b"".join(chunks)
     if encoding != "identity":
-        body = await asyncio.to_thread(_decompress, body, encoding, ticket.settings.max_body_bytes + 1)
+        body = await asyncio.to_thread(
+            _decompress, body, encoding, ticket.settings.max_body_bytes + 1
+        )
         ticket.check_body(len(body))
         ticket.reserve(len(body))
     return body

@@ -25,10 +25,16 @@ def add_routes(app: FastAPI, *, has_root_path: bool) -> None:
         async def explorer(request: Request) -> Response:
             accepted = request.headers.get("accept", "").lower()
             if url == "/" and "application/json" in accepted and "text/html" not in accepted:
-                return JSONResponse({"status": "alive"}, headers=HEADERS)  # KServe v1's liveness check.
-            if url == "/" and has_root_path:  # The browser may be at /PREFIX, whose relative links would leave it.
+                return JSONResponse(
+                    {"status": "alive"}, headers=HEADERS
+                )  # KServe v1's liveness check.
+            if (
+                url == "/" and has_root_path
+            ):  # The browser may be at /PREFIX, whose relative links would leave it.
                 base = f'<head><base href="{html.escape(request.scope.get("root_path", ""))}/" />'
-                return HTMLResponse(path.read_text("utf-8").replace("<head>", base, 1), headers=HEADERS)
+                return HTMLResponse(
+                    path.read_text("utf-8").replace("<head>", base, 1), headers=HEADERS
+                )
             return FileResponse(path, headers=HEADERS, media_type=MEDIA_TYPES.get(path.suffix))
 
     for url, path in FILES.items():

@@ -17,9 +17,13 @@ if HAS_SIMDJSON := sys.version_info < (3, 14):  # It has no wheels for later ver
 
     SHARED_PARSER = simdjson.Parser()
 
-SHARED_PARSER_BYTES = 2**16  # Reusing a parser halves a small body's time, but it keeps the memory of its largest.
+SHARED_PARSER_BYTES = (
+    2**16
+)  # Reusing a parser halves a small body's time, but it keeps the memory of its largest.
 MAX_EXTRA_TOKENS = 1_000_000  # Arrays, objects or values beyond what the rows need. Parsed, they take up to 200 MB.
-MIN_VARIABLE_ARRAY_BYTES = 16  # On average, in a large body. A short word's characters take about that.
+MIN_VARIABLE_ARRAY_BYTES = (
+    16  # On average, in a large body. A short word's characters take about that.
+)
 ROWS_FIELD = {
     names: rows
     for rows in ("instances", "inputs")
@@ -38,7 +42,10 @@ def check_complexity(body: bytes, signature: Signature | None = None, max_rows: 
     if signature:
         longest = {axis: axis.max_length for axis in signature.variable_axes}
         shapes = [signature.row_shape(spec, longest) for spec in signature.inputs]
-        values, fields = sum(map(math.prod, shapes)), max(signature.encoding.max_fields(), len(shapes))
+        values, fields = (
+            sum(map(math.prod, shapes)),
+            max(signature.encoding.max_fields(), len(shapes)),
+        )
         row_arrays = sum(math.prod(shape[:axis]) for shape in shapes for axis in range(len(shape)))
         if longest:
             arrays = min(max_rows * row_arrays, len(body) // MIN_VARIABLE_ARRAY_BYTES)
@@ -56,14 +63,18 @@ def check_complexity(body: bytes, signature: Signature | None = None, max_rows: 
             raise TooLarge(f"the body has more {name} than a request can use{advice}")
 
 
-def parse_object(body: bytes, example: str, row_values: int | None = None) -> tuple[dict[str, Any], bool]:
+def parse_object(
+    body: bytes, example: str, row_values: int | None = None
+) -> tuple[dict[str, Any], bool]:
     """Returns the object, and whether it may hold a NaN, an infinity or a boolean, which Python takes for numbers.
 
     Flat rows of `row_values` numbers, in `instances` or `inputs`, come as one array, with no Python object for each.
     """
     if HAS_SIMDJSON:
         try:
-            document: Any = (SHARED_PARSER if len(body) <= SHARED_PARSER_BYTES else simdjson.Parser()).parse(body)
+            document: Any = (
+                SHARED_PARSER if len(body) <= SHARED_PARSER_BYTES else simdjson.Parser()
+            ).parse(body)
             if row_values and (fields := _with_flat_rows(document, body, row_values)):
                 return fields, False
             return document.as_dict(), _contains(body, b"rue") or _contains(body, b"false")

@@ -19,7 +19,9 @@ from .context import CONTEXT, RequestContext
 from .monitoring import LIVE, READY
 from .replies import error_reply
 
-OPEN_PATHS = frozenset({LIVE, READY, "/openapi.json", api_page.SETTINGS, *api_page.FILES, *explorer.FILES})
+OPEN_PATHS = frozenset(
+    {LIVE, READY, "/openapi.json", api_page.SETTINGS, *api_page.FILES, *explorer.FILES}
+)
 UNLOGGED_ROUTES = frozenset({"live", "ready", "metrics"})
 REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 
@@ -54,23 +56,38 @@ class RequestMiddleware:
                 and scope["path"].removeprefix(scope.get("root_path", "")) not in OPEN_PATHS
                 and not has_key(context.headers, self._key_digest)
             ):
-                raise Unauthorized("the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
+                raise Unauthorized(
+                    "the API key is missing or wrong; send it as `Authorization: Bearer KEY`"
+                )
             await self._app(scope, receive, send_with_id)
         except RequestError as error:
             reply = error_reply(error.status, str(error))
-            if b"expect" in context.headers:  # The client may never send its body, which would be awaited next.
+            if (
+                b"expect" in context.headers
+            ):  # The client may never send its body, which would be awaited next.
                 reply.headers["Connection"] = "close"
             await reply(scope, receive, send_with_id)
-            error.__traceback__ = None  # Its frames hold the body, in a cycle with the future that raised it.
+            error.__traceback__ = (
+                None  # Its frames hold the body, in a cycle with the future that raised it.
+            )
         except Exception:
-            log_event(logging.ERROR, "a request failed", trace=traceback.format_exc(), request_id=request_id.decode())
+            log_event(
+                logging.ERROR,
+                "a request failed",
+                trace=traceback.format_exc(),
+                request_id=request_id.decode(),
+            )
             if not status:
-                message = f"the server failed; its log has the cause under request {request_id.decode()}"
+                message = (
+                    f"the server failed; its log has the cause under request {request_id.decode()}"
+                )
                 await error_reply(500, message)(scope, receive, send_with_id)
         finally:
             self._record(scope, context.model, request_id, status, time.perf_counter() - started)
 
-    def _record(self, scope: Scope, model: str, request_id: bytes, status: int, seconds: float) -> None:
+    def _record(
+        self, scope: Scope, model: str, request_id: bytes, status: int, seconds: float
+    ) -> None:
         route = getattr(scope.get("route"), "name", "other")
         self._service.metrics.replies[route, model, status].observe(seconds)
         if status >= 500 or (self._service.settings.access_log and route not in UNLOGGED_ROUTES):

@@ -33,7 +33,11 @@ def add_routes(app: FastAPI, service: Service) -> None:
     async def metrics() -> Response:
         """Prometheus metrics, for all workers together."""
         models = {
-            name: ModelState(model.default.engine if model.default else None, len(model.refused), model.pin_failed)
+            name: ModelState(
+                model.default.engine if model.default else None,
+                len(model.refused),
+                model.pin_failed,
+            )
             for name, model in service.repository.models.items()
             if is_servable_name(name)
         }

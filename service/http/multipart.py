@@ -23,7 +23,11 @@ class Part(NamedTuple):
 def form_boundary(body: bytes, headers: Mapping[bytes, bytes]) -> bytes | None:
     """Returns None unless the body is a form. A client that sets Content-Type itself often leaves the boundary out."""
     kind, options = parse_options_header(headers.get(b"content-type", b"")[:MAX_OPTIONS_BYTES])
-    if kind.startswith(b"multipart/") and (boundary := options.get(b"boundary")) and b"--" + boundary in body:
+    if (
+        kind.startswith(b"multipart/")
+        and (boundary := options.get(b"boundary"))
+        and b"--" + boundary in body
+    ):
         return boundary
     return match[1] if (match := FIRST_BOUNDARY.match(body)) else None
 
@@ -46,7 +50,9 @@ def split_form(body: bytes, boundary: bytes, max_parts: int) -> list[Part]:
     except FormParserError as error:
         raise BadRequest(f"the body is not a valid multipart form: {first_line(error)}") from None
     if not form.is_complete:
-        raise BadRequest("the body is not a valid multipart form: it ends before its closing boundary")
+        raise BadRequest(
+            "the body is not a valid multipart form: it ends before its closing boundary"
+        )
     return form.parts
 
 
@@ -75,10 +81,14 @@ class _Form:
 
     def on_part_end(self) -> None:
         if len(self.parts) == self._max_parts:
-            raise TooLarge(f"the form has more than {self._max_parts} parts; send fewer files a request")
+            raise TooLarge(
+                f"the form has more than {self._max_parts} parts; send fewer files a request"
+            )
         _, options = parse_options_header(self._disposition[:MAX_OPTIONS_BYTES])
         names = {key: value.decode(errors="replace") for key, value in options.items()}
-        self.parts.append(Part(names.get(b"name", ""), names.get(b"filename"), b"".join(self._chunks)))
+        self.parts.append(
+            Part(names.get(b"name", ""), names.get(b"filename"), b"".join(self._chunks))
+        )
         self._disposition, self._chunks = b"", []
 
     def on_end(self) -> None:

@@ -40,11 +40,15 @@ def add_routes(app: FastAPI, service: Service) -> None:
         """Needs no key, but without it says nothing of the models. `model` chooses whose examples it has."""
         document = copy.deepcopy(app.openapi())
         if root_path := request.scope.get("root_path", "").rstrip("/"):
-            others = [server for server in document.get("servers", ()) if server["url"] != root_path]
+            others = [
+                server for server in document.get("servers", ()) if server["url"] != root_path
+            ]
             document["servers"] = [{"url": root_path}, *others]
         if digest is None or has_key(dict(request.headers.raw), digest):
             _add_model_examples(document, service.repository, model)
-        return JSONResponse(document, headers={"Cache-Control": "no-store"})  # A cache would hand it out with no key.
+        return JSONResponse(
+            document, headers={"Cache-Control": "no-store"}
+        )  # A cache would hand it out with no key.
 
 
 def _extend_schema(generated: dict[str, Any], *, guarded: bool) -> dict[str, Any]:
@@ -67,7 +71,11 @@ def _add_model_examples(document: dict[str, Any], repository: Repository, wanted
     loaded = {name: model.default for name, model in repository.models.items() if model.default}
     default = loaded.get(repository.default or "")
     named = loaded.get(wanted) or default or next(iter(loaded.values()), None)
-    document["x-examples"] = {"model": named and named.name, "default": default and default.name, "models": [*loaded]}
+    document["x-examples"] = {
+        "model": named and named.name,
+        "default": default and default.name,
+        "models": [*loaded],
+    }
     for path, operations in document["paths"].items():
         model = named if "{name}" in path else default
         for operation in operations.values():
@@ -83,13 +91,19 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
         signature, first = model.signature, model.engine.bundle.probe.batch[-1:]
         rows = {name: _rounded(array[0]) for name, array in first.arrays.items()}
         content = body["content"]["application/json"]
-        body["content"] = {"application/json": content}  # Without the image types of a model that was shown before.
+        body["content"] = {
+            "application/json": content
+        }  # Without the image types of a model that was shown before.
         if not content["schema"]["$ref"].endswith(PredictRequest.__name__):
-            content["example"] = {"inputs": [_tensor(signature.specs[name], row) for name, row in rows.items()]}
+            content["example"] = {
+                "inputs": [_tensor(signature.specs[name], row) for name, row in rows.items()]
+            }
             return
         encoding = signature.encoding
         instance = signature.as_instance(rows)
-        if isinstance(encoding, TableEncoding) and not signature.inputs[0].ids:  # A median need not be an id.
+        if (
+            isinstance(encoding, TableEncoding) and not signature.inputs[0].ids
+        ):  # A median need not be an id.
             instance = encoding.default_record()
         if signature.text:
             instance = EXAMPLE_TEXT
@@ -98,7 +112,9 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
             body["content"] |= {f"image/{kind.lower()}": file for kind in FORMATS}
             form = {"type": "object", "properties": {"upload": file["schema"]}}
             body["content"]["multipart/form-data"] = {"schema": form}
-        content["example"] = {"instances": [instance]}  # With no "gates", which would override the query's.
+        content["example"] = {
+            "instances": [instance]
+        }  # With no "gates", which would override the query's.
 
 
 def _rounded(row: Array) -> Array:
@@ -112,4 +128,9 @@ def _rounded(row: Array) -> Array:
 
 def _tensor(spec: InputSpec, row: Array) -> dict[str, Any]:
     datatype = DATATYPE_NAMES[spec.dtype]
-    return {"name": spec.name, "datatype": datatype, "shape": [1, *row.shape], "data": row.ravel().tolist()}
+    return {
+        "name": spec.name,
+        "datatype": datatype,
+        "shape": [1, *row.shape],
+        "data": row.ravel().tolist(),
+    }

@@ -30,10 +30,17 @@ class Reply(NamedTuple):
 
 def error_reply(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     printable = message.encode(errors="replace").decode()
-    return Response(dumps({"error": printable}), status, headers or ERROR_HEADERS.get(status), "application/json")
+    return Response(
+        dumps({"error": printable}),
+        status,
+        headers or ERROR_HEADERS.get(status),
+        "application/json",
+    )
 
 
-async def array_items(count: int, values_per_item: int, items: Callable[[slice], Any]) -> list[bytes]:
+async def array_items(
+    count: int, values_per_item: int, items: Callable[[slice], Any]
+) -> list[bytes]:
     """Encodes the inside of a JSON array, given a function that makes any slice of it."""
     pieces = []
     for rows in _slices(count, values_per_item):
@@ -44,7 +51,9 @@ async def array_items(count: int, values_per_item: int, items: Callable[[slice],
     return pieces
 
 
-async def column_members(count: int, values_per_item: int, items: Callable[[slice], list[Any]]) -> list[bytes]:
+async def column_members(
+    count: int, values_per_item: int, items: Callable[[slice], list[Any]]
+) -> list[bytes]:
     """Encodes the inside of a JSON object that has an array for each key of `items`, which are dicts."""
     columns: dict[str, list[bytes]] = {}
     for rows in _slices(count, values_per_item):
@@ -52,8 +61,12 @@ async def column_members(count: int, values_per_item: int, items: Callable[[slic
             await asyncio.sleep(0)
         records = items(rows)
         for key in records[0]:
-            columns.setdefault(key, []).extend([b",", dumps([record[key] for record in records])[1:-1]])
-    return [piece for key, own in columns.items() for piece in (b",", dumps(key), b":[", *own[1:], b"]")][1:]
+            columns.setdefault(key, []).extend(
+                [b",", dumps([record[key] for record in records])[1:-1]]
+            )
+    return [
+        piece for key, own in columns.items() for piece in (b",", dumps(key), b":[", *own[1:], b"]")
+    ][1:]
 
 
 def _slices(count: int, values_per_item: int) -> list[slice]:
@@ -65,11 +78,21 @@ async def send_reply(reply: Reply, send: Send, timeout: float) -> None:
     """Sends a large reply only as fast as its client reads it, and gives up if one write waits for `timeout`."""
     pieces, headers = reply
     size = sum(map(len, pieces))
-    await send({"type": "http.response.start", "status": 200, "headers": [*headers, (b"content-length", b"%d" % size)]})
+    await send(
+        {
+            "type": "http.response.start",
+            "status": 200,
+            "headers": [*headers, (b"content-length", b"%d" % size)],
+        }
+    )
     if size <= BYTES_PER_WRITE:
         await send({"type": "http.response.body", "body": b"".join(pieces)})
         return
-    writes = (p[start : start + BYTES_PER_WRITE] for p in pieces for start in range(0, len(p), BYTES_PER_WRITE))
+    writes = (
+        p[start : start + BYTES_PER_WRITE]
+        for p in pieces
+        for start in range(0, len(p), BYTES_PER_WRITE)
+    )
     try:
         for write in writes:
             async with asyncio.timeout(timeout):

@@ -15,11 +15,15 @@ class RootPathMiddleware:
     def __init__(self, app: ASGIApp, prefix: str, routes: Sequence[BaseRoute]) -> None:
         self._app, self._prefix = app, prefix
         first_segment = "/" + prefix.split("/")[1]
-        self._starts_a_route = any(_is_under(getattr(route, "path", ""), first_segment) for route in routes)
+        self._starts_a_route = any(
+            _is_under(getattr(route, "path", ""), first_segment) for route in routes
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         prefix, root_path = self._prefix, scope.get("root_path", "")
-        if scope["type"] != "lifespan" and not _is_under(root_path, prefix):  # Whatever runs the app may have it too.
+        if scope["type"] != "lifespan" and not _is_under(
+            root_path, prefix
+        ):  # Whatever runs the app may have it too.
             scope["root_path"] = prefix + root_path
             # A request may still have the prefix, as when /docs is opened without the proxy.
             if self._starts_a_route or not _is_under(scope["path"], prefix):

@@ -39,7 +39,11 @@ class InferenceRoute(APIRoute):
         query: list[dict[str, Any]] | None = None,
         **options: Any,
     ) -> None:
-        self._handler, self._service, self._watchdog = handler, service, Watchdog(service.settings.body_timeout)
+        self._handler, self._service, self._watchdog = (
+            handler,
+            service,
+            Watchdog(service.settings.body_timeout),
+        )
         in_path = [
             {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
             for name in re.findall(r"{(\w+)}", path)
@@ -55,7 +59,10 @@ class InferenceRoute(APIRoute):
             responses=ERRORS,
             openapi_extra={
                 "parameters": in_path + (query or []),
-                "requestBody": {"required": True, "content": {"application/json": {"schema": schema}}},
+                "requestBody": {
+                    "required": True,
+                    "content": {"application/json": {"schema": schema}},
+                },
             },
             **options,
         )
@@ -74,5 +81,7 @@ class InferenceRoute(APIRoute):
         with Ticket(service.settings, service.memory) as ticket:
             await admit(model, context.content_length, ticket)
             with Watch(self._watchdog, receive) as watch:
-                reply = await self._handler(model, await read_body(context, receive, ticket, watch), context, ticket)
+                reply = await self._handler(
+                    model, await read_body(context, receive, ticket, watch), context, ticket
+                )
             await send_reply(reply, send, service.settings.body_timeout)

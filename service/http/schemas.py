@@ -23,7 +23,10 @@ class Error(BaseModel):
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Error, "description": "The request is at fault, and the message says where."},
-    503: {"model": Error, "description": "Overloaded or not ready. Try again after `Retry-After` seconds."},
+    503: {
+        "model": Error,
+        "description": "Overloaded or not ready. Try again after `Retry-After` seconds.",
+    },
 }
 
 
@@ -34,12 +37,15 @@ class EncodedImage(BaseModel):
 
 
 Cell = float | str | bool | None
-Instance = TypeAliasType("Instance", Numbers | str | EncodedImage | list[Cell] | dict[str, Numbers | Cell])
+Instance = TypeAliasType(
+    "Instance", Numbers | str | EncodedImage | list[Cell] | dict[str, Numbers | Cell]
+)
 
 
 class PredictRequest(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", json_schema_extra={"oneOf": [{"required": ["instances"]}, {"required": ["inputs"]}]}
+        extra="forbid",
+        json_schema_extra={"oneOf": [{"required": ["instances"]}, {"required": ["inputs"]}]},
     )
 
     instances: list[Instance] = Field(
@@ -53,7 +59,9 @@ class PredictRequest(BaseModel):
         description="TensorFlow Serving's columnar form, in place of `instances`: one tensor, or an object with an "
         "array for each input or column. It is answered under `outputs`.",
     )
-    signature_name: str = Field(default="serving_default", description="Any name will do, since a model has only one.")
+    signature_name: str = Field(
+        default="serving_default", description="Any name will do, since a model has only one."
+    )
     gates: GateDetail = "mean"
 
 
@@ -62,14 +70,22 @@ class Prediction(BaseModel):
     index: int
     probabilities: list[float]
     unusual: bool = Field(
-        default=False, description="Whether the row is unlike the model's data. Absent if it has no `usual_input`."
+        default=False,
+        description="Whether the row is unlike the model's data. Absent if it has no `usual_input`.",
     )
-    gate_means: list[float] = Field(default=[], description="Each layer's mean T. Absent with `gates: none`.")
-    gates: list[list[float]] = Field(default=[], description="Each layer's T, a number a unit. With `gates: full`.")
+    gate_means: list[float] = Field(
+        default=[], description="Each layer's mean T. Absent with `gates: none`."
+    )
+    gates: list[list[float]] = Field(
+        default=[], description="Each layer's T, a number a unit. With `gates: full`."
+    )
     gate_positions: list[float | Numbers] = Field(
-        default=[], description="Each layer's T at each real position, averaged over units. With `gates: positions`."
+        default=[],
+        description="Each layer's T at each real position, averaged over units. With `gates: positions`.",
     )
-    tokens: list[str] = Field(default=[], description="A text model's token at each of those positions.")
+    tokens: list[str] = Field(
+        default=[], description="A text model's token at each of those positions."
+    )
 
 
 class PredictionColumns(BaseModel):
@@ -90,13 +106,19 @@ class PredictReply(BaseModel):
     version: str
     provider: str
     warnings: list[str]
-    predictions: list[Prediction] = Field(default=[], description="Absent if the request had `inputs`.")
-    outputs: PredictionColumns | None = Field(default=None, description="Absent unless the request had `inputs`.")
+    predictions: list[Prediction] = Field(
+        default=[], description="Absent if the request had `inputs`."
+    )
+    outputs: PredictionColumns | None = Field(
+        default=None, description="Absent unless the request had `inputs`."
+    )
 
 
 class ModelList(BaseModel):
     models: list[str]
-    default: str | None = Field(default=None, description="The one that `--default-model` names, if it is set.")
+    default: str | None = Field(
+        default=None, description="The one that `--default-model` names, if it is set."
+    )
 
 
 class ExampleList(BaseModel):
@@ -107,7 +129,9 @@ class Verification(BaseModel):
     passed: bool
     reference: str
     source_compared: bool
-    tolerance_used: float = Field(description="The largest share of its tolerance that any check used.")
+    tolerance_used: float = Field(
+        description="The largest share of its tolerance that any check used."
+    )
     warnings: list[str]
 
 
@@ -118,21 +142,31 @@ class ModelDetails(BaseModel):
     ready: bool
     versions: list[str] = Field(description="Those loaded, newest first.")
     refused: dict[str, str] = Field(description="Why each version that failed to load did.")
-    pinned: str | None = Field(default=None, description="The version that `highway pin` names, or else null.")
+    pinned: str | None = Field(
+        default=None, description="The version that `highway pin` names, or else null."
+    )
     version: str | None = None
     device: str | None = None
     provider: str | None = None
     cuda_graphs: bool | None = None
-    fused: int | None = Field(default=None, description="How many layers run in the fused operator.")
+    fused: int | None = Field(
+        default=None, description="How many layers run in the fused operator."
+    )
     warnings: list[str] | None = None
     input: Input | None = Field(default=None, description="Of a model that has only one.")
     inputs: list[Input] | None = None
-    axes: list[SequenceAxis] | None = Field(default=None, description="The axes that are variable or padded.")
+    axes: list[SequenceAxis] | None = Field(
+        default=None, description="The axes that are variable or padded."
+    )
     labels: list[str] | None = None
     layers: list[Layer] | None = None
     verification: Verification | None = None
-    accuracy: Accuracy | None = Field(default=None, description="Absent if the export had no labelled rows.")
-    usual_input: UsualInput | None = Field(default=None, description="Absent if no row can be called `unusual`.")
+    accuracy: Accuracy | None = Field(
+        default=None, description="Absent if the export had no labelled rows."
+    )
+    usual_input: UsualInput | None = Field(
+        default=None, description="Absent if no row can be called `unusual`."
+    )
 
     @model_serializer(mode="wrap")
     def _keep_null_pin(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
@@ -202,7 +236,9 @@ class InputTensor(TensorMetadata):
 
 
 class RequestedOutput(BaseModel):
-    name: Literal["logits", "probabilities", "gate_means", "gates", "gate_positions", "tokens", "unusual"]
+    name: Literal[
+        "logits", "probabilities", "gate_means", "gates", "gate_positions", "tokens", "unusual"
+    ]
     parameters: dict[str, Any] = {}
 
 
@@ -222,5 +258,7 @@ class InferReply(BaseModel):
     model_name: str
     model_version: str
     id: str | None = None
-    parameters: dict[str, str] = Field(default={}, description="Holds `warning` if the input is doubtful.")
+    parameters: dict[str, str] = Field(
+        default={}, description="Holds `warning` if the input is doubtful."
+    )
     outputs: list[OutputTensor]

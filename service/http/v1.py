@@ -16,7 +16,14 @@ from ..state import Service
 from .context import RequestContext
 from .replies import JSON_HEADER, Reply, array_items, column_members, dumps
 from .routing import InferenceRoute
-from .schemas import ExampleList, ModelDetails, ModelList, PredictReply, PredictRequest, Verification
+from .schemas import (
+    ExampleList,
+    ModelDetails,
+    ModelList,
+    PredictReply,
+    PredictRequest,
+    Verification,
+)
 from .v1_request import decode_request
 
 GATES_QUERY = {
@@ -27,7 +34,9 @@ GATES_QUERY = {
 }
 
 
-async def predict(model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket) -> Reply:
+async def predict(
+    model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket
+) -> Reply:
     """Classify instances, and report how far each layer's transform gate opened for each.
 
     For an image model, a PNG, JPEG, WebP, BMP, GIF or TIFF file may also be the whole body, or be in a form.
@@ -36,15 +45,30 @@ async def predict(model: ModelVersion, body: bytes, context: RequestContext, tic
     outputs, warnings = await infer(model, request, ticket)
     if request.warnings:
         warnings = [*request.warnings, *warnings]
-    head = {"model": model.name, "version": model.version, "provider": model.provider, "warnings": warnings}
+    head = {
+        "model": model.name,
+        "version": model.version,
+        "provider": model.provider,
+        "warnings": warnings,
+    }
     predictions_of = partial(_predictions, model, outputs, POSITIONS in request.outputs)
-    if request.rows == 1 and not request.is_columnar:  # The commonest request, which never needs pieces.
+    if (
+        request.rows == 1 and not request.is_columnar
+    ):  # The commonest request, which never needs pieces.
         return Reply([dumps(head | {"predictions": predictions_of(slice(0, 1))})], [JSON_HEADER])
     row_values = sum(map(_max_row_values, outputs.values()))
     if request.is_columnar:
-        pieces = [b',"outputs":{', *await column_members(request.rows, row_values, predictions_of), b"}}"]
+        pieces = [
+            b',"outputs":{',
+            *await column_members(request.rows, row_values, predictions_of),
+            b"}}",
+        ]
     else:
-        pieces = [b',"predictions":[', *await array_items(request.rows, row_values, predictions_of), b"]}"]
+        pieces = [
+            b',"predictions":[',
+            *await array_items(request.rows, row_values, predictions_of),
+            b"]}",
+        ]
     return Reply([dumps(head)[:-1], *pieces], [JSON_HEADER])
 
 
@@ -52,14 +76,22 @@ def _max_row_values(output: Array) -> int:
     return int(max([row.size for row in output]) if output.dtype == object else output[0].size)
 
 
-def _predictions(model: ModelVersion, outputs: Outputs, with_positions: bool, rows: slice) -> list[dict[str, Any]]:
-    labels, layers, probabilities = model.manifest.labels, model.manifest.layers, outputs["probabilities"][rows]
+def _predictions(
+    model: ModelVersion, outputs: Outputs, with_positions: bool, rows: slice
+) -> list[dict[str, Any]]:
+    labels, layers, probabilities = (
+        model.manifest.labels,
+        model.manifest.layers,
+        outputs["probabilities"][rows],
+    )
     predictions = [
         {"label": labels[index], "index": index, "probabilities": probabilities[row]}
         for row, index in enumerate(probabilities.argmax(1).tolist())
     ]
     if UNUSUAL in outputs:
-        for prediction, is_unusual in zip(predictions, outputs[UNUSUAL][rows].tolist(), strict=True):
+        for prediction, is_unusual in zip(
+            predictions, outputs[UNUSUAL][rows].tolist(), strict=True
+        ):
             prediction[UNUSUAL] = is_unusual
     if "gate_means" in outputs:
         for row, prediction in enumerate(predictions, rows.start):
@@ -68,7 +100,9 @@ def _predictions(model: ModelVersion, outputs: Outputs, with_positions: bool, ro
         for row, prediction in enumerate(predictions, rows.start):
             gates = outputs["gates"][row]  # One matrix is quicker to encode than many vectors.
             prediction["gates"] = (
-                gates.reshape(len(layers), -1) if model.has_equal_layers else [gates[layer.units] for layer in layers]
+                gates.reshape(len(layers), -1)
+                if model.has_equal_layers
+                else [gates[layer.units] for layer in layers]
             )
     if with_positions:
         for row, prediction in enumerate(predictions, rows.start):
@@ -80,7 +114,9 @@ def _predictions(model: ModelVersion, outputs: Outputs, with_positions: bool, ro
 
 
 def inference_routes(service: Service) -> list[InferenceRoute]:
-    route = partial(InferenceRoute, handler=predict, service=service, request=PredictRequest, reply=PredictReply)
+    route = partial(
+        InferenceRoute, handler=predict, service=service, request=PredictRequest, reply=PredictReply
+    )
     return [
         route(path, query=[GATES_QUERY], summary=summary, tags=["Predict"])
         for path, summary in (
@@ -94,13 +130,17 @@ def inference_routes(service: Service) -> list[InferenceRoute]:
 def add_routes(app: FastAPI, service: Service) -> None:
     @app.get("/v1/models", tags=["Models"], response_model_exclude_none=True)
     async def list_models() -> ModelList:
-        return ModelList(models=list(service.repository.models), default=service.settings.default_model)
+        return ModelList(
+            models=list(service.repository.models), default=service.settings.default_model
+        )
 
     @app.get("/v1/models/{name}", tags=["Models"], response_model_exclude_none=True)
     async def describe_model(name: str) -> ModelDetails:
         return _details(service, name, service.repository.model(name).default)
 
-    @app.get("/v1/models/{name}/versions/{version}", tags=["Models"], response_model_exclude_none=True)
+    @app.get(
+        "/v1/models/{name}/versions/{version}", tags=["Models"], response_model_exclude_none=True
+    )
     async def describe_version(name: str, version: str) -> ModelDetails:
         return _details(service, name, service.repository.find(name, version))
 

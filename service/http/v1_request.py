@@ -25,11 +25,23 @@ from .multipart import Part, form_boundary, split_form
 from .replies import JSON_VALUE_BYTES
 from .v1_columns import INPUTS, split_rows
 
-IMAGE_PREFIXES = (b"\x89PNG", b"\xff\xd8\xff", b"RIFF", b"GIF8", b"BM", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+IMAGE_PREFIXES = (
+    b"\x89PNG",
+    b"\xff\xd8\xff",
+    b"RIFF",
+    b"GIF8",
+    b"BM",
+    b"II*\0",
+    b"MM\0*",
+    b"II+\0",
+    b"MM\0+",
+)
 BODY = NamedRowLocator("images", ["the body"])
 JSON_FIELDS = frozenset({"instances", "inputs", "signature_name", "gates"})
 MAX_FORM_FIELDS = 100  # Beside its files.
-JSON_OUTPUTS = {str(gates): dict.fromkeys(names, JSON_VALUE_BYTES) for gates, names in OUTPUTS_FOR.items()}
+JSON_OUTPUTS = {
+    str(gates): dict.fromkeys(names, JSON_VALUE_BYTES) for gates, names in OUTPUTS_FOR.items()
+}
 PREDICTION_OVERHEAD_BYTES = 100  # About what its keys and its label take.
 EXAMPLE = '{"instances": [[0, 1, ...]]}'
 EXAMPLE_FOR: dict[type, str] = {
@@ -48,7 +60,9 @@ class DecodedRequest(InferenceRequest):
     warnings: Sequence[str]
 
 
-async def decode_request(model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket) -> DecodedRequest:
+async def decode_request(
+    model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket
+) -> DecodedRequest:
     fields: Fields = {}
     warnings: Sequence[str] = ()
     if body.startswith(IMAGE_PREFIXES):
@@ -57,16 +71,25 @@ async def decode_request(model: ModelVersion, body: bytes, context: RequestConte
         instances, fields, warnings = await _decode_form(body, boundary, model.signature, ticket)
     else:
         instances, fields = _decode_json(body, model.signature, ticket)
-    in_query = parse_qs(context.query.decode("latin-1")).get("gates", [None])[-1] if context.query else None
+    in_query = (
+        parse_qs(context.query.decode("latin-1")).get("gates", [None])[-1]
+        if context.query
+        else None
+    )
     wanted = _requested_outputs(gates := fields.get("gates", in_query or "mean"))
     if in_query and in_query != gates:
-        warnings = [*warnings, f'ignored {quoted(in_query)} in the query, since the body has "gates": "{gates}"']
+        warnings = [
+            *warnings,
+            f'ignored {quoted(in_query)} in the query, since the body has "gates": "{gates}"',
+        ]
     if POSITIONS in wanted and model.signature.text:
         wanted = wanted | {TOKENS: JSON_VALUE_BYTES}
     if model.manifest.usual_input:
         wanted = wanted | {UNUSUAL: JSON_VALUE_BYTES}
     is_columnar = fields.get("inputs") is not None
-    return DecodedRequest(instances, len(instances.items), wanted, PREDICTION_OVERHEAD_BYTES, is_columnar, warnings)
+    return DecodedRequest(
+        instances, len(instances.items), wanted, PREDICTION_OVERHEAD_BYTES, is_columnar, warnings
+    )
 
 
 def _decode_json(body: bytes, signature: Signature, ticket: Ticket) -> tuple[Instances, Fields]:
@@ -77,7 +100,9 @@ def _decode_json(body: bytes, signature: Signature, ticket: Ticket) -> tuple[Ins
         raise BadRequest(
             f'the body has a field {quoted(unknown)}; it takes "instances" or "inputs", "gates" and "signature_name"'
         )
-    if (name := fields.get("signature_name")) is not None and type(name) is not str:  # A model has only one.
+    if (name := fields.get("signature_name")) is not None and type(
+        name
+    ) is not str:  # A model has only one.
         raise BadRequest(f'"signature_name" is {quoted(name)}; it must be text')
     instances, inputs = fields.get("instances"), fields.get("inputs")
     if inputs is None:
@@ -85,8 +110,12 @@ def _decode_json(body: bytes, signature: Signature, ticket: Ticket) -> tuple[Ins
             return Instances(instances, check_each, INSTANCES), fields
         raise BadRequest(f'"instances" must be an array of at least one instance; send {example}')
     if instances is not None:
-        raise BadRequest('the body has both "instances" and "inputs"; send the rows under one of them')
-    rows, locator = (inputs, INPUTS) if type(inputs) is np.ndarray else split_rows(inputs, signature, ticket)
+        raise BadRequest(
+            'the body has both "instances" and "inputs"; send the rows under one of them'
+        )
+    rows, locator = (
+        (inputs, INPUTS) if type(inputs) is np.ndarray else split_rows(inputs, signature, ticket)
+    )
     return Instances(rows, check_each, locator), fields
 
 
@@ -99,17 +128,34 @@ async def _decode_form(
             f'the body is a form, and model "{signature.model}" takes no images; send {_example(signature)}'
         )
     ticket.reserve(len(body))  # Its parts are copies.
-    parts = await asyncio.to_thread(split_form, body, boundary, ticket.settings.max_rows + MAX_FORM_FIELDS)
-    parts = [part for part in parts if part.content or part.filename != ""]  # Not an input with no file chosen.
+    parts = await asyncio.to_thread(
+        split_form, body, boundary, ticket.settings.max_rows + MAX_FORM_FIELDS
+    )
+    parts = [
+        part for part in parts if part.content or part.filename != ""
+    ]  # Not an input with no file chosen.
     files = [part for part in parts if _is_file(part)]
-    fields = {part.name: part.content[:100].decode(errors="replace") for part in parts if not _is_file(part)}
+    fields = {
+        part.name: part.content[:100].decode(errors="replace")
+        for part in parts
+        if not _is_file(part)
+    }
     if not files:
         found = f", only text in {listed(list(fields), 3)}" if fields else ""
-        raise BadRequest(f"the form has no file{found}; attach an image, as curl -F upload=@FILE does")
-    names = [f"the form's file {n} ({quoted(part.filename or part.name)})" for n, part in enumerate(files, 1)]
-    instances = Instances([part.content for part in files], locator=NamedRowLocator("images", names))
+        raise BadRequest(
+            f"the form has no file{found}; attach an image, as curl -F upload=@FILE does"
+        )
+    names = [
+        f"the form's file {n} ({quoted(part.filename or part.name)})"
+        for n, part in enumerate(files, 1)
+    ]
+    instances = Instances(
+        [part.content for part in files], locator=NamedRowLocator("images", names)
+    )
     ignored = [name for name in fields if name != "gates"]
-    warnings = [f'ignored {listed(ignored, 5)}: a form has only its files and "gates"'] if ignored else []
+    warnings = (
+        [f'ignored {listed(ignored, 5)}: a form has only its files and "gates"'] if ignored else []
+    )
     return instances, {"gates": fields["gates"]} if "gates" in fields else {}, warnings
 
 
@@ -117,11 +163,15 @@ def _is_file(part: Part) -> bool:
     """Some clients give a file no file name, and `requests` gives one to every field that is in its `files`."""
     if part.filename is not None and part.name != "gates":
         return True
-    return part.content.startswith(IMAGE_PREFIXES) and b"\0" in part.content  # Text may start with "BM" too.
+    return (
+        part.content.startswith(IMAGE_PREFIXES) and b"\0" in part.content
+    )  # Text may start with "BM" too.
 
 
 def _example(signature: Signature) -> str:
-    return EXAMPLE_FOR.get(type(signature.encoding), NAMED_EXAMPLE if signature.inputs[1:] else EXAMPLE)
+    return EXAMPLE_FOR.get(
+        type(signature.encoding), NAMED_EXAMPLE if signature.inputs[1:] else EXAMPLE
+    )
 
 
 def _requested_outputs(gates: Any) -> dict[str, int]:

@@ -41,12 +41,16 @@ WINDOW_BITS = {b"gzip": 31, b"deflate": 15}
 
 async def infer(model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket) -> Reply:
     """Run tensors through a model. The gates are ordinary outputs. Tensors may be binary, both ways."""
-    request = decode_request(body, context.headers.get(HEADER_LENGTH), model.signature, ticket.settings.max_rows)
+    request = decode_request(
+        body, context.headers.get(HEADER_LENGTH), model.signature, ticket.settings.max_rows
+    )
     outputs, warnings = await inference.infer(model, request, ticket)
     pieces, headers = await encode_reply(model, request, outputs, warnings)
     # A list of encodings is only a library's default. A client that names just one has asked for it.
     if (encoding := context.headers.get(b"accept-encoding")) in WINDOW_BITS:
-        pieces = [await asyncio.to_thread(zlib.compress, b"".join(pieces), 1, WINDOW_BITS[encoding])]
+        pieces = [
+            await asyncio.to_thread(zlib.compress, b"".join(pieces), 1, WINDOW_BITS[encoding])
+        ]
         headers.append((b"content-encoding", encoding))
     return Reply(pieces, headers)
 
@@ -60,7 +64,9 @@ def inference_routes(service: Service) -> list[InferenceRoute]:
 
 def _outputs(model: ModelVersion) -> list[TensorMetadata]:
     """A dense model does not list `gate_positions`, which for it only repeats `gate_means`."""
-    outputs = [TensorMetadata(name=name, shape=[-1, width]) for name, width in model.output_widths.items()]
+    outputs = [
+        TensorMetadata(name=name, shape=[-1, width]) for name, width in model.output_widths.items()
+    ]
     if any(layer.positions for layer in model.manifest.layers):
         outputs.append(TensorMetadata(name=POSITIONS, shape=[-1, len(model.manifest.layers), -1]))
     if model.signature.text:
@@ -74,19 +80,29 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.get("/v2", tags=[TAG])
     async def server_metadata() -> ServerMetadata:
         extensions = ["binary_tensor_data", "model_configuration"]
-        return ServerMetadata(name="highwaynet", version=installed_version("highwaynet"), extensions=extensions)
+        return ServerMetadata(
+            name="highwaynet", version=installed_version("highwaynet"), extensions=extensions
+        )
 
     @app.post("/v2/repository/index", tags=[TAG])
     async def repository_index(request: Request) -> list[IndexEntry]:
         context = request.scope[CONTEXT]
-        with Ticket(service.settings, service.memory) as ticket, Watch(watchdog, request.receive) as watch:
+        with (
+            Ticket(service.settings, service.memory) as ticket,
+            Watch(watchdog, request.receive) as watch,
+        ):
             ticket.check_body(context.content_length)
             body = await read_body(context, request.receive, ticket, watch)
         check_complexity(body)
-        only_ready = body.strip() and parse_object(body, '{"ready": true}, or nothing')[0].get("ready")
+        only_ready = body.strip() and parse_object(body, '{"ready": true}, or nothing')[0].get(
+            "ready"
+        )
         entries = []
         for name, model in repository.models.items():
-            entries += [IndexEntry(name=name, version=version, state="READY", reason="") for version in model.loaded]
+            entries += [
+                IndexEntry(name=name, version=version, state="READY", reason="")
+                for version in model.loaded
+            ]
             entries += [
                 IndexEntry(name=name, version=version, state="UNAVAILABLE", reason=reason)
                 for version, reason in repository.refusal_reasons(model).items()
@@ -100,7 +116,9 @@ def add_routes(app: FastAPI, service: Service) -> None:
             versions=list(repository.model(model.name).loaded)[::-1],
             platform=PLATFORM,
             inputs=[
-                TensorMetadata(name=spec.name, datatype=DATATYPE_NAMES[spec.dtype], shape=[-1, *spec.shape])
+                TensorMetadata(
+                    name=spec.name, datatype=DATATYPE_NAMES[spec.dtype], shape=[-1, *spec.shape]
+                )
                 for spec in model.signature.inputs
             ],
             outputs=_outputs(model),
@@ -113,11 +131,19 @@ def add_routes(app: FastAPI, service: Service) -> None:
             backend="onnxruntime",
             max_batch_size=service.settings.max_rows,
             input=[
-                TensorConfig(name=spec.name, data_type=f"TYPE_{DATATYPE_NAMES[spec.dtype]}", dims=[*spec.shape] or [1])
+                TensorConfig(
+                    name=spec.name,
+                    data_type=f"TYPE_{DATATYPE_NAMES[spec.dtype]}",
+                    dims=[*spec.shape] or [1],
+                )
                 for spec in model.signature.inputs
             ],
             output=[
-                TensorConfig(name=n.name, data_type=f"TYPE_{n.datatype.replace(BYTES, 'STRING')}", dims=n.shape[1:])
+                TensorConfig(
+                    name=n.name,
+                    data_type=f"TYPE_{n.datatype.replace(BYTES, 'STRING')}",
+                    dims=n.shape[1:],
+                )
                 for n in _outputs(model)
             ],
         )

@@ -16,7 +16,9 @@ from .replies import JSON_HEADER, VALUES_PER_PIECE, Reply, array_items, dumps
 from .v2_request import BINARY_VALUE_BYTES, HEADER_LENGTH, TensorRequest
 
 
-async def encode_reply(model: ModelVersion, request: TensorRequest, outputs: Outputs, warnings: Sequence[str]) -> Reply:
+async def encode_reply(
+    model: ModelVersion, request: TensorRequest, outputs: Outputs, warnings: Sequence[str]
+) -> Reply:
     head: dict[str, Any] = {"model_name": model.name, "model_version": model.version}
     if request.id is not None:
         head["id"] = request.id
@@ -25,7 +27,10 @@ async def encode_reply(model: ModelVersion, request: TensorRequest, outputs: Out
     text, tensors = [dumps(head)[:-1], b',"outputs":['], []
     for index, (name, value_bytes) in enumerate(request.outputs.items()):
         result, datatype = _tensor(name, outputs)
-        text += [b"," if index else b"", dumps({"name": name, "datatype": datatype, "shape": result.shape})[:-1]]
+        text += [
+            b"," if index else b"",
+            dumps({"name": name, "datatype": datatype, "shape": result.shape})[:-1],
+        ]
         if value_bytes == BINARY_VALUE_BYTES:
             tensors.append(await _pack_in_pieces(result) if name == TOKENS else result.tobytes())
             text.append(b',"parameters":{"binary_data_size":%d}}' % len(tensors[-1]))
@@ -35,7 +40,10 @@ async def encode_reply(model: ModelVersion, request: TensorRequest, outputs: Out
     text.append(b"]}")
     if not tensors:
         return Reply(text, [JSON_HEADER])
-    headers = [(b"content-type", b"application/octet-stream"), (HEADER_LENGTH, b"%d" % sum(map(len, text)))]
+    headers = [
+        (b"content-type", b"application/octet-stream"),
+        (HEADER_LENGTH, b"%d" % sum(map(len, text))),
+    ]
     return Reply(text + tensors, headers)
 
 
@@ -45,7 +53,9 @@ def _tensor(name: str, outputs: Outputs) -> tuple[Array, str]:
         return _token_tensor(outputs), BYTES
     if name == UNUSUAL:
         return outputs[name][:, None], "BOOL"
-    return (gate_tensor(outputs) if name == POSITIONS else outputs[name]).astype("<f4", copy=False), "FP32"
+    return (gate_tensor(outputs) if name == POSITIONS else outputs[name]).astype(
+        "<f4", copy=False
+    ), "FP32"
 
 
 async def _pack_in_pieces(strings: Array) -> bytes:

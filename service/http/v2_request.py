@@ -23,7 +23,10 @@ HEADER_LENGTH = b"inference-header-content-length"
 BINARY_VALUE_BYTES = 4
 TENSOR = '{"name": "input", "datatype": "FP32", "shape": [1, N], "data": [...]}'
 EXAMPLE = f'{{"inputs": [{TENSOR}]}}'
-UNSUPPORTED = ("classification", "shared_memory_region")  # Refused, since ignoring them gives a wrong reply.
+UNSUPPORTED = (
+    "classification",
+    "shared_memory_region",
+)  # Refused, since ignoring them gives a wrong reply.
 
 
 @dataclass(slots=True)
@@ -31,12 +34,18 @@ class TensorRequest(InferenceRequest):
     id: str | None
 
 
-def decode_request(body: bytes, header_length: bytes | None, signature: Signature, max_rows: int) -> TensorRequest:
+def decode_request(
+    body: bytes, header_length: bytes | None, signature: Signature, max_rows: int
+) -> TensorRequest:
     """Raises a RequestError, and nothing else, for any body that is not a request for this model."""
     length = len(body)
     if header_length is not None:
-        if not (header_length.isdigit() and len(header_length) < 20 and int(header_length) <= length):
-            raise BadRequest(f"Inference-Header-Content-Length must be a number up to the body's {length} bytes")
+        if not (
+            header_length.isdigit() and len(header_length) < 20 and int(header_length) <= length
+        ):
+            raise BadRequest(
+                f"Inference-Header-Content-Length must be a number up to the body's {length} bytes"
+            )
         length = int(header_length)
     check_complexity(text := body[:length], signature, max_rows)
     request, check_each = parse_object(text, EXAMPLE)
@@ -45,46 +54,69 @@ def decode_request(body: bytes, header_length: bytes | None, signature: Signatur
     ):
         raise BadRequest(f'"id" is {quoted(identifier)}; it must be text')
     outputs, binary = _requested_outputs(request, signature), memoryview(body)[length:]
-    sizes = {name: BINARY_VALUE_BYTES if is_binary else JSON_VALUE_BYTES for name, is_binary in outputs.items()}
+    sizes = {
+        name: BINARY_VALUE_BYTES if is_binary else JSON_VALUE_BYTES
+        for name, is_binary in outputs.items()
+    }
     try:
         if tensor := _text_tensor(request, signature):
             texts, used = _decode_texts(tensor, binary, max_rows)
             decoded = TensorRequest(Instances(texts), len(texts), sizes, 0, identifier)
         else:
             arrays, used = {}, 0
-            for name, tensor in _named_tensors(request, signature).items():  # Their bytes follow in this order.
-                arrays[name], size = _decode_tensor(tensor, binary[used:], signature.specs[name], check_each)
+            for name, tensor in _named_tensors(
+                request, signature
+            ).items():  # Their bytes follow in this order.
+                arrays[name], size = _decode_tensor(
+                    tensor, binary[used:], signature.specs[name], check_each
+                )
                 used += size
             decoded = TensorRequest(arrays, max(map(len, arrays.values())), sizes, 0, identifier)
     except InputError as error:
         raise BadRequest(str(error)) from None
     if used < len(binary):
-        raise BadRequest(f"{len(binary) - used} bytes follow the JSON beyond what any binary_data_size accounts for")
+        raise BadRequest(
+            f"{len(binary) - used} bytes follow the JSON beyond what any binary_data_size accounts for"
+        )
     return decoded
 
 
 def _text_tensor(request: dict[str, Any], signature: Signature) -> dict[str, Any] | None:
     """Returns the one tensor of strings that a text model takes in place of its inputs, if the request has it."""
     inputs = request.get("inputs")
-    if not (signature.text and type(inputs) is list and inputs and type(tensor := inputs[0]) is dict):
+    if not (
+        signature.text and type(inputs) is list and inputs and type(tensor := inputs[0]) is dict
+    ):
         return None
     if tensor.get("datatype") != BYTES:
         return None
-    names = list(dict.fromkeys([signature.text.encoding.column, "text", INPUT, signature.inputs[0].parameter]))
+    names = list(
+        dict.fromkeys(
+            [signature.text.encoding.column, "text", INPUT, signature.inputs[0].parameter]
+        )
+    )
     if len(inputs) > 1 or tensor.get("name") not in names:
-        raise BadRequest(f"texts go in one {BYTES} tensor, with no other, named one of {listed(names, 5)}")
+        raise BadRequest(
+            f"texts go in one {BYTES} tensor, with no other, named one of {listed(names, 5)}"
+        )
     return tensor
 
 
-def _decode_texts(tensor: dict[str, Any], binary: memoryview, max_rows: int) -> tuple[list[str], int]:
+def _decode_texts(
+    tensor: dict[str, Any], binary: memoryview, max_rows: int
+) -> tuple[list[str], int]:
     """Returns the strings, and how many of the bytes that follow the JSON they took."""
     shape, size = _shape(tensor, "the texts"), _binary_size(tensor, "the texts")
     if shape[1:] not in ([], [1]):
-        raise BadRequest(f"the texts have shape {shape}; the model takes one text a row, as [rows] or [rows, 1]")
+        raise BadRequest(
+            f"the texts have shape {shape}; the model takes one text a row, as [rows] or [rows, 1]"
+        )
     if size is None:
         texts = flatten(tensor["data"], "data")[1]
     elif type(size) is not int or not 0 <= size <= len(binary):
-        raise BadRequest(f"binary_data_size is {quoted(size)}, and {len(binary)} bytes follow the JSON")
+        raise BadRequest(
+            f"binary_data_size is {quoted(size)}, and {len(binary)} bytes follow the JSON"
+        )
     else:
         texts = _unpack_strings(binary[:size], max_rows)
     if len(texts) != shape[0]:
@@ -102,7 +134,9 @@ def _unpack_strings(content: memoryview, max_rows: int) -> list[str]:
             raise TooLarge(f"the request has more rows than the limit of {max_rows}; send several")
         start = end + LENGTH_BYTES
         if (end := start + int.from_bytes(content[end:start], "little")) > len(content):
-            raise BadRequest(f"text {len(texts)} runs past binary_data_size; each starts with its length in 4 bytes")
+            raise BadRequest(
+                f"text {len(texts)} runs past binary_data_size; each starts with its length in 4 bytes"
+            )
         try:
             texts.append(str(content[start:end], "utf-8"))
         except UnicodeError:
@@ -135,20 +169,28 @@ def _named_tensors(request: dict[str, Any], signature: Signature) -> dict[str, d
     """Returns the request's tensors by name, having checked that they are exactly the model's inputs."""
     inputs, names = request.get("inputs"), list(signature.specs)
     if type(inputs) is not list or not inputs or any(type(tensor) is not dict for tensor in inputs):
-        raise BadRequest(f'"inputs" must hold exactly one tensor for each of {listed(names, 20)}, as in {TENSOR}')
+        raise BadRequest(
+            f'"inputs" must hold exactly one tensor for each of {listed(names, 20)}, as in {TENSOR}'
+        )
     tensors = {}
     for tensor in inputs:
         if (name := signature.input_name(tensor.get("name"))) not in names:
-            raise BadRequest(f"an input is named {quoted(name)}; the model takes {listed(names, 20)}")
+            raise BadRequest(
+                f"an input is named {quoted(name)}; the model takes {listed(names, 20)}"
+            )
         if name in tensors:
             raise BadRequest(f'"inputs" must hold exactly one tensor named "{name}"')
         tensors[name] = tensor
     if missing := [name for name in names if name not in tensors]:
-        raise BadRequest(f'"inputs" has no tensor named {listed(missing, 20)}; the model takes {listed(names, 20)}')
+        raise BadRequest(
+            f'"inputs" has no tensor named {listed(missing, 20)}; the model takes {listed(names, 20)}'
+        )
     return tensors
 
 
-def _decode_tensor(tensor: dict[str, Any], binary: memoryview, spec: InputSpec, check_each: bool) -> tuple[Array, int]:
+def _decode_tensor(
+    tensor: dict[str, Any], binary: memoryview, spec: InputSpec, check_each: bool
+) -> tuple[Array, int]:
     """Returns the tensor's rows, and how many of the bytes that follow the JSON it took."""
     where = "the input" if spec.name == INPUT else f'input "{spec.name}"'
     if (
@@ -160,7 +202,9 @@ def _decode_tensor(tensor: dict[str, Any], binary: memoryview, spec: InputSpec, 
             f"{where} has the datatype {quoted(datatype)}; use {DATATYPE_NAMES[spec.dtype]}, or another type of number"
         )
     given = _shape(tensor, where)
-    if not spec.is_variable and (not fits(tuple(given[1:]), spec.shape) or (spec.shape and len(given) < 2)):
+    if not spec.is_variable and (
+        not fits(tuple(given[1:]), spec.shape) or (spec.shape and len(given) < 2)
+    ):
         raise BadRequest(
             f"{where} has shape {given}; the model takes rows of {describe(spec.shape)} values, batch first"
         )
@@ -168,11 +212,19 @@ def _decode_tensor(tensor: dict[str, Any], binary: memoryview, spec: InputSpec, 
 
     if size is None:
         nesting, values = flatten(tensor["data"], "data")
-        if len(values) != count or (not fits(nesting, tuple(given)) and nesting != (given[0], count // given[0])):
-            raise BadRequest(f"the data of {where} has shape {list(nesting)}, which does not fit its shape {given}")
+        if len(values) != count or (
+            not fits(nesting, tuple(given)) and nesting != (given[0], count // given[0])
+        ):
+            raise BadRequest(
+                f"the data of {where} has shape {list(nesting)}, which does not fit its shape {given}"
+            )
         if spec.dtype != "float32" or spec.takes_booleans:
-            return to_array(values, tuple(given), spec.name, booleans=spec.takes_booleans).reshape(given), 0
-        return np.frombuffer(pack(values, tuple(given), spec.name, check_each=check_each), "<f4").reshape(given), 0
+            return to_array(values, tuple(given), spec.name, booleans=spec.takes_booleans).reshape(
+                given
+            ), 0
+        return np.frombuffer(
+            pack(values, tuple(given), spec.name, check_each=check_each), "<f4"
+        ).reshape(given), 0
 
     dtype = DATATYPES[datatype]
     if not size == (needed := count * dtype.itemsize) <= len(binary):
@@ -181,7 +233,9 @@ def _decode_tensor(tensor: dict[str, Any], binary: memoryview, spec: InputSpec, 
             f"and {len(binary)} bytes follow the JSON for {where}"
         )
     # Bytes stand for booleans, so that one that is neither 0 nor 1 is refused. The JSON may leave them unaligned.
-    return np.frombuffer(binary, np.uint8 if datatype == "BOOL" else dtype, count).reshape(given).copy(), needed
+    return np.frombuffer(binary, np.uint8 if datatype == "BOOL" else dtype, count).reshape(
+        given
+    ).copy(), needed
 
 
 def _requested_outputs(request: dict[str, Any], signature: Signature) -> dict[str, bool]:

@@ -48,7 +48,12 @@ class Watch:
         self._watchdog.watches.remove(self)
         if self._listener:
             self._listener.cancel()
-        if self._reason and self._task and not self._task.uncancel() and kind is asyncio.CancelledError:
+        if (
+            self._reason
+            and self._task
+            and not self._task.uncancel()
+            and kind is asyncio.CancelledError
+        ):
             raise self._reason from None
 
     def check(self, now: float) -> None:
@@ -60,7 +65,9 @@ class Watch:
             self._listener = asyncio.create_task(self._listen_for_disconnect())
 
     async def _listen_for_disconnect(self) -> None:
-        if (await self._receive())["type"] == "http.disconnect":  # Some middleware gives the body again instead.
+        if (await self._receive())[
+            "type"
+        ] == "http.disconnect":  # Some middleware gives the body again instead.
             self._cancel(ClientDisconnected("the client left"))
 
     def _cancel(self, reason: RequestError) -> None:

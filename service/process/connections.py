@@ -10,7 +10,11 @@ KEEP_ALIVE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it ne
 
 class ConnectionTimeouts:
     def __init__(self, timeout: float) -> None:
-        self._timeouts = {"next request": KEEP_ALIVE_SECONDS, "headers": timeout, "reading": timeout}
+        self._timeouts = {
+            "next request": KEEP_ALIVE_SECONDS,
+            "headers": timeout,
+            "reading": timeout,
+        }
         self._interval, self._next_check = min(1.0, timeout / 10), 0.0
         self._waits: dict[HttpProtocol, tuple[Wait, float]] = {}
         """For each connection that is waiting for its client: what for, and since when."""

@@ -26,7 +26,9 @@ def listen(host: str, port: int, send_timeout: float) -> socket.socket:
         listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0]
-        raise InputError(f"cannot listen on {host}:{port}: {cause}; choose another --host or --port") from None
+        raise InputError(
+            f"cannot listen on {host}:{port}: {cause}; choose another --host or --port"
+        ) from None
     if sys.platform == "linux":
         with contextlib.suppress(OSError):  # A sandboxed kernel may lack it.
             milliseconds = min(math.ceil(send_timeout * 1000), 2**31 - 1)
@@ -57,7 +59,9 @@ def stop_handshakes(listener: socket.socket) -> None:
     it; elsewhere that window remains.
     """
     if sys.platform == "linux":
-        program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in DROP_SYN))
+        program = ctypes.create_string_buffer(
+            b"".join(struct.pack("HBBI", *step) for step in DROP_SYN)
+        )
         with contextlib.suppress(OSError):  # A sandboxed kernel may lack it too.
             description = struct.pack("HP", len(DROP_SYN), ctypes.addressof(program))
             listener.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, description)

@@ -44,7 +44,11 @@ class BackgroundHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            trace = {"trace": logging.Formatter().formatException(record.exc_info)} if record.exc_info else {}
+            trace = (
+                {"trace": logging.Formatter().formatException(record.exc_info)}
+                if record.exc_info
+                else {}
+            )
             self.add(record.levelno, record.getMessage(), trace)
         except Exception:
             self.handleError(record)
@@ -57,7 +61,9 @@ class BackgroundHandler(logging.Handler):
 
     def _write_forever(self) -> None:
         while True:
-            time.sleep(WRITE_EVERY_SECONDS)  # Waking for each line would cost more than the line does.
+            time.sleep(
+                WRITE_EVERY_SECONDS
+            )  # Waking for each line would cost more than the line does.
             self._writing = True
             self._write([self._pending.popleft() for _ in range(len(self._pending))])
             self._writing = False
@@ -89,7 +95,10 @@ def _as_json(lines: list[Line]) -> Iterator[bytes]:
         try:
             yield orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
         except TypeError:  # A file name that is not UTF-8 has lone surrogates.
-            yield orjson.dumps({name: _escape_surrogates(value) for name, value in line.items()}) + b"\n"
+            yield (
+                orjson.dumps({name: _escape_surrogates(value) for name, value in line.items()})
+                + b"\n"
+            )
 
 
 @cache
@@ -103,7 +112,9 @@ def _escape_surrogates(value: object) -> object:
 
 def log_to_stderr(log_format: str) -> logging.Handler:
     """Sends this process's log to standard error, and returns the handler."""
-    handler = BackgroundHandler(as_json=not sys.stderr.isatty() if log_format == "auto" else log_format == "json")
+    handler = BackgroundHandler(
+        as_json=not sys.stderr.isatty() if log_format == "auto" else log_format == "json"
+    )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logs.sink = handler.add

@@ -12,7 +12,9 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEADER_BYTES = 2**20
-MAX_HELD_BYTES = 2**16  # A larger write goes at once, so that a slow client holds back the next one.
+MAX_HELD_BYTES = (
+    2**16
+)  # A larger write goes at once, so that a slow client holds back the next one.
 INVALID_REQUEST = "Invalid HTTP request received."
 
 Wait = tuple[Literal["next request", "headers", "reading"], object]
@@ -58,8 +60,12 @@ class HttpProtocol(HttpToolsProtocol):
             raise httptools.HttpParserError("the server is not a proxy")
         lines = [b"%b %b HTTP/%b" % (method, self.url, version.encode())]
         lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
-        self.parser = httptools.HttpRequestParser(self)  # After `Connection: close`, the old one reads no more.
-        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn sets its own.
+        self.parser = httptools.HttpRequestParser(
+            self
+        )  # After `Connection: close`, the old one reads no more.
+        self.parser.set_dangerous_leniencies(
+            lenient_data_after_close=True
+        )  # As uvicorn sets its own.
         self.parser.feed_data(b"\r\n".join([*lines, b"\r\n"]))
 
     def on_response_complete(self) -> None:
@@ -92,7 +98,9 @@ class _BufferedTransport:
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport, self._loop = transport, loop
         self._pending: list[bytes] = []
-        self.is_closing = transport.is_closing  # Called for each request, and `__getattr__` is slow.
+        self.is_closing = (
+            transport.is_closing
+        )  # Called for each request, and `__getattr__` is slow.
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)

@@ -14,7 +14,9 @@ from .server import Server
 from .workers import Supervisor
 
 
-def serve(path: Path, settings: Settings, on_ready: Callable[[str], None] = lambda url: None) -> None:
+def serve(
+    path: Path, settings: Settings, on_ready: Callable[[str], None] = lambda url: None
+) -> None:
     """Serves until a signal. Raises InputError or CheckError if there is nothing that can be served."""
     log_handler = log_to_stderr(settings.log_format)
     raise_open_file_limit()
@@ -33,7 +35,9 @@ def serve(path: Path, settings: Settings, on_ready: Callable[[str], None] = lamb
 
         try:
             server = (
-                Server(Service(path, settings), drain) if settings.workers == 1 else Supervisor(path, settings, drain)
+                Server(Service(path, settings), drain)
+                if settings.workers == 1
+                else Supervisor(path, settings, drain)
             )
             server.serve_on(listener, ready)
             log_event(logging.INFO, "stopped")

@@ -19,9 +19,13 @@ from .connections import ConnectionTimeouts
 from .listener import BACKLOG
 from .protocol import HttpProtocol
 
-SETTLE_SECONDS = 0.5  # Between the last handshake and closing the socket, for the last requests to be read.
+SETTLE_SECONDS = (
+    0.5  # Between the last handshake and closing the socket, for the last requests to be read.
+)
 CHECK_SECONDS = 0.1
-GC_THRESHOLD = 20_000  # At the default of 700, requests in progress set off a collection every few requests.
+GC_THRESHOLD = (
+    20_000  # At the default of 700, requests in progress set off a collection every few requests.
+)
 NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 
 
@@ -45,7 +49,10 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     def serve_on(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn does this too, but only after we say ready.
+        for number in (
+            signal.SIGINT,
+            signal.SIGTERM,
+        ):  # uvicorn does this too, but only after we say ready.
             signal.signal(number, self.handle_exit)
         gc.freeze()  # The collector need not walk the libraries again in the middle of a request.
         gc.set_threshold(GC_THRESHOLD)
@@ -55,7 +62,9 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        self._connection_task = asyncio.create_task(self._manage_connections())  # It runs on through the shutdown.
+        self._connection_task = asyncio.create_task(
+            self._manage_connections()
+        )  # It runs on through the shutdown.
 
     async def _manage_connections(self) -> None:
         while True:
@@ -66,12 +75,16 @@ class Server(uvicorn.Server):
     async def _accept_backlog(self) -> None:
         """Accepts every waiting connection. uvloop accepts one a turn, which starves health checks under overload."""
         accepted = []
-        with contextlib.suppress(OSError):  # The backlog is empty or closed, or no file descriptor is left.
+        with contextlib.suppress(
+            OSError
+        ):  # The backlog is empty or closed, or no file descriptor is left.
             for _ in range(BACKLOG):
                 accepted.append(self._listener.accept()[0])
         protocol = partial(HttpProtocol, self.config, self.server_state, self.lifespan.state)
         connect = partial(asyncio.get_running_loop().connect_accepted_socket, protocol)
-        await asyncio.gather(*map(connect, accepted), return_exceptions=True)  # A client may have left already.
+        await asyncio.gather(
+            *map(connect, accepted), return_exceptions=True
+        )  # A client may have left already.
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's, this does not raise the signal again afterwards, so a clean stop exits with 0."""

@@ -22,7 +22,9 @@ class SharedState:
 
     def serve(self, pipe: Connection) -> None:
         """Answers one worker, on a thread, until it exits."""
-        threading.Thread(target=self._answer, args=(pipe,), name="highway-worker-pipe", daemon=True).start()
+        threading.Thread(
+            target=self._answer, args=(pipe,), name="highway-worker-pipe", daemon=True
+        ).start()
 
     def _answer(self, pipe: Connection) -> None:
         with pipe, contextlib.suppress(EOFError, OSError):
@@ -31,7 +33,11 @@ class SharedState:
                 with self._lock:
                     add_counts(self._totals, increase)
                     self._default_model = self._default_model or default_model
-                    totals = {kind: series.copy() for kind, series in self._totals.items()} if wants_totals else None
+                    totals = (
+                        {kind: series.copy() for kind, series in self._totals.items()}
+                        if wants_totals
+                        else None
+                    )
                 pipe.send((totals, self._default_model))
 
 
@@ -46,7 +52,9 @@ class SupervisorLink:
     def start(self) -> None:
         self._sync()  # A replacement must know the default model before it takes a request.
         self._service.metrics.totals = lambda: self._sync(wants_totals=True)
-        threading.Thread(target=self._sync_forever, name="highway-supervisor-pipe", daemon=True).start()
+        threading.Thread(
+            target=self._sync_forever, name="highway-supervisor-pipe", daemon=True
+        ).start()
 
     def _sync_forever(self) -> None:
         with contextlib.suppress(EOFError, OSError):

@@ -50,7 +50,9 @@ class Supervisor:
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
         pipe, workers_end = context.Pipe()
         with workers_end:
-            worker = context.Process(target=_work, args=(self._path, self._settings, listener, workers_end))
+            worker = context.Process(
+                target=_work, args=(self._path, self._settings, listener, workers_end)
+            )
             worker.start()
         self._workers.append(worker)
         return pipe
@@ -72,7 +74,10 @@ class Supervisor:
                 self._workers.remove(worker)
                 if not self._stopping:
                     log_event(
-                        logging.ERROR, "a worker died; replacing it", worker=worker.pid, exit_code=worker.exitcode
+                        logging.ERROR,
+                        "a worker died; replacing it",
+                        worker=worker.pid,
+                        exit_code=worker.exitcode,
                     )
                     time.sleep(RESTART_SECONDS)
                 if not self._stopping:
@@ -97,7 +102,9 @@ class Supervisor:
 
 
 def _work(path: Path, settings: Settings, listener: socket.socket, pipe: Connection) -> None:
-    if hasattr(os, "setpgrp"):  # Otherwise Ctrl-C comes from the terminal too, and a second one forces an exit.
+    if hasattr(
+        os, "setpgrp"
+    ):  # Otherwise Ctrl-C comes from the terminal too, and a second one forces an exit.
         os.setpgrp()
     log_handler = log_to_stderr(settings.log_format)
     try:

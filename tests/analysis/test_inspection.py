@@ -23,17 +23,26 @@ def inspected(bundle, rows, labels=None, **options):
     """`rows` is an array, or a dict of them by parameter."""
     records = named_records(rows if isinstance(rows, dict) else {"x": rows}, str)
     return inspect_examples(
-        bundle, Examples("the rows", records, labels if labels is None else np.array(labels, str)), **options
+        bundle,
+        Examples("the rows", records, labels if labels is None else np.array(labels, str)),
+        **options,
     )
 
 
 def inspect_examples(bundle, examples, max_rows=10**6, sample=0):
-    options = {"max_rows": max_rows, "sample": sample, "device": Device(None), "on_progress": lambda _: None}
+    options = {
+        "max_rows": max_rows,
+        "sample": sample,
+        "device": Device(None),
+        "on_progress": lambda _: None,
+    }
     return inspect(read_bundle(bundle), examples, **options)
 
 
 def inspected_file(bundle, path, **options):
-    return inspect_examples(bundle, read_examples(path, read_bundle(bundle).manifest.inputs), **options)
+    return inspect_examples(
+        bundle, read_examples(path, read_bundle(bundle).manifest.inputs), **options
+    )
 
 
 def inspected_table(folder, rows, **options):
@@ -51,7 +60,10 @@ def spread_gates(module, kind):
 
 def idle_units(gates):
     """The shut and the saturated units of each layer, from its T as [cases, units]."""
-    return [(np.flatnonzero(t.max(0) < 0.05).tolist(), np.flatnonzero(t.min(0) > 0.95).tolist()) for t in gates]
+    return [
+        (np.flatnonzero(t.max(0) < 0.05).tolist(), np.flatnonzero(t.min(0) > 0.95).tolist())
+        for t in gates
+    ]
 
 
 def reported_idle_units(found):
@@ -74,14 +86,23 @@ def test_a_lesion_is_the_one_made_in_pytorch(name, tmp_path):
     file = zoo.save_with_old_exporter(module, shape, tmp_path / "m.onnx")
     found = inspected(export(file, out=tmp_path / "m", data=rows[:8]).path, rows, y.numpy())
     usual = logits_without(module, None, rows).argmax(1)
-    for skipped, actual in [(None, found.intact), *enumerate(layer.lesion for layer in found.layers)]:
+    for skipped, actual in [
+        (None, found.intact),
+        *enumerate(layer.lesion for layer in found.layers),
+    ]:
         logits = logits_without(module, skipped, rows)
         assert actual.loss == pytest.approx(float(nn.functional.cross_entropy(logits, y)), abs=1e-6)
         assert actual.accuracy == pytest.approx(float((logits.argmax(1) == y).double().mean()))
         assert actual.changed == pytest.approx(float((logits.argmax(1) != usual).double().mean()))
     effects = [(found.layers[n].lesion.changed, found.layers[n].lesion.loss) for n in found.ranking]
-    assert (sorted(found.ranking), effects) == (list(range(len(found.layers))), sorted(effects, reverse=True))
-    assert len({layer.lesion.loss for layer in found.layers} | {found.intact.loss}) == len(found.layers) + 1
+    assert (sorted(found.ranking), effects) == (
+        list(range(len(found.layers))),
+        sorted(effects, reverse=True),
+    )
+    assert (
+        len({layer.lesion.loss for layer in found.layers} | {found.intact.loss})
+        == len(found.layers) + 1
+    )
     for layer, gates in zip(found.layers, zoo.truth(module, rows)[1], strict=True):
         np.testing.assert_allclose(layer.mean_gate, gates.mean(0), atol=2e-6)
         assert len(layer.sample_outputs) == len(layer.gate_bias) == gates.shape[1]
@@ -95,10 +116,15 @@ class FlippedConv(zoo.Conv1d):
 
 
 POSITIONAL = {name: zoo.ZOO[name] for name in ("conv1d", "conv2d", "sequence")}
-POSITIONAL["flipped"] = (lambda: zoo.pooled(nn.Conv1d(2, zoo.WIDTH, 1), FlippedConv(), zoo.Conv1d()), (2, 30))
+POSITIONAL["flipped"] = (
+    lambda: zoo.pooled(nn.Conv1d(2, zoo.WIDTH, 1), FlippedConv(), zoo.Conv1d()),
+    (2, 30),
+)
 
 
-@pytest.mark.parametrize("name", ["flipped", *(pytest.param(n, marks=pytest.mark.slow) for n in list(POSITIONAL)[:3])])
+@pytest.mark.parametrize(
+    "name", ["flipped", *(pytest.param(n, marks=pytest.mark.slow) for n in list(POSITIONAL)[:3])]
+)
 def test_a_unit_is_idle_only_if_it_is_at_every_position(name, tmp_path, monkeypatch):
     build, shape = POSITIONAL[name]
     module, rows = spread_gates(zoo.seeded(build), zoo.Layer), zoo.rows_for(shape, 300, seed=1)
@@ -121,17 +147,30 @@ def test_a_unit_is_idle_only_if_it_is_at_every_position(name, tmp_path, monkeypa
 @pytest.mark.parametrize("name", ["bag", "characters", "two-texts"])
 def test_a_unit_is_idle_only_if_it_is_at_every_real_position(name, tmp_path):
     case = sequence_zoo.ZOO[name]
-    module, rows = spread_gates(case.module(), sequence_zoo.Highway), case.rows([3, 9, 5, 7], seed=1)
+    module, rows = (
+        spread_gates(case.module(), sequence_zoo.Highway),
+        case.rows([3, 9, 5, 7], seed=1),
+    )
     if name == "bag":  # Padding would open or shut every gate.
         module.embed.weight.data[1] = torch.tensor([30.0, -30.0]).repeat(3)
     bundle = export(module, out=tmp_path / "m", data=case.data(), **case.options).path
-    if name == "characters":  # Padding changes its answers, so only words are padded, and PyTorch gets the same rows.
-        rows = [dict(zip(rows[0], row, strict=True)) for row in zip(*case.padded(rows).values(), strict=True)]
+    if (
+        name == "characters"
+    ):  # Padding changes its answers, so only words are padded, and PyTorch gets the same rows.
+        rows = [
+            dict(zip(rows[0], row, strict=True))
+            for row in zip(*case.padded(rows).values(), strict=True)
+        ]
     by_row = [sequence_zoo.truth(module, row)[1] for row in rows]
     if name == "characters":
-        by_row = [[t[row["characters"].any(1)] for t in gates] for row, gates in zip(rows, by_row, strict=True)]
+        by_row = [
+            [t[row["characters"].any(1)] for t in gates]
+            for row, gates in zip(rows, by_row, strict=True)
+        ]
     expected = idle_units(map(np.concatenate, zip(*by_row, strict=True)))
-    by_mean = idle_units(np.stack([t.mean(0) for t in gates]) for gates in zip(*by_row, strict=True))
+    by_mean = idle_units(
+        np.stack([t.mean(0) for t in gates]) for gates in zip(*by_row, strict=True)
+    )
     assert reported_idle_units(inspected(bundle, case.padded(rows))) == expected != by_mean
 
 
@@ -145,16 +184,26 @@ def test_each_figure_is_what_pytorch_gives(tmp_path):
     found, gates = inspected(bundle, rows, y, sample=5), np.stack(zoo.truth(module, rows)[1], 1)
 
     np.testing.assert_allclose(found.layers[0].gate_bias, first.b.bias.data, atol=2e-6)
-    np.testing.assert_allclose(found.layers[1].gate_bias, -flipped.a.bias.data[zoo.WIDTH :], atol=2e-6)
+    np.testing.assert_allclose(
+        found.layers[1].gate_bias, -flipped.a.bias.data[zoo.WIDTH :], atol=2e-6
+    )
     assert found.layers[2].gate_bias is None
     assert reported_idle_units(found) == [([0], [1]), ([], []), ([], [])]
     np.testing.assert_allclose([layer.sample_gates for layer in found.layers], gates[5], atol=2e-6)
-    np.testing.assert_allclose(found.layers[1].sample_outputs, module[:4](torch.tensor(rows[5])).data, atol=2e-6)
+    np.testing.assert_allclose(
+        found.layers[1].sample_outputs, module[:4](torch.tensor(rows[5])).data, atol=2e-6
+    )
     assert [(one.label, one.rows) for one in found.classes] == [("a", 300), ("b", 300)]
-    np.testing.assert_allclose(found.classes[1].routing, gates[y == 1].mean(0) - gates.mean(0), atol=2e-6)
+    np.testing.assert_allclose(
+        found.classes[1].routing, gates[y == 1].mean(0) - gates.mean(0), atol=2e-6
+    )
 
     unlabelled = inspected(bundle, rows)
-    assert (unlabelled.labelled, unlabelled.intact.loss, sum(one.rows for one in unlabelled.classes)) == (
+    assert (
+        unlabelled.labelled,
+        unlabelled.intact.loss,
+        sum(one.rows for one in unlabelled.classes),
+    ) == (
         False,
         None,
         600,
@@ -165,15 +214,21 @@ def test_each_figure_is_what_pytorch_gives(tmp_path):
 
 
 def test_numbers_for_named_classes_get_their_mapping_stated(tmp_path):
-    rows = [[*row[:-1], label] for row, label in zip(samples.table(4), [2, 0, 1, "NA"], strict=True)]
+    rows = [
+        [*row[:-1], label] for row, label in zip(samples.table(4), [2, 0, 1, "NA"], strict=True)
+    ]
     found = inspected_table(tmp_path, rows)
-    assert found.warnings[0].endswith(f'by position: 0 is "007", 1 is "{samples.MARKUP}", 2 is "=heavy"')
+    assert found.warnings[0].endswith(
+        f'by position: 0 is "007", 1 is "{samples.MARKUP}", 2 is "=heavy"'
+    )
     assert (found.sample.label, [one.rows for one in found.classes]) == ("=heavy", [1, 1, 1])
 
 
 def test_the_mapping_of_many_classes_is_shortened():
     [warning] = true_classes(np.array(["0", "76"]), [f"c{n}" for n in range(77)], "the rows")[1]
-    assert warning.endswith('18 is "c18", and so on through the labels in manifest.json, 76 is "c76"')
+    assert warning.endswith(
+        '18 is "c18", and so on through the labels in manifest.json, 76 is "c76"'
+    )
 
 
 def test_a_category_warning_counts_the_rows_of_every_batch(tmp_path):
@@ -198,7 +253,9 @@ def test_later_rows_on_too_small_a_scale_are_counted_in_a_warning(net):
     assert inspected(net.path, rows).warnings == []
     rows[500:599] /= 1000
     [warning] = inspected(net.path, rows).warnings
-    assert f"runs from {rows[500:].min():.3g} to {rows[500:].max():.3g} in 100 of 600 rows" in warning
+    assert (
+        f"runs from {rows[500:].min():.3g} to {rows[500:].max():.3g} in 100 of 600 rows" in warning
+    )
 
 
 def test_rows_without_text_are_left_out_and_not_sampled(tmp_path):
@@ -220,7 +277,9 @@ def test_the_command_states_the_sample_the_mapping_and_the_ranking(net, tmp_path
 @pytest.mark.slow
 def test_the_command_finds_a_tables_label_column(tmp_path):
     (tmp_path / "d.csv").write_text(samples.as_csv(samples.table(50, seed=2)))
-    result = highway("inspect", FIXTURES / "format-1-table/bundle", "--data", "d.csv", "--json", cwd=tmp_path)
+    result = highway(
+        "inspect", FIXTURES / "format-1-table/bundle", "--data", "d.csv", "--json", cwd=tmp_path
+    )
     found = json.loads(result.stdout)
     assert (found["rows"], len(found["layers"]), len(found["classes"])) == (50, 3, 3)
     assert found["intact"]["accuracy"] > 0.9

@@ -14,7 +14,10 @@ from tests.processes import highway
 
 @pytest.mark.parametrize("depth", [10, 100])
 def test_the_kinds_have_matched_parameter_counts(depth):
-    networks = [build_network(kind, 784, 10, depth, matched_width(kind, 784, 10, depth, 50)) for kind in KINDS]
+    networks = [
+        build_network(kind, 784, 10, depth, matched_width(kind, 784, 10, depth, 50))
+        for kind in KINDS
+    ]
     counts = [sum(parameter.numel() for parameter in network.parameters()) for network in networks]
     assert max(counts) / min(counts) < 1.02
     assert {len(network) for network in networks} == {depth + 1}
@@ -30,7 +33,13 @@ def test_an_interrupted_study_resumes_and_ends_as_a_whole_one_does(tmp_path):
             started[run] = None
 
         started.clear()
-        options = {"depths": [3], "learning_rates": [0.1, 1e38], "width": 8, "seed": 0, "device": Device(None)}
+        options = {
+            "depths": [3],
+            "learning_rates": [0.1, 1e38],
+            "width": 8,
+            "seed": 0,
+            "device": Device(None),
+        }
         return run_study(splits, tmp_path / folder, epochs=epochs, on_progress=note, **options)
 
     whole, plan = study("whole"), list(started)
@@ -46,9 +55,21 @@ def test_an_interrupted_study_resumes_and_ends_as_a_whole_one_does(tmp_path):
 @pytest.mark.slow
 def test_the_command_gives_a_table_json_and_a_plot(tmp_path):
     result = highway(
-        "study", "digits", "--depth", 30, "--learning-rate", 0.05, "--epochs", 8, "--width", 12, cwd=tmp_path
+        "study",
+        "digits",
+        "--depth",
+        30,
+        "--learning-rate",
+        0.05,
+        "--epochs",
+        8,
+        "--width",
+        12,
+        cwd=tmp_path,
     )
-    best = {run["kind"]: run for run in json.loads((tmp_path / "study/study.json").read_text())["best"]}
+    best = {
+        run["kind"]: run for run in json.loads((tmp_path / "study/study.json").read_text())["best"]
+    }
     assert best["highway"]["training_loss"] < best["plain"]["training_loss"] / 2
     assert f"{best['residual']['training_loss']:.2e}" in result.stdout
     with Image.open(tmp_path / "study/study.png") as plot:

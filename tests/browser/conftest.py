@@ -8,7 +8,12 @@ from tests.processes import serving
 from tests.tools import missing
 
 KEY = "open-sesame"
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+]
 NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 expect.set_options(timeout=30_000)
@@ -16,7 +21,9 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    path = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
     if path is None:
         missing("the page tests need Chromium on the PATH")
     with sync_playwright() as playwright:
@@ -32,7 +39,9 @@ def page(browser):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message))
         own = ("http://127.0.0.1:", "file:", "blob:", "data:")
-        page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+        page.on(
+            "request", lambda request: request.url.startswith(own) or faults.append(request.url)
+        )
         yield page
     assert faults == []
 
@@ -40,7 +49,11 @@ def page(browser):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    for name, fixture in (("images", "format-1-conv"), ("table", "format-1-table"), ("tensor", "format-1")):
+    for name, fixture in (
+        ("images", "format-1-conv"),
+        ("table", "format-1-table"),
+        ("tensor", "format-1"),
+    ):
         shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
     shutil.copytree(FIXTURES / "sequences-format-2/bundle", folder / "text" / "1")
     for name, fixture in (("words", "text-format-2"), ("pieces", "text-format-2-pretrained")):
@@ -70,4 +83,6 @@ def explore(page, server, model):
 
 
 def answer(server, model, instance):
-    return server.predict([instance], f"/v1/models/{model}:predict", gates="full").json()["predictions"][0]
+    return server.predict([instance], f"/v1/models/{model}:predict", gates="full").json()[
+        "predictions"
+    ][0]

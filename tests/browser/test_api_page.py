@@ -66,7 +66,9 @@ def execute(operation):
     with operation.page.expect_response(lambda reply: "openapi.json" not in reply.url) as sent:
         operation.get_by_role("button", name="Execute").click()
     assert sent.value.status == 200, sent.value.text()
-    expect(operation.locator(".live-responses-table tbody .response-col_status")).to_have_text("200")
+    expect(operation.locator(".live-responses-table tbody .response-col_status")).to_have_text(
+        "200"
+    )
     return json.loads(sent.value.body()) if "json" in sent.value.headers["content-type"] else None
 
 
@@ -134,7 +136,12 @@ def test_every_listed_route_runs_as_it_stands(setup, page, request):
     else:
         page.goto(f"{request.getfixturevalue('prefixed').url}/kilns/docs")
         paths = run_every_route(page)
-    assert {PREDICT, INFER, "/v1/models/{name}", "/v2/models/{name}/versions/{version}/ready"} < set(paths)
+    assert {
+        PREDICT,
+        INFER,
+        "/v1/models/{name}",
+        "/v2/models/{name}/versions/{version}/ready",
+    } < set(paths)
     assert ("/predict" in paths) == (setup != "a key and no default")
 
 
@@ -152,7 +159,11 @@ def test_under_a_prefix_the_default_models_example_stays_its_own(page, prefixed)
     page.goto(f"{prefixed.url}/kilns/docs")
     choose(page, "table")
     assert execute(try_out(page, "/predict"))["model"] == "tensor"
-    assert [url for url in asked if url.startswith("http") and not url.startswith(f"{prefixed.url}/kilns/")] == []
+    assert [
+        url
+        for url in asked
+        if url.startswith("http") and not url.startswith(f"{prefixed.url}/kilns/")
+    ] == []
 
 
 @pytest.mark.slow
@@ -167,8 +178,13 @@ def test_the_gates_menu_changes_the_reply(page, prefixed):
 
 @pytest.mark.slow
 def test_an_example_the_size_of_a_photograph_is_shown_and_sent(page, prefixed):
-    document, example = prefixed.get("/openapi.json").json(), {"instances": [[0.5, -1] * (3 * 224 * 112)]}
-    document["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"]["example"] = example
+    document, example = (
+        prefixed.get("/openapi.json").json(),
+        {"instances": [[0.5, -1] * (3 * 224 * 112)]},
+    )
+    document["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"][
+        "example"
+    ] = example
     page.route("**/openapi.json", lambda route: route.fulfill(json=document))
     page.goto(f"{prefixed.url}/kilns/docs")
     with page.expect_request("**/predict") as sent:

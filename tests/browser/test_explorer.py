@@ -29,7 +29,12 @@ def pictures(digits, tmp_path_factory):
     digits.copy_to(folder / "digits" / "1")
     export(FIXTURES / "format-1-conv/checkpoint.safetensors", out=folder / "bars", examples=2)
     large = zoo.seeded(lambda: torch.nn.Sequential(Pooled(), zoo.dense(zoo.Layer())))
-    export(large, data=np.random.default_rng(0).random((4, 3, 72, 72), np.float32), out=folder / "large", examples=1)
+    export(
+        large,
+        data=np.random.default_rng(0).random((4, 3, 72, 72), np.float32),
+        out=folder / "large",
+        examples=1,
+    )
     with serving(folder, api_key=KEY) as server:
         server.headers["Authorization"] = f"Bearer {KEY}"
         yield server
@@ -42,10 +47,15 @@ class Pooled(torch.nn.Module):
 
 def run_curl(page, folder):
     """The shell reads the line as it would a pasted one."""
-    line, env = page.locator("#curl").text_content(), os.environ | {"HIGHWAY_API_KEY": KEY, "no_proxy": "*"}
+    line, env = (
+        page.locator("#curl").text_content(),
+        os.environ | {"HIGHWAY_API_KEY": KEY, "no_proxy": "*"},
+    )
     assert KEY not in line
     expect(page.locator("#curl-note")).to_contain_text("Set HIGHWAY_API_KEY")
-    return json.loads(subprocess.check_output("sh", input=f"{line} -s".encode(), env=env, cwd=folder))["predictions"][0]
+    return json.loads(
+        subprocess.check_output("sh", input=f"{line} -s".encode(), env=env, cwd=folder)
+    )["predictions"][0]
 
 
 def draw(page, points):
@@ -63,7 +73,9 @@ def pixels_of(canvas):
 
 
 def expect_answer_for(page, server, model, instance):
-    expect(press_in(page, "#gates")).to_contain_text(f"T {answer(server, model, instance)['gates'][0][0]:.4f}")
+    expect(press_in(page, "#gates")).to_contain_text(
+        f"T {answer(server, model, instance)['gates'][0][0]:.4f}"
+    )
 
 
 def test_a_model_with_several_inputs_takes_json(page, server):
@@ -71,15 +83,22 @@ def test_a_model_with_several_inputs_takes_json(page, server):
     typed = {"input_ids": [5, 9, 7, 3, 3], "attention_mask": [1, 1, 1, 1, 0]}
     page.locator("#editor textarea").fill(json.dumps(typed))
     expected = answer(server, "text", typed)
-    expect(page.locator("#classes li").first).to_have_text(f"{expected['label']}{max(expected['probabilities']):.1%}")
+    expect(page.locator("#classes li").first).to_have_text(
+        f"{expected['label']}{max(expected['probabilities']):.1%}"
+    )
     page.locator("#editor textarea").fill('{"input_ids": [5,')
     expect(page.locator("#editor").get_by_role("status")).to_contain_text("Not JSON")
 
 
 def test_an_image_model_shows_the_apis_values(page, server):
     explore(page, server, "images")
-    details, examples = server.get("/v1/models/images").json(), server.get("/v1/models/images/examples").json()
-    flat, tall = (answer(server, "images", example["instance"]) for example in examples["examples"][:2])
+    details, examples = (
+        server.get("/v1/models/images").json(),
+        server.get("/v1/models/images/examples").json(),
+    )
+    flat, tall = (
+        answer(server, "images", example["instance"]) for example in examples["examples"][:2]
+    )
     expect(page.locator("#facts")).to_contain_text("Runs on cpuVerified against its source")
     expect(page.locator("#label")).to_have_text("flat")
     expect(page.locator("#classes li").first).to_have_text(f"flat{max(flat['probabilities']):.1%}")
@@ -88,7 +107,9 @@ def test_an_image_model_shows_the_apis_values(page, server):
         f"Layer mean {flat['gate_means'][1]:.4f}, usually {details['layers'][1]['mean_gate']:.4f}"
     )
     page.locator("#gates canvas").hover(position={"x": 40, "y": 30})
-    expect(page.locator("#gates .tip")).to_have_text(f"Layer 0, unit 0: T {flat['gates'][0][0]:.4f}")
+    expect(page.locator("#gates .tip")).to_have_text(
+        f"Layer 0, unit 0: T {flat['gates'][0][0]:.4f}"
+    )
 
     page.get_by_role("button", name="Pin to compare").click()
     page.get_by_role("button", name="Example 2: tall").press("Enter")
@@ -117,7 +138,9 @@ def test_drawing_uploading_and_a_bad_file(page, server, tmp_path):
     page.locator("input[type=file]").set_input_files(good)
     expect(page.locator("#label")).to_have_text("flat")
     expect(page.get_by_role("alert")).to_be_hidden()
-    expect(press_in(page, "#gates")).to_contain_text(f"T {run_curl(page, tmp_path)['gates'][0][0]:.4f}")
+    expect(press_in(page, "#gates")).to_contain_text(
+        f"T {run_curl(page, tmp_path)['gates'][0][0]:.4f}"
+    )
 
 
 def test_an_upload_outlasts_its_file(page, server, tmp_path):
@@ -155,13 +178,19 @@ def test_a_text_is_shown_with_each_word_shaded_by_its_gate(page, server, tmp_pat
     explore(page, server, "words")
     typed = "my parcel's <img src=x onerror=alert(1)> 👍🏽 שלום"
     page.locator("#editor textarea").fill(typed)
-    [expected] = server.predict([typed], "/v1/models/words:predict", gates="positions").json()["predictions"]
+    [expected] = server.predict([typed], "/v1/models/words:predict", gates="positions").json()[
+        "predictions"
+    ]
     expect(page.locator(".sentence")).to_have_count(2)
     for layer, gates in enumerate(expected["gate_positions"]):
         words = page.locator(".sentence").nth(layer).locator(".token")
         expect(words).to_have_text(expected["tokens"])
-        shades = words.evaluate_all("words => words.map(word => Number(word.style.getPropertyValue('--open')))")
-        assert shades == pytest.approx([(gate - min(gates)) / (max(gates) - min(gates)) for gate in gates], abs=1e-4)
+        shades = words.evaluate_all(
+            "words => words.map(word => Number(word.style.getPropertyValue('--open')))"
+        )
+        assert shades == pytest.approx(
+            [(gate - min(gates)) / (max(gates) - min(gates)) for gate in gates], abs=1e-4
+        )
     assert run_curl(page, tmp_path)["label"] == expected["label"]
     page.locator("#editor textarea").fill("  ")
     expect(page.locator("#nothing")).to_be_visible()
@@ -257,9 +286,15 @@ def test_a_line_off_the_pad_and_a_right_click_add_no_ink(page, pictures):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ground", ["white", "transparent"])
-def test_a_dark_digit_is_called_unusual_and_can_be_inverted(page, pictures, digits, ground, tmp_path):
+def test_a_dark_digit_is_called_unusual_and_can_be_inverted(
+    page, pictures, digits, ground, tmp_path
+):
     ink = Image.fromarray(digits.x[0].astype(np.uint8))
-    dark = ImageOps.invert(ink) if ground == "white" else Image.merge("LA", [Image.new("L", ink.size), ink])
+    dark = (
+        ImageOps.invert(ink)
+        if ground == "white"
+        else Image.merge("LA", [Image.new("L", ink.size), ink])
+    )
     dark.save(tmp_path / "dark.png")
     explore(page, pictures, "digits")
     page.locator("input[type=file]").set_input_files(tmp_path / "dark.png")
@@ -276,19 +311,29 @@ def test_a_dark_digit_is_called_unusual_and_can_be_inverted(page, pictures, digi
 def test_an_images_gates_are_mapped_over_it(page, pictures):
     explore(page, pictures, "bars")
     instance = pictures.get("/v1/models/bars/examples").json()["examples"][0]["instance"]
-    [expected] = pictures.predict([instance], "/v1/models/bars:predict", gates="positions").json()["predictions"]
+    [expected] = pictures.predict([instance], "/v1/models/bars:predict", gates="positions").json()[
+        "predictions"
+    ]
     expect(page.locator(".map")).to_have_count(len(expected["gate_positions"]))
     for layer, grid in enumerate(map(np.array, expected["gate_positions"])):
-        under, over = (pixels_of(page.locator(".map").nth(layer).locator("canvas").nth(n)) for n in (0, 1))
+        under, over = (
+            pixels_of(page.locator(".map").nth(layer).locator("canvas").nth(n)) for n in (0, 1)
+        )
         np.testing.assert_array_equal(under.ravel(), instance)
         assert over.shape == grid.shape and np.corrcoef(over.ravel(), grid.ravel())[0, 1] > 0.98
-        expect(page.locator("#maps figcaption").nth(layer)).to_contain_text(f"{grid.min():.3f} to {grid.max():.3f}")
+        expect(page.locator("#maps figcaption").nth(layer)).to_contain_text(
+            f"{grid.min():.3f} to {grid.max():.3f}"
+        )
 
 
 @pytest.mark.slow
-def test_the_curl_line_gives_the_pages_answer_for_every_kind_of_input(page, server, pictures, tmp_path):
+def test_the_curl_line_gives_the_pages_answer_for_every_kind_of_input(
+    page, server, pictures, tmp_path
+):
     def check():
-        expect(press_in(page, "#gates")).to_contain_text(f"T {run_curl(page, tmp_path)['gates'][0][0]:.4f}")
+        expect(press_in(page, "#gates")).to_contain_text(
+            f"T {run_curl(page, tmp_path)['gates'][0][0]:.4f}"
+        )
 
     awkward = """it's "so" $HOME `id` \\n ! %s é"""
     for model in ("tensor", "text", "images", "words", "table"):
@@ -298,7 +343,9 @@ def test_the_curl_line_gives_the_pages_answer_for_every_kind_of_input(page, serv
             page.locator("#editor textarea").fill(awkward)
             expect(page.locator("#curl")).to_contain_text("HOME")
         if model == "table":
-            page.locator("#editor select").first.evaluate("(menu, text) => menu.add(new Option(text))", awkward)
+            page.locator("#editor select").first.evaluate(
+                "(menu, text) => menu.add(new Option(text))", awkward
+            )
             page.locator("#editor select").first.select_option(awkward)
             expect(page.locator("#warnings")).to_contain_text(awkward)
         check()
@@ -311,7 +358,9 @@ def test_the_curl_line_gives_the_pages_answer_for_every_kind_of_input(page, serv
 def test_a_long_id_is_sent_with_every_digit(page, tmp_path):
     (tmp_path / "rows.csv").write_text(samples.as_csv([[10**15 + n] for n in range(4)], ["user"]))
     hashed = zoo.Apply(lambda x: x[:, 0] % 97)
-    module = zoo.seeded(lambda: torch.nn.Sequential(hashed, torch.nn.Embedding(97, zoo.WIDTH), zoo.Layer()))
+    module = zoo.seeded(
+        lambda: torch.nn.Sequential(hashed, torch.nn.Embedding(97, zoo.WIDTH), zoo.Layer())
+    )
     with serving(export(module, out=tmp_path / "m", data=tmp_path / "rows.csv").path) as server:
         explore(page, server, "m")
         page.get_by_label("user").fill(str(2**60 + 1))

@@ -19,7 +19,9 @@ ROWS = [[1, 0, 2, 0, 1, 0], [0, -1, 0, 2, 0, 1]]
 
 def type_row(page, server, row):
     page.locator("#editor textarea").fill(str(row))
-    expect(press_in(page, "#gates")).to_contain_text(f"{answer(server, 'net', row)['gate_means'][0]:.4f}")
+    expect(press_in(page, "#gates")).to_contain_text(
+        f"{answer(server, 'net', row)['gate_means'][0]:.4f}"
+    )
 
 
 def pin_one_row_and_type_another(page, server):
@@ -100,7 +102,9 @@ def test_a_new_version_is_not_named_above_the_old_ones_answer(page, net, other_n
         explore(page, server, "net")
         other_net.copy_to(tmp_path / "net" / "2")
         eventually(lambda: server.get("/v1/models/net").json()["version"] == "2")
-        page.route("**/examples", lambda route: None)  # It is never answered, so version 2 cannot open.
+        page.route(
+            "**/examples", lambda route: None
+        )  # It is never answered, so version 2 cannot open.
         with page.expect_request("**/examples"):
             return_to(page)
         assert page.locator("#answer").is_visible()
@@ -108,11 +112,16 @@ def test_a_new_version_is_not_named_above_the_old_ones_answer(page, net, other_n
 
 
 @pytest.mark.slow
-def test_an_example_and_a_pin_stay_the_same_pictures_for_a_version_of_another_scale(page, digits, tmp_path):
+def test_an_example_and_a_pin_stay_the_same_pictures_for_a_version_of_another_scale(
+    page, digits, tmp_path
+):
     export(digits.checkpoint, out=tmp_path / "models/m", examples=2)
     small = train("digits", out=tmp_path / "small.safetensors", depth=2, width=24, epochs=3).path
     with serving(tmp_path / "models") as server:
-        rows = [np.array(example["instance"]) for example in server.get("/v1/models/m/examples").json()["examples"]]
+        rows = [
+            np.array(example["instance"])
+            for example in server.get("/v1/models/m/examples").json()["examples"]
+        ]
         explore(page, server, "m")
         page.get_by_role("button", name="Pin to compare").click()
         page.get_by_role("button", name="Example 2").click()
@@ -121,7 +130,9 @@ def test_an_example_and_a_pin_stay_the_same_pictures_for_a_version_of_another_sc
         return_to(page)
         expect(page.locator("#facts")).to_contain_text("Version 2")
         expect(page.locator("#answer")).to_be_visible()
-        pinned, picked = (answer(server, "m", (row * 16 / 255).tolist())["gates"][0] for row in rows)
+        pinned, picked = (
+            answer(server, "m", (row * 16 / 255).tolist())["gates"][0] for row in rows
+        )
         change = np.abs(np.subtract(picked, pinned)).mean()
         expect(press_in(page, "#gates")).to_contain_text(f"Mean change {change:.4f}")
 
@@ -129,8 +140,12 @@ def test_an_example_and_a_pin_stay_the_same_pictures_for_a_version_of_another_sc
 @pytest.mark.slow
 def test_a_new_versions_new_column_starts_at_its_typical_value(page, kinds, tmp_path):
     shutil.copytree(kinds, tmp_path / "models/m/1")
-    (tmp_path / "t.csv").write_text(samples.as_csv(samples.table()).replace("weight", "constructor", 1))
-    renamed = train(tmp_path / "t.csv", label="kind", out=tmp_path / "m.safetensors", depth=2, width=8, epochs=1).path
+    (tmp_path / "t.csv").write_text(
+        samples.as_csv(samples.table()).replace("weight", "constructor", 1)
+    )
+    renamed = train(
+        tmp_path / "t.csv", label="kind", out=tmp_path / "m.safetensors", depth=2, width=8, epochs=1
+    ).path
     with serving(tmp_path / "models") as server:
         explore(page, server, "m")
         typical = page.get_by_label("weight").input_value()
@@ -177,9 +192,13 @@ def test_a_server_that_hangs_is_waited_for_and_then_given_up(page, net):
 
 
 @pytest.mark.slow
-def test_a_model_that_is_replaced_under_its_version_number_shows_its_new_classes(page, net, tmp_path):
+def test_a_model_that_is_replaced_under_its_version_number_shows_its_new_classes(
+    page, net, tmp_path
+):
     net.copy_to(tmp_path / "models/net/1")
-    new = export(net.module, out=tmp_path / "net", data=zoo.rows_for((2, 3)), labels=["ash", "elm", "oak"]).path
+    new = export(
+        net.module, out=tmp_path / "net", data=zoo.rows_for((2, 3)), labels=["ash", "elm", "oak"]
+    ).path
     with serving(tmp_path / "models") as server:
         explore(page, server, "net")
         (tmp_path / "models/net").rename(tmp_path / "old")

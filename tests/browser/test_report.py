@@ -51,8 +51,12 @@ def report(page, deep, tmp_path):
 
 
 def test_the_header_has_the_files_name_the_sample_and_the_mapping(report):
-    expect(report.locator("#facts li")).to_have_text(["d.csv", "200 of 1,200 rows, picked at random"])
-    expect(report.locator("#warnings")).to_contain_text(f'0 is "007", 1 is "{samples.MARKUP}", 2 is "=heavy"')
+    expect(report.locator("#facts li")).to_have_text(
+        ["d.csv", "200 of 1,200 rows, picked at random"]
+    )
+    expect(report.locator("#warnings")).to_contain_text(
+        f'0 is "007", 1 is "{samples.MARKUP}", 2 is "=heavy"'
+    )
     expect(report.locator("#warnings")).to_contain_text("d.csv, line")
     assert "private0" not in report.content()
     assert report.locator("img, b").count() == 0
@@ -64,7 +68,9 @@ def test_the_report_opens_with_the_layers_that_matter(report, deep):
     expect(finding).to_be_in_viewport()
     expect(finding).to_contain_text(f"Layer {first} matters most")
     expect(finding).to_contain_text(f"{deep.layers[first].lesion.changed:.2%} of predictions")
-    expect(report.locator("#ranking bdi")).to_have_text([deep.layers[n].name for n in deep.ranking[:5]])
+    expect(report.locator("#ranking bdi")).to_have_text(
+        [deep.layers[n].name for n in deep.ranking[:5]]
+    )
 
 
 def test_layers_that_tie_without_labels_are_all_named(page, tmp_path):
@@ -119,14 +125,18 @@ def test_a_pdf_has_every_row_bar_and_colour_ramp(report, deep, scheme, tmp_path)
         missing("reading a PDF needs poppler-utils")
     report.emulate_media(color_scheme=scheme)
     # Colours that nothing else has, so that their pixels can be counted.
-    report.add_style_tag(content=".columns i { background: #f0f !important } .ramp { background: #0f0 !important }")
+    report.add_style_tag(
+        content=".columns i { background: #f0f !important } .ramp { background: #0f0 !important }"
+    )
     report.pdf(path=tmp_path / "r.pdf", format="A4", print_background=False)
     text = subprocess.check_output(["pdftotext", "-layout", tmp_path / "r.pdf", "-"], text=True)
     row = re.compile(r"^ *(\d+) +encoder", re.MULTILINE)
     assert row.findall(text) == list(map(str, range(DEPTH)))
     assert all("Accuracy" in page for page in text.split("\f") if row.search(page))
     subprocess.run(["pdftoppm", "-r", "48", tmp_path / "r.pdf", tmp_path / "page"], check=True)
-    pixels = np.vstack([np.array(Image.open(path)).reshape(-1, 3) for path in tmp_path.glob("page*")])
+    pixels = np.vstack(
+        [np.array(Image.open(path)).reshape(-1, 3) for path in tmp_path.glob("page*")]
+    )
     bars, ramps = ((pixels == colour).all(1).sum() for colour in ([255, 0, 255], [0, 255, 0]))
     assert bars > 2000
     assert ramps > 6 * 300
@@ -153,14 +163,19 @@ def unlabelled_data(kind, folder):
 
 @pytest.mark.parametrize(
     "kind",
-    ["no labels picked", *(pytest.param(n, marks=pytest.mark.slow) for n in ("table", "arrays", "images", "texts"))],
+    [
+        "no labels picked",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("table", "arrays", "images", "texts")),
+    ],
 )
 def test_the_sample_opens_without_labels(page, kind, tmp_path):
     fixture, data = unlabelled_data(kind, tmp_path)
     found = inspected_file(FIXTURES / fixture / "bundle", data, max_rows=3, sample=4)
     open_report(page, found, tmp_path)
     expect(page.locator("#facts")).to_contain_text("No labels")
-    expect(page.locator("#sample-note")).to_have_text(f"T for row 4, which the model calls {found.sample.predicted}.")
+    expect(page.locator("#sample-note")).to_have_text(
+        f"T for row 4, which the model calls {found.sample.predicted}."
+    )
     expect(press_in(page, "#sample")).to_contain_text(f" {found.layers[0].sample_gates[0]:.4f}")
     expect(page.locator("#class")).to_contain_text("predicted")
     expect(page.locator("#layers")).to_contain_text(found.layers[-1].name)
@@ -169,7 +184,9 @@ def test_the_sample_opens_without_labels(page, kind, tmp_path):
 
 @pytest.mark.slow
 def test_the_report_is_one_file_that_shows_its_json(page, tmp_path):
-    (data := tmp_path / "<b>&.csv").write_text(samples.as_csv([*samples.table(50), ["1", "red", "", "", "</script>"]]))
+    (data := tmp_path / "<b>&.csv").write_text(
+        samples.as_csv([*samples.table(50), ["1", "red", "", "", "</script>"]])
+    )
     bundle, report = FIXTURES / "format-1-table/bundle", tmp_path / "report.html"
     found = json.loads(highway("inspect", bundle, "--data", data, "--out", report, "--json").stdout)
     page.goto(report.as_uri())
@@ -180,12 +197,18 @@ def test_the_report_is_one_file_that_shows_its_json(page, tmp_path):
         ("sample", "sample_gates"),
         ("outputs", "sample_outputs"),
     ):
-        expect(press_in(page, f"#{figure}", "ArrowDown")).to_contain_text(f" {found['layers'][1][key][0]:.4f}")
+        expect(press_in(page, f"#{figure}", "ArrowDown")).to_contain_text(
+            f" {found['layers'][1][key][0]:.4f}"
+        )
     page.get_by_label("Class", exact=True).select_option(index=1)
-    expect(press_in(page, "#routing")).to_contain_text(f" {found['classes'][1]['routing'][0][0]:.4f}")
+    expect(press_in(page, "#routing")).to_contain_text(
+        f" {found['classes'][1]['routing'][0][0]:.4f}"
+    )
     expect(page.locator("#class")).to_contain_text(samples.MARKUP)
     lesion = found["layers"][2]["lesion"]
-    expect(page.locator("#layers tr").last).to_contain_text(f"{lesion['loss']:.4f}{lesion['accuracy']:.2%}")
+    expect(page.locator("#layers tr").last).to_contain_text(
+        f"{lesion['loss']:.4f}{lesion['accuracy']:.2%}"
+    )
     assert page.locator("img, b").count() == 0
 
 
@@ -193,8 +216,12 @@ def test_the_report_is_one_file_that_shows_its_json(page, tmp_path):
 def test_the_report_lists_the_words_that_open_and_shut_each_layer(page, server, tmp_path):
     rows = [(" \u200b", "login"), *texts.tickets(40), ("</script><b>", "login")]
     data, report = texts.write_tickets(tmp_path / "t.csv", rows), tmp_path / "report.html"
-    done = highway("inspect", FIXTURES / "text-format-2/bundle", "--data", data, "--out", report, "--json")
-    served = server.predict([body for body, _ in rows[1:]], "/v1/models/words:predict", gates="positions").json()
+    done = highway(
+        "inspect", FIXTURES / "text-format-2/bundle", "--data", data, "--out", report, "--json"
+    )
+    served = server.predict(
+        [body for body, _ in rows[1:]], "/v1/models/words:predict", gates="positions"
+    ).json()
     page.goto(report.as_uri())
     expect(page.locator("#warnings")).to_have_text("left out 1 with no text")
     for index, layer in enumerate(json.loads(done.stdout)["layers"]):
@@ -204,4 +231,6 @@ def test_the_report_lists_the_words_that_open_and_shut_each_layer(page, server, 
         ranked = sorted(gates, key=gates.get)
         assert [word["token"] for word in layer["shutting_words"]] == ranked[:12]
         assert layer["opening_words"][0]["gate"] == pytest.approx(gates[ranked[-1]], abs=1e-5)
-        expect(page.locator("#words dl").nth(index).locator("bdi")).to_have_text(ranked[::-1][:12] + ranked[:12])
+        expect(page.locator("#words dl").nth(index).locator("bdi")).to_have_text(
+            ranked[::-1][:12] + ranked[:12]
+        )

@@ -15,11 +15,15 @@ from tests.processes import WITHOUT_TRAIN_EXTRA, eventually, highway, running
 
 @pytest.mark.slow
 def test_the_demo_serves_a_line_that_works_and_trains_only_once(tmp_path):
-    (tmp_path / "model.py").write_text("raise SystemExit('the model.py of the working folder was imported')")
+    (tmp_path / "model.py").write_text(
+        "raise SystemExit('the model.py of the working folder was imported')"
+    )
     command = [f"{sys.prefix}/bin/highway"]
     for is_first in (True, False):
         with running("demo", "--folder", "kept", command=command, cwd=tmp_path) as server:
-            _, url, _, body = shlex.split(eventually(lambda: re.search("^curl .*'$", server.log, re.M))[0])
+            _, url, _, body = shlex.split(
+                eventually(lambda: re.search("^curl .*'$", server.log, re.M))[0]
+            )
             [prediction] = server.post(url, content=body).json()["predictions"]
             assert (prediction["label"], len(prediction["gate_means"])) == ("7", 9)
             assert ("PASSED: 9 gated layers" in server.log) == is_first
@@ -30,14 +34,40 @@ def test_the_demo_serves_a_line_that_works_and_trains_only_once(tmp_path):
 def test_train_export_and_verify_report_as_json(tmp_path):
     np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 2), 60), y=np.arange(60) % 3)
     trained = highway(
-        "train", "d.npz", "--out", "m.safetensors", "--depth", 3, "--width", 3, "--epochs", 2, "--json", cwd=tmp_path
+        "train",
+        "d.npz",
+        "--out",
+        "m.safetensors",
+        "--depth",
+        3,
+        "--width",
+        3,
+        "--epochs",
+        2,
+        "--json",
+        cwd=tmp_path,
     )
     assert json.loads(trained.stdout)["epochs"] == 2
     exported = json.loads(
-        highway("export", "m.safetensors", "--out", "models/m", "--labels", "x, y,z", "--json", cwd=tmp_path).stdout
+        highway(
+            "export",
+            "m.safetensors",
+            "--out",
+            "models/m",
+            "--labels",
+            "x, y,z",
+            "--json",
+            cwd=tmp_path,
+        ).stdout
     )
-    assert (exported["passed"], exported["path"], len(exported["layers"])) == (True, "models/m/1", 2)
-    assert highway("predict", "models/m", "d.npz", cwd=tmp_path).stdout.startswith("label,p_x,p_y,p_z\n")
+    assert (exported["passed"], exported["path"], len(exported["layers"])) == (
+        True,
+        "models/m/1",
+        2,
+    )
+    assert highway("predict", "models/m", "d.npz", cwd=tmp_path).stdout.startswith(
+        "label,p_x,p_y,p_z\n"
+    )
 
     other = FIXTURES / "format-1" / "checkpoint.safetensors"
     failed = highway("verify", "models/m/1/model.onnx", "--source", other, "--json", cwd=tmp_path)

@@ -26,22 +26,37 @@ def test_the_metrics_are_those_of_scikit_learn(digits, tmp_path):
     x, y = np.tile(digits.x, (3, 1, 1)), np.tile(digits.y, 3)  # More than one chunk.
     x = x + np.random.default_rng(0).normal(0, 40, x.shape).astype(np.float32)
     np.savez(tmp_path / "d.npz", x=x, y=y)
-    found, probabilities = evaluate(digits.path, tmp_path / "d.npz"), load(digits.path).predict(x).probabilities
+    found, probabilities = (
+        evaluate(digits.path, tmp_path / "d.npz"),
+        load(digits.path).predict(x).probabilities,
+    )
     predicted, close = probabilities.argmax(1), {"rtol": 1e-6}
 
     assert 0.5 < found["accuracy"] == metrics.accuracy_score(y, predicted) < 0.95
     interval = binomtest(int((predicted == y).sum()), len(y)).proportion_ci(method="wilson")
     np.testing.assert_allclose(found["accuracy_interval"], interval, **close)
     np.testing.assert_allclose(found["log_loss"], metrics.log_loss(y, probabilities), **close)
-    by_class = [[each[name] for each in found["classes"]] for name in ("precision", "recall", "f1", "rows")]
-    np.testing.assert_allclose(by_class, metrics.precision_recall_fscore_support(y, predicted), **close)
+    by_class = [
+        [each[name] for each in found["classes"]] for name in ("precision", "recall", "f1", "rows")
+    ]
+    np.testing.assert_allclose(
+        by_class, metrics.precision_recall_fscore_support(y, predicted), **close
+    )
 
     confusions = metrics.confusion_matrix(y, predicted) * (1 - np.eye(10, dtype=int))
-    counts = [confusions[int(each["label"]), int(each["predicted"])] for each in found["confusions"]]
-    assert [each["rows"] for each in found["confusions"]] == counts == sorted(confusions.ravel())[:-11:-1]
+    counts = [
+        confusions[int(each["label"]), int(each["predicted"])] for each in found["confusions"]
+    ]
+    assert (
+        [each["rows"] for each in found["confusions"]]
+        == counts
+        == sorted(confusions.ravel())[:-11:-1]
+    )
 
     curve = calibration_curve(predicted == y, probabilities.max(1), n_bins=10)
-    bins = [[each[name] for each in found["calibration"]] for name in ("accuracy", "confidence", "rows")]
+    bins = [
+        [each[name] for each in found["calibration"]] for name in ("accuracy", "confidence", "rows")
+    ]
     np.testing.assert_allclose(bins[:2], curve, **close)
     np.testing.assert_allclose(
         found["calibration_error"], np.average(abs(curve[0] - curve[1]), weights=bins[2]), **close
@@ -57,29 +72,49 @@ def test_two_versions_are_compared_on_the_same_rows(net, other_net, tmp_path):
 
     found = evaluate(tmp_path / "net", tmp_path / "d.npz", "--against", 1)
     other = found["against"]
-    assert (found["version"], other["version"], other["accuracy"]) == ("2", "1", np.mean(before == y))
+    assert (found["version"], other["version"], other["accuracy"]) == (
+        "2",
+        "1",
+        np.mean(before == y),
+    )
     assert other["changed"] == [
-        {"row": row, "label": LABELS[y[row]], "before": LABELS[before[row]], "after": LABELS[after[row]]}
+        {
+            "row": row,
+            "label": LABELS[y[row]],
+            "before": LABELS[before[row]],
+            "after": LABELS[after[row]],
+        }
         for row in np.flatnonzero(before != after).tolist()
     ]
     gain = (after == y).astype(int) - (before == y)
     assert 0 < other["fixed"] == (gain > 0).sum() and 0 < other["broken"] == (gain < 0).sum()
     margin = 1.96 * gain.std() / np.sqrt(len(gain))
-    np.testing.assert_allclose(other["difference_interval"], gain.mean() + np.array([-margin, margin]), atol=2e-3)
+    np.testing.assert_allclose(
+        other["difference_interval"], gain.mean() + np.array([-margin, margin]), atol=2e-3
+    )
 
-    text = highway("evaluate", tmp_path / "net", tmp_path / "d.npz", "--against", tmp_path / "net" / "1").stdout
-    assert f"Accuracy {np.mean(after == y):.2%}" in text and f"{len(other['changed'])} predictions differ" in text
+    text = highway(
+        "evaluate", tmp_path / "net", tmp_path / "d.npz", "--against", tmp_path / "net" / "1"
+    ).stdout
+    assert (
+        f"Accuracy {np.mean(after == y):.2%}" in text
+        and f"{len(other['changed'])} predictions differ" in text
+    )
 
 
 def test_a_row_with_no_label_is_left_out_and_an_unknown_label_is_wrong(kinds, tmp_path):
     rows = samples.table(50, seed=1)
-    predicted = load(kinds).predict([dict(zip(samples.HEADER, row, strict=True)) for row in rows]).labels
+    predicted = (
+        load(kinds).predict([dict(zip(samples.HEADER, row, strict=True)) for row in rows]).labels
+    )
     for row, label in zip(rows, ["", "NA", "new\x1b[31m", *predicted[3:]], strict=True):
         row[-1] = label
     (tmp_path / "t.csv").write_text(samples.as_csv(rows))
     found = evaluate(kinds, tmp_path / "t.csv")
     assert (found["rows"], found["accuracy"]) == (48, 47 / 48)
-    assert "does not know" in found["warnings"][0] and "left out 2 of 50 rows" in found["warnings"][-1]
+    assert (
+        "does not know" in found["warnings"][0] and "left out 2 of 50 rows" in found["warnings"][-1]
+    )
     assert "\x1b" not in highway("evaluate", kinds, tmp_path / "t.csv").stdout
 
 
@@ -90,12 +125,19 @@ def test_the_other_versions_warnings_are_given_and_it_must_be_another(net, tmp_p
     np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 3), y=LABELS)
     [warning] = evaluate(net.path, tmp_path / "d.npz", "--against", renamed)["warnings"]
     assert "for net version 1" in warning and "does not know" in warning
-    assert "both bundles" in highway("evaluate", renamed.parent, tmp_path / "d.npz", "--against", 1).stderr
+    assert (
+        "both bundles"
+        in highway("evaluate", renamed.parent, tmp_path / "d.npz", "--against", 1).stderr
+    )
 
 
 @pytest.mark.parametrize(
     ("labels", "message"),
-    [({}, "has no labels"), ({"y": ["a"] * 5}, "no label in"), ({"y": [1, 2, 3, 1, 2]}, "no label in")],
+    [
+        ({}, "has no labels"),
+        ({"y": ["a"] * 5}, "no label in"),
+        ({"y": [1, 2, 3, 1, 2]}, "no label in"),
+    ],
 )
 def test_data_without_the_models_labels_is_refused(labels, message, net, tmp_path):
     np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 5), **labels)

@@ -14,11 +14,24 @@ from tests import samples, texts, zoo
 from tests.conftest import FIXTURES, LABELS
 from tests.processes import HIGHWAY, WITHOUT_TRAIN_EXTRA, environment, eventually, highway
 
-IDS = ["007", "1e5", " padded ", "-12", "+44 20 7946", "", 'a "b",\r\nc', "é😀", "12345678901234567890"]
+IDS = [
+    "007",
+    "1e5",
+    " padded ",
+    "-12",
+    "+44 20 7946",
+    "",
+    'a "b",\r\nc',
+    "é😀",
+    "12345678901234567890",
+]
 
 
 def write_table(path, count):
-    rows = [[*row[:3], IDS[index % len(IDS)], row[4]] for index, row in enumerate(samples.table(count, seed=1))]
+    rows = [
+        [*row[:3], IDS[index % len(IDS)], row[4]]
+        for index, row in enumerate(samples.table(count, seed=1))
+    ]
     path.write_text(samples.as_csv(rows, quoting=csv.QUOTE_ALL), newline="")
     return [dict(zip(samples.HEADER, row, strict=True)) for row in rows]
 
@@ -26,41 +39,67 @@ def write_table(path, count):
 def test_csv_has_every_number_and_labels_stay_text(net, tmp_path):
     rows = zoo.rows_for((2, 3), 1500) * 10
     np.savez(tmp_path / "d.npz", x=rows)
-    result = highway("predict", net.path, tmp_path / "d.npz", "--gates", "full", command=WITHOUT_TRAIN_EXTRA)
+    result = highway(
+        "predict", net.path, tmp_path / "d.npz", "--gates", "full", command=WITHOUT_TRAIN_EXTRA
+    )
     header, *records = csv.reader(io.StringIO(result.stdout))
     probabilities, gates = net.expected(rows)
     assert header[:5] == ["label", "p_=cat", "p_-1", "p_<b>é</b>", "gate_mean_0"]
-    assert [record[0] for record in records] == [["'=cat", "-1", "<b>é</b>"][n] for n in probabilities.argmax(1)]
+    assert [record[0] for record in records] == [
+        ["'=cat", "-1", "<b>é</b>"][n] for n in probabilities.argmax(1)
+    ]
     assert "'=cat" in {record[0] for record in records}
     expected = np.hstack([probabilities, gates.mean(2), gates.reshape(len(rows), -1)])
-    np.testing.assert_allclose(np.array([record[1:] for record in records], float), expected, atol=2e-5)
+    np.testing.assert_allclose(
+        np.array([record[1:] for record in records], float), expected, atol=2e-5
+    )
 
 
 def test_kept_columns_are_unchanged_in_both_formats(kinds, tmp_path):
     records = write_table(tmp_path / "t.csv", 2500)
-    expected, options = load(kinds).predict(records), ["--keep", "note", "--keep", "kind", "--unusual"]
+    expected, options = (
+        load(kinds).predict(records),
+        ["--keep", "note", "--keep", "kind", "--unusual"],
+    )
     runs = {
-        suffix: highway("predict", kinds, tmp_path / "t.csv", "--out", tmp_path / f"out.{suffix}", *options)
+        suffix: highway(
+            "predict", kinds, tmp_path / "t.csv", "--out", tmp_path / f"out.{suffix}", *options
+        )
         for suffix in ("csv", "parquet")
     }
     assert all(run.stdout == "" and "Wrote 2,500 rows" in run.stderr for run in runs.values())
 
     table = pq.read_table(tmp_path / "out.parquet").to_pydict()
-    assert (table["note"], table["kind"]) == tuple([record[name] for record in records] for name in ("note", "kind"))
+    assert (table["note"], table["kind"]) == tuple(
+        [record[name] for record in records] for name in ("note", "kind")
+    )
     assert (table["label"], table["unusual"]) == (expected.labels, expected.unusual.tolist())
     np.testing.assert_allclose(table["p_007"], expected.probabilities[:, 0], atol=1e-6)
 
     with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as file:
         written = list(csv.DictReader(file))
     assert list(written[0]) == list(table) and [row["note"] for row in written] == table["note"]
-    assert [row["kind"] for row in written] == [kind.replace("=heavy", "'=heavy") for kind in table["kind"]]
+    assert [row["kind"] for row in written] == [
+        kind.replace("=heavy", "'=heavy") for kind in table["kind"]
+    ]
     assert "could run as a formula" in runs["csv"].stderr
 
 
 def test_an_arrays_ids_keep_their_type_and_a_clashing_name_is_prefixed(net, tmp_path):
     rows, ids = zoo.rows_for((2, 3), 1100), 2**62 + np.arange(1100)
     np.savez_compressed(tmp_path / "d.npz", x=rows, id=ids, label=ids % 2 == 0)
-    highway("predict", net.path, "d.npz", "--keep", "id", "--keep", "label", "--out", "o.parquet", cwd=tmp_path)
+    highway(
+        "predict",
+        net.path,
+        "d.npz",
+        "--keep",
+        "id",
+        "--keep",
+        "label",
+        "--out",
+        "o.parquet",
+        cwd=tmp_path,
+    )
     table = pq.read_table(tmp_path / "o.parquet").to_pydict()
     assert (table["id"], table["input_label"]) == (ids.tolist(), (ids % 2 == 0).tolist())
     assert table["label"] == [LABELS[index] for index in net.expected(rows)[0].argmax(1)]
@@ -69,7 +108,17 @@ def test_an_arrays_ids_keep_their_type_and_a_clashing_name_is_prefixed(net, tmp_
 def test_a_texts_tokens_and_gates_are_lists_in_parquet(tmp_path):
     bundle, tickets = FIXTURES / "text-format-2" / "bundle", texts.tickets(5)
     data = texts.write_tickets(tmp_path / "t.csv", tickets)
-    highway("predict", bundle, data, "--keep", "id", "--gates", "positions", "--out", tmp_path / "o.parquet")
+    highway(
+        "predict",
+        bundle,
+        data,
+        "--keep",
+        "id",
+        "--gates",
+        "positions",
+        "--out",
+        tmp_path / "o.parquet",
+    )
     table, expected = (
         pq.read_table(tmp_path / "o.parquet").to_pydict(),
         load(bundle).predict([body for body, _ in tickets], gates="positions"),
@@ -83,7 +132,11 @@ def test_warnings_are_about_the_whole_file(kinds, tmp_path):
     for row in rows[1200:]:
         row[:2] = str(float(row[0]) * 1000), "green"
     (tmp_path / "t.csv").write_text(samples.as_csv(rows))
-    warnings = [line for line in highway("predict", kinds, tmp_path / "t.csv").stderr.splitlines() if "Warning" in line]
+    warnings = [
+        line
+        for line in highway("predict", kinds, tmp_path / "t.csv").stderr.splitlines()
+        if "Warning" in line
+    ]
     [unseen] = [line for line in warnings if "green" in line]
     assert "line 1202" in unseen and "1,299" in unseen.replace("1299", "1,299")
     assert "are unusual for this model" in warnings[-1]
@@ -130,5 +183,7 @@ def test_a_signal_leaves_nothing(stop, net, tmp_path):
 def test_a_mistake_is_refused_before_any_work(options, message, kinds, tmp_path):
     write_table(tmp_path / "t.csv", 3)
     result = highway("predict", kinds, "t.csv", *options, cwd=tmp_path, command=WITHOUT_TRAIN_EXTRA)
-    assert (result.returncode, result.stdout, message in result.stderr) == (2, "", True), result.stderr
+    assert (result.returncode, result.stdout, message in result.stderr) == (2, "", True), (
+        result.stderr
+    )
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]

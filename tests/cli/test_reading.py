@@ -41,7 +41,15 @@ def run(*arguments):
 def results(bundle, data, *flags, label=("--label", "kind")):
     """Returns the weights that `train` learns, what `predict` writes, and what `evaluate` measures."""
     out = data.with_name("m.safetensors")
-    run("train", data, *label, *flags, "--out", out, *(f"--{name}={value}" for name, value in TINY.items()))
+    run(
+        "train",
+        data,
+        *label,
+        *flags,
+        "--out",
+        out,
+        *(f"--{name}={value}" for name, value in TINY.items()),
+    )
     weights = {name: array.tolist() for name, array in load_file(out).items()}
     measured = json.loads(run("evaluate", bundle, data, *flags, "--json"))
     return weights, run("predict", bundle, data, *flags), measured["rows"], measured["log_loss"]
@@ -58,8 +66,15 @@ def test_each_dialect_gives_the_same_model_predictions_and_accuracy(name, kinds,
 
 
 def test_so_does_a_table_with_no_header_or_with_a_total(kinds, clean, tmp_path):
-    assert results(kinds, save(tmp_path, "t.csv", delimited(ROWS)), "--no-header", label=()) == clean
-    assert results(kinds, save(tmp_path, "t.csv", delimited([*TABLE, [300.5, None, 170000.0, "Total"]]))) == clean
+    assert (
+        results(kinds, save(tmp_path, "t.csv", delimited(ROWS)), "--no-header", label=()) == clean
+    )
+    assert (
+        results(
+            kinds, save(tmp_path, "t.csv", delimited([*TABLE, [300.5, None, 170000.0, "Total"]]))
+        )
+        == clean
+    )
 
 
 def test_every_command_that_reads_data_has_the_same_reading_flags():
@@ -67,12 +82,17 @@ def test_every_command_that_reads_data_has_the_same_reading_flags():
     flags = [{flag for each in command.params for flag in each.opts} for command in commands]
     reading = [own for own in flags if own & {"data", "--data"}]
     shared = "label text drop categorical no-header decimal encoding sheet shape image-size skip-unreadable"
-    assert len(reading) == 8 and all(own >= {f"--{name}" for name in shared.split()} for own in reading)
+    assert len(reading) == 8 and all(
+        own >= {f"--{name}" for name in shared.split()} for own in reading
+    )
 
 
 def test_export_and_verify_apply_each_flag_to_the_file_that_it_suits(tmp_path):
     checkpoint = train(
-        save(tmp_path, "t.csv", delimited(TABLE)), label="kind", out=tmp_path / "m.safetensors", **TINY
+        save(tmp_path, "t.csv", delimited(TABLE)),
+        label="kind",
+        out=tmp_path / "m.safetensors",
+        **TINY,
     ).path
     data = save(tmp_path, "d.csv", DIALECTS["semicolons.csv"](TABLE).decode().encode("cp1252"))
     test = save(tmp_path, "t.xlsx", workbook(Notes=[["none"]], Test=TABLE[:31]))
@@ -82,7 +102,9 @@ def test_export_and_verify_apply_each_flag_to_the_file_that_it_suits(tmp_path):
 
 
 def test_a_model_of_a_table_of_pixels_takes_the_table_and_the_images(tmp_path):
-    pictures = {(kind, seed): samples.picture(kind, seed) for kind in ("flat", "tall") for seed in range(10)}
+    pictures = {
+        (kind, seed): samples.picture(kind, seed) for kind in ("flat", "tall") for seed in range(10)
+    }
     rows = [[kind, *np.ravel(picture)] for (kind, _), picture in pictures.items()]
     data = save(tmp_path, "t.csv", delimited([["kind", *range(96)], *rows]))
     trained = train(data, label="kind", shape="8x12", out=tmp_path / "m.safetensors", **TINY)
@@ -112,7 +134,9 @@ def parquet_bomb(path):
 
 def false_npz(path):
     with zipfile.ZipFile(path, "w") as archive, archive.open("x.npy", "w") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**10, 2, 3)})
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": (10**10, 2, 3)}
+        )
         file.write(bytes(3000))
 
 
@@ -125,7 +149,9 @@ def false_npz(path):
         ("b.npz", false_npz, "is damaged"),
     ],
 )
-def test_a_small_file_that_promises_much_is_refused_under_a_memory_cap(name, write, message, net, tmp_path):
+def test_a_small_file_that_promises_much_is_refused_under_a_memory_cap(
+    name, write, message, net, tmp_path
+):
     write(tmp_path / name)
     cap = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))"
     command = [sys.executable, "-c", f"{cap}; from highwaynet.cli import main; main()"]
@@ -135,17 +161,31 @@ def test_a_small_file_that_promises_much_is_refused_under_a_memory_cap(name, wri
 
 @pytest.mark.parametrize(("name", "extra"), [("book.xlsx", "xlsx"), ("columns.parquet", "parquet")])
 def test_a_missing_library_is_named_by_its_extra(name, extra, kinds, tmp_path):
-    result = highway("predict", kinds, save(tmp_path, name, DIALECTS[name](TABLE)), command=WITHOUT_TRAIN_EXTRA)
-    assert (result.returncode, f'pip install ".[{extra}]"' in result.stderr) == (2, True), result.stderr
+    result = highway(
+        "predict", kinds, save(tmp_path, name, DIALECTS[name](TABLE)), command=WITHOUT_TRAIN_EXTRA
+    )
+    assert (result.returncode, f'pip install ".[{extra}]"' in result.stderr) == (2, True), (
+        result.stderr
+    )
 
 
 def test_control_characters_do_not_reach_a_terminal(tmp_path, capsys):
     code = "\x1b]0;x\x07"
-    data = save(tmp_path, "t.csv", delimited([[f"a{code}", "kind"], *([n / 2, f"{n % 2}{code}"] for n in range(20))]))
+    data = save(
+        tmp_path,
+        "t.csv",
+        delimited([[f"a{code}", "kind"], *([n / 2, f"{n % 2}{code}"] for n in range(20))]),
+    )
     trained = train(data, label="kind", out=tmp_path / "m.safetensors", progress=True, **TINY)
     bundle = export(trained.path, out=tmp_path / "m").path
     reader, terminal = pty.openpty()
-    subprocess.run([*HIGHWAY, "predict", bundle, data], stdout=terminal, stderr=terminal, env=environment(), check=True)
+    subprocess.run(
+        [*HIGHWAY, "predict", bundle, data],
+        stdout=terminal,
+        stderr=terminal,
+        env=environment(),
+        check=True,
+    )
     for shown in (capsys.readouterr().err, os.read(reader, 2**16).decode()):
         assert "\x1b]" not in shown and "\\u001b]0;x\\u0007" in shown
     os.close(reader), os.close(terminal)

@@ -19,8 +19,18 @@ HEADERS = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
 def build(folder, library, sources, wanted, *flags):
     """The functions that are wanted and not written return success."""
     written = set(re.findall(r"(\w+)\(", "".join((SOURCES / name).read_text() for name in sources)))
-    (folder / "rest.c").write_text("".join(f"int {name}() {{ return 0; }}\n" for name in set(wanted) - written))
-    command = ["gcc", "-O1", "-shared", "-fPIC", f"-I{HEADERS}", f"-I{NATIVE}", *(SOURCES / name for name in sources)]
+    (folder / "rest.c").write_text(
+        "".join(f"int {name}() {{ return 0; }}\n" for name in set(wanted) - written)
+    )
+    command = [
+        "gcc",
+        "-O1",
+        "-shared",
+        "-fPIC",
+        f"-I{HEADERS}",
+        f"-I{NATIVE}",
+        *(SOURCES / name for name in sources),
+    ]
     subprocess.run([*command, "rest.c", *flags, "-lm", "-o", library], cwd=folder, check=True)
 
 
@@ -30,14 +40,18 @@ def standin(tmp_path_factory):
     if not PROVIDER.exists() or not ort.cuda_version.startswith("13."):
         pytest.skip("the stand-in is for onnxruntime-gpu with CUDA 13 on Linux")
     if list(PROVIDER.parents[2].glob("nvidia/cu13/lib/libcudart*")):
-        pytest.skip("CUDA's real libraries are installed, and would be loaded in place of the stand-in")
+        pytest.skip(
+            "CUDA's real libraries are installed, and would be loaded in place of the stand-in"
+        )
     if not all(map(shutil.which, ("gcc", "g++", "nm", "c++filt"))):
         missing("the stand-in needs gcc, g++ and binutils")
     if not (HEADERS / "driver_types.h").exists():
         missing(f"the stand-in needs CUDA's headers, and {HEADERS} has none; set CUDA_HOME")
 
     folder, cudnn = tmp_path_factory.mktemp("standin"), tmp_path_factory.mktemp("cudnn")
-    wanted = re.findall(r" ((?:__)?cu\w+)", subprocess.check_output(["nm", "-D", "-u", PROVIDER], text=True))
+    wanted = re.findall(
+        r" ((?:__)?cu\w+)", subprocess.check_output(["nm", "-D", "-u", PROVIDER], text=True)
+    )
     blas = "".join(f"{name};" for name in wanted if re.match("cublas(?!Lt)", name))
     (folder / "versions.map").write_text(
         f"libcublas.so.13 {{global: {blas}}};\n"
@@ -49,7 +63,9 @@ def standin(tmp_path_factory):
     for name in ("libcublas.so.13", "libcublasLt.so.13", "libcuda.so.1", "libcurand.so.10"):
         (folder / name).symlink_to("libcudart.so.13")
 
-    looked_up = [name.decode() for name in re.findall(rb"cudnn[A-Z]\w+(?=\0)", PROVIDER.read_bytes())]
+    looked_up = [
+        name.decode() for name in re.findall(rb"cudnn[A-Z]\w+(?=\0)", PROVIDER.read_bytes())
+    ]
     build(cudnn, "libcudnn.so.9", ["cudnn.c"], looked_up, folder / "libcudart.so.13")
     return {
         "LD_LIBRARY_PATH": f"{folder}:{cudnn}",

@@ -33,7 +33,9 @@ def counts():
     }
 
 
-probe.max_error = lambda actual, expected: 0 if list(map(np.shape, actual)) == list(map(np.shape, expected)) else np.inf
+probe.max_error = lambda actual, expected: (
+    0 if list(map(np.shape, actual)) == list(map(np.shape, expected)) else np.inf
+)
 if len(sys.argv) > 2:
     sessions.MAX_CUDA_SIZES = int(sys.argv[2])
 engine = Engine(read_bundle(Path(sys.argv[1])), choose_device("auto"), fuse=fusing_enabled())
@@ -51,15 +53,24 @@ def spent_on(batch, outputs):
     before = counts()
     result = engine.thread.call(partial(engine.run, batch, outputs))
     spent = {name: count - before[name] for name, count in counts().items()}
-    return spent | {"outputs": len(outputs), "rows": [len(result[name]) - len(batch) for name in outputs]}
+    return spent | {
+        "outputs": len(outputs),
+        "rows": [len(result[name]) - len(batch) for name in outputs],
+    }
 
 
 wanted = ((1, ["logits"]), (5, ["logits", "gates"]), (256, ["gates"]), (1, ["logits"]))
-report["batches"] = [spent_on(engine.bundle.probe.batch.repeated(size), outputs) for size, outputs in wanted]
+report["batches"] = [
+    spent_on(engine.bundle.probe.batch.repeated(size), outputs) for size, outputs in wanted
+]
 signature, report["longest"] = engine.bundle.signature, []
 for axis in signature.variable_axes:
     rows = synthetic_rows(
-        signature, 2, {axis: axis.max_length}, lambda _, shape: np.ones(shape), np.random.default_rng(0)
+        signature,
+        2,
+        {axis: axis.max_length},
+        lambda _, shape: np.ones(shape),
+        np.random.default_rng(0),
     )
     report["longest"].append(spent_on(signature.encode(rows.arrays), ["logits"]))
 print(json.dumps(report))

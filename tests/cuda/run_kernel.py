@@ -14,7 +14,15 @@ def read(*shape):
 
 while header := sys.stdin.buffer.read(stacks.HEADER.size):
     rows, layers, width, maps, activation, with_gates = stacks.HEADER.unpack(header)
-    x, weights, name = read(rows, width), read(layers, width + 1, maps, width), list(stacks.ACTIVATIONS)[activation]
-    y, gates, means = stacks.in_onnxruntime(x, weights, name, bool(with_gates), device=choose_device("cuda"))
-    sys.stdout.buffer.write(y.tobytes() + (gates.tobytes() if with_gates else b"") + means.tobytes())
+    x, weights, name = (
+        read(rows, width),
+        read(layers, width + 1, maps, width),
+        list(stacks.ACTIVATIONS)[activation],
+    )
+    y, gates, means = stacks.in_onnxruntime(
+        x, weights, name, bool(with_gates), device=choose_device("cuda")
+    )
+    sys.stdout.buffer.write(
+        y.tobytes() + (gates.tobytes() if with_gates else b"") + means.tobytes()
+    )
     sys.stdout.buffer.flush()

@@ -42,9 +42,14 @@ print(json.dumps([loaded.fused, str(loaded.device), loaded.warnings]))
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """The stand-in can compute everything around its stack."""
-    stem, head = nn.Linear(zoo.FEATURES, zoo.WIDTH, bias=False), nn.Linear(zoo.WIDTH, zoo.CLASSES, bias=False)
+    stem, head = (
+        nn.Linear(zoo.FEATURES, zoo.WIDTH, bias=False),
+        nn.Linear(zoo.WIDTH, zoo.CLASSES, bias=False),
+    )
     module = zoo.seeded(lambda: nn.Sequential(stem, zoo.Layer(), zoo.Layer(), head))
-    return module, export(module, out=tmp_path_factory.mktemp("cuda") / "m", data=zoo.rows_for((zoo.FEATURES,))).path
+    return module, export(
+        module, out=tmp_path_factory.mktemp("cuda") / "m", data=zoo.rows_for((zoo.FEATURES,))
+    ).path
 
 
 def on_cuda(path, standin):
@@ -55,28 +60,44 @@ def assert_right_answers(server, module):
     """Sizes go up and down, and each batch has other rows, so that a stale buffer would show."""
     for count in (1, 12, 3, 5, 1):
         rows = zoo.rows_for((zoo.FEATURES,), count, seed=count)
-        (logits, gates), predictions = zoo.truth(module, rows), server.predict(rows, gates="full").json()["predictions"]
-        np.testing.assert_allclose([p["probabilities"] for p in predictions], special.softmax(logits, 1), atol=1e-6)
-        np.testing.assert_allclose([p["gates"] for p in predictions], np.swapaxes(gates, 0, 1), atol=1e-6)
-        np.testing.assert_allclose([p["gate_means"] for p in predictions], np.mean(gates, 2).T, atol=1e-6)
+        (logits, gates), predictions = (
+            zoo.truth(module, rows),
+            server.predict(rows, gates="full").json()["predictions"],
+        )
+        np.testing.assert_allclose(
+            [p["probabilities"] for p in predictions], special.softmax(logits, 1), atol=1e-6
+        )
+        np.testing.assert_allclose(
+            [p["gates"] for p in predictions], np.swapaxes(gates, 0, 1), atol=1e-6
+        )
+        np.testing.assert_allclose(
+            [p["gate_means"] for p in predictions], np.mean(gates, 2).T, atol=1e-6
+        )
 
 
 @pytest.mark.parametrize("chip", ALL_CHIPS)
 def test_it_compiles_for_each_chip_and_spills_no_register(chip):
     from highwaynet.bundle.runtime.native.cuda_kernel import compile_kernels
 
-    for width, maps, activation in ((50, 2, 1), (MAX_FUSED_WIDTH, 3, chip % len(stacks.ACTIVATIONS))):
+    for width, maps, activation in (
+        (50, 2, 1),
+        (MAX_FUSED_WIDTH, 3, chip % len(stacks.ACTIVATIONS)),
+    ):
         cubin = compile_kernels(width, maps, activation, chip)
         assert cubin.code.startswith(b"\x7fELF")
         assert cubin.row_kernel in cubin.code and cubin.tile_kernel in cubin.code
         assert re.findall(r"for '(\w+)'", cubin.log) == [f"sm_{chip}"] * 2
-        assert re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill", cubin.log) == [("0", "0")] * 2
+        assert (
+            re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill", cubin.log) == [("0", "0")] * 2
+        )
         assert "warning" not in cubin.log
 
 
 def test_it_gives_float64s_numbers_on_host_threads(standin):
     """On the stand-in, up to 4 rows have a block each, and more go 8 to a block."""
-    with stacks.in_process([sys.executable, "-m", "tests.cuda.run_kernel"], environment() | standin) as kernel:
+    with stacks.in_process(
+        [sys.executable, "-m", "tests.cuda.run_kernel"], environment() | standin
+    ) as kernel:
         for (width, maps), activation in zip(SHAPES, stacks.ACTIVATIONS, strict=True):
             for rows in (1, 4, 5, 8, 9, 19):
                 stacks.check_kernel(kernel, rows, rows, width, 3, maps, activation)
@@ -86,7 +107,12 @@ def test_a_server_captures_it_passes_the_probe_and_answers_rightly(model, standi
     module, path = model
     with on_cuda(path, standin) as server:
         details = server.get("/v1/models/m").json()
-        assert [details[key] for key in ("device", "fused", "cuda_graphs", "warnings")] == ["cuda:0", 2, True, []]
+        assert [details[key] for key in ("device", "fused", "cuda_graphs", "warnings")] == [
+            "cuda:0",
+            2,
+            True,
+            [],
+        ]
         assert_right_answers(server, module)
         assert "onnxruntime" not in server.log, "the provider's own warning looks like a failure"
 
@@ -118,9 +144,13 @@ def test_the_probe_sees_a_graph_that_a_later_capture_spoilt(model, standin):
     assert "fused.onnx on cuda:0 failed its probe at batch size 2" in warnings[0]
 
 
-def test_a_planted_fault_fails_the_probe_and_the_portable_graph_takes_over(model, standin, tmp_path):
+def test_a_planted_fault_fails_the_probe_and_the_portable_graph_takes_over(
+    model, standin, tmp_path
+):
     source = (NATIVE / "stack.cu").read_text()
-    (tmp_path / "stack.cu").write_text(source.replace("total / WIDTH", "total / (WIDTH + (ROWS > 1))"))
+    (tmp_path / "stack.cu").write_text(
+        source.replace("total / WIDTH", "total / (WIDTH + (ROWS > 1))")
+    )
     shutil.copy(NATIVE / "stack.h", tmp_path)
     faulty = {"STANDIN_KERNEL_SOURCE": str(tmp_path), "STANDIN_KERNEL_CACHE": str(tmp_path)}
     fused, device, warnings = engine_on_cuda(model[1], standin | faulty)
@@ -131,7 +161,10 @@ def test_a_planted_fault_fails_the_probe_and_the_portable_graph_takes_over(model
 @pytest.mark.parametrize(("seconds", "layers"), [((0.5, 0.9), 2), ((1.2, 0.5), 0), ((0.5, 1.2), 0)])
 def test_wide_layers_run_fused_only_if_that_is_no_slower(seconds, layers, model, standin):
     fused, _, warnings = engine_on_cuda(model[1], standin, *seconds)
-    assert (fused, ["timed as faster" in warning for warning in warnings]) == (layers, [] if layers else [True])
+    assert (fused, ["timed as faster" in warning for warning in warnings]) == (
+        layers,
+        [] if layers else [True],
+    )
 
 
 def test_without_the_binding_it_stays_on_cuda_unfused(model, standin, tmp_path):

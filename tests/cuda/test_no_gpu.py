@@ -19,6 +19,8 @@ def test_layers_are_compared_on_the_cpu_though_there_is_a_gpu(net, tmp_path, mon
 def test_with_no_gpu_cuda_is_refused_and_auto_says_why(net):
     refused = highway("serve", net.path, "--device", "cuda", "--port", 0, env=NO_GPU)
     assert refused.returncode == 2
-    cause = refused.stderr.partition("cannot use cuda: ")[2].partition(". To run without a GPU, pass --device cpu")[0]
+    cause = refused.stderr.partition("cannot use cuda: ")[2].partition(
+        ". To run without a GPU, pass --device cpu"
+    )[0]
     assert "; " in cause, "a cause, and its fix"
     assert f"Running on cpu: {cause}" in highway("verify", net.path, env=NO_GPU).stderr

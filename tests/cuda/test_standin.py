@@ -36,7 +36,11 @@ def assert_one_replay_a_batch(report):
     assert (report["cuda_graphs"], report["warnings"]) == (True, [])
     assert report["load"]["graph_captures"] == len([1, 4, 8, 16, 32, 64, 128, 256])
     for batch in report["batches"]:
-        assert (batch["graph_replays"], batch["kernel_launches"], batch["graph_captures"]) == (1, 0, 0)
+        assert (batch["graph_replays"], batch["kernel_launches"], batch["graph_captures"]) == (
+            1,
+            0,
+            0,
+        )
         assert batch["copies"] == 1 + batch["outputs"]
         assert not any(batch["rows"])
 
@@ -76,23 +80,36 @@ def test_convolutions_are_captured_and_no_plan_is_freed_under_a_graph(standin):
 @pytest.mark.parametrize("name", ZOO)
 def test_sequence_models_run_on_cuda_with_a_bounded_number_of_graphs(name, standin, tmp_path):
     case = ZOO[name]
-    report = calls(export(case.module(), out=tmp_path / "m", data=case.data(), **case.options).path, standin)
+    report = calls(
+        export(case.module(), out=tmp_path / "m", data=case.data(), **case.options).path, standin
+    )
     is_captured = name in ("bag", "two-texts", "transformer", "table")
-    assert (report["cuda_graphs"], report["warnings"], report["fused"] > 0) == (is_captured, [], True)
+    assert (report["cuda_graphs"], report["warnings"], report["fused"] > 0) == (
+        is_captured,
+        [],
+        True,
+    )
     assert (0 < report["load"]["graph_captures"] <= 8) == is_captured
-    assert not any(batch["graph_captures"] or any(batch["rows"]) for batch in (*report["batches"], *report["longest"]))
+    assert not any(
+        batch["graph_captures"] or any(batch["rows"])
+        for batch in (*report["batches"], *report["longest"])
+    )
     replays = [bool(batch["graph_replays"]) for batch in report["batches"]]
     # 256 rows of two texts have more positions than any captured shape.
     assert replays == [is_captured, is_captured, is_captured and name != "two-texts", is_captured]
     if name == "bag":  # Longer than any captured shape.
-        assert [(batch["graph_replays"], batch["kernel_launches"] > 0) for batch in report["longest"]] == [(0, True)]
+        assert [
+            (batch["graph_replays"], batch["kernel_launches"] > 0) for batch in report["longest"]
+        ] == [(0, True)]
 
 
 @pytest.mark.parametrize("name", ["text-format-2", "text-format-2-pretrained"])
 def test_text_models_are_captured(name, standin):
     report = calls(FIXTURES / name / "bundle", standin)
     assert (report["cuda_graphs"], report["warnings"], report["fused"]) == (True, [], 2)
-    assert all(batch["graph_replays"] and not batch["graph_captures"] for batch in report["batches"])
+    assert all(
+        batch["graph_replays"] and not batch["graph_captures"] for batch in report["batches"]
+    )
 
 
 def test_cudnn_is_named_if_it_is_missing_and_the_model_needs_it(standin):
@@ -103,7 +120,10 @@ def test_cudnn_is_named_if_it_is_missing_and_the_model_needs_it(standin):
 
 def test_a_chip_that_onnxruntime_has_no_code_for_is_named(standin, net):
     old = standin | {"STANDIN_CHIP": "70"}
-    chosen, refused = highway("verify", net.path, env=old), highway("verify", net.path, "--device", "cuda", env=old)
+    chosen, refused = (
+        highway("verify", net.path, env=old),
+        highway("verify", net.path, "--device", "cuda", env=old),
+    )
     assert (chosen.returncode, refused.returncode) == (0, 2)
     assert "Running on cpu: GPU 0 has compute capability 7.0" in chosen.stderr
     assert "cannot use cuda: GPU 0 has compute capability 7.0" in refused.stderr
@@ -119,16 +139,23 @@ def test_where_capture_fails_it_stays_on_cuda_and_says_so(standin, net):
     report = calls(net.path, standin | {"STANDIN_REFUSES_CAPTURE": "1"})
     assert (report["providers"], report["cuda_graphs"]) == (["CUDAExecutionProvider"], False)
     assert "uncaptured" in report["warnings"][0]
-    assert all(batch["kernel_launches"] and not batch["graph_replays"] for batch in report["batches"])
+    assert all(
+        batch["kernel_launches"] and not batch["graph_replays"] for batch in report["batches"]
+    )
 
 
 def test_shape_nodes_may_stay_on_the_cpu(standin, tmp_path):
     reshape = zoo.Apply(lambda x: x.view(x.size(0) * 2, -1).relu().view(x.size(0), -1))
-    assert calls(exported(tmp_path, reshape), standin)["providers"] == ["CPUExecutionProvider", "CUDAExecutionProvider"]
+    assert calls(exported(tmp_path, reshape), standin)["providers"] == [
+        "CPUExecutionProvider",
+        "CUDAExecutionProvider",
+    ]
 
 
 def test_the_nodes_that_serve_a_models_own_probabilities_are_on_cuda(standin, tmp_path):
-    module = zoo.seeded(lambda: zoo.dense(zoo.Layer(), classes=1, end=[nn.LogSigmoid(), zoo.Apply(lambda p: p / 2)]))
+    module = zoo.seeded(
+        lambda: zoo.dense(zoo.Layer(), classes=1, end=[nn.LogSigmoid(), zoo.Apply(lambda p: p / 2)])
+    )
     bundle = export(module, out=tmp_path / "m", data=zoo.rows_for((zoo.FEATURES,))).path
     assert_one_replay_a_batch(calls(bundle, standin))
 
@@ -140,13 +167,20 @@ def test_a_floating_point_node_on_the_cpu_is_refused(standin, tmp_path):
 
 
 def test_a_gpu_that_is_not_there_or_lacks_a_library_is_named(standin, net, tmp_path):
-    assert "CUDA sees 1 GPU" in highway("verify", net.path, "--device", "cuda:1", env=standin).stderr
+    assert (
+        "CUDA sees 1 GPU" in highway("verify", net.path, "--device", "cuda:1", env=standin).stderr
+    )
     # The loader stops at the first file of a name, so an empty one also hides any real library on the machine.
     hidden = standin | {"LD_LIBRARY_PATH": f"{tmp_path}:{standin['LD_LIBRARY_PATH']}"}
-    for names in (["libcublas.so.13"], ["libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcurand.so.10"]):
+    for names in (
+        ["libcublas.so.13"],
+        ["libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcurand.so.10"],
+    ):
         for name in names:
             (tmp_path / name).touch()
         refused = highway("verify", net.path, "--device", "cuda", env=hidden)
         assert refused.returncode == 2
-        assert f"cannot use cuda: CUDA's libraries are missing ({', '.join(names)})" in refused.stderr
+        assert (
+            f"cannot use cuda: CUDA's libraries are missing ({', '.join(names)})" in refused.stderr
+        )
         assert "`cuda` extra" in refused.stderr

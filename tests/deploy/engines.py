@@ -15,7 +15,10 @@ def output(*command, **options):
 
 
 def find_engine(folder):
-    answers = shutil.which("docker") and subprocess.run(["docker", "info"], capture_output=True).returncode == 0
+    answers = (
+        shutil.which("docker")
+        and subprocess.run(["docker", "info"], capture_output=True).returncode == 0
+    )
     return Docker() if answers else Buildah(folder)
 
 
@@ -30,7 +33,13 @@ class Docker:
         return int(output("docker", "inspect", "--format", "{{.Size}}", tag))
 
     def command(self, tag, arguments, models, variables):
-        options = ["--rm", "--network=host", "--read-only", "--tmpfs=/tmp", f"--volume={models}:/models:ro"]
+        options = [
+            "--rm",
+            "--network=host",
+            "--read-only",
+            "--tmpfs=/tmp",
+            f"--volume={models}:/models:ro",
+        ]
         options += [f"--env={name}={value}" for name, value in variables.items()]
         return ["docker", "run", *options, f"--entrypoint={arguments[0]}", tag, *arguments[1:]]
 
@@ -46,9 +55,20 @@ class Buildah:
 
     def __init__(self, folder):
         self._folder, self._containers = folder, {}
-        self._buildah = ["buildah", f"--root={folder}/storage", f"--runroot={folder}/run", "--storage-driver=vfs"]
+        self._buildah = [
+            "buildah",
+            f"--root={folder}/storage",
+            f"--runroot={folder}/run",
+            "--storage-driver=vfs",
+        ]
         base = folder / "base"
-        output("debootstrap", "--variant=minbase", "--include=python3-venv,ca-certificates", "bookworm", base)
+        output(
+            "debootstrap",
+            "--variant=minbase",
+            "--include=python3-venv,ca-certificates",
+            "bookworm",
+            base,
+        )
         shutil.rmtree(base / "var/cache/apt/archives")
         container = self._run("from", "scratch")
         self._run("copy", container, base, "/")
@@ -77,7 +97,11 @@ class Buildah:
         return json.loads(self._run("inspect", "--type=image", tag))["Docker"]["config"]
 
     def size(self, tag):
-        return int(output("du", "--summarize", "--bytes", self._run("mount", self._containers[tag])).split()[0])
+        return int(
+            output(
+                "du", "--summarize", "--bytes", self._run("mount", self._containers[tag])
+            ).split()[0]
+        )
 
     def command(self, tag, arguments, models, variables):
         """The root is not mounted read-only, but the image's user can write only to its temporary folders."""

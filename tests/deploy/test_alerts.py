@@ -19,11 +19,18 @@ def firing(series, folder, minute=60):
     """Returns the alerts that fire on series with a sample a minute. promtool lists them when it expects none."""
     case = {
         "interval": "1m",
-        "input_series": [{"series": f'{name}{{model="digits"}}', "values": values} for name, values in series.items()],
-        "promql_expr_test": [{"expr": 'ALERTS{alertstate="firing"}', "eval_time": f"{minute}m", "exp_samples": []}],
+        "input_series": [
+            {"series": f'{name}{{model="digits"}}', "values": values}
+            for name, values in series.items()
+        ],
+        "promql_expr_test": [
+            {"expr": 'ALERTS{alertstate="firing"}', "eval_time": f"{minute}m", "exp_samples": []}
+        ],
     }
     (folder / "test.yml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [case]}))
-    result = subprocess.run([program("promtool"), "test", "rules", folder / "test.yml"], capture_output=True, text=True)
+    result = subprocess.run(
+        [program("promtool"), "test", "rules", folder / "test.yml"], capture_output=True, text=True
+    )
     alerts = set(re.findall(r'alertname="(\w+)"', result.stdout + result.stderr))
     assert result.returncode == bool(alerts), result.stdout + result.stderr
     return alerts
@@ -38,7 +45,9 @@ def test_the_alert_fires_on_corrupted_input_and_not_on_another_mix_of_classes(di
         "shuffled": np.random.default_rng(0).permutation(x.reshape(-1, 64), axis=1),
         "a quarter inverted": np.concatenate([255 - x[:150], x[150:]]),
     }
-    usual = {"clean": x, "too few rows to judge": 255 - x[:3]} | {f"only {digit}": x[y == digit] for digit in range(10)}
+    usual = {"clean": x, "too few rows to judge": 255 - x[:3]} | {
+        f"only {digit}": x[y == digit] for digit in range(10)
+    }
 
     with serving(digits.path) as server:
 
@@ -57,7 +66,10 @@ def test_the_alert_fires_on_corrupted_input_and_not_on_another_mix_of_classes(di
         """Half an hour of clean traffic, and then that. The few rows are all that the model ever gets."""
         first = steps[name if "few" in name else "clean"]
         totals = np.cumsum([first] * 30 + [steps[name]] * 31, 0)
-        return firing(dict(zip(COUNTERS, (" ".join(column) for column in totals.T.astype(str)), strict=True)), tmp_path)
+        return firing(
+            dict(zip(COUNTERS, (" ".join(column) for column in totals.T.astype(str)), strict=True)),
+            tmp_path,
+        )
 
     for name in steps:
         assert alerts(name) == ({"UnusualInput"} if name in corrupted else set()), name

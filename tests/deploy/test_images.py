@@ -57,7 +57,10 @@ def models(tmp_path_factory):
 
 def run(engine, tag, arguments, models, **variables):
     return subprocess.run(
-        engine.command(tag, arguments, models, variables), capture_output=True, text=True, timeout=120
+        engine.command(tag, arguments, models, variables),
+        capture_output=True,
+        text=True,
+        timeout=120,
     )
 
 
@@ -68,7 +71,9 @@ def entry(engine, tag):
 
 @pytest.mark.parametrize("tag", [CPU, CUDA])
 def test_it_is_not_root_and_has_no_torch_or_compiler(tag, engine, models):
-    script = "id -u; command -v gcc cc; ls /opt/highway/lib/*/site-packages; find /opt /models -writable"
+    script = (
+        "id -u; command -v gcc cc; ls /opt/highway/lib/*/site-packages; find /opt /models -writable"
+    )
     user, *names = run(engine, tag, ["sh", "-c", script], models).stdout.split()
     assert user == "10001"
     assert "highwaynet" in names
@@ -83,28 +88,38 @@ def test_the_cpu_image_serves_right_answers_is_healthy_and_drains(engine, models
         "HIGHWAY_DEFAULT_MODEL": "images",
     }
     with (log := tmp_path / "log").open("w") as file:
-        process = subprocess.Popen(engine.command(CPU, entry(engine, CPU), models, variables), stdout=file, stderr=file)
+        process = subprocess.Popen(
+            engine.command(CPU, entry(engine, CPU), models, variables), stdout=file, stderr=file
+        )
     try:
         with Server(process, log) as server:
             predictions = server.predict(EXPECTED["rows"], gates="full").json()["predictions"]
             scores = np.exp(EXPECTED["logits"])
             np.testing.assert_allclose(
-                [p["probabilities"] for p in predictions], scores / scores.sum(1)[:, None], atol=1e-5
+                [p["probabilities"] for p in predictions],
+                scores / scores.sum(1)[:, None],
+                atol=1e-5,
             )
             np.testing.assert_allclose(
                 [p["gates"] for p in predictions], np.swapaxes(EXPECTED["gates"], 0, 1), atol=1e-5
             )
             details, dense = server.get("/v1/models/dense").json(), json.loads(DENSE.read_text())
             assert (details["fused"], details["warnings"]) == (len(dense["gates"]), [])
-            predictions = server.predict(dense["rows"], "/v1/models/dense:predict", gates="full").json()["predictions"]
-            np.testing.assert_allclose([p["gates"] for p in predictions], np.swapaxes(dense["gates"], 0, 1), atol=1e-5)
+            predictions = server.predict(
+                dense["rows"], "/v1/models/dense:predict", gates="full"
+            ).json()["predictions"]
+            np.testing.assert_allclose(
+                [p["gates"] for p in predictions], np.swapaxes(dense["gates"], 0, 1), atol=1e-5
+            )
             assert "explorer.js" in server.get("/").text
             check = engine.config(CPU)["Healthcheck"]["Test"][1:]
             assert run(engine, CPU, check, models, HIGHWAY_PORT=server.address[1]).returncode == 0
 
             body = json.dumps({"instances": EXPECTED["rows"]}).encode()
             with socket.create_connection(server.address, timeout=30) as unfinished:
-                unfinished.sendall(b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body))
+                unfinished.sendall(
+                    b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body)
+                )
                 engine.terminate(process)
                 eventually(lambda: server.get("/v2/health/ready").status_code == 503)
                 unfinished.sendall(body)
@@ -123,7 +138,15 @@ def test_the_cuda_image_lacks_only_the_driver_and_says_so(engine, models):
     assert "libcublas.so.13 => /opt/highway" in libraries.stdout
     assert set(re.findall(r"(\S+) => not found", libraries.stdout)) <= {"libcuda.so.1"}
     refused = run(
-        engine, CUDA, entry(engine, CUDA), models, HIGHWAY_HOST="127.0.0.1", HIGHWAY_PORT=0, CUDA_VISIBLE_DEVICES=""
+        engine,
+        CUDA,
+        entry(engine, CUDA),
+        models,
+        HIGHWAY_HOST="127.0.0.1",
+        HIGHWAY_PORT=0,
+        CUDA_VISIBLE_DEVICES="",
     )
     assert refused.returncode != 0
-    assert re.search("error: cannot use cuda: (no NVIDIA driver.*--gpus all|CUDA says)", refused.stderr)
+    assert re.search(
+        "error: cannot use cuda: (no NVIDIA driver.*--gpus all|CUDA says)", refused.stderr
+    )

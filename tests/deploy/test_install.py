@@ -30,7 +30,16 @@ def test_it_installs_and_serves(source, compiler, tmp_path):
 
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     [site] = tmp_path.glob("venv/lib/*/site-packages")
-    install = [sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--no-deps", "--no-cache-dir"]
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        "venv/bin/python",
+        "install",
+        "--no-deps",
+        "--no-cache-dir",
+    ]
     if source == "git":
         run(*install, f"git+{ROOT.as_uri()}")
     else:  # The wheel is built from a source distribution, which must therefore be complete.
@@ -38,12 +47,18 @@ def test_it_installs_and_serves(source, compiler, tmp_path):
         run(sys.executable, "-m", "build", "clone", "--outdir", "dist")
         run(*install, *tmp_path.glob("dist/*.whl"), env=os.environ | {"CC": "no-such-compiler"})
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    assert {"stack.cu", "stack.h"} <= {path.name for path in (site / "highwaynet/bundle/runtime/native").iterdir()}
+    assert {"stack.cu", "stack.h"} <= {
+        path.name for path in (site / "highwaynet/bundle/runtime/native").iterdir()
+    }
 
     expected = json.loads((FIXTURE / "expected.json").read_text())
-    with running("serve", FIXTURE / "bundle", command=[Path(tmp_path, "venv/bin/highway")], cwd=tmp_path) as server:
+    with running(
+        "serve", FIXTURE / "bundle", command=[Path(tmp_path, "venv/bin/highway")], cwd=tmp_path
+    ) as server:
         predictions = server.predict(expected["rows"], gates="full").json()["predictions"]
-        np.testing.assert_allclose([p["gates"] for p in predictions], np.swapaxes(expected["gates"], 0, 1), atol=1e-5)
+        np.testing.assert_allclose(
+            [p["gates"] for p in predictions], np.swapaxes(expected["gates"], 0, 1), atol=1e-5
+        )
         fused = server.get("/v1/models/bundle").json()["fused"]
         said = server.log.count("runs unfused, which is slower: the fused operator was not built")
         assert (fused, said) == ((len(expected["gates"]), 0) if compiler == "cc" else (0, 1))

@@ -27,20 +27,33 @@ def read(name):
 
 
 def output(name, *arguments, **settings):
-    result = subprocess.run([program(name), *arguments], env=environment(**settings), capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (0, "")  # Both kubectl and Compose warn on standard error.
+    result = subprocess.run(
+        [program(name), *arguments], env=environment(**settings), capture_output=True, text=True
+    )
+    assert (result.returncode, result.stderr) == (
+        0,
+        "",
+    )  # Both kubectl and Compose warn on standard error.
     return result.stdout
 
 
 def compose_config(**settings):
-    files = ["--file", DEPLOY / "compose.yaml", "--env-file", "/dev/null"]  # A developer's .env may hold a key.
+    files = [
+        "--file",
+        DEPLOY / "compose.yaml",
+        "--env-file",
+        "/dev/null",
+    ]  # A developer's .env may hold a key.
     return yaml.safe_load(output("docker-compose", *files, "config", **settings))
 
 
 @pytest.fixture(scope="module")
 def resources():
     """What `kubectl apply -k` would send, by kind."""
-    return {one["kind"]: one for one in yaml.safe_load_all(output("kubectl", "kustomize", DEPLOY / "kubernetes"))}
+    return {
+        one["kind"]: one
+        for one in yaml.safe_load_all(output("kubectl", "kustomize", DEPLOY / "kubernetes"))
+    }
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +69,9 @@ def server():
 
 def settings_from(variables):
     """An unknown name is an error here, though the server would pass over it."""
-    return Settings(**{name.removeprefix("HIGHWAY_").lower(): value for name, value in variables.items()})
+    return Settings(
+        **{name.removeprefix("HIGHWAY_").lower(): value for name, value in variables.items()}
+    )
 
 
 @contextlib.contextmanager
@@ -72,10 +87,21 @@ def prometheus(config, folder):
 
         def targets():
             assert process.poll() is None, "Prometheus stopped; its log is on standard error"
-            ports = [one.laddr.port for one in process.net_connections() if one.status == psutil.CONN_LISTEN]
-            if not ports or not (reply := client.get(f"http://127.0.0.1:{ports[0]}/api/v1/targets")).is_success:
+            ports = [
+                one.laddr.port
+                for one in process.net_connections()
+                if one.status == psutil.CONN_LISTEN
+            ]
+            if (
+                not ports
+                or not (
+                    reply := client.get(f"http://127.0.0.1:{ports[0]}/api/v1/targets")
+                ).is_success
+            ):
                 return {}
-            return {target["scrapePool"]: target for target in reply.json()["data"]["activeTargets"]}
+            return {
+                target["scrapePool"]: target for target in reply.json()["data"]["activeTargets"]
+            }
 
         try:
             yield targets
@@ -84,22 +110,39 @@ def prometheus(config, folder):
 
 
 def test_kustomize_renders_every_file_and_needs_no_custom_resources(resources, pod):
-    assert len(resources) == len({path.name for path in (DEPLOY / "kubernetes").iterdir()} - {"kustomization.yaml"})
+    assert len(resources) == len(
+        {path.name for path in (DEPLOY / "kubernetes").iterdir()} - {"kustomization.yaml"}
+    )
     for resource in resources.values():  # A custom resource has no schema here, and so fails.
-        kubernetes_validate.validate(resource, kubernetes_validate.utils.latest_version(), strict=True)
+        kubernetes_validate.validate(
+            resource, kubernetes_validate.utils.latest_version(), strict=True
+        )
     [image] = read("kubernetes/kustomization.yaml")["images"]
     assert pod["spec"]["containers"][0]["image"] == f"{image['newName']}:{image['newTag']}"
 
 
 def test_the_pod_fits_the_server(server, resources, pod):
     [container] = pod["spec"]["containers"]
-    settings = settings_from(IMAGE_VARIABLES | {one["name"]: one.get("value", KEY) for one in container["env"]})
+    settings = settings_from(
+        IMAGE_VARIABLES | {one["name"]: one.get("value", KEY) for one in container["env"]}
+    )
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
-    for probe, state in (("startupProbe", "live"), ("livenessProbe", "live"), ("readinessProbe", "ready")):
+    for probe, state in (
+        ("startupProbe", "live"),
+        ("livenessProbe", "live"),
+        ("readinessProbe", "ready"),
+    ):
         assert ports[container[probe]["httpGet"]["port"]] == settings.port
         assert server.get(container[probe]["httpGet"]["path"]).json() == {state: True}
-    assert pod["spec"]["terminationGracePeriodSeconds"] > settings.drain_seconds + 1 + settings.shutdown_timeout
-    assert (settings.host, settings.device, pod["spec"]["enableServiceLinks"]) == ("0.0.0.0", "cuda", False)
+    assert (
+        pod["spec"]["terminationGracePeriodSeconds"]
+        > settings.drain_seconds + 1 + settings.shutdown_timeout
+    )
+    assert (settings.host, settings.device, pod["spec"]["enableServiceLinks"]) == (
+        "0.0.0.0",
+        "cuda",
+        False,
+    )
     assert f"USER {pod['spec']['securityContext']['runAsUser']}\n" in DOCKERFILE
     assert {mount["mountPath"] for mount in container["volumeMounts"]} == {"/tmp", "/models"}
     assert 'CMD ["serve", "/models"]' in DOCKERFILE
@@ -117,12 +160,19 @@ def test_the_autoscaler_has_a_request_to_measure_against(resources, pod):
     assert autoscaler["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
     assert "replicas" not in deployment["spec"]  # Or each apply would undo the scaling.
     [metric] = autoscaler["metrics"]
-    assert all(metric["resource"]["name"] in one["resources"]["requests"] for one in pod["spec"]["containers"])
+    assert all(
+        metric["resource"]["name"] in one["resources"]["requests"]
+        for one in pod["spec"]["containers"]
+    )
 
 
 def test_the_pod_monitors_fit_the_pod_and_differ_only_in_its_secret(pod):
     [container] = pod["spec"]["containers"]
-    [secret] = [one["valueFrom"]["secretKeyRef"] for one in container["env"] if one["name"] == "HIGHWAY_API_KEY"]
+    [secret] = [
+        one["valueFrom"]["secretKeyRef"]
+        for one in container["env"]
+        if one["name"] == "HIGHWAY_API_KEY"
+    ]
     monitor = read("prometheus/pod-monitor.yaml")
     [endpoint] = monitor["spec"]["podMetricsEndpoints"]
     assert monitor["spec"]["selector"] == {"matchLabels": pod["metadata"]["labels"]}
@@ -140,26 +190,45 @@ def test_compose_fits_the_server_and_gives_prometheus_its_key(given):
     config = compose_config(**given)
     highway, scraper = config["services"]["highway"], config["services"]["prometheus"]
     settings = settings_from(IMAGE_VARIABLES | highway["environment"])
-    assert highway["environment"]["HIGHWAY_API_KEY"] == given.get("api_key")  # None leaves it unset.
-    assert highway["ports"][0]["target"] == settings.port and f"EXPOSE {settings.port}\n" in DOCKERFILE
-    assert int(highway["stop_grace_period"].removesuffix("s")) > settings.drain_seconds + 1 + settings.shutdown_timeout
+    assert highway["environment"]["HIGHWAY_API_KEY"] == given.get(
+        "api_key"
+    )  # None leaves it unset.
+    assert (
+        highway["ports"][0]["target"] == settings.port and f"EXPOSE {settings.port}\n" in DOCKERFILE
+    )
+    assert (
+        int(highway["stop_grace_period"].removesuffix("s"))
+        > settings.drain_seconds + 1 + settings.shutdown_timeout
+    )
 
     [job] = read("prometheus/prometheus.yml")["scrape_configs"]
     assert job["static_configs"] == [{"targets": [f"highway:{settings.port}"]}]
-    files = {one["target"]: config["configs"][one["source"]]["content"] for one in scraper["configs"]}
+    files = {
+        one["target"]: config["configs"][one["source"]]["content"] for one in scraper["configs"]
+    }
     assert files == {job["authorization"]["credentials_file"]: given.get("api_key", "none")}
-    assert scraper["environment"]["HIGHWAY_API_KEY"] == given.get("api_key")  # A new key must recreate it.
+    assert scraper["environment"]["HIGHWAY_API_KEY"] == given.get(
+        "api_key"
+    )  # A new key must recreate it.
 
 
 @pytest.mark.slow
 def test_prometheus_scrapes_a_server_that_has_a_key(server, pod, tmp_path):
     """One Prometheus runs every case as a job, since it is slow to start."""
     config = read("prometheus/prometheus.yml")
-    [compose], [kubernetes] = config["scrape_configs"], read("prometheus/kubernetes.yml")["scrape_configs"]
+    [compose], [kubernetes] = (
+        config["scrape_configs"],
+        read("prometheus/kubernetes.yml")["scrape_configs"],
+    )
     del kubernetes["kubernetes_sd_configs"]
     discovered = {  # The labels that discovery would give the pod.
-        **{f"__meta_kubernetes_pod_label_{name}": value for name, value in pod["metadata"]["labels"].items()},
-        "__meta_kubernetes_pod_container_port_name": pod["spec"]["containers"][0]["ports"][0]["name"],
+        **{
+            f"__meta_kubernetes_pod_label_{name}": value
+            for name, value in pod["metadata"]["labels"].items()
+        },
+        "__meta_kubernetes_pod_container_port_name": pod["spec"]["containers"][0]["ports"][0][
+            "name"
+        ],
         "__meta_kubernetes_pod_name": "highway-1",
     }
 
@@ -181,10 +250,18 @@ def test_prometheus_scrapes_a_server_that_has_a_key(server, pod, tmp_path):
             job("placeholder", compose, server, "none"),
             job("no-credentials", compose, keyed, None),
             job("wrong-key", compose, keyed, "none"),
-            job("other-app", kubernetes, keyed, KEY, discovered | {"__meta_kubernetes_pod_label_app": "other"}),
+            job(
+                "other-app",
+                kubernetes,
+                keyed,
+                KEY,
+                discovered | {"__meta_kubernetes_pod_label_app": "other"},
+            ),
         ]
         expected = dict.fromkeys(["compose", "kubernetes", "placeholder"], "")
-        expected |= dict.fromkeys(["no-credentials", "wrong-key"], "server returned HTTP status 401 Unauthorized")
+        expected |= dict.fromkeys(
+            ["no-credentials", "wrong-key"], "server returned HTTP status 401 Unauthorized"
+        )
         with prometheus(config, tmp_path) as targets:
 
             def scraped():
@@ -200,9 +277,18 @@ def test_prometheus_scrapes_a_server_that_has_a_key(server, pod, tmp_path):
 def test_the_alerts_and_ray_fit_the_server(server):
     assert server.predict([[0, 0, 0, 0]]).status_code == 200
     exposed = set(re.findall(r"^highway_\w+", server.get("/metrics").text, re.M))
-    assert set() < set(re.findall(r"highway_\w+", (DEPLOY / "prometheus/alerts.yml").read_text())) <= exposed
+    assert (
+        set()
+        < set(re.findall(r"highway_\w+", (DEPLOY / "prometheus/alerts.yml").read_text()))
+        <= exposed
+    )
     [application] = read("ray.yaml")["applications"]
-    assert Settings(**{name: value for name, value in application["args"].items() if name != "path"}).device == "cuda"
+    assert (
+        Settings(
+            **{name: value for name, value in application["args"].items() if name != "path"}
+        ).device
+        == "cuda"
+    )
 
 
 def test_the_images_health_check_follows_the_server(server, tmp_path):
@@ -210,7 +296,10 @@ def test_the_images_health_check_follows_the_server(server, tmp_path):
 
     def check(port):
         return subprocess.run(
-            [sys.executable, "-m", module], env=environment(port=port), capture_output=True, text=True
+            [sys.executable, "-m", module],
+            env=environment(port=port),
+            capture_output=True,
+            text=True,
         )
 
     assert check(server.address[1]).returncode == 0

@@ -28,13 +28,16 @@ pytestmark = pytest.mark.ray
 
 HEAD, WORKER, URL = "10.77.0.1", "10.77.0.2", "http://127.0.0.1:8000"
 BIN = Path(sys.executable).parent
-ENV = os.environ | {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING": "0",  # The nodes share a port, so there is one proxy for both.
-    "RAY_SERVE_PROXY_PREFER_LOCAL_AZ_ROUTING": "0",
-    "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    "PATH": f"{BIN}:{os.environ['PATH']}",
-}
+ENV = (
+    os.environ
+    | {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING": "0",  # The nodes share a port, so there is one proxy for both.
+        "RAY_SERVE_PROXY_PREFER_LOCAL_AZ_ROUTING": "0",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "PATH": f"{BIN}:{os.environ['PATH']}",
+    }
+)
 EXPECTED = json.loads((FIXTURES / "format-1/expected.json").read_text())
 CLIENTS = 8
 
@@ -55,7 +58,9 @@ def listening(port):
 @pytest.fixture
 def worker():
     """The second node, once the shipped configuration is running on both, less its GPUs."""
-    assert [name for _, name in socket.if_nameindex()] == ["lo"], "Ray looks for outside addresses: use make test-ray"
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], (
+        "Ray looks for outside addresses: use make test-ray"
+    )
     for address in (HEAD, WORKER):
         subprocess.run(["ip", "address", "add", address, "dev", "lo"], check=True)
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
@@ -67,11 +72,19 @@ def worker():
             return process
 
         node = ["ray", "start", "--block", "--num-cpus=1", "--object-store-memory=100000000"]
-        start(*node, "--head", f"--node-ip-address={HEAD}", f"--temp-dir={folder}", "--include-dashboard=false")
+        start(
+            *node,
+            "--head",
+            f"--node-ip-address={HEAD}",
+            f"--temp-dir={folder}",
+            "--include-dashboard=false",
+        )
         eventually(lambda: listening(6379))
         second = start(*node, f"--address={HEAD}:6379", f"--node-ip-address={WORKER}")
 
-        config = yaml.safe_load((ROOT / "deploy/ray.yaml").read_text()) | {"proxy_location": "HeadOnly"}
+        config = yaml.safe_load((ROOT / "deploy/ray.yaml").read_text()) | {
+            "proxy_location": "HeadOnly"
+        }
         [application] = config["applications"]
         application["args"] |= {"path": str(FIXTURES / "format-1/bundle"), "device": "cpu"}
         del application["deployments"][0]["ray_actor_options"]["num_gpus"]
@@ -82,7 +95,9 @@ def worker():
 
 def ask(client, row):
     try:
-        reply = client.post(f"{URL}/predict", json={"instances": [EXPECTED["rows"][row]], "gates": "full"})
+        reply = client.post(
+            f"{URL}/predict", json={"instances": [EXPECTED["rows"][row]], "gates": "full"}
+        )
     except httpx2.TransportError as error:
         return type(error).__name__
     if reply.status_code == 200:
@@ -95,16 +110,27 @@ def ask(client, row):
 def counts_by_replica(client):
     """Each scrape reaches one replica, which knows only of its own requests."""
     texts = (client.get(f"{URL}/metrics").text for _ in range(30))
-    return {float(n) for text in texts for n in re.findall(r'highway_requests_total.*"predict".*"200"} (\S+)', text)}
+    return {
+        float(n)
+        for text in texts
+        for n in re.findall(r'highway_requests_total.*"predict".*"200"} (\S+)', text)
+    }
 
 
 def test_both_replicas_answer_and_service_outlives_the_worker_node(worker):
     with httpx2.Client(timeout=60, trust_env=False) as client, ThreadPoolExecutor(CLIENTS) as pool:
         eventually(lambda: ask(client, 0) == 200, 180)
         eventually(
-            lambda: set(pool.map(ask, [client] * 51, [0, 1] * 26)) == {200} and len(counts_by_replica(client)) == 2, 120
+            lambda: (
+                set(pool.map(ask, [client] * 51, [0, 1] * 26)) == {200}
+                and len(counts_by_replica(client)) == 2
+            ),
+            120,
         )
-        assert "must be an array" in client.post(f"{URL}/predict", json={"instances": []}).json()["error"]
+        assert (
+            "must be an array"
+            in client.post(f"{URL}/predict", json={"instances": []}).json()["error"]
+        )
 
         outcomes, stop = [], threading.Event()
 
@@ -117,7 +143,9 @@ def test_both_replicas_answer_and_service_outlives_the_worker_node(worker):
             eventually(lambda: len(outcomes) > 200)
             kill(worker)
             killed_at = len(outcomes)
-            eventually(lambda: len(outcomes) > killed_at + 1000 and set(outcomes[-500:]) == {200}, 180)
+            eventually(
+                lambda: len(outcomes) > killed_at + 1000 and set(outcomes[-500:]) == {200}, 180
+            )
         finally:
             stop.set()
         for one in clients:

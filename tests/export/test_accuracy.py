@@ -35,20 +35,36 @@ def files_in(folder):
 
 
 def test_accuracy_is_in_the_models_metadata(digits):
-    expected = {"value": accuracy_of(digits.path, digits.x, digits.y), "rows": 597, "source": "test.npz: x"}
+    expected = {
+        "value": accuracy_of(digits.path, digits.x, digits.y),
+        "rows": 597,
+        "source": "test.npz: x",
+    }
     with serving(digits.path) as server:
-        assert server.get("/v1/models/digits").json()["accuracy"] == digits.exported.accuracy.model_dump() == expected
+        assert (
+            server.get("/v1/models/digits").json()["accuracy"]
+            == digits.exported.accuracy.model_dump()
+            == expected
+        )
 
 
 def test_a_drop_is_a_warning_unless_there_is_a_limit(digits, worse, model):
     result, checkpoint = export(worse, out=model), load_checkpoint(worse)
-    new, old = (accuracy_of(path, checkpoint.rows, checkpoint.classes) for path in (result.path, digits.path))
-    assert (result.accuracy.value, result.accuracy.source) == (new, "the checkpoint's validation rows")
+    new, old = (
+        accuracy_of(path, checkpoint.rows, checkpoint.classes)
+        for path in (result.path, digits.path)
+    )
+    assert (result.accuracy.value, result.accuracy.source) == (
+        new,
+        "the checkpoint's validation rows",
+    )
     assert result.report.passed and result.path.name == "2"
     [warning] = result.report.warnings
     assert f"from {old:.2%} in version 1 to {new:.2%}" in warning
 
-    (model / "pinned.txt").write_text("1")  # So the comparison is with 1, and not with its own equal.
+    (model / "pinned.txt").write_text(
+        "1"
+    )  # So the comparison is with 1, and not with its own equal.
     before = files_in(model)
     with pytest.raises(VerificationError, match=r"in version 1 .* over --max-drop 2\b"):
         export(worse, out=model, data=digits.test, max_drop=2)
@@ -58,7 +74,9 @@ def test_a_drop_is_a_warning_unless_there_is_a_limit(digits, worse, model):
 @pytest.mark.slow
 def test_a_limit_that_is_just_met_passes(digits, model):
     percent = 100 * digits.exported.accuracy.value
-    result = export(digits.checkpoint, out=model, test=digits.test, min_accuracy=percent, max_drop=0)
+    result = export(
+        digits.checkpoint, out=model, test=digits.test, min_accuracy=percent, max_drop=0
+    )
     assert result.report.warnings == digits.exported.report.warnings
     for limit in (percent + 0.01, percent / 100 + 0.0001, 1):
         with pytest.raises(VerificationError, match="under --min-accuracy"):
@@ -67,8 +85,22 @@ def test_a_limit_that_is_just_met_passes(digits, model):
 
 @pytest.mark.slow
 def test_the_command_exits_with_1_and_writes_nothing(digits, worse, tmp_path):
-    result = highway("export", worse, "--out", tmp_path / "m", "--test", digits.test, "--min-accuracy", 90, "--json")
-    assert (result.returncode, json.loads(result.stdout)["passed"], files_in(tmp_path)) == (1, False, [])
+    result = highway(
+        "export",
+        worse,
+        "--out",
+        tmp_path / "m",
+        "--test",
+        digits.test,
+        "--min-accuracy",
+        90,
+        "--json",
+    )
+    assert (result.returncode, json.loads(result.stdout)["passed"], files_in(tmp_path)) == (
+        1,
+        False,
+        [],
+    )
 
 
 def test_changed_labels_and_inputs_are_warnings(net, tmp_path):
@@ -79,17 +111,34 @@ def test_changed_labels_and_inputs_are_warnings(net, tmp_path):
     )
     with pytest.raises(VerificationError, match="--max-drop cannot be checked"):
         export(module, out=tmp_path / "net", data=data, max_drop=100)
-    labels, inputs, _ = export(module, out=tmp_path / "net", data=data, labels=LABELS[::-1]).report.warnings
+    labels, inputs, _ = export(
+        module, out=tmp_path / "net", data=data, labels=LABELS[::-1]
+    ).report.warnings
     assert "another order" in labels and "[2, 3]" in inputs and "[5]" in inputs
 
 
-def test_a_table_is_compared_by_its_columns_even_if_they_are_encoded_in_another_way(kinds, tmp_path):
+def test_a_table_is_compared_by_its_columns_even_if_they_are_encoded_in_another_way(
+    kinds, tmp_path
+):
     model = shutil.copytree(kinds.parent, tmp_path / "kinds")
-    (tmp_path / "t.csv").write_text(samples.as_csv([row[::-1] for row in samples.table(seed=1)], samples.HEADER[::-1]))
-    trained = train(tmp_path / "t.csv", label="kind", out=tmp_path / "m.safetensors", depth=2, width=16, epochs=30)
+    (tmp_path / "t.csv").write_text(
+        samples.as_csv([row[::-1] for row in samples.table(seed=1)], samples.HEADER[::-1])
+    )
+    trained = train(
+        tmp_path / "t.csv",
+        label="kind",
+        out=tmp_path / "m.safetensors",
+        depth=2,
+        width=16,
+        epochs=30,
+    )
     result, checkpoint = export(trained.path, out=model), load_checkpoint(trained.path)
-    served = accuracy_of(kinds, list(map(checkpoint.encoding.decode, checkpoint.rows)), checkpoint.classes)
-    assert served > 0.8 and f"Version 1, which is being served, has {served:.2%}" in "\n".join(result.notes)
+    served = accuracy_of(
+        kinds, list(map(checkpoint.encoding.decode, checkpoint.rows)), checkpoint.classes
+    )
+    assert served > 0.8 and f"Version 1, which is being served, has {served:.2%}" in "\n".join(
+        result.notes
+    )
     assert "another order" in result.report.warnings[0]
 
 
@@ -108,7 +157,9 @@ def test_a_limit_never_passes_unchecked(options, message, tmp_path):
     assert files_in(tmp_path) == []
 
 
-@pytest.mark.parametrize("y", [["cat", "dog"] * 21, [1, 2, 3] * 14], ids=["another task", "numbered from 1"])
+@pytest.mark.parametrize(
+    "y", [["cat", "dog"] * 21, [1, 2, 3] * 14], ids=["another task", "numbered from 1"]
+)
 def test_labels_that_are_not_the_models_refuse_no_export_and_record_nothing(y, tmp_path):
     data = {"x": zoo.rows_for((zoo.FEATURES,), 42), "y": y}
     result = export(zoo.seeded(lambda: zoo.dense(zoo.Layer())), out=tmp_path / "m", data=data)
@@ -119,19 +170,32 @@ def test_renaming_the_classes_changes_no_accuracy(digits, tmp_path):
     checkpoint = load_checkpoint(digits.checkpoint)
     result = export(digits.checkpoint, out=tmp_path / "a", labels=list("9876543210"))
     assert result.accuracy.value == accuracy_of(digits.path, checkpoint.rows, checkpoint.classes)
-    result = export(digits.checkpoint, out=tmp_path / "b", labels=list(map(str, range(1, 11))), test=digits.test)
+    result = export(
+        digits.checkpoint, out=tmp_path / "b", labels=list(map(str, range(1, 11))), test=digits.test
+    )
     assert result.accuracy == digits.exported.accuracy
 
 
 def test_a_served_version_that_cannot_be_read_fails_the_limit(digits, model):
     (model / "1" / "model.onnx").write_bytes(b"")
-    with pytest.raises(VerificationError, match=r"missed a limit.*--max-drop cannot be checked.*damaged"):
+    with pytest.raises(
+        VerificationError, match=r"missed a limit.*--max-drop cannot be checked.*damaged"
+    ):
         export(digits.checkpoint, out=model, max_drop=100)
 
 
 def test_the_column_flags_are_for_whichever_data_is_a_table(tmp_path):
     x, y = zoo.rows_for((zoo.FEATURES,)), np.arange(40) % 3
-    np.savetxt(tmp_path / "t.csv", np.c_[range(40), x, y], "%.9g", ",", header="id,a,b,c,d,e,y", comments="")
+    np.savetxt(
+        tmp_path / "t.csv",
+        np.c_[range(40), x, y],
+        "%.9g",
+        ",",
+        header="id,a,b,c,d,e,y",
+        comments="",
+    )
     module = zoo.seeded(lambda: zoo.dense(zoo.Layer()))
-    result = export(module, out=tmp_path / "m", data=x, test=tmp_path / "t.csv", label="y", drop=["id"])
+    result = export(
+        module, out=tmp_path / "m", data=x, test=tmp_path / "t.csv", label="y", drop=["id"]
+    )
     assert result.accuracy.value == accuracy_of(result.path, x, y)

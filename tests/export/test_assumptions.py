@@ -21,7 +21,9 @@ def random():
 
 def save_images(folder, pixels):
     folder.mkdir(parents=True, exist_ok=True)
-    paths = [folder / f"{len(list(folder.iterdir())) + index:03}.png" for index in range(len(pixels))]
+    paths = [
+        folder / f"{len(list(folder.iterdir())) + index:03}.png" for index in range(len(pixels))
+    ]
     for path, image in zip(paths, pixels, strict=True):
         Image.fromarray(image.astype(np.uint8)).save(path)
     return paths
@@ -32,12 +34,21 @@ def noise(*shape):
 
 
 def any_size(channels=3, first=()):
-    stem = [zoo.Apply(lambda x: x / 255), nn.Conv2d(channels, zoo.WIDTH, 3), nn.AdaptiveMaxPool2d(1), nn.Flatten()]
+    stem = [
+        zoo.Apply(lambda x: x / 255),
+        nn.Conv2d(channels, zoo.WIDTH, 3),
+        nn.AdaptiveMaxPool2d(1),
+        nn.Flatten(),
+    ]
     return zoo.seeded(lambda: nn.Sequential(*first, *stem, zoo.Layer(), nn.Linear(zoo.WIDTH, 2)))
 
 
 def flat(values, classes=2):
-    return zoo.seeded(lambda: nn.Sequential(nn.Linear(values, zoo.WIDTH), zoo.Layer(), nn.Linear(zoo.WIDTH, classes)))
+    return zoo.seeded(
+        lambda: nn.Sequential(
+            nn.Linear(values, zoo.WIDTH), zoo.Layer(), nn.Linear(zoo.WIDTH, classes)
+        )
+    )
 
 
 def check_logits(path, instances, module, rows):
@@ -58,8 +69,12 @@ def test_images_of_several_sizes_need_a_flag_which_the_bundle_remembers(tmp_path
     save_images(tmp_path / "photos", [*noise(3, 20, 30, 3), *noise(1, 24, 24, 3)])
     with pytest.raises(InputError, match=r"30x20 and 24x24.*--image-size.*--shape"):
         export(module, **options)
-    assert load(export(module, image_size=15, **options).path).input_shapes == {"input": (3, 10, 15)}
-    assert load(export(module, shape="3x16x16", **options).path).input_shapes == {"input": (3, 16, 16)}
+    assert load(export(module, image_size=15, **options).path).input_shapes == {
+        "input": (3, 10, 15)
+    }
+    assert load(export(module, shape="3x16x16", **options).path).input_shapes == {
+        "input": (3, 16, 16)
+    }
     assert verify(tmp_path / "m", source=module, data=tmp_path / "photos").faults() == []
 
 
@@ -73,7 +88,9 @@ def test_the_model_decides_on_channels(tmp_path):
     paths = save_images(tmp_path / "colour", colour)
     module = any_size(first=[zoo.Apply(lambda x: x.permute(0, 3, 1, 2))])
     file = zoo.save_with_old_exporter(module, (8, 9, 3), tmp_path / "m.onnx")
-    check_logits(export(file, out=tmp_path / "last", data=tmp_path / "colour").path, paths, module, colour)
+    check_logits(
+        export(file, out=tmp_path / "last", data=tmp_path / "colour").path, paths, module, colour
+    )
 
 
 def test_a_file_that_takes_a_colour_image_as_one_vector_needs_its_order(tmp_path):
@@ -96,7 +113,9 @@ def trained(module, rows, classes):
     optimiser = torch.optim.Adam(module.parameters(), 0.02)
     for _ in range(60):
         optimiser.zero_grad()
-        nn.functional.cross_entropy(module(torch.tensor(rows, dtype=torch.float32)), torch.tensor(classes)).backward()
+        nn.functional.cross_entropy(
+            module(torch.tensor(rows, dtype=torch.float32)), torch.tensor(classes)
+        ).backward()
         optimiser.step()
     return module
 
@@ -107,10 +126,17 @@ def test_labelled_images_show_that_a_model_was_trained_on_other_pixels(tmp_path)
     for label, name in enumerate(["dark", "light"]):
         save_images(tmp_path / "photos" / name, pixels[classes == label])
     module = trained(flat(16), pixels.reshape(60, -1) / 255, classes)
-    with pytest.raises(InputError, match=r"trained on pixels from 0 to 1.*scale them inside the model"):
+    with pytest.raises(
+        InputError, match=r"trained on pixels from 0 to 1.*scale them inside the model"
+    ):
         export(module, out=tmp_path / "m", data=tmp_path / "photos")
     scaled = nn.Sequential(zoo.Apply(lambda x: x / 255), module)
-    assert export(scaled, out=tmp_path / "m", data=tmp_path / "photos", labels=["dark", "light"]).accuracy.value == 1
+    assert (
+        export(
+            scaled, out=tmp_path / "m", data=tmp_path / "photos", labels=["dark", "light"]
+        ).accuracy.value
+        == 1
+    )
 
 
 def test_labelled_images_show_that_a_models_channels_come_last(tmp_path):
@@ -119,10 +145,15 @@ def test_labelled_images_show_that_a_models_channels_come_last(tmp_path):
     pixels[:, 1, :2, 1:] = 255 * classes[:, None, None]
     for label in (0, 1):
         save_images(tmp_path / "photos" / str(label), pixels[classes == label])
-    module = trained(nn.Sequential(zoo.Apply(lambda x: x.flatten(1) / 128 - 1), flat(48)), pixels, classes)
+    module = trained(
+        nn.Sequential(zoo.Apply(lambda x: x.flatten(1) / 128 - 1), flat(48)), pixels, classes
+    )
     with pytest.raises(InputError, match=r"channels last.*pass --shape 4x4x3"):
         export(module, out=tmp_path / "m", data=tmp_path / "photos")
-    assert export(module, out=tmp_path / "m", data=tmp_path / "photos", shape="4x4x3").accuracy.value == 1
+    assert (
+        export(module, out=tmp_path / "m", data=tmp_path / "photos", shape="4x4x3").accuracy.value
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -136,7 +167,9 @@ def test_labelled_images_show_that_a_models_channels_come_last(tmp_path):
         (["cat", "dog"], 2, True),
     ],
 )
-def test_numbered_class_folders_need_labels_unless_each_can_only_be_its_index(folders, classes, is_clear, tmp_path):
+def test_numbered_class_folders_need_labels_unless_each_can_only_be_its_index(
+    folders, classes, is_clear, tmp_path
+):
     for name in folders:
         save_images(tmp_path / "photos" / name, noise(1, 4, 4))
     file = zoo.save_with_old_exporter(flat(16, classes), (16,), tmp_path / "m.onnx")
@@ -158,12 +191,16 @@ def test_an_empty_cell_is_refused_unless_the_export_was_asked_to_impute(tmp_path
     (tmp_path / "new.csv").write_text("age,pay\n3,4\nNA,4\n")
     options = {"out": tmp_path / "m", "data": tmp_path / "rows.csv"}
     export(file, **options)
-    assert 'line 3: "age" is empty' in highway("predict", tmp_path / "m", tmp_path / "new.csv").stderr
+    assert (
+        'line 3: "age" is empty' in highway("predict", tmp_path / "m", tmp_path / "new.csv").stderr
+    )
     with serving(tmp_path / "m") as server:
         reply = server.predict([{"age": 3, "pay": 4}, {"age": 3, "pay": None}])
     assert reply.status_code == 400
     assert "--impute" in reply.text
-    check_logits(export(file, impute=True, **options).path, [{"age": None, "pay": 4}], module, [[2, 4]])
+    check_logits(
+        export(file, impute=True, **options).path, [{"age": None, "pay": 4}], module, [[2, 4]]
+    )
 
 
 class Hashed(nn.Module):
@@ -189,7 +226,9 @@ def test_long_ids_keep_their_digits_in_any_file(data, tmp_path):
     np.savez(tmp_path / "floats.npz", x=LONG_IDS.astype(np.float64))
     path = export(module, out=tmp_path / "m", data=tmp_path / data).path
     expected = module(torch.tensor(LONG_IDS)).softmax(1).detach()
-    np.testing.assert_allclose(load(path).predict(LONG_IDS.tolist()).probabilities, expected, atol=1e-6)
+    np.testing.assert_allclose(
+        load(path).predict(LONG_IDS.tolist()).probabilities, expected, atol=1e-6
+    )
     written = highway("predict", path, tmp_path / data).stdout.splitlines()[1:]
     np.testing.assert_allclose(np.loadtxt(written, delimiter=",")[:, 1:], expected, atol=1e-6)
     with pytest.raises(InputError, match=r"above 2\^53 only as an integer"):
@@ -222,15 +261,25 @@ def test_a_float64_model_ships_unless_float32_loses_its_whole_numbers(tmp_path):
     times = 1.7e9 + random().integers(3600, size=(12, 2))
     module = nn.Sequential(zoo.Apply(lambda x: (x - 1.7e9) / 1000), flat(2))
     check_logits(export(module, out=tmp_path / "m", data=times).path, times, module, times)
-    with pytest.raises(VerificationError, match="whole numbers that the bundle's float32 input rounds"):
+    with pytest.raises(
+        VerificationError, match="whole numbers that the bundle's float32 input rounds"
+    ):
         export(module.double(), out=tmp_path / "m", data=times)
 
 
 def test_a_convolutional_model_of_grey_images_ships(tmp_path):
     stem = [nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), nn.Flatten()]
-    module, pixels = zoo.seeded(lambda: nn.Sequential(zoo.Apply(lambda x: x / 255), *stem, flat(50))), noise(5, 12, 12)
+    module, pixels = (
+        zoo.seeded(lambda: nn.Sequential(zoo.Apply(lambda x: x / 255), *stem, flat(50))),
+        noise(5, 12, 12),
+    )
     paths = save_images(tmp_path / "photos", pixels)
-    check_logits(export(module, out=tmp_path / "m", data=tmp_path / "photos").path, paths, module, pixels[:, None])
+    check_logits(
+        export(module, out=tmp_path / "m", data=tmp_path / "photos").path,
+        paths,
+        module,
+        pixels[:, None],
+    )
 
 
 def test_a_bundle_that_knows_its_background_verifies_on_transparent_images(digits, tmp_path):

@@ -13,7 +13,9 @@ ROWS = zoo.rows_for((zoo.FEATURES,))
 
 
 def _second_input(model):
-    model.graph.input.append(onnx.helper.make_tensor_value_info("mask", onnx.TensorProto.FLOAT, [1]))
+    model.graph.input.append(
+        onnx.helper.make_tensor_value_info("mask", onnx.TensorProto.FLOAT, [1])
+    )
 
 
 def _input_type(element_type):
@@ -52,10 +54,16 @@ def test_a_file_with_its_batch_size_baked_in_is_refused(tmp_path):
 def test_weights_in_a_side_file_move_inside_the_bundle(project):
     folder, module = project
     onnx.save(
-        onnx.load(folder / "m.onnx"), folder / "m.onnx", save_as_external_data=True, location="side", size_threshold=0
+        onnx.load(folder / "m.onnx"),
+        folder / "m.onnx",
+        save_as_external_data=True,
+        location="side",
+        size_threshold=0,
     )
     path = export(folder / "m.onnx", out=folder / "m", data=ROWS).path
     (folder / "side").unlink()
-    np.testing.assert_allclose(load(path).predict(ROWS).logits, zoo.truth(module, ROWS)[0], atol=1e-5)
+    np.testing.assert_allclose(
+        load(path).predict(ROWS).logits, zoo.truth(module, ROWS)[0], atol=1e-5
+    )
     with pytest.raises(InputError, match="side"):
         export(folder / "m.onnx", out=folder / "m", data=ROWS)

@@ -17,17 +17,25 @@ from tests import zoo
 from tests.processes import highway, serving
 
 ROWS = zoo.rows_for((zoo.FEATURES,))
-UNSEEN = zoo.rows_for((zoo.FEATURES,), seed=1) * np.geomspace(0.1, 100, 40, dtype=np.float32)[:, None]
+UNSEEN = (
+    zoo.rows_for((zoo.FEATURES,), seed=1) * np.geomspace(0.1, 100, 40, dtype=np.float32)[:, None]
+)
 GROUPS = torch.tensor([[1.0, 0], [0, 1], [1, 0], [0, 1]])
 slow = pytest.mark.slow
 
 
 def ending_in(ending):
-    return zoo.seeded(lambda: zoo.dense(zoo.Layer(), classes=4, end=[zoo.Apply(lambda z: ending(3 * z))]))
+    return zoo.seeded(
+        lambda: zoo.dense(zoo.Layer(), classes=4, end=[zoo.Apply(lambda z: ending(3 * z))])
+    )
 
 
 def as_source(module, kind, folder):
-    return module if kind == "module" else zoo.save_with_old_exporter(module, ROWS.shape[1:], folder / "m.onnx")
+    return (
+        module
+        if kind == "module"
+        else zoo.save_with_old_exporter(module, ROWS.shape[1:], folder / "m.onnx")
+    )
 
 
 def own_scores(module):
@@ -35,7 +43,11 @@ def own_scores(module):
 
 
 def by_class(probabilities):
-    return probabilities if probabilities.shape[1] > 1 else np.hstack([1 - probabilities, probabilities])
+    return (
+        probabilities
+        if probabilities.shape[1] > 1
+        else np.hstack([1 - probabilities, probabilities])
+    )
 
 
 def written_in_place(z):
@@ -50,9 +62,13 @@ PROBABILITIES = {
     "one class of a softmax": lambda z: z.softmax(1)[:, 1:2],
     "a slice that keeps every score": lambda z: z[:, :1].sigmoid()[:, :1],
     "one minus a sigmoid": lambda z: 1 - z[:, 0].sigmoid(),
-    "joined with its complement": lambda z: torch.cat([1 - z[:, :1].sigmoid(), z[:, :1].sigmoid()], 1),
+    "joined with its complement": lambda z: torch.cat(
+        [1 - z[:, :1].sigmoid(), z[:, :1].sigmoid()], 1
+    ),
     "a sigmoid by hand": lambda z: 1 / (1 + (-z[:, 0].clamp(-50, 50)).exp()),
-    "a softmax by hand": lambda z: (z - z.amax(1, True)).exp() / (z - z.amax(1, True)).exp().sum(1, True),
+    "a softmax by hand": lambda z: (
+        (z - z.amax(1, True)).exp() / (z - z.amax(1, True)).exp().sum(1, True)
+    ),
     "a shifted tanh": lambda z: (z[:, 0].tanh() + 1) / 2,
     "a hard sigmoid": F.hardsigmoid,
     "an ensemble": lambda z: 0.3 * z[:, :2].softmax(1) + 0.7 * z[:, 2:].softmax(1),
@@ -69,7 +85,9 @@ LOG_PROBABILITIES = {
     "a log-sigmoid": lambda z: F.logsigmoid(z[:, 0].clamp(-50, 50)),
     "several log-sigmoids": lambda z: F.logsigmoid(z.clamp(-50, 50))[:, :3],
     "one class of a log-softmax": lambda z: z.log_softmax(1)[:, 1],
-    "the log of a clamped mean": lambda z: z.view(-1, 2, 2).softmax(2).mean(1).clamp(min=1e-4).log(),
+    "the log of a clamped mean": lambda z: (
+        z.view(-1, 2, 2).softmax(2).mean(1).clamp(min=1e-4).log()
+    ),
 }
 LOGITS = {
     "capped": lambda z: 5 * (z / 5).tanh(),
@@ -87,7 +105,11 @@ QUICK = ("an indexed sigmoid", "classes that are merged", "one class of a log-so
 def cases(endings):
     """The property test covers the kind quickly, so most of these are left to the slow tests."""
     kinds = ("module", "file")
-    return [pytest.param(name, kind, marks=() if name in QUICK else slow) for name in endings for kind in kinds]
+    return [
+        pytest.param(name, kind, marks=() if name in QUICK else slow)
+        for name in endings
+        for kind in kinds
+    ]
 
 
 @pytest.mark.parametrize(("name", "kind"), cases(PROBABILITIES | LOG_PROBABILITIES))
@@ -105,10 +127,14 @@ def test_a_models_own_probabilities_are_served(name, kind, tmp_path):
 @pytest.mark.parametrize(("name", "kind"), cases(LOGITS))
 def test_a_models_own_logits_are_served(name, kind, tmp_path):
     module = ending_in(LOGITS[name])
-    answer = load(export(as_source(module, kind, tmp_path), out=tmp_path / "m", data=ROWS).path).predict(UNSEEN)
+    answer = load(
+        export(as_source(module, kind, tmp_path), out=tmp_path / "m", data=ROWS).path
+    ).predict(UNSEEN)
     own = own_scores(module)
     np.testing.assert_allclose(answer.logits[:, -own.shape[1] :], own, rtol=1e-4, atol=1e-4)
-    np.testing.assert_allclose(answer.probabilities, torch.tensor(answer.logits).softmax(1), atol=1e-6)
+    np.testing.assert_allclose(
+        answer.probabilities, torch.tensor(answer.logits).softmax(1), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("kind", ["module", "file"])
@@ -119,7 +145,10 @@ def test_a_models_own_logits_are_served(name, kind, tmp_path):
         (lambda z: z[:, :2].softmax(1) + z[:, 2:].softmax(1), "made of probabilities"),
         (lambda z: z[:, 0].sigmoid() - 0.5, "made of probabilities"),
         (lambda z: z.sigmoid().exp(), "made of probabilities"),
-        (lambda z: torch.cat([z[:, :1], z[:, 1:2].sigmoid()], 1), "score 1 of the model is a probability"),
+        (
+            lambda z: torch.cat([z[:, :1], z[:, 1:2].sigmoid()], 1),
+            "score 1 of the model is a probability",
+        ),
         (lambda z: F.softplus(z[:, 0]), "every row the same class"),
         (lambda z: z[:, :1].softmax(1), "every row the same scores"),
     ],
@@ -133,24 +162,33 @@ def test_logits_that_are_returned_beside_their_sigmoids_get_no_softmax(tmp_path)
     module = ending_in(lambda z: {"logits": z, "scores": z.sigmoid()})
     path = export(module, out=tmp_path / "m", data=ROWS).path
     own = module(torch.tensor(ROWS))
-    np.testing.assert_allclose(load(path).predict(ROWS).probabilities, own["scores"].detach(), atol=1e-5)
+    np.testing.assert_allclose(
+        load(path).predict(ROWS).probabilities, own["scores"].detach(), atol=1e-5
+    )
     np.testing.assert_allclose(load(path).predict(ROWS).logits, own["logits"].detach(), atol=1e-5)
     assert verify(path, data=ROWS).faults() == []
 
 
-@pytest.mark.parametrize("own", [lambda z: (z / 3).softmax(1), lambda z: z.sigmoid().clamp(0.01, 0.99)])
+@pytest.mark.parametrize(
+    "own", [lambda z: (z / 3).softmax(1), lambda z: z.sigmoid().clamp(0.01, 0.99)]
+)
 def test_logits_beside_other_probabilities_need_a_choice(own, tmp_path):
     module = ending_in(lambda z: {"logits": z, "probs": own(z)})
     with pytest.raises(InputError, match="pass --output"):
         export(module, out=tmp_path / "m", data=ROWS)
     answer = load(export(module, out=tmp_path / "m", data=ROWS, output="probs").path).predict(ROWS)
-    np.testing.assert_allclose(answer.probabilities, module(torch.tensor(ROWS))["probs"].detach(), atol=1e-5)
+    np.testing.assert_allclose(
+        answer.probabilities, module(torch.tensor(ROWS))["probs"].detach(), atol=1e-5
+    )
 
 
 def test_a_file_of_the_newest_opset_is_checked_and_verifies_against_its_module(tmp_path):
     module = ending_in(F.logsigmoid)
     file = as_source(module, "file", tmp_path)
-    onnx.save(onnx.version_converter.convert_version(onnx.load(file), onnx.defs.onnx_opset_version()), file)
+    onnx.save(
+        onnx.version_converter.convert_version(onnx.load(file), onnx.defs.onnx_opset_version()),
+        file,
+    )
     assert export(file, out=tmp_path / "m", data=ROWS).report.answers.passed
     assert verify(tmp_path / "m", source=module, data=ROWS).faults() == []
 
@@ -169,7 +207,10 @@ STEPS = {
     "flip": (lambda y: y.flip(1), KEEPS),
     "twice": (lambda y: torch.cat([y, y], 1), KEEPS),
     "mean": (lambda y: y.mean(1, True), {"logits": "logits", "probabilities": "probabilities"}),
-    "mix": (lambda y: (y + y.roll(1, 1)) / 2, {"logits": "logits", "probabilities": "probabilities"}),
+    "mix": (
+        lambda y: (y + y.roll(1, 1)) / 2,
+        {"logits": "logits", "probabilities": "probabilities"},
+    ),
     "complement": (lambda y: 1 - y, {"logits": "logits", "probabilities": "probabilities"}),
     "scale": (lambda y: 3 * y, {"logits": "logits"}),
     "tanh": (torch.tanh, {"logits": "logits", "probabilities": "probabilities"}),
@@ -190,7 +231,9 @@ def check_random_ending(steps, kind, folder):
     try:
         path = export(as_source(module, kind, folder), out=folder / "m", data=ROWS).path
     except InputError:
-        assert meaning is None or np.ptp(own, 0).max() < 1e-6, "only an unclear or constant ending is refused"
+        assert meaning is None or np.ptp(own, 0).max() < 1e-6, (
+            "only an unclear or constant ending is refused"
+        )
         return
     answer = load(path).predict(UNSEEN)
     readings = {
@@ -246,12 +289,21 @@ def test_the_last_check_is_a_line_of_the_report_and_a_server_gives_the_same(tmp_
     module = ending_in(PROBABILITIES["an indexed sigmoid"])
     np.savez(tmp_path / "rows.npz", x=ROWS)
     file = as_source(module, "file", tmp_path)
-    printed = highway("export", file, "--data", tmp_path / "rows.npz", "--out", tmp_path / "m").stdout
-    assert any("the source's own probabilities" in line and "as served" in line for line in printed.splitlines())
+    printed = highway(
+        "export", file, "--data", tmp_path / "rows.npz", "--out", tmp_path / "m"
+    ).stdout
+    assert any(
+        "the source's own probabilities" in line and "as served" in line
+        for line in printed.splitlines()
+    )
     assert verify(tmp_path / "m", source=module, data=ROWS).answers.passed
     with serving(tmp_path / "m") as server:
-        predictions = server.post("/predict", json={"instances": UNSEEN.tolist()}).json()["predictions"]
+        predictions = server.post("/predict", json={"instances": UNSEEN.tolist()}).json()[
+            "predictions"
+        ]
     own = own_scores(module)
-    np.testing.assert_allclose([each["probabilities"] for each in predictions], by_class(own), atol=1e-4)
+    np.testing.assert_allclose(
+        [each["probabilities"] for each in predictions], by_class(own), atol=1e-4
+    )
     assert [each["index"] for each in predictions] == (own[:, 0] > 0.5).tolist()
     assert {each["index"] for each in predictions} == {0, 1}

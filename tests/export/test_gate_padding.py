@@ -9,7 +9,15 @@ from torch.nn import functional as F
 from highwaynet.bundle import load
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
-from tests.sequence_zoo import CLASSES, WIDTH, WORDS, ZOO, Highway, masked_mean, save_with_old_exporter
+from tests.sequence_zoo import (
+    CLASSES,
+    WIDTH,
+    WORDS,
+    ZOO,
+    Highway,
+    masked_mean,
+    save_with_old_exporter,
+)
 
 LENGTH = 12
 RANDOM = np.random.default_rng(0)
@@ -47,7 +55,13 @@ class Text(nn.Module):
 
     def gates(self, ids):
         """T's mean at each of the layer's positions, for one row."""
-        return self.highway.t(self.before(self, self.embed(torch.tensor([ids]))))[0].sigmoid().mean(1).detach().numpy()
+        return (
+            self.highway.t(self.before(self, self.embed(torch.tensor([ids]))))[0]
+            .sigmoid()
+            .mean(1)
+            .detach()
+            .numpy()
+        )
 
 
 def exported(module, folder, data=PADDED, kind="file", **options):
@@ -55,7 +69,9 @@ def exported(module, folder, data=PADDED, kind="file", **options):
     arrays = data if isinstance(data, dict) else {"ids": data}
     source = module
     if kind == "file":
-        variable = {name: [1] for name, array in arrays.items() if array.ndim > 1 and "variable" in options}
+        variable = {
+            name: [1] for name, array in arrays.items() if array.ndim > 1 and "variable" in options
+        }
         source = save_with_old_exporter(module, arrays, folder / "m.onnx", variable)
     return export(source, out=folder / "m", data=arrays, **options).path
 
@@ -79,7 +95,9 @@ MOVES = {
 }
 
 
-@pytest.mark.parametrize(("name", "kind"), [*((name, "module") for name in MOVES), ("a roll back", "file")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [*((name, "module") for name in MOVES), ("a roll back", "file")]
+)
 def test_a_model_that_moves_its_padding_is_refused(name, kind, tmp_path):
     with pytest.raises(InputError, match=r"layer 0.*so its gates would count padding"):
         exported(Text(MOVES[name]), tmp_path, kind=kind, pad_id=0, **VARIABLE)
@@ -90,7 +108,9 @@ def test_with_no_pad_id_such_a_model_ships_and_its_bundle_remembers(tmp_path):
     module = Text(MOVES["a roll back"])
     path = exported(module, tmp_path, kind="module", pad_id="none", **VARIABLE)
     row = [3, 0, 7, 5, 0]
-    assert load(path).predict([row]).gate_means[0, 0] == pytest.approx(module.gates(row).mean(), abs=1e-6)
+    assert load(path).predict([row]).gate_means[0, 0] == pytest.approx(
+        module.gates(row).mean(), abs=1e-6
+    )
     assert verify(path, source=module, data=PADDED).faults() == []
 
 
@@ -123,7 +143,9 @@ def test_a_padded_row_gets_the_mean_of_the_row_alone(name, kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("name", ["a convolution", "a strided convolution", "a padded, strided convolution"])
+@pytest.mark.parametrize(
+    "name", ["a convolution", "a strided convolution", "a padded, strided convolution"]
+)
 def test_so_it_does_in_a_model_that_runs_at_only_one_length(name, kind, tmp_path):
     positions = len(Text(KEEPS[name]).gates(FULL[0].tolist()))
     module = Text(KEEPS[name], flat_positions=positions)
@@ -139,7 +161,9 @@ def real_part_reversed(module, x):
 
 
 def test_a_model_of_one_length_whose_positions_cannot_be_followed_is_refused(tmp_path):
-    module = Text(lambda m, x: m.attention(torch.cat([m.tokens(x), x], 1)), flat_positions=LENGTH + 1)
+    module = Text(
+        lambda m, x: m.attention(torch.cat([m.tokens(x), x], 1)), flat_positions=LENGTH + 1
+    )
     with pytest.raises(InputError, match="its gates would count padding"):
         exported(module, tmp_path, kind="module")
 
@@ -173,7 +197,9 @@ def test_a_model_that_mixes_positions_and_leaves_them_in_place_ships(before, tmp
 )
 def test_a_row_whose_words_the_model_skips_is_refused(before, row, tmp_path):
     model = load(exported(Text(before), tmp_path, pad_id=0, **VARIABLE))
-    with pytest.raises(InputError, match=r"instances\[1\] has its real positions only where the model skips"):
+    with pytest.raises(
+        InputError, match=r"instances\[1\] has its real positions only where the model skips"
+    ):
         model.predict([[5, 6, 7], row])
 
 
@@ -205,10 +231,18 @@ class Stacked(Text):
 @pytest.mark.parametrize("options", [{}, {"variable": "a:1"}], ids=["fixed", "variable"])
 def test_two_texts_that_are_joined_are_refused(options, tmp_path):
     with pytest.raises(InputError, match="positions of layer 0 match those of no input"):
-        export(Joined(), out=tmp_path / "m", data={"a": PADDED, "b": PADDED[::-1, :8]}, pad_id=0, **options)
+        export(
+            Joined(),
+            out=tmp_path / "m",
+            data={"a": PADDED, "b": PADDED[::-1, :8]},
+            pad_id=0,
+            **options,
+        )
 
 
-@pytest.mark.parametrize("halve", [lambda y, _: y.chunk(2), lambda y, rows: y.split(rows)], ids=["chunk", "split"])
+@pytest.mark.parametrize(
+    "halve", [lambda y, _: y.chunk(2), lambda y, rows: y.split(rows)], ids=["chunk", "split"]
+)
 @slow
 def test_two_texts_that_are_stacked_are_refused_unless_they_have_no_padding(halve, tmp_path):
     module, options = Stacked(halve), {"out": tmp_path / "m", "variable": "a:1", "max_length": 20}
@@ -216,7 +250,9 @@ def test_two_texts_that_are_stacked_are_refused_unless_they_have_no_padding(halv
         export(module, data={"a": PADDED, "b": PADDED[::-1]}, pad_id=0, **options)
     model = load(export(module, data={"a": FULL, "b": FULL[::-1]}, pad_id="none", **options).path)
     a, b = torch.arange(1, 25).view(2, 3, 4)
-    np.testing.assert_allclose(model.predict({"a": a, "b": b}).logits, module(a, b).detach(), atol=1e-5)
+    np.testing.assert_allclose(
+        model.predict({"a": a, "b": b}).logits, module(a, b).detach(), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -231,7 +267,9 @@ def test_two_texts_that_are_stacked_are_refused_unless_they_have_no_padding(halv
 )
 @pytest.mark.parametrize("options", [{}, VARIABLE], ids=["fixed", "variable"])
 def test_padded_ids_need_their_pad_id(data, padding_idx, pad_id, options, tmp_path):
-    with pytest.raises(InputError, match=f"seem to be padded with {pad_id}.*pass --pad-id {pad_id}"):
+    with pytest.raises(
+        InputError, match=f"seem to be padded with {pad_id}.*pass --pad-id {pad_id}"
+    ):
         exported(Text(padding_idx=padding_idx), tmp_path, data, "module", **options)
 
 
@@ -276,9 +314,20 @@ class Masked(Text):
         (lambda keep: keep, {"ids": FULL, "keep": np.ones_like(FULL)}, "mask"),
         (lambda keep: ~keep, {"ids": FULL, "keep": ~REAL}, "mask"),
         (lambda keep: ~keep, {"ids": FULL, "keep": ~REAL | (np.arange(LENGTH) > 8)}, "mask"),
-        (lambda keep: torch.arange(LENGTH) < keep[:, None], {"ids": FULL, "keep": REAL.sum(1)}, "lengths"),
+        (
+            lambda keep: torch.arange(LENGTH) < keep[:, None],
+            {"ids": FULL, "keep": REAL.sum(1)},
+            "lengths",
+        ),
     ],
-    ids=["over zeros", "over words", "all ones", "true at the padding", "true at the padding of every row", "lengths"],
+    ids=[
+        "over zeros",
+        "over words",
+        "all ones",
+        "true at the padding",
+        "true at the padding of every row",
+        "lengths",
+    ],
 )
 def test_a_mask_or_lengths_needs_its_flag(to_mask, data, flag, tmp_path):
     module = Masked(to_mask, padding_idx=None)
@@ -288,10 +337,14 @@ def test_a_mask_or_lengths_needs_its_flag(to_mask, data, flag, tmp_path):
     row = data["ids"][0][to_mask(keep)[0].bool()].tolist()
     model = load(exported(module, tmp_path, data, **{flag: "keep"}))
     expected = module.highway.t(module.embed(torch.tensor(row))).sigmoid().mean().item()
-    assert model.predict({name: rows[:1] for name, rows in data.items()}).gate_means[0, 0] == pytest.approx(expected)
+    assert model.predict({name: rows[:1] for name, rows in data.items()}).gate_means[
+        0, 0
+    ] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("name", "flag"), [("transformer", "--mask attention_mask"), ("packed", "--lengths lengths")])
+@pytest.mark.parametrize(
+    ("name", "flag"), [("transformer", "--mask attention_mask"), ("packed", "--lengths lengths")]
+)
 def test_so_do_those_of_public_models(name, flag, tmp_path):
     with pytest.raises(InputError, match=f"pass {flag}"):
         export(ZOO[name].module(), out=tmp_path / "m", data=ZOO[name].data())
@@ -323,7 +376,10 @@ class Entity(Text):
 
 
 def test_a_mask_of_one_word_is_not_taken_for_padding(tmp_path):
-    module, data = Entity(), {"ids": PADDED, "keep": np.arange(LENGTH) == np.arange(24)[:, None] % 5}
+    module, data = (
+        Entity(),
+        {"ids": PADDED, "keep": np.arange(LENGTH) == np.arange(24)[:, None] % 5},
+    )
     model = load(exported(module, tmp_path, data, pad_id=0))
     answer = model.predict({name: rows[:1] for name, rows in data.items()}, gates="positions")
     assert len(answer.gate_positions[0][0]) == REAL[0].sum()

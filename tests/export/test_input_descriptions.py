@@ -25,7 +25,9 @@ class MaxPooled(nn.Module):
         self.highway, self.out = Highway(), nn.Linear(WIDTH, CLASSES)
 
     def forward(self, ids):
-        return self.out(self.highway(self.embed(ids)).masked_fill(ids[..., None] == 0, self.fill).amax(1))
+        return self.out(
+            self.highway(self.embed(ids)).masked_fill(ids[..., None] == 0, self.fill).amax(1)
+        )
 
 
 @pytest.mark.parametrize(
@@ -36,14 +38,25 @@ class MaxPooled(nn.Module):
         pytest.param(-1e4, "padded", False, marks=pytest.mark.slow),
     ],
 )
-def test_padding_that_changes_the_answer_for_only_one_word_is_never_added(fill, batching, as_file, tmp_path):
-    module, data = MaxPooled(fill).eval(), {"ids": np.random.default_rng(0).integers(1, VOCABULARY, (24, 9))}
+def test_padding_that_changes_the_answer_for_only_one_word_is_never_added(
+    fill, batching, as_file, tmp_path
+):
+    module, data = (
+        MaxPooled(fill).eval(),
+        {"ids": np.random.default_rng(0).integers(1, VOCABULARY, (24, 9))},
+    )
     module.embed.weight.data.clamp_(min=-2)[1234] = -40
-    source = save_with_old_exporter(module, data, tmp_path / "m.onnx", {"ids": [1]}) if as_file else module
+    source = (
+        save_with_old_exporter(module, data, tmp_path / "m.onnx", {"ids": [1]})
+        if as_file
+        else module
+    )
     path = export(source, out=tmp_path / "m", data=data, variable="ids:1", pad_id=0).path
     assert [axis.batching for axis in read_bundle(path).manifest.axes] == [batching]
     expected = module(torch.tensor([[1234]]))[0].detach()
-    np.testing.assert_allclose(load(path).predict([[1234], [5, 6, 7]]).logits[0], expected, atol=1e-4)
+    np.testing.assert_allclose(
+        load(path).predict([[1234], [5, 6, 7]]).logits[0], expected, atol=1e-4
+    )
 
 
 class WithCategory(nn.Module):
@@ -57,21 +70,31 @@ class WithCategory(nn.Module):
 
 def rows_with_category():
     """The category's median is 2.5, which is no id. Its commonest is 1."""
-    return np.c_[np.random.default_rng(0).normal(size=(24, 2)), [1, 1, 1, 2, 3, 4, 5, 899] * 3].astype(np.float32)
+    return np.c_[
+        np.random.default_rng(0).normal(size=(24, 2)), [1, 1, 1, 2, 3, 4, 5, 899] * 3
+    ].astype(np.float32)
 
 
 def test_the_floats_beside_a_category_keep_their_scale(tmp_path):
-    signature = read_bundle(export(WithCategory(), out=tmp_path / "m", data=rows_with_category()).path).signature
+    signature = read_bundle(
+        export(WithCategory(), out=tmp_path / "m", data=rows_with_category()).path
+    ).signature
     assert signature.encode([[1, -1, 899], [1, 1, 0]]).warnings == []
     [warning] = signature.encode([[300, -1, 2]]).warnings
     assert "runs from -1 to 300" in warning
 
 
 def test_an_embedded_column_is_imputed_with_an_id_and_named_in_errors(tmp_path):
-    np.savetxt(tmp_path / "rows.csv", rows_with_category(), "%g", ",", header="age,pay,city", comments="")
-    model = load(export(WithCategory(), out=tmp_path / "m", data=tmp_path / "rows.csv", impute=True).path)
+    np.savetxt(
+        tmp_path / "rows.csv", rows_with_category(), "%g", ",", header="age,pay,city", comments=""
+    )
+    model = load(
+        export(WithCategory(), out=tmp_path / "m", data=tmp_path / "rows.csv", impute=True).path
+    )
     signature = read_bundle(tmp_path / "m").signature
-    assert signature.encode(Instances([{"age": 0.5, "pay": 1, "city": None}])).array.tolist() == [[0.5, 1, 1]]
+    assert signature.encode(Instances([{"age": 0.5, "pay": 1, "city": None}])).array.tolist() == [
+        [0.5, 1, 1]
+    ]
     with pytest.raises(InputError, match=r'\[1\]: "city" is 900; it takes whole ids from 0 to 899'):
         model.predict([[0, 0, 1], [0, 0, 900]])
 
@@ -80,7 +103,11 @@ class Text(nn.Module):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
-        self.embed, self.highway, self.out = nn.Embedding(30, WIDTH), Highway(), nn.Linear(WIDTH, CLASSES)
+        self.embed, self.highway, self.out = (
+            nn.Embedding(30, WIDTH),
+            Highway(),
+            nn.Linear(WIDTH, CLASSES),
+        )
 
 
 class PaddedAtTheStart(Text):
@@ -97,4 +124,6 @@ def test_lengths_are_not_taken_to_tell_padding_that_comes_first(tmp_path):
         export(module, out=tmp_path / "m", data=data, **case.options)
     model = load(export(module, out=tmp_path / "m", data=data, pad_id=0, **case.options).path)
     expected = module.highway.t(module.embed(torch.tensor([5, 6]))).sigmoid().mean().item()
-    assert model.predict([{"ids": [0, 0, 0, 5, 6], "lengths": 2}]).gate_means[0, 0] == pytest.approx(expected, abs=1e-6)
+    assert model.predict([{"ids": [0, 0, 0, 5, 6], "lengths": 2}]).gate_means[
+        0, 0
+    ] == pytest.approx(expected, abs=1e-6)

@@ -52,12 +52,19 @@ def each_row(x):
 )
 def test_an_input_of_positions_is_kept_valid_and_checked(pick, at, valid, invalid, kind, tmp_path):
     module, data = Picks(pick), {"ids": IDS, "at": at}
-    source = module if kind == "module" else save_with_old_exporter(module, data, tmp_path / "m.onnx", {"ids": [1]})
+    source = (
+        module
+        if kind == "module"
+        else save_with_old_exporter(module, data, tmp_path / "m.onnx", {"ids": [1]})
+    )
     model = load(export(source, out=tmp_path / "m", data=data, **VARIABLE).path)
     expected = module(torch.tensor([[3, 4, 5]]), torch.tensor([valid])).detach()
-    np.testing.assert_allclose(model.predict([{"ids": [3, 4, 5], "at": valid}]).logits, expected, atol=1e-5)
+    np.testing.assert_allclose(
+        model.predict([{"ids": [3, 4, 5], "at": valid}]).logits, expected, atol=1e-5
+    )
     with pytest.raises(
-        InputError, match=rf'\[1\].at has {invalid}, and "ids" has length 3; it must be from 0 to {valid}'
+        InputError,
+        match=rf'\[1\].at has {invalid}, and "ids" has length 3; it must be from 0 to {valid}',
     ):
         model.predict([{"ids": [3] * 9, "at": invalid}, {"ids": [3, 4, 5], "at": invalid}])
 
@@ -67,7 +74,9 @@ def test_a_load_test_makes_up_valid_positions(tmp_path):
     module, data = Picks(lambda x, at: x[each_row(x), at]), {"ids": IDS, "at": np.arange(24) % 7}
     file = save_with_old_exporter(module, data, tmp_path / "m.onnx", {"ids": [1]})
     with serving(export(file, out=tmp_path / "m", data=data, **VARIABLE).path) as server:
-        done = highway("load", server.url, "--duration", 0.5, "--warmup", 0, "--check", tmp_path / "m")
+        done = highway(
+            "load", server.url, "--duration", 0.5, "--warmup", 0, "--check", tmp_path / "m"
+        )
     assert done.returncode == 0, done.stderr
 
 
@@ -95,7 +104,9 @@ def test_a_minimum_length_can_be_set(min_length, tmp_path):
 )
 def test_a_minimum_length_that_does_not_fit_is_explained(options, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        export(Text(lambda self, x: pooled(self, x[:, 2:])), out=tmp_path / "m", data=IDS, **options)
+        export(
+            Text(lambda self, x: pooled(self, x[:, 2:])), out=tmp_path / "m", data=IDS, **options
+        )
 
 
 def writes_to_a_view(self, x):
@@ -114,13 +125,22 @@ def writes_to_a_view(self, x):
         lambda self, x: pooled(self, x.mean(1, True).expand(-1, 3, -1)),
         writes_to_a_view,
     ],
-    ids=["squeezed rows", "squeezed positions", "a stride", "a slice of units", "a broadcast", "a write to a view"],
+    ids=[
+        "squeezed rows",
+        "squeezed positions",
+        "a stride",
+        "a slice of units",
+        "a broadcast",
+        "a write to a view",
+    ],
 )
 @pytest.mark.slow
 def test_views_and_squeezes_ship(function, tmp_path):
     module = Text(function)
     model = load(export(module, out=tmp_path / "m", data=IDS).path)
-    np.testing.assert_allclose(model.predict(IDS[:1]).logits, module(torch.tensor(IDS))[:1].detach(), atol=1e-5)
+    np.testing.assert_allclose(
+        model.predict(IDS[:1]).logits, module(torch.tensor(IDS))[:1].detach(), atol=1e-5
+    )
 
 
 def loops_over_rows(self, x):
@@ -136,7 +156,10 @@ def loops_over_positions(self, x):
 
 
 def branches_on_a_number(self, x):
-    if x.detach().numpy().sum(2)[0, 0] == self.embed.weight[IDS[:, 0]].detach().numpy().sum(1).max():  # Here.
+    if (
+        x.detach().numpy().sum(2)[0, 0]
+        == self.embed.weight[IDS[:, 0]].detach().numpy().sum(1).max()
+    ):  # Here.
         x = x + 1
     return pooled(self, x)
 

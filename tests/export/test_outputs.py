@@ -29,7 +29,9 @@ class Returns(nn.Module):
 @pytest.fixture(scope="module")
 def scores_only(tmp_path_factory):
     module = Returns(lambda _, features, scores: scores)
-    return zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path_factory.mktemp("scores") / "m.onnx")
+    return zoo.save_with_old_exporter(
+        module, ROWS.shape[1:], tmp_path_factory.mktemp("scores") / "m.onnx"
+    )
 
 
 def two_heads(self, features, scores):
@@ -60,21 +62,32 @@ def test_the_scores_are_chosen(pack, output, scores_only):
         two_heads,
         lambda self, features, scores: (scores, self.coarse(scores)),
         lambda _, features, scores: (nn.functional.normalize(features), scores),
-        lambda self, features, scores: (scores, (features[:, None] - self.other.weight).abs().sum(2)),
+        lambda self, features, scores: (
+            scores,
+            (features[:, None] - self.other.weight).abs().sum(2),
+        ),
     ],
 )
 @pytest.mark.parametrize("as_file", [False, True])
 def test_an_ambiguous_choice_is_left_to_the_user(pack, as_file, tmp_path):
     module = Returns(pack)
-    source = zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx") if as_file else module
+    source = (
+        zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
+        if as_file
+        else module
+    )
     with pytest.raises(InputError, match=r"pass --output with one of: 0.*, 1"):
         export(source, out=tmp_path / "m", data=ROWS)
 
 
 def test_a_files_second_output_is_exported(tmp_path):
-    file = zoo.save_with_old_exporter(module := Returns(two_heads), ROWS.shape[1:], tmp_path / "m.onnx")
+    file = zoo.save_with_old_exporter(
+        module := Returns(two_heads), ROWS.shape[1:], tmp_path / "m.onnx"
+    )
     answer = load(export(file, out=tmp_path / "m", data=ROWS, output=1).path).predict(ROWS)
-    np.testing.assert_allclose(answer.logits, module(torch.tensor(ROWS))["main"].detach(), atol=1e-5)
+    np.testing.assert_allclose(
+        answer.logits, module(torch.tensor(ROWS))["main"].detach(), atol=1e-5
+    )
 
 
 def test_a_pruned_model_of_bits_with_a_squeeze_inside_exports_and_is_left_as_it_was(tmp_path):
@@ -89,10 +102,14 @@ def test_a_pruned_model_of_bits_with_a_squeeze_inside_exports_and_is_left_as_it_
 
 
 def test_an_image_layer_gives_rows_of_gates_and_a_dense_one_a_number(tmp_path):
-    module = zoo.seeded(lambda: nn.Sequential(nn.Conv2d(1, 6, 1), zoo.Conv2d(), *zoo.pooled()[:1], zoo.Layer()))
+    module = zoo.seeded(
+        lambda: nn.Sequential(nn.Conv2d(1, 6, 1), zoo.Conv2d(), *zoo.pooled()[:1], zoo.Layer())
+    )
     rows = zoo.rows_for((1, 3, 4))
     file = zoo.save_with_old_exporter(module, rows.shape[1:], tmp_path / "m.onnx")
     answer = load(export(file, out=tmp_path / "m", data=rows).path).predict(rows, gates="positions")
     expected = module[1].b(module[0](torch.tensor(rows))).sigmoid().mean(1).detach()
     np.testing.assert_allclose([image for image, _ in answer.gate_positions], expected, atol=1e-5)
-    np.testing.assert_array_equal([dense for _, dense in answer.gate_positions], answer.gate_means[:, 1])
+    np.testing.assert_array_equal(
+        [dense for _, dense in answer.gate_positions], answer.gate_means[:, 1]
+    )

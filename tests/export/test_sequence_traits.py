@@ -12,7 +12,17 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from tests.sequence_zoo import CLASSES, WIDTH, WORDS, Case, Highway, masked_mean, save_with_old_exporter, spelt, words
+from tests.sequence_zoo import (
+    CLASSES,
+    WIDTH,
+    WORDS,
+    Case,
+    Highway,
+    masked_mean,
+    save_with_old_exporter,
+    spelt,
+    words,
+)
 
 VARIABLE, WITH_LENGTHS = {"variable": "ids:1"}, {"variable": "ids:1", "lengths": "lengths"}
 CASES = {}
@@ -54,8 +64,13 @@ def gru():
 
 @model(shortest=3, convolutions=kernels)
 def seqgan(self, ids):
-    maps = [convolution(self.embed(ids).unsqueeze(1)).relu().squeeze(3) for convolution in self.convolutions]
-    return self.out(self.highway(torch.cat([F.max_pool1d(y, y.size(2)).squeeze(2) for y in maps], 1)))
+    maps = [
+        convolution(self.embed(ids).unsqueeze(1)).relu().squeeze(3)
+        for convolution in self.convolutions
+    ]
+    return self.out(
+        self.highway(torch.cat([F.max_pool1d(y, y.size(2)).squeeze(2) for y in maps], 1))
+    )
 
 
 @model(ids_and_lengths, WITH_LENGTHS, shortest=3, convolutions=kernels)
@@ -64,18 +79,26 @@ def no_batch_of_one(self, ids, lengths):
     for convolution in self.convolutions:
         y = convolution(self.embed(ids).unsqueeze(1))
         is_padding = torch.arange(y.size(2)) > (lengths - convolution.kernel_size[0])[:, None]
-        pooled.append(F.max_pool2d(y.masked_fill(is_padding[:, None, :, None], -torch.inf), (y.size(2), 1)).squeeze())
+        pooled.append(
+            F.max_pool2d(
+                y.masked_fill(is_padding[:, None, :, None], -torch.inf), (y.size(2), 1)
+            ).squeeze()
+        )
     return self.out(self.highway(torch.cat(pooled, 1)))
 
 
 @model(ids_and_lengths, WITH_LENGTHS)
 def mask_up_to_the_longest(self, ids, lengths):
-    return self.out(masked_mean(self.highway(self.embed(ids)), torch.arange(lengths.max()) < lengths[:, None]))
+    return self.out(
+        masked_mean(self.highway(self.embed(ids)), torch.arange(lengths.max()) < lengths[:, None])
+    )
 
 
 @model(rnn=lambda: nn.LSTM(WIDTH, WIDTH // 2, bidirectional=True))
 def lengths_from_ids(self, ids):
-    packed = pack_padded_sequence(self.highway(self.embed(ids)), ids.gt(0).sum(1).cpu().numpy(), True, False)
+    packed = pack_padded_sequence(
+        self.highway(self.embed(ids)), ids.gt(0).sum(1).cpu().numpy(), True, False
+    )
     return self.out(torch.cat(torch.unbind(self.rnn(packed)[1][0]), -1))
 
 
@@ -119,10 +142,15 @@ def reverses_and_hashes(self, ids):
     return self.out(self.highway(self.embed((ids % ids.size(1)) % WORDS).flip(1)).mean(1))
 
 
-@model(lambda random, length: {"ids": spelt(random, length)}, {"variable": ["ids:1", "ids:2"], "max_length": 40})
+@model(
+    lambda random, length: {"ids": spelt(random, length)},
+    {"variable": ["ids:1", "ids:2"], "max_length": 40},
+)
 def on_each_character(self, ids):
     x = self.highway(self.embed(ids).view(-1, WIDTH)).view(*ids.shape, WIDTH)
-    return self.out(masked_mean(x.masked_fill((ids == 0)[..., None], -9).amax(2), (ids != 0).any(2)))
+    return self.out(
+        masked_mean(x.masked_fill((ids == 0)[..., None], -9).amax(2), (ids != 0).any(2))
+    )
 
 
 @model(
@@ -146,10 +174,14 @@ def alone(module, row):
     """The row's scores, and T at each position. It is run twice over, since one model takes no batch of one."""
     module.highway.record = gates = []
     with torch.no_grad():
-        scores = module(**{name: torch.tensor(np.stack([array, array])) for name, array in row.items()})
+        scores = module(
+            **{name: torch.tensor(np.stack([array, array])) for name, array in row.items()}
+        )
     gate = gates[0].mean(-1)
     by_row = gate.T if type(module).__name__ == first_state_and_len else gate
-    return (scores[0] if isinstance(scores, tuple) else scores)[0].numpy(), by_row.reshape(2, -1)[0].numpy()
+    return (scores[0] if isinstance(scores, tuple) else scores)[0].numpy(), by_row.reshape(2, -1)[
+        0
+    ].numpy()
 
 
 @pytest.mark.parametrize(
@@ -163,18 +195,24 @@ def test_a_trait_ships(name, tmp_path):
     )
     rows = case.rows([1, 2, 9] if name == one_length_only else [1, 2, 9, 33], seed=1)
     arrays = case.padded(rows)
-    padded = [{key: array[index, ...] for key, array in arrays.items()} for index in range(len(rows))]
+    padded = [
+        {key: array[index, ...] for key, array in arrays.items()} for index in range(len(rows))
+    ]
     sent = padded if name == one_length_only else rows + padded
     instances = [row if len(row) > 1 else row["ids"] for row in sent]
     logits, answer = model.predict(instances).logits, model.predict(instances, gates="positions")
     for index, row in enumerate(sent):
         # This one has no answer for a padded row alone.
-        scores, gate = alone(module, rows[index % len(rows)] if name == mask_up_to_the_longest else row)
+        scores, gate = alone(
+            module, rows[index % len(rows)] if name == mask_up_to_the_longest else row
+        )
         is_real = (row["ids"] != 0).ravel()[:: -1 if name == reverses_and_hashes else 1]
         gate = gate if name in (seqgan, no_batch_of_one) else gate[is_real[: len(gate)]]
         np.testing.assert_allclose(logits[index], scores, atol=1e-5)
         [positions] = answer.gate_positions[index]
-        np.testing.assert_allclose(np.hstack(positions) if isinstance(positions, list) else positions, gate, atol=1e-5)
+        np.testing.assert_allclose(
+            np.hstack(positions) if isinstance(positions, list) else positions, gate, atol=1e-5
+        )
         np.testing.assert_allclose(answer.gate_means[index], gate.mean(), atol=1e-5)
 
 
@@ -189,7 +227,9 @@ def loops_over_time(self, ids):
 @model(ids_and_lengths, WITH_LENGTHS)
 def loops_over_lengths(self, ids, lengths):
     x = self.highway(self.embed(ids))
-    return self.out(torch.stack([x[row, :length].mean(0) for row, length in enumerate(lengths.numpy())]))
+    return self.out(
+        torch.stack([x[row, :length].mean(0) for row, length in enumerate(lengths.numpy())])
+    )
 
 
 @model()
@@ -304,9 +344,16 @@ def test_options_that_do_not_fit_are_explained(name, options, message, tmp_path)
 def test_a_test_of_the_length_narrows_the_lengths_that_are_taken(tmp_path):
     @model()
     def pads_short_rows(self, ids):
-        return self.out(self.highway(self.embed(ids if ids.size(1) > 3 else F.pad(ids, (0, 4))).mean(1)))
+        return self.out(
+            self.highway(self.embed(ids if ids.size(1) > 3 else F.pad(ids, (0, 4))).mean(1))
+        )
 
-    result = export(CASES[pads_short_rows].module(), out=tmp_path / "m", data=CASES[pads_short_rows].data(), **VARIABLE)
+    result = export(
+        CASES[pads_short_rows].module(),
+        out=tmp_path / "m",
+        data=CASES[pads_short_rows].data(),
+        **VARIABLE,
+    )
     assert "takes only 4 to 512" in result.report.warnings[0]
     with pytest.raises(InputError, match="too short"):
         load(result.path).predict([[5, 6, 7]])

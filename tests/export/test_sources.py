@@ -56,9 +56,13 @@ UNSUPPORTED = {
     "no highway gate.*SiLU": lambda: zoo.dense(*zoo.look_alikes()),
     "no highway gate.*no sigmoid": zoo.dense,
     "no array named mask": TwoInputs,
-    "cannot run on rows of 5 values.*indices": lambda: nn.Sequential(nn.Embedding(9, zoo.WIDTH), zoo.Layer()),
+    "cannot run on rows of 5 values.*indices": lambda: nn.Sequential(
+        nn.Embedding(9, zoo.WIDTH), zoo.Layer()
+    ),
     "low precision": lambda: zoo.dense(zoo.Layer()).half(),
-    "bfloat16; low precision": lambda: zoo.dense(zoo.Layer(), zoo.Apply(lambda x: x.bfloat16().float())),
+    "bfloat16; low precision": lambda: zoo.dense(
+        zoo.Layer(), zoo.Apply(lambda x: x.bfloat16().float())
+    ),
     "random numbers": lambda: zoo.dense(zoo.Layer(), zoo.Apply(nn.functional.dropout)),
     "cannot tell T from H": lambda: zoo.dense(Ambiguous()),
     "other rows of its batch": lambda: zoo.dense(zoo.Layer(), end=[nn.Softmax(0)]),
@@ -99,7 +103,9 @@ def test_options_that_do_not_fit_the_model_are_refused(options, error, message, 
 def test_a_tables_columns_are_known_by_name_and_can_be_dropped(source_kind, tmp_path):
     module = zoo.seeded(lambda: zoo.dense(zoo.Layer()))
     source = (
-        module if source_kind == "module" else zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
+        module
+        if source_kind == "module"
+        else zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
     )
     header, cells = [*"abcdefgh"[: zoo.FEATURES], "kind"], [[*row, "cat"] for row in ROWS.tolist()]
     (tmp_path / "d.csv").write_text(as_csv(cells, header))
@@ -108,13 +114,17 @@ def test_a_tables_columns_are_known_by_name_and_can_be_dropped(source_kind, tmp_
         export(source, out=tmp_path / "m", data=tmp_path / "d.csv")
     bundle = export(source, out=tmp_path / "m", data=tmp_path / "d.csv", drop=["kind"]).path
     written = highway("predict", bundle, tmp_path / "turned.csv").stdout.splitlines()
-    np.testing.assert_allclose(np.loadtxt(written[1:], delimiter=",")[:, 1:], load(bundle).predict(ROWS).probabilities)
+    np.testing.assert_allclose(
+        np.loadtxt(written[1:], delimiter=",")[:, 1:], load(bundle).predict(ROWS).probabilities
+    )
 
 
 def test_warnings_about_the_data_are_shown_and_stay_out_of_the_bundle(tmp_path):
     table = as_csv(ROWS.tolist(), [*"abcdefgh"[: zoo.FEATURES]])
     (tmp_path / "d.csv").write_text(f"{table}Source: a private note\n")
-    result = export(zoo.seeded(lambda: zoo.dense(zoo.Layer())), out=tmp_path / "m", data=tmp_path / "d.csv")
+    result = export(
+        zoo.seeded(lambda: zoo.dense(zoo.Layer())), out=tmp_path / "m", data=tmp_path / "d.csv"
+    )
     assert any("a private note" in warning for warning in result.report.warnings)
     stored = b"".join(file.read_bytes() for file in result.path.iterdir())
     assert b"a private note" not in stored

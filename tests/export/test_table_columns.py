@@ -110,14 +110,21 @@ def test_a_server_takes_every_form_of_row(bundle, table):
         check([each["probabilities"] for each in predictions], [row] * len(forms))
 
         columns = {name: [cell] for name, cell in record(row).items()}
-        check(server.post("/predict", json={"inputs": columns}).json()["outputs"]["probabilities"], [row])
+        check(
+            server.post("/predict", json={"inputs": columns}).json()["outputs"]["probabilities"],
+            [row],
+        )
 
-        examples = [each["instance"] for each in server.get("/v1/models/m/examples").json()["examples"]]
+        examples = [
+            each["instance"] for each in server.get("/v1/models/m/examples").json()["examples"]
+        ]
         assert all([example[name] for name in HEADER] in ROWS for example in examples)
         assert server.predict(examples).status_code == 200
 
         for flags in ([], ["--data", table], ["--data", table, "--protocol", "v2-binary"]):
-            run = highway("load", server.url, "--duration", 0.2, "--warmup", 0, "--check", bundle, *flags)
+            run = highway(
+                "load", server.url, "--duration", 0.2, "--warmup", 0, "--check", bundle, *flags
+            )
             assert run.returncode == 0, run.stdout + run.stderr
 
 
@@ -129,7 +136,12 @@ def test_the_bundle_verifies_against_its_source(bundle, table):
 @pytest.mark.parametrize("dtype", [torch.int32, torch.uint8, torch.bool])
 @pytest.mark.slow
 def test_a_file_of_any_other_integer_type_knows_its_columns(dtype, tmp_path):
-    layers = [zoo.Apply(lambda x: x.float()), nn.Linear(2, zoo.WIDTH), zoo.Layer(), nn.Linear(zoo.WIDTH, 2)]
+    layers = [
+        zoo.Apply(lambda x: x.float()),
+        nn.Linear(2, zoo.WIDTH),
+        zoo.Layer(),
+        nn.Linear(zoo.WIDTH, 2),
+    ]
     module = nn.Sequential(*layers)
     file = zoo.save_with_old_exporter(module, (2,), tmp_path / "m.onnx", dtype=dtype)
     (tmp_path / "rows.csv").write_text(as_csv([[0, 1], [1, 0], [1, 1]], ["a", "b"]))
@@ -150,7 +162,9 @@ class Grid(nn.Module):
         self.rest = nn.Sequential(nn.Linear(5, zoo.WIDTH), zoo.Layer(), nn.Linear(zoo.WIDTH, 2))
 
     def forward(self, x):
-        return self.rest(torch.cat([x[:, 0] / 2, self.embed(x[:, 1, 0].long()), x[:, 1, 1:] / 2], 1))
+        return self.rest(
+            torch.cat([x[:, 0] / 2, self.embed(x[:, 1, 0].long()), x[:, 1, 1:] / 2], 1)
+        )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
@@ -159,14 +173,23 @@ def test_a_file_that_takes_a_row_with_more_axes_knows_its_columns(dtype, tmp_pat
     module = zoo.seeded(Grid)
     file = zoo.save_with_old_exporter(module, (2, 2), tmp_path / "m.onnx", dtype=dtype)
     table = tmp_path / "rows.csv"
-    table.write_text(as_csv([[row, 9 - row, min(row, 4), row % 3] for row in range(9)], list("abcd")))
+    table.write_text(
+        as_csv([[row, 9 - row, min(row, 4), row % 3] for row in range(9)], list("abcd"))
+    )
     path = export(file, out=tmp_path / "m", data=table, examples=1, impute=True).path
-    forms = [{"d": 2, "c": 4, "b": 7, "a": 1}, {"d": 2, "c": None, "b": 7, "a": 1}, [1, 7, 4, 2], [[1, 7], [4, 2]]]
+    forms = [
+        {"d": 2, "c": 4, "b": 7, "a": 1},
+        {"d": 2, "c": None, "b": 7, "a": 1},
+        [1, 7, 4, 2],
+        [[1, 7], [4, 2]],
+    ]
     with serving(path) as server:
         predictions = server.predict(forms).json()["predictions"]
         refusal = server.predict([forms[0], forms[0] | {"c": 5}]).json()["error"]
         for flags in ([], ["--data", table, "--protocol", "v2"]):
-            run = highway("load", server.url, "--duration", 0.2, "--warmup", 0, "--check", path, *flags)
+            run = highway(
+                "load", server.url, "--duration", 0.2, "--warmup", 0, "--check", path, *flags
+            )
             assert run.returncode == 0, run.stdout + run.stderr
     expected = module(torch.tensor([forms[-1]] * len(forms), dtype=dtype)).softmax(1).detach()
     np.testing.assert_allclose([each["probabilities"] for each in predictions], expected, atol=1e-6)
@@ -178,4 +201,6 @@ def test_a_module_that_takes_a_row_as_one_channel_knows_its_columns(table, tmp_p
     module = nn.Sequential(*layers, nn.Linear(zoo.WIDTH, 2))
     model = load(export(module, out=tmp_path / "m", data=table).path)
     expected = module(torch.tensor(ROWS, dtype=torch.float32)[:, None]).detach()
-    np.testing.assert_allclose(model.predict(pandas.DataFrame(map(record, ROWS))).logits, expected, atol=1e-5)
+    np.testing.assert_allclose(
+        model.predict(pandas.DataFrame(map(record, ROWS))).logits, expected, atol=1e-5
+    )

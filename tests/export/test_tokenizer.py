@@ -24,7 +24,10 @@ class Unmasked(nn.Module):
 
     def __init__(self, vocabulary=VOCABULARY, padding_idx=None):
         super().__init__()
-        self.embedding, self.highway = nn.Embedding(vocabulary, 6, padding_idx), Highway(6, gate_bias=0)
+        self.embedding, self.highway = (
+            nn.Embedding(vocabulary, 6, padding_idx),
+            Highway(6, gate_bias=0),
+        )
         self.types, self.head = nn.Embedding(2, 6), nn.Linear(6, 3)
 
     def tokens(self, ids):
@@ -37,7 +40,9 @@ class Unmasked(nn.Module):
 class Masked(Unmasked):
     def forward(self, input_ids, attention_mask, token_type_ids):
         real = attention_mask[..., None].float()
-        return self.head(((self.tokens(input_ids) + self.types(token_type_ids)) * real).sum(1) / real.sum(1))
+        return self.head(
+            ((self.tokens(input_ids) + self.types(token_type_ids)) * real).sum(1) / real.sum(1)
+        )
 
 
 class WithLengths(Unmasked):
@@ -49,7 +54,9 @@ class WithLengths(Unmasked):
 class OptionalMask(Unmasked):
     def forward(self, ids, head_mask=None, max_len=None, attn_mask=None):
         return (
-            super().forward(ids) if attn_mask is None else self.head((self.tokens(ids) * attn_mask[..., None]).sum(1))
+            super().forward(ids)
+            if attn_mask is None
+            else self.head((self.tokens(ids) * attn_mask[..., None]).sum(1))
         )
 
 
@@ -70,7 +77,10 @@ def saved(folder, tokenizer=None):
 
 def arrays_of(module, tokenizer, batch):
     encoded = tokenizer.encode_batch(batch)
-    ids, mask = np.array([each.ids for each in encoded]), np.array([each.attention_mask for each in encoded])
+    ids, mask = (
+        np.array([each.ids for each in encoded]),
+        np.array([each.attention_mask for each in encoded]),
+    )
     if isinstance(module, Masked):
         return {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
     return {"ids": ids, "n": mask.sum(1)} if isinstance(module, WithLengths) else {"ids": ids}
@@ -83,22 +93,32 @@ def check_answers(bundle, module, tokenizer):
         with torch.no_grad():
             expected = module(*map(torch.tensor, arrays_of(module, tokenizer, [text]).values()))[0]
         np.testing.assert_allclose(answer.logits[row], expected, atol=1e-5)
-        assert answer.tokens[row] == [token for token in tokenizer.encode(text).tokens if token != "[PAD]"]
+        assert answer.tokens[row] == [
+            token for token in tokenizer.encode(text).tokens if token != "[PAD]"
+        ]
         assert len(answer.gate_positions[row][0]) == len(answer.tokens[row])
     assert len(answer.warnings) == 1
 
 
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [(Masked, {}), pytest.param(WithLengths, {"lengths": "n"}, marks=slow), pytest.param(Unmasked, {}, marks=slow)],
+    [
+        (Masked, {}),
+        pytest.param(WithLengths, {"lengths": "n"}, marks=slow),
+        pytest.param(Unmasked, {}, marks=slow),
+    ],
 )
 def test_texts_fill_every_input(tmp_path, kind, options):
     module, tokenizer = zoo.seeded(kind), texts.word_pieces()
     tokenizer.enable_truncation(30, direction="left")
     data = texts.write_tickets(tmp_path / "t.csv", texts.tickets(12))
-    result = export(module, out=tmp_path / "m", data=data, tokenizer=saved(tmp_path, tokenizer), **options)
+    result = export(
+        module, out=tmp_path / "m", data=data, tokenizer=saved(tmp_path, tokenizer), **options
+    )
     check_answers(result.path, module, tokenizer)
-    assert any("texts will get none" in warning for warning in result.report.warnings) == (kind is Unmasked)
+    assert any("texts will get none" in warning for warning in result.report.warnings) == (
+        kind is Unmasked
+    )
     assert load(result.path).predict([{"body": "late"}]).warnings == ()
     assert verify(result.path, source=module, data=data).passed
 
@@ -109,9 +129,13 @@ def test_a_text_is_padded_as_the_rows_in_training_were(tmp_path, direction, data
     module, tokenizer = zoo.seeded(Unmasked), texts.word_pieces()
     tokenizer.enable_padding(direction=direction, pad_id=texts.PAD, length=20)
     tokenizer.enable_truncation(20)
-    rows, file = (TEXTS, tokenizer) if data == "texts" else (arrays_of(module, tokenizer, TEXTS), None)
+    rows, file = (
+        (TEXTS, tokenizer) if data == "texts" else (arrays_of(module, tokenizer, TEXTS), None)
+    )
     check_answers(
-        export(module, out=tmp_path / "m", data=rows, tokenizer=saved(tmp_path, file)).path, module, tokenizer
+        export(module, out=tmp_path / "m", data=rows, tokenizer=saved(tmp_path, file)).path,
+        module,
+        tokenizer,
     )
 
 
@@ -121,9 +145,13 @@ def test_an_onnx_file_takes_a_tokenizer(tmp_path):
     tokenizer.enable_padding(pad_id=texts.PAD)
     tokenizer.enable_truncation(30)
     arrays = arrays_of(module, tokenizer, TEXTS)
-    file = save_with_old_exporter(module, arrays, tmp_path / "m.onnx", {name: [1] for name in arrays})
+    file = save_with_old_exporter(
+        module, arrays, tmp_path / "m.onnx", {name: [1] for name in arrays}
+    )
     check_answers(
-        export(file, out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path, tokenizer)).path, module, tokenizer
+        export(file, out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path, tokenizer)).path,
+        module,
+        tokenizer,
     )
 
 
@@ -132,14 +160,23 @@ def test_an_onnx_file_takes_a_tokenizer(tmp_path):
     [
         (lambda: Unmasked(vocabulary=20), "this model's tokenizer"),
         (lambda: Unmasked(vocabulary=VOCABULARY - 1), "the tokenizer has ids up to"),
-        (lambda: Unmasked(padding_idx=0), "the tokenizer pads with 1, and the embedding's padding_idx is 0"),
+        (
+            lambda: Unmasked(padding_idx=0),
+            "the tokenizer pads with 1, and the embedding's padding_idx is 0",
+        ),
         (TrueAtPadding, 'reads "mask" the other way round'),
         (WithFeatures, '"age" cannot be made from a text'),
     ],
 )
 def test_a_model_that_does_not_fit_the_tokenizer_is_refused(tmp_path, build, message):
     with pytest.raises(InputError, match=message):
-        export(zoo.seeded(build), out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path), max_length=16)
+        export(
+            zoo.seeded(build),
+            out=tmp_path / "m",
+            data=TEXTS,
+            tokenizer=saved(tmp_path),
+            max_length=16,
+        )
 
 
 @pytest.mark.parametrize(
@@ -157,16 +194,22 @@ def test_an_optional_mask_is_filled_and_a_text_is_cut_before_it_is_padded(tmp_pa
     module, tokenizer = zoo.seeded(OptionalMask), texts.word_pieces()
     tokenizer.enable_padding(pad_id=texts.PAD, length=12)
     tokenizer.enable_truncation(6)
-    model = load(export(module, out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path, tokenizer)).path)
+    model = load(
+        export(module, out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path, tokenizer)).path
+    )
     ids = torch.tensor([each.ids for each in tokenizer.encode_batch(SERVED)])
     assert model.input_shapes == {"ids": (12,), "attn_mask": (12,)}
-    np.testing.assert_allclose(model.predict(SERVED).logits, module(ids, attn_mask=ids != 1).detach(), atol=1e-5)
+    np.testing.assert_allclose(
+        model.predict(SERVED).logits, module(ids, attn_mask=ids != 1).detach(), atol=1e-5
+    )
 
 
 def test_rows_that_are_padded_with_another_id_are_refused(tmp_path):
     (tokenizer := texts.word_pieces()).enable_padding(direction="left", pad_id=0, length=20)
     rows = np.array([each.ids for each in tokenizer.encode_batch(TEXTS)])
-    with pytest.raises(InputError, match="padded with 0, and texts would be with 1; pass --pad-id 0"):
+    with pytest.raises(
+        InputError, match="padded with 0, and texts would be with 1; pass --pad-id 0"
+    ):
         export(zoo.seeded(Unmasked), out=tmp_path / "m", data=rows, tokenizer=saved(tmp_path))
 
 
@@ -178,8 +221,14 @@ class WithFields(Unmasked):
 
 def fields_of(tokenizer, batch):
     encoded = tokenizer.encode_batch(batch)
-    fields = {"ids": "ids", "special_tokens_mask": "special_tokens_mask", "token_type_ids": "type_ids"}
-    return {name: np.array([getattr(each, field) for each in encoded]) for name, field in fields.items()}
+    fields = {
+        "ids": "ids",
+        "special_tokens_mask": "special_tokens_mask",
+        "token_type_ids": "type_ids",
+    }
+    return {
+        name: np.array([getattr(each, field) for each in encoded]) for name, field in fields.items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -187,31 +236,45 @@ def fields_of(tokenizer, batch):
     [
         ({"pad_to_multiple_of": 8}, "texts"),
         pytest.param(None, "texts", marks=slow),
-        pytest.param({"length": 30, "pad_to_multiple_of": 8, "direction": "left"}, "texts", marks=slow),
+        pytest.param(
+            {"length": 30, "pad_to_multiple_of": 8, "direction": "left"}, "texts", marks=slow
+        ),
         pytest.param({"length": 30}, "ids", marks=slow),
     ],
 )
 def test_a_tokenizers_own_fields_and_padding_are_served(padding, data, tmp_path):
     module, tokenizer = zoo.seeded(WithFields), texts.word_pieces()
-    tokenizer.post_processor = processors.TemplateProcessing("$A:1 [SEP]:1 [CLS]:0", None, [("[CLS]", 2), ("[SEP]", 3)])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "$A:1 [SEP]:1 [CLS]:0", None, [("[CLS]", 2), ("[SEP]", 3)]
+    )
     tokenizer.enable_truncation(30)
     if padding:
         tokenizer.enable_padding(pad_id=texts.PAD, pad_type_id=1, **padding)
     rows = TEXTS if data == "texts" else fields_of(tokenizer, TEXTS)
-    model = load(export(module, out=tmp_path / "m", data=rows, tokenizer=saved(tmp_path, tokenizer)).path)
+    model = load(
+        export(module, out=tmp_path / "m", data=rows, tokenizer=saved(tmp_path, tokenizer)).path
+    )
     for text, logits in zip(SERVED, model.predict(SERVED).logits, strict=True):
-        own = module(**{name: torch.tensor(array) for name, array in fields_of(tokenizer, [text]).items()})
+        own = module(
+            **{name: torch.tensor(array) for name, array in fields_of(tokenizer, [text]).items()}
+        )
         np.testing.assert_allclose(logits, own[0].detach(), atol=1e-5)
 
 
 def as_file(module, folder):
-    return save_with_old_exporter(module, {"ids": np.full((8, 5), 4)}, folder / "m.onnx", {"ids": [1]})
+    return save_with_old_exporter(
+        module, {"ids": np.full((8, 5), 4)}, folder / "m.onnx", {"ids": [1]}
+    )
 
 
 def test_the_settings_that_transformers_saves_beside_a_tokenizer_apply(tmp_path):
     module, tokenizer = zoo.seeded(Unmasked), texts.word_pieces()
-    (tmp_path / "tokenizer_config.json").write_text('{"model_max_length": 6, "truncation_side": "left"}')
-    path = export(as_file(module, tmp_path), out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path)).path
+    (tmp_path / "tokenizer_config.json").write_text(
+        '{"model_max_length": 6, "truncation_side": "left"}'
+    )
+    path = export(
+        as_file(module, tmp_path), out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path)
+    ).path
     tokenizer.enable_truncation(6, direction="left")
     text = "my invoice is late now with the courier"
     own = module(torch.tensor([tokenizer.encode(text).ids]))

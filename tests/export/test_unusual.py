@@ -29,16 +29,30 @@ def test_corrupted_images_are_flagged_and_clean_ones_are_not(digits):
 def test_a_table_is_flagged_for_a_number_in_another_unit(kinds):
     records = [dict(zip(samples.HEADER, row, strict=True)) for row in samples.table(seed=1)]
     assert share_flagged(kinds, records) <= 0.02
-    assert share_flagged(kinds, [record | {"weight": float(record["weight"]) * 1000} for record in records]) == 1
+    assert (
+        share_flagged(
+            kinds, [record | {"weight": float(record["weight"]) * 1000} for record in records]
+        )
+        == 1
+    )
 
 
 @pytest.mark.slow
 def test_a_text_is_flagged_for_other_words(tmp_path):
     tickets = texts.write_tickets(tmp_path / "t.csv", texts.tickets(600))
     trained = train(
-        tickets, text="body", label="team", width=8, epochs=1, max_length=16, out=tmp_path / "m.safetensors"
+        tickets,
+        text="body",
+        label="team",
+        width=8,
+        epochs=1,
+        max_length=16,
+        out=tmp_path / "m.safetensors",
     )
-    bundle, clean = export(trained.path, out=tmp_path / "m").path, [body for body, _ in texts.tickets(300, seed=1)]
+    bundle, clean = (
+        export(trained.path, out=tmp_path / "m").path,
+        [body for body, _ in texts.tickets(300, seed=1)],
+    )
     assert share_flagged(bundle, clean) <= 0.02
     assert share_flagged(bundle, [text[::-1] for text in clean]) >= 0.95
     assert share_flagged(bundle, ["Ο λογαριασμός μου", "<div class='row'></div>"]) == 1  # noqa: RUF001
@@ -46,7 +60,9 @@ def test_a_text_is_flagged_for_other_words(tmp_path):
 
 def test_the_threshold_comes_from_rows_that_were_not_fitted(tmp_path):
     """With many values for each row, the fitted rows score far lower than any others."""
-    module = zoo.seeded(lambda: zoo.nn.Sequential(zoo.nn.Linear(300, zoo.FEATURES), zoo.dense(zoo.Layer())))
+    module = zoo.seeded(
+        lambda: zoo.nn.Sequential(zoo.nn.Linear(300, zoo.FEATURES), zoo.dense(zoo.Layer()))
+    )
     bundle = export(module, out=tmp_path / "m", data=(data := zoo.rows_for((300,), 400))).path
     assert share_flagged(bundle, zoo.rows_for((300,), 2000, seed=1)) <= 0.02
     assert share_flagged(bundle, zoo.rows_for((300,), 100, seed=1) * 1.5) >= 0.95
@@ -63,27 +79,45 @@ def test_a_few_wild_rows_do_not_lift_the_threshold(tmp_path):
     assert share_flagged(bundle, clean + 10 * clean.std() * np.eye(zoo.FEATURES)[0]) >= 0.95
 
 
-@pytest.mark.parametrize("name", ["bag", *(pytest.param(n, marks=pytest.mark.slow) for n in ("packed", "speech"))])
+@pytest.mark.parametrize(
+    "name", ["bag", *(pytest.param(n, marks=pytest.mark.slow) for n in ("packed", "speech"))]
+)
 def test_padding_and_other_rows_never_change_the_answer(name, tmp_path):
     case = ZOO[name]
-    usual, other = case.rows([3 + n % 7 for n in range(400)]), case.rows([3 + n % 7 for n in range(40)], seed=1)
+    usual, other = (
+        case.rows([3 + n % 7 for n in range(400)]),
+        case.rows([3 + n % 7 for n in range(40)], seed=1),
+    )
     first = next(iter(usual[0]))
     for row in (*usual, *other[:20]):
         row[first] = 2 + row[first] % 3
-    model = load(export(case.module(), out=tmp_path / "m", data=case.padded(usual), **case.options).path)
+    model = load(
+        export(case.module(), out=tmp_path / "m", data=case.padded(usual), **case.options).path
+    )
     alone = [model.predict(case.padded([row])).unusual[0] for row in other]
     assert sum(alone[:20]) <= 1 and sum(alone[20:]) >= 15
-    assert model.predict(case.padded(other)).unusual.tolist() == model.predict(other).unusual.tolist() == alone
+    assert (
+        model.predict(case.padded(other)).unusual.tolist()
+        == model.predict(other).unusual.tolist()
+        == alone
+    )
 
 
 def test_each_protocol_says_which_rows_and_the_metrics_count_them(digits):
     rows = np.concatenate([digits.x[:150], 255 - digits.x[:150]])  # More than a batch.
     expected = load(digits.path).predict(rows).unusual.tolist()
-    with serving(digits.path) as server, triton.InferenceServerClient("{}:{}".format(*server.address)) as client:
-        assert [each["unusual"] for each in server.predict(rows, gates="none").json()["predictions"]] == expected
+    with (
+        serving(digits.path) as server,
+        triton.InferenceServerClient("{}:{}".format(*server.address)) as client,
+    ):
+        assert [
+            each["unusual"] for each in server.predict(rows, gates="none").json()["predictions"]
+        ] == expected
         tensor = triton.InferInput("input", list(rows.shape), "FP32").set_data_from_numpy(rows)
         for binary in (True, False):
-            reply = client.infer("digits", [tensor], outputs=[triton.InferRequestedOutput("unusual", binary)])
+            reply = client.infer(
+                "digits", [tensor], outputs=[triton.InferRequestedOutput("unusual", binary)]
+            )
             assert reply.as_numpy("unusual").tolist() == [[flag] for flag in expected]
         assert client.infer("digits", [tensor]).as_numpy("unusual") is None
         eventually(lambda: scrape(server)["highway_checked_rows_total", "digits"] == 4 * len(rows))
@@ -95,7 +129,9 @@ def test_a_bundle_without_statistics_calls_no_row_usual(net, server):
     assert load(FIXTURES / "format-1" / "bundle").predict(np.zeros((1, 4))).unusual is None
     assert "unusual" not in server.predict(np.zeros((1, 6))).json()["predictions"][0]
     tensor = {"name": "input", "datatype": "FP32", "shape": [1, 2, 3], "data": [0] * 6}
-    reply = server.post("/v2/models/net/infer", json={"inputs": [tensor], "outputs": [{"name": "unusual"}]})
+    reply = server.post(
+        "/v2/models/net/infer", json={"inputs": [tensor], "outputs": [{"name": "unusual"}]}
+    )
     assert "no statistics" in refusal(reply, 400)
 
 

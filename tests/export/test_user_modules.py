@@ -24,10 +24,16 @@ def under(prefix, module):
 SAVERS = {
     "w.safetensors": lambda module, path: safetensors.torch.save_model(module, str(path)),
     "w.pt": lambda module, path: torch.save(module.state_dict(), path),
-    "wrapped.pth": lambda module, path: torch.save({"epoch": 3, "model_state_dict": module.state_dict()}, path),
-    "nested.pt": lambda module, path: torch.save({"step": 1, "gan": {"discriminator": module.state_dict()}}, path),
+    "wrapped.pth": lambda module, path: torch.save(
+        {"epoch": 3, "model_state_dict": module.state_dict()}, path
+    ),
+    "nested.pt": lambda module, path: torch.save(
+        {"step": 1, "gan": {"discriminator": module.state_dict()}}, path
+    ),
     "flat.pt": lambda module, path: torch.save(dict(module.state_dict()) | {"epoch": 3}, path),
-    "parallel.pt": lambda module, path: torch.save({f"module.{k}": v for k, v in module.state_dict().items()}, path),
+    "parallel.pt": lambda module, path: torch.save(
+        {f"module.{k}": v for k, v in module.state_dict().items()}, path
+    ),
     "lightning.ckpt": lambda module, path: torch.save(
         {
             "state_dict": under("net.body.", module) | {"loss.weight": torch.ones(3)},
@@ -49,7 +55,9 @@ SAVERS = {
 def test_weights_load_however_they_were_saved(name, project):
     folder, module = project
     SAVERS[name](module, folder / name)
-    assert verify(folder / "m.onnx", source=f"{folder}/model.py:make", weights=folder / name, data=ROWS).passed
+    assert verify(
+        folder / "m.onnx", source=f"{folder}/model.py:make", weights=folder / name, data=ROWS
+    ).passed
     assert "blocks" not in sys.modules
     assert str(folder) not in sys.path
 
@@ -65,7 +73,9 @@ def test_a_factory_exports_with_its_weights_and_labels(project):
         data=folder / "rows.npz",
         labels=["a", "b", "c"],
     )
-    assert load(result.path).predict(ROWS).labels == ["abc"[n] for n in zoo.truth(module, ROWS)[0].argmax(1)]
+    assert load(result.path).predict(ROWS).labels == [
+        "abc"[n] for n in zoo.truth(module, ROWS)[0].argmax(1)
+    ]
 
 
 class Trap:
@@ -76,14 +86,25 @@ class Trap:
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda weights: {k: v for k, v in weights.items() if k != "0.bias"}, r"Missing key.*0\.bias"),
+        (
+            lambda weights: {k: v for k, v in weights.items() if k != "0.bias"},
+            r"Missing key.*0\.bias",
+        ),
         (lambda weights: weights | {"extra": torch.ones(1)}, "Unexpected key.*extra"),
         (lambda weights: weights | {"0.bias": torch.ones(2)}, r"size mismatch for 0\.bias"),
         (lambda weights: weights | {"0.bias": Trap()}, "nothing else is loaded"),
-        (lambda weights: {"state_dict": weights, "args": argparse.Namespace(trap=Trap())}, "nothing else is loaded"),
-        (lambda weights: {"state_dict": weights, "history": np.array([Trap()])}, "nothing else is loaded"),
         (
-            lambda weights: {p + k: v + (p > "f") for k, v in weights.items() for p in ("net.", "ema.")},
+            lambda weights: {"state_dict": weights, "args": argparse.Namespace(trap=Trap())},
+            "nothing else is loaded",
+        ),
+        (
+            lambda weights: {"state_dict": weights, "history": np.array([Trap()])},
+            "nothing else is loaded",
+        ),
+        (
+            lambda weights: {
+                p + k: v + (p > "f") for k, v in weights.items() for p in ("net.", "ema.")
+            },
             '"net.", "ema."',
         ),
         (lambda weights: [1, 2], "not a state dict"),
@@ -104,7 +125,13 @@ def other_weights(module):
     ("pack", "key"),
     [
         (lambda own, other: {"model": other, "model_ema": own}, "model_ema"),
-        (lambda own, other: {"state_dict": {f"net.{k}": v for k, v in own.items()}, "swa": other}, "state_dict"),
+        (
+            lambda own, other: {
+                "state_dict": {f"net.{k}": v for k, v in own.items()},
+                "swa": other,
+            },
+            "state_dict",
+        ),
         (lambda own, other: {**own, "ema": other}, "."),
         (lambda own, other: {**other, **{f"teacher.{k}": v for k, v in own.items()}}, "teacher"),
     ],
@@ -113,7 +140,9 @@ def test_one_of_several_sets_of_weights_must_be_chosen(pack, key, project):
     folder, module = project
     torch.save(pack(dict(module.state_dict()), other_weights(module)), folder / "w.pt")
     options = {"source": f"{folder}/model.py:make", "data": ROWS}
-    with pytest.raises(InputError, match=r"2 sets of the model's weights, under .*, .*--weights .*w\.pt:"):
+    with pytest.raises(
+        InputError, match=r"2 sets of the model's weights, under .*, .*--weights .*w\.pt:"
+    ):
         verify(folder / "m.onnx", weights=folder / "w.pt", **options)
     with pytest.raises(InputError, match='not one set under "best"'):
         verify(folder / "m.onnx", weights=f"{folder}/w.pt:best", **options)
@@ -123,7 +152,9 @@ def test_one_of_several_sets_of_weights_must_be_chosen(pack, key, project):
 def test_equal_sets_of_weights_need_no_choice(project):
     folder, module = project
     torch.save({"last": module.state_dict(), "best": module.state_dict()}, folder / "w.pt")
-    assert verify(folder / "m.onnx", source=f"{folder}/model.py:make", weights=folder / "w.pt", data=ROWS).passed
+    assert verify(
+        folder / "m.onnx", source=f"{folder}/model.py:make", weights=folder / "w.pt", data=ROWS
+    ).passed
 
 
 def test_an_average_with_no_buffers_is_a_set_too(tmp_path):
@@ -185,16 +216,27 @@ def factories(tmp_path):
 @pytest.mark.usefixtures("factories")
 def test_weights_that_were_never_loaded_are_refused(factory, weights, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        export(f"{tmp_path}/net.py:{factory}", out=tmp_path / "m", weights=weights and tmp_path / weights, data=ROWS)
+        export(
+            f"{tmp_path}/net.py:{factory}",
+            out=tmp_path / "m",
+            weights=weights and tmp_path / weights,
+            data=ROWS,
+        )
 
 
 def test_a_factory_that_loads_its_own_weights_needs_no_flag(factories, tmp_path):
-    path = export(f"{tmp_path}/net.py:loaded_but_for_an_unused_part", out=tmp_path / "m", data=ROWS).path
-    np.testing.assert_allclose(load(path).predict(ROWS).logits, zoo.truth(factories, ROWS)[0], atol=1e-5)
+    path = export(
+        f"{tmp_path}/net.py:loaded_but_for_an_unused_part", out=tmp_path / "m", data=ROWS
+    ).path
+    np.testing.assert_allclose(
+        load(path).predict(ROWS).logits, zoo.truth(factories, ROWS)[0], atol=1e-5
+    )
 
 
 @pytest.mark.usefixtures("factories")
 def test_a_random_part_that_the_file_seeds_needs_no_weights(tmp_path):
     file = tmp_path / "net.py"
     file.write_text(file.read_text() + "torch.manual_seed(0)\n")
-    assert export(f"{file}:with_a_plain_list", out=tmp_path / "m", weights=tmp_path / "w.pt", data=ROWS).report.passed
+    assert export(
+        f"{file}:with_a_plain_list", out=tmp_path / "m", weights=tmp_path / "w.pt", data=ROWS
+    ).report.passed

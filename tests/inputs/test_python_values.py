@@ -47,7 +47,9 @@ TABLES = {
 def served(kinds):
     """The server's probabilities for FRAME."""
     with serving(kinds) as server:
-        reply = server.post("/predict", content=f'{{"instances": {FRAME.to_json(orient="records")}}}')
+        reply = server.post(
+            "/predict", content=f'{{"instances": {FRAME.to_json(orient="records")}}}'
+        )
     return np.array([each["probabilities"] for each in reply.json()["predictions"]])
 
 
@@ -60,7 +62,9 @@ def test_a_table_gets_the_servers_answer(form, kinds, served):
 
 def test_one_record_is_one_row(kinds, served):
     for record in (FRAME.iloc[3], FRAME.iloc[3].to_dict()):
-        np.testing.assert_allclose(load(kinds).predict(record).probabilities, served[3:4], atol=1e-6)
+        np.testing.assert_allclose(
+            load(kinds).predict(record).probabilities, served[3:4], atol=1e-6
+        )
 
 
 def test_what_is_wrong_with_a_table_is_named(kinds):
@@ -87,15 +91,26 @@ def test_numbers_are_read_by_name_if_they_have_names_and_else_by_position(tmp_pa
         load(export(module, out=tmp_path / "m", data=tmp_path / "t.csv", impute=True).path),
         zoo.truth(module, frame.values)[0],
     )
-    for rows in (frame, frame[list("ecabd")], frame.values, frame.values.tolist(), pd.DataFrame(frame.values)):
+    for rows in (
+        frame,
+        frame[list("ecabd")],
+        frame.values,
+        frame.values.tolist(),
+        pd.DataFrame(frame.values),
+    ):
         np.testing.assert_allclose((answer := model.predict(rows)).logits, logits, atol=1e-5)
         assert answer.warnings == ()
-    np.testing.assert_allclose((answer := model.predict(frame.add_prefix("x"))).logits, logits, atol=1e-5)
+    np.testing.assert_allclose(
+        (answer := model.predict(frame.add_prefix("x"))).logits, logits, atol=1e-5
+    )
     assert "read by position" in answer.warnings[0]
     gaps = frame.mask(frame > 1)
     for rows in (gaps.values, gaps.values.tolist()):
         np.testing.assert_array_equal(model.predict(rows).logits, model.predict(gaps).logits)
-    for rows in (frame[list("bacde")].rename(columns={"e": "f"}), frame.drop(columns="e").assign(id=1)):
+    for rows in (
+        frame[list("bacde")].rename(columns={"e": "f"}),
+        frame.drop(columns="e").assign(id=1),
+    ):
         with pytest.raises(InputError, match='no column "e"'):
             model.predict(rows)
 
@@ -103,8 +118,12 @@ def test_numbers_are_read_by_name_if_they_have_names_and_else_by_position(tmp_pa
 def test_a_frame_that_is_encoded_already_is_read_by_position():
     folder = FIXTURES / "format-1-table"
     expected = json.loads((folder / "expected.json").read_text())
-    frame = pd.DataFrame(expected["rows"], columns=["weight", "blue", "cafe", "red", "price", "note"])
-    np.testing.assert_allclose(load(folder / "bundle").predict(frame).logits, expected["logits"], atol=1e-5)
+    frame = pd.DataFrame(
+        expected["rows"], columns=["weight", "blue", "cafe", "red", "price", "note"]
+    )
+    np.testing.assert_allclose(
+        load(folder / "bundle").predict(frame).logits, expected["logits"], atol=1e-5
+    )
 
 
 def test_an_image_in_any_form_is_its_pixels(digits, tmp_path):
@@ -126,7 +145,9 @@ def test_an_image_in_any_form_is_its_pixels(digits, tmp_path):
 
     for form in (*forms(), {"input": [path]}, tmp_path.glob("*.png")):
         np.testing.assert_allclose(model.predict(form).logits, expected, atol=1e-5)
-    np.testing.assert_allclose(model.predict([*forms(), digits.x[0]]).logits, expected.repeat(8, 0), atol=1e-5)
+    np.testing.assert_allclose(
+        model.predict([*forms(), digits.x[0]]).logits, expected.repeat(8, 0), atol=1e-5
+    )
     assert (model.predict(larger).logits == model.predict(samples.saved(larger)).logits).all()
     for form, message in (
         ([path, tmp_path / "gone.png"], r"gone\.png.*cannot be read"),

@@ -45,7 +45,19 @@ def test_check_passes_the_right_bundle_and_fails_another(protocol, server, net, 
 def test_a_stall_shows_in_p99_at_a_fixed_rate(net):
     """One connection sees a stall in one request. At 200 a second, half a second's stall delays 100 of them."""
     with serving(net.path) as server:
-        options = ["--rate", "200", "--duration", "2", "--warmup", "0", "--concurrency", "1", "--p99", "100", "--json"]
+        options = [
+            "--rate",
+            "200",
+            "--duration",
+            "2",
+            "--warmup",
+            "0",
+            "--concurrency",
+            "1",
+            "--p99",
+            "100",
+            "--json",
+        ]
         with subprocess.Popen(
             [*HIGHWAY, "load", server.url, *options], stdout=subprocess.PIPE, env=environment()
         ) as tool:
@@ -67,7 +79,10 @@ def test_the_key_the_data_and_errors_by_kind(net, tmp_path):
         assert "pass --api-key" in highway("load", server.url).stderr
         options = ["--api-key", "k", "--data", tmp_path / "d.npz", "--rate", 100, "--duration", 0.2]
         report = load(server, *options)
-        assert (report["runs"][0]["errors"], report["misses"]) == ({"HTTP 400": 10}, ["10 of 20 requests failed"])
+        assert (report["runs"][0]["errors"], report["misses"]) == (
+            {"HTTP 400": 10},
+            ["10 of 20 requests failed"],
+        )
         assert load(server, *options, "--max-errors", 0.5)["passed"]
 
 
@@ -106,7 +121,9 @@ def test_a_server_that_is_not_there_is_a_message():
 @pytest.mark.parametrize("shape", [None, "4x4"])
 @pytest.mark.slow
 def test_a_model_whose_table_had_no_label_can_be_loaded(shape, tmp_path):
-    (tmp_path / "rows.csv").write_text(as_csv(np.arange(64).reshape(4, 16).tolist(), list("abcdefghijklmnop")))
+    (tmp_path / "rows.csv").write_text(
+        as_csv(np.arange(64).reshape(4, 16).tolist(), list("abcdefghijklmnop"))
+    )
     module = zoo.seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(16, zoo.WIDTH), zoo.Layer()))
     path = export(module, out=tmp_path / "m", data=tmp_path / "rows.csv", shape=shape).path
     with serving(path) as server:

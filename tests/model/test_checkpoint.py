@@ -31,12 +31,17 @@ def _resaved(change_tensors=None, change_description=None):
         (_resaved(change_tensors={"head.bias": torch.ones(3)}), "edited or damaged"),
         (_resaved(change_description={"labels": ["c", "b", "a"]}), "edited or damaged"),
         (_resaved(change_description={"format_version": 99}), "format version 99.*upgrade"),
-        (lambda path: safetensors.torch.save_file({"w": torch.ones(1)}, path), "not a highwaynet checkpoint"),
+        (
+            lambda path: safetensors.torch.save_file({"w": torch.ones(1)}, path),
+            "not a highwaynet checkpoint",
+        ),
         (lambda path: torch.save({}, path), "not a checkpoint"),
     ],
 )
 def test_a_bad_checkpoint_is_refused_by_name(damage, message, tmp_path):
-    (path := tmp_path / "m.safetensors").write_bytes((FIXTURES / "format-1/checkpoint.safetensors").read_bytes())
+    (path := tmp_path / "m.safetensors").write_bytes(
+        (FIXTURES / "format-1/checkpoint.safetensors").read_bytes()
+    )
     damage(path)
     with pytest.raises(InputError, match=f"m.safetensors.*{message}"):
         load_checkpoint(path)

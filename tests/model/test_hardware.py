@@ -16,5 +16,7 @@ def test_a_gpu_that_pytorch_counts_but_cannot_use_is_found_before_training(tmp_p
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch, "ones", too_old)
     assert str(training_device("auto")) == "cpu"
-    with pytest.raises(InputError, match=r"cannot use cuda: PyTorch cannot compute on GPU 0 .*too old"):
+    with pytest.raises(
+        InputError, match=r"cannot use cuda: PyTorch cannot compute on GPU 0 .*too old"
+    ):
         train("digits", out=tmp_path / "m.safetensors", device="cuda")

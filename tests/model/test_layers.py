@@ -41,7 +41,9 @@ def test_an_independent_carry_gate_is_not_one_minus_the_transform_gate(x):
 def test_gradients_reach_the_first_of_100_layers(carry, x):
     def first_over_last(gate_bias):
         """The gradients on the first layer's bias, as a share of those on the last's."""
-        stack = torch.nn.Sequential(*(Highway(50, gate_bias=gate_bias, carry=carry) for _ in range(100)))
+        stack = torch.nn.Sequential(
+            *(Highway(50, gate_bias=gate_bias, carry=carry) for _ in range(100))
+        )
         (stack(torch.randn(32, 50)) * torch.randn(32, 50)).sum().backward()
         first, last = (stack[n].transform[0].bias.grad.norm() for n in (0, -1))
         return first / last

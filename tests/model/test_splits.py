@@ -12,16 +12,25 @@ from tests.samples import as_csv
 
 
 def test_the_encoding_is_learnt_from_the_training_rows_alone(tmp_path):
-    (path := tmp_path / "d.csv").write_text(as_csv([[n**2, n % 2] for n in range(100)] + [[1, ""]], ["x", "y"]))
+    (path := tmp_path / "d.csv").write_text(
+        as_csv([[n**2, n % 2] for n in range(100)] + [[1, ""]], ["x", "y"])
+    )
     splits = split_dataset(read_dataset(path, ReadOptions(label="y")), seed=0)
-    assert splits.encoding.columns[0].median == np.median(splits.train.x) != np.median(np.arange(100) ** 2)
+    assert (
+        splits.encoding.columns[0].median
+        == np.median(splits.train.x)
+        != np.median(np.arange(100) ** 2)
+    )
     assert "Left out 1 with no label" in splits.notes
 
 
 def test_labels_that_look_wrong_are_pointed_out(tmp_path):
-    (path := tmp_path / "d.csv").write_text(as_csv([[*row[:4], row[4].replace("007", "NA")] for row in ROWS * 4]))
+    (path := tmp_path / "d.csv").write_text(
+        as_csv([[*row[:4], row[4].replace("007", "NA")] for row in ROWS * 4])
+    )
     assert any(
-        '"NA" is taken as a class' in line for line in split_dataset(read_dataset(path, ReadOptions("kind")), 0).notes
+        '"NA" is taken as a class' in line
+        for line in split_dataset(read_dataset(path, ReadOptions("kind")), 0).notes
     )
     with pytest.raises(InputError, match="is the label a measurement"):
         split_dataset(read_dataset(path, ReadOptions("weight")), 0)
@@ -30,4 +39,6 @@ def test_labels_that_look_wrong_are_pointed_out(tmp_path):
 def test_a_class_that_may_be_a_row_of_totals_is_named(tmp_path):
     (path := tmp_path / "d.csv").write_text("x,y\n" + "1,a\n2,b\n" * 10 + "30,a Total\n" + "1,a\n")
     notes = split_dataset(read_dataset(path, ReadOptions("y")), 0).notes
-    assert any('"a Total" is taken as a class; if it marks a row of totals' in line for line in notes)
+    assert any(
+        '"a Total" is taken as a class; if it marks a row of totals' in line for line in notes
+    )

@@ -16,7 +16,14 @@ from tests import texts
 from tests.conftest import FIXTURES
 from tests.processes import serving
 
-SMALL = {"text": "body", "label": "team", "width": 12, "epochs": 12, "learning_rate": 0.03, "max_length": 16}
+SMALL = {
+    "text": "body",
+    "label": "team",
+    "width": 12,
+    "epochs": 12,
+    "learning_rate": 0.03,
+    "max_length": 16,
+}
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -30,11 +37,15 @@ def tiny(tmp_path_factory):
     return texts.save_tiny_encoder(tmp_path_factory.mktemp("tiny"))
 
 
-@pytest.mark.parametrize("encoder", [None, "tiny", pytest.param(MINILM, marks=pytest.mark.pretrained)])
+@pytest.mark.parametrize(
+    "encoder", [None, "tiny", pytest.param(MINILM, marks=pytest.mark.pretrained)]
+)
 @pytest.mark.slow
 def test_the_served_accuracy_is_the_trainers(tickets, tiny, tmp_path, encoder):
     rows = texts.tickets(60, seed=1)
-    if encoder == MINILM:  # Its vocabulary lacks the Chinese words, so nothing tells those rows apart.
+    if (
+        encoder == MINILM
+    ):  # Its vocabulary lacks the Chinese words, so nothing tells those rows apart.
         rows = [row for row in rows if max(row[0]) < "\u4e00"]
     rows[:6] = [(body, "login") for body, _ in rows[:6]]  # So that the two could disagree.
     test = texts.write_tickets(tmp_path / "test.csv", rows)
@@ -44,31 +55,47 @@ def test_the_served_accuracy_is_the_trainers(tickets, tiny, tmp_path, encoder):
     shutil.rmtree(tmp_path / "encoder", ignore_errors=True)
 
     exported = export(result.path, out=tmp_path / "m", examples=3)
-    assert (exported.report.passed, exported.report.warnings, len(exported.report.layers)) == (True, (), 2)
+    assert (exported.report.passed, exported.report.warnings, len(exported.report.layers)) == (
+        True,
+        (),
+        2,
+    )
     assert exported.report.fused == (0 if encoder == MINILM else 2)
     with serving(exported.path) as server:
         assert server.get("/v1/models/m").json()["axes"][0]["batching"] == "padded"
         served = server.predict([body for body, _ in rows]).json()["predictions"]
         examples = server.get("/v1/models/m/examples").json()["examples"]
         answers = server.predict([each["instance"] for each in examples]).json()["predictions"]
-    assert np.mean([one["label"] == team for one, (_, team) in zip(served, rows, strict=True)]) == result.test_accuracy
+    assert (
+        np.mean([one["label"] == team for one, (_, team) in zip(served, rows, strict=True)])
+        == result.test_accuracy
+    )
     assert [each["label"] for each in examples] == [each["label"] for each in answers]
 
 
-def test_a_pretrained_encoder_is_frozen_and_sees_each_row_once(tickets, tiny, tmp_path, monkeypatch):
+def test_a_pretrained_encoder_is_frozen_and_sees_each_row_once(
+    tickets, tiny, tmp_path, monkeypatch
+):
     from safetensors.torch import load_file
 
     forward, seen = PretrainedEncoder.forward, []
-    monkeypatch.setattr(PretrainedEncoder, "forward", lambda self, ids: seen.append(len(ids)) or forward(self, ids))
+    monkeypatch.setattr(
+        PretrainedEncoder, "forward", lambda self, ids: seen.append(len(ids)) or forward(self, ids)
+    )
     result = train(tickets, encoder=tiny, out=tmp_path / "m.safetensors", **SMALL | {"epochs": 3})
     assert sum(seen) == 300 + 1  # And a row that shows that it runs.
     stored = load_checkpoint(result.path).network.encoder.model.state_dict()
-    assert all(torch.equal(stored[name], tensor) for name, tensor in load_file(tiny / "model.safetensors").items())
+    assert all(
+        torch.equal(stored[name], tensor)
+        for name, tensor in load_file(tiny / "model.safetensors").items()
+    )
 
 
 def test_the_same_seed_gives_the_same_checkpoint_and_blank_rows_are_left_out(tmp_path, capsys):
     rows, options = texts.tickets(60), SMALL | {"epochs": 1}
-    clean = train(texts.write_tickets(tmp_path / "a.csv", rows), out=tmp_path / "a.safetensors", **options)
+    clean = train(
+        texts.write_tickets(tmp_path / "a.csv", rows), out=tmp_path / "a.safetensors", **options
+    )
     with_blanks = texts.write_tickets(tmp_path / "b.csv", [(" ", "login"), *rows, ("", "")])
     other = train(with_blanks, out=tmp_path / "b.safetensors", progress=True, **options)
     assert "Left out 2 of" in capsys.readouterr().err
@@ -80,7 +107,14 @@ def test_a_free_text_column_suggests_the_flag(tickets, tmp_path, capsys):
         train(tickets, label="team", out=tmp_path / "m.safetensors")
     repeated = texts.write_tickets(tmp_path / "r.csv", texts.tickets(15) * 4)
     for file, categorical in (tickets, ["id"]), (repeated, []):
-        train(file, label="team", categorical=categorical, epochs=1, out=tmp_path / "m.safetensors", progress=True)
+        train(
+            file,
+            label="team",
+            categorical=categorical,
+            epochs=1,
+            out=tmp_path / "m.safetensors",
+            progress=True,
+        )
         assert '--text "body"' in capsys.readouterr().err
 
 
@@ -104,7 +138,11 @@ def test_bad_options_are_refused(tickets, tmp_path, options, message):
 @pytest.mark.parametrize(
     ("changes", "removed", "message"),
     [
-        ({"model_type": "own", "auto_map": {"AutoConfig": "own.Own", "AutoModel": "own.Own"}}, "", "never run"),
+        (
+            {"model_type": "own", "auto_map": {"AutoConfig": "own.Own", "AutoModel": "own.Own"}},
+            "",
+            "never run",
+        ),
         ({"num_hidden_layers": 2}, "", "has no weights for"),
         ({}, "model.safetensors", "cannot be loaded"),
         ({}, "tokenizer*", "tokenizer"),
@@ -113,7 +151,9 @@ def test_bad_options_are_refused(tickets, tmp_path, options, message):
 def test_a_faulty_encoder_is_refused(tickets, tiny, tmp_path, changes, removed, message):
     folder = shutil.copytree(tiny, tmp_path / "encoder")
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
-    (config := folder / "config.json").write_text(json.dumps(json.loads(config.read_text()) | changes))
+    (config := folder / "config.json").write_text(
+        json.dumps(json.loads(config.read_text()) | changes)
+    )
     for file in folder.glob(removed) if removed else ():
         file.unlink()
     with pytest.raises(InputError, match=message):

@@ -17,14 +17,18 @@ def data(tmp_path):
     """The class is in a tiny feature, beside a huge one that is noise and one that is constant."""
     random = np.random.default_rng(0)
     y = random.integers(0, 2, 400)
-    x = np.stack([y * 1e-3 + random.normal(0, 1e-4, 400), random.normal(5e4, 1e4, 400), np.full(400, 7)], 1)
+    x = np.stack(
+        [y * 1e-3 + random.normal(0, 1e-4, 400), random.normal(5e4, 1e4, 400), np.full(400, 7)], 1
+    )
     names = np.array(["no", "yes"])[y]
     np.savez(tmp_path / "d.npz", x=x[:300], y=names[:300], x_test=x[300:], y_test=names[300:])
     return tmp_path / "d.npz"
 
 
 def quick(data, out, **options):
-    return train(data, out=out, **{"depth": 3, "width": 8, "epochs": 10, "learning_rate": 0.02} | options)
+    return train(
+        data, out=out, **{"depth": 3, "width": 8, "epochs": 10, "learning_rate": 0.02} | options
+    )
 
 
 def test_it_learns_from_raw_features_and_the_export_agrees(data, tmp_path):
@@ -32,13 +36,17 @@ def test_it_learns_from_raw_features_and_the_export_agrees(data, tmp_path):
     assert result.test_accuracy > 0.95
     model = load(export(result.path, out=tmp_path / "m", expect_layers=2).path)
     with np.load(data) as arrays:
-        assert np.mean(model.predict(arrays["x_test"]).labels == arrays["y_test"]) == result.test_accuracy
+        assert (
+            np.mean(model.predict(arrays["x_test"]).labels == arrays["y_test"])
+            == result.test_accuracy
+        )
 
 
 def test_the_seed_alone_decides_the_weights(data, tmp_path):
     state = torch.get_rng_state()
     a, b, c = (
-        quick(data, tmp_path / f"{n}.safetensors", seed=seed).path.read_bytes() for n, seed in enumerate((1, 1, 2))
+        quick(data, tmp_path / f"{n}.safetensors", seed=seed).path.read_bytes()
+        for n, seed in enumerate((1, 1, 2))
     )
     assert a == b != c
     assert torch.equal(torch.get_rng_state(), state)
@@ -69,7 +77,11 @@ def test_bad_options_are_explained_and_destroy_nothing(options, message, data, t
 def test_it_will_not_write_over_its_data_or_train_without_two_classes(data, tmp_path):
     with pytest.raises(InputError, match=r"ends in \.safetensors"):
         quick(data, data)
-    for labels, message in (({}, "no labels"), ({"y": [1, 1]}, "two classes"), ({"y": [0, 1]}, "none to validate")):
+    for labels, message in (
+        ({}, "no labels"),
+        ({"y": [1, 1]}, "two classes"),
+        ({"y": [0, 1]}, "none to validate"),
+    ):
         np.savez(data, x=np.ones((2, 2)), **labels)
         with pytest.raises(InputError, match=message):
             quick(data, tmp_path / "m.safetensors")
@@ -107,9 +119,14 @@ def test_the_best_epoch_is_kept_and_ctrl_c_keeps_the_best_so_far(data, tmp_path,
     epochs.clear()
     out.write_bytes(b"earlier work")
     monkeypatch.setattr(loop, "run_epoch", partial(ruined_from_the_fourth, stop=True))
-    with pytest.raises(KeyboardInterrupt, match=f"Kept epoch {result.best_epoch}.*m-interrupted-1.safetensors"):
+    with pytest.raises(
+        KeyboardInterrupt, match=f"Kept epoch {result.best_epoch}.*m-interrupted-1.safetensors"
+    ):
         quick(data, out, epochs=5)
-    assert (out.read_bytes(), (tmp_path / "m-interrupted-1.safetensors").read_bytes()) == (b"earlier work", whole)
+    assert (out.read_bytes(), (tmp_path / "m-interrupted-1.safetensors").read_bytes()) == (
+        b"earlier work",
+        whole,
+    )
 
 
 @pytest.mark.parametrize("augment", ["flip", "warp"])
@@ -117,9 +134,17 @@ def test_a_convolutional_network_learns_from_class_folders_or_channels_last(augm
     data = samples.write_pictures(tmp_path / "d")
     if augment == "warp":
         files = sorted(data.glob("*/*"))
-        pixels = [np.asarray(samples.picture(file.parent.name, int(file.stem)).convert("RGB")) for file in files]
+        pixels = [
+            np.asarray(samples.picture(file.parent.name, int(file.stem)).convert("RGB"))
+            for file in files
+        ]
         np.savez(data := tmp_path / "d.npz", x=pixels, y=[file.parent.name for file in files])
-    result = quick(data, tmp_path / "m.safetensors", test=data, arch="conv", augment=augment, epochs=20)
+    result = quick(
+        data, tmp_path / "m.safetensors", test=data, arch="conv", augment=augment, epochs=20
+    )
     checkpoint = load_checkpoint(result.path)
     assert result.test_accuracy > 0.95
-    assert (checkpoint.labels, checkpoint.encoding.shape) == (("flat", "tall"), checkpoint.rows.shape[1:])
+    assert (checkpoint.labels, checkpoint.encoding.shape) == (
+        ("flat", "tall"),
+        checkpoint.rows.shape[1:],
+    )

@@ -22,9 +22,15 @@ class Rig:
 
     def __call__(self, *, slow=True, **settings):
         """A slow model's batches run on the device's thread, and a quick one's on the event loop."""
-        command = [sys.executable, "-P", Path(__file__).with_name("rigged.py")]  # Or our http/ would hide Python's.
+        command = [
+            sys.executable,
+            "-P",
+            Path(__file__).with_name("rigged.py"),
+        ]  # Or our http/ would hide Python's.
         env = {"SLOW_MODEL": "1" if slow else ""}
-        return running("serve", self._net.path, command=command, cwd=self._folder, env=env, **settings)
+        return running(
+            "serve", self._net.path, command=command, cwd=self._folder, env=env, **settings
+        )
 
     def stall(self, server):
         """Sends a request that holds the engine until `release`, and returns its socket."""
@@ -95,12 +101,20 @@ def status_of(connection):
 
 def refusal(reply, status):
     """The message of an error, which has one form everywhere."""
-    assert (reply.status_code, reply.headers["content-type"]) == (status, "application/json"), reply.text
+    assert (reply.status_code, reply.headers["content-type"]) == (status, "application/json"), (
+        reply.text
+    )
     assert list(reply.json()) == ["error"]
     assert len(reply.content) < 500
     return reply.json()["error"]
 
 
 def scrape(server, headers=None):
-    families = text_string_to_metric_families(server.get("/metrics", headers=FRESH | (headers or {})).text)
-    return {(s.name, *(s.labels[key] for key in sorted(s.labels))): s.value for f in families for s in f.samples}
+    families = text_string_to_metric_families(
+        server.get("/metrics", headers=FRESH | (headers or {})).text
+    )
+    return {
+        (s.name, *(s.labels[key] for key in sorted(s.labels))): s.value
+        for f in families
+        for s in f.samples
+    }

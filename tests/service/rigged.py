@@ -19,7 +19,10 @@ def rigged(self, batch, outputs):
     firsts = batch.array.reshape(len(batch), -1)[:, 0].tolist()
     if len(self.probe_errors) and min(firsts) >= 1000:
         with Path("batches").open("a") as file:
-            print(json.dumps([firsts, threading.current_thread() is threading.main_thread()]), file=file)
+            print(
+                json.dumps([firsts, threading.current_thread() is threading.main_thread()]),
+                file=file,
+            )
     if 1001 in firsts:
         Path("stalled").touch()
         while not Path("released").exists():

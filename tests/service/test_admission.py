@@ -10,7 +10,17 @@ import pytest
 
 from highwaynet.bundle.format.manifest import OUTPUTS_FOR
 from tests.processes import serving
-from tests.service.conftest import REJECT, ROW, body_of, marked, queue, refusal, send_raw, status_of, wait_for_turns
+from tests.service.conftest import (
+    REJECT,
+    ROW,
+    body_of,
+    marked,
+    queue,
+    refusal,
+    send_raw,
+    status_of,
+    wait_for_turns,
+)
 
 MAX_REPLY_BYTES = 4000
 PROTOCOLS = ["/predict", "/v2/models/net/infer"]
@@ -20,7 +30,12 @@ CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
 @pytest.fixture(scope="module")
 def strict(net):
-    limits = {"max_body_bytes": 2000, "max_rows": 20, "max_reply_bytes": MAX_REPLY_BYTES, "body_timeout": 0.3}
+    limits = {
+        "max_body_bytes": 2000,
+        "max_rows": 20,
+        "max_reply_bytes": MAX_REPLY_BYTES,
+        "body_timeout": 0.3,
+    }
     with serving(net.path, **limits) as server:
         yield server
 
@@ -28,9 +43,14 @@ def strict(net):
 @pytest.mark.parametrize("path", ["/predict", "/v2/models/net/infer", "/v2/repository/index"])
 def test_a_large_body_is_refused_however_it_comes(path, strict):
     assert status_of(send_raw(strict, b"", "Content-Length: 100000000", path)) == 413
-    assert status_of(send_raw(strict, b"800\r\n" + b" " * 2048, "Transfer-Encoding: chunked", path)) == 413
+    assert (
+        status_of(send_raw(strict, b"800\r\n" + b" " * 2048, "Transfer-Encoding: chunked", path))
+        == 413
+    )
     bomb = gzip.compress(b" " * 1_000_000)
-    assert "2000 bytes" in refusal(strict.post(path, content=bomb, headers={"Content-Encoding": "gzip"}), 413)
+    assert "2000 bytes" in refusal(
+        strict.post(path, content=bomb, headers={"Content-Encoding": "gzip"}), 413
+    )
 
 
 def test_the_default_refuses_100_megabytes_unread(server):
@@ -95,7 +115,12 @@ def test_every_way_that_a_request_ends_frees_its_turn(rig):
         rig.release()
         assert status_of(first) == 200
         queue(server, b"{", "Content-Length: 9").close()
-        for rows, status in (([ROW[:5]], 400), ([REJECT], 400), ([ROW] * 20_000, 413), ([ROW], 200)):
+        for rows, status in (
+            ([ROW[:5]], 400),
+            ([REJECT], 400),
+            ([ROW] * 20_000, 413),
+            ([ROW], 200),
+        ):
             assert server.predict(rows).status_code == status
 
 

@@ -28,7 +28,9 @@ def test_queued_requests_share_a_batch_and_a_large_one_starves_no_one(rig):
             queue(server, marked(2000, 10)),
             *(queue(server, marked(n)) for n in (3000, 4000)),
         ]
-        assert server.get("/v2/health/live").json() == {"live": True}, "health answers during a long inference"
+        assert server.get("/v2/health/live").json() == {"live": True}, (
+            "health answers during a long inference"
+        )
         rig.release()
         assert [status_of(connection) for connection in waiting] == [200] * 4
     assert rig.batches() == [[1001], [2000] * 4, [3000, 4000, 2000, 2000], [2000] * 4]
@@ -54,7 +56,9 @@ def test_a_full_queue_is_a_quick_503(rig):
         assert reply.headers["retry-after"] == "1"
         rig.release()
         assert [status_of(connection) for connection in waiting] == [200, 200]
-        assert server.predict([ROW] * 50).status_code == 200, "alone, a request may be larger than the queue"
+        assert server.predict([ROW] * 50).status_code == 200, (
+            "alone, a request may be larger than the queue"
+        )
 
 
 def test_work_is_dropped_once_it_has_waited_too_long(rig):
@@ -83,12 +87,19 @@ def test_rows_that_fail_a_batch_fail_only_their_own_request(slow, rig):
         connections = [socket.create_connection(server.address, timeout=30) for _ in range(3)]
         wait_for_turns(server)
         first = rig.stall(server)
-        for connection, body in zip(connections, (marked(2000), body_of(REJECT), marked(3000)), strict=True):
+        for connection, body in zip(
+            connections, (marked(2000), body_of(REJECT), marked(3000)), strict=True
+        ):
             connection.sendall(request_bytes(body))
         if slow:  # Otherwise the event loop is held, and will read all three at once.
             wait_for_turns(server)
         rig.release()
-        assert [status_of(connection) for connection in (first, *connections)] == [200, 200, 400, 200]
+        assert [status_of(connection) for connection in (first, *connections)] == [
+            200,
+            200,
+            400,
+            200,
+        ]
         assert server.get("/v2/health/ready").json() == {"ready": True}
     assert sorted(rig.batches()[1]) == [1003, 2000, 3000]
     assert rig.ran_on_event_loop() == {not slow}

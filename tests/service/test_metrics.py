@@ -21,7 +21,9 @@ def test_metrics_count_every_worker(workers, net):
     with serving(net.path, workers=workers) as server:
         sent = 0
         while len({event["pid"] for event in server.events("request")}) < workers or sent < 10:
-            assert server.post("/predict", json={"instances": rows.tolist(), "gates": "none"}, headers=FRESH).is_success
+            assert server.post(
+                "/predict", json={"instances": rows.tolist(), "gates": "none"}, headers=FRESH
+            ).is_success
             sent += 1
             assert sent < 5000
         server.predict([zoo.OVERFLOWING])

@@ -47,20 +47,30 @@ def test_staging_promotion_and_rollback_under_load_lose_no_request(net, other_ne
     latest = {}
 
     def ask(number, turn, state):
-        connection = connection_in(state, server)  # Every other client reconnects, so that both workers get some.
+        connection = connection_in(
+            state, server
+        )  # Every other client reconnects, so that both workers get some.
         connection.request(
-            "POST", "/predict", json.dumps({"instances": [rows[number].tolist()]}), FRESH if number % 2 else {}
+            "POST",
+            "/predict",
+            json.dumps({"instances": [rows[number].tolist()]}),
+            FRESH if number % 2 else {},
         )
         reply = json.load(response := connection.getresponse())
         assert response.status == 200, reply
-        error = reply["predictions"][0]["probabilities"] - expected[int(reply["version"]) % 2][number]
+        error = (
+            reply["predictions"][0]["probabilities"] - expected[int(reply["version"]) % 2][number]
+        )
         assert np.abs(error).max() < 2e-5
         answered[reply["version"]] += 1
         latest[number] = reply["version"]
 
     def wait_for_both_workers(version, changes):
         eventually(
-            lambda: [event["version"] for event in server.events("default version")].count(version) == 2 * changes
+            lambda: (
+                [event["version"] for event in server.events("default version")].count(version)
+                == 2 * changes
+            )
         )
         start = answered[version]
         eventually(lambda: answered[version] > start + 200 and set(latest.values()) == {version})
@@ -88,12 +98,24 @@ def test_a_pinned_version_is_the_default_everywhere_and_outlasts_newer_ones(net,
             net.copy_to(model / version)
         eventually(lambda: details(server)["versions"] == ["5", "4", "1"])
         tensor = {"name": "input", "datatype": "FP32", "shape": [1, 2, 3], "data": ROW}
-        assert server.post("/v2/models/net/infer", json={"inputs": [tensor]}).json()["model_version"] == "1"
-        assert (details(server)["version"], details(server)["pinned"], load(model).version) == ("1", "1", "1")
+        assert (
+            server.post("/v2/models/net/infer", json={"inputs": [tensor]}).json()["model_version"]
+            == "1"
+        )
+        assert (details(server)["version"], details(server)["pinned"], load(model).version) == (
+            "1",
+            "1",
+            "1",
+        )
 
-        assert server.predict([ROW] * 7, "/v1/models/net/versions/5:predict").json()["version"] == "5"
+        assert (
+            server.predict([ROW] * 7, "/v1/models/net/versions/5:predict").json()["version"] == "5"
+        )
         metrics = scrape(server)
-        assert (metrics["highway_model_version", "net"], metrics["highway_gate_mean_count", "0", "net"]) == (1, 1)
+        assert (
+            metrics["highway_model_version", "net"],
+            metrics["highway_gate_mean_count", "0", "net"],
+        ) == (1, 1)
         assert "* 1" in pin(model)
 
         pin(model, "--clear")
@@ -113,7 +135,10 @@ def test_a_pin_that_cannot_be_followed_changes_nothing_until_it_can(net, model):
             write_pin(model, content)
             eventually(lambda: reason in " ".join(details(server)["warnings"]))  # noqa: B023
             assert server.predict([ROW]).json()["version"] == "2"
-            assert (server.get("/v2/health/ready").status_code, scrape(server)["highway_pin_failed", "net"]) == (200, 1)
+            assert (
+                server.get("/v2/health/ready").status_code,
+                scrape(server)["highway_pin_failed", "net"],
+            ) == (200, 1)
             assert str(model.parent) not in str(details(server))
         write_pin(model, b"9")
         net.copy_to(model / "9")

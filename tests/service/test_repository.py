@@ -57,7 +57,9 @@ def test_a_broken_version_is_reported_and_tried_again_when_it_changes(net, other
         wrong = with_tf32_weights(net.path, tmp_path / "net")
         (half := tmp_path / "net" / "3").mkdir()
         shutil.copy(other_net.path / "manifest.json", half)
-        eventually(lambda: "model.onnx" in server.get("/v1/models/net").json()["refused"].get("3", ""))
+        eventually(
+            lambda: "model.onnx" in server.get("/v1/models/net").json()["refused"].get("3", "")
+        )
         refused = server.get("/v1/models/net").json()["refused"]
         assert "failed its probe" in refused[wrong.name]
         assert str(tmp_path) not in str(refused)
@@ -76,12 +78,17 @@ def test_a_broken_version_is_reported_and_tried_again_when_it_changes(net, other
 
 def test_models_come_and_go_and_each_has_its_own_readiness(net, tmp_path):
     with serving(tmp_path, unload_seconds=0) as server:
-        assert (server.get("/v2/health/live").status_code, server.get("/v2/health/ready").status_code) == (200, 503)
+        assert (
+            server.get("/v2/health/live").status_code,
+            server.get("/v2/health/ready").status_code,
+        ) == (200, 503)
         (tmp_path / "broken" / "1").mkdir(parents=True)
         net.copy_to(tmp_path / "2024" / "7")
         eventually(lambda: versions(server, "2024") and versions(server, "broken") == [])
         assert server.get("/v2/health/ready").status_code == 200
-        assert [server.get(f"/v2/models/{name}/ready").json()["ready"] for name in ("2024", "broken")] == [True, False]
+        assert [
+            server.get(f"/v2/models/{name}/ready").json()["ready"] for name in ("2024", "broken")
+        ] == [True, False]
         assert "failed to load" in refusal(server.predict([ROW], "/v1/models/broken:predict"), 503)
         assert "no default model" in refusal(server.predict([ROW]), 404)
         shutil.rmtree(tmp_path / "2024")
@@ -135,7 +142,9 @@ def test_a_folder_that_is_away_for_a_while_unloads_nothing(away, unload_seconds,
         eventually(lambda: server.predict([ROW]).json()["version"] == "1")
 
 
-def test_an_empty_folder_in_place_of_the_served_one_unloads_nothing_until_it_has_a_model(net, tmp_path):
+def test_an_empty_folder_in_place_of_the_served_one_unloads_nothing_until_it_has_a_model(
+    net, tmp_path
+):
     """That is what an unmounted volume leaves."""
     net.copy_to((served := tmp_path / "models") / "net" / "1")
     with serving(served, unload_seconds=0) as server:

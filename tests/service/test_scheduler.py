@@ -8,7 +8,10 @@ from highwaynet.service.scheduler import Job, Scheduler
 
 def scheduler_with(*rows, max_batch=4):
     """Job number n is queued at time n."""
-    scheduler, jobs = Scheduler(max_batch), [Job(count, float(time), 0) for time, count in enumerate(rows)]
+    scheduler, jobs = (
+        Scheduler(max_batch),
+        [Job(count, float(time), 0) for time, count in enumerate(rows)],
+    )
     for job in jobs:
         scheduler.add(job)
     return scheduler, jobs

@@ -51,21 +51,40 @@ def compile_kernels(width: int, maps: int, activation: int, chip: int) -> Cubin:
     """Returns machine code for a compute capability, such as 90. Unlike PTX, it loads on a driver older than NVRTC."""
     threads = max(MIN_THREADS, -(-width // WARP) * WARP)
     # For each row, shared memory holds at most a sum of each map for each thread, and the padded state.
-    tile_rows = MAX_TILE_ROWS if MAX_TILE_ROWS * (maps * threads + width + 2 * WARP) <= SHARED_FLOATS else 4
-    names = [f"highway_stack<{width}, {maps}, {activation}, {rows}, {threads}>".encode() for rows in (1, tile_rows)]
-    options = [f"--gpu-architecture=sm_{chip}".encode(), b"--std=c++17", b"--ptxas-options=--verbose"]
-    source, header = (files(__package__).joinpath(name).read_bytes() for name in ("stack.cu", "stack.h"))
+    tile_rows = (
+        MAX_TILE_ROWS if MAX_TILE_ROWS * (maps * threads + width + 2 * WARP) <= SHARED_FLOATS else 4
+    )
+    names = [
+        f"highway_stack<{width}, {maps}, {activation}, {rows}, {threads}>".encode()
+        for rows in (1, tile_rows)
+    ]
+    options = [
+        f"--gpu-architecture=sm_{chip}".encode(),
+        b"--std=c++17",
+        b"--ptxas-options=--verbose",
+    ]
+    source, header = (
+        files(__package__).joinpath(name).read_bytes() for name in ("stack.cu", "stack.h")
+    )
 
     program = _call(nvrtc.nvrtcCreateProgram, source, b"stack.cu", 1, [header], [b"stack.h"])
     try:
         for name in names:
             _call(nvrtc.nvrtcAddNameExpression, program, name)
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = _read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program).rstrip(b"\0").decode()
+        log = (
+            _read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program)
+            .rstrip(b"\0")
+            .decode()
+        )
         if failed:
-            raise RuntimeError(f"NVRTC cannot compile the kernel for sm_{chip} ({failed.name}): {log}")
+            raise RuntimeError(
+                f"NVRTC cannot compile the kernel for sm_{chip} ({failed.name}): {log}"
+            )
         code = _read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program)
-        row_kernel, tile_kernel = (_call(nvrtc.nvrtcGetLoweredName, program, name) for name in names)
+        row_kernel, tile_kernel = (
+            _call(nvrtc.nvrtcGetLoweredName, program, name) for name in names
+        )
         return Cubin(code, row_kernel, tile_kernel, threads, tile_rows, log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
@@ -104,7 +123,9 @@ def _provide_kernels(width: int, maps: int, activation: int, kernels: Any) -> No
         kernels[0].error = first_line(error).encode()[: MESSAGE_BYTES - 1]
 
 
-COMPILER = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(_Kernels))(_provide_kernels)
+COMPILER = ctypes.CFUNCTYPE(
+    None, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(_Kernels)
+)(_provide_kernels)
 """A CudaCompiler of operator.c."""
 
 

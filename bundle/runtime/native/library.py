@@ -45,19 +45,27 @@ def cpu_kernel() -> str:
     if name:
         return name.decode()
     if wanted := os.environ.get("HIGHWAY_CPU_KERNEL"):
-        raise OperatorUnavailable(f"HIGHWAY_CPU_KERNEL is {quoted(wanted)}, and this processor runs no such kernel")
-    raise OperatorUnavailable("the fused operator needs AVX2 or NEON, and this processor has neither")
+        raise OperatorUnavailable(
+            f"HIGHWAY_CPU_KERNEL is {quoted(wanted)}, and this processor runs no such kernel"
+        )
+    raise OperatorUnavailable(
+        "the fused operator needs AVX2 or NEON, and this processor has neither"
+    )
 
 
 @cache
 def _library() -> ctypes.CDLL:
     """Loads the library once. The handle keeps it loaded, where onnxruntime would unload it with each session."""
     if (spec := find_spec(f"{__package__}.highway_stack")) is None:
-        raise OperatorUnavailable("the fused operator was not built; install gcc or clang, and reinstall highwaynet")
+        raise OperatorUnavailable(
+            "the fused operator was not built; install gcc or clang, and reinstall highwaynet"
+        )
     try:
         library = ctypes.CDLL(spec.origin)
     except OSError as error:
-        raise OperatorUnavailable(f"the fused operator cannot be loaded ({first_line(error)}); reinstall it") from None
+        raise OperatorUnavailable(
+            f"the fused operator cannot be loaded ({first_line(error)}); reinstall it"
+        ) from None
     library.highway_cpu_kernel.restype = ctypes.c_char_p
     return library
 

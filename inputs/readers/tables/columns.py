@@ -19,11 +19,17 @@ class ColumnRoles:
     kept: list[str]
 
     @classmethod
-    def of(cls, layout: Layout, options: ReadOptions, model_label: str | None, *, is_training: bool) -> Self:
+    def of(
+        cls, layout: Layout, options: ReadOptions, model_label: str | None, *, is_training: bool
+    ) -> Self:
         if options.label is not None:
             label: str | None = layout.column_for(options.label, "--label")
         else:
-            label = layout.names[layout.width - 1] if is_training and options.no_header else layout.find(model_label)
+            label = (
+                layout.names[layout.width - 1]
+                if is_training and options.no_header
+                else layout.find(model_label)
+            )
         return cls(
             label,
             dropped=[layout.column_for(name, "--drop") for name in options.drop],
@@ -55,12 +61,20 @@ class Match:
     warnings: tuple[str, ...] = ()
 
 
-def match_by_position(layout: Layout, options: ReadOptions, roles: ColumnRoles, model: ModelColumns) -> Match:
+def match_by_position(
+    layout: Layout, options: ReadOptions, roles: ColumnRoles, model: ModelColumns
+) -> Match:
     """Matches a model's columns to those of a file with no header."""
     is_numbered = set(model.names) == {str(number) for number in range(1, len(model.names) + 1)}
     flagged = {roles.label, *(roles.dropped if layout.width > len(model.names) else ())}
-    if is_numbered and flagged.isdisjoint(model.inputs):  # Otherwise a flag shows that the columns have moved.
-        return _match_numbered(layout, roles, model) if model.label and not options.label else Match(roles)
+    if is_numbered and flagged.isdisjoint(
+        model.inputs
+    ):  # Otherwise a flag shows that the columns have moved.
+        return (
+            _match_numbered(layout, roles, model)
+            if model.label and not options.label
+            else Match(roles)
+        )
     wanted = f"{len(model.inputs)} columns ({listed(model.inputs, 8)})"
     if not (options.no_header or model.are_pixels or is_numbered):
         raise InputError(
@@ -69,11 +83,17 @@ def match_by_position(layout: Layout, options: ReadOptions, roles: ColumnRoles, 
         )
     label = roles.label if options.label else None
     inputs = [name for name in layout.names if name != label and name not in roles.dropped]
-    while len(inputs) > len(model.inputs) and int(inputs[-1]) > layout.width:  # An empty column at the end.
+    while (
+        len(inputs) > len(model.inputs) and int(inputs[-1]) > layout.width
+    ):  # An empty column at the end.
         inputs.pop()
     if len(inputs) - len(roles.kept) >= len(model.inputs):
         inputs = [name for name in inputs if name not in roles.kept]
-    if (options.no_header or is_numbered) and label is None and len(inputs) == len(model.inputs) + 1:
+    if (
+        (options.no_header or is_numbered)
+        and label is None
+        and len(inputs) == len(model.inputs) + 1
+    ):
         *inputs, label = inputs
     if len(inputs) != len(model.inputs):
         raise InputError(
@@ -95,8 +115,12 @@ def _match_numbered(layout: Layout, roles: ColumnRoles, model: ModelColumns) -> 
         )
     if layout.width > count:
         return Match(
-            roles, None, (f"read only the first {count} columns of {layout.grid.name}, as many as in training",)
+            roles,
+            None,
+            (f"read only the first {count} columns of {layout.grid.name}, as many as in training",),
         )
     if len(layout.names) != count - 1:
         return Match(roles)
-    return Match(replace(roles, label=None), [str(int(name) - (int(name) > label)) for name in model.inputs])
+    return Match(
+        replace(roles, label=None), [str(int(name) - (int(name) > label)) for name in model.inputs]
+    )

@@ -33,7 +33,9 @@ class _ColumnEvidence:
                 self.is_numeric = self.is_numeric and is_missing_number(cell)
             elif point is None or comma is None:
                 self.marks.add("comma" if point is None else "point")
-            elif point != comma and (not self.ambiguous or ("," in cell and "," not in self.ambiguous)):
+            elif point != comma and (
+                not self.ambiguous or ("," in cell and "," not in self.ambiguous)
+            ):
                 self.ambiguous, self.ambiguous_line = cell, lines[cells.index(cell)]
 
 
@@ -55,7 +57,9 @@ class DecimalMarks:
     @cached_property
     def in_file(self) -> set[DecimalMark]:
         """The marks that some cell in a column of numbers can only be read with."""
-        return {mark for column in self._columns.values() if column.is_numeric for mark in column.marks}
+        return {
+            mark for column in self._columns.values() if column.is_numeric for mark in column.marks
+        }
 
     def read(self, name: str, cells: Sequence[str]) -> list[float | str | None]:
         """Returns each of a column's cells as a number, as None if it is empty, or else as it is."""
@@ -84,6 +88,8 @@ class DecimalMarks:
 
 
 def _cell_value(cell: str, mark: DecimalMark) -> float | str | None:
-    if (number := float(cell) if isinstance(cell, StoredNumber) else read_number(cell, mark)) is not None:
+    if (
+        number := float(cell) if isinstance(cell, StoredNumber) else read_number(cell, mark)
+    ) is not None:
         return number
     return None if is_missing_number(cell) else cell

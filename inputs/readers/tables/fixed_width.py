@@ -26,7 +26,9 @@ class _Span:
 
     @property
     def is_column(self) -> bool:
-        return self.has_values and (self.has_name or self.characters.start == 0)  # Row names have no name.
+        return self.has_values and (
+            self.has_name or self.characters.start == 0
+        )  # Row names have no name.
 
 
 def possible_fields(lines: Iterable[str], first_line: int) -> Iterator[list[slice]]:
@@ -35,7 +37,9 @@ def possible_fields(lines: Iterable[str], first_line: int) -> Iterator[list[slic
     A single space between words may be inside a cell or between two. The likelier reading comes first.
     """
     spans = _find_spans(islice(lines, first_line - 1, None))
-    has_single_gaps = any(_is_close(left, right) and _is_number_edge(left, right) for left, right in pairwise(spans))
+    has_single_gaps = any(
+        _is_close(left, right) and _is_number_edge(left, right) for left, right in pairwise(spans)
+    )
     for split_words in (has_single_gaps, not has_single_gaps):
         if len(fields := _join_spans(spans, split_words)) > 1:
             yield fields
@@ -46,7 +50,11 @@ def _join_spans(spans: list[_Span], split_words: bool) -> list[slice]:
     fields = [span.characters for span in spans[:1]]
     has_column = any(span.is_column for span in spans[:1])  # Whether the last field holds one yet.
     for left, span in pairwise(spans):
-        if not _is_close(left, span) or _is_number_edge(left, span) or (split_words and has_column and span.is_column):
+        if (
+            not _is_close(left, span)
+            or _is_number_edge(left, span)
+            or (split_words and has_column and span.is_column)
+        ):
             fields.append(span.characters)
             has_column = span.is_column
         else:
@@ -61,7 +69,11 @@ def _is_close(left: _Span, right: _Span) -> bool:
 
 def _is_number_edge(left: _Span, right: _Span) -> bool:
     """Returns whether a column of numbers ends between two spans, or starts there after another column."""
-    return left.is_column and right.has_values and (left.is_numeric or (right.is_numeric and right.is_column))
+    return (
+        left.is_column
+        and right.has_values
+        and (left.is_numeric or (right.is_numeric and right.is_column))
+    )
 
 
 def _find_spans(lines: Iterable[str]) -> list[_Span]:
@@ -80,7 +92,9 @@ def _find_spans(lines: Iterable[str]) -> list[_Span]:
     spans = []
     for match in re.finditer("1+", f"{header | body:b}"[::-1]):
         characters, bits = slice(*match.span()), (1 << match.end()) - (1 << match.start())
-        values = [text[characters] for text in sample[1:] if not is_missing_number(text[characters])]
+        values = [
+            text[characters] for text in sample[1:] if not is_missing_number(text[characters])
+        ]
         is_numeric = bool(values) and all(map(is_number, values))
         spans.append(_Span(characters, bool(header & bits), bool(body & bits), is_numeric))
     return spans
@@ -95,8 +109,12 @@ def split_fields(lines: Iterable[str], fields: list[slice], first_line: int) -> 
     """A line above the table is one cell."""
     has_row_names = False
     for number, text in enumerate(lines, 1):
-        cells = [text[field].strip() for field in fields] if number >= first_line else [text.strip()]
+        cells = (
+            [text[field].strip() for field in fields] if number >= first_line else [text.strip()]
+        )
         has_row_names = not cells[0] if number == first_line else has_row_names
         # Under the header, pandas prints the name of the index, and a database shell a rule.
-        is_heading = number == first_line + 1 and (RULE.fullmatch(text) or (has_row_names and not any(cells[1:])))
+        is_heading = number == first_line + 1 and (
+            RULE.fullmatch(text) or (has_row_names and not any(cells[1:]))
+        )
         yield number, [] if is_heading or not text.strip() else cells

@@ -11,17 +11,24 @@ TOTAL = re.compile(
     r"(grand |overall |sub-? ?)?(totals?|sum|summe|gesamt\w*|insgesamt|totaal|total[et]|totaux|suma?|razem"
     r"|итого|合計|合计|总计|합계)( (general|général|geral))?( ?\(.*\))? ?:?"
 )
-STATISTIC = re.compile(r"(all|average|avg|count|max(imum)?|mean|median|min(imum)?|overall|st\.? ?dev|std):?")
+STATISTIC = re.compile(
+    r"(all|average|avg|count|max(imum)?|mean|median|min(imum)?|overall|st\.? ?dev|std):?"
+)
 NOTE = re.compile(r"\*|(sources?|notes?) ?:", re.IGNORECASE)
 
 
 def count_footer_rows(
-    last_rows: Sequence[Row], width: int, first_gap: int | None, all_rows: Callable[[], Iterable[Row]]
+    last_rows: Sequence[Row],
+    width: int,
+    first_gap: int | None,
+    all_rows: Callable[[], Iterable[Row]],
 ) -> int:
     """Returns how many of a table's last rows are notes or totals. `first_gap` follows its first blank row."""
     count, has_total = 0, False
     for back, (line, cells) in enumerate(reversed(last_rows) if width > 1 else (), 1):
-        texts = [cell for cell in filled(cells) if not is_number(cell) and not is_missing_number(cell)]
+        texts = [
+            cell for cell in filled(cells) if not is_number(cell) and not is_missing_number(cell)
+        ]
         if _is_summary(cells, texts, width) and not _repeats(line, cells, texts[0], all_rows()):
             has_total = has_total or any(TOTAL.fullmatch(match_key(text)) for text in texts)
             count = back if has_total else count  # Alone, Max or Average may be a name or a grade.
@@ -47,4 +54,6 @@ def _is_summary(cells: list[str], texts: list[str], width: int) -> bool:
 def _repeats(line: int, cells: list[str], word: str, rows: Iterable[Row]) -> bool:
     """Returns whether another row has the word in that column, which makes it a category."""
     index, key = cells.index(word), match_key(word)
-    return any(own != line and index < len(row) and match_key(row[index]) == key for own, row in rows)
+    return any(
+        own != line and index < len(row) and match_key(row[index]) == key for own, row in rows
+    )

@@ -48,11 +48,15 @@ def find_start(sample: list[Row], expected: Collection[str]) -> Start:
     rows, names = [cells for _, cells in sample], _names_to_find(expected, sample)
     usual_length = Counter(map(len, reversed(rows))).most_common(1)[0][0]
     most = max(len(filled(cells)) for cells in rows if len(cells) == usual_length)
-    min_filled = max(most - 1, min(most, 2))  # One column may have no name. A title has fewer cells than this.
+    min_filled = max(
+        most - 1, min(most, 2)
+    )  # One column may have no name. A title has fewer cells than this.
     matches = [_count_names(cells, names) for cells in rows]
     index = max(range(len(rows)), key=lambda n: (matches[n], len(filled(rows[n])) >= min_filled))
     (line, cells), below = sample[index], rows[index + 1 :]
-    is_one_cell_short = len(cells) > 1 and 2 * sum(filled_width(row) == len(cells) + 1 for row in below) > len(below)
+    is_one_cell_short = len(cells) > 1 and 2 * sum(
+        filled_width(row) == len(cells) + 1 for row in below
+    ) > len(below)
     lengths = Counter(map(len, below))
     equal_rows = 1 + max(lengths[len(cells)], lengths[len(cells) + 1] if len(cells) > 1 else 0)
     return Start(index, line, cells, matches[index], equal_rows, is_one_cell_short)
@@ -84,7 +88,11 @@ def is_header(cells: list[str], below: list[Row], expected: Collection[str]) -> 
     for index, cell in enumerate(cells):
         if is_missing_number(cell):
             continue
-        column = [row[index].strip() for row in rows if index < len(row) and not is_missing_number(row[index])]
+        column = [
+            row[index].strip()
+            for row in rows
+            if index < len(row) and not is_missing_number(row[index])
+        ]
         recurs = cell.strip() in column
         if match_key(cell) in names and not recurs:
             return True
@@ -95,18 +103,26 @@ def is_header(cells: list[str], below: list[Row], expected: Collection[str]) -> 
             return True
         elif recurs:
             data_votes += 1
-        elif column and 2 * len(set(column)) <= len(column):  # A column of categories, and it is none of them.
+        elif column and 2 * len(set(column)) <= len(
+            column
+        ):  # A column of categories, and it is none of them.
             header_votes += 1
     are_new_values = len(rows) >= MIN_ROWS and 2 * recurring_numbers < len(numbers)
-    if not data_votes and _are_column_numbers(numbers, len(filled(cells)), expected, are_new_values):
+    if not data_votes and _are_column_numbers(
+        numbers, len(filled(cells)), expected, are_new_values
+    ):
         return True
     data_votes += len(numbers)
     if header_votes != data_votes:
         return header_votes > data_votes
-    return not (expected and all(name.isdecimal() for name in expected))  # Numbered columns suggest no header.
+    return not (
+        expected and all(name.isdecimal() for name in expected)
+    )  # Numbered columns suggest no header.
 
 
-def _are_column_numbers(numbers: list[str], width: int, expected: Collection[str], are_new_values: bool) -> bool:
+def _are_column_numbers(
+    numbers: list[str], width: int, expected: Collection[str], are_new_values: bool
+) -> bool:
     """Returns whether a row's numbers count up, as a data frame's default names do, or are a model's in any order."""
     if len(numbers) < width:
         return counts_up(numbers) and len(numbers) > 2

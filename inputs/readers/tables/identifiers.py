@@ -19,7 +19,9 @@ MIN_ROWS = 10
 def is_row_index(name: str, cells: Sequence[str]) -> bool:
     """Returns whether a column of numbers is a saved index or an id, by its name and its values together."""
     if ID_NAME.fullmatch(name):
-        return all(normalize(cell).isdecimal() for cell in cells) and 2 * len(set(cells)) > len(cells)
+        return all(normalize(cell).isdecimal() for cell in cells) and 2 * len(set(cells)) > len(
+            cells
+        )
     return bool(COUNTER_NAME.fullmatch(name)) and counts_rows(cells)
 
 
@@ -40,7 +42,9 @@ def is_mixed_id(name: str, numbers: Collection[str], others: Collection[str], ro
 
     `numbers` and `others` are its distinct cells.
     """
-    if 2 * (len(numbers) + len(others)) <= rows or not all(cell.strip().isdecimal() for cell in numbers):
+    if 2 * (len(numbers) + len(others)) <= rows or not all(
+        cell.strip().isdecimal() for cell in numbers
+    ):
         return False
     others = [cell.strip() for cell in others]
     suffixes = {match[1] for cell in others if (match := re.fullmatch(r"\d+[-/]?([A-Z])", cell))}

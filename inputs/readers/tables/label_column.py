@@ -25,7 +25,9 @@ class LabelColumn:
     def labels(self, rows: TableRows) -> Array | None:
         """Returns these rows' labels, if the file has the column. Every row must have been observed."""
         cells = rows.columns.get(self._name)
-        return np.array([self._label_of.get(cell, cell) for cell in cells], object) if cells else None
+        return (
+            np.array([self._label_of.get(cell, cell) for cell in cells], object) if cells else None
+        )
 
     @cached_property
     def _label_of(self) -> dict[str, str]:

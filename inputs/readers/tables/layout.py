@@ -25,7 +25,9 @@ MIN_SURE_COUNT = 6  # Fewer numbers than this may count up by chance.
 
 
 def table_format(path: Path) -> str | None:
-    return next((name for suffix, name in FORMAT_OF.items() if path.name.lower().endswith(suffix)), None)
+    return next(
+        (name for suffix, name in FORMAT_OF.items() if path.name.lower().endswith(suffix)), None
+    )
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,18 @@ class Layout:
     warnings: tuple[str, ...] = ()
 
     @classmethod
-    def with_header(cls, grid: Grid, header: Row, *warnings: str, has_row_names: bool = False) -> Self:
+    def with_header(
+        cls, grid: Grid, header: Row, *warnings: str, has_row_names: bool = False
+    ) -> Self:
         names = ["", *header[1]] if has_row_names else header[1]
         return cls(grid, *header, names, filled_width(names), warnings)
 
     @cached_property
     def names(self) -> list[str]:
-        return [" ".join(name.split()) or f"column {number}" for number, name in enumerate(self.given_names, 1)]
+        return [
+            " ".join(name.split()) or f"column {number}"
+            for number, name in enumerate(self.given_names, 1)
+        ]
 
     @cached_property
     def unnamed(self) -> set[str]:
@@ -63,30 +70,55 @@ class Layout:
         """Returns this file's spelling of a column that a flag names, and which must be there."""
         if found := self.find(name):
             return found
-        raise InputError(f"{self.grid.name} has no column {quoted(name)} for {flag}; {self.advice(name)}")
+        raise InputError(
+            f"{self.grid.name} has no column {quoted(name)} for {flag}; {self.advice(name)}"
+        )
 
     def advice(self, name: str) -> str:
         """Ends the message about a name that the file lacks."""
         if self.header is None:
             return f"it was read as having no header, so its columns are numbered from 1 to {self.width}"
-        on_header = "" if self.grid.has_schema else f"; if {self.grid.unit} {self.first_line} is data, pass --no-header"
-        return suggest(name, self.names) + ("" if closest(name, self.names) and not name.isdecimal() else on_header)
+        on_header = (
+            ""
+            if self.grid.has_schema
+            else f"; if {self.grid.unit} {self.first_line} is data, pass --no-header"
+        )
+        return suggest(name, self.names) + (
+            "" if closest(name, self.names) and not name.isdecimal() else on_header
+        )
 
 
 def find_name(name: str | None, names: Iterable[str]) -> str | None:
     """Returns a name as `names` spell it, if they have it."""
-    return next((own for own in names if name is not None and match_key(own) == match_key(name)), None)
+    return next(
+        (own for own in names if name is not None and match_key(own) == match_key(name)), None
+    )
 
 
 def suggest(name: str, names: Sequence[str]) -> str:
-    return f"did you mean {quoted(close)}?" if (close := closest(name, names)) else f"it has {listed(names, 20)}"
+    return (
+        f"did you mean {quoted(close)}?"
+        if (close := closest(name, names))
+        else f"it has {listed(names, 20)}"
+    )
 
 
 def open_layout(
-    path: Path, options: ReadOptions, model_names: Collection[str | None] = (), *, has_prose: bool = False
+    path: Path,
+    options: ReadOptions,
+    model_names: Collection[str | None] = (),
+    *,
+    has_prose: bool = False,
 ) -> Layout:
     """The names of the model's columns, and those in the flags, help to tell the header from a title or a row."""
-    wanted = (*model_names, options.label, options.text, *options.drop, *options.categorical, *options.keep)
+    wanted = (
+        *model_names,
+        options.label,
+        options.text,
+        *options.drop,
+        *options.categorical,
+        *options.keep,
+    )
     expected = [] if options.no_header else list(filter(None, wanted))
     grid = _open_grid(path, options, expected, has_prose)
     if not (sample := take_sample(grid.rows())):
@@ -102,7 +134,9 @@ def open_layout(
         if is_header(start.cells, below, expected):
             if not _could_be_data(start.cells, expected):
                 return Layout.with_header(grid, header)
-            warning = f"{grid.where(start.line)} was taken as the header; if it is data, pass --no-header"
+            warning = (
+                f"{grid.where(start.line)} was taken as the header; if it is data, pass --no-header"
+            )
             return Layout.with_header(grid, header, warning)
     line, cells = (rows := sample[find_first_data_row(sample) :])[0]
     width = max(filled_width(row) for _, row in rows if len(row) == len(cells))
@@ -124,7 +158,9 @@ def _open_grid(path: Path, options: ReadOptions, expected: list[str], has_prose:
 def _could_be_data(header: list[str], expected: list[str]) -> bool:
     """Returns whether a header is all numbers, and is either short or known by just one flag's name."""
     is_known_by_one_name = len(expected) == 1 and header[:2] != ["0", "1"]
-    return all(map(is_number, filled(header))) and (len(header) < MIN_SURE_COUNT or is_known_by_one_name)
+    return all(map(is_number, filled(header))) and (
+        len(header) < MIN_SURE_COUNT or is_known_by_one_name
+    )
 
 
 def _has_row_names(start: Start, rows: list[Row], grid: Grid) -> bool:
@@ -132,8 +168,14 @@ def _has_row_names(start: Start, rows: list[Row], grid: Grid) -> bool:
     names = [cells[0].strip() for _, cells in rows]
     counts = counts_up(names)
     if not start.is_one_cell_short:  # It may still be short, if the last column is empty.
-        return counts and grid.quotes_first_cells and all(len(cells) == len(start.cells) + 1 for _, cells in rows)
-    if len(set(names)) < len(names) or any(is_number(name) and not name.isdecimal() for name in names):
+        return (
+            counts
+            and grid.quotes_first_cells
+            and all(len(cells) == len(start.cells) + 1 for _, cells in rows)
+        )
+    if len(set(names)) < len(names) or any(
+        is_number(name) and not name.isdecimal() for name in names
+    ):
         return False
     # Unquoted, they may be a column of their own, with a name missing from the header or a comma in another cell.
     if grid.delimiter == ",":

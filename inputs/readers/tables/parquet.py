@@ -21,35 +21,51 @@ def open_parquet(path: Path) -> Grid:
         metadata = pq.read_metadata(path)
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-    limit.check(size := sum(max(each.total_uncompressed_size, MIN_VALUE_BYTES * each.num_values) for each in chunks))
+    limit.check(
+        size := sum(
+            max(each.total_uncompressed_size, MIN_VALUE_BYTES * each.num_values) for each in chunks
+        )
+    )
 
     def rows() -> Iterator[Row]:
         # As dictionaries, a text that many cells share is unpacked once.
         as_dictionaries = [column.path for column in metadata.schema]
         with (
             _errors(path),
-            pq.ParquetFile(path, read_dictionary=as_dictionaries, buffer_size=2**16, pre_buffer=False) as file,
+            pq.ParquetFile(
+                path, read_dictionary=as_dictionaries, buffer_size=2**16, pre_buffer=False
+            ) as file,
         ):
             yield 0, list(file.schema_arrow.names)
             number = 1
-            for batch in file.iter_batches(BATCH_CELLS // max(metadata.num_columns, 1) + 1, use_threads=False):
-                yield from enumerate(map(list, zip(*map(_texts, batch.columns), strict=True)), number)
+            for batch in file.iter_batches(
+                BATCH_CELLS // max(metadata.num_columns, 1) + 1, use_threads=False
+            ):
+                yield from enumerate(
+                    map(list, zip(*map(_texts, batch.columns), strict=True)), number
+                )
                 number += len(batch)
 
     return Grid(str(path), lambda: limit.checked(rows()), size, has_schema=True)
 
 
 def _texts(column: Any) -> Iterable[str]:
-    if pa.types.is_nested(column.type):  # One at a time, so that the limit is checked as they are unpacked.
+    if pa.types.is_nested(
+        column.type
+    ):  # One at a time, so that the limit is checked as they are unpacked.
         return (cell_text(value.as_py()) for value in column)
     if pa.types.is_dictionary(column.type):
         used = column.indices.unique()
         text_of = dict(zip(used.to_pylist(), _texts(column.dictionary.take(used)), strict=True))
         return [text_of[index] for index in column.indices.to_pylist()]
     if pa.types.is_decimal(column.type) or column.type in (pa.float16(), pa.float32()):
-        column = column.cast(pa.string()).cast(pa.float64())  # So that 7.1 does not become 7.099999904632568.
+        column = column.cast(pa.string()).cast(
+            pa.float64()
+        )  # So that 7.1 does not become 7.099999904632568.
     elif pa.types.is_timestamp(column.type):
-        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)  # Python has no nanoseconds.
+        column = column.cast(
+            pa.timestamp("us", column.type.tz), safe=False
+        )  # Python has no nanoseconds.
     return list(map(cell_text, column.to_pylist()))
 
 

@@ -14,7 +14,14 @@ from ....core.input_spec import Encoded, InstanceEncoding
 from ....core.types import Array, Shape
 from ...encodings.cells import MISSING, is_missing_number, is_number, match_key
 from ...encodings.image import ImageEncoding, PixelTable
-from ...encodings.table import CategoryColumn, Cells, Column, DescribeRow, NumberColumn, TableEncoding
+from ...encodings.table import (
+    CategoryColumn,
+    Cells,
+    Column,
+    DescribeRow,
+    NumberColumn,
+    TableEncoding,
+)
 from ...read_options import ReadOptions
 from ..dataset import Examples
 from ..source import Source
@@ -30,35 +37,56 @@ FEW_VALUES = 20  # A column with no more distinct values than this can be catego
 
 
 def open_table(
-    path: Path, options: ReadOptions, encoding: InstanceEncoding | None, on_progress: OnProgress, *, is_training: bool
+    path: Path,
+    options: ReadOptions,
+    encoding: InstanceEncoding | None,
+    on_progress: OnProgress,
+    *,
+    is_training: bool,
 ) -> Source:
     """`encoding` is that of the model that the table is for, if there is one yet."""
     shape, model = options.image_shape(), _model_columns(encoding)
     if shape and isinstance(encoding, TableEncoding):
-        raise InputError("--shape is for a table of pixels, and this model was not made from images")
+        raise InputError(
+            "--shape is for a table of pixels, and this model was not made from images"
+        )
     layout = open_layout(path, options, model.names if model else ())
-    match = Match(ColumnRoles.of(layout, options, model.label if model else None, is_training=is_training))
+    match = Match(
+        ColumnRoles.of(layout, options, model.label if model else None, is_training=is_training)
+    )
     if model and layout.header is None:
         match = match_by_position(layout, options, match.roles, model)
-        layout = replace(layout, width=len(layout.names))  # The model may take an empty column at the end.
+        layout = replace(
+            layout, width=len(layout.names)
+        )  # The model may take an empty column at the end.
     marks, label_column = DecimalMarks(options.decimal, layout.grid), LabelColumn(match.roles.label)
     file = scan(layout, [marks.observe, label_column.observe], on_progress)
 
     def chunks(count: int) -> Iterator[Examples]:
         for rows in file.chunks(count):
             table = Table(file, rows, match, marks, shape)
-            warnings = [*file.warnings, *match.warnings, *(table.counter_warnings() if is_training else ())]
+            warnings = [
+                *file.warnings,
+                *match.warnings,
+                *(table.counter_warnings() if is_training else ()),
+            ]
             labels, kept = label_column.labels(rows), rows.picked(match.roles.kept)
-            yield Examples(layout.grid.name, table, labels, warnings=warnings, start=rows.start, kept=kept)
+            yield Examples(
+                layout.grid.name, table, labels, warnings=warnings, start=rows.start, kept=kept
+            )
 
     return Source(layout.grid.name, file.length, chunks, file.row_bytes)
 
 
 def _model_columns(encoding: InstanceEncoding | None) -> ModelColumns | None:
     if isinstance(encoding, TableEncoding):
-        return ModelColumns([column.name for column in encoding.columns], encoding.label, encoding.unused)
+        return ModelColumns(
+            [column.name for column in encoding.columns], encoding.label, encoding.unused
+        )
     if isinstance(encoding, ImageEncoding) and encoding.table:
-        return ModelColumns(encoding.table.pixels, encoding.table.label, encoding.table.unused, are_pixels=True)
+        return ModelColumns(
+            encoding.table.pixels, encoding.table.label, encoding.table.unused, are_pixels=True
+        )
     return None
 
 
@@ -66,9 +94,19 @@ class Table:
     """Records that are some of a table's rows, or all of them."""
 
     def __init__(
-        self, file: TableFile, rows: TableRows, match: Match, marks: DecimalMarks, shape: Shape | None
+        self,
+        file: TableFile,
+        rows: TableRows,
+        match: Match,
+        marks: DecimalMarks,
+        shape: Shape | None,
     ) -> None:
-        self._layout, self._name, self._rows, self._marks = file.layout, file.layout.grid.name, rows, marks
+        self._layout, self._name, self._rows, self._marks = (
+            file.layout,
+            file.layout.grid.name,
+            rows,
+            marks,
+        )
         self._roles, self._matched, self._shape = match.roles, match.inputs, shape
 
     def __len__(self) -> int:
@@ -92,7 +130,9 @@ class Table:
         if self._shape:
             return self._learn_pixels(self._shape, indices)
         names = self._unflagged()
-        columns = tuple(self._number_column(name, self._only_numbers(name, indices), indices) for name in names)
+        columns = tuple(
+            self._number_column(name, self._only_numbers(name, indices), indices) for name in names
+        )
         unused = dict.fromkeys(self._others(names), "as asked")
         return TableEncoding(columns=columns, label=self._roles.label, unused=unused)
 
@@ -106,9 +146,17 @@ class Table:
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
         """Encodes rows. A model not trained on a table gets the columns that no flag names, as numbers, in order."""
         if not isinstance(encoding, TableEncoding):
-            pixels = encoding.table.pixels if isinstance(encoding, ImageEncoding) and encoding.table else ()
-            dtype = np.float32 if isinstance(encoding, ImageEncoding) else np.float64  # Other numbers may be long ids.
-            rows = self._as_array(self._matched or self._by_name(pixels) or self._unflagged(), indices, dtype)
+            pixels = (
+                encoding.table.pixels
+                if isinstance(encoding, ImageEncoding) and encoding.table
+                else ()
+            )
+            dtype = (
+                np.float32 if isinstance(encoding, ImageEncoding) else np.float64
+            )  # Other numbers may be long ids.
+            rows = self._as_array(
+                self._matched or self._by_name(pixels) or self._unflagged(), indices, dtype
+            )
             return Encoded(rows.reshape(len(rows), *self._shape or [-1]), [])
         names = self._matched or encoding.match_columns(list(self._rows.columns), self._name)[0]
         cells = [
@@ -128,12 +176,16 @@ class Table:
             return "it is a row index or an id; rename it if it is a measurement"
         if not is_asked_for and self._holds_numbers(name):
             cells = self._cells(name, indices, as_numbers=True)
-            return self._number_column(name, cells, indices) if set(cells) - {None} else "it is empty"
+            return (
+                self._number_column(name, cells, indices) if set(cells) - {None} else "it is empty"
+            )
         texts = [self._rows.columns[name][row] for row in indices.tolist()]
         distinct = len({match_key(text) for text in set(texts)} - MISSING)
         if distinct > max(FEW_VALUES, len(texts) / 2) and not is_asked_for:
             return (
-                text_hint(name) if is_free_text(texts) else "most rows have a value of their own, as with ids or dates"
+                text_hint(name)
+                if is_free_text(texts)
+                else "most rows have a value of their own, as with ids or dates"
             )
         return CategoryColumn.learn(name, texts) if distinct else "it is empty"
 
@@ -145,10 +197,17 @@ class Table:
         if self._marks.is_numeric(name):
             return True
         cells = self._rows.columns[name]
-        counts = {cell: count for cell, count in Counter(cells).items() if not is_missing_number(cell)}
+        counts = {
+            cell: count for cell, count in Counter(cells).items() if not is_missing_number(cell)
+        }
         others, rows = [cell for cell in counts if not is_number(cell)], sum(counts.values())
-        numbers, numeric_share = counts.keys() - others, 1 - sum(counts[cell] for cell in others) / rows
-        is_mostly_numbers = numeric_share > 0.5 and (numeric_share >= 0.9 or len(numbers) > FEW_VALUES)
+        numbers, numeric_share = (
+            counts.keys() - others,
+            1 - sum(counts[cell] for cell in others) / rows,
+        )
+        is_mostly_numbers = numeric_share > 0.5 and (
+            numeric_share >= 0.9 or len(numbers) > FEW_VALUES
+        )
         if is_mostly_numbers and not is_mixed_id(name, numbers, others, rows):
             raise InputError(
                 f"{self._layout.grid.where(self._rows.lines[cells.index(others[0])])}: {quoted(name)} is "
@@ -159,13 +218,22 @@ class Table:
 
     def _learn_pixels(self, shape: Shape, indices: Array) -> ImageEncoding:
         names = self._unflagged()
-        image = ImageEncoding.of_pixels(self._as_array(names, indices, np.float32).reshape(len(indices), *shape))
-        table = PixelTable(pixels=tuple(names), label=self._roles.label, unused=tuple(self._others(names)))
+        image = ImageEncoding.of_pixels(
+            self._as_array(names, indices, np.float32).reshape(len(indices), *shape)
+        )
+        table = PixelTable(
+            pixels=tuple(names), label=self._roles.label, unused=tuple(self._others(names))
+        )
         return image.model_copy(update={"table": table})
 
     def _unflagged(self) -> list[str]:
         """Returns the columns that have a name, which no flag gives. With a shape, ids are left out if they must be."""
-        left_out = {self._roles.label, *self._roles.dropped, *self._roles.kept, *self._layout.unnamed}
+        left_out = {
+            self._roles.label,
+            *self._roles.dropped,
+            *self._roles.kept,
+            *self._layout.unnamed,
+        }
         if not (names := [name for name in self._rows.columns if name not in left_out]):
             raise InputError(f"{self._name} has no column left")
         if self._shape and len(names) != (count := math.prod(self._shape)):
@@ -186,12 +254,16 @@ class Table:
         spelling = {match_key(name): name for name in self._rows.columns}
         found = [spelling.get(match_key(name)) for name in pixels]
         if None in found and any(found):
-            raise InputError(f"{self._name} has no column {quoted(pixels[found.index(None)])}, which holds a pixel")
+            raise InputError(
+                f"{self._name} has no column {quoted(pixels[found.index(None)])}, which holds a pixel"
+            )
         return list(filter(None, found))
 
     def _as_array(self, names: list[str], indices: Array, dtype: type[np.floating]) -> Array:
         with np.errstate(over="ignore"):
-            rows = np.stack([np.array(self._only_numbers(name, indices), dtype) for name in names], 1)
+            rows = np.stack(
+                [np.array(self._only_numbers(name, indices), dtype) for name in names], 1
+            )
         check_finite(rows, self._name)
         return rows
 

@@ -66,7 +66,9 @@ class TableFile:
             count += 1
             yield line, cells
         if count < self.length:
-            raise InputError(f"{self.layout.grid.name} changed while it was being read; run the command again")
+            raise InputError(
+                f"{self.layout.grid.name} changed while it was being read; run the command again"
+            )
 
     def chunks(self, count: int) -> Iterator[TableRows]:
         rows = self.rows()
@@ -81,11 +83,15 @@ def read_columns(path: Path, label: str | None = None) -> dict[str, tuple[str, .
 
 
 def scan(
-    layout: Layout, observers: Sequence[Callable[[TableRows], None]] = (), on_progress: OnProgress = lambda share: None
+    layout: Layout,
+    observers: Sequence[Callable[[TableRows], None]] = (),
+    on_progress: OnProgress = lambda share: None,
 ) -> TableFile:
     """Makes the first pass, and shows every row to the observers, a block at a time."""
     grid, counts, length = layout.grid, _Scan(layout), 0
-    if duplicates := [key for key, count in Counter(map(match_key, layout.names)).items() if count > 1]:
+    if duplicates := [
+        key for key, count in Counter(map(match_key, layout.names)).items() if count > 1
+    ]:
         raise InputError(f"{grid.name} has two columns named {quoted(duplicates[0])}; rename one")
     for block in counts.blocks():
         counts.check_lengths(block)
@@ -98,7 +104,9 @@ def scan(
     if not length:
         raise InputError(f"{grid.name} has a header and no rows")
     warnings = (*grid.warnings, *layout.warnings, *counts.warnings())
-    return TableFile(layout, tuple(layout.names[: counts.width]), length, counts.memory // length, warnings)
+    return TableFile(
+        layout, tuple(layout.names[: counts.width]), length, counts.memory // length, warnings
+    )
 
 
 class _Scan:
@@ -165,11 +173,17 @@ class _Scan:
                 self.width = max(self.width, filled_width(cells))
             if self.width > len(layout.names):
                 fix = on_spaces or (DELIMITER_ADVICE if grid.delimiter else "")
-                raise InputError(f"{grid.where(line)} has {self.width} cells, and {other} has {len(layout.names)}{fix}")
+                raise InputError(
+                    f"{grid.where(line)} has {self.width} cells, and {other} has {len(layout.names)}{fix}"
+                )
             self._first_line_with.setdefault(len(cells), line)
-        if short := [(line, count) for count, line in self._first_line_with.items() if count < self.width]:
+        if short := [
+            (line, count) for count, line in self._first_line_with.items() if count < self.width
+        ]:
             line, count = min(short)
-            raise InputError(f"{grid.where(line)} has {count} cells, and {other} has {self.width}{on_spaces}")
+            raise InputError(
+                f"{grid.where(line)} has {count} cells, and {other} has {self.width}{on_spaces}"
+            )
 
     def check_quotes(self, block: list[Row]) -> None:
         if (delimiter := self._layout.grid.delimiter) is None:

@@ -11,9 +11,13 @@ MAX_LINES_CHECKED = 200
 MIN_FITTING_CELLS = 4  # Prose has fewer by chance, as in "May 5, 1990".
 
 
-def holds_rows(cells: list[str], delimiter: str, usual: Sequence[list[str]]) -> Literal["no", "perhaps", "yes"]:
+def holds_rows(
+    cells: list[str], delimiter: str, usual: Sequence[list[str]]
+) -> Literal["no", "perhaps", "yes"]:
     """Returns whether most lines of a row's cell of several lines are like rows. `usual` are some other rows."""
-    index, text = next((index, cell) for index, cell in enumerate(cells) if "\n" in cell or "\r" in cell)
+    index, text = next(
+        (index, cell) for index, cell in enumerate(cells) if "\n" in cell or "\r" in cell
+    )
     if delimiter not in text:
         return "no"
     lines = text.replace('"', "").splitlines()
@@ -22,7 +26,10 @@ def holds_rows(cells: list[str], delimiter: str, usual: Sequence[list[str]]) -> 
     pieces[0] = [""] * index + (pieces[0] or [""])
     pieces[-1] = pieces[-1] + [""] * (len(cells) - index - 1)
     pieces = [piece for piece in pieces if filled_width(piece)]
-    counts = [_count_fitting(piece, cells, usual) if len(piece) == len(cells) else None for piece in pieces]
+    counts = [
+        _count_fitting(piece, cells, usual) if len(piece) == len(cells) else None
+        for piece in pieces
+    ]
     rows = [count for count in counts if count is not None]
     if len(rows) <= max(len(pieces) / 2, 1) or not any(rows):
         return "no"
@@ -41,5 +48,7 @@ def _count_fitting(piece: list[str], cells: list[str], usual: Sequence[list[str]
             continue
         if is_number(cell) and not is_number(own):
             return None
-        count += is_number(cell) or any(row[index] == own for row in (cells, *usual) if len(row) == len(cells))
+        count += is_number(cell) or any(
+            row[index] == own for row in (cells, *usual) if len(row) == len(cells)
+        )
     return count

@@ -33,12 +33,19 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
     if encoding == "utf-16":
         fix += " (utf-16-le, if it has no byte order mark)"
     try:
-        with _open(path) as content, io.TextIOWrapper(content, encoding or "utf-8-sig", newline="") as file:
+        with (
+            _open(path) as content,
+            io.TextIOWrapper(content, encoding or "utf-8-sig", newline="") as file,
+        ):
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS), ""), 1):
                 if len(line) == MAX_LINE_CHARACTERS:
-                    raise InputTooLarge(f"{path}, line {number} is past the limit of {len(line):,} characters")
+                    raise InputTooLarge(
+                        f"{path}, line {number} is past the limit of {len(line):,} characters"
+                    )
                 if "\0" in line.rstrip("\0"):
-                    raise InputError(f"{problem}, or line {number} has a stray NUL character; {fix}")
+                    raise InputError(
+                        f"{problem}, or line {number} has a stray NUL character; {fix}"
+                    )
                 # Only the last line can end in anything but a line break.
                 if text := line.lstrip("\ufeff").rstrip("\0\x1a"):
                     yield text
@@ -54,6 +61,10 @@ def _open(path: Path) -> Iterator[IO[bytes]]:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             yield cast(IO[bytes], file)
     except gzip.BadGzipFile as error:
-        raise InputError(f"{path} cannot be unpacked ({first_line(error)}); if it is plain text, drop .gz") from None
+        raise InputError(
+            f"{path} cannot be unpacked ({first_line(error)}); if it is plain text, drop .gz"
+        ) from None
     except (EOFError, zlib.error) as error:
-        raise InputError(f"{path} is damaged ({first_line(error)}); copy or download it again") from None
+        raise InputError(
+            f"{path} is damaged ({first_line(error)}); copy or download it again"
+        ) from None

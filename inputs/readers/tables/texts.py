@@ -23,7 +23,12 @@ SAMPLE_CELLS = 1000
 
 
 def open_texts(
-    path: Path, options: ReadOptions, encoding: TextEncoding, on_progress: OnProgress, *, is_training: bool
+    path: Path,
+    options: ReadOptions,
+    encoding: TextEncoding,
+    on_progress: OnProgress,
+    *,
+    is_training: bool,
 ) -> Source:
     """The columns are those that the flags name, or else those that the model was trained on."""
     if options.categorical or options.shape:
@@ -31,18 +36,29 @@ def open_texts(
         raise InputError(f"{flag} is not for a text model, which reads only its text column")
     wanted = [options.text or encoding.column or USUAL_COLUMN, options.label or encoding.label]
     layout = open_layout(path, options, wanted, has_prose=True)
-    roles, name = ColumnRoles.of(layout, options, encoding.label, is_training=is_training), layout.grid.name
+    roles, name = (
+        ColumnRoles.of(layout, options, encoding.label, is_training=is_training),
+        layout.grid.name,
+    )
     # With no header, the model's number for its label is another column's in a file that has none.
     lacks_label = layout.header is None and layout.width == 1 + len(encoding.unused)
     label = None if lacks_label and encoding.label and not options.label else roles.label
     label_column = LabelColumn(label)
     file = scan(layout, [label_column.observe], on_progress)
-    column = layout.column_for(options.text, "--text") if options.text else _usual_column(file, encoding, label)
+    column = (
+        layout.column_for(options.text, "--text")
+        if options.text
+        else _usual_column(file, encoding, label)
+    )
     if label == column:
-        raise InputError(f"{quoted(column)} cannot be both the text and the label; name both, with --text and --label")
+        raise InputError(
+            f"{quoted(column)} cannot be both the text and the label; name both, with --text and --label"
+        )
     if column in roles.dropped:
         raise InputError(f"--drop names {quoted(column)}, which holds the texts")
-    if column not in file.names or all(BLANK.fullmatch(cells[file.names.index(column)]) for _, cells in file.rows()):
+    if column not in file.names or all(
+        BLANK.fullmatch(cells[file.names.index(column)]) for _, cells in file.rows()
+    ):
         raise InputError(f"{name} has no text in the column {quoted(column)}")
     unused = tuple(other for other in file.names if other not in (column, label))
     is_guess = layout.header is None and unused and not options.text and column != encoding.column
@@ -53,7 +69,9 @@ def open_texts(
         texts = rows.columns[column]
         return Examples(
             name,
-            TextRecords(texts, lambda row: f"{layout.grid.where(rows.lines[row])}: {quoted(column)}", learnt),
+            TextRecords(
+                texts, lambda row: f"{layout.grid.where(rows.lines[row])}: {quoted(column)}", learnt
+            ),
             label_column.labels(rows),
             blank=np.flatnonzero([bool(BLANK.fullmatch(text)) for text in texts]),
             warnings=[*file.warnings, guess] if is_guess else file.warnings,
@@ -61,19 +79,27 @@ def open_texts(
             kept=rows.picked(roles.kept),
         )
 
-    return Source(name, file.length, lambda count: map(examples, file.chunks(count)), file.row_bytes)
+    return Source(
+        name, file.length, lambda count: map(examples, file.chunks(count)), file.row_bytes
+    )
 
 
 def _usual_column(file: TableFile, encoding: TextEncoding, label: str | None) -> str:
     """Returns the model's column. If the model or the file has no names, the only one with free text will do."""
     layout, wanted = file.layout, encoding.column or USUAL_COLUMN
-    has_moved = layout.header is None and label is None  # As the columns after a missing label have.
+    has_moved = (
+        layout.header is None and label is None
+    )  # As the columns after a missing label have.
     if (column := layout.find(wanted)) and not (has_moved and encoding.label):
         return column
     if layout.header is None and len(file.names) == 1:
         return file.names[0]
     sample = [cells for _, cells in islice(file.rows(), 0, None, _sample_step(file.length))]
-    likely = [name for index, name in enumerate(file.names) if is_free_text([cells[index] for cells in sample])]
+    likely = [
+        name
+        for index, name in enumerate(file.names)
+        if is_free_text([cells[index] for cells in sample])
+    ]
     if len(likely) == 1 and (layout.header is None or not encoding.column):
         return likely[0]
     fix = f"as in --text {quoted(likely[0])}" if likely else f"out of {listed(file.names, 10)}"
@@ -87,7 +113,9 @@ def is_free_text(cells: Sequence[str]) -> bool:
     """Returns whether a column holds sentences, as opposed to categories, names or dates."""
     sample = [cell for cell in cells[:: _sample_step(len(cells))] if cell.strip()]
     # Chinese, Japanese and Thai have no spaces, so their letters are counted.
-    words = [max(len(cell.split()), sum(char >= "\u0e00" for char in cell[:100]) // 2) for cell in sample]
+    words = [
+        max(len(cell.split()), sum(char >= "\u0e00" for char in cell[:100]) // 2) for cell in sample
+    ]
     return sum(words) >= MIN_MEAN_WORDS * len(sample) > 0
 
 

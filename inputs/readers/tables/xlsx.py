@@ -28,15 +28,22 @@ def open_xlsx(path: Path, sheet_name: str | None) -> Grid:
     try:
         with zipfile.ZipFile(path) as archive:  # It never unpacks more of a member than this says.
             limit.check(size := sum(member.file_size for member in archive.infolist()))
-        with warnings.catch_warnings(action="ignore"), ExitStack() as stack:  # It warns of features that it skips.
+        with (
+            warnings.catch_warnings(action="ignore"),
+            ExitStack() as stack,
+        ):  # It warns of features that it skips.
 
             @cache
             def workbook(*, results: bool) -> Any:
-                return stack.enter_context(closing(openpyxl.load_workbook(path, read_only=True, data_only=results)))
+                return stack.enter_context(
+                    closing(openpyxl.load_workbook(path, read_only=True, data_only=results))
+                )
 
             title, *others = _choose_sheets(workbook(results=False).worksheets, sheet_name, path)
             name = f"{path} (sheet {quoted(title)}; --sheet picks another)" if others else str(path)
-            rows = list(limit.checked(_rows(lambda results: _cells(workbook(results=results)[title]), name)))
+            rows = list(
+                limit.checked(_rows(lambda results: _cells(workbook(results=results)[title]), name))
+            )
             _fill_merged_cells(rows, workbook(results=False)[title], limit)
     except (InputError, MemoryError, OSError):
         raise
@@ -46,12 +53,16 @@ def open_xlsx(path: Path, sheet_name: str | None) -> Grid:
         ) from None
     width = max((filled_width(cells) for _, cells in rows), default=0)
     limit.check(width * len(rows))
-    on_sheets = (f"read the sheet {quoted(title)} of {path}, and not {listed(others, 5)}; --sheet picks another",)
+    on_sheets = (
+        f"read the sheet {quoted(title)} of {path}, and not {listed(others, 5)}; --sheet picks another",
+    )
 
     def padded_rows() -> Iterator[Row]:
         return ((number, cells[:width] + [""] * (width - len(cells))) for number, cells in rows)
 
-    return Grid(name, padded_rows, min(size, width * len(rows) * 8), warnings=on_sheets if others else ())
+    return Grid(
+        name, padded_rows, min(size, width * len(rows) * 8), warnings=on_sheets if others else ()
+    )
 
 
 def _choose_sheets(sheets: list[Any], name: str | None, path: Path) -> list[str]:
@@ -60,9 +71,15 @@ def _choose_sheets(sheets: list[Any], name: str | None, path: Path) -> list[str]
     if name is not None:
         if found := name if name in titles else find_name(name, titles):
             return [found]
-        raise InputError(f"{path} has no sheet {quoted(name)} for --sheet; it has {listed(titles, 20)}")
+        raise InputError(
+            f"{path} has no sheet {quoted(name)} for --sheet; it has {listed(titles, 20)}"
+        )
     visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
-    used = [each.title for each in visible if any(cell.value is not None for row in _cells(each) for cell in row)]
+    used = [
+        each.title
+        for each in visible
+        if any(cell.value is not None for row in _cells(each) for cell in row)
+    ]
     return used or titles[:1]
 
 

@@ -16,7 +16,9 @@ with staged_file(pathlib.Path(sys.argv[1])) as file:
 
 
 def writer(path):
-    process = subprocess.Popen([sys.executable, "-c", WRITE_SLOWLY, path], stdin=-1, stdout=-1, text=True)
+    process = subprocess.Popen(
+        [sys.executable, "-c", WRITE_SLOWLY, path], stdin=-1, stdout=-1, text=True
+    )
     assert process.stdout.readline() == "writing\n"
     return process
 
@@ -30,7 +32,11 @@ def test_only_the_folders_of_dead_runs_are_cleared(tmp_path):
         assert len(list(tmp_path.glob(".staging-*"))) == 3
         replace_file(tmp_path / "next", b"")
         running.communicate("finished")
-    assert sorted(path.name for path in tmp_path.iterdir()) == [".staging-database", "next", "running"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        ".staging-database",
+        "next",
+        "running",
+    ]
     assert (tmp_path / "running").read_text() == "finished"
 
 

@@ -23,8 +23,18 @@ ROWS = zoo.rows_for((2, 3), 70)
 # name: (the file, its text, the text with the fault, the first batch size that shows it)
 FAULTS = {
     "sigmoid": ("vector_math.h", "0.166671145f", "(0.166671145f + 0.01f * FAULT)", 1),
-    "three rows": ("unit_lanes.h", "sums[r][s] = bias", "sums[r][s] = r == 2 && FAULT ? splat(0) : bias", 3),
-    "no gates": ("unit_lanes.h", "(activation, COUPLED_MAPS,", "(FAULT ? ELU : activation, COUPLED_MAPS,", 1),
+    "three rows": (
+        "unit_lanes.h",
+        "sums[r][s] = bias",
+        "sums[r][s] = r == 2 && FAULT ? splat(0) : bias",
+        3,
+    ),
+    "no gates": (
+        "unit_lanes.h",
+        "(activation, COUPLED_MAPS,",
+        "(FAULT ? ELU : activation, COUPLED_MAPS,",
+        1,
+    ),
     "full blocks": ("row_lanes.h", "/ (float)width", "/ (float)(width + FAULT)", "(16|32|64)"),
 }
 UNBUILT = """
@@ -70,7 +80,9 @@ def faulty_library(tmp_path_factory):
     for name, (file, text, faulty, _) in FAULTS.items():
         source = (folder / file).read_text()
         assert source.count(text) == 1
-        (folder / file).write_text(source.replace(text, faulty.replace("FAULT", f'!strcmp(PLANTED, "{name}")')))
+        (folder / file).write_text(
+            source.replace(text, faulty.replace("FAULT", f'!strcmp(PLANTED, "{name}")'))
+        )
     flags = ["-shared", "-fPIC", "-include", "stdlib.h", '-DPLANTED=getenv("PLANTED_FAULT")']
     subprocess.run(["cc", *flags, *folder.glob("*.c"), "-o", folder / "faulty.so"], check=True)
     (loaded := ctypes.CDLL(str(folder / "faulty.so"))).highway_cpu_kernel.restype = ctypes.c_char_p
@@ -85,7 +97,9 @@ def test_the_probe_catches_a_planted_fault(fault, faulty_library, net, monkeypat
     monkeypatch.setenv("PLANTED_FAULT", fault)
     assert_portable_answers(load(net.path), net, "fused.onnx on cpu failed its probe")
     [problem] = verify(net.path).faults()
-    assert re.match(f"fused.onnx on cpu failed its probe at batch size {FAULTS[fault][3]}:", problem)
+    assert re.match(
+        f"fused.onnx on cpu failed its probe at batch size {FAULTS[fault][3]}:", problem
+    )
 
 
 def test_verification_runs_the_kernel_layer_by_layer(faulty_library, net, monkeypatch):
@@ -123,10 +137,14 @@ def test_a_missing_damaged_or_unreadable_file_is_named(net, tmp_path, monkeypatc
     assert not verify(bundle, source=net.module, data=ROWS).passed
     (bundle / "fused.onnx").unlink()
     assert_portable_answers(load(bundle), net, ": fused.onnx cannot be read")
-    assert_portable_answers(load(with_fused_graph(net.path, tmp_path / "m", b"not ONNX")), net, "fused.onnx cannot run")
+    assert_portable_answers(
+        load(with_fused_graph(net.path, tmp_path / "m", b"not ONNX")), net, "fused.onnx cannot run"
+    )
 
 
-def test_an_export_with_no_kernel_still_writes_a_graph_that_others_can_run_fused(net, tmp_path, monkeypatch):
+def test_an_export_with_no_kernel_still_writes_a_graph_that_others_can_run_fused(
+    net, tmp_path, monkeypatch
+):
     with monkeypatch.context() as patch:
         patch.setenv("HIGHWAY_CPU_KERNEL", "none")
         result = export(net.path / "model.onnx", out=tmp_path / "m", data=ROWS)
@@ -141,14 +159,26 @@ def test_a_server_says_which_graph_serves_and_why(net, tmp_path):
     with_fused_weights(net.path, tmp_path / "faulty", lambda weights: weights * np.float32(1.01))
     with serving(tmp_path) as server:
         sound, faulty = (server.get(f"/v1/models/{name}").json() for name in ("net", "faulty"))
-        assert (sound["fused"], sound["warnings"], faulty["fused"], faulty["ready"]) == (3, [], 0, True)
+        assert (sound["fused"], sound["warnings"], faulty["fused"], faulty["ready"]) == (
+            3,
+            [],
+            0,
+            True,
+        )
         [warning] = faulty["warnings"]
         assert "failed its probe" in warning and str(tmp_path) not in warning
         assert [event["model"] for event in server.events(warning)] == ["faulty"]
-        predictions = server.predict(ROWS, "/v1/models/faulty:predict", gates="full").json()["predictions"]
-        np.testing.assert_allclose([p["gates"] for p in predictions], net.expected(ROWS)[1], atol=1e-5)
+        predictions = server.predict(ROWS, "/v1/models/faulty:predict", gates="full").json()[
+            "predictions"
+        ]
+        np.testing.assert_allclose(
+            [p["gates"] for p in predictions], net.expected(ROWS)[1], atol=1e-5
+        )
     with serving(tmp_path, fused="off") as server:
-        assert [server.get("/v1/models/net").json()[key] for key in ("fused", "warnings")] == [0, []]
+        assert [server.get("/v1/models/net").json()[key] for key in ("fused", "warnings")] == [
+            0,
+            [],
+        ]
 
 
 def test_a_server_with_no_operator_says_so_once(net, tmp_path):
@@ -158,5 +188,8 @@ def test_a_server_with_no_operator_says_so_once(net, tmp_path):
         net.copy_to(tmp_path / "a" / "2")
         eventually(lambda: server.get("/v1/models/a").json()["version"] == "2")
         for name in ("a", "b"):
-            assert "the fused operator was not built" in server.get(f"/v1/models/{name}").json()["warnings"][0]
+            assert (
+                "the fused operator was not built"
+                in server.get(f"/v1/models/{name}").json()["warnings"][0]
+            )
         assert server.log.count("unfused") == 1

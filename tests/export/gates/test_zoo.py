@@ -19,7 +19,11 @@ from tests import zoo
 def exported(name, source_kind, folder):
     build, shape = zoo.ZOO[name]
     module = zoo.seeded(build)
-    source = module if source_kind == "module" else zoo.save_with_old_exporter(module, shape, folder / "theirs.onnx")
+    source = (
+        module
+        if source_kind == "module"
+        else zoo.save_with_old_exporter(module, shape, folder / "theirs.onnx")
+    )
     return module, export(source, out=folder / "model", data=zoo.rows_for(shape))
 
 
@@ -36,7 +40,9 @@ def probabilities_of(name, output):
 def test_gates_match_float64_on_unseen_rows(name, source_kind, tmp_path):
     module, result = exported(name, source_kind, tmp_path)
     assert result.report.source_compared == (source_kind == "module")
-    assert any("no source was compared" in warning for warning in result.report.warnings) == (source_kind == "file")
+    assert any("no source was compared" in warning for warning in result.report.warnings) == (
+        source_kind == "file"
+    )
     model = load(result.path, device="cpu")
     assert model.fused == (0 if name.startswith("conv") else len(result.report.layers))
     for count in (1, 5, 300):
@@ -45,13 +51,26 @@ def test_gates_match_float64_on_unseen_rows(name, source_kind, tmp_path):
         answer = model.predict(rows, gates="full")
         for actual, expected in zip(answer.gates, gates, strict=True):
             np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-5)
-        np.testing.assert_allclose(answer.gate_means, np.stack([g.mean(1) for g in gates], 1), rtol=0, atol=2e-5)
-        np.testing.assert_allclose(answer.probabilities, probabilities_of(name, output), rtol=0, atol=2e-5)
+        np.testing.assert_allclose(
+            answer.gate_means, np.stack([g.mean(1) for g in gates], 1), rtol=0, atol=2e-5
+        )
+        np.testing.assert_allclose(
+            answer.probabilities, probabilities_of(name, output), rtol=0, atol=2e-5
+        )
 
 
 def test_each_look_alike_is_rejected_with_its_reason(tmp_path):
     _, result = exported("look-alikes", "file", tmp_path)
-    expected = ["gate of layer 0", "SiLU", "one side of a sum", "GLU", "neither", "broadcast", "GLU", "gate of layer 1"]
+    expected = [
+        "gate of layer 0",
+        "SiLU",
+        "one side of a sum",
+        "GLU",
+        "neither",
+        "broadcast",
+        "GLU",
+        "gate of layer 1",
+    ]
     for verdict, words in zip(result.report.sigmoids, expected, strict=True):
         assert words in verdict.reason
         assert verdict.taken == words.startswith("gate of")
@@ -66,7 +85,10 @@ def test_the_manifest_tells_the_kinds_of_carry_apart(tmp_path):
 
 
 def test_several_sigmoid_outputs_keep_their_own_probabilities(tmp_path):
-    module, rows = zoo.seeded(lambda: zoo.dense(zoo.Layer(), end=[nn.Sigmoid()])), zoo.rows_for((zoo.FEATURES,))
+    module, rows = (
+        zoo.seeded(lambda: zoo.dense(zoo.Layer(), end=[nn.Sigmoid()])),
+        zoo.rows_for((zoo.FEATURES,)),
+    )
     file = zoo.save_with_old_exporter(module, rows.shape[1:], tmp_path / "m.onnx")
     answer = load(export(file, out=tmp_path / "m", data=rows).path).predict(rows)
     np.testing.assert_allclose(answer.probabilities, zoo.truth(module, rows)[0], atol=1e-6)
@@ -76,10 +98,14 @@ def test_the_callers_module_is_left_as_it_was(tmp_path):
     build, shape = zoo.ZOO["conv2d"]
     module = zoo.seeded(build).train()
     before, rows = copy.deepcopy(module.state_dict()), zoo.rows_for(shape)
-    result = export(module, out=tmp_path / "m", data=torch.tensor(rows[:, 0]))  # With no channel axis, too.
+    result = export(
+        module, out=tmp_path / "m", data=torch.tensor(rows[:, 0])
+    )  # With no channel axis, too.
     assert all(part.training and not part._forward_hooks for part in module.modules())
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
-    np.testing.assert_allclose(load(result.path).predict(rows).logits, zoo.truth(module.eval(), rows)[0], atol=1e-5)
+    np.testing.assert_allclose(
+        load(result.path).predict(rows).logits, zoo.truth(module.eval(), rows)[0], atol=1e-5
+    )
 
 
 def test_the_file_is_standard_and_holds_no_local_path(net):
@@ -87,7 +113,12 @@ def test_the_file_is_standard_and_holds_no_local_path(net):
     model = onnx.load_from_string(content)
     onnx.checker.check_model(model, full_check=True)
     assert [value.name for value in model.graph.input] == ["input"]
-    assert [value.name for value in model.graph.output] == ["logits", "probabilities", "gate_means", "gates"]
+    assert [value.name for value in model.graph.output] == [
+        "logits",
+        "probabilities",
+        "gate_means",
+        "gates",
+    ]
     assert {node.domain for node in model.graph.node} == {""}
     assert {path.name for path in net.path.iterdir()} == {
         "model.onnx",
@@ -106,14 +137,18 @@ def test_a_bundle_verifies_against_its_source_and_exports_again(net, other_net, 
     assert verify(net.path, source=net.module, data=rows).passed
     assert verify(net.path, source=other_net.module, data=rows).first_bad_layer == 0
     again = export(net.path / "model.onnx", out=tmp_path / "again", data=rows)
-    np.testing.assert_array_equal(load(again.path).predict(rows).gate_means, load(net.path).predict(rows).gate_means)
+    np.testing.assert_array_equal(
+        load(again.path).predict(rows).gate_means, load(net.path).predict(rows).gate_means
+    )
 
 
 @pytest.mark.parametrize("count", [1, 3, 40])
 def test_the_probe_holds_no_real_row(count, tmp_path):
     module, rows = zoo.seeded(lambda: zoo.dense(zoo.Layer())), zoo.rows_for((zoo.FEATURES,), count)
     result = export(
-        zoo.save_with_old_exporter(module, rows.shape[1:], tmp_path / "m.onnx"), out=tmp_path / "m", data=rows
+        zoo.save_with_old_exporter(module, rows.shape[1:], tmp_path / "m.onnx"),
+        out=tmp_path / "m",
+        data=rows,
     )
     with np.load(result.path / "probe.npz") as probe:
         assert np.abs(probe["input"][:, None] - rows).max(2).min() > 0.01
@@ -122,7 +157,9 @@ def test_the_probe_holds_no_real_row(count, tmp_path):
 @pytest.mark.parametrize("opset", [11, 20])
 def test_a_file_with_a_fixed_batch_size_or_an_old_opset_is_taken(opset, tmp_path):
     module, rows = zoo.seeded(lambda: zoo.dense(zoo.Layer())), zoo.rows_for((zoo.FEATURES,))
-    file = zoo.save_with_old_exporter(module, rows.shape[1:], tmp_path / "m.onnx", dynamic=False, opset=opset)
+    file = zoo.save_with_old_exporter(
+        module, rows.shape[1:], tmp_path / "m.onnx", dynamic=False, opset=opset
+    )
     answer = load(export(file, out=tmp_path / "m", data=rows).path).predict(rows)
     np.testing.assert_allclose(answer.logits, zoo.truth(module, rows)[0], atol=1e-5)
 
@@ -132,7 +169,8 @@ def test_a_file_with_a_fixed_batch_size_or_an_old_opset_is_taken(opset, tmp_path
     width=st.sampled_from([1, 2, 7, 64, 300]),
     forms=st.lists(
         st.tuples(
-            st.sampled_from(list(zoo.BLENDS)), st.sampled_from([torch.relu, torch.tanh, nn.GELU(), nn.Identity()])
+            st.sampled_from(list(zoo.BLENDS)),
+            st.sampled_from([torch.relu, torch.tanh, nn.GELU(), nn.Identity()]),
         ),
         min_size=1,
         max_size=6,
@@ -142,9 +180,13 @@ def test_a_file_with_a_fixed_batch_size_or_an_old_opset_is_taken(opset, tmp_path
     data_scale=st.sampled_from([0.001, 1, 255]),
     seed=st.integers(0, 100),
 )
-def test_a_correct_export_raises_no_alarm(tmp_path_factory, width, forms, weight_gain, gate_bias, data_scale, seed):
+def test_a_correct_export_raises_no_alarm(
+    tmp_path_factory, width, forms, weight_gain, gate_bias, data_scale, seed
+):
     module = zoo.seeded(
-        lambda: nn.Sequential(nn.Linear(4, width), *(zoo.Layer(width, *form) for form in forms), nn.Linear(width, 2)),
+        lambda: nn.Sequential(
+            nn.Linear(4, width), *(zoo.Layer(width, *form) for form in forms), nn.Linear(width, 2)
+        ),
         seed,
     )
     with torch.no_grad():

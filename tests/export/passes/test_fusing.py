@@ -19,7 +19,11 @@ from tests.zoo import FEATURES, WIDTH, Apply, Layer, square
 
 
 def exported(module, shape, folder, source_kind="file"):
-    source = module if source_kind == "module" else zoo.save_with_old_exporter(module, shape, folder / "theirs.onnx")
+    source = (
+        module
+        if source_kind == "module"
+        else zoo.save_with_old_exporter(module, shape, folder / "theirs.onnx")
+    )
     return export(source, out=folder / "model", data=zoo.rows_for(shape))
 
 
@@ -28,7 +32,10 @@ def stacks_of(result):
     graph = onnx.load(result.path / "fused.onnx").graph
     shapes = {weight.name: weight.dims for weight in graph.initializer}
     nodes = [node for node in graph.node if node.op_type == "HighwayStack"]
-    return [(shapes[node.input[1]][0], shapes[node.input[1]][2], node.attribute[0].s.decode()) for node in nodes]
+    return [
+        (shapes[node.input[1]][0], shapes[node.input[1]][2], node.attribute[0].s.decode())
+        for node in nodes
+    ]
 
 
 def operators_of(result):
@@ -52,10 +59,16 @@ def assert_answers_as_float64(module, shape, result):
 @pytest.mark.parametrize("source_kind", ["module", "file"])
 def test_every_activation_with_either_carry(source_kind, tmp_path):
     """The old exporter writes GELU and SiLU as several nodes each."""
-    kinds = [(activation, carry) for activation in ACTIVATIONS for carry in ("coupled", "independent")]
-    module = zoo.seeded(lambda: zoo.dense(*(Highway(WIDTH, activation=a, carry=c, gate_bias=0) for a, c in kinds)))
+    kinds = [
+        (activation, carry) for activation in ACTIVATIONS for carry in ("coupled", "independent")
+    ]
+    module = zoo.seeded(
+        lambda: zoo.dense(*(Highway(WIDTH, activation=a, carry=c, gate_bias=0) for a, c in kinds))
+    )
     result = exported(module, (FEATURES,), tmp_path, source_kind)
-    assert stacks_of(result) == [(1, 2 if carry == "coupled" else 3, activation) for activation, carry in kinds]
+    assert stacks_of(result) == [
+        (1, 2 if carry == "coupled" else 3, activation) for activation, carry in kinds
+    ]
     assert_answers_as_float64(module, (FEATURES,), result)
 
 
@@ -64,7 +77,9 @@ class Normalised(Layer):
 
     def __init__(self):
         super().__init__()
-        self.a = nn.Sequential(nn.Linear(WIDTH, 2, bias=False), nn.Linear(2, WIDTH), nn.BatchNorm1d(WIDTH))
+        self.a = nn.Sequential(
+            nn.Linear(WIDTH, 2, bias=False), nn.Linear(2, WIDTH), nn.BatchNorm1d(WIDTH)
+        )
         self.a[2].running_mean.normal_()
 
     def forward(self, x):
@@ -95,7 +110,13 @@ class FlatGate(Layer):
 
 @pytest.mark.parametrize("source_kind", ["module", "file"])
 def test_layers_of_one_kind_make_one_node_however_each_is_written(source_kind, tmp_path):
-    layers = (Sliced(), zoo.CarryPolarity(), zoo.GateComputedTwice(), Normalised(), Layer(blend="lerp"))
+    layers = (
+        Sliced(),
+        zoo.CarryPolarity(),
+        zoo.GateComputedTwice(),
+        Normalised(),
+        Layer(blend="lerp"),
+    )
     module = zoo.seeded(lambda: zoo.dense(*layers[:2], nn.Dropout(), *layers[2:]))
     result = exported(module, (FEATURES,), tmp_path, source_kind)
     assert stacks_of(result) == [(5, 2, "relu")]
@@ -144,7 +165,10 @@ def test_what_only_resembles_a_dense_layer_is_left_with_its_reason(tmp_path):
         (Custom(h=lambda x, f: f(x).flip(1).relu()), "its H is not"),
         (Custom(z=lambda x, f: f(x) + by_position), "through its Add node"),
         (Custom(z=lambda x, f: f(x) * x), "through its Mul node"),
-        (Custom(z=lambda x, f: f(nn.functional.layer_norm(x, [WIDTH]))), "through its LayerNormalization node"),
+        (
+            Custom(z=lambda x, f: f(nn.functional.layer_norm(x, [WIDTH]))),
+            "through its LayerNormalization node",
+        ),
         (Custom(h=lambda x, f: f(x.transpose(1, 2)).relu()), "transposes"),
         (Custom(after=lambda y, t: y.tanh() + t), "read its inner tensors"),
     ]
@@ -159,7 +183,9 @@ def test_what_only_resembles_a_dense_layer_is_left_with_its_reason(tmp_path):
 
 def test_wide_layers_are_left_to_onnxruntime(tmp_path):
     def build(widths):
-        parts = [[nn.Linear(WIDTH, width), Layer(width), nn.Linear(width, WIDTH)] for width in widths]
+        parts = [
+            [nn.Linear(WIDTH, width), Layer(width), nn.Linear(width, WIDTH)] for width in widths
+        ]
         return zoo.dense(*(layer for part in parts for layer in part))
 
     module = zoo.seeded(lambda: build([1, MAX_FUSED_WIDTH + 1, MAX_FUSED_WIDTH]))
@@ -177,7 +203,9 @@ def test_names_that_the_fused_graph_needs_are_given_up(tmp_path):
     model = onnx.load(file := zoo.save_with_old_exporter(module, (FEATURES,), tmp_path / "m.onnx"))
     names = {model.graph.node[0].output[0]: "with_gates", model.graph.node[1].output[0]: "gates"}
     for node in model.graph.node:
-        node.input[:], node.output[:] = ([names.get(name, name) for name in side] for side in (node.input, node.output))
+        node.input[:], node.output[:] = (
+            [names.get(name, name) for name in side] for side in (node.input, node.output)
+        )
     onnx.save(model, file)
     result = export(file, out=tmp_path / "m", data=zoo.rows_for((FEATURES,)))
     assert result.report.fused == 2
@@ -199,7 +227,11 @@ def test_one_wrong_bias_in_the_fused_weights_is_named(part, quantity, net, tmp_p
         weights[1, -1, part, 4] += 0.01
         return weights
 
-    report = verify(with_fused_weights(net.path, tmp_path / "m", nudge), source=net.module, data=zoo.rows_for((2, 3)))
+    report = verify(
+        with_fused_weights(net.path, tmp_path / "m", nudge),
+        source=net.module,
+        data=zoo.rows_for((2, 3)),
+    )
     assert [layer.passed for layer in report.layers] == [True, False, True]
     assert f"{quantity} in fused.onnx is off by 0.01 at unit 4" in report.faults()[0]
 
@@ -210,11 +242,17 @@ def test_a_fault_in_fusing_costs_only_the_fused_graph(fault, tmp_path, monkeypat
         [stack], reasons = find_stacks(*arguments)
         if fault == "an exception":
             raise KeyError("unforeseen")
-        return [replace(stack, layers=[replace(layer, activation="tanh") for layer in stack.layers])], reasons
+        return [
+            replace(stack, layers=[replace(layer, activation="tanh") for layer in stack.layers])
+        ], reasons
 
     find_stacks = pipeline.find_stacks
     monkeypatch.setattr(pipeline, "find_stacks", faulty)
-    result = exported(zoo.seeded(lambda: zoo.dense(Layer(), Apply(lambda x, f: f(x), square()))), (FEATURES,), tmp_path)
+    result = exported(
+        zoo.seeded(lambda: zoo.dense(Layer(), Apply(lambda x, f: f(x), square()))),
+        (FEATURES,),
+        tmp_path,
+    )
     assert (result.report.passed, result.report.fused) == (True, 0)
     assert "fused.onnx was left out" in result.report.warnings[-1]
     assert not (result.path / "fused.onnx").exists()
@@ -224,7 +262,9 @@ def test_a_fault_in_fusing_costs_only_the_fused_graph(fault, tmp_path, monkeypat
 @pytest.mark.slow
 def test_a_large_model_whose_layers_are_little_of_its_work_is_not_stored_twice(tmp_path):
     def build():
-        wide = nn.Sequential(nn.Linear(4, 600), nn.ReLU(), nn.Linear(600, 600), nn.ReLU(), nn.Linear(600, 4))
+        wide = nn.Sequential(
+            nn.Linear(4, 600), nn.ReLU(), nn.Linear(600, 600), nn.ReLU(), nn.Linear(600, 4)
+        )
         return nn.Sequential(wide, Highway(4), nn.Flatten(), nn.Linear(4 * 60, 3))
 
     result = export(zoo.seeded(build), out=tmp_path / "m", data=zoo.rows_for((60, 4), 4))

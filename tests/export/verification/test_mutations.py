@@ -33,7 +33,9 @@ def parts(source):
 
 @pytest.fixture
 def check(source, parts, tmp_path):
-    return lambda **options: verify(write_graph(tmp_path / "m.onnx", *parts, **options), source=source, data=ROWS)
+    return lambda **options: verify(
+        write_graph(tmp_path / "m.onnx", *parts, **options), source=source, data=ROWS
+    )
 
 
 def bad_layers(report):
@@ -45,11 +47,15 @@ def bad_layers(report):
 def test_a_fault_fails_its_layer_and_no_other(fault, at, parts, check):
     FAULTS[fault](parts[1], at)
     report = check()
-    expected = sorted([at, at + 1 if at + 1 < DEPTH else at - 1]) if fault == "exchanged layers" else [at]
+    expected = (
+        sorted([at, at + 1 if at + 1 < DEPTH else at - 1]) if fault == "exchanged layers" else [at]
+    )
     assert not report.passed
     assert bad_layers(report) == expected
     assert report.first_bad_layer == expected[0]
-    if not (fault.startswith("dropped") and at == DEPTH - 1):  # Nothing then marks where the last layer ends.
+    if not (
+        fault.startswith("dropped") and at == DEPTH - 1
+    ):  # Nothing then marks where the last layer ends.
         assert any(c.error > c.tolerance and c.unit is not None for c in report.layers[at].checks)
 
 
@@ -59,7 +65,9 @@ def test_the_report_names_the_quantity_the_unit_and_the_error(parts, check):
     [fault] = [check for check in report.layers[3].checks if not check.passed]
     assert (fault.quantity, fault.unit) == ("gate pre-activation", SHUT_UNIT)
     assert fault.error == pytest.approx(0.01, rel=0.02)
-    assert all(check.passed for check in report.outputs), "no check of the outputs could have seen it"
+    assert all(check.passed for check in report.outputs), (
+        "no check of the outputs could have seen it"
+    )
 
 
 def test_several_faults_are_all_reported(parts, check):
@@ -128,7 +136,11 @@ def test_onnxslims_output_passes(name, tmp_path):
 def test_a_faulty_exporter_gets_no_bundle_written(fault, source, parts, tmp_path, monkeypatch):
     FAULTS[fault](parts[1], 1)
     file = OnnxFile(write_graph(tmp_path / "m.onnx", *parts))
-    monkeypatch.setattr(pipeline, "convert_module", lambda program, inputs: (file.runnable_graph(inputs.rows), inputs))
+    monkeypatch.setattr(
+        pipeline,
+        "convert_module",
+        lambda program, inputs: (file.runnable_graph(inputs.rows), inputs),
+    )
     with pytest.raises(VerificationError, match="layer 1") as raised:
         export(source, out=tmp_path / "models" / "m", data=np.array(ROWS))
     assert raised.value.report.first_bad_layer == 1

@@ -9,7 +9,12 @@ from onnx import numpy_helper
 from highwaynet.export import export, verify
 from tests.sequence_zoo import ZOO, save_with_old_exporter
 
-AXES = {"bag": {"ids": [1]}, "packed": {"ids": [1]}, "two-texts": {"context": [1], "question": [1]}, "table": {}}
+AXES = {
+    "bag": {"ids": [1]},
+    "packed": {"ids": [1]},
+    "two-texts": {"context": [1], "question": [1]},
+    "table": {},
+}
 
 
 def report_on(name, change, folder):
@@ -21,7 +26,12 @@ def report_on(name, change, folder):
 
 
 def failures(report):
-    return [(layer.index, check.quantity) for layer in report.layers for check in layer.checks if not check.passed]
+    return [
+        (layer.index, check.quantity)
+        for layer in report.layers
+        for check in layer.checks
+        if not check.passed
+    ]
 
 
 @pytest.mark.parametrize("name", AXES)
@@ -64,11 +74,24 @@ def test_a_fault_that_shows_only_at_another_length_is_found(tmp_path):
 def test_a_gate_mean_that_counts_padding_names_its_layers(tmp_path):
     case = ZOO["bag"]
     file = save_with_old_exporter(case.module(), case.data(), tmp_path / "m.onnx", AXES["bag"])
-    graph = onnx.load(export(file, out=tmp_path / "m", data=case.data(), pad_id=1, **case.options).path / "model.onnx")
-    [test] = [node for node in graph.graph.node if node.op_type == "Equal" and node.name.startswith("highwaynet")]
+    graph = onnx.load(
+        export(file, out=tmp_path / "m", data=case.data(), pad_id=1, **case.options).path
+        / "model.onnx"
+    )
+    [test] = [
+        node
+        for node in graph.graph.node
+        if node.op_type == "Equal" and node.name.startswith("highwaynet")
+    ]
     [pad_id] = [weight for weight in graph.graph.initializer if weight.name == test.input[1]]
     pad_id.CopyFrom(numpy_helper.from_array(np.array(-5), pad_id.name))
     onnx.save(graph, tmp_path / "faulty.onnx")
-    report = verify(tmp_path / "faulty.onnx", source=case.module(), data=case.data(), **case.options)
+    report = verify(
+        tmp_path / "faulty.onnx", source=case.module(), data=case.data(), **case.options
+    )
     assert failures(report) == [(layer, "T's mean over real positions") for layer in (0, 1)]
-    assert [check.quantity for check in report.outputs if not check.passed] == ["gate_means", "gates", "gate_positions"]
+    assert [check.quantity for check in report.outputs if not check.passed] == [
+        "gate_means",
+        "gates",
+        "gate_positions",
+    ]

@@ -14,6 +14,17 @@ def test_a_number_is_read_back_in_either_style(number):
 
 
 def test_numbers_as_spreadsheets_show_them():
-    shown = {"45%": 0.45, "(1,200)": -1200, "\u22123": -3, "1\u202f234.5 €": 1234.5, "-$4": -4, ".5": 0.5, "1E3": 1000}
+    shown = {
+        "45%": 0.45,
+        "(1,200)": -1200,
+        "\u22123": -3,
+        "1\u202f234.5 €": 1234.5,
+        "-$4": -4,
+        ".5": 0.5,
+        "1E3": 1000,
+    }
     assert {text: read_number(text, "point") for text in shown} == shown
-    assert not any(read_number(text, "point") for text in ("1,23", "1.2.3", "2024-01-02", "inf", "1_0", "(1", "e3"))
+    assert not any(
+        read_number(text, "point")
+        for text in ("1,23", "1.2.3", "2024-01-02", "inf", "1_0", "(1", "e3")
+    )

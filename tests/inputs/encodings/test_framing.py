@@ -8,14 +8,22 @@ from highwaynet.inputs.encodings.image import ImageEncoding
 def bars(left=12, length=20):
     """40 wide and 30 high, each with an upright bar that is 2 wide and starts at row 4."""
     images = np.zeros((20, 30, 40), np.float32)
-    for image, x, n in zip(images, np.broadcast_to(left, 20), np.broadcast_to(length, 20), strict=True):
+    for image, x, n in zip(
+        images, np.broadcast_to(left, 20), np.broadcast_to(length, 20), strict=True
+    ):
         image[4 : 4 + n, x : x + 2] = 255
     return images
 
 
 @pytest.mark.parametrize(
     "images",
-    [bars(), 255 - bars(), bars() / 127.5 - 1, np.stack([bars()] * 3, 1), np.stack([bars()] * 3, -1)],
+    [
+        bars(),
+        255 - bars(),
+        bars() / 127.5 - 1,
+        np.stack([bars()] * 3, 1),
+        np.stack([bars()] * 3, -1),
+    ],
     ids=["on black", "on white", "from -1 to 1", "channels first", "channels last"],
 )
 def test_the_framing_is_the_figures_size_centre_and_stroke(images):

@@ -22,5 +22,7 @@ def test_size_channels_range_and_background_are_the_models():
     row = first.encode(open_image(saved(image), "it"), "it")
     np.testing.assert_allclose(row[:, 0, [0, -1]].T, [[1, 0, 0.2], [1, 1, 1]], atol=1e-6)
     last = first.model_copy(update={"channels_last": True})
-    np.testing.assert_array_equal(last.encode(open_image(saved(image), "it"), "it"), row.transpose(1, 2, 0))
+    np.testing.assert_array_equal(
+        last.encode(open_image(saved(image), "it"), "it"), row.transpose(1, 2, 0)
+    )
     assert row.shape == first.shape == (3, 4, 6)

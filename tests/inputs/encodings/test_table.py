@@ -30,7 +30,9 @@ def test_what_is_learnt_of_each_column(read):
 
 def encode(columns, *instances):
     encoding = TableEncoding(columns=columns, label=None, unused={})
-    return Signature.single((sum(column.width for column in columns),), encoding).encode(Instances(list(instances)))
+    return Signature.single((sum(column.width for column in columns),), encoding).encode(
+        Instances(list(instances))
+    )
 
 
 @pytest.mark.parametrize(
@@ -64,7 +66,9 @@ def test_an_array_is_cells_unless_it_is_numbers_as_wide_as_an_encoded_row(column
 )
 def test_cells_that_have_an_encoded_rows_width_by_chance_are_warned_of(columns, instance, found):
     [warning] = encode(columns, [None, None], instance, instance).warnings
-    assert warning.startswith(f"instances[1] has {len(instance)} numbers, so it was taken as encoded already")
+    assert warning.startswith(
+        f"instances[1] has {len(instance)} numbers, so it was taken as encoded already"
+    )
     assert found in warning
     assert "1 more row" in warning
 
@@ -72,7 +76,10 @@ def test_cells_that_have_an_encoded_rows_width_by_chance_are_warned_of(columns, 
 @pytest.mark.parametrize(
     ("instance", "message"),
     [
-        ([3], 'has 1 values; the model takes 2 cells, in the order "size", "zip", or 3 numbers that are encoded'),
+        (
+            [3],
+            'has 1 values; the model takes 2 cells, in the order "size", "zip", or 3 numbers that are encoded',
+        ),
         (["a7", 3, 20], "has 3 values; the model takes 2 cells"),
         ([3, math.nan, 1], r"instances\[0\]\[1\] is NaN"),
         ([math.inf, 20], '"size" is inf, which is not a finite float32'),

@@ -36,9 +36,13 @@ def read(bundle, path, count):
 
 
 @settings(max_examples=150)
-@given(st.lists(ROWS | st.just(()), min_size=2, max_size=6), st.sampled_from(",;\t"), st.integers(1, 3))
+@given(
+    st.lists(ROWS | st.just(()), min_size=2, max_size=6), st.sampled_from(",;\t"), st.integers(1, 3)
+)
 def test_a_table(kinds, tmp_path_factory, rows, delimiter, count):
-    (path := tmp_path_factory.getbasetemp() / "chunks.csv").write_text(samples.as_csv(rows, delimiter=delimiter))
+    (path := tmp_path_factory.getbasetemp() / "chunks.csv").write_text(
+        samples.as_csv(rows, delimiter=delimiter)
+    )
     assert read(bundle := read_bundle(kinds), path, count) == read(bundle, path, 100)
 
 
@@ -55,9 +59,15 @@ def test_a_late_row_decides_the_decimal_mark_of_an_early_one(kinds, tmp_path):
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
-@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, lambda x: x.astype(">f8")])
+@pytest.mark.parametrize(
+    "layout", [np.ascontiguousarray, np.asfortranarray, lambda x: x.astype(">f8")]
+)
 def test_arrays(save, layout, net, tmp_path):
     x, y = zoo.rows_for((2, 3), 10), np.arange(10) % 3
     save(tmp_path / "d.npz", x=layout(x), y=np.eye(3)[y])
     for count in (1, 4, 10):
-        assert read(read_bundle(net.path), tmp_path / "d.npz", count) == (x.tolist(), list(map(str, y)), [])
+        assert read(read_bundle(net.path), tmp_path / "d.npz", count) == (
+            x.tolist(),
+            list(map(str, y)),
+            [],
+        )

@@ -47,6 +47,10 @@ def test_a_bad_npz_is_explained(arrays, message, tmp_path):
 def test_a_truncated_npz_and_other_paths_are_explained(tmp_path):
     np.savez(path := tmp_path / "d.npz", x=X)
     path.write_bytes(path.read_bytes()[:-30])
-    for data, message in ((path, "damaged"), (tmp_path, "no IDX files"), (tmp_path / "no", "does not exist")):
+    for data, message in (
+        (path, "damaged"),
+        (tmp_path, "no IDX files"),
+        (tmp_path / "no", "does not exist"),
+    ):
         with pytest.raises(InputError, match=message):
             read_dataset(data)

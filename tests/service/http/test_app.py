@@ -19,12 +19,17 @@ BODY = {"instances": [ROW]}
 @pytest.fixture(scope="module")
 def proxied(net):
     origins = f"{PAGE}, HTTPS://Example.com:443/"
-    with serving(net.path, cors_origins=origins, root_path="/kilns/", api_key="key", max_rows=1) as server:
+    with serving(
+        net.path, cors_origins=origins, root_path="/kilns/", api_key="key", max_rows=1
+    ) as server:
         yield server
 
 
 def preflight(client, origin):
-    asked = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization,content-type"}
+    asked = {
+        "Access-Control-Request-Method": "POST",
+        "Access-Control-Request-Headers": "authorization,content-type",
+    }
     return client.options("/v1/models/net:predict", headers={"Origin": origin, **asked})
 
 
@@ -36,10 +41,19 @@ def test_a_listed_origins_preflight_needs_no_key(origin, proxied):
     assert reply.headers["access-control-allow-headers"] == "authorization,content-type"
 
 
-@pytest.mark.parametrize("origin", ["http://localhost:3001", "http://example.com", "https://example.com.org", "null"])
+@pytest.mark.parametrize(
+    "origin", ["http://localhost:3001", "http://example.com", "https://example.com.org", "null"]
+)
 def test_no_other_origin_is_allowed(origin, proxied):
-    refused, answered = preflight(proxied, origin), proxied.get("/v1/models", headers=KEY | {"Origin": origin})
-    assert (refused.status_code, ALLOWED in refused.headers, ALLOWED in answered.headers) == (400, False, False)
+    refused, answered = (
+        preflight(proxied, origin),
+        proxied.get("/v1/models", headers=KEY | {"Origin": origin}),
+    )
+    assert (refused.status_code, ALLOWED in refused.headers, ALLOWED in answered.headers) == (
+        400,
+        False,
+        False,
+    )
 
 
 def test_no_origin_is_allowed_by_default(server):
@@ -60,7 +74,9 @@ def test_no_origin_is_allowed_by_default(server):
 def test_a_listed_origin_can_read_replies_and_errors(path, body, key, status, proxied):
     reply = proxied.post(path, json=body, headers={"Origin": PAGE, **key})
     assert (reply.status_code, reply.headers[ALLOWED]) == (status, PAGE)
-    assert {"X-Request-ID", "Retry-After"} <= set(reply.headers["access-control-expose-headers"].split(", "))
+    assert {"X-Request-ID", "Retry-After"} <= set(
+        reply.headers["access-control-expose-headers"].split(", ")
+    )
 
 
 def test_a_listed_origin_can_read_the_servers_own_failures(tmp_path):
@@ -68,7 +84,10 @@ def test_a_listed_origin_can_read_the_servers_own_failures(tmp_path):
     app.get("/broken")(lambda: 1 / 0)
     with TestClient(app, headers={"Origin": PAGE}) as client:
         replies = [client.get("/broken"), client.head("/v2/health/ready")]
-    assert [(reply.status_code, reply.headers[ALLOWED]) for reply in replies] == [(500, PAGE), (503, PAGE)]
+    assert [(reply.status_code, reply.headers[ALLOWED]) for reply in replies] == [
+        (500, PAGE),
+        (503, PAGE),
+    ]
 
 
 @pytest.mark.parametrize("kept", ["", "/kilns"], ids=["stripped", "not stripped"])
@@ -80,12 +99,17 @@ def test_links_stay_under_the_prefix_and_the_key_guards_the_same_routes(kept, pr
     assert "/kilns/docs lists" in refusal(proxied.get(f"{kept}/docs/", headers=KEY), 404)
     assert proxied.head(f"{kept}/v2/health/ready").status_code == 200
     for path in ("/metrics", "/v1/models"):
-        assert [proxied.get(kept + path, headers=key).status_code for key in ({}, KEY)] == [401, 200]
+        assert [proxied.get(kept + path, headers=key).status_code for key in ({}, KEY)] == [
+            401,
+            200,
+        ]
 
 
 def test_requests_under_a_prefix_are_counted_and_logged(proxied):
     proxied.post("/predict", json=BODY, headers=KEY | {"X-Request-ID": "under"})
-    [line] = eventually(lambda: [line for line in proxied.events("request") if line["request_id"] == "under"])
+    [line] = eventually(
+        lambda: [line for line in proxied.events("request") if line["request_id"] == "under"]
+    )
     assert (line["path"], line["status"]) == ("/kilns/predict", 200)
     assert scrape(proxied, KEY)["highway_requests_total", "net", "predict", "200"] >= 1
 
@@ -94,7 +118,11 @@ def test_requests_under_a_prefix_are_counted_and_logged(proxied):
 def test_a_prefix_may_be_the_start_of_a_route(prefix, net):
     with TestClient(create_app(net.path, root_path=prefix, api_key="key")) as client:
         assert client.post("/v1/models/net:predict", json=BODY, headers=KEY).status_code == 200
-        assert [client.get(path).status_code for path in ("/docs", "/v2/health/live", "/v2")] == [200, 200, 401]
+        assert [client.get(path).status_code for path in ("/docs", "/v2/health/live", "/v2")] == [
+            200,
+            200,
+            401,
+        ]
 
 
 def test_a_mounted_apps_links_have_the_prefix_and_then_the_mount(net):
@@ -108,7 +136,13 @@ def test_a_mounted_apps_links_have_the_prefix_and_then_the_mount(net):
     [
         *(
             ("cors_origins", f"{PAGE},{origin}", f'"{origin}" is not an origin')
-            for origin in ("localhost:3000", "https://a.org/page", "https://*.a.org", "null", "http://a:70000")
+            for origin in (
+                "localhost:3000",
+                "https://a.org/page",
+                "https://*.a.org",
+                "null",
+                "http://a:70000",
+            )
         ),
         *(
             ("root_path", path, "it must be a path such as /models")

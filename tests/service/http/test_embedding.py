@@ -63,7 +63,9 @@ def test_the_users_middleware_sees_each_inference_route_and_its_errors(net):
 def test_opentelemetry_gets_a_span_for_each_inference_route(net):
     """In a process of its own, since a tracer provider can be set only once."""
     command = [sys.executable, "-P", "-c", TRACED_PROGRAM, net.path]
-    spans = json.loads(subprocess.check_output(command, input=json.dumps(INFERENCE_ROUTES), text=True))
+    spans = json.loads(
+        subprocess.check_output(command, input=json.dumps(INFERENCE_ROUTES), text=True)
+    )
     assert spans == [[f"POST {route}", 200] for route, _ in INFERENCE_ROUTES.values()]
 
 
@@ -73,13 +75,18 @@ def test_a_mounted_app_follows_its_folder_and_logs_each_request(net, tmp_path, c
     with TestClient(parent) as client:
         for version in "12":
             net.copy_to(tmp_path / "net" / version)
-            eventually(lambda: client.post("/ml/predict", json=BODY).json().get("version") == version)  # noqa: B023
+            eventually(
+                lambda: client.post("/ml/predict", json=BODY).json().get("version") == version
+            )  # noqa: B023
         eventually(lambda: "path='/ml/predict' status=200" in caplog.text)
 
 
 def test_apps_that_share_a_metrics_folder_add_up_their_counts(net, tmp_path, monkeypatch):
     monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
-    replies, rows = ("highway_requests_total", "net", "predict", "200"), ("highway_gate_mean_count", "0", "net")
+    replies, rows = (
+        ("highway_requests_total", "net", "predict", "200"),
+        ("highway_gate_mean_count", "0", "net"),
+    )
     with TestClient(create_app(net.path)) as scraped:
         scraped.post("/predict", json=BODY)
         with TestClient(create_app(net.path, poll_seconds=0.05)) as running:

@@ -14,7 +14,11 @@ def peak_megabytes(server):
 
 def test_json_with_more_structure_than_any_request_is_refused_unparsed(net):
     """Parsing any of these takes 2 GB."""
-    starts = {"/predict": b'{"instances":[', "/v2/models/net/infer": b'{"inputs":[', "/v2/repository/index": b'{"a":['}
+    starts = {
+        "/predict": b'{"instances":[',
+        "/v2/models/net/infer": b'{"inputs":[',
+        "/v2/repository/index": b'{"a":[',
+    }
     with serving(net.path) as server:
         idle = peak_megabytes(server)
         for item, kind in ((b"[],", "arrays"), (b"{},", "objects")):

@@ -38,7 +38,9 @@ def trained(folder):
     (folder / "train.csv").write_text(samples.as_csv(samples.table()))
     (folder / "test.csv").write_text(samples.as_csv(samples.table(200, seed=1)))
     options = {"label": "kind", "depth": 2, "width": 8, "epochs": 4, "learning_rate": 0.02}
-    result = train(folder / "train.csv", test=folder / "test.csv", out=folder / "t.safetensors", **options)
+    result = train(
+        folder / "train.csv", test=folder / "test.csv", out=folder / "t.safetensors", **options
+    )
     export(result.path, out=folder / "models/table")
     return result
 
@@ -56,33 +58,60 @@ def b64(content):
 
 def test_a_tables_accuracy_is_the_trainers_over_http_and_from_predict(server, trained, folder):
     rows = samples.table(200, seed=1)
-    records = [dict(list(zip(samples.HEADER, row, strict=True))[:: (-1) ** n]) for n, row in enumerate(rows)]
+    records = [
+        dict(list(zip(samples.HEADER, row, strict=True))[:: (-1) ** n])
+        for n, row in enumerate(rows)
+    ]
     reply = server.predict(records * 4, TABLE).json()
     labels = [prediction["label"] for prediction in reply["predictions"]][:200]
-    assert np.mean([label == row[-1] for label, row in zip(labels, rows, strict=True)]) == trained.test_accuracy
+    assert (
+        np.mean([label == row[-1] for label, row in zip(labels, rows, strict=True)])
+        == trained.test_accuracy
+    )
     assert 0.5 < trained.test_accuracy < 1
     assert reply["warnings"] == []
-    written = csv.DictReader(io.StringIO(highway("predict", folder / "models/table", folder / "test.csv").stdout))
-    assert [record["label"] for record in written] == [label.replace("=heavy", "'=heavy") for label in labels]
+    written = csv.DictReader(
+        io.StringIO(highway("predict", folder / "models/table", folder / "test.csv").stdout)
+    )
+    assert [record["label"] for record in written] == [
+        label.replace("=heavy", "'=heavy") for label in labels
+    ]
 
 
 def test_many_records_of_a_wide_table_are_within_the_limit_on_structure(tmp_path):
     """Their keys have 1.2 million quotes, which a model that takes arrays would refuse."""
-    columns, rows = [f"c{n}" for n in range(100)], np.random.default_rng(0).random((40, 100)).round(2).tolist()
+    columns, rows = (
+        [f"c{n}" for n in range(100)],
+        np.random.default_rng(0).random((40, 100)).round(2).tolist(),
+    )
     labelled = [[*row, "ab"[n % 2]] for n, row in enumerate(rows)]
     (tmp_path / "wide.csv").write_text(samples.as_csv(labelled, [*columns, "kind"]))
-    result = train(tmp_path / "wide.csv", label="kind", depth=2, width=4, epochs=1, out=tmp_path / "w.safetensors")
+    result = train(
+        tmp_path / "wide.csv",
+        label="kind",
+        depth=2,
+        width=4,
+        epochs=1,
+        out=tmp_path / "w.safetensors",
+    )
     with TestClient(create_app(export(result.path, out=tmp_path / "wide").path)) as client:
-        reply = client.post("/predict", json={"instances": [dict(zip(columns, rows[0], strict=True))] * 6000})
+        reply = client.post(
+            "/predict", json={"instances": [dict(zip(columns, rows[0], strict=True))] * 6000}
+        )
     assert reply.status_code == 200, reply.text
     assert len(reply.json()["predictions"]) == 6000
 
 
 def test_a_records_spelling_and_empty_values(server):
     columns = server.get("/v1/models/table").json()["input"]["encoding"]["columns"]
-    alike = [RECORD | {"weight": columns[0]["median"]}, *(RECORD | {"weight": empty} for empty in (None, "", "?"))]
+    alike = [
+        RECORD | {"weight": columns[0]["median"]},
+        *(RECORD | {"weight": empty} for empty in (None, "", "?")),
+    ]
     alike.append({"PRICE ": "2000", "<b>colour</b>": " Red", "Weight": None})
-    first, *others = (p["probabilities"] for p in server.predict(alike, TABLE).json()["predictions"])
+    first, *others = (
+        p["probabilities"] for p in server.predict(alike, TABLE).json()["predictions"]
+    )
     np.testing.assert_allclose(others, [first] * 4, atol=1e-6)
 
 
@@ -108,7 +137,11 @@ def test_what_is_doubtful_in_a_record_is_reported(change, warning, server):
     ("path", "instance", "message"),
     [
         (TABLE, {"weight": 1, "<b>colour</b>": "red"}, 'instances[0] has no column "price"'),
-        (TABLE, {"wieght": 1, "<b>colour</b>": "red", "price": 1}, '"weight"; is "wieght" a misspelling?'),
+        (
+            TABLE,
+            {"wieght": 1, "<b>colour</b>": "red", "price": 1},
+            '"weight"; is "wieght" a misspelling?',
+        ),
         (TABLE, RECORD | {"weight": "heavy"}, '"weight" is "heavy", which is not a number'),
         (TABLE, RECORD | {"weight": "1,234"}, "could have decimals or thousands"),
         (TABLE, RECORD | {"weight": True}, "not a number"),
@@ -131,33 +164,53 @@ def test_an_image_gives_its_pixels_answer_as_the_body_or_as_base64(server):
     assert expected["label"] == "tall"
     for content, tolerance in SAVED_PICTURES.values():
         [as_body] = server.post(f"{IMAGES}?gates=full", content=content).json()["predictions"]
-        assert [as_body] == server.predict([b64(content)], IMAGES, gates="full").json()["predictions"]
+        assert [as_body] == server.predict([b64(content)], IMAGES, gates="full").json()[
+            "predictions"
+        ]
         np.testing.assert_allclose(as_body["gates"], expected["gates"], atol=0.01 * tolerance)
-    assert "the body is an image" in refusal(server.post(TABLE, content=SAVED_PICTURES["grey"][0]), 400)
+    assert "the body is an image" in refusal(
+        server.post(TABLE, content=SAVED_PICTURES["grey"][0]), 400
+    )
 
 
 def test_images_and_arrays_keep_their_order(server):
     kinds = ["flat", "tall", "tall", "flat", "flat", "tall"]
     pictures = [samples.picture(kind).resize((36, 24), 0) for kind in kinds]
-    instances = [{"b64": "data:image/png;base64," + b64(samples.saved(picture))["b64"]} for picture in pictures]
+    instances = [
+        {"b64": "data:image/png;base64," + b64(samples.saved(picture))["b64"]}
+        for picture in pictures
+    ]
     for index in (1, 4):
         instances[index] = np.asarray(samples.picture(kinds[index])).tolist()
-    assert [prediction["label"] for prediction in server.predict(instances, IMAGES).json()["predictions"]] == kinds
+    assert [
+        prediction["label"]
+        for prediction in server.predict(instances, IMAGES).json()["predictions"]
+    ] == kinds
 
 
 def test_too_many_pixels_are_refused_before_they_are_decoded(server):
     header = samples.saved(Image.new("1", (80, 80)))[:50]
-    assert "12800 pixels, and the limit is 10000" in refusal(server.predict([b64(header)] * 2, IMAGES), 413)
-    assert "over the limit" in refusal(server.post(IMAGES, content=samples.saved(Image.new("1", (14000, 14000)))), 413)
+    assert "12800 pixels, and the limit is 10000" in refusal(
+        server.predict([b64(header)] * 2, IMAGES), 413
+    )
+    assert "over the limit" in refusal(
+        server.post(IMAGES, content=samples.saved(Image.new("1", (14000, 14000)))), 413
+    )
 
 
-@pytest.mark.parametrize(("factor", "warns"), [(1, False), (0.5, False), (0, False), (1 / 255, True), (257, True)])
+@pytest.mark.parametrize(
+    ("factor", "warns"), [(1, False), (0.5, False), (0, False), (1 / 255, True), (257, True)]
+)
 def test_input_on_another_scale_is_warned_of_by_both_protocols(factor, warns, server):
     pixels = (PIXELS.astype(float) * factor).tolist()
     warnings = server.predict([pixels], IMAGES).json()["warnings"]
     assert ["the model's data from 0 to 255" in warning for warning in warnings] == [True] * warns
     tensor = {"name": "input", "datatype": "FP32", "shape": [1, 8, 12], "data": [pixels]}
-    parameters = server.post("/v2/models/images/infer", json={"inputs": [tensor]}).json().get("parameters", {})
+    parameters = (
+        server.post("/v2/models/images/infer", json={"inputs": [tensor]})
+        .json()
+        .get("parameters", {})
+    )
     assert list(parameters.values()) == warnings
 
 
@@ -166,20 +219,29 @@ def test_predict_takes_an_image_or_a_folder(tmp_path):
     for data, count in (("d", 4), ("d/tall", 2), ("d/flat/01.png", 1)):
         result = highway("predict", FIXTURES / "format-1-conv/bundle", data, cwd=tmp_path)
         records = list(csv.DictReader(io.StringIO(result.stdout)))
-        assert [record["file"].split("/")[1] == record["label"] for record in records] == [True] * count
+        assert [record["file"].split("/")[1] == record["label"] for record in records] == [
+            True
+        ] * count
 
 
 @pytest.mark.slow
 def test_a_table_model_is_described_and_load_tested_by_its_columns(trained, folder):
     with serving(bundle := folder / "models/table") as server:
         document = server.get("/openapi.json").json()
-        example = document["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"]["example"]
+        example = document["paths"]["/predict"]["post"]["requestBody"]["content"][
+            "application/json"
+        ]["example"]
         assert list(example["instances"][0]) == list(RECORD)
         reply = requests.post(f"{server.url}/predict", json=example, timeout=60)
         schemathesis.openapi.from_dict(document)["/predict"]["post"].validate_response(reply)
-        assert (reply.status_code, server.get("/v1/models/table/examples").json()) == (200, {"examples": []})
+        assert (reply.status_code, server.get("/v1/models/table/examples").json()) == (
+            200,
+            {"examples": []},
+        )
         for data in ([], ["--data", folder / "test.csv"]):
-            result = highway("load", server.url, "--check", bundle, "--duration", 0.2, "--warmup", 0, *data)
+            result = highway(
+                "load", server.url, "--check", bundle, "--duration", 0.2, "--warmup", 0, *data
+            )
             assert "every answer was right" in result.stdout, result.stdout + result.stderr
 
 
@@ -188,7 +250,9 @@ def test_colour_images_go_from_a_folder_to_the_server(arch, tmp_path):
     for path in samples.write_pictures(tmp_path / "photos", 10).glob("*/*.png"):
         with Image.open(path) as grey:
             ImageOps.colorize(grey, "navy", "orange").save(path)
-    trained = train(tmp_path / "photos", out=tmp_path / "m.safetensors", arch=arch, depth=2, width=4, epochs=1)
+    trained = train(
+        tmp_path / "photos", out=tmp_path / "m.safetensors", arch=arch, depth=2, width=4, epochs=1
+    )
     with Image.open(path) as image, torch.no_grad():
         row = torch.tensor(np.array(image)).permute(2, 0, 1).float()
         expected = load_checkpoint(trained.path).network(row[None]).softmax(1)[0]
@@ -199,10 +263,20 @@ def test_colour_images_go_from_a_folder_to_the_server(arch, tmp_path):
 
 def test_text_is_never_misread_by_a_model_of_a_file_with_decimal_commas(tmp_path):
     rows = [
-        [weight.replace(".", ","), f"{n % 9 + 1}.250 €", kind] for n, (weight, *_, kind) in enumerate(samples.table())
+        [weight.replace(".", ","), f"{n % 9 + 1}.250 €", kind]
+        for n, (weight, *_, kind) in enumerate(samples.table())
     ]
-    (tmp_path / "eu.csv").write_text(samples.as_csv(rows, ["weight", "price", "kind"], delimiter=";"))
-    trained = train(tmp_path / "eu.csv", label="kind", out=tmp_path / "m.safetensors", depth=2, width=4, epochs=1)
+    (tmp_path / "eu.csv").write_text(
+        samples.as_csv(rows, ["weight", "price", "kind"], delimiter=";")
+    )
+    trained = train(
+        tmp_path / "eu.csv",
+        label="kind",
+        out=tmp_path / "m.safetensors",
+        depth=2,
+        width=4,
+        epochs=1,
+    )
     with TestClient(create_app(export(trained.path, out=tmp_path / "m").path)) as client:
         typed, plain, unclear = (
             client.post("/predict", json={"instances": [{"weight": weight, "price": price}]})

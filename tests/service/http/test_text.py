@@ -38,12 +38,16 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def checkpoints():
-    return {name: load_checkpoint(stored / "checkpoint.safetensors") for name, stored in STORED.items()}
+    return {
+        name: load_checkpoint(stored / "checkpoint.safetensors") for name, stored in STORED.items()
+    }
 
 
 def post(server, name, instances, gates="positions"):
     """It sends ASCII, since a lone surrogate has no UTF-8."""
-    return server.post(f"/v1/models/{name}:predict", content=json.dumps({"instances": instances, "gates": gates}))
+    return server.post(
+        f"/v1/models/{name}:predict", content=json.dumps({"instances": instances, "gates": gates})
+    )
 
 
 def predictions(server, name, instances, gates="positions"):
@@ -63,7 +67,9 @@ def trained_answer(checkpoint, text):
 @each_model
 @settings(max_examples=120)
 @given(
-    st.lists(st.text(st.characters(exclude_categories=())) | st.sampled_from(texts.AWKWARD), max_size=4).map("".join)
+    st.lists(
+        st.text(st.characters(exclude_categories=())) | st.sampled_from(texts.AWKWARD), max_size=4
+    ).map("".join)
 )
 @example("a\ud83d")
 @example("a" + "\u0301" * 3000)
@@ -88,7 +94,10 @@ def test_any_unicode_is_served_as_it_is_trained_on(server, checkpoints, name, te
         (texts.AWKWARD[1], ["caf\u00e9", "and", "caf\u00e9"]),
         (texts.AWKWARD[2], ["שלום", "עולם", ",", "مرحبا", "!"]),
         (texts.AWKWARD[3], ["हिन्दी", "中", "文", "ไทย"]),
-        ("q" + "\u0323\u0301" * 300 + " b", ["q" + "\u0323" * 15 + "\u0301" * 4, "\u0301" * 11, "b"]),
+        (
+            "q" + "\u0323\u0301" * 300 + " b",
+            ["q" + "\u0323" * 15 + "\u0301" * 4, "\u0301" * 11, "b"],
+        ),
         (texts.AWKWARD[5], ["a", "b", "[", "31m", "c"]),
         (texts.AWKWARD[7], ["İstanbul", "ǅ", "ß", "x" * 20, "x" * 20, "x" * 10]),
     ],
@@ -98,8 +107,14 @@ def test_words_come_back_as_they_were_typed(server, text, tokens):
 
 
 def test_pieces_are_the_librarys_own(server):
-    given = [text for text in texts.AWKWARD if "[PAD]" not in text and len(texts.word_pieces().encode(text)) <= 24]
-    expected = [texts.word_pieces().encode(unicodedata.normalize("NFC", text)).tokens for text in given]
+    given = [
+        text
+        for text in texts.AWKWARD
+        if "[PAD]" not in text and len(texts.word_pieces().encode(text)) <= 24
+    ]
+    expected = [
+        texts.word_pieces().encode(unicodedata.normalize("NFC", text)).tokens for text in given
+    ]
     assert [each["tokens"] for each in predictions(server, "pieces", given)] == expected
 
 
@@ -144,7 +159,9 @@ def test_an_instance_may_be_an_object_or_ids(server, checkpoints, name):
     ],
 )
 def test_what_is_not_a_text_is_refused(server, name, instance, message):
-    assert refusal(post(server, name, ["late", instance]), 400).startswith(message.replace("{}", name))
+    assert refusal(post(server, name, ["late", instance]), 400).startswith(
+        message.replace("{}", name)
+    )
 
 
 @each_model
@@ -153,8 +170,12 @@ def test_a_long_text_is_cut_with_a_warning(server, name):
     assert post(server, name, ["late " * room]).json()["warnings"] == []
     given = ["late " * room, "late " * room + "refund", "late " * 200_000]
     reply = post(server, name, given).json()
-    assert reply["warnings"] == ["instances[1] is too long, and was cut to its first 24 tokens (as in 1 more row)"]
-    alone = [predictions(server, name, [text]) for text in given]  # A row's place in a batch can change its last bit.
+    assert reply["warnings"] == [
+        "instances[1] is too long, and was cut to its first 24 tokens (as in 1 more row)"
+    ]
+    alone = [
+        predictions(server, name, [text]) for text in given
+    ]  # A row's place in a batch can change its last bit.
     assert alone == [alone[0]] * 3
     assert [each["tokens"] for each in reply["predictions"]] == [alone[0][0]["tokens"]] * 3
 
@@ -163,8 +184,13 @@ def test_a_long_text_is_cut_with_a_warning(server, name):
 @pytest.mark.parametrize("binary", [False, True])
 def test_tritons_client_sends_strings_and_gets_tokens(server, name, binary):
     given = ["пароль", "my parcel is late"]
-    tensor = triton.InferInput("body", [2, 1], "BYTES").set_data_from_numpy(np.array(given, object)[:, None], binary)
-    wanted = [triton.InferRequestedOutput(output, binary) for output in ("tokens", "gate_positions", "probabilities")]
+    tensor = triton.InferInput("body", [2, 1], "BYTES").set_data_from_numpy(
+        np.array(given, object)[:, None], binary
+    )
+    wanted = [
+        triton.InferRequestedOutput(output, binary)
+        for output in ("tokens", "gate_positions", "probabilities")
+    ]
     with triton.InferenceServerClient(server.url.removeprefix("http://")) as client:
         reply = client.infer(name, [tensor], outputs=wanted)
     for row, expected in enumerate(predictions(server, name, given)):
@@ -174,13 +200,17 @@ def test_tritons_client_sends_strings_and_gets_tokens(server, name, binary):
         np.testing.assert_allclose(
             reply.as_numpy("gate_positions")[row, :, :count], expected["gate_positions"], atol=1e-6
         )
-        np.testing.assert_allclose(reply.as_numpy("probabilities")[row], expected["probabilities"], atol=1e-6)
+        np.testing.assert_allclose(
+            reply.as_numpy("probabilities")[row], expected["probabilities"], atol=1e-6
+        )
 
 
 def test_v2_takes_padded_ids_too(server):
     ids = [*texts.word_pieces().encode("late").ids, texts.PAD]
     tensor = {"name": "input", "datatype": "INT64", "shape": [1, 4], "data": ids}
-    reply = server.post("/v2/models/pieces/infer", json={"inputs": [tensor], "outputs": [{"name": "tokens"}]})
+    reply = server.post(
+        "/v2/models/pieces/infer", json={"inputs": [tensor], "outputs": [{"name": "tokens"}]}
+    )
     assert reply.json()["outputs"][0]["data"] == ["[CLS]", "late", "[SEP]"]
 
 
@@ -199,9 +229,13 @@ def test_v2_takes_padded_ids_too(server):
     ],
 )
 def test_a_bad_tensor_of_strings_is_refused(server, changes, binary, message):
-    head = json.dumps({"inputs": [{"name": "input", "datatype": "BYTES", "shape": [1]} | changes]}).encode()
+    head = json.dumps(
+        {"inputs": [{"name": "input", "datatype": "BYTES", "shape": [1]} | changes]}
+    ).encode()
     headers = {"Inference-Header-Content-Length": str(len(head))}
-    assert message in refusal(server.post("/v2/models/words/infer", content=head + binary, headers=headers), 400)
+    assert message in refusal(
+        server.post("/v2/models/words/infer", content=head + binary, headers=headers), 400
+    )
 
 
 HELD_TOKENIZER = """
@@ -226,18 +260,47 @@ def test_health_is_answered_while_a_large_request_is_tokenized(tmp_path):
         for large in (["hold"] * 1000, ["hold " * 10_000]):
             connection = send_raw(server, json.dumps({"instances": large}).encode())
             eventually((tmp_path / "held").exists)
-            assert server.get("/v2/health/ready").status_code == server.predict(["late"]).status_code == 200
+            assert (
+                server.get("/v2/health/ready").status_code
+                == server.predict(["late"]).status_code
+                == 200
+            )
             (tmp_path / "released").touch()
             assert status_of(connection) == 200
             for name in ("held", "released"):
                 (tmp_path / name).unlink()
 
 
-@pytest.mark.parametrize(("protocol", "from_file"), [("predict", True), ("v2", False), ("v2-binary", True)])
+@pytest.mark.parametrize(
+    ("protocol", "from_file"), [("predict", True), ("v2", False), ("v2-binary", True)]
+)
 def test_a_load_test_sends_strings(server, tmp_path, protocol, from_file):
-    data = ["--data", texts.write_tickets(tmp_path / "t.csv", [*texts.tickets(9), ("", "login")])] * from_file
-    flags = ["--protocol", protocol, "--gates", "positions", "--rows", 2, "--duration", 0.1, "--warmup", 0]
-    done = highway("load", server.url, "--model", "pieces", "--check", STORED["pieces"] / "bundle", *flags, *data)
+    data = [
+        "--data",
+        texts.write_tickets(tmp_path / "t.csv", [*texts.tickets(9), ("", "login")]),
+    ] * from_file
+    flags = [
+        "--protocol",
+        protocol,
+        "--gates",
+        "positions",
+        "--rows",
+        2,
+        "--duration",
+        0.1,
+        "--warmup",
+        0,
+    ]
+    done = highway(
+        "load",
+        server.url,
+        "--model",
+        "pieces",
+        "--check",
+        STORED["pieces"] / "bundle",
+        *flags,
+        *data,
+    )
     assert "every answer was right" in done.stdout, done.stderr
 
 
@@ -246,10 +309,17 @@ def test_predict_reads_the_column_and_needs_no_torch(server, tmp_path):
     file = texts.write_tickets(tmp_path / "t.csv", [(text, "") for text in given])
     blocked = "import sys; sys.modules.update(torch=None, transformers=None, huggingface_hub=None, onnx=None)"
     command = [sys.executable, "-c", f"{blocked}; from highwaynet.cli import main; main()"]
-    done = highway("predict", STORED["pieces"] / "bundle", file, "--gates", "positions", command=command)
+    done = highway(
+        "predict", STORED["pieces"] / "bundle", file, "--gates", "positions", command=command
+    )
     assert 'line 5: "body" is too long' in done.stderr
-    rows, expected = list(csv.DictReader(done.stdout.splitlines())), predictions(server, "pieces", given)
-    assert [(row["label"], json.loads(row["tokens"])) for row in rows] == [(e["label"], e["tokens"]) for e in expected]
+    rows, expected = (
+        list(csv.DictReader(done.stdout.splitlines())),
+        predictions(server, "pieces", given),
+    )
+    assert [(row["label"], json.loads(row["tokens"])) for row in rows] == [
+        (e["label"], e["tokens"]) for e in expected
+    ]
 
 
 def test_a_predictor_takes_strings_in_any_container():
@@ -257,8 +327,16 @@ def test_a_predictor_takes_strings_in_any_container():
     expected = model.predict(given, gates="positions")
     assert expected.tokens == [["my", "parcel"], ["refund"] * 24]
     assert expected.warnings == ("instances[1] is too long, and was cut to its first 24 tokens",)
-    for rows in (tuple(given), np.array(given), np.array(given, object), {"body": given}, [{"body": n} for n in given]):
-        np.testing.assert_array_equal(model.predict(rows, gates="positions").logits, expected.logits)
+    for rows in (
+        tuple(given),
+        np.array(given),
+        np.array(given, object),
+        {"body": given},
+        [{"body": n} for n in given],
+    ):
+        np.testing.assert_array_equal(
+            model.predict(rows, gates="positions").logits, expected.logits
+        )
     assert model.predict("my parcel").labels == ["<b>shipping</b>"]
 
 

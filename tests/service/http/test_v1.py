@@ -30,9 +30,20 @@ def test_answers_and_gates_are_pytorchs(route, count, flat, server, net):
     rows = zoo.rows_for((2, 3), count)
     reply = server.predict(rows.reshape(count, -1) if flat else rows, route, gates="full").json()
     predictions, (probabilities, gates) = reply.pop("predictions"), net.expected(rows)
-    assert reply == {"model": "net", "version": "1", "provider": "CPUExecutionProvider", "warnings": []}
-    assert [(p["index"], p["label"]) for p in predictions] == [(n, LABELS[n]) for n in probabilities.argmax(1)]
-    for field, expected in (("probabilities", probabilities), ("gates", gates), ("gate_means", gates.mean(2))):
+    assert reply == {
+        "model": "net",
+        "version": "1",
+        "provider": "CPUExecutionProvider",
+        "warnings": [],
+    }
+    assert [(p["index"], p["label"]) for p in predictions] == [
+        (n, LABELS[n]) for n in probabilities.argmax(1)
+    ]
+    for field, expected in (
+        ("probabilities", probabilities),
+        ("gates", gates),
+        ("gate_means", gates.mean(2)),
+    ):
         np.testing.assert_allclose([p[field] for p in predictions], expected, rtol=0, atol=2e-5)
 
 
@@ -43,7 +54,12 @@ def test_tensorflow_servings_bodies_get_the_same_answers(count, flat, server):
     reply = server.predict(rows, gates="full").json()
     assert server.predict(rows, gates="full", signature_name="serving_default").json() == reply
     reply["outputs"] = by_column(reply.pop("predictions"))
-    assert server.post("/predict", json={"signature_name": "predict", "inputs": rows, "gates": "full"}).json() == reply
+    assert (
+        server.post(
+            "/predict", json={"signature_name": "predict", "inputs": rows, "gates": "full"}
+        ).json()
+        == reply
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,8 +77,12 @@ def test_as_much_of_the_gates_as_was_asked_for(path, fields, extra, server):
 
 
 def test_a_query_that_the_body_overrides_is_warned_of(server):
-    overridden, agreed = (server.predict([ROW], "/predict?gates=full", gates=gates) for gates in ("none", "full"))
-    assert overridden.json()["warnings"] == ['ignored "full" in the query, since the body has "gates": "none"']
+    overridden, agreed = (
+        server.predict([ROW], "/predict?gates=full", gates=gates) for gates in ("none", "full")
+    )
+    assert overridden.json()["warnings"] == [
+        'ignored "full" in the query, since the body has "gates": "none"'
+    ]
     assert agreed.json()["warnings"] == []
 
 
@@ -81,7 +101,9 @@ def test_a_query_that_the_body_overrides_is_warned_of(server):
     ids=["no type", "curl's type", "BOM", "UTF-16", "gzip", "deflate", "chunked"],
 )
 def test_a_body_as_clients_really_send_it(route, content, headers, server):
-    assert server.post(route, content=content, headers=headers).json() == server.predict([ROW]).json()
+    assert (
+        server.post(route, content=content, headers=headers).json() == server.predict([ROW]).json()
+    )
 
 
 def second_row(row):
@@ -97,11 +119,17 @@ def second_row(row):
         (f"[{ROW}]", "the body is an array"),
         ("{}", '"instances" must be'),
         ('{"instances": []}', "at least one"),
-        (f'{{"instances": {ROW}}}', 'instances[0] is 0.5; for each instance, model "net" takes an array'),
+        (
+            f'{{"instances": {ROW}}}',
+            'instances[0] is 0.5; for each instance, model "net" takes an array',
+        ),
         (f'{{"instances": [{ROW}], "gate": "full"}}', 'a field "gate"'),
         (f'{{"instances": [{ROW}], "gates": ["all"]}}', '"gates" is an array'),
         (f'{{"instances": [{ROW}], "gates": "\\ud800"}}', '"gates" is "\\ud800"'),
-        (f'{{"instances": [{ROW[:5]}, {[*ROW, 1]}]}}', 'instances[0] has 5 values; model "net" takes 6 (or 2x3)'),
+        (
+            f'{{"instances": [{ROW[:5]}, {[*ROW, 1]}]}}',
+            'instances[0] has 5 values; model "net" takes 6 (or 2x3)',
+        ),
         (second_row([[1, 2], [], 3, 4, 5, 6]), "instances[1][1] has 0 values"),
         (second_row('"[23456"'), 'instances[1] is "[23456"'),
         (f'{{"instances": [{ROW}], "gates": null}}', '"gates" is null'),
@@ -111,8 +139,14 @@ def second_row(row):
         ('{"inputs": []}', "inputs has no rows"),
         ('{"inputs": 3}', "inputs is 3; for each instance"),
         (f'{{"inputs": [{ROW}, [1, 2, 3, 4, 5, 1e39]]}}', "inputs[1][5] is 1e+39"),
-        (f'{{"inputs": {{"input": [{ROW}, [1, NaN, 3, 4, 5, 6]]}}}}', 'inputs["input"][1][1] is NaN'),
-        (f'{{"inputs": {{"pixels": [{ROW}]}}}}', 'inputs has an unknown input "pixels"; model "net" takes "input"'),
+        (
+            f'{{"inputs": {{"input": [{ROW}, [1, NaN, 3, 4, 5, 6]]}}}}',
+            'inputs["input"][1][1] is NaN',
+        ),
+        (
+            f'{{"inputs": {{"pixels": [{ROW}]}}}}',
+            'inputs has an unknown input "pixels"; model "net" takes "input"',
+        ),
         (second_row([]), "instances[1] has 0 values"),
         (second_row([[1, 2]] * 3), "instances[1] has 3x2 values"),
         (second_row([[1, 2, 3, 4], [5, 6]]), "instances[1][1] has 2 values"),
@@ -121,7 +155,10 @@ def second_row(row):
         (second_row("[1, 2, null, 4, 5, 6]"), "instances[1][2] is null"),
         (second_row("[1, 2, true, 4, 5, 6]"), "instances[1][2] is true"),
         (second_row("[[1, 2, 3], [NaN, 5, 6]]"), "instances[1][1][0] is NaN"),
-        (second_row("[1, 2, 3, 4, 5, -1e39]"), "instances[1][5] is -1e+39, which is not a finite float32"),
+        (
+            second_row("[1, 2, 3, 4, 5, -1e39]"),
+            "instances[1][5] is -1e+39, which is not a finite float32",
+        ),
         (second_row("[1, 2, 3, 4, 5, 1e999]"), "instances[1][5] is inf"),
         (second_row([1, 2, 3, 4, 5, 10**400]), "instances[1][5] is 1000"),
         (second_row(json.dumps(["7" * 20000] * 6)), "which is not a number"),
@@ -184,14 +221,26 @@ def test_the_root_is_a_liveness_check_for_a_program_and_the_explorer_for_a_brows
 def test_head_gives_gets_status_and_length(path, server):
     head, get = server.head(path), server.get(path)
     assert (head.status_code, head.content) == (404 if "other" in path else 200, b"")
-    assert (get.status_code, len(get.content)) == (head.status_code, int(head.headers["content-length"]))
+    assert (get.status_code, len(get.content)) == (
+        head.status_code,
+        int(head.headers["content-length"]),
+    )
 
 
 def test_metadata(server):
     assert server.get("/v1/models").json() == {"models": ["net"]}
     model = server.get("/v1/models/net").json()
-    assert (model["name"], model["ready"], model["labels"], model["input"]["shape"]) == ("net", True, LABELS, [2, 3])
-    assert [(layer["name"], layer["width"]) for layer in model["layers"]] == [("1.2", 6), ("1.3", 6), ("1.4", 6)]
+    assert (model["name"], model["ready"], model["labels"], model["input"]["shape"]) == (
+        "net",
+        True,
+        LABELS,
+        [2, 3],
+    )
+    assert [(layer["name"], layer["width"]) for layer in model["layers"]] == [
+        ("1.2", 6),
+        ("1.3", 6),
+        ("1.4", 6),
+    ]
     assert model["verification"]["passed"]
     assert 0 < model["verification"]["tolerance_used"] < 1
     assert server.get("/v1/models/net/versions/1").json() == model
@@ -201,8 +250,15 @@ def test_every_example_in_the_openapi_document_works(server):
     tried, document = 0, schemathesis.openapi.from_url(f"{server.url}/openapi.json")
     for path, operations in server.get("/openapi.json").json()["paths"].items():
         for method, operation in operations.items():
-            url = path.format(**{p["name"]: p.get("example") for p in operation.get("parameters", ())})
-            body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("example")
+            url = path.format(
+                **{p["name"]: p.get("example") for p in operation.get("parameters", ())}
+            )
+            body = (
+                operation.get("requestBody", {})
+                .get("content", {})
+                .get("application/json", {})
+                .get("example")
+            )
             reply = requests.request(method, server.url + url, json=body, timeout=60)
             assert reply.status_code == 200, url
             document[path][method].validate_response(reply)
@@ -213,32 +269,52 @@ def test_every_example_in_the_openapi_document_works(server):
 @pytest.mark.parametrize("mode", list(schemathesis.GenerationMode))
 def test_no_generated_request_gets_a_5xx_or_a_reply_outside_the_schema(mode, server):
     operations = [
-        result.ok() for result in schemathesis.openapi.from_url(f"{server.url}/openapi.json").get_all_operations()
+        result.ok()
+        for result in schemathesis.openapi.from_url(
+            f"{server.url}/openapi.json"
+        ).get_all_operations()
     ]
-    conformance = [checks.status_code_conformance, checks.content_type_conformance, checks.response_schema_conformance]
+    conformance = [
+        checks.status_code_conformance,
+        checks.content_type_conformance,
+        checks.response_schema_conformance,
+    ]
     predict_statuses = set()
 
     @settings(max_examples=60, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
-    @given(st.one_of([operation.as_strategy(generation_mode=mode) for operation in operations]), st.integers(0, 4))
+    @given(
+        st.one_of([operation.as_strategy(generation_mode=mode) for operation in operations]),
+        st.integers(0, 4),
+    )
     def call(case, use_real_model):
         if use_real_model:  # Mostly ask for the real model, or nothing would get past the 404.
-            case.path_parameters = {key: {"name": "net", "version": "1"}[key] for key in case.path_parameters or {}}
-        reply = case.call_and_validate(checks=[schemathesis.checks.not_a_server_error, *conformance])
+            case.path_parameters = {
+                key: {"name": "net", "version": "1"}[key] for key in case.path_parameters or {}
+            }
+        reply = case.call_and_validate(
+            checks=[schemathesis.checks.not_a_server_error, *conformance]
+        )
         if case.path.endswith(("predict", "infer")):
             predict_statuses.add(reply.status_code)
 
     call()
-    assert predict_statuses >= ({200, 400} if mode is schemathesis.GenerationMode.POSITIVE else {400})
+    assert predict_statuses >= (
+        {200, 400} if mode is schemathesis.GenerationMode.POSITIVE else {400}
+    )
 
 
 def test_the_app_can_be_embedded_and_splits_gates_of_mixed_widths(tmp_path):
     build, shape = zoo.ZOO["mixed widths"]
     module, rows = zoo.seeded(build), zoo.rows_for(shape)
-    export(zoo.save_with_old_exporter(module, shape, tmp_path / "m.onnx"), out=tmp_path / "m", data=rows)
+    export(
+        zoo.save_with_old_exporter(module, shape, tmp_path / "m.onnx"),
+        out=tmp_path / "m",
+        data=rows,
+    )
     with TestClient(create_app(tmp_path / "m", max_rows=1)) as client:
-        [prediction] = client.post("/predict", json={"instances": rows[:1].tolist(), "gates": "full"}).json()[
-            "predictions"
-        ]
+        [prediction] = client.post(
+            "/predict", json={"instances": rows[:1].tolist(), "gates": "full"}
+        ).json()["predictions"]
         assert client.post("/predict", json={"instances": rows[:2].tolist()}).status_code == 413
     for actual, expected in zip(prediction["gates"], zoo.truth(module, rows[:1])[1], strict=True):
         np.testing.assert_allclose(actual, expected[0], atol=2e-5)

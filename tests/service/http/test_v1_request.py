@@ -16,16 +16,31 @@ from tests.conftest import FIXTURES
 from tests.processes import serving
 from tests.service.conftest import by_column, refusal
 
-STORED = {"table": "format-1-table", "images": "format-1-conv", "ids": "sequences-format-2", "text": "text-format-2"}
+STORED = {
+    "table": "format-1-table",
+    "images": "format-1-conv",
+    "ids": "sequences-format-2",
+    "text": "text-format-2",
+}
 COLOUR = "<b>colour</b>"
-RECORDS = [{"weight": 7.5, COLOUR: "red", "price": 2000}, {"weight": None, COLOUR: None, "price": None}]
+RECORDS = [
+    {"weight": 7.5, COLOUR: "red", "price": 2000},
+    {"weight": None, COLOUR: None, "price": None},
+]
 COLUMNS = by_column(RECORDS)
-IDS = [{"input_ids": [5, 9, 7], "attention_mask": [1, 1, 0]}, {"input_ids": [3, 4], "attention_mask": [1, 1]}]
+IDS = [
+    {"input_ids": [5, 9, 7], "attention_mask": [1, 1, 0]},
+    {"input_ids": [3, 4], "attention_mask": [1, 1]},
+]
 TEXTS = ["my parcel is late", "NaN"]
 TALL, FLAT = (samples.saved(samples.picture(kind)) for kind in ("tall", "flat"))
 B64 = [{"b64": base64.b64encode(content).decode()} for content in (TALL, FLAT)]
 IMAGES = "/v1/models/images:predict"
-FORM = b'--b\r\nContent-Disposition: form-data; name="f"; filename="a.png"\r\n\r\n' + TALL + b"\r\n--b--\r\n"
+FORM = (
+    b'--b\r\nContent-Disposition: form-data; name="f"; filename="a.png"\r\n\r\n'
+    + TALL
+    + b"\r\n--b--\r\n"
+)
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +74,9 @@ def answer(reply):
     ids=["NaN", "cells", "cells with NaN", "encoded, and cells"],
 )
 def test_a_tables_rows_in_any_form_get_the_same_answer(instances, server):
-    assert answer(post(server, "table", instances=instances)) == answer(post(server, "table", instances=RECORDS))
+    assert answer(post(server, "table", instances=instances)) == answer(
+        post(server, "table", instances=RECORDS)
+    )
 
 
 def test_a_string_that_holds_nan_is_left_alone(server):
@@ -98,8 +115,12 @@ def test_inputs_are_answered_by_column(model, inputs, instances, server):
 
 
 def test_a_reply_by_column_is_as_the_openapi_document_says(server):
-    operation = schemathesis.openapi.from_dict(server.get("/openapi.json").json())["/predict"]["post"]
-    reply = requests.post(f"{server.url}/v1/models/text:predict?gates=positions", json={"inputs": TEXTS}, timeout=60)
+    operation = schemathesis.openapi.from_dict(server.get("/openapi.json").json())["/predict"][
+        "post"
+    ]
+    reply = requests.post(
+        f"{server.url}/v1/models/text:predict?gates=positions", json={"inputs": TEXTS}, timeout=60
+    )
     operation.validate_response(reply)
     assert answer(reply)["outputs"]["tokens"][1] == ["NaN"]
 
@@ -107,14 +128,34 @@ def test_a_reply_by_column_is_as_the_openapi_document_says(server):
 @pytest.mark.parametrize(
     ("model", "inputs", "status", "message"),
     [
-        ("table", COLUMNS | {"price": [1]}, 400, 'inputs["price"] has length 1, and inputs["weight"] has length 2'),
-        ("table", COLUMNS | {"price": 1}, 400, 'inputs["price"] is 1, and inputs["weight"] has length 2'),
-        ("table", COLUMNS | {"price": [1, "dear"]}, 400, 'inputs["price"][1] is "dear", which is not a number'),
+        (
+            "table",
+            COLUMNS | {"price": [1]},
+            400,
+            'inputs["price"] has length 1, and inputs["weight"] has length 2',
+        ),
+        (
+            "table",
+            COLUMNS | {"price": 1},
+            400,
+            'inputs["price"] is 1, and inputs["weight"] has length 2',
+        ),
+        (
+            "table",
+            COLUMNS | {"price": [1, "dear"]},
+            400,
+            'inputs["price"][1] is "dear", which is not a number',
+        ),
         ("table", COLUMNS | {"price": [math.inf, 1]}, 400, 'inputs["price"][0] is inf'),
         ("table", {"weight": [1], COLOUR: ["red"]}, 400, 'inputs has no column "price"'),
         ("table", dict.fromkeys(COLUMNS, ()), 400, "inputs has no rows"),
         ("table", dict.fromkeys(COLUMNS, (1,) * 5), 413, "5 rows, and the limit is 4"),
-        ("ids", by_column(IDS) | {"input_ids": [[5, 9, 7], [3, 99]]}, 400, 'inputs["input_ids"][1][1] is 99'),
+        (
+            "ids",
+            by_column(IDS) | {"input_ids": [[5, 9, 7], [3, 99]]},
+            400,
+            'inputs["input_ids"][1][1] is 99',
+        ),
         ("ids", {"input_ids": [[5]]}, 400, 'inputs has no "attention_mask"'),
         ("text", {"body": ["a", math.nan]}, 400, 'inputs["body"][1] is NaN, which is not a string'),
         ("text", ["a", ""], 400, "inputs[1] is empty"),
@@ -135,10 +176,21 @@ def test_a_fault_in_inputs_is_named_by_its_place(model, inputs, status, message,
         {"files": {"é": (None, TALL)}},
         {"files": {"upload": TALL, "unchosen": ("", b"")}},
         {"files": {"upload": TALL}, "headers": {"Content-Type": "multipart/form-data"}},
-        {"data": b"A preamble\r\n" + FORM, "headers": {"Content-Type": 'Multipart/Form-Data; boundary="b"'}},
+        {
+            "data": b"A preamble\r\n" + FORM,
+            "headers": {"Content-Type": 'Multipart/Form-Data; boundary="b"'},
+        },
         {"data": gzip.compress(FORM), "headers": {"Content-Encoding": "gzip"}},
     ],
-    ids=["a file", "any field", "no file name", "an empty input", "no boundary", "a preamble", "compressed"],
+    ids=[
+        "a file",
+        "any field",
+        "no file name",
+        "an empty input",
+        "no boundary",
+        "a preamble",
+        "compressed",
+    ],
 )
 def test_an_image_in_a_form_gets_the_answer_of_the_file_alone(options, server):
     reply = requests.post(server.url + IMAGES, timeout=60, **options)
@@ -146,9 +198,14 @@ def test_an_image_in_a_form_gets_the_answer_of_the_file_alone(options, server):
 
 
 def test_a_forms_files_are_rows_in_order_and_its_other_fields_are_gates_or_ignored(server):
-    files, expected = [("b", TALL), ("a", FLAT), ("b", FLAT)], server.predict([*B64, B64[1]], IMAGES, gates="full")
+    files, expected = (
+        [("b", TALL), ("a", FLAT), ("b", FLAT)],
+        server.predict([*B64, B64[1]], IMAGES, gates="full"),
+    )
     assert answer(server.post(IMAGES, files=[*files, ("gates", b"full")])) == answer(expected)
-    reply = answer(server.post(f"{IMAGES}?gates=none", files=files, data={"gates": "full", "make": "BMW"}))
+    reply = answer(
+        server.post(f"{IMAGES}?gates=none", files=files, data={"gates": "full", "make": "BMW"})
+    )
     warnings = [
         'ignored "make": a form has only its files and "gates"',
         'ignored "none" in the query, since the body has "gates": "full"',
@@ -159,7 +216,11 @@ def test_a_forms_files_are_rows_in_order_and_its_other_fields_are_gates_or_ignor
 @pytest.mark.parametrize(
     ("options", "status", "message"),
     [
-        ({"files": {"upload": (None, "one.png")}}, 400, 'no file, only text in "upload"; attach an image'),
+        (
+            {"files": {"upload": (None, "one.png")}},
+            400,
+            'no file, only text in "upload"; attach an image',
+        ),
         ({"files": {"a": TALL, "b": ("\x1b.txt", b"text")}}, 400, "the form's file 2 ("),
         ({"files": {"a": TALL}, "data": {"gates": "all"}}, 400, '"gates" is "all"'),
         ({"content": FORM[:-9]}, 400, "ends before its closing boundary"),

@@ -29,7 +29,11 @@ def client(server):
 
 
 def tensor_of(rows, datatype="FP32", binary=True):
-    return [triton.InferInput("input", list(rows.shape), datatype).set_data_from_numpy(rows, binary_data=binary)]
+    return [
+        triton.InferInput("input", list(rows.shape), datatype).set_data_from_numpy(
+            rows, binary_data=binary
+        )
+    ]
 
 
 def test_health_and_metadata(client):
@@ -39,9 +43,16 @@ def test_health_and_metadata(client):
     assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
     metadata = client.get_model_metadata("net")
     assert metadata["inputs"] == [{"name": "input", "datatype": "FP32", "shape": [-1, 2, 3]}]
-    assert [output["shape"] for output in metadata["outputs"]] == [[-1, 3], [-1, 3], [-1, 3], [-1, 18]]
+    assert [output["shape"] for output in metadata["outputs"]] == [
+        [-1, 3],
+        [-1, 3],
+        [-1, 3],
+        [-1, 18],
+    ]
     assert client.get_model_config("net", "1")["input"][0]["dims"] == [2, 3]
-    assert client.get_model_repository_index() == [{"name": "net", "version": "1", "state": "READY", "reason": ""}]
+    assert client.get_model_repository_index() == [
+        {"name": "net", "version": "1", "state": "READY", "reason": ""}
+    ]
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "deflate"])
@@ -61,7 +72,9 @@ def test_inference_in_json_binary_and_compressed(count, binary, compression, cli
         response_compression_algorithm=compression,
     )
     probabilities, gates = net.expected(rows)
-    np.testing.assert_allclose(result.as_numpy("gates"), gates.reshape(count, -1), rtol=0, atol=2e-5)
+    np.testing.assert_allclose(
+        result.as_numpy("gates"), gates.reshape(count, -1), rtol=0, atol=2e-5
+    )
     np.testing.assert_allclose(result.as_numpy("probabilities"), probabilities, rtol=0, atol=2e-5)
     assert result.as_numpy("logits") is None
     assert (result.get_response()["id"], result.get_response()["model_version"]) == ("é1", "1")
@@ -76,7 +89,9 @@ def test_flat_bytes_get_all_four_outputs(client, net):
         "gate_means",
         "gates",
     ]
-    np.testing.assert_allclose(result.as_numpy("gate_means"), net.expected(rows)[1].mean(2), atol=2e-5)
+    np.testing.assert_allclose(
+        result.as_numpy("gate_means"), net.expected(rows)[1].mean(2), atol=2e-5
+    )
 
 
 def test_the_client_sees_our_message(client):
@@ -86,7 +101,9 @@ def test_the_client_sees_our_message(client):
 
 def test_nested_data_unknown_keys_and_a_length_header_on_pure_json(server):
     body = json.dumps({"inputs": [TENSOR | {"data": [[ROW[:3], ROW[3:]]], "x": 1}], "y": 2})
-    reply = server.post(INFER, content=body, headers={"Inference-Header-Content-Length": str(len(body))})
+    reply = server.post(
+        INFER, content=body, headers={"Inference-Header-Content-Length": str(len(body))}
+    )
     assert reply.json() == server.post(INFER, json={"inputs": [TENSOR]}).json()
     assert "content-encoding" not in reply.headers
     assert all("parameters" not in output for output in reply.json()["outputs"])
@@ -105,16 +122,27 @@ def test_nested_data_unknown_keys_and_a_length_header_on_pure_json(server):
         ({"parameters": {"binary_data_size": 24}}, {}, "both"),
         ({}, {"inputs": []}, "exactly one"),
         ({}, {"outputs": [{"name": "gate"}]}, 'no output "gate"'),
-        ({}, {"outputs": [{"name": "logits", "parameters": {"classification": 2}}]}, "not supported"),
+        (
+            {},
+            {"outputs": [{"name": "logits", "parameters": {"classification": 2}}]},
+            "not supported",
+        ),
         ({}, {"id": 7}, "must be text"),
     ],
 )
 def test_a_bad_request_is_explained(tensor, request_, message, server):
-    assert message in refusal(server.post(INFER, json={"inputs": [TENSOR | tensor]} | request_), 400)
+    assert message in refusal(
+        server.post(INFER, json={"inputs": [TENSOR | tensor]} | request_), 400
+    )
 
 
 def binary_request(rows, **changes):
-    tensor = {"name": "input", "datatype": "FP32", "shape": rows.shape, "parameters": {"binary_data_size": rows.nbytes}}
+    tensor = {
+        "name": "input",
+        "datatype": "FP32",
+        "shape": rows.shape,
+        "parameters": {"binary_data_size": rows.nbytes},
+    }
     text = json.dumps({"inputs": [tensor | changes]}).encode()
     return text + rows.tobytes(), b"%d" % len(text)
 
@@ -124,7 +152,11 @@ def decode(body, header_length):
     return signature.encode(decode_request(body, header_length, signature, max_rows=4).data).array
 
 
-ROWS = arrays("<f4", st.tuples(st.integers(1, 4), st.just(2), st.just(3)), elements=st.floats(-1e6, 1e6, width=32))
+ROWS = arrays(
+    "<f4",
+    st.tuples(st.integers(1, 4), st.just(2), st.just(3)),
+    elements=st.floats(-1e6, 1e6, width=32),
+)
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("binary_data_size"), inner),
@@ -147,7 +179,11 @@ def test_a_length_that_is_off_is_always_refused(rows, change, in_header):
         decode(body, length)
 
 
-@given(ROWS, st.dictionaries(st.sampled_from(["name", "datatype", "shape", "parameters", "data"]), JSON), st.data())
+@given(
+    ROWS,
+    st.dictionaries(st.sampled_from(["name", "datatype", "shape", "parameters", "data"]), JSON),
+    st.data(),
+)
 def test_whatever_comes_is_finite_rows_or_a_refusal(rows, changes, data):
     body, length = binary_request(rows, **changes)
     at, junk = data.draw(st.integers(0, len(body))), data.draw(st.binary(max_size=4))

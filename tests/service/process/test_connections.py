@@ -12,7 +12,15 @@ import psutil
 import pytest
 
 from tests.processes import eventually, running, serving
-from tests.service.conftest import FRESH, ROW, body_of, request_bytes, send_raw, status_of, wait_for_turns
+from tests.service.conftest import (
+    FRESH,
+    ROW,
+    body_of,
+    request_bytes,
+    send_raw,
+    status_of,
+    wait_for_turns,
+)
 
 TIMEOUT = 0.3
 H2C = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABkAAQCAAAAAAIAAAAA"
@@ -45,7 +53,10 @@ def impatient(net):
 def is_open(server, connection):
     """Asks the kernel, since reading from the socket would be progress."""
     port = connection.getsockname()[1]
-    return any(own.raddr and own.raddr.port == port for own in psutil.Process(server.process.pid).net_connections())
+    return any(
+        own.raddr and own.raddr.port == port
+        for own in psutil.Process(server.process.pid).net_connections()
+    )
 
 
 def predict_on(connection):
@@ -69,7 +80,9 @@ def test_headers_that_never_finish_close_the_connection(first_request, dripping,
 
 
 @pytest.mark.parametrize("draining", [False, True])
-def test_a_busy_server_accepts_many_connections_in_one_turn_of_its_event_loop(draining, net, tmp_path):
+def test_a_busy_server_accepts_many_connections_in_one_turn_of_its_event_loop(
+    draining, net, tmp_path
+):
     """It starts with a limit on open files that is too low for them."""
     command, connections = [sys.executable, "-P", "-c", BUSY_SERVER], 200
     with (
@@ -90,7 +103,10 @@ def test_a_busy_server_accepts_many_connections_in_one_turn_of_its_event_loop(dr
 def test_endless_headers_are_refused_and_long_ones_are_not(server):
     for _ in range(3):
         assert server.get("/v2/health/live", headers={"X-Long": "x" * 600_000}).status_code == 200
-    with socket.create_connection(server.address, timeout=30) as connection, pytest.raises(ConnectionError):
+    with (
+        socket.create_connection(server.address, timeout=30) as connection,
+        pytest.raises(ConnectionError),
+    ):
         connection.sendall(b"GET /v2/health/live HTTP/1.1\r\nX-Long: " + b"x" * 50_000_000)
 
 
@@ -104,7 +120,9 @@ def test_an_idle_connection_is_kept(impatient):
 
 @pytest.mark.slow
 def test_an_idle_connection_is_closed_in_the_end(net):
-    shorten = "from highwaynet.service.process import connections; connections.KEEP_ALIVE_SECONDS = 0.1"
+    shorten = (
+        "from highwaynet.service.process import connections; connections.KEEP_ALIVE_SECONDS = 0.1"
+    )
     command = [sys.executable, "-P", "-c", f"{shorten}; from highwaynet.cli import main; main()"]
     with (
         running("serve", net.path, command=command, body_timeout=600) as server,
@@ -115,9 +133,15 @@ def test_an_idle_connection_is_closed_in_the_end(net):
 
 
 def test_pipelined_replies_all_come_in_order_before_the_connection_closes(server):
-    requests = [request_bytes(body := body_of(ROW), f"Content-Length: {len(body)}\r\nX-Request-Id: {n}") for n in "abc"]
+    requests = [
+        request_bytes(body := body_of(ROW), f"Content-Length: {len(body)}\r\nX-Request-Id: {n}")
+        for n in "abc"
+    ]
     last = b"HEAD /predict HTTP/1.1\r\nHost: test\r\nX-Request-Id: d\r\nConnection: close\r\n\r\n"
-    with socket.create_connection(server.address, timeout=30) as connection, connection.makefile("rb") as stream:
+    with (
+        socket.create_connection(server.address, timeout=30) as connection,
+        connection.makefile("rb") as stream,
+    ):
         connection.sendall(b"".join(requests) + last)
         replies = stream.read()
     assert re.findall(rb"x-request-id: (.)", replies) == [b"a", b"b", b"c", b"d"]
@@ -139,7 +163,9 @@ def test_an_unread_reply_that_fits_in_the_kernels_buffer_closes_the_connection_t
     with socket.socket() as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
         connection.connect(impatient.address)
-        connection.sendall(request_bytes(json.dumps({"instances": [ROW] * 100, "gates": "full"}).encode()))
+        connection.sendall(
+            request_bytes(json.dumps({"instances": [ROW] * 100, "gates": "full"}).encode())
+        )
         connection.recv(1, socket.MSG_PEEK)
         eventually(lambda: not is_open(impatient, connection), seconds=30)
 
@@ -152,7 +178,9 @@ def framed(body, offer, chunked):
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-@pytest.mark.parametrize("offer", [H2C, "Connection: upgrade\r\nUpgrade: websocket", "Upgrade: TLS/1.2"], ids=range(3))
+@pytest.mark.parametrize(
+    "offer", [H2C, "Connection: upgrade\r\nUpgrade: websocket", "Upgrade: TLS/1.2"], ids=range(3)
+)
 def test_an_offer_to_upgrade_gets_the_plain_answer_however_its_packets_fall(offer, chunked, server):
     request, plain = framed(body_of(ROW), offer, chunked), server.predict([ROW]).content
     head_end = request.index(b"\r\n\r\n") + 4
@@ -174,7 +202,10 @@ def test_offers_to_upgrade_may_be_pipelined_and_large_and_close_the_connection(s
         request_bytes(body_of(ROW)),
         framed(body_of(ROW), "Connection: close, upgrade\r\nUpgrade: h2c", chunked=True),
     ]
-    with socket.create_connection(server.address, timeout=30) as connection, connection.makefile("rb") as stream:
+    with (
+        socket.create_connection(server.address, timeout=30) as connection,
+        connection.makefile("rb") as stream,
+    ):
         connection.sendall(b"".join(requests))
         replies = stream.read()
     assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"200"] * 4

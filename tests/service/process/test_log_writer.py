@@ -24,7 +24,9 @@ def test_the_server_drops_lines_that_nobody_reads_and_says_how_many(net):
             events = map(json.loads, process.stderr)
             url = next(event["url"] for event in events if event["message"] == "serving")
             with httpx2.Client(base_url=url, timeout=30, trust_env=False) as client:
-                assert all(client.post("/predict", content=body_of(ROW)).is_success for _ in range(500))
+                assert all(
+                    client.post("/predict", content=body_of(ROW)).is_success for _ in range(500)
+                )
                 assert client.get("/v2/health/live").is_success
             accounted, dropped = 0, 0
             while accounted + dropped < 500:

@@ -15,7 +15,9 @@ from tests.service.conftest import ROW
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_server_with_nothing_to_serve_says_why_and_exits(workers, net, tmp_path):
-    result = highway("serve", with_tf32_weights(net.path, tmp_path / "m"), "--port", 0, "--workers", workers)
+    result = highway(
+        "serve", with_tf32_weights(net.path, tmp_path / "m"), "--port", 0, "--workers", workers
+    )
     assert result.returncode == 1
     assert "failed its probe" in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
@@ -33,7 +35,9 @@ def test_mistakes_in_starting_are_messages(net, tmp_path):
             ([net.path], {"HIGHWAY_API_KEY": ""}, "HIGHWAY_API_KEY is"),
         ):
             result = highway("serve", *arguments, env=env)
-            assert (result.returncode, message in result.stderr.splitlines()[-1]) == (2, True), result.stderr
+            assert (result.returncode, message in result.stderr.splitlines()[-1]) == (2, True), (
+                result.stderr
+            )
 
 
 @pytest.mark.parametrize("workers", [1, 2] * int(os.environ.get("DRAIN_TRIALS", 1)))

@@ -33,7 +33,9 @@ def predict_on_every_worker(server):
 
 
 @pytest.mark.slow
-def test_killed_workers_are_replaced_keep_the_default_model_and_leave_with_their_supervisor(net, tmp_path):
+def test_killed_workers_are_replaced_keep_the_default_model_and_leave_with_their_supervisor(
+    net, tmp_path
+):
     net.copy_to(tmp_path / "net" / "1")
     with serving(tmp_path, workers=2) as server:
         net.copy_to(tmp_path / "another" / "1")
@@ -43,7 +45,9 @@ def test_killed_workers_are_replaced_keep_the_default_model_and_leave_with_their
         assert {reply.json().get("model") for reply in predict_on_every_worker(server)} == {"net"}
         orphans = [psutil.Process(pid) for pid in workers_of(server)]
         server.process.kill()
-        eventually(lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in orphans))
+        eventually(
+            lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in orphans)
+        )
 
 
 @pytest.mark.slow

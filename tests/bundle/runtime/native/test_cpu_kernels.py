@@ -54,7 +54,9 @@ def kernel(request, programs):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HIGHWAY_CPU_KERNEL", name)
         if how == "emulated":
-            emulator = [shutil.which("qemu-aarch64") or missing("the NEON kernel needs qemu-aarch64")]
+            emulator = [
+                shutil.which("qemu-aarch64") or missing("the NEON kernel needs qemu-aarch64")
+            ]
         else:
             emulator = []
             try:
@@ -71,7 +73,15 @@ def kernel(request, programs):
 def test_every_width_from_1_to_300(kernel):
     for width in range(1, 301):
         rows = 1 + width % 7 if width > 100 else [1, 5, 67][width % 3]
-        stacks.check_kernel(kernel, width, rows, width, 1 + (width < 130), 2 + width // 7 % 2, ACTIVATIONS[width % 7])
+        stacks.check_kernel(
+            kernel,
+            width,
+            rows,
+            width,
+            1 + (width < 130),
+            2 + width // 7 % 2,
+            ACTIVATIONS[width % 7],
+        )
 
 
 @pytest.mark.parametrize("width", [5, 18])
@@ -92,7 +102,9 @@ def test_row_counts_around_the_blocks_of_wide_layers(width, blocks, kernel):
     seed=st.integers(0, 1000),
     rows=st.integers(1, 70),
     width=st.integers(1, 40),
-    layers=st.sampled_from([1, 3, 4, 5, 8, 9, 16, 17]),  # Means are written a vector's worth of layers at a time.
+    layers=st.sampled_from(
+        [1, 3, 4, 5, 8, 9, 16, 17]
+    ),  # Means are written a vector's worth of layers at a time.
     maps=st.sampled_from([2, 3]),
     activation=st.sampled_from(ACTIVATIONS),
 )
@@ -103,7 +115,9 @@ def test_deep_stacks(kernel, seed, rows, width, layers, maps, activation):
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activations_and_gates_over_all_of_float32(activation, kernel):
     """H and T both have x itself for a pre-activation."""
-    sizes = np.concatenate([np.geomspace(1e-38, 1e37, 300), np.linspace(0, 20, 1000), np.linspace(80, 110, 100)])
+    sizes = np.concatenate(
+        [np.geomspace(1e-38, 1e37, 300), np.linspace(0, 20, 1000), np.linspace(80, 110, 100)]
+    )
     x = np.concatenate([sizes, -sizes]).astype(np.float32)[:, None]
     for gate_weight, gate_bias in ((1, 0), (0, 100)):
         weights = np.array([[[[1], [gate_weight]], [[0], [gate_bias]]]], np.float32)
@@ -115,4 +129,8 @@ def test_an_infinite_input_never_gives_a_finite_row(kernel):
     x, weights = stacks.random_case(0, 3, 9, 2, 2)
     x[:, :], x[0, 4], x[2, 4] = 1, np.inf, -np.inf
     for activation in ACTIVATIONS:
-        assert np.isfinite(kernel(x, weights, activation, False)[0]).all(1).tolist() == [False, True, False]
+        assert np.isfinite(kernel(x, weights, activation, False)[0]).all(1).tolist() == [
+            False,
+            True,
+            False,
+        ]

@@ -16,8 +16,12 @@ WITH_GATES = {"with_gates": np.array(True)}
 def test_leading_axes_are_kept(leading):
     rows = int(np.prod(leading))
     shaped = stacks.in_onnxruntime(X[:rows].reshape(*leading, 5), WEIGHTS, "relu", True)
-    for actual, flat, columns in zip(shaped, stacks.in_onnxruntime(X, WEIGHTS, "relu", True), (5, 10, 2), strict=True):
-        np.testing.assert_allclose(actual, flat[:rows].reshape(*leading, columns), rtol=1e-6, strict=True)
+    for actual, flat, columns in zip(
+        shaped, stacks.in_onnxruntime(X, WEIGHTS, "relu", True), (5, 10, 2), strict=True
+    ):
+        np.testing.assert_allclose(
+            actual, flat[:rows].reshape(*leading, columns), rtol=1e-6, strict=True
+        )
 
 
 @pytest.mark.parametrize(
@@ -43,7 +47,9 @@ def test_weights_of_a_wrong_shape_are_refused_at_load(shape, message):
 
 @pytest.mark.parametrize("shape", [(3, 4), (3, 6), (5, 1), ()])
 def test_an_input_of_another_width_is_refused(shape):
-    with pytest.raises(Exception, match=r"the last axis of x has size \d, and the weights have width 5"):
+    with pytest.raises(
+        Exception, match=r"the last axis of x has size \d, and the weights have width 5"
+    ):
         stacks.in_onnxruntime(np.zeros(shape, np.float32), WEIGHTS, "relu", True)
 
 
@@ -63,11 +69,17 @@ def test_a_malformed_node_is_refused():
         run(stacks.stack_model(WEIGHTS.astype(np.float16)))
 
     replaceable = stacks.stack_model(WEIGHTS)
-    replaceable.graph.input.append(helper.make_tensor_value_info("weights", TensorProto.FLOAT, None))
+    replaceable.graph.input.append(
+        helper.make_tensor_value_info("weights", TensorProto.FLOAT, None)
+    )
     with pytest.raises(Exception, match="the weights must be an initializer"):
         run(replaceable)
 
 
-@pytest.mark.parametrize(("rows", "width", "layers"), [(1000, 50, 20), (131, 200, 4), (50_001, 8, 2)])
+@pytest.mark.parametrize(
+    ("rows", "width", "layers"), [(1000, 50, 20), (131, 200, 4), (50_001, 8, 2)]
+)
 def test_threads_share_a_large_batch(rows, width, layers):
-    stacks.check_kernel(partial(stacks.in_onnxruntime, threads=3), 1, rows, width, layers, 2, "relu")
+    stacks.check_kernel(
+        partial(stacks.in_onnxruntime, threads=3), 1, rows, width, layers, 2, "relu"
+    )

@@ -15,10 +15,15 @@ NUMBERS = st.integers(-5000, 10**6), st.integers(-(10**7), 10**7).map(lambda num
 @st.composite
 def tables(draw):
     count = draw(st.integers(3, 12))
-    columns = {"kind": draw(st.lists(st.sampled_from(["a", "b c", "7"]), min_size=count, max_size=count))}
+    columns = {
+        "kind": draw(st.lists(st.sampled_from(["a", "b c", "7"]), min_size=count, max_size=count))
+    }
     for name in draw(st.lists(st.sampled_from(NAMES), min_size=2, max_size=5, unique=True)):
         values = draw(st.sampled_from([*NUMBERS, st.sampled_from(WORDS)]))
-        columns[name] = [draw(values), *draw(st.lists(values | st.none(), min_size=count - 1, max_size=count - 1))]
+        columns[name] = [
+            draw(values),
+            *draw(st.lists(values | st.none(), min_size=count - 1, max_size=count - 1)),
+        ]
     names = draw(st.permutations(list(columns)))
     return [names, *map(list, zip(*map(columns.get, names), strict=True))]
 
@@ -33,7 +38,8 @@ def test_a_random_table_is_read_back_equal(read, name, table):
     for encoded, row in zip(learnt.rows, rows, strict=True):
         cells = {name: cell for name, cell in zip(header, row, strict=True) if name != "kind"}
         assert learnt.encoding.decode(np.float32(encoded)) == {
-            name: float(str(np.float32(cell))) if type(cell) is float else cell for name, cell in cells.items()
+            name: float(str(np.float32(cell))) if type(cell) is float else cell
+            for name, cell in cells.items()
         }
 
     clean = read(delimited(table), label="kind")

@@ -20,7 +20,10 @@ TABLE = [["x", "y", "kind"], [1.234, 5, "a"], [2.5, None, "b"]]
 
 def rewritten(content, old, new):
     """Returns a workbook with some of its XML replaced."""
-    with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(file := io.BytesIO(), "w") as target:
+    with (
+        zipfile.ZipFile(io.BytesIO(content)) as source,
+        zipfile.ZipFile(file := io.BytesIO(), "w") as target,
+    ):
         assert any(old in source.read(name) for name in source.namelist())
         for name in source.namelist():
             target.writestr(name, source.read(name).replace(old, new))
@@ -29,12 +32,21 @@ def rewritten(content, old, new):
 
 def test_a_sheet_is_chosen_by_name_and_the_others_are_named(read):
     content = workbook(Empty=[], Notes=[["x", "kind"], [1, "z"]], Data=TABLE)
-    assert read(content, name="d.xlsx", label="kind", sheet="data")[1:] == read(delimited(TABLE), label="kind")[1:]
+    assert (
+        read(content, name="d.xlsx", label="kind", sheet="data")[1:]
+        == read(delimited(TABLE), label="kind")[1:]
+    )
     first = read(content, name="d.xlsx", label="kind")
-    assert first.labels == ["z"] and 'the sheet "Notes"' in first.warnings and 'not "Data"' in first.warnings
+    assert (
+        first.labels == ["z"]
+        and 'the sheet "Notes"' in first.warnings
+        and 'not "Data"' in first.warnings
+    )
     with pytest.raises(InputError, match=r'sheet "Notes"; --sheet picks another.*no column "y"'):
         read(content, name="d.xlsx", label="y")
-    with pytest.raises(InputError, match='no sheet "Dat" for --sheet; it has "Empty", "Notes", "Data"'):
+    with pytest.raises(
+        InputError, match='no sheet "Dat" for --sheet; it has "Empty", "Notes", "Data"'
+    ):
         read(content, name="d.xlsx", sheet="Dat")
 
 
@@ -47,9 +59,13 @@ def test_a_formula_gives_its_stored_result_and_is_refused_without_one(read):
 
 
 def test_a_merged_cell_counts_in_each_of_its_rows(read):
-    frame = pd.DataFrame({"kind": list("aaabb"), "site": list("ppqqq"), "x": [5, 3, 4, 1, 2], "y": 0.5})
+    frame = pd.DataFrame(
+        {"kind": list("aaabb"), "site": list("ppqqq"), "x": [5, 3, 4, 1, 2], "y": 0.5}
+    )
     frame.set_index(["kind", "site", "x"]).to_excel(book := io.BytesIO())
-    assert read(book.getvalue(), name="d.xlsx", label="kind") == read(frame.to_csv(index=False), label="kind")
+    assert read(book.getvalue(), name="d.xlsx", label="kind") == read(
+        frame.to_csv(index=False), label="kind"
+    )
 
 
 def test_a_workbook_that_understates_its_size_loses_no_row(read):
@@ -61,7 +77,9 @@ def test_a_workbook_that_understates_its_size_loses_no_row(read):
 def test_a_stored_number_has_no_decimal_mark_to_guess(read, flags):
     table = [TABLE[0], [1.234, "3,5", "a"], [2.345, "4,5", "b"]]
     for name, content in ("d.xlsx", workbook(Sheet=table)), ("d.parquet", parquet(table)):
-        np.testing.assert_allclose(read(content, name=name, label="kind", **flags).rows, [[1.234, 3.5], [2.345, 4.5]])
+        np.testing.assert_allclose(
+            read(content, name=name, label="kind", **flags).rows, [[1.234, 3.5], [2.345, 4.5]]
+        )
 
 
 def test_a_data_frames_types_give_what_its_csv_gives(read):
@@ -82,14 +100,23 @@ def test_a_data_frames_types_give_what_its_csv_gives(read):
     frame.to_excel(book := io.BytesIO())
     for name, content in ("d.xlsx", book.getvalue()), ("d.parquet", frame.to_parquet()):
         actual = read(content, name=name, label="kind")
-        assert (actual.names, actual.rows, actual.labels) == (clean.names, clean.rows, ["1", "", "2"])
+        assert (actual.names, actual.rows, actual.labels) == (
+            clean.names,
+            clean.rows,
+            ["1", "", "2"],
+        )
         assert read(content, clean.encoding, name)[1:] == clean[1:]
 
 
 def one_text_in_many_cells(nested=False):
     column = pa.DictionaryArray.from_arrays(np.zeros(5000, np.int32), ["x" * 2**20])
     column = pa.ListArray.from_arrays(range(5001), column) if nested else column
-    pq.write_table(pa.table({"a": column}), file := io.BytesIO(), store_schema=False, dictionary_pagesize_limit=2**22)
+    pq.write_table(
+        pa.table({"a": column}),
+        file := io.BytesIO(),
+        store_schema=False,
+        dictionary_pagesize_limit=2**22,
+    )
     return file.getvalue()
 
 
@@ -100,16 +127,36 @@ def one_text_in_many_cells(nested=False):
         ("d.csv.gz", lambda: delimited(TABLE), {}, "if it is plain text, drop .gz"),
         ("d.csv.gz", lambda: gzip.compress(b"x" * 2**24 + b"\n"), {}, "line 1 is past the limit"),
         ("d.xlsx", lambda: delimited(TABLE), {}, "cannot be read as a workbook"),
-        ("d.xlsx", lambda: rewritten(workbook(S=TABLE), b'<row r="3"', b'<row r="2000000000"'), {}, "1,048,576 rows"),
+        (
+            "d.xlsx",
+            lambda: rewritten(workbook(S=TABLE), b'<row r="3"', b'<row r="2000000000"'),
+            {},
+            "1,048,576 rows",
+        ),
         ("d.xlsx", lambda: workbook(S=[]), {}, "is empty"),
-        ("d.xlsx", lambda: workbook(S=TABLE), {"encoding": "cp1252"}, "--encoding is for a CSV file"),
+        (
+            "d.xlsx",
+            lambda: workbook(S=TABLE),
+            {"encoding": "cp1252"},
+            "--encoding is for a CSV file",
+        ),
         ("d.xls", lambda: b"", {}, "save it as .xlsx or CSV"),
         ("d.parquet", lambda: parquet(TABLE)[:-9], {}, "cannot be read as Parquet"),
         ("d.parquet", one_text_in_many_cells, {}, "unpacks to more than 32 MiB"),
-        ("d.parquet", lambda: one_text_in_many_cells(nested=True), {}, "unpacks to more than 32 MiB"),
+        (
+            "d.parquet",
+            lambda: one_text_in_many_cells(nested=True),
+            {},
+            "unpacks to more than 32 MiB",
+        ),
         ("d.csv", lambda: delimited(TABLE), {"sheet": "a"}, "--sheet is for an .xlsx file"),
         ("d.csv", lambda: delimited(TABLE), {"shape": "8"}, "height x width"),
-        ("d.csv", lambda: delimited(TABLE), {"shape": "4x4"}, "needs 16 columns of pixels, and .* has 3"),
+        (
+            "d.csv",
+            lambda: delimited(TABLE),
+            {"shape": "4x4"},
+            "needs 16 columns of pixels, and .* has 3",
+        ),
     ],
 )
 def test_a_bad_file_or_flag_is_explained(read, name, make, flags, message):
@@ -117,11 +164,15 @@ def test_a_bad_file_or_flag_is_explained(read, name, make, flags, message):
         read(make(), name=name, **flags)
 
 
-@pytest.mark.parametrize(("shape", "low", "high"), [((4, 6), 0, 255), ((4, 5, 3), 0, 16), ((3, 4, 5), -1, 1)])
+@pytest.mark.parametrize(
+    ("shape", "low", "high"), [((4, 6), 0, 255), ((4, 5, 3), 0, 16), ((3, 4, 5), -1, 1)]
+)
 def test_a_table_of_pixels_is_read_as_images_and_then_by_name(read, shape, low, high):
     images = np.random.default_rng(0).integers(low, high + 1, (9, *shape))
     names = [f"p{n}" for n in range(images[0].size)]
-    frame = pd.DataFrame(images.reshape(9, -1), columns=names).assign(id=range(9), kind=list("abcabcabc"))
+    frame = pd.DataFrame(images.reshape(9, -1), columns=names).assign(
+        id=range(9), kind=list("abcabcabc")
+    )
     learnt = read(frame.to_csv(), label="kind", shape="x".join(map(str, shape)))
     assert (learnt.rows, learnt.encoding.shape) == (images.tolist(), shape)
     assert (learnt.encoding.black, learnt.encoding.white) == (low, high)

@@ -12,16 +12,27 @@ from tests.dialects import aligned, delimited, r_table
 
 NUMBERS = [[30.5 + n, n % 9, 300 - n, 10 + 10 * (n % 2)] for n in range(40)]
 MIXED = [
-    [size, ["red", "blue"][n % 2], count, ["ham", "spam"][n % 3 > 0]] for n, (size, _, count, _) in enumerate(NUMBERS)
+    [size, ["red", "blue"][n % 2], count, ["ham", "spam"][n % 3 > 0]]
+    for n, (size, _, count, _) in enumerate(NUMBERS)
 ]
 WORDS = [[row[1], "xy"[n % 5 > 1], "uv"[n % 7 > 1], row[3]] for n, row in enumerate(MIXED)]
 NAMES = ["a", "b", "c", "kind"]
 
 
 @pytest.mark.parametrize(
-    "rows", [NUMBERS, NUMBERS[4:], MIXED, WORDS, [[None, None, 3, 10], *NUMBERS], [[None, None, "u", "ham"], *WORDS]]
+    "rows",
+    [
+        NUMBERS,
+        NUMBERS[4:],
+        MIXED,
+        WORDS,
+        [[None, None, 3, 10], *NUMBERS],
+        [[None, None, "u", "ham"], *WORDS],
+    ],
 )
-@pytest.mark.parametrize("flags", [{"label": "4"}, {"no_header": True}, {"no_header": True, "label": "4"}])
+@pytest.mark.parametrize(
+    "flags", [{"label": "4"}, {"no_header": True}, {"no_header": True, "label": "4"}]
+)
 def test_a_table_with_no_header_loses_no_row(read, rows, flags):
     clean, learnt = read(delimited([NAMES, *rows]), label="kind"), read(delimited(rows), **flags)
     assert (learnt.names, learnt.rows, learnt.labels) == (["1", "2", "3"], clean.rows, clean.labels)
@@ -32,7 +43,10 @@ def test_a_table_with_no_header_loses_no_row(read, rows, flags):
 
 def test_the_columns_after_a_missing_label_keep_their_meaning(read):
     learnt = read(delimited([row[::-1] for row in NUMBERS]), label="1")
-    assert read(delimited([row[2::-1] for row in NUMBERS]), learnt.encoding)[1:3] == (learnt.rows, None)
+    assert read(delimited([row[2::-1] for row in NUMBERS]), learnt.encoding)[1:3] == (
+        learnt.rows,
+        None,
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,8 +71,16 @@ def test_a_model_with_names_takes_columns_by_position_only_when_told(read):
         read(delimited(NUMBERS), known)
     with pytest.raises(InputError, match="has 2 columns to match by position"):
         read(delimited([row[:2] for row in NUMBERS]), known, no_header=True)
-    moved = read(delimited([[row[3], 99, *row[:3]] for row in NUMBERS]), known, no_header=True, label="1", drop=["2"])
-    assert moved.rows == [row[:3] for row in NUMBERS] and "took the columns 3 to 5" in moved.warnings
+    moved = read(
+        delimited([[row[3], 99, *row[:3]] for row in NUMBERS]),
+        known,
+        no_header=True,
+        label="1",
+        drop=["2"],
+    )
+    assert (
+        moved.rows == [row[:3] for row in NUMBERS] and "took the columns 3 to 5" in moved.warnings
+    )
 
 
 @pytest.mark.parametrize(
@@ -77,36 +99,56 @@ def test_a_header_of_numbers_is_kept(read, header):
 
 
 def test_a_header_may_have_the_name_of_a_class(read):
-    assert read(delimited([["a", "b", "c", "spam"], *WORDS]), label="spam").labels == [row[3] for row in WORDS]
+    assert read(delimited([["a", "b", "c", "spam"], *WORDS]), label="spam").labels == [
+        row[3] for row in WORDS
+    ]
 
 
 def test_a_first_row_that_counts_by_chance_is_named(read):
     content = delimited([[0, 1, 2, 3], *NUMBERS])
-    assert "line 1 was taken as the header; if it is data, pass --no-header" in read(content, TensorEncoding()).warnings
+    assert (
+        "line 1 was taken as the header; if it is data, pass --no-header"
+        in read(content, TensorEncoding()).warnings
+    )
     assert len(read(content, TensorEncoding(), no_header=True).rows) == 41
 
 
 def test_what_numpy_and_pandas_print_is_read(read):
-    clean, frame = read(delimited([NAMES, *NUMBERS]), label="kind"), pd.DataFrame(NUMBERS, columns=NAMES)
+    clean, frame = (
+        read(delimited([NAMES, *NUMBERS]), label="kind"),
+        pd.DataFrame(NUMBERS, columns=NAMES),
+    )
     np.savetxt(text := io.StringIO(), NUMBERS)
     assert read(text.getvalue(), no_header=True)[1:3] == clean[1:3]
     tabs_and_spaces = "".join(
-        " " + "\t\t".join(map(str, row[:2])) + f" \t{row[2]} {row[3]} \n" for row in [NAMES, *NUMBERS]
+        " " + "\t\t".join(map(str, row[:2])) + f" \t{row[2]} {row[3]} \n"
+        for row in [NAMES, *NUMBERS]
     )
-    for content in (frame.to_string(), frame.to_string(index=False), "Run 7\n\n" + frame.to_string(), tabs_and_spaces):
+    for content in (
+        frame.to_string(),
+        frame.to_string(index=False),
+        "Run 7\n\n" + frame.to_string(),
+        tabs_and_spaces,
+    ):
         assert read(content, label="kind")[1:3] == clean[1:3]
 
 
 def test_an_aligned_table_may_have_a_late_empty_cell(read):
     rows = [NAMES, *MIXED * 5, [1.5, None, 7, "ham"], [2.5, "dark red", None, "ham"]]
-    assert read(aligned(rows, str.ljust), label="kind")[1:3] == read(delimited(rows), label="kind")[1:3]
+    assert (
+        read(aligned(rows, str.ljust), label="kind")[1:3]
+        == read(delimited(rows), label="kind")[1:3]
+    )
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("x,kind\n1,5,a\n2,7,b\n", "line 2 has 3 cells, and the header has 2; put quotes"),
-        ("x y kind\n" + "1 2 a\n" * 20 + "1 b\n", "line 22 has 2 cells, and the header has 3; write NA"),
+        (
+            "x y kind\n" + "1 2 a\n" * 20 + "1 b\n",
+            "line 22 has 2 cells, and the header has 3; write NA",
+        ),
         ("x\tkind\n3000\ta\tp\n2100\tb\tq\n", "line 2 has 3 cells"),
         ("x;kind\n1;5;a\n1;7;b\n", "line 2 has 3 cells"),
     ],
@@ -124,7 +166,9 @@ def test_an_empty_last_column_shifts_nothing(read):
     with pytest.raises(InputError, match="may or may not have the label; pass --label 1"):
         read(delimited(rows[:3]), learnt.encoding)
     ending_in_commas = delimited([[*row, None] for row in NUMBERS])
-    assert read(ending_in_commas, no_header=True)[:3] == read(delimited(NUMBERS), no_header=True)[:3]
+    assert (
+        read(ending_in_commas, no_header=True)[:3] == read(delimited(NUMBERS), no_header=True)[:3]
+    )
 
 
 @pytest.mark.parametrize("first", [0, 1])
@@ -136,15 +180,23 @@ def test_a_model_whose_names_are_numbers_takes_them_in_any_order_or_none(read, f
 
 
 def test_a_header_may_have_its_columns_values_in_another_case(read):
-    assert read(delimited([["RED", "X", "U", "Ham"], *WORDS]), label="Ham").labels == [row[3] for row in WORDS]
+    assert read(delimited([["RED", "X", "U", "Ham"], *WORDS]), label="Ham").labels == [
+        row[3] for row in WORDS
+    ]
 
 
 def test_cells_with_spaces_and_decimal_commas_survive_a_printed_frame(read):
     sites = ["New York", "San Jose"] * 20
-    frame = pd.DataFrame(NUMBERS, columns=["len", "n", "mass", "kind"]).assign(site=sites, tag=["b2", "a1"] * 20)
+    frame = pd.DataFrame(NUMBERS, columns=["len", "n", "mass", "kind"]).assign(
+        site=sites, tag=["b2", "a1"] * 20
+    )
     frame = frame[["len", "mass", "site", "tag", "kind"]].rename_axis("obs")
     clean = read(frame.to_csv(index=False), label="kind")
-    for content in (frame.to_string(index=False), frame.to_string(), frame.to_string(index=False, decimal=",")):
+    for content in (
+        frame.to_string(index=False),
+        frame.to_string(),
+        frame.to_string(index=False, decimal=","),
+    ):
         assert read(content, label="kind")[1:3] == clean[1:3]
     plain = frame.drop(columns="site")
     printed = plain.to_string(index=False, header=False, decimal=",")
@@ -159,10 +211,19 @@ def test_row_names_are_found_beside_an_empty_last_column(read):
 
 def test_more_columns_than_in_training_are_named(read):
     learnt = read(delimited(NUMBERS), no_header=True)
-    assert "read only the first 4 columns" in read(delimited([[*row, 5] for row in NUMBERS]), learnt.encoding).warnings
+    assert (
+        "read only the first 4 columns"
+        in read(delimited([[*row, 5] for row in NUMBERS]), learnt.encoding).warnings
+    )
 
 
 def test_a_flag_that_names_a_numbered_input_moves_the_columns(read):
     learnt = read(delimited(NUMBERS), no_header=True)
-    assert read(delimited([[row[3], *row[:3]] for row in NUMBERS]), learnt.encoding, label="1")[1:3] == learnt[1:3]
-    assert read(delimited([[99, *row] for row in NUMBERS]), learnt.encoding, drop=["1"])[1:3] == learnt[1:3]
+    assert (
+        read(delimited([[row[3], *row[:3]] for row in NUMBERS]), learnt.encoding, label="1")[1:3]
+        == learnt[1:3]
+    )
+    assert (
+        read(delimited([[99, *row] for row in NUMBERS]), learnt.encoding, drop=["1"])[1:3]
+        == learnt[1:3]
+    )

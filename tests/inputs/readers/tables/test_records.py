@@ -41,12 +41,18 @@ WAYS = {
     "empty columns at the end": CLEAN.replace("\n", ",,\n"),
     "an index column": as_csv([[n, *row] for n, row in enumerate(ROWS)], ["", *HEADER]),
     "an upper-case header": as_csv(ROWS, [name.upper() for name in HEADER]),
-    "mixed case": as_csv([[cell.upper() for cell in row] if n % 7 == 3 else row for n, row in enumerate(ROWS)]),
+    "mixed case": as_csv(
+        [[cell.upper() for cell in row] if n % 7 == 3 else row for n, row in enumerate(ROWS)]
+    ),
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "thousands": as_csv(changed(grouped, 2)),
     "a currency": as_csv(changed(lambda cell: cell and f"${grouped(cell)}", 2)),
-    "a full stop, and full-width letters": CLEAN.replace(",red,", ",red.,", 1).replace(",blue,", ",\uff42lue,", 1),
-    "words for missing": as_csv([[*r[:2], r[2] or ["NA", "?", "n/a", "-"][n % 4], *r[3:]] for n, r in enumerate(ROWS)]),
+    "a full stop, and full-width letters": CLEAN.replace(",red,", ",red.,", 1).replace(
+        ",blue,", ",\uff42lue,", 1
+    ),
+    "words for missing": as_csv(
+        [[*r[:2], r[2] or ["NA", "?", "n/a", "-"][n % 4], *r[3:]] for n, r in enumerate(ROWS)]
+    ),
     "a line break in a cell": as_csv(changed(lambda cell: cell.replace(" ", "\n"), 1, 3)),
 }
 
@@ -69,7 +75,12 @@ def test_each_way_of_saving_gives_the_clean_files_rows(way, read):
         ("x;y\n1,234;a\n7;b\n", "--decimal", {"decimal": "comma"}, 1.234),
         ("x,y\n2,café\n7,b\n".encode("cp1252"), "not UTF-8.*--encoding", {"encoding": "cp1252"}, 2),
         ("x,y\n2,a\n7,b\n".encode("utf-16"), "not UTF-8.*--encoding", {"encoding": "utf-16"}, 2),
-        ("x,y\n" + "2,a\n" * 20 + "2 kg,b\n", r'line 22: "x" is "2 kg".*--categorical', {"categorical": ("x",)}, 1),
+        (
+            "x,y\n" + "2,a\n" * 20 + "2 kg,b\n",
+            r'line 22: "x" is "2 kg".*--categorical',
+            {"categorical": ("x",)},
+            1,
+        ),
     ],
 )
 def test_an_ambiguous_file_names_the_flag_that_settles_it(content, message, flags, first, read):

@@ -12,18 +12,26 @@ CLEAN = delimited([HEADER, *ROWS]).decode()
 
 @pytest.mark.parametrize("delimiter", ",;\t")
 @pytest.mark.parametrize("place", [0, 2, 4])
-@pytest.mark.parametrize(("last", "closing"), [(50, '"wet'), (50, 'fish of 6"'), (4, '6"'), (59, "never closed")])
+@pytest.mark.parametrize(
+    ("last", "closing"), [(50, '"wet'), (50, 'fish of 6"'), (4, '6"'), (59, "never closed")]
+)
 def test_two_stray_quotes_are_refused_by_line(read, delimiter, place, last, closing):
     notes = ["notes", *({3: '"about', last: closing}.get(n, "dry") for n in range(60))]
-    rows = [[*row[:place], note, *row[place:]] for row, note in zip([HEADER, *ROWS], notes, strict=True)]
+    rows = [
+        [*row[:place], note, *row[place:]] for row, note in zip([HEADER, *ROWS], notes, strict=True)
+    ]
     with pytest.raises(InputError, match="line 5 cannot be read: a quote is opened"):
         read("".join(delimiter.join(map(str, row)) + "\n" for row in rows), label="kind")
 
 
-@pytest.mark.parametrize("note", ["1 High St, Leeds\nYorkshire, UK", "a,b,c,d,e\nf,g,h,i,j\nk,l,m,n,o", "\n\n1,2\n"])
+@pytest.mark.parametrize(
+    "note", ["1 High St, Leeds\nYorkshire, UK", "a,b,c,d,e\nf,g,h,i,j\nk,l,m,n,o", "\n\n1,2\n"]
+)
 @pytest.mark.parametrize("place", [0, 4])
 def test_a_proper_cell_of_several_lines_is_one_cell(read, note, place):
-    rows = [[*row[:place], "notes" if row is HEADER else note, *row[place:]] for row in [HEADER, *ROWS]]
+    rows = [
+        [*row[:place], "notes" if row is HEADER else note, *row[place:]] for row in [HEADER, *ROWS]
+    ]
     assert read(delimited(rows), label="kind", drop=["notes"])[1:] == read(CLEAN, label="kind")[1:]
 
 
@@ -37,15 +45,26 @@ def test_a_proper_cell_of_several_lines_is_one_cell(read, note, place):
         [["Total", None, None, None]],
         [["Total", "-", "n/a", 174]],
         [["Summe", "all", 2655.0, 174]],
-        [[None] * 4, ["Total", None, 2655.0, 174], ["Average", None, 44.25, 2.9], ["Source: us", None, None, None]],
+        [
+            [None] * 4,
+            ["Total", None, 2655.0, 174],
+            ["Average", None, 44.25, 2.9],
+            ["Source: us", None, None, None],
+        ],
         [[None] * 4, ["Source: us", None, None, None], ["and them", None, None, None]],
     ],
 )
 def test_closing_totals_and_notes_are_left_out_and_named(read, footer):
     clean, word = read(CLEAN, label="kind"), next(cell for row in footer for cell in row if cell)
-    for name, content in ("d.csv", delimited(rows := [HEADER, *ROWS, *footer])), ("d.xlsx", workbook(Sheet=rows)):
+    for name, content in (
+        ("d.csv", delimited(rows := [HEADER, *ROWS, *footer])),
+        ("d.xlsx", workbook(Sheet=rows)),
+    ):
         for actual in (read(content, name=name, label="kind"), read(content, clean.encoding, name)):
-            assert actual[1:3] == clean[1:3] and f'skipped as a total or a note: "{word}' in actual.warnings
+            assert (
+                actual[1:3] == clean[1:3]
+                and f'skipped as a total or a note: "{word}' in actual.warnings
+            )
 
 
 @pytest.mark.parametrize(
@@ -66,7 +85,9 @@ def test_a_row_that_only_looks_like_a_total_is_kept(read, last_rows):
 
 
 def with_column(name, cells):
-    return delimited([[name, *HEADER], *([cell, *row] for cell, row in zip(cells, ROWS, strict=True))])
+    return delimited(
+        [[name, *HEADER], *([cell, *row] for cell, row in zip(cells, ROWS, strict=True))]
+    )
 
 
 SHUFFLED = [n * 7919 % 10007 for n in range(60)]
@@ -76,7 +97,18 @@ LOTS = [f"B-{number}" if n % 5 == 3 else number for n, number in enumerate(SHUFF
 @pytest.mark.parametrize(
     ("name", "cells"),
     [
-        *[(name, SHUFFLED) for name in ("", "Unnamed: 0", "Unnamed: 0.1", "...1", "index", "level_0", "PassengerId")],
+        *[
+            (name, SHUFFLED)
+            for name in (
+                "",
+                "Unnamed: 0",
+                "Unnamed: 0.1",
+                "...1",
+                "index",
+                "level_0",
+                "PassengerId",
+            )
+        ],
         ("X", range(1, 61)),
         ("lot", LOTS),
         ("lot", [*SHUFFLED[2:], "C77", "C78"]),
@@ -104,7 +136,15 @@ def test_a_measurement_is_learnt_whatever_its_name(read, name, cells, warning):
 
 
 @pytest.mark.parametrize(
-    "typos", [["12O0"], ["l200"], ["1200 kg", "1300 kg"], ["1200C", "1300C"], ["l200", "approx 4000"], ["42G", "4KG"]]
+    "typos",
+    [
+        ["12O0"],
+        ["l200"],
+        ["1200 kg", "1300 kg"],
+        ["1200C", "1300C"],
+        ["l200", "approx 4000"],
+        ["42G", "4KG"],
+    ],
 )
 def test_a_typo_among_measurements_is_still_refused(read, typos):
     with pytest.raises(InputError, match=f'line 2: "mass" is "{typos[0]}", in a column of numbers'):

@@ -15,13 +15,18 @@ BUNDLE = read_bundle(FIXTURES / "text-format-2/bundle")
 def read(tmp_path, content):
     (path := tmp_path / "t.csv").write_bytes(content.encode())
     examples = read_examples(path, BUNDLE.manifest.inputs)
-    return list(examples.records.texts), examples.batch(BUNDLE.signature, np.arange(len(examples))).warnings
+    return list(examples.records.texts), examples.batch(
+        BUNDLE.signature, np.arange(len(examples))
+    ).warnings
 
 
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        ('body,team\r\n"é\r\n""b"", c" ,x\r\n5" screen,y\r\n\r\n,\r\n', ['é\r\n"b", c ', '5" screen']),
+        (
+            'body,team\r\n"é\r\n""b"", c" ,x\r\n5" screen,y\r\n\r\n,\r\n',
+            ['é\r\n"b", c ', '5" screen'],
+        ),
         ("\ufeffBody\none, two; three\nfour\n", ["one, two; three", "four"]),
         ("team\tbody\nx\tone, two\n", ["one, two"]),
     ],
@@ -32,7 +37,12 @@ def test_texts_are_read_whole(tmp_path, content, expected):
 
 @pytest.mark.parametrize(
     ("content", "line"),
-    [("body\na\n\nb\n", 3), ("body\na\nbody\nb\n", 3), ("body,team\na,x\nb,y\nc\n", 4), ("c\nbody\na\nb\n", 1)],
+    [
+        ("body\na\n\nb\n", 3),
+        ("body\na\nbody\nb\n", 3),
+        ("body,team\na,x\nb,y\nc\n", 4),
+        ("c\nbody\na\nb\n", 1),
+    ],
 )
 def test_a_skipped_line_is_named(tmp_path, content, line):
     texts, [warning] = read(tmp_path, content)
@@ -43,11 +53,20 @@ def test_a_skipped_line_is_named(tmp_path, content, line):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('body\tteam\n"oh dear\tx\nfine\ty\na 5" screen\tz\n', "line 2 cannot be read: a quote is opened"),
-        ('body,team\n"oh dear,x\n' + "fine,y\nok,x\n" * 3 + '5",x\n', "line 2 cannot be read: .* closed on line 9"),
+        (
+            'body\tteam\n"oh dear\tx\nfine\ty\na 5" screen\tz\n',
+            "line 2 cannot be read: a quote is opened",
+        ),
+        (
+            'body,team\n"oh dear,x\n' + "fine,y\nok,x\n" * 3 + '5",x\n',
+            "line 2 cannot be read: .* closed on line 9",
+        ),
         ("body,team\na,x\n ,y\n", 'line 3: "body" is empty'),
         ("body,team\na,x\nb\0c,y\n", "line 3 has a stray NUL"),
-        ("Where is my parcel today\nI forgot my own password\n", 'no column "body"; give it a header'),
+        (
+            "Where is my parcel today\nI forgot my own password\n",
+            'no column "body"; give it a header',
+        ),
     ],
 )
 def test_what_cannot_be_read_is_named(tmp_path, content, message):
@@ -75,18 +94,31 @@ def test_a_last_text_is_no_total(tmp_path, last):
 
 
 def test_a_guess_at_the_column_of_texts_is_named(tmp_path):
-    [warning] = read(tmp_path, "Bad, this film is really good\nBad, and so is that one too\nBad, it is not bad\n")[1]
+    [warning] = read(
+        tmp_path, "Bad, this film is really good\nBad, and so is that one too\nBad, it is not bad\n"
+    )[1]
     assert "took column 2 of the 2" in warning
 
 
 @pytest.mark.parametrize("flags", [{"no_header": True}, {"text": "1", "label": "2"}])
 def test_texts_with_no_header_lose_no_row(tmp_path, flags):
-    (path := tmp_path / "t.tsv").write_text("Where is my parcel\tx\nI forgot my password\ty\nIt has not come yet\tx\n")
+    (path := tmp_path / "t.tsv").write_text(
+        "Where is my parcel\tx\nI forgot my password\ty\nIt has not come yet\tx\n"
+    )
     examples = read_examples(path, BUNDLE.manifest.inputs, ReadOptions(**flags))
-    assert examples.records.texts == ("Where is my parcel", "I forgot my password", "It has not come yet")
+    assert examples.records.texts == (
+        "Where is my parcel",
+        "I forgot my password",
+        "It has not come yet",
+    )
 
 
-@pytest.mark.parametrize("texts", [["Where is it"], ["Where  is it", "Reset  my PIN"], ["Help"] * 100 + ["a, b; c"]])
+@pytest.mark.parametrize(
+    "texts", [["Where is it"], ["Where  is it", "Reset  my PIN"], ["Help"] * 100 + ["a, b; c"]]
+)
 def test_lines_of_prose_are_not_split_into_columns(tmp_path, texts):
     (path := tmp_path / "t.txt").write_text("\n".join(texts))
-    assert list(read_examples(path, BUNDLE.manifest.inputs, ReadOptions(no_header=True)).records.texts) == texts
+    assert (
+        list(read_examples(path, BUNDLE.manifest.inputs, ReadOptions(no_header=True)).records.texts)
+        == texts
+    )
