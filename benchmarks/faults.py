@@ -10,7 +10,7 @@ from torch import nn
 from highwaynet.bundle.runtime.ort_setup import ort
 from highwaynet.export import verify
 from highwaynet.model import load_checkpoint, train
-from tests.mutations import FAULTS, SHUT_UNIT, blueprints, write_graph
+from tests.support.mutations import FAULTS, SHUT_UNIT, blueprints, write_graph
 
 AT = 10
 CHECKS = {  # Each passes or fails the logits of all the rows.

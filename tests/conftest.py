@@ -12,8 +12,8 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from highwaynet.export import export
 from highwaynet.model import train
-from tests import samples, zoo
-from tests.processes import serving
+from tests.support import samples, zoo
+from tests.support.processes import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -14,9 +14,9 @@ from highwaynet.bundle.scoring import true_classes
 from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.inputs.readers.dataset import Examples, named_records
-from tests import samples, sequence_zoo, texts, zoo
+from tests.support import samples, sequence_zoo, texts, zoo
 from tests.conftest import FIXTURES
-from tests.processes import highway
+from tests.support.processes import highway
 
 
 def inspected(bundle, rows, labels=None, **options):

@@ -9,7 +9,7 @@ from highwaynet.bundle.runtime.devices import Device
 from highwaynet.inputs import InputError
 from highwaynet.inputs.readers import read_dataset
 from highwaynet.model.splits import split_dataset
-from tests.processes import highway
+from tests.support.processes import highway
 
 
 @pytest.mark.parametrize("depth", [10, 100])

@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import FIXTURES
-from tests.processes import serving
-from tests.tools import missing
+from tests.support.processes import serving
+from tests.support.tools import missing
 
 KEY = "open-sesame"
 QUIET = [

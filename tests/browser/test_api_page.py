@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 from highwaynet.service import create_app
 from tests.browser.conftest import KEY
 from tests.conftest import FIXTURES
-from tests.processes import serving
+from tests.support.processes import serving
 
 PREDICT, INFER = "/v1/models/{name}:predict", "/v2/models/{name}/infer"
 PREDICT_VERSION = "/v1/models/{name}/versions/{version}:predict"

@@ -12,12 +12,12 @@ from playwright.sync_api import expect
 
 from highwaynet.analysis.gate_report import render
 from highwaynet.bundle import load
-from tests import samples, texts, zoo
+from tests.support import samples, texts, zoo
 from tests.analysis.test_inspection import inspected_file, inspected_table
 from tests.browser.conftest import press_in
 from tests.conftest import FIXTURES
-from tests.processes import highway
-from tests.tools import missing
+from tests.support.processes import highway
+from tests.support.tools import missing
 
 DEPTH = 60
 

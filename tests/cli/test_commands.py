@@ -8,9 +8,9 @@ import sys
 import numpy as np
 import pytest
 
-from tests import zoo
+from tests.support import zoo
 from tests.conftest import FIXTURES
-from tests.processes import WITHOUT_TRAIN_EXTRA, eventually, highway, running
+from tests.support.processes import WITHOUT_TRAIN_EXTRA, eventually, highway, running
 
 
 @pytest.mark.slow

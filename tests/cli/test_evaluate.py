@@ -11,9 +11,9 @@ from sklearn.calibration import calibration_curve
 
 from highwaynet.bundle import load
 from highwaynet.bundle.format.store import read_bundle, write_bundle
-from tests import samples, zoo
+from tests.support import samples, zoo
 from tests.conftest import LABELS
-from tests.processes import WITHOUT_TRAIN_EXTRA, highway
+from tests.support.processes import WITHOUT_TRAIN_EXTRA, highway
 
 
 def evaluate(*arguments):

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from highwaynet.bundle import load
-from tests import samples, texts, zoo
+from tests.support import samples, texts, zoo
 from tests.conftest import FIXTURES, LABELS
-from tests.processes import HIGHWAY, WITHOUT_TRAIN_EXTRA, environment, eventually, highway
+from tests.support.processes import HIGHWAY, WITHOUT_TRAIN_EXTRA, environment, eventually, highway
 
 IDS = [
     "007",

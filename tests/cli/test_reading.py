@@ -20,9 +20,9 @@ from highwaynet.bundle import load
 from highwaynet.cli.app import app
 from highwaynet.export import export, verify
 from highwaynet.model import train
-from tests import samples
-from tests.dialects import DIALECTS, delimited, save, workbook
-from tests.processes import HIGHWAY, WITHOUT_TRAIN_EXTRA, environment, highway
+from tests.support import samples
+from tests.support.dialects import DIALECTS, delimited, save, workbook
+from tests.support.processes import HIGHWAY, WITHOUT_TRAIN_EXTRA, environment, highway
 
 ROWS = [
     [float(weight), colour, float(price) if price else None, kind.lstrip("=")]

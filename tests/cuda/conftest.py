@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from highwaynet.bundle.runtime.ort_setup import ort
-from tests.tools import NATIVE, missing
+from tests.support.tools import NATIVE, missing
 
 SOURCES = Path(__file__).with_name("standin")
 PROVIDER = Path(ort.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"

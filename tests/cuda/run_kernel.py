@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 from highwaynet.bundle.runtime.devices import choose_device
-from tests import stacks
+from tests.support import stacks
 
 
 def read(*shape):

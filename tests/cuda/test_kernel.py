@@ -16,9 +16,9 @@ from torch import nn
 from highwaynet.bundle.runtime.devices import CHIPS
 from highwaynet.export import export
 from highwaynet.export.passes.fusing import MAX_FUSED_WIDTH
-from tests import stacks, zoo
-from tests.processes import environment, highway, serving
-from tests.tools import NATIVE
+from tests.support import stacks, zoo
+from tests.support.processes import environment, highway, serving
+from tests.support.tools import NATIVE
 
 pytestmark = pytest.mark.native
 

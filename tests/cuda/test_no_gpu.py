@@ -2,8 +2,8 @@
 
 from highwaynet.bundle.runtime import devices
 from highwaynet.export import export, verify
-from tests import zoo
-from tests.processes import highway
+from tests.support import zoo
+from tests.support.processes import highway
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 

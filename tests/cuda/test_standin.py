@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from highwaynet.export import export
-from tests import zoo
+from tests.support import zoo
 from tests.conftest import FIXTURES
-from tests.processes import highway
-from tests.sequence_zoo import ZOO
+from tests.support.processes import highway
+from tests.support.sequence_zoo import ZOO
 
 pytestmark = pytest.mark.native
 

@@ -7,7 +7,7 @@ import subprocess
 
 import psutil
 
-from tests.tools import ROOT
+from tests.support.tools import ROOT
 
 
 def output(*command, **options):

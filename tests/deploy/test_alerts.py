@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.processes import eventually, serving
+from tests.support.processes import eventually, serving
 from tests.service.conftest import scrape
-from tests.tools import ROOT, program
+from tests.support.tools import ROOT, program
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"
 COUNTERS = ("highway_unusual_rows_total", "highway_checked_rows_total")

@@ -11,7 +11,7 @@ import pytest
 
 from tests.conftest import FIXTURES
 from tests.deploy.engines import find_engine
-from tests.processes import Server, eventually
+from tests.support.processes import Server, eventually
 
 pytestmark = pytest.mark.image
 

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from tests.conftest import FIXTURES
-from tests.processes import running
-from tests.tools import ROOT
+from tests.support.processes import running
+from tests.support.tools import ROOT
 
 pytestmark = pytest.mark.install
 

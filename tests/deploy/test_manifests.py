@@ -13,8 +13,8 @@ import yaml
 
 from highwaynet.service.settings import Settings
 from tests.conftest import FIXTURES
-from tests.processes import environment, eventually, serving
-from tests.tools import ROOT, program
+from tests.support.processes import environment, eventually, serving
+from tests.support.tools import ROOT, program
 
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (ROOT / "Dockerfile").read_text()

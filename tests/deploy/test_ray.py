@@ -21,8 +21,8 @@ import pytest
 import yaml
 
 from tests.conftest import FIXTURES
-from tests.processes import eventually
-from tests.tools import ROOT
+from tests.support.processes import eventually
+from tests.support.tools import ROOT
 
 pytestmark = pytest.mark.ray
 

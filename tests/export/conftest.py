@@ -1,11 +1,11 @@
 import pytest
 
-from tests import zoo
+from tests.support import zoo
 
 MODEL_FILE = """
 from dataclasses import dataclass
 from blocks import block
-from tests import zoo
+from tests.support import zoo
 
 @dataclass
 class Config:
@@ -23,7 +23,7 @@ def needs_an_argument(depth):
 def project(tmp_path):
     """A user's folder: a model with shared weights that imports its neighbour, and an export of it."""
     (tmp_path / "model.py").write_text(MODEL_FILE)
-    (tmp_path / "blocks.py").write_text("from tests.zoo import Layer as block")
+    (tmp_path / "blocks.py").write_text("from tests.support.zoo import Layer as block")
     module = zoo.seeded(lambda: zoo.dense(*[zoo.Layer()] * 2), seed=5)
     zoo.save_with_old_exporter(module, (zoo.FEATURES,), tmp_path / "m.onnx")
     return tmp_path, module

@@ -10,9 +10,9 @@ from highwaynet.bundle import load
 from highwaynet.export import VerificationError, export
 from highwaynet.inputs import InputError
 from highwaynet.model import load_checkpoint, train
-from tests import samples, zoo
+from tests.support import samples, zoo
 from tests.conftest import FIXTURES, LABELS
-from tests.processes import highway, serving
+from tests.support.processes import highway, serving
 
 
 def accuracy_of(bundle, x, y):

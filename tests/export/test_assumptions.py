@@ -9,9 +9,9 @@ from torch import nn
 from highwaynet.bundle import load
 from highwaynet.export import VerificationError, export, verify
 from highwaynet.inputs import InputError
-from tests import zoo
-from tests.processes import highway, serving
-from tests.samples import as_csv
+from tests.support import zoo
+from tests.support.processes import highway, serving
+from tests.support.samples import as_csv
 
 
 def random():

@@ -7,7 +7,7 @@ import pytest
 from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from tests import zoo
+from tests.support import zoo
 
 ROWS = zoo.rows_for((zoo.FEATURES,))
 

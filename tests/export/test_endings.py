@@ -13,8 +13,8 @@ from highwaynet.export import VerificationError, export, verify
 from highwaynet.export.gates.head import Head
 from highwaynet.export.verification import reference
 from highwaynet.inputs import InputError
-from tests import zoo
-from tests.processes import highway, serving
+from tests.support import zoo
+from tests.support.processes import highway, serving
 
 ROWS = zoo.rows_for((zoo.FEATURES,))
 UNSEEN = (

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from highwaynet.bundle import load
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
-from tests.sequence_zoo import (
+from tests.support.sequence_zoo import (
     CLASSES,
     WIDTH,
     WORDS,

@@ -12,8 +12,8 @@ from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.model import Highway
-from tests.processes import highway, serving
-from tests.sequence_zoo import save_with_old_exporter
+from tests.support.processes import highway, serving
+from tests.support.sequence_zoo import save_with_old_exporter
 
 RANDOM = np.random.default_rng(0)
 IDS = RANDOM.integers(1, 30, (24, 7))

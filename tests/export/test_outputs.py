@@ -9,7 +9,7 @@ from torch.nn.utils import prune
 from highwaynet.bundle import load
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
-from tests import zoo
+from tests.support import zoo
 
 ROWS = zoo.rows_for((zoo.FEATURES,))
 

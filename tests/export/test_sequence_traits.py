@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from tests.sequence_zoo import (
+from tests.support.sequence_zoo import (
     CLASSES,
     WIDTH,
     WORDS,

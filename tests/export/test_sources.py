@@ -8,9 +8,9 @@ from torch import nn
 from highwaynet.bundle import CheckError, load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from tests import zoo
-from tests.processes import highway
-from tests.samples import as_csv
+from tests.support import zoo
+from tests.support.processes import highway
+from tests.support.samples import as_csv
 
 ROWS = zoo.rows_for((zoo.FEATURES,))
 

@@ -10,9 +10,9 @@ from torch import nn
 from highwaynet.bundle import load
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
-from tests import zoo
-from tests.processes import highway, serving
-from tests.samples import as_csv
+from tests.support import zoo
+from tests.support.processes import highway, serving
+from tests.support.samples import as_csv
 
 HEADER = ["user", "shop", "visits"]
 ROWS = [[10**15 + 7 * row, min(row, 4), row] for row in range(12)]

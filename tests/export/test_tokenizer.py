@@ -10,8 +10,8 @@ from highwaynet.bundle import load
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
 from highwaynet.model import Highway
-from tests import texts, zoo
-from tests.sequence_zoo import save_with_old_exporter
+from tests.support import texts, zoo
+from tests.support.sequence_zoo import save_with_old_exporter
 
 TEXTS = [body for body, _ in texts.tickets(12)]
 SERVED = ["late", "my invoice is not here", "refund " * 40]

@@ -12,7 +12,7 @@ import torch
 from highwaynet.bundle import load
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
-from tests import zoo
+from tests.support import zoo
 
 ROWS = zoo.rows_for((zoo.FEATURES,))
 
@@ -168,7 +168,7 @@ def test_an_average_with_no_buffers_is_a_set_too(tmp_path):
 FACTORIES = """
 import torch
 from torch import nn
-from tests import zoo
+from tests.support import zoo
 
 built = zoo.dense(zoo.Layer())
 

@@ -5,7 +5,7 @@ import pytest
 
 from highwaynet.inputs.read_options import ReadOptions
 from highwaynet.inputs.readers import read_dataset
-from tests.dialects import save
+from tests.support.dialects import save
 
 
 class Read(NamedTuple):

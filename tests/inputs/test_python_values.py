@@ -14,9 +14,9 @@ from PIL import Image
 from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from tests import samples, zoo
+from tests.support import samples, zoo
 from tests.conftest import FIXTURES
-from tests.processes import serving
+from tests.support.processes import serving
 
 FRAME = pd.read_csv(io.StringIO(samples.as_csv(samples.table(20, seed=1))))
 TABLES = {

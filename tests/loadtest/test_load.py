@@ -14,9 +14,9 @@ from torch import nn
 from highwaynet.export import export
 from highwaynet.loadtest.results import RunStats
 from highwaynet.loadtest.sweep import sweep
-from tests import zoo
-from tests.processes import HIGHWAY, environment, eventually, highway, serving
-from tests.samples import as_csv
+from tests.support import zoo
+from tests.support.processes import HIGHWAY, environment, eventually, highway, serving
+from tests.support.samples import as_csv
 
 BRIEFLY = ["--duration", 0.3, "--warmup", 0, "--concurrency", 4]
 

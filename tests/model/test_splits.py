@@ -8,7 +8,7 @@ from highwaynet.inputs.read_options import ReadOptions
 from highwaynet.inputs.readers import read_dataset
 from highwaynet.model.splits import split_dataset
 from tests.inputs.readers.tables.test_records import ROWS
-from tests.samples import as_csv
+from tests.support.samples import as_csv
 
 
 def test_the_encoding_is_learnt_from_the_training_rows_alone(tmp_path):

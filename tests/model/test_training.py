@@ -9,7 +9,7 @@ from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.model import load_checkpoint, loop, train
-from tests import samples
+from tests.support import samples
 
 
 @pytest.fixture

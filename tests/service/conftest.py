@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.processes import eventually, running
+from tests.support.processes import eventually, running
 
 ROW = [0.5, -1, 2, 0, 1, 3]
 STALL, CRASH, REJECT, BREAK = ([number, *ROW[1:]] for number in (1001, 1002, 1003, 1004))

@@ -9,7 +9,7 @@ import select
 import pytest
 
 from highwaynet.bundle.format.manifest import OUTPUTS_FOR
-from tests.processes import serving
+from tests.support.processes import serving
 from tests.service.conftest import (
     REJECT,
     ROW,

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.processes import eventually
+from tests.support.processes import eventually
 from tests.service.conftest import (
     BREAK,
     CRASH,

@@ -5,8 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from tests import zoo
-from tests.processes import eventually, serving
+from tests.support import zoo
+from tests.support.processes import eventually, serving
 from tests.service.conftest import (
     FRESH,
     ROW,

@@ -8,9 +8,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tests import zoo
-from tests.bundles import with_tf32_weights
-from tests.processes import eventually, serving
+from tests.support import zoo
+from tests.support.bundles import with_tf32_weights
+from tests.support.processes import eventually, serving
 from tests.service.clients import clients, connection_in
 from tests.service.conftest import ROW, refusal
 

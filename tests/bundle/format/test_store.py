@@ -10,7 +10,7 @@ import pytest
 from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from tests import zoo
+from tests.support import zoo
 
 FILES = ["manifest.json", "model.onnx", "probe.npz", "verification.json"]
 DAMAGE = {

@@ -4,7 +4,7 @@ import pytest
 
 from highwaynet.bundle import CheckError, load
 from highwaynet.export import verify
-from tests.bundles import with_tf32_weights
+from tests.support.bundles import with_tf32_weights
 
 
 def test_weights_rounded_as_tf32_rounds_them_fail_the_probe(net, tmp_path):

@@ -13,11 +13,11 @@ from highwaynet.bundle import load
 from highwaynet.bundle.runtime.native import library
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
-from tests import zoo
-from tests.bundles import with_fused_graph, with_fused_weights
+from tests.support import zoo
+from tests.support.bundles import with_fused_graph, with_fused_weights
 from tests.conftest import FIXTURES
-from tests.processes import eventually, running, serving
-from tests.tools import NATIVE
+from tests.support.processes import eventually, running, serving
+from tests.support.tools import NATIVE
 
 ROWS = zoo.rows_for((2, 3), 70)
 # name: (the file, its text, the text with the fault, the first batch size that shows it)

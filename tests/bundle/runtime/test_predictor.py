@@ -7,7 +7,7 @@ import pytest
 
 from highwaynet.bundle import load
 from highwaynet.inputs import InputError
-from tests import zoo
+from tests.support import zoo
 
 
 def test_threads_share_a_predictor(net):

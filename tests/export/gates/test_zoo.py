@@ -13,7 +13,7 @@ from torch import nn
 
 from highwaynet.bundle import load
 from highwaynet.export import export, verify
-from tests import zoo
+from tests.support import zoo
 
 
 def exported(name, source_kind, folder):

@@ -13,9 +13,9 @@ from highwaynet.export import export, pipeline, verify
 from highwaynet.export.passes.fusing import MAX_FUSED_WIDTH
 from highwaynet.model import Highway
 from highwaynet.model.layers import ACTIVATIONS
-from tests import zoo
-from tests.bundles import with_fused_weights
-from tests.zoo import FEATURES, WIDTH, Apply, Layer, square
+from tests.support import zoo
+from tests.support.bundles import with_fused_weights
+from tests.support.zoo import FEATURES, WIDTH, Apply, Layer, square
 
 
 def exported(module, shape, folder, source_kind="file"):

@@ -8,8 +8,8 @@ import torch
 
 from highwaynet.export import VerificationError, export, pipeline, verify
 from highwaynet.export.onnx_files import OnnxFile
-from tests import zoo
-from tests.mutations import FAULTS, SHUT_UNIT, blueprints, write_graph
+from tests.support import zoo
+from tests.support.mutations import FAULTS, SHUT_UNIT, blueprints, write_graph
 
 DEPTH = 5
 ROWS = zoo.rows_for((zoo.FEATURES,))

@@ -7,7 +7,7 @@ import torch
 from onnx import numpy_helper
 
 from highwaynet.export import export, verify
-from tests.sequence_zoo import ZOO, save_with_old_exporter
+from tests.support.sequence_zoo import ZOO, save_with_old_exporter
 
 AXES = {
     "bag": {"ids": [1]},

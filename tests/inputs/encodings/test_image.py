@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from highwaynet.inputs.encodings.image import ImageEncoding, open_image
-from tests.pictures import GREY, PIXELS, SAVED_PICTURES
-from tests.samples import saved
+from tests.support.pictures import GREY, PIXELS, SAVED_PICTURES
+from tests.support.samples import saved
 
 
 @pytest.mark.parametrize("way", SAVED_PICTURES)

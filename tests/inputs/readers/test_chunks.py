@@ -9,7 +9,7 @@ from highwaynet.bundle.data import open_examples
 from highwaynet.bundle.format.store import read_bundle
 from highwaynet.inputs import InputError
 from highwaynet.inputs.readers.merged_warnings import MergedWarnings
-from tests import samples, zoo
+from tests.support import samples, zoo
 
 NUMBERS = st.sampled_from(["1", "2.5", "", "1,234", "1.234", "3,5", "NA", "7"])
 ROWS = st.tuples(

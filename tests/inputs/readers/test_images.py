@@ -8,8 +8,8 @@ from highwaynet.core.signature import Signature
 from highwaynet.inputs import InputError
 from highwaynet.inputs.read_options import ReadOptions
 from highwaynet.inputs.readers import read_dataset
-from tests.pictures import GREY, PICTURE
-from tests.samples import picture, saved, write_pictures
+from tests.support.pictures import GREY, PICTURE
+from tests.support.samples import picture, saved, write_pictures
 
 # Pillow writes no tiles, so two private tags are renumbered as the tile's width and length.
 HUGE_TILES = saved(PICTURE, "TIFF", tiffinfo={65000: 2**15, 65001: 2**15})

@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 
 from highwaynet.inputs import InputError
 from highwaynet.service import create_app
-from tests.processes import eventually, serving
+from tests.support.processes import eventually, serving
 from tests.service.conftest import ROW, refusal, scrape
 
 PAGE, KEY = "http://localhost:3000", {"X-API-Key": "key"}

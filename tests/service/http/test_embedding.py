@@ -14,7 +14,7 @@ from fastapi.testclient import TestClient
 
 from highwaynet.bundle.runtime import engine
 from highwaynet.service import create_app
-from tests.processes import eventually
+from tests.support.processes import eventually
 from tests.service.conftest import ROW, scrape
 
 BODY = {"instances": [ROW]}

@@ -3,7 +3,7 @@
 import gzip
 from pathlib import Path
 
-from tests.processes import serving
+from tests.support.processes import serving
 from tests.service.conftest import refusal
 
 

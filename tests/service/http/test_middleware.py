@@ -2,7 +2,7 @@
 
 import json
 
-from tests.processes import eventually, serving
+from tests.support.processes import eventually, serving
 from tests.service.conftest import ROW, refusal
 
 

@@ -18,9 +18,9 @@ from highwaynet.bundle.format.checksums import dump_with_checksum
 from highwaynet.bundle.format.store import read_bundle
 from highwaynet.inputs import InputError
 from highwaynet.model import load_checkpoint
-from tests import texts
+from tests.support import texts
 from tests.conftest import FIXTURES
-from tests.processes import eventually, highway, running, serving
+from tests.support.processes import eventually, highway, running, serving
 from tests.service.conftest import refusal, send_raw, status_of
 
 STORED = {"words": FIXTURES / "text-format-2", "pieces": FIXTURES / "text-format-2-pretrained"}

@@ -16,7 +16,7 @@ from schemathesis.specs.openapi import checks
 from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.service import create_app
-from tests import zoo
+from tests.support import zoo
 from tests.conftest import LABELS
 from tests.service.conftest import ROW, by_column, refusal
 

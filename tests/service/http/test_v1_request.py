@@ -11,9 +11,9 @@ import requests
 import schemathesis
 from PIL import Image
 
-from tests import samples
+from tests.support import samples
 from tests.conftest import FIXTURES
-from tests.processes import serving
+from tests.support.processes import serving
 from tests.service.conftest import by_column, refusal
 
 STORED = {

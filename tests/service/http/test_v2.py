@@ -15,7 +15,7 @@ from highwaynet.inputs import InputError
 from highwaynet.inputs.encodings.tensor import TensorEncoding
 from highwaynet.service.errors import BadRequest
 from highwaynet.service.http.v2_request import decode_request
-from tests import zoo
+from tests.support import zoo
 from tests.service.conftest import ROW, refusal
 
 INFER = "/v2/models/net/infer"

@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from tests.processes import eventually, running, serving
+from tests.support.processes import eventually, running, serving
 from tests.service.conftest import (
     FRESH,
     ROW,

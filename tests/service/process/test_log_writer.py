@@ -7,7 +7,7 @@ import sys
 import httpx2
 import pytest
 
-from tests.processes import environment
+from tests.support.processes import environment
 from tests.service.conftest import ROW, body_of
 
 

@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from tests.bundles import with_tf32_weights
-from tests.processes import eventually, highway, serving
+from tests.support.bundles import with_tf32_weights
+from tests.support.processes import eventually, highway, serving
 from tests.service.clients import clients, connection_in
 from tests.service.conftest import ROW
 

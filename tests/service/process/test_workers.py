@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from tests.processes import eventually, running, serving
+from tests.support.processes import eventually, running, serving
 from tests.service.conftest import FRESH, ROW, scrape
 
 

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from highwaynet.bundle.runtime.native.library import OperatorUnavailable, cpu_kernel
-from tests import stacks
-from tests.tools import NATIVE, missing
+from tests.support import stacks
+from tests.support.tools import NATIVE, missing
 
 ACTIVATIONS = list(stacks.ACTIVATIONS)
 OWN_KERNELS = ["avx512", "avx2"] if platform.machine() == "x86_64" else ["neon"]

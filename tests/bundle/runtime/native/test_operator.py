@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from tests import stacks
+from tests.support import stacks
 
 X, WEIGHTS = stacks.random_case(0, 24, 5, 2, 2)
 WITH_GATES = {"with_gates": np.array(True)}

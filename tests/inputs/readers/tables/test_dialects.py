@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.dialects import DIALECTS, delimited
+from tests.support.dialects import DIALECTS, delimited
 
 WORDS = ["red", "café au lait", "a,b", "x;y", '5" pipe', "it's", "日本", "a|b"]
 NAMES = ["weight", "peak c", "é", "Price (€)", "n_2", "a.b"]

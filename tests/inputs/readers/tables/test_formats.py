@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from highwaynet.inputs import InputError
-from tests.dialects import delimited, parquet, workbook
+from tests.support.dialects import delimited, parquet, workbook
 
 TABLE = [["x", "y", "kind"], [1.234, 5, "a"], [2.5, None, "b"]]
 

@@ -8,7 +8,7 @@ import pytest
 
 from highwaynet.inputs import InputError
 from highwaynet.inputs.encodings.tensor import TensorEncoding
-from tests.dialects import aligned, delimited, r_table
+from tests.support.dialects import aligned, delimited, r_table
 
 NUMBERS = [[30.5 + n, n % 9, 300 - n, 10 + 10 * (n % 2)] for n in range(40)]
 MIXED = [

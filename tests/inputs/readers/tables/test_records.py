@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from highwaynet.inputs import InputError
-from tests.samples import HEADER, as_csv, table
+from tests.support.samples import HEADER, as_csv, table
 
 ROWS = table(60)
 CLEAN = as_csv(ROWS)

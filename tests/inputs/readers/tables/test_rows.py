@@ -3,7 +3,7 @@
 import pytest
 
 from highwaynet.inputs import InputError
-from tests.dialects import delimited, workbook
+from tests.support.dialects import delimited, workbook
 
 HEADER = ["kind", "colour", "size", "count"]
 ROWS = [["ab"[n < 30], ["red", "blue", "green"][n % 3], 1.5 * n, n % 7] for n in range(60)]

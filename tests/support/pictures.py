@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from highwaynet.inputs.encodings.image import ImageEncoding
-from tests.samples import picture, saved
+from tests.support.samples import picture, saved
 
 GREY = ImageEncoding(height=8, width=12, channels=1)
 PICTURE = picture("tall")
