@@ -9,7 +9,7 @@ from ..bundle.runtime.devices import Device
 from ..core.batch import Batch
 from ..core.types import Array
 from ..export.gates.structure import ModelStructure
-from ..export.passes.builder import Builder
+from ..export.trace.builder import Builder
 from ..export.trace.onnx_program import open_session
 
 SHUT, SATURATED = 0.05, 0.95

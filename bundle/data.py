@@ -9,8 +9,8 @@ from ..core.defaults import GateDetail
 from ..core.types import StrPath
 from ..inputs.read_options import ReadOptions
 from ..inputs.readers import open_dataset
+from ..inputs.readers.data_file import Source
 from ..inputs.readers.dataset import Examples, Parameters
-from ..inputs.readers.source import Source
 from ..inputs.readers.tables.scan import OnProgress
 from .format.manifest import Input, Manifest, make_signature
 

@@ -8,6 +8,7 @@ from typer import Option
 from ..core.errors import InputError
 from ..inputs.read_options import ReadOptions
 from . import options
+from .flags import with_flags
 from .options import (
     DATA_HELP,
     Bundle,
@@ -18,7 +19,6 @@ from .options import (
     print_status,
 )
 from .progress import show_progress
-from .reading import with_reading_flags
 
 if TYPE_CHECKING:
     from ..analysis.inspection import Inspection
@@ -29,7 +29,7 @@ SMALL_CHANGE = 0.01  # As a share of the predictions.
 RANKED_LAYERS = 3
 
 
-@with_reading_flags
+@with_flags
 def inspect(
     reading: ReadOptions,
     bundle: Bundle,
@@ -98,7 +98,7 @@ def _summarise_inspection(result: "Inspection") -> str:
     )
 
 
-@with_reading_flags
+@with_flags
 def study(
     reading: ReadOptions,
     data: Data,

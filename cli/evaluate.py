@@ -8,9 +8,9 @@ from typer import Option
 
 from ..core.errors import InputError, quoted
 from ..inputs.read_options import ReadOptions
+from .flags import with_flags
 from .options import Bundle, Data, Device, Json, announce_device, print_status
 from .progress import show_progress
-from .reading import with_reading_flags
 
 if TYPE_CHECKING:
     from ..analysis.evaluation import Comparison, Evaluation
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 MAX_CLASSES_SHOWN, MAX_CHANGES_SHOWN = 30, 10
 
 
-@with_reading_flags
+@with_flags
 def evaluate(
     reading: ReadOptions,
     bundle: Bundle,

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from ..inputs.read_options import ReadOptions
+from .flags import with_flags
 from .options import (
     DEVICE_HELP,
     Impute,
@@ -26,12 +27,11 @@ from .options import (
     announce_device,
     print_status,
 )
-from .reading import with_reading_flags
 
 _for_accuracy = partial(Option, rich_help_panel="Accuracy")
 
 
-@with_reading_flags
+@with_flags
 def export(
     reading: ReadOptions,
     source: Annotated[
@@ -120,7 +120,7 @@ def export(
         print(*result.notes, f"Wrote {result.path}", sep="\n")
 
 
-@with_reading_flags
+@with_flags
 def verify(
     reading: ReadOptions,
     target: Annotated[Path, Argument(metavar="BUNDLE|FILE.onnx", help="What to verify.")],

@@ -12,14 +12,14 @@ from typer import Argument, Exit, Option
 from ..core.defaults import GateDetail
 from ..core.errors import InputError
 from ..inputs.read_options import ReadOptions
+from .flags import with_flags
 from .options import DATA_HELP, Json, print_status
-from .reading import with_reading_flags
 
 if TYPE_CHECKING:
     from ..loadtest.results import Result
 
 
-@with_reading_flags
+@with_flags
 def load(
     reading: ReadOptions,
     url: Annotated[

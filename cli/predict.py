@@ -11,14 +11,14 @@ from typer import Option
 from ..core.defaults import GateDetail
 from ..core.errors import InputError, rows_counted_from
 from ..inputs.read_options import ReadOptions
+from .flags import with_flags
 from .options import Bundle, Data, Device, announce_device, print_status
 from .progress import show_progress
-from .reading import with_reading_flags
 
 MAX_UNUSUAL_SHARE, MIN_ROWS_FOR_SHARE = 0.05, 100
 
 
-@with_reading_flags
+@with_flags
 def predict(
     reading: ReadOptions,
     bundle: Bundle,

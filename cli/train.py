@@ -9,11 +9,11 @@ from typer import Option
 
 from ..core.defaults import DEFAULT_MAX_TOKENS
 from ..inputs.read_options import ReadOptions
+from .flags import with_flags
 from .options import Data, Device, Json, Seed
-from .reading import with_reading_flags
 
 
-@with_reading_flags
+@with_flags
 def train(
     reading: ReadOptions,
     data: Data,

@@ -20,23 +20,23 @@ from ..core.defaults import DecimalMark
 from ..core.errors import CheckError, InputError, first_line
 from ..core.types import StrPath
 from ..inputs.read_options import ReadOptions
-from .accuracy import AccuracyLimits, assess
-from .assumptions import check_class_order, check_pixels
-from .conversion import convert_module
-from .data import MAX_ROWS, Data, DataSource
 from .gates.structure import ModelStructure
-from .labelled_rows import LabelledRows, choose_rows
-from .manifest import ModelMetadata, make_manifest
+from .options import InputOptions, Names, Numbers
+from .passes.conversion import convert_module
 from .passes.fusing import find_stacks
 from .passes.outputs import build_bundle_graph
+from .release.accuracy import AccuracyLimits, assess
+from .release.labelled_rows import LabelledRows, choose_rows
+from .release.manifest import ModelMetadata, make_manifest
+from .release.unusual import add_statistics
 from .signature.finder import describe_inputs
-from .signature.options import InputOptions, Names, Numbers
 from .signature.text import finish_text_encoding
-from .sources import Source, open_source
-from .tokenizing import Tokenizing
+from .sources.data import MAX_ROWS, Data, DataSource
+from .sources.source import Source, open_source
+from .sources.tokenizing import Tokenizing
 from .trace.onnx_program import OnnxProgram
 from .trace.torch_program import TorchProgram
-from .unusual import add_statistics
+from .verification.assumptions import check_class_order, check_pixels
 from .verification.gate_padding import padding_problem
 from .verification.graph import verification_device, verify_answers, verify_fused, verify_graph
 from .verification.padding import with_batching
@@ -132,17 +132,17 @@ def export(
     fusing_enabled()  # A bad setting is refused here, before the slow work.
     tokenizing = None if tokenizer is None else Tokenizing.of_file(Path(tokenizer), options)
     reading = ReadOptions(
-        label,
-        drop,
-        categorical,
-        decimal,
-        encoding,
-        image_size,
-        text,
-        no_header,
-        sheet,
-        shape,
-        skip_unreadable,
+        label=label,
+        drop=drop,
+        categorical=categorical,
+        decimal=decimal,
+        encoding=encoding,
+        image_size=image_size,
+        text=text,
+        no_header=no_header,
+        sheet=sheet,
+        shape=shape,
+        skip_unreadable=skip_unreadable,
     )
     own_data, test_data = DataSource(data, reading, tokenizing).with_test(test)
     with open_source(source, weights, own_data, options.output) as opened:

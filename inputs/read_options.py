@@ -1,31 +1,58 @@
-"""`ReadOptions`: the flags of every command that reads data. The command line imports it, so it needs no numpy."""
+"""`ReadOptions`: the options of everything that reads data."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated
 
 from ..core.defaults import DecimalMark
 from ..core.errors import InputError, quoted
+from ..core.options import Flag, Options
 
 SHAPE = re.compile(r"\d{1,5}(x\d{1,5}){1,2}")
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    label: str | None = None
-    drop: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    decimal: DecimalMark | None = None
-    encoding: str | None = None
-    """The text encoding of a CSV file."""
-    image_size: int | None = None
-    text: str | None = None
-    no_header: bool = False
-    sheet: str | None = None
-    shape: str | Sequence[int] | None = None
-    """Of the image in each row of a table, as in `28x28`."""
-    skip_unreadable: bool = False
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(Options):
+    heading = "Reading DATA"
+
+    label: Annotated[
+        str | None, Flag("The column of a table that holds the classes.", "COLUMN")
+    ] = None
+    text: Annotated[
+        str | None, Flag("The column that holds the texts, for a text model.", "COLUMN")
+    ] = None
+    drop: Annotated[
+        Sequence[str],
+        Flag("A column to leave out. Repeat it for more.", "COLUMN", given_as=list[str]),
+    ] = ()
+    categorical: Annotated[
+        Sequence[str],
+        Flag("A column whose numbers are codes, in training.", "COLUMN", given_as=list[str]),
+    ] = ()
+    no_header: Annotated[
+        bool, Flag("The first row is data. The columns are 1, 2, ..., and the label the last.")
+    ] = False
+    decimal: Annotated[DecimalMark | None, Flag("The decimal mark.", None, "as found")] = None
+    encoding: Annotated[
+        str | None, Flag("A CSV file's encoding, such as cp1252.", shown_default="UTF-8")
+    ] = None
+    sheet: Annotated[str | None, Flag("A workbook's sheet.", "NAME", "the first")] = None
+    shape: Annotated[
+        str | Sequence[int] | None,
+        Flag(
+            "Of each image, in a table or a file, such as 28x28, 32x32x3 or 3x32x32.",
+            "HxW",
+            given_as=str | None,
+        ),
+    ] = None
+    image_size: Annotated[
+        int | None,
+        Flag("Pixels on the longer side.", shown_default="their own; in training, up to 64"),
+    ] = None
+    skip_unreadable: Annotated[
+        bool, Flag("Leave out the image files that cannot be read, and name them.")
+    ] = False
     keep: Sequence[str] = ()
     """Columns, or an .npz file's vectors, to return unchanged as `Examples.kept`."""
 
@@ -35,11 +62,6 @@ class ReadOptions:
             object.__setattr__(
                 self, name, (columns,) if isinstance(columns, str) else tuple(columns)
             )
-
-    def given(self) -> dict[str, Any]:
-        """Returns the options that are not at their defaults."""
-        values = {field: getattr(self, field.name) for field in fields(self)}
-        return {field.name: value for field, value in values.items() if value != field.default}
 
     def image_shape(self) -> tuple[int, ...] | None:
         if self.shape is None:
@@ -58,7 +80,3 @@ class ReadOptions:
             f"--shape is {quoted(text)}; it is height x width, with sides of 4 or more, as in 28x28, or in colour "
             "32x32x3 if each pixel's channels are together and 3x32x32 if each channel's pixels are"
         )
-
-
-def flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"

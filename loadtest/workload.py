@@ -19,13 +19,14 @@ from ..core.defaults import GateDetail
 from ..core.errors import InputError, first_line
 from ..core.grouping import row_lengths, stack_rows
 from ..core.input_spec import InputSpec
+from ..core.options import flag_name
 from ..core.record import Record
 from ..core.sequences import SequenceAxis
 from ..core.signature import INPUT, Signature
 from ..core.synthetic import synthetic_rows
 from ..core.types import Array, Shape
 from ..inputs.encodings.table import NumberColumn, TableEncoding
-from ..inputs.read_options import ReadOptions, flag
+from ..inputs.read_options import ReadOptions
 from ..inputs.readers.dataset import Examples, TextRecords
 
 Protocol = Literal["predict", "v2", "v2-binary"]
@@ -89,7 +90,7 @@ async def prepare(
     name, signature = details.name, make_signature(details.inputs, details.axes, details.name)
     count = max(2, min(MAX_REQUESTS, MAX_ROWS // rows))
     if (given := reading.given()) and not data:
-        raise InputError(f"{flag(next(iter(given)))} is for --data, which was not given")
+        raise InputError(f"{flag_name(next(iter(given)))} is for --data, which was not given")
     examples = read_examples(data, details.inputs, reading) if data else None
     batches: Sequence[Batch | list[str]]
     if examples is None:

@@ -102,17 +102,17 @@ def train(
     check_destination(out := Path(out))
     target_device = training_device(device)
     reading = ReadOptions(
-        label,
-        drop,
-        categorical,
-        decimal,
-        encoding,
-        image_size,
-        text,
-        no_header,
-        sheet,
-        shape,
-        skip_unreadable,
+        label=label,
+        drop=drop,
+        categorical=categorical,
+        decimal=decimal,
+        encoding=encoding,
+        image_size=image_size,
+        text=text,
+        no_header=no_header,
+        sheet=sheet,
+        shape=shape,
+        skip_unreadable=skip_unreadable,
     )
     for_data, for_test = share_options(reading, data, test)
     pretrained, text_encoding = choose_encoder(text, encoder, max_length, arch)

@@ -15,8 +15,8 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from ...core.types import Array
-from ..passes.normalising import OPSET
 from ..trace.dataflow import Op, Value
+from ..trace.normalising import OPSET
 from .finder import Gate, HighwayLayer
 
 AFFINE_IN_ALL_INPUTS = {"Add", "Sum", "Sub", "Neg"}

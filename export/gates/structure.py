@@ -7,8 +7,8 @@ import numpy as np
 from ...core.batch import Batch
 from ...core.types import Array
 from ..trace.dataflow import Program, Value
+from ..trace.head import check_output_shape
 from .finder import Gate, find_layers
-from .head import check_output_shape
 from .units import unit_axes
 
 

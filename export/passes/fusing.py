@@ -10,9 +10,9 @@ from ...core.input_spec import VARIABLE
 from ..gates.dense import DenseLayer, DenseReader, NotDense, before_reshapes, used_only_within
 from ..gates.layout import GateLayout
 from ..gates.structure import ModelStructure
+from ..trace.builder import Builder
 from ..trace.dataflow import Op
 from ..trace.onnx_program import SHAPE_OPS, OnnxProgram
-from .builder import Builder
 
 MAX_FUSED_WIDTH = 320
 """onnxruntime's own matrix products are as fast for wider layers. docs/performance.md has the measurements."""

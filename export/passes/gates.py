@@ -13,7 +13,7 @@ from ...core.signature import Signature
 from ...core.types import Array
 from ...core.windows import Windows
 from ..gates.layout import Alignment, GateLayout
-from .builder import Builder
+from ..trace.builder import Builder
 
 
 class _Padding(NamedTuple):

@@ -11,13 +11,13 @@ from onnx_ir.passes import common as passes
 from ...bundle.format.manifest import OUTPUTS, positions_output
 from ...core.signature import Signature
 from ..gates.finder import Gate
-from ..gates.head import MIN_PROBABILITY, Head
 from ..gates.layout import GateLayout
 from ..gates.structure import ModelStructure
-from .builder import Builder
+from ..trace.builder import Builder
+from ..trace.head import MIN_PROBABILITY, Head
+from ..trace.normalising import batch_shape, declare_inputs
 from .fusing import Stack, fuse_stack
 from .gates import GateNodes
-from .normalising import batch_shape, declare_inputs
 from .simplifying import simplify_blends
 
 MAX_CONCAT_INPUTS = (

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ...bundle.runtime.native.library import DOMAIN, OPERATOR
 from ...core.types import Array
-from .builder import Builder
+from ..trace.builder import Builder
 
 ACTIVATION_NODES = {
     "relu": "Relu",

@@ -9,10 +9,10 @@ from ...core.batch import Batch
 from ...core.errors import InputError, first_line
 from ...core.sequences import SequenceAxis
 from ...core.types import Array
-from ..gates.head import PER_POSITION
-from ..sources import Source
+from ..sources.source import Source
 from ..trace.control_flow import check_no_loop_over_positions
 from ..trace.dataflow import GATE_OPS, Program
+from ..trace.head import PER_POSITION
 from ..trace.trials import same_scores, try_scores
 from .description import InputDescription
 from .padding import make_axis

@@ -15,7 +15,8 @@ from ...inputs.encodings.image import ImageEncoding
 from ...inputs.encodings.table import NumberColumn, TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
 from ...inputs.encodings.text import TextEncoding
-from ..sources import Source
+from ..options import InputOptions
+from ..sources.source import Source
 from ..trace.control_flow import check_no_loop_over_rows
 from ..trace.trials import same_scores, try_scores
 from .axes import (
@@ -27,7 +28,6 @@ from .axes import (
 )
 from .description import InputDescription
 from .ids import embedding_pad_ids, find_id_ranges
-from .options import InputOptions
 from .padding import find_padding, variable_members
 from .rows import RowMaker
 from .text import check_pad_ids_agree, with_text_encoding

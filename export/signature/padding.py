@@ -12,10 +12,10 @@ from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.sequences import SequenceAxis
 from ...core.types import Array
+from ..options import InputOptions, input_name
 from ..trace.dataflow import Program
 from ..trace.trials import same_scores, try_scores
 from .description import InputDescription
-from .options import InputOptions, input_name
 from .rows import RowMaker
 
 TRIAL_ROWS = 4

@@ -11,11 +11,11 @@ from ...core.sequences import SequenceAxis
 from ...core.tokens import TokenField
 from ...inputs.encodings.text import USUAL_COLUMN, TextEncoding
 from ...inputs.encodings.tokenizers import SubwordTokenizer
-from ..sources import Source
-from ..tokenizing import cannot_fill
+from ..options import InputOptions
+from ..sources.source import Source
+from ..sources.tokenizing import cannot_fill
 from ..trace.trials import try_scores
 from .description import InputDescription
-from .options import InputOptions
 from .rows import RowMaker
 
 

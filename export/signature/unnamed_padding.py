@@ -8,7 +8,7 @@ from ...bundle.format.manifest import Input
 from ...core.errors import InputError
 from ...core.types import Array
 from ...inputs.encodings.image import ImageEncoding
-from ..sources import Source
+from ..sources.source import Source
 from ..trace.dataflow import Program
 from .description import InputDescription
 from .fillers import as_pad_id, find_filler

@@ -8,9 +8,9 @@ import numpy as np
 from ...core.batch import Batch
 from ...core.types import Array
 from ..gates.finder import Gate, HighwayLayer
-from ..gates.head import Head
 from ..gates.structure import ModelStructure, gate_values
 from ..trace.dataflow import Op, Value
+from ..trace.head import Head
 from .pairing import Counterpart
 
 INPUT, PRE_ACTIVATION, GATE, CARRY_PRE_ACTIVATION, CARRY, TRANSFORM, PROJECTION, OUTPUT, LOGITS = (

@@ -19,15 +19,15 @@ from ...core.input_spec import VARIABLE
 from ...core.types import StrPath
 from ...inputs.encodings.image import ImageEncoding
 from ...inputs.read_options import ReadOptions
-from ..data import Data, DataSource
-from ..gates.scores import choose_output
-from ..onnx_files import OnnxFile
-from ..passes.normalising import with_input_shapes
+from ..options import InputOptions, Names, Numbers
 from ..signature.finder import describe_inputs
-from ..signature.options import InputOptions, Names, Numbers
-from ..sources import is_onnx_file, open_source
-from ..tokenizing import Tokenizing
+from ..sources.data import Data, DataSource
+from ..sources.onnx_files import OnnxFile
+from ..sources.source import is_onnx_file, open_source
+from ..sources.tokenizing import Tokenizing
+from ..trace.normalising import with_input_shapes
 from ..trace.onnx_program import OnnxProgram
+from ..trace.scores import choose_output
 from .gate_padding import padding_problem
 from .graph import (
     has_bundle_outputs,
@@ -96,17 +96,17 @@ def verify(
         file.input_names = tuple(each.parameter for each in bundle.manifest.inputs)
     tokenizing = Tokenizing.of_bundle(bundle.manifest, options) if bundle else None
     reading = ReadOptions(
-        label,
-        drop,
-        categorical,
-        decimal,
-        encoding,
-        image_size,
-        text,
-        no_header,
-        sheet,
-        shape,
-        skip_unreadable,
+        label=label,
+        drop=drop,
+        categorical=categorical,
+        decimal=decimal,
+        encoding=encoding,
+        image_size=image_size,
+        text=text,
+        no_header=no_header,
+        sheet=sheet,
+        shape=shape,
+        skip_unreadable=skip_unreadable,
     )
     rows = DataSource(
         data, reading, Tokenizing.of_file(Path(tokenizer), options) if tokenizer else tokenizing

@@ -17,10 +17,10 @@ from ...bundle.runtime.ort_setup import ort
 from ...core.batch import Batch
 from ...core.types import Array
 from ..gates.finder import HighwayLayer
-from ..gates.head import MIN_PROBABILITY
 from ..gates.layout import mean_over_real
 from ..passes.unrolling import unroll_stacks
 from ..signature.rows import RowMaker
+from ..trace.head import MIN_PROBABILITY
 from ..trace.onnx_program import OnnxProgram
 from .answers import check_answers
 from .fused_program import FusedProgram

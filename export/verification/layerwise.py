@@ -12,10 +12,10 @@ from ...core.batch import Batch
 from ...core.errors import first_line
 from ...core.types import Array
 from ..gates.finder import HighwayLayer
-from ..gates.head import Head
 from ..gates.structure import ModelStructure
 from ..signature.rows import RowMaker
 from ..trace.dataflow import Program, Value
+from ..trace.head import Head
 from .comparison import (
     CARRY,
     CARRY_PRE_ACTIVATION,

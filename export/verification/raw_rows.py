@@ -14,8 +14,8 @@ from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.text import MAX_CHARACTERS_PER_TOKEN, TextEncoding
 from ...inputs.readers.dataset import TextRecords
 from ...inputs.readers.image_files import ImageFiles
-from ..sources import Source
-from ..tokenizing import SPECIAL_TOKENS_NAME
+from ..sources.source import Source
+from ..sources.tokenizing import SPECIAL_TOKENS_NAME
 from .answers import RawRow
 
 ROWS = 32

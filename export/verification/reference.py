@@ -17,7 +17,7 @@ from ..gates.layout_finder import LayoutFinder
 from ..gates.structure import ModelStructure, gate_values
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
-from ..sources import Source
+from ..sources.source import Source
 from ..trace.control_flow import check_no_branch
 from ..trace.dataflow import Op, Program, Value
 from ..trace.trials import same_scores, try_scores

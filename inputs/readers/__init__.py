@@ -7,16 +7,17 @@ from pathlib import Path
 
 from ...core.arrays import as_rows
 from ...core.errors import InputError, listed
+from ...core.options import flag_name
 from ...core.types import StrPath
 from ..encodings import Encoding
 from ..encodings.text import TextEncoding
-from ..read_options import ReadOptions, flag
+from ..read_options import ReadOptions
+from .data_file import Source
 from .dataset import ArrayRecords, Dataset, Examples, Parameters
 from .downloads import DOWNLOADS, fetch
 from .idx import has_idx_files, open_idx_folder
 from .image_files import SUFFIXES, open_images
 from .npz import open_npz
-from .source import Source
 from .tables.layout import table_format
 from .tables.records import open_table
 from .tables.scan import OnProgress
@@ -105,7 +106,7 @@ def open_dataset(
     for option in read_options.given():
         if not _suits(option, kind):
             raise InputError(
-                f"{flag(option)} is for {KINDS_FOR.get(option, FOR_TABLES)[0]}, which {data} is not"
+                f"{flag_name(option)} is for {KINDS_FOR.get(option, FOR_TABLES)[0]}, which {data} is not"
             )
     is_new = model_encoding is None or (
         isinstance(model_encoding, TextEncoding) and not model_encoding.column

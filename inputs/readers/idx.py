@@ -14,7 +14,7 @@ import numpy as np
 from ...core.arrays import dimensions
 from ...core.errors import InputError, first_line
 from ...core.types import Shape
-from .source import Source
+from .data_file import Source
 from .stored_arrays import StoredArray, array_source
 
 # Unpacking tools turn the last hyphen into a dot, and some put each file in a folder of its own name.

@@ -15,8 +15,8 @@ from ...core.input_spec import Encoded, InstanceEncoding
 from ...core.types import Array, Shape
 from ..encodings.image import FORMAT_NAMES, ImageEncoding, decode, open_image
 from ..read_options import ReadOptions
+from .data_file import Source
 from .dataset import Examples
-from .source import Source
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -13,8 +13,8 @@ from numpy.lib import format as npy
 from ...core.arrays import dimensions
 from ...core.errors import InputError, first_line, quoted
 from ...core.types import Shape
+from .data_file import Source
 from .dataset import MissingArray, Parameters
-from .source import Source
 from .stored_arrays import StoredArray, array_source
 from .tables.layout import find_name, suggest
 

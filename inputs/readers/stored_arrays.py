@@ -13,9 +13,9 @@ import numpy as np
 from ...core.arrays import as_rows, dimensions
 from ...core.errors import InputError, rows_counted_from
 from ...core.types import Array, Shape
+from .data_file import Source
 from .dataset import ArrayRecords, Examples, NamedArrays, array_records, check_shapes, named_records
 from .labels import check_label_count, labels_from_array
-from .source import Source
 
 READ_BYTES = 2**20
 

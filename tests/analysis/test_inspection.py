@@ -14,8 +14,8 @@ from highwaynet.bundle.scoring import true_classes
 from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.inputs.readers.dataset import Examples, named_records
-from tests.support import samples, sequence_zoo, texts, zoo
 from tests.conftest import FIXTURES
+from tests.support import samples, sequence_zoo, texts, zoo
 from tests.support.processes import highway
 
 

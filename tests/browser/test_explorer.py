@@ -14,9 +14,9 @@ from playwright.sync_api import expect
 from scipy import ndimage
 
 from highwaynet.export import export
-from tests.support import samples, zoo
 from tests.browser.conftest import KEY, answer, explore, press_in
 from tests.conftest import FIXTURES
+from tests.support import samples, zoo
 from tests.support.processes import serving
 
 SEVEN = [(0, 0), (0.7, 0), (0.25, 1)]

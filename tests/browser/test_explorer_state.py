@@ -9,9 +9,9 @@ from playwright.sync_api import Error, expect
 
 from highwaynet.export import export
 from highwaynet.model import train
-from tests.support import samples, zoo
 from tests.browser.conftest import KEY, answer, explore, press_in
 from tests.conftest import FIXTURES
+from tests.support import samples, zoo
 from tests.support.processes import eventually, serving
 
 ROWS = [[1, 0, 2, 0, 1, 0], [0, -1, 0, 2, 0, 1]]

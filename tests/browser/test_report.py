@@ -12,10 +12,10 @@ from playwright.sync_api import expect
 
 from highwaynet.analysis.gate_report import render
 from highwaynet.bundle import load
-from tests.support import samples, texts, zoo
 from tests.analysis.test_inspection import inspected_file, inspected_table
 from tests.browser.conftest import press_in
 from tests.conftest import FIXTURES
+from tests.support import samples, texts, zoo
 from tests.support.processes import highway
 from tests.support.tools import missing
 

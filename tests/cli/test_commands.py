@@ -8,8 +8,8 @@ import sys
 import numpy as np
 import pytest
 
-from tests.support import zoo
 from tests.conftest import FIXTURES
+from tests.support import zoo
 from tests.support.processes import WITHOUT_TRAIN_EXTRA, eventually, highway, running
 
 

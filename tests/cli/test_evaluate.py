@@ -11,8 +11,8 @@ from sklearn.calibration import calibration_curve
 
 from highwaynet.bundle import load
 from highwaynet.bundle.format.store import read_bundle, write_bundle
-from tests.support import samples, zoo
 from tests.conftest import LABELS
+from tests.support import samples, zoo
 from tests.support.processes import WITHOUT_TRAIN_EXTRA, highway
 
 

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from highwaynet.bundle import load
-from tests.support import samples, texts, zoo
 from tests.conftest import FIXTURES, LABELS
+from tests.support import samples, texts, zoo
 from tests.support.processes import HIGHWAY, WITHOUT_TRAIN_EXTRA, environment, eventually, highway
 
 IDS = [

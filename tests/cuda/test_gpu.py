@@ -12,8 +12,8 @@ from highwaynet.bundle.runtime.devices import choose_device
 from highwaynet.export import export, verify
 from highwaynet.export.passes.fusing import MAX_FUSED_WIDTH
 from highwaynet.model import load_checkpoint, train
-from tests.support import sequence_zoo, stacks, zoo
 from tests.conftest import FIXTURES
+from tests.support import sequence_zoo, stacks, zoo
 from tests.support.processes import eventually, serving
 
 pytestmark = pytest.mark.gpu

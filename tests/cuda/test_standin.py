@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from highwaynet.export import export
-from tests.support import zoo
 from tests.conftest import FIXTURES
+from tests.support import zoo
 from tests.support.processes import highway
 from tests.support.sequence_zoo import ZOO
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.support.processes import eventually, serving
 from tests.service.conftest import scrape
+from tests.support.processes import eventually, serving
 from tests.support.tools import ROOT, program
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"

@@ -10,8 +10,8 @@ from highwaynet.bundle import load
 from highwaynet.export import VerificationError, export
 from highwaynet.inputs import InputError
 from highwaynet.model import load_checkpoint, train
-from tests.support import samples, zoo
 from tests.conftest import FIXTURES, LABELS
+from tests.support import samples, zoo
 from tests.support.processes import highway, serving
 
 

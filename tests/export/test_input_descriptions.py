@@ -10,7 +10,14 @@ from highwaynet.bundle.format.store import read_bundle
 from highwaynet.core.signature import Instances
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from tests.support.sequence_zoo import CLASSES, WIDTH, ZOO, Highway, masked_mean, save_with_old_exporter
+from tests.support.sequence_zoo import (
+    CLASSES,
+    WIDTH,
+    ZOO,
+    Highway,
+    masked_mean,
+    save_with_old_exporter,
+)
 
 VOCABULARY = 5000
 

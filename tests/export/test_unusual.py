@@ -8,11 +8,11 @@ from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.model import train
-from tests.support import samples, texts, zoo
 from tests.conftest import FIXTURES
+from tests.service.conftest import refusal, scrape
+from tests.support import samples, texts, zoo
 from tests.support.processes import eventually, serving
 from tests.support.sequence_zoo import ZOO
-from tests.service.conftest import refusal, scrape
 
 
 def share_flagged(bundle, rows):

@@ -14,8 +14,8 @@ from PIL import Image
 from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from tests.support import samples, zoo
 from tests.conftest import FIXTURES
+from tests.support import samples, zoo
 from tests.support.processes import serving
 
 FRAME = pd.read_csv(io.StringIO(samples.as_csv(samples.table(20, seed=1))))

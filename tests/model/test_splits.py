@@ -30,15 +30,15 @@ def test_labels_that_look_wrong_are_pointed_out(tmp_path):
     )
     assert any(
         '"NA" is taken as a class' in line
-        for line in split_dataset(read_dataset(path, ReadOptions("kind")), 0).notes
+        for line in split_dataset(read_dataset(path, ReadOptions(label="kind")), 0).notes
     )
     with pytest.raises(InputError, match="is the label a measurement"):
-        split_dataset(read_dataset(path, ReadOptions("weight")), 0)
+        split_dataset(read_dataset(path, ReadOptions(label="weight")), 0)
 
 
 def test_a_class_that_may_be_a_row_of_totals_is_named(tmp_path):
     (path := tmp_path / "d.csv").write_text("x,y\n" + "1,a\n2,b\n" * 10 + "30,a Total\n" + "1,a\n")
-    notes = split_dataset(read_dataset(path, ReadOptions("y")), 0).notes
+    notes = split_dataset(read_dataset(path, ReadOptions(label="y")), 0).notes
     assert any(
         '"a Total" is taken as a class; if it marks a row of totals' in line for line in notes
     )

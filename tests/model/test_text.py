@@ -12,8 +12,8 @@ from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
 from highwaynet.model import load_checkpoint, train
 from highwaynet.model.pretrained import PretrainedEncoder
-from tests.support import texts
 from tests.conftest import FIXTURES
+from tests.support import texts
 from tests.support.processes import serving
 
 SMALL = {

@@ -9,7 +9,6 @@ import select
 import pytest
 
 from highwaynet.bundle.format.manifest import OUTPUTS_FOR
-from tests.support.processes import serving
 from tests.service.conftest import (
     REJECT,
     ROW,
@@ -21,6 +20,7 @@ from tests.service.conftest import (
     status_of,
     wait_for_turns,
 )
+from tests.support.processes import serving
 
 MAX_REPLY_BYTES = 4000
 PROTOCOLS = ["/predict", "/v2/models/net/infer"]

@@ -4,7 +4,6 @@ import socket
 
 import pytest
 
-from tests.support.processes import eventually
 from tests.service.conftest import (
     BREAK,
     CRASH,
@@ -19,6 +18,7 @@ from tests.service.conftest import (
     status_of,
     wait_for_turns,
 )
+from tests.support.processes import eventually
 
 
 def test_queued_requests_share_a_batch_and_a_large_one_starves_no_one(rig):

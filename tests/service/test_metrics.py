@@ -5,13 +5,13 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.support import zoo
-from tests.support.processes import eventually, serving
 from tests.service.conftest import (
     FRESH,
     ROW,
     scrape,
 )
+from tests.support import zoo
+from tests.support.processes import eventually, serving
 
 
 @pytest.mark.parametrize("workers", [1, 2])

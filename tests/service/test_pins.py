@@ -9,11 +9,11 @@ import pytest
 
 from highwaynet.bundle import load
 from highwaynet.inputs import InputError
+from tests.service.clients import clients, connection_in
+from tests.service.conftest import FRESH, ROW, scrape
 from tests.support import zoo
 from tests.support.bundles import with_tf32_weights
 from tests.support.processes import WITHOUT_TRAIN_EXTRA, eventually, highway, serving
-from tests.service.clients import clients, connection_in
-from tests.service.conftest import FRESH, ROW, scrape
 
 
 @pytest.fixture

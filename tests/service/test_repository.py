@@ -8,11 +8,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from tests.service.clients import clients, connection_in
+from tests.service.conftest import ROW, refusal
 from tests.support import zoo
 from tests.support.bundles import with_tf32_weights
 from tests.support.processes import eventually, serving
-from tests.service.clients import clients, connection_in
-from tests.service.conftest import ROW, refusal
 
 
 def versions(server, name="net"):

@@ -23,8 +23,8 @@ from ...encodings.table import (
     TableEncoding,
 )
 from ...read_options import ReadOptions
+from ..data_file import Source
 from ..dataset import Examples
-from ..source import Source
 from .columns import ColumnRoles, Match, ModelColumns, match_by_position
 from .decimal_marks import DecimalMarks
 from .identifiers import ID_NAME, counts_rows, is_mixed_id, is_row_index

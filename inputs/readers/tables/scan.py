@@ -78,7 +78,7 @@ class TableFile:
 
 def read_columns(path: Path, label: str | None = None) -> dict[str, tuple[str, ...]]:
     """Returns the whole table."""
-    file = scan(open_layout(path, ReadOptions(label)))
+    file = scan(open_layout(path, ReadOptions(label=label)))
     return next(file.chunks(file.length)).columns
 
 

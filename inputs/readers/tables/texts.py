@@ -11,8 +11,8 @@ from ....core.errors import InputError, listed, quoted
 from ...encodings.text import USUAL_COLUMN, TextEncoding
 from ...encodings.tokenizers import BLANK
 from ...read_options import ReadOptions
+from ..data_file import Source
 from ..dataset import Examples, TextRecords
-from ..source import Source
 from .columns import ColumnRoles
 from .label_column import LabelColumn
 from .layout import open_layout

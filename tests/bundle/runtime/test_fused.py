@@ -13,9 +13,9 @@ from highwaynet.bundle import load
 from highwaynet.bundle.runtime.native import library
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
+from tests.conftest import FIXTURES
 from tests.support import zoo
 from tests.support.bundles import with_fused_graph, with_fused_weights
-from tests.conftest import FIXTURES
 from tests.support.processes import eventually, running, serving
 from tests.support.tools import NATIVE
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from highwaynet.export import VerificationError, export, pipeline, verify
-from highwaynet.export.onnx_files import OnnxFile
+from highwaynet.export.sources.onnx_files import OnnxFile
 from tests.support import zoo
 from tests.support.mutations import FAULTS, SHUT_UNIT, blueprints, write_graph
 

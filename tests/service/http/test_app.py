@@ -8,8 +8,8 @@ from fastapi.testclient import TestClient
 
 from highwaynet.inputs import InputError
 from highwaynet.service import create_app
-from tests.support.processes import eventually, serving
 from tests.service.conftest import ROW, refusal, scrape
+from tests.support.processes import eventually, serving
 
 PAGE, KEY = "http://localhost:3000", {"X-API-Key": "key"}
 ALLOWED = "access-control-allow-origin"

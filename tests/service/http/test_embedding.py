@@ -14,8 +14,8 @@ from fastapi.testclient import TestClient
 
 from highwaynet.bundle.runtime import engine
 from highwaynet.service import create_app
-from tests.support.processes import eventually
 from tests.service.conftest import ROW, scrape
+from tests.support.processes import eventually
 
 BODY = {"instances": [ROW]}
 TENSOR_BODY = {"inputs": [{"name": "input", "datatype": "FP32", "shape": [1, 6], "data": ROW}]}
@@ -77,7 +77,7 @@ def test_a_mounted_app_follows_its_folder_and_logs_each_request(net, tmp_path, c
             net.copy_to(tmp_path / "net" / version)
             eventually(
                 lambda: client.post("/ml/predict", json=BODY).json().get("version") == version
-            )  # noqa: B023
+            )
         eventually(lambda: "path='/ml/predict' status=200" in caplog.text)
 
 

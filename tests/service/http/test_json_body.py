@@ -3,8 +3,8 @@
 import gzip
 from pathlib import Path
 
-from tests.support.processes import serving
 from tests.service.conftest import refusal
+from tests.support.processes import serving
 
 
 def peak_megabytes(server):

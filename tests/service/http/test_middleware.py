@@ -2,8 +2,8 @@
 
 import json
 
-from tests.support.processes import eventually, serving
 from tests.service.conftest import ROW, refusal
+from tests.support.processes import eventually, serving
 
 
 def test_logs_are_json_with_the_request_id_and_no_payload(net):

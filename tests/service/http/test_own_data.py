@@ -17,11 +17,11 @@ from PIL import Image, ImageOps
 from highwaynet.export import export
 from highwaynet.model import load_checkpoint, train
 from highwaynet.service import create_app
-from tests.support import samples
 from tests.conftest import FIXTURES
+from tests.service.conftest import refusal
+from tests.support import samples
 from tests.support.pictures import PIXELS, SAVED_PICTURES
 from tests.support.processes import highway, serving
-from tests.service.conftest import refusal
 
 TABLE, IMAGES = "/v1/models/table:predict", "/v1/models/images:predict"
 RECORD = {"weight": 7.5, "<b>colour</b>": "red", "price": 2000}

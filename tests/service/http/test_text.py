@@ -18,10 +18,10 @@ from highwaynet.bundle.format.checksums import dump_with_checksum
 from highwaynet.bundle.format.store import read_bundle
 from highwaynet.inputs import InputError
 from highwaynet.model import load_checkpoint
-from tests.support import texts
 from tests.conftest import FIXTURES
-from tests.support.processes import eventually, highway, running, serving
 from tests.service.conftest import refusal, send_raw, status_of
+from tests.support import texts
+from tests.support.processes import eventually, highway, running, serving
 
 STORED = {"words": FIXTURES / "text-format-2", "pieces": FIXTURES / "text-format-2-pretrained"}
 each_model = pytest.mark.parametrize("name", STORED)

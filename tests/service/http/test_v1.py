@@ -16,9 +16,9 @@ from schemathesis.specs.openapi import checks
 from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.service import create_app
-from tests.support import zoo
 from tests.conftest import LABELS
 from tests.service.conftest import ROW, by_column, refusal
+from tests.support import zoo
 
 ROUTES = ["/predict", "/v1/models/net:predict", "/v1/models/net/versions/1:predict"]
 BODY = json.dumps({"instances": [ROW]}).encode()

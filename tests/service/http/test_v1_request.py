@@ -11,10 +11,10 @@ import requests
 import schemathesis
 from PIL import Image
 
-from tests.support import samples
 from tests.conftest import FIXTURES
-from tests.support.processes import serving
 from tests.service.conftest import by_column, refusal
+from tests.support import samples
+from tests.support.processes import serving
 
 STORED = {
     "table": "format-1-table",

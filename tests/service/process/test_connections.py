@@ -11,7 +11,6 @@ import time
 import psutil
 import pytest
 
-from tests.support.processes import eventually, running, serving
 from tests.service.conftest import (
     FRESH,
     ROW,
@@ -21,6 +20,7 @@ from tests.service.conftest import (
     status_of,
     wait_for_turns,
 )
+from tests.support.processes import eventually, running, serving
 
 TIMEOUT = 0.3
 H2C = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABkAAQCAAAAAAIAAAAA"

@@ -7,8 +7,8 @@ import sys
 import httpx2
 import pytest
 
-from tests.support.processes import environment
 from tests.service.conftest import ROW, body_of
+from tests.support.processes import environment
 
 
 @pytest.mark.slow

@@ -7,10 +7,10 @@ from collections import Counter
 
 import pytest
 
-from tests.support.bundles import with_tf32_weights
-from tests.support.processes import eventually, highway, serving
 from tests.service.clients import clients, connection_in
 from tests.service.conftest import ROW
+from tests.support.bundles import with_tf32_weights
+from tests.support.processes import eventually, highway, serving
 
 
 @pytest.mark.parametrize("workers", [1, 2])

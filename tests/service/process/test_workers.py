@@ -7,8 +7,8 @@ import signal
 import psutil
 import pytest
 
-from tests.support.processes import eventually, running, serving
 from tests.service.conftest import FRESH, ROW, scrape
+from tests.support.processes import eventually, running, serving
 
 
 def workers_of(server):

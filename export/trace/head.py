@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.types import Array
-from ..trace.dataflow import WEIGHTED_OPS, Op, Trace, Value
+from .dataflow import WEIGHTED_OPS, Op, Trace, Value
 
 ACTIVATIONS = frozenset({Op.SOFTMAX, Op.LOG_SOFTMAX, Op.SIGMOID})
 MIN_PROBABILITY = 1e-30

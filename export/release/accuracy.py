@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from ..bundle.format.manifest import Accuracy
-from ..bundle.format.store import Bundle, read_bundle
-from ..bundle.format.versions import version_folders
-from ..bundle.runtime.devices import Device
-from ..bundle.scoring import Answers, Changes, answer
-from ..core.errors import CheckError, InputError
+from ...bundle.format.manifest import Accuracy
+from ...bundle.format.store import Bundle, read_bundle
+from ...bundle.format.versions import version_folders
+from ...bundle.runtime.devices import Device
+from ...bundle.scoring import Answers, Changes, answer
+from ...core.errors import CheckError, InputError
 from .interface_changes import interface_changes
 from .labelled_rows import LabelledRows, examples_for_served
 

@@ -16,17 +16,17 @@ import torch
 from onnxscript.rewriter.rules.common import materialize_reshape_shape_rule
 from torch import Tensor, nn
 
-from ..core.batch import Batch
-from ..core.errors import InputError, first_line
-from ..core.input_spec import VARIABLE
-from .passes.normalising import OPSET, normalise, with_explicit_squeezes
-from .signature.description import InputDescription
-from .signature.rows import RowMaker
+from ...core.batch import Batch
+from ...core.errors import InputError, first_line
+from ...core.input_spec import VARIABLE
+from ..signature.description import InputDescription
+from ..signature.rows import RowMaker
+from ..trace.forward import copy_module
+from ..trace.normalising import OPSET, normalise, with_explicit_squeezes
+from ..trace.recurrent import RnnPatches
+from ..trace.torch_program import TorchProgram
+from ..trace.user_code import DATA_BRANCH, caller_line, error_line
 from .torch_rewrites import keeping_sizes_free, run_as_onnx_nodes
-from .trace.forward import copy_module
-from .trace.recurrent import RnnPatches
-from .trace.torch_program import TorchProgram
-from .trace.user_code import DATA_BRANCH, caller_line, error_line
 
 MIN_EXAMPLE_SIZE = 2
 """A size of 1 would be taken for a constant."""

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from ..core.errors import InputError
-from .trace.torch_internals import FakeTensor
+from ...core.errors import InputError
+from ..trace.torch_internals import FakeTensor
 
 GATE_ORDER = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2), "RNN": (0,)}
 """ONNX's order of an RNN's gates, as indices into PyTorch's."""

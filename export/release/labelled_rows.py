@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..bundle.format.store import Bundle
-from ..bundle.scoring import labelled_rows, true_classes
-from ..core.errors import InputError
-from ..core.types import Array
-from ..inputs.encodings.table import TableEncoding
-from ..inputs.encodings.text import TextEncoding
-from ..inputs.readers.dataset import ArrayRecords, Examples, Parameters, TextRecords
-from ..inputs.readers.labels import NO_LABELS, class_indices
-from .data import DataSource
-from .sources import Source
+from ...bundle.format.store import Bundle
+from ...bundle.scoring import labelled_rows, true_classes
+from ...core.errors import InputError
+from ...core.types import Array
+from ...inputs.encodings.table import TableEncoding
+from ...inputs.encodings.text import TextEncoding
+from ...inputs.readers.dataset import ArrayRecords, Examples, Parameters, TextRecords
+from ...inputs.readers.labels import NO_LABELS, class_indices
+from ..sources.data import DataSource
+from ..sources.source import Source
 
 MAX_DATA_ROWS = 50_000  # Of `--data`, which was given for another purpose. All of `--test` is used.
 

@@ -5,18 +5,18 @@ from itertools import accumulate
 
 import numpy as np
 
-from ..bundle.format.manifest import Example, Instance, Layer, Manifest
-from ..core.batch import Batch
-from ..core.errors import InputError
-from ..core.grouping import group_rows
-from ..core.types import Array
-from ..inputs.encodings.table import TableEncoding
-from ..inputs.encodings.text import TextEncoding
-from .signature.description import InputDescription
-from .trace.dataflow import Op
-from .trace.onnx_program import SHAPE_OPS, OnnxProgram, input_names
-from .trace.onnx_rnns import RECURRENT_OPS
-from .verification.reference import Reference
+from ...bundle.format.manifest import Example, Instance, Layer, Manifest
+from ...core.batch import Batch
+from ...core.errors import InputError
+from ...core.grouping import group_rows
+from ...core.types import Array
+from ...inputs.encodings.table import TableEncoding
+from ...inputs.encodings.text import TextEncoding
+from ..signature.description import InputDescription
+from ..trace.dataflow import Op
+from ..trace.onnx_program import SHAPE_OPS, OnnxProgram, input_names
+from ..trace.onnx_rnns import RECURRENT_OPS
+from ..verification.reference import Reference
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Follows a tensor back through the affine operations that made it."""
 
-from ..trace.dataflow import LAYOUT_OPS, WEIGHTED_OPS, Op, Value
+from .dataflow import LAYOUT_OPS, WEIGHTED_OPS, Op, Value
 
 AFFINE_OPS = LAYOUT_OPS | WEIGHTED_OPS | {Op.ADD, Op.SUB, Op.MUL, Op.AFFINE}
 """Each is affine if only one of its operands depends on the input."""

@@ -14,8 +14,8 @@ from ...bundle.runtime.devices import Device
 from ...core.batch import Batch
 from ...core.input_spec import VARIABLE
 from ...core.types import Shape
-from ..trace.onnx_program import OnnxProgram
 from .builder import Builder
+from .onnx_program import OnnxProgram
 
 OPSET = 20  # From 22, the CUDA provider leaves MaxPool and Elu to the CPU.
 BATCH = "batch"

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ..bundle.format.manifest import UNUSUAL, UsualInput
-from ..bundle.format.store import Bundle
-from ..bundle.runtime.unusual import FEATURES
-from ..core.errors import InputError
-from ..core.input_statistics import (
+from ...bundle.format.manifest import UNUSUAL, UsualInput
+from ...bundle.format.store import Bundle
+from ...bundle.runtime.unusual import FEATURES
+from ...core.errors import InputError
+from ...core.input_statistics import (
     MAX_ROWS,
     MIN_ROWS,
     Gaussian,
@@ -18,12 +18,12 @@ from ..core.input_statistics import (
     InputStatistics,
     fit_statistics,
 )
-from ..core.row_features import row_features
-from ..core.signature import Signature
-from ..inputs.readers.dataset import Examples
-from .passes.builder import Builder
-from .passes.normalising import OPSET
-from .sources import Source
+from ...core.row_features import row_features
+from ...core.signature import Signature
+from ...inputs.readers.dataset import Examples
+from ..sources.source import Source
+from ..trace.builder import Builder
+from ..trace.normalising import OPSET
 
 BATCH_ROWS = 256
 IR_VERSION = 10

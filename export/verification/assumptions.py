@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..core.batch import Batch
-from ..core.errors import InputError, listed
-from ..core.signature import INPUT
-from ..core.types import Array
-from ..inputs.encodings.image import ImageEncoding
-from ..inputs.readers.dataset import Examples
-from ..inputs.readers.image_files import ImageFiles
-from ..inputs.readers.labels import class_indices
-from .verification.reference import Reference
+from ...core.batch import Batch
+from ...core.errors import InputError, listed
+from ...core.signature import INPUT
+from ...core.types import Array
+from ...inputs.encodings.image import ImageEncoding
+from ...inputs.readers.dataset import Examples
+from ...inputs.readers.image_files import ImageFiles
+from ...inputs.readers.labels import class_indices
+from .reference import Reference
 
 MIN_ROWS = 20
 MAX_ROWS = 64

@@ -16,8 +16,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ..core.errors import InputError, first_line, listed, quoted
-from .trace.torch_internals import COMPILED_PREFIX, EXTRA_STATE
+from ...core.errors import InputError, first_line, listed, quoted
+from ..trace.torch_internals import COMPILED_PREFIX, EXTRA_STATE
 
 TOP_LEVEL = "."
 """The key of weights whose names have no prefix."""

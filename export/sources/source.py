@@ -10,33 +10,33 @@ import onnx
 import torch
 from torch import nn
 
-from ..bundle.runtime.devices import Device
-from ..core.batch import Batch
-from ..core.errors import InputError
-from ..core.input_statistics import InputStatistics
-from ..core.signature import INPUT, Signature
-from ..core.types import Array, StrPath
-from ..inputs.encodings import Encoding
-from ..inputs.encodings.image import ImageEncoding
-from ..inputs.encodings.text import TextEncoding
-from ..inputs.readers.dataset import ArrayRecords, Examples, Parameters
-from ..inputs.readers.image_files import ImageFiles
-from ..model.checkpoint import load_checkpoint
+from ...bundle.runtime.devices import Device
+from ...core.batch import Batch
+from ...core.errors import InputError
+from ...core.input_statistics import InputStatistics
+from ...core.signature import INPUT, Signature
+from ...core.types import Array, StrPath
+from ...inputs.encodings import Encoding
+from ...inputs.encodings.image import ImageEncoding
+from ...inputs.encodings.text import TextEncoding
+from ...inputs.readers.dataset import ArrayRecords, Examples, Parameters
+from ...inputs.readers.image_files import ImageFiles
+from ...model.checkpoint import load_checkpoint
+from ..options import InputOptions
+from ..trace.dataflow import Program
+from ..trace.forward import Call, copy_module
+from ..trace.head import check_output_shape
+from ..trace.onnx_program import Float64OnnxProgram, OnnxProgram
+from ..trace.scores import choose_output
+from ..trace.torch_internals import is_packed_weight, unwrap_compiled
+from ..trace.torch_program import TorchProgram
+from ..trace.user_code import user_code_errors
+from ..verification.answers import OwnFile, OwnModel, OwnModule
 from .data import MAX_ROWS, OTHER_IMAGE_SHAPE, DataSource, SourceRows, as_inputs
-from .gates.head import check_output_shape
-from .gates.scores import choose_output
 from .module_inputs import fit_module
 from .onnx_files import OnnxFile
-from .signature.options import InputOptions
 from .tokenizing import Tokenizing
-from .trace.dataflow import Program
-from .trace.forward import Call, copy_module
-from .trace.onnx_program import Float64OnnxProgram, OnnxProgram
-from .trace.torch_internals import is_packed_weight, unwrap_compiled
-from .trace.torch_program import TorchProgram
-from .trace.user_code import user_code_errors
 from .user_modules import Build, built_module
-from .verification.answers import OwnFile, OwnModel, OwnModule
 from .weights import load_weights
 
 COMPARED_ROWS = 8

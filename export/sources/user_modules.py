@@ -8,8 +8,8 @@ from pathlib import Path
 
 from torch import nn
 
-from ..core.errors import InputError
-from .trace.user_code import user_code_errors
+from ...core.errors import InputError
+from ..trace.user_code import user_code_errors
 
 Build = Callable[[], nn.Module]
 

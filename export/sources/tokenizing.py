@@ -11,20 +11,20 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, ValidationError
 
-from ..bundle.format.manifest import Manifest
-from ..bundle.format.store import TOKENIZER
-from ..core.batch import Batch
-from ..core.defaults import DEFAULT_MAX_LENGTH
-from ..core.errors import InputError, quoted
-from ..core.input_spec import VARIABLE, DType, InputSpec, Role
-from ..core.record import Record
-from ..core.sequences import SequenceAxis
-from ..core.tokens import TokenField, TokenInputs
-from ..core.types import Array
-from ..inputs.encodings.text import TextEncoding
-from ..inputs.encodings.tokenizers import SubwordTokenizer
-from ..inputs.readers.dataset import Parameters
-from .signature.options import MAX_MAX_LENGTH, InputOptions
+from ...bundle.format.manifest import Manifest
+from ...bundle.format.store import TOKENIZER
+from ...core.batch import Batch
+from ...core.defaults import DEFAULT_MAX_LENGTH
+from ...core.errors import InputError, quoted
+from ...core.input_spec import VARIABLE, DType, InputSpec, Role
+from ...core.record import Record
+from ...core.sequences import SequenceAxis
+from ...core.tokens import TokenField, TokenInputs
+from ...core.types import Array
+from ...inputs.encodings.text import TextEncoding
+from ...inputs.encodings.tokenizers import SubwordTokenizer
+from ...inputs.readers.dataset import Parameters
+from ..options import MAX_MAX_LENGTH, InputOptions
 
 MIN_ROW_TOKENS, MAX_ROW_TOKENS = 4, 64
 """Bounds on the length of the real rows that an export is verified on. The extreme lengths are verified too."""

@@ -10,20 +10,21 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ..bundle.format.manifest import OUTPUTS, POSITIONS
-from ..bundle.runtime.native.library import WITH_GATES
-from ..core.batch import Batch
-from ..core.errors import InputError
-from ..core.signature import INPUT
-from ..core.types import Array, StrPath
-from ..inputs.encodings import Encoding
-from ..inputs.encodings.image import ImageEncoding
-from ..inputs.encodings.table import TableEncoding
-from ..inputs.encodings.tensor import TensorEncoding
-from ..inputs.encodings.text import TextEncoding
-from ..inputs.read_options import ReadOptions, flag
-from ..inputs.readers import TABLES, data_kind, read_dataset, share_options
-from ..inputs.readers.dataset import (
+from ...bundle.format.manifest import OUTPUTS, POSITIONS
+from ...bundle.runtime.native.library import WITH_GATES
+from ...core.batch import Batch
+from ...core.errors import InputError
+from ...core.options import flag_name
+from ...core.signature import INPUT
+from ...core.types import Array, StrPath
+from ...inputs.encodings import Encoding
+from ...inputs.encodings.image import ImageEncoding
+from ...inputs.encodings.table import TableEncoding
+from ...inputs.encodings.tensor import TensorEncoding
+from ...inputs.encodings.text import TextEncoding
+from ...inputs.read_options import ReadOptions
+from ...inputs.readers import TABLES, data_kind, read_dataset, share_options
+from ...inputs.readers.dataset import (
     ArrayRecords,
     Examples,
     NamedArrays,
@@ -31,10 +32,10 @@ from ..inputs.readers.dataset import (
     TextRecords,
     named_records,
 )
-from ..inputs.readers.image_files import ImageFiles
-from ..inputs.readers.labels import check_label_count, labels_from_array
-from ..inputs.readers.tables.records import Table
-from .signature.options import InputOptions
+from ...inputs.readers.image_files import ImageFiles
+from ...inputs.readers.labels import check_label_count, labels_from_array
+from ...inputs.readers.tables.records import Table
+from ..options import InputOptions
 from .tokenizing import Tokenizing
 
 MAX_ROWS = 256
@@ -81,7 +82,7 @@ class DataSource:
         if isinstance(self.data, str | os.PathLike):
             return read_dataset(self.data, self.options, model_encoding, parameters).test_or_all
         if given_options := [name for name in self.options.given() if name != "text"]:
-            raise InputError(f"{flag(given_options[0])} is for a file, which the data is not")
+            raise InputError(f"{flag_name(given_options[0])} is for a file, which the data is not")
         if isinstance(model_encoding, TextEncoding) and _is_texts(self.data):
             texts = list(map(str, cast(Sequence[str], self.data)))
             return Examples("the data", TextRecords(texts, "data[{}]".format, model_encoding))

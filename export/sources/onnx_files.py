@@ -10,16 +10,16 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from ..bundle.runtime.devices import Device
-from ..core.arrays import dimensions, fit_rows
-from ..core.batch import Batch
-from ..core.errors import InputError, first_line, listed
-from ..core.input_spec import VARIABLE, DType, InputSpec
-from ..core.sequences import SequenceAxis
-from ..core.types import Array
-from ..inputs.encodings.tensor import TensorEncoding
-from .passes.normalising import OPSET, normalise, with_explicit_squeezes
-from .trace.onnx_program import OnnxProgram
+from ...bundle.runtime.devices import Device
+from ...core.arrays import dimensions, fit_rows
+from ...core.batch import Batch
+from ...core.errors import InputError, first_line, listed
+from ...core.input_spec import VARIABLE, DType, InputSpec
+from ...core.sequences import SequenceAxis
+from ...core.types import Array
+from ...inputs.encodings.tensor import TensorEncoding
+from ..trace.normalising import OPSET, normalise, with_explicit_squeezes
+from ..trace.onnx_program import OnnxProgram
 
 QUANTISED = ("Quant", "QLinear", "Integer", "Dequant")
 LOW_PRECISION = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)

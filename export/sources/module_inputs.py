@@ -10,24 +10,24 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..core.batch import Batch
-from ..core.errors import InputError
-from ..core.input_spec import MAX_EXACT_FLOAT64, DType
-from ..core.types import Array
-from ..inputs.encodings import Encoding
-from ..inputs.encodings.image import ImageEncoding
-from ..inputs.encodings.table import TableEncoding
-from ..inputs.encodings.text import TextEncoding
-from ..inputs.readers.dataset import MissingArray, Parameters
-from ..inputs.readers.image_files import ImageFiles
+from ...core.batch import Batch
+from ...core.errors import InputError
+from ...core.input_spec import MAX_EXACT_FLOAT64, DType
+from ...core.types import Array
+from ...inputs.encodings import Encoding
+from ...inputs.encodings.image import ImageEncoding
+from ...inputs.encodings.table import TableEncoding
+from ...inputs.encodings.text import TextEncoding
+from ...inputs.readers.dataset import MissingArray, Parameters
+from ...inputs.readers.image_files import ImageFiles
+from ..signature.ids import MAX_FLOAT_ID
+from ..trace.dataflow import Op, Trace
+from ..trace.forward import Call
+from ..trace.head import check_output_shape
+from ..trace.scores import choose_output
+from ..trace.torch_program import TorchProgram
+from ..trace.user_code import UserCodeError
 from .data import OTHER_IMAGE_SHAPE, DataSource, SourceRows, as_inputs
-from .gates.head import check_output_shape
-from .gates.scores import choose_output
-from .signature.ids import MAX_FLOAT_ID
-from .trace.dataflow import Op, Trace
-from .trace.forward import Call
-from .trace.torch_program import TorchProgram
-from .trace.user_code import UserCodeError
 
 MAX_ATTEMPTS = 64
 ROUNDED_ROWS = 8

@@ -1,11 +1,11 @@
 """Finds what a new version changes for the clients of the one that is being served."""
 
-from ..bundle.format.manifest import Input, Manifest
-from ..bundle.format.store import Bundle
-from ..core.errors import listed, quoted
-from ..inputs.encodings.image import ImageEncoding
-from ..inputs.encodings.table import CategoryColumn, Column, TableEncoding
-from ..inputs.encodings.text import TextEncoding
+from ...bundle.format.manifest import Input, Manifest
+from ...bundle.format.store import Bundle
+from ...core.errors import listed, quoted
+from ...inputs.encodings.image import ImageEncoding
+from ...inputs.encodings.table import CategoryColumn, Column, TableEncoding
+from ...inputs.encodings.text import TextEncoding
 
 
 def interface_changes(served: Bundle, new: Manifest) -> list[str]:

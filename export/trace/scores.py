@@ -1,8 +1,8 @@
 """Chooses which of a model's outputs holds its class scores."""
 
 from ...core.errors import InputError, quoted
-from ..trace.dataflow import Op, OutputNames, Trace, Value
 from .affine import projected_from
+from .dataflow import Op, OutputNames, Trace, Value
 from .head import before_activation, has_classifier_shape, last_activation
 
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ...bundle.format.manifest import Manifest
-from ...core.errors import InputError, listed, quoted
-from ...core.signature import INPUT
+from ..bundle.format.manifest import Manifest
+from ..core.errors import InputError, listed, quoted
+from ..core.signature import INPUT
 
 MAX_MAX_LENGTH = 2**16
 NO_PAD_ID = "none"
