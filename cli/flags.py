@@ -1,11 +1,23 @@
-"""Turns the option records that a command takes into its flags."""
+"""The flags that several commands share, and those that come from option records."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ..core.options import Option, Options, flag_name, with_options
+
+DATA_HELP = (
+    "A table (.csv, .csv.gz, .xlsx or .parquet), an .npz file, images, a folder of IDX files, "
+    "`digits`, `mnist` or `fashion-mnist`."
+)
+DEVICE_HELP = "auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."
+
+Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A version's folder, or a model's.")]
+Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
+Device = Annotated[str, typer.Option(help=DEVICE_HELP)]
+Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

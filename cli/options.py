@@ -1,6 +1,5 @@
 """Options that several commands share, and their messages on standard error."""
 
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -8,15 +7,9 @@ from typing import Annotated
 import typer
 
 from ..core.defaults import DEFAULT_MAX_LENGTH
-from ..core.errors import printable
+from .flags import DATA_HELP, DEVICE_HELP, Bundle, Data, Device, Json  # noqa: F401
+from .terminal import announce_device, print_status  # noqa: F401
 
-DATA_HELP = (
-    "A table (.csv, .csv.gz, .xlsx or .parquet), an .npz file, images, a folder of IDX files, "
-    "`digits`, `mnist` or `fashion-mnist`."
-)
-DEVICE_HELP = "auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."
-
-Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
 Rows = Annotated[str | None, typer.Option("--data", help=f"Real rows to verify with: {DATA_HELP}")]
 Weights = Annotated[
     Path | None,
@@ -25,9 +18,6 @@ Weights = Annotated[
         help="For a factory: safetensors or a saved state dict. KEY picks one of several.",
     ),
 ]
-Device = Annotated[str, typer.Option(help=DEVICE_HELP)]
-Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
-Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A version's folder, or a model's.")]
 Seed = Annotated[
     int, typer.Option(help="Sets the split, the initial weights and the order of rows.")
 ]
@@ -84,16 +74,3 @@ Output = Annotated[
         metavar="INDEX_OR_NAME", help="Which output holds the class scores, counting from 0."
     ),
 ]
-
-
-def print_status(message: str) -> None:
-    """Prints to standard error, so that standard output holds only the result."""
-    print(printable(message), file=sys.stderr, flush=True)
-
-
-def announce_device(request: str) -> None:
-    from ..bundle.runtime.devices import choose_device
-
-    device = choose_device(request)
-    if request == "auto":
-        print_status(f"Running on {device}: {device.reason}")
