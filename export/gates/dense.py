@@ -16,7 +16,7 @@ from onnx.reference import ReferenceEvaluator
 
 from ...core.types import Array
 from ..trace.dataflow import Op, Value
-from ..trace.normalising import OPSET
+from ..trace.onnx_edits import OPSET
 from .finder import Gate, HighwayLayer
 
 AFFINE_IN_ALL_INPUTS = {"Add", "Sum", "Sub", "Neg"}

@@ -6,8 +6,16 @@ from dataclasses import dataclass, replace
 
 from ...bundle.format.report import SigmoidReport
 from ...core.errors import InputError
-from ..trace.affine import affine_chain, projected_from
-from ..trace.dataflow import ARITHMETIC, GATE_OPS, LAYOUT_OPS, Op, Trace, Value
+from ..trace.dataflow import (
+    ARITHMETIC,
+    GATE_OPS,
+    LAYOUT_OPS,
+    Op,
+    Trace,
+    Value,
+    affine_chain,
+    projected_from,
+)
 from .fingerprints import PRIME, Fingerprints, LinearInGate
 
 AMBIGUOUS = (

@@ -12,7 +12,8 @@ from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.types import Array, Shape
 from ..trace.dataflow import GATE_OPS, WEIGHTED_OPS, Op, Program, Value
-from ..trace.head import Ending, Head, check_output_shape, last_activation
+from ..trace.scores import check_output_shape, last_activation
+from .head import Ending, Head
 
 ROWS = 16
 NOISE_SCALES = (0.1, 1, 30, 1e4)

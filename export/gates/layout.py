@@ -42,6 +42,8 @@ class GateLayout:
     """Where two axes were folded in, as words and characters may be, an input and axis with the size of the first."""
     alignments: tuple[Alignment, ...] = ()
     """None of them, if no position is ever padding."""
+    is_unmatched: bool = False
+    """Whether its positions vary with a padded input's, and could not be aligned with them."""
 
     @property
     def folded_axes(self) -> int:

@@ -26,6 +26,13 @@ Sizes = dict[int, int]
 """The size of one axis of a gate, at each length of one sequence axis."""
 
 
+def find_layouts(
+    structure_of: StructureOf, inputs: InputDescription, large_batch: int
+) -> list[GateLayout]:
+    """Returns each layer's layout."""
+    return LayoutFinder(structure_of, inputs, large_batch).layouts
+
+
 class LayoutFinder:
     """`layouts` has one for each layer. `unmatched` has the layers whose positions match no padded input's."""
 
@@ -131,7 +138,7 @@ class LayoutFinder:
             alignments += [self._with_direction(index, layout, found)] if found else []
         if unmatched:
             self.unmatched.append(index)
-        return replace(layout, alignments=tuple(alignments))
+        return replace(layout, alignments=tuple(alignments), is_unmatched=unmatched)
 
     def _markers(self, index: int, k: int) -> tuple[str, ...]:
         """Returns the markers that a layer goes by along an axis: those of the inputs that it is computed from."""

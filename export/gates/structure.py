@@ -7,7 +7,7 @@ import numpy as np
 from ...core.batch import Batch
 from ...core.types import Array
 from ..trace.dataflow import Program, Value
-from ..trace.head import check_output_shape
+from ..trace.scores import check_output_shape
 from .finder import Gate, find_layers
 from .units import unit_axes
 

@@ -22,9 +22,9 @@ from ...core.input_spec import VARIABLE
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
 from ..trace.forward import copy_module
-from ..trace.normalising import OPSET, normalise, with_explicit_squeezes
-from ..trace.recurrent import RnnPatches
+from ..trace.onnx_edits import OPSET, normalise, with_explicit_squeezes
 from ..trace.torch_program import TorchProgram
+from ..trace.torch_rnns import RnnPatches
 from ..trace.user_code import DATA_BRANCH, caller_line, error_line
 from .torch_rewrites import keeping_sizes_free, run_as_onnx_nodes
 

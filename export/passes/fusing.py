@@ -10,8 +10,8 @@ from ...core.input_spec import VARIABLE
 from ..gates.dense import DenseLayer, DenseReader, NotDense, before_reshapes, used_only_within
 from ..gates.layout import GateLayout
 from ..gates.structure import ModelStructure
-from ..trace.builder import Builder
 from ..trace.dataflow import Op
+from ..trace.onnx_edits import Builder
 from ..trace.onnx_program import SHAPE_OPS, OnnxProgram
 
 MAX_FUSED_WIDTH = 320

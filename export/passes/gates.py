@@ -13,7 +13,7 @@ from ...core.signature import Signature
 from ...core.types import Array
 from ...core.windows import Windows
 from ..gates.layout import Alignment, GateLayout
-from ..trace.builder import Builder
+from ..trace.onnx_edits import Builder
 
 
 class _Padding(NamedTuple):

@@ -11,11 +11,10 @@ from onnx_ir.passes import common as passes
 from ...bundle.format.manifest import OUTPUTS, positions_output
 from ...core.signature import Signature
 from ..gates.finder import Gate
+from ..gates.head import MIN_PROBABILITY, Head
 from ..gates.layout import GateLayout
 from ..gates.structure import ModelStructure
-from ..trace.builder import Builder
-from ..trace.head import MIN_PROBABILITY, Head
-from ..trace.normalising import batch_shape, declare_inputs
+from ..trace.onnx_edits import Builder
 from .fusing import Stack, fuse_stack
 from .gates import GateNodes
 from .simplifying import simplify_blends
@@ -101,9 +100,9 @@ def build_bundle_graph(
     graph.outputs.clear()
     graph.outputs.extend(outputs)
     for value, (name, shape) in zip(outputs, (shapes | grids).items(), strict=True):
-        build.give_name(value, name)
-        value.dtype, value.shape = ir.DataType.FLOAT, batch_shape(name, shape)
-    declare_inputs(graph, build, {spec.name: spec.shape for spec in signature.inputs})
+        build.declare(value, name, shape)
+        value.dtype = ir.DataType.FLOAT
+    build.declare_inputs({spec.name: spec.shape for spec in signature.inputs})
     ir.passes.Sequential(
         passes.TopologicalSortPass(), passes.RemoveUnusedNodesPass(), passes.NameFixPass()
     )(bundle_model)

@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from ..gates.finder import HighwayLayer
-from ..trace.builder import Builder
 from ..trace.dataflow import ARITHMETIC, LAYOUT_OPS, Value
+from ..trace.onnx_edits import Builder
 
 
 def simplify_blends(

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ...bundle.runtime.native.library import DOMAIN, OPERATOR
 from ...core.types import Array
-from ..trace.builder import Builder
+from ..trace.onnx_edits import Builder
 
 ACTIVATION_NODES = {
     "relu": "Relu",

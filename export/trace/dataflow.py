@@ -1,7 +1,7 @@
 """A model's dataflow graph on one batch, in operations that PyTorch and ONNX share."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
@@ -34,10 +34,13 @@ class Op(Enum):
 LAYOUT_OPS = frozenset({Op.RESHAPE, Op.TRANSPOSE})
 ARITHMETIC = LAYOUT_OPS | {Op.ADD, Op.SUB, Op.MUL, Op.SELECT}
 GATE_OPS = frozenset({Op.SIGMOID, Op.SOFTMAX})
+FINAL_ACTIVATIONS = GATE_OPS | {Op.LOG_SOFTMAX}
 WEIGHTED_OPS = frozenset({Op.MATMUL, Op.CONV})
+AFFINE_OPS = LAYOUT_OPS | WEIGHTED_OPS | {Op.ADD, Op.SUB, Op.MUL, Op.AFFINE}
+"""Each is affine if only one of its operands depends on the input."""
 
 OutputNames = tuple[str, ...]
-"""What `--output` may call one of a model's outputs: its index, and last its name, if it has one."""
+"""What `--output` may call one of a model's outputs: its index, then its name if it has one."""
 
 
 @dataclass(eq=False)
@@ -50,7 +53,7 @@ class Value:
     inputs: tuple["Value", ...] = field(repr=False)
     shape: Shape
     depends_on_input: bool
-    """Whether it depends on the values of the model's input. Weights and shapes do not."""
+    """Whether it varies with the values of the model's input. Weights and shapes do not."""
     scope: str = ""
     """The module or node that made it."""
     axes: Shape = ()
@@ -63,6 +66,7 @@ class Value:
     pad_id: int | None = None
     """For a LOOKUP, the embedding's `padding_idx`."""
     position: int = -1
+    """Its place in the order of execution."""
     consumers: list["Value"] = field(default_factory=list, repr=False)
 
     @property
@@ -70,29 +74,39 @@ class Value:
         return math.prod(self.shape)
 
     @property
+    def varying_inputs(self) -> list["Value"]:
+        """Its operands that depend on the model's input."""
+        return [operand for operand in self.inputs if operand.depends_on_input]
+
+    @property
+    def only_varying_input(self) -> "Value | None":
+        varying = self.varying_inputs
+        return varying[0] if len(varying) == 1 else None
+
+    @property
     def origin(self) -> "Value":
         """The tensor before it was reshaped or transposed."""
+        return self.before(LAYOUT_OPS)
+
+    def before(self, ops: Collection[Op]) -> "Value":
+        """Returns the tensor before any of these operations were applied to it."""
         value = self
-        while value.op in LAYOUT_OPS:
+        while value.op in ops:
             value = value.inputs[0]
         return value
 
     def users(self) -> Iterator["Value"]:
         """Yields its consumers, looking through reshapes and transposes."""
         for consumer in self.consumers:
-            yield from consumer.users() if consumer.op in LAYOUT_OPS else [consumer]
+            if consumer.op in LAYOUT_OPS:
+                yield from consumer.users()
+            else:
+                yield consumer
 
     def feeds(self, later: "Value") -> bool:
         """Returns whether `later` is computed from this."""
-        pending, seen = [later], set()
-        while pending:
-            for value in pending.pop().inputs:
-                if value is self:
-                    return True
-                if value.depends_on_input and value.position > self.position and value not in seen:
-                    seen.add(value)
-                    pending.append(value)
-        return False
+        between = walk_back([later], stop_at=lambda value: value.position <= self.position)
+        return any(self in value.inputs for value in between)
 
 
 def constant(number: float | None, shape: Shape = ()) -> Value:
@@ -101,8 +115,42 @@ def constant(number: float | None, shape: Shape = ()) -> Value:
 
 def fill_value_of(array: Array) -> float | None:
     """Returns the finite number that every element equals, if there is one."""
-    same = array.size > 0 and array.min() == array.max()
-    return float(array.min()) if same and math.isfinite(array.min()) else None
+    if array.size and array.min() == array.max() and math.isfinite(array.min()):
+        return float(array.min())
+    return None
+
+
+def walk_back(start: Iterable[Value], stop_at: Callable[[Value], bool]) -> Iterator[Value]:
+    """Yields these values and those that they are computed from, each once, without constants.
+
+    A value for which `stop_at` holds is yielded, and its own inputs are not followed.
+    """
+    pending = list(start)
+    seen = set()
+    while pending:
+        value = pending.pop()
+        if value.depends_on_input and value not in seen:
+            seen.add(value)
+            yield value
+            if not stop_at(value):
+                pending += value.inputs
+
+
+def affine_chain(value: Value) -> list[Value]:
+    """Returns the value, and then each earlier one that it is an affine function of."""
+    chain = [value]
+    while chain[-1].op in AFFINE_OPS and chain[-1].only_varying_input:
+        chain.append(chain[-1].only_varying_input)
+    return chain
+
+
+def projected_from(value: Value) -> list[Value]:
+    """Returns the tensors that the value is a learnt affine map of, the nearest first."""
+    chain = affine_chain(value)
+    for index, step in enumerate(chain):
+        if step.op in WEIGHTED_OPS:
+            return [earlier for earlier in chain[index + 1 :] if earlier.op not in LAYOUT_OPS]
+    return []
 
 
 class Trace:
@@ -113,7 +161,8 @@ class Trace:
         for value in reversed(values):
             if value in live:
                 live.update(value.inputs)
-        self.values, self.outputs = [value for value in values if value in live], outputs
+        self.values = [value for value in values if value in live]
+        self.outputs = outputs
         for position, value in enumerate(self.values):
             value.position = position
             for operand in dict.fromkeys(value.inputs):
@@ -142,8 +191,9 @@ class Program(Protocol):
     def run(
         self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]
     ) -> dict[Value, Array]:
-        """Returns the watched values, which come from a trace of rows of these shapes. It runs no further.
+        """Runs as far as the watched values, and returns them.
 
-        A forced value is still computed, and watched as computed, but its consumers get the given array.
+        The values must come from a trace of rows of these shapes. A forced value is still
+        computed, and watched as computed, but its consumers get the given array.
         """
         ...

@@ -13,7 +13,6 @@ from ...core.errors import InputError
 from ...core.types import Array, Shape
 from .dataflow import Op, OutputNames, Trace, Value, constant, fill_value_of
 from .forward import Call, copy_module
-from .recurrent import RnnPatches, run_in_pytorch
 from .torch_internals import (
     OperatorMode,
     WeakIdKeyDictionary,
@@ -21,6 +20,7 @@ from .torch_internals import (
     tree_map_only,
     view_base,
 )
+from .torch_rnns import RnnPatches, run_in_pytorch
 from .user_code import DATA_BRANCH, RefusedOperation, user_code_errors
 
 OPS = {
