@@ -12,8 +12,7 @@ from ...core.types import StrPath
 from ..encodings import Encoding
 from ..encodings.text import TextEncoding
 from ..read_options import ReadOptions
-from .data_file import Source
-from .dataset import ArrayRecords, Dataset, Examples, Parameters
+from .dataset import ArrayRecords, Dataset, ExampleReader, Examples, Parameters
 from .downloads import DOWNLOADS, fetch
 from .idx import has_idx_files, open_idx_folder
 from .image_files import SUFFIXES, open_images
@@ -89,7 +88,7 @@ def open_dataset(
     model_encoding: Encoding | None = None,
     parameters: Parameters | None = None,
     on_progress: OnProgress = lambda share: None,
-) -> list[Source]:
+) -> list[ExampleReader]:
     """Returns a data set's splits: all of it, or its training split and then its test split.
 
     `model_encoding` and `parameters` are those of the model that it is for, if there is one yet. `on_progress` follows
@@ -144,7 +143,7 @@ def open_dataset(
     raise InputError(f"{path} is not a kind of data that can be read; {fix}")
 
 
-def _digits() -> Source:
+def _digits() -> ExampleReader:
     from sklearn.datasets import load_digits  # In the train extra, and slow to import.
 
     digits = load_digits()
@@ -155,4 +154,4 @@ def _digits() -> Source:
             own = slice(start, start + rows)
             yield Examples("digits", ArrayRecords(images[own], 16.0), labels[own], start=start)
 
-    return Source("digits", len(images), chunks)
+    return ExampleReader("digits", len(images), chunks)

@@ -1,6 +1,6 @@
 """The types that every reader returns."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -17,6 +17,9 @@ from ..encodings import Encoding
 from ..encodings.image import ImageEncoding
 from ..encodings.tensor import TensorEncoding
 from ..encodings.text import TextEncoding
+
+OnProgress = Callable[[float], None]
+"""Is given the share of the work that is done."""
 
 
 @dataclass(frozen=True)
@@ -213,3 +216,27 @@ class Dataset:
     def test_or_all(self) -> Examples:
         """The examples to predict or to verify with."""
         return self.train if self.test is None else self.test
+
+
+@dataclass(frozen=True)
+class ExampleReader:
+    """Reads one split of a data set, a chunk at a time.
+
+    Its structure has been checked. A bad value raises InputError when its chunk is read or encoded.
+    """
+
+    name: str
+    length: int
+    """The number of rows, which is at least 1."""
+    chunks: Callable[[int], Iterator[Examples]]
+    """Reads all the rows in order, that many at a time. The count never changes how a row reads."""
+    row_bytes: int = 0
+    """About how much memory reading a row takes, before it is encoded."""
+
+    def __len__(self) -> int:
+        return self.length
+
+    def read(self) -> Examples:
+        """Returns all the rows as one chunk."""
+        [examples] = self.chunks(self.length)
+        return examples

@@ -14,7 +14,7 @@ import numpy as np
 from ...core.arrays import dimensions
 from ...core.errors import InputError, first_line
 from ...core.types import Shape
-from .data_file import Source
+from .dataset import ExampleReader
 from .stored_arrays import StoredArray, array_source
 
 # Unpacking tools turn the last hyphen into a dot, and some put each file in a folder of its own name.
@@ -26,7 +26,7 @@ def has_idx_files(folder: Path) -> bool:
     return bool(_find_files(folder))
 
 
-def open_idx_folder(folder: Path) -> list[Source]:
+def open_idx_folder(folder: Path) -> list[ExampleReader]:
     files = _find_files(folder)
     return list(filter(None, (_open_split(files, split) for split in ("train", "test"))))
 
@@ -48,7 +48,7 @@ def _canonical_name(path: Path) -> str:
     return path.name.lower().removesuffix(".gz").replace(".", "-")
 
 
-def _open_split(files: dict[tuple[str, str], Path], split: str) -> Source | None:
+def _open_split(files: dict[tuple[str, str], Path], split: str) -> ExampleReader | None:
     images, labels = files.get((split, "images")), files.get((split, "labels"))
     if images is None:
         if labels:

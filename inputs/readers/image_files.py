@@ -15,8 +15,7 @@ from ...core.input_spec import Encoded, InstanceEncoding
 from ...core.types import Array, Shape
 from ..encodings.image import FORMAT_NAMES, ImageEncoding, decode, open_image
 from ..read_options import ReadOptions
-from .data_file import Source
-from .dataset import Examples
+from .dataset import ExampleReader, Examples
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -33,7 +32,7 @@ MIN_SIDE = 4
 SAMPLE_IMAGES = 256
 
 
-def open_images(path: Path, options: ReadOptions) -> list[Source]:
+def open_images(path: Path, options: ReadOptions) -> list[ExampleReader]:
     shape = options.image_shape()
     if shape and options.image_size is not None:
         raise InputError("--shape and --image-size both give the images' size; pass one")
@@ -78,7 +77,7 @@ def _labelled_images(folder: Path) -> dict[Path, str]:
     return label_of
 
 
-def _source(path: Path, label_of: dict[Path, str], options: ReadOptions) -> Source:
+def _source(path: Path, label_of: dict[Path, str], options: ReadOptions) -> ExampleReader:
     problems = {
         image: problem
         for image in label_of
@@ -105,7 +104,7 @@ def _source(path: Path, label_of: dict[Path, str], options: ReadOptions) -> Sour
             own_labels = labels[own] if is_labelled else None
             yield Examples(str(path), images, own_labels, warnings=warnings, start=start)
 
-    return Source(str(path), len(paths), chunks)
+    return ExampleReader(str(path), len(paths), chunks)
 
 
 def _problem(path: Path) -> str | None:

@@ -13,8 +13,7 @@ from numpy.lib import format as npy
 from ...core.arrays import dimensions
 from ...core.errors import InputError, first_line, quoted
 from ...core.types import Shape
-from .data_file import Source
-from .dataset import MissingArray, Parameters
+from .dataset import ExampleReader, MissingArray, Parameters
 from .stored_arrays import StoredArray, array_source
 from .tables.layout import find_name, suggest
 
@@ -22,7 +21,7 @@ Header = tuple[Shape, bool, np.dtype[np.generic]]
 """An array's shape, whether it is in Fortran order, and its type."""
 
 
-def open_npz(path: Path, parameters: Parameters | None, keep: Sequence[str]) -> list[Source]:
+def open_npz(path: Path, parameters: Parameters | None, keep: Sequence[str]) -> list[ExampleReader]:
     """With no parameters, it reads `x` as float32, which is what training takes. `keep` applies to the last split."""
     archive, picked, missing = _Archive(path), {}, []
     for suffix in ("", "_train", "_test"):
@@ -36,7 +35,7 @@ def open_npz(path: Path, parameters: Parameters | None, keep: Sequence[str]) -> 
         raise missing[0]
     suffixes = ["" if "" in picked else "_train", *picked.keys() & {"_test"}]
 
-    def source(suffix: str) -> Source:
+    def source(suffix: str) -> ExampleReader:
         names, used = archive.names(suffix), picked[suffix]
         inputs = {parameter: archive.array(names[name]) for parameter, name in used.items()}
         y = next(

@@ -13,8 +13,15 @@ import numpy as np
 from ...core.arrays import as_rows, dimensions
 from ...core.errors import InputError, rows_counted_from
 from ...core.types import Array, Shape
-from .data_file import Source
-from .dataset import ArrayRecords, Examples, NamedArrays, array_records, check_shapes, named_records
+from .dataset import (
+    ArrayRecords,
+    ExampleReader,
+    Examples,
+    NamedArrays,
+    array_records,
+    check_shapes,
+    named_records,
+)
 from .labels import check_label_count, labels_from_array
 
 READ_BYTES = 2**20
@@ -99,7 +106,7 @@ def array_source(
     kept: Mapping[str, StoredArray] | None = None,
     *,
     as_float: bool,
-) -> Source:
+) -> ExampleReader:
     """Returns the examples in arrays, by parameter. `as_float` makes a lone input float32, even if it has integers."""
     check_shapes(
         {parameter: array.placeholder() for parameter, array in inputs.items()},
@@ -131,7 +138,7 @@ def array_source(
             columns = {column: _as_column(next(each)) for column, each in kept_chunks.items()}
             yield Examples(name, own, next(label_chunks, None), start=start, kept=columns)
 
-    return Source(
+    return ExampleReader(
         name,
         length,
         chunks,

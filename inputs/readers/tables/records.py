@@ -23,8 +23,7 @@ from ...encodings.table import (
     TableEncoding,
 )
 from ...read_options import ReadOptions
-from ..data_file import Source
-from ..dataset import Examples
+from ..dataset import ExampleReader, Examples
 from .columns import ColumnRoles, Match, ModelColumns, match_by_position
 from .decimal_marks import DecimalMarks
 from .identifiers import ID_NAME, counts_rows, is_mixed_id, is_row_index
@@ -43,7 +42,7 @@ def open_table(
     on_progress: OnProgress,
     *,
     is_training: bool,
-) -> Source:
+) -> ExampleReader:
     """`encoding` is that of the model that the table is for, if there is one yet."""
     shape, model = options.image_shape(), _model_columns(encoding)
     if shape and isinstance(encoding, TableEncoding):
@@ -75,7 +74,7 @@ def open_table(
                 layout.grid.name, table, labels, warnings=warnings, start=rows.start, kept=kept
             )
 
-    return Source(layout.grid.name, file.length, chunks, file.row_bytes)
+    return ExampleReader(layout.grid.name, file.length, chunks, file.row_bytes)
 
 
 def _model_columns(encoding: InstanceEncoding | None) -> ModelColumns | None:

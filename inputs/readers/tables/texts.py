@@ -11,8 +11,7 @@ from ....core.errors import InputError, listed, quoted
 from ...encodings.text import USUAL_COLUMN, TextEncoding
 from ...encodings.tokenizers import BLANK
 from ...read_options import ReadOptions
-from ..data_file import Source
-from ..dataset import Examples, TextRecords
+from ..dataset import ExampleReader, Examples, TextRecords
 from .columns import ColumnRoles
 from .label_column import LabelColumn
 from .layout import open_layout
@@ -29,7 +28,7 @@ def open_texts(
     on_progress: OnProgress,
     *,
     is_training: bool,
-) -> Source:
+) -> ExampleReader:
     """The columns are those that the flags name, or else those that the model was trained on."""
     if options.categorical or options.shape:
         flag = "--categorical" if options.categorical else "--shape"
@@ -79,7 +78,7 @@ def open_texts(
             kept=rows.picked(roles.kept),
         )
 
-    return Source(
+    return ExampleReader(
         name, file.length, lambda count: map(examples, file.chunks(count)), file.row_bytes
     )
 
