@@ -8,3 +8,4 @@ DEFAULT_MAX_TOKENS = 256
 
 DecimalMark = Literal["point", "comma"]
 GateDetail = Literal["none", "mean", "full", "positions"]
+Carry = Literal["coupled", "independent"]
