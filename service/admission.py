@@ -10,34 +10,35 @@ from .settings import Settings
 from .timer import RepeatingTimer
 
 BYTES_PER_SLOT = 2**16
-MIN_CONCURRENCY = (
-    8  # However large the bodies are, so that a few large requests do not hold up small ones.
-)
+# However large the bodies are, so that a few large requests do not hold up small ones.
+MIN_CONCURRENCY = 8
 UPLOAD_CHECK_SECONDS = 0.002
-MAX_UPLOAD_CHECKS = (
-    3  # A busy event loop needs this many turns to pass on bytes that have already arrived.
-)
-BYTES_PER_PIXEL = 12  # While an image is decoded, rotated and converted.
+# A busy event loop needs this many turns to pass on bytes that have already arrived.
+MAX_UPLOAD_CHECKS = 3
+# While an image is decoded, rotated and converted.
+BYTES_PER_PIXEL = 12
 
 
 class Slots:
-    """A first-come, first-served semaphore on the requests that one model version works on at a time.
+    """A first-come, first-served semaphore on the requests that one model version works on.
 
-    A request takes one slot, and one more for each 64 KiB of its body. The others wait with their bodies unread,
-    so that no work is spent on a request that may yet be refused. While any wait, an upload keeps its slots only if
-    it arrives as fast as the server reads it, so slow clients cannot hold them all.
+    A request takes one slot, and one more for each 64 KiB of its body. The others wait with their
+    bodies unread, so that no work is spent on a request that may yet be refused. While any wait,
+    an upload keeps its slots only if it arrives as fast as the server reads it, so slow clients
+    cannot hold them all.
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._free = settings, settings.max_concurrent_requests
+        self._settings = settings
+        self._free = settings.max_concurrent_requests
         self._max_per_request = max(1, self._free // MIN_CONCURRENCY)
         self._waiting: OrderedDict[asyncio.Future[None], int] = OrderedDict()
         self._timer = RepeatingTimer(UPLOAD_CHECK_SECONDS)
         self.uploads: dict[Ticket, int] = {}
-        """For each holder that is still reading its body, the number of checks since it last got 64 KiB."""
+        """For each holder that is reading its body, the checks since it last got 64 KiB."""
 
     async def acquire(self, body_bytes: int, *, first: bool = False) -> int:
-        """Returns how many slots were taken, or raises Overloaded. `first` goes to the front of the queue."""
+        """Returns how many slots were taken, or raises Overloaded. `first` skips the queue."""
         count = min(1 + body_bytes // BYTES_PER_SLOT, self._max_per_request)
         if count <= self._free and not self._waiting:
             self._free -= count
@@ -68,13 +69,16 @@ class Slots:
         if len(self._waiting) >= self._settings.max_waiting_requests and not first:
             raise Overloaded("too many requests are waiting")
         loop = asyncio.get_running_loop()
-        self._waiting[turn := loop.create_future()] = count
+        turn = loop.create_future()
+        self._waiting[turn] = count
         if first:
             self._waiting.move_to_end(turn, last=False)
-            self._admit_waiting()  # It may fit where the request that was first does not.
+            # It may fit where the request that was first does not.
+            self._admit_waiting()
         self._timer.start(loop, self._release_slow_uploads)
+        timeout = self._settings.queue_timeout
         try:
-            async with asyncio.timeout(self._settings.queue_timeout):
+            async with asyncio.timeout(timeout):
                 await turn
         except BaseException as error:
             self._waiting.pop(turn, None)
@@ -82,9 +86,7 @@ class Slots:
                 self._free += count
             self._admit_waiting()
             if isinstance(error, TimeoutError):
-                raise Overloaded(
-                    f"the request waited {self._settings.queue_timeout:g} s in the queue"
-                ) from None
+                raise Overloaded(f"the request waited {timeout:g} s in the queue") from None
             raise
 
 
@@ -98,22 +100,16 @@ class Memory:
 
 
 class Ticket:
-    """What one request holds of the server's capacity. Leaving its `with` block gives all of it back."""
-
-    __slots__ = (
-        "_body_bytes",
-        "_closed",
-        "_memory",
-        "_reserved",
-        "_slot_count",
-        "_slots",
-        "settings",
-    )
+    """One request's share of the server's capacity. Leaving its `with` block gives it back."""
 
     def __init__(self, settings: Settings, memory: Memory) -> None:
-        self.settings, self._memory = settings, memory
+        self.settings = settings
+        self._memory = memory
         self._slots: Slots | None = None
-        self._body_bytes, self._reserved, self._slot_count, self._closed = 0, 0, 0, False
+        self._slot_count = 0
+        self._body_bytes = 0
+        self._reserved = 0
+        self._closed = False
 
     def __enter__(self) -> Self:
         return self
@@ -125,60 +121,62 @@ class Ticket:
             self._closed = True
 
     async def admit(self, slots: Slots, body_bytes: int) -> None:
-        """Waits for the request's turn, given the size that it declares, before any of its body is read."""
+        """Waits for the request's turn, given the size that it declares for its unread body."""
         self.check_body(body_bytes)
-        self._slot_count, self._slots = await slots.acquire(body_bytes), slots
+        self._slot_count = await slots.acquire(body_bytes)
+        self._slots = slots
         slots.uploads[self] = 0
-        self._check_memory(
-            body_bytes
-        )  # Only bytes that arrive are reserved, since declaring a size costs nothing.
+        # Only bytes that arrive are reserved, since declaring a size costs nothing.
+        self._check_memory(body_bytes)
 
     def count_upload(self, size: int) -> None:
         """Checks and reserves the next `size` bytes of the body."""
-        before, self._body_bytes = self._body_bytes, self._body_bytes + size
+        before = self._body_bytes
+        self._body_bytes += size
         self.check_body(self._body_bytes)
         self.reserve(size)
-        if (
-            self._body_bytes // BYTES_PER_SLOT > before // BYTES_PER_SLOT
-            and self._slots
-            and self._slot_count
-        ):
+        has_progressed = self._body_bytes // BYTES_PER_SLOT > before // BYTES_PER_SLOT
+        if has_progressed and self._slots and self._slot_count:
             self._slots.uploads[self] = 0
 
     async def finish_upload(self) -> None:
-        """If the upload was slow and lost its slots, waits for them again, ahead of the requests that are unread."""
-        if (slots := self._slots) and slots.uploads.pop(self, None) is None:
-            self._slot_count = await slots.acquire(self._body_bytes, first=True)
+        """If the upload was slow and lost its slots, waits for them ahead of unread requests."""
+        if self._slots and self._slots.uploads.pop(self, None) is None:
+            self._slot_count = await self._slots.acquire(self._body_bytes, first=True)
 
     def release_slots(self) -> None:
-        """Lets the next request in. A request must not keep its slots while it waits for a slow client."""
-        if self._slots and (count := self._slot_count):
+        """Lets the next request in. No request may keep slots while it waits for a slow client."""
+        count = self._slot_count
+        if count and self._slots:
             self._slot_count = 0
             self._slots.uploads.pop(self, None)
             self._slots.release(count)
 
     def check_body(self, size: int) -> None:
-        if size > (limit := self.settings.max_body_bytes):
+        limit = self.settings.max_body_bytes
+        if size > limit:
             raise TooLarge(
                 f"the body is over the limit of {limit} bytes; send fewer rows a request"
             )
 
     def check_rows(self, rows: int, reply_row_bytes: int) -> None:
         """Checks the number of rows and the size of their reply."""
-        settings = self.settings
-        if rows > settings.max_rows:
+        max_rows = self.settings.max_rows
+        if rows > max_rows:
             raise TooLarge(
-                f"the request has {rows} rows, and the limit is {settings.max_rows}; send several"
+                f"the request has {rows} rows, and the limit is {max_rows}; send several"
             )
-        if rows * reply_row_bytes > settings.max_reply_bytes:
+        max_bytes = self.settings.max_reply_bytes
+        if rows * reply_row_bytes > max_bytes:
             raise TooLarge(
-                f"the reply would be over the limit of {settings.max_reply_bytes} bytes; ask for less of the gates, "
-                f"or send at most {settings.max_reply_bytes // reply_row_bytes} rows a request"
+                f"the reply would be over the limit of {max_bytes} bytes; ask for less of the "
+                f"gates, or send at most {max_bytes // reply_row_bytes} rows a request"
             )
 
     def check_images(self, pixels: list[int]) -> None:
         """Checks the images' total size, and reserves the memory to decode the largest."""
-        if sum(pixels) > (limit := self.settings.max_image_pixels):
+        limit = self.settings.max_image_pixels
+        if sum(pixels) > limit:
             raise TooLarge(
                 f"the request's images have {sum(pixels)} pixels, and the limit is {limit}; "
                 "scale them down, or send fewer"
@@ -189,12 +187,13 @@ class Ticket:
         """Counts memory that the request is about to hold."""
         with self._memory.lock:
             self._check_memory(size)
-            if not self._closed:  # A thread may still be working for a request that was cancelled.
+            # A thread may still be working for a request that was cancelled.
+            if not self._closed:
                 self._memory.reserved += size
                 self._reserved += size
 
     def _check_memory(self, size: int) -> None:
-        """Raises Overloaded past the memory limit, unless no other request holds any: a retry could not help then."""
+        """Raises Overloaded past the limit, but only if others hold memory, so a retry can help."""
         reserved = self._memory.reserved
         if reserved + size > self.settings.max_buffered_bytes and reserved > self._reserved:
             raise Overloaded("it holds too many large requests")

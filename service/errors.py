@@ -1,4 +1,4 @@
-"""The reasons to refuse a request. Each carries its status code, and the middleware turns all into replies."""
+"""The reasons to refuse a request. Each has its status code, and the middleware makes the reply."""
 
 
 class RequestError(Exception):

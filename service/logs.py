@@ -16,10 +16,10 @@ class Event(NamedTuple):
     fields: Fields
 
     def __str__(self) -> str:
-        pairs = "".join(
-            f" {name}={value!r}" for name, value in self.fields.items() if name != "trace"
-        )
-        return f"{self.message}{pairs}\n{self.fields.get('trace', '')}".rstrip()
+        fields = dict(self.fields)
+        trace = fields.pop("trace", "")
+        pairs = "".join(f" {name}={value!r}" for name, value in fields.items())
+        return f"{self.message}{pairs}\n{trace}".rstrip()
 
 
 def _to_logger(level: int, message: str, fields: Fields) -> None:
@@ -27,7 +27,7 @@ def _to_logger(level: int, message: str, fields: Fields) -> None:
 
 
 sink: Callable[[int, str, Fields], None] = _to_logger
-"""Where events go. `highway serve` takes them directly, since a LogRecord costs a twentieth of a small request."""
+"""Where events go. `highway serve` replaces it: a LogRecord costs 5% of a small request."""
 
 
 def log_event(level: int, message: str, **fields: Any) -> None:

@@ -1,4 +1,4 @@
-"""The same app, as a Ray Serve deployment. Ray places, scales and balances the replicas: see deploy/ray.yaml."""
+"""The same app, as a Ray Serve deployment. deploy/ray.yaml configures it."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from .state import Service
 
 
 class Highway:
-    """One replica. Its app is made where it runs, since a loaded model cannot be sent from one process to another."""
+    """One replica. It makes its own app, since a loaded model cannot be sent between processes."""
 
     def __init__(self, path: str, settings: dict[str, Any]) -> None:
         chosen = read_settings(settings)
@@ -26,15 +26,18 @@ class Highway:
 
     def check_health(self) -> None:
         """Ray replaces a replica for which this raises."""
-        if failure := self._service.failure():
+        failure = self._service.failure()
+        if failure:
             raise RuntimeError(failure)
 
 
 def build(args: dict[str, Any]) -> Any:
-    """`args` holds `path`, the folder of models as every node sees it, and any of the server's settings."""
+    """Returns the deployment. `args` has `path`, the models' folder on each node, and settings."""
     settings = dict(args)
-    if not (path := settings.pop("path", None)):
+    path = settings.pop("path", None)
+    if not path:
         raise InputError("the application's args need `path`, the folder of models")
     read_settings(settings)  # So that a mistake is reported once, and not by every replica.
     # Ray's own limit of 5 requests at a time would leave nothing to batch.
-    return serve.deployment(serve.ingress()(Highway), max_ongoing_requests=256).bind(path, settings)
+    deployment = serve.deployment(serve.ingress()(Highway), max_ongoing_requests=256)
+    return deployment.bind(path, settings)

@@ -1,4 +1,4 @@
-"""The server's settings. Each is also the variable HIGHWAY_<NAME>, and docs/operations.md lists them."""
+"""The server's settings. Each is also the variable HIGHWAY_<NAME>: see docs/operations.md."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -21,7 +21,9 @@ from ..inputs.encodings.image import MAX_PIXELS
 
 MIB = 2**20
 ORIGIN = re.compile(
-    r"(?P<scheme>[a-z][a-z\d+.-]*)://(?P<host>[\w.-]+|\[[\da-f:.]+\])(?::(?P<port>[1-9]\d{0,4}))?/?",
+    r"(?P<scheme>[a-z][a-z\d+.-]*)://"
+    r"(?P<host>[\w.-]+|\[[\da-f:.]+\])"
+    r"(?::(?P<port>[1-9]\d{0,4}))?/?",
     re.ASCII,
 )
 DEFAULT_PORTS = {"http": "80", "https": "443"}
@@ -80,39 +82,41 @@ class Settings(BaseSettings):
     def _check_root_path(cls, path: str) -> str:
         if not ROOT_PATH.fullmatch(path):
             raise ValueError(
-                "it must be a path such as /models, of letters, digits and -._~:@+=, between slashes"
+                "it must be a path such as /models, "
+                "of letters, digits and -._~:@+=, between slashes"
             )
         return path.removesuffix("/")
 
 
 def _as_origin_header(origin: str) -> str:
-    """Returns the origin as a browser spells it: in lower case, with no default port and no final slash."""
+    """Returns an origin as browsers send it: in lower case, with no default port or final slash."""
     if origin == "*":
         return origin
-    if not (match := ORIGIN.fullmatch(origin.lower())) or int(match["port"] or 0) > 65535:
+    match = ORIGIN.fullmatch(origin.lower())
+    if not match or int(match["port"] or 0) > 65535:
         raise ValueError(
-            f"{quoted(origin)} is not an origin; give a scheme, a host and any port, as in http://localhost:3000, "
-            "with commas between origins"
+            f"{quoted(origin)} is not an origin; give a scheme, a host and any port, "
+            "as in http://localhost:3000, with commas between origins"
         )
     scheme, host, port = match.groups()
-    return (
-        f"{scheme}://{host}"
-        if port in (None, DEFAULT_PORTS.get(scheme))
-        else f"{scheme}://{host}:{port}"
-    )
+    if port in (None, DEFAULT_PORTS.get(scheme)):
+        return f"{scheme}://{host}"
+    return f"{scheme}://{host}:{port}"
 
 
 def read_settings(given: dict[str, Any]) -> Settings:
-    """Reads the settings from the environment. A value in `given` overrides it, unless it is None."""
+    """Reads the settings from the environment. A value in `given` overrides it, unless None."""
+    overrides = {name: value for name, value in given.items() if value is not None}
     try:
-        return Settings(**{name: value for name, value in given.items() if value is not None})
+        return Settings(**overrides)
     except ValidationError as error:
         problem = error.errors()[0]
-        name = str(problem["loc"][0])
-        if problem["type"] == "extra_forbidden":
-            raise InputError(f"there is no setting named {name}") from None
-        source = name if given.get(name) is not None else f"HIGHWAY_{name.upper()}"
-        reason = (
-            problem["ctx"]["error"] if problem["type"] == "value_error" else problem["msg"].lower()
-        )
-        raise InputError(f"{source} is {problem['input']!r}: {reason}") from None
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        raise InputError(f"there is no setting named {name}")
+    if name not in overrides:
+        name = f"HIGHWAY_{name.upper()}"
+    reason = problem["msg"].lower()
+    if problem["type"] == "value_error":
+        reason = problem["ctx"]["error"]
+    raise InputError(f"{name} is {problem['input']!r}: {reason}")

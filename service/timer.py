@@ -10,10 +10,10 @@ class RepeatingTimer:
     def __init__(self, seconds: float = TICK_SECONDS) -> None:
         self._seconds = seconds
         self._loop: AbstractEventLoop | None = None
-        """The loop that it is running on. An embedded app may outlive a loop, as it does under a test client."""
+        """The loop that it runs on. An embedded app may outlive one, as under a test client."""
 
     def start(self, loop: AbstractEventLoop, tick: Callable[[], bool]) -> None:
-        """Calls `tick` at each interval until it returns False. Does nothing if that is already happening."""
+        """Calls `tick` at each interval until it returns False, unless that is happening."""
         if self._loop is not loop:
             self._loop = loop
             loop.call_later(self._seconds, self._fire, loop, tick)

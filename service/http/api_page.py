@@ -1,4 +1,4 @@
-"""The API page at /docs: Swagger UI from an installed package, so that a browser asks no other host for anything."""
+"""The API page at /docs: Swagger UI from an installed package, so that it needs no other host."""
 
 import json
 from importlib.resources import files
@@ -9,10 +9,8 @@ from fastapi.encoders import jsonable_encoder
 from fastapi.openapi.docs import get_swagger_ui_oauth2_redirect_html
 from fastapi.responses import FileResponse
 
-OWN, SWAGGER_UI = (
-    Path(__file__).with_name("api_static"),
-    Path(str(files("fastapi_swagger.resources"))),
-)
+OWN = Path(__file__).with_name("api_static")
+SWAGGER_UI = Path(str(files("fastapi_swagger.resources")))
 FILES = {
     "/docs": (OWN / "index.html", "text/html"),
     "/docs/page.css": (OWN / "page.css", "text/css"),
@@ -21,6 +19,7 @@ FILES = {
     "/docs/swagger-ui-bundle.js": (SWAGGER_UI / "swagger-ui-bundle.js", "text/javascript"),
 }
 SETTINGS = "/docs/settings.js"
+PATHS = (SETTINGS, *FILES)
 HEADERS = {"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"}
 
 
@@ -36,12 +35,9 @@ def add_routes(app: FastAPI) -> None:
     @app.get(SETTINGS, include_in_schema=False)
     async def docs_settings() -> Response:
         """FastAPI's settings for Swagger UI, which a user of `create_app` may have set."""
-        settings = jsonable_encoder(
-            {"parameters": app.swagger_ui_parameters, "oauth": app.swagger_ui_init_oauth}
-        )
-        return Response(
-            f"export default {json.dumps(settings)};", headers=HEADERS, media_type="text/javascript"
-        )
+        settings = {"parameters": app.swagger_ui_parameters, "oauth": app.swagger_ui_init_oauth}
+        module = f"export default {json.dumps(jsonable_encoder(settings))};"
+        return Response(module, headers=HEADERS, media_type="text/javascript")
 
     # A user of `create_app` may have added routes that sign in with OAuth2.
     app.get("/docs/oauth2-redirect", include_in_schema=False)(get_swagger_ui_oauth2_redirect_html)

@@ -15,9 +15,8 @@ from ...core.types import StrPath
 from ..settings import read_settings
 from ..state import Service
 from . import api_page, explorer, monitoring, openapi, v1, v2
-from .middleware import RequestMiddleware
+from .middleware import RequestMiddleware, RootPathMiddleware
 from .replies import error_reply
-from .root_path import RootPathMiddleware
 from .schemas import ERRORS
 
 EXPOSED_HEADERS = (
@@ -30,11 +29,12 @@ EXPOSED_HEADERS = (
 
 
 def create_app(path: StrPath, **settings: Any) -> FastAPI:
-    """Returns an app that serves a version, a model, or a folder of models, and follows changes to it.
+    """Returns an app that serves a version, a model or a folder of models, and follows its changes.
 
-    Keyword arguments are settings, and override the HIGHWAY_* variables. The models are loaded and probed before
-    this returns, and it raises InputError or CheckError if none can be served. The settings of the process are
-    left to whatever runs the app: its address, its workers, the drain, and the log's format.
+    Keyword arguments are settings, and override the HIGHWAY_* variables. The models are loaded and
+    probed before this returns, and it raises InputError or CheckError if none can be served. The
+    settings of the process are left to whatever runs the app: its address, its workers, the drain,
+    and the log's format.
     """
     return build_app(Service(Path(path), read_settings(settings)))
 
@@ -53,24 +53,23 @@ def build_app(service: Service, **options: Any) -> FastAPI:
         **options,
     )
     _add_middleware(app, service)
-    app.router.routes[:0] = v1.inference_routes(service) + v2.inference_routes(
-        service
-    )  # Routes are tried in order.
+    # Routes are tried in order, so the busiest go first.
+    app.router.routes[:0] = v1.inference_routes(service) + v2.inference_routes(service)
     for part in (v1, v2, monitoring, openapi):
         part.add_routes(app, service)
     explorer.add_routes(app, has_root_path=bool(service.settings.root_path))
     api_page.add_routes(app)
-    app.openapi_url = (
-        "/openapi.json"  # For those who read it. FastAPI adds routes only as the app is made.
-    )
+    # For those who read it. FastAPI adds its pages only as the app is made.
+    app.openapi_url = "/openapi.json"
     _add_head_routes(app)
     return app
 
 
 def _add_middleware(app: FastAPI, service: Service) -> None:
-    """Each wraps those before it. So a preflight needs no key, and every error gets CORS's headers."""
+    """Each wraps those before it. So a preflight needs no key, and errors get CORS's headers."""
     app.add_middleware(RequestMiddleware, service=service)
-    if origins := service.settings.cors_origins:
+    origins = service.settings.cors_origins
+    if origins:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
@@ -78,7 +77,8 @@ def _add_middleware(app: FastAPI, service: Service) -> None:
             allow_headers=["*"],
             expose_headers=EXPOSED_HEADERS,
         )
-    if prefix := service.settings.root_path:
+    prefix = service.settings.root_path
+    if prefix:
         app.add_middleware(RootPathMiddleware, prefix=prefix, routes=app.routes)
 
 
@@ -86,9 +86,14 @@ def _add_head_routes(app: FastAPI) -> None:
     """Answers HEAD wherever GET is answered, which FastAPI does not do by itself."""
     for route in list(app.routes):
         if isinstance(route, APIRoute) and route.methods == {"GET"}:
-            exclude_none = route.response_model_exclude_none  # So that Content-Length is GET's.
-            app.head(route.path, include_in_schema=False, response_model_exclude_none=exclude_none)(
-                route.endpoint
+            app.add_api_route(
+                route.path,
+                route.endpoint,
+                methods=["HEAD"],
+                name=route.name,
+                include_in_schema=False,
+                # So that Content-Length is GET's.
+                response_model_exclude_none=route.response_model_exclude_none,
             )
 
 
@@ -96,6 +101,5 @@ async def _routing_error(request: Request, error: HTTPException) -> Response:
     if isinstance(error, FastAPIHTTPException):  # From a route that the app's user has added.
         return await http_exception_handler(request, error)
     docs = f"{request.scope.get('root_path', '')}/docs"
-    return error_reply(
-        error.status_code, f"{error.detail.lower()}; {docs} lists the routes", error.headers
-    )
+    message = f"{error.detail.lower()}; {docs} lists the routes"
+    return error_reply(error.status_code, message, error.headers)

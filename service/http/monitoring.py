@@ -5,19 +5,19 @@ import asyncio
 from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
 
-from ..folder import is_servable_name
-from ..metrics import ModelState
+from ..scrape import scrape
 from ..state import Service
 from .schemas import Live, Ready
 
-LIVE, READY = "/v2/health/live", "/v2/health/ready"
+LIVE = "/v2/health/live"
+READY = "/v2/health/ready"
 TAG = "Monitoring"
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
     @app.get(LIVE, tags=[TAG], response_model_exclude_none=True)
     async def live(response: Response) -> Live:
-        """Fails when only a restart would help: the inference thread has died or hung, or the device has failed."""
+        """Fails when only a restart would help: inference is dead or hung, or the device failed."""
         failure = service.failure()
         response.status_code = 503 if failure else 200
         return Live(live=not failure, error=failure)
@@ -32,14 +32,5 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.get("/metrics", tags=[TAG], response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus metrics, for all workers together."""
-        models = {
-            name: ModelState(
-                model.default.engine if model.default else None,
-                len(model.refused),
-                model.pin_failed,
-            )
-            for name, model in service.repository.models.items()
-            if is_servable_name(name)
-        }
-        text = await asyncio.to_thread(service.metrics.render, models)
+        text = await asyncio.to_thread(scrape, service.metrics, service.repository.models)
         return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

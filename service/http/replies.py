@@ -1,6 +1,7 @@
 """Writing replies: errors, and JSON straight from numpy arrays, in pieces when it is large."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,12 +31,8 @@ class Reply(NamedTuple):
 
 def error_reply(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     printable = message.encode(errors="replace").decode()
-    return Response(
-        dumps({"error": printable}),
-        status,
-        headers or ERROR_HEADERS.get(status),
-        "application/json",
-    )
+    body = dumps({"error": printable})
+    return Response(body, status, headers or ERROR_HEADERS.get(status), "application/json")
 
 
 async def array_items(
@@ -54,19 +51,19 @@ async def array_items(
 async def column_members(
     count: int, values_per_item: int, items: Callable[[slice], list[Any]]
 ) -> list[bytes]:
-    """Encodes the inside of a JSON object that has an array for each key of `items`, which are dicts."""
+    """Encodes the inside of a JSON object that has an array for each key of the items."""
     columns: dict[str, list[bytes]] = {}
     for rows in _slices(count, values_per_item):
         if rows.start:
             await asyncio.sleep(0)
         records = items(rows)
         for key in records[0]:
-            columns.setdefault(key, []).extend(
-                [b",", dumps([record[key] for record in records])[1:-1]]
-            )
-    return [
-        piece for key, own in columns.items() for piece in (b",", dumps(key), b":[", *own[1:], b"]")
-    ][1:]
+            values = dumps([record[key] for record in records])[1:-1]
+            columns.setdefault(key, []).extend([b",", values])
+    pieces = []
+    for key, column in columns.items():
+        pieces += [b",", dumps(key), b":[", *column[1:], b"]"]
+    return pieces[1:]
 
 
 def _slices(count: int, values_per_item: int) -> list[slice]:
@@ -75,29 +72,18 @@ def _slices(count: int, values_per_item: int) -> list[slice]:
 
 
 async def send_reply(reply: Reply, send: Send, timeout: float) -> None:
-    """Sends a large reply only as fast as its client reads it, and gives up if one write waits for `timeout`."""
-    pieces, headers = reply
-    size = sum(map(len, pieces))
-    await send(
-        {
-            "type": "http.response.start",
-            "status": 200,
-            "headers": [*headers, (b"content-length", b"%d" % size)],
-        }
-    )
+    """Sends a reply as fast as its client reads it, and gives up if a write waits for `timeout`."""
+    size = sum(map(len, reply.pieces))
+    headers = [*reply.headers, (b"content-length", b"%d" % size)]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
     if size <= BYTES_PER_WRITE:
-        await send({"type": "http.response.body", "body": b"".join(pieces)})
+        await send({"type": "http.response.body", "body": b"".join(reply.pieces)})
         return
-    writes = (
-        p[start : start + BYTES_PER_WRITE]
-        for p in pieces
-        for start in range(0, len(p), BYTES_PER_WRITE)
-    )
-    try:
-        for write in writes:
-            async with asyncio.timeout(timeout):
-                await send({"type": "http.response.body", "body": write, "more_body": True})
+    with contextlib.suppress(TimeoutError):
+        for piece in reply.pieces:
+            for start in range(0, len(piece), BYTES_PER_WRITE):
+                chunk = piece[start : start + BYTES_PER_WRITE]
+                async with asyncio.timeout(timeout):
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
         async with asyncio.timeout(timeout):
             await send({"type": "http.response.body", "body": b""})
-    except TimeoutError:
-        return

@@ -11,7 +11,7 @@ from ..timer import TICK_SECONDS, RepeatingTimer
 
 
 class Watchdog:
-    """Checks all admitted requests on one timer, so that a quick request pays for no timer or task of its own."""
+    """Checks all admitted requests on one timer, so a quick one needs no timer or task itself."""
 
     def __init__(self, body_timeout: float) -> None:
         self.body_timeout = body_timeout
@@ -26,20 +26,23 @@ class Watchdog:
 
 
 class Watch:
-    """Like `asyncio.timeout`, it cancels its `with` block and raises the reason in place of the cancellation."""
+    """Cancels its `with` block, as `asyncio.timeout` does, and raises the reason for that."""
 
     __slots__ = ("_listener", "_reason", "_receive", "_since", "_task", "_watchdog", "reading")
 
     def __init__(self, watchdog: Watchdog, receive: Receive) -> None:
-        self._watchdog, self._receive = watchdog, receive
+        self._watchdog = watchdog
+        self._receive = receive
         self._reason: RequestError | None = None
         self._listener: asyncio.Task[None] | None = None
         self.reading = True
         """To be cleared once the whole body has been received."""
 
     def __enter__(self) -> Self:
-        loop, watchdog = asyncio.get_running_loop(), self._watchdog
-        self._task, self._since = asyncio.current_task(loop), time.monotonic()
+        loop = asyncio.get_running_loop()
+        self._task = asyncio.current_task(loop)
+        self._since = time.monotonic()
+        watchdog = self._watchdog
         watchdog.watches.add(self)
         watchdog.timer.start(loop, watchdog.check_timeouts)
         return self
@@ -48,16 +51,14 @@ class Watch:
         self._watchdog.watches.remove(self)
         if self._listener:
             self._listener.cancel()
-        if (
-            self._reason
-            and self._task
-            and not self._task.uncancel()
-            and kind is asyncio.CancelledError
-        ):
-            raise self._reason from None
+        if self._reason and self._task:
+            other_cancellations = self._task.uncancel()
+            if kind is asyncio.CancelledError and not other_cancellations:
+                raise self._reason from None
 
     def check(self, now: float) -> None:
-        waited, timeout = now - self._since, self._watchdog.body_timeout
+        waited = now - self._since
+        timeout = self._watchdog.body_timeout
         if self.reading:
             if waited > timeout:
                 self._cancel(RequestTimeout(f"the body took more than {timeout:g} s to arrive"))
@@ -65,9 +66,9 @@ class Watch:
             self._listener = asyncio.create_task(self._listen_for_disconnect())
 
     async def _listen_for_disconnect(self) -> None:
-        if (await self._receive())[
-            "type"
-        ] == "http.disconnect":  # Some middleware gives the body again instead.
+        message = await self._receive()
+        # Some middleware gives the body again instead.
+        if message["type"] == "http.disconnect":
             self._cancel(ClientDisconnected("the client left"))
 
     def _cancel(self, reason: RequestError) -> None:

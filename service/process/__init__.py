@@ -1,1 +1,1 @@
-"""Running the app: the listening socket, uvicorn, workers, signals, logs and Ray Serve."""
+"""Running the app: the listening socket, uvicorn, workers, signals and logs."""

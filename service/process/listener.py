@@ -20,14 +20,14 @@ DROP_SYN = (  # Classic BPF over the TCP header, as (opcode, jump if true, jump 
 
 
 def listen(host: str, port: int, send_timeout: float) -> socket.socket:
-    """On Linux, the kernel ends a connection whose client takes none of what was sent for `send_timeout`."""
+    """Opens the socket. Linux ends a connection whose client reads nothing for `send_timeout`."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (while")[0]
         raise InputError(
-            f"cannot listen on {host}:{port}: {cause}; choose another --host or --port"
+            f"cannot listen on {host}:{port}: {error.strerror or error}; "
+            "choose another --host or --port"
         ) from None
     if sys.platform == "linux":
         with contextlib.suppress(OSError):  # A sandboxed kernel may lack it.
@@ -53,15 +53,14 @@ def url_of(listener: socket.socket) -> str:
 def stop_handshakes(listener: socket.socket) -> None:
     """Drops new handshakes, while connections that have begun can still be accepted.
 
-    The kernel completes handshakes on its own, and a client then sends at once. Closing the socket would reset
-    those connections with their requests unread. A client whose SYN is dropped has sent nothing, and is refused
-    when it tries again. Without this, the test of SIGTERM under load loses a request on every run. Only Linux offers
-    it; elsewhere that window remains.
+    The kernel completes handshakes on its own, and a client then sends at once. Closing the socket
+    would reset those connections with their requests unread. A client whose SYN is dropped has
+    sent nothing, and is refused when it tries again. Only Linux offers this; elsewhere, a request
+    can be lost as the socket closes.
     """
     if sys.platform == "linux":
-        program = ctypes.create_string_buffer(
-            b"".join(struct.pack("HBBI", *step) for step in DROP_SYN)
-        )
+        steps = b"".join(struct.pack("HBBI", *step) for step in DROP_SYN)
+        program = ctypes.create_string_buffer(steps)
+        description = struct.pack("HP", len(DROP_SYN), ctypes.addressof(program))
         with contextlib.suppress(OSError):  # A sandboxed kernel may lack it too.
-            description = struct.pack("HP", len(DROP_SYN), ctypes.addressof(program))
             listener.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, description)

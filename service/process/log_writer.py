@@ -1,5 +1,6 @@
-"""Writing the log to standard error: a line an event, as JSON for a collector or as text for a terminal."""
+"""Writing the log to standard error: a line an event, as JSON or as text for a terminal."""
 
+import json
 import logging
 import os
 import sys
@@ -17,23 +18,26 @@ from ..logs import Event, Fields
 
 STDERR = 2
 MAX_PENDING_LINES = 20_000
-WRITE_EVERY_SECONDS, FLUSH_SECONDS = 0.05, 1
+WRITE_EVERY_SECONDS = 0.05
+FLUSH_SECONDS = 1
 
 Line = tuple[float, int, str, Fields]
 """Its time, level, message and fields."""
 
 
 class BackgroundHandler(logging.Handler):
-    """Formats and writes on a thread of its own. If nobody reads the log, lines are dropped and serving goes on.
+    """Formats and writes on its own thread. If nobody reads the log, lines are dropped.
 
-    Unlike the standard `QueueHandler`, it takes a line with no LogRecord, and does not wake its thread for each.
+    Unlike the standard `QueueHandler`, it takes a line with no LogRecord, and does not wake its
+    thread for each.
     """
 
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._format_lines = _as_json if as_json else _as_text
         self._pending: deque[Line] = deque()
-        self._dropped, self._writing = 0, False
+        self._dropped = 0
+        self._writing = False
         threading.Thread(target=self._write_forever, name="highway-log", daemon=True).start()
 
     def add(self, level: int, message: str, fields: Fields) -> None:
@@ -44,12 +48,10 @@ class BackgroundHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            trace = (
-                {"trace": logging.Formatter().formatException(record.exc_info)}
-                if record.exc_info
-                else {}
-            )
-            self.add(record.levelno, record.getMessage(), trace)
+            fields = {}
+            if record.exc_info:
+                fields["trace"] = logging.Formatter().formatException(record.exc_info)
+            self.add(record.levelno, record.getMessage(), fields)
         except Exception:
             self.handleError(record)
 
@@ -61,29 +63,33 @@ class BackgroundHandler(logging.Handler):
 
     def _write_forever(self) -> None:
         while True:
-            time.sleep(
-                WRITE_EVERY_SECONDS
-            )  # Waking for each line would cost more than the line does.
+            # Waking for each line would cost more than the line does.
+            time.sleep(WRITE_EVERY_SECONDS)
             self._writing = True
             self._write([self._pending.popleft() for _ in range(len(self._pending))])
             self._writing = False
 
     def _write(self, lines: list[Line]) -> None:
-        if dropped := self._dropped:
+        count = len(lines)
+        dropped = self._dropped
+        if dropped:
             notice = "log lines were dropped, since standard error was not being read"
             lines.append((time.time(), logging.WARNING, notice, {"lines": dropped}))
         content = memoryview(b"".join(self._format_lines(lines)))
         try:
-            while content:  # Not through sys.stderr, whose lock a blocked write would hold at exit.
-                content = content[os.write(STDERR, content) :]
+            # Not through sys.stderr, whose lock a blocked write would hold at exit.
+            while content:
+                written = os.write(STDERR, content)
+                content = content[written:]
             self._dropped -= dropped
         except OSError:
-            self._dropped += len(lines) - bool(dropped)
+            self._dropped += count
 
 
 def _as_text(lines: list[Line]) -> Iterator[bytes]:
     for seconds, level, message, fields in lines:
-        text = f"{datetime.fromtimestamp(seconds):%H:%M:%S} {_level_name(level):7} {Event(message, fields)}\n"
+        at = datetime.fromtimestamp(seconds)
+        text = f"{at:%H:%M:%S} {_level_name(level):7} {Event(message, fields)}\n"
         yield text.encode(errors="backslashreplace")
 
 
@@ -95,10 +101,8 @@ def _as_json(lines: list[Line]) -> Iterator[bytes]:
         try:
             yield orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
         except TypeError:  # A file name that is not UTF-8 has lone surrogates.
-            yield (
-                orjson.dumps({name: _escape_surrogates(value) for name, value in line.items()})
-                + b"\n"
-            )
+            text = json.dumps(line, ensure_ascii=False, default=datetime.isoformat)
+            yield f"{text}\n".encode(errors="replace")
 
 
 @cache
@@ -106,15 +110,11 @@ def _level_name(level: int) -> str:
     return logging.getLevelName(level).lower()
 
 
-def _escape_surrogates(value: object) -> object:
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
-
-
 def log_to_stderr(log_format: str) -> logging.Handler:
     """Sends this process's log to standard error, and returns the handler."""
-    handler = BackgroundHandler(
-        as_json=not sys.stderr.isatty() if log_format == "auto" else log_format == "json"
-    )
+    if log_format == "auto":
+        log_format = "text" if sys.stderr.isatty() else "json"
+    handler = BackgroundHandler(as_json=log_format == "json")
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logs.sink = handler.add

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with a limit on headers, fewer system calls and no timer for each request.
+"""uvicorn's HTTP protocol, with a limit on headers, fewer system calls and no timer a request.
 
 It also declines any offer to upgrade, and answers the request over HTTP/1.1.
 
@@ -6,24 +6,33 @@ Only this module and `server` depend on uvicorn's internals.
 """
 
 import asyncio
-from typing import Any, Literal, cast
+import time
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEADER_BYTES = 2**20
-MAX_HELD_BYTES = (
-    2**16
-)  # A larger write goes at once, so that a slow client holds back the next one.
+# A larger write goes at once, so that a slow client holds back the next one.
+MAX_HELD_BYTES = 2**16
+# Longer than a load balancer's usual 60, so that it never reuses a connection as we close it.
+KEEP_ALIVE_SECONDS = 75
 INVALID_REQUEST = "Invalid HTTP request received."
 
-Wait = tuple[Literal["next request", "headers", "reading"], object]
-"""What a connection is waiting for its client to do, and a value that changes when the client makes progress."""
+
+class Wait(NamedTuple):
+    """What a connection is waiting for its client to do."""
+
+    kind: Literal["next request", "headers", "reading"]
+    progress: object
+    """It changes when the client makes progress."""
 
 
 class HttpProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._buffer, self._header_bytes = _BufferedTransport(transport, self.loop), 0
+        self._buffer = _BufferedTransport(transport, self.loop)
+        self._header_bytes = 0
         super().connection_made(cast(asyncio.Transport, self._buffer))
 
     def data_received(self, data: bytes) -> None:
@@ -50,22 +59,21 @@ class HttpProtocol(HttpToolsProtocol):
             self._decline_upgrade()
 
     def _should_upgrade(self) -> bool:
-        """Keeps uvicorn from starting a request that offers an upgrade, since httptools skips the body of one."""
+        """Keeps uvicorn from starting a request that offers one, whose body httptools skips."""
         return True
 
     def _decline_upgrade(self) -> None:
-        """Parses the request's head again without its Upgrade header, so that what follows is read as its body."""
-        method, version = self.parser.get_method(), self.parser.get_http_version()
+        """Parses the head again without its Upgrade header, so that the body is read too."""
+        method = self.parser.get_method()
+        version = self.parser.get_http_version()
         if method == b"CONNECT":  # It counts as an upgrade whatever its headers are.
             raise httptools.HttpParserError("the server is not a proxy")
         lines = [b"%b %b HTTP/%b" % (method, self.url, version.encode())]
         lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
-        self.parser = httptools.HttpRequestParser(
-            self
-        )  # After `Connection: close`, the old one reads no more.
-        self.parser.set_dangerous_leniencies(
-            lenient_data_after_close=True
-        )  # As uvicorn sets its own.
+        # After `Connection: close`, the old parser reads no more.
+        self.parser = httptools.HttpRequestParser(self)
+        # As uvicorn sets its own.
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
         self.parser.feed_data(b"\r\n".join([*lines, b"\r\n"]))
 
     def on_response_complete(self) -> None:
@@ -73,7 +81,8 @@ class HttpProtocol(HttpToolsProtocol):
             self._buffer.flush()
         if self.pipeline:
             super().on_response_complete()
-        else:  # As uvicorn does, but for the keep-alive timer, whose job `ConnectionTimeouts` has.
+        else:
+            # As uvicorn does, but for the keep-alive timer, whose job `ConnectionTimeouts` has.
             self.server_state.total_requests += 1
             if not self.transport.is_closing():
                 self.flow.resume_reading()
@@ -81,26 +90,60 @@ class HttpProtocol(HttpToolsProtocol):
     def waiting_for(self) -> Wait | None:
         """Returns None while the app has the request."""
         request = self.cycle
-        if unsent := self.transport.get_write_buffer_size():
-            return "reading", (request, unsent)
+        unsent = self.transport.get_write_buffer_size()
+        if unsent:
+            return Wait("reading", (request, unsent))
         if request and not request.response_complete:
             return None
-        return "next request" if request and request.scope is self.scope else "headers", request
+        if request and request.scope is self.scope:
+            return Wait("next request", request)
+        return Wait("headers", request)
+
+
+class ConnectionTimeouts:
+    """Closes connections that stall where the app cannot see: idle, in headers or in a reply."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._interval = min(1.0, timeout / 10)
+        self._next_check = 0.0
+        self._waits: dict[tuple[HttpProtocol, Wait], float] = {}
+        """Since when each connection has been waiting for its client."""
+
+    def check(self, connections: Iterable[HttpProtocol]) -> None:
+        now = time.monotonic()
+        if now < self._next_check:
+            return
+        self._next_check = now + self._interval
+        earlier = self._waits
+        self._waits = {}
+        for connection in list(connections):
+            wait = connection.waiting_for()
+            if wait is None:
+                continue
+            since = earlier.get((connection, wait), now)
+            timeout = KEEP_ALIVE_SECONDS if wait.kind == "next request" else self._timeout
+            if now - since < timeout:
+                self._waits[connection, wait] = since
+            else:
+                # `close` would wait for the client to read what is buffered.
+                connection.transport.abort()
 
 
 class _BufferedTransport:
     """Holds small writes until the event loop's next turn.
 
-    A reply's head and body then go in one packet. And a batch's replies are all made before any is sent, which is
-    about 15% quicker than a system call after each, since that leaves the processor's caches cold.
+    A reply's head and body then go in one packet. And a batch's replies are all made before any is
+    sent, which is about 15% quicker than a system call after each, since that leaves the
+    processor's caches cold.
     """
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport, self._loop = transport, loop
+        self._transport = transport
+        self._loop = loop
         self._pending: list[bytes] = []
-        self.is_closing = (
-            transport.is_closing
-        )  # Called for each request, and `__getattr__` is slow.
+        # It is called for each request, and `__getattr__` is slow.
+        self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
@@ -113,7 +156,8 @@ class _BufferedTransport:
             self._loop.call_soon(self.flush)
 
     def flush(self) -> None:
-        pending, self._pending = self._pending, []
+        pending = self._pending
+        self._pending = []
         if pending and not self.is_closing():
             self._transport.writelines(pending)
 

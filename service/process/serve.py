@@ -17,7 +17,7 @@ from .workers import Supervisor
 def serve(
     path: Path, settings: Settings, on_ready: Callable[[str], None] = lambda url: None
 ) -> None:
-    """Serves until a signal. Raises InputError or CheckError if there is nothing that can be served."""
+    """Serves until a signal. Raises InputError or CheckError if nothing can be served."""
     log_handler = log_to_stderr(settings.log_format)
     raise_open_file_limit()
     with listen(settings.host, settings.port, settings.body_timeout) as listener:
@@ -34,12 +34,10 @@ def serve(
             on_ready(url)
 
         try:
-            server = (
-                Server(Service(path, settings), drain)
-                if settings.workers == 1
-                else Supervisor(path, settings, drain)
-            )
-            server.serve_on(listener, ready)
+            if settings.workers == 1:
+                Server(Service(path, settings), drain).serve_on(listener, ready)
+            else:
+                Supervisor(path, settings, drain).serve_on(listener, ready)
             log_event(logging.INFO, "stopped")
         finally:
             log_handler.flush()  # So that an error's message comes last.

@@ -15,28 +15,27 @@ import uvicorn
 
 from ..http.app import build_app
 from ..state import Service
-from .connections import ConnectionTimeouts
 from .listener import BACKLOG
-from .protocol import HttpProtocol
+from .protocol import ConnectionTimeouts, HttpProtocol
 
-SETTLE_SECONDS = (
-    0.5  # Between the last handshake and closing the socket, for the last requests to be read.
-)
+# Between the last handshake and closing the socket, for the last requests to be read.
+SETTLE_SECONDS = 0.5
 CHECK_SECONDS = 0.1
-GC_THRESHOLD = (
-    20_000  # At the default of 700, requests in progress set off a collection every few requests.
-)
+# At the default of 700, requests in progress set off a collection every few requests.
+GC_THRESHOLD = 20_000
 NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 
 
 class Server(uvicorn.Server):
-    """A uvicorn server that drains on SIGTERM: it turns unready, and closes each connection after its reply."""
+    """Drains on SIGTERM: it turns unready, and closes each connection after its reply."""
 
     def __init__(self, service: Service, on_drain: Callable[[], None] = lambda: None) -> None:
-        self._service, self._on_drain = service, on_drain
+        self._service = service
+        self._on_drain = on_drain
         self._timeouts = ConnectionTimeouts(service.settings.body_timeout)
+        telemetry = None if _may_have_telemetry() else NO_TELEMETRY
         config = uvicorn.Config(
-            build_app(service, telemetry=None if _may_have_telemetry() else NO_TELEMETRY),
+            build_app(service, telemetry=telemetry),
             http=HttpProtocol,
             ws="none",
             backlog=BACKLOG,
@@ -49,10 +48,8 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     def serve_on(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-        for number in (
-            signal.SIGINT,
-            signal.SIGTERM,
-        ):  # uvicorn does this too, but only after we say ready.
+        # uvicorn does this too, but only after we say that we are ready.
+        for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self.handle_exit)
         gc.freeze()  # The collector need not walk the libraries again in the middle of a request.
         gc.set_threshold(GC_THRESHOLD)
@@ -62,9 +59,8 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        self._connection_task = asyncio.create_task(
-            self._manage_connections()
-        )  # It runs on through the shutdown.
+        # It runs on through the shutdown.
+        self._connection_task = asyncio.create_task(self._manage_connections())
 
     async def _manage_connections(self) -> None:
         while True:
@@ -73,30 +69,30 @@ class Server(uvicorn.Server):
             await asyncio.sleep(CHECK_SECONDS)
 
     async def _accept_backlog(self) -> None:
-        """Accepts every waiting connection. uvloop accepts one a turn, which starves health checks under overload."""
+        """Accepts every waiting connection. uvloop's one a turn starves health checks in a rush."""
         accepted = []
-        with contextlib.suppress(
-            OSError
-        ):  # The backlog is empty or closed, or no file descriptor is left.
+        # The backlog is empty or closed, or no file descriptor is left.
+        with contextlib.suppress(OSError):
             for _ in range(BACKLOG):
                 accepted.append(self._listener.accept()[0])
         protocol = partial(HttpProtocol, self.config, self.server_state, self.lifespan.state)
         connect = partial(asyncio.get_running_loop().connect_accepted_socket, protocol)
-        await asyncio.gather(
-            *map(connect, accepted), return_exceptions=True
-        )  # A client may have left already.
+        # A client may have left already.
+        await asyncio.gather(*map(connect, accepted), return_exceptions=True)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Unlike uvicorn's, this does not raise the signal again afterwards, so a clean stop exits with 0."""
+        """Starts to stop. uvicorn's raises the signal again later, and so never exits with 0."""
         if self.should_exit:
             self.force_exit = self.force_exit or sig == signal.SIGINT
             return
-        self.should_exit = self._service.draining = True
+        self.should_exit = True
+        self._service.draining = True
         if sig == signal.SIGTERM:
-            self.config.timeout_lame_duck = self._service.settings.drain_seconds + SETTLE_SECONDS  # type: ignore[assignment]
+            seconds = self._service.settings.drain_seconds + SETTLE_SECONDS
+            self.config.timeout_lame_duck = seconds  # type: ignore[assignment]
             self._on_drain()
 
 
 def _may_have_telemetry() -> bool:
-    """Returns whether OpenTelemetry may be configured. FastAPI's own check costs 5% of each small request."""
+    """Returns whether OpenTelemetry may be set up. FastAPI's check costs 5% of a small request."""
     return "opentelemetry.sdk" in sys.modules or any("OTEL_" in name for name in os.environ)

@@ -27,13 +27,17 @@ class Supervisor:
     """Starts the workers, replaces any that dies, and passes signals on."""
 
     def __init__(self, path: Path, settings: Settings, on_drain: Callable[[], None]) -> None:
-        self._path, self._settings, self._on_drain = path, settings, on_drain
+        self._path = path
+        self._settings = settings
+        self._on_drain = on_drain
         self._workers: list[BaseProcess] = []
-        self._shared, self._stopping = SharedState(), False
+        self._shared = SharedState()
+        self._stopping = False
 
     def serve_on(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
         try:
-            for pipe in [self._start(listener) for _ in range(self._settings.workers)]:
+            pipes = [self._start(listener) for _ in range(self._settings.workers)]
+            for pipe in pipes:
                 self._wait_for_start(pipe)
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, self._stop)
@@ -50,9 +54,8 @@ class Supervisor:
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
         pipe, workers_end = context.Pipe()
         with workers_end:
-            worker = context.Process(
-                target=_work, args=(self._path, self._settings, listener, workers_end)
-            )
+            arguments = self._path, self._settings, listener, workers_end
+            worker = context.Process(target=_work, args=arguments)
             worker.start()
         self._workers.append(worker)
         return pipe
@@ -70,20 +73,18 @@ class Supervisor:
     def _replace_dead_workers(self, listener: socket.socket) -> None:
         while self._workers:
             wait([worker.sentinel for worker in self._workers])
-            for worker in [worker for worker in self._workers if not worker.is_alive()]:
+            dead = [worker for worker in self._workers if not worker.is_alive()]
+            for worker in dead:
                 self._workers.remove(worker)
                 if not self._stopping:
-                    log_event(
-                        logging.ERROR,
-                        "a worker died; replacing it",
-                        worker=worker.pid,
-                        exit_code=worker.exitcode,
-                    )
-                    time.sleep(RESTART_SECONDS)
-                if not self._stopping:
-                    self._replace(listener)
+                    self._replace(worker, listener)
 
-    def _replace(self, listener: socket.socket) -> None:
+    def _replace(self, dead: BaseProcess, listener: socket.socket) -> None:
+        message = "a worker died; replacing it"
+        log_event(logging.ERROR, message, worker=dead.pid, exit_code=dead.exitcode)
+        time.sleep(RESTART_SECONDS)
+        if self._stopping:
+            return
         pipe = self._start(listener)
         if self._stopping:  # The signal came before this worker could be told of it.
             self._workers[-1].terminate()
@@ -102,9 +103,8 @@ class Supervisor:
 
 
 def _work(path: Path, settings: Settings, listener: socket.socket, pipe: Connection) -> None:
-    if hasattr(
-        os, "setpgrp"
-    ):  # Otherwise Ctrl-C comes from the terminal too, and a second one forces an exit.
+    # Otherwise Ctrl-C comes from the terminal too, and a second one forces an exit.
+    if hasattr(os, "setpgrp"):
         os.setpgrp()
     log_handler = log_to_stderr(settings.log_format)
     try:

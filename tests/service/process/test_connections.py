@@ -121,7 +121,7 @@ def test_an_idle_connection_is_kept(impatient):
 @pytest.mark.slow
 def test_an_idle_connection_is_closed_in_the_end(net):
     shorten = (
-        "from highwaynet.service.process import connections; connections.KEEP_ALIVE_SECONDS = 0.1"
+        "from highwaynet.service.process import protocol; protocol.KEEP_ALIVE_SECONDS = 0.1"
     )
     command = [sys.executable, "-P", "-c", f"{shorten}; from highwaynet.cli import main; main()"]
     with (

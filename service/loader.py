@@ -1,0 +1,74 @@
+"""Loading one version of a model, with its queue and its metrics."""
+
+import logging
+from pathlib import Path
+
+from ..bundle.format.manifest import OUTPUTS
+from ..bundle.format.store import MODEL_NAME, name_and_version, read_bundle
+from ..bundle.runtime.devices import Device
+from ..bundle.runtime.engine import Engine
+from ..bundle.runtime.ort_setup import cpu_quota
+from ..core.errors import InputError
+from .admission import Slots
+from .batcher import Batcher
+from .logs import log_event
+from .metrics import BatchMetrics, Metrics
+from .settings import Settings
+
+
+class ModelVersion:
+    """A loaded version. A request refers to it, and so finishes even if the version is unloaded."""
+
+    def __init__(self, engine: Engine, metrics: Metrics, settings: Settings) -> None:
+        self.engine = engine
+        self.name = engine.bundle.name
+        self.version = engine.bundle.version
+        self.manifest = engine.bundle.manifest
+        self.signature = engine.bundle.signature
+        self.provider = engine.device.provider
+        self.output_widths = {name: self.manifest.output_shapes[name][0] for name in OUTPUTS}
+        self.has_equal_layers = len({layer.width for layer in self.manifest.layers}) == 1
+        self.metrics = BatchMetrics(metrics, self.name, len(self.manifest.layers))
+        self.slots = Slots(settings)
+        self.batcher = Batcher(engine, self.metrics, settings)
+
+
+class Loader:
+    def __init__(self, device: Device, metrics: Metrics, settings: Settings) -> None:
+        self._device = device
+        self._metrics = metrics
+        self._settings = settings
+        self._warned_of_installation = False
+
+    def load(self, folder: Path) -> ModelVersion:
+        """Loads, probes and warms a version, or raises InputError or CheckError."""
+        name, _ = name_and_version(folder)
+        if not MODEL_NAME.fullmatch(name):
+            raise InputError(
+                f'"{name}" cannot name a model in a URL; use letters, digits, "_", "-" and "."'
+            )
+        settings = self._settings
+        threads = settings.threads or max(1, cpu_quota() // settings.workers)
+        fuse = settings.fused == "auto"
+        engine = Engine(read_bundle(folder), self._device, settings.max_batch, threads, fuse=fuse)
+        self._log_loaded(engine)
+        return ModelVersion(engine, self._metrics, settings)
+
+    def _log_loaded(self, engine: Engine) -> None:
+        bundle = engine.bundle
+        accuracy = bundle.manifest.accuracy
+        log_event(
+            logging.INFO,
+            "loaded",
+            model=bundle.name,
+            version=bundle.version,
+            device=str(self._device),
+            fused=engine.fused,
+            accuracy=accuracy and accuracy.value,
+        )
+        for warning in engine.warnings:
+            if warning != engine.installation_warning:
+                log_event(logging.WARNING, warning, model=bundle.name, version=bundle.version)
+            elif not self._warned_of_installation:
+                log_event(logging.WARNING, warning)
+                self._warned_of_installation = True

@@ -1,0 +1,109 @@
+"""The text of a Prometheus scrape: the counts of all workers, and the state of each model."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    SummaryMetricFamily,
+)
+from prometheus_client.utils import floatToGoString
+
+from ..bundle.format.store import MODEL_NAME
+from .metrics import ROWS, SECONDS, Counts, Metrics, add_up
+from .versions import Model
+
+BY_MODEL = ("model",)
+BY_LAYER = ("model", "layer")
+
+
+def scrape(metrics: Metrics, models: Mapping[str, Model]) -> bytes:
+    """Returns the text. It may block, to hear from the other workers."""
+    well_named = {name: model for name, model in models.items() if MODEL_NAME.fullmatch(name)}
+    return generate_latest(_Collector(add_up(metrics.all_snapshots()), well_named))
+
+
+class _Collector:
+    def __init__(self, counts: Counts, models: Mapping[str, Model]) -> None:
+        self._series: dict[str, Counts] = defaultdict(dict)
+        """By kind, and then by labels."""
+        for (kind, *labels), values in counts.items():
+            self._series[kind][tuple(labels)] = values
+        self._models = models
+        self._defaults = {name: model.default for name, model in models.items() if model.default}
+
+    def collect(self) -> list[Metric]:
+        return [*self._replies(), *self._batches(), *self._gates(), *self._versions()]
+
+    def _replies(self) -> Iterator[Metric]:
+        requests = {}
+        by_status = []
+        for (route, model, status), values in self._series["replies"].items():
+            requests[route, model, str(status)] = sum(values[:-1])
+            by_status.append({(route, model): values})
+        yield _counter("requests", "Replies.", ("route", "model", "status"), requests)
+        latency = add_up(by_status)
+        text = "From headers to reply."
+        yield _histogram("request_seconds", text, ("route", "model"), SECONDS, latency)
+
+    def _batches(self) -> Iterator[Metric]:
+        waits = self._series["queue_seconds"]
+        text = "Until a request's first row ran."
+        yield _histogram("queue_seconds", text, BY_MODEL, SECONDS, waits)
+        yield _histogram("batch_rows", "Rows a run.", BY_MODEL, ROWS, self._series["batch_rows"])
+        unusual = {labels: rows[0] for labels, rows in self._series["unusual"].items()}
+        checked = {labels: rows[1] for labels, rows in self._series["unusual"].items()}
+        yield _counter("unusual_rows", "Rows unlike the model's data.", BY_MODEL, unusual)
+        yield _counter("checked_rows", "Rows checked for that.", BY_MODEL, checked)
+
+    def _gates(self) -> Iterator[Metric]:
+        text = "A layer's mean gate, over rows served."
+        live = SummaryMetricFamily("highway_gate_mean", text, labels=BY_LAYER)
+        at_export = _gauge("gate_mean_at_export", "The same, at export.", BY_LAYER)
+        for name, default in self._defaults.items():
+            layers = default.manifest.layers
+            *sums, rows = self._series["gates"][name, len(layers)]
+            for index, layer in enumerate(layers):
+                live.add_metric((name, str(index)), int(rows), sums[index])
+                at_export.add_metric((name, str(index)), layer.mean_gate)
+        yield from (live, at_export)
+
+    def _versions(self) -> Iterator[Metric]:
+        device = _gauge("device_info", "Where a model runs.", ("model", "device", "provider"))
+        version = _gauge("model_version", "The default version.")
+        for name, default in self._defaults.items():
+            device.add_metric((name, str(default.engine.device), default.engine.device.provider), 1)
+            version.add_metric((name,), int(default.version))
+        refused = _gauge("refused_versions", "Versions that failed to load.")
+        pin = _gauge("pin_failed", "1 if the model's pin cannot be followed.")
+        for name, model in self._models.items():
+            refused.add_metric((name,), len(model.refused))
+            pin.add_metric((name,), model.pin_failed)
+        yield from (device, version, refused, pin)
+
+
+def _gauge(name: str, text: str, labels: Sequence[str] = BY_MODEL) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"highway_{name}", text, labels=labels)
+
+
+def _counter(name: str, text: str, labels: Sequence[str], series: Mapping[Any, float]) -> Metric:
+    family = CounterMetricFamily(f"highway_{name}", text, labels=labels)
+    for label_values, value in series.items():
+        family.add_metric(label_values, value)
+    return family
+
+
+def _histogram(
+    name: str, text: str, labels: Sequence[str], bounds: Sequence[float], series: Counts
+) -> Metric:
+    family = HistogramMetricFamily(f"highway_{name}", text, labels=labels)
+    bucket_names = list(map(floatToGoString, (*bounds, np.inf)))
+    for label_values, (*counts, total) in series.items():
+        buckets = zip(bucket_names, np.cumsum(counts), strict=True)
+        family.add_metric(label_values, list(buckets), total)
+    return family
