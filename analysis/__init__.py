@@ -1,1 +1,1 @@
-"""What `highway evaluate`, `highway inspect` and `highway study` run: metrics, the gate report and the depth study."""
+"""What `evaluate`, `inspect` and `study` run: metrics, the gate report and the depth study."""

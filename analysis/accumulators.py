@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ..core.record import Record
 from ..core.types import Array
 
-LISTED_WORDS, MIN_WORD_COUNT = 12, 5
+LISTED_WORDS = 12
+MIN_WORD_COUNT = 5
 
 
 class Performance(Record):
@@ -26,31 +26,32 @@ class PerformanceAccumulator:
         self._loss = 0.0
 
     def add(self, logits: Array, intact_classes: Array, truth: Array, labelled: Array) -> None:
-        """Adds a batch. `truth` is -1 for a row that has no label, or one that the model does not know."""
-        predicted, known = logits.argmax(1), truth >= 0
+        """Adds a batch. `truth` is -1 for a row whose label is absent or unknown to the model."""
+        predicted = logits.argmax(1)
+        known = truth >= 0
         exact = logits[known].astype(np.float64)
-        self._loss += float(
-            (np.logaddexp.reduce(exact, 1) - exact[np.arange(len(exact)), truth[known]]).sum()
-        )
-        self._rows, self._labelled = self._rows + len(logits), self._labelled + int(labelled.sum())
-        self._known, self._correct = (
-            self._known + len(exact),
-            self._correct + int((predicted == truth).sum()),
-        )
+        of_truth = exact[np.arange(len(exact)), truth[known]]
+        self._loss += float((np.logaddexp.reduce(exact, 1) - of_truth).sum())
+        self._rows += len(logits)
+        self._labelled += int(labelled.sum())
+        self._known += len(exact)
+        self._correct += int((predicted == truth).sum())
         self._changed += int((predicted != intact_classes).sum())
 
     def result(self) -> Performance:
-        return Performance(
-            loss=self._loss / self._known if self._known else None,
-            accuracy=self._correct / self._labelled if self._known else None,
-            changed=self._changed / self._rows,
-        )
+        changed = self._changed / self._rows
+        if not self._known:
+            return Performance(loss=None, accuracy=None, changed=changed)
+        loss = self._loss / self._known
+        return Performance(loss=loss, accuracy=self._correct / self._labelled, changed=changed)
 
 
 class GateAccumulator:
+    """Sums gates by class. The last class, which is also -1, is for the rows of no class."""
+
     def __init__(self, classes: int, units: int) -> None:
-        self.sums, self.rows = np.zeros((classes + 1, units)), np.zeros(classes + 1, np.int64)
-        """By class. The last, which is also -1, is for the rows of no class."""
+        self.sums = np.zeros((classes + 1, units))
+        self.rows = np.zeros(classes + 1, np.int64)
 
     def add(self, gates: Array, classes: Array) -> None:
         for index in np.unique(classes):
@@ -75,9 +76,10 @@ class WordAccumulator:
     """One layer's mean gate for each token."""
 
     def __init__(self) -> None:
-        self._sums, self._counts = defaultdict[str, float](float), Counter[str]()
+        self._sums = defaultdict[str, float](float)
+        self._counts = Counter[str]()
 
-    def add(self, tokens: Sequence[str], gates: Any) -> None:
+    def add(self, tokens: Sequence[str], gates: object) -> None:
         """Adds a row, unless the layer's positions are not its tokens, as after pooling."""
         if isinstance(gates, np.ndarray) and gates.shape == (len(tokens),):
             self._counts.update(tokens)
@@ -85,16 +87,15 @@ class WordAccumulator:
                 self._sums[token] += gate
 
     def extremes(self) -> tuple[list[Word], list[Word]]:
-        """Returns the words with the highest gates, and those with the lowest. Rare ones count only in small data."""
-        common = [token for token, count in self._counts.items() if count >= MIN_WORD_COUNT]
+        """Returns the words with the highest gates, and those with the lowest."""
         words = [
-            Word(
-                token=token,
-                gate=round(self._sums[token] / self._counts[token], 6),
-                count=self._counts[token],
-            )
-            for token in (common if len(common) >= 2 * LISTED_WORDS else self._counts)
+            Word(token=token, gate=round(self._sums[token] / count, 6), count=count)
+            for token, count in self._counts.items()
         ]
+        common = [word for word in words if word.count >= MIN_WORD_COUNT]
+        # Rare words count only in small data.
+        if len(common) >= 2 * LISTED_WORDS:
+            words = common
         words.sort(key=lambda word: (-word.gate, word.token))
         listed = min(LISTED_WORDS, len(words) // 2)
         return words[:listed], words[::-1][:listed]

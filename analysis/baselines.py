@@ -1,12 +1,12 @@
-"""The three kinds of network in the depth study. They differ only in the layers between the stem and the head."""
+"""The depth study's networks, which differ only in the layers between the stem and the head."""
 
 import math
 from typing import Literal
 
 from torch import Tensor, nn
 
-from ..model.defaults import default_gate_bias
 from ..model.layers import Highway
+from ..model.options import default_gate_bias
 
 Kind = Literal["plain", "residual", "highway"]
 KINDS: tuple[Kind, ...] = ("plain", "residual", "highway")
@@ -34,28 +34,25 @@ def build_network(kind: Kind, features: int, classes: int, depth: int, width: in
         highway.transform = _plain(width, width)
         return highway
 
-    return nn.Sequential(
-        _plain(features, width), *(layer() for _ in range(depth - 1)), nn.Linear(width, classes)
-    )
+    stem = _plain(features, width)
+    layers = [layer() for _ in range(depth - 1)]
+    return nn.Sequential(stem, *layers, nn.Linear(width, classes))
 
 
 def matched_width(kind: Kind, features: int, classes: int, depth: int, highway_width: int) -> int:
-    """Returns the width that gives as many parameters as the highway network has, with its two maps a layer."""
-
-    def parameters(width: int, maps: int) -> int:
-        return (
-            (features + 1) * width
-            + (depth - 1) * maps * (width + 1) * width
-            + (width + 1) * classes
-        )
-
+    """Returns the width that gives as many parameters as the highway network has."""
     if kind == "highway":
         return highway_width
-    target = parameters(highway_width, maps=2)
-    return min(
-        range(highway_width, 2 * highway_width + 1),
-        key=lambda width: abs(parameters(width, maps=1) - target),
-    )
+
+    def parameters(width: int, *, maps_per_layer: int) -> int:
+        stem = (features + 1) * width
+        layers = (depth - 1) * maps_per_layer * (width + 1) * width
+        head = (width + 1) * classes
+        return stem + layers + head
+
+    target = parameters(highway_width, maps_per_layer=2)
+    widths = range(highway_width, 2 * highway_width + 1)
+    return min(widths, key=lambda width: abs(parameters(width, maps_per_layer=1) - target))
 
 
 def _plain(inputs: int, width: int) -> nn.Sequential:
@@ -63,7 +60,7 @@ def _plain(inputs: int, width: int) -> nn.Sequential:
 
 
 def _affine(inputs: int, width: int, gain: float = 1) -> nn.Linear:
-    """Returns a Linear with He initialisation, as in the paper. Without it a deep plain network does not learn."""
+    """Returns a Linear with He initialisation, without which a deep plain network cannot learn."""
     affine = nn.Linear(inputs, width)
     nn.init.normal_(affine.weight, std=gain * math.sqrt(2 / inputs))
     nn.init.zeros_(affine.bias)

@@ -80,12 +80,9 @@ class Evaluation(Record):
 
 
 def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
-    rows, bins = len(answers.rows), _calibration(answers)
-    wrong = zip(
-        _true_labels(answers)[~answers.is_right],
-        answers.predicted_labels[~answers.is_right],
-        strict=True,
-    )
+    rows = len(answers.rows)
+    bins = _calibration(answers)
+    total_gap = sum(each.rows * abs(each.confidence - each.accuracy) for each in bins)
     return Evaluation(
         model=bundle.name,
         version=bundle.version,
@@ -94,14 +91,10 @@ def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
         accuracy=answers.accuracy,
         accuracy_interval=_wilson_interval(answers.accuracy, rows),
         log_loss=_log_loss(answers),
-        calibration_error=sum(each.rows * abs(each.confidence - each.accuracy) for each in bins)
-        / rows,
+        calibration_error=total_gap / rows,
         unusual_rows=None if answers.unusual is None else int(answers.unusual.sum()),
         classes=_class_scores(answers),
-        confusions=[
-            Confusion(label=label, predicted=predicted, rows=count)
-            for (label, predicted), count in Counter(wrong).most_common(MAX_CONFUSIONS)
-        ],
+        confusions=_confusions(answers),
         calibration=bins,
         against=None,
         warnings=answers.warnings,
@@ -111,23 +104,27 @@ def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
 def with_comparison(
     result: Evaluation, after: Answers, other: Bundle, before: Answers
 ) -> Evaluation:
-    """`after` are the answers that were evaluated, and `before` are those of `other`."""
-    own_warnings = [
-        f"for {other.name} version {other.version}, {w}"
-        for w in before.warnings
-        if w not in after.warnings
+    """Adds a comparison of the answers that were evaluated, `after`, with those of `other`."""
+    warnings = result.warnings + [
+        f"for {other.name} version {other.version}, {warning}"
+        for warning in before.warnings
+        if warning not in after.warnings
     ]
-    update = {
-        "against": _compare(other, before, after),
-        "warnings": [*result.warnings, *own_warnings],
-    }
-    return result.model_copy(update=update)
+    comparison = _compare(other, before, after)
+    return result.model_copy(update={"against": comparison, "warnings": warnings})
 
 
 def _compare(other: Bundle, before: Answers, after: Answers) -> Comparison:
     changes = Changes.between(before, after)
-    fixed, broken = int(changes.fixed.sum()), int(changes.broken.sum())
-    columns = (after.rows, _true_labels(after), before.predicted_labels, after.predicted_labels)
+    fixed = int(changes.fixed.sum())
+    broken = int(changes.broken.sum())
+    labels = _true_labels(after)
+    old = before.predicted_labels
+    new = after.predicted_labels
+    changed = [
+        ChangedRow(row=after.rows[at], label=labels[at], before=old[at], after=new[at])
+        for at in np.flatnonzero(changes.changed)
+    ]
     return Comparison(
         model=other.name,
         version=other.version,
@@ -137,80 +134,88 @@ def _compare(other: Bundle, before: Answers, after: Answers) -> Comparison:
         difference_interval=_paired_interval(fixed, broken, len(after.rows)),
         fixed=fixed,
         broken=broken,
-        changed=[
-            ChangedRow(row=row, label=label, before=old, after=new)
-            for row, label, old, new in zip(
-                *(column[changes.changed].tolist() for column in columns), strict=True
-            )
-        ],
+        changed=changed,
     )
 
 
 def _true_labels(answers: Answers) -> Array:
-    """Returns them as the model spells them, where it knows them."""
-    return np.where(
-        answers.truth < 0, answers.labels, np.array(answers.classes, object)[answers.truth]
-    )
+    """Returns the rows' labels, spelt as the model does where it knows them."""
+    as_classes = np.array(answers.classes, object)[answers.truth]
+    return np.where(answers.truth < 0, answers.labels, as_classes)
 
 
 def _log_loss(answers: Answers) -> float:
-    """It leaves out rows whose label the model does not know. As in scikit-learn, no probability counts as 0."""
+    """Returns the mean over the rows whose label the model knows."""
     known = np.flatnonzero(answers.truth >= 0)
     of_truth = answers.probabilities[known, answers.truth[known]].astype(np.float64)
+    # As in scikit-learn, no probability counts as 0.
     return float(-np.log(np.maximum(of_truth, np.finfo(np.float64).eps)).mean())
 
 
 def _class_scores(answers: Answers) -> list[ClassScores]:
-    by_kind = (
-        answers.truth[answers.truth >= 0],
-        answers.predicted,
-        answers.predicted[answers.is_right],
-    )
-    counts = (np.bincount(indices, minlength=len(answers.classes)).tolist() for indices in by_kind)
-    return [
-        ClassScores(
-            label=label,
-            rows=rows,
-            predicted=predicted,
-            precision=right / predicted if predicted else None,
-            recall=right / rows if rows else None,
-            f1=2 * right / (rows + predicted) if rows + predicted else None,
+    true_counts = Counter(answers.truth.tolist())
+    predicted_counts = Counter(answers.predicted.tolist())
+    right_counts = Counter(answers.predicted[answers.is_right].tolist())
+    scores = []
+    for index, label in enumerate(answers.classes):
+        rows = true_counts[index]
+        predicted = predicted_counts[index]
+        right = right_counts[index]
+        scores.append(
+            ClassScores(
+                label=label,
+                rows=rows,
+                predicted=predicted,
+                precision=_ratio(right, predicted),
+                recall=_ratio(right, rows),
+                f1=_ratio(2 * right, rows + predicted),
+            )
         )
-        for label, rows, predicted, right in zip(answers.classes, *counts, strict=True)
+    return scores
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
+def _confusions(answers: Answers) -> list[Confusion]:
+    wrong = ~answers.is_right
+    pairs = zip(_true_labels(answers)[wrong], answers.predicted_labels[wrong], strict=True)
+    return [
+        Confusion(label=label, predicted=predicted, rows=count)
+        for (label, predicted), count in Counter(pairs).most_common(MAX_CONFUSIONS)
     ]
 
 
 def _calibration(answers: Answers) -> list[CalibrationBin]:
-    confidence, edges = (
-        answers.probabilities.max(1).astype(np.float64),
-        np.linspace(0, 1, CALIBRATION_BINS + 1),
-    )
+    confidence = answers.probabilities.max(1).astype(np.float64)
+    edges = np.linspace(0, 1, CALIBRATION_BINS + 1)
     bin_of = np.searchsorted(edges[1:-1], confidence)
-    return [
-        CalibrationBin(
-            low=index / CALIBRATION_BINS,
-            high=(index + 1) / CALIBRATION_BINS,
-            rows=int(chosen.sum()),
-            confidence=confidence[chosen].mean(),
-            accuracy=answers.is_right[chosen].mean(),
+    bins = []
+    for index in np.unique(bin_of).tolist():
+        chosen = bin_of == index
+        bins.append(
+            CalibrationBin(
+                low=index / CALIBRATION_BINS,
+                high=(index + 1) / CALIBRATION_BINS,
+                rows=int(chosen.sum()),
+                confidence=confidence[chosen].mean(),
+                accuracy=answers.is_right[chosen].mean(),
+            )
         )
-        for index in range(CALIBRATION_BINS)
-        if (chosen := bin_of == index).any()
-    ]
+    return bins
 
 
 def _wilson_interval(share: float, rows: int) -> tuple[float, float]:
-    centre, margin = (
-        share + Z**2 / (2 * rows),
-        Z * math.sqrt(share * (1 - share) / rows + (Z / (2 * rows)) ** 2),
-    )
-    return max((centre - margin) / (1 + Z**2 / rows), 0), min(
-        (centre + margin) / (1 + Z**2 / rows), 1
-    )
+    centre = share + Z**2 / (2 * rows)
+    margin = Z * math.sqrt(share * (1 - share) / rows + (Z / (2 * rows)) ** 2)
+    scale = 1 + Z**2 / rows
+    return max((centre - margin) / scale, 0), min((centre + margin) / scale, 1)
 
 
 def _paired_interval(fixed: int, broken: int, rows: int) -> tuple[float, float]:
     """Returns Agresti and Min's interval for the difference of two accuracies on the same rows."""
-    total, gain = rows + 2, fixed - broken
+    total = rows + 2
+    gain = fixed - broken
     margin = Z * math.sqrt(fixed + broken + 1 - gain**2 / total)
     return max((gain - margin) / total, -1), min((gain + margin) / total, 1)

@@ -11,32 +11,34 @@ from string import Template
 
 from .inspection import Inspection
 
-PAGE, STATIC = files(__package__) / "page", files("highwaynet.service.http") / "static"
+PAGE = files(__package__) / "page"
+STATIC = files("highwaynet.service.http") / "static"
 IMPORT = re.compile(r'from "\./([\w-]+\.js)"')
 
 
 def render(inspection: Inspection) -> str:
+    as_json = _without_folder(inspection).model_dump_json()
     return Template(_read("report.html")).substitute(
         title=html.escape(f"{inspection.model}, version {inspection.version}"),
         style=_read("style.css") + _read("report.css"),
         modules=json.dumps({"imports": _modules("report.js")}),
-        inspection=_without_folder(inspection)
-        .model_dump_json()
-        .replace("<", "\\u003c"),  # A label cannot end it.
+        # Escaped, so that a label cannot end the script element.
+        inspection=as_json.replace("<", "\\u003c"),
     )
 
 
 def _read(name: str) -> str:
     """Returns one of the report's files, or else the explorer's."""
-    return (PAGE / name if (PAGE / name).is_file() else STATIC / name).read_text("utf-8")
+    folder = PAGE if (PAGE / name).is_file() else STATIC
+    return (folder / name).read_text("utf-8")
 
 
 def _modules(name: str) -> dict[str, str]:
     """Returns a script and all that it imports as data URLs, by name, for an import map."""
     source = _read(name)
-    encoded = b64encode(
-        IMPORT.sub(r'from "\1"', source).encode()
-    ).decode()  # A data URL has no relative paths.
+    # A data URL has no relative paths.
+    with_bare_imports = IMPORT.sub(r'from "\1"', source)
+    encoded = b64encode(with_bare_imports.encode()).decode()
     modules = {name: f"data:text/javascript;base64,{encoded}"}
     for imported in IMPORT.findall(source):
         modules |= _modules(imported)

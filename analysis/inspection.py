@@ -9,7 +9,7 @@ from pydantic import Field
 
 from ..bundle.format.store import Bundle
 from ..bundle.runtime.devices import Device
-from ..bundle.runtime.predictor import Predictions, Predictor
+from ..bundle.runtime.predictor import Predictor
 from ..bundle.scoring import labelled_rows, true_classes
 from ..core.batch import Batch
 from ..core.errors import InputError
@@ -29,8 +29,7 @@ from .accumulators import (
     Word,
     WordAccumulator,
 )
-from .idle_units import SATURATED, SHUT, IdleUnitFinder
-from .lesions import LesionableModel
+from .instrumented import SATURATED, SHUT, IdleUnitFinder, LesionableModel
 
 BATCH_ROWS = 256
 
@@ -100,61 +99,32 @@ def inspect(
     device: Device,
     on_progress: Callable[[float], None],
 ) -> Inspection:
+    """Measures up to `max_rows` random examples. `sample` is the row whose own gates are given."""
     if not 0 <= sample < len(examples):
         raise InputError(f"--sample is {sample}; {examples.name} has rows 0 to {len(examples) - 1}")
-    manifest, indices = bundle.manifest, np.sort(examples.sample(max_rows))
-    if sample == 0 and sample in examples.blank:  # The default must work on any data.
+    indices = np.sort(examples.sample(max_rows))
+    # The default must work on any data.
+    if sample == 0 and sample in examples.blank:
         sample = int(indices[0])
-    truth, labelled, warnings = _read_labels(examples, manifest.labels, indices)
+    classes = bundle.manifest.labels
+    truth, labelled, warnings = _read_labels(examples, classes, indices)
     has_labels = bool((truth[indices] >= 0).any())
-    model, graph = Predictor(bundle, device), onnx.load_from_string(bundle.model)
-    pair = examples.batch(bundle.signature, np.array([sample, sample]))
-    structure = ModelStructure(
-        OnnxProgram(graph, Device(None)), _without_padding(bundle.signature, pair)
-    )
-    units = manifest.layers[-1].units.stop
-    lesionable, idle = (
-        LesionableModel(graph, structure, device),
-        IdleUnitFinder(graph, structure, units, device),
-    )
-
-    gates, intact = GateAccumulator(len(manifest.labels), units), PerformanceAccumulator()
-    lesions, row_warnings = (
-        [PerformanceAccumulator() for _ in manifest.layers],
-        MergedWarnings(bundle.signature),
-    )
-    words = [WordAccumulator() for _ in manifest.layers]
     if len(examples.blank):
         warnings.append(f"left out {len(examples.blank):,} with no text")
-    for start in range(0, len(indices), BATCH_ROWS):
-        encoded = examples.batch(bundle.signature, batch := indices[start : start + BATCH_ROWS])
-        row_warnings.add(encoded)
-        answer = model.predict(encoded, gates="full")
-        intact_classes = answer.logits.argmax(1)
-        gates.add(np.hstack(answer.gates or ()), truth[batch] if has_labels else intact_classes)
-        intact.add(answer.logits, intact_classes, truth[batch], labelled[batch])
-        if manifest.text:
-            _add_words(words, model.predict(encoded, gates="positions"))
-        for own, rows in group_rows(bundle.signature, encoded, max_padding=0):
-            idle.add(rows)
-            for index, accumulator in enumerate(lesions):
-                accumulator.add(
-                    lesionable.logits(rows, index),
-                    intact_classes[own],
-                    truth[batch[own]],
-                    labelled[batch[own]],
-                )
-        on_progress((start + len(batch)) / len(indices))
 
-    sample_answer, mean = model.predict(pair[:1], gates="full"), gates.mean
-    by_layer = zip(
-        manifest.layers,
-        *_biases_and_outputs(structure),
-        sample_answer.gates or (),
-        lesions,
-        map(WordAccumulator.extremes, words),
-        strict=True,
-    )
+    pair = examples.batch(bundle.signature, np.array([sample, sample]))
+    inspector = _Inspector(bundle, pair, device, by_label=has_labels)
+    row_warnings = MergedWarnings(bundle.signature)
+    for start in range(0, len(indices), BATCH_ROWS):
+        rows = indices[start : start + BATCH_ROWS]
+        batch = examples.batch(bundle.signature, rows)
+        row_warnings.add(batch)
+        inspector.add(batch, truth[rows], labelled[rows])
+        on_progress((start + len(rows)) / len(indices))
+
+    sample_answer = inspector.model.predict(pair[:1], gates="full")
+    sample_label = classes[truth[sample]] if truth[sample] >= 0 else None
+    layers = inspector.layers(sample_answer.gates or ())
     return Inspection(
         model=bundle.name,
         version=bundle.version,
@@ -165,100 +135,150 @@ def inspect(
         sampled=len(indices) < len(examples) - len(examples.blank),
         labelled=has_labels,
         warnings=warnings + row_warnings.messages(),
-        intact=intact.result(),
-        sample=Sample(
-            row=sample,
-            label=manifest.labels[i] if (i := truth[sample]) >= 0 else None,
-            predicted=sample_answer.labels[0],
-        ),
-        layers=[
-            LayerInspection(
-                name=layer.name,
-                gate_bias=_rounded(bias) if bias.any() else None,
-                mean_gate=_rounded(mean[layer.units]),
-                sample_gates=_rounded(sample_gates[0]),
-                sample_outputs=_rounded(outputs),
-                shut_units=np.flatnonzero(idle.shut[layer.units]).tolist(),
-                saturated_units=np.flatnonzero(idle.saturated[layer.units]).tolist(),
-                lesion=accumulator.result(),
-                opening_words=opening,
-                shutting_words=shutting,
-            )
-            for layer, bias, outputs, sample_gates, accumulator, (opening, shutting) in by_layer
-        ],
-        ranking=_ranking([accumulator.result() for accumulator in lesions]),
-        classes=[
-            ClassRouting(
-                label=label,
-                rows=count,
-                routing=[_rounded(sums[n.units] / count - mean[n.units]) for n in manifest.layers],
-            )
-            for label, sums, count in zip(
-                manifest.labels, gates.sums, gates.rows.tolist(), strict=False
-            )
-            if count
-        ],
+        intact=inspector.intact.result(),
+        sample=Sample(row=sample, label=sample_label, predicted=sample_answer.labels[0]),
+        layers=layers,
+        ranking=_ranking([layer.lesion for layer in layers]),
+        classes=inspector.routing(),
     )
+
+
+class _Inspector:
+    """Runs batches through the intact model and its lesions, and keeps the totals."""
+
+    def __init__(self, bundle: Bundle, pair: Batch, device: Device, *, by_label: bool) -> None:
+        """`pair` is the sample row, twice. Without `by_label`, a row's class is its prediction."""
+        self._bundle = bundle
+        self._by_label = by_label
+        self.model = Predictor(bundle, device)
+        graph = onnx.load_from_string(bundle.model)
+        program = OnnxProgram(graph, Device(None))
+        self._structure = ModelStructure(program, _without_padding(bundle.signature, pair))
+        self._lesionable = LesionableModel(graph, self._structure, device)
+
+        layers = bundle.manifest.layers
+        units = layers[-1].units.stop
+        self.intact = PerformanceAccumulator()
+        self._lesions = [PerformanceAccumulator() for _ in layers]
+        self._words = [WordAccumulator() for _ in layers]
+        self._gates = GateAccumulator(len(bundle.manifest.labels), units)
+        self._idle = IdleUnitFinder(graph, self._structure, units, device)
+
+    def add(self, batch: Batch, truth: Array, labelled: Array) -> None:
+        answer = self.model.predict(batch, gates="full")
+        predicted = answer.logits.argmax(1)
+        self._gates.add(np.hstack(answer.gates or ()), truth if self._by_label else predicted)
+        self.intact.add(answer.logits, predicted, truth, labelled)
+        if self._bundle.manifest.text:
+            self._add_words(batch)
+        for own, rows in group_rows(self._bundle.signature, batch, max_padding=0):
+            self._idle.add(rows)
+            for index, lesion in enumerate(self._lesions):
+                logits = self._lesionable.logits(rows, index)
+                lesion.add(logits, predicted[own], truth[own], labelled[own])
+
+    def _add_words(self, batch: Batch) -> None:
+        answer = self.model.predict(batch, gates="positions")
+        for tokens, by_layer in zip(answer.tokens or (), answer.gate_positions or (), strict=True):
+            for words, gates in zip(self._words, by_layer, strict=True):
+                words.add(tokens, gates)
+
+    def layers(self, sample_gates: Sequence[Array]) -> list[LayerInspection]:
+        biases = _gate_biases(self._structure)
+        outputs = _sample_outputs(self._structure)
+        mean = self._gates.mean
+        inspections = []
+        for index, layer in enumerate(self._bundle.manifest.layers):
+            opening, shutting = self._words[index].extremes()
+            inspections.append(
+                LayerInspection(
+                    name=layer.name,
+                    gate_bias=_rounded(biases[index]) if biases[index].any() else None,
+                    mean_gate=_rounded(mean[layer.units]),
+                    sample_gates=_rounded(sample_gates[index][0]),
+                    sample_outputs=_rounded(outputs[index]),
+                    shut_units=np.flatnonzero(self._idle.shut[layer.units]).tolist(),
+                    saturated_units=np.flatnonzero(self._idle.saturated[layer.units]).tolist(),
+                    lesion=self._lesions[index].result(),
+                    opening_words=opening,
+                    shutting_words=shutting,
+                )
+            )
+        return inspections
+
+    def routing(self) -> list[ClassRouting]:
+        manifest = self._bundle.manifest
+        mean = self._gates.mean
+        classes = []
+        for index, label in enumerate(manifest.labels):
+            rows = int(self._gates.rows[index])
+            if rows:
+                difference = self._gates.sums[index] / rows - mean
+                routing = [_rounded(difference[layer.units]) for layer in manifest.layers]
+                classes.append(ClassRouting(label=label, rows=rows, routing=routing))
+        return classes
 
 
 def _read_labels(
     examples: Examples, classes: Sequence[str], inspected: Array
 ) -> tuple[Array, Array, list[str]]:
-    """Returns each row's index in `classes` or -1, whether it has a label, and the warnings about labels."""
+    """Returns each row's index in `classes` or -1, whether it has a label, and any warnings."""
     labelled = np.isin(np.arange(len(examples)), labelled_rows(examples, classes))
     labels = np.where(labelled, "" if examples.labels is None else examples.labels, "")
     truth, warnings = true_classes(labels, classes, examples.name)
     if labelled.any() and (truth[inspected] < 0).all():
         warnings.append(
-            "none of the rows picked has one of the model's labels; raise --rows to measure accuracy"
+            "none of the rows picked has one of the model's labels; "
+            "raise --rows to measure accuracy"
         )
     return truth, labelled, warnings
 
 
 def _ranking(lesions: list[Performance]) -> list[int]:
     """Orders the layers by the predictions that their lesions change, and then by the loss."""
-    return sorted(
-        range(len(lesions)),
-        key=lambda index: (-lesions[index].changed, -(lesions[index].loss or 0)),
-    )
-
-
-def _add_words(by_layer: list[WordAccumulator], answer: Predictions) -> None:
-    for tokens, layers in zip(answer.tokens or (), answer.gate_positions or (), strict=True):
-        for accumulator, gates in zip(by_layer, layers, strict=True):
-            accumulator.add(tokens, gates)
+    effects = [(lesion.changed, lesion.loss or 0) for lesion in lesions]
+    return sorted(range(len(lesions)), key=lambda index: effects[index], reverse=True)
 
 
 def _without_padding(signature: Signature, pair: Batch) -> Batch:
     """Returns two equal rows as arrays, cut to their real length where the model takes that."""
-    arrays = next(group_rows(signature, pair, max_padding=0))[1].arrays
+    _, rows = next(group_rows(signature, pair, max_padding=0))
+    arrays = rows.arrays
     for axis in signature.variable_axes:
         if axis.batching == "padded":
-            arrays = axis.crop(
-                arrays, max(axis.real_lengths(arrays, signature.specs).max(), axis.min_length)
-            )
+            length = axis.real_lengths(arrays, signature.specs).max()
+            arrays = axis.crop(arrays, max(length, axis.min_length))
     return Batch(arrays)
 
 
-def _biases_and_outputs(structure: ModelStructure) -> tuple[list[Array], list[Array]]:
-    """Returns each layer's gate bias and its output y, by unit.
+def _gate_biases(structure: ModelStructure) -> list[Array]:
+    """Returns each layer's pre-activation of T at x = 0, by unit.
 
-    The bias is the pre-activation at x = 0, which also works where it is fused with H's or folded with a BatchNorm.
+    That is its bias, even where the bias is fused with H's or folded with a BatchNorm.
     """
-    program, layers = structure.program, structure.layers
-    zeros = {layer.x: np.zeros(layer.x.shape) for layer in layers}
-    at_zero = program.run(structure.rows, [layer.gate.pre_activation for layer in layers], zeros)
-    computed = program.run(structure.rows, [layer.y for layer in layers], {})
+    zeros = {layer.x: np.zeros(layer.x.shape) for layer in structure.layers}
+    wanted = [layer.gate.pre_activation for layer in structure.layers]
+    biases = _means_by_unit(structure, wanted, zeros)
+    for layer, bias in zip(structure.layers, biases, strict=True):
+        if layer.gate.flipped:
+            bias *= -1
+    return biases
 
-    def by_unit(value: Value, computed: dict[Value, Array]) -> Array:
+
+def _sample_outputs(structure: ModelStructure) -> list[Array]:
+    return _means_by_unit(structure, [layer.y for layer in structure.layers], {})
+
+
+def _means_by_unit(
+    structure: ModelStructure, values: list[Value], replaced: dict[Value, Array]
+) -> list[Array]:
+    """Computes values on the sample row, and averages each over all axes but its units'."""
+    computed = structure.program.run(structure.rows, values, replaced)
+    means = []
+    for value in values:
         units_first = np.moveaxis(computed[value], structure.unit_axes.get(value, -1), 0)
-        means: Array = units_first.reshape(len(units_first), -1).mean(1, np.float64)
-        return means
-
-    biases = [
-        by_unit(n.gate.pre_activation, at_zero) * (-1 if n.gate.flipped else 1) for n in layers
-    ]
-    return biases, [by_unit(layer.y, computed) for layer in layers]
+        means.append(units_first.reshape(len(units_first), -1).mean(1, np.float64))
+    return means
 
 
 def _rounded(values: Array) -> list[float]:

@@ -1,10 +1,12 @@
-"""The paper's depth experiment: how far plain, residual and highway networks of each depth can be optimised."""
+"""The paper's depth experiment: how well plain, residual and highway networks are optimised."""
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from itertools import groupby, product
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from pydantic import Field, ValidationError
@@ -15,7 +17,8 @@ from ..bundle.runtime.devices import Device
 from ..core.errors import InputError
 from ..core.record import Record
 from ..model.hardware import seeded
-from ..model.loop import Schedule, evaluate, one_cycle, run_epoch
+from ..model.loop import count_parameters, evaluate, one_cycle, run_epoch
+from ..model.options import Schedule, StudyOptions
 from ..model.preprocessing import Standardise
 from ..model.splits import Splits
 from .baselines import KINDS, Kind, build_network, matched_width
@@ -54,47 +57,55 @@ class Study(Record):
     )
 
 
+class _Trial(NamedTuple):
+    """What tells one run of a study from another."""
+
+    depth: int
+    kind: Kind
+    learning_rate: float
+
+
 def run_study(
     splits: Splits,
     folder: Path,
+    options: StudyOptions,
     *,
-    depths: Sequence[int],
-    learning_rates: Sequence[float],
-    width: int,
-    epochs: int,
-    seed: int,
     device: Device,
     on_progress: Callable[[str, float], None],
 ) -> Study:
-    """Trains every kind at every depth and rate. Each run is saved as it ends, and saved ones are not repeated."""
-    digest = hashlib.sha256(
-        splits.train.x.numpy().tobytes() + splits.train.y.numpy().tobytes()
-    ).hexdigest()
-    batch_size = min(max(len(splits.train) // 50, 16), 256)
+    """Trains every kind at every depth and rate.
+
+    Each run is saved as it ends, and saved ones are not repeated.
+    """
+    content = splits.train.x.numpy().tobytes() + splits.train.y.numpy().tobytes()
     conditions = StudySettings(
-        data=digest, width=width, epochs=epochs, batch_size=batch_size, seed=seed
+        data=hashlib.sha256(content).hexdigest(),
+        width=options.width,
+        epochs=options.epochs,
+        batch_size=min(max(len(splits.train) // 50, 16), 256),
+        seed=options.seed,
     )
-    runs = {
-        (run.depth, run.kind, run.learning_rate): run
-        for run in _earlier_runs(folder / RESULTS, conditions)
-    }
-    plan = list(product(sorted(set(depths)), KINDS, sorted(set(learning_rates))))
-    total, done = sum(depth for depth, _, _ in plan), 0
-    for depth, kind, rate in plan:
-        if (depth, kind, rate) not in runs:
+    path = folder / RESULTS
+    earlier = _earlier_runs(path, conditions)
+    runs = {_Trial(run.depth, run.kind, run.learning_rate): run for run in earlier}
+    depths = sorted(set(options.depth))
+    rates = sorted(set(options.learning_rate))
+    plan = [_Trial(*settings) for settings in product(depths, KINDS, rates)]
+    # A run's time is about in proportion to its depth.
+    total_layers = sum(trial.depth for trial in plan)
+    finished_layers = 0
 
-            def progress(share: float, note: str = f"{kind}, depth {depth}, rate {rate:g}") -> None:
-                on_progress(note, (done + share * depth) / total)  # noqa: B023
+    def report(trial: _Trial, share: float) -> None:
+        note = f"{trial.kind}, depth {trial.depth}, rate {trial.learning_rate:g}"
+        on_progress(note, (finished_layers + share * trial.depth) / total_layers)
 
-            runs[depth, kind, rate] = _train_one(
-                splits, conditions, kind, depth, rate, device, progress
-            )
-            replace_file(
-                folder / RESULTS,
-                _summary(conditions, list(runs.values())).model_dump_json(indent=1).encode(),
-            )
-        done += depth
-    return _summary(conditions, [runs[key] for key in plan])
+    for trial in plan:
+        if trial not in runs:
+            runs[trial] = _train_one(splits, conditions, trial, device, partial(report, trial))
+            so_far = _summary(conditions, list(runs.values()))
+            replace_file(path, so_far.model_dump_json(indent=1).encode())
+        finished_layers += trial.depth
+    return _summary(conditions, [runs[trial] for trial in plan])
 
 
 def _earlier_runs(path: Path, conditions: StudySettings) -> tuple[Run, ...]:
@@ -106,9 +117,8 @@ def _earlier_runs(path: Path, conditions: StudySettings) -> tuple[Run, ...]:
         raise InputError(
             f"{path} is not a study that can be resumed; give --out another folder"
         ) from None
-    if changed := [
-        name for name, value in conditions if value != getattr(earlier.conditions, name)
-    ]:
+    changed = [name for name, value in conditions if value != getattr(earlier.conditions, name)]
+    if changed:
         raise InputError(
             f"{path} is a study with another {' and '.join(changed)}; give --out another folder"
         )
@@ -118,47 +128,46 @@ def _earlier_runs(path: Path, conditions: StudySettings) -> tuple[Run, ...]:
 def _summary(conditions: StudySettings, runs: list[Run]) -> Study:
     runs.sort(key=lambda run: (run.depth, KINDS.index(run.kind), run.learning_rate))
     searches = groupby(runs, key=lambda run: (run.depth, run.kind))
-    best = [
-        min(search, key=lambda r: math.inf if r.training_loss is None else r.training_loss)
-        for _, search in searches
-    ]
+    best = [min(search, key=_final_loss) for _, search in searches]
     return Study(conditions=conditions, runs=tuple(runs), best=tuple(best))
+
+
+def _final_loss(run: Run) -> float:
+    return math.inf if run.training_loss is None else run.training_loss
 
 
 def _train_one(
     splits: Splits,
     conditions: StudySettings,
-    kind: Kind,
-    depth: int,
-    rate: float,
+    trial: _Trial,
     device: Device,
-    progress: Callable[[float], None],
+    on_progress: Callable[[float], None],
 ) -> Run:
-    features, classes = splits.train.x[0].numel(), len(splits.labels)
-    width = matched_width(kind, features, classes, depth, conditions.width)
-    schedule = Schedule(conditions.epochs, conditions.batch_size, rate, weight_decay=0)
+    features = splits.train.x[0].numel()
+    classes = len(splits.labels)
+    width = matched_width(trial.kind, features, classes, trial.depth, conditions.width)
+    schedule = Schedule(conditions.epochs, conditions.batch_size, trial.learning_rate)
     with seeded(conditions.seed, schedule.batch_size * width):
-        (standardise := Standardise(features)).fit(splits.train.x)
-        network = nn.Sequential(
-            standardise, build_network(kind, features, classes, depth, width)
-        ).to(str(device))
+        standardise = Standardise(features)
+        standardise.fit(splits.train.x)
+        layers = build_network(trial.kind, features, classes, trial.depth, width)
+        network = nn.Sequential(standardise, layers).to(str(device))
         train = splits.train.to(torch.device(str(device)))
         optimiser = torch.optim.SGD(network.parameters(), momentum=0.9, nesterov=True, foreach=True)
-        scheduler, steps = one_cycle(optimiser, schedule, len(train)), schedule.steps(len(train))
+        scheduler = one_cycle(optimiser, schedule, len(train))
+        steps = schedule.steps(len(train))
         for _ in range(schedule.epochs):
+            batches = train.shuffled(schedule.batch_size)
             run_epoch(
-                network,
-                scheduler,
-                train.shuffled(schedule.batch_size),
-                lambda: progress(scheduler.last_epoch / steps),
+                network, scheduler, batches, lambda: on_progress(scheduler.last_epoch / steps)
             )
         loss = -evaluate(network, splits.train).log_likelihood
         return Run(
-            kind=kind,
-            depth=depth,
-            learning_rate=rate,
+            kind=trial.kind,
+            depth=trial.depth,
+            learning_rate=trial.learning_rate,
             width=width,
-            parameters=sum(parameter.numel() for parameter in network.parameters()),
+            parameters=count_parameters(network),
             training_loss=loss if math.isfinite(loss) else None,
             validation_accuracy=evaluate(network, splits.validation).accuracy,
             test_accuracy=evaluate(network, splits.test).accuracy if splits.test else None,

@@ -1,4 +1,4 @@
-"""The `highway` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
+"""The `highway` command. A subcommand imports what it needs when it runs, so `--help` is quick."""
 
 from .app import main
 

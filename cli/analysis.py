@@ -7,24 +7,14 @@ from typer import Option
 
 from ..core.errors import InputError
 from ..inputs.read_options import ReadOptions
-from . import options
-from .flags import with_flags
-from .options import (
-    DATA_HELP,
-    Bundle,
-    Data,
-    Device,
-    Json,
-    announce_device,
-    print_status,
-)
-from .progress import show_progress
+from ..model.options import StudyOptions
+from .flags import DATA_HELP, Bundle, Data, Device, Json, with_flags
+from .terminal import announce_device, print_status, show_progress
 
 if TYPE_CHECKING:
     from ..analysis.inspection import Inspection
     from ..analysis.study import Study
 
-DEPTHS, LEARNING_RATES = (10, 20, 50, 100), (0.01, 0.05, 0.25)
 SMALL_CHANGE = 0.01  # As a share of the predictions.
 RANKED_LAYERS = 3
 
@@ -44,7 +34,7 @@ def inspect(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Report on a model's gates: the paper's heatmaps, routing by class, idle units, and lesioning."""
+    """Report on a model's gates: the paper's heatmaps, routing by class, idle units and lesions."""
     from ..analysis import gate_report, inspection
     from ..bundle.data import read_examples
     from ..bundle.format.staging import check_writable, replace_file
@@ -52,7 +42,9 @@ def inspect(
     from ..bundle.runtime.devices import choose_device
 
     stored = read_bundle(bundle)
-    if out := out or (None if as_json else Path(f"{stored.name}-gates.html")):
+    if not (out or as_json):
+        out = Path(f"{stored.name}-gates.html")
+    if out:
         if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
             raise InputError(f"{out} cannot be the report; name a file that ends in .html")
         check_writable(out.parent)
@@ -71,96 +63,81 @@ def inspect(
         print_status(f"Warning: {warning}")
     if out:
         replace_file(out, gate_report.render(result).encode())
-    print(result.model_dump_json() if as_json else f"{_summarise_inspection(result)}\nWrote {out}")
+    if as_json:
+        print(result.model_dump_json())
+        return
+    _print_inspection(result)
+    print(f"Wrote {out}")
 
 
-def _summarise_inspection(result: "Inspection") -> str:
-    layers, intact = result.layers, result.intact
-    scores = (
-        "no labels"
-        if intact.accuracy is None
-        else f"accuracy {intact.accuracy:.2%}, loss {intact.loss:.4f}"
+def _print_inspection(result: "Inspection") -> None:
+    rows = f"{result.rows:,}"
+    if result.rows < result.total_rows:
+        rows += f" of {result.total_rows:,}"
+    rows += " row" if result.total_rows == 1 else " rows"
+    if result.intact.accuracy is None:
+        print(f"{rows}: no labels")
+    else:
+        print(f"{rows}: accuracy {result.intact.accuracy:.2%}, loss {result.intact.loss:.4f}")
+
+    layers = result.layers
+    units = sum(len(layer.mean_gate) for layer in layers)
+    shut = sum(len(layer.shut_units) for layer in layers)
+    saturated = sum(len(layer.saturated_units) for layer in layers)
+    print(f"Of {units:,} units, {shut:,} are shut and {saturated:,} saturated")
+
+    changes = [layer.lesion.changed for layer in layers]
+    unimportant = [change for change in changes if change < SMALL_CHANGE]
+    print(
+        f"Of {len(layers)} layers, {len(unimportant)} change under {SMALL_CHANGE:.0%} "
+        "of the predictions when lesioned"
     )
-    shut, saturated = (
-        sum(len(n.shut_units) for n in layers),
-        sum(len(n.saturated_units) for n in layers),
-    )
-    unimportant = sum(layer.lesion.changed < SMALL_CHANGE for layer in layers)
-    of_total = f" of {result.total_rows:,}" if result.rows < result.total_rows else ""
-    ranked = ", ".join(
-        f"{n} ({layers[n].lesion.changed:.2%})" for n in result.ranking[:RANKED_LAYERS]
-    )
-    return (
-        f"{result.rows:,}{of_total} row{'s' * (result.total_rows > 1)}: {scores}\n"
-        f"Of {sum(len(layer.mean_gate) for layer in layers):,} units, {shut:,} are shut and {saturated:,} saturated\n"
-        f"Of {len(layers)} layers, {unimportant} change under {SMALL_CHANGE:.0%} of the predictions when lesioned\n"
-        f"The layers that change the most: {ranked}"
-    )
+    ranked = [f"{index} ({changes[index]:.2%})" for index in result.ranking[:RANKED_LAYERS]]
+    print(f"The layers that change the most: {', '.join(ranked)}")
 
 
 @with_flags
 def study(
-    reading: ReadOptions,
     data: Data,
+    *,
     out: Annotated[
         Path, Option(help="A folder for study.json and study.png. A study in it is resumed.")
     ] = Path("study"),
-    depth: Annotated[
-        list[int] | None, Option(min=2, help="Repeat it for more.", show_default="10 20 50 100")
-    ] = None,
-    learning_rate: Annotated[
-        list[float] | None, Option(help="Rates to try.", show_default="0.01 0.05 0.25")
-    ] = None,
-    width: Annotated[
-        int, Option(min=1, help="The highway networks' width. The others match their size.")
-    ] = 50,
-    epochs: Annotated[int, Option(min=1, help="Epochs in each run.")] = 8,
-    seed: options.Seed = 0,
+    options: StudyOptions,
     device: Device = "auto",
     as_json: Json = False,
+    reading: ReadOptions,
 ) -> None:
-    """Train plain, residual and highway networks at several depths, as the paper does, and compare them."""
+    """Train plain, residual and highway networks at several depths, and compare them."""
     from ..analysis.study import RESULTS, run_study
     from ..analysis.study_plot import plot_study
     from ..bundle.format.staging import check_writable
     from ..inputs.readers import read_dataset
     from ..model.hardware import training_device
     from ..model.splits import split_dataset
-    from ..model.training import check_hyperparameters
 
-    for rate in (rates := learning_rate or LEARNING_RATES):
-        check_hyperparameters(seed, learning_rate=rate)
     check_writable(out)
     target_device = training_device(device)
-    splits = split_dataset(read_dataset(data, reading), seed)
-    print_status("\n".join([*splits.notes, f"Training on {target_device}: {target_device.reason}"]))
+    splits = split_dataset(read_dataset(data, reading), options.seed)
+    print_status("\n".join(splits.notes))
+    print_status(f"Training on {target_device}: {target_device.reason}")
     with show_progress() as show:
-        result = run_study(
-            splits,
-            out,
-            depths=depth or DEPTHS,
-            learning_rates=rates,
-            width=width,
-            epochs=epochs,
-            seed=seed,
-            device=target_device,
-            on_progress=show,
-        )
-    plot_study(result, plot := out / "study.png")
-    print(
-        result.model_dump_json(indent=2)
-        if as_json
-        else f"{_study_table(result)}\nWrote {out / RESULTS} and {plot}"
-    )
+        result = run_study(splits, out, options, device=target_device, on_progress=show)
+    plot = out / "study.png"
+    plot_study(result, plot)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+        return
+    _print_study(result)
+    print(f"Wrote {out / RESULTS} and {plot}")
 
 
-def _study_table(result: "Study") -> str:
-    lines = ["depth  kind      width  parameters  best rate  training loss  validation     test"]
+def _print_study(result: "Study") -> None:
+    print("depth  kind      width  parameters  best rate  training loss  validation     test")
     for run in result.best:
         loss = "diverged" if run.training_loss is None else f"{run.training_loss:.2e}"
         test = "" if run.test_accuracy is None else f"{run.test_accuracy:.2%}"
-        lines.append(
-            f"{run.depth:5}  {run.kind:8}  {run.width:5}  {run.parameters:10,}  {run.learning_rate:9g}  "
-            f"{loss:>13}  {run.validation_accuracy:10.2%}  {test:>7}"
+        print(
+            f"{run.depth:5}  {run.kind:8}  {run.width:5}  {run.parameters:10,}  "
+            f"{run.learning_rate:9g}  {loss:>13}  {run.validation_accuracy:10.2%}  {test:>7}"
         )
-    return "\n".join(lines)

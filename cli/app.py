@@ -15,19 +15,21 @@ from .demo import demo
 from .evaluate import evaluate
 from .export import export, verify
 from .load import load
-from .options import print_status
 from .pin import pin
 from .predict import predict
 from .serve import serve
-from .terminal import escaping_output
+from .terminal import escaping_output, print_status
 from .train import train
 
-FAILED_CHECK, BAD_INPUT = 1, 2
-EXTRA_OF = dict.fromkeys(
-    ("torch", "onnx", "onnx_ir", "onnxscript", "pooch", "safetensors", "sklearn"), "train"
-)
-EXTRA_OF |= dict.fromkeys(("aiohttp", "yarl", "hdrh", "matplotlib"), "load")
-EXTRA_OF |= {"transformers": "text", "pyarrow": "parquet", "openpyxl": "xlsx"}
+FAILED_CHECK = 1
+BAD_INPUT = 2
+MODULES_OF_EXTRA = {
+    "train": ("torch", "onnx", "onnx_ir", "onnxscript", "pooch", "safetensors", "sklearn"),
+    "load": ("aiohttp", "yarl", "hdrh", "matplotlib"),
+    "text": ("transformers",),
+    "parquet": ("pyarrow",),
+    "xlsx": ("openpyxl",),
+}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo, train, export, verify, evaluate, predict, inspect, study, serve, pin, load):
@@ -46,28 +48,27 @@ def highway(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Export highway classifiers to ONNX, verify every gate, and serve predictions with their gates."""
+    """Export highway classifiers to ONNX, verify every gate, and serve predictions with gates."""
 
 
 def main() -> None:
-    gc.set_threshold(
-        50_000
-    )  # At the default of 700, collecting takes a quarter of importing torch and exporting.
-    signal.signal(
-        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-    )  # Unwind, to clear any staged files.
-    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # Labels may be in any script.
+    # At the default of 700, collecting takes a quarter of importing torch and exporting.
+    gc.set_threshold(50_000)
+    # Exiting unwinds the stack, which clears any staged files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Labels may be in any script.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     try:
         app(prog_name="highway")
     except InputError as error:
         _fail(str(error), BAD_INPUT)
     except ModuleNotFoundError as error:
-        if not (extra := EXTRA_OF.get((error.name or "").partition(".")[0])):
-            raise
-        _fail(
-            f'this needs the `{extra}` extra ({error.name} is missing): pip install ".[{extra}]"',
-            BAD_INPUT,
-        )
+        package = (error.name or "").partition(".")[0]
+        for extra, modules in MODULES_OF_EXTRA.items():
+            if package in modules:
+                need = f"this needs the `{extra}` extra ({error.name} is missing)"
+                _fail(f'{need}: pip install ".[{extra}]"', BAD_INPUT)
+        raise
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT)
     except MemoryError:

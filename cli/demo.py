@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Option, get_app_dir
 
 from ..core.errors import InputError
-from .options import print_status
 from .serve import Device, Host, Port
+from .terminal import print_status
 
 SEVEN = (
     (0, 0, 8, 14, 16, 16, 10, 0),
@@ -31,9 +31,10 @@ def demo(
     port: Port = None,
     device: Device = None,
 ) -> None:
-    """Train, export, verify and serve the 8x8 digits. The second time, only serve. Needs no network."""
-    from typer import get_app_dir
+    """Train, export, verify and serve the 8x8 digits.
 
+    The second time, it only serves. It needs no network.
+    """
     from ..bundle.format.store import read_bundle
     from ..service.process.serve import serve
     from ..service.settings import read_settings
@@ -41,16 +42,16 @@ def demo(
     settings = read_settings(
         {"host": host, "port": port, "device": device, "default_model": "digits"}
     )
-    model = (folder or Path(get_app_dir("highwaynet")) / "demo") / "digits"
+    folder = folder or Path(get_app_dir("highwaynet"), "demo")
+    model = folder / "digits"
     try:
         read_bundle(model)
     except InputError:
         _train_and_export(model, settings.device)
 
     def print_usage(url: str) -> None:
-        body = json.dumps(
-            {"instances": [[pixel for row in SEVEN for pixel in row]]}, separators=(",", ":")
-        )
+        pixels = [pixel for row in SEVEN for pixel in row]
+        body = json.dumps({"instances": [pixels]}, separators=(",", ":"))
         key = ' -H "Authorization: Bearer $HIGHWAY_API_KEY"' if settings.api_key else ""
         print(f"\nServing {model}. See its gates at {url}/, or ask it about a 7:\n")
         print(f"curl {url}/predict{key} -d '{body}'\n", flush=True)
@@ -64,13 +65,10 @@ def _train_and_export(model: Path, device: str) -> None:
     from .reports import show_report
 
     with tempfile.TemporaryDirectory() as folder:
-        # Training this takes seconds on a CPU, so the demo does not ask for a CUDA build of PyTorch.
-        trained = train(
-            "digits", out=Path(folder, "digits.safetensors"), device="cpu", progress=True
-        )
-        print_status(
-            f"Validation accuracy {trained.validation_accuracy:.2%}. Exporting and verifying"
-        )
-        show_report(
-            export(trained.path, out=model, examples=20, device=device).report, as_json=False
-        )
+        checkpoint = Path(folder, "digits.safetensors")
+        # This takes seconds on a CPU, so the demo does not ask for a CUDA build of PyTorch.
+        trained = train("digits", out=checkpoint, device="cpu", progress=True)
+        accuracy = trained.validation_accuracy
+        print_status(f"Validation accuracy {accuracy:.2%}. Exporting and verifying")
+        exported = export(checkpoint, out=model, examples=20, device=device)
+        show_report(exported.report, as_json=False)

@@ -8,18 +8,18 @@ from typer import Option
 
 from ..core.errors import InputError, quoted
 from ..inputs.read_options import ReadOptions
-from .flags import with_flags
-from .options import Bundle, Data, Device, Json, announce_device, print_status
-from .progress import show_progress
+from .flags import Bundle, Data, Device, Json, with_flags
+from .terminal import ShowProgress, announce_device, print_status, show_progress
 
 if TYPE_CHECKING:
-    from ..analysis.evaluation import Comparison, Evaluation
+    from ..analysis.evaluation import ClassScores, Comparison, Evaluation
     from ..bundle.format.store import Bundle as StoredBundle
     from ..bundle.scoring import Answers
     from ..core.types import Array
     from ..inputs.readers.dataset import Examples
 
-MAX_CLASSES_SHOWN, MAX_CHANGES_SHOWN = 30, 10
+MAX_CLASSES_SHOWN = 30
+MAX_CHANGES_SHOWN = 10
 
 
 @with_flags
@@ -34,12 +34,12 @@ def evaluate(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Measure accuracy, precision, recall, log loss and calibration on labelled data (its test split, if any)."""
+    """Measure accuracy, precision, recall, log loss and calibration on labelled data.
+
+    The data's test split is used, if it has one.
+    """
     from ..analysis import evaluation
-    from ..bundle.data import chunk_rows, open_examples
     from ..bundle.format.store import read_bundle
-    from ..bundle.runtime.devices import choose_device
-    from ..bundle.scoring import answer, labelled_rows
 
     stored = read_bundle(bundle)
     if against and str(against).isdecimal() and not against.exists():
@@ -50,75 +50,96 @@ def evaluate(
             f"both bundles are {stored.path}; a model's folder stands for its default version"
         )
     announce_device(device)
-
-    def answers_of(model: "StoredBundle") -> "Answers":
-        """Each version reads the data for itself, since its encoding may be another."""
-        source = open_examples(
-            data, model.manifest.inputs, reading, lambda share: show("Reading", share)
-        )
-
-        def chunks() -> Iterator[tuple["Examples", "Array"]]:
-            for examples in source.chunks(chunk_rows(source, model.manifest)):
-                show(f"Evaluating version {model.version}", examples.start / len(source))
-                yield examples, labelled_rows(examples, model.manifest.labels)
-
-        answers = answer(model, choose_device(device), chunks(), source.name)
-        if left_out := len(source) - len(answers.rows):
-            answers.warnings.append(
-                f"left out {left_out:,} of {len(source):,} rows, which have no label or no text"
-            )
-        return answers
-
     with show_progress() as show:
-        answers = answers_of(stored)
+        answers = _answer(stored, data, reading, device, show)
         result = evaluation.evaluate(stored, answers, data)
         if other:
-            result = evaluation.with_comparison(result, answers, other, answers_of(other))
+            # Each version reads the data for itself, since their encodings may differ.
+            other_answers = _answer(other, data, reading, device, show)
+            result = evaluation.with_comparison(result, answers, other, other_answers)
     for warning in result.warnings:
         print_status(f"Warning: {warning}")
-    print(result.model_dump_json(indent=2) if as_json else "\n".join(_describe(result)))
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        _print_evaluation(result)
 
 
-def _describe(result: "Evaluation") -> Iterator[str]:
+def _answer(
+    bundle: "StoredBundle", data: str, reading: ReadOptions, device: str, show: ShowProgress
+) -> "Answers":
+    """Runs a bundle on the data's labelled rows, a chunk at a time."""
+    from ..bundle.data import chunk_rows, open_examples
+    from ..bundle.runtime.devices import choose_device
+    from ..bundle.scoring import answer, labelled_rows
+
+    manifest = bundle.manifest
+    source = open_examples(data, manifest.inputs, reading, lambda share: show("Reading", share))
+
+    def chunks() -> Iterator[tuple["Examples", "Array"]]:
+        for examples in source.chunks(chunk_rows(source, manifest)):
+            show(f"Evaluating version {bundle.version}", examples.start / len(source))
+            yield examples, labelled_rows(examples, manifest.labels)
+
+    answers = answer(bundle, choose_device(device), chunks(), source.name)
+    left_out = len(source) - len(answers.rows)
+    if left_out:
+        answers.warnings.append(
+            f"left out {left_out:,} of {len(source):,} rows, which have no label or no text"
+        )
+    return answers
+
+
+def _print_evaluation(result: "Evaluation") -> None:
+    print(f"{result.model} version {result.version}, on {result.rows:,} rows of {result.data}")
     low, high = result.accuracy_interval
-    yield f"{result.model} version {result.version}, on {result.rows:,} rows of {result.data}"
-    yield f"Accuracy {result.accuracy:.2%} (95% interval {low:.2%} to {high:.2%}), log loss {result.log_loss:.4f}"
+    interval = f"95% interval {low:.2%} to {high:.2%}"
+    print(f"Accuracy {result.accuracy:.2%} ({interval}), log loss {result.log_loss:.4f}")
     if result.unusual_rows is not None:
-        yield f"Unusual rows: {result.unusual_rows:,} ({result.unusual_rows / result.rows:.1%})"
-
-    classes = result.classes
-    if len(classes) > MAX_CLASSES_SHOWN:
-        yield f"\nThe {MAX_CLASSES_SHOWN} of {len(classes):,} classes with the lowest F1; --json has them all"
-        classes = sorted(classes, key=lambda each: 1 if each.f1 is None else each.f1)[
-            :MAX_CLASSES_SHOWN
-        ]
-    width = max(len("class"), *(len(_name(each.label)) for each in classes))
-    yield f"\n{'class':{width}}  {'rows':>9}  {'precision':>9}  {'recall':>7}"
-    for each in classes:
-        yield f"{_name(each.label):{width}}  {each.rows:9,}  {_percent(each.precision):>9}  {_percent(each.recall):>7}"
+        print(f"Unusual rows: {result.unusual_rows:,} ({result.unusual_rows / result.rows:.1%})")
+    _print_classes(result.classes)
 
     if result.confusions:
-        yield "\nThe commonest confusions"
-    for confusion in result.confusions:
-        yield f"{confusion.rows:9,}  {_name(confusion.label)} taken for {_name(confusion.predicted)}"
+        print("\nThe commonest confusions")
+    for each in result.confusions:
+        print(f"{each.rows:9,}  {_name(each.label)} taken for {_name(each.predicted)}")
 
-    yield f"\nCalibration: confidence and accuracy differ by {100 * result.calibration_error:.2f} points on average"
-    yield "top probability       rows  confidence  accuracy"
+    points = 100 * result.calibration_error
+    print(f"\nCalibration: confidence and accuracy differ by {points:.2f} points on average")
+    print("top probability       rows  confidence  accuracy")
     for band in result.calibration:
-        yield f"{band.low:8.1f} to {band.high:.1f}  {band.rows:9,}  {band.confidence:10.2%}  {band.accuracy:8.2%}"
+        span = f"{band.low:8.1f} to {band.high:.1f}"
+        print(f"{span}  {band.rows:9,}  {band.confidence:10.2%}  {band.accuracy:8.2%}")
     if result.against:
-        yield from _describe_comparison(result.against)
+        _print_comparison(result.against)
 
 
-def _describe_comparison(other: "Comparison") -> Iterator[str]:
-    low, high = (100 * end for end in other.difference_interval)
-    yield f"\n{other.model} version {other.version} has accuracy {other.accuracy:.2%}, log loss {other.log_loss:.4f}"
-    yield f"Accuracy changes by {100 * other.difference:+.2f} points (95% interval {low:+.2f} to {high:+.2f})"
-    yield f"{len(other.changed):,} predictions differ: {other.fixed:,} fixed, {other.broken:,} broken"
-    for each in other.changed[:MAX_CHANGES_SHOWN]:
-        yield f"  row {each.row}, labelled {_name(each.label)}: was {_name(each.before)}, is {_name(each.after)}"
-    if len(other.changed) > MAX_CHANGES_SHOWN:
-        yield f"  and {len(other.changed) - MAX_CHANGES_SHOWN:,} more, which --json lists"
+def _print_classes(classes: list["ClassScores"]) -> None:
+    if len(classes) > MAX_CLASSES_SHOWN:
+        shown = f"{MAX_CLASSES_SHOWN} of {len(classes):,} classes"
+        print(f"\nThe {shown} with the lowest F1; --json has them all")
+        worst_first = sorted(classes, key=lambda each: 1 if each.f1 is None else each.f1)
+        classes = worst_first[:MAX_CLASSES_SHOWN]
+    width = max(len("class"), *(len(_name(each.label)) for each in classes))
+    print(f"\n{'class':{width}}  {'rows':>9}  {'precision':>9}  {'recall':>7}")
+    for each in classes:
+        scores = f"{_percent(each.precision):>9}  {_percent(each.recall):>7}"
+        print(f"{_name(each.label):{width}}  {each.rows:9,}  {scores}")
+
+
+def _print_comparison(other: "Comparison") -> None:
+    scores = f"accuracy {other.accuracy:.2%}, log loss {other.log_loss:.4f}"
+    print(f"\n{other.model} version {other.version} has {scores}")
+    low, high = other.difference_interval
+    interval = f"95% interval {100 * low:+.2f} to {100 * high:+.2f}"
+    print(f"Accuracy changes by {100 * other.difference:+.2f} points ({interval})")
+    changed = other.changed
+    print(f"{len(changed):,} predictions differ: {other.fixed:,} fixed, {other.broken:,} broken")
+    for each in changed[:MAX_CHANGES_SHOWN]:
+        change = f"was {_name(each.before)}, is {_name(each.after)}"
+        print(f"  row {each.row}, labelled {_name(each.label)}: {change}")
+    if len(changed) > MAX_CHANGES_SHOWN:
+        print(f"  and {len(changed) - MAX_CHANGES_SHOWN:,} more, which --json lists")
 
 
 def _name(label: str) -> str:

@@ -1,19 +1,17 @@
-"""`Architecture`: what a checkpoint says of its network, which is enough to build it again."""
+"""`Architecture`: what a checkpoint stores of its network, enough to build it again."""
 
 from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from ..bundle.format.manifest import Carry
+from ..core.defaults import Carry
 from ..core.record import Record
 from ..core.types import Shape
-
-Kind = Literal["dense", "conv"]
-Activation = Literal["relu", "tanh", "elu", "gelu", "silu"]
+from .options import Activation, Arch
 
 
 class PretrainedConfig(Record):
-    """What it takes, beside the weights, to build a pretrained encoder with no network."""
+    """What it takes, beside the weights, to build a pretrained encoder without a download."""
 
     name: str
     config: dict[str, JsonValue]
@@ -21,7 +19,7 @@ class PretrainedConfig(Record):
 
 
 class Architecture(Record):
-    kind: Kind | Literal["text"] = "dense"
+    kind: Arch | Literal["text"] = "dense"
     input_shape: Shape
     classes: int
     depth: int = Field(ge=2, description="Counts the plain first layer, as the paper does.")

@@ -9,17 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..core.row_features import id_features, value_features
 from ..core.types import Array
 
 BATCHES_SORTED_TOGETHER = 8
 """With more there is less padding, but a batch is less of a random sample."""
+
+Batches = Iterator[tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
 class Split:
     x: Tensor
     y: Tensor
-    """Indices into the labels. A class that training never saw is -1, which no prediction matches."""
+    """Indices into the labels. A class that training never saw is -1, and never predicted."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -30,45 +33,52 @@ class Split:
     def rows(self, indices: Tensor) -> Tensor:
         return self.x[indices.to(self.x.device)]
 
-    def shuffled(self, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        return self._batches(torch.randperm(len(self)).to(self.x.device).split(batch_size))
+    def features(self, indices: Tensor) -> Array:
+        """Returns what the statistics of usual rows are made from."""
+        return value_features(self.rows(indices).numpy())
 
-    def for_evaluation(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def shuffled(self, batch_size: int) -> Batches:
+        order = torch.randperm(len(self)).to(self.x.device)
+        return self._batches(order.split(batch_size))
+
+    def for_evaluation(self) -> Batches:
         return self._batches(torch.arange(len(self)).split(256))
 
-    def _batches(self, batches: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    def _batches(self, batches: Sequence[Tensor]) -> Batches:
         return ((self.rows(batch), self.y[batch]) for batch in batches)
 
 
 @dataclass(frozen=True)
 class SequenceSplit(Split):
-    """Rows that differ in length. `x` holds their tokens end to end, and a batch is padded to its longest row."""
+    """Rows that differ in length, end to end in `x`. A batch is padded to its longest row."""
 
     lengths: Tensor
     padding: int
 
     @classmethod
     def of_rows(cls, rows: Array, y: Tensor, padding: int) -> Self:
-        return cls(
-            torch.from_numpy(np.concatenate(rows)), y, torch.tensor(list(map(len, rows))), padding
-        )
+        tokens = torch.from_numpy(np.concatenate(rows))
+        lengths = torch.tensor([len(row) for row in rows])
+        return cls(tokens, y, lengths, padding)
 
     @cached_property
     def _rows(self) -> Sequence[Tensor]:
         return torch.split(self.x, self.lengths.tolist())
 
     def rows(self, indices: Tensor) -> Tensor:
-        return nn.utils.rnn.pad_sequence(
-            [self._rows[index] for index in indices.tolist()], True, self.padding
-        )
+        rows = [self._rows[index] for index in indices.tolist()]
+        return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=self.padding)
 
-    def shuffled(self, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def features(self, indices: Tensor) -> Array:
+        return id_features(self.rows(indices).numpy(), self.padding)
+
+    def shuffled(self, batch_size: int) -> Batches:
         pools = torch.randperm(len(self)).split(batch_size * BATCHES_SORTED_TOGETHER)
         batches = [batch for pool in pools for batch in self._by_length(pool, batch_size)]
         return self._batches([batches[index] for index in torch.randperm(len(batches))])
 
-    def for_evaluation(self) -> Iterator[tuple[Tensor, Tensor]]:
-        return self._batches(self._by_length(torch.arange(len(self)), 32))
+    def for_evaluation(self) -> Batches:
+        return self._batches(self._in_order_of_length())
 
     @torch.no_grad()
     def encoded(
@@ -77,11 +87,15 @@ class SequenceSplit(Split):
         """Returns the split with a vector in place of each token, and zeros for padding."""
         result = replace(self, x=torch.empty(len(self.x), features), padding=0)
         targets = result.x.split(self.lengths.tolist())
-        for batch in self._by_length(torch.arange(len(self)), 32):
+        for batch in self._in_order_of_length():
             for index, vectors in zip(batch.tolist(), encode(self.rows(batch)), strict=True):
                 targets[index].copy_(vectors[: len(targets[index])])
             on_rows(len(batch))
         return result
 
+    def _in_order_of_length(self) -> Sequence[Tensor]:
+        return self._by_length(torch.arange(len(self)), 32)
+
     def _by_length(self, indices: Tensor, batch_size: int) -> Sequence[Tensor]:
-        return torch.split(indices[self.lengths[indices].argsort(stable=True)], batch_size)
+        order = self.lengths[indices].argsort(stable=True)
+        return torch.split(indices[order], batch_size)

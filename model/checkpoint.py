@@ -1,9 +1,10 @@
-"""Checkpoints: one safetensors file with everything that an export needs. Nothing in it is pickled."""
+"""Checkpoints: one safetensors file with all that an export needs. Nothing in it is pickled."""
 
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
@@ -23,13 +24,12 @@ from .network import Classifier, build_classifier
 FORMAT_VERSION = 3
 """A checkpoint of an earlier format is a valid one of this format."""
 METADATA_KEY = "highwaynet"
+
 # The tensors that are not weights:
-ROWS, CLASSES, TOKENIZER, STATISTICS = (
-    "validation_rows",
-    "validation_classes",
-    "tokenizer.json",
-    "statistics.",
-)
+ROWS = "validation_rows"
+CLASSES = "validation_classes"
+TOKENIZER = "tokenizer.json"
+STATISTICS_PREFIX = "statistics."
 
 
 @dataclass(frozen=True)
@@ -60,75 +60,83 @@ def check_destination(path: Path) -> None:
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    weights = checkpoint.network.state_dict()
     # They are copied, since safetensors refuses tied weights.
-    tensors = {
-        name: tensor.cpu().contiguous().clone()
-        for name, tensor in checkpoint.network.state_dict().items()
-    }
-    if isinstance(checkpoint.encoding, TextEncoding) and checkpoint.encoding.tokenizer_json:
-        tensors[TOKENIZER] = torch.frombuffer(
-            bytearray(checkpoint.encoding.tokenizer_json.encode()), dtype=torch.uint8
-        )
-    arrays = {ROWS: checkpoint.rows, CLASSES: checkpoint.classes}
-    if checkpoint.statistics:
-        arrays |= {STATISTICS + name: array for name, array in vars(checkpoint.statistics).items()}
-    tensors |= {
-        name: torch.from_numpy(array).contiguous()
-        for name, array in arrays.items()
-        if array is not None
-    }
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
+    for name, array in _other_arrays(checkpoint).items():
+        tensors[name] = torch.from_numpy(array).contiguous()
     stored = _Metadata(
         architecture=checkpoint.network.architecture,
         encoding=checkpoint.encoding,
         labels=checkpoint.labels,
         tensors_sha256=_digest(tensors),
     )
-    replace_file(
-        path,
-        safetensors.torch.save(tensors, {METADATA_KEY: dump_with_checksum(stored, FORMAT_VERSION)}),
-    )
+    metadata = {METADATA_KEY: dump_with_checksum(stored, FORMAT_VERSION)}
+    replace_file(path, safetensors.torch.save(tensors, metadata))
+
+
+def _other_arrays(checkpoint: Checkpoint) -> dict[str, Array]:
+    arrays = {ROWS: checkpoint.rows, CLASSES: checkpoint.classes}
+    if isinstance(checkpoint.encoding, TextEncoding) and checkpoint.encoding.tokenizer_json:
+        content = bytearray(checkpoint.encoding.tokenizer_json.encode())
+        arrays[TOKENIZER] = np.frombuffer(content, np.uint8)
+    if checkpoint.statistics:
+        for name, array in vars(checkpoint.statistics).items():
+            arrays[STATISTICS_PREFIX + name] = array
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def load_checkpoint(path: StrPath) -> Checkpoint:
-    """Opens a file that `train` wrote. Raises InputError if it is damaged, edited or of a newer format."""
+    """Opens a file that `train` wrote.
+
+    Raises InputError if it is damaged, edited or of a newer format.
+    """
+    stored, tensors = _read(path)
+    rows = tensors.pop(ROWS).numpy()
+    classes = tensors.pop(CLASSES).numpy() if CLASSES in tensors else None
+    encoding = stored.encoding
+    if TOKENIZER in tensors:
+        content = tensors.pop(TOKENIZER).numpy().tobytes().decode()
+        encoding = encoding.model_copy(update={"tokenizer_json": content})
+    fields = {
+        name.removeprefix(STATISTICS_PREFIX): tensors.pop(name).numpy()
+        for name in list(tensors)
+        if name.startswith(STATISTICS_PREFIX)
+    }
+    # Initialising the weights must not advance the caller's random numbers.
+    with torch.random.fork_rng([]):
+        network = build_classifier(stored.architecture)
+    network.load_state_dict(tensors)
+    return Checkpoint(
+        network=network.eval(),
+        labels=stored.labels,
+        rows=rows,
+        encoding=encoding,
+        classes=classes,
+        statistics=statistics_from(fields) if fields else None,
+    )
+
+
+def _read(path: StrPath) -> tuple[_Metadata, dict[str, Tensor]]:
+    """Returns a file's metadata and tensors, each checked against its hash."""
     if not Path(path).is_file():
         raise InputError(f"{path} is not a file")
     try:
         with safe_open(path, "pt") as file:
-            metadata, tensors = (
-                file.metadata() or {},
-                {name: file.get_tensor(name).clone() for name in file.offset_keys()},
-            )
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
     except SafetensorError as error:
-        raise InputError(
-            f"{path} is damaged, or is not a checkpoint ({first_line(error)})"
-        ) from None
+        cause = first_line(error)
+        raise InputError(f"{path} is damaged, or is not a checkpoint ({cause})") from None
     if METADATA_KEY not in metadata:
         raise InputError(
-            f"{path} holds weights but is not a highwaynet checkpoint; give the code that builds the model "
-            f"as the source: file.py:factory --weights {path}"
+            f"{path} holds weights but is not a highwaynet checkpoint; give the code that builds "
+            f"the model as the source: file.py:factory --weights {path}"
         )
     stored = load_checked(metadata[METADATA_KEY], _Metadata, FORMAT_VERSION, str(path))
     if _digest(tensors) != stored.tensors_sha256:
         raise InputError(f"{path} has been edited or damaged: its tensors do not match their hash")
-    rows, encoding = tensors.pop(ROWS).numpy(), stored.encoding
-    classes = tensors.pop(CLASSES).numpy() if CLASSES in tensors else None
-    fields = {
-        n.removeprefix(STATISTICS): tensors.pop(n).numpy()
-        for n in list(tensors)
-        if n.startswith(STATISTICS)
-    }
-    if TOKENIZER in tensors:
-        encoding = encoding.model_copy(
-            update={"tokenizer_json": tensors.pop(TOKENIZER).numpy().tobytes().decode()}
-        )
-    with torch.random.fork_rng(
-        []
-    ):  # Initialising the weights must not advance the caller's random numbers.
-        network = build_classifier(stored.architecture)
-    network.load_state_dict(tensors)
-    statistics = statistics_from(fields) if fields else None
-    return Checkpoint(network.eval(), stored.labels, rows, encoding, classes, statistics)
+    return stored, tensors
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

@@ -18,14 +18,15 @@ def training_device(request: str) -> Device:
 def _why_unusable(gpu: int) -> str | None:
     if not torch.backends.cuda.is_built():
         return f"PyTorch {torch.__version__} was built without CUDA; install a CUDA build of it"
-    if gpu >= (count := torch.cuda.device_count()):
+    count = torch.cuda.device_count()
+    if gpu >= count:
         return f"PyTorch sees {count} GPU(s); check nvidia-smi and CUDA_VISIBLE_DEVICES"
-    try:  # PyTorch counts a GPU whose driver is too old, or whose chip it has no code for.
+    # PyTorch counts a GPU whose driver is too old, or whose chip it has no code for.
+    try:
         (torch.ones(1, device=f"cuda:{gpu}") + 1).item()
     except RuntimeError as error:
-        return (
-            f"PyTorch cannot compute on GPU {gpu} ({first_line(error)}); check the driver's version"
-        )
+        cause = first_line(error)
+        return f"PyTorch cannot compute on GPU {gpu} ({cause}); check the driver's version"
     return None
 
 
@@ -33,7 +34,7 @@ def _why_unusable(gpu: int) -> str | None:
 def seeded(seed: int, values_per_layer: int) -> Iterator[None]:
     """Seeds PyTorch and limits its threads to suit the layers' size. Both are restored on exit.
 
-    Small layers gain nothing from threads, and are many times slower when another process wants a core.
+    Small layers gain nothing from threads, and with them are many times slower on a busy machine.
     """
     before = torch.get_num_threads()
     torch.set_num_threads(max(1, min(before, values_per_layer // VALUES_PER_THREAD)))

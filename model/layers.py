@@ -1,12 +1,15 @@
 """The highway layer of Srivastava, Greff and Schmidhuber (2015)."""
 
 import math
+from collections.abc import Callable
 
-import torch
 from torch import Tensor, nn
 
-from ..bundle.format.manifest import Carry
-from .architecture import Activation, Architecture
+from ..core.defaults import Carry
+from .architecture import Architecture
+from .options import Activation
+
+Affine = nn.Linear | nn.Conv2d
 
 ACTIVATIONS: dict[Activation, type[nn.Module]] = {
     "relu": nn.ReLU,
@@ -20,9 +23,14 @@ ACTIVATIONS: dict[Activation, type[nn.Module]] = {
 class HighwayBase(nn.Module):
     """y = H(x) * T(x) + x * C(x), where C is 1 - T or a gate of its own."""
 
-    def __init__(self, transform: nn.Module, gate: nn.Module, carry: nn.Module | None) -> None:
+    def __init__(
+        self, transform: nn.Module, affine: Callable[[], Affine], gate_bias: float, carry: Carry
+    ) -> None:
+        """`affine` makes the map that a gate's sigmoid follows."""
         super().__init__()
-        self.transform, self.gate, self.carry = transform, gate, carry
+        self.transform = transform
+        self.gate = _init_gate(affine(), gate_bias)
+        self.carry = _init_gate(affine(), -gate_bias) if carry == "independent" else None
 
     def forward(self, x: Tensor) -> Tensor:
         h: Tensor = self.transform(x)
@@ -32,7 +40,10 @@ class HighwayBase(nn.Module):
 
 
 class Highway(HighwayBase):
-    """A dense highway layer. A negative `gate_bias` makes it mostly carry at first, so that a deep stack trains."""
+    """A dense highway layer.
+
+    A negative `gate_bias` makes it mostly carry at first, so that a deep stack trains.
+    """
 
     def __init__(
         self,
@@ -42,11 +53,8 @@ class Highway(HighwayBase):
         activation: Activation = "relu",
         carry: Carry = "coupled",
     ) -> None:
-        super().__init__(
-            plain_layer(width, width, activation),
-            _init_gate(nn.Linear(width, width), gate_bias),
-            _init_gate(nn.Linear(width, width), -gate_bias) if carry == "independent" else None,
-        )
+        transform = plain_layer(width, width, activation)
+        super().__init__(transform, lambda: nn.Linear(width, width), gate_bias, carry)
 
 
 class ConvHighway(HighwayBase):
@@ -55,31 +63,25 @@ class ConvHighway(HighwayBase):
     def __init__(
         self, width: int, *, gate_bias: float, activation: Activation, carry: Carry
     ) -> None:
-        super().__init__(
-            plain_convolution(width, width, 3, activation),
-            _init_gate(nn.Conv2d(width, width, 3, padding=1), gate_bias),
-            _init_gate(nn.Conv2d(width, width, 3, padding=1), -gate_bias)
-            if carry == "independent"
-            else None,
+        transform = plain_convolution(width, width, 3, activation)
+        super().__init__(transform, lambda: nn.Conv2d(width, width, 3, padding=1), gate_bias, carry)
+
+
+def highway_layers(
+    architecture: Architecture, count: int, layer: type[Highway | ConvHighway] = Highway
+) -> nn.Sequential:
+    """Returns a stack of new layers, of the architecture's width and settings."""
+    stack = nn.Sequential()
+    for _ in range(count):
+        stack.append(
+            layer(
+                architecture.width,
+                gate_bias=architecture.gate_bias,
+                activation=architecture.activation,
+                carry=architecture.carry,
+            )
         )
-
-
-def highway_stack(a: Architecture) -> nn.Sequential:
-    """Returns the `depth - 1` dense highway layers that follow a network's plain one."""
-    layers = (
-        Highway(a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry)
-        for _ in range(a.depth - 1)
-    )
-    return nn.Sequential(*layers)
-
-
-def windows(x: Tensor, size: int) -> Tensor:
-    """Joins each position of [rows, positions, channels] with its neighbours, which are 0 past either end.
-
-    A Linear on the result is a convolution. It trains twice as fast on a CPU as Conv1d, which plans each shape anew.
-    """
-    padded = nn.functional.pad(x, (0, 0, size // 2, size // 2))
-    return torch.cat([padded[:, start : start + 1 - size or None] for start in range(size)], 2)
+    return stack
 
 
 def plain_layer(inputs: int, width: int, activation: Activation) -> nn.Sequential:
@@ -93,11 +95,11 @@ def plain_convolution(
     return nn.Sequential(convolution, nn.BatchNorm2d(width), ACTIVATIONS[activation]())
 
 
-def _init_gate(affine: nn.Linear | nn.Conv2d, bias: float) -> nn.Module:
+def _init_gate(affine: Affine, bias: float) -> nn.Module:
     """Gives a gate its bias, and weights small enough that the bias dominates.
 
-    With larger weights, a large input opens gates that make it larger still, and a stack of 100 layers can diverge in
-    its first epoch.
+    With larger weights, a large input opens gates that make it larger still, and a stack of 100
+    layers can diverge in its first epoch.
     """
     nn.init.normal_(affine.weight, std=0.05 / math.sqrt(affine.weight[0].numel()))
     nn.init.constant_(affine.get_parameter("bias"), bias)

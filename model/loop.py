@@ -13,18 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler, OneCycleLR
 
 from ..core.errors import InputError
 from .batches import Split
-
-
-@dataclass(frozen=True)
-class Schedule:
-    epochs: int
-    batch_size: int
-    learning_rate: float
-    weight_decay: float
-    label_smoothing: float = 0
-
-    def steps(self, rows: int) -> int:
-        return self.epochs * math.ceil(rows / self.batch_size)
+from .options import Schedule
 
 
 @dataclass(frozen=True, order=True)
@@ -36,7 +25,7 @@ class Score:
 
 @dataclass
 class BestEpoch:
-    """The best epoch so far by validation. The caller owns it, so that it survives an interruption."""
+    """The best epoch so far by validation. The caller owns it, so it survives an interruption."""
 
     epoch: int = 0
     score: Score = Score(-1, 0)
@@ -61,7 +50,8 @@ def run_epoch(
 
 
 def one_cycle(optimiser: torch.optim.Optimizer, schedule: Schedule, rows: int) -> LRScheduler:
-    steps = max(schedule.steps(rows) + 1, 10)  # With fewer, the warm-up would last no steps at all.
+    # With fewer than 10, the warm-up would last no steps at all.
+    steps = max(schedule.steps(rows) + 1, 10)
     return OneCycleLR(optimiser, schedule.learning_rate, total_steps=steps, pct_start=0.15)
 
 
@@ -70,25 +60,22 @@ def fit(
     train: Split,
     validation: Split,
     schedule: Schedule,
-    augment_batch: Callable[[Tensor], Tensor],
+    *,
+    augment: Callable[[Tensor], Tensor],
     best: BestEpoch,
     on_step: Callable[[str], None],
 ) -> None:
-    """Trains in place, and keeps `best` up to date. `augment_batch` is applied to each batch of training rows."""
-    train, note = train.to(next(network.parameters()).device), ""
-    optimiser = torch.optim.AdamW(
-        network.parameters(), weight_decay=schedule.weight_decay, fused=True
-    )
+    """Trains in place, and keeps `best` up to date. `augment` changes each batch's rows."""
+    train = train.to(device_of(network))
+    parameters = network.parameters()
+    optimiser = torch.optim.AdamW(parameters, weight_decay=schedule.weight_decay, fused=True)
     scheduler = one_cycle(optimiser, schedule, len(train))
     for epoch in range(1, schedule.epochs + 1):
-        batches = ((augment_batch(x), y) for x, y in train.shuffled(schedule.batch_size))
-        run_epoch(
-            network,
-            scheduler,
-            batches,
-            partial(on_step, f"epoch {epoch}/{schedule.epochs}{note}"),
-            schedule.label_smoothing,
-        )
+        note = f"epoch {epoch}/{schedule.epochs}"
+        if best.weights:
+            note += f", best validation so far {best.score.accuracy:.2%}"
+        batches = ((augment(x), y) for x, y in train.shuffled(schedule.batch_size))
+        run_epoch(network, scheduler, batches, partial(on_step, note), schedule.label_smoothing)
         score = evaluate(network, validation, schedule.label_smoothing)
         if not math.isfinite(score.log_likelihood):
             raise InputError(
@@ -96,14 +83,25 @@ def fit(
                 f"try a learning rate below {schedule.learning_rate:g}"
             )
         if score > best.score:
-            best.weights, best.epoch, best.score = copy.deepcopy(network.state_dict()), epoch, score
-        note = f", best validation so far {best.score.accuracy:.2%}"
+            best.weights = copy.deepcopy(network.state_dict())
+            best.epoch = epoch
+            best.score = score
 
 
 @torch.no_grad()
 def evaluate(network: nn.Module, split: Split, label_smoothing: float = 0) -> Score:
-    device = next(network.parameters()).device
-    batches = [(network.eval()(x.to(device)).cpu(), y.cpu()) for x, y in split.for_evaluation()]
+    network.eval()
+    device = device_of(network)
+    batches = [(network(x.to(device)).cpu(), y.cpu()) for x, y in split.for_evaluation()]
     logits, y = map(torch.cat, zip(*batches, strict=True))
+    right = int((logits.argmax(1) == y).sum())
     loss = cross_entropy(logits, y, ignore_index=-1, label_smoothing=label_smoothing)
-    return Score(int((logits.argmax(1) == y).sum()) / len(split), -float(loss))
+    return Score(right / len(split), -float(loss))
+
+
+def device_of(network: nn.Module) -> torch.device:
+    return next(network.parameters()).device
+
+
+def count_parameters(network: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())

@@ -1,4 +1,4 @@
-"""The highway classifiers: dense, convolutional, and for text. Each takes raw rows and gives logits."""
+"""The dense and convolutional classifiers, which take raw rows and give logits."""
 
 import math
 
@@ -9,7 +9,7 @@ from ..core.arrays import dimensions
 from ..core.errors import InputError
 from ..inputs.encodings.image import ImageEncoding
 from .architecture import Architecture
-from .layers import ConvHighway, highway_stack, plain_convolution, plain_layer
+from .layers import ConvHighway, highway_layers, plain_convolution, plain_layer
 from .preprocessing import PiecewiseLinear, Standardise
 from .text_network import TextClassifier
 
@@ -22,14 +22,15 @@ class DenseClassifier(nn.Module):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.architecture = a = architecture
-        features = math.prod(a.input_shape)
+        self.architecture = architecture
+        features = math.prod(architecture.input_shape)
+        ramps = architecture.ramps
         self.standardise = Standardise(features)
-        self.ramps = PiecewiseLinear(a.ramps) if a.ramps else None
-        self.dropout = nn.Dropout(a.dropout)
-        self.stem = plain_layer(features + a.ramps, a.width, a.activation)
-        self.layers = highway_stack(a)
-        self.head = nn.Linear(a.width, a.classes)
+        self.ramps = PiecewiseLinear(ramps) if ramps else None
+        self.dropout = nn.Dropout(architecture.dropout)
+        self.stem = plain_layer(features + ramps, architecture.width, architecture.activation)
+        self.layers = highway_layers(architecture, architecture.depth - 1)
+        self.head = nn.Linear(architecture.width, architecture.classes)
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.standardise(x)
@@ -40,38 +41,41 @@ class DenseClassifier(nn.Module):
 
 
 class ConvClassifier(nn.Module):
-    """The paper's network: a 5x5 convolution, three groups of highway layers that each end in pooling, and a head."""
+    """The paper's network: a 5x5 convolution, three pooled groups of highway layers, and a head."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.architecture = a = architecture
-        if (image := ImageEncoding.of_shape(a.input_shape)) is None:
+        self.architecture = architecture
+        shape = architecture.input_shape
+        image = ImageEncoding.of_shape(shape)
+        if image is None:
             raise InputError(
-                f"--arch conv needs images, and these rows have {dimensions(a.input_shape)} values; "
-                "give rows of height x width, with 1 or 3 channels first or last; for a table of pixels, pass --shape, "
-                "as in --shape 28x28; or use --arch dense"
+                f"--arch conv needs images, and these rows have {dimensions(shape)} values; "
+                "give rows of height x width, with 1 or 3 channels first or last; "
+                "for a table of pixels, pass --shape, as in --shape 28x28; or use --arch dense"
             )
         self.image = image
-        self.standardise = Standardise(math.prod(a.input_shape))
-        self.stem = plain_convolution(image.channels, a.width, 5, a.activation)
-        self.layers, sides = nn.Sequential(), (image.height, image.width)
+        self.standardise = Standardise(math.prod(shape))
+        maps = architecture.width
+        self.stem = plain_convolution(image.channels, maps, 5, architecture.activation)
+        self.layers = nn.Sequential()
+        sides = [image.height, image.width]
         for group in range(POOLINGS):
-            for _ in range((a.depth - 1 + group) // POOLINGS):
-                self.layers.append(
-                    ConvHighway(
-                        a.width, gate_bias=a.gate_bias, activation=a.activation, carry=a.carry
-                    )
-                )
-            if min(sides) >= 4:
-                window = 2 if group < POOLINGS - 1 else max(2, min(sides) // MAX_HEAD_SIDE)
-                self.layers.append(nn.MaxPool2d(window))
-                sides = (sides[0] // window, sides[1] // window)
-        self.head = nn.Sequential(
-            nn.Flatten(), nn.Dropout(0.1), nn.Linear(a.width * math.prod(sides), a.classes)
-        )
+            count = (architecture.depth - 1 + group) // POOLINGS
+            self.layers.extend(highway_layers(architecture, count, ConvHighway))
+            if min(sides) < 4:
+                continue
+            window = 2
+            if group == POOLINGS - 1:
+                window = max(window, min(sides) // MAX_HEAD_SIDE)
+            self.layers.append(nn.MaxPool2d(window))
+            sides = [side // window for side in sides]
+        output = nn.Linear(maps * math.prod(sides), architecture.classes)
+        self.head = nn.Sequential(nn.Flatten(), nn.Dropout(0.1), output)
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.layers(self.stem(to_nchw(self.standardise(x), self.image))))
+        images = to_nchw(self.standardise(x), self.image)
+        logits: Tensor = self.head(self.layers(self.stem(images)))
         return logits
 
 
@@ -86,9 +90,9 @@ Classifier = DenseClassifier | ConvClassifier | TextClassifier
 
 
 def build_classifier(architecture: Architecture) -> Classifier:
-    kinds: dict[str, type[Classifier]] = {
-        "dense": DenseClassifier,
-        "conv": ConvClassifier,
-        "text": TextClassifier,
-    }
-    return kinds[architecture.kind](architecture)
+    """Returns the network, with random weights."""
+    if architecture.kind == "text":
+        return TextClassifier(architecture)
+    if architecture.kind == "conv":
+        return ConvClassifier(architecture)
+    return DenseClassifier(architecture)

@@ -1,4 +1,4 @@
-"""A frozen encoder from Hugging Face, through `transformers`. No code from its repository is ever run."""
+"""A frozen text encoder from Hugging Face. No code from its repository is ever run."""
 
 import contextlib
 import json
@@ -20,16 +20,11 @@ MODEL_OPTIONS = {"trust_remote_code": False, "attn_implementation": "eager", "dt
 class PretrainedEncoder(nn.Module):
     def __init__(self, model: Any, config: PretrainedConfig) -> None:
         super().__init__()
-        self.config, self.pad_id, self.features = (
-            config,
-            config.pad_id,
-            int(model.config.hidden_size),
-        )
-        self.model = (
-            (model.get_encoder() if model.config.is_encoder_decoder else model)
-            .eval()
-            .requires_grad_(False)
-        )
+        self.config = config
+        self.features = int(model.config.hidden_size)
+        if model.config.is_encoder_decoder:
+            model = model.get_encoder()
+        self.model = model.eval().requires_grad_(False)
         self.model.config.use_cache = False
 
     @classmethod
@@ -38,81 +33,42 @@ class PretrainedEncoder(nn.Module):
         from transformers import AutoConfig, AutoModel
 
         settings: dict[str, Any] = config.config
-        return cls(AutoModel.from_config(AutoConfig.for_model(**settings), **MODEL_OPTIONS), config)
+        model = AutoModel.from_config(AutoConfig.for_model(**settings), **MODEL_OPTIONS)
+        return cls(model, config)
 
     def train(self, mode: bool = True) -> Self:
-        """It is frozen, so its dropout stays off."""
+        """Keeps dropout off, since the encoder is frozen."""
         return super().train(False)
 
     def is_real(self, ids: Tensor) -> Tensor:
-        return ids != self.pad_id
+        return ids != self.config.pad_id
 
     def forward(self, ids: Tensor) -> Tensor:
         """Takes [rows, tokens], and gives [rows, tokens, features]."""
-        vectors: Tensor = self.model(
-            input_ids=ids, attention_mask=self.is_real(ids).long()
-        ).last_hidden_state
+        mask = self.is_real(ids).long()
+        vectors: Tensor = self.model(input_ids=ids, attention_mask=mask).last_hidden_state
         return vectors
 
 
 def load_pretrained(name: str, max_length: int) -> tuple[PretrainedEncoder, TextEncoding]:
     """Loads an encoder and its tokenizer, by a name on the hub or from a folder."""
-    from tokenizers import normalizers
-    from transformers import AutoConfig, AutoModel, AutoTokenizer
-
-    if not Path(name).is_dir() and (Path(name).exists() or name.startswith((".", "/", "~"))):
-        raise InputError(
-            f"--encoder is {name}, which is not a folder; give one that save_pretrained wrote, or a name"
-        )
-    try:
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-        if getattr(config, "quantization_config", None):
-            raise ValueError("it is quantised, and only float32 is supported")
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        with _quiet():
-            model, loading = AutoModel.from_pretrained(
-                name, output_loading_info=True, **MODEL_OPTIONS
-            )
-        backend = tokenizer.backend_tokenizer
-    except Exception as error:  # From the hub, the files or the model's class.
-        cause = (
-            "it needs code from its repository, which is never run"
-            if "trust_remote_code" in str(error)
-            else ""
-        )
-        raise InputError(
-            f"the encoder {name} cannot be loaded: {cause or first_line(error)}"
-        ) from None
-    # Either fault would leave a model that runs, and knows nothing.
-    if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
-        raise InputError(f"the encoder {name} has no weights for {listed(missing, 3)}")
+    config, tokenizer, model = _load(name)
+    backend = tokenizer.backend_tokenizer
+    # Without its files, transformers makes a tokenizer that runs and knows no word.
     if backend.get_vocab_size() <= len(tokenizer.all_special_tokens):
         raise InputError(
             f"the encoder {name} has no tokenizer; save one beside it with save_pretrained"
         )
-    if (
-        pad_id := tokenizer.eos_token_id
-        if tokenizer.pad_token_id is None
-        else tokenizer.pad_token_id
-    ) is None:
+    pad_id = tokenizer.pad_token_id
+    if pad_id is None:
+        pad_id = tokenizer.eos_token_id
+    if pad_id is None:
         raise InputError(f"the tokenizer of {name} has no token to pad with")
 
-    backend.no_padding()
-    backend.no_truncation()
-    backend.normalizer = normalizers.Sequence(
-        [normalizers.NFC(), *filter(None, [backend.normalizer])]
-    )
-    settings = {
-        key: value
-        for key, value in json.loads(config.to_json_string(False)).items()
-        if key[0] != "_"
-    }
-    encoder = PretrainedEncoder(
-        model, PretrainedConfig(name=Path(name).name, config=settings, pad_id=pad_id)
-    )
-    # RoBERTa and its like start their positions at 2.
-    positions = getattr(config, "max_position_embeddings", None) or max_length + 2
-    limit = tokenizer.model_max_length if tokenizer.model_max_length <= positions else positions - 2
+    settings = json.loads(config.to_json_string(use_diff=False))
+    public = {key: value for key, value in settings.items() if not key.startswith("_")}
+    stored = PretrainedConfig(name=Path(name).name, config=public, pad_id=pad_id)
+    encoder = PretrainedEncoder(model, stored)
     try:
         with torch.no_grad():
             encoder(torch.tensor([[0, max(backend.get_vocab().values())]]))
@@ -120,7 +76,61 @@ def load_pretrained(name: str, max_length: int) -> tuple[PretrainedEncoder, Text
         raise InputError(
             f"{name} does not run as a text encoder on its tokenizer's ids: {first_line(error)}"
         ) from None
-    return encoder, TextEncoding.of_tokenizer(backend.to_str(), min(max_length, limit))
+
+    positions = getattr(config, "max_position_embeddings", None) or max_length + 2
+    limit = tokenizer.model_max_length
+    if limit > positions:
+        # RoBERTa and its like start their positions at 2.
+        limit = positions - 2
+    return encoder, TextEncoding.of_tokenizer(_tokenizer_json(backend), min(max_length, limit))
+
+
+def _load(name: str) -> tuple[Any, Any, Any]:
+    """Returns the configuration, the tokenizer and the model, as transformers has them."""
+    from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+    is_path = Path(name).exists() or name.startswith((".", "/", "~"))
+    if is_path and not Path(name).is_dir():
+        raise InputError(
+            f"--encoder is {name}, which is not a folder; "
+            "give one that save_pretrained wrote, or a name"
+        )
+    try:
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if getattr(config, "quantization_config", None):
+            raise ValueError("it is quantised, and only float32 is supported")
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise ValueError("its tokenizer cannot be saved as a tokenizer.json")
+        # A pooler that the files lack is drawn at random, and stored although it is not used.
+        with _quiet(), torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            model, loading = AutoModel.from_pretrained(
+                name, output_loading_info=True, **MODEL_OPTIONS
+            )
+    except Exception as error:  # From the hub, the files or the model's class.
+        cause = first_line(error)
+        if "trust_remote_code" in str(error):
+            cause = "it needs code from its repository, which is never run"
+        raise InputError(f"the encoder {name} cannot be loaded: {cause}") from None
+    # Missing weights are left random, which gives a model that runs and knows nothing.
+    missing = sorted(key for key in loading["missing_keys"] if "pooler" not in key)
+    if missing:
+        raise InputError(f"the encoder {name} has no weights for {listed(missing, 3)}")
+    return config, tokenizer, model
+
+
+def _tokenizer_json(backend: Any) -> str:
+    """Returns a tokenizer's file, set to compose accents first, and neither to pad nor to cut."""
+    from tokenizers import normalizers
+
+    backend.no_padding()
+    backend.no_truncation()
+    steps = [normalizers.NFC()]
+    if backend.normalizer:
+        steps.append(backend.normalizer)
+    backend.normalizer = normalizers.Sequence(steps)
+    return str(backend.to_str())
 
 
 @contextlib.contextmanager

@@ -2,46 +2,48 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, get_args
 
 import numpy as np
 import torch
 from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import Progress
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..bundle.format.manifest import Carry
-from ..core.defaults import DecimalMark
+from ..core.defaults import DEFAULT_MAX_TOKENS
 from ..core.errors import InputError, printable
 from ..core.input_spec import VARIABLE
-from ..core.input_statistics import MAX_ROWS, InputStatistics, fit_statistics
-from ..core.row_features import id_features, value_features
+from ..core.input_statistics import MAX_ROWS, fit_statistics
+from ..core.options import with_options
 from ..core.types import StrPath
 from ..inputs.encodings.image import ImageEncoding
 from ..inputs.encodings.table import TableEncoding
+from ..inputs.encodings.text import TextEncoding
 from ..inputs.read_options import ReadOptions
 from ..inputs.readers import read_dataset, share_options
 from ..inputs.readers.dataset import Dataset
-from . import defaults
-from .architecture import Activation, Architecture, Kind
-from .augmentation import Augmentation, augment_images
+from . import options
+from .architecture import Architecture
+from .augmentation import augment_images
 from .batches import SequenceSplit, Split
 from .checkpoint import Checkpoint, check_destination, save_checkpoint
 from .hardware import seeded, training_device
-from .loop import BestEpoch, evaluate, fit
+from .loop import BestEpoch, count_parameters, device_of, evaluate, fit
 from .network import Classifier, build_classifier
+from .options import Augmentation, NetworkOptions, Preset, Schedule, TrainingOptions
 from .preprocessing import PiecewiseLinear
+from .pretrained import PretrainedEncoder, load_pretrained
 from .splits import Splits, split_dataset
-from .text_network import TextClassifier
-from .text_training import choose_encoder, trainable_part
+from .text_network import AfterEncoder, TextClassifier
 
 STORED_ROWS = 256
+MIN_TOKENS = 4
+MAX_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -57,139 +59,59 @@ class TrainingResult:
     seconds: float
 
 
+@dataclass(frozen=True)
+class _Plan:
+    """All that is settled before the first weight is drawn."""
+
+    splits: Splits
+    architecture: Architecture
+    schedule: Schedule
+    augment: Augmentation
+    encoder: PretrainedEncoder | None
+    ramps: PiecewiseLinear
+
+
+@with_options
 def train(
     data: StrPath,
     *,
     out: StrPath,
     test: StrPath | None = None,
-    label: str | None = None,
-    text: str | None = None,
-    encoder: StrPath | None = None,
-    max_length: int | None = None,
-    drop: Sequence[str] = (),
-    categorical: Sequence[str] = (),
-    decimal: DecimalMark | None = None,
-    encoding: str | None = None,
-    image_size: int | None = None,
-    no_header: bool = False,
-    sheet: str | None = None,
-    shape: str | Sequence[int] | None = None,
-    skip_unreadable: bool = False,
-    arch: Kind = "dense",
-    depth: int | None = None,
-    width: int | None = None,
-    activation: Activation = "relu",
-    carry: Carry = "coupled",
-    gate_bias: float | None = None,
-    augment: Augmentation | None = None,
-    epochs: int | None = None,
-    batch_size: int | None = None,
-    learning_rate: float | None = None,
-    seed: int = 0,
+    reading: ReadOptions,
+    network: NetworkOptions,
+    training: TrainingOptions,
     device: str = "auto",
     progress: bool = False,
 ) -> TrainingResult:
-    """Trains a highway classifier, and writes its best epoch to `out`. The same seed gives the same weights.
+    """Trains a highway classifier, and writes its best epoch to `out`.
 
-    The options are the flags of `highway train`, and what is left out is chosen to suit the data. On
-    KeyboardInterrupt the best epoch so far is written, beside `out` if that exists, and the interrupt is re-raised.
+    The keywords are the flags of `highway train`, and what is left out is chosen to suit the data.
+    The same seed gives the same weights. On KeyboardInterrupt the best epoch so far is written,
+    beside `out` if that exists, and the interrupt is raised again.
     """
-    started, console = (
-        time.monotonic(),
-        Console(stderr=True, quiet=not progress, markup=False, highlight=False),
-    )
-    check_hyperparameters(seed, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
-    check_destination(out := Path(out))
+    started = time.monotonic()
+    out = Path(out)
+    check_destination(out)
     target_device = training_device(device)
-    reading = ReadOptions(
-        label=label,
-        drop=drop,
-        categorical=categorical,
-        decimal=decimal,
-        encoding=encoding,
-        image_size=image_size,
-        text=text,
-        no_header=no_header,
-        sheet=sheet,
-        shape=shape,
-        skip_unreadable=skip_unreadable,
-    )
-    for_data, for_test = share_options(reading, data, test)
-    pretrained, text_encoding = choose_encoder(text, encoder, max_length, arch)
-    dataset = read_dataset(data, for_data, text_encoding)
-    if test:
-        dataset = Dataset(dataset.train, read_dataset(test, for_test, text_encoding).test_or_all)
-    splits = split_dataset(dataset, seed, pretrained.pad_id if pretrained else 0)
+    encoder, text_encoding = _choose_encoder(reading.text, network)
+    dataset = _read(data, test, reading, text_encoding)
+    splits = split_dataset(dataset, training.seed, encoder.config.pad_id if encoder else 0)
+    plan = _plan(splits, network, training, encoder)
 
-    is_table = isinstance(splits.encoding, TableEncoding)
-    preset = defaults.CONV if arch == "conv" else defaults.TABLE if is_table else defaults.DENSE
-    preset = defaults.PRETRAINED if pretrained else defaults.CHARACTERS if text_encoding else preset
-    depth, width = (
-        preset.depth if depth is None else depth,
-        preset.width if width is None else width,
-    )
-    ramps = (
-        PiecewiseLinear.fit(splits.train.x.numpy(), splits.train.y.numpy())
-        if is_table
-        else PiecewiseLinear(0)
-    )
-    architecture = _architecture(
-        kind="text" if text_encoding else arch,
-        input_shape=(*[VARIABLE] * bool(text_encoding), *splits.train.x.shape[1:]),
-        classes=len(splits.labels),
-        depth=depth,
-        width=width,
-        activation=activation,
-        carry=carry,
-        gate_bias=defaults.default_gate_bias(depth) if gate_bias is None else gate_bias,
-        ramps=len(ramps.column),
-        dropout=preset.dropout,
-        pretrained=pretrained.config if pretrained else None,
-    )
-    schedule = preset.schedule(len(splits.train), depth, epochs, batch_size, learning_rate)
-    positions = (
-        math.prod(architecture.input_shape)
-        if arch == "conv"
-        else len(splits.train.x) // len(splits.train)
-    )
-    with seeded(seed, schedule.batch_size * width * positions):
-        network = (
-            TextClassifier(architecture, pretrained)
-            if pretrained
-            else build_classifier(architecture)
-        )
-        augment_batch = _augmenter(architecture, augment or ("shift" if arch == "conv" else "none"))
-        if not isinstance(network, TextClassifier):
-            network.standardise.fit(splits.train.x)
-        if architecture.ramps:
-            network.ramps = ramps
-        network.to(str(target_device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    with seeded(training.seed, _values_per_layer(plan)):
+        classifier = _build(plan)
+        augment = _augmenter(plan)
+        classifier.to(str(target_device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        console = Console(stderr=True, quiet=not progress, markup=False, highlight=False)
         notes = [*splits.notes, f"Training on {target_device}: {target_device.reason}"]
         console.print(printable("\n".join(notes)), soft_wrap=True)
-        best = BestEpoch()
-        try:
-            with Progress(console=console, disable=not progress) as bar:
-                trained, train_split, validation = trainable_part(network, splits, bar)
-                task = bar.add_task("", total=schedule.steps(len(splits.train)))
-                show = lambda note: bar.update(task, advance=1, description=note)  # noqa: E731
-                fit(trained, train_split, validation, schedule, augment_batch, best, show)
-        except KeyboardInterrupt as interrupt:
-            if best.weights:
-                trained.load_state_dict(best.weights)
-                _save(network, splits, path := _interrupted_path(out))
-                interrupt.add_note(
-                    f"Kept epoch {best.epoch}, validation accuracy {best.score.accuracy:.2%}, in {path}"
-                )
-                console.print(interrupt.__notes__[-1], soft_wrap=True)
-            raise
-        trained.load_state_dict(best.weights)
-        _save(network, splits, out)
-        test_accuracy = evaluate(network, splits.test).accuracy if splits.test else None
+        best = _fit_and_save(classifier, plan, augment, out, console)
+        test_accuracy = evaluate(classifier, splits.test).accuracy if splits.test else None
     return TrainingResult(
         path=out,
         device=str(target_device),
-        parameters=sum(parameter.numel() for parameter in network.parameters()),
-        epochs=schedule.epochs,
+        parameters=count_parameters(classifier),
+        epochs=plan.schedule.epochs,
         best_epoch=best.epoch,
         validation_accuracy=best.score.accuracy,
         test_accuracy=test_accuracy,
@@ -197,57 +119,199 @@ def train(
     )
 
 
-def check_hyperparameters(seed: int, **positive: float | None) -> None:
-    for name, value in positive.items():
-        if value is not None and not 0 < value < math.inf:
-            raise InputError(f"{name.replace('_', ' ')} is {value}; it must be above 0")
-    if not 0 <= seed < 2**63:
-        raise InputError(f"seed is {seed}; it must be from 0 to 2**63 - 1")
+def _choose_encoder(
+    text_column: str | None, given: NetworkOptions
+) -> tuple[PretrainedEncoder | None, TextEncoding | None]:
+    """Returns the pretrained encoder, if one is named, and the encoding of a text model."""
+    if text_column is None:
+        if given.encoder is not None or given.max_length is not None:
+            raise InputError("--encoder and --max-length are for text; name its column with --text")
+        return None, None
+    if given.arch != "dense":
+        raise InputError(
+            f"--arch is {given.arch}, and a text has a network of its own; leave out --arch"
+        )
+    max_length = DEFAULT_MAX_TOKENS if given.max_length is None else given.max_length
+    if not MIN_TOKENS <= max_length <= MAX_TOKENS:
+        raise InputError(
+            f"--max-length is {max_length}; it must be from {MIN_TOKENS} to {MAX_TOKENS}"
+        )
+    if given.encoder is None:
+        return None, TextEncoding(max_length=max_length)
+    return load_pretrained(str(given.encoder), max_length)
 
 
-def _architecture(**fields: Any) -> Architecture:
+def _read(
+    data: StrPath, test: StrPath | None, reading: ReadOptions, encoding: TextEncoding | None
+) -> Dataset:
+    for_data, for_test = share_options(reading, data, test)
+    dataset = read_dataset(data, for_data, encoding)
+    if not test:
+        return dataset
+    return Dataset(dataset.train, read_dataset(test, for_test, encoding).test_or_all)
+
+
+def _plan(
+    splits: Splits,
+    network: NetworkOptions,
+    training: TrainingOptions,
+    encoder: PretrainedEncoder | None,
+) -> _Plan:
+    """Fills in the options that were left out, to suit the data."""
+    kind: str = network.arch
+    shape = tuple(splits.train.x.shape[1:])
+    preset = options.DENSE
+    ramps = PiecewiseLinear(0)
+    if isinstance(splits.train, SequenceSplit):
+        kind = "text"
+        shape = (VARIABLE, *shape)
+        preset = options.PRETRAINED if encoder else options.CHARACTERS
+    elif kind == "conv":
+        preset = options.CONV
+    elif isinstance(splits.encoding, TableEncoding):
+        preset = options.TABLE
+        ramps = PiecewiseLinear.fit(splits.train.x.numpy(), splits.train.y.numpy())
+    architecture = _architecture(
+        network,
+        preset,
+        kind=kind,
+        input_shape=shape,
+        classes=len(splits.labels),
+        ramps=len(ramps.column),
+        pretrained=encoder.config if encoder else None,
+    )
+    return _Plan(
+        splits=splits,
+        architecture=architecture,
+        schedule=preset.schedule(training, rows=len(splits.train), depth=architecture.depth),
+        augment=training.augment or preset.augment,
+        encoder=encoder,
+        ramps=ramps,
+    )
+
+
+def _architecture(given: NetworkOptions, preset: Preset, **from_data: object) -> Architecture:
+    depth = preset.depth if given.depth is None else given.depth
+    defaults = {
+        "depth": depth,
+        "width": preset.width,
+        "gate_bias": options.default_gate_bias(depth),
+        "dropout": preset.dropout,
+    }
+    chosen = {name: value for name, value in vars(given).items() if value is not None}
     try:
-        return Architecture(**fields)
+        return Architecture.model_validate(defaults | chosen | from_data)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(
-            f"{problem['loc'][0]} is {problem['input']}: {problem['msg'].lower()}"
-        ) from None
+        field = problem["loc"][0]
+        raise InputError(f"{field} is {problem['input']}: {problem['msg'].lower()}") from None
 
 
-def _augmenter(architecture: Architecture, augment: Augmentation) -> Callable[[Tensor], Tensor]:
-    if augment not in get_args(Augmentation):
-        raise InputError(f"augment is {augment}; use one of {', '.join(get_args(Augmentation))}")
-    if augment == "none":
+def _values_per_layer(plan: _Plan) -> int:
+    """Returns about how many values a layer gives for one batch."""
+    rows = plan.splits.train
+    positions = len(rows.x) // len(rows)
+    if plan.architecture.kind == "conv":
+        positions = math.prod(plan.architecture.input_shape)
+    return plan.schedule.batch_size * plan.architecture.width * positions
+
+
+def _build(plan: _Plan) -> Classifier:
+    """Returns the untrained network, with its preprocessing fitted to the training rows."""
+    if plan.encoder:
+        return TextClassifier(plan.architecture, plan.encoder)
+    classifier = build_classifier(plan.architecture)
+    if not isinstance(classifier, TextClassifier):
+        classifier.standardise.fit(plan.splits.train.x)
+    if plan.architecture.ramps:
+        classifier.ramps = plan.ramps
+    return classifier
+
+
+def _augmenter(plan: _Plan) -> Callable[[Tensor], Tensor]:
+    if plan.augment == "none":
         return lambda rows: rows
-    if (image := ImageEncoding.of_shape(architecture.input_shape)) is None:
-        raise InputError(f"--augment {augment} is for images, which these rows are not")
-    return partial(augment_images, image=image, kind=augment)
+    image = ImageEncoding.of_shape(plan.architecture.input_shape)
+    if image is None:
+        raise InputError(f"--augment {plan.augment} is for images, which these rows are not")
+    return partial(augment_images, image=image, kind=plan.augment)
 
 
-def _save(network: Classifier, splits: Splits, path: Path) -> None:
+def _fit_and_save(
+    classifier: Classifier,
+    plan: _Plan,
+    augment: Callable[[Tensor], Tensor],
+    out: Path,
+    console: Console,
+) -> BestEpoch:
+    """Trains the classifier, and leaves it and its checkpoint with the best epoch's weights."""
+    best = BestEpoch()
+    try:
+        with Progress(console=console, disable=console.quiet) as bar:
+            trained, rows, validation = _trainable_part(classifier, plan, bar)
+            task = bar.add_task("", total=plan.schedule.steps(len(rows)))
+
+            def show(note: str) -> None:
+                bar.update(task, advance=1, description=note)
+
+            fit(trained, rows, validation, plan.schedule, augment=augment, best=best, on_step=show)
+    except KeyboardInterrupt as interrupt:
+        if best.weights:
+            trained.load_state_dict(best.weights)
+            path = _unused_path(out)
+            _save(classifier, plan.splits, path)
+            accuracy = f"validation accuracy {best.score.accuracy:.2%}"
+            note = f"Kept epoch {best.epoch}, {accuracy}, in {path}"
+            interrupt.add_note(note)
+            console.print(note, soft_wrap=True)
+        raise
+    trained.load_state_dict(best.weights)
+    _save(classifier, plan.splits, out)
+    return best
+
+
+def _trainable_part(
+    classifier: Classifier, plan: _Plan, bar: Progress
+) -> tuple[nn.Module, Split, Split]:
+    """Returns what there is to train, with its training and validation rows.
+
+    A frozen encoder runs only here, once on each row.
+    """
+    splits = plan.splits
+    if plan.encoder is None:
+        return classifier, splits.train, splits.validation
+    assert isinstance(classifier, TextClassifier)
+    encoder = plan.encoder
+    device = device_of(classifier)
+    task = bar.add_task("encoding the texts", total=len(splits.train) + len(splits.validation))
+
+    def encoded(split: Split) -> Split:
+        assert isinstance(split, SequenceSplit)
+        advance = partial(bar.advance, task)
+        return split.encoded(lambda ids: encoder(ids.to(device)), encoder.features, advance)
+
+    return AfterEncoder(classifier), encoded(splits.train), encoded(splits.validation)
+
+
+def _save(classifier: Classifier, splits: Splits, path: Path) -> None:
     stored = torch.arange(len(splits.validation))[:STORED_ROWS]
-    rows, classes = splits.validation.rows(stored).numpy(), splits.validation.y[stored].numpy()
-    statistics = _input_statistics(splits.train)
-    save_checkpoint(
-        Checkpoint(network, splits.labels, rows, splits.encoding, classes, statistics), path
+    order = torch.randperm(len(splits.train), generator=torch.Generator().manual_seed(0))
+    features = [splits.train.features(part) for part in order[:MAX_ROWS].split(STORED_ROWS)]
+    checkpoint = Checkpoint(
+        network=classifier,
+        labels=splits.labels,
+        rows=splits.validation.rows(stored).numpy(),
+        encoding=splits.encoding,
+        classes=splits.validation.y[stored].numpy(),
+        statistics=fit_statistics(np.concatenate(features)),
     )
+    save_checkpoint(checkpoint, path)
 
 
-def _input_statistics(split: Split) -> InputStatistics | None:
-    sample = torch.randperm(len(split), generator=torch.Generator().manual_seed(0))[:MAX_ROWS]
-    features = (
-        id_features(rows, split.padding)
-        if isinstance(split, SequenceSplit)
-        else value_features(rows)
-        for rows in (split.rows(part).numpy() for part in torch.split(sample, STORED_ROWS))
-    )
-    return fit_statistics(np.concatenate(list(features)))
-
-
-def _interrupted_path(out: Path) -> Path:
-    """Returns `out`, or a new name if it exists, so that an interrupted run never replaces a finished one."""
-    names = (
-        out.with_stem(f"{out.stem}-interrupted-{number}") if number else out for number in count()
-    )
-    return next(name for name in names if not name.exists())
+def _unused_path(out: Path) -> Path:
+    """Returns `out`, or a new name if it exists, so that no finished run is replaced."""
+    path = out
+    numbers = count(1)
+    while path.exists():
+        path = out.with_stem(f"{out.stem}-interrupted-{next(numbers)}")
+    return path

@@ -8,6 +8,7 @@ from highwaynet.analysis.study import run_study
 from highwaynet.bundle.runtime.devices import Device
 from highwaynet.inputs import InputError
 from highwaynet.inputs.readers import read_dataset
+from highwaynet.model.options import StudyOptions
 from highwaynet.model.splits import split_dataset
 from tests.support.processes import highway
 
@@ -33,14 +34,8 @@ def test_an_interrupted_study_resumes_and_ends_as_a_whole_one_does(tmp_path):
             started[run] = None
 
         started.clear()
-        options = {
-            "depths": [3],
-            "learning_rates": [0.1, 1e38],
-            "width": 8,
-            "seed": 0,
-            "device": Device(None),
-        }
-        return run_study(splits, tmp_path / folder, epochs=epochs, on_progress=note, **options)
+        options = StudyOptions(depth=[3], learning_rate=[0.1, 1e38], width=8, epochs=epochs)
+        return run_study(splits, tmp_path / folder, options, device=Device(None), on_progress=note)
 
     whole, plan = study("whole"), list(started)
     assert [(run.kind, run.learning_rate) for run in whole.best] == [(kind, 0.1) for kind in KINDS]

@@ -5,7 +5,7 @@ import torch
 from torch.autograd.functional import jacobian
 
 from highwaynet.model import Highway
-from highwaynet.model.defaults import default_gate_bias
+from highwaynet.model.options import default_gate_bias
 
 CARRIES = pytest.mark.parametrize("carry", ["coupled", "independent"])
 
