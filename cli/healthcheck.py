@@ -1,4 +1,4 @@
-"""A container's health check. The image has no curl, and this starts in a fraction of the time that `highway` does."""
+"""A container's health check. The image has no curl, and `highway` is far slower to start."""
 
 import os
 import sys
@@ -11,4 +11,5 @@ if __name__ == "__main__":
         reply = server.getresponse()
     except OSError as error:
         sys.exit(f"the server does not answer: {error}")
-    sys.exit(0 if reply.status == 200 else reply.read().decode())
+    if reply.status != 200:
+        sys.exit(reply.read().decode())

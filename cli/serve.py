@@ -5,30 +5,31 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .options import DEVICE_HELP
+from .flags import DEVICE_HELP
 
+Served = Annotated[
+    Path, Argument(metavar="PATH", help="A version's folder, a model's, or a folder of models.")
+]
 Host = Annotated[
     str | None, Option(help="0.0.0.0 opens it to other machines.", show_default="127.0.0.1")
 ]
 Port = Annotated[int | None, Option(help="0 picks a free one.", show_default="8000")]
+Workers = Annotated[int | None, Option(help="Processes.", show_default="1")]
+DefaultModel = Annotated[str | None, Option(help="For POST /predict.", show_default="the only one")]
 Device = Annotated[str | None, Option(help=DEVICE_HELP, show_default="auto")]
 
 
 def serve(
-    path: Annotated[
-        Path, Argument(metavar="PATH", help="A version's folder, a model's, or a folder of models.")
-    ],
+    path: Served,
     host: Host = None,
     port: Port = None,
-    workers: Annotated[int | None, Option(help="Processes.", show_default="1")] = None,
-    default_model: Annotated[
-        str | None, Option(help="For POST /predict.", show_default="the only one")
-    ] = None,
+    workers: Workers = None,
+    default_model: DefaultModel = None,
     device: Device = None,
 ) -> None:
     """Serve predictions with their gates, and follow changes to the folder.
 
-    These options, the limits and the API key are all settings, which can be given as HIGHWAY_* variables.
+    These options, the limits and the API key can all be given as HIGHWAY_* variables.
     """
     from ..service.process.serve import serve
     from ..service.settings import read_settings

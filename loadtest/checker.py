@@ -20,16 +20,18 @@ from .workload import Workload
 class Checker:
     def __init__(self, path: Path, workload: Workload) -> None:
         bundle = read_bundle(path)
-        local, self._protocol = Predictor(bundle, Device(None)), workload.protocol
+        local, self._protocol = Predictor(bundle, Device(None)), workload.options.protocol
         self._labels = bundle.manifest.labels
         # Each of the two runs may be a whole tolerance from the reference.
         tolerances = dict(bundle.probe.tolerances)
         tolerances[POSITIONS] = max(
             tolerances[name] for name in tolerances.keys() - {"logits", "probabilities"}
         )
-        self._tolerances = {name: 2 * tolerances[name] for name in OUTPUTS_FOR[workload.gates]}
+        self._tolerances = {
+            name: 2 * tolerances[name] for name in OUTPUTS_FOR[workload.options.gates]
+        }
         self._expected = [
-            _expected(local, request.rows, workload.gates) for request in workload.requests
+            _expected(local, request.rows, workload.options.gates) for request in workload.requests
         ]
         self._known_good: dict[int, bytes] = {}
 

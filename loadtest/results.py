@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from hdrh.histogram import HdrHistogram
 
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
-MICROSECONDS, MAX_SECONDS = 1_000_000, 3600
+MICROSECONDS = 1_000_000
+MAX_SECONDS = 3600
 MAX_CPU_SHARE = 0.9
 
 
@@ -31,17 +32,16 @@ class Result:
     def misses(self, p99_ms: float | None, error_share: float) -> list[str]:
         misses = []
         if self.wrong_answers:
-            misses.append(
-                f"{self.wrong_answers} wrong answers, the first: {self.first_wrong_answer}"
-            )
-        if (failed := sum(self.errors.values())) > error_share * self.requests:
+            first = self.first_wrong_answer
+            misses.append(f"{self.wrong_answers} wrong answers, the first: {first}")
+        failed = sum(self.errors.values())
+        if failed > error_share * self.requests:
             misses.append(f"{failed} of {self.requests} requests failed")
         elif not self.requests_per_second and not self.wrong_answers:
             misses.append("no request was answered")
-        if p99_ms is not None and self.latency_ms["p99"] > p99_ms:
-            misses.append(
-                f"p99 is {self.latency_ms['p99']:.4g} ms, over the target of {p99_ms:g} ms"
-            )
+        p99 = self.latency_ms["p99"]
+        if p99_ms is not None and p99 > p99_ms:
+            misses.append(f"p99 is {p99:.4g} ms, over the target of {p99_ms:g} ms")
         return misses
 
 
@@ -61,7 +61,9 @@ class RunStats:
     """The counts of a run in progress."""
 
     def __init__(self) -> None:
-        self.latency, self.lateness = Histogram(), Histogram()
+        self.latency = Histogram()
+        self.lateness = Histogram()
+        """How long after it was due the generator got to each request."""
         self.answered = 0
         self.errors: Counter[str] = Counter()
         self.wrong: Counter[str] = Counter()
@@ -71,19 +73,15 @@ class RunStats:
         return self.errors.total() + self.wrong.total()
 
     def result(
-        self, rate: float | None, connections: int, rows: int, seconds: float, cpu_seconds: float
+        self, *, rate: float | None, connections: int, rows: int, seconds: float, cpu_seconds: float
     ) -> Result:
-        latency, lateness, bottleneck = (
-            self.latency.milliseconds(),
-            self.lateness.milliseconds(),
-            None,
-        )
+        latency = self.latency.milliseconds()
+        late = self.lateness.milliseconds()["p90"]
+        bottleneck = None
         if rate is None and cpu_seconds > MAX_CPU_SHARE * seconds:
             bottleneck = f"the generator used {cpu_seconds / seconds:.0%} of a core"
-        elif rate is not None and lateness["p90"] > max(1, latency["p90"] / 10):
-            bottleneck = (
-                f"the generator was over {lateness['p90']:.3g} ms late for a tenth of its requests"
-            )
+        elif rate is not None and late > max(1, latency["p90"] / 10):
+            bottleneck = f"the generator was over {late:.3g} ms late for a tenth of its requests"
         return Result(
             offered_rate=rate,
             connections=connections,

@@ -12,8 +12,10 @@ import pytest
 from torch import nn
 
 from highwaynet.export import export
+from highwaynet.inputs import InputError
+from highwaynet.loadtest.options import LoadOptions
+from highwaynet.loadtest.report import run_test
 from highwaynet.loadtest.results import RunStats
-from highwaynet.loadtest.sweep import sweep
 from tests.support import zoo
 from tests.support.processes import HIGHWAY, environment, eventually, highway, serving
 from tests.support.samples import as_csv
@@ -43,24 +45,11 @@ def test_check_passes_the_right_bundle_and_fails_another(protocol, server, net, 
 
 @pytest.mark.slow
 def test_a_stall_shows_in_p99_at_a_fixed_rate(net):
-    """One connection sees a stall in one request. At 200 a second, half a second's stall delays 100 of them."""
+    """At 200 a second, half a second's stall delays 100 requests, though only one is sent."""
     with serving(net.path) as server:
-        options = [
-            "--rate",
-            "200",
-            "--duration",
-            "2",
-            "--warmup",
-            "0",
-            "--concurrency",
-            "1",
-            "--p99",
-            "100",
-            "--json",
-        ]
-        with subprocess.Popen(
-            [*HIGHWAY, "load", server.url, *options], stdout=subprocess.PIPE, env=environment()
-        ) as tool:
+        options = "--rate 200 --duration 2 --warmup 0 --concurrency 1 --p99 100 --json"
+        command = [*HIGHWAY, "load", server.url, *options.split()]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment()) as tool:
             eventually(lambda: len(server.events("request")) > 5)
             server.process.send_signal(signal.SIGSTOP)
             time.sleep(0.5)
@@ -79,10 +68,8 @@ def test_the_key_the_data_and_errors_by_kind(net, tmp_path):
         assert "pass --api-key" in highway("load", server.url).stderr
         options = ["--api-key", "k", "--data", tmp_path / "d.npz", "--rate", 100, "--duration", 0.2]
         report = load(server, *options)
-        assert (report["runs"][0]["errors"], report["misses"]) == (
-            {"HTTP 400": 10},
-            ["10 of 20 requests failed"],
-        )
+        assert report["runs"][0]["errors"] == {"HTTP 400": 10}
+        assert report["misses"] == ["10 of 20 requests failed"]
         assert load(server, *options, "--max-errors", 0.5)["passed"]
 
 
@@ -105,10 +92,25 @@ def test_a_sweep_closes_in_on_the_knee(knee):
         stats = RunStats()
         stats.answered = round(rate or 1000)
         stats.latency.add(0.001 if rate and rate <= knee else 1)
-        return stats.result(rate, 1, 1, 1, 0)
+        return stats.result(rate=rate, connections=1, rows=1, seconds=1, cpu_seconds=0)
 
-    _, best = asyncio.run(sweep(measure, lambda run: not run.misses(10, 0)))
-    assert knee - 25 <= best.offered_rate <= knee
+    report = asyncio.run(run_test(measure, LoadOptions(sweep=True, p99=10)))
+    assert knee - 25 <= report.highest_rate <= knee
+    assert not report.misses
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"concurrency": 0}, "--concurrency is 0; it must be from 1 to 10000"),
+        ({"max_errors": float("nan")}, "--max-errors is nan"),
+        ({"sweep": True}, "pass --p99 MS"),
+        ({"sweep": True, "p99": 5, "rate": 10}, "no --rate"),
+    ],
+)
+def test_options_that_cannot_be_followed_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        LoadOptions(**options)
 
 
 def test_a_server_that_is_not_there_is_a_message():
@@ -121,9 +123,8 @@ def test_a_server_that_is_not_there_is_a_message():
 @pytest.mark.parametrize("shape", [None, "4x4"])
 @pytest.mark.slow
 def test_a_model_whose_table_had_no_label_can_be_loaded(shape, tmp_path):
-    (tmp_path / "rows.csv").write_text(
-        as_csv(np.arange(64).reshape(4, 16).tolist(), list("abcdefghijklmnop"))
-    )
+    rows = np.arange(64).reshape(4, 16).tolist()
+    (tmp_path / "rows.csv").write_text(as_csv(rows, list("abcdefghijklmnop")))
     module = zoo.seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(16, zoo.WIDTH), zoo.Layer()))
     path = export(module, out=tmp_path / "m", data=tmp_path / "rows.csv", shape=shape).path
     with serving(path) as server:
