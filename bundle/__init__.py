@@ -2,6 +2,7 @@
 
 from ..core.errors import CheckError
 from .format.report import Report
-from .runtime.predictor import Predictions, Predictor, load
+from .predictions import Predictions
+from .runtime.predictor import Predictor, load
 
 __all__ = ["CheckError", "Predictions", "Predictor", "Report", "load"]

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .result_rows import Nested, ResultRows
+from ..bundle.outputs import LABEL
+from .result_rows import Column, Matrix, ResultRows
 
 ROW_GROUP_BYTES = 2**23
 
@@ -16,17 +17,19 @@ ROW_GROUP_BYTES = 2**23
 def write_parquet(file: BinaryIO, chunks: Iterable[ResultRows]) -> None:
     batches = map(_record_batch, chunks)
     first = next(batches)
-    with pq.ParquetWriter(file, first.schema, use_dictionary=["label"]) as writer:
+    with pq.ParquetWriter(file, first.schema, use_dictionary=[LABEL]) as writer:
         for group in _row_groups(chain([first], batches)):
             writer.write_table(pa.Table.from_batches(group))
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
     """Yields one list, refilled, so that two groups are never in memory."""
-    group, size = [], 0
+    group = []
+    size = 0
     for batch in batches:
         group.append(batch)
-        if (size := size + batch.nbytes) >= ROW_GROUP_BYTES:
+        size += batch.nbytes
+        if size >= ROW_GROUP_BYTES:
             yield group
             group.clear()
             size = 0
@@ -35,21 +38,19 @@ def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBat
 
 
 def _record_batch(rows: ResultRows) -> pa.RecordBatch:
-    columns = [
-        *(
-            pa.array(values, None if isinstance(values, np.ndarray) else pa.string())
-            for values in rows.kept.values()
-        ),
-        *(pa.array(cells, pa.string()) for cells in rows.texts.values()),
-        *map(pa.array, np.ascontiguousarray(rows.numbers.T)),
-        *(pa.array(column.cells, _nested_type(column)) for column in rows.nested.values()),
-        *map(pa.array, rows.flags.values()),
-    ]
+    columns = []
+    for values in rows.kept.values():
+        columns.append(pa.array(values, None if isinstance(values, np.ndarray) else pa.string()))
+    for result in rows.results:
+        if isinstance(result, Matrix):
+            columns += map(pa.array, np.ascontiguousarray(result.values.T))
+        else:
+            columns.append(pa.array(result.cells, _arrow_type(result)))
     return pa.record_batch(columns, names=rows.names)
 
 
-def _nested_type(column: Nested) -> pa.DataType:
-    nested = pa.string() if column.holds_text else pa.float32()
-    for _ in range(column.depth):
+def _arrow_type(column: Column) -> pa.DataType:
+    nested = pa.type_for_alias(column.dtype)
+    for _ in range(column.depth or 0):
         nested = pa.list_(nested)
     return nested

@@ -55,20 +55,22 @@ def predict(
     import numpy as np
 
     from ..bundle.data import chunk_rows, open_examples
-    from ..bundle.format.manifest import OUTPUTS_FOR, UNUSUAL
     from ..bundle.format.store import read_bundle
+    from ..bundle.outputs import UNUSUAL, ModelOutputs
     from ..bundle.runtime.devices import choose_device
-    from ..bundle.runtime.positions import graph_outputs
     from ..bundle.runtime.predictor import Predictor
     from ..inputs.readers.merged_warnings import MergedWarnings
-    from .result_rows import ResultRows
+    from .result_rows import ResultRows, result_rows
     from .writers import choose_writer
 
     write = choose_writer(out, Path(data))
     stored, target_device = read_bundle(bundle), choose_device(device)
     manifest = stored.manifest
-    wanted = (*OUTPUTS_FOR[gates], UNUSUAL) if unusual else OUTPUTS_FOR[gates]
-    graph_outputs(manifest, wanted)  # It refuses what the bundle cannot give.
+    outputs = ModelOutputs(manifest, stored.signature)
+    names = outputs.names("file", gates)
+    if unusual:
+        names += (UNUSUAL,)
+    outputs.select(names)  # It refuses what the bundle cannot give.
     reading = replace(reading, keep=keep or ())
     warnings, unusual_rows = MergedWarnings(stored.signature), 0
 
@@ -93,7 +95,7 @@ def predict(
                 except InputError as error:
                     raise InputError(f"{data}: {error}") from None
                 unusual_rows += 0 if result.unusual is None else int(result.unusual.sum())
-                yield ResultRows.of(examples, result, manifest, gates, unusual)
+                yield result_rows(examples, result, names, manifest)
                 show(
                     f"Predicting {len(source):,} rows",
                     (examples.start + len(examples)) / len(source),

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
-
-import numpy as np
+from typing import Any
 
 from ..bundle.format.manifest import Manifest
-from ..bundle.runtime.predictor import Predictions
-from ..core.defaults import GateDetail
+from ..bundle.outputs import LABEL, OUTPUTS, Output
+from ..bundle.predictions import Predictions
 from ..core.types import Array
 from ..inputs.readers.dataset import Examples
 from ..inputs.readers.image_files import ImageFiles
@@ -17,81 +15,93 @@ CLASH_PREFIX = "input_"
 
 
 @dataclass(frozen=True)
-class Nested:
-    """A column whose cells are lists, nested to `depth`. At a depth of 0, a cell is one value."""
+class Column:
+    name: str
+    cells: Sequence[Any] | Array
+    dtype: str
+    """As an `Output` has it."""
+    depth: int | None = None
+    """How deep a cell's lists are nested, if it holds values by position. It may be 0."""
 
-    cells: Sequence[Any]
-    depth: int
-    holds_text: bool = False
+
+@dataclass(frozen=True)
+class Matrix:
+    """Columns of numbers, which are too many to handle one by one."""
+
+    names: list[str]
+    values: Array
+    """[rows, columns]"""
 
 
 @dataclass(frozen=True)
 class ResultRows:
-    """The columns by name, in the order in which they are written."""
-
     kept: dict[str, Sequence[str] | Array]
-    texts: dict[str, list[str]]
-    number_names: list[str]
-    numbers: Array
-    """[rows, columns] of float32."""
-    nested: dict[str, Nested]
-    flags: dict[str, Array]
+    """Columns of the data, which come first."""
+    results: list[Column | Matrix]
 
     @property
     def names(self) -> list[str]:
-        return [*self.kept, *self.texts, *self.number_names, *self.nested, *self.flags]
-
-    @classmethod
-    def of(
-        cls,
-        examples: Examples,
-        result: Predictions,
-        manifest: Manifest,
-        gates: GateDetail,
-        unusual: bool,
-    ) -> Self:
-        texts = {"label": result.labels}
-        if isinstance(examples.records, ImageFiles):  # A file's name need not be valid Unicode.
-            texts["file"] = [
-                str(path).encode(errors="backslashreplace").decode()
-                for path in examples.records.paths
-            ]
-        number_names, nested = _number_names(manifest, gates), _nested_columns(result, manifest)
-        blocks = [result.probabilities, result.gate_means, *(result.gates or ())]
-        numbers = np.hstack([block for block in blocks if block is not None])
-        flags = {"unusual": result.unusual} if unusual and result.unusual is not None else {}
-        kept_names = _without_clashes(list(examples.kept), [*texts, *number_names, *nested, *flags])
-        kept = dict(zip(kept_names, examples.kept.values(), strict=True))
-        return cls(kept, texts, number_names, numbers, nested, flags)
+        return [*self.kept, *_names(self.results)]
 
 
-def _number_names(manifest: Manifest, gates: GateDetail) -> list[str]:
-    names, layers = [f"p_{label}" for label in manifest.labels], manifest.layers
-    if gates != "none":
-        names += [f"gate_mean_{index}" for index in range(len(layers))]
-    if gates == "full":
-        names += [
-            f"gate_{index}_{unit}"
-            for index, layer in enumerate(layers)
-            for unit in range(layer.width)
+def result_rows(
+    examples: Examples, predictions: Predictions, outputs: Iterable[str], manifest: Manifest
+) -> ResultRows:
+    """Returns the columns of the named outputs, with those that are kept from the examples."""
+    results: list[Column | Matrix] = []
+    for name in outputs:
+        results += _columns(OUTPUTS[name], predictions, manifest)
+        if name == LABEL and isinstance(examples.records, ImageFiles):
+            # A file's name need not be valid Unicode.
+            paths = [str(path).encode(errors="backslashreplace") for path in examples.records.paths]
+            results.append(Column("file", [path.decode() for path in paths], "str"))
+    kept_names = _without_clashes(list(examples.kept), _names(results))
+    return ResultRows(dict(zip(kept_names, examples.kept.values(), strict=True)), results)
+
+
+def _columns(
+    output: Output, predictions: Predictions, manifest: Manifest
+) -> Sequence[Column | Matrix]:
+    name = output.column or output.name
+    if output.is_held_by_layer:
+        by_layer = list(zip(*predictions.by_row(output.name), strict=True))
+        return [
+            Column(f"{name}_{index}", by_layer[index], output.dtype, len(layer.positions or ()))
+            for index, layer in enumerate(manifest.layers)
         ]
+    if output.has_positions:
+        return [Column(name, predictions.by_row(output.name), output.dtype, len(output.axes))]
+    values = predictions.arrays[output.name]
+    if not output.axes:
+        return [Column(name, values, output.dtype)]
+    [axis] = output.axes
+    return [Matrix([f"{name}_{suffix}" for suffix in _suffixes(axis, manifest)], values)]
+
+
+def _suffixes(axis: str, manifest: Manifest) -> Sequence[object]:
+    """Returns what tells apart the columns along an axis."""
+    if axis == "classes":
+        return manifest.labels
+    if axis == "layers":
+        return range(len(manifest.layers))
+    units = []
+    for index, layer in enumerate(manifest.layers):
+        units += [f"{index}_{unit}" for unit in range(layer.width)]
+    return units
+
+
+def _names(results: Iterable[Column | Matrix]) -> list[str]:
+    names = []
+    for result in results:
+        names += result.names if isinstance(result, Matrix) else [result.name]
     return names
-
-
-def _nested_columns(result: Predictions, manifest: Manifest) -> dict[str, Nested]:
-    columns = {
-        f"gate_positions_{index}": Nested(cells, len(manifest.layers[index].positions or ()))
-        for index, cells in enumerate(zip(*result.gate_positions or (), strict=True))
-    }
-    return columns | (
-        {"tokens": Nested(result.tokens, 1, holds_text=True)} if result.tokens else {}
-    )
 
 
 def _without_clashes(kept: list[str], outputs: Iterable[str]) -> list[str]:
     """Prefixes each kept name that an output has too. Case is ignored, as it is in SQL."""
     reserved = {name.casefold() for name in outputs}
-    taken, names = reserved | {name.casefold() for name in kept}, []
+    taken = reserved | {name.casefold() for name in kept}
+    names = []
     for name in kept:
         if name.casefold() in reserved:
             while name.casefold() in taken:

@@ -1,4 +1,4 @@
-"""Running the scheduler's batches on the engine, and giving each request its own rows of the outputs."""
+"""Runs the scheduler's batches on the engine, and gives each request its own rows of the result."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from ..bundle.format.manifest import UNUSUAL
+from ..bundle.outputs import GATE_MEANS, LOGITS, UNUSUAL
 from ..bundle.runtime.engine import NOT_FINITE, Engine, overflowing_rows
 from ..core.batch import Batch
 from ..core.errors import first_line
@@ -22,9 +22,11 @@ from .scheduler import Chunk, Job, Scheduler
 from .settings import Settings
 from .timer import RepeatingTimer
 
+MAX_EXTRA_TURNS = 4
+"""Of the event loop, that a batch waits while more rows keep arriving."""
+
 Outputs = dict[str, Array]
-ALWAYS_COMPUTED = frozenset({"logits", "gate_means"})  # To detect an overflow, and for the metrics.
-MAX_EXTRA_TURNS = 4  # Of the event loop, that a batch waits while more rows keep arriving.
+Loop = asyncio.AbstractEventLoop
 
 
 @dataclass(eq=False, slots=True)
@@ -42,19 +44,22 @@ Run = tuple[Chunks, float, Outputs | RequestError]
 
 
 class Batcher:
-    """One model version's queue. Batches run on the device's thread, or on the event loop if they are quick."""
+    """One model version's queue. Batches run on the device's thread, or if quick, on the loop."""
 
     def __init__(self, engine: Engine, metrics: BatchMetrics, settings: Settings) -> None:
-        self._engine, self._metrics, self._settings = engine, metrics, settings
-        self._always_computed = ALWAYS_COMPUTED.union(
-            [UNUSUAL] if engine.bundle.manifest.usual_input else []
-        )
+        self._engine = engine
+        self._metrics = metrics
+        self._settings = settings
+        self._always_computed = {LOGITS, GATE_MEANS}
+        """To detect an overflow, and for the metrics."""
+        if engine.bundle.manifest.usual_input:
+            self._always_computed.add(UNUSUAL)
         self._scheduler = Scheduler[BatchJob](engine.max_batch)
         self._lock = threading.Lock()
         """Guards the scheduler, which the device's thread uses too."""
         self._unanswered: set[BatchJob] = set()
         self._timer = RepeatingTimer()
-        self._running_on: asyncio.AbstractEventLoop | None = None
+        self._running_on: Loop | None = None
         """The loop that is starting batches, if any. An embedded app may outlive it."""
         self._device_failure: str | None = None
 
@@ -63,14 +68,13 @@ class Batcher:
         return self._engine.thread.failure(self._settings.inference_timeout) or self._device_failure
 
     def check_room(self, rows: int) -> None:
-        """Raises Overloaded if the queue cannot take that many rows. An empty one takes any number."""
-        if (
-            queued := self._scheduler.queued_rows
-        ) and queued + rows > self._settings.max_queue_rows:
+        """Raises Overloaded if the queue cannot take that many rows. An empty one takes any."""
+        queued = self._scheduler.queued_rows
+        if queued and queued + rows > self._settings.max_queue_rows:
             raise Overloaded(f"{queued} rows are queued")
 
     async def run(self, batch: Batch, outputs: tuple[str, ...]) -> Outputs:
-        """Queues the rows and waits for their outputs. If it is cancelled, rows that have not run are dropped."""
+        """Queues the rows and waits for their outputs. Cancelling drops those that have not run."""
         loop = asyncio.get_running_loop()
         job = BatchJob(len(batch), time.monotonic(), 0, batch, outputs, loop.create_future(), [])
         self.check_room(job.rows)
@@ -96,8 +100,9 @@ class Batcher:
             job.result.set_exception(error)
 
     def _check_timeouts(self) -> bool:
-        """Fails the jobs that have waited too long or can never finish. Returns whether to keep checking."""
-        if failure := self.failure():
+        """Fails the jobs that have waited too long or cannot finish. Returns whether to go on."""
+        failure = self.failure()
+        if failure:
             for job in self._unanswered:
                 self._withdraw(job, Unavailable(failure))
         timeout = self._settings.queue_timeout
@@ -111,16 +116,14 @@ class Batcher:
         with self._lock:
             return self._scheduler.next_batch()
 
-    def _start_batch(
-        self, loop: asyncio.AbstractEventLoop, rows_before: int, turns: int = 0
-    ) -> None:
-        """Gives the event loop another turn first if its last one queued more rows, since more may be arriving."""
-        if (
-            rows_before < (rows := self._scheduler.queued_rows) < self._engine.max_batch
-            and turns < MAX_EXTRA_TURNS
-        ):
+    def _start_batch(self, loop: Loop, rows_before: int, turns: int = 0) -> None:
+        """Starts a batch, or first gives the loop another turn if its last one queued more rows."""
+        rows = self._scheduler.queued_rows
+        if rows_before < rows < self._engine.max_batch and turns < MAX_EXTRA_TURNS:
             loop.call_soon(self._start_batch, loop, rows, turns + 1)
-        elif not (chunks := self._next_batch()):
+            return
+        chunks = self._next_batch()
+        if not chunks:
             self._running_on = None
         elif self._is_quick(chunks):
             self._finish_batch(loop, self._run_batch(chunks), start_next=True)
@@ -131,67 +134,62 @@ class Batcher:
         engine = self._engine
         if sum([stop - start for _, start, stop in chunks]) > engine.max_inline_rows:
             return False
-        return not (
-            engine.bundle.signature.variable_axes
-            and any(engine.has_long_rows(job.batch) for job, _, _ in chunks)
-        )
+        if not engine.bundle.signature.variable_axes:
+            return True
+        return not any(engine.has_long_rows(job.batch) for job, _, _ in chunks)
 
-    def _run_on_device_thread(self, loop: asyncio.AbstractEventLoop, chunks: Chunks) -> None:
-        """Runs a batch. A full one that is queued follows at once, so the device never waits for a busy event loop."""
+    def _run_on_device_thread(self, loop: Loop, chunks: Chunks) -> None:
+        """Runs a batch. A full one that is queued follows at once, without waiting for the loop."""
         runs = self._run_batch(chunks)
         if loop.is_closed():
             return
-        following = (
-            self._next_batch() if self._scheduler.queued_rows >= self._engine.max_batch else []
-        )
+        following: Chunks = []
+        if self._scheduler.queued_rows >= self._engine.max_batch:
+            following = self._next_batch()
+        finish = partial(self._finish_batch, loop, runs, start_next=not following)
         with contextlib.suppress(RuntimeError):  # The loop has closed just now.
-            loop.call_soon_threadsafe(
-                partial(self._finish_batch, loop, runs, start_next=not following)
-            )
+            loop.call_soon_threadsafe(finish)
         if following:
             self._engine.thread.post(partial(self._run_on_device_thread, loop, following))
 
     def _run_batch(self, chunks: Chunks) -> list[Run]:
-        """Runs the chunks together. If that fails they run one by one, so that only the request at fault fails."""
-        names, started = (
-            tuple(self._always_computed.union(*{job.outputs for job, _, _ in chunks})),
-            time.monotonic(),
-        )
-        parts = [
-            job.batch if stop - start == job.rows else job.batch[start:stop]
-            for job, start, stop in chunks
-        ]
+        """Runs the chunks together, or if that fails one by one, so that only the culprit fails."""
+        started = time.monotonic()
+        names = set(self._always_computed)
+        parts = []
+        for job, start, stop in chunks:
+            names.update(job.outputs)
+            parts.append(job.batch if stop - start == job.rows else job.batch[start:stop])
         try:
-            return [(chunks, started, self._engine.run(Batch.concatenate(parts), names))]
+            return [(chunks, started, self._engine.run(Batch.concatenate(parts), tuple(names)))]
         except Exception as error:  # onnxruntime's errors share no narrower base.
-            if len(chunks) > 1:
-                return [run for chunk in chunks for run in self._run_batch([chunk])]
-            return [(chunks, started, self._diagnose(error))]
+            if len(chunks) == 1:
+                return [(chunks, started, self._diagnose(error))]
+        return [run for chunk in chunks for run in self._run_batch([chunk])]
 
     def _diagnose(self, error: Exception) -> RequestError:
-        """Blames the rows if the probe still passes, and otherwise the device: a CUDA error outlasts its batch."""
+        """Blames the rows if the probe still passes, or else the device: a CUDA error persists."""
+        engine = self._engine
         try:
-            self._engine.replay_probe(1)
+            engine.replay_probe(1)
         except Exception as failure:
-            self._device_failure = (
-                f"{self._engine.device} no longer runs the model: {first_line(failure)}"
-            )
-            log_event(logging.ERROR, self._device_failure, model=self._engine.bundle.name)
-            return Unavailable(self._device_failure)
+            message = f"{engine.device} no longer runs the model: {first_line(failure)}"
+            self._device_failure = message
+            log_event(logging.ERROR, message, model=engine.bundle.name)
+            return Unavailable(message)
         return BadRequest(f"the model cannot run on these rows: {first_line(error)}")
 
-    def _finish_batch(
-        self, loop: asyncio.AbstractEventLoop, runs: list[Run], *, start_next: bool
-    ) -> None:
+    def _finish_batch(self, loop: Loop, runs: list[Run], *, start_next: bool) -> None:
+        """Answers the requests. Counting is left to a later turn, which follows their replies."""
         try:
             for chunks, started, outcome in runs:
                 if isinstance(outcome, RequestError):
-                    self._withdraw(chunks[0][0], outcome)
+                    [(job, _, _)] = chunks
+                    self._withdraw(job, outcome)
                 else:
-                    self._split_outputs(chunks, outcome, overflowed := overflowing_rows(outcome))
-                    loop.call_soon(
-                        self._metrics.count_batch, outcome, overflowed
-                    )  # After the replies.
+                    overflowed = overflowing_rows(outcome)
+                    self._split_outputs(chunks, outcome, overflowed)
+                    loop.call_soon(self._metrics.count_batch, outcome, overflowed)
                 loop.call_soon(self._count_waits, chunks, started)
         finally:
             if start_next and self._scheduler.queued_rows:
@@ -200,18 +198,18 @@ class Batcher:
                 self._running_on = None
 
     def _count_waits(self, chunks: Chunks, started: float) -> None:
-        self._metrics.count_waits(
-            [started - job.queued_at for job, start, _ in chunks if start == 0]
-        )
+        waits = [started - job.queued_at for job, start, _ in chunks if start == 0]
+        self._metrics.count_waits(waits)
 
     def _split_outputs(self, chunks: Chunks, outputs: Outputs, overflowed: list[int]) -> None:
         end = 0
         for job, start, stop in chunks:
-            begin, end = end, end + stop - start
-            if overflowed and (
-                own := [row - begin + start for row in overflowed if begin <= row < end]
-            ):
-                self._withdraw(job, BadRequest(f"row {own[0]} {NOT_FINITE}"))
+            begin = end
+            end += stop - start
+            for row in overflowed:
+                if begin <= row < end:
+                    self._withdraw(job, BadRequest(f"row {row - begin + start} {NOT_FINITE}"))
+                    break
             if job.result.done():
                 continue
             part = {name: outputs[name][begin:end] for name in job.outputs}
@@ -220,7 +218,9 @@ class Batcher:
                 continue
             job.parts.append(part)
             if stop == job.rows:
-                job.result.set_result(
-                    {name: np.concatenate([p[name] for p in job.parts]) for name in job.outputs}
-                )
+                job.result.set_result(_concatenate(job.parts))
                 job.parts.clear()
+
+
+def _concatenate(parts: list[Outputs]) -> Outputs:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

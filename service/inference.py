@@ -1,26 +1,27 @@
 """Inference, for any protocol: admit a request, encode its data, and queue it.
 
-A protocol's route calls `admit` before it reads a body, and `infer` with what it decoded. Both raise RequestError.
+A protocol's route calls `admit` before it reads a body, and `infer` with what it decoded. Both
+raise RequestError.
 """
 
 import asyncio
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..bundle.format.manifest import POSITIONS, TOKENS
-from ..bundle.runtime.positions import graph_outputs
+from ..bundle.outputs import Output, row_shape
+from ..bundle.predictions import Predictions, assemble
 from ..core.batch import Batch
 from ..core.errors import InputError, InputTooLarge
 from ..core.grouping import row_lengths
 from ..core.input_spec import VARIABLE
-from ..core.signature import MAX_QUICK_INSTANCES, Data
+from ..core.signature import MAX_QUICK_INSTANCES, Data, Signature
 from .admission import Ticket
-from .batcher import Outputs
 from .errors import BadRequest, TooLarge
-from .repository import ModelVersion
+from .loader import ModelVersion
 
-TOKEN_BYTES = 64  # As a Python string, which is more than it takes in a reply.
+STRING_BYTES = 64
+"""Of a short Python string, which is more than it takes in a reply."""
 
 
 @dataclass(slots=True)
@@ -30,7 +31,7 @@ class InferenceRequest:
     outputs: Mapping[str, int]
     """The outputs that are wanted, and how many bytes a value of each will take in the reply."""
     reply_row_overhead: int
-    """How many bytes the reply spends on a row, beside its values."""
+    """How many bytes the reply spends on a row, beside its arrays."""
 
 
 async def admit(model: ModelVersion, body_bytes: int, ticket: Ticket) -> None:
@@ -39,56 +40,73 @@ async def admit(model: ModelVersion, body_bytes: int, ticket: Ticket) -> None:
     model.batcher.check_room(1)
 
 
-async def infer(
-    model: ModelVersion, request: InferenceRequest, ticket: Ticket
-) -> tuple[Outputs, Sequence[str]]:
-    """Returns the graph's outputs for the request's rows, and any warnings about its data."""
-    signature, widths = model.signature, model.output_widths
-    reply_bytes = request.reply_row_overhead + sum(
-        [widths.get(n, 0) * size for n, size in request.outputs.items()]
-    )
-    ticket.check_rows(request.rows, reply_bytes)
-    ticket.reserve(request.rows * (signature.min_row_bytes + reply_bytes))
-    is_slow, text_bytes = signature.is_slow_to_encode(request.data), 0
+async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) -> Predictions:
+    """Returns the predictions for the request's rows, which have the outputs that it wants."""
+    signature = model.signature
+    outputs = model.engine.outputs
+    is_slow = signature.is_slow_to_encode(request.data)
+    text_bytes = signature.max_text_bytes(request.data) if is_slow else 0
     try:
-        names = graph_outputs(model.manifest, tuple(request.outputs))
+        selection = outputs.select(request.outputs)
+        reply_bytes = request.reply_row_overhead
+        for name, width in selection.widths.items():
+            reply_bytes += width * request.outputs[name]
+        ticket.check_rows(request.rows, reply_bytes)
+        ticket.reserve(request.rows * (signature.min_row_bytes + reply_bytes) + text_bytes)
         if is_slow:
-            ticket.reserve(text_bytes := signature.max_text_bytes(request.data))
             batch = await asyncio.to_thread(
                 signature.encode, request.data, "instances", ticket.check_images
             )
         else:
             batch = signature.encode(request.data, "instances", ticket.check_images)
+    except InputTooLarge as error:
+        raise TooLarge(str(error)) from None
     except InputError as error:
-        raise (TooLarge if isinstance(error, InputTooLarge) else BadRequest)(str(error)) from None
-    del (
-        request.data
-    )  # As Python objects it is ten times the size of the batch, and the wait may be long.
+        raise BadRequest(str(error)) from None
+    # As Python objects the data is ten times the size of the batch, and the wait may be long.
+    del request.data
+
     if signature.variable_axes:
-        row_bytes = sum(
-            [row.nbytes for s in signature.inputs if s.is_variable for row in batch.arrays[s.name]]
-        )
-        ticket.reserve(max(0, row_bytes - text_bytes))
-    if POSITIONS in request.outputs or TOKENS in request.outputs:
-        position_bytes = _max_position_bytes(model, batch, request.outputs)
+        ticket.reserve(max(0, _ragged_bytes(signature, batch) - text_bytes))
+    if selection.with_positions:
+        position_bytes = 0
+        for output in selection.with_positions:
+            value_bytes = STRING_BYTES if output.dtype == "str" else request.outputs[output.name]
+            position_bytes += _max_row_values(output, model, batch) * value_bytes
         ticket.check_rows(request.rows, reply_bytes + position_bytes)
         ticket.reserve(request.rows * position_bytes)
-    outputs = await model.batcher.run(batch, names)
-    if signature.text and TOKENS in request.outputs:
-        is_quick = not is_slow and len(batch) <= MAX_QUICK_INSTANCES
-        tokens = signature.text.tokens
-        outputs[TOKENS] = tokens(batch) if is_quick else await asyncio.to_thread(tokens, batch)
+
+    arrays = await model.batcher.run(batch, selection.from_engine)
+    if selection.with_positions and (is_slow or request.rows > MAX_QUICK_INSTANCES):
+        predictions = await asyncio.to_thread(assemble, outputs, selection, batch, arrays)
+    else:
+        predictions = assemble(outputs, selection, batch, arrays)
     ticket.release_slots()
-    return outputs, batch.warnings
+    return predictions
 
 
-def _max_position_bytes(model: ModelVersion, batch: Batch, value_bytes: Mapping[str, int]) -> int:
-    """Estimates the size of a row's gates by position and its tokens, as if every layer had the most positions."""
-    longest = sorted(map(max, zip(*row_lengths(model.signature, batch), strict=True)), reverse=True)
-    shapes = [layer.positions or () for layer in model.manifest.layers]
-    positions = max(
-        abs(math.prod(shape)) * math.prod(longest[: shape.count(VARIABLE)]) for shape in shapes
-    )
-    tokens = model.signature.text.axis.min_length if model.signature.text else 0
-    token_bytes = max([tokens, *longest]) * TOKEN_BYTES * (TOKENS in value_bytes)
-    return len(shapes) * positions * value_bytes.get(POSITIONS, 0) + token_bytes
+def _ragged_bytes(signature: Signature, batch: Batch) -> int:
+    total = 0
+    for spec in signature.inputs:
+        if spec.is_variable:
+            total += sum([row.nbytes for row in batch.arrays[spec.name]])
+    return total
+
+
+def _max_row_values(output: Output, model: ModelVersion, batch: Batch) -> int:
+    """Estimates the size of a row of an output with positions, as if each layer had the most."""
+    by_axis = zip(*row_lengths(model.signature, batch), strict=True)
+    longest = sorted(map(max, by_axis), reverse=True)
+    if output.is_held_by_layer:
+        positions = 0
+        for layer in model.manifest.layers:
+            shape = layer.positions or ()
+            variable = math.prod(longest[: shape.count(VARIABLE)])
+            positions = max(positions, _fixed_size(shape) * variable)
+    else:
+        positions = max([*longest, *[axis.min_length for axis in model.signature.axes]], default=1)
+    return positions * _fixed_size(row_shape(output, model.manifest))
+
+
+def _fixed_size(shape: tuple[int, ...]) -> int:
+    return math.prod(size for size in shape if size != VARIABLE)

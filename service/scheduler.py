@@ -1,4 +1,4 @@
-"""Deciding which rows run together. It has no I/O, clock, lock or thread."""
+"""Decides which rows run together. It has no I/O, clock, lock or thread."""
 
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ Chunk = tuple[AnyJob, int, int]
 
 
 class Scheduler(Generic[AnyJob]):
-    """First come, first served, except that a job that does not fit in a batch takes turns with those behind it."""
+    """First come, first served, but a job that does not fit takes turns with those behind it."""
 
     def __init__(self, max_batch: int) -> None:
         self._max_batch = max_batch
@@ -39,11 +39,13 @@ class Scheduler(Generic[AnyJob]):
 
     def next_batch(self) -> list[Chunk[AnyJob]]:
         """Takes whatever is queued, up to `max_batch` rows."""
-        chunks, room = [], self._max_batch
+        chunks = []
+        room = self._max_batch
         while self._queue and room:
             job, _ = self._queue.popitem(last=False)
             start = job.scheduled_rows
-            job.scheduled_rows = stop = min(job.rows, start + room)
+            stop = min(job.rows, start + room)
+            job.scheduled_rows = stop
             chunks.append((job, start, stop))
             room -= stop - start
             if stop < job.rows:

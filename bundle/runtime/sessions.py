@@ -14,20 +14,21 @@ from ...core.grouping import MAX_POSITIONS
 from ...core.input_spec import VARIABLE
 from ...core.signature import Signature
 from ...core.types import Array, Shape
-from ..format.manifest import Manifest
+from ..format.store import Bundle
+from ..outputs import GATES, graph_shapes
 from .devices import CUDA, Device
 from .native.library import WITH_GATES, register_operator
 from .ort_setup import ort, session_options
 
 MAX_CUDA_SIZES = 8
-"""The CUDA provider keeps this many cuDNN plans for a convolution. One more would free a plan that a graph replays."""
+"""The CUDA provider keeps this many cuDNN plans a convolution. One more would free one in use."""
 SMALL_CPU_SIZES = range(1, 8)
 """The fused kernel has its own code for each number of rows up to a whole tile."""
 CAPTURED_LENGTHS = (32, 128)
-"""What rows of variable length are padded to for a CUDA graph. Longer ones take long enough to need none."""
+"""What rows of variable length are padded to for a CUDA graph. Longer ones gain little from one."""
 ADDED_SHAPE_NODE = re.compile(r"Gather(_token_\d+)?")
-"""The name of a node that onnxruntime adds to compute a transposed tensor's shape, and that no manifest can list."""
-_FALSE = np.array(False)
+"""A node that onnxruntime adds to compute a transposed tensor's shape, so no manifest lists it."""
+WITHOUT_GATES = {WITH_GATES: np.array(False)}
 
 
 @dataclass(frozen=True)
@@ -42,23 +43,21 @@ class Graph:
     def open(self, options: Any, device: Device, provider_options: dict[str, int]) -> Any:
         if self.is_fused:
             register_operator(options, device)
-        return ort.InferenceSession(
-            self.content, options, [(device.provider, provider_options)], enable_fallback=0
-        )
+        providers = [(device.provider, provider_options)]
+        return ort.InferenceSession(self.content, options, providers, enable_fallback=0)
 
 
 class CpuSession:
     def __init__(self, graph: Graph, threads: int) -> None:
         options = session_options(threads)
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
-        self._session, self._is_fused = graph.open(options, Device(None), {}), graph.is_fused
+        self._session = graph.open(options, Device(None), {})
+        self._is_fused = graph.is_fused
 
     def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
-        inputs = (
-            batch.arrays | {WITH_GATES: _FALSE}
-            if self._is_fused and "gates" not in outputs
-            else batch.arrays
-        )
+        inputs = batch.arrays
+        if self._is_fused and GATES not in outputs:
+            inputs = inputs | WITHOUT_GATES
         results: list[Array] = self._session.run(outputs, inputs)
         return results
 
@@ -71,9 +70,8 @@ class Bucket(NamedTuple):
     """Along each variable axis."""
 
     def holds(self, rows: int, lengths: Shape) -> bool:
-        return rows <= self.rows and all(
-            own <= limit for own, limit in zip(lengths, self.lengths, strict=True)
-        )
+        pairs = zip(lengths, self.lengths, strict=True)
+        return rows <= self.rows and all(own <= limit for own, limit in pairs)
 
 
 @dataclass(frozen=True)
@@ -90,80 +88,72 @@ class _Buffers:
 class CudaSession:
     """Pads each batch to the smallest bucket that holds it, so that a run is one CUDA graph replay.
 
-    A batch that no bucket holds runs uncaptured, in a session of its own: a new shape can free a cuDNN plan or scratch
-    memory that a captured graph still reads.
+    A batch that no bucket holds runs uncaptured, in a session of its own: a new shape can free a
+    cuDNN plan or scratch memory that a captured graph still reads.
     """
 
     def __init__(
-        self,
-        graph: Graph,
-        manifest: Manifest,
-        signature: Signature,
-        buckets: list[Bucket],
-        gpu: int,
-        *,
-        capture: bool,
+        self, graph: Graph, bundle: Bundle, buckets: list[Bucket], gpu: int, *, capture: bool
     ) -> None:
-        self._manifest, self._signature, self._buckets, self._gpu = (
-            manifest,
-            signature,
-            buckets,
-            gpu,
-        )
+        self._signature = bundle.signature
+        self._buckets = buckets
+        self._gpu = gpu
         self._buffers: dict[Bucket, _Buffers] = {}
-        self._output_shapes = {
-            name: shape for name, shape in manifest.output_shapes.items() if VARIABLE not in shape
-        }
+        shapes = graph_shapes(bundle.manifest)
+        self._fixed_shapes = {name: own for name, own in shapes.items() if VARIABLE not in own}
         self._session = self._open(graph, capture=capture and bool(buckets))
-        self._uncaptured = (
-            self._open(graph, capture=False)
-            if buckets and signature.variable_axes
-            else self._session
-        )
-        self._check_placement(graph)
+        self._uncaptured = self._session
+        if buckets and bundle.signature.variable_axes:
+            self._uncaptured = self._open(graph, capture=False)
+        self._check_placement(graph, set(bundle.manifest.integer_nodes))
 
     def _open(self, graph: Graph, *, capture: bool) -> Any:
         options = session_options(threads=1)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        # On a position embedding, this fusion copies a length to the GPU and back, which no CUDA graph may hold.
-        options.add_session_config_entry(
-            "optimization.disable_specified_optimizers", "GatherToSliceFusion"
-        )
+        # On a position embedding, this fusion copies a length to the GPU and back, which no CUDA
+        # graph may hold.
+        disabled = "GatherToSliceFusion"
+        options.add_session_config_entry("optimization.disable_specified_optimizers", disabled)
         # TF32 is on by default, and costs three digits.
         cuda = {"device_id": self._gpu, "use_tf32": 0, "enable_cuda_graph": int(capture)}
         return graph.open(options, Device(self._gpu), cuda)
 
-    def _check_placement(self, graph: Graph) -> None:
+    def placement(self) -> Any:
+        """Returns onnxruntime's subgraphs, each with its nodes and the provider that runs them."""
+        return self._session.get_provider_graph_assignment_info()
+
+    def _check_placement(self, graph: Graph, integer_nodes: set[str]) -> None:
         if self._session.get_providers()[0] != CUDA:
             raise CheckError(f"{graph.name}: onnxruntime could not start its CUDA provider")
-        allowed = set(self._manifest.integer_nodes)
-        on_cpu = [
+        on_cpu = []
+        for subgraph in self.placement():
+            if subgraph.ep_name != CUDA:
+                on_cpu += subgraph.get_nodes()
+        misplaced = [
             f"{node.op_type} ({node.name})"
-            for subgraph in self._session.get_provider_graph_assignment_info()
-            if subgraph.ep_name != CUDA
-            for node in subgraph.get_nodes()
-            if node.name not in allowed and not ADDED_SHAPE_NODE.fullmatch(node.name)
+            for node in on_cpu
+            if node.name not in integer_nodes and not ADDED_SHAPE_NODE.fullmatch(node.name)
         ]
-        if on_cpu:
+        if misplaced:
             raise CheckError(
-                f"{graph.name}: the CUDA provider would leave {len(on_cpu)} floating-point node(s) on the "
-                f"CPU, starting with {on_cpu[0]}; replace that operator, or pass --device cpu"
+                f"{graph.name}: the CUDA provider would leave {len(misplaced)} floating-point "
+                f"node(s) on the CPU, starting with {misplaced[0]}; replace that operator, or pass "
+                "--device cpu"
             )
 
     def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
-        rows, lengths = (
-            len(batch),
-            tuple([axis.size(batch.arrays) for axis in self._signature.variable_axes]),
-        )
+        rows = len(batch)
+        lengths = tuple([axis.size(batch.arrays) for axis in self._signature.variable_axes])
         bucket = next((bucket for bucket in self._buckets if bucket.holds(rows, lengths)), None)
-        if bucket is None or not self._output_shapes.keys() >= set(outputs):
+        if bucket is None or not self._fixed_shapes.keys() >= set(outputs):
             results: list[Array] = self._uncaptured.run(outputs, batch.arrays)
             return results
-        buffers = self._buffers.get(bucket) or self._buffers.setdefault(
-            bucket, self._allocate(bucket)
-        )
+        if bucket not in self._buffers:
+            self._buffers[bucket] = self._allocate(bucket)
+        buffers = self._buffers[bucket]
         for name, staged in buffers.staged.items():
-            if staged.shape[1:] != (array := batch.arrays[name]).shape[1:]:
+            array = batch.arrays[name]
+            if staged.shape[1:] != array.shape[1:]:
                 staged[:rows] = self._signature.specs[name].fill_value
             staged[tuple(map(slice, array.shape))] = array
             buffers.inputs[name].update_inplace(staged)
@@ -174,56 +164,52 @@ class CudaSession:
         def on_gpu(shape: Shape, dtype: Any = np.float32) -> Any:
             return ort.OrtValue.ortvalue_from_shape_and_type(shape, dtype, "cuda", self._gpu)
 
+        buffers = _Buffers({}, {}, {}, self._session.io_binding(), ort.RunOptions())
         lengths = dict(zip(self._signature.variable_axes, bucket.lengths, strict=True))
-        staged = {
-            spec.name: np.full(
-                (bucket.rows, *self._signature.row_shape(spec, lengths)), spec.fill_value
-            )
-            for spec in self._signature.inputs
-        }
-        inputs = {name: on_gpu(array.shape, array.dtype.type) for name, array in staged.items()}
-        outputs = {
-            name: on_gpu((bucket.rows, *shape)) for name, shape in self._output_shapes.items()
-        }
-        buffers = _Buffers(staged, inputs, outputs, self._session.io_binding(), ort.RunOptions())
-        for name, value in inputs.items():
-            buffers.binding.bind_ortvalue_input(name, value)
-        for name, value in outputs.items():
-            buffers.binding.bind_ortvalue_output(name, value)
-        buffers.run_options.add_run_config_entry(
-            "gpu_graph_id", str(1 + self._buckets.index(bucket))
-        )
+        for name, spec in self._signature.specs.items():
+            shape = (bucket.rows, *self._signature.row_shape(spec, lengths))
+            buffers.staged[name] = np.full(shape, spec.fill_value)
+            buffers.inputs[name] = on_gpu(shape, buffers.staged[name].dtype.type)
+            buffers.binding.bind_ortvalue_input(name, buffers.inputs[name])
+        for name, shape in self._fixed_shapes.items():
+            buffers.outputs[name] = on_gpu((bucket.rows, *shape))
+            buffers.binding.bind_ortvalue_output(name, buffers.outputs[name])
+        graph_id = 1 + self._buckets.index(bucket)
+        buffers.run_options.add_run_config_entry("gpu_graph_id", str(graph_id))
         return buffers
 
 
+Session = CpuSession | CudaSession
+
+
 def cuda_buckets(signature: Signature, sizes: list[int]) -> list[Bucket]:
-    """Returns at most MAX_CUDA_SIZES shapes, smallest first. There are none if padding would change an answer."""
-    if not (axes := signature.variable_axes):
+    """Returns at most MAX_CUDA_SIZES shapes, smallest first, or none if padding changes answers."""
+    axes = signature.variable_axes
+    if not axes:
         return list(map(Bucket, sizes))
     if any(axis.batching != "padded" for axis in axes):
         return []
+    # Only the first axis gets several lengths. Any other, such as a word's characters, gets one.
+    other_lengths = [max(axis.usual_length, CAPTURED_LENGTHS[0]) for axis in axes[1:]]
     buckets = set()
-    for length in CAPTURED_LENGTHS:
-        # Only the first axis gets several lengths. Any other, such as a word's characters, gets one.
-        wanted = [length, *(max(axis.usual_length, CAPTURED_LENGTHS[0]) for axis in axes[1:])]
-        lengths = tuple(
-            min(max(n, axis.min_length), axis.max_length)
-            for n, axis in zip(wanted, axes, strict=True)
-        )
+    for first_length in CAPTURED_LENGTHS:
+        wanted = zip([first_length, *other_lengths], axes, strict=True)
+        lengths = tuple(min(max(n, axis.min_length), axis.max_length) for n, axis in wanted)
         fitting = [size for size in sizes if size * math.prod(lengths) <= MAX_POSITIONS]
-        chosen = np.linspace(
-            0, len(fitting) - 1, min(len(fitting), MAX_CUDA_SIZES // len(CAPTURED_LENGTHS))
-        )
-        buckets |= {Bucket(fitting[round(index)], lengths) for index in chosen}
+        count = min(len(fitting), MAX_CUDA_SIZES // len(CAPTURED_LENGTHS))
+        for index in np.linspace(0, len(fitting) - 1, count):
+            buckets.add(Bucket(fitting[round(index)], lengths))
     return sorted(buckets, key=lambda bucket: (bucket.rows * math.prod(bucket.lengths), bucket))
 
 
 def batch_sizes(device: Device, max_batch: int) -> list[int]:
     """Returns the sizes to probe, in increasing order. On CUDA, batches are also padded to them.
 
-    They are the powers of two below the limit, and the limit. CUDA leaves out small ones, where padding costs least.
+    They are the powers of two below the limit, and the limit. CUDA leaves out small ones, where
+    padding costs least.
     """
-    sizes = [*(2**n for n in range((max_batch - 1).bit_length())), max_batch]
+    powers = [2**n for n in range((max_batch - 1).bit_length())]
+    sizes = [*powers, max_batch]
     if device.gpu is None:
         return sorted({*sizes, *SMALL_CPU_SIZES[:max_batch]})
     for step in range(len(sizes) - MAX_CUDA_SIZES):

@@ -8,15 +8,15 @@ import numpy as np
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
-from ...core.datatypes import DATATYPE_NAMES
 from ...core.input_spec import InputSpec
 from ...core.types import Array
 from ...inputs.encodings.image import FORMATS, ImageEncoding
 from ...inputs.encodings.table import TableEncoding
-from ..repository import ModelVersion, Repository
+from ..loader import ModelVersion
+from ..oip import DATATYPES
+from ..repository import Repository
 from ..state import Service
-from .api_key import has_key, key_digest
-from .middleware import OPEN_PATHS
+from .middleware import OPEN_PATHS, has_key, key_digest
 from .schemas import SCHEMA_REFERENCE, InferRequest, PredictRequest
 from .v2 import TAG
 
@@ -127,7 +127,7 @@ def _rounded(row: Array) -> Array:
 
 
 def _tensor(spec: InputSpec, row: Array) -> dict[str, Any]:
-    datatype = DATATYPE_NAMES[spec.dtype]
+    datatype = DATATYPES[spec.dtype]
     return {
         "name": spec.name,
         "datatype": datatype,

@@ -5,14 +5,24 @@ The predict and infer routes decode and encode by hand for speed, and tests hold
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    create_model,
+    model_serializer,
+)
 from typing_extensions import TypeAliasType
 
 from ...bundle.format.manifest import Accuracy, Example, Input, Layer, UsualInput
+from ...bundle.outputs import GRAPH_OUTPUTS, Output, outputs_of
 from ...core.defaults import GateDetail
 from ...core.sequences import SequenceAxis
+from ..oip import OUTPUT_NAMES
 
 SCHEMA_REFERENCE = "#/components/schemas/{model}"
+JSON_TYPES = {"float32": float, "int64": int, "bool": bool, "str": str}
 
 Numbers = TypeAliasType("Numbers", "list[float | bool] | list[Numbers]")
 
@@ -51,13 +61,13 @@ class PredictRequest(BaseModel):
     instances: list[Instance] = Field(
         default_factory=list,
         min_length=1,
-        description="Each is raw values, flat or in their shape; an object of those by input name; a text; an "
-        "image; or a table's row, by column or as its cells in order.",
+        description="Each is raw values, flat or in their shape; an object of those by input "
+        "name; a text; an image; or a table's row, by column or as its cells in order.",
     )
     inputs: list[Instance] | dict[str, list[Instance | Cell]] | Instance = Field(
         default_factory=list,
-        description="TensorFlow Serving's columnar form, in place of `instances`: one tensor, or an object with an "
-        "array for each input or column. It is answered under `outputs`.",
+        description="TensorFlow Serving's columnar form, in place of `instances`: one tensor, or "
+        "an object with an array for each input or column. It is answered under `outputs`.",
     )
     signature_name: str = Field(
         default="serving_default", description="Any name will do, since a model has only one."
@@ -65,40 +75,34 @@ class PredictRequest(BaseModel):
     gates: GateDetail = "mean"
 
 
-class Prediction(BaseModel):
-    label: str
-    index: int
-    probabilities: list[float]
-    unusual: bool = Field(
-        default=False,
-        description="Whether the row is unlike the model's data. Absent if it has no `usual_input`.",
-    )
-    gate_means: list[float] = Field(
-        default=[], description="Each layer's mean T. Absent with `gates: none`."
-    )
-    gates: list[list[float]] = Field(
-        default=[], description="Each layer's T, a number a unit. With `gates: full`."
-    )
-    gate_positions: list[float | Numbers] = Field(
-        default=[],
-        description="Each layer's T at each real position, averaged over units. With `gates: positions`.",
-    )
-    tokens: list[str] = Field(
-        default=[], description="A text model's token at each of those positions."
-    )
+def _row_type(output: Output) -> Any:
+    """Returns the type of one row's value, as `Predictions.by_row` gives it."""
+    if output.is_held_by_layer:
+        return list[float | Numbers]
+    nested: Any = JSON_TYPES[output.dtype]
+    for axis in output.axes:
+        nested = list[list[nested]] if axis == "units" else list[nested]
+    return nested
 
 
-class PredictionColumns(BaseModel):
-    """Each field of a prediction, as an array with an item for each row."""
+def _prediction_fields(*, as_columns: bool) -> dict[str, Any]:
+    fields = {}
+    for output in outputs_of("v1"):
+        annotation: Any = _row_type(output)
+        if as_columns:
+            annotation = list[annotation]
+        # An output that may be absent has an empty value as its default.
+        default = annotation() if output.gates or output.requires else ...
+        fields[output.name] = (annotation, Field(default, description=output.description))
+    return fields
 
-    label: list[str]
-    index: list[int]
-    probabilities: list[list[float]]
-    unusual: list[bool] = []
-    gate_means: list[list[float]] = []
-    gates: list[list[list[float]]] = []
-    gate_positions: list[list[float | Numbers]] = []
-    tokens: list[list[str]] = []
+
+Prediction: Any = create_model("Prediction", **_prediction_fields(as_columns=False))
+PredictionColumns: Any = create_model(
+    "PredictionColumns",
+    __doc__="Each field of a prediction, as an array with an item for each row.",
+    **_prediction_fields(as_columns=True),
+)
 
 
 class PredictReply(BaseModel):
@@ -170,7 +174,10 @@ class ModelDetails(BaseModel):
 
     @model_serializer(mode="wrap")
     def _keep_null_pin(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        """The routes leave out other nulls. A return type here would replace the fields in the OpenAPI document."""
+        """Keeps `pinned` when it is null, though the routes leave out other nulls.
+
+        A return type here would replace the fields in the OpenAPI document.
+        """
         return serialize(self) | {"pinned": self.pinned}
 
 
@@ -185,50 +192,10 @@ class Ready(BaseModel):
     error: str | None = None
 
 
-class ServerMetadata(BaseModel):
+class InputTensor(BaseModel):
     name: str
-    version: str
-    extensions: list[str]
-
-
-class TensorMetadata(BaseModel):
-    name: str
-    datatype: str = "FP32"
-    shape: list[int]
-
-
-class ModelMetadata(BaseModel):
-    name: str
-    versions: list[str]
-    platform: str
-    inputs: list[TensorMetadata]
-    outputs: list[TensorMetadata]
-
-
-class TensorConfig(BaseModel):
-    name: str
-    data_type: str = "TYPE_FP32"
-    dims: list[int]
-
-
-class ModelConfig(BaseModel):
-    name: str
-    platform: str
-    backend: str
-    max_batch_size: int
-    input: list[TensorConfig]
-    output: list[TensorConfig]
-
-
-class IndexEntry(BaseModel):
-    name: str
-    version: str
-    state: Literal["READY", "UNAVAILABLE"]
-    reason: str
-
-
-class InputTensor(TensorMetadata):
     datatype: str
+    shape: list[int]
     parameters: dict[str, Any] = {}
     data: Numbers | list[str] | list[list[str]] = Field(
         default=[], description="Absent where `parameters.binary_data_size` is given."
@@ -236,9 +203,7 @@ class InputTensor(TensorMetadata):
 
 
 class RequestedOutput(BaseModel):
-    name: Literal[
-        "logits", "probabilities", "gate_means", "gates", "gate_positions", "tokens", "unusual"
-    ]
+    name: Literal[OUTPUT_NAMES]  # type: ignore[valid-type]
     parameters: dict[str, Any] = {}
 
 
@@ -246,10 +211,15 @@ class InferRequest(BaseModel):
     id: str | None = None
     parameters: dict[str, Any] = {}
     inputs: list[InputTensor] = Field(min_length=1)
-    outputs: list[RequestedOutput] = Field(default=[], description="By default, the first four.")
+    outputs: list[RequestedOutput] = Field(
+        default=[], description=f"By default, {', '.join(GRAPH_OUTPUTS)}."
+    )
 
 
-class OutputTensor(TensorMetadata):
+class OutputTensor(BaseModel):
+    name: str
+    datatype: str = "FP32"
+    shape: list[int]
     parameters: dict[str, int] = {}
     data: list[float] | list[str] | list[bool] = []
 

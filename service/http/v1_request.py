@@ -1,14 +1,13 @@
 """The body of a predict request: JSON, an image file, or a form of image files."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import parse_qs
 
 import numpy as np
 
-from ...bundle.format.manifest import OUTPUTS_FOR, POSITIONS, TOKENS, UNUSUAL
+from ...core.defaults import GateDetail
 from ...core.errors import listed, quoted
 from ...core.locations import INSTANCES, NamedRowLocator
 from ...core.signature import Instances, Signature
@@ -18,11 +17,11 @@ from ...inputs.encodings.text import TextEncoding
 from ..admission import Ticket
 from ..errors import BadRequest
 from ..inference import InferenceRequest
-from ..repository import ModelVersion
-from .context import RequestContext
+from ..loader import ModelVersion
 from .json_body import check_complexity, parse_object
 from .multipart import Part, form_boundary, split_form
 from .replies import JSON_VALUE_BYTES
+from .request import RequestContext
 from .v1_columns import INPUTS, split_rows
 
 IMAGE_PREFIXES = (
@@ -39,9 +38,7 @@ IMAGE_PREFIXES = (
 BODY = NamedRowLocator("images", ["the body"])
 JSON_FIELDS = frozenset({"instances", "inputs", "signature_name", "gates"})
 MAX_FORM_FIELDS = 100  # Beside its files.
-JSON_OUTPUTS = {
-    str(gates): dict.fromkeys(names, JSON_VALUE_BYTES) for gates, names in OUTPUTS_FOR.items()
-}
+GATE_DETAILS = get_args(GateDetail)
 PREDICTION_OVERHEAD_BYTES = 100  # About what its keys and its label take.
 EXAMPLE = '{"instances": [[0, 1, ...]]}'
 EXAMPLE_FOR: dict[type, str] = {
@@ -57,38 +54,37 @@ Fields = dict[str, Any]
 class DecodedRequest(InferenceRequest):
     is_columnar: bool
     """Whether the rows came as `inputs`, and so are answered as `outputs`."""
-    warnings: Sequence[str]
+    warnings: tuple[str, ...]
 
 
 async def decode_request(
     model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket
 ) -> DecodedRequest:
     fields: Fields = {}
-    warnings: Sequence[str] = ()
+    warnings: tuple[str, ...] = ()
     if body.startswith(IMAGE_PREFIXES):
         instances = Instances([body], locator=BODY)
-    elif body[:1] != b"{" and (boundary := form_boundary(body, context.headers)):
+    elif body[:1] != b"{" and (boundary := form_boundary(body)):
         instances, fields, warnings = await _decode_form(body, boundary, model.signature, ticket)
     else:
         instances, fields = _decode_json(body, model.signature, ticket)
-    in_query = (
-        parse_qs(context.query.decode("latin-1")).get("gates", [None])[-1]
-        if context.query
-        else None
-    )
-    wanted = _requested_outputs(gates := fields.get("gates", in_query or "mean"))
+
+    in_query = None
+    if context.query:
+        in_query = parse_qs(context.query.decode("latin-1")).get("gates", [None])[-1]
+    gates = fields.get("gates", in_query or "mean")
+    if gates not in GATE_DETAILS:
+        raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean", "full" or "positions"')
     if in_query and in_query != gates:
-        warnings = [
-            *warnings,
-            f'ignored {quoted(in_query)} in the query, since the body has "gates": "{gates}"',
-        ]
-    if POSITIONS in wanted and model.signature.text:
-        wanted = wanted | {TOKENS: JSON_VALUE_BYTES}
-    if model.manifest.usual_input:
-        wanted = wanted | {UNUSUAL: JSON_VALUE_BYTES}
-    is_columnar = fields.get("inputs") is not None
+        ignored = f'ignored {quoted(in_query)} in the query, since the body has "gates": "{gates}"'
+        warnings = (*warnings, ignored)
     return DecodedRequest(
-        instances, len(instances.items), wanted, PREDICTION_OVERHEAD_BYTES, is_columnar, warnings
+        data=instances,
+        rows=len(instances.items),
+        outputs=dict.fromkeys(model.engine.outputs.names("v1", gates), JSON_VALUE_BYTES),
+        reply_row_overhead=PREDICTION_OVERHEAD_BYTES,
+        is_columnar=fields.get("inputs") is not None,
+        warnings=warnings,
     )
 
 
@@ -121,7 +117,7 @@ def _decode_json(body: bytes, signature: Signature, ticket: Ticket) -> tuple[Ins
 
 async def _decode_form(
     body: bytes, boundary: bytes, signature: Signature, ticket: Ticket
-) -> tuple[Instances, Fields, list[str]]:
+) -> tuple[Instances, Fields, tuple[str, ...]]:
     """Each file is a row, whatever its field is called."""
     if not isinstance(signature.encoding, ImageEncoding):
         raise BadRequest(
@@ -156,7 +152,7 @@ async def _decode_form(
     warnings = (
         [f'ignored {listed(ignored, 5)}: a form has only its files and "gates"'] if ignored else []
     )
-    return instances, {"gates": fields["gates"]} if "gates" in fields else {}, warnings
+    return instances, {"gates": fields["gates"]} if "gates" in fields else {}, tuple(warnings)
 
 
 def _is_file(part: Part) -> bool:
@@ -172,9 +168,3 @@ def _example(signature: Signature) -> str:
     return EXAMPLE_FOR.get(
         type(signature.encoding), NAMED_EXAMPLE if signature.inputs[1:] else EXAMPLE
     )
-
-
-def _requested_outputs(gates: Any) -> dict[str, int]:
-    if type(gates) is not str or gates not in JSON_OUTPUTS:
-        raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean", "full" or "positions"')
-    return JSON_OUTPUTS[gates]

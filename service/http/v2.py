@@ -2,57 +2,87 @@
 
 import asyncio
 import zlib
-from importlib.metadata import version as installed_version
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 
-from ...bundle.format.manifest import POSITIONS, TOKENS
-from ...core.datatypes import BYTES, DATATYPE_NAMES
-from .. import inference
+from ...bundle.outputs import OUTPUTS
+from ...bundle.predictions import Predictions
+from ...core.types import Array
+from .. import inference, oip
 from ..admission import Ticket
 from ..errors import Unavailable
-from ..repository import ModelVersion
+from ..loader import ModelVersion
 from ..state import Service
-from .body import read_body
-from .context import CONTEXT, RequestContext
 from .json_body import check_complexity, parse_object
-from .replies import Reply
+from .replies import JSON_HEADER, VALUES_PER_PIECE, Reply, array_items, dumps
+from .request import RequestContext, read_body_without_model
 from .routing import InferenceRoute
-from .schemas import (
-    IndexEntry,
-    InferReply,
-    InferRequest,
-    ModelConfig,
-    ModelMetadata,
-    Ready,
-    ServerMetadata,
-    TensorConfig,
-    TensorMetadata,
-)
-from .v2_reply import encode_reply
-from .v2_request import HEADER_LENGTH, decode_request
-from .watchdog import Watch, Watchdog
+from .schemas import InferReply, InferRequest, Ready
+from .v2_request import HEADER_LENGTH, TensorRequest, decode_request
 
 TAG = "Open Inference Protocol"
-PLATFORM = "onnxruntime_onnx"
-MODEL_PATH, VERSION_PATH = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
+MODEL_PATH = "/v2/models/{name}"
+VERSION_PATH = "/v2/models/{name}/versions/{version}"
 WINDOW_BITS = {b"gzip": 31, b"deflate": 15}
+BINARY_HEADER = (b"content-type", b"application/octet-stream")
 
 
 async def infer(model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket) -> Reply:
-    """Run tensors through a model. The gates are ordinary outputs. Tensors may be binary, both ways."""
-    request = decode_request(
-        body, context.headers.get(HEADER_LENGTH), model.signature, ticket.settings.max_rows
-    )
-    outputs, warnings = await inference.infer(model, request, ticket)
-    pieces, headers = await encode_reply(model, request, outputs, warnings)
-    # A list of encodings is only a library's default. A client that names just one has asked for it.
-    if (encoding := context.headers.get(b"accept-encoding")) in WINDOW_BITS:
-        pieces = [
-            await asyncio.to_thread(zlib.compress, b"".join(pieces), 1, WINDOW_BITS[encoding])
-        ]
-        headers.append((b"content-encoding", encoding))
-    return Reply(pieces, headers)
+    """Run tensors through a model. The gates are ordinary outputs.
+
+    Tensors may be binary, both ways.
+    """
+    header_length = context.headers.get(HEADER_LENGTH)
+    request = decode_request(body, header_length, model.engine.outputs, ticket.settings.max_rows)
+    predictions = await inference.infer(model, request, ticket)
+    reply = await _encode_reply(model, request, predictions)
+    # A list of encodings is only a library's default. A client that names just one wants it.
+    encoding = context.headers.get(b"accept-encoding")
+    if encoding not in WINDOW_BITS:
+        return reply
+    whole = b"".join(reply.pieces)
+    compressed = await asyncio.to_thread(zlib.compress, whole, 1, WINDOW_BITS[encoding])
+    return Reply([compressed], [*reply.headers, (b"content-encoding", encoding)])
+
+
+async def _encode_reply(
+    model: ModelVersion, request: TensorRequest, predictions: Predictions
+) -> Reply:
+    head: dict[str, Any] = {"model_name": model.name, "model_version": model.version}
+    if request.id is not None:
+        head["id"] = request.id
+    if predictions.warnings:
+        head["parameters"] = {"warning": "; ".join(predictions.warnings)}
+    text = [dumps(head)[:-1]]
+    binary = []
+    separator = b',"outputs":['
+    for name in request.outputs:
+        tensor = predictions.as_tensor(name)
+        datatype = oip.DATATYPES[OUTPUTS[name].dtype]
+        text += [separator, dumps({"name": name, "datatype": datatype, "shape": tensor.shape})[:-1]]
+        separator = b","
+        if request.is_binary(name):
+            packed = await _pack(tensor) if datatype == oip.BYTES else oip.pack_numbers(tensor)
+            binary.append(packed)
+            text.append(b',"parameters":{"binary_data_size":%d}}' % len(packed))
+        else:
+            # With no "parameters" at all, or Triton's C++ client demands a binary_data_size in it.
+            values = tensor.ravel().tolist() if datatype == oip.BYTES else tensor.ravel()
+            text += [b',"data":[', *await array_items(tensor.size, 1, values.__getitem__), b"]}"]
+    text.append(b"]}")
+    if not binary:
+        return Reply(text, [JSON_HEADER])
+    return Reply(text + binary, [BINARY_HEADER, (HEADER_LENGTH, b"%d" % sum(map(len, text)))])
+
+
+async def _pack(strings: Array) -> bytes:
+    """Packs a tensor of strings in pieces, between which other requests get a turn."""
+    pieces = []
+    for start in range(0, strings.size, VALUES_PER_PIECE):
+        await asyncio.sleep(0)
+        pieces.append(oip.pack_strings(strings.ravel()[start : start + VALUES_PER_PIECE]))
+    return b"".join(pieces)
 
 
 def inference_routes(service: Service) -> list[InferenceRoute]:
@@ -62,121 +92,51 @@ def inference_routes(service: Service) -> list[InferenceRoute]:
     ]
 
 
-def _outputs(model: ModelVersion) -> list[TensorMetadata]:
-    """A dense model does not list `gate_positions`, which for it only repeats `gate_means`."""
-    outputs = [
-        TensorMetadata(name=name, shape=[-1, width]) for name, width in model.output_widths.items()
-    ]
-    if any(layer.positions for layer in model.manifest.layers):
-        outputs.append(TensorMetadata(name=POSITIONS, shape=[-1, len(model.manifest.layers), -1]))
-    if model.signature.text:
-        outputs.append(TensorMetadata(name=TOKENS, datatype=BYTES, shape=[-1, -1]))
-    return outputs
-
-
 def add_routes(app: FastAPI, service: Service) -> None:
-    repository, watchdog = service.repository, Watchdog(service.settings.body_timeout)
+    repository = service.repository
+    max_rows = service.settings.max_rows
 
     @app.get("/v2", tags=[TAG])
-    async def server_metadata() -> ServerMetadata:
-        extensions = ["binary_tensor_data", "model_configuration"]
-        return ServerMetadata(
-            name="highwaynet", version=installed_version("highwaynet"), extensions=extensions
-        )
+    async def server_metadata() -> oip.ServerMetadata:
+        return oip.server_metadata()
 
     @app.post("/v2/repository/index", tags=[TAG])
-    async def repository_index(request: Request) -> list[IndexEntry]:
-        context = request.scope[CONTEXT]
-        with (
-            Ticket(service.settings, service.memory) as ticket,
-            Watch(watchdog, request.receive) as watch,
-        ):
-            ticket.check_body(context.content_length)
-            body = await read_body(context, request.receive, ticket, watch)
+    async def repository_index(request: Request) -> list[oip.IndexEntry]:
+        body = await read_body_without_model(request, service)
         check_complexity(body)
-        only_ready = body.strip() and parse_object(body, '{"ready": true}, or nothing')[0].get(
-            "ready"
-        )
-        entries = []
-        for name, model in repository.models.items():
-            entries += [
-                IndexEntry(name=name, version=version, state="READY", reason="")
-                for version in model.loaded
-            ]
-            entries += [
-                IndexEntry(name=name, version=version, state="UNAVAILABLE", reason=reason)
-                for version, reason in repository.refusal_reasons(model).items()
-                if not only_ready and version not in model.loaded
-            ]
-        return entries
-
-    def metadata(model: ModelVersion) -> ModelMetadata:
-        return ModelMetadata(
-            name=model.name,
-            versions=list(repository.model(model.name).loaded)[::-1],
-            platform=PLATFORM,
-            inputs=[
-                TensorMetadata(
-                    name=spec.name, datatype=DATATYPE_NAMES[spec.dtype], shape=[-1, *spec.shape]
-                )
-                for spec in model.signature.inputs
-            ],
-            outputs=_outputs(model),
-        )
-
-    def config(model: ModelVersion) -> ModelConfig:
-        return ModelConfig(
-            name=model.name,
-            platform=PLATFORM,
-            backend="onnxruntime",
-            max_batch_size=service.settings.max_rows,
-            input=[
-                TensorConfig(
-                    name=spec.name,
-                    data_type=f"TYPE_{DATATYPE_NAMES[spec.dtype]}",
-                    dims=[*spec.shape] or [1],
-                )
-                for spec in model.signature.inputs
-            ],
-            output=[
-                TensorConfig(
-                    name=n.name,
-                    data_type=f"TYPE_{n.datatype.replace(BYTES, 'STRING')}",
-                    dims=n.shape[1:],
-                )
-                for n in _outputs(model)
-            ],
-        )
-
-    def ready(name: str, version: str | None, response: Response) -> Ready:
-        try:
-            repository.find(name, version)
-            reason = service.why_unready()
-        except Unavailable as error:
-            reason = str(error)
-        response.status_code = 503 if reason else 200
-        return Ready(name=name, ready=not reason, error=reason)
+        fields, _ = parse_object(body if body.strip() else b"{}", '{"ready": true}, or nothing')
+        return oip.repository_index(repository, only_ready=bool(fields.get("ready")))
 
     @app.get(MODEL_PATH, tags=[TAG])
-    async def model_metadata(name: str) -> ModelMetadata:
-        return metadata(repository.find(name))
+    async def model_metadata(name: str) -> oip.ModelMetadata:
+        return oip.model_metadata(repository.find(name), repository)
 
     @app.get(VERSION_PATH, tags=[TAG])
-    async def version_metadata(name: str, version: str) -> ModelMetadata:
-        return metadata(repository.find(name, version))
+    async def version_metadata(name: str, version: str) -> oip.ModelMetadata:
+        return oip.model_metadata(repository.find(name, version), repository)
 
     @app.get(f"{MODEL_PATH}/config", tags=[TAG])
-    async def model_config(name: str) -> ModelConfig:
-        return config(repository.find(name))
+    async def model_config(name: str) -> oip.ModelConfig:
+        return oip.model_config(repository.find(name), max_rows)
 
     @app.get(f"{VERSION_PATH}/config", tags=[TAG])
-    async def version_config(name: str, version: str) -> ModelConfig:
-        return config(repository.find(name, version))
+    async def version_config(name: str, version: str) -> oip.ModelConfig:
+        return oip.model_config(repository.find(name, version), max_rows)
 
     @app.get(f"{MODEL_PATH}/ready", tags=[TAG], response_model_exclude_none=True)
     async def model_ready(name: str, response: Response) -> Ready:
-        return ready(name, None, response)
+        return _ready(service, name, None, response)
 
     @app.get(f"{VERSION_PATH}/ready", tags=[TAG], response_model_exclude_none=True)
     async def version_ready(name: str, version: str, response: Response) -> Ready:
-        return ready(name, version, response)
+        return _ready(service, name, version, response)
+
+
+def _ready(service: Service, name: str, version: str | None, response: Response) -> Ready:
+    try:
+        service.repository.find(name, version)
+        reason = service.why_unready()
+    except Unavailable as error:
+        reason = str(error)
+    response.status_code = 503 if reason else 200
+    return Ready(name=name, ready=not reason, error=reason)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from tritonclient.utils import InferenceServerException
 
-from highwaynet.core.signature import Signature
+from highwaynet.bundle.format.manifest import Input, Manifest, make_signature
+from highwaynet.bundle.outputs import ModelOutputs
 from highwaynet.inputs import InputError
-from highwaynet.inputs.encodings.tensor import TensorEncoding
 from highwaynet.service.errors import BadRequest
 from highwaynet.service.http.v2_request import decode_request
 from tests.service.conftest import ROW, refusal
@@ -147,9 +147,15 @@ def binary_request(rows, **changes):
     return text + rows.tobytes(), b"%d" % len(text)
 
 
+INPUTS = [Input(shape=(2, 3), usual_range=(-1e6, 1e6), least_peak=0)]
+MODEL = ModelOutputs(
+    Manifest(inputs=INPUTS, labels=(), layers=(), integer_nodes=()), make_signature(INPUTS, ())
+)
+
+
 def decode(body, header_length):
-    signature = Signature.single((2, 3), TensorEncoding())
-    return signature.encode(decode_request(body, header_length, signature, max_rows=4).data).array
+    request = decode_request(body, header_length, MODEL, max_rows=4)
+    return MODEL.signature.encode(request.data).array
 
 
 ROWS = arrays(

@@ -1,0 +1,324 @@
+"""The table of what a model answers.
+
+Python's `Predictions`, the columns of `highway predict`, both protocols' replies, V2's metadata and
+the OpenAPI document all follow from `OUTPUTS`. To add an output, add an entry to it.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, get_args
+
+import numpy as np
+
+from ..core.batch import Batch, ragged
+from ..core.defaults import GateDetail
+from ..core.errors import InputError
+from ..core.input_spec import VARIABLE
+from ..core.signature import Signature
+from ..core.types import Array, Shape
+from .format.manifest import Manifest
+
+# The names that other code refers to.
+LABEL = "label"
+INDEX = "index"
+LOGITS = "logits"
+PROBABILITIES = "probabilities"
+UNUSUAL = "unusual"
+GATE_MEANS = "gate_means"
+GATES = "gates"
+GATE_POSITIONS = "gate_positions"
+TOKENS = "tokens"
+
+GRAPH_OUTPUTS = (LOGITS, PROBABILITIES, GATE_MEANS, GATES)
+"""Every bundle's graph starts with these. Each layer with positions adds a `positions_output`."""
+EACH_LAYERS_POSITIONS = GATE_POSITIONS + "_{}"
+"""In an output's `needs`, this stands for all of those that a graph has."""
+NO_GATE = -1.0
+"""The gate of a position that is padding."""
+
+Axis = Literal["classes", "layers", "units", "positions"]
+"""`units` runs through every layer's units, layer after layer. Rows differ in their `positions`."""
+Interface = Literal["python", "file", "v1", "v2"]
+"""`file` is what `highway predict` writes."""
+
+
+@dataclass(slots=True)
+class Run:
+    """What an output is computed from."""
+
+    arrays: dict[str, Array]
+    """The outputs so far, by name."""
+    model: "ModelOutputs"
+    batch: Batch
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What a model must have to give an output."""
+
+    is_met: Callable[[Manifest], bool]
+    refusal: str
+    is_optional: bool = True
+    """Whether a prediction just lacks the output, unless it was asked for by name."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """One entry of the table.
+
+    Its values are an array of [rows, *axes]. If the first axis is `positions`, that array is
+    ragged. If the axes are `layers` and `positions`, it holds one such array for each layer.
+    """
+
+    name: str
+    dtype: Literal["float32", "int64", "bool", "str"]
+    axes: tuple[Axis, ...]
+    """Of one row."""
+    description: str
+    compute: Callable[[Run], Array] | None = None
+    """None if the engine gives it, from one of the bundle's graphs."""
+    needs: tuple[str, ...] = ()
+    """The outputs that `compute` reads."""
+    gates: tuple[GateDetail, ...] = ()
+    """If it is not empty, a prediction has the output only with these values of `gates`."""
+    requires: Requirement | None = None
+    omitted_from: tuple[Interface, ...] = ()
+    is_listed: Callable[[Manifest], bool] = lambda manifest: True
+    """Whether V2's metadata lists it. A request may ask for it in either case."""
+    column: str = ""
+    """In a file, what its columns' names start with, if not with its own name."""
+
+    @cached_property
+    def has_positions(self) -> bool:
+        return "positions" in self.axes
+
+    @cached_property
+    def is_held_by_layer(self) -> bool:
+        return self.axes == ("layers", "positions")
+
+    @property
+    def is_optional(self) -> bool:
+        return self.requires is not None and self.requires.is_optional
+
+
+def positions_output(layer: int) -> str:
+    """Returns the name of the graph's output that has one layer's gates by position."""
+    return EACH_LAYERS_POSITIONS.format(layer)
+
+
+def _gate_positions(run: Run) -> Array:
+    """A dense layer has one position, whose gate is the layer's mean."""
+    means = run.arrays[GATE_MEANS].T
+    return ragged([run.arrays.get(positions_output(n), mean) for n, mean in enumerate(means)])
+
+
+def _tokens(run: Run) -> Array:
+    text = run.model.signature.text
+    assert text, "the output requires a text model"
+    return text.tokens(run.batch)
+
+
+_TABLE = (
+    Output(
+        LOGITS,
+        "float32",
+        ("classes",),
+        "Each class's score, before the softmax.",
+        omitted_from=("file", "v1"),
+    ),
+    Output(
+        LABEL,
+        "str",
+        (),
+        "The most probable class.",
+        compute=lambda run: run.model.labels[run.arrays[INDEX]],
+        needs=(INDEX,),
+        omitted_from=("v2",),
+    ),
+    Output(
+        INDEX,
+        "int64",
+        (),
+        "That class's place in the model's `labels`.",
+        compute=lambda run: run.arrays[PROBABILITIES].argmax(1),
+        needs=(PROBABILITIES,),
+        omitted_from=("file", "v2"),
+    ),
+    Output(
+        PROBABILITIES,
+        "float32",
+        ("classes",),
+        "Each class's probability, in the order of the model's `labels`.",
+        column="p",
+    ),
+    Output(
+        UNUSUAL,
+        "bool",
+        (),
+        "Whether the row is unlike the model's data. Absent if it has no `usual_input`.",
+        requires=Requirement(
+            lambda manifest: manifest.usual_input is not None,
+            "the bundle has no statistics to tell unusual rows by; export it again, with more data",
+        ),
+        omitted_from=("file",),
+        is_listed=lambda manifest: False,
+    ),
+    Output(
+        GATE_MEANS,
+        "float32",
+        ("layers",),
+        "Each layer's mean T. Absent with `gates: none`.",
+        gates=("mean", "full", "positions"),
+        column="gate_mean",
+    ),
+    Output(
+        GATES,
+        "float32",
+        ("units",),
+        "Each layer's T, a number a unit. With `gates: full`.",
+        gates=("full",),
+        column="gate",
+    ),
+    Output(
+        GATE_POSITIONS,
+        "float32",
+        ("layers", "positions"),
+        "Each layer's T at each real position, averaged over units. With `gates: positions`.",
+        compute=_gate_positions,
+        needs=(GATE_MEANS, EACH_LAYERS_POSITIONS),
+        gates=("positions",),
+        requires=Requirement(
+            lambda manifest: manifest.layers[0].positions is not None,
+            "the bundle is of format 1, which has no gates by position; export the model again",
+            is_optional=False,
+        ),
+        # For a dense model it only repeats the means.
+        is_listed=lambda manifest: any(layer.positions for layer in manifest.layers),
+    ),
+    Output(
+        TOKENS,
+        "str",
+        ("positions",),
+        "A text model's token at each of those positions.",
+        compute=_tokens,
+        gates=("positions",),
+        requires=Requirement(
+            lambda manifest: manifest.text is not None,
+            f'there is no output "{TOKENS}", since the model takes no texts',
+        ),
+    ),
+)
+
+OUTPUTS = {output.name: output for output in _TABLE}
+"""By name, in the order in which replies and files have them."""
+
+
+def outputs_of(interface: Interface) -> list[Output]:
+    """Returns the outputs that an interface gives, for some model and some value of `gates`."""
+    return [output for output in _TABLE if interface not in output.omitted_from]
+
+
+def _tensors_for(gates: GateDetail) -> tuple[str, ...]:
+    added = [output for output in _TABLE if gates in output.gates]
+    return (PROBABILITIES, *[output.name for output in added if not output.is_optional])
+
+
+OUTPUTS_FOR = {gates: _tensors_for(gates) for gates in get_args(GateDetail)}
+"""For each value of `gates`, what a V2 client asks for to get the numbers of a v1 prediction."""
+
+
+def row_shape(output: Output, manifest: Manifest) -> Shape:
+    """Returns the size of each of an output's axes. That of the positions is VARIABLE."""
+    sizes = {
+        "classes": len(manifest.labels),
+        "layers": len(manifest.layers),
+        "units": manifest.layers[-1].units.stop,
+        "positions": VARIABLE,
+    }
+    return tuple(sizes[axis] for axis in output.axes)
+
+
+def graph_shapes(manifest: Manifest) -> dict[str, Shape]:
+    """Returns the shape of one row, for each output of a bundle's graph."""
+    shapes = {name: row_shape(OUTPUTS[name], manifest) for name in GRAPH_OUTPUTS}
+    for index, layer in enumerate(manifest.layers):
+        if layer.positions:
+            shapes[positions_output(index)] = layer.positions
+    return shapes
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How to get some of a model's outputs."""
+
+    from_engine: tuple[str, ...]
+    """What to ask of `Engine.run`."""
+    computed: tuple[Output, ...]
+    """What to compute from those, in order."""
+    widths: dict[str, int]
+    """How many values a row has, in each wanted output that is an array of a fixed size."""
+    with_positions: tuple[Output, ...]
+    """The wanted outputs whose size depends on a row's length."""
+
+
+class ModelOutputs:
+    """The table, as it applies to one model."""
+
+    def __init__(self, manifest: Manifest, signature: Signature) -> None:
+        self.manifest = manifest
+        self.signature = signature
+        self.labels = np.array(manifest.labels, object)
+        self.layer_units = tuple(layer.units for layer in manifest.layers)
+        self.has_equal_layers = len({layer.width for layer in manifest.layers}) == 1
+        self._names: dict[tuple[Interface, GateDetail], tuple[str, ...]] = {}
+        self._selections: dict[frozenset[str], Selection] = {}
+
+    def has(self, output: Output) -> bool:
+        return output.requires is None or output.requires.is_met(self.manifest)
+
+    def names(self, interface: Interface, gates: GateDetail) -> tuple[str, ...]:
+        """Returns the outputs that make up a prediction, in an interface."""
+        if (interface, gates) not in self._names:
+            wanted = [n for n in outputs_of(interface) if not n.gates or gates in n.gates]
+            names = [output.name for output in wanted if self.has(output) or not output.is_optional]
+            self._names[interface, gates] = tuple(names)
+        return self._names[interface, gates]
+
+    def select(self, names: Iterable[str]) -> Selection:
+        """Returns how to get the named outputs. Raises InputError if the model lacks one."""
+        key = frozenset(names)
+        if key not in self._selections:
+            wanted = [output for output in _TABLE if output.name in key]
+            self._selections[key] = self._select(wanted)
+        return self._selections[key]
+
+    def _select(self, wanted: list[Output]) -> Selection:
+        for output in wanted:
+            if output.requires and not self.has(output):
+                raise InputError(output.requires.refusal)
+        from_engine = []
+        computed = []
+        for name in self._with_needs(output.name for output in wanted):
+            if name in OUTPUTS and OUTPUTS[name].compute:
+                computed.append(OUTPUTS[name])
+            else:
+                from_engine.append(name)
+        widths = {
+            output.name: math.prod(row_shape(output, self.manifest))
+            for output in wanted
+            if output.axes and not output.has_positions
+        }
+        with_positions = tuple(output for output in wanted if output.has_positions)
+        return Selection(tuple(from_engine), tuple(computed), widths, with_positions)
+
+    def _with_needs(self, names: Iterable[str]) -> list[str]:
+        """Returns each name once, after all that it is computed from."""
+        ordered = []
+        for name in names:
+            if name == EACH_LAYERS_POSITIONS:
+                ordered += [each for each in graph_shapes(self.manifest) if each not in OUTPUTS]
+            else:
+                ordered += [*self._with_needs(OUTPUTS[name].needs), name]
+        return list(dict.fromkeys(ordered))

@@ -1,0 +1,153 @@
+"""`Predictions`: a model's outputs for some rows, in each of the forms that users get them in."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.batch import Batch
+from ..core.types import Array
+from .outputs import LABEL, NO_GATE, OUTPUTS, ModelOutputs, Run, Selection
+
+ALL_ROWS = slice(None)
+
+
+def assemble(
+    model: ModelOutputs, selection: Selection, batch: Batch, arrays: dict[str, Array]
+) -> "Predictions":
+    """Returns a batch's predictions, given the arrays that `selection.from_engine` names."""
+    run = Run(arrays, model, batch)
+    for output in selection.computed:
+        assert output.compute
+        # orjson encodes no other arrays.
+        arrays[output.name] = np.ascontiguousarray(output.compute(run))
+    return Predictions(arrays, model.layer_units, model.has_equal_layers, batch.warnings)
+
+
+class Predictions:
+    """What a model answered for some rows.
+
+    Each output is an attribute, which is None if it was not asked for or the model lacks it.
+    """
+
+    logits: Array
+    """[rows, classes]"""
+    probabilities: Array
+    """[rows, classes]"""
+    unusual: Array | None
+    """[rows], true where a row is unlike the model's data, if the bundle can tell."""
+    gate_means: Array | None
+    """[rows, layers], unless `gates="none"`."""
+    gates: list[Array] | None
+    """One [rows, width] array a layer, with `gates="full"`."""
+    gate_positions: list[list[Any]] | None
+    """By row and then by layer, T at each real position, with `gates="positions"`."""
+    tokens: list[list[str]] | None
+    """By row, a text model's token at each of those positions."""
+
+    def __init__(
+        self,
+        arrays: dict[str, Array],
+        layer_units: Sequence[slice],
+        has_equal_layers: bool,
+        warnings: Sequence[object],
+    ) -> None:
+        self.arrays = arrays
+        """The outputs by name, as `Output` describes them."""
+        self.warnings = tuple(map(str, warnings))
+        """What was doubtful about the rows, such as a text that was cut."""
+        self._layer_units = layer_units
+        self._has_equal_layers = has_equal_layers
+
+    @property
+    def labels(self) -> list[str]:
+        labels: list[str] = getattr(self, LABEL)
+        return labels
+
+    if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
+
+        def __getattr__(self, name):
+            if name not in OUTPUTS:
+                raise AttributeError(f"Predictions has no attribute {name!r}")
+            setattr(self, name, self._attribute(name))
+            return getattr(self, name)
+
+    def __repr__(self) -> str:
+        fields = [f"{name}={getattr(self, name)!r}" for name in OUTPUTS if name in self.arrays]
+        return f"Predictions({', '.join(fields)}, warnings={self.warnings!r})"
+
+    def _attribute(self, name: str) -> Any:
+        """Returns an output in its form for Python: an array where it is one, or else a list."""
+        output = OUTPUTS[name]
+        if name not in self.arrays:
+            return None
+        if output.has_positions or output.dtype == "str":
+            return self.by_row(name)
+        if output.axes == ("units",):
+            return [self.arrays[name][:, units] for units in self._layer_units]
+        return self.arrays[name]
+
+    def by_row(self, name: str, rows: slice = ALL_ROWS) -> Any:
+        """Returns a list or an array with an item for each row, in the form that JSON has.
+
+        Units are grouped by layer, and padding is left out.
+        """
+        output = OUTPUTS[name]
+        if output.is_held_by_layer:
+            by_layer = [map(without_padding, layer[rows]) for layer in self.arrays[name]]
+            return list(map(list, zip(*by_layer, strict=True)))
+        values = self.arrays[name][rows]
+        if output.dtype != "float32":
+            return [row.tolist() for row in values] if output.has_positions else values.tolist()
+        if output.has_positions:
+            return list(values)
+        if output.axes != ("units",):
+            return values
+        if self._has_equal_layers:  # One matrix is quicker to encode than many vectors.
+            return values.reshape(len(values), len(self._layer_units), -1)
+        return [[row[units] for units in self._layer_units] for row in values]
+
+    def as_tensor(self, name: str) -> Array:
+        """Returns an output as one array of [rows, *axes], or of [rows, 1] if it has no axes.
+
+        A grid's positions are flattened. Past a row's last position are empty strings or NO_GATE.
+        """
+        output = OUTPUTS[name]
+        values = self.arrays[name]
+        if output.is_held_by_layer:
+            shape = (len(values[0]), len(values), max(map(_max_size, values)))
+            tensor = np.full(shape, NO_GATE, output.dtype)
+            for index, layer in enumerate(values):
+                for row, gates in enumerate(layer):
+                    tensor[row, index, : gates.size] = gates.ravel()
+        elif output.has_positions:
+            shape = (len(values), max(map(len, values)), *values[0].shape[1:])
+            tensor = np.full(shape, "" if output.dtype == "str" else NO_GATE, values[0].dtype)
+            for row, own in enumerate(values):
+                tensor[row, : len(own)] = own
+        else:
+            tensor = values if output.axes else values[:, None]
+        return tensor if output.dtype == "str" else tensor.astype(output.dtype, copy=False)
+
+    def max_row_values(self, name: str) -> int:
+        """Returns how many values an output has at most for one row."""
+        output = OUTPUTS[name]
+        if output.is_held_by_layer:
+            return sum(map(_max_size, self.arrays[name]))
+        return _max_size(self.arrays[name]) if output.axes else 1
+
+
+def without_padding(gates: Array) -> Any:
+    """Returns a layer's T at one row's real positions: a number, a vector, or a list of those."""
+    if gates.ndim == 0:
+        return gates
+    if gates.ndim == 1:
+        return gates[gates != NO_GATE]
+    return [without_padding(part) for part in gates if (part != NO_GATE).any()]
+
+
+def _max_size(rows: Array) -> int:
+    if isinstance(rows[0], np.ndarray) and rows.ndim == 1:  # It is ragged.
+        return int(max(row.size for row in rows))
+    return math.prod(rows.shape[1:])

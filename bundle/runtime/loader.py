@@ -1,0 +1,238 @@
+"""Loads a bundle on a device: chooses its graph, opens a session, and replays its probe there.
+
+Loading goes through the device's thread in short steps, and other models' batches run in between.
+"""
+
+import contextlib
+import timeit
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import version
+from typing import TypeVar
+
+import numpy as np
+
+from ...core.batch import Batch
+from ...core.errors import CheckError
+from ...core.grouping import row_lengths, stack_rows
+from ...core.types import Array
+from ..format.probe import Probe
+from ..format.report import Check, Report
+from ..format.store import FUSED, Bundle
+from ..outputs import GRAPH_OUTPUTS, LOGITS
+from .devices import Device, explain_failure
+from .engine import DEFAULT_MAX_BATCH, Engine
+from .native.library import OperatorUnavailable, check_operator, fusing_enabled
+from .ort_setup import cpu_quota, ort
+from .sessions import Bucket, CpuSession, CudaSession, Graph, Session, batch_sizes, cuda_buckets
+
+MAX_INLINE_SECONDS = 0.001
+MAX_UNTIMED_WIDTH = 128
+"""On a GPU, one multiprocessor reads all of a fused layer's weights. Wider, cuBLAS may win."""
+TIMED_RUNS = 3
+CLEARLY_FASTER = 0.95
+UNFUSED = "runs unfused, which is slower"
+
+Result = TypeVar("Result")
+
+
+class _RuntimeFailure(CheckError):
+    """onnxruntime raised an error, as opposed to giving a wrong answer."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+def load_engine(
+    bundle: Bundle,
+    device: Device,
+    max_batch: int = DEFAULT_MAX_BATCH,
+    threads: int | None = None,
+    *,
+    fuse: bool = True,
+) -> Engine:
+    """Returns an engine that has passed the bundle's probe on the device, or raises CheckError.
+
+    The fused graph is used if it loads and passes. Otherwise the portable one is, with a warning.
+    """
+    if bundle.manifest.text:
+        bundle.manifest.text.check_probe()
+    load = partial(_load_graph, bundle, device, max_batch, threads or cpu_quota())
+    load_portable = partial(load, Graph(str(bundle.path), bundle.model, is_fused=False))
+    if not (fuse and bundle.manifest.fused):
+        return load_portable()
+    try:
+        check_operator(device)
+        load_fused = partial(load, Graph(FUSED, bundle.read_fused(), is_fused=True))
+        widest = max(layer.width for layer in bundle.manifest.layers)
+        if device.gpu is not None and widest > MAX_UNTIMED_WIDTH:
+            return _load_faster(load_fused, load_portable)
+        return load_fused()
+    except (OperatorUnavailable, CheckError) as error:
+        reason = str(error)
+        is_installation = isinstance(error, OperatorUnavailable)
+    engine = load_portable()
+    engine.warnings.insert(0, f"{UNFUSED}: {reason}")
+    if is_installation:
+        engine.installation_warning = engine.warnings[0]
+    else:
+        engine.fused_failure = reason
+    return engine
+
+
+def best_seconds(engine: Engine, rows: int, outputs: Sequence[str]) -> float:
+    """Returns the shortest of a few times that a batch of that many rows takes."""
+    run = partial(engine.run, engine.timed_rows.repeated(rows), outputs)
+    return min(timeit.repeat(run, number=1, repeat=TIMED_RUNS))
+
+
+def _load_faster(load_fused: Callable[[], Engine], load_portable: Callable[[], Engine]) -> Engine:
+    """Prefers the portable graph if it is clearly the faster, at the smallest or largest batch."""
+    fused = load_fused()
+    fused_seconds = _time_extreme_sizes(fused)
+    _step(fused, fused.close)
+    with contextlib.suppress(CheckError):
+        portable = load_portable()
+        if (_time_extreme_sizes(portable) < CLEARLY_FASTER * fused_seconds).any():
+            warning = "runs unfused, which was timed as faster for layers this wide on this GPU"
+            portable.warnings.insert(0, warning)
+            return portable
+        _step(portable, portable.close)
+    return load_fused()
+
+
+def _time_extreme_sizes(engine: Engine) -> Array:
+    timings = [partial(best_seconds, engine, rows, [LOGITS]) for rows in (1, engine.max_batch)]
+    return np.array([_step(engine, timing) for timing in timings])
+
+
+def _load_graph(
+    bundle: Bundle, device: Device, max_batch: int, threads: int, graph: Graph
+) -> Engine:
+    engine = Engine(bundle, device, max_batch, graph=graph)
+    if device.gpu is None:
+        _start(engine, partial(CpuSession, graph, threads), buckets=[])
+        engine.max_inline_rows = _step(engine, partial(_max_inline_rows, engine))
+        return engine
+
+    # cuDNN reads an RNN's lengths from host memory, which a replay would find freed.
+    can_capture = not bundle.manifest.recurrent
+    buckets = []
+    if can_capture or not bundle.signature.variable_axes:
+        buckets = cuda_buckets(bundle.signature, batch_sizes(device, max_batch))
+    create = partial(CudaSession, graph, bundle, buckets, device.gpu)
+    try:
+        _start(engine, partial(create, capture=can_capture), buckets)
+        engine.cuda_graphs = can_capture and bool(buckets)
+    except _RuntimeFailure as failure:
+        _start(engine, partial(create, capture=False), buckets)
+        engine.warnings.append(f"runs on CUDA uncaptured, which is slower: {failure.cause}")
+    return engine
+
+
+def _start(engine: Engine, create_session: Callable[[], Session], buckets: list[Bucket]) -> None:
+    """Opens a session and probes it.
+
+    On CUDA the first run in a bucket captures its graph. A larger run can replace scratch memory
+    that a smaller graph reads, so the largest goes first, and nothing is probed until the last has
+    been captured.
+    """
+    _step(engine, partial(engine.open, create_session))
+    for bucket in reversed(buckets):
+        rows = _probe_for(engine.bundle, bucket).batch.repeated(bucket.rows)
+        _step(engine, partial(_run_in_bucket, engine, bucket, rows))
+    for size in batch_sizes(engine.device, engine.max_batch):
+        _step(engine, partial(engine.replay_probe, size))
+    if not engine.bundle.signature.variable_axes:
+        return
+    for bucket in buckets:
+        probe = _probe_for(engine.bundle, bucket)
+        run = partial(_run_in_bucket, engine, bucket)
+        _step(engine, partial(probe.replay, run, bucket.rows, engine.where))
+
+
+def _probe_for(bundle: Bundle, bucket: Bucket) -> Probe:
+    """Returns the probe's rows that are short enough for a bucket."""
+    lengths = row_lengths(bundle.signature, bundle.probe.batch)
+    if not lengths:
+        return bundle.probe
+    return bundle.probe.rows(np.flatnonzero([bucket.holds(1, own) for own in lengths]))
+
+
+def _run_in_bucket(engine: Engine, bucket: Bucket, batch: Batch) -> dict[str, Array]:
+    signature = engine.bundle.signature
+    lengths = dict(zip(signature.variable_axes, bucket.lengths, strict=True))
+    return engine.run_rectangular(stack_rows(signature, batch, lengths), GRAPH_OUTPUTS)
+
+
+def _max_inline_rows(engine: Engine) -> int:
+    largest = 0
+    for size in batch_sizes(engine.device, engine.max_batch):
+        if best_seconds(engine, size, GRAPH_OUTPUTS) >= MAX_INLINE_SECONDS:
+            break
+        largest = size
+    return largest
+
+
+def _step(engine: Engine, step: Callable[[], Result]) -> Result:
+    """Runs one step on the device's thread. A failure closes the engine, and is a CheckError."""
+
+    def attempt() -> Result | CheckError:
+        # The error is a new one, since a raised one's frames would carry the session to our thread.
+        try:
+            return step()
+        except CheckError as error:
+            failure = CheckError(str(error))
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            cause = explain_failure(error)
+            message = f"{engine.graph.name} cannot run on {engine.device}: {cause}"
+            failure = _RuntimeFailure(message, cause)
+        engine.close()
+        return failure
+
+    outcome = engine.thread.call(attempt)
+    if isinstance(outcome, CheckError):
+        raise outcome
+    return outcome
+
+
+def probe_report(bundle: Bundle, device: Device) -> Report:
+    """Replays the probe on each of a bundle's graphs. A failure is a fault in the report."""
+    report = _probe_graph(bundle, device, fuse=False)
+    if bundle.fused_damage:
+        return report.with_problems(bundle.fused_damage)
+    if not (report.passed and bundle.manifest.fused and fusing_enabled()):
+        return report
+    as_served = _probe_graph(bundle, device, fuse=True)
+    if not as_served.fused:  # The portable graph took over, and this report says why.
+        return as_served
+    return report.including(as_served, FUSED).model_copy(update={"fused": as_served.fused})
+
+
+def _probe_graph(bundle: Bundle, device: Device, *, fuse: bool) -> Report:
+    report = partial(
+        Report,
+        reference=f"the probe, as answered at export by {bundle.report.reference}",
+        source_compared=False,
+        device=str(device),
+        rows=len(bundle.probe.batch),
+        versions={"highwaynet": version("highwaynet"), "onnxruntime": ort.__version__},
+    )
+    try:
+        engine = load_engine(bundle, device, fuse=fuse)
+    except CheckError as error:
+        return report(batch_sizes=(), outputs=(), problems=(str(error),))
+    checks = tuple(_worst_check(engine, name) for name in bundle.probe.tolerances)
+    report = partial(report, batch_sizes=tuple(engine.probe_errors), outputs=checks)
+    if engine.fused_failure:
+        return report(problems=(engine.fused_failure,))
+    return report(fused=engine.fused, warnings=tuple(engine.warnings))
+
+
+def _worst_check(engine: Engine, name: str) -> Check:
+    error, size = max((errors[name], size) for size, errors in engine.probe_errors.items())
+    tolerance = engine.bundle.probe.tolerances[name]
+    return Check(
+        quantity=name, error=error, tolerance=tolerance, unit=None, inputs="probe", batch_size=size
+    )

@@ -1,1 +1,0 @@
-from .request import read_body as read_body

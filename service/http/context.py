@@ -1,2 +1,0 @@
-from .request import CONTEXT as CONTEXT
-from .request import RequestContext as RequestContext
