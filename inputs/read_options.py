@@ -10,6 +10,8 @@ from ..core.errors import InputError, quoted
 from ..core.options import Flag, Options
 
 SHAPE = re.compile(r"\d{1,5}(x\d{1,5}){1,2}")
+TIMES = re.compile(r" *[X*,\u00d7] *")
+DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "space": " ", "comma": ","}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,10 +19,12 @@ class ReadOptions(Options):
     heading = "Reading DATA"
 
     label: Annotated[
-        str | None, Flag("The column of a table that holds the classes.", "COLUMN")
+        str | None,
+        Flag("The column of a table that holds the classes.", "COLUMN"),
     ] = None
     text: Annotated[
-        str | None, Flag("The column that holds the texts, for a text model.", "COLUMN")
+        str | None,
+        Flag("The column that holds the texts, for a text model.", "COLUMN"),
     ] = None
     drop: Annotated[
         Sequence[str],
@@ -31,13 +35,25 @@ class ReadOptions(Options):
         Flag("A column whose numbers are codes, in training.", "COLUMN", given_as=list[str]),
     ] = ()
     no_header: Annotated[
-        bool, Flag("The first row is data. The columns are 1, 2, ..., and the label the last.")
+        bool,
+        Flag("The first row is data. The columns are 1, 2, ..., and the label the last."),
     ] = False
-    decimal: Annotated[DecimalMark | None, Flag("The decimal mark.", None, "as found")] = None
-    encoding: Annotated[
-        str | None, Flag("A CSV file's encoding, such as cp1252.", shown_default="UTF-8")
+    delimiter: Annotated[
+        str | None,
+        Flag("A CSV file's delimiter: comma, semicolon, tab, bar or space.", "NAME", "as found"),
     ] = None
-    sheet: Annotated[str | None, Flag("A workbook's sheet.", "NAME", "the first")] = None
+    decimal: Annotated[
+        DecimalMark | None,
+        Flag("The decimal mark.", shown_default="as found"),
+    ] = None
+    encoding: Annotated[
+        str | None,
+        Flag("A CSV file's encoding, such as cp1252.", shown_default="UTF-8"),
+    ] = None
+    sheet: Annotated[
+        str | None,
+        Flag("A workbook's sheet.", "NAME", shown_default="the first"),
+    ] = None
     shape: Annotated[
         str | Sequence[int] | None,
         Flag(
@@ -51,7 +67,8 @@ class ReadOptions(Options):
         Flag("Pixels on the longer side.", shown_default="their own; in training, up to 64"),
     ] = None
     skip_unreadable: Annotated[
-        bool, Flag("Leave out the image files that cannot be read, and name them.")
+        bool,
+        Flag("Leave out the image files that cannot be read, and name them."),
     ] = False
     keep: Sequence[str] = ()
     """Columns, or an .npz file's vectors, to return unchanged as `Examples.kept`."""
@@ -59,24 +76,29 @@ class ReadOptions(Options):
     def __post_init__(self) -> None:
         for name in ("drop", "categorical", "keep"):
             columns = getattr(self, name) or ()
-            object.__setattr__(
-                self, name, (columns,) if isinstance(columns, str) else tuple(columns)
+            if isinstance(columns, str):
+                columns = [columns]
+            object.__setattr__(self, name, tuple(columns))
+        if self.delimiter not in (None, *DELIMITERS):
+            raise InputError(
+                f"--delimiter is {quoted(self.delimiter)}; it is one of {', '.join(DELIMITERS)}"
             )
 
     def image_shape(self) -> tuple[int, ...] | None:
         if self.shape is None:
             return None
-        text = (
-            re.sub(r" *[X*,\u00d7] *", "x", self.shape)
-            if isinstance(self.shape, str)
-            else "x".join(map(str, self.shape))
-        )
-        match shape := tuple(map(int, text.split("x"))) if SHAPE.fullmatch(text) else ():
-            case (height, width) | (1 | 3, height, width) | (height, width, 1 | 3) if (
-                min(height, width) > 3
-            ):
-                return shape
+        if isinstance(self.shape, str):
+            text = TIMES.sub("x", self.shape)
+        else:
+            text = "x".join(map(str, self.shape))
+        if SHAPE.fullmatch(text):
+            shape = tuple(map(int, text.split("x")))
+            match shape:
+                case (height, width) | (1 | 3, height, width) | (height, width, 1 | 3):
+                    if min(height, width) > 3:
+                        return shape
         raise InputError(
-            f"--shape is {quoted(text)}; it is height x width, with sides of 4 or more, as in 28x28, or in colour "
-            "32x32x3 if each pixel's channels are together and 3x32x32 if each channel's pixels are"
+            f"--shape is {quoted(text)}; it is height x width, with sides of 4 or more, as in "
+            "28x28, or in colour 32x32x3 if each pixel's channels are together and 3x32x32 if each "
+            "channel's pixels are"
         )

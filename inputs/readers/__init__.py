@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ...core.arrays import as_rows
 from ...core.errors import InputError, listed
@@ -12,62 +13,71 @@ from ...core.types import StrPath
 from ..encodings import Encoding
 from ..encodings.text import TextEncoding
 from ..read_options import ReadOptions
-from .dataset import ArrayRecords, Dataset, ExampleReader, Examples, Parameters
+from .dataset import ArrayRecords, Dataset, ExampleReader, Examples, OnProgress, Parameters
 from .downloads import DOWNLOADS, fetch
 from .idx import has_idx_files, open_idx_folder
 from .image_files import SUFFIXES, open_images
 from .npz import open_npz
-from .tables.layout import table_format
+from .tables import FORMATS, table_format
 from .tables.records import open_table
-from .tables.scan import OnProgress
 from .tables.texts import open_texts
 
 KINDS = (
     "a table (.csv, .csv.gz, .xlsx or .parquet), an .npz file, images, a folder of IDX files, "
     "or digits, mnist or fashion-mnist"
 )
-TABLES = ("CSV", "Excel", "Parquet")
-KINDS_FOR: dict[str, tuple[str, tuple[str, ...]]] = {
-    "encoding": ("a CSV file", ("CSV",)),
-    "no_header": ("a CSV or .xlsx file", ("CSV", "Excel")),
-    "sheet": ("an .xlsx file", ("Excel",)),
-    "image_size": ("image files", ("images",)),
-    "shape": ("a table of pixels or image files", (*TABLES, "images")),
-    "skip_unreadable": ("image files", ("images",)),
-    "keep": ("a table or an .npz file", (*TABLES, "npz")),
+TABLES = tuple(FORMATS)
+
+
+class _Scope(NamedTuple):
+    """The data that an option is for."""
+
+    in_words: str
+    kinds: tuple[str, ...]
+
+
+SCOPES = {
+    "encoding": _Scope("a CSV file", ("CSV",)),
+    "delimiter": _Scope("a CSV file", ("CSV",)),
+    "no_header": _Scope("a CSV or .xlsx file", ("CSV", "Excel")),
+    "sheet": _Scope("an .xlsx file", ("Excel",)),
+    "image_size": _Scope("image files", ("images",)),
+    "shape": _Scope("a table of pixels or image files", (*TABLES, "images")),
+    "skip_unreadable": _Scope("image files", ("images",)),
+    "keep": _Scope("a table or an .npz file", (*TABLES, "npz")),
 }
-"""The data that an option is for, in words and as kinds, unless it is for any table."""
-FOR_TABLES = ("a CSV file or another table", TABLES)
+ANY_TABLE = _Scope("a CSV file or another table", TABLES)
+"""The scope of every other option."""
 
 
 def data_kind(data: object) -> str | None:
     """Returns one of TABLES, `npz`, `images` or `IDX`, or None for any other data."""
     if not isinstance(data, str | os.PathLike) or data == "digits":
         return None
-    if (path := Path(data)).is_dir():
+    path = Path(data)
+    if path.is_dir():
         return "IDX" if has_idx_files(path) else "images"
-    suffix = path.suffix.lower()
-    return table_format(path) or (
-        "npz" if suffix == ".npz" else "images" if suffix in SUFFIXES else None
-    )
+    if path.suffix.lower() == ".npz":
+        return "npz"
+    if path.suffix.lower() in SUFFIXES:
+        return "images"
+    return table_format(path)
 
 
 def share_options(
     options: ReadOptions, data: object, test: object
 ) -> tuple[ReadOptions, ReadOptions]:
-    """Returns the options for each of two data sets. One that suits just one of them is for that one alone."""
+    """Returns the options for each of two data sets. One that suits just one is for that alone."""
 
-    def for_first(own: str | None, other: str | None) -> ReadOptions:
-        unsuited = [
-            name for name in options.given() if _suits(name, other) and not _suits(name, own)
-        ]
-        return replace(options, **{name: getattr(ReadOptions(), name) for name in unsuited})
+    def options_for(own: object, other: object) -> ReadOptions:
+        defaults = {}
+        for name in options.given():
+            kinds = SCOPES.get(name, ANY_TABLE).kinds
+            if data_kind(other) in kinds and data_kind(own) not in kinds:
+                defaults[name] = getattr(ReadOptions(), name)
+        return replace(options, **defaults)
 
-    return for_first(data_kind(data), data_kind(test)), for_first(data_kind(test), data_kind(data))
-
-
-def _suits(option: str, kind: str | None) -> bool:
-    return kind in KINDS_FOR.get(option, FOR_TABLES)[1]
+    return options_for(data, test), options_for(test, data)
 
 
 def read_dataset(
@@ -77,9 +87,8 @@ def read_dataset(
     parameters: Parameters | None = None,
 ) -> Dataset:
     """Reads a whole data set into memory. See `open_dataset`."""
-    return Dataset(
-        *(source.read() for source in open_dataset(data, read_options, model_encoding, parameters))
-    )
+    readers = open_dataset(data, read_options, model_encoding, parameters)
+    return Dataset(*(reader.read() for reader in readers))
 
 
 def open_dataset(
@@ -91,67 +100,63 @@ def open_dataset(
 ) -> list[ExampleReader]:
     """Returns a data set's splits: all of it, or its training split and then its test split.
 
-    `model_encoding` and `parameters` are those of the model that it is for, if there is one yet. `on_progress` follows
-    the first pass over a table.
+    `model_encoding` and `parameters` are those of the model that it is for, if there is one yet.
+    `on_progress` follows the first pass over a table.
 
     The text `digits` is always the built-in set. `mnist` is a folder of that name if there is one.
     """
-    read_options, path = read_options or ReadOptions(), Path(data)
+    options = read_options or ReadOptions()
+    path = Path(data)
     if isinstance(data, str) and data in DOWNLOADS and not path.exists():
         path = fetch(data)
     elif data != "digits" and not path.exists():
         raise InputError(f"{path} does not exist; data is {KINDS}")
-    kind = data_kind(data if data == "digits" else path)
-    for option in read_options.given():
-        if not _suits(option, kind):
-            raise InputError(
-                f"{flag_name(option)} is for {KINDS_FOR.get(option, FOR_TABLES)[0]}, which {data} is not"
-            )
-    is_new = model_encoding is None or (
-        isinstance(model_encoding, TextEncoding) and not model_encoding.column
-    )
-    is_training = is_new and parameters is None
+    kind = None if data == "digits" else data_kind(path)
+    for name in options.given():
+        scope = SCOPES.get(name, ANY_TABLE)
+        if kind not in scope.kinds:
+            raise InputError(f"{flag_name(name)} is for {scope.in_words}, which {data} is not")
+
     if isinstance(model_encoding, TextEncoding) and kind in TABLES:
-        return [
-            open_texts(path, read_options, model_encoding, on_progress, is_training=is_training)
-        ]
-    if read_options.text is not None:
+        is_training = not model_encoding.column and parameters is None
+        return [open_texts(path, options, model_encoding, on_progress, is_training=is_training)]
+    if options.text is not None:
         raise InputError(
-            "--text is for a text model, which this is not; `export --tokenizer` makes one of your own"
+            "--text is for a text model, which this is not; "
+            "`export --tokenizer` makes one of your own"
         )
     if parameters and len(parameters.required) > 1 and kind != "npz":
         raise InputError(
-            f"the model takes {listed(parameters.required, 10)}, so it needs an .npz file with an array for each"
+            f"the model takes {listed(parameters.required, 10)}, "
+            "so it needs an .npz file with an array for each"
         )
     if data == "digits":
-        return [_digits()]
+        return [_open_digits()]
     if kind in TABLES:
-        return [
-            open_table(path, read_options, model_encoding, on_progress, is_training=is_training)
-        ]
+        is_training = model_encoding is None and parameters is None
+        return [open_table(path, options, model_encoding, on_progress, is_training=is_training)]
     if kind == "images":
-        return open_images(path, read_options)
+        return open_images(path, options)
     if kind == "IDX":
         return open_idx_folder(path)
     if kind == "npz":
-        return open_npz(path, parameters, read_options.keep)
-    fix = (
-        "save it as .xlsx or CSV"
-        if path.suffix.lower() in (".xls", ".xlsb", ".ods")
-        else f"data is {KINDS}"
-    )
-    raise InputError(f"{path} is not a kind of data that can be read; {fix}")
+        return open_npz(path, parameters, options.keep)
+    problem = f"{path} is not a kind of data that can be read"
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods"):
+        raise InputError(f"{problem}; save it as .xlsx or CSV")
+    raise InputError(f"{problem}; data is {KINDS}")
 
 
-def _digits() -> ExampleReader:
+def _open_digits() -> ExampleReader:
     from sklearn.datasets import load_digits  # In the train extra, and slow to import.
 
     digits = load_digits()
-    images, labels = as_rows(digits.images, "digits"), digits.target.astype(str)
+    images = as_rows(digits.images, "digits")
+    labels = digits.target.astype(str)
 
-    def chunks(rows: int) -> Iterator[Examples]:
-        for start in range(0, len(images), rows):
-            own = slice(start, start + rows)
+    def chunks(count: int) -> Iterator[Examples]:
+        for start in range(0, len(images), count):
+            own = slice(start, start + count)
             yield Examples("digits", ArrayRecords(images[own], 16.0), labels[own], start=start)
 
     return ExampleReader("digits", len(images), chunks)

@@ -15,7 +15,7 @@ from ...core.errors import InputError, first_line, quoted
 from ...core.types import Shape
 from .dataset import ExampleReader, MissingArray, Parameters
 from .stored_arrays import StoredArray, array_source
-from .tables.layout import find_name, suggest
+from .tables.grid import find_name, suggest
 
 Header = tuple[Shape, bool, np.dtype[np.generic]]
 """An array's shape, whether it is in Fortran order, and its type."""

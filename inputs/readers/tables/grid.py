@@ -1,16 +1,22 @@
-"""`Grid`: a file's cells as text, whatever its format, and the limit on what a compressed file may unpack to."""
+"""`Grid`, a file's cells as text in any format, and `Layout`, the table's place in them."""
 
 import datetime
 import math
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from ....core.errors import InputTooLarge
+from ....core.errors import InputError, InputTooLarge, listed, quoted
+from ...encodings.cells import match_key
+from ...encodings.table import closest
 
 MAX_RATIO = 200  # Real tables compress to between a third and a fiftieth.
 ALWAYS_ALLOWED_BYTES = 2**25
 MAX_UNPACKED_BYTES = 2**30  # Unpacking this much to measure it takes a few seconds.
+PLACEHOLDER = re.compile(r"|Unnamed: \d+(\.\d+)*|\.\.\.\d+|__index_level_\d+__")
+"""What pandas, R's readr and Arrow call a column that has no name."""
 
 Row = tuple[int, list[str]]
 """A row's number in the file, and its cells."""
@@ -24,16 +30,75 @@ class Grid:
     """Yields every row of the file, whether or not it belongs to the table."""
     size: int
     """About how many characters it has."""
-    unit: str = "row"
     delimiter: str | None = None
-    """Of a text file. It is a space where any run of spaces and tabs separates the cells."""
+    """Of a text file. It is a space where runs of spaces and tabs separate the cells."""
     quotes_first_cells: bool = False
     has_schema: bool = False
     """Whether the format itself says that the first row is the header."""
     warnings: tuple[str, ...] = ()
 
+    def place(self, number: int) -> str:
+        return f"line {number}" if self.delimiter else f"row {number}"
+
     def where(self, number: int) -> str:
-        return f"{self.name}, {self.unit} {number}"
+        return f"{self.name}, {self.place(number)}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    grid: Grid
+    first_line: int
+    """Where the table starts, below any title."""
+    header: list[str] | None
+    """That line's cells, if they name the columns."""
+    given_names: list[str]
+    """One for each cell of a row. With no header they are numbers from 1."""
+    width: int
+    """The number of columns, without the unnamed ones at the end whose first rows are empty."""
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def names(self) -> list[str]:
+        numbered = enumerate(self.given_names, 1)
+        return [" ".join(name.split()) or f"column {number}" for number, name in numbered]
+
+    @cached_property
+    def unnamed(self) -> set[str]:
+        """The columns that have no name of their own, such as a saved row index."""
+        pairs = zip(self.names, self.given_names, strict=True)
+        return {name for name, given in pairs if PLACEHOLDER.fullmatch(given.strip())}
+
+    def column_for(self, name: str, flag: str) -> str:
+        """Returns this file's spelling of a column that a flag names, and which must be there."""
+        found = find_name(name, self.names)
+        if found:
+            return found
+        if self.header is None:
+            fix = (
+                "it was read as having no header, "
+                f"so its columns are numbered from 1 to {self.width}"
+            )
+        else:
+            fix = suggest(name, self.names)
+            is_misspelt = closest(name, self.names) and not name.isdecimal()
+            if not (is_misspelt or self.grid.has_schema):
+                fix += f"; if {self.grid.place(self.first_line)} is data, pass --no-header"
+        raise InputError(f"{self.grid.name} has no column {quoted(name)} for {flag}; {fix}")
+
+
+def find_name(name: str | None, names: Iterable[str]) -> str | None:
+    """Returns a name as `names` spell it, if they have it."""
+    if name is None:
+        return None
+    return next((own for own in names if match_key(own) == match_key(name)), None)
+
+
+def suggest(name: str, names: Sequence[str]) -> str:
+    """Returns the end of a message about a name that is not among `names`."""
+    close = closest(name, names)
+    if close:
+        return f"did you mean {quoted(close)}?"
+    return f"it has {listed(names, 20)}"
 
 
 class StoredNumber(str):
@@ -42,13 +107,19 @@ class StoredNumber(str):
 
 def cell_text(value: object) -> str:
     """Returns a typed value as it would be written in a CSV file."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if value is None:
         return ""
     if isinstance(value, float):
-        return StoredNumber(value)
+        return "" if math.isnan(value) else StoredNumber(value)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value)
+
+
+def filled(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if cell.strip()]
 
 
 def filled_width(cells: list[str]) -> int:
@@ -59,12 +130,8 @@ def filled_width(cells: list[str]) -> int:
     return count
 
 
-def filled(cells: list[str]) -> list[str]:
-    return [cell for cell in cells if cell.strip()]
-
-
 class SizeLimit:
-    """How much a compressed file may unpack to. A small file could otherwise take any amount of memory and time."""
+    """How much a compressed file may unpack to, so that a small one cannot fill the memory."""
 
     def __init__(self, path: Path, max_bytes: int = MAX_UNPACKED_BYTES) -> None:
         self._path = path
@@ -73,13 +140,15 @@ class SizeLimit:
     def check(self, unpacked_bytes: int) -> None:
         if unpacked_bytes > self._bytes:
             raise InputTooLarge(
-                f"{self._path} unpacks to more than {self._bytes // 2**20:,} MiB, the limit for such a file of its "
-                "size; if it is really that large, save it as a plain CSV file, which has no limit"
+                f"{self._path} unpacks to more than {self._bytes // 2**20:,} MiB, the limit for "
+                "such a file of its size; if it is really that large, save it as a plain CSV "
+                "file, which has no limit"
             )
 
     def checked(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Yields rows until their text is past the limit. A format may store a text once for many cells."""
+        """Yields rows until their text is past the limit. Many cells may share one stored text."""
         characters = 0
         for number, cells in rows:
-            self.check(characters := characters + len(cells) + sum(map(len, cells)))
+            characters += len(cells) + sum(map(len, cells))
+            self.check(characters)
             yield number, cells

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,16 +23,24 @@ from ...encodings.table import (
     TableEncoding,
 )
 from ...read_options import ReadOptions
-from ..dataset import ExampleReader, Examples
-from .columns import ColumnRoles, Match, ModelColumns, match_by_position
-from .decimal_marks import DecimalMarks
-from .identifiers import ID_NAME, counts_rows, is_mixed_id, is_row_index
-from .label_column import LabelColumn
-from .layout import open_layout
-from .scan import OnProgress, TableFile, TableRows, scan
+from ..dataset import ExampleReader, Examples, OnProgress
+from . import open_layout
+from .columns import (
+    ID_NAME,
+    ColumnRoles,
+    ModelColumns,
+    counts_rows,
+    is_mixed_id,
+    is_row_index,
+    match_by_position,
+)
+from .grid import Layout
+from .scan import TableRows, scan
 from .texts import is_free_text, text_hint
+from .values import DecimalMarks, LabelColumn
 
-FEW_VALUES = 20  # A column with no more distinct values than this can be categories, whatever they look like.
+FEW_VALUES = 20
+"""A column with no more distinct values than this can be categories, whatever they look like."""
 
 
 def open_table(
@@ -43,35 +51,36 @@ def open_table(
     *,
     is_training: bool,
 ) -> ExampleReader:
-    """`encoding` is that of the model that the table is for, if there is one yet."""
-    shape, model = options.image_shape(), _model_columns(encoding)
-    if shape and isinstance(encoding, TableEncoding):
+    """Opens a table. `encoding` is that of the model that it is for, if there is one yet."""
+    shape = options.image_shape()
+    model = _model_columns(encoding)
+    if shape and model and not model.are_pixels:
         raise InputError(
             "--shape is for a table of pixels, and this model was not made from images"
         )
     layout = open_layout(path, options, model.names if model else ())
-    match = Match(
-        ColumnRoles.of(layout, options, model.label if model else None, is_training=is_training)
-    )
+    roles = ColumnRoles.of(layout, options, model.label if model else None, is_training=is_training)
     if model and layout.header is None:
-        match = match_by_position(layout, options, match.roles, model)
-        layout = replace(
-            layout, width=len(layout.names)
-        )  # The model may take an empty column at the end.
-    marks, label_column = DecimalMarks(options.decimal, layout.grid), LabelColumn(match.roles.label)
+        roles = match_by_position(layout, options, roles, model)
+        # The model may take an empty column at the end.
+        layout = replace(layout, width=len(layout.names))
+    marks = DecimalMarks(options.decimal, layout.grid)
+    label_column = LabelColumn(roles.label)
     file = scan(layout, [marks.observe, label_column.observe], on_progress)
 
     def chunks(count: int) -> Iterator[Examples]:
         for rows in file.chunks(count):
-            table = Table(file, rows, match, marks, shape)
-            warnings = [
-                *file.warnings,
-                *match.warnings,
-                *(table.counter_warnings() if is_training else ()),
-            ]
-            labels, kept = label_column.labels(rows), rows.picked(match.roles.kept)
+            table = Table(layout, rows, roles, marks, shape)
+            warnings = [*file.warnings, *roles.warnings]
+            if is_training:
+                warnings += table.counter_warnings()
             yield Examples(
-                layout.grid.name, table, labels, warnings=warnings, start=rows.start, kept=kept
+                layout.grid.name,
+                table,
+                label_column.labels(rows),
+                warnings=warnings,
+                start=rows.start,
+                kept=rows.picked(roles.kept),
             )
 
     return ExampleReader(layout.grid.name, file.length, chunks, file.row_bytes)
@@ -89,75 +98,72 @@ def _model_columns(encoding: InstanceEncoding | None) -> ModelColumns | None:
     return None
 
 
+@dataclass(frozen=True)
 class Table:
     """Records that are some of a table's rows, or all of them."""
 
-    def __init__(
-        self,
-        file: TableFile,
-        rows: TableRows,
-        match: Match,
-        marks: DecimalMarks,
-        shape: Shape | None,
-    ) -> None:
-        self._layout, self._name, self._rows, self._marks = (
-            file.layout,
-            file.layout.grid.name,
-            rows,
-            marks,
-        )
-        self._roles, self._matched, self._shape = match.roles, match.inputs, shape
+    layout: Layout
+    rows: TableRows
+    roles: ColumnRoles
+    marks: DecimalMarks
+    shape: Shape | None
+    """Of the image that each row is, if the user gave one."""
 
     def __len__(self) -> int:
-        return len(self._rows.lines)
+        return len(self.rows.lines)
+
+    @property
+    def name(self) -> str:
+        return self.layout.grid.name
 
     def learn(self, indices: Array) -> TableEncoding | ImageEncoding:
-        if self._shape:
-            return self._learn_pixels(self._shape, indices)
-        columns, unused = [], {}
-        for name in self._rows.columns:
-            if name != self._roles.label:
-                learnt = self._learn_column(name, indices)
-                unused.update({name: learnt}) if isinstance(learnt, str) else columns.append(learnt)
+        if self.shape:
+            return self._learn_pixels(self.shape, indices)
+        columns = []
+        unused = {}
+        for name in self._other_columns([]):
+            learnt = self._learn_column(name, indices)
+            if isinstance(learnt, str):
+                unused[name] = learnt
+            else:
+                columns.append(learnt)
         if not columns:
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in unused.items())
-            raise InputError(f"{self._name} has no column to learn from{reasons}")
-        return TableEncoding(columns=tuple(columns), label=self._roles.label, unused=unused)
+            raise InputError(f"{self.name} has no column to learn from{reasons}")
+        return TableEncoding(columns=tuple(columns), label=self.roles.label, unused=unused)
 
     def learn_as_numbers(self, indices: Array) -> TableEncoding | ImageEncoding:
-        """Returns an encoding that takes each column as a number, by name, for a model that was trained elsewhere."""
-        if self._shape:
-            return self._learn_pixels(self._shape, indices)
+        """Returns an encoding that takes each column as a number, for a model trained elsewhere."""
+        if self.shape:
+            return self._learn_pixels(self.shape, indices)
         names = self._unflagged()
-        columns = tuple(
+        columns = [
             self._number_column(name, self._only_numbers(name, indices), indices) for name in names
-        )
-        unused = dict.fromkeys(self._others(names), "as asked")
-        return TableEncoding(columns=columns, label=self._roles.label, unused=unused)
+        ]
+        unused = dict.fromkeys(self._other_columns(names), "as asked")
+        return TableEncoding(columns=tuple(columns), label=self.roles.label, unused=unused)
 
     def counter_warnings(self) -> Iterator[str]:
         """Warns of a column that will be learnt although it counts the rows."""
-        left_out = {self._roles.label, *self._roles.dropped, *self._layout.unnamed}
-        for name, cells in self._rows.columns.items():
-            if name not in left_out and counts_rows(cells) and not is_row_index(name, cells):
-                yield f"{quoted(name)} counts the rows of {self._name}; if it is an index, pass --drop {quoted(name)}"
+        for name in self._other_columns([*self.roles.dropped, *self.layout.unnamed]):
+            cells = self.rows.columns[name]
+            if counts_rows(cells) and not is_row_index(name, cells):
+                yield (
+                    f"{quoted(name)} counts the rows of {self.name}; "
+                    f"if it is an index, pass --drop {quoted(name)}"
+                )
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
-        """Encodes rows. A model not trained on a table gets the columns that no flag names, as numbers, in order."""
+        """Encodes rows. A model that has no columns gets those that no flag names, as numbers."""
         if not isinstance(encoding, TableEncoding):
-            pixels = (
-                encoding.table.pixels
-                if isinstance(encoding, ImageEncoding) and encoding.table
-                else ()
-            )
-            dtype = (
-                np.float32 if isinstance(encoding, ImageEncoding) else np.float64
-            )  # Other numbers may be long ids.
-            rows = self._as_array(
-                self._matched or self._by_name(pixels) or self._unflagged(), indices, dtype
-            )
-            return Encoded(rows.reshape(len(rows), *self._shape or [-1]), [])
-        names = self._matched or encoding.match_columns(list(self._rows.columns), self._name)[0]
+            model = _model_columns(encoding)
+            pixels = model.inputs if model else ()
+            # Other numbers may be long ids.
+            dtype = np.float32 if isinstance(encoding, ImageEncoding) else np.float64
+            names = self.roles.inputs or self._by_name(pixels) or self._unflagged()
+            rows = self._as_array(names, indices, dtype)
+            return Encoded(rows.reshape(len(rows), *self.shape or [-1]), [])
+        names = self.roles.inputs or encoding.match_columns(list(self.rows.columns), self.name)[0]
         cells = [
             self._cells(name, indices, as_numbers=isinstance(column, NumberColumn))
             for name, column in zip(names, encoding.columns, strict=True)
@@ -166,120 +172,112 @@ class Table:
 
     def _learn_column(self, name: str, indices: Array) -> Column | str:
         """Returns the column's encoding, or the reason why it is left out."""
-        is_asked_for = name in self._roles.categorical
-        if name in self._roles.dropped:
+        if name in self.roles.dropped:
             return "as asked"
-        if name in self._layout.unnamed:
+        if name in self.layout.unnamed:
             return "it has no name"
-        if not is_asked_for and is_row_index(name, self._rows.columns[name]):
+        is_categorical = name in self.roles.categorical
+        if not is_categorical and is_row_index(name, self.rows.columns[name]):
             return "it is a row index or an id; rename it if it is a measurement"
-        if not is_asked_for and self._holds_numbers(name):
+        if not is_categorical and self.marks.is_numeric(name):
             cells = self._cells(name, indices, as_numbers=True)
-            return (
-                self._number_column(name, cells, indices) if set(cells) - {None} else "it is empty"
-            )
-        texts = [self._rows.columns[name][row] for row in indices.tolist()]
+            if not set(cells) - {None}:
+                return "it is empty"
+            return self._number_column(name, cells, indices)
+
+        texts = [self.rows.columns[name][row] for row in indices.tolist()]
         distinct = len({match_key(text) for text in set(texts)} - MISSING)
-        if distinct > max(FEW_VALUES, len(texts) / 2) and not is_asked_for:
-            return (
-                text_hint(name)
-                if is_free_text(texts)
-                else "most rows have a value of their own, as with ids or dates"
-            )
-        return CategoryColumn.learn(name, texts) if distinct else "it is empty"
+        if not is_categorical:
+            self._refuse_stray_word(name)
+        if not distinct:
+            return "it is empty"
+        if is_categorical or distinct <= max(FEW_VALUES, len(texts) / 2):
+            return CategoryColumn.learn(name, texts)
+        if is_free_text(texts):
+            return text_hint(name)
+        return "most rows have a value of their own, as with ids or dates"
 
     def _number_column(self, name: str, cells: Cells, indices: Array) -> NumberColumn:
-        commas = self._marks.mark_of(name) == "comma" or "comma" in self._marks.in_file
+        commas = self.marks.mark_of(name) == "comma" or "comma" in self.marks.in_file
         return NumberColumn.learn(name, cells, self._row_describer(indices), decimal_comma=commas)
 
-    def _holds_numbers(self, name: str) -> bool:
-        if self._marks.is_numeric(name):
-            return True
-        cells = self._rows.columns[name]
-        counts = {
-            cell: count for cell, count in Counter(cells).items() if not is_missing_number(cell)
-        }
-        others, rows = [cell for cell in counts if not is_number(cell)], sum(counts.values())
-        numbers, numeric_share = (
-            counts.keys() - others,
-            1 - sum(counts[cell] for cell in others) / rows,
-        )
-        is_mostly_numbers = numeric_share > 0.5 and (
-            numeric_share >= 0.9 or len(numbers) > FEW_VALUES
-        )
-        if is_mostly_numbers and not is_mixed_id(name, numbers, others, rows):
+    def _refuse_stray_word(self, name: str) -> None:
+        """Refuses a column that has words, if it is mostly numbers and is no id."""
+        cells = self.rows.columns[name]
+        counts = Counter(cells)
+        numbers = [cell for cell in counts if is_number(cell)]
+        words = [cell for cell in counts if not is_number(cell) and not is_missing_number(cell)]
+        rows = sum(counts[cell] for cell in (*numbers, *words))
+        share = sum(counts[cell] for cell in numbers) / rows
+        is_mostly_numbers = share >= 0.9 or (share > 0.5 and len(numbers) > FEW_VALUES)
+        if is_mostly_numbers and not is_mixed_id(name, numbers, words, rows):
+            where = self.layout.grid.where(self.rows.lines[cells.index(words[0])])
             raise InputError(
-                f"{self._layout.grid.where(self._rows.lines[cells.index(others[0])])}: {quoted(name)} is "
-                f"{quoted(others[0])}, in a column of numbers; fix it, or pass --categorical {quoted(name)} or "
-                f"--drop {quoted(name)}"
+                f"{where}: {quoted(name)} is {quoted(words[0])}, in a column of numbers; "
+                f"fix it, or pass --categorical {quoted(name)} or --drop {quoted(name)}"
             )
-        return False
 
     def _learn_pixels(self, shape: Shape, indices: Array) -> ImageEncoding:
         names = self._unflagged()
-        image = ImageEncoding.of_pixels(
-            self._as_array(names, indices, np.float32).reshape(len(indices), *shape)
-        )
-        table = PixelTable(
-            pixels=tuple(names), label=self._roles.label, unused=tuple(self._others(names))
-        )
-        return image.model_copy(update={"table": table})
+        images = self._as_array(names, indices, np.float32).reshape(len(indices), *shape)
+        unused = tuple(self._other_columns(names))
+        table = PixelTable(pixels=tuple(names), label=self.roles.label, unused=unused)
+        return ImageEncoding.of_pixels(images).model_copy(update={"table": table})
 
     def _unflagged(self) -> list[str]:
-        """Returns the columns that have a name, which no flag gives. With a shape, ids are left out if they must be."""
-        left_out = {
-            self._roles.label,
-            *self._roles.dropped,
-            *self._roles.kept,
-            *self._layout.unnamed,
-        }
-        if not (names := [name for name in self._rows.columns if name not in left_out]):
-            raise InputError(f"{self._name} has no column left")
-        if self._shape and len(names) != (count := math.prod(self._shape)):
+        """Returns the named columns that no flag gives. Ids are left out if the shape needs it."""
+        names = self._other_columns([*self.roles.dropped, *self.roles.kept, *self.layout.unnamed])
+        if not names:
+            raise InputError(f"{self.name} has no column left")
+        if not self.shape:
+            return names
+        count = math.prod(self.shape)
+        if len(names) != count:
             names = [name for name in names if not ID_NAME.fullmatch(name)]
-            if len(names) != count:
-                raise InputError(
-                    f"--shape {dimensions(self._shape)} needs {count} columns of pixels, and {self._name} has "
-                    f"{len(names)} ({listed(names, 3)}); name any others with --label or --drop"
-                )
+        if len(names) != count:
+            raise InputError(
+                f"--shape {dimensions(self.shape)} needs {count} columns of pixels, and "
+                f"{self.name} has {len(names)} ({listed(names, 3)}); name any others with --label "
+                "or --drop"
+            )
         return names
 
-    def _others(self, inputs: list[str]) -> list[str]:
-        used = {*inputs, self._roles.label}
-        return [name for name in self._rows.columns if name not in used]
+    def _other_columns(self, names: list[str]) -> list[str]:
+        """Returns all but these and the label."""
+        left_out = {*names, self.roles.label}
+        return [name for name in self.rows.columns if name not in left_out]
 
     def _by_name(self, pixels: Sequence[str]) -> list[str]:
-        """Returns the file's spelling of each of a model's columns, or nothing if it has none of them."""
-        spelling = {match_key(name): name for name in self._rows.columns}
+        """Returns the file's spelling of each of a model's columns, or none if it has none."""
+        spelling = {match_key(name): name for name in self.rows.columns}
         found = [spelling.get(match_key(name)) for name in pixels]
         if None in found and any(found):
-            raise InputError(
-                f"{self._name} has no column {quoted(pixels[found.index(None)])}, which holds a pixel"
-            )
+            absent = pixels[found.index(None)]
+            raise InputError(f"{self.name} has no column {quoted(absent)}, which holds a pixel")
         return list(filter(None, found))
 
     def _as_array(self, names: list[str], indices: Array, dtype: type[np.floating]) -> Array:
         with np.errstate(over="ignore"):
-            rows = np.stack(
-                [np.array(self._only_numbers(name, indices), dtype) for name in names], 1
-            )
-        check_finite(rows, self._name)
+            columns = [np.array(self._only_numbers(name, indices), dtype) for name in names]
+        rows = np.stack(columns, 1)
+        check_finite(rows, self.name)
         return rows
 
     def _only_numbers(self, name: str, indices: Array) -> Cells:
         cells = self._cells(name, indices, as_numbers=True)
         if set(map(type, cells)) != {float}:
             row = next(row for row, cell in enumerate(cells) if not isinstance(cell, float))
+            where = self._row_describer(indices)(row)
             raise InputError(
-                f"{self._row_describer(indices)(row)}: {quoted(name)} is {quoted(cells[row] or '')}, and this model "
-                f"takes a number in every cell; fix it, or pass --drop {quoted(name)}"
+                f"{where}: {quoted(name)} is {quoted(cells[row] or '')}, and this model takes a "
+                f"number in every cell; fix it, or pass --drop {quoted(name)}"
             )
         return cells
 
     def _row_describer(self, indices: Array) -> DescribeRow:
-        return lambda row: self._layout.grid.where(self._rows.lines[indices[row]])
+        return lambda row: self.layout.grid.where(self.rows.lines[indices[row]])
 
     def _cells(self, name: str, indices: Array, *, as_numbers: bool) -> Cells:
-        column = self._rows.columns[name]
+        column = self.rows.columns[name]
         cells = [column[row] for row in indices.tolist()]
-        return self._marks.read(name, cells) if as_numbers else cells
+        return self.marks.read(name, cells) if as_numbers else cells

@@ -1,5 +1,434 @@
-"""The rules by which a table is found in a file."""
+"""The rules by which a table is found in a file, in their order.
 
-from .footer import is_summary_word
+The known names are those that the flags give, and those of the model's columns.
 
-__all__ = ["is_summary_word"]
+1. The table starts at the row with the most known names. With none, it starts at the first row that
+   is too full to be a title.
+2. A text file's delimiter is the one that finds the most known names. Failing that, it is the one
+   that leaves no other in the first row, makes the most rows equally long, or finds the most
+   digits in numbers. Where nothing tells two apart, the file is refused.
+3. The first row is the header, unless it is like the rows below it.
+4. A header that is one cell short stands over row names, as R writes them.
+5. Blank rows and repeated headers are left out.
+6. So are the totals and notes that close the table.
+7. Every other row is data. One of another length is refused, as is a quoted cell that holds rows.
+
+The first four look only at the first rows, and give a `Layout`. `scan` applies the rest to all.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from statistics import mode
+from typing import Literal
+
+from ....core.errors import InputError
+from ...encodings.cells import is_missing_number, is_number, match_key, normalize
+from ...read_options import DELIMITERS
+from .grid import Grid, Layout, Row, filled, filled_width
+from .text_file import TextFile
+
+SAMPLE_ROWS = 100
+SAMPLE_CHARACTERS = 2**21
+MIN_SPACED_SHARE = 0.9  # With fewer rows equally long, the spaces are those of sentences.
+MIN_ROWS = 10  # To tell that a number is not among those of its column.
+MIN_SURE_COUNT = 6  # Fewer numbers than this may count up by chance.
+
+MAX_FOOTER_ROWS = 50
+TOTAL = re.compile(
+    r"(grand |overall |sub-? ?)?"
+    r"(totals?|sum|summe|gesamt\w*|insgesamt|totaal|total[et]|totaux|suma?|razem"
+    r"|итого|合計|合计|总计|합계)"
+    r"( (general|général|geral))?( ?\(.*\))? ?:?"
+)
+STATISTIC = re.compile(
+    r"(all|average|avg|count|max(imum)?|mean|median|min(imum)?|overall|st\.? ?dev|std):?"
+)
+NOTE = re.compile(r"\*|(sources?|notes?) ?:", re.IGNORECASE)
+
+MAX_QUOTED_LINES_CHECKED = 200
+MIN_FITTING_CELLS = 4  # Prose has fewer by chance, as in "May 5, 1990".
+
+
+# Rule 1: where the table starts.
+
+
+class _Sample:
+    """A grid's first rows that are not blank."""
+
+    def __init__(self, grid: Grid, rows: Iterable[Row], known: Collection[str]) -> None:
+        self.grid = grid
+        self.known = known
+        self.lines: list[int] = []
+        self.rows: list[list[str]] = []
+        characters = 0
+        for line, cells in rows:
+            if filled_width(cells):
+                self.lines.append(line)
+                self.rows.append(cells)
+                characters += len(cells) + sum(map(len, cells))
+            is_large = characters > SAMPLE_CHARACTERS and len(self.rows) > 1
+            if is_large or len(self.rows) == SAMPLE_ROWS:
+                break
+
+    @cached_property
+    def start(self) -> int:
+        """The index of the table's first row."""
+        most = self.count_names()
+        named = [index for index, count in enumerate(self._name_counts) if count == most]
+        full = [index for index in named if self.are_full[index]] or named
+        if not most:
+            return full[0]
+        # A title may have a known name too, among more words than the table has columns.
+        return min(full, key=lambda index: len(self.rows[index]) > self._usual_length)
+
+    @property
+    def first_row(self) -> list[str]:
+        return self.rows[self.start]
+
+    @property
+    def later_rows(self) -> list[list[str]]:
+        return self.rows[self.start + 1 :]
+
+    @cached_property
+    def are_full(self) -> list[bool]:
+        """Whether each row has too many cells for a title. A header may lack one name."""
+        most = max(len(filled(cells)) for cells in self.rows if len(cells) == self._usual_length)
+        needed = most - 1 if most > 2 else most
+        return [len(filled(cells)) >= needed for cells in self.rows]
+
+    @cached_property
+    def _usual_length(self) -> int:
+        return mode(map(len, reversed(self.rows)))
+
+    @cached_property
+    def keys(self) -> set[str]:
+        """The known names, or none if all are column numbers, which any row of data may hold."""
+        keys = set(map(match_key, self.known))
+        # A model with a column 0 was trained on a header.
+        first = 1 if len(keys) > 1 else 0
+        last = max(len(keys), 1 + max(map(len, self.rows)))
+        return set() if keys <= set(map(str, range(first, last + 1))) else keys
+
+    @cached_property
+    def _name_counts(self) -> list[int]:
+        """A row of only numbers has none, since a name that is a number may be a value too."""
+        counts = []
+        for cells in self.rows:
+            found = self.keys and self.keys.intersection(map(match_key, cells))
+            counts.append(len(found) if found and not _are_numbers(cells) else 0)
+        return counts
+
+    # What rule 2 asks of each way to split a file.
+
+    def count_names(self) -> int:
+        return max(self._name_counts)
+
+    def count_equal_rows(self) -> int:
+        """Counts the rows that are as long as the first, or that have a row name too."""
+        width = len(self.first_row)
+        lengths = Counter(map(len, self.later_rows))
+        return 1 + max(lengths[width], lengths[width + 1]) if width > 1 else 0
+
+    def count_digits(self) -> int:
+        """Counts the characters of the first row's numbers."""
+        return sum(len(cell.strip()) for cell in self.first_row if is_number(cell))
+
+    def has_other_delimiter(self) -> bool:
+        """Returns whether the first row has one in a cell that is not a number."""
+        cells = [cell for cell in self.first_row if not is_number(cell) or cell.endswith(",")]
+        return any(re.search(r"[\t;|,]", cell) for cell in cells)
+
+    def is_clean(self) -> bool:
+        return 2 * self.count_equal_rows() > len(self.rows) and not self.has_other_delimiter()
+
+
+# Rule 2: the delimiter.
+
+
+def split_text(file: TextFile, known: Collection[str], *, has_prose: bool) -> Grid:
+    """Returns a text file's grid."""
+    samples = list(_ways_to_split(file, known, has_prose))
+    if not samples:
+        return file.split_at(file.delimiter or "\t")
+    for test in (_Sample.count_names, _Sample.is_clean, _Sample.count_equal_rows):
+        samples = _best(samples, test)
+    # Cells are the least likely to hold a tab, so a single column is read with tabs too. Between
+    # spaces that leave no other delimiter, the commas are those of numbers.
+    first = samples[0]
+    if first.grid.delimiter == "\t" or (first.grid.delimiter == " " and first.is_clean()):
+        return first.grid
+
+    first, *others = _best(samples, _Sample.count_digits)
+    tied = {sample.grid.delimiter for sample in (first, *others)}
+    if len(tied) == 1 or not first.count_equal_rows():
+        return first.grid
+    flags = [f"--delimiter {name}" for name, each in DELIMITERS.items() if each in tied]
+    raise InputError(
+        f"{first.grid.where(first.lines[first.start])} has more than one delimiter, and nothing "
+        f"tells which separates the cells; pass {' or '.join(flags)}"
+    )
+
+
+def _best(samples: list[_Sample], test: Callable[[_Sample], int]) -> list[_Sample]:
+    best = max(map(test, samples))
+    return [sample for sample in samples if test(sample) == best]
+
+
+def _ways_to_split(file: TextFile, known: Collection[str], has_prose: bool) -> Iterator[_Sample]:
+    def sample_of(grid: Grid) -> _Sample:
+        return _Sample(grid, _readable_rows(grid), known)
+
+    for delimiter in file.delimiter or DELIMITERS.values():
+        sample = sample_of(file.split_at(delimiter))
+        if not sample.rows:
+            continue
+        if delimiter != " ":
+            yield sample
+            continue
+        # Any text has spaces, so they separate cells only on more evidence.
+        needed = round(MIN_SPACED_SHARE * (1 + len(sample.later_rows)))
+        is_regular = sample.count_equal_rows() >= needed and not sample.has_other_delimiter()
+        if not has_prose:
+            start = sample.start if is_regular else 0
+            yield from map(sample_of, file.split_in_columns(sample.lines[start]))
+        if file.delimiter or (is_regular and (file.quotes_first_cells or not has_prose)):
+            yield sample
+
+
+def _readable_rows(grid: Grid) -> Iterator[Row]:
+    """Yields the rows up to an error, which comes again if this grid is the one that is read."""
+    with suppress(InputError):
+        yield from grid.rows()
+
+
+# Rules 3 and 4: the header.
+
+
+def find_layout(grid: Grid, known: Collection[str], *, no_header: bool) -> Layout:
+    sample = _Sample(grid, grid.rows(), known)
+    if not sample.rows:
+        raise InputError(f"{grid.name} is empty")
+    if grid.has_schema:
+        header = sample.rows[0]
+        return Layout(grid, sample.lines[0], header, header, filled_width(header))
+    if no_header:
+        return _numbered_layout(sample)
+
+    line = sample.lines[sample.start]
+    names = sample.first_row
+    warnings = []
+    if _has_row_names(sample) and _is_header(["", *names], sample):
+        names = ["", *names]
+        warnings.append(
+            f"{grid.name} has a header that is one cell short, "
+            "so each row's first cell was taken as its name"
+        )
+    elif not _is_header(names, sample):
+        return _numbered_layout(sample)
+    elif _could_be_data(names, known):
+        warnings.append(
+            f"{grid.where(line)} was taken as the header; if it is data, pass --no-header"
+        )
+    return Layout(grid, line, sample.first_row, names, filled_width(names), tuple(warnings))
+
+
+def _is_header(cells: list[str], sample: _Sample) -> bool:
+    """Returns whether these cells of the first row name the columns.
+
+    A known name settles it, and so does a word over a column of numbers. Otherwise each cell that
+    could be a value of its column counts against, and each that could not counts for.
+    """
+    rows = [row for row in sample.later_rows if row != cells]
+    numbers = []
+    known_numbers = 0
+    known_words = 0
+    new_words = 0
+    for index, cell in enumerate(cells):
+        if is_missing_number(cell):
+            continue
+        column = [row[index].strip() for row in rows if index < len(row)]
+        values = [value for value in column if not is_missing_number(value)]
+        recurs = cell.strip() in values
+        if match_key(cell) in sample.keys and not recurs:
+            return True
+        if is_number(cell):
+            numbers.append(match_key(cell))
+            known_numbers += 1 if recurs else 0
+        elif 2 * sum(map(is_number, values)) > len(values):
+            return True
+        elif recurs:
+            known_words += 1
+        elif values and 2 * len(set(values)) <= len(values):
+            new_words += 1
+
+    are_new = len(rows) >= MIN_ROWS and 2 * known_numbers < len(numbers)
+    if not known_words and _are_column_numbers(numbers, cells, sample.known, are_new=are_new):
+        return True
+    if new_words != known_words + len(numbers):
+        return new_words > known_words + len(numbers)
+    # Columns that are known only by number suggest no header.
+    return not sample.known or not all(name.isdecimal() for name in sample.known)
+
+
+def _are_column_numbers(
+    numbers: list[str], cells: list[str], known: Collection[str], *, are_new: bool
+) -> bool:
+    """Returns whether a row's numbers count up as a data frame's names do, or are a model's."""
+    if not _are_numbers(cells):
+        return counts_up(numbers) and len(numbers) > 2
+    found = len(set(numbers) & set(known))
+    if counts_up(numbers) and (found or numbers[0] == "0"):
+        return True
+    return are_new and found == len(numbers) > 2
+
+
+def _could_be_data(header: list[str], known: Collection[str]) -> bool:
+    """Returns whether a header is all numbers, and is short or known by just one name."""
+    is_known_by_one = len(known) == 1 and header[:2] != ["0", "1"]
+    return _are_numbers(header) and (len(header) < MIN_SURE_COUNT or is_known_by_one)
+
+
+def _has_row_names(sample: _Sample) -> bool:
+    rows = sample.later_rows
+    names = [cells[0].strip() for cells in rows]
+    width = len(sample.first_row) + 1
+    is_quoted = sample.grid.quotes_first_cells
+    if width < 3 or 2 * sum(filled_width(cells) == width for cells in rows) <= len(rows):
+        # The last column may be empty.
+        return is_quoted and counts_up(names) and all(len(cells) == width for cells in rows)
+    has_fractions = any(is_number(name) and not name.isdecimal() for name in names)
+    if has_fractions or len(set(names)) < len(names):
+        return False
+    if is_quoted:
+        return True
+    # They may be a column of their own, with a name missing or a comma in another cell.
+    if sample.grid.delimiter == ",":
+        return counts_up(names) and len(names) >= MIN_SURE_COUNT
+    return counts_up(names) or not any(map(is_number, names))
+
+
+def _numbered_layout(sample: _Sample) -> Layout:
+    """Lays out a table with no header. A title above it has no number, and is short or one cell."""
+    start = sample.are_full.index(True)
+    for index, cells in enumerate(sample.rows[:start]):
+        is_as_long = len(cells) == len(sample.rows[start]) and len(filled(cells)) > 1
+        if is_as_long or any(map(is_number, cells)):
+            start = index
+            break
+    count = len(sample.rows[start])
+    width = max(filled_width(cells) for cells in sample.rows[start:] if len(cells) == count)
+    names = [str(number) for number in range(1, count + 1)]
+    return Layout(sample.grid, sample.lines[start], None, names, width)
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    return all(map(is_number, filled(cells)))
+
+
+def counts_up(cells: Sequence[str]) -> bool:
+    """Returns whether the cells are 0, 1, 2 and so on, or 1, 2, 3 and so on."""
+    if not cells or normalize(cells[0]) not in ("0", "1"):
+        return False
+    numbered = enumerate(cells, int(normalize(cells[0])))
+    return all(normalize(cell) == str(number) for number, cell in numbered)
+
+
+# Rule 6: totals and notes.
+
+
+def count_footer_rows(
+    last_rows: Sequence[Row],
+    width: int,
+    line_after_gap: int | None,
+    all_rows: Callable[[], Iterable[Row]],
+) -> int:
+    """Returns how many of a table's last rows are totals or notes.
+
+    `line_after_gap` is the line that follows the table's first blank row.
+    """
+    if width < 2:
+        return 0
+    count = 0
+    has_total = False
+    for back, (line, cells) in enumerate(reversed(last_rows), 1):
+        words = [cell for cell in cells if not is_number(cell) and not is_missing_number(cell)]
+        if not words:
+            break
+        if _is_summary(cells, words, width) and not _recurs(line, cells, words[0], all_rows()):
+            # Without a total, Max or Average may be a name or a grade.
+            has_total = has_total or any(TOTAL.fullmatch(match_key(word)) for word in words)
+            if has_total:
+                count = back
+        elif len(filled(cells)) > 1:
+            break
+        elif len(cells) == 1 or (width > 2 and (line == line_after_gap or NOTE.match(words[0]))):
+            count = back
+    return count
+
+
+def is_summary_word(text: str) -> bool:
+    key = match_key(text)
+    return bool(TOTAL.fullmatch(key) or STATISTIC.fullmatch(key))
+
+
+def _is_summary(cells: list[str], words: list[str], width: int) -> bool:
+    """Returns whether a row has only numbers and a word such as Total, first or beside a gap."""
+    if width < 3 or not all(map(is_summary_word, words)):
+        return False
+    numbers = sum(map(is_number, cells))
+    return numbers + len(words) < width or (cells[0] == words[0] and numbers > 1)
+
+
+def _recurs(line: int, cells: list[str], word: str, rows: Iterable[Row]) -> bool:
+    """Returns whether another row has the word in that column, which makes it a category."""
+    index = cells.index(word)
+    others = (row[index] for own, row in rows if own != line and index < len(row))
+    return match_key(word) in map(match_key, others)
+
+
+# Rule 7: a pair of stray quotes makes one cell of the rows between them.
+
+
+def holds_rows(
+    cells: list[str], delimiter: str, others: Sequence[list[str]]
+) -> Literal["no", "perhaps", "yes"]:
+    """Returns whether most lines of a row's cell of several lines are like the other rows."""
+    index = next(index for index, cell in enumerate(cells) if "\n" in cell or "\r" in cell)
+    text = cells[index]
+    if delimiter not in text:
+        return "no"
+    lines = text.replace('"', "").splitlines()[:MAX_QUOTED_LINES_CHECKED]
+    pieces = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    # The row's own cells complete the first and last lines. They are no evidence, so stay empty.
+    pieces[0] = [""] * index + (pieces[0] or [""])
+    pieces[-1] += [""] * (len(cells) - index - 1)
+    pieces = [piece for piece in pieces if filled_width(piece)]
+
+    rows = [piece for piece in pieces if _could_be_row(piece, cells)]
+    models = [row for row in (cells, *others) if len(row) == len(cells)]
+    fitting = sum(_count_fitting(row, models) for row in rows)
+    if len(rows) <= max(len(pieces) / 2, 1) or not fitting:
+        return "no"
+    is_like_prose = len(cells) == 2 and delimiter != "\t" and f"{delimiter} " in text
+    return "yes" if fitting >= MIN_FITTING_CELLS and not is_like_prose else "perhaps"
+
+
+def _could_be_row(piece: list[str], row: list[str]) -> bool:
+    """Returns whether a line is as long as a row, and has no word where that has a number."""
+    if len(piece) != len(row):
+        return False
+    numbers = [own for own, cell in zip(piece, row, strict=True) if is_number(cell)]
+    return all(is_number(own) or is_missing_number(own) for own in numbers)
+
+
+def _count_fitting(piece: list[str], rows: list[list[str]]) -> int:
+    """Counts a line's cells that are a number where the first row has one, or are in any row."""
+    return sum(
+        is_number(rows[0][index]) or any(row[index] == own for row in rows)
+        for index, own in enumerate(piece)
+        if not is_missing_number(own)
+    )

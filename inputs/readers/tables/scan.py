@@ -10,21 +10,16 @@ from typing import Self
 from ....core.errors import InputError, more_rows, quoted
 from ...encodings.cells import match_key
 from ...read_options import ReadOptions
-from . import footer
-from .grid import Row, filled, filled_width
-from .header import SAMPLE_ROWS
-from .layout import Layout, open_layout
-from .stray_quotes import holds_rows
+from ..dataset import OnProgress as OnProgress
+from . import open_layout
+from .grid import Layout, Row, filled, filled_width
+from .rules import MAX_FOOTER_ROWS, SAMPLE_ROWS, count_footer_rows, holds_rows
 
 CELL_BYTES = 64
 """About how much memory a cell takes, apart from its characters."""
 BLOCK_BYTES = 2**21
 """How much of the table the first pass holds at a time."""
-SPACES_ADVICE = "; write NA in an empty cell, and put quotes around one that has spaces"
-DELIMITER_ADVICE = "; put quotes around a cell that holds the delimiter"
-
-OnProgress = Callable[[float], None]
-"""Is given the share of the work that is done."""
+MAX_NAMED_FOOTER_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -38,8 +33,10 @@ class TableRows:
 
     @classmethod
     def of(cls, rows: Sequence[Row], names: Sequence[str], start: int) -> Self:
-        columns = dict(zip(names, zip(*(cells for _, cells in rows), strict=False), strict=False))
-        return cls(columns, tuple(line for line, _ in rows), start)
+        # Rows may differ in the number of empty cells at their ends.
+        columns = zip(*(cells for _, cells in rows), strict=False)
+        lines = tuple(line for line, _ in rows)
+        return cls(dict(zip(names, columns, strict=False)), lines, start)
 
     def picked(self, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
         """Returns some columns. One of the empty ones at the end may be among them."""
@@ -88,133 +85,29 @@ def scan(
     on_progress: OnProgress = lambda share: None,
 ) -> TableFile:
     """Makes the first pass, and shows every row to the observers, a block at a time."""
-    grid, counts, length = layout.grid, _Scan(layout), 0
-    if duplicates := [
-        key for key, count in Counter(map(match_key, layout.names)).items() if count > 1
-    ]:
-        raise InputError(f"{grid.name} has two columns named {quoted(duplicates[0])}; rename one")
-    for block in counts.blocks():
-        counts.check_lengths(block)
-        counts.check_quotes(block)
+    grid = layout.grid
+    for key, count in Counter(map(match_key, layout.names)).items():
+        if count > 1:
+            raise InputError(f"{grid.name} has two columns named {quoted(key)}; rename one")
+    state = _Scan(layout)
+    length = 0
+    for block in state.blocks():
+        state.check_lengths(block)
+        state.check_quotes(block)
         rows = TableRows.of(block, layout.names, length)
         for observe in observers:
             observe(rows)
         length += len(block)
-        on_progress(min((counts.characters + counts.cells) / grid.size, 1))
+        on_progress(min((state.characters + state.cells) / grid.size, 1))
     if not length:
         raise InputError(f"{grid.name} has a header and no rows")
-    warnings = (*grid.warnings, *layout.warnings, *counts.warnings())
     return TableFile(
-        layout, tuple(layout.names[: counts.width]), length, counts.memory // length, warnings
+        layout,
+        names=tuple(layout.names[: state.width]),
+        length=length,
+        row_bytes=state.memory // length,
+        warnings=(*grid.warnings, *layout.warnings, *state.warnings()),
     )
-
-
-class _Scan:
-    """One pass over a file, and what it has counted so far."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self.width = layout.width
-        """The number of columns, without the empty ones at the end."""
-        self.cells = self.characters = 0
-        self._first_line_with: dict[int, int] = {}
-        """By number of cells."""
-        self._first_gap: int | None = None
-        self._skipped, self._stray_quotes = _LineCount(), _LineCount()
-        self._footer: list[Row] = []
-
-    @property
-    def memory(self) -> int:
-        return self.characters + CELL_BYTES * self.cells
-
-    def rows(self) -> Iterator[Row]:
-        """Yields the rows from the table's start to the file's end, without headers or blank rows."""
-        layout, has_started, is_after_blank = self._layout, False, False
-        blanks = _LineCount()  # Those that could be rows with every cell empty.
-        for line, cells in layout.grid.rows():
-            if not filled_width(cells):
-                is_after_blank = has_started
-                if line > layout.first_line and max(len(cells), 1) >= self.width:
-                    blanks.add(line)
-                continue
-            if blanks.count:
-                self._skipped.add(blanks.first, blanks.count)
-                blanks = _LineCount()
-            if line < layout.first_line or (cells == layout.header and line > layout.first_line):
-                self._skipped.add(line)
-            elif cells != layout.header:
-                self._first_gap = self._first_gap or (line if is_after_blank else None)
-                has_started = True
-                yield line, cells
-
-    def blocks(self) -> Iterator[list[Row]]:
-        """Yields the same rows, apart from the footer, in blocks of bounded size."""
-        block, limit = [], BLOCK_BYTES
-        for line, cells in self.rows():
-            self.cells += len(cells)
-            self.characters += len("".join(cells))
-            block.append((line, cells))
-            if self.memory >= limit and len(block) > footer.MAX_ROWS:
-                yield block[: -footer.MAX_ROWS]
-                block, limit = block[-footer.MAX_ROWS :], self.memory + BLOCK_BYTES
-        count = footer.count_footer_rows(
-            block[-footer.MAX_ROWS :], self.width, self._first_gap, _Scan(self._layout).rows
-        )
-        block, self._footer = block[: len(block) - count], block[len(block) - count :]
-        if block:
-            yield block
-
-    def check_lengths(self, block: list[Row]) -> None:
-        layout, grid = self._layout, self._layout.grid
-        other = "the header" if layout.header else f"{grid.unit} {layout.first_line}"
-        on_spaces = SPACES_ADVICE if grid.delimiter == " " else ""
-        for line, cells in block:
-            if len(cells) > self.width:
-                self.width = max(self.width, filled_width(cells))
-            if self.width > len(layout.names):
-                fix = on_spaces or (DELIMITER_ADVICE if grid.delimiter else "")
-                raise InputError(
-                    f"{grid.where(line)} has {self.width} cells, and {other} has {len(layout.names)}{fix}"
-                )
-            self._first_line_with.setdefault(len(cells), line)
-        if short := [
-            (line, count) for count, line in self._first_line_with.items() if count < self.width
-        ]:
-            line, count = min(short)
-            raise InputError(
-                f"{grid.where(line)} has {count} cells, and {other} has {self.width}{on_spaces}"
-            )
-
-    def check_quotes(self, block: list[Row]) -> None:
-        if (delimiter := self._layout.grid.delimiter) is None:
-            return
-        usual = [cells for _, cells in block[:SAMPLE_ROWS]]
-        for line, cells in block:
-            if "\n" in (text := "".join(cells)) or "\r" in text:
-                verdict = "perhaps" if self.width == 1 else holds_rows(cells, delimiter, usual)
-                if verdict == "yes":
-                    raise InputError(
-                        f"{self._layout.grid.where(line)} cannot be read: a quote is opened there and closed on line "
-                        f"{line + len(text.splitlines()) - 1}, around what look like rows; remove the stray quotes, "
-                        "or if it is really one cell, save the table as .xlsx or Parquet"
-                    )
-                if verdict == "perhaps":
-                    self._stray_quotes.add(line)
-
-    def warnings(self) -> Iterator[str]:
-        """Names what was left out, since a row is easily mistaken for a title or a note."""
-        where = self._layout.grid.where
-        if count := self._skipped.count:
-            yield f"{where(self._skipped.first)} was skipped as blank, a title or a header{more_rows(count)}"
-        for line, cells in self._footer[:5]:
-            yield f"{where(line)} was skipped as a total or a note: {quoted(', '.join(filled(cells)))}"
-        if len(self._footer) > 5:
-            yield f"so were the {len(self._footer) - 5} after it"
-        if count := self._stray_quotes.count:
-            yield (
-                f"{where(self._stray_quotes.first)} has a quoted cell of several lines{more_rows(count)}; "
-                "if those are rows, remove the stray quotes"
-            )
 
 
 @dataclass
@@ -225,4 +118,132 @@ class _LineCount:
     count: int = 0
 
     def add(self, line: int, count: int = 1) -> None:
-        self.first, self.count = self.first or line, self.count + count
+        self.first = self.first or line
+        self.count += count
+
+
+class _Scan:
+    """One pass over a file, which applies rules 5 to 7 of `rules`."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.width = layout.width
+        """The number of columns, without the empty ones at the end."""
+        self.cells = 0
+        self.characters = 0
+        self._first_line_by_length: dict[int, int] = {}
+        self._line_after_gap: int | None = None
+        self._skipped = _LineCount()
+        self._doubtful_quotes = _LineCount()
+        self._footer: list[Row] = []
+
+    @property
+    def memory(self) -> int:
+        return self.characters + CELL_BYTES * self.cells
+
+    def rows(self) -> Iterator[Row]:
+        """Yields the rows from the table's start to the file's end, but no header or blank row."""
+        layout = self._layout
+        has_started = False
+        is_after_gap = False
+        # Those that could be rows with every cell empty. At the file's end they are not named.
+        blanks = _LineCount()
+        for line, cells in layout.grid.rows():
+            if not filled_width(cells):
+                is_after_gap = has_started
+                if line > layout.first_line and max(len(cells), 1) >= self.width:
+                    blanks.add(line)
+                continue
+            if blanks.count:
+                self._skipped.add(blanks.first, blanks.count)
+                blanks = _LineCount()
+            if line < layout.first_line or cells == layout.header:
+                if line != layout.first_line:
+                    self._skipped.add(line)
+                continue
+            if is_after_gap and not self._line_after_gap:
+                self._line_after_gap = line
+            has_started = True
+            yield line, cells
+
+    def blocks(self) -> Iterator[list[Row]]:
+        """Yields the same rows, apart from the footer, in blocks of bounded size."""
+        block = []
+        limit = BLOCK_BYTES
+        for line, cells in self.rows():
+            self.cells += len(cells)
+            self.characters += len("".join(cells))
+            block.append((line, cells))
+            if self.memory >= limit and len(block) > MAX_FOOTER_ROWS:
+                yield block[:-MAX_FOOTER_ROWS]
+                block = block[-MAX_FOOTER_ROWS:]
+                limit = self.memory + BLOCK_BYTES
+        last_rows = block[-MAX_FOOTER_ROWS:]
+        all_rows = _Scan(self._layout).rows
+        end = len(block) - count_footer_rows(last_rows, self.width, self._line_after_gap, all_rows)
+        self._footer = block[end:]
+        if end:
+            yield block[:end]
+
+    def check_lengths(self, block: list[Row]) -> None:
+        most = len(self._layout.names)
+        for line, cells in block:
+            if len(cells) > self.width:
+                self.width = max(self.width, filled_width(cells))
+            if self.width > most:
+                raise self._length_error(line, self.width, most)
+            self._first_line_by_length.setdefault(len(cells), line)
+        # A later row may fill a column at the end, which makes an earlier row short.
+        for length, line in self._first_line_by_length.items():
+            if length < self.width:
+                raise self._length_error(line, length, self.width)
+
+    def _length_error(self, line: int, length: int, expected: int) -> InputError:
+        grid = self._layout.grid
+        other = "the header" if self._layout.header else grid.place(self._layout.first_line)
+        message = f"{grid.where(line)} has {length} cells, and {other} has {expected}"
+        if grid.delimiter == " ":
+            message += "; write NA in an empty cell, and put quotes around one that has spaces"
+        elif grid.delimiter and length > expected:
+            message += "; put quotes around a cell that holds the delimiter"
+        return InputError(message)
+
+    def check_quotes(self, block: list[Row]) -> None:
+        grid = self._layout.grid
+        if grid.delimiter is None:
+            return
+        others = [cells for _, cells in block[:SAMPLE_ROWS]]
+        for line, cells in block:
+            text = "".join(cells)
+            if "\n" not in text and "\r" not in text:
+                continue
+            verdict = "perhaps" if self.width == 1 else holds_rows(cells, grid.delimiter, others)
+            if verdict == "perhaps":
+                self._doubtful_quotes.add(line)
+            elif verdict == "yes":
+                raise InputError(
+                    f"{grid.where(line)} cannot be read: a quote is opened there and closed on "
+                    f"line {line + len(text.splitlines()) - 1}, around what look like rows; remove "
+                    "the stray quotes, or if it is really one cell, save the table as .xlsx or "
+                    "Parquet"
+                )
+
+    def warnings(self) -> Iterator[str]:
+        """Names what was left out, since a row is easily mistaken for a title or a note."""
+        where = self._layout.grid.where
+        if self._skipped.count:
+            yield (
+                f"{where(self._skipped.first)} was skipped as blank, a title or a header"
+                f"{more_rows(self._skipped.count)}"
+            )
+        for line, cells in self._footer[:MAX_NAMED_FOOTER_ROWS]:
+            shown = quoted(", ".join(filled(cells)))
+            yield f"{where(line)} was skipped as a total or a note: {shown}"
+        if len(self._footer) > MAX_NAMED_FOOTER_ROWS:
+            yield f"so were the {len(self._footer) - MAX_NAMED_FOOTER_ROWS} after it"
+        if self._doubtful_quotes.count:
+            yield (
+                f"{where(self._doubtful_quotes.first)} has a quoted cell of several lines"
+                f"{more_rows(self._doubtful_quotes.count)}; "
+                "if those are rows, remove the stray quotes"
+            )
