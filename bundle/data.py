@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.defaults import GateDetail
+from ..core.input_spec import VARIABLE
 from ..core.types import StrPath
 from ..inputs.read_options import ReadOptions
 from ..inputs.readers import open_dataset
-from ..inputs.readers.data_file import Source
-from ..inputs.readers.dataset import Examples, Parameters
-from ..inputs.readers.tables.scan import OnProgress
+from ..inputs.readers.dataset import ExampleReader, Examples, OnProgress, Parameters
 from .format.manifest import Input, Manifest, make_signature
+from .outputs import ModelOutputs, graph_shapes
 
 MAX_CHUNK_ROWS = 1024
 MAX_CHUNK_BYTES = 2**25
@@ -24,7 +24,7 @@ def open_examples(
     inputs: Sequence[Input],
     read_options: ReadOptions | None = None,
     on_progress: OnProgress = lambda share: None,
-) -> Source:
+) -> ExampleReader:
     """Opens the examples for a model with these inputs: the data's test split, if it has one."""
     parameters = Parameters(tuple(each.parameter for each in inputs))
     return open_dataset(data, read_options, inputs[0].encoding, parameters, on_progress)[-1]
@@ -37,26 +37,22 @@ def read_examples(
     return open_examples(data, inputs, read_options).read()
 
 
-def chunk_rows(source: Source, manifest: Manifest, gates: GateDetail = "none") -> int:
-    """Returns how many rows to take at a time, so that their stored values, inputs and outputs fit in bounded memory.
+def chunk_rows(reader: ExampleReader, manifest: Manifest, gates: GateDetail = "none") -> int:
+    """Returns how many rows to take at a time, so that they and their outputs fit in memory.
 
-    It is a power of two, so that from the engine's batch size up, the same rows run together whatever it is.
+    It is a power of two, so that from the engine's batch size up, the same rows run together.
     """
     signature = make_signature(manifest.inputs, manifest.axes)
     lengths = {axis: axis.usual_length for axis in signature.variable_axes}
-    sizes = [math.prod(signature.row_shape(spec, lengths)) for spec in signature.inputs]
-    input_bytes = sum(
-        size * np.dtype(spec.dtype).itemsize
-        for size, spec in zip(sizes, signature.inputs, strict=True)
-    )
-    outputs = 2 * len(manifest.labels) + len(manifest.layers)
-    if gates == "full":
-        outputs += sum(layer.width for layer in manifest.layers)
-    if gates == "positions":
-        longest = max(lengths.values(), default=1)
-        outputs += sum(
-            math.prod(n if n > 0 else longest for n in layer.positions or ())
-            for layer in manifest.layers
-        )
-    fitting = MAX_CHUNK_BYTES // (source.row_bytes + input_bytes + VALUE_BYTES * outputs)
-    return min(MAX_CHUNK_ROWS, 1 << max(fitting.bit_length() - 1, 0))
+    row_bytes = reader.row_bytes
+    for spec in signature.inputs:
+        row_bytes += math.prod(signature.row_shape(spec, lengths)) * np.dtype(spec.dtype).itemsize
+    outputs = ModelOutputs(manifest, signature)
+    selection = outputs.select(outputs.names("python", gates))
+    longest = max(lengths.values(), default=1)
+    for name, shape in graph_shapes(manifest).items():
+        if name in selection.from_engine:
+            sizes = [longest if size == VARIABLE else size for size in shape]
+            row_bytes += math.prod(sizes) * VALUE_BYTES
+    fitting = max(MAX_CHUNK_BYTES // row_bytes, 1)
+    return min(MAX_CHUNK_ROWS, 1 << (fitting.bit_length() - 1))

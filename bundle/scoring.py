@@ -1,8 +1,7 @@
-"""Runs a bundle on labelled rows, and compares two bundles' answers. `export` and `evaluate` both use it."""
+"""Runs a bundle on labelled rows, and compares two bundles' answers, for export and evaluate."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -12,11 +11,12 @@ from ..inputs.encodings.cells import MISSING, match_key
 from ..inputs.readers.dataset import Examples
 from ..inputs.readers.labels import NO_LABELS, class_indices
 from ..inputs.readers.merged_warnings import MergedWarnings
+from .data import MAX_CHUNK_BYTES, MAX_CHUNK_ROWS
 from .format.store import Bundle
+from .outputs import INDEX, PROBABILITIES, UNUSUAL
 from .runtime.devices import Device
 from .runtime.predictor import Predictor
 
-MAX_BATCH_ROWS, MAX_BATCH_BYTES = 1024, 2**25
 MAX_LISTED_CLASSES = 20
 
 
@@ -31,13 +31,11 @@ class Answers:
     """As the data spells them."""
     truth: Array
     """Each label's index in `classes`, or -1 for one that the model does not know."""
+    predicted: Array
+    """The index of each one's answer."""
     probabilities: Array
     unusual: Array | None
     warnings: list[str]
-
-    @cached_property
-    def predicted(self) -> Array:
-        return np.asarray(self.probabilities.argmax(1))
 
     @property
     def predicted_labels(self) -> Array:
@@ -54,7 +52,7 @@ class Answers:
 
 @dataclass(frozen=True)
 class Changes:
-    """How one model's answers differ from another's, as a mask over the rows for each kind of change."""
+    """How one model's answers differ from another's, as a mask of the rows for each kind."""
 
     changed: Array
     fixed: Array
@@ -66,7 +64,8 @@ class Changes:
             raise InputError(
                 "the two versions read other columns, so they cannot be given the same rows"
             )
-        fixed, broken = after.is_right & ~before.is_right, before.is_right & ~after.is_right
+        fixed = after.is_right & ~before.is_right
+        broken = before.is_right & ~after.is_right
         renamed = before.predicted_labels != after.predicted_labels
         return cls(fixed | broken | (renamed & ~after.is_right), fixed, broken)
 
@@ -83,7 +82,8 @@ def labelled_rows(examples: Examples, classes: Sequence[str]) -> Array:
     """
     if examples.labels is None:
         return np.empty(0, int)
-    markers, labels = MISSING - set(map(match_key, classes)), examples.labels.tolist()
+    markers = MISSING - set(map(match_key, classes))
+    labels = examples.labels.tolist()
     is_label = {label: match_key(label) not in markers for label in set(labels)}
     return np.setdiff1d(np.flatnonzero([is_label[label] for label in labels]), examples.blank)
 
@@ -91,61 +91,69 @@ def labelled_rows(examples: Examples, classes: Sequence[str]) -> Array:
 def answer(
     bundle: Bundle, device: Device, chunks: Iterable[tuple[Examples, Array]], name: str
 ) -> Answers:
-    """Runs the chosen rows of each chunk of the data set called `name`. Every chosen row has a label."""
-    model, warnings = Predictor(bundle, device), MergedWarnings(bundle.signature)
-    batch_rows = min(MAX_BATCH_BYTES // bundle.signature.min_row_bytes + 1, MAX_BATCH_ROWS)
-    rows, labels, probabilities, unusual = [], [], [], []
+    """Runs the chosen rows, which all have labels, of each chunk of the data set called `name`."""
+    model = Predictor(bundle, device)
+    warnings = MergedWarnings(bundle.signature)
+    batch_rows = min(MAX_CHUNK_BYTES // bundle.signature.min_row_bytes + 1, MAX_CHUNK_ROWS)
+    rows = []
+    labels = []
+    outputs: dict[str, list[Array]] = {INDEX: [], PROBABILITIES: []}
+    if bundle.manifest.usual_input:
+        outputs[UNUSUAL] = []
     for examples, chosen in chunks:
-        for indices in (
-            chosen[first : first + batch_rows] for first in range(0, len(chosen), batch_rows)
-        ):
+        for first in range(0, len(chosen), batch_rows):
             assert examples.labels is not None
-            warnings.add(batch := examples.batch(bundle.signature, indices))
+            indices = chosen[first : first + batch_rows]
+            batch = examples.batch(bundle.signature, indices)
+            warnings.add(batch)
             rows.append(examples.start + indices)
+            labels.append(examples.labels[indices].astype(object))
             try:
-                result = model.predict(batch, gates="none")
+                predictions = model.predict(batch, gates="none")
             except InputError as error:
                 raise InputError(
                     f"{name}, counting the labelled rows from row {rows[-1][0]}: {error}"
                 ) from None
-            labels.append(examples.labels[indices].astype(object))
-            probabilities.append(result.probabilities)
-            unusual += [] if result.unusual is None else [result.unusual]
+            for output, parts in outputs.items():
+                parts.append(predictions.arrays[output])
     if not rows:
         raise InputError(f"{name} has no labels: {NO_LABELS}")
-    truth, on_labels = true_classes(texts := np.concatenate(labels), model.labels, name)
-    flags = np.concatenate(unusual) if unusual else None
-    messages = on_labels + warnings.messages()
+    all_labels = np.concatenate(labels)
+    truth, label_warnings = true_classes(all_labels, model.labels, name)
+    arrays = {output: np.concatenate(parts) for output, parts in outputs.items()}
     return Answers(
-        model.labels,
-        np.concatenate(rows),
-        texts,
-        truth,
-        np.concatenate(probabilities),
-        flags,
-        messages,
+        classes=model.labels,
+        rows=np.concatenate(rows),
+        labels=all_labels,
+        truth=truth,
+        predicted=arrays[INDEX],
+        probabilities=arrays[PROBABILITIES],
+        unusual=arrays.get(UNUSUAL),
+        warnings=label_warnings + warnings.messages(),
     )
 
 
 def true_classes(labels: Array, classes: Sequence[str], where: str) -> tuple[Array, list[str]]:
-    """Returns each label's index in `classes`, or -1 for one that is empty or unknown, and warnings about those."""
-    truth, labelled, warnings = class_indices(labels, classes), labels != "", []
-    if (truth[labelled] < 0).any() and _are_positions(
-        labels[labelled], len(classes), bool((truth >= 0).any())
-    ):
+    """Returns each label's index in `classes`, or -1 if it is empty or unknown, and warnings."""
+    truth = class_indices(labels, classes)
+    is_labelled = labels != ""
+    warnings = []
+    if (truth[is_labelled] < 0).any() and _are_positions(labels[is_labelled], classes):
         truth = class_indices(labels, list(map(str, range(len(classes)))))
         warnings.append(
-            f"the labels are numbers, so they were matched to the classes by position: {_numbered(classes)}"
+            "the labels are numbers, so they were matched to the classes by position: "
+            + _numbered(classes)
         )
-    if (unknown := labelled & (truth < 0)).any():
-        first = quoted(str(labels[unknown.argmax()]))
+    is_unknown = is_labelled & (truth < 0)
+    if is_unknown.any():
+        first = quoted(str(labels[is_unknown.argmax()]))
         if (truth < 0).all():
             raise InputError(
-                f"no label in {where} is one of the model's: it has {first}, and the model {listed(classes, 5)}; "
-                "`export --labels` names a model's classes"
+                f"no label in {where} is one of the model's: it has {first}, and the model "
+                f"{listed(classes, 5)}; `export --labels` names a model's classes"
             )
         warnings.append(
-            f"{unknown.sum()} rows have a label that the model does not know, such as {first}"
+            f"{is_unknown.sum()} rows have a label that the model does not know, such as {first}"
         )
     return truth, warnings
 
@@ -157,7 +165,10 @@ def _numbered(classes: Sequence[str]) -> str:
     return ", ".join(pairs)
 
 
-def _are_positions(labels: Array, class_count: int, some_are_names: bool) -> bool:
-    """Returns whether labels number the classes from 0. If some are also classes' names, every number must occur."""
-    found, positions = set(labels.tolist()), set(map(str, range(class_count)))
-    return found == positions if some_are_names else found <= positions
+def _are_positions(labels: Array, classes: Sequence[str]) -> bool:
+    """Returns whether labels number the classes from 0. If some name classes, all must occur."""
+    found = set(labels.tolist())
+    positions = set(map(str, range(len(classes))))
+    if (class_indices(labels, classes) >= 0).any():
+        return found == positions
+    return found <= positions

@@ -3,7 +3,6 @@
 import logging
 from pathlib import Path
 
-from ..bundle.format.manifest import OUTPUTS
 from ..bundle.format.store import MODEL_NAME, name_and_version, read_bundle
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.engine import Engine
@@ -26,8 +25,6 @@ class ModelVersion:
         self.manifest = engine.bundle.manifest
         self.signature = engine.bundle.signature
         self.provider = engine.device.provider
-        self.output_widths = {name: self.manifest.output_shapes[name][0] for name in OUTPUTS}
-        self.has_equal_layers = len({layer.width for layer in self.manifest.layers}) == 1
         self.metrics = BatchMetrics(metrics, self.name, len(self.manifest.layers))
         self.slots = Slots(settings)
         self.batcher = Batcher(engine, self.metrics, settings)

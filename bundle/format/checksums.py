@@ -26,7 +26,7 @@ def load_checked(
 ) -> AnyRecord:
     try:
         fields = json.loads(text)
-        format_version, digest = int(fields["format_version"]), fields.pop("sha256", None)
+        format_version = int(fields["format_version"])
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         raise InputError(f"{where} is damaged: its description cannot be read") from None
     if format_version > newest_format:
@@ -34,7 +34,8 @@ def load_checked(
             f"{where} has format version {format_version}, and this highwaynet reads up to "
             f"{newest_format}; upgrade highwaynet"
         )
-    if digest != _digest(fields):
+    stored_digest = fields.pop("sha256", None)
+    if stored_digest != _digest(fields):
         raise InputError(f"{where} has been edited or damaged: it does not match its own hash")
     try:
         return kind.model_validate(fields)
@@ -44,5 +45,5 @@ def load_checked(
 
 
 def _digest(fields: dict[str, Any]) -> str:
-    """Hashes the values and not the text, so that new line endings or indentation change nothing."""
+    """Hashes the values and not the text, so new line endings or indentation change nothing."""
     return sha256(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode())

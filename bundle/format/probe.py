@@ -3,7 +3,7 @@
 import io
 import math
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,11 +12,11 @@ import numpy as np
 from ...core.batch import Batch, ragged
 from ...core.errors import CheckError
 from ...core.types import Array
-from .manifest import Manifest
 
-SHAPES = "{}.shapes"
-"""A ragged array is stored flat, beside an array of this name that holds each row's shape."""
-TOLERANCE = "{}_tolerance"
+SHAPES = ".shapes"
+"""A ragged array is stored flat, beside one with this suffix that holds each row's shape."""
+TOLERANCE = "_tolerance"
+"""Each output has a number with this suffix."""
 
 
 @dataclass(frozen=True)
@@ -28,73 +28,68 @@ class Probe:
     def replay(
         self, run: Callable[[Batch], Mapping[str, Array]], batch_size: int, where: str
     ) -> dict[str, float]:
-        """Runs two batches that differ in every row, so that a stale buffer fails as a wrong result does.
+        """Returns each output's maximum error, or raises CheckError if one is over its tolerance.
 
-        Returns each output's maximum error, and raises CheckError if one is over its tolerance.
+        It runs two batches that differ in every row, so that a stale buffer fails too.
         """
         errors: dict[str, float] = {}
         for start in (0, len(self.batch) // 2):
             chosen = (start + np.arange(batch_size)) % len(self.batch)
             for name, output in run(self.batch[chosen]).items():
-                error, tolerance = (
-                    max_error(output, self.answers[name][chosen]),
-                    self.tolerances[name],
-                )
-                if error > tolerance:
+                error = max_error(output, self.answers[name][chosen])
+                if error > self.tolerances[name]:
                     raise CheckError(
-                        f"{where} failed its probe at batch size {batch_size}: {name} is off by {error:.2g}, "
-                        f"and {tolerance:.2g} is allowed. This device does not compute what was verified"
+                        f"{where} failed its probe at batch size {batch_size}: {name} is off by "
+                        f"{error:.2g}, and {self.tolerances[name]:.2g} is allowed. This device "
+                        "does not compute what was verified"
                     )
                 errors[name] = max(errors.get(name, 0.0), error)
         return errors
 
     def rows(self, indices: Array) -> "Probe":
-        return Probe(
-            self.batch[indices],
-            {name: a[indices] for name, a in self.answers.items()},
-            self.tolerances,
-        )
+        answers = {name: array[indices] for name, array in self.answers.items()}
+        return Probe(self.batch[indices], answers, self.tolerances)
 
     def to_bytes(self) -> bytes:
-        arrays = {
-            TOLERANCE.format(name): np.array(tolerance)
-            for name, tolerance in self.tolerances.items()
-        }
+        arrays = {name + TOLERANCE: np.array(limit) for name, limit in self.tolerances.items()}
         for name, array in {**self.batch.arrays, **self.answers}.items():
-            arrays[name] = array
             if array.dtype == object:
                 arrays[name] = np.concatenate([row.ravel() for row in array])
-                arrays[SHAPES.format(name)] = np.array([row.shape for row in array])
-        with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-            for (
-                name,
-                array,
-            ) in (
-                arrays.items()
-            ):  # `numpy.savez` takes keywords, so no input could be called "file".
+                arrays[name + SHAPES] = np.array([row.shape for row in array])
+            else:
+                arrays[name] = array
+        # `numpy.savez` takes its arrays as keywords, so no input could be called "file".
+        file = io.BytesIO()
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w") as member:
                     np.save(member, array, allow_pickle=False)
         return file.getvalue()
 
     @classmethod
-    def from_bytes(cls, content: bytes, manifest: Manifest) -> Self:
+    def from_bytes(cls, content: bytes, inputs: Collection[str]) -> Self:
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+            tolerances = {
+                name.removesuffix(TOLERANCE): float(arrays[name])
+                for name in arrays
+                if name.endswith(TOLERANCE) and name not in inputs
+            }
+            batch = Batch({name: _read_rows(arrays, name) for name in inputs})
+            answers = {name: _read_rows(arrays, name) for name in tolerances}
+        return cls(batch, answers, tolerances)
 
-            def read(name: str) -> Array:
-                if (shapes := arrays.get(SHAPES.format(name))) is None:
-                    return np.asarray(arrays[name])
-                rows = np.split(arrays[name], np.cumsum(list(map(math.prod, shapes)))[:-1])
-                return ragged([row.reshape(shape) for row, shape in zip(rows, shapes, strict=True)])
 
-            return cls(
-                Batch({each.name: read(each.name) for each in manifest.inputs}),
-                {name: read(name) for name in manifest.output_shapes},
-                {name: float(arrays[TOLERANCE.format(name)]) for name in manifest.output_shapes},
-            )
+def _read_rows(arrays: Mapping[str, Array], name: str) -> Array:
+    shapes = arrays.get(name + SHAPES)
+    if shapes is None:
+        return arrays[name]
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    rows = np.split(arrays[name], ends[:-1])
+    return ragged([row.reshape(shape) for row, shape in zip(rows, shapes, strict=True)])
 
 
 def max_error(actual: Array, expected: Array) -> float:
-    """Returns the maximum absolute error. It is infinite for a NaN or another shape, so that those always fail."""
+    """Returns the maximum absolute error, which is infinite for a NaN or another shape."""
     if actual.dtype == object and len(actual) == len(expected):
         return max(map(max_error, actual, expected))
     if actual.shape != expected.shape or not np.isfinite(actual).all():

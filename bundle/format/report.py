@@ -8,7 +8,7 @@ from ...core.record import Record
 
 
 class Check(Record):
-    """The comparison of one quantity that came closest to its tolerance, or went furthest past it."""
+    """The comparison of one quantity that used the largest share of its tolerance."""
 
     quantity: str
     error: float
@@ -102,33 +102,21 @@ class Report(Record):
         return self.model_copy(update={"problems": (*self.problems, *problems)})
 
     def including(self, other: "Report", file: str) -> "Report":
-        """Returns this report with the checks of another file of the same model added, each marked with its name."""
-
-        def named(checks: tuple[Check, ...]) -> tuple[Check, ...]:
-            return tuple(
-                check.model_copy(update={"quantity": f"{check.quantity} in {file}"})
-                for check in checks
-            )
-
-        layers = tuple(
-            ours.model_copy(
-                update={
-                    "checks": ours.checks + named(theirs.checks),
-                    "problem": ours.problem or (theirs.problem and f"{file}: {theirs.problem}"),
-                }
-            )
-            for ours, theirs in zip(self.layers, other.layers, strict=True)
-        )
-        return self.model_copy(
-            update={
-                "layers": layers,
-                "wiring": self.wiring + named(other.wiring),
-                "outputs": self.outputs + named(other.outputs),
-                "problems": self.problems
-                + tuple(f"{file}: {problem}" for problem in other.problems),
-                "warnings": tuple(dict.fromkeys(self.warnings + other.warnings)),
-            }
-        )
+        """Returns this report with the checks of the same model's other file, marked as its."""
+        layers = []
+        for ours, theirs in zip(self.layers, other.layers, strict=True):
+            checks = ours.checks + _in_file(theirs.checks, file)
+            problem = ours.problem or (theirs.problem and f"{file}: {theirs.problem}")
+            layers.append(ours.model_copy(update={"checks": checks, "problem": problem}))
+        problems = tuple(f"{file}: {problem}" for problem in other.problems)
+        merged = {
+            "layers": tuple(layers),
+            "wiring": self.wiring + _in_file(other.wiring, file),
+            "outputs": self.outputs + _in_file(other.outputs, file),
+            "problems": self.problems + problems,
+            "warnings": tuple(dict.fromkeys(self.warnings + other.warnings)),
+        }
+        return self.model_copy(update=merged)
 
     def faults(self) -> list[str]:
         """Returns a line for each fault: causes first, and their effects on the outputs last."""
@@ -143,6 +131,12 @@ class Report(Record):
         if self.answers and not self.answers.passed:
             lines.append(f"as served: the match with {_describe(self.answers)}")
         return lines
+
+
+def _in_file(checks: tuple[Check, ...], file: str) -> tuple[Check, ...]:
+    return tuple(
+        check.model_copy(update={"quantity": f"{check.quantity} in {file}"}) for check in checks
+    )
 
 
 def _describe(check: Check) -> str:

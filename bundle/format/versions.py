@@ -21,11 +21,13 @@ def version_folders(model_folder: Path) -> list[Path]:
 
 
 def claim_version(model_folder: Path) -> str:
-    """Reserves a number that no version has had, even one since removed or one being written right now."""
-    (issued := model_folder / ISSUED).mkdir(exist_ok=True)
+    """Reserves a number that no version has had, even one that was removed or is being written."""
+    issued = model_folder / ISSUED
+    issued.mkdir(exist_ok=True)
     while True:
-        used = [path.name for path in (*issued.iterdir(), *model_folder.iterdir())]
-        version = str(max((int(name) for name in used if VERSION.fullmatch(name)), default=0) + 1)
+        paths = [*issued.iterdir(), *model_folder.iterdir()]
+        used = [int(path.name) for path in paths if VERSION.fullmatch(path.name)]
+        version = str(max(used, default=0) + 1)
         try:
             (issued / version).touch(exist_ok=False)
         except FileExistsError:
@@ -34,8 +36,9 @@ def claim_version(model_folder: Path) -> str:
 
 
 def read_pin(model_folder: Path) -> str | None:
-    """Returns the pinned version, which need not exist. Raises InputError if the pin is there and names none."""
-    path, fix = model_folder / PIN, "write it again with `highway pin`"
+    """Returns the pinned version, which need not exist. Raises InputError for a damaged pin."""
+    path = model_folder / PIN
+    fix = "write it again with `highway pin`"
     try:
         text = path.read_text("utf-8-sig", "replace").strip()
     except (FileNotFoundError, NotADirectoryError):
@@ -60,7 +63,7 @@ def default_order(versions: Iterable[str], pinned: str | None) -> list[str]:
 
     The newest comes first. Those above a pin come last, since nobody has promoted them.
     """
-    return sorted(
-        versions,
-        key=lambda version: (pinned is not None and int(version) > int(pinned), -int(version)),
-    )
+    newest_first = sorted(versions, key=int, reverse=True)
+    if pinned is None:
+        return newest_first
+    return sorted(newest_first, key=lambda version: int(version) > int(pinned))

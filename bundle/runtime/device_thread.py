@@ -1,6 +1,7 @@
-"""The one thread that loads, runs and frees every model on a device. Only the CPU's quick batches go around it.
+"""The one thread that loads, runs and frees every model on a device.
 
-A CUDA graph belongs to the thread that captured it, and another thread's CUDA call can break a capture.
+A CUDA graph belongs to the thread that captured it, and another thread's CUDA call can break a
+capture. Only the CPU's quick batches run elsewhere.
 """
 
 import threading
@@ -17,7 +18,11 @@ Result = TypeVar("Result")
 
 
 class DeviceThread:
-    """Unlike an executor, it takes jobs from finalizers safely, and a hung job cannot keep the process alive."""
+    """Runs jobs in order.
+
+    Unlike an executor, it takes them from finalizers safely, and a hung one cannot keep the process
+    alive.
+    """
 
     def __init__(self, name: str) -> None:
         self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
@@ -26,11 +31,11 @@ class DeviceThread:
         self._thread.start()
 
     def post(self, job: Callable[[], object]) -> None:
-        """Queue a job that handles its own errors. One that raises ends the thread."""
+        """Queues a job that handles its own errors. One that raises ends the thread."""
         self._jobs.put(job)
 
     def call(self, job: Callable[[], Result]) -> Result:
-        """Run a job in its turn, and wait for it."""
+        """Runs a job in its turn, and waits for it."""
         outcome: Future[Result] = Future()
 
         def run() -> None:
@@ -43,10 +48,11 @@ class DeviceThread:
         return outcome.result()
 
     def failure(self, timeout: float) -> str | None:
-        """Returns why the thread is unusable, if it has died or one job has run for more than `timeout` seconds."""
+        """Returns why the thread is unusable, if it died or a job has taken `timeout` seconds."""
         if not self._thread.is_alive():
             return "the inference thread has died"
-        if (since := self._busy_since) is not None and time.monotonic() - since > timeout:
+        since = self._busy_since
+        if since is not None and time.monotonic() - since > timeout:
             return f"the inference thread has been in one run for more than {timeout:g} s"
         return None
 

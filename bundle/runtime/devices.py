@@ -13,12 +13,15 @@ from functools import cache
 from ...core.errors import InputError, first_line
 from .ort_setup import ort
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 CHIPS = {"x86_64": (75, 80, 86, 89, 90, 120), "aarch64": (87, 89, 90, 100, 103, 110, 120, 121)}
-"""The compute capabilities that onnxruntime-gpu's Linux wheels have code for. They hold no PTX for others."""
+"""The compute capabilities that onnxruntime-gpu's Linux wheels have code for. They hold no PTX."""
 CHIPS_KNOWN_UP_TO = (1, 32)  # A later release may have more, so there the probe decides.
-CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # In cudaDeviceAttr.
+CAPABILITY_MAJOR = 75  # In cudaDeviceAttr.
+CAPABILITY_MINOR = 76
 ERRORS_ONLY = 3
+INSTALL_CUDA = "install highwaynet's `cuda` extra"
 
 
 @dataclass(frozen=True)
@@ -38,19 +41,17 @@ class Device:
 def choose_device(request: str, why_unusable: Callable[[int], str | None] | None = None) -> Device:
     """Resolves `auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` may fall back to the CPU.
 
-    `why_unusable(n)` returns why GPU n cannot be used, or None if it can. The default checks onnxruntime.
+    `why_unusable(n)` returns why GPU n cannot be used, if so. The default checks onnxruntime.
     """
-    if not (match := re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", request)):
+    match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", request)
+    if not match:
         raise InputError(f'unknown device "{request}"; use auto, cpu, cuda or cuda:N')
     if request == "cpu":
         return Device(None)
     gpu = int(match[1] or 0)
-    on_a_mac = platform.system() == "Darwin"
-    problem = (
-        "CUDA does not run on macOS"
-        if on_a_mac
-        else (why_unusable or _why_unusable_by_onnxruntime)(gpu)
-    )
+    problem: str | None = "CUDA does not run on macOS"
+    if platform.system() != "Darwin":
+        problem = (why_unusable or _why_unusable_by_onnxruntime)(gpu)
     if request == "auto":
         return Device(None, problem) if problem else Device(gpu, "a GPU is usable")
     if problem:
@@ -64,31 +65,36 @@ def choose_device(request: str, why_unusable: Callable[[int], str | None] | None
 def _why_unusable_by_onnxruntime(gpu: int) -> str | None:
     """Returns why onnxruntime cannot use a GPU, or None if it can.
 
-    onnxruntime lists CUDA as available on any machine, and its own errors do not name what is missing.
+    onnxruntime lists CUDA as available on any machine, and its errors do not name what is missing.
     """
     if CUDA not in ort.get_available_providers():
-        return "this onnxruntime has no CUDA provider; uninstall onnxruntime and reinstall onnxruntime-gpu"
+        return (
+            "this onnxruntime has no CUDA provider; "
+            "uninstall onnxruntime and reinstall onnxruntime-gpu"
+        )
     major = ort.cuda_version.split(".")[0]
     if sys.platform == "win32":
-        driver, libraries = "nvcuda.dll", [f"cudart64_{major}.dll", f"cublas64_{major}.dll"]
+        driver = "nvcuda.dll"
+        libraries = [f"cudart64_{major}.dll", f"cublas64_{major}.dll"]
     else:
         driver = "libcuda.so.1"
-        libraries = [f"lib{name}.so.{major}" for name in ("cudart", "cublas", "cublasLt")] + [
-            "libcurand.so.10"
-        ]
+        libraries = [f"lib{name}.so.{major}" for name in ("cudart", "cublas", "cublasLt")]
+        libraries.append("libcurand.so.10")
     if not _can_load(driver):
         return (
             f"no NVIDIA driver was found ({driver}); install one for CUDA {major}, "
             "or give the container a GPU with --gpus all"
         )
-    with contextlib.redirect_stdout(
-        io.StringIO()
-    ):  # It prints its failures, which are named below.
+    # It prints its failures, which are named below.
+    with contextlib.redirect_stdout(io.StringIO()):
         ort.preload_dlls()
-    if missing := [name for name in libraries if not _can_load(name)]:
-        return f"CUDA's libraries are missing ({', '.join(missing)}); install highwaynet's `cuda` extra"
-    runtime, count = ctypes.CDLL(libraries[0]), ctypes.c_int()
-    if status := runtime.cudaGetDeviceCount(ctypes.byref(count)):
+    missing = ", ".join(name for name in libraries if not _can_load(name))
+    if missing:
+        return f"CUDA's libraries are missing ({missing}); {INSTALL_CUDA}"
+    runtime = ctypes.CDLL(libraries[0])
+    count = ctypes.c_int()
+    status = runtime.cudaGetDeviceCount(ctypes.byref(count))
+    if status:
         runtime.cudaGetErrorString.restype = ctypes.c_char_p
         return (
             f'CUDA says "{runtime.cudaGetErrorString(status).decode()}"; '
@@ -96,36 +102,34 @@ def _why_unusable_by_onnxruntime(gpu: int) -> str | None:
         )
     if gpu >= count.value:
         return f"CUDA sees {count.value} GPU(s), numbered from 0; check CUDA_VISIBLE_DEVICES"
-    # Each new session would warn that it found no plugin provider, though the built-in one is what is wanted.
+    # Each new session would warn that it found no plugin provider, though we want the built-in one.
     ort.set_default_logger_severity(ERRORS_ONLY)
     return _unsupported_chip(runtime, gpu)
 
 
 def _unsupported_chip(runtime: ctypes.CDLL, gpu: int) -> str | None:
-    major, minor = ctypes.c_int(), ctypes.c_int()
+    major = ctypes.c_int()
+    minor = ctypes.c_int()
     runtime.cudaDeviceGetAttribute(ctypes.byref(major), CAPABILITY_MAJOR, gpu)
     runtime.cudaDeviceGetAttribute(ctypes.byref(minor), CAPABILITY_MINOR, gpu)
-    chips, release = CHIPS.get(platform.machine()), tuple(map(int, ort.__version__.split(".")[:2]))
+    chips = CHIPS.get(platform.machine())
+    release = tuple(map(int, ort.__version__.split(".")[:2]))
     if chips is None or release > CHIPS_KNOWN_UP_TO or 10 * major.value + minor.value in chips:
         return None
+    supported = ", ".join(str(chip / 10) for chip in chips)
     return (
-        f"GPU {gpu} has compute capability {major.value}.{minor.value}, and onnxruntime-gpu {ort.__version__} has "
-        f"code only for {', '.join(str(chip / 10) for chip in chips)}; use a GPU of one of those"
+        f"GPU {gpu} has compute capability {major.value}.{minor.value}, and onnxruntime-gpu "
+        f"{ort.__version__} has code only for {supported}; use a GPU of one of those"
     )
 
 
 def explain_failure(error: Exception) -> str:
-    """Returns the cause of one of onnxruntime's errors, without the file names and C++ signatures before it.
-
-    cuDNN is loaded only when a node needs it, so this is where its absence is found.
-    """
+    """Returns the cause of an onnxruntime error, without the C++ files and signatures before it."""
+    # cuDNN is loaded only when a node needs it, so this is where its absence is found.
     if "cuDNN is unavailable" in str(error):
-        return "the model needs cuDNN, which is missing (libcudnn.so.9); install highwaynet's `cuda` extra"
-    return (
-        operator_error[0]
-        if (operator_error := re.search("HighwayStack: .*", str(error)))
-        else first_line(error)
-    )
+        return f"the model needs cuDNN, which is missing (libcudnn.so.9); {INSTALL_CUDA}"
+    operator_error = re.search("HighwayStack: .*", str(error))
+    return operator_error[0] if operator_error else first_line(error)
 
 
 def _can_load(library: str) -> bool:

@@ -1,6 +1,5 @@
 """onnxruntime, imported and configured in one place."""
 
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,8 @@ import onnxruntime as ort
 __all__ = ["cpu_quota", "ort", "session_options"]
 
 FATAL_ONLY = 4  # Every error also arrives as an exception, which is reported with its context.
+QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+"""In cgroup v2, and in v1."""
 
 
 def session_options(threads: int) -> Any:
@@ -24,16 +25,13 @@ def session_options(threads: int) -> Any:
 
 
 def cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """Returns how many cores this process may keep busy. onnxruntime's own default is all of the host's."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    for names in (
-        ["cpu.max"],
-        ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"],
-    ):  # cgroup v2, then v1
+    """Returns how many cores this process may keep busy. onnxruntime would use all the host's."""
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    for names in QUOTA_FILES:
         if all((cgroup / name).exists() for name in names):
             quota, period = " ".join((cgroup / name).read_text() for name in names).split()
             if quota.isdigit():  # No limit is "max" or "-1".
-                return max(1, min(cores, math.floor(int(quota) / int(period))))
+                return max(1, min(cores, int(quota) // int(period)))
     return cores

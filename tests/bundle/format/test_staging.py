@@ -24,8 +24,7 @@ def writer(path):
 
 
 def test_only_the_folders_of_dead_runs_are_cleared(tmp_path):
-    for folder in (".staging-first_release/bundle", ".staging-database/tables"):
-        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / ".staging-database/tables").mkdir(parents=True)
     with writer(tmp_path / "running") as running:
         with writer(tmp_path / "killed") as killed:
             killed.kill()
