@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.service.conftest import scrape
-from tests.support.processes import eventually, serving
+from tests.support.clients import ROW, scrape
+from tests.support.embedded import embedded
+from tests.support.processes import eventually
 from tests.support.tools import ROOT, program
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"
@@ -16,7 +17,7 @@ COUNTERS = ("highway_unusual_rows_total", "highway_checked_rows_total")
 
 
 def firing(series, folder, minute=60):
-    """Returns the alerts that fire on series with a sample a minute. promtool lists them when it expects none."""
+    """Returns the alerts that fire on series with a sample a minute: promtool expects none."""
     case = {
         "interval": "1m",
         "input_series": [
@@ -49,7 +50,7 @@ def test_the_alert_fires_on_corrupted_input_and_not_on_another_mix_of_classes(di
         f"only {digit}": x[y == digit] for digit in range(10)
     }
 
-    with serving(digits.path) as server:
+    with embedded(digits.path) as server:
 
         def counts():
             return np.array([scrape(server)[name, "digits"] for name in COUNTERS], int)
@@ -63,22 +64,27 @@ def test_the_alert_fires_on_corrupted_input_and_not_on_another_mix_of_classes(di
         steps = {name: increase(rows) for name, rows in (usual | corrupted).items()}
 
     def alerts(name):
-        """Half an hour of clean traffic, and then that. The few rows are all that the model ever gets."""
+        """Half an hour of clean rows, and then those. The few rows come with no clean ones."""
         first = steps[name if "few" in name else "clean"]
         totals = np.cumsum([first] * 30 + [steps[name]] * 31, 0)
-        return firing(
-            dict(zip(COUNTERS, (" ".join(column) for column in totals.T.astype(str)), strict=True)),
-            tmp_path,
-        )
+        columns = [" ".join(column) for column in totals.T.astype(str)]
+        return firing(dict(zip(COUNTERS, columns, strict=True)), tmp_path)
 
     for name in steps:
         assert alerts(name) == ({"UnusualInput"} if name in corrupted else set()), name
 
 
-def test_the_alert_for_a_pin_waits_for_a_copy_to_finish(digits, tmp_path):
-    digits.copy_to(tmp_path / "digits" / "1")
-    (tmp_path / "digits" / "pinned.txt").write_text("2")
-    with serving(tmp_path / "digits") as server:
-        failed = scrape(server)["highway_pin_failed", "digits"]
+def test_the_alerts_watch_only_metrics_that_the_server_has(server):
+    assert server.predict([ROW]).status_code == 200
+    watched = set(re.findall(r"highway_\w+", RULES.read_text()))
+    assert watched
+    assert watched <= {name for name, *_ in scrape(server)}
+
+
+def test_the_alert_for_a_pin_waits_for_a_copy_to_finish(net, tmp_path):
+    net.copy_to(tmp_path / "net" / "1")
+    (tmp_path / "net" / "pinned.txt").write_text("2")
+    with embedded(tmp_path / "net") as server:
+        failed = scrape(server)["highway_pin_failed", "net"]
     assert firing({"highway_pin_failed": f"0+0x50 {failed}+0x9"}, tmp_path) == {"PinNotFollowed"}
     assert firing({"highway_pin_failed": f"0+0x58 {failed}+0x1"}, tmp_path) == set()

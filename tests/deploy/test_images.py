@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import FIXTURES
-from tests.deploy.engines import find_engine
+from tests.support.containers import find_engine
 from tests.support.processes import Server, eventually
 
 pytestmark = pytest.mark.image
@@ -18,17 +18,18 @@ pytestmark = pytest.mark.image
 CPU, CUDA = "highwaynet-test:cpu", "highwaynet-test:cuda"
 EXPECTED = json.loads((FIXTURES / "format-1-conv/expected.json").read_text())
 DENSE = FIXTURES / "format-2/expected.json"
-# The provider finds CUDA's libraries only because they have been loaded first, so ldd is shown where they are.
+# The provider finds CUDA's libraries only because they are loaded first, so ldd is told where.
 UNRESOLVED = """
 import ctypes, glob, os, subprocess, sysconfig
 site = sysconfig.get_path("purelib")
 [provider] = glob.glob(f"{site}/onnxruntime/capi/libonnxruntime_providers_cuda.so")
 path = ":".join([*glob.glob(f"{site}/nvidia/*/lib"), os.path.dirname(provider)])
-print(subprocess.check_output(["ldd", provider], env=os.environ | {"LD_LIBRARY_PATH": path}, text=True))
+env = os.environ | {"LD_LIBRARY_PATH": path}
+print(subprocess.check_output(["ldd", provider], env=env, text=True))
 import onnxruntime
 onnxruntime.preload_dlls()
-for name in ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcurand.so.10", "libcudnn.so.9"):
-    ctypes.CDLL(name)
+for name in ("cudart.so.13", "cublas.so.13", "cublasLt.so.13", "curand.so.10", "cudnn.so.9"):
+    ctypes.CDLL(f"lib{name}")
 assert "/usr/local/nvidia/lib64" in os.environ["LD_LIBRARY_PATH"]
 from highwaynet.bundle.runtime.native.cuda_kernel import compile_kernels
 assert compile_kernels(50, 2, 1, 90).code
@@ -56,12 +57,13 @@ def models(tmp_path_factory):
 
 
 def run(engine, tag, arguments, models, **variables):
-    return subprocess.run(
-        engine.command(tag, arguments, models, variables),
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+    command = engine.command(tag, arguments, models, variables)
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def assert_gates(predictions, expected):
+    gates = [prediction["gates"] for prediction in predictions]
+    np.testing.assert_allclose(gates, np.swapaxes(expected["gates"], 0, 1), atol=1e-5)
 
 
 def entry(engine, tag):
@@ -95,22 +97,13 @@ def test_the_cpu_image_serves_right_answers_is_healthy_and_drains(engine, models
         with Server(process, log) as server:
             predictions = server.predict(EXPECTED["rows"], gates="full").json()["predictions"]
             scores = np.exp(EXPECTED["logits"])
-            np.testing.assert_allclose(
-                [p["probabilities"] for p in predictions],
-                scores / scores.sum(1)[:, None],
-                atol=1e-5,
-            )
-            np.testing.assert_allclose(
-                [p["gates"] for p in predictions], np.swapaxes(EXPECTED["gates"], 0, 1), atol=1e-5
-            )
+            probabilities = [prediction["probabilities"] for prediction in predictions]
+            np.testing.assert_allclose(probabilities, scores / scores.sum(1)[:, None], atol=1e-5)
+            assert_gates(predictions, EXPECTED)
             details, dense = server.get("/v1/models/dense").json(), json.loads(DENSE.read_text())
             assert (details["fused"], details["warnings"]) == (len(dense["gates"]), [])
-            predictions = server.predict(
-                dense["rows"], "/v1/models/dense:predict", gates="full"
-            ).json()["predictions"]
-            np.testing.assert_allclose(
-                [p["gates"] for p in predictions], np.swapaxes(dense["gates"], 0, 1), atol=1e-5
-            )
+            reply = server.predict(dense["rows"], "/v1/models/dense:predict", gates="full")
+            assert_gates(reply.json()["predictions"], dense)
             assert "explorer.js" in server.get("/").text
             check = engine.config(CPU)["Healthcheck"]["Test"][1:]
             assert run(engine, CPU, check, models, HIGHWAY_PORT=server.address[1]).returncode == 0
@@ -137,15 +130,8 @@ def test_the_cuda_image_lacks_only_the_driver_and_says_so(engine, models):
     assert libraries.returncode == 0, libraries.stderr
     assert "libcublas.so.13 => /opt/highway" in libraries.stdout
     assert set(re.findall(r"(\S+) => not found", libraries.stdout)) <= {"libcuda.so.1"}
-    refused = run(
-        engine,
-        CUDA,
-        entry(engine, CUDA),
-        models,
-        HIGHWAY_HOST="127.0.0.1",
-        HIGHWAY_PORT=0,
-        CUDA_VISIBLE_DEVICES="",
-    )
+    variables = {"HIGHWAY_HOST": "127.0.0.1", "HIGHWAY_PORT": 0, "CUDA_VISIBLE_DEVICES": ""}
+    refused = run(engine, CUDA, entry(engine, CUDA), models, **variables)
     assert refused.returncode != 0
     assert re.search(
         "error: cannot use cuda: (no NVIDIA driver.*--gpus all|CUDA says)", refused.stderr

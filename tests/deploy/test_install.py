@@ -30,16 +30,8 @@ def test_it_installs_and_serves(source, compiler, tmp_path):
 
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     [site] = tmp_path.glob("venv/lib/*/site-packages")
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        "venv/bin/python",
-        "install",
-        "--no-deps",
-        "--no-cache-dir",
-    ]
+    pip = [sys.executable, "-m", "pip", "--python", "venv/bin/python"]
+    install = [*pip, "install", "--no-deps", "--no-cache-dir"]
     if source == "git":
         run(*install, f"git+{ROOT.as_uri()}")
     else:  # The wheel is built from a source distribution, which must therefore be complete.

@@ -1,9 +1,11 @@
-"""The deployment files are valid, and name only the routes, ports, variables and metrics that the server has."""
+"""The deployment files are valid, and agree with the server and with each other."""
 
 import contextlib
 import re
+import runpy
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import httpx2
 import kubernetes_validate
@@ -11,8 +13,8 @@ import psutil
 import pytest
 import yaml
 
+from highwaynet.inputs import InputError
 from highwaynet.service.settings import Settings
-from tests.conftest import FIXTURES
 from tests.support.processes import environment, eventually, serving
 from tests.support.tools import ROOT, program
 
@@ -30,30 +32,23 @@ def output(name, *arguments, **settings):
     result = subprocess.run(
         [program(name), *arguments], env=environment(**settings), capture_output=True, text=True
     )
-    assert (result.returncode, result.stderr) == (
-        0,
-        "",
-    )  # Both kubectl and Compose warn on standard error.
+    assert result.returncode == 0, result.stderr
+    # Both kubectl and Compose warn on standard error.
+    assert not result.stderr
     return result.stdout
 
 
 def compose_config(**settings):
-    files = [
-        "--file",
-        DEPLOY / "compose.yaml",
-        "--env-file",
-        "/dev/null",
-    ]  # A developer's .env may hold a key.
+    # A developer's .env may hold a key.
+    files = ["--file", DEPLOY / "compose.yaml", "--env-file", "/dev/null"]
     return yaml.safe_load(output("docker-compose", *files, "config", **settings))
 
 
 @pytest.fixture(scope="module")
 def resources():
     """What `kubectl apply -k` would send, by kind."""
-    return {
-        one["kind"]: one
-        for one in yaml.safe_load_all(output("kubectl", "kustomize", DEPLOY / "kubernetes"))
-    }
+    rendered = output("kubectl", "kustomize", DEPLOY / "kubernetes")
+    return {resource["kind"]: resource for resource in yaml.safe_load_all(rendered)}
 
 
 @pytest.fixture(scope="module")
@@ -61,17 +56,15 @@ def pod(resources):
     return resources["Deployment"]["spec"]["template"]
 
 
-@pytest.fixture(scope="module")
-def server():
-    with serving(FIXTURES / "format-1/bundle") as server:
-        yield server
-
-
 def settings_from(variables):
-    """An unknown name is an error here, though the server would pass over it."""
-    return Settings(
-        **{name.removeprefix("HIGHWAY_").lower(): value for name, value in variables.items()}
-    )
+    """Returns the image's settings with these. An unknown name is an error, unlike in a server."""
+    variables = IMAGE_VARIABLES | variables
+    names = [name.removeprefix("HIGHWAY_").lower() for name in variables]
+    return Settings(**dict(zip(names, variables.values(), strict=True)))
+
+
+def seconds_to_stop(settings):
+    return settings.drain_seconds + 1 + settings.shutdown_timeout
 
 
 @contextlib.contextmanager
@@ -79,7 +72,7 @@ def prometheus(config, folder):
     """Runs Prometheus on a free port, and yields a function that returns its targets by job."""
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     command = [program("prometheus"), "--web.listen-address=127.0.0.1:0"]
-    # Older releases, such as conda-forge's 2.34, lack this flag and take 5 seconds to find their targets.
+    # Older releases, such as 2.34, lack this flag and take 5 seconds to find their targets.
     quick = "--scrape.discovery-reload-interval=100ms"
     if subprocess.run([*command, quick, "--version"], capture_output=True).returncode == 0:
         command.append(quick)
@@ -87,21 +80,15 @@ def prometheus(config, folder):
 
         def targets():
             assert process.poll() is None, "Prometheus stopped; its log is on standard error"
-            ports = [
-                one.laddr.port
-                for one in process.net_connections()
-                if one.status == psutil.CONN_LISTEN
-            ]
-            if (
-                not ports
-                or not (
-                    reply := client.get(f"http://127.0.0.1:{ports[0]}/api/v1/targets")
-                ).is_success
-            ):
+            sockets = process.net_connections()
+            ports = [one.laddr.port for one in sockets if one.status == psutil.CONN_LISTEN]
+            if not ports:
                 return {}
-            return {
-                target["scrapePool"]: target for target in reply.json()["data"]["activeTargets"]
-            }
+            reply = client.get(f"http://127.0.0.1:{ports[0]}/api/v1/targets")
+            if not reply.is_success:
+                return {}
+            active = reply.json()["data"]["activeTargets"]
+            return {target["scrapePool"]: target for target in active}
 
         try:
             yield targets
@@ -110,22 +97,18 @@ def prometheus(config, folder):
 
 
 def test_kustomize_renders_every_file_and_needs_no_custom_resources(resources, pod):
-    assert len(resources) == len(
-        {path.name for path in (DEPLOY / "kubernetes").iterdir()} - {"kustomization.yaml"}
-    )
+    files = {path.name for path in (DEPLOY / "kubernetes").iterdir()} - {"kustomization.yaml"}
+    assert len(resources) == len(files)
+    version = kubernetes_validate.utils.latest_version()
     for resource in resources.values():  # A custom resource has no schema here, and so fails.
-        kubernetes_validate.validate(
-            resource, kubernetes_validate.utils.latest_version(), strict=True
-        )
+        kubernetes_validate.validate(resource, version, strict=True)
     [image] = read("kubernetes/kustomization.yaml")["images"]
     assert pod["spec"]["containers"][0]["image"] == f"{image['newName']}:{image['newTag']}"
 
 
 def test_the_pod_fits_the_server(server, resources, pod):
     [container] = pod["spec"]["containers"]
-    settings = settings_from(
-        IMAGE_VARIABLES | {one["name"]: one.get("value", KEY) for one in container["env"]}
-    )
+    settings = settings_from({one["name"]: one.get("value", KEY) for one in container["env"]})
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
     for probe, state in (
         ("startupProbe", "live"),
@@ -134,18 +117,15 @@ def test_the_pod_fits_the_server(server, resources, pod):
     ):
         assert ports[container[probe]["httpGet"]["port"]] == settings.port
         assert server.get(container[probe]["httpGet"]["path"]).json() == {state: True}
-    assert (
-        pod["spec"]["terminationGracePeriodSeconds"]
-        > settings.drain_seconds + 1 + settings.shutdown_timeout
-    )
-    assert (settings.host, settings.device, pod["spec"]["enableServiceLinks"]) == (
-        "0.0.0.0",
-        "cuda",
-        False,
-    )
+    assert pod["spec"]["terminationGracePeriodSeconds"] > seconds_to_stop(settings)
+    assert settings.host == "0.0.0.0"
+    # A Service named highway would otherwise set HIGHWAY_PORT.
+    assert pod["spec"]["enableServiceLinks"] is False
+    wants_gpu = "nvidia.com/gpu" in container["resources"]["limits"]
+    assert wants_gpu == (settings.device == "cuda")
     assert f"USER {pod['spec']['securityContext']['runAsUser']}\n" in DOCKERFILE
-    assert {mount["mountPath"] for mount in container["volumeMounts"]} == {"/tmp", "/models"}
-    assert 'CMD ["serve", "/models"]' in DOCKERFILE
+    [served] = re.findall(r'CMD \["serve", "(.*)"\]', DOCKERFILE)
+    assert served in {mount["mountPath"] for mount in container["volumeMounts"]}
     annotations = pod["metadata"]["annotations"]
     assert int(annotations["prometheus.io/port"]) == settings.port
     assert "highway_requests_total" in server.get(annotations["prometheus.io/path"]).text
@@ -160,19 +140,14 @@ def test_the_autoscaler_has_a_request_to_measure_against(resources, pod):
     assert autoscaler["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
     assert "replicas" not in deployment["spec"]  # Or each apply would undo the scaling.
     [metric] = autoscaler["metrics"]
-    assert all(
-        metric["resource"]["name"] in one["resources"]["requests"]
-        for one in pod["spec"]["containers"]
-    )
+    for container in pod["spec"]["containers"]:
+        assert metric["resource"]["name"] in container["resources"]["requests"]
 
 
 def test_the_pod_monitors_fit_the_pod_and_differ_only_in_its_secret(pod):
     [container] = pod["spec"]["containers"]
-    [secret] = [
-        one["valueFrom"]["secretKeyRef"]
-        for one in container["env"]
-        if one["name"] == "HIGHWAY_API_KEY"
-    ]
+    variables = {variable["name"]: variable for variable in container["env"]}
+    secret = variables["HIGHWAY_API_KEY"]["valueFrom"]["secretKeyRef"]
     monitor = read("prometheus/pod-monitor.yaml")
     [endpoint] = monitor["spec"]["podMetricsEndpoints"]
     assert monitor["spec"]["selector"] == {"matchLabels": pod["metadata"]["labels"]}
@@ -189,48 +164,36 @@ def test_the_pod_monitors_fit_the_pod_and_differ_only_in_its_secret(pod):
 def test_compose_fits_the_server_and_gives_prometheus_its_key(given):
     config = compose_config(**given)
     highway, scraper = config["services"]["highway"], config["services"]["prometheus"]
-    settings = settings_from(IMAGE_VARIABLES | highway["environment"])
-    assert highway["environment"]["HIGHWAY_API_KEY"] == given.get(
-        "api_key"
-    )  # None leaves it unset.
-    assert (
-        highway["ports"][0]["target"] == settings.port and f"EXPOSE {settings.port}\n" in DOCKERFILE
-    )
-    assert (
-        int(highway["stop_grace_period"].removesuffix("s"))
-        > settings.drain_seconds + 1 + settings.shutdown_timeout
-    )
+    settings = settings_from(highway["environment"])
+    key = given.get("api_key")  # None leaves it unset.
+    assert highway["environment"]["HIGHWAY_API_KEY"] == key
+    assert highway["ports"][0]["target"] == settings.port
+    assert f"EXPOSE {settings.port}\n" in DOCKERFILE
+    assert int(highway["stop_grace_period"].removesuffix("s")) > seconds_to_stop(settings)
 
     [job] = read("prometheus/prometheus.yml")["scrape_configs"]
     assert job["static_configs"] == [{"targets": [f"highway:{settings.port}"]}]
     files = {
         one["target"]: config["configs"][one["source"]]["content"] for one in scraper["configs"]
     }
-    assert files == {job["authorization"]["credentials_file"]: given.get("api_key", "none")}
-    assert scraper["environment"]["HIGHWAY_API_KEY"] == given.get(
-        "api_key"
-    )  # A new key must recreate it.
+    assert files == {job["authorization"]["credentials_file"]: key or "none"}
+    # A new key must recreate it.
+    assert scraper["environment"]["HIGHWAY_API_KEY"] == key
 
 
 @pytest.mark.slow
-def test_prometheus_scrapes_a_server_that_has_a_key(server, pod, tmp_path):
+def test_prometheus_scrapes_a_server_that_has_a_key(server, net, pod, tmp_path):
     """One Prometheus runs every case as a job, since it is slow to start."""
     config = read("prometheus/prometheus.yml")
-    [compose], [kubernetes] = (
-        config["scrape_configs"],
-        read("prometheus/kubernetes.yml")["scrape_configs"],
-    )
+    [compose] = config["scrape_configs"]
+    [kubernetes] = read("prometheus/kubernetes.yml")["scrape_configs"]
     del kubernetes["kubernetes_sd_configs"]
-    discovered = {  # The labels that discovery would give the pod.
-        **{
-            f"__meta_kubernetes_pod_label_{name}": value
-            for name, value in pod["metadata"]["labels"].items()
-        },
-        "__meta_kubernetes_pod_container_port_name": pod["spec"]["containers"][0]["ports"][0][
-            "name"
-        ],
-        "__meta_kubernetes_pod_name": "highway-1",
-    }
+    # The labels that discovery would give the pod.
+    meta = "__meta_kubernetes_pod"
+    [port] = pod["spec"]["containers"][0]["ports"]
+    discovered = {f"{meta}_container_port_name": port["name"], f"{meta}_name": "highway-1"}
+    for name, value in pod["metadata"]["labels"].items():
+        discovered[f"{meta}_label_{name}"] = value
 
     def job(name, shipped, target, key, labels=None):
         static = [{"targets": [target.url.removeprefix("http://")], "labels": labels or {}}]
@@ -243,20 +206,14 @@ def test_prometheus_scrapes_a_server_that_has_a_key(server, pod, tmp_path):
 
     config["global"]["scrape_interval"] = "1s"
     config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
-    with serving(FIXTURES / "format-1/bundle", api_key=KEY) as keyed:
+    with serving(net.path, api_key=KEY) as keyed:
         config["scrape_configs"] = [
             job("compose", compose, keyed, KEY),
             job("kubernetes", kubernetes, keyed, KEY, discovered),
             job("placeholder", compose, server, "none"),
             job("no-credentials", compose, keyed, None),
             job("wrong-key", compose, keyed, "none"),
-            job(
-                "other-app",
-                kubernetes,
-                keyed,
-                KEY,
-                discovered | {"__meta_kubernetes_pod_label_app": "other"},
-            ),
+            job("other-app", kubernetes, keyed, KEY, discovered | {f"{meta}_label_app": "other"}),
         ]
         expected = dict.fromkeys(["compose", "kubernetes", "placeholder"], "")
         expected |= dict.fromkeys(
@@ -274,33 +231,27 @@ def test_prometheus_scrapes_a_server_that_has_a_key(server, pod, tmp_path):
     assert found["kubernetes"]["labels"]["pod"] == "highway-1"
 
 
-def test_the_alerts_and_ray_fit_the_server(server):
-    assert server.predict([[0, 0, 0, 0]]).status_code == 200
-    exposed = set(re.findall(r"^highway_\w+", server.get("/metrics").text, re.M))
-    assert (
-        set()
-        < set(re.findall(r"highway_\w+", (DEPLOY / "prometheus/alerts.yml").read_text()))
-        <= exposed
-    )
+def test_rays_file_names_a_builder_a_deployment_and_settings_that_exist(monkeypatch):
+    """Ray is replaced, so that this needs no cluster. `make test-ray` runs the file for real."""
+    monkeypatch.setitem(sys.modules, "ray", ray := Mock())
     [application] = read("ray.yaml")["applications"]
-    assert (
-        Settings(
-            **{name: value for name, value in application["args"].items() if name != "path"}
-        ).device
-        == "cuda"
-    )
+    module, _, name = application["import_path"].partition(":")
+    build = runpy.run_module(module)[name]
+    build(application["args"])
+    [replica] = ray.serve.ingress().call_args.args
+    assert [deployment["name"] for deployment in application["deployments"]] == [replica.__name__]
+    with pytest.raises(InputError, match="no setting named thread"):
+        build(application["args"] | {"thread": 1})
+    with pytest.raises(InputError, match="need `path`"):
+        build({})
 
 
 def test_the_images_health_check_follows_the_server(server, tmp_path):
     [module] = re.findall(r'HEALTHCHECK .*"-m", "(\S+)"\]', DOCKERFILE)
 
     def check(port):
-        return subprocess.run(
-            [sys.executable, "-m", module],
-            env=environment(port=port),
-            capture_output=True,
-            text=True,
-        )
+        command = [sys.executable, "-m", module]
+        return subprocess.run(command, env=environment(port=port), capture_output=True, text=True)
 
     assert check(server.address[1]).returncode == 0
     with serving(tmp_path) as empty:

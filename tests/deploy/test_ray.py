@@ -28,16 +28,14 @@ pytestmark = pytest.mark.ray
 
 HEAD, WORKER, URL = "10.77.0.1", "10.77.0.2", "http://127.0.0.1:8000"
 BIN = Path(sys.executable).parent
-ENV = (
-    os.environ
-    | {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING": "0",  # The nodes share a port, so there is one proxy for both.
-        "RAY_SERVE_PROXY_PREFER_LOCAL_AZ_ROUTING": "0",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "PATH": f"{BIN}:{os.environ['PATH']}",
-    }
-)
+ENV = os.environ | {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # The nodes share a port, so there is one proxy for both.
+    "RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING": "0",
+    "RAY_SERVE_PROXY_PREFER_LOCAL_AZ_ROUTING": "0",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    "PATH": f"{BIN}:{os.environ['PATH']}",
+}
 EXPECTED = json.loads((FIXTURES / "format-1/expected.json").read_text())
 CLIENTS = 8
 
@@ -110,11 +108,8 @@ def ask(client, row):
 def counts_by_replica(client):
     """Each scrape reaches one replica, which knows only of its own requests."""
     texts = (client.get(f"{URL}/metrics").text for _ in range(30))
-    return {
-        float(n)
-        for text in texts
-        for n in re.findall(r'highway_requests_total.*"predict".*"200"} (\S+)', text)
-    }
+    pattern = r'highway_requests_total.*"predict".*"200"} (\S+)'
+    return set(map(float, re.findall(pattern, "\n".join(texts))))
 
 
 def test_both_replicas_answer_and_service_outlives_the_worker_node(worker):

@@ -9,7 +9,7 @@ import select
 import pytest
 
 from highwaynet.bundle.format.manifest import OUTPUTS_FOR
-from tests.service.conftest import (
+from tests.support.clients import (
     REJECT,
     ROW,
     body_of,
@@ -43,14 +43,11 @@ def strict(net):
 @pytest.mark.parametrize("path", ["/predict", "/v2/models/net/infer", "/v2/repository/index"])
 def test_a_large_body_is_refused_however_it_comes(path, strict):
     assert status_of(send_raw(strict, b"", "Content-Length: 100000000", path)) == 413
-    assert (
-        status_of(send_raw(strict, b"800\r\n" + b" " * 2048, "Transfer-Encoding: chunked", path))
-        == 413
-    )
+    chunk = b"800\r\n" + b" " * 2048
+    assert status_of(send_raw(strict, chunk, "Transfer-Encoding: chunked", path)) == 413
     bomb = gzip.compress(b" " * 1_000_000)
-    assert "2000 bytes" in refusal(
-        strict.post(path, content=bomb, headers={"Content-Encoding": "gzip"}), 413
-    )
+    reply = strict.post(path, content=bomb, headers={"Content-Encoding": "gzip"})
+    assert "2000 bytes" in refusal(reply, 413)
 
 
 def test_the_default_refuses_100_megabytes_unread(server):
@@ -93,18 +90,22 @@ def test_large_requests_together_are_bounded_too(rig):
         assert server.predict([ROW] * 30).status_code == 200
 
 
-@pytest.mark.parametrize("path", PROTOCOLS)
-def test_a_request_waits_unread_and_past_the_limit_is_refused_unread(path, rig):
+def test_a_request_waits_unread_and_past_the_limit_is_refused_unread(rig):
     """A server sends `100 Continue` when it first asks for the body."""
-    body = json.dumps(request_for(path, 1)).encode()
-    with rig(max_concurrent_requests=1, max_waiting_requests=1) as server:
-        first, waiting = rig.stall(server), queue(server, b"", EXPECT.format(len(body)), path)
-        assert not select.select([waiting], [], [], 0)[0]
-        assert status_of(send_raw(server, b"", EXPECT.format(len(body)), path)) == 503
+    bodies = {path: json.dumps(request_for(path, 1)).encode() for path in PROTOCOLS}
+    heads = {path: EXPECT.format(len(body)) for path, body in bodies.items()}
+    with rig(max_concurrent_requests=1, max_waiting_requests=2) as server:
+        first = rig.stall(server)
+        waiting = {path: queue(server, b"", heads[path], path) for path in PROTOCOLS}
+        assert not select.select(waiting.values(), [], [], 0)[0]
+        for path in PROTOCOLS:
+            assert status_of(send_raw(server, b"", heads[path], path)) == 503
         rig.release()
-        assert waiting.recv(len(CONTINUE)) == CONTINUE
-        waiting.sendall(body)
-        assert [status_of(first), status_of(waiting)] == [200, 200]
+        assert status_of(first) == 200
+        for path, connection in waiting.items():
+            assert connection.recv(len(CONTINUE)) == CONTINUE
+            connection.sendall(bodies[path])
+            assert status_of(connection) == 200
 
 
 def test_every_way_that_a_request_ends_frees_its_turn(rig):

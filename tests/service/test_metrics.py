@@ -5,12 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.service.conftest import (
-    FRESH,
-    ROW,
-    scrape,
-)
 from tests.support import zoo
+from tests.support.clients import FRESH, ROW, scrape
+from tests.support.embedded import embedded
 from tests.support.processes import eventually, serving
 
 
@@ -21,9 +18,8 @@ def test_metrics_count_every_worker(workers, net):
     with serving(net.path, workers=workers) as server:
         sent = 0
         while len({event["pid"] for event in server.events("request")}) < workers or sent < 10:
-            assert server.post(
-                "/predict", json={"instances": rows.tolist(), "gates": "none"}, headers=FRESH
-            ).is_success
+            body = {"instances": rows.tolist(), "gates": "none"}
+            assert server.post("/predict", json=body, headers=FRESH).is_success
             sent += 1
             assert sent < 5000
         server.predict([zoo.OVERFLOWING])
@@ -47,7 +43,7 @@ def test_metrics_count_every_worker(workers, net):
 
 def test_series_do_not_pile_up_over_reloads(net, tmp_path):
     net.copy_to(tmp_path / "net" / "1")
-    with serving(tmp_path) as server:
+    with embedded(tmp_path) as server:
         series = []
         for version in (2, 3, 4):
             net.copy_to(tmp_path / "net" / str(version))

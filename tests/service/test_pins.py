@@ -9,10 +9,10 @@ import pytest
 
 from highwaynet.bundle import load
 from highwaynet.inputs import InputError
-from tests.service.clients import clients, connection_in
-from tests.service.conftest import FRESH, ROW, scrape
 from tests.support import zoo
 from tests.support.bundles import with_tf32_weights
+from tests.support.clients import FRESH, ROW, body_of, clients, scrape
+from tests.support.embedded import embedded
 from tests.support.processes import WITHOUT_TRAIN_EXTRA, eventually, highway, serving
 
 
@@ -36,6 +36,10 @@ def write_pin(model, content):
     (model / ".pin").rename(model / "pinned.txt")
 
 
+def versions_logged(server, message):
+    return [event["version"] for event in server.events(message)]
+
+
 def details(server):
     return server.get("/v1/models/net").json()
 
@@ -46,40 +50,27 @@ def test_staging_promotion_and_rollback_under_load_lose_no_request(net, other_ne
     expected, answered = {1: net.expected(rows)[0], 0: other_net.expected(rows)[0]}, Counter()
     latest = {}
 
-    def ask(number, turn, state):
-        connection = connection_in(
-            state, server
-        )  # Every other client reconnects, so that both workers get some.
-        connection.request(
-            "POST",
-            "/predict",
-            json.dumps({"instances": [rows[number].tolist()]}),
-            FRESH if number % 2 else {},
-        )
+    def ask(number, turn, connection):
+        # Every other client reconnects, so that both workers get some.
+        headers = FRESH if number % 2 else {}
+        connection.request("POST", "/predict", body_of(rows[number].tolist()), headers)
         reply = json.load(response := connection.getresponse())
         assert response.status == 200, reply
-        error = (
-            reply["predictions"][0]["probabilities"] - expected[int(reply["version"]) % 2][number]
-        )
-        assert np.abs(error).max() < 2e-5
+        right = expected[int(reply["version"]) % 2][number]
+        assert np.abs(reply["predictions"][0]["probabilities"] - right).max() < 2e-5
         answered[reply["version"]] += 1
         latest[number] = reply["version"]
 
     def wait_for_both_workers(version, changes):
-        eventually(
-            lambda: (
-                [event["version"] for event in server.events("default version")].count(version)
-                == 2 * changes
-            )
-        )
+        eventually(lambda: versions_logged(server, "default version").count(version) == 2 * changes)
         start = answered[version]
         eventually(lambda: answered[version] > start + 200 and set(latest.values()) == {version})
 
     pin(model, 3)
-    with serving(model.parent, workers=2, keep_versions=1) as server, clients(16, ask):
+    with serving(model.parent, workers=2, keep_versions=1) as server, clients(server, 16, ask):
         wait_for_both_workers("3", 1)
         other_net.copy_to(model / "4")
-        eventually(lambda: [event["version"] for event in server.events("loaded")].count("4") == 2)
+        eventually(lambda: versions_logged(server, "loaded").count("4") == 2)
         assert server.predict([ROW], "/v1/models/net/versions/4:predict").json()["version"] == "4"
         wait_for_both_workers("3", 1)
         assert set(answered) == {"3"}
@@ -93,29 +84,20 @@ def test_staging_promotion_and_rollback_under_load_lose_no_request(net, other_ne
 
 def test_a_pinned_version_is_the_default_everywhere_and_outlasts_newer_ones(net, model):
     pin(model, 1)
-    with serving(model.parent) as server:
+    with embedded(model.parent) as server:
         for version in "45":
             net.copy_to(model / version)
         eventually(lambda: details(server)["versions"] == ["5", "4", "1"])
         tensor = {"name": "input", "datatype": "FP32", "shape": [1, 2, 3], "data": ROW}
-        assert (
-            server.post("/v2/models/net/infer", json={"inputs": [tensor]}).json()["model_version"]
-            == "1"
-        )
-        assert (details(server)["version"], details(server)["pinned"], load(model).version) == (
-            "1",
-            "1",
-            "1",
-        )
+        reply = server.post("/v2/models/net/infer", json={"inputs": [tensor]})
+        assert reply.json()["model_version"] == "1"
+        assert details(server)["version"] == details(server)["pinned"] == load(model).version == "1"
 
-        assert (
-            server.predict([ROW] * 7, "/v1/models/net/versions/5:predict").json()["version"] == "5"
-        )
+        reply = server.predict([ROW] * 7, "/v1/models/net/versions/5:predict")
+        assert reply.json()["version"] == "5"
         metrics = scrape(server)
-        assert (
-            metrics["highway_model_version", "net"],
-            metrics["highway_gate_mean_count", "0", "net"],
-        ) == (1, 1)
+        assert metrics["highway_model_version", "net"] == 1
+        assert metrics["highway_gate_mean_count", "0", "net"] == 1
         assert "* 1" in pin(model)
 
         pin(model, "--clear")
@@ -125,7 +107,7 @@ def test_a_pinned_version_is_the_default_everywhere_and_outlasts_newer_ones(net,
 
 def test_a_pin_that_cannot_be_followed_changes_nothing_until_it_can(net, model):
     write_pin(model, b"\xef\xbb\xbf2\r\n")
-    with serving(model.parent, keep_versions=1) as server:
+    with embedded(model.parent, keep_versions=1) as server:
         assert with_tf32_weights(net.path, model).name == "4"
         for content, reason in (
             (b"9", "9, is missing"),
@@ -135,10 +117,8 @@ def test_a_pin_that_cannot_be_followed_changes_nothing_until_it_can(net, model):
             write_pin(model, content)
             eventually(lambda: reason in " ".join(details(server)["warnings"]))  # noqa: B023
             assert server.predict([ROW]).json()["version"] == "2"
-            assert (
-                server.get("/v2/health/ready").status_code,
-                scrape(server)["highway_pin_failed", "net"],
-            ) == (200, 1)
+            assert server.get("/v2/health/ready").status_code == 200
+            assert scrape(server)["highway_pin_failed", "net"] == 1
             assert str(model.parent) not in str(details(server))
         write_pin(model, b"9")
         net.copy_to(model / "9")
@@ -153,7 +133,7 @@ def test_a_pin_that_cannot_be_followed_changes_nothing_until_it_can(net, model):
 def test_a_server_that_starts_on_a_broken_pin_promotes_no_staged_version(model):
     write_pin(model, b"2")
     (model / "2" / "model.onnx").write_bytes(b"")
-    with serving(model, keep_versions=1) as server:
+    with embedded(model, keep_versions=1) as server:
         assert server.predict([ROW]).json()["version"] == "1"
     shutil.rmtree(model / "2")
     with pytest.raises(InputError, match="pinned to version 2, which is missing"):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,13 +13,16 @@ from pathlib import Path
 import httpx2
 
 HIGHWAY = [sys.executable, "-m", "highwaynet.cli"]
-WITHOUT_TRAIN_EXTRA = [
-    sys.executable,
-    "-c",
-    "import sys; sys.modules.update(dict.fromkeys(['torch', 'onnx', 'onnx_ir', 'safetensors', 'sklearn', 'pyarrow']));"
-    "sys.modules['openpyxl'] = None;"
-    "from highwaynet.cli import main; main()",
-]
+EXTRAS = ["torch", "onnx", "onnx_ir", "safetensors", "sklearn", "pyarrow", "openpyxl"]
+SERVER_SETTINGS = {"port": 0, "poll_seconds": 0.05, "drain_seconds": 0, "device": "cpu"}
+
+
+def highway_after(code):
+    """Returns a command that runs some Python code, and then `highway`."""
+    return [sys.executable, "-P", "-c", f"{code}\nfrom highwaynet.cli import main; main()"]
+
+
+WITHOUT_TRAIN_EXTRA = highway_after(f"import sys; sys.modules.update(dict.fromkeys({EXTRAS}))")
 
 
 def environment(**settings):
@@ -29,18 +33,12 @@ def environment(**settings):
 
 def highway(*arguments, cwd=None, env=None, command=HIGHWAY):
     arguments = [*command, *map(str, arguments)]
-    return subprocess.run(
-        arguments,
-        capture_output=True,
-        text=True,
-        cwd=cwd,
-        env=environment() | (env or {}),
-        timeout=200,
-    )
+    env = environment() | (env or {})
+    return subprocess.run(arguments, capture_output=True, text=True, cwd=cwd, env=env, timeout=200)
 
 
 def eventually(condition, seconds=60):
-    """The limit only stops a broken test from hanging."""
+    """Returns the condition's first true value. The limit only stops a test from hanging."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -50,7 +48,8 @@ def eventually(condition, seconds=60):
 
 class Server(httpx2.Client):
     def __init__(self, process, log):
-        self.process, self._log = process, log
+        self.process = process
+        self._log = log
         started = eventually(lambda: self.events("serving") or process.poll() is not None)
         assert process.poll() is None, self.log
         self.url = started[0]["url"]
@@ -66,26 +65,24 @@ class Server(httpx2.Client):
         return [line for line in lines if line["message"] == message]
 
     def predict(self, rows, path="/predict", **fields):
-        return self.post(
-            path, json={"instances": rows.tolist() if hasattr(rows, "tolist") else rows, **fields}
-        )
+        instances = rows.tolist() if hasattr(rows, "tolist") else rows
+        return self.post(path, json={"instances": instances, **fields})
 
 
 @contextlib.contextmanager
 def running(*arguments, command=HIGHWAY, cwd=None, env=None, **settings):
     """`highway ARGUMENTS`, once it is serving on a free port."""
-    env = environment(
-        **{"port": 0, "poll_seconds": 0.05, "drain_seconds": 0, "device": "cpu"} | settings
-    ) | (env or {})
-    with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as file:
-        process = subprocess.Popen(
-            [*command, *map(str, arguments)], stdout=file, stderr=file, env=env, cwd=cwd
-        )
+    env = environment(**SERVER_SETTINGS | settings) | (env or {})
+    command = [*command, *map(str, arguments)]
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        with log.open("w") as file:
+            process = subprocess.Popen(command, stdout=file, stderr=file, env=env, cwd=cwd)
         try:
             with Server(process, log) as server:
                 yield server
         finally:
-            process.send_signal(2)
+            process.send_signal(signal.SIGINT)
             try:
                 process.wait(30)
             finally:

@@ -16,6 +16,7 @@ def missing(reason):
 
 
 def program(name):
-    return shutil.which(name) or missing(
-        f"{name} is not on PATH; .ci/run installs it in build/tools/bin"
-    )
+    path = shutil.which(name)
+    if not path:
+        missing(f"{name} is not on PATH; .ci/run installs it in build/tools/bin")
+    return path

@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 
 from highwaynet.inputs import InputError
 from highwaynet.service import create_app
-from tests.service.conftest import ROW, refusal, scrape
+from tests.support.clients import ROW, refusal, scrape
 from tests.support.processes import eventually, serving
 
 PAGE, KEY = "http://localhost:3000", {"X-API-Key": "key"}
@@ -19,9 +19,8 @@ BODY = {"instances": [ROW]}
 @pytest.fixture(scope="module")
 def proxied(net):
     origins = f"{PAGE}, HTTPS://Example.com:443/"
-    with serving(
-        net.path, cors_origins=origins, root_path="/kilns/", api_key="key", max_rows=1
-    ) as server:
+    settings = {"cors_origins": origins, "root_path": "/kilns/", "api_key": "key", "max_rows": 1}
+    with serving(net.path, **settings) as server:
         yield server
 
 
@@ -45,15 +44,10 @@ def test_a_listed_origins_preflight_needs_no_key(origin, proxied):
     "origin", ["http://localhost:3001", "http://example.com", "https://example.com.org", "null"]
 )
 def test_no_other_origin_is_allowed(origin, proxied):
-    refused, answered = (
-        preflight(proxied, origin),
-        proxied.get("/v1/models", headers=KEY | {"Origin": origin}),
-    )
-    assert (refused.status_code, ALLOWED in refused.headers, ALLOWED in answered.headers) == (
-        400,
-        False,
-        False,
-    )
+    refused = preflight(proxied, origin)
+    assert refused.status_code == 400
+    assert ALLOWED not in refused.headers
+    assert ALLOWED not in proxied.get("/v1/models", headers=KEY | {"Origin": origin}).headers
 
 
 def test_no_origin_is_allowed_by_default(server):
@@ -74,20 +68,17 @@ def test_no_origin_is_allowed_by_default(server):
 def test_a_listed_origin_can_read_replies_and_errors(path, body, key, status, proxied):
     reply = proxied.post(path, json=body, headers={"Origin": PAGE, **key})
     assert (reply.status_code, reply.headers[ALLOWED]) == (status, PAGE)
-    assert {"X-Request-ID", "Retry-After"} <= set(
-        reply.headers["access-control-expose-headers"].split(", ")
-    )
+    exposed = reply.headers["access-control-expose-headers"].split(", ")
+    assert {"X-Request-ID", "Retry-After"} <= set(exposed)
 
 
 def test_a_listed_origin_can_read_the_servers_own_failures(tmp_path):
     app = create_app(tmp_path, cors_origins=[PAGE])
     app.get("/broken")(lambda: 1 / 0)
     with TestClient(app, headers={"Origin": PAGE}) as client:
-        replies = [client.get("/broken"), client.head("/v2/health/ready")]
-    assert [(reply.status_code, reply.headers[ALLOWED]) for reply in replies] == [
-        (500, PAGE),
-        (503, PAGE),
-    ]
+        for path, status in (("/broken", 500), ("/v2/health/ready", 503)):
+            reply = client.get(path)
+            assert (reply.status_code, reply.headers[ALLOWED]) == (status, PAGE)
 
 
 @pytest.mark.parametrize("kept", ["", "/kilns"], ids=["stripped", "not stripped"])
@@ -99,10 +90,8 @@ def test_links_stay_under_the_prefix_and_the_key_guards_the_same_routes(kept, pr
     assert "/kilns/docs lists" in refusal(proxied.get(f"{kept}/docs/", headers=KEY), 404)
     assert proxied.head(f"{kept}/v2/health/ready").status_code == 200
     for path in ("/metrics", "/v1/models"):
-        assert [proxied.get(kept + path, headers=key).status_code for key in ({}, KEY)] == [
-            401,
-            200,
-        ]
+        assert proxied.get(kept + path).status_code == 401
+        assert proxied.get(kept + path, headers=KEY).status_code == 200
 
 
 def test_requests_under_a_prefix_are_counted_and_logged(proxied):
@@ -118,11 +107,8 @@ def test_requests_under_a_prefix_are_counted_and_logged(proxied):
 def test_a_prefix_may_be_the_start_of_a_route(prefix, net):
     with TestClient(create_app(net.path, root_path=prefix, api_key="key")) as client:
         assert client.post("/v1/models/net:predict", json=BODY, headers=KEY).status_code == 200
-        assert [client.get(path).status_code for path in ("/docs", "/v2/health/live", "/v2")] == [
-            200,
-            200,
-            401,
-        ]
+        for path, status in (("/docs", 200), ("/v2/health/live", 200), ("/v2", 401)):
+            assert client.get(path).status_code == status
 
 
 def test_a_mounted_apps_links_have_the_prefix_and_then_the_mount(net):

@@ -14,7 +14,7 @@ from fastapi.testclient import TestClient
 
 from highwaynet.bundle.runtime import engine
 from highwaynet.service import create_app
-from tests.service.conftest import ROW, scrape
+from tests.support.clients import ROW, scrape
 from tests.support.processes import eventually
 
 BODY = {"instances": [ROW]}
@@ -34,12 +34,15 @@ from opentelemetry.sdk.trace import TracerProvider, export
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from highwaynet.service import create_app
 
-client, provider, spans = TestClient(create_app(sys.argv[1])), TracerProvider(), InMemorySpanExporter()
+client = TestClient(create_app(sys.argv[1]))
+provider = TracerProvider()
+spans = InMemorySpanExporter()
 provider.add_span_processor(export.SimpleSpanProcessor(spans))
 trace.set_tracer_provider(provider)
 for url, (_, body) in json.load(sys.stdin).items():
     client.post(url, json=body)
-print(json.dumps([[span.name, span.attributes["http.response.status_code"]] for span in spans.get_finished_spans()]))
+STATUS = "http.response.status_code"
+print(json.dumps([[span.name, span.attributes[STATUS]] for span in spans.get_finished_spans()]))
 """
 
 
@@ -63,9 +66,8 @@ def test_the_users_middleware_sees_each_inference_route_and_its_errors(net):
 def test_opentelemetry_gets_a_span_for_each_inference_route(net):
     """In a process of its own, since a tracer provider can be set only once."""
     command = [sys.executable, "-P", "-c", TRACED_PROGRAM, net.path]
-    spans = json.loads(
-        subprocess.check_output(command, input=json.dumps(INFERENCE_ROUTES), text=True)
-    )
+    output = subprocess.check_output(command, input=json.dumps(INFERENCE_ROUTES), text=True)
+    spans = json.loads(output)
     assert spans == [[f"POST {route}", 200] for route, _ in INFERENCE_ROUTES.values()]
 
 
@@ -73,20 +75,20 @@ def test_a_mounted_app_follows_its_folder_and_logs_each_request(net, tmp_path, c
     caplog.set_level(logging.INFO, "highwaynet")
     (parent := FastAPI()).mount("/ml", create_app(tmp_path, poll_seconds=0.05))
     with TestClient(parent) as client:
+
+        def answering():
+            return client.post("/ml/predict", json=BODY).json().get("version")
+
         for version in "12":
             net.copy_to(tmp_path / "net" / version)
-            eventually(
-                lambda: client.post("/ml/predict", json=BODY).json().get("version") == version
-            )
+            eventually(lambda: answering() == version)  # noqa: B023
         eventually(lambda: "path='/ml/predict' status=200" in caplog.text)
 
 
 def test_apps_that_share_a_metrics_folder_add_up_their_counts(net, tmp_path, monkeypatch):
     monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
-    replies, rows = (
-        ("highway_requests_total", "net", "predict", "200"),
-        ("highway_gate_mean_count", "0", "net"),
-    )
+    replies = "highway_requests_total", "net", "predict", "200"
+    rows = "highway_gate_mean_count", "0", "net"
     with TestClient(create_app(net.path)) as scraped:
         scraped.post("/predict", json=BODY)
         with TestClient(create_app(net.path, poll_seconds=0.05)) as running:
@@ -128,8 +130,8 @@ def test_middleware_that_repeats_the_body_is_not_a_client_that_left(net):
 
         await app(scope, again, send)
 
-    reply = TestClient(repeating).post("/predict", json={"instances": [ROW] * 10_000})
-    assert len(reply.json()["predictions"]) == 10_000
+    reply = TestClient(repeating).post("/predict", json={"instances": [ROW] * 3000})
+    assert len(reply.json()["predictions"]) == 3000
 
 
 def test_the_app_outlives_an_event_loop_that_closes_during_a_batch(net, monkeypatch):

@@ -3,7 +3,7 @@
 import gzip
 from pathlib import Path
 
-from tests.service.conftest import refusal
+from tests.support.clients import refusal
 from tests.support.processes import serving
 
 
@@ -25,7 +25,6 @@ def test_json_with_more_structure_than_any_request_is_refused_unparsed(net):
             items = gzip.compress(item * (2**26 // 3 - 10), 1)
             for path, start in starts.items():
                 body = gzip.compress(start) + items + gzip.compress(b"0]}")
-                assert f"more {kind}" in refusal(
-                    server.post(path, content=body, headers={"Content-Encoding": "gzip"}), 413
-                )
+                reply = server.post(path, content=body, headers={"Content-Encoding": "gzip"})
+                assert f"more {kind}" in refusal(reply, 413)
         assert peak_megabytes(server) - idle < 400

@@ -5,13 +5,12 @@ import http.client
 import json
 import re
 import socket
-import sys
 import time
 
 import psutil
 import pytest
 
-from tests.service.conftest import (
+from tests.support.clients import (
     FRESH,
     ROW,
     body_of,
@@ -20,13 +19,16 @@ from tests.service.conftest import (
     status_of,
     wait_for_turns,
 )
-from tests.support.processes import eventually, running, serving
+from tests.support.processes import eventually, highway_after, running, serving
 
 TIMEOUT = 0.3
-H2C = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABkAAQCAAAAAAIAAAAA"
+H2C = (
+    "Connection: Upgrade, HTTP2-Settings\r\n"
+    "Upgrade: h2c\r\n"
+    "HTTP2-Settings: AAMAAABkAAQCAAAAAAIAAAAA"
+)
 BUSY_SERVER = """
 import asyncio, resource, time
-from highwaynet.cli import main
 from highwaynet.service.process.server import Server
 
 def slow_turn():
@@ -40,7 +42,6 @@ async def start_busy(self, sockets):
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (100, 1000))
 turns, startup, Server.startup = open("turns", "wb", buffering=0), Server.startup, start_busy
-main()
 """
 
 
@@ -79,12 +80,13 @@ def test_headers_that_never_finish_close_the_connection(first_request, dripping,
         eventually(is_closed, seconds=30)  # Well before the keep-alive timeout.
 
 
-@pytest.mark.parametrize("draining", [False, True])
+@pytest.mark.parametrize("draining", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_busy_server_accepts_many_connections_in_one_turn_of_its_event_loop(
     draining, net, tmp_path
 ):
     """It starts with a limit on open files that is too low for them."""
-    command, connections = [sys.executable, "-P", "-c", BUSY_SERVER], 200
+    command = highway_after(BUSY_SERVER)
+    connections = 200
     with (
         running("serve", net.path, command=command, cwd=tmp_path, drain_seconds=60) as server,
         contextlib.ExitStack() as stack,
@@ -120,10 +122,9 @@ def test_an_idle_connection_is_kept(impatient):
 
 @pytest.mark.slow
 def test_an_idle_connection_is_closed_in_the_end(net):
-    shorten = (
+    command = highway_after(
         "from highwaynet.service.process import protocol; protocol.KEEP_ALIVE_SECONDS = 0.1"
     )
-    command = [sys.executable, "-P", "-c", f"{shorten}; from highwaynet.cli import main; main()"]
     with (
         running("serve", net.path, command=command, body_timeout=600) as server,
         contextlib.closing(http.client.HTTPConnection(*server.address, timeout=30)) as connection,
@@ -150,7 +151,7 @@ def test_pipelined_replies_all_come_in_order_before_the_connection_closes(server
 
 @pytest.mark.parametrize("rows", [1500, 16_000], ids=["one write", "many writes"])
 def test_replies_that_are_never_read_close_the_connection(rows, impatient):
-    """The requests are pipelined, so that their replies are more than the kernel's buffers hold."""
+    """The requests are pipelined, so that their replies overfill the kernel's buffers."""
     request = request_bytes(json.dumps({"instances": [ROW] * rows, "gates": "full"}).encode())
     with socket.create_connection(impatient.address, timeout=30) as connection:
         with contextlib.suppress(ConnectionError):

@@ -7,17 +7,15 @@ from collections import Counter
 
 import pytest
 
-from tests.service.clients import clients, connection_in
-from tests.service.conftest import ROW
 from tests.support.bundles import with_tf32_weights
+from tests.support.clients import ROW, clients
 from tests.support.processes import eventually, highway, serving
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_server_with_nothing_to_serve_says_why_and_exits(workers, net, tmp_path):
-    result = highway(
-        "serve", with_tf32_weights(net.path, tmp_path / "m"), "--port", 0, "--workers", workers
-    )
+    wrong = with_tf32_weights(net.path, tmp_path / "m")
+    result = highway("serve", wrong, "--port", 0, "--workers", workers)
     assert result.returncode == 1
     assert "failed its probe" in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
@@ -35,19 +33,17 @@ def test_mistakes_in_starting_are_messages(net, tmp_path):
             ([net.path], {"HIGHWAY_API_KEY": ""}, "HIGHWAY_API_KEY is"),
         ):
             result = highway("serve", *arguments, env=env)
-            assert (result.returncode, message in result.stderr.splitlines()[-1]) == (2, True), (
-                result.stderr
-            )
+            assert result.returncode == 2, result.stderr
+            assert message in result.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("workers", [1, 2] * int(os.environ.get("DRAIN_TRIALS", 1)))
 @pytest.mark.slow
 def test_sigterm_under_load_loses_no_request_that_was_sent(workers, net):
-    """A client may be refused a connection. Once it has one and has written to it, it must be answered."""
+    """A client may be refused a connection. One that has written to its connection is answered."""
     answered, body = Counter(), json.dumps({"instances": [ROW]})
 
-    def ask(number, turn, state):
-        connection = connection_in(state, server)
+    def ask(number, turn, connection):
         try:
             if connection.sock is None:
                 connection.connect()
@@ -58,7 +54,7 @@ def test_sigterm_under_load_loses_no_request_that_was_sent(workers, net):
         answered[number] += 1
         return True
 
-    with serving(net.path, workers=workers, drain_seconds=0.7) as server, clients(16, ask):
+    with serving(net.path, workers=workers, drain_seconds=0.7) as server, clients(server, 16, ask):
         eventually(lambda: len(answered) == 16)
         server.process.terminate()
         eventually(lambda: server.get("/v2/health/ready").status_code == 503)

@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from tests.service.conftest import FRESH, ROW, scrape
+from tests.support.clients import FRESH, ROW, scrape
 from tests.support.processes import eventually, running, serving
 
 
@@ -33,9 +33,7 @@ def predict_on_every_worker(server):
 
 
 @pytest.mark.slow
-def test_killed_workers_are_replaced_keep_the_default_model_and_leave_with_their_supervisor(
-    net, tmp_path
-):
+def test_workers_are_replaced_keep_the_default_model_and_leave_with_their_supervisor(net, tmp_path):
     net.copy_to(tmp_path / "net" / "1")
     with serving(tmp_path, workers=2) as server:
         net.copy_to(tmp_path / "another" / "1")

@@ -15,11 +15,11 @@ def output(*command, **options):
 
 
 def find_engine(folder):
-    answers = (
-        shutil.which("docker")
-        and subprocess.run(["docker", "info"], capture_output=True).returncode == 0
-    )
-    return Docker() if answers else Buildah(folder)
+    if shutil.which("docker"):
+        info = subprocess.run(["docker", "info"], capture_output=True)
+        if info.returncode == 0:
+            return Docker()
+    return Buildah(folder)
 
 
 class Docker:
@@ -62,13 +62,8 @@ class Buildah:
             "--storage-driver=vfs",
         ]
         base = folder / "base"
-        output(
-            "debootstrap",
-            "--variant=minbase",
-            "--include=python3-venv,ca-certificates",
-            "bookworm",
-            base,
-        )
+        packages = "--include=python3-venv,ca-certificates"
+        output("debootstrap", "--variant=minbase", packages, "bookworm", base)
         shutil.rmtree(base / "var/cache/apt/archives")
         container = self._run("from", "scratch")
         self._run("copy", container, base, "/")
@@ -80,37 +75,25 @@ class Buildah:
 
     def build(self, tag, *options):
         trust = "--volume=/etc/ssl/certs:/etc/ssl/certs:ro"
-        self._run(
-            "bud",
-            "--network=host",
-            trust,
-            "--format=docker",
-            "--build-arg=BASE=localhost/base",
-            "--tag",
-            tag,
-            *options,
-            ROOT,
-        )
+        common = ["--network=host", trust, "--format=docker", "--build-arg=BASE=localhost/base"]
+        self._run("bud", *common, "--tag", tag, *options, ROOT)
         self._containers[tag] = self._run("from", f"localhost/{tag}")
 
     def config(self, tag):
         return json.loads(self._run("inspect", "--type=image", tag))["Docker"]["config"]
 
     def size(self, tag):
-        return int(
-            output(
-                "du", "--summarize", "--bytes", self._run("mount", self._containers[tag])
-            ).split()[0]
-        )
+        root = self._run("mount", self._containers[tag])
+        return int(output("du", "--summarize", "--bytes", root).split()[0])
 
     def command(self, tag, arguments, models, variables):
-        """The root is not mounted read-only, but the image's user can write only to its temporary folders."""
+        """The root is not read-only, but the image's user can write only to temporary folders."""
         options = ["--isolation=chroot", "--network=host", f"--volume={models}:/models:ro"]
         options += [f"--env={name}={value}" for name, value in variables.items()]
         return [*self._buildah, "run", *options, self._containers[tag], "--", *arguments]
 
     def terminate(self, process):
-        """buildah answers a SIGTERM by killing the container, so the entry point is signalled itself."""
+        """Signals the entry point, since buildah answers a SIGTERM by killing the container."""
         children = psutil.Process(process.pid).children(recursive=True)
         next(child for child in children if child.name() == "highway").terminate()
 
