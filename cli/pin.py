@@ -19,7 +19,7 @@ def pin(model: Model, version: Version = None, clear: Clear = False) -> None:
     from ..bundle.format.store import is_version_folder, read_bundle
     from ..bundle.format.versions import version_folders, write_pin
     from ..bundle.runtime.devices import Device
-    from ..bundle.runtime.engine import Engine
+    from ..bundle.runtime.loader import load_engine
 
     if is_version_folder(model):
         raise InputError(
@@ -39,7 +39,7 @@ def pin(model: Model, version: Version = None, clear: Clear = False) -> None:
         raise InputError(f"{model} has no version {quoted(version)}; it has: {', '.join(versions)}")
     else:
         # Its hashes and its probe must pass.
-        Engine(read_bundle(model / version), Device(None), max_batch=1)
+        load_engine(read_bundle(model / version), Device(None), max_batch=1)
         write_pin(model, version)
         print(f"Pinned {model} to version {version}")
 

@@ -1,38 +1,35 @@
 """Comparing a server's answers with a local run of the same bundle."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
 
-from ..bundle.format.manifest import NO_GATE, OUTPUTS_FOR, POSITIONS
 from ..bundle.format.probe import max_error
 from ..bundle.format.store import read_bundle
+from ..bundle.outputs import INDEX, LABEL, LOGITS, NO_GATE, OUTPUTS, OUTPUTS_FOR, PROBABILITIES
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictor
 from ..core.batch import Batch
-from ..core.defaults import GateDetail
 from ..core.types import Array
+from .rows import Rows
 from .workload import Workload
+
+Numbers = dict[str, Array]
+"""By output: [rows, values], or one vector of every row's real positions if it has positions."""
 
 
 class Checker:
     def __init__(self, path: Path, workload: Workload) -> None:
         bundle = read_bundle(path)
-        local, self._protocol = Predictor(bundle, Device(None)), workload.options.protocol
+        self._options = workload.options
         self._labels = bundle.manifest.labels
-        # Each of the two runs may be a whole tolerance from the reference.
-        tolerances = dict(bundle.probe.tolerances)
-        tolerances[POSITIONS] = max(
-            tolerances[name] for name in tolerances.keys() - {"logits", "probabilities"}
-        )
-        self._tolerances = {
-            name: 2 * tolerances[name] for name in OUTPUTS_FOR[workload.options.gates]
-        }
-        self._expected = [
-            _expected(local, request.rows, workload.options.gates) for request in workload.requests
-        ]
+        self._names = OUTPUTS_FOR[workload.options.gates]
+        self._tolerances = _tolerances(bundle.probe.tolerances, self._names)
+        local = Predictor(bundle, Device(None))
+        self._expected = [self._predict(local, request.rows) for request in workload.requests]
         self._known_good: dict[int, bytes] = {}
 
     def fault(self, index: int, reply: bytes, header_length: str | None) -> str | None:
@@ -40,70 +37,70 @@ class Checker:
         if self._known_good.get(index) == reply:  # Far quicker than parsing it again.
             return None
         try:
-            outputs = (
-                self._read_predict(reply)
-                if self._protocol == "predict"
-                else _read_infer(reply, header_length)
-            )
+            if self._options.protocol == "predict":
+                numbers = self._read_predict(reply)
+            else:
+                numbers = _read_infer(reply, header_length)
             for name, tolerance in self._tolerances.items():
-                expected = np.asarray(self._expected[index][name])
-                if (error := max_error(outputs[name], expected)) > tolerance:
+                error = max_error(numbers[name], self._expected[index][name])
+                if error > tolerance:
                     return f"{name} is off by {error:.2g}, and {tolerance:.2g} is allowed"
         except (ValueError, LookupError, TypeError) as error:
             return f"the reply cannot be read: {error!r:.100}"
         self._known_good[index] = reply
         return None
 
-    def _read_predict(self, reply: bytes) -> dict[str, Array]:
+    def _predict(self, local: Predictor, rows: Rows) -> Numbers:
+        data = rows.arrays if isinstance(rows, Batch) else rows
+        predictions = local.predict(data, gates=self._options.gates)
+        return {name: _numbers(name, predictions.by_row(name)) for name in self._names}
+
+    def _read_predict(self, reply: bytes) -> Numbers:
         predictions = orjson.loads(reply)["predictions"]
         for prediction in predictions:
-            index = int(np.argmax(prediction["probabilities"]))
-            if (prediction["index"], prediction["label"]) != (index, self._labels[index]):
+            best = int(np.argmax(prediction[PROBABILITIES]))
+            if prediction[INDEX] != best or prediction[LABEL] != self._labels[best]:
                 raise ValueError("its label is not that of its highest probability")
-            if "gates" in prediction:
-                prediction["gates"] = [gate for layer in prediction["gates"] for gate in layer]
-        return {
-            name: (_flattened if name == POSITIONS else np.array)(
-                [prediction[name] for prediction in predictions]
-            )
-            for name in self._tolerances
-        }
+        numbers = {}
+        for name in self._names:
+            numbers[name] = _numbers(name, [prediction[name] for prediction in predictions])
+        return numbers
 
 
-def _expected(local: Predictor, rows: Batch | list[str], gates: GateDetail) -> dict[str, Any]:
-    run = local.predict(rows.arrays if isinstance(rows, Batch) else rows, gates=gates)
-    by_unit = np.hstack(run.gates) if run.gates else None
-    by_position = run.gate_positions and _flattened(run.gate_positions)
-    return {
-        "probabilities": run.probabilities,
-        "gate_means": run.gate_means,
-        "gates": by_unit,
-        POSITIONS: by_position,
-    }
+def _tolerances(probed: Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
+    """Returns twice the probe's, since each of two runs may be that far from the reference."""
+    # The probe has none for gates by position as a whole, which take the widest of the gates'.
+    of_gates = max(probed[name] for name in probed.keys() - {LOGITS, PROBABILITIES})
+    return {name: 2 * probed.get(name, of_gates) for name in names}
+
+
+def _numbers(name: str, by_row: Any) -> Array:
+    rows = [_flattened(row) for row in by_row]
+    if OUTPUTS[name].has_positions:
+        return np.concatenate(rows)
+    return np.array(rows)
 
 
 def _flattened(nested: Any) -> Array:
     """Returns the numbers in nested lists of any lengths, in order."""
-    return (
-        np.concatenate(list(map(_flattened, nested)))
-        if isinstance(nested, list)
-        else np.ravel(nested)
-    )
+    if isinstance(nested, list) and set(map(type, nested)) != {float}:
+        return np.concatenate([_flattened(item) for item in nested])
+    return np.ravel(nested)
 
 
-def _read_infer(reply: bytes, header_length: str | None) -> dict[str, Array]:
-    offset, outputs = int(header_length or len(reply)), {}
+def _read_infer(reply: bytes, header_length: str | None) -> Numbers:
+    offset = int(header_length or len(reply))
+    numbers = {}
     for output in orjson.loads(reply[:offset])["outputs"]:
         if "data" in output:
             values = np.array(output["data"], float)
         else:
-            values = np.frombuffer(
-                reply, "<f4", output["parameters"]["binary_data_size"] // 4, offset
-            )
-            offset += values.nbytes
-        outputs[output["name"]] = (
-            values[values != NO_GATE]
-            if output["name"] == POSITIONS
-            else values.reshape(output["shape"])
-        )
-    return outputs
+            size = output["parameters"]["binary_data_size"]
+            values = np.frombuffer(reply, "<f4", size // 4, offset)
+            offset += size
+        name = output["name"]
+        if OUTPUTS[name].has_positions:
+            numbers[name] = values[values != NO_GATE]
+        else:
+            numbers[name] = values.reshape(output["shape"])
+    return numbers

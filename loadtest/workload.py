@@ -10,8 +10,8 @@ import aiohttp
 import orjson
 
 from ..bundle.data import read_examples
-from ..bundle.format.manifest import OUTPUTS_FOR, Input, make_signature
-from ..core.datatypes import BYTES, DATATYPE_NAMES, pack_strings
+from ..bundle.format.manifest import Input, make_signature
+from ..bundle.outputs import OUTPUTS_FOR
 from ..core.errors import InputError, first_line
 from ..core.options import flag_name
 from ..core.record import Record
@@ -158,11 +158,14 @@ class _Tensor(NamedTuple):
 
 def _tensors(rows: Rows) -> Iterator[_Tensor]:
     if isinstance(rows, list):
-        head = {"name": INPUT, "datatype": BYTES, "shape": [len(rows)]}
-        yield _Tensor(head, rows, pack_strings(rows))
+        head = {"name": INPUT, "datatype": "BYTES", "shape": [len(rows)]}
+        texts = [text.encode() for text in rows]
+        binary = b"".join(len(text).to_bytes(4, "little") + text for text in texts)
+        yield _Tensor(head, rows, binary)
         return
     for name, array in rows.arrays.items():
-        head = {"name": name, "datatype": DATATYPE_NAMES[array.dtype.name], "shape": array.shape}
+        datatype = array.dtype.name.upper().replace("FLOAT", "FP")
+        head = {"name": name, "datatype": datatype, "shape": array.shape}
         little_endian = array.astype(array.dtype.newbyteorder("<"))
         yield _Tensor(head, array.ravel(), little_endian.tobytes())
 

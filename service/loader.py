@@ -6,6 +6,7 @@ from pathlib import Path
 from ..bundle.format.store import MODEL_NAME, name_and_version, read_bundle
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.engine import Engine
+from ..bundle.runtime.loader import load_engine
 from ..bundle.runtime.ort_setup import cpu_quota
 from ..core.errors import InputError
 from .admission import Slots
@@ -47,7 +48,8 @@ class Loader:
         settings = self._settings
         threads = settings.threads or max(1, cpu_quota() // settings.workers)
         fuse = settings.fused == "auto"
-        engine = Engine(read_bundle(folder), self._device, settings.max_batch, threads, fuse=fuse)
+        bundle = read_bundle(folder)
+        engine = load_engine(bundle, self._device, settings.max_batch, threads, fuse=fuse)
         self._log_loaded(engine)
         return ModelVersion(engine, self._metrics, settings)
 

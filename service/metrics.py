@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from ..bundle.format.manifest import UNUSUAL
+from ..bundle.outputs import GATE_MEANS, UNUSUAL
 from ..core.types import Array
 
 MILLISECONDS = (0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000)
@@ -102,7 +102,7 @@ class BatchMetrics:
             self._queue_seconds.observe(wait)
 
     def count_batch(self, outputs: Mapping[str, Array], overflowed: list[int]) -> None:
-        gate_means = outputs["gate_means"]
+        gate_means = outputs[GATE_MEANS]
         self._batch_rows.observe(len(gate_means))
         if not self.is_default:
             return

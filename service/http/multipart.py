@@ -35,7 +35,7 @@ class Part(NamedTuple):
     content: bytes
 
 
-def form_boundary(body: bytes, headers: object = None) -> bytes | None:
+def form_boundary(body: bytes) -> bytes | None:
     """Returns the boundary of a form, or None for another body. Content-Type need not name it."""
     match = FIRST_BOUNDARY.search(body, endpos=MAX_PREAMBLE_BYTES)
     return match[1] if match else None

@@ -40,35 +40,13 @@ async def array_items(
 ) -> list[bytes]:
     """Encodes the inside of a JSON array, given a function that makes any slice of it."""
     pieces = []
-    for rows in _slices(count, values_per_item):
-        if rows.start:
+    step = max(1, VALUES_PER_PIECE // values_per_item)
+    for start in range(0, count, step):
+        if start:
             await asyncio.sleep(0)
             pieces.append(b",")
-        pieces.append(dumps(items(rows))[1:-1])
+        pieces.append(dumps(items(slice(start, start + step)))[1:-1])
     return pieces
-
-
-async def column_members(
-    count: int, values_per_item: int, items: Callable[[slice], list[Any]]
-) -> list[bytes]:
-    """Encodes the inside of a JSON object that has an array for each key of the items."""
-    columns: dict[str, list[bytes]] = {}
-    for rows in _slices(count, values_per_item):
-        if rows.start:
-            await asyncio.sleep(0)
-        records = items(rows)
-        for key in records[0]:
-            values = dumps([record[key] for record in records])[1:-1]
-            columns.setdefault(key, []).extend([b",", values])
-    pieces = []
-    for key, column in columns.items():
-        pieces += [b",", dumps(key), b":[", *column[1:], b"]"]
-    return pieces[1:]
-
-
-def _slices(count: int, values_per_item: int) -> list[slice]:
-    step = max(1, VALUES_PER_PIECE // values_per_item)
-    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 async def send_reply(reply: Reply, send: Send, timeout: float) -> None:

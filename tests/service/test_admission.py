@@ -8,7 +8,7 @@ import select
 
 import pytest
 
-from highwaynet.bundle.format.manifest import OUTPUTS_FOR
+from highwaynet.bundle.outputs import OUTPUTS_FOR
 from tests.support.clients import (
     REJECT,
     ROW,
