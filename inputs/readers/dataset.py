@@ -24,7 +24,7 @@ OnProgress = Callable[[float], None]
 
 @dataclass(frozen=True)
 class Parameters:
-    """The names of a model's inputs in its source, by which arrays are picked from an .npz file or a dict."""
+    """The names of a model's inputs, by which arrays are picked from an .npz file or a dict."""
 
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
@@ -32,29 +32,26 @@ class Parameters:
     def pick(self, available: Collection[str], where: str) -> dict[str, str]:
         """Returns, for each parameter that the data has, the name of its array.
 
-        If only one is required, `x` or `input` stands for it. `y` is the labels, unless it is required.
+        If only one is required, `x` or `input` stands for it. Unless it is required, `y` is labels.
         """
         spelling = {name.lower(): name for name in available} | {name: name for name in available}
         picked = {}
-        for parameter in (*self.required, *self.optional):
-            aliases = [
-                n for n in ("x", INPUT) if self.required == (parameter,) and n not in self.optional
-            ]
-            found = [
-                spelling[name]
-                for name in (parameter, parameter.lower(), *aliases)
-                if name in spelling
-            ]
-            if found and (parameter in self.required or parameter != "y"):
+        for parameter in (*self.required, *(name for name in self.optional if name != "y")):
+            names = [parameter, parameter.lower()]
+            if self.required == (parameter,):
+                names += [alias for alias in ("x", INPUT) if alias not in self.optional]
+            found = [spelling[name] for name in names if name in spelling]
+            if found:
                 picked[parameter] = found[0]
-        if missing := [name for name in self.required if name not in picked]:
-            wanted = ", ".join(missing) + (
-                " or x" if len(self.required) == 1 and missing != ["x"] else ""
-            )
-            raise MissingArray(
-                f"{where} has no array named {wanted} (it has: {', '.join(available) or 'nothing'})"
-            )
-        return picked
+        missing = [name for name in self.required if name not in picked]
+        if not missing:
+            return picked
+        wanted = ", ".join(missing)
+        if len(self.required) == 1 and wanted != "x":
+            wanted += " or x"
+        raise MissingArray(
+            f"{where} has no array named {wanted} (it has: {', '.join(available) or 'nothing'})"
+        )
 
 
 class MissingArray(InputError):
@@ -93,13 +90,10 @@ class ArrayRecords:
 
 def array_records(rows: Array) -> ArrayRecords:
     """Wraps rows of numbers. Whole numbers that fill the range of a byte are taken for pixels."""
-    pixels = (
-        rows.ndim > 2
-        and rows.min() >= 0
-        and 128 <= rows.max() <= 255
-        and not (rows[:256] % 1).any()
-    )
-    return ArrayRecords(rows, 255.0 if pixels else None)
+    fill_a_byte = rows.ndim > 2 and rows.min() >= 0 and 128 <= rows.max() <= 255
+    if fill_a_byte and not (rows[:256] % 1).any():
+        return ArrayRecords(rows, white=255.0)
+    return ArrayRecords(rows)
 
 
 @dataclass(frozen=True)
@@ -135,12 +129,15 @@ class NamedArrays:
 def named_records(
     arrays: Mapping[str, ArrayLike], describe: Callable[[str], str]
 ) -> ArrayRecords | NamedArrays:
-    """Checks arrays by parameter. Each keeps its type, since it may hold long ids. `describe` names one."""
+    """Checks arrays by parameter. Each keeps its type, since it may hold long ids."""
     checked = check_shapes(arrays, describe)
     for name, rows in checked.items():
         if rows.dtype.kind == "f":
             check_finite(rows, describe(name))
-    return NamedArrays(checked) if len(checked) > 1 else array_records(next(iter(checked.values())))
+    if len(checked) > 1:
+        return NamedArrays(checked)
+    [rows] = checked.values()
+    return array_records(rows)
 
 
 def check_shapes(
@@ -149,8 +146,10 @@ def check_shapes(
     """Returns the arrays if each has the same number of rows of numbers. It reads no value."""
     checked = {}
     for name, values in arrays.items():
-        checked[name] = rows = as_number_rows(values, describe(name), allow_scalars=len(arrays) > 1)
-        if len(rows) != len(checked[first := next(iter(checked))]):
+        rows = as_number_rows(values, describe(name), allow_scalars=len(arrays) > 1)
+        checked[name] = rows
+        first = next(iter(checked))
+        if len(rows) != len(checked[first]):
             raise InputError(
                 f"{describe(name)} has {len(rows)} rows, and {first} has {len(checked[first])}; "
                 "every array needs the batch on its first axis"
@@ -200,14 +199,14 @@ class Examples:
         return Batch(batch.arrays, [*self.warnings, *warnings, *batch.warnings])
 
     def sample(self, max_rows: int) -> Array:
-        """Returns random indices, since a file is often sorted by class. They never change, and none is blank."""
+        """Returns seeded random indices of rows that are not blank. A file is often sorted."""
         shuffled = np.random.default_rng(0).permutation(len(self))
         return shuffled[~np.isin(shuffled, self.blank)][:max_rows]
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`test` is the source's own test split. Where it has none, every example is in `train`."""
+    """A data set in memory. Unless it has a test split of its own, every example is in `train`."""
 
     train: Examples
     test: Examples | None = None

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ...core.arrays import dimensions
 from ...core.errors import InputError
 from ...core.input_spec import Encoded, InstanceEncoding
 from ...core.types import Array, Shape
@@ -24,9 +25,8 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", "
 UNSUPPORTED_SUFFIXES = (".avif", ".heic", ".heif", ".jp2", ".jxl", ".pbm", ".pgm", ".ppm")
 TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")
 MAX_SIDE = 64  # By default. Larger images train too slowly on a CPU.
-MAX_OWN_SIDE = (
-    512  # By default, for a model that was trained elsewhere. Few are trained on larger images.
-)
+# By default, for a model that was trained elsewhere. Few are trained on larger images.
+MAX_OWN_SIDE = 512
 MAX_ASKED_SIDE = 1024
 MIN_SIDE = 4
 SAMPLE_IMAGES = 256
@@ -42,60 +42,62 @@ def open_images(path: Path, options: ReadOptions) -> list[ExampleReader]:
             f"the image size is {size}; it must be from {MIN_SIDE} to {MAX_ASKED_SIDE}"
         )
     if path.is_file():
-        return [_source(path, {path: ""}, options)]
-    folders = {entry.name.lower(): entry for entry in _entries(path) if entry.is_dir()}
-    train = folders.get("train") or folders.get("training")
-    if train and any(entry.is_dir() for entry in _entries(train)):
-        test = next((folders[name] for name in TEST_FOLDERS if name in folders), None)
-        return [
-            _source(folder, _labelled_images(folder), options) for folder in (train, test) if folder
-        ]
-    return [_source(path, _labelled_images(path), options)]
+        return [_open_files(path, {path: ""}, options)]
+    return [_open_files(split, _labelled_images(split), options) for split in _splits(path)]
+
+
+def _splits(folder: Path) -> list[Path]:
+    """Returns the folders of a data set's training and test images, or else the folder itself."""
+    inner = {entry.name.lower(): entry for entry in _entries(folder) if entry.is_dir()}
+    train = inner.get("train") or inner.get("training")
+    if not train or not any(entry.is_dir() for entry in _entries(train)):
+        return [folder]
+    tests = [inner[name] for name in TEST_FOLDERS if name in inner]
+    return [train, *tests[:1]]
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Returns a folder's sorted entries, without the hidden ones that file managers and archivers leave."""
-    return sorted(
-        entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))
-    )
+    """Returns a folder's sorted entries, without those that file managers and archivers leave."""
+    hidden = (".", "__MACOSX")
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(hidden))
 
 
-def _images_in(path: Path) -> list[Path]:
+def _images_in(path: Path) -> Iterator[Path]:
     if path.is_dir():
-        return [image for entry in _entries(path) for image in _images_in(entry)]
-    return [path] if path.suffix.lower() in (*SUFFIXES, *UNSUPPORTED_SUFFIXES) else []
+        for entry in _entries(path):
+            yield from _images_in(entry)
+    elif path.suffix.lower() in (*SUFFIXES, *UNSUPPORTED_SUFFIXES):
+        yield path
 
 
 def _labelled_images(folder: Path) -> dict[Path, str]:
-    label_of = {
-        image: unicodedata.normalize("NFC", entry.name) if entry.is_dir() else ""
-        for entry in _entries(folder)
-        for image in _images_in(entry)
-    }
+    label_of = {}
+    for entry in _entries(folder):
+        label = unicodedata.normalize("NFC", entry.name) if entry.is_dir() else ""
+        label_of.update(dict.fromkeys(_images_in(entry), label))
     if not label_of:
         raise InputError(f"{folder} holds no {FORMAT_NAMES} images, and no IDX files")
     return label_of
 
 
-def _source(path: Path, label_of: dict[Path, str], options: ReadOptions) -> ExampleReader:
-    problems = {
-        image: problem
-        for image in label_of
-        if options.skip_unreadable and (problem := _problem(image))
-    }
-    if not (paths := [image for image in label_of if image not in problems]):
-        raise InputError(f"no image in {path} can be read: {next(iter(problems.values()))}")
-    if other := next(
-        (image for image in paths if image.suffix.lower() in UNSUPPORTED_SUFFIXES), None
-    ):
-        raise InputError(
-            f"{other} is not a {FORMAT_NAMES} image; convert it, or pass --skip-unreadable"
-        )
-    labels, is_labelled = (
-        np.array([label_of[image] for image in paths], object),
-        any(label_of.values()),
-    )
-    warnings = [f"skipped a file: {problem}" for problem in problems.values()]
+def _open_files(path: Path, label_of: dict[Path, str], options: ReadOptions) -> ExampleReader:
+    paths = []
+    problems = []
+    for image in label_of:
+        problem = _problem(image) if options.skip_unreadable else None
+        if problem:
+            problems.append(problem)
+        elif image.suffix.lower() in UNSUPPORTED_SUFFIXES:
+            raise InputError(
+                f"{image} is not a {FORMAT_NAMES} image; convert it, or pass --skip-unreadable"
+            )
+        else:
+            paths.append(image)
+    if not paths:
+        raise InputError(f"no image in {path} can be read: {problems[0]}")
+    labels = np.array([label_of[image] for image in paths], object)
+    is_labelled = any(label_of.values())
+    warnings = [f"skipped a file: {problem}" for problem in problems]
 
     def chunks(rows: int) -> Iterator[Examples]:
         for start in range(0, len(paths), rows):
@@ -134,7 +136,8 @@ class _Survey(NamedTuple):
     has_colour: bool
     is_stored_grey: bool
     transparent: Path | None
-    background: Literal["black", "white"]
+    is_white: bool
+    """Whether the usual background is."""
 
 
 @dataclass(frozen=True)
@@ -157,23 +160,23 @@ class ImageFiles:
         return _encoding(self.shape or (3 if survey.has_colour else 1, *height_and_width), survey)
 
     def own_encodings(self, indices: Array) -> list[ImageEncoding]:
-        """Returns each way in which a model that was trained elsewhere may take the files, the most usual first."""
+        """Returns each way in which someone else's model may take the files, likeliest first."""
         survey = self._survey(indices)
         if survey.transparent:
             raise InputError(
-                f"{survey.transparent} is partly transparent, and nothing tells what the model saw there in training; "
-                "give images that are laid on their background, or an .npz file of rows"
+                f"{survey.transparent} is partly transparent, and nothing tells what the model saw "
+                "there in training; give images that are laid on their background, or an .npz file "
+                "of rows"
             )
         if self.shape:
             return [_encoding(self.shape, survey)]
-        [(sides, _), *others] = survey.sizes.most_common()
-        if not self.size and (others or max(sides) > MAX_OWN_SIDE):
-            found = " and ".join(
-                f"{width}x{height}" for (width, height), _ in survey.sizes.most_common(2)
-            )
+        sizes = [sides for sides, _ in survey.sizes.most_common(2)]
+        sides = sizes[0]
+        if not self.size and (len(sizes) > 1 or max(sides) > MAX_OWN_SIDE):
+            found = " and ".join(map(dimensions, sizes))
             raise InputError(
-                f"the images are {found}, and nothing tells what size the model was trained on; pass --image-size "
-                "for their longer side, or --shape, as in 3x224x224"
+                f"the images are {found}, and nothing tells what size the model was trained on; "
+                "pass --image-size for their longer side, or --shape, as in 3x224x224"
             )
         height_and_width = _scaled(sides, self.size or max(sides))
         grey = [] if survey.has_colour else [height_and_width]
@@ -183,7 +186,7 @@ class ImageFiles:
 
     def _survey(self, indices: Array) -> _Survey:
         sizes = Counter[tuple[int, int]]()
-        corners = []
+        backgrounds = []
         has_colour = False
         is_stored_grey = True
         transparent = None
@@ -198,21 +201,9 @@ class ImageFiles:
                 transparent = path
             opaque = pixels[pixels[..., 3] > 0]
             has_colour = has_colour or bool((opaque[:, :2] != opaque[:, 1:3]).any())
-            # A drawing on a transparent background shows best on the opposite shade.
-            corners.append(
-                pixels[0, 0, :3].mean()
-                if pixels[0, 0, 3]
-                else 255 - opaque[:, :3].mean()
-                if len(opaque)
-                else 255
-            )
-        return _Survey(
-            sizes,
-            has_colour,
-            is_stored_grey,
-            transparent,
-            "white" if np.median(corners) > 127 else "black",
-        )
+            backgrounds.append(_background_shade(pixels))
+        is_white = np.median(backgrounds) > 127
+        return _Survey(sizes, has_colour, is_stored_grey, transparent, is_white=bool(is_white))
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
         if not isinstance(encoding, ImageEncoding):
@@ -224,8 +215,17 @@ class ImageFiles:
         return Encoded(np.stack(rows), [])
 
 
+def _background_shade(pixels: Array) -> float:
+    """Returns the shade of an RGBA image's corner, from 0 to 255."""
+    if pixels[0, 0, 3]:
+        return float(pixels[0, 0, :3].mean())
+    # A drawing on a transparent background shows best on the opposite shade.
+    opaque = pixels[pixels[..., 3] > 0]
+    return 255 - float(opaque[:, :3].mean()) if len(opaque) else 255
+
+
 def _scaled(sides: tuple[int, int], longer_side: int) -> Shape:
-    """Turns a width and a height into a height and a width, of which the longer has this length."""
+    """Turns a width and a height into a height and a width, the longer of this length."""
     scale = longer_side / max(sides)
     return tuple(max(round(side * scale), MIN_SIDE) for side in reversed(sides))
 
@@ -233,4 +233,4 @@ def _scaled(sides: tuple[int, int], longer_side: int) -> Shape:
 def _encoding(shape: Shape, survey: _Survey) -> ImageEncoding:
     encoding = ImageEncoding.of_shape(shape)
     assert encoding, "no side is under MIN_SIDE"
-    return encoding.model_copy(update={"background": survey.background})
+    return encoding.model_copy(update={"background": "white" if survey.is_white else "black"})

@@ -11,8 +11,8 @@ from ..encodings.cells import match_key
 
 NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 NO_LABELS = (
-    "a table needs a column of them (--label COLUMN, or the last with --no-header), images a folder for each class, "
-    "an .npz y, and IDX images a labels file"
+    "a table needs a column of them (--label COLUMN, or the last with --no-header), "
+    "images a folder for each class, an .npz y, and IDX images a labels file"
 )
 
 
@@ -25,7 +25,10 @@ def check_label_count(shape: Shape, count: int, where: str) -> None:
 
 
 def labels_from_array(values: Array, shape: Shape, where: str) -> Array:
-    """Returns one label a row, from whole numbers, text or one-hot rows. They are rows of an array of that shape."""
+    """Returns a label for each row of whole numbers, text or one-hot rows.
+
+    `values` are some rows of an array of that shape.
+    """
     if values.size == len(values):
         values = values.reshape(len(values))
     elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():
@@ -33,8 +36,9 @@ def labels_from_array(values: Array, shape: Shape, where: str) -> Array:
     else:
         raise InputError(f"{where} has shape {shape}; it needs one label a row, or one-hot rows")
     if values.dtype.kind == "f":
-        if not (whole := np.isfinite(values) & (values == values.round())).all():
-            row = int(whole.argmin())
+        is_whole = np.isfinite(values) & (values == values.round())
+        if not is_whole.all():
+            row = int(is_whole.argmin())
             raise InputError(f"{where}[{row}] is {values[row]}; a label is a whole number or text")
         values = values.astype(np.int64)
     if values.dtype.kind == "S":
@@ -47,18 +51,15 @@ def labels_from_array(values: Array, shape: Shape, where: str) -> Array:
 
 
 def sorted_classes(labels: Array) -> tuple[str, ...]:
-    """Returns the distinct labels: numbers in numeric order, and then text in alphabetical order."""
-    found = set(labels.tolist()) - {""}
-    return tuple(
-        sorted(
-            found,
-            key=lambda n: (0, float(n), n) if NUMERAL.fullmatch(n) else (1, 0, n.casefold(), n),
-        )
-    )
+    """Returns the distinct labels: numbers in numeric order, and then text alphabetically."""
+    found = sorted(set(labels.tolist()) - {""})
+    numerals = [label for label in found if NUMERAL.fullmatch(label)]
+    words = [label for label in found if not NUMERAL.fullmatch(label)]
+    return (*sorted(numerals, key=float), *sorted(words, key=str.casefold))
 
 
 def class_indices(labels: Array, classes: Sequence[str]) -> Array:
-    """Returns each label's index in `classes`. An unknown label gets -1, which no prediction matches."""
+    """Returns each label's index in `classes`, or -1, which no prediction matches."""
     texts = labels.tolist()
     exact = {name: index for index, name in enumerate(classes)}
     folded = {match_key(name): index for name, index in exact.items()}

@@ -1,4 +1,7 @@
-"""Reads the arrays of .npz and IDX files in chunks of rows. It never seeks in them, since they may be compressed."""
+"""Reads the arrays of .npz and IDX files in chunks of rows.
+
+It never seeks in them, since they may be compressed.
+"""
 
 import math
 import shutil
@@ -35,8 +38,8 @@ class StoredArray:
     dtype: np.dtype[np.generic]
     open_values: Callable[[], AbstractContextManager[IO[bytes]]]
     """Opens its file at the first value."""
-    size_error: Callable[[int], InputError]
-    """Returns the error for a file in which that many bytes follow the header, which is the wrong number."""
+    fix: str
+    """What to do if it is damaged."""
     fortran_order: bool = False
 
     @property
@@ -48,49 +51,58 @@ class StoredArray:
         try:
             return np.broadcast_to(np.zeros((), self.dtype), self.shape)
         except ValueError:
-            raise InputError(
-                f"{self.name} is damaged: its header promises {dimensions(self.shape)} values"
-            ) from None
+            raise self._size_error("far fewer") from None
 
     def chunks(self, rows: int) -> Iterator[Array]:
-        if self.fortran_order and rows < self.shape[0]:
+        length = self.shape[0]
+        if self.fortran_order and rows < length:
             yield from self._fortran_chunks(rows)
             return
         with self.open_values() as file:
-            for start in range(0, self.shape[0], rows):
-                count = min(rows, self.shape[0] - start)
+            for start in range(0, length, rows):
+                count = min(rows, length - start)
                 content = _read(file, count * self.row_bytes)
                 # Reading to the end also verifies a compressed file's checksum.
-                extra = _count_rest(file) if start + count == self.shape[0] else 0
+                extra = _count_rest(file) if start + count == length else 0
                 if len(content) + extra != count * self.row_bytes:
-                    raise self.size_error(start * self.row_bytes + len(content) + extra)
-                yield np.ndarray(
-                    (count, *self.shape[1:]),
-                    self.dtype,
-                    content,
-                    order="F" if self.fortran_order else "C",
-                )
+                    raise self._size_error(start * self.row_bytes + len(content) + extra)
+                yield self._as_array(content, count)
 
     def _fortran_chunks(self, rows: int) -> Iterator[Array]:
-        """Each row is spread over the whole array, so the values are first unpacked into a temporary file."""
-        length, size = self.shape[0], self.dtype.itemsize
+        """Unpacks the values into a temporary file, since each row is spread over all of them."""
+        length = self.shape[0]
+        size = self.dtype.itemsize
         with tempfile.TemporaryFile() as unpacked:
             with self.open_values() as file:
                 shutil.copyfileobj(file, unpacked)
             if unpacked.tell() != length * self.row_bytes:
-                raise self.size_error(unpacked.tell())
+                raise self._size_error(unpacked.tell())
             for start in range(0, length, rows):
-                count, content = min(rows, length - start), bytearray()
+                count = min(rows, length - start)
+                content = bytearray()
                 for column in range(math.prod(self.shape[1:])):
                     unpacked.seek((column * length + start) * size)
                     content += unpacked.read(count * size)
-                yield np.ndarray((count, *self.shape[1:]), self.dtype, content, order="F")
+                yield self._as_array(content, count)
+
+    def _as_array(self, content: bytearray, rows: int) -> Array:
+        shape = (rows, *self.shape[1:])
+        return np.ndarray(shape, self.dtype, content, order="F" if self.fortran_order else "C")
+
+    def _size_error(self, found: int | str) -> InputError:
+        return InputError(
+            f"{self.name} is damaged: its header promises {dimensions(self.shape)} values, "
+            f"and {found} bytes follow; {self.fix}"
+        )
 
 
 def _read(file: IO[bytes], size: int) -> bytearray:
     """Reads in pieces, since a damaged header may promise more than there is memory for."""
     content = bytearray()
-    while len(content) < size and (piece := file.read(min(size - len(content), READ_BYTES))):
+    while len(content) < size:
+        piece = file.read(min(size - len(content), READ_BYTES))
+        if not piece:
+            break
         content += piece
     return content
 
@@ -99,7 +111,7 @@ def _count_rest(file: IO[bytes]) -> int:
     return sum(map(len, iter(lambda: file.read(READ_BYTES), b"")))
 
 
-def array_source(
+def open_arrays(
     name: str,
     inputs: Mapping[str, StoredArray],
     labels: StoredArray | None,
@@ -107,26 +119,29 @@ def array_source(
     *,
     as_float: bool,
 ) -> ExampleReader:
-    """Returns the examples in arrays, by parameter. `as_float` makes a lone input float32, even if it has integers."""
-    check_shapes(
-        {parameter: array.placeholder() for parameter, array in inputs.items()},
-        lambda n: inputs[n].name,
-    )
-    first, kept_arrays = next(iter(inputs.values())), kept or {}
+    """Opens the examples in arrays, by parameter. `as_float` makes a lone input float32."""
+
+    def describe(parameter: str) -> str:
+        return inputs[parameter].name
+
+    check_shapes({parameter: array.placeholder() for parameter, array in inputs.items()}, describe)
+    first = next(iter(inputs.values()))
     length = first.shape[0]
+    kept_arrays = kept or {}
     if labels:
         check_label_count(labels.shape, length, labels.name)
     for array in kept_arrays.values():
         if array.shape != (length,) or array.dtype.kind == "V":
             found = "records" if array.dtype.kind == "V" else f"shape {array.shape}"
             raise InputError(
-                f"{array.name} has {found}; --keep takes an array of {length} values, one for each row"
+                f"{array.name} has {found}; "
+                f"--keep takes an array of {length} values, one for each row"
             )
 
     def records(arrays: dict[str, Array]) -> ArrayRecords | NamedArrays:
         if as_float:
             return array_records(as_rows(next(iter(arrays.values())), first.name))
-        return named_records(arrays, lambda parameter: inputs[parameter].name)
+        return named_records(arrays, describe)
 
     def chunks(rows: int) -> Iterator[Examples]:
         input_chunks = {parameter: array.chunks(rows) for parameter, array in inputs.items()}
@@ -138,12 +153,8 @@ def array_source(
             columns = {column: _as_column(next(each)) for column, each in kept_chunks.items()}
             yield Examples(name, own, next(label_chunks, None), start=start, kept=columns)
 
-    return ExampleReader(
-        name,
-        length,
-        chunks,
-        sum(array.row_bytes for array in (*inputs.values(), *kept_arrays.values())),
-    )
+    row_bytes = sum(array.row_bytes for array in (*inputs.values(), *kept_arrays.values()))
+    return ExampleReader(name, length, chunks, row_bytes)
 
 
 def _label_chunks(labels: StoredArray, rows: int) -> Iterator[Array]:
@@ -157,9 +168,6 @@ def _as_column(values: Array) -> list[str] | Array:
     """Numbers and booleans keep their type. Anything else, such as a date, becomes text."""
     if values.dtype.kind in "buif" and values.dtype.itemsize <= 8:
         return values.astype(values.dtype.newbyteorder("="))
-    texts = (
-        np.strings.decode(values, "utf-8", "backslashreplace")
-        if values.dtype.kind == "S"
-        else values.astype(str)
-    )
-    return list(texts.tolist())
+    if values.dtype.kind == "S":
+        values = np.strings.decode(values, "utf-8", "backslashreplace")
+    return list(values.astype(str).tolist())
