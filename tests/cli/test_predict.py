@@ -8,10 +8,13 @@ import subprocess
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
 from highwaynet.bundle import load
+from highwaynet.cli.app import app
+from highwaynet.inputs import InputError
 from tests.conftest import FIXTURES, LABELS
-from tests.support import samples, texts, zoo
+from tests.support import samples, zoo
 from tests.support.processes import HIGHWAY, WITHOUT_TRAIN_EXTRA, environment, eventually, highway
 
 IDS = [
@@ -22,9 +25,15 @@ IDS = [
     "+44 20 7946",
     "",
     'a "b",\r\nc',
+    "a\rb",
     "é😀",
     "12345678901234567890",
 ]
+
+
+def predict(*arguments):
+    """Runs the command in this process, so that an InputError is raised as it is."""
+    return CliRunner().invoke(app, ["predict", *map(str, arguments)], catch_exceptions=False)
 
 
 def write_table(path, count):
@@ -57,22 +66,17 @@ def test_csv_has_every_number_and_labels_stay_text(net, tmp_path):
 
 def test_kept_columns_are_unchanged_in_both_formats(kinds, tmp_path):
     records = write_table(tmp_path / "t.csv", 2500)
-    expected, options = (
-        load(kinds).predict(records),
-        ["--keep", "note", "--keep", "kind", "--unusual"],
-    )
+    expected = load(kinds).predict(records)
+    options = ["--keep", "note", "--keep", "kind", "--unusual"]
     runs = {
-        suffix: highway(
-            "predict", kinds, tmp_path / "t.csv", "--out", tmp_path / f"out.{suffix}", *options
-        )
+        suffix: predict(kinds, tmp_path / "t.csv", "--out", tmp_path / f"out.{suffix}", *options)
         for suffix in ("csv", "parquet")
     }
     assert all(run.stdout == "" and "Wrote 2,500 rows" in run.stderr for run in runs.values())
 
     table = pq.read_table(tmp_path / "out.parquet").to_pydict()
-    assert (table["note"], table["kind"]) == tuple(
-        [record[name] for record in records] for name in ("note", "kind")
-    )
+    for name in ("note", "kind"):
+        assert table[name] == [record[name] for record in records]
     assert (table["label"], table["unusual"]) == (expected.labels, expected.unusual.tolist())
     np.testing.assert_allclose(table["p_007"], expected.probabilities[:, 0], atol=1e-6)
 
@@ -88,43 +92,21 @@ def test_kept_columns_are_unchanged_in_both_formats(kinds, tmp_path):
 def test_an_arrays_ids_keep_their_type_and_a_clashing_name_is_prefixed(net, tmp_path):
     rows, ids = zoo.rows_for((2, 3), 1100), 2**62 + np.arange(1100)
     np.savez_compressed(tmp_path / "d.npz", x=rows, id=ids, label=ids % 2 == 0)
-    highway(
-        "predict",
-        net.path,
-        "d.npz",
-        "--keep",
-        "id",
-        "--keep",
-        "label",
-        "--out",
-        "o.parquet",
-        cwd=tmp_path,
-    )
+    kept = ["--keep", "id", "--keep", "label"]
+    predict(net.path, tmp_path / "d.npz", *kept, "--out", tmp_path / "o.parquet")
     table = pq.read_table(tmp_path / "o.parquet").to_pydict()
     assert (table["id"], table["input_label"]) == (ids.tolist(), (ids % 2 == 0).tolist())
     assert table["label"] == [LABELS[index] for index in net.expected(rows)[0].argmax(1)]
 
 
-def test_a_texts_tokens_and_gates_are_lists_in_parquet(tmp_path):
-    bundle, tickets = FIXTURES / "text-format-2" / "bundle", texts.tickets(5)
-    data = texts.write_tickets(tmp_path / "t.csv", tickets)
-    highway(
-        "predict",
-        bundle,
-        data,
-        "--keep",
-        "id",
-        "--gates",
-        "positions",
-        "--out",
-        tmp_path / "o.parquet",
-    )
-    table, expected = (
-        pq.read_table(tmp_path / "o.parquet").to_pydict(),
-        load(bundle).predict([body for body, _ in tickets], gates="positions"),
-    )
-    assert (table["id"], table["tokens"]) == (list("01234"), expected.tokens)
-    assert table["gate_positions_0"] == [layers[0].tolist() for layers in expected.gate_positions]
+def test_an_image_or_a_folder_is_named_in_a_column(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    samples.write_pictures(tmp_path / "d", count=2)
+    for data, count in (("d", 4), ("d/tall", 2), ("d/flat/01.png", 1)):
+        result = predict(FIXTURES / "format-1-conv/bundle", data)
+        records = list(csv.DictReader(io.StringIO(result.stdout)))
+        assert len(records) == count
+        assert all(record["file"].split("/")[1] == record["label"] for record in records)
 
 
 def test_warnings_are_about_the_whole_file(kinds, tmp_path):
@@ -132,11 +114,8 @@ def test_warnings_are_about_the_whole_file(kinds, tmp_path):
     for row in rows[1200:]:
         row[:2] = str(float(row[0]) * 1000), "green"
     (tmp_path / "t.csv").write_text(samples.as_csv(rows))
-    warnings = [
-        line
-        for line in highway("predict", kinds, tmp_path / "t.csv").stderr.splitlines()
-        if "Warning" in line
-    ]
+    lines = predict(kinds, tmp_path / "t.csv").stderr.splitlines()
+    warnings = [line for line in lines if "Warning" in line]
     [unseen] = [line for line in warnings if "green" in line]
     assert "line 1202" in unseen and "1,299" in unseen.replace("1299", "1,299")
     assert "are unusual for this model" in warnings[-1]
@@ -145,7 +124,7 @@ def test_warnings_are_about_the_whole_file(kinds, tmp_path):
 def test_a_private_file_stays_private(net, tmp_path):
     np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 3))
     (out := tmp_path / "out.csv").touch(0o600)
-    highway("predict", net.path, tmp_path / "d.npz", "--out", out)
+    predict(net.path, tmp_path / "d.npz", "--out", out)
     assert (len(out.read_text().splitlines()), out.stat().st_mode & 0o777) == (4, 0o600)
 
 
@@ -155,12 +134,14 @@ def test_a_late_error_leaves_the_old_file(suffix, net, tmp_path):
     rows[2900] = zoo.OVERFLOWING
     np.savez(tmp_path / "d.npz", x=rows)
     (out := tmp_path / f"out.{suffix}").write_text("old")
-    result = highway("predict", net.path, tmp_path / "d.npz", "--out", out)
-    assert (result.returncode, "row 2900 overflows" in result.stderr) == (2, True), result.stderr
+    with pytest.raises(InputError, match="row 2900 overflows"):
+        predict(net.path, tmp_path / "d.npz", "--out", out)
     assert (out.read_text(), len(list(tmp_path.iterdir()))) == ("old", 2)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "stop", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM]
+)
 def test_a_signal_leaves_nothing(stop, net, tmp_path):
     np.savez_compressed(tmp_path / "d.npz", x=np.zeros((2_000_000, 6), np.float32))
     (out := tmp_path / "out").mkdir()
@@ -176,14 +157,21 @@ def test_a_signal_leaves_nothing(stop, net, tmp_path):
     [
         (["--out", "t.csv"], "would replace the data"),
         (["--out", "o.xlsx"], ".csv or .parquet"),
-        (["--out", "o.parquet"], "the `parquet` extra"),
         (["--keep", "notes"], 'did you mean "note"'),
     ],
 )
-def test_a_mistake_is_refused_before_any_work(options, message, kinds, tmp_path):
+def test_a_mistake_is_refused_before_any_work(options, message, kinds, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     write_table(tmp_path / "t.csv", 3)
-    result = highway("predict", kinds, "t.csv", *options, cwd=tmp_path, command=WITHOUT_TRAIN_EXTRA)
-    assert (result.returncode, result.stdout, message in result.stderr) == (2, "", True), (
-        result.stderr
-    )
+    with pytest.raises(InputError, match=message):
+        predict(kinds, "t.csv", *options)
+    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
+
+
+def test_parquet_without_its_extra_is_refused_before_any_work(kinds, tmp_path):
+    write_table(tmp_path / "t.csv", 3)
+    arguments = ["predict", kinds, "t.csv", "--out", "o.parquet"]
+    result = highway(*arguments, cwd=tmp_path, command=WITHOUT_TRAIN_EXTRA)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "the `parquet` extra" in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]

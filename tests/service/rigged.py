@@ -1,4 +1,4 @@
-"""`highway`, with an engine that acts on the first value of a row, and notes its batches in the working folder."""
+"""`highway`, with an engine that acts on a row's first value, and notes its batches in a file."""
 
 import json
 import os
@@ -6,11 +6,14 @@ import threading
 import time
 from pathlib import Path
 
-from highwaynet.bundle.runtime.engine import MAX_INLINE_SECONDS, Engine
+from highwaynet.bundle.runtime.engine import Engine
+from highwaynet.bundle.runtime.loader import MAX_INLINE_SECONDS
 from highwaynet.cli import main
 from highwaynet.service.metrics import BatchMetrics
 
-run, count_batch, broken = Engine.run, BatchMetrics.count_batch, threading.Event()
+run = Engine.run
+count_batch = BatchMetrics.count_batch
+broken = threading.Event()
 
 
 def rigged(self, batch, outputs):
@@ -18,11 +21,9 @@ def rigged(self, batch, outputs):
         time.sleep(2 * MAX_INLINE_SECONDS)
     firsts = batch.array.reshape(len(batch), -1)[:, 0].tolist()
     if len(self.probe_errors) and min(firsts) >= 1000:
+        on_event_loop = threading.current_thread() is threading.main_thread()
         with Path("batches").open("a") as file:
-            print(
-                json.dumps([firsts, threading.current_thread() is threading.main_thread()]),
-                file=file,
-            )
+            print(json.dumps([firsts, on_event_loop]), file=file)
     if 1001 in firsts:
         Path("stalled").touch()
         while not Path("released").exists():
@@ -42,5 +43,6 @@ def hold_the_event_loop(*arguments):
     count_batch(*arguments)
 
 
-Engine.run, BatchMetrics.count_batch = rigged, hold_the_event_loop
+Engine.run = rigged
+BatchMetrics.count_batch = hold_the_event_loop
 main()

@@ -10,6 +10,7 @@ from tests.service.conftest import (
     REJECT,
     ROW,
     STALL,
+    Rig,
     body_of,
     marked,
     queue,
@@ -21,44 +22,59 @@ from tests.service.conftest import (
 from tests.support.processes import eventually
 
 
-def test_queued_requests_share_a_batch_and_a_large_one_starves_no_one(rig):
-    with rig(max_batch=4) as server:
-        waiting = [
-            rig.stall(server),
-            queue(server, marked(2000, 10)),
-            *(queue(server, marked(n)) for n in (3000, 4000)),
-        ]
-        assert server.get("/v2/health/live").json() == {"live": True}, (
-            "health answers during a long inference"
-        )
-        rig.release()
-        assert [status_of(connection) for connection in waiting] == [200] * 4
+@pytest.fixture(scope="module")
+def long_running(net, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rig")
+    rig = Rig(net, folder)
+    with rig(max_batch=4, max_queue_rows=12) as server:
+        yield rig, server, folder
+
+
+@pytest.fixture
+def shared(long_running):
+    """A slow model's rig, its server and its folder, with nothing noted yet."""
+    rig, _, folder = long_running
+    for name in ("batches", "stalled", "released"):
+        (folder / name).unlink(missing_ok=True)
+    yield long_running
+    rig.release()
+
+
+def statuses(connections):
+    return [status_of(connection) for connection in connections]
+
+
+def test_queued_requests_share_a_batch_and_a_large_one_starves_no_one(shared):
+    rig, server, _ = shared
+    waiting = [rig.stall(server), queue(server, marked(2000, 10))]
+    waiting += [queue(server, marked(n)) for n in (3000, 4000)]
+    assert server.get("/v2/health/live").json() == {"live": True}, "during a long inference"
+    rig.release()
+    assert statuses(waiting) == [200] * 4
     assert rig.batches() == [[1001], [2000] * 4, [3000, 4000, 2000, 2000], [2000] * 4]
 
 
-def test_a_backlog_runs_on_while_the_event_loop_is_busy(rig, tmp_path):
-    with rig(max_batch=4) as server:
-        waiting = [rig.stall(server), *(queue(server, marked(n, 4)) for n in (2000, 3000, 4000))]
-        (tmp_path / "held").touch()
-        rig.release()
-        try:
-            eventually(lambda: rig.batches() == [[1001], [2000] * 4, [3000] * 4, [4000] * 4])
-        finally:
-            (tmp_path / "held").unlink()
-        assert [status_of(connection) for connection in waiting] == [200] * 4
+def test_a_backlog_runs_on_while_the_event_loop_is_busy(shared):
+    rig, server, folder = shared
+    waiting = [rig.stall(server), *(queue(server, marked(n, 4)) for n in (2000, 3000, 4000))]
+    (folder / "held").touch()
+    rig.release()
+    try:
+        eventually(lambda: rig.batches() == [[1001], [2000] * 4, [3000] * 4, [4000] * 4])
+    finally:
+        (folder / "held").unlink()
+    assert statuses(waiting) == [200] * 4
 
 
-def test_a_full_queue_is_a_quick_503(rig):
-    with rig(max_queue_rows=3) as server:
-        waiting = [rig.stall(server), queue(server, marked(2000, 3))]
-        reply = server.predict([ROW])
-        assert "overloaded" in refusal(reply, 503)
-        assert reply.headers["retry-after"] == "1"
-        rig.release()
-        assert [status_of(connection) for connection in waiting] == [200, 200]
-        assert server.predict([ROW] * 50).status_code == 200, (
-            "alone, a request may be larger than the queue"
-        )
+def test_a_full_queue_is_a_quick_503(shared):
+    rig, server, _ = shared
+    waiting = [rig.stall(server), queue(server, marked(2000, 12))]
+    reply = server.predict([ROW])
+    assert "overloaded" in refusal(reply, 503)
+    assert reply.headers["retry-after"] == "1"
+    rig.release()
+    assert statuses(waiting) == [200, 200]
+    assert server.predict([ROW] * 50).status_code == 200, "alone, it may be larger than the queue"
 
 
 def test_work_is_dropped_once_it_has_waited_too_long(rig):
@@ -71,38 +87,40 @@ def test_work_is_dropped_once_it_has_waited_too_long(rig):
     assert rig.batches() == [[1001], [3000]]
 
 
-def test_work_is_dropped_once_its_client_has_left(rig):
-    with rig() as server:
-        for connection in (rig.stall(server), queue(server, marked(2000))):
-            connection.close()
-        eventually(lambda: [event["status"] for event in server.events("request")].count(499) == 2)
-        rig.release()
-        assert server.post("/predict", content=marked(3000)).status_code == 200
+def test_work_is_dropped_once_its_client_has_left(shared):
+    rig, server, _ = shared
+    for connection in (rig.stall(server), queue(server, marked(2000))):
+        connection.close()
+    eventually(lambda: [event["status"] for event in server.events("request")].count(499) == 2)
+    rig.release()
+    assert server.post("/predict", content=marked(3000)).status_code == 200
     assert rig.batches() == [[1001], [3000]]
 
 
-@pytest.mark.parametrize("slow", [False, True])
-def test_rows_that_fail_a_batch_fail_only_their_own_request(slow, rig):
-    with rig(slow=slow) as server:
-        connections = [socket.create_connection(server.address, timeout=30) for _ in range(3)]
+def assert_only_the_culprit_fails(rig, server, *, slow):
+    connections = [socket.create_connection(server.address, timeout=30) for _ in range(3)]
+    wait_for_turns(server)
+    first = rig.stall(server)
+    bodies = (marked(2000), body_of(REJECT), marked(3000))
+    for connection, body in zip(connections, bodies, strict=True):
+        connection.sendall(request_bytes(body))
+    if slow:  # Otherwise the event loop is held, and will read all three at once.
         wait_for_turns(server)
-        first = rig.stall(server)
-        for connection, body in zip(
-            connections, (marked(2000), body_of(REJECT), marked(3000)), strict=True
-        ):
-            connection.sendall(request_bytes(body))
-        if slow:  # Otherwise the event loop is held, and will read all three at once.
-            wait_for_turns(server)
-        rig.release()
-        assert [status_of(connection) for connection in (first, *connections)] == [
-            200,
-            200,
-            400,
-            200,
-        ]
-        assert server.get("/v2/health/ready").json() == {"ready": True}
+    rig.release()
+    assert statuses([first, *connections]) == [200, 200, 400, 200]
+    assert server.get("/v2/health/ready").json() == {"ready": True}
     assert sorted(rig.batches()[1]) == [1003, 2000, 3000]
     assert rig.ran_on_event_loop() == {not slow}
+
+
+def test_rows_that_fail_a_slow_batch_fail_only_their_own_request(shared):
+    rig, server, _ = shared
+    assert_only_the_culprit_fails(rig, server, slow=True)
+
+
+def test_rows_that_fail_a_quick_batch_fail_only_their_own_request(rig):
+    with rig(slow=False) as server:
+        assert_only_the_culprit_fails(rig, server, slow=False)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +128,7 @@ def test_rows_that_fail_a_batch_fail_only_their_own_request(slow, rig):
     [
         (STALL, True, "more than 1 s"),
         (CRASH, True, "has died"),
-        (BREAK, True, "no longer runs"),
+        pytest.param(BREAK, True, "no longer runs", marks=pytest.mark.slow),
         (BREAK, False, "no longer runs"),
     ],
 )

@@ -24,7 +24,7 @@ def with_fused_weights(path, model_folder, change):
 
 
 def with_tf32_weights(path, model_folder):
-    """A bundle with sound hashes, whose matrices keep the 10 bits of mantissa that a TF32 product reads."""
+    """A bundle whose matrices keep only the 10 bits of mantissa that a TF32 product reads."""
     bundle = read_bundle(path)
     model = onnx.load_from_string(bundle.model)
     for weight in model.graph.initializer:

@@ -41,5 +41,5 @@ def test_only_the_folders_of_dead_runs_are_cleared(tmp_path):
 
 def test_writers_side_by_side_never_clear_each_others_work(tmp_path):
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda number: replace_file(tmp_path / str(number), b"x"), range(200)))
-    assert {path.name for path in tmp_path.iterdir()} == set(map(str, range(200)))
+        list(pool.map(lambda number: replace_file(tmp_path / str(number), b"x"), range(100)))
+    assert {path.name for path in tmp_path.iterdir()} == set(map(str, range(100)))

@@ -1,4 +1,4 @@
-"""When the fused graph runs, and that the portable one takes over, with a warning, when it cannot."""
+"""When the fused graph runs, and that otherwise the portable one does, with a warning."""
 
 import ctypes
 import re
@@ -8,11 +8,13 @@ import sys
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 
 from highwaynet.bundle import load
 from highwaynet.bundle.runtime.native import library
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
+from highwaynet.service import create_app
 from tests.conftest import FIXTURES
 from tests.support import zoo
 from tests.support.bundles import with_fused_graph, with_fused_weights
@@ -159,26 +161,17 @@ def test_a_server_says_which_graph_serves_and_why(net, tmp_path):
     with_fused_weights(net.path, tmp_path / "faulty", lambda weights: weights * np.float32(1.01))
     with serving(tmp_path) as server:
         sound, faulty = (server.get(f"/v1/models/{name}").json() for name in ("net", "faulty"))
-        assert (sound["fused"], sound["warnings"], faulty["fused"], faulty["ready"]) == (
-            3,
-            [],
-            0,
-            True,
-        )
+        assert (sound["fused"], sound["warnings"]) == (3, [])
+        assert (faulty["fused"], faulty["ready"]) == (0, True)
         [warning] = faulty["warnings"]
         assert "failed its probe" in warning and str(tmp_path) not in warning
         assert [event["model"] for event in server.events(warning)] == ["faulty"]
-        predictions = server.predict(ROWS, "/v1/models/faulty:predict", gates="full").json()[
-            "predictions"
-        ]
-        np.testing.assert_allclose(
-            [p["gates"] for p in predictions], net.expected(ROWS)[1], atol=1e-5
-        )
-    with serving(tmp_path, fused="off") as server:
-        assert [server.get("/v1/models/net").json()[key] for key in ("fused", "warnings")] == [
-            0,
-            [],
-        ]
+        reply = server.predict(ROWS, "/v1/models/faulty:predict", gates="full").json()
+        gates = [prediction["gates"] for prediction in reply["predictions"]]
+        np.testing.assert_allclose(gates, net.expected(ROWS)[1], atol=1e-5)
+    with TestClient(create_app(tmp_path, device="cpu", fused="off")) as client:
+        unfused = client.get("/v1/models/net").json()
+    assert (unfused["fused"], unfused["warnings"]) == (0, [])
 
 
 def test_a_server_with_no_operator_says_so_once(net, tmp_path):
@@ -188,8 +181,6 @@ def test_a_server_with_no_operator_says_so_once(net, tmp_path):
         net.copy_to(tmp_path / "a" / "2")
         eventually(lambda: server.get("/v1/models/a").json()["version"] == "2")
         for name in ("a", "b"):
-            assert (
-                "the fused operator was not built"
-                in server.get(f"/v1/models/{name}").json()["warnings"][0]
-            )
+            [warning] = server.get(f"/v1/models/{name}").json()["warnings"]
+            assert "the fused operator was not built" in warning
         assert server.log.count("unfused") == 1

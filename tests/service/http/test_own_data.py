@@ -25,6 +25,7 @@ from tests.support.processes import highway, serving
 
 TABLE, IMAGES = "/v1/models/table:predict", "/v1/models/images:predict"
 RECORD = {"weight": 7.5, "<b>colour</b>": "red", "price": 2000}
+TINY = {"depth": 2, "width": 4, "epochs": 1}
 
 
 @pytest.fixture(scope="module")
@@ -78,22 +79,14 @@ def test_a_tables_accuracy_is_the_trainers_over_http_and_from_predict(server, tr
     ]
 
 
+@pytest.mark.slow
 def test_many_records_of_a_wide_table_are_within_the_limit_on_structure(tmp_path):
     """Their keys have 1.2 million quotes, which a model that takes arrays would refuse."""
-    columns, rows = (
-        [f"c{n}" for n in range(100)],
-        np.random.default_rng(0).random((40, 100)).round(2).tolist(),
-    )
+    columns = [f"c{n}" for n in range(100)]
+    rows = np.random.default_rng(0).random((40, 100)).round(2).tolist()
     labelled = [[*row, "ab"[n % 2]] for n, row in enumerate(rows)]
     (tmp_path / "wide.csv").write_text(samples.as_csv(labelled, [*columns, "kind"]))
-    result = train(
-        tmp_path / "wide.csv",
-        label="kind",
-        depth=2,
-        width=4,
-        epochs=1,
-        out=tmp_path / "w.safetensors",
-    )
+    result = train(tmp_path / "wide.csv", label="kind", out=tmp_path / "w.safetensors", **TINY)
     with TestClient(create_app(export(result.path, out=tmp_path / "wide").path)) as client:
         reply = client.post(
             "/predict", json={"instances": [dict(zip(columns, rows[0], strict=True))] * 6000}
@@ -164,9 +157,8 @@ def test_an_image_gives_its_pixels_answer_as_the_body_or_as_base64(server):
     assert expected["label"] == "tall"
     for content, tolerance in SAVED_PICTURES.values():
         [as_body] = server.post(f"{IMAGES}?gates=full", content=content).json()["predictions"]
-        assert [as_body] == server.predict([b64(content)], IMAGES, gates="full").json()[
-            "predictions"
-        ]
+        [as_base64] = server.predict([b64(content)], IMAGES, gates="full").json()["predictions"]
+        assert as_body == as_base64
         np.testing.assert_allclose(as_body["gates"], expected["gates"], atol=0.01 * tolerance)
     assert "the body is an image" in refusal(
         server.post(TABLE, content=SAVED_PICTURES["grey"][0]), 400
@@ -182,10 +174,8 @@ def test_images_and_arrays_keep_their_order(server):
     ]
     for index in (1, 4):
         instances[index] = np.asarray(samples.picture(kinds[index])).tolist()
-    assert [
-        prediction["label"]
-        for prediction in server.predict(instances, IMAGES).json()["predictions"]
-    ] == kinds
+    predictions = server.predict(instances, IMAGES).json()["predictions"]
+    assert [prediction["label"] for prediction in predictions] == kinds
 
 
 def test_too_many_pixels_are_refused_before_they_are_decoded(server):
@@ -206,38 +196,21 @@ def test_input_on_another_scale_is_warned_of_by_both_protocols(factor, warns, se
     warnings = server.predict([pixels], IMAGES).json()["warnings"]
     assert ["the model's data from 0 to 255" in warning for warning in warnings] == [True] * warns
     tensor = {"name": "input", "datatype": "FP32", "shape": [1, 8, 12], "data": [pixels]}
-    parameters = (
-        server.post("/v2/models/images/infer", json={"inputs": [tensor]})
-        .json()
-        .get("parameters", {})
-    )
-    assert list(parameters.values()) == warnings
-
-
-def test_predict_takes_an_image_or_a_folder(tmp_path):
-    samples.write_pictures(tmp_path / "d", count=2)
-    for data, count in (("d", 4), ("d/tall", 2), ("d/flat/01.png", 1)):
-        result = highway("predict", FIXTURES / "format-1-conv/bundle", data, cwd=tmp_path)
-        records = list(csv.DictReader(io.StringIO(result.stdout)))
-        assert [record["file"].split("/")[1] == record["label"] for record in records] == [
-            True
-        ] * count
+    reply = server.post("/v2/models/images/infer", json={"inputs": [tensor]}).json()
+    assert list(reply.get("parameters", {}).values()) == warnings
 
 
 @pytest.mark.slow
 def test_a_table_model_is_described_and_load_tested_by_its_columns(trained, folder):
     with serving(bundle := folder / "models/table") as server:
         document = server.get("/openapi.json").json()
-        example = document["paths"]["/predict"]["post"]["requestBody"]["content"][
-            "application/json"
-        ]["example"]
+        body = document["paths"]["/predict"]["post"]["requestBody"]
+        example = body["content"]["application/json"]["example"]
         assert list(example["instances"][0]) == list(RECORD)
         reply = requests.post(f"{server.url}/predict", json=example, timeout=60)
         schemathesis.openapi.from_dict(document)["/predict"]["post"].validate_response(reply)
-        assert (reply.status_code, server.get("/v1/models/table/examples").json()) == (
-            200,
-            {"examples": []},
-        )
+        assert reply.status_code == 200
+        assert server.get("/v1/models/table/examples").json() == {"examples": []}
         for data in ([], ["--data", folder / "test.csv"]):
             result = highway(
                 "load", server.url, "--check", bundle, "--duration", 0.2, "--warmup", 0, *data
@@ -245,14 +218,12 @@ def test_a_table_model_is_described_and_load_tested_by_its_columns(trained, fold
             assert "every answer was right" in result.stdout, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("arch", ["dense", "conv"])
+@pytest.mark.parametrize("arch", ["dense", pytest.param("conv", marks=pytest.mark.slow)])
 def test_colour_images_go_from_a_folder_to_the_server(arch, tmp_path):
     for path in samples.write_pictures(tmp_path / "photos", 10).glob("*/*.png"):
         with Image.open(path) as grey:
             ImageOps.colorize(grey, "navy", "orange").save(path)
-    trained = train(
-        tmp_path / "photos", out=tmp_path / "m.safetensors", arch=arch, depth=2, width=4, epochs=1
-    )
+    trained = train(tmp_path / "photos", out=tmp_path / "m.safetensors", arch=arch, **TINY)
     with Image.open(path) as image, torch.no_grad():
         row = torch.tensor(np.array(image)).permute(2, 0, 1).float()
         expected = load_checkpoint(trained.path).network(row[None]).softmax(1)[0]
@@ -269,14 +240,7 @@ def test_text_is_never_misread_by_a_model_of_a_file_with_decimal_commas(tmp_path
     (tmp_path / "eu.csv").write_text(
         samples.as_csv(rows, ["weight", "price", "kind"], delimiter=";")
     )
-    trained = train(
-        tmp_path / "eu.csv",
-        label="kind",
-        out=tmp_path / "m.safetensors",
-        depth=2,
-        width=4,
-        epochs=1,
-    )
+    trained = train(tmp_path / "eu.csv", label="kind", out=tmp_path / "m.safetensors", **TINY)
     with TestClient(create_app(export(trained.path, out=tmp_path / "m").path)) as client:
         typed, plain, unclear = (
             client.post("/predict", json={"instances": [{"weight": weight, "price": price}]})

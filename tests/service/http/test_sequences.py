@@ -1,4 +1,7 @@
-"""Models of ids, several inputs and variable lengths, served. Each row must get PyTorch's answer for that row alone."""
+"""Models of ids, several inputs and variable lengths, served.
+
+Each row must get PyTorch's answer for that row alone.
+"""
 
 import csv
 import json
@@ -52,7 +55,7 @@ def server(folder):
 
 @pytest.fixture(scope="module")
 def served(server, folder, tmp_path_factory):
-    """Exports a model of the zoo the first time that it is wanted, and returns its name on the server."""
+    """Exports a model of the zoo when it is first wanted, and returns its name on the server."""
 
     @cache
     def serve(name):
@@ -307,27 +310,19 @@ def test_a_missing_tensor_and_positions_of_format_1_are_explained(server):
 
 @pytest.mark.parametrize(
     ("protocol", "gates", "with_data"),
-    [("predict", "positions", True), ("v2", "full", False), ("v2-binary", "positions", False)],
+    [
+        ("predict", "positions", True),
+        pytest.param("v2", "full", False, marks=pytest.mark.slow),
+        pytest.param("v2-binary", "positions", False, marks=pytest.mark.slow),
+    ],
 )
 def test_load_sends_valid_rows_and_checks_their_answers(
     protocol, gates, with_data, server, folder, served, tmp_path
 ):
     np.savez(tmp_path / "rows.npz", **ZOO["packed"].data())
     name, data = served("packed.onnx"), ["--data", tmp_path / "rows.npz"] * with_data
-    options = [
-        "--protocol",
-        protocol,
-        "--gates",
-        gates,
-        "--rows",
-        3,
-        "--duration",
-        0.2,
-        "--warmup",
-        0,
-        "--concurrency",
-        4,
-    ]
+    options = ["--protocol", protocol, "--gates", gates, "--rows", 3]
+    options += ["--duration", 0.2, "--warmup", 0, "--concurrency", 4]
     result = highway(
         "load", server.url, "--model", name, "--check", folder / name, "--json", *options, *data
     )
@@ -341,10 +336,8 @@ def test_predict_inspect_and_python_agree_with_pytorch(folder, served, tmp_path)
     case, bundle = ZOO["packed"], folder / served("packed.onnx")
     rows = case.rows(LENGTHS, seed=5)
     expected = [truth(case.module(), row) for row in rows]
-    probabilities, means = (
-        [p for p, _ in expected],
-        [[gate.mean() for gate in gates] for _, gates in expected],
-    )
+    probabilities = [own for own, _ in expected]
+    means = [[gate.mean() for gate in gates] for _, gates in expected]
     np.savez(tmp_path / "rows.npz", y=np.argmax(probabilities, 1), **case.padded(rows))
 
     model, by_name = load(bundle), {name: [row[name] for row in rows] for name in rows[0]}

@@ -173,9 +173,8 @@ def test_a_long_text_is_cut_with_a_warning(server, name):
     assert reply["warnings"] == [
         "instances[1] is too long, and was cut to its first 24 tokens (as in 1 more row)"
     ]
-    alone = [
-        predictions(server, name, [text]) for text in given
-    ]  # A row's place in a batch can change its last bit.
+    # A row's place in a batch can change its last bit.
+    alone = [predictions(server, name, [text]) for text in given]
     assert alone == [alone[0]] * 3
     assert [each["tokens"] for each in reply["predictions"]] == [alone[0][0]["tokens"]] * 3
 
@@ -260,11 +259,8 @@ def test_health_is_answered_while_a_large_request_is_tokenized(tmp_path):
         for large in (["hold"] * 1000, ["hold " * 10_000]):
             connection = send_raw(server, json.dumps({"instances": large}).encode())
             eventually((tmp_path / "held").exists)
-            assert (
-                server.get("/v2/health/ready").status_code
-                == server.predict(["late"]).status_code
-                == 200
-            )
+            assert server.get("/v2/health/ready").status_code == 200
+            assert server.predict(["late"]).status_code == 200
             (tmp_path / "released").touch()
             assert status_of(connection) == 200
             for name in ("held", "released"):
@@ -272,51 +268,35 @@ def test_health_is_answered_while_a_large_request_is_tokenized(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("protocol", "from_file"), [("predict", True), ("v2", False), ("v2-binary", True)]
+    ("protocol", "from_file"),
+    [
+        pytest.param("predict", True, marks=pytest.mark.slow),
+        pytest.param("v2", False, marks=pytest.mark.slow),
+        ("v2-binary", True),
+    ],
 )
 def test_a_load_test_sends_strings(server, tmp_path, protocol, from_file):
-    data = [
-        "--data",
-        texts.write_tickets(tmp_path / "t.csv", [*texts.tickets(9), ("", "login")]),
-    ] * from_file
-    flags = [
-        "--protocol",
-        protocol,
-        "--gates",
-        "positions",
-        "--rows",
-        2,
-        "--duration",
-        0.1,
-        "--warmup",
-        0,
-    ]
-    done = highway(
-        "load",
-        server.url,
-        "--model",
-        "pieces",
-        "--check",
-        STORED["pieces"] / "bundle",
-        *flags,
-        *data,
-    )
+    flags = ["--model", "pieces", "--check", STORED["pieces"] / "bundle", "--protocol", protocol]
+    flags += ["--gates", "positions", "--rows", 2, "--duration", 0.1, "--warmup", 0]
+    if from_file:
+        tickets = [*texts.tickets(9), ("", "login")]
+        flags += ["--data", texts.write_tickets(tmp_path / "t.csv", tickets)]
+    done = highway("load", server.url, *flags)
     assert "every answer was right" in done.stdout, done.stderr
 
 
 def test_predict_reads_the_column_and_needs_no_torch(server, tmp_path):
     given = ['=late, "very"\nlate', "пароль", "refund " * 30_000]
     file = texts.write_tickets(tmp_path / "t.csv", [(text, "") for text in given])
-    blocked = "import sys; sys.modules.update(torch=None, transformers=None, huggingface_hub=None, onnx=None)"
-    command = [sys.executable, "-c", f"{blocked}; from highwaynet.cli import main; main()"]
+    blocked = dict.fromkeys(["torch", "transformers", "huggingface_hub", "onnx"])
+    program = f"import sys; sys.modules.update({blocked}); from highwaynet.cli import main; main()"
+    command = [sys.executable, "-c", program]
     done = highway(
         "predict", STORED["pieces"] / "bundle", file, "--gates", "positions", command=command
     )
     assert 'line 5: "body" is too long' in done.stderr
-    rows, expected = (
-        list(csv.DictReader(done.stdout.splitlines())),
-        predictions(server, "pieces", given),
-    )
+    rows = list(csv.DictReader(done.stdout.splitlines()))
+    expected = predictions(server, "pieces", given)
     assert [(row["label"], json.loads(row["tokens"])) for row in rows] == [
         (e["label"], e["tokens"]) for e in expected
     ]

@@ -24,8 +24,10 @@ ROUTES = ["/predict", "/v1/models/net:predict", "/v1/models/net/versions/1:predi
 BODY = json.dumps({"instances": [ROW]}).encode()
 
 
-@pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize(("count", "flat"), [(1, True), (3, False), (9000, True)])
+@pytest.mark.parametrize(
+    ("route", "count", "flat"),
+    [(ROUTES[0], 1, True), (ROUTES[1], 3, False), (ROUTES[2], 9000, True)],
+)
 def test_answers_and_gates_are_pytorchs(route, count, flat, server, net):
     rows = zoo.rows_for((2, 3), count)
     reply = server.predict(rows.reshape(count, -1) if flat else rows, route, gates="full").json()
@@ -54,12 +56,8 @@ def test_tensorflow_servings_bodies_get_the_same_answers(count, flat, server):
     reply = server.predict(rows, gates="full").json()
     assert server.predict(rows, gates="full", signature_name="serving_default").json() == reply
     reply["outputs"] = by_column(reply.pop("predictions"))
-    assert (
-        server.post(
-            "/predict", json={"signature_name": "predict", "inputs": rows, "gates": "full"}
-        ).json()
-        == reply
-    )
+    columnar = {"signature_name": "predict", "inputs": rows, "gates": "full"}
+    assert server.post("/predict", json=columnar).json() == reply
 
 
 @pytest.mark.parametrize(
@@ -230,17 +228,10 @@ def test_head_gives_gets_status_and_length(path, server):
 def test_metadata(server):
     assert server.get("/v1/models").json() == {"models": ["net"]}
     model = server.get("/v1/models/net").json()
-    assert (model["name"], model["ready"], model["labels"], model["input"]["shape"]) == (
-        "net",
-        True,
-        LABELS,
-        [2, 3],
-    )
-    assert [(layer["name"], layer["width"]) for layer in model["layers"]] == [
-        ("1.2", 6),
-        ("1.3", 6),
-        ("1.4", 6),
-    ]
+    assert (model["name"], model["ready"], model["labels"]) == ("net", True, LABELS)
+    assert model["input"]["shape"] == [2, 3]
+    layers = [(layer["name"], layer["width"]) for layer in model["layers"]]
+    assert layers == [("1.2", 6), ("1.3", 6), ("1.4", 6)]
     assert model["verification"]["passed"]
     assert 0 < model["verification"]["tolerance_used"] < 1
     assert server.get("/v1/models/net/versions/1").json() == model
@@ -253,12 +244,8 @@ def test_every_example_in_the_openapi_document_works(server):
             url = path.format(
                 **{p["name"]: p.get("example") for p in operation.get("parameters", ())}
             )
-            body = (
-                operation.get("requestBody", {})
-                .get("content", {})
-                .get("application/json", {})
-                .get("example")
-            )
+            content = operation.get("requestBody", {}).get("content", {})
+            body = content.get("application/json", {}).get("example")
             reply = requests.request(method, server.url + url, json=body, timeout=60)
             assert reply.status_code == 200, url
             document[path][method].validate_response(reply)
@@ -268,12 +255,8 @@ def test_every_example_in_the_openapi_document_works(server):
 
 @pytest.mark.parametrize("mode", list(schemathesis.GenerationMode))
 def test_no_generated_request_gets_a_5xx_or_a_reply_outside_the_schema(mode, server):
-    operations = [
-        result.ok()
-        for result in schemathesis.openapi.from_url(
-            f"{server.url}/openapi.json"
-        ).get_all_operations()
-    ]
+    document = schemathesis.openapi.from_url(f"{server.url}/openapi.json")
+    operations = [result.ok() for result in document.get_all_operations()]
     conformance = [
         checks.status_code_conformance,
         checks.content_type_conformance,

@@ -1,4 +1,4 @@
-"""The bodies that other tools write: pandas' rows, TensorFlow Serving's columns, and forms of images."""
+"""The bodies that other tools write: pandas' rows, TensorFlow Serving's columns, and forms."""
 
 import base64
 import gzip
@@ -115,9 +115,8 @@ def test_inputs_are_answered_by_column(model, inputs, instances, server):
 
 
 def test_a_reply_by_column_is_as_the_openapi_document_says(server):
-    operation = schemathesis.openapi.from_dict(server.get("/openapi.json").json())["/predict"][
-        "post"
-    ]
+    document = schemathesis.openapi.from_dict(server.get("/openapi.json").json())
+    operation = document["/predict"]["post"]
     reply = requests.post(
         f"{server.url}/v1/models/text:predict?gates=positions", json={"inputs": TEXTS}, timeout=60
     )
@@ -198,10 +197,8 @@ def test_an_image_in_a_form_gets_the_answer_of_the_file_alone(options, server):
 
 
 def test_a_forms_files_are_rows_in_order_and_its_other_fields_are_gates_or_ignored(server):
-    files, expected = (
-        [("b", TALL), ("a", FLAT), ("b", FLAT)],
-        server.predict([*B64, B64[1]], IMAGES, gates="full"),
-    )
+    files = [("b", TALL), ("a", FLAT), ("b", FLAT)]
+    expected = server.predict([*B64, B64[1]], IMAGES, gates="full")
     assert answer(server.post(IMAGES, files=[*files, ("gates", b"full")])) == answer(expected)
     reply = answer(
         server.post(f"{IMAGES}?gates=none", files=files, data={"gates": "full", "make": "BMW"})

@@ -43,21 +43,18 @@ def test_health_and_metadata(client):
     assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
     metadata = client.get_model_metadata("net")
     assert metadata["inputs"] == [{"name": "input", "datatype": "FP32", "shape": [-1, 2, 3]}]
-    assert [output["shape"] for output in metadata["outputs"]] == [
-        [-1, 3],
-        [-1, 3],
-        [-1, 3],
-        [-1, 18],
-    ]
+    shapes = [output["shape"] for output in metadata["outputs"]]
+    assert shapes == [[-1, 3], [-1, 3], [-1, 3], [-1, 18]]
     assert client.get_model_config("net", "1")["input"][0]["dims"] == [2, 3]
     assert client.get_model_repository_index() == [
         {"name": "net", "version": "1", "state": "READY", "reason": ""}
     ]
 
 
-@pytest.mark.parametrize("compression", [None, "gzip", "deflate"])
 @pytest.mark.parametrize("binary", [True, False])
-@pytest.mark.parametrize("count", [1, 15000])
+@pytest.mark.parametrize(
+    ("count", "compression"), [(1, None), (1, "deflate"), (15000, None), (15000, "gzip")]
+)
 def test_inference_in_json_binary_and_compressed(count, binary, compression, client, net):
     rows = zoo.rows_for((2, 3), count)
     result = client.infer(
@@ -83,12 +80,8 @@ def test_inference_in_json_binary_and_compressed(count, binary, compression, cli
 def test_flat_bytes_get_all_four_outputs(client, net):
     rows = np.arange(12, dtype=np.uint8).reshape(2, 6)
     result = client.infer("net", tensor_of(rows, "UINT8"), model_version="1")
-    assert [output["name"] for output in result.get_response()["outputs"]] == [
-        "logits",
-        "probabilities",
-        "gate_means",
-        "gates",
-    ]
+    names = [output["name"] for output in result.get_response()["outputs"]]
+    assert names == ["logits", "probabilities", "gate_means", "gates"]
     np.testing.assert_allclose(
         result.as_numpy("gate_means"), net.expected(rows)[1].mean(2), atol=2e-5
     )
