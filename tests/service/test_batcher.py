@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.service.conftest import (
+from tests.support.clients import (
     BREAK,
     CRASH,
     REJECT,

@@ -18,8 +18,8 @@ from highwaynet.export import export
 from highwaynet.model import load_checkpoint, train
 from highwaynet.service import create_app
 from tests.conftest import FIXTURES
-from tests.service.conftest import refusal
 from tests.support import samples
+from tests.support.clients import refusal
 from tests.support.pictures import PIXELS, SAVED_PICTURES
 from tests.support.processes import highway, serving
 

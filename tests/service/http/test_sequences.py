@@ -19,7 +19,7 @@ from highwaynet.bundle.format.store import read_bundle
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
 from tests.conftest import FIXTURES
-from tests.service.conftest import refusal
+from tests.support.clients import refusal
 from tests.support.processes import eventually, highway, serving
 from tests.support.sequence_zoo import ZOO, save_with_old_exporter, truth
 

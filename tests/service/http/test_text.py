@@ -19,8 +19,8 @@ from highwaynet.bundle.format.store import read_bundle
 from highwaynet.inputs import InputError
 from highwaynet.model import load_checkpoint
 from tests.conftest import FIXTURES
-from tests.service.conftest import refusal, send_raw, status_of
 from tests.support import texts
+from tests.support.clients import refusal, send_raw, status_of
 from tests.support.processes import eventually, highway, running, serving
 
 STORED = {"words": FIXTURES / "text-format-2", "pieces": FIXTURES / "text-format-2-pretrained"}

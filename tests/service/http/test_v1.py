@@ -17,8 +17,8 @@ from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.service import create_app
 from tests.conftest import LABELS
-from tests.service.conftest import ROW, by_column, refusal
 from tests.support import zoo
+from tests.support.clients import ROW, by_column, refusal
 
 ROUTES = ["/predict", "/v1/models/net:predict", "/v1/models/net/versions/1:predict"]
 BODY = json.dumps({"instances": [ROW]}).encode()

@@ -12,8 +12,8 @@ import schemathesis
 from PIL import Image
 
 from tests.conftest import FIXTURES
-from tests.service.conftest import by_column, refusal
 from tests.support import samples
+from tests.support.clients import by_column, refusal
 from tests.support.processes import serving
 
 STORED = {

@@ -15,8 +15,8 @@ from highwaynet.bundle.outputs import ModelOutputs
 from highwaynet.inputs import InputError
 from highwaynet.service.errors import BadRequest
 from highwaynet.service.http.v2_request import decode_request
-from tests.service.conftest import ROW, refusal
 from tests.support import zoo
+from tests.support.clients import ROW, refusal
 
 INFER = "/v2/models/net/infer"
 TENSOR = {"name": "input", "datatype": "FP32", "shape": [1, 2, 3], "data": ROW}
