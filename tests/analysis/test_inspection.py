@@ -51,7 +51,7 @@ def inspected_table(folder, rows, **options):
 
 
 def spread_gates(module, kind):
-    """Moves some of each layer's gates far past the limits for shut and saturated, and others just past them."""
+    """Moves some gates far past the limits for shut and saturated, and others just past them."""
     for layer in (part for part in module.modules() if isinstance(part, kind)):
         for bias in (weight for name, weight in layer.named_parameters() if name.endswith("bias")):
             bias.data += torch.tensor([-3.6, 3.6, -4.0, 4.0, -9.0, 9.0]).repeat(2)[: len(bias)]
@@ -95,14 +95,10 @@ def test_a_lesion_is_the_one_made_in_pytorch(name, tmp_path):
         assert actual.accuracy == pytest.approx(float((logits.argmax(1) == y).double().mean()))
         assert actual.changed == pytest.approx(float((logits.argmax(1) != usual).double().mean()))
     effects = [(found.layers[n].lesion.changed, found.layers[n].lesion.loss) for n in found.ranking]
-    assert (sorted(found.ranking), effects) == (
-        list(range(len(found.layers))),
-        sorted(effects, reverse=True),
-    )
-    assert (
-        len({layer.lesion.loss for layer in found.layers} | {found.intact.loss})
-        == len(found.layers) + 1
-    )
+    assert sorted(found.ranking) == list(range(len(found.layers)))
+    assert effects == sorted(effects, reverse=True)
+    losses = [found.intact.loss, *(layer.lesion.loss for layer in found.layers)]
+    assert len(set(losses)) == len(losses)
     for layer, gates in zip(found.layers, zoo.truth(module, rows)[1], strict=True):
         np.testing.assert_allclose(layer.mean_gate, gates.mean(0), atol=2e-6)
         assert len(layer.sample_outputs) == len(layer.gate_bias) == gates.shape[1]
@@ -154,9 +150,8 @@ def test_a_unit_is_idle_only_if_it_is_at_every_real_position(name, tmp_path):
     if name == "bag":  # Padding would open or shut every gate.
         module.embed.weight.data[1] = torch.tensor([30.0, -30.0]).repeat(3)
     bundle = export(module, out=tmp_path / "m", data=case.data(), **case.options).path
-    if (
-        name == "characters"
-    ):  # Padding changes its answers, so only words are padded, and PyTorch gets the same rows.
+    if name == "characters":
+        # Padding changes its answers, so only words are padded, and PyTorch gets the same rows.
         rows = [
             dict(zip(rows[0], row, strict=True))
             for row in zip(*case.padded(rows).values(), strict=True)
@@ -199,15 +194,9 @@ def test_each_figure_is_what_pytorch_gives(tmp_path):
     )
 
     unlabelled = inspected(bundle, rows)
-    assert (
-        unlabelled.labelled,
-        unlabelled.intact.loss,
-        sum(one.rows for one in unlabelled.classes),
-    ) == (
-        False,
-        None,
-        600,
-    )
+    assert not unlabelled.labelled
+    assert unlabelled.intact.loss is None
+    assert sum(one.rows for one in unlabelled.classes) == 600
     assert "1 rows have a label" in inspected(bundle, rows[:2], ["a", "z"]).warnings[0]
     with pytest.raises(InputError, match="no label in the rows is one of the model's"):
         inspected(bundle, rows[:2], ["y", "z"])

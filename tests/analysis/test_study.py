@@ -1,7 +1,9 @@
 import json
 
+import numpy as np
 import pytest
 from PIL import Image
+from sklearn.datasets import load_digits
 
 from highwaynet.analysis.baselines import KINDS, build_network, matched_width
 from highwaynet.analysis.study import run_study
@@ -25,7 +27,10 @@ def test_the_kinds_have_matched_parameter_counts(depth):
 
 
 def test_an_interrupted_study_resumes_and_ends_as_a_whole_one_does(tmp_path):
-    splits, started = split_dataset(read_dataset("digits"), 0), {}
+    digits = load_digits()
+    np.savez(tmp_path / "d.npz", x=digits.data[:200], y=digits.target[:200])
+    splits = split_dataset(read_dataset(tmp_path / "d.npz"), 0)
+    started = {}
 
     def study(folder, stop_at=None, epochs=1):
         def note(run, _):
@@ -47,24 +52,26 @@ def test_an_interrupted_study_resumes_and_ends_as_a_whole_one_does(tmp_path):
         study("resumed", epochs=2)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"depth": [10, 1]}, "depth is 1"),
+        ({"learning_rate": [0.1, 0]}, "learning rate is 0"),
+        ({"width": 0}, "width is 0"),
+        ({"epochs": 0}, "epochs is 0"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        StudyOptions(**options)
+
+
 @pytest.mark.slow
 def test_the_command_gives_a_table_json_and_a_plot(tmp_path):
-    result = highway(
-        "study",
-        "digits",
-        "--depth",
-        30,
-        "--learning-rate",
-        0.05,
-        "--epochs",
-        8,
-        "--width",
-        12,
-        cwd=tmp_path,
-    )
-    best = {
-        run["kind"]: run for run in json.loads((tmp_path / "study/study.json").read_text())["best"]
-    }
+    flags = "--depth 30 --learning-rate 0.05 --epochs 8 --width 12"
+    result = highway("study", "digits", *flags.split(), cwd=tmp_path)
+    saved = json.loads((tmp_path / "study/study.json").read_text())
+    best = {run["kind"]: run for run in saved["best"]}
     assert best["highway"]["training_loss"] < best["plain"]["training_loss"] / 2
     assert f"{best['residual']['training_loss']:.2e}" in result.stdout
     with Image.open(tmp_path / "study/study.png") as plot:

@@ -8,6 +8,14 @@ from tests.support.processes import serving
 from tests.support.tools import missing
 
 KEY = "open-sesame"
+MODELS = {
+    "images": "format-1-conv",
+    "pieces": "text-format-2-pretrained",
+    "table": "format-1-table",
+    "tensor": "format-1",
+    "text": "sequences-format-2",
+    "words": "text-format-2",
+}
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -19,11 +27,10 @@ NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 expect.set_options(timeout=30_000)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
-    path = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
+    paths = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+    path = next(filter(None, paths), None)
     if path is None:
         missing("the page tests need Chromium on the PATH")
     with sync_playwright() as playwright:
@@ -46,17 +53,10 @@ def page(browser):
     assert faults == []
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    for name, fixture in (
-        ("images", "format-1-conv"),
-        ("table", "format-1-table"),
-        ("tensor", "format-1"),
-    ):
-        shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
-    shutil.copytree(FIXTURES / "sequences-format-2/bundle", folder / "text" / "1")
-    for name, fixture in (("words", "text-format-2"), ("pieces", "text-format-2-pretrained")):
+    for name, fixture in MODELS.items():
         shutil.copytree(FIXTURES / fixture / "bundle", folder / name / "1")
     with serving(folder, api_key=KEY) as server:
         server.headers["Authorization"] = f"Bearer {KEY}"
@@ -82,7 +82,6 @@ def explore(page, server, model):
         expect(page.locator("#answer")).to_be_visible()
 
 
-def answer(server, model, instance):
-    return server.predict([instance], f"/v1/models/{model}:predict", gates="full").json()[
-        "predictions"
-    ][0]
+def answer(server, model, instance, gates="full"):
+    reply = server.predict([instance], f"/v1/models/{model}:predict", gates=gates)
+    return reply.json()["predictions"][0]

@@ -12,14 +12,14 @@ from fastapi.security import OAuth2PasswordBearer
 from playwright.sync_api import expect
 
 from highwaynet.service import create_app
-from tests.browser.conftest import KEY
+from tests.browser.conftest import KEY, MODELS
 from tests.conftest import FIXTURES
 from tests.support.processes import serving
 
 PREDICT, INFER = "/v1/models/{name}:predict", "/v2/models/{name}/infer"
 PREDICT_VERSION = "/v1/models/{name}/versions/{version}:predict"
 INFER_VERSION = "/v2/models/{name}/versions/{version}/infer"
-MODELS = ["images", "pieces", "table", "tensor", "text", "words"]
+NAMES = list(MODELS)
 
 
 @pytest.fixture(scope="module")
@@ -66,15 +66,9 @@ def execute(operation):
     with operation.page.expect_response(lambda reply: "openapi.json" not in reply.url) as sent:
         operation.get_by_role("button", name="Execute").click()
     assert sent.value.status == 200, sent.value.text()
-    expect(operation.locator(".live-responses-table tbody .response-col_status")).to_have_text(
-        "200"
-    )
+    status = operation.locator(".live-responses-table tbody .response-col_status")
+    expect(status).to_have_text("200")
     return json.loads(sent.value.body()) if "json" in sent.value.headers["content-type"] else None
-
-
-def test_the_page_loads_from_the_server_alone(page, prefixed):
-    page.goto(f"{prefixed.url}/kilns/docs")
-    assert PREDICT in listed_paths(page)
 
 
 @pytest.mark.slow
@@ -86,7 +80,7 @@ def test_the_page_shows_nothing_of_the_models_until_it_has_the_key(page, server)
     authorize(page)
     expect(name_field(operation)).to_have_value("images")
     assert execute(operation)["model"] == "images"
-    expect(page.locator("#model option")).to_have_text(MODELS)
+    expect(page.locator("#model option")).to_have_text(NAMES)
     assert "/predict" not in listed_paths(page)  # There is no default model.
 
 
@@ -112,7 +106,7 @@ def test_an_open_example_follows_the_chosen_model_and_runs(path, page, server):
     page.goto(f"{server.url}/docs")
     authorize(page)
     operation = try_out(page, path)
-    for model in [*MODELS[1:], *MODELS[:2]]:
+    for model in [*NAMES[1:], *NAMES[:2]]:
         choose(page, model)
         expect(name_field(operation)).to_have_value(model)
         reply = execute(operation)
@@ -159,11 +153,8 @@ def test_under_a_prefix_the_default_models_example_stays_its_own(page, prefixed)
     page.goto(f"{prefixed.url}/kilns/docs")
     choose(page, "table")
     assert execute(try_out(page, "/predict"))["model"] == "tensor"
-    assert [
-        url
-        for url in asked
-        if url.startswith("http") and not url.startswith(f"{prefixed.url}/kilns/")
-    ] == []
+    fetched = [url for url in asked if url.startswith("http")]
+    assert all(url.startswith(f"{prefixed.url}/kilns/") for url in fetched)
 
 
 @pytest.mark.slow
@@ -178,13 +169,10 @@ def test_the_gates_menu_changes_the_reply(page, prefixed):
 
 @pytest.mark.slow
 def test_an_example_the_size_of_a_photograph_is_shown_and_sent(page, prefixed):
-    document, example = (
-        prefixed.get("/openapi.json").json(),
-        {"instances": [[0.5, -1] * (3 * 224 * 112)]},
-    )
-    document["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"][
-        "example"
-    ] = example
+    document = prefixed.get("/openapi.json").json()
+    example = {"instances": [[0.5, -1] * (3 * 224 * 112)]}
+    content = document["paths"]["/predict"]["post"]["requestBody"]["content"]
+    content["application/json"]["example"] = example
     page.route("**/openapi.json", lambda route: route.fulfill(json=document))
     page.goto(f"{prefixed.url}/kilns/docs")
     with page.expect_request("**/predict") as sent:

@@ -47,15 +47,12 @@ class Pooled(torch.nn.Module):
 
 def run_curl(page, folder):
     """The shell reads the line as it would a pasted one."""
-    line, env = (
-        page.locator("#curl").text_content(),
-        os.environ | {"HIGHWAY_API_KEY": KEY, "no_proxy": "*"},
-    )
+    line = page.locator("#curl").text_content()
+    env = os.environ | {"HIGHWAY_API_KEY": KEY, "no_proxy": "*"}
     assert KEY not in line
     expect(page.locator("#curl-note")).to_contain_text("Set HIGHWAY_API_KEY")
-    return json.loads(
-        subprocess.check_output("sh", input=f"{line} -s".encode(), env=env, cwd=folder)
-    )["predictions"][0]
+    reply = subprocess.check_output("sh", input=f"{line} -s".encode(), env=env, cwd=folder)
+    return json.loads(reply)["predictions"][0]
 
 
 def draw(page, points):
@@ -92,13 +89,9 @@ def test_a_model_with_several_inputs_takes_json(page, server):
 
 def test_an_image_model_shows_the_apis_values(page, server):
     explore(page, server, "images")
-    details, examples = (
-        server.get("/v1/models/images").json(),
-        server.get("/v1/models/images/examples").json(),
-    )
-    flat, tall = (
-        answer(server, "images", example["instance"]) for example in examples["examples"][:2]
-    )
+    details = server.get("/v1/models/images").json()
+    examples = server.get("/v1/models/images/examples").json()["examples"]
+    flat, tall = (answer(server, "images", example["instance"]) for example in examples[:2])
     expect(page.locator("#facts")).to_contain_text("Runs on cpuVerified against its source")
     expect(page.locator("#label")).to_have_text("flat")
     expect(page.locator("#classes li").first).to_have_text(f"flat{max(flat['probabilities']):.1%}")
@@ -143,6 +136,7 @@ def test_drawing_uploading_and_a_bad_file(page, server, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_upload_outlasts_its_file(page, server, tmp_path):
     explore(page, server, "images")
     samples.picture("tall").save(path := tmp_path / "p.png")
@@ -178,9 +172,7 @@ def test_a_text_is_shown_with_each_word_shaded_by_its_gate(page, server, tmp_pat
     explore(page, server, "words")
     typed = "my parcel's <img src=x onerror=alert(1)> 👍🏽 שלום"
     page.locator("#editor textarea").fill(typed)
-    [expected] = server.predict([typed], "/v1/models/words:predict", gates="positions").json()[
-        "predictions"
-    ]
+    expected = answer(server, "words", typed, gates="positions")
     expect(page.locator(".sentence")).to_have_count(2)
     for layer, gates in enumerate(expected["gate_positions"]):
         words = page.locator(".sentence").nth(layer).locator(".token")
@@ -311,9 +303,7 @@ def test_a_dark_digit_is_called_unusual_and_can_be_inverted(
 def test_an_images_gates_are_mapped_over_it(page, pictures):
     explore(page, pictures, "bars")
     instance = pictures.get("/v1/models/bars/examples").json()["examples"][0]["instance"]
-    [expected] = pictures.predict([instance], "/v1/models/bars:predict", gates="positions").json()[
-        "predictions"
-    ]
+    expected = answer(pictures, "bars", instance, gates="positions")
     expect(page.locator(".map")).to_have_count(len(expected["gate_positions"]))
     for layer, grid in enumerate(map(np.array, expected["gate_positions"])):
         under, over = (

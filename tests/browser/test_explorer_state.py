@@ -102,9 +102,8 @@ def test_a_new_version_is_not_named_above_the_old_ones_answer(page, net, other_n
         explore(page, server, "net")
         other_net.copy_to(tmp_path / "net" / "2")
         eventually(lambda: server.get("/v1/models/net").json()["version"] == "2")
-        page.route(
-            "**/examples", lambda route: None
-        )  # It is never answered, so version 2 cannot open.
+        # It is never answered, so version 2 cannot open.
+        page.route("**/examples", lambda route: None)
         with page.expect_request("**/examples"):
             return_to(page)
         assert page.locator("#answer").is_visible()

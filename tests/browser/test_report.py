@@ -11,7 +11,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from highwaynet.analysis.gate_report import render
-from highwaynet.bundle import load
+from highwaynet.bundle.format.store import read_bundle
 from tests.analysis.test_inspection import inspected_file, inspected_table
 from tests.browser.conftest import press_in
 from tests.conftest import FIXTURES
@@ -29,7 +29,7 @@ def open_report(page, inspection, folder):
 
 @pytest.fixture(scope="module")
 def deep(tmp_path_factory):
-    """An inspection of a sample of a table with numbered labels, with its layers repeated to fill several pages."""
+    """An inspection of some of a table with numbered labels, its layers repeated to fill pages."""
     rows = [[*row[:-1], n % 3] for n, row in enumerate(samples.table(1200))]
     for row in rows[::4]:
         row[1] = "mauve"
@@ -50,7 +50,7 @@ def report(page, deep, tmp_path):
     return page
 
 
-def test_the_header_has_the_files_name_the_sample_and_the_mapping(report):
+def test_the_report_opens_with_its_data_its_warnings_and_the_layers_that_matter(report, deep):
     expect(report.locator("#facts li")).to_have_text(
         ["d.csv", "200 of 1,200 rows, picked at random"]
     )
@@ -61,8 +61,6 @@ def test_the_header_has_the_files_name_the_sample_and_the_mapping(report):
     assert "private0" not in report.content()
     assert report.locator("img, b").count() == 0
 
-
-def test_the_report_opens_with_the_layers_that_matter(report, deep):
     first = max(range(DEPTH), key=lambda n: deep.layers[n].lesion.changed)
     finding = report.locator("#findings li").first
     expect(finding).to_be_in_viewport()
@@ -146,8 +144,8 @@ def unlabelled_data(kind, folder):
     """Writes data of one kind, and returns a fixture that takes it, and its path."""
     table, path = samples.table(30), folder / "d.csv"
     if kind == "arrays":
-        shape = load(FIXTURES / "format-2/bundle").input_shape
-        np.savez(folder / "d.npz", x=zoo.rows_for(shape))
+        [spec] = read_bundle(FIXTURES / "format-2/bundle").signature.inputs
+        np.savez(folder / "d.npz", x=zoo.rows_for(spec.shape))
         return "format-2", folder / "d.npz"
     if kind == "images":
         return "format-1-conv", samples.write_pictures(folder, 5) / "flat"

@@ -33,46 +33,33 @@ def test_the_demo_serves_a_line_that_works_and_trains_only_once(tmp_path):
 @pytest.mark.slow
 def test_train_export_and_verify_report_as_json(tmp_path):
     np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 2), 60), y=np.arange(60) % 3)
-    trained = highway(
-        "train",
-        "d.npz",
-        "--out",
-        "m.safetensors",
-        "--depth",
-        3,
-        "--width",
-        3,
-        "--epochs",
-        2,
-        "--json",
-        cwd=tmp_path,
+
+    def run(line):
+        return highway(*shlex.split(line), cwd=tmp_path).stdout
+
+    trained = json.loads(
+        run("train d.npz --out m.safetensors --depth 3 --width 3 --epochs 2 --json")
     )
-    assert json.loads(trained.stdout)["epochs"] == 2
-    exported = json.loads(
-        highway(
-            "export",
-            "m.safetensors",
-            "--out",
-            "models/m",
-            "--labels",
-            "x, y,z",
-            "--json",
-            cwd=tmp_path,
-        ).stdout
-    )
-    assert (exported["passed"], exported["path"], len(exported["layers"])) == (
-        True,
-        "models/m/1",
-        2,
-    )
-    assert highway("predict", "models/m", "d.npz", cwd=tmp_path).stdout.startswith(
-        "label,p_x,p_y,p_z\n"
-    )
+    assert trained["epochs"] == 2
+    exported = json.loads(run("export m.safetensors --out models/m --labels 'x, y,z' --json"))
+    assert exported["passed"]
+    assert (exported["path"], len(exported["layers"])) == ("models/m/1", 2)
+    assert run("predict models/m d.npz").startswith("label,p_x,p_y,p_z\n")
 
     other = FIXTURES / "format-1" / "checkpoint.safetensors"
     failed = highway("verify", "models/m/1/model.onnx", "--source", other, "--json", cwd=tmp_path)
     report = json.loads(failed.stdout)
     assert (failed.returncode, report["passed"], report["first_bad_layer"]) == (1, False, 0)
+
+
+def test_help_imports_neither_numpy_nor_torch():
+    result = highway(
+        "train", "--help", command=[sys.executable, "-X", "importtime", "-m", "highwaynet.cli"]
+    )
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "--gate-bias" in result.stdout
+    assert "typer" in imported
+    assert not imported & {"numpy", "torch"}
 
 
 def test_the_base_install_verifies_and_serves_a_bundle(net):

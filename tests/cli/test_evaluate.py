@@ -8,28 +8,36 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
+from typer.testing import CliRunner
 
 from highwaynet.bundle import load
 from highwaynet.bundle.format.store import read_bundle, write_bundle
+from highwaynet.cli.app import app
+from highwaynet.inputs import InputError
 from tests.conftest import LABELS
 from tests.support import samples, zoo
 from tests.support.processes import WITHOUT_TRAIN_EXTRA, highway
 
 
+def run(*arguments):
+    """Runs the command in this process, which is quicker. Its errors are raised."""
+    words = ["evaluate", *map(str, arguments)]
+    return CliRunner().invoke(app, words, catch_exceptions=False).stdout
+
+
 def evaluate(*arguments):
-    result = highway("evaluate", *arguments, "--json", command=WITHOUT_TRAIN_EXTRA)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
+    return json.loads(run(*arguments, "--json"))
 
 
 def test_the_metrics_are_those_of_scikit_learn(digits, tmp_path):
     x, y = np.tile(digits.x, (3, 1, 1)), np.tile(digits.y, 3)  # More than one chunk.
     x = x + np.random.default_rng(0).normal(0, 40, x.shape).astype(np.float32)
     np.savez(tmp_path / "d.npz", x=x, y=y)
-    found, probabilities = (
-        evaluate(digits.path, tmp_path / "d.npz"),
-        load(digits.path).predict(x).probabilities,
+    result = highway(
+        "evaluate", digits.path, tmp_path / "d.npz", "--json", command=WITHOUT_TRAIN_EXTRA
     )
+    found = json.loads(result.stdout)
+    probabilities = load(digits.path).predict(x).probabilities
     predicted, close = probabilities.argmax(1), {"rtol": 1e-6}
 
     assert 0.5 < found["accuracy"] == metrics.accuracy_score(y, predicted) < 0.95
@@ -93,13 +101,9 @@ def test_two_versions_are_compared_on_the_same_rows(net, other_net, tmp_path):
         other["difference_interval"], gain.mean() + np.array([-margin, margin]), atol=2e-3
     )
 
-    text = highway(
-        "evaluate", tmp_path / "net", tmp_path / "d.npz", "--against", tmp_path / "net" / "1"
-    ).stdout
-    assert (
-        f"Accuracy {np.mean(after == y):.2%}" in text
-        and f"{len(other['changed'])} predictions differ" in text
-    )
+    text = run(tmp_path / "net", tmp_path / "d.npz", "--against", tmp_path / "net" / "1")
+    assert f"Accuracy {np.mean(after == y):.2%}" in text
+    assert f"{len(other['changed'])} predictions differ" in text
 
 
 def test_a_row_with_no_label_is_left_out_and_an_unknown_label_is_wrong(kinds, tmp_path):
@@ -115,7 +119,7 @@ def test_a_row_with_no_label_is_left_out_and_an_unknown_label_is_wrong(kinds, tm
     assert (
         "does not know" in found["warnings"][0] and "left out 2 of 50 rows" in found["warnings"][-1]
     )
-    assert "\x1b" not in highway("evaluate", kinds, tmp_path / "t.csv").stdout
+    assert "\x1b" not in run(kinds, tmp_path / "t.csv")
 
 
 def test_the_other_versions_warnings_are_given_and_it_must_be_another(net, tmp_path):
@@ -125,10 +129,8 @@ def test_the_other_versions_warnings_are_given_and_it_must_be_another(net, tmp_p
     np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 3), y=LABELS)
     [warning] = evaluate(net.path, tmp_path / "d.npz", "--against", renamed)["warnings"]
     assert "for net version 1" in warning and "does not know" in warning
-    assert (
-        "both bundles"
-        in highway("evaluate", renamed.parent, tmp_path / "d.npz", "--against", 1).stderr
-    )
+    with pytest.raises(InputError, match="both bundles"):
+        run(renamed.parent, tmp_path / "d.npz", "--against", 1)
 
 
 @pytest.mark.parametrize(
@@ -141,5 +143,5 @@ def test_the_other_versions_warnings_are_given_and_it_must_be_another(net, tmp_p
 )
 def test_data_without_the_models_labels_is_refused(labels, message, net, tmp_path):
     np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 5), **labels)
-    result = highway("evaluate", net.path, tmp_path / "d.npz")
-    assert (result.returncode, result.stdout, message in result.stderr) == (2, "", True)
+    with pytest.raises(InputError, match=message):
+        run(net.path, tmp_path / "d.npz")

@@ -7,8 +7,7 @@ from highwaynet.inputs import InputError
 from highwaynet.inputs.read_options import ReadOptions
 from highwaynet.inputs.readers import read_dataset
 from highwaynet.model.splits import split_dataset
-from tests.inputs.readers.tables.test_records import ROWS
-from tests.support.samples import as_csv
+from tests.support.samples import as_csv, table
 
 
 def test_the_encoding_is_learnt_from_the_training_rows_alone(tmp_path):
@@ -16,22 +15,17 @@ def test_the_encoding_is_learnt_from_the_training_rows_alone(tmp_path):
         as_csv([[n**2, n % 2] for n in range(100)] + [[1, ""]], ["x", "y"])
     )
     splits = split_dataset(read_dataset(path, ReadOptions(label="y")), seed=0)
-    assert (
-        splits.encoding.columns[0].median
-        == np.median(splits.train.x)
-        != np.median(np.arange(100) ** 2)
-    )
+    [column] = splits.encoding.columns
+    assert column.median == np.median(splits.train.x) != np.median(np.arange(100) ** 2)
     assert "Left out 1 with no label" in splits.notes
 
 
 def test_labels_that_look_wrong_are_pointed_out(tmp_path):
     (path := tmp_path / "d.csv").write_text(
-        as_csv([[*row[:4], row[4].replace("007", "NA")] for row in ROWS * 4])
+        as_csv([[*row[:4], row[4].replace("007", "NA")] for row in table(240)])
     )
-    assert any(
-        '"NA" is taken as a class' in line
-        for line in split_dataset(read_dataset(path, ReadOptions(label="kind")), 0).notes
-    )
+    notes = split_dataset(read_dataset(path, ReadOptions(label="kind")), 0).notes
+    assert any('"NA" is taken as a class' in line for line in notes)
     with pytest.raises(InputError, match="is the label a measurement"):
         split_dataset(read_dataset(path, ReadOptions(label="weight")), 0)
 

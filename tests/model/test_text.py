@@ -43,9 +43,8 @@ def tiny(tmp_path_factory):
 @pytest.mark.slow
 def test_the_served_accuracy_is_the_trainers(tickets, tiny, tmp_path, encoder):
     rows = texts.tickets(60, seed=1)
-    if (
-        encoder == MINILM
-    ):  # Its vocabulary lacks the Chinese words, so nothing tells those rows apart.
+    if encoder == MINILM:
+        # Its vocabulary lacks the Chinese words, so nothing tells those rows apart.
         rows = [row for row in rows if max(row[0]) < "\u4e00"]
     rows[:6] = [(body, "login") for body, _ in rows[:6]]  # So that the two could disagree.
     test = texts.write_tickets(tmp_path / "test.csv", rows)
@@ -55,21 +54,17 @@ def test_the_served_accuracy_is_the_trainers(tickets, tiny, tmp_path, encoder):
     shutil.rmtree(tmp_path / "encoder", ignore_errors=True)
 
     exported = export(result.path, out=tmp_path / "m", examples=3)
-    assert (exported.report.passed, exported.report.warnings, len(exported.report.layers)) == (
-        True,
-        (),
-        2,
-    )
+    assert exported.report.passed
+    assert exported.report.warnings == ()
+    assert len(exported.report.layers) == 2
     assert exported.report.fused == (0 if encoder == MINILM else 2)
     with serving(exported.path) as server:
         assert server.get("/v1/models/m").json()["axes"][0]["batching"] == "padded"
         served = server.predict([body for body, _ in rows]).json()["predictions"]
         examples = server.get("/v1/models/m/examples").json()["examples"]
         answers = server.predict([each["instance"] for each in examples]).json()["predictions"]
-    assert (
-        np.mean([one["label"] == team for one, (_, team) in zip(served, rows, strict=True)])
-        == result.test_accuracy
-    )
+    is_right = [one["label"] == team for one, (_, team) in zip(served, rows, strict=True)]
+    assert np.mean(is_right) == result.test_accuracy
     assert [each["label"] for each in examples] == [each["label"] for each in answers]
 
 
@@ -91,6 +86,13 @@ def test_a_pretrained_encoder_is_frozen_and_sees_each_row_once(
     )
 
 
+def test_the_same_seed_gives_the_same_checkpoint_with_an_encoder(tickets, tiny, tmp_path):
+    options = SMALL | {"encoder": tiny, "epochs": 1}
+    first = train(tickets, out=tmp_path / "a.safetensors", **options)
+    second = train(tickets, out=tmp_path / "b.safetensors", **options)
+    assert first.path.read_bytes() == second.path.read_bytes()
+
+
 def test_the_same_seed_gives_the_same_checkpoint_and_blank_rows_are_left_out(tmp_path, capsys):
     rows, options = texts.tickets(60), SMALL | {"epochs": 1}
     clean = train(
@@ -100,6 +102,12 @@ def test_the_same_seed_gives_the_same_checkpoint_and_blank_rows_are_left_out(tmp
     other = train(with_blanks, out=tmp_path / "b.safetensors", progress=True, **options)
     assert "Left out 2 of" in capsys.readouterr().err
     assert clean.path.read_bytes() == other.path.read_bytes()
+
+
+def test_a_test_set_without_texts_is_refused(tickets, tmp_path):
+    np.savez(tmp_path / "d.npz", x=np.ones((4, 3)), y=["login"] * 4)
+    with pytest.raises(InputError, match="holds no texts"):
+        train(tickets, test=tmp_path / "d.npz", out=tmp_path / "m.safetensors", **SMALL)
 
 
 def test_a_free_text_column_suggests_the_flag(tickets, tmp_path, capsys):

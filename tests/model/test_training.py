@@ -1,3 +1,5 @@
+"""`train`, on arrays and images."""
+
 import os
 from functools import partial
 
@@ -14,7 +16,7 @@ from tests.support import samples
 
 @pytest.fixture
 def data(tmp_path):
-    """The class is in a tiny feature, beside a huge one that is noise and one that is constant."""
+    """The class is in a tiny feature, beside a huge one that is noise, and a constant one."""
     random = np.random.default_rng(0)
     y = random.integers(0, 2, 400)
     x = np.stack(
@@ -36,10 +38,8 @@ def test_it_learns_from_raw_features_and_the_export_agrees(data, tmp_path):
     assert result.test_accuracy > 0.95
     model = load(export(result.path, out=tmp_path / "m", expect_layers=2).path)
     with np.load(data) as arrays:
-        assert (
-            np.mean(model.predict(arrays["x_test"]).labels == arrays["y_test"])
-            == result.test_accuracy
-        )
+        is_right = model.predict(arrays["x_test"]).labels == arrays["y_test"]
+    assert np.mean(is_right) == result.test_accuracy
 
 
 def test_the_seed_alone_decides_the_weights(data, tmp_path):
@@ -58,6 +58,8 @@ def test_the_seed_alone_decides_the_weights(data, tmp_path):
         ({"depth": 1}, "depth is 1"),
         ({"depth": 0}, "depth is 0"),
         ({"epochs": 0}, "epochs is 0"),
+        ({"seed": -1}, "seed is -1"),
+        ({"augment": "blur"}, "augment is blur"),
         ({"activation": "step"}, "activation is step"),
         ({"learning_rate": 1e30}, "diverged"),
         ({"arch": "conv"}, "--arch conv needs images"),
@@ -123,10 +125,8 @@ def test_the_best_epoch_is_kept_and_ctrl_c_keeps_the_best_so_far(data, tmp_path,
         KeyboardInterrupt, match=f"Kept epoch {result.best_epoch}.*m-interrupted-1.safetensors"
     ):
         quick(data, out, epochs=5)
-    assert (out.read_bytes(), (tmp_path / "m-interrupted-1.safetensors").read_bytes()) == (
-        b"earlier work",
-        whole,
-    )
+    assert out.read_bytes() == b"earlier work"
+    assert (tmp_path / "m-interrupted-1.safetensors").read_bytes() == whole
 
 
 @pytest.mark.parametrize("augment", ["flip", "warp"])
@@ -144,7 +144,5 @@ def test_a_convolutional_network_learns_from_class_folders_or_channels_last(augm
     )
     checkpoint = load_checkpoint(result.path)
     assert result.test_accuracy > 0.95
-    assert (checkpoint.labels, checkpoint.encoding.shape) == (
-        ("flat", "tall"),
-        checkpoint.rows.shape[1:],
-    )
+    assert checkpoint.labels == ("flat", "tall")
+    assert checkpoint.encoding.shape == checkpoint.rows.shape[1:]
