@@ -1,4 +1,4 @@
-"""The server's memory over many reloads and many requests, and the longest pause that a reload causes."""
+"""The server's memory over many reloads and requests, and the longest pause in a reload."""
 
 import argparse
 import contextlib
@@ -7,76 +7,88 @@ import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from itertools import count
 from pathlib import Path
 from threading import Event
+from urllib.parse import urlsplit
 
 import psutil
 
 from highwaynet.model import load_checkpoint
 
 from .exports import exports_of
-from .harness import Post, free_port, running, serve_command, wrk
+from .harness import Post, free_url, json_body, serving, wrk
+
+RELOADS_PER_READING = 20
 
 
 def megabytes(server: subprocess.Popen[bytes]) -> str:
     return f"{psutil.Process(server.pid).memory_info().rss / 1e6:.0f}"
 
 
-def longest_wait(port: int, body: bytes, stop: Event) -> float:
+def longest_wait(post: Post, stop: Event) -> float:
     longest = 0.0
-    with contextlib.closing(HTTPConnection("127.0.0.1", port)) as connection:
+    with contextlib.closing(HTTPConnection(urlsplit(post.url).netloc)) as connection:
         while not stop.is_set():
             started = time.perf_counter()
-            connection.request("POST", "/predict", body)
-            if not (reply := connection.getresponse()).read() or reply.status != 200:
+            connection.request("POST", "/predict", post.body)
+            reply = connection.getresponse()
+            if not reply.read() or reply.status != 200:
                 raise SystemExit(f"a request got {reply.status}")
             longest = max(longest, time.perf_counter() - started)
-    return longest * 1000
+    return longest
 
 
-def reload(source: Path, model: Path, version: int, post: Post) -> None:
-    shutil.copytree(source, model / ".new").rename(model / str(version))
-    while json.loads(post.send())["version"] != str(version):
-        time.sleep(0.02)
-    shutil.rmtree(model / str(version - 2), ignore_errors=True)
+def print_longest_wait(title: str, post: Post, action: Callable[[], None]) -> None:
+    """Sends requests back to back during ten of an action."""
+    stop = Event()
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(longest_wait, post, stop)
+        for _ in range(10):
+            action()
+        stop.set()
+    print(f"Longest wait, {title}: {1000 * waiting.result():.0f} ms")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
-    checkpoint = parser.parse_args().checkpoint
-    source, port = exports_of(checkpoint).bundle / "1", free_port()
-    url, rows = f"http://127.0.0.1:{port}", load_checkpoint(checkpoint).rows
-    post = Post(
-        f"{url}/predict", json.dumps({"instances": rows[:1].reshape(1, -1).tolist()}).encode()
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        shutil.copytree(source, (model := Path(folder, "m")) / "1")
-        env = {"HIGHWAY_POLL_SECONDS": "0.05", "HIGHWAY_ACCESS_LOG": "false"}
-        with (
-            running(serve_command(model, port), env, post, "highway") as server,
-            ThreadPoolExecutor(1) as pool,
-        ):
-            for reloading in (False, True):
-                waiting = pool.submit(longest_wait, port, post.body, stop := Event())
-                for version in range(2, 12):
-                    reload(source, model, version, post) if reloading else time.sleep(0.3)
-                stop.set()
-                print(
-                    f"Longest wait, {'over 10 reloads' if reloading else 'at rest'}: {waiting.result():.0f} ms"
-                )
+    parser.add_argument("--reloads", type=int, default=200)
+    args = parser.parse_args()
+    source = exports_of(args.checkpoint).bundle / "1"
+    row = load_checkpoint(args.checkpoint).rows[0].ravel().tolist()
+    post = Post(f"{free_url()}/predict", json_body(instances=[row]))
+    versions = count(2)
 
-            print("MB after each 20 of 200 reloads:", end=" ")
-            for version in range(12, 212):
-                reload(source, model, version, post)
-                print(megabytes(server), end=" ", flush=True) if version % 20 == 11 else None
+    def reload() -> None:
+        version = next(versions)
+        shutil.copytree(source, model / ".new").rename(model / str(version))
+        while json.loads(post.send())["version"] != str(version):
+            time.sleep(0.02)
+        shutil.rmtree(model / str(version - 2), ignore_errors=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "m")
+        shutil.copytree(source, model / "1")
+        with serving(
+            model, post, HIGHWAY_POLL_SECONDS="0.05", HIGHWAY_ACCESS_LOG="false"
+        ) as server:
+            print_longest_wait("at rest", post, lambda: time.sleep(0.3))
+            print_longest_wait("over 10 reloads", post, reload)
+
+            print(f"MB after each {RELOADS_PER_READING} of {args.reloads} reloads:", end=" ")
+            for done in range(1, args.reloads + 1):
+                reload()
+                if done % RELOADS_PER_READING == 0:
+                    print(megabytes(server), end=" ", flush=True)
 
             print("\nMB on the way to a million requests:", end=" ")
             sent = 0.0
             while sent < 1e6:
-                sent += 20 * wrk(post, 64, 20)
+                sent += 20 * wrk(post, connections=64, seconds=20)
                 print(megabytes(server), end=" ", flush=True)
             print()
 

@@ -1,7 +1,6 @@
-"""For each checkpoint: how long `highway export` takes, and how much of its tolerance a correct export uses."""
+"""How long `highway export` takes, and how much of its tolerance a correct export uses."""
 
 import argparse
-import json
 import subprocess
 import tempfile
 import time
@@ -17,18 +16,13 @@ def main() -> None:
     parser.add_argument("checkpoints", type=Path, nargs="+")
     for checkpoint in parser.parse_args().checkpoints:
         with tempfile.TemporaryDirectory() as folder:
-            started, command = (
-                time.monotonic(),
-                [HIGHWAY, "export", checkpoint, "--out", f"{folder}/m", "--json"],
-            )
-            report = Report.model_validate(
-                json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
-            )
-        seconds, layers = time.monotonic() - started, len(report.layers)
-        print(
-            f"{checkpoint.name:30} {layers:4} layers {seconds:6.1f} s {report.tolerance_used:5.0%}",
-            flush=True,
-        )
+            command = [HIGHWAY, "export", checkpoint, "--out", f"{folder}/m", "--json"]
+            started = time.monotonic()
+            output = subprocess.check_output(command, stderr=subprocess.DEVNULL)
+            seconds = time.monotonic() - started
+        report = Report.model_validate_json(output)
+        figures = f"{len(report.layers):4} layers {seconds:6.1f} s {report.tolerance_used:5.0%}"
+        print(f"{checkpoint.name:30} {figures}", flush=True)
 
 
 if __name__ == "__main__":

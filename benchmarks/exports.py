@@ -1,4 +1,4 @@
-"""One checkpoint exported two ways: as a bundle, and by a plain `torch.onnx.export` for the peers."""
+"""One checkpoint exported two ways: as a bundle, and by a plain `torch.onnx.export` for peers."""
 
 import hashlib
 import warnings
@@ -20,18 +20,20 @@ class Stock(nn.Module):
 
     def __init__(self, checkpoint: Path, gates: str) -> None:
         super().__init__()
-        self.network, self.with_gates = load_checkpoint(checkpoint).network, gates == "full"
+        self.network = load_checkpoint(checkpoint).network
+        self.with_gates = gates == "full"
 
     def forward(self, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        x, gates = self.network.stem(self.network.standardise(x)), []
+        x = self.network.stem(self.network.standardise(x))
+        gates = []
         for layer in self.network.layers:
-            gates.append(t := layer.gate(x).sigmoid())
+            t = layer.gate(x).sigmoid()
+            gates.append(t)
             x = layer.transform(x) * t + x * (1 - t)
-        return (
-            (self.network.head(x), torch.stack(gates, 1))
-            if self.with_gates
-            else self.network.head(x)
-        )
+        logits = self.network.head(x)
+        if self.with_gates:
+            return logits, torch.stack(gates, 1)
+        return logits
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,11 @@ class Exports:
 
 
 def exports_of(checkpoint: Path) -> Exports:
-    """Made once for each checkpoint. Delete the cache folder after changing the exporter."""
-    folder = (
-        CACHE
-        / f"{hashlib.sha256(checkpoint.read_bytes()).hexdigest()[:12]}-format-{FORMAT_VERSION}"
-    )
-    exports = Exports(
-        folder / "m", {gates: folder / f"stock-{gates}.onnx" for gates in ("none", "full")}
-    )
+    """Returns the exports, which are cached. Delete the cache after changing the exporter."""
+    digest = hashlib.sha256(checkpoint.read_bytes()).hexdigest()
+    folder = CACHE / f"{digest[:12]}-format-{FORMAT_VERSION}"
+    stock = {gates: folder / f"stock-{gates}.onnx" for gates in ("none", "full")}
+    exports = Exports(folder / "m", stock)
     if not exports.bundle.exists():
         export(checkpoint, out=exports.bundle, device="cpu")
     for gates, path in exports.stock.items():

@@ -9,16 +9,20 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from highwaynet.bundle.format.manifest import OUTPUTS_FOR
 from highwaynet.core.types import Array
 
 HIGHWAY = str(Path(sys.executable).with_name("highway"))
 CACHE = Path.home() / ".cache" / "highway-benchmarks"
+SERVER_CORE = ["taskset", "-c", "0"]
+CLIENT_CORE = ["taskset", "-c", "1"]
 WRK_SUMMARY = """function done(summary)
   local e = summary.errors
   local failed = e.connect + e.read + e.write + e.timeout
@@ -43,14 +47,25 @@ class Post:
     other_bodies: tuple[bytes, ...] = ()
     """Under load, these are sent in rotation with `body`."""
 
+    @classmethod
+    def rotating(cls, url: str, bodies: Sequence[bytes]) -> "Post":
+        return cls(url, bodies[0], other_bodies=tuple(bodies[1:]))
+
     def send(self) -> bytes:
-        with urllib.request.urlopen(
-            urllib.request.Request(self.url, self.body, dict(self.headers)), timeout=30
-        ) as reply:
+        request = urllib.request.Request(self.url, self.body, dict(self.headers))
+        with urllib.request.urlopen(request, timeout=30) as reply:
             return bytes(reply.read())
 
+    def labels(self) -> list[str]:
+        """Sends it, and returns the predicted labels."""
+        return [each["label"] for each in json.loads(self.send())["predictions"]]
 
-def binary_post(url: str, rows: Array) -> Post:
+
+def json_body(**fields: object) -> bytes:
+    return json.dumps(fields).encode()
+
+
+def binary_post(root: str, rows: Array) -> Post:
     tensor = {
         "name": "input",
         "datatype": "FP32",
@@ -58,30 +73,36 @@ def binary_post(url: str, rows: Array) -> Post:
         "parameters": {"binary_data_size": rows.nbytes},
     }
     outputs = [{"name": name} for name in OUTPUTS_FOR["mean"]]
-    text = json.dumps(
-        {"inputs": [tensor], "outputs": outputs, "parameters": {"binary_data_output": True}}
-    ).encode()
-    return Post(
-        f"{url}/v2/models/m/infer",
-        text + rows.tobytes(),
-        (("Inference-Header-Content-Length", str(len(text))),),
-    )
+    header = json_body(inputs=[tensor], outputs=outputs, parameters={"binary_data_output": True})
+    length = ("Inference-Header-Content-Length", str(len(header)))
+    return Post(f"{root}/v2/models/m/infer", header + rows.tobytes(), headers=(length,))
 
 
-def free_port() -> int:
+def free_url() -> str:
+    """Returns the root URL for a new server on this machine."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+        return f"http://127.0.0.1:{probe.getsockname()[1]}"
+
+
+def serving(
+    bundle: Path, ready: Post, *, log: str = "highway", **env: str
+) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
+    """Runs `highway serve` on the port of `ready`."""
+    port = urlsplit(ready.url).port
+    command = [HIGHWAY, "serve", str(bundle), "--port", str(port), "--device", "cpu"]
+    return running(command, ready, log=log, env=env)
 
 
 @contextlib.contextmanager
 def running(
-    command: list[str], env: dict[str, str], ready: Post, log: str
+    command: list[str], ready: Post, *, log: str, env: dict[str, str]
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A server on core 0, once it answers."""
+    """Starts a server on core 0, and waits until it answers `ready`."""
     CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / f"{log}.log").open("w") as file:
+    log_file = CACHE / f"{log}.log"
+    with log_file.open("w") as file:
         server = subprocess.Popen(
-            ["taskset", "-c", "0", *command],
+            [*SERVER_CORE, *command],
             env=os.environ | env,
             stdout=file,
             stderr=file,
@@ -91,7 +112,7 @@ def running(
         deadline = time.monotonic() + 120
         while not _answers(ready):
             if server.poll() is not None or time.monotonic() > deadline:
-                sys.exit(f"{ready.url} never answered; see {CACHE / log}.log")
+                sys.exit(f"{ready.url} never answered; see {log_file}")
             time.sleep(0.2)
         yield server
     finally:
@@ -109,10 +130,6 @@ def _answers(post: Post) -> bool:
     return False
 
 
-def serve_command(path: Path, port: int) -> list[str]:
-    return [HIGHWAY, "serve", str(path), "--port", str(port), "--device", "cpu"]
-
-
 class Load(NamedTuple):
     good_per_second: float
     refused: int
@@ -121,26 +138,54 @@ class Load(NamedTuple):
 
 
 def send_load(post: Post, connections: int, seconds: int) -> Load:
-    """Runs wrk on core 1. Each connection posts again as soon as it has a reply, whatever its status."""
-    bodies = (post.body, *post.other_bodies)
-    for index, body in enumerate(bodies):
-        (CACHE / f"body-{index}").write_bytes(body)
-    headers = "".join(f'wrk.headers["{name}"]="{value}" ' for name, value in post.headers)
-    rotation = (
-        WRK_ROTATION.format(count=len(bodies), prefix=CACHE / "body-") if post.other_bodies else ""
-    )
-    (script := CACHE / "post.lua").write_text(
-        f'wrk.method="POST" {headers} wrk.body=io.open("{CACHE}/body-0", "rb"):read("*a") {rotation} {WRK_SUMMARY}'
-    )
-    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", str(script)]
-    report = subprocess.check_output(["taskset", "-c", "1", "wrk", *options, post.url], text=True)
-    replies, microseconds, refused, failed = map(int, report.splitlines()[-1].split())
+    """Runs wrk on core 1. Each connection posts again as soon as it has a reply of any status."""
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s"]
+    command = [*CLIENT_CORE, "wrk", *options, "-s", _write_wrk_script(post), post.url]
+    summary = subprocess.check_output(command, text=True).splitlines()[-1]
+    replies, microseconds, refused, failed = map(int, summary.split())
     return Load((replies - refused) / microseconds * 1e6, refused, failed)
 
 
+def _write_wrk_script(post: Post) -> Path:
+    bodies = (post.body, *post.other_bodies)
+    for index, body in enumerate(bodies):
+        (CACHE / f"body-{index}").write_bytes(body)
+    lines = [
+        'wrk.method="POST"',
+        *(f'wrk.headers["{name}"]="{value}"' for name, value in post.headers),
+        f'wrk.body=io.open("{CACHE}/body-0", "rb"):read("*a")',
+    ]
+    if post.other_bodies:
+        lines.append(WRK_ROTATION.format(count=len(bodies), prefix=CACHE / "body-"))
+    script = CACHE / "post.lua"
+    script.write_text("\n".join([*lines, WRK_SUMMARY]))
+    return script
+
+
 def wrk(post: Post, connections: int, seconds: int) -> float:
-    """Requests a second. Any error ends the benchmark."""
+    """Returns the requests a second. Any error ends the benchmark."""
     load = send_load(post, connections, seconds)
     if load.refused or load.failed:
         sys.exit(f"{post.url} refused {load.refused} requests, and {load.failed} failed")
     return load.good_per_second
+
+
+def seconds_a_call(run: Callable[[], object], seconds: float = 0.1) -> float:
+    """Returns the mean time of a call, after one to warm up."""
+    run()
+    calls = 0
+    start = time.perf_counter()
+    while (spent := time.perf_counter() - start) < seconds:
+        run()
+        calls += 1
+    return spent / calls
+
+
+def compare_rates(
+    title: str, first: Callable[[], float], second: Callable[[], float], rounds: int
+) -> None:
+    """Measures two rates in turn, and prints their medians and the median of their ratio."""
+    pairs = [(first(), second()) for _ in range(rounds)]
+    medians = [f"{median(rates):9,.0f}/s" for rates in zip(*pairs, strict=True)]
+    ratio = median(one / other for one, other in pairs)
+    print(f"{title:58}", *medians, f"{ratio:6.2f}x", flush=True)

@@ -8,6 +8,7 @@ import json
 import math
 import random
 from argparse import ArgumentParser
+from typing import Any
 
 from locust import FastHttpUser, events, task
 
@@ -23,18 +24,15 @@ class Client(FastHttpUser):
     def on_start(self) -> None:
         options = self.environment.parsed_options
         self.headers = {"Authorization": f"Bearer {options.api_key}"} if options.api_key else {}
-        name = (
-            options.model or self.client.get("/v1/models", headers=self.headers).json()["models"][0]
-        )
-        takes = self.client.get(f"/v1/models/{name}", headers=self.headers).json()["input"]
-        row = [
-            round(random.uniform(*takes["usual_range"]), 2)
-            for _ in range(math.prod(takes["shape"]))
-        ]
-        self.route, self.body = (
-            f"/v1/models/{name}:predict",
-            json.dumps({"instances": [row], "gates": options.gates}),
-        )
+        name = options.model or self.get_json("/v1/models")["models"][0]
+        takes = self.get_json(f"/v1/models/{name}")["input"]
+        low, high = takes["usual_range"]
+        row = [round(random.uniform(low, high), 2) for _ in range(math.prod(takes["shape"]))]
+        self.route = f"/v1/models/{name}:predict"
+        self.body = json.dumps({"instances": [row], "gates": options.gates})
+
+    def get_json(self, route: str) -> dict[str, Any]:
+        return self.client.get(route, headers=self.headers).json()
 
     @task
     def predict(self) -> None:

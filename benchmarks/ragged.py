@@ -4,8 +4,8 @@ Each request has one row, and there are 64 connections. The server gets core 0 a
 """
 
 import argparse
-import json
 import tempfile
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -16,10 +16,13 @@ from torch import Tensor, nn
 from highwaynet.export import export
 from highwaynet.model import Highway
 
-from .harness import Post, free_port, running, serve_command, wrk
+from .harness import Post, free_url, json_body, serving, wrk
 
-VOCABULARY, CLASSES, CONNECTIONS = 10_000, 10, 64
-SHORTEST, LONGEST = 5, 60
+VOCABULARY = 10_000
+CLASSES = 10
+CONNECTIONS = 64
+SHORTEST = 5
+LONGEST = 60
 
 
 class Masked(nn.Module):
@@ -28,10 +31,8 @@ class Masked(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.embed = nn.Embedding(VOCABULARY, width, padding_idx=0)
-        self.highway, self.out = (
-            nn.Sequential(Highway(width), Highway(width)),
-            nn.Linear(width, CLASSES),
-        )
+        self.highway = nn.Sequential(Highway(width), Highway(width))
+        self.out = nn.Linear(width, CLASSES)
 
     def forward(self, ids: Tensor) -> Tensor:
         real = (ids != 0)[..., None]
@@ -46,7 +47,7 @@ class MaxPooled(Masked):
 
 
 class Recurrent(Masked):
-    """So it does here. An LSTM gains the most from a batch, so this is the worst case."""
+    """The worst case: padding changes its answer, and an LSTM gains the most from a batch."""
 
     def __init__(self, width: int) -> None:
         super().__init__(width)
@@ -57,11 +58,8 @@ class Recurrent(Masked):
 
 
 def post_of(url: str, lengths: list[int], random: np.random.Generator) -> Post:
-    first, *others = (
-        json.dumps({"instances": [random.integers(1, VOCABULARY, n).tolist()]}).encode()
-        for n in lengths
-    )
-    return Post(url, first, other_bodies=tuple(others))
+    rows = [random.integers(1, VOCABULARY, length).tolist() for length in lengths]
+    return Post.rotating(url, [json_body(instances=[row]) for row in rows])
 
 
 def main() -> None:
@@ -70,30 +68,26 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=4)
     args = parser.parse_args()
-    random, port = np.random.default_rng(0), free_port()
+    random = np.random.default_rng(0)
     lengths = random.permutation(np.arange(SHORTEST, LONGEST + 1).repeat(16)).tolist()
-    url, mean = f"http://127.0.0.1:{port}/predict", (SHORTEST + LONGEST) // 2
-    ragged, equal = post_of(url, lengths, random), post_of(url, [mean] * len(lengths), random)
+    url = f"{free_url()}/predict"
+    ragged = post_of(url, lengths, random)
+    equal = post_of(url, [(SHORTEST + LONGEST) // 2] * len(lengths), random)
     print("| Model | Width | Equal lengths | Ragged | Ratio |\n| --- | --- | --- | --- | --- |")
-    for kind in (Masked, MaxPooled, Recurrent):
-        for width in args.widths:
-            torch.manual_seed(0)
-            with tempfile.TemporaryDirectory() as folder:
-                data = random.integers(1, VOCABULARY, (64, LONGEST))
-                bundle = export(
-                    kind(width), out=Path(folder, "m"), data=data, variable="ids:1"
-                ).path
-                with running(serve_command(bundle, port), {}, equal, "highway"):
-                    rates = [
-                        [wrk(post, CONNECTIONS, args.seconds) for post in (equal, ragged)]
-                        for _ in range(args.rounds)
-                    ]
-            fixed, mixed = map(median, zip(*rates, strict=True))
-            ratio = median(mixed / fixed for fixed, mixed in rates)
-            print(
-                f"| {kind.__name__} | {width} | {fixed:,.0f} | {mixed:,.0f} | {ratio:.2f} |",
-                flush=True,
-            )
+    for kind, width in product((Masked, MaxPooled, Recurrent), args.widths):
+        torch.manual_seed(0)
+        data = random.integers(1, VOCABULARY, (64, LONGEST))
+        equal_rates = []
+        ragged_rates = []
+        with tempfile.TemporaryDirectory() as folder:
+            bundle = export(kind(width), out=Path(folder, "m"), data=data, variable="ids:1").path
+            with serving(bundle, equal):
+                for _ in range(args.rounds):
+                    equal_rates.append(wrk(equal, CONNECTIONS, args.seconds))
+                    ragged_rates.append(wrk(ragged, CONNECTIONS, args.seconds))
+        ratio = median(np.divide(ragged_rates, equal_rates))
+        rates = f"{median(equal_rates):,.0f} | {median(ragged_rates):,.0f}"
+        print(f"| {kind.__name__} | {width} | {rates} | {ratio:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Peak memory and time of `highway predict` at N rows and at 10 N, and their ratios.
 
-Each case is a bundle and a CSV or .npz file that it takes, whose rows are repeated. A CSV file has one header row.
+Each case is a bundle and a CSV or .npz file that it takes, whose rows are repeated. A CSV file has
+one header row.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import numpy as np
 
 from .harness import HIGHWAY
 
-# A child's peak memory starts at its parent's, so a small process stands between this one and the command.
+# A child's peak memory starts at its parent's, so the command gets a small parent of its own.
 PRINT_PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
@@ -36,13 +37,10 @@ def repeat_rows(data: Path, rows: int, folder: Path) -> Path:
     path = folder / f"{rows}{data.suffix}"
     if data.suffix == ".npz":
         with np.load(data) as archive:
-            np.savez(
-                path,
-                **{
-                    name: np.resize(array, (rows, *array.shape[1:]))
-                    for name, array in archive.items()
-                },
-            )
+            arrays = dict(archive)
+        for name, array in arrays.items():
+            arrays[name] = np.resize(array, (rows, *array.shape[1:]))
+        np.savez(path, **arrays)
         return path
     with (
         data.open(encoding="utf-8", newline="") as source,
@@ -83,13 +81,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             files = [repeat_rows(data, count, Path(name)) for count in counts]
             for suffix in args.formats:
-                few, many = (
-                    cost_of_predicting(bundle, file, Path(name, f"out.{suffix}"), args.gates)
-                    for file in files
-                )
-                ratios = (
-                    f"{many.megabytes / few.megabytes:6.2f}x {many.seconds / few.seconds:6.1f}x"
-                )
+                out = Path(name, f"out.{suffix}")
+                few, many = (cost_of_predicting(bundle, file, out, args.gates) for file in files)
+                memory = many.megabytes / few.megabytes
+                ratios = f"{memory:6.2f}x {many.seconds / few.seconds:6.1f}x"
                 print(f"{data.name:28} {suffix:8} {few} {many} {ratios}", flush=True)
 
 

@@ -1,11 +1,10 @@
-"""`highway train` with its defaults against scikit-learn's gradient boosting, on the same 80/20 splits of a table.
+"""`highway train` with its defaults against scikit-learn's gradient boosting, on 80/20 splits.
 
-It also checks that the served accuracy is the trainer's, and how reading grows with the number of rows.
+It also checks that the served accuracy is the trainer's, and how reading grows with the rows.
 """
 
 import argparse
 import csv
-import json
 import tempfile
 import time
 import tracemalloc
@@ -25,53 +24,61 @@ from highwaynet.inputs.readers.tables.scan import read_columns
 from highwaynet.model import train
 from highwaynet.model.splits import split_dataset
 
-from .harness import Post, free_port, running, serve_command
+from .harness import Post, free_url, json_body, serving
+
+Records = list[dict[str, str]]
 
 
-def write(path: Path, records: list[dict[str, str]]) -> Path:
+def as_records(columns: dict[str, list[str]]) -> Records:
+    rows = zip(*columns.values(), strict=True)
+    return [dict(zip(columns, cells, strict=True)) for cells in rows]
+
+
+def split_records(records: Records, random: np.random.Generator) -> tuple[Records, Records]:
+    """Returns a random 80% to train on, and the rest."""
+    shuffled = [records[row] for row in random.permutation(len(records))]
+    cut = len(records) * 4 // 5
+    return shuffled[:cut], shuffled[cut:]
+
+
+def write(path: Path, records: Records) -> Path:
     with path.open("w", newline="", encoding="utf-8") as file:
-        (writer := csv.DictWriter(file, list(records[0]))).writeheader()
+        writer = csv.DictWriter(file, list(records[0]))
+        writer.writeheader()
         writer.writerows(records)
     return path
 
 
-def boosted(training: Path, test: Path, label: str, seed: int) -> float:
+def boosting_accuracy(training_file: Path, test_file: Path, label: str, seed: int) -> float:
     """It gets categories as categories and empty cells as missing, which is how it does best."""
-    first, second = (
-        read_dataset(path, ReadOptions(label=label)).train for path in (training, test)
-    )
-    encoding = first.records.learn(np.arange(len(first)))
+    training = read_dataset(training_file, ReadOptions(label=label)).train
+    test = read_dataset(test_file, ReadOptions(label=label)).train
+    encoding = training.records.learn(np.arange(len(training)))
     categorical = [isinstance(column, CategoryColumn) for column in encoding.columns]
-
-    def matrix(examples: Examples) -> Array:
-        rows = examples.records.encode(encoding, np.arange(len(examples))).rows
-        return np.array(
-            [list(map(code, encoding.columns, encoding.decode(row).values())) for row in rows],
-            float,
-        )
 
     def code(column: Column, cell: float | str | None) -> float | None:
         return column.categories.index(cell) if isinstance(cell, str) else cell
 
+    def matrix(examples: Examples) -> Array:
+        rows = examples.records.encode(encoding, np.arange(len(examples))).rows
+        cells = [encoding.decode(row).values() for row in rows]
+        return np.array([list(map(code, encoding.columns, row)) for row in cells], float)
+
     model = HistGradientBoostingClassifier(categorical_features=categorical, random_state=seed)
-    return float(model.fit(matrix(first), first.labels).score(matrix(second), second.labels))
+    model.fit(matrix(training), training.labels)
+    return float(model.score(matrix(test), test.labels))
 
 
-def over_http(checkpoint: Path, records: list[dict[str, str]], label: str) -> float:
-    bundle, port = export(checkpoint, out=checkpoint.with_name("m")).path, free_port()
-    post = Post(
-        f"http://127.0.0.1:{port}/predict",
-        json.dumps({"instances": records, "gates": "none"}).encode(),
-    )
-    with running(serve_command(bundle, port), {}, post, "highway"):
-        predictions = json.loads(post.send())["predictions"]
-    return mean(
-        one["label"] == record[label].strip()
-        for one, record in zip(predictions, records, strict=True)
-    )
+def served_accuracy(checkpoint: Path, records: Records, label: str) -> float:
+    bundle = export(checkpoint, out=checkpoint.with_name("m")).path
+    post = Post(f"{free_url()}/predict", json_body(instances=records, gates="none"))
+    with serving(bundle, post):
+        served = post.labels()
+    return mean(one == record[label].strip() for one, record in zip(served, records, strict=True))
 
 
-def cost_of_reading(path: Path, label: str) -> tuple[float, int]:
+def cost_of_reading(path: Path, label: str) -> Array:
+    """Returns the seconds, and the peak memory."""
     started = time.perf_counter()
     split_dataset(read_dataset(path, ReadOptions(label=label)), 0)
     seconds = time.perf_counter() - started
@@ -79,7 +86,7 @@ def cost_of_reading(path: Path, label: str) -> tuple[float, int]:
     split_dataset(read_dataset(path, ReadOptions(label=label)), 0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return seconds, peak
+    return np.array([seconds, peak])
 
 
 def main() -> None:
@@ -88,34 +95,27 @@ def main() -> None:
     parser.add_argument("label")
     parser.add_argument("--splits", type=int, default=3)
     args = parser.parse_args()
-    columns = read_columns(args.table, args.label)
-    records = [
-        dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
-    ]
+    label = args.label
+    records = as_records(read_columns(args.table, label))
+    ours = []
+    theirs = []
     with tempfile.TemporaryDirectory() as name:
-        folder, scores, cut = Path(name), [], len(records) * 4 // 5
+        folder = Path(name)
         for seed in range(args.splits):
-            shuffled = [
-                records[row] for row in np.random.default_rng(seed).permutation(len(records))
-            ]
-            training, test = (
-                write(folder / "train.csv", shuffled[:cut]),
-                write(folder / "test.csv", shuffled[cut:]),
-            )
-            result = train(training, test=test, label=args.label, out=folder / "m.safetensors")
-            scores.append((result.test_accuracy, boosted(training, test, args.label, seed)))
-            print(
-                f"Split {seed}: highway {scores[-1][0]:.2%} in {result.seconds:.0f} s, boosting {scores[-1][1]:.2%}"
-            )
-        print("Mean: highway {:.2%}, boosting {:.2%}".format(*map(mean, zip(*scores, strict=True))))
-        print(f"The last split over HTTP: {over_http(result.path, shuffled[cut:], args.label):.2%}")
-        few, many = (
-            cost_of_reading(write(folder / "n.csv", records * times), args.label)
-            for times in (1, 10)
-        )
-        print(
-            f"Reading ten times the rows takes {many[0] / few[0]:.1f}x the time and {many[1] / few[1]:.1f}x the memory"
-        )
+            training, test = split_records(records, np.random.default_rng(seed))
+            training_file = write(folder / "train.csv", training)
+            test_file = write(folder / "test.csv", test)
+            result = train(training_file, test=test_file, label=label, out=folder / "m.safetensors")
+            ours.append(result.test_accuracy)
+            theirs.append(boosting_accuracy(training_file, test_file, label, seed))
+            timed = f"{ours[-1]:.2%} in {result.seconds:.0f} s"
+            print(f"Split {seed}: highway {timed}, boosting {theirs[-1]:.2%}")
+        print(f"Mean: highway {mean(ours):.2%}, boosting {mean(theirs):.2%}")
+        print(f"The last split over HTTP: {served_accuracy(result.path, test, label):.2%}")
+        few = cost_of_reading(write(folder / "n.csv", records), label)
+        many = cost_of_reading(write(folder / "n.csv", records * 10), label)
+    seconds, memory = many / few
+    print(f"Reading ten times the rows takes {seconds:.1f}x the time and {memory:.1f}x the memory")
 
 
 if __name__ == "__main__":

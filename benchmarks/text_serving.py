@@ -1,16 +1,15 @@
-"""What a served string costs, against a bare onnxruntime run of the same bundle on ids that are ready.
+"""What a served string costs, against a bare onnxruntime run of the same bundle on ready ids.
 
-Both have one core, and take the CSV file's texts one at a time. It also times health checks during a large request.
+Both have one core, and take the CSV file's texts one at a time. It also times health checks during
+a large request.
 """
 
 import argparse
-import json
 import os
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
@@ -19,10 +18,13 @@ from highwaynet.bundle.format.store import read_bundle
 from highwaynet.bundle.runtime.ort_setup import ort, session_options
 from highwaynet.core.types import Array
 
-from .harness import Post, free_port, running, serve_command, wrk
+from .harness import Post, free_url, json_body, serving, wrk
 
-TEXTS, SECONDS, ROUNDS = 256, 4, 3
-LARGE_ROWS, LARGE_REPEATS = 4000, 40
+TEXTS = 256
+SECONDS = 4
+ROUNDS = 3
+LARGE_ROWS = 4000
+LARGE_REPEATS = 40
 
 
 def bare_seconds(session: ort.InferenceSession, rows: list[Array]) -> float:
@@ -32,15 +34,14 @@ def bare_seconds(session: ort.InferenceSession, rows: list[Array]) -> float:
     return (time.perf_counter() - started) / len(rows)
 
 
-def slowest_health_check(root: str, texts: list[str]) -> tuple[float, float]:
-    """Returns it, and how long the request took. Its last text is empty, so it is tokenized and never run."""
-    instances = [
-        *np.resize([f"{text} " * LARGE_REPEATS for text in texts], LARGE_ROWS).tolist(),
-        "",
-    ]
-    post, waits = Post(f"{root}/predict", json.dumps({"instances": instances}).encode()), []
+def report_health_checks(root: str, texts: list[str]) -> None:
+    """Prints the slowest during a large request, whose empty last text keeps it from being run."""
+    long_texts = np.resize([f"{text} " * LARGE_REPEATS for text in texts], LARGE_ROWS).tolist()
+    post = Post(f"{root}/predict", json_body(instances=[*long_texts, ""]))
+    waits = []
     with ThreadPoolExecutor(1) as pool:
-        started, sending = time.perf_counter(), pool.submit(post.send)
+        started = time.perf_counter()
+        sending = pool.submit(post.send)
         while not sending.done():
             before = time.perf_counter()
             urllib.request.urlopen(f"{root}/v2/health/ready").close()
@@ -48,7 +49,9 @@ def slowest_health_check(root: str, texts: list[str]) -> tuple[float, float]:
             time.sleep(0.02)
     if getattr(sending.exception(), "code", None) != 400:
         raise SystemExit(f"the large request was not tokenized to its end: {sending.exception()}")
-    return max(waits), time.perf_counter() - started
+    total = time.perf_counter() - started
+    slowest = 1000 * max(waits)
+    print(f"While a request was tokenized for {total:.1f} s, health took at most {slowest:.0f} ms")
 
 
 def main() -> None:
@@ -61,40 +64,32 @@ def main() -> None:
     texts = [examples.records.texts[row] for row in examples.sample(TEXTS)]
     rows = list(bundle.signature.encode(texts).array)
     session = ort.InferenceSession(bundle.model, session_options(1), ["CPUExecutionProvider"])
-    root = f"http://127.0.0.1:{(port := free_port())}"
+    root = free_url()
 
     def post(gates: str) -> Post:
-        first, *others = (
-            json.dumps({"instances": [text], "gates": gates}).encode() for text in texts
-        )
-        return Post(f"{root}/predict", first, other_bodies=tuple(others))
+        bodies = [json_body(instances=[text], gates=gates) for text in texts]
+        return Post.rotating(f"{root}/predict", bodies)
 
-    for fused in ("auto", "off")[: 1 + bool(bundle.manifest.fused)]:
-        with running(
-            serve_command(bundle.path, port), {"HIGHWAY_FUSED": fused}, post("mean"), "highway"
-        ):
+    def served_seconds(gates: str) -> float:
+        return 1 / wrk(post(gates), connections=1, seconds=SECONDS)
+
+    for fused in ["auto", "off"] if bundle.manifest.fused else ["auto"]:
+        with serving(bundle.path, post("mean"), HIGHWAY_FUSED=fused):
             os.sched_setaffinity(0, {0})
             rounds = [
-                (
-                    bare_seconds(session, rows),
-                    *(1 / wrk(post(gates), 1, SECONDS) for gates in ("mean", "positions")),
-                )
+                (bare_seconds(session, rows), served_seconds("mean"), served_seconds("positions"))
                 for _ in range(ROUNDS)
             ]
-            bare, with_means, with_positions = (
-                1000 * median(each) for each in zip(*rounds, strict=True)
-            )
-            loaded = wrk(post("mean"), 64, SECONDS)
+            bare, means, positions = 1000 * np.median(rounds, 0)
+            loaded = wrk(post("mean"), connections=64, seconds=SECONDS)
             print(
-                f"HIGHWAY_FUSED={fused}: bare {bare:.2f} ms; served {with_means:.2f} ms, or {with_means / bare:.2f}x; "
-                f"with positions {with_positions / bare:.2f}x; {loaded:,.0f} a second under load"
+                f"HIGHWAY_FUSED={fused}: bare {bare:.2f} ms; served {means:.2f} ms, "
+                f"or {means / bare:.2f}x; with positions {positions / bare:.2f}x; "
+                f"{loaded:,.0f} a second under load"
             )
             os.sched_setaffinity(0, {1})
             if fused == "auto":
-                slowest, total = slowest_health_check(root, texts)
-                print(
-                    f"While a request was tokenized for {total:.1f} s, health took at most {1000 * slowest:.0f} ms"
-                )
+                report_health_checks(root, texts)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """`highway train --text` with its defaults and each encoder, beside TF-IDF with a linear SVM.
 
-FOLDER has NAME-train.csv and NAME-test.csv for each data set, with the text first and the label second. It also checks
-that the served accuracy is the trainer's, and leaves the bundles in --out for `benchmarks.text_serving`.
+FOLDER has NAME-train.csv and NAME-test.csv for each data set, with the text first and the label
+second. It also checks that the served accuracy is the trainer's, and leaves the bundles in --out
+for `benchmarks.text_serving`.
 """
 
 import argparse
-import json
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
@@ -18,10 +18,12 @@ from highwaynet.export import export
 from highwaynet.inputs.readers.tables.scan import read_columns
 from highwaynet.model import train
 
-from .harness import CACHE, Post, free_port, running, serve_command
+from .harness import CACHE, Post, free_url, json_body, serving
 
 ENCODERS = {"characters": None, "minilm": "sentence-transformers/all-MiniLM-L6-v2"}
+REQUEST_ROWS = 256
 TITLES = {
+    "baseline": "TF-IDF and a linear SVM",
     "characters": "Character CNN, 2 highway layers",
     "minilm": "Frozen MiniLM, 2 highway layers",
 }
@@ -46,17 +48,14 @@ def baseline(training: Texts, test: Texts) -> float:
     return float(model.fit(training.texts, training.labels).score(test.texts, test.labels))
 
 
-def over_http(bundle: Path, test: Texts) -> float:
-    url = f"http://127.0.0.1:{(port := free_port())}/predict"
-    posts = [
-        Post(
-            url,
-            json.dumps({"instances": test.texts[start : start + 256], "gates": "none"}).encode(),
-        )
-        for start in range(0, len(test.texts), 256)
-    ]
-    with running(serve_command(bundle, port), {}, posts[0], "highway"):
-        served = [one["label"] for post in posts for one in json.loads(post.send())["predictions"]]
+def served_accuracy(bundle: Path, test: Texts) -> float:
+    url = f"{free_url()}/predict"
+    posts = []
+    for start in range(0, len(test.texts), REQUEST_ROWS):
+        texts = test.texts[start : start + REQUEST_ROWS]
+        posts.append(Post(url, json_body(instances=texts, gates="none")))
+    with serving(bundle, posts[0]):
+        served = [label for post in posts for label in post.labels()]
     return mean(one == label for one, label in zip(served, test.labels, strict=True))
 
 
@@ -67,14 +66,14 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     names = sorted(path.name.removesuffix("-train.csv") for path in args.folder.glob("*-train.csv"))
-    table: dict[str, list[str]] = {
-        title: [] for title in ("TF-IDF and a linear SVM", *TITLES.values())
-    }
+    table: dict[str, list[str]] = {kind: [] for kind in TITLES}
     for name in names:
-        training, test = (read(args.folder / f"{name}-{split}.csv") for split in ("train", "test"))
-        table["TF-IDF and a linear SVM"].append(f"{baseline(training, test):.1%}")
+        training = read(args.folder / f"{name}-train.csv")
+        test = read(args.folder / f"{name}-test.csv")
+        text, label = training.columns
+        table["baseline"].append(f"{baseline(training, test):.1%}")
         for kind, encoder in ENCODERS.items():
-            (text, label), out = training.columns, args.out / f"{name}-{kind}.safetensors"
+            out = args.out / f"{name}-{kind}.safetensors"
             result = train(
                 training.path,
                 test=test.path,
@@ -84,16 +83,15 @@ def main() -> None:
                 seed=args.seed,
                 out=out,
             )
-            served = over_http(export(out, out=out.with_suffix("")).path, test)
-            print(
-                f"{name}, {kind}: the trainer has {result.test_accuracy:.2%}, and the server {served:.2%}",
-                flush=True,
-            )
+            served = served_accuracy(export(out, out=out.with_suffix("")).path, test)
+            accuracies = f"the trainer has {result.test_accuracy:.2%}, and the server {served:.2%}"
+            print(f"{name}, {kind}: {accuracies}", flush=True)
             if served != result.test_accuracy:
                 raise SystemExit("they must be equal")
-            table[TITLES[kind]].append(f"{result.test_accuracy:.1%} in {result.seconds:.0f} s")
-    for title, cells in {"": names, **table}.items():
-        print(f"{title:34}", *(f"{cell:>16}" for cell in cells))
+            table[kind].append(f"{result.test_accuracy:.1%} in {result.seconds:.0f} s")
+    print(f"{'':34}", *(f"{name:>16}" for name in names))
+    for kind, cells in table.items():
+        print(f"{TITLES[kind]:34}", *(f"{cell:>16}" for cell in cells))
 
 
 if __name__ == "__main__":

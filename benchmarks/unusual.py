@@ -1,18 +1,19 @@
-"""The share of rows that are called unusual, when they are clean and after each of several changes.
+"""The share of rows that are called unusual, when they are clean and after each of some changes.
 
-It trains a model on each data set, and predicts rows that were not in its training data. Beside each share are the
-accuracy, which shows whether a miss matters, and the largest change in a layer's mean gate.
+It trains a model on each data set, and predicts rows that were not in its training data. Beside
+each share are the accuracy, which shows whether a miss matters, and the largest change in a layer's
+mean gate.
 """
 
 import argparse
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from highwaynet.bundle import Predictor, load
+from highwaynet.bundle import Predictions, Predictor, load
 from highwaynet.core.types import Array
 from highwaynet.export import export
 from highwaynet.inputs.encodings.table import NumberColumn
@@ -43,59 +44,46 @@ def changed_images(images: Array, others: Array, rng: np.random.Generator) -> Ca
     yield "transposed", images.transpose(0, 2, 1)
     yield "mirrored", images[:, :, ::-1]
     for spread in (10, 40):
-        yield (
-            f"noise of {spread} in 255",
-            np.clip(images + rng.normal(0, spread, images.shape), 0, 255),
-        )
+        noisy = images + rng.normal(0, spread, images.shape)
+        yield f"noise of {spread} in 255", np.clip(noisy, 0, 255)
 
 
 def changed_tables(
     columns: dict[str, list[str]], numeric: Sequence[str], rng: np.random.Generator
 ) -> Cases:
     """A change to one column is made to each in turn, in an equal share of the rows."""
-
-    def each_column(
-        change: Callable[[dict[str, Any], str, str], dict[str, Any]],
-    ) -> list[dict[str, Any]]:
-        rows = [
-            dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
-        ]
-        names = np.resize(numeric, len(rows) + 1).tolist()
-        return [
-            row | change(row, name, other)
-            for row, name, other in zip(rows, names, names[1:], strict=False)
-        ]
+    records = tables.as_records(columns)
+    names = np.resize(numeric, len(records) + 1).tolist()
+    # Each row, the column to change, and the next one.
+    turns = list(zip(records, names, names[1:], strict=False))
 
     def scaled(factor: float) -> list[dict[str, Any]]:
-        return each_column(
-            lambda row, name, _: (
-                {name: factor * float(row[name])} if row[name][:1].isdigit() else {}
-            )
-        )
+        rows: list[dict[str, Any]] = []
+        for row, name, _ in turns:
+            if row[name][:1].isdigit():
+                row = row | {name: factor * float(row[name])}
+            rows.append(row)
+        return rows
 
     yield "clean", columns
     yield "one column times 10", scaled(10)
     yield "one column over 10", scaled(0.1)
     yield "one column times 1.2", scaled(1.2)
-    yield (
-        "two columns swapped",
-        each_column(lambda row, name, other: {name: row[other], other: row[name]}),
-    )
-    yield "one column empty", each_column(lambda row, name, _: {name: None})
-    yield (
-        "each column shuffled",
-        {name: rng.permutation(cells).tolist() for name, cells in columns.items()},
-    )
+    swapped = [row | {name: row[other], other: row[name]} for row, name, other in turns]
+    yield "two columns swapped", swapped
+    yield "one column empty", [row | {name: None} for row, name, _ in turns]
+    shuffled = {name: rng.permutation(cells).tolist() for name, cells in columns.items()}
+    yield "each column shuffled", shuffled
 
 
 def changed_texts(clean: list[str], others: list[str], rng: np.random.Generator) -> Cases:
+    def shuffle_letters(text: str) -> str:
+        return " ".join("".join(rng.permutation(list(word))) for word in text.split())
+
     yield "clean", clean
     yield "in another alphabet", [text.lower().translate(TO_CYRILLIC) for text in clean]
     yield "in HTML", [f'<div class="message"><p>{text}</p></div>' for text in clean]
-    yield (
-        "letters shuffled",
-        [" ".join("".join(rng.permutation(list(w))) for w in text.split()) for text in clean],
-    )
+    yield "letters shuffled", [shuffle_letters(text) for text in clean]
     yield "words shuffled", [" ".join(rng.permutation(text.split())) for text in clean]
     yield "in capitals", [text.upper() for text in clean]
     yield "another data set", others
@@ -108,43 +96,42 @@ def trained(data: Path, folder: Path, **options: Any) -> Predictor:
 
 def report(title: str, model: Predictor, labels: Sequence[str], cases: Cases) -> None:
     print(f"\n{title:44} unusual accuracy    gates")
-    truth, usual_gates = np.array(labels), None
+    truth = np.array(labels)
     for name, rows in cases:
         answer = model.predict(rows)
-        gates, is_clean = answer.gate_means.mean(0), usual_gates is None
-        usual_gates = gates if is_clean else usual_gates
+        gates = answer.gate_means.mean(0)
+        if name == "clean":
+            usual_gates = gates
         accuracy = "" if name == "another data set" else f"{np.mean(truth == answer.labels):.1%}"
-        print(
-            f"  {name:42} {answer.unusual.mean():7.1%} {accuracy:>8} {abs(gates / usual_gates - 1).max():8.0%}"
-        )
-        if is_clean:
-            classes = [
-                truth == label
-                for label, n in zip(*np.unique_counts(truth), strict=True)
-                if n >= MIN_CLASS_ROWS
-            ]
-            if shares := [answer.unusual[rows].mean() for rows in classes]:
-                shift = max(
-                    abs(answer.gate_means[rows].mean(0) / gates - 1).max() for rows in classes
-                )
-                print(
-                    f"  {'clean, the highest of any one class':42} {max(shares):7.1%} {'':8} {shift:8.0%}"
-                )
+        print_line(name, answer.unusual.mean(), accuracy, abs(gates / usual_gates - 1).max())
+        if name == "clean":
+            report_worst_class(answer, truth)
+
+
+def report_worst_class(answer: Predictions, truth: Array) -> None:
+    labels, counts = np.unique_counts(truth)
+    classes = [truth == label for label in labels[counts >= MIN_CLASS_ROWS]]
+    if classes:
+        gates = answer.gate_means.mean(0)
+        share = max(answer.unusual[rows].mean() for rows in classes)
+        shift = max(abs(answer.gate_means[rows].mean(0) / gates - 1).max() for rows in classes)
+        print_line("clean, the highest of any one class", share, "", shift)
+
+
+def print_line(name: str, unusual: float, accuracy: str, gate_shift: float) -> None:
+    print(f"  {name:42} {unusual:7.1%} {accuracy:>8} {gate_shift:8.0%}")
 
 
 def report_images(data: Path, other: Path, folder: Path, rng: np.random.Generator) -> None:
-    test, others = (read_dataset(path).test for path in (data, other))
+    test = read_dataset(data).test
+    others = read_dataset(other).test
     cases = changed_images(test.records.rows.astype(np.float32), others.records.rows, rng)
     report(f"{data.name}, {len(test):,} rows", trained(data, folder, depth=50), test.labels, cases)
 
 
 def report_table(path: Path, label: str, folder: Path, rng: np.random.Generator) -> None:
-    columns = read_columns(path, label)
-    records = rng.permutation(
-        [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
-    )
-    training, test = np.split(records, [len(records) * 4 // 5])
-    model = trained(tables.write(folder / "train.csv", training.tolist()), folder, label=label)
+    training, test = tables.split_records(tables.as_records(read_columns(path, label)), rng)
+    model = trained(tables.write(folder / "train.csv", training), folder, label=label)
     encoding = load_checkpoint(folder / "m.safetensors").encoding
     numeric = [column.name for column in encoding.columns if isinstance(column, NumberColumn)]
     cells = {column.name: [row[column.name].strip() for row in test] for column in encoding.columns}
@@ -155,21 +142,14 @@ def report_table(path: Path, label: str, folder: Path, rng: np.random.Generator)
 def report_texts(sets: Path, encoder: str | None, folder: Path, rng: np.random.Generator) -> None:
     paths = sorted(sets.glob("*-test.csv"))
     for path, other in zip(paths, [*paths[1:], paths[0]], strict=True):
-        name, test = path.name.removesuffix("-test.csv"), texts.read(path)
-        options = {
-            "text": test.columns[0],
-            "label": test.columns[1],
-            "encoder": encoder,
-            "epochs": TEXT_EPOCHS,
-        }
-        model = trained(sets / f"{name}-train.csv", folder, **options)
+        name = path.name.removesuffix("-test.csv")
+        test = texts.read(path)
+        text, label = test.columns
+        data = sets / f"{name}-train.csv"
+        model = trained(data, folder, text=text, label=label, encoder=encoder, epochs=TEXT_EPOCHS)
         cases = changed_texts(test.texts, texts.read(other).texts, rng)
-        report(
-            f"{name}, {'pretrained' if encoder else 'characters'}, {len(test.texts):,} rows",
-            model,
-            test.labels,
-            cases,
-        )
+        kind = "pretrained" if encoder else "characters"
+        report(f"{name}, {kind}, {len(test.texts):,} rows", model, test.labels, cases)
 
 
 def main() -> None:
@@ -179,14 +159,16 @@ def main() -> None:
     )
     parser.add_argument("--table", nargs=2, action="append", default=[], metavar=("CSV", "LABEL"))
     parser.add_argument("--texts", type=Path, metavar="FOLDER", help="as for benchmarks.texts")
-    args, rng = parser.parse_args(), np.random.default_rng
+    args = parser.parse_args()
+    rng = np.random.default_rng
     with tempfile.TemporaryDirectory() as name:
         if args.images:
             report_images(*args.images, Path(name), rng(0))
         for path, label in args.table:
             report_table(Path(path), label, Path(name), rng(0))
-        for encoder in texts.ENCODERS.values() if args.texts else ():
-            report_texts(args.texts, encoder, Path(name), rng(0))
+        if args.texts:
+            for encoder in texts.ENCODERS.values():
+                report_texts(args.texts, encoder, Path(name), rng(0))
 
 
 if __name__ == "__main__":

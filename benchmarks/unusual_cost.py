@@ -1,4 +1,4 @@
-"""The server's throughput with the check for unusual rows, as a share of that of the same bundle without it.
+"""The server's throughput with the check for unusual rows, as a share of that without it.
 
 Each case is a bundle and data that it takes. Both servers get core 0 in turn, and wrk gets core 1.
 """
@@ -16,11 +16,12 @@ from highwaynet.inputs.encodings.table import TableEncoding
 from highwaynet.inputs.python_values import encode_values
 from highwaynet.service.http.replies import dumps
 
-from .harness import Post, binary_post, free_port, running, serve_command, wrk
-from .overheads import SECONDS, compare
+from .harness import Post, binary_post, compare_rates, free_url, serving, wrk
 
-BODIES, ROUNDS = 16, 31
-BINARY_ROWS, BINARY_CONNECTIONS = 256, 4
+SECONDS = 1
+BODIES = 16
+BINARY_ROWS = 256
+BINARY_CONNECTIONS = 4
 LOADS = ((1, 1), (1, 64), (64, 4))
 """Rows a request, and connections."""
 
@@ -30,32 +31,48 @@ def instances_of(bundle: Bundle, data: Path) -> list[object]:
     indices = examples.sample(BODIES * max(rows for rows, _ in LOADS))
     if bundle.signature.text:
         return [examples.records.texts[row] for row in indices]
-    rows, encoding = examples.batch(bundle.signature, indices).array, bundle.signature.encoding
-    return list(
-        map(encoding.decode, rows)
-        if isinstance(encoding, TableEncoding)
-        else rows.reshape(len(rows), -1)
-    )
+    rows = examples.batch(bundle.signature, indices).array
+    encoding = bundle.signature.encoding
+    if isinstance(encoding, TableEncoding):
+        return [encoding.decode(row) for row in rows]
+    return list(rows.reshape(len(rows), -1))
 
 
-def cases(bundle: Bundle, instances: list[object], port: int) -> Iterator[tuple[str, Post, int]]:
+def loads(bundle: Bundle, instances: list[object], root: str) -> Iterator[tuple[str, Post, int]]:
     """Yields each load's title, its request and its number of connections."""
     if not bundle.signature.text:
         rows = encode_values(instances[:BINARY_ROWS], bundle.signature).array
-        yield (
-            f"{BINARY_ROWS} rows as a binary tensor",
-            binary_post(f"http://127.0.0.1:{port}", rows),
-            BINARY_CONNECTIONS,
-        )
+        yield f"{BINARY_ROWS} rows as a binary tensor", binary_post(root, rows), BINARY_CONNECTIONS
     for count, connections in LOADS:
-        yield f"{count} row(s) as JSON", post_to(port, instances, count), connections
+        yield f"{count} row(s) as JSON", json_post(root, instances, count), connections
 
 
-def post_to(port: int, instances: list[object], rows: int) -> Post:
-    first, *others = (
-        dumps({"instances": instances[n * rows : (n + 1) * rows]}) for n in range(BODIES)
-    )
-    return Post(f"http://127.0.0.1:{port}/predict", first, other_bodies=tuple(others))
+def json_post(root: str, instances: list[object], rows: int) -> Post:
+    starts = range(0, BODIES * rows, rows)
+    bodies = [dumps({"instances": instances[start : start + rows]}) for start in starts]
+    return Post.rotating(f"{root}/predict", bodies)
+
+
+def compare(bundle: Bundle, instances: list[object], folder: Path, rounds: int) -> None:
+    manifest = bundle.manifest.model_copy(update={"usual_input": None})
+    without_check = replace(bundle, manifest=manifest, unusual_model=None)
+    checked = write_bundle(folder / "with/m", bundle)
+    unchecked = write_bundle(folder / "without/m", without_check)
+    checked_url = free_url()
+    unchecked_url = free_url()
+    with (
+        serving(checked, json_post(checked_url, instances, 1)),
+        serving(unchecked, json_post(unchecked_url, instances, 1), log="without"),
+    ):
+        checked_loads = loads(bundle, instances, checked_url)
+        unchecked_posts = [post for _, post, _ in loads(bundle, instances, unchecked_url)]
+        for (title, post, connections), other in zip(checked_loads, unchecked_posts, strict=True):
+            compare_rates(
+                f"{bundle.name}: {title}, {connections} connection(s)",
+                partial(wrk, post, connections, SECONDS),
+                partial(wrk, other, connections, SECONDS),
+                rounds,
+            )
 
 
 def main() -> None:
@@ -63,34 +80,14 @@ def main() -> None:
     parser.add_argument(
         "--case", type=Path, nargs=2, action="append", required=True, metavar=("BUNDLE", "DATA")
     )
-    for path, data in parser.parse_args().case:
-        bundle, ports = read_bundle(path), (free_port(), free_port())
+    parser.add_argument("--rounds", type=int, default=31)
+    args = parser.parse_args()
+    for path, data in args.case:
+        bundle = read_bundle(path)
         if bundle.unusual_model is None:
             raise SystemExit(f"{path} has no statistics, so there is nothing to compare")
-        instances, manifest = (
-            instances_of(bundle, data),
-            bundle.manifest.model_copy(update={"usual_input": None}),
-        )
         with tempfile.TemporaryDirectory() as folder:
-            checked = write_bundle(Path(folder, "with", "m"), bundle)
-            unchecked = write_bundle(
-                Path(folder, "without", "m"), replace(bundle, manifest=manifest, unusual_model=None)
-            )
-            with (
-                running(
-                    serve_command(checked, ports[0]), {}, post_to(ports[0], instances, 1), "highway"
-                ),
-                running(
-                    serve_command(unchecked, ports[1]),
-                    {},
-                    post_to(ports[1], instances, 1),
-                    "without",
-                ),
-            ):
-                both = zip(*(cases(bundle, instances, port) for port in ports), strict=True)
-                for (title, first, connections), (_, second, _) in both:
-                    rates = (partial(wrk, post, connections, SECONDS) for post in (first, second))
-                    compare(f"{bundle.name}: {title}, {connections} connection(s)", *rates, ROUNDS)
+            compare(bundle, instances_of(bundle, data), Path(folder), args.rounds)
 
 
 if __name__ == "__main__":

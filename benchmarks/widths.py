@@ -1,6 +1,7 @@
-"""The portable graph's time over the fused graph's, by width and batch size. It shows where fusing stops paying.
+"""The portable graph's time over the fused graph's, by width and batch size.
 
-Every width that the operator takes is fused here, whatever the export's limit and the engine's timing at load.
+It shows where fusing stops paying. Every width that the operator takes is fused here, whatever the
+export's limit and the engine's timing at load.
 """
 
 import argparse
@@ -12,15 +13,17 @@ from statistics import median
 import torch
 from torch import nn
 
-from highwaynet.bundle.format.manifest import OUTPUTS_FOR, Carry
+from highwaynet.bundle.format.manifest import OUTPUTS_FOR
 from highwaynet.bundle.format.store import Bundle, read_bundle
 from highwaynet.bundle.runtime import engine
 from highwaynet.bundle.runtime.devices import choose_device
+from highwaynet.core.defaults import Carry
 from highwaynet.export import export
 from highwaynet.export.passes import fusing
 from highwaynet.model import Highway
 
-from .engine import SIZES, seconds_a_call
+from .engine import SIZES
+from .harness import seconds_a_call
 
 
 def exported(width: int, layers: int, carry: Carry) -> Bundle:
@@ -29,6 +32,17 @@ def exported(width: int, layers: int, carry: Carry) -> Bundle:
     module = nn.Sequential(nn.Linear(16, width), *stack, nn.Linear(width, 10))
     with tempfile.TemporaryDirectory() as folder:
         return read_bundle(export(module, data=torch.randn(64, 16), out=Path(folder, "m")).path)
+
+
+def speedup(portable: engine.Engine, fused: engine.Engine, size: int) -> float:
+    """Times each engine on a batch, both on the same thread."""
+    batch = portable.bundle.probe.batch.repeated(size)
+
+    def seconds(timed: engine.Engine) -> float:
+        run = partial(timed.run, batch, OUTPUTS_FOR["mean"])
+        return portable.thread.call(partial(seconds_a_call, run, 0.02))
+
+    return seconds(portable) / seconds(fused)
 
 
 def main() -> None:
@@ -48,23 +62,15 @@ def main() -> None:
     print("width", *(f"{size:6}" for size in SIZES))
     for width in args.widths:
         bundle = exported(width, args.layers, args.carry)
-        engines = [
-            engine.Engine(bundle, device, max(SIZES), args.threads, fuse=fuse)
-            for fuse in (False, True)
-        ]
-        if not engines[1].fused:
-            raise SystemExit(
-                f"width {width} was not fused: {[*bundle.report.warnings, *engines[1].warnings]}"
-            )
+        portable = engine.Engine(bundle, device, max(SIZES), args.threads, fuse=False)
+        fused = engine.Engine(bundle, device, max(SIZES), args.threads, fuse=True)
+        if not fused.fused:
+            warnings = [*bundle.report.warnings, *fused.warnings]
+            raise SystemExit(f"width {width} was not fused: {warnings}")
         cells = []
         for size in SIZES:
-            batch = engines[0].bundle.probe.batch.repeated(size)
-            runs = [
-                partial(seconds_a_call, partial(e.run, batch, OUTPUTS_FOR["mean"]), 0.02)
-                for e in engines
-            ]
-            rounds = [[engines[0].thread.call(run) for run in runs] for _ in range(args.rounds)]
-            cells.append(f"{median(portable / fused for portable, fused in rounds):5.2f}x")
+            ratio = median(speedup(portable, fused, size) for _ in range(args.rounds))
+            cells.append(f"{ratio:5.2f}x")
         print(f"{width:5}", *cells, flush=True)
 
 

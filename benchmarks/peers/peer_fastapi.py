@@ -8,7 +8,8 @@ from common import PORT, open_session, output_names
 from fastapi import FastAPI
 from pydantic import BaseModel
 
-app, session = FastAPI(), open_session()
+app = FastAPI()
+session = open_session()
 names = output_names(session)
 
 
