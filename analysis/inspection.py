@@ -8,6 +8,7 @@ import onnx
 from pydantic import Field
 
 from ..bundle.format.store import Bundle
+from ..bundle.outputs import GATES
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictor
 from ..bundle.scoring import labelled_rows, true_classes
@@ -167,7 +168,7 @@ class _Inspector:
     def add(self, batch: Batch, truth: Array, labelled: Array) -> None:
         answer = self.model.predict(batch, gates="full")
         predicted = answer.logits.argmax(1)
-        self._gates.add(np.hstack(answer.gates or ()), truth if self._by_label else predicted)
+        self._gates.add(answer.arrays[GATES], truth if self._by_label else predicted)
         self.intact.add(answer.logits, predicted, truth, labelled)
         if self._bundle.manifest.text:
             self._add_words(batch)

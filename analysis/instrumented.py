@@ -6,6 +6,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 from onnxruntime import InferenceSession
 
+from ..bundle.outputs import GATES, LOGITS
 from ..bundle.runtime.devices import Device
 from ..core.batch import Batch
 from ..core.types import Array
@@ -33,7 +34,7 @@ class LesionableModel:
         graph = copy.graph
         build = Builder(graph)
         lesion = _add_scalar_input(graph, LESION, ir.DataType.INT64)
-        graph.outputs[:] = [build.values["logits"]]
+        graph.outputs[:] = [build.values[LOGITS]]
         for index, layer in enumerate(structure.layers):
             carried = build.values[layer.carried.key]
             for view in layer.views_of_carried():
@@ -84,8 +85,8 @@ def _mark_gates(graph: ir.Graph, structure: ModelStructure) -> None:
     build = Builder(graph)
     low = _add_scalar_input(graph, LOW, ir.DataType.FLOAT)
     high = _add_scalar_input(graph, HIGH, ir.DataType.FLOAT)
-    classifier = _ancestors(graph, build.values["logits"])
-    graph.outputs[:] = [build.values["gates"]]
+    classifier = _ancestors(graph, build.values[LOGITS])
+    graph.outputs[:] = [build.values[GATES]]
     for layer in structure.layers:
         gate = build.values[layer.gate.activation.key]
         averaging = [use for use in gate.uses() if use.node not in classifier]

@@ -16,10 +16,10 @@ import numpy as np
 import torch
 
 from highwaynet.bundle import load
-from highwaynet.bundle.format.manifest import OUTPUTS_FOR
 from highwaynet.bundle.format.store import read_bundle
+from highwaynet.bundle.outputs import OUTPUTS_FOR
 from highwaynet.bundle.runtime.devices import choose_device
-from highwaynet.bundle.runtime.engine import Engine
+from highwaynet.bundle.runtime.loader import load_engine
 from highwaynet.bundle.runtime.native.library import cpu_kernel
 from highwaynet.bundle.runtime.ort_setup import ort
 from highwaynet.core.types import Array
@@ -87,8 +87,8 @@ def main() -> None:
     checkpoint = load_checkpoint(args.checkpoint)
     device = choose_device(args.device)
     bundle = read_bundle(exports.bundle)
-    portable = Engine(bundle, device, max(SIZES), args.threads, fuse=False)
-    fused = Engine(bundle, device, max(SIZES), args.threads, fuse=True)
+    portable = load_engine(bundle, device, max(SIZES), args.threads, fuse=False)
+    fused = load_engine(bundle, device, max(SIZES), args.threads, fuse=True)
     predictor = load(exports.bundle, device=args.device)
     torch.set_num_threads(args.threads)
     options = ort.SessionOptions()

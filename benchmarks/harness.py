@@ -16,7 +16,7 @@ from statistics import median
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from highwaynet.bundle.format.manifest import OUTPUTS_FOR
+from highwaynet.bundle.outputs import OUTPUTS_FOR
 from highwaynet.core.types import Array
 
 HIGHWAY = str(Path(sys.executable).with_name("highway"))

@@ -15,6 +15,7 @@ import numpy as np
 
 from highwaynet.bundle.data import read_examples
 from highwaynet.bundle.format.store import read_bundle
+from highwaynet.bundle.outputs import GATE_MEANS, PROBABILITIES
 from highwaynet.bundle.runtime.ort_setup import ort, session_options
 from highwaynet.core.types import Array
 
@@ -30,7 +31,7 @@ LARGE_REPEATS = 40
 def bare_seconds(session: ort.InferenceSession, rows: list[Array]) -> float:
     started = time.perf_counter()
     for row in rows:
-        session.run(["probabilities", "gate_means"], {"input": row[None]})
+        session.run([PROBABILITIES, GATE_MEANS], {"input": row[None]})
     return (time.perf_counter() - started) / len(rows)
 
 

@@ -13,10 +13,11 @@ from statistics import median
 import torch
 from torch import nn
 
-from highwaynet.bundle.format.manifest import OUTPUTS_FOR
 from highwaynet.bundle.format.store import Bundle, read_bundle
-from highwaynet.bundle.runtime import engine
+from highwaynet.bundle.outputs import OUTPUTS_FOR
+from highwaynet.bundle.runtime import loader
 from highwaynet.bundle.runtime.devices import choose_device
+from highwaynet.bundle.runtime.engine import Engine
 from highwaynet.core.defaults import Carry
 from highwaynet.export import export
 from highwaynet.export.passes import fusing
@@ -34,11 +35,11 @@ def exported(width: int, layers: int, carry: Carry) -> Bundle:
         return read_bundle(export(module, data=torch.randn(64, 16), out=Path(folder, "m")).path)
 
 
-def speedup(portable: engine.Engine, fused: engine.Engine, size: int) -> float:
+def speedup(portable: Engine, fused: Engine, size: int) -> float:
     """Times each engine on a batch, both on the same thread."""
     batch = portable.bundle.probe.batch.repeated(size)
 
-    def seconds(timed: engine.Engine) -> float:
+    def seconds(timed: Engine) -> float:
         run = partial(timed.run, batch, OUTPUTS_FOR["mean"])
         return portable.thread.call(partial(seconds_a_call, run, 0.02))
 
@@ -56,14 +57,14 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
-    fusing.MAX_FUSED_WIDTH = engine.MAX_UNTIMED_WIDTH = max(args.widths)
+    fusing.MAX_FUSED_WIDTH = loader.MAX_UNTIMED_WIDTH = max(args.widths)
     device = choose_device(args.device)
 
     print("width", *(f"{size:6}" for size in SIZES))
     for width in args.widths:
         bundle = exported(width, args.layers, args.carry)
-        portable = engine.Engine(bundle, device, max(SIZES), args.threads, fuse=False)
-        fused = engine.Engine(bundle, device, max(SIZES), args.threads, fuse=True)
+        portable = loader.load_engine(bundle, device, max(SIZES), args.threads, fuse=False)
+        fused = loader.load_engine(bundle, device, max(SIZES), args.threads, fuse=True)
         if not fused.fused:
             warnings = [*bundle.report.warnings, *fused.warnings]
             raise SystemExit(f"width {width} was not fused: {warnings}")

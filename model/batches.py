@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.row_features import id_features, value_features
+from ..bundle.unusual import id_features, value_features
 from ..core.types import Array
 
 BATCHES_SORTED_TOGETHER = 8

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ..bundle.format.checksums import dump_with_checksum, load_checked
 from ..bundle.format.staging import check_writable, replace_file
+from ..bundle.unusual import InputStatistics, statistics_from
 from ..core.errors import InputError, first_line
-from ..core.input_statistics import InputStatistics, statistics_from
 from ..core.record import Record
 from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding

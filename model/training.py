@@ -15,10 +15,10 @@ from rich.console import Console
 from rich.progress import Progress
 from torch import Tensor, nn
 
+from ..bundle.unusual import MAX_ROWS, fit_statistics
 from ..core.defaults import DEFAULT_MAX_TOKENS
 from ..core.errors import InputError, printable
 from ..core.input_spec import VARIABLE
-from ..core.input_statistics import MAX_ROWS, fit_statistics
 from ..core.options import with_options
 from ..core.types import StrPath
 from ..inputs.encodings.image import ImageEncoding
