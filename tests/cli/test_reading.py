@@ -18,7 +18,9 @@ from typer.testing import CliRunner
 
 from highwaynet.bundle import load
 from highwaynet.cli.app import app
+from highwaynet.core.options import flag_name
 from highwaynet.export import export, verify
+from highwaynet.inputs.read_options import ReadOptions
 from highwaynet.model import train
 from tests.support import samples
 from tests.support.dialects import DIALECTS, delimited, save, workbook
@@ -39,17 +41,10 @@ def run(*arguments):
 
 
 def results(bundle, data, *flags, label=("--label", "kind")):
-    """Returns the weights that `train` learns, what `predict` writes, and what `evaluate` measures."""
+    """Returns the weights that `train` learns, what `predict` writes and what `evaluate` finds."""
     out = data.with_name("m.safetensors")
-    run(
-        "train",
-        data,
-        *label,
-        *flags,
-        "--out",
-        out,
-        *(f"--{name}={value}" for name, value in TINY.items()),
-    )
+    sizes = [f"--{name}={value}" for name, value in TINY.items()]
+    run("train", data, *label, *flags, "--out", out, *sizes)
     weights = {name: array.tolist() for name, array in load_file(out).items()}
     measured = json.loads(run("evaluate", bundle, data, *flags, "--json"))
     return weights, run("predict", bundle, data, *flags), measured["rows"], measured["log_loss"]
@@ -60,45 +55,35 @@ def clean(kinds, tmp_path_factory):
     return results(kinds, save(tmp_path_factory.mktemp("clean"), "t.csv", delimited(TABLE)))
 
 
-@pytest.mark.parametrize("name", DIALECTS)
-def test_each_dialect_gives_the_same_model_predictions_and_accuracy(name, kinds, clean, tmp_path):
+# One of each format. The reader's own tests have every dialect.
+@pytest.mark.parametrize("name", ["semicolons.csv", "inset.xlsx", "columns.parquet"])
+def test_a_dialect_gives_the_same_model_predictions_and_accuracy(name, kinds, clean, tmp_path):
     assert results(kinds, save(tmp_path, name, DIALECTS[name](TABLE))) == clean
 
 
-def test_so_does_a_table_with_no_header_or_with_a_total(kinds, clean, tmp_path):
-    assert (
-        results(kinds, save(tmp_path, "t.csv", delimited(ROWS)), "--no-header", label=()) == clean
-    )
-    assert (
-        results(
-            kinds, save(tmp_path, "t.csv", delimited([*TABLE, [300.5, None, 170000.0, "Total"]]))
-        )
-        == clean
-    )
+def test_so_does_a_table_with_no_header_and_a_total(kinds, clean, tmp_path):
+    rows = [*ROWS, [300.5, None, 170000.0, "Total"]]
+    data = save(tmp_path, "t.csv", delimited(rows, delimiter="|"))
+    assert results(kinds, data, "--no-header", "--delimiter=bar", label=()) == clean
 
 
 def test_every_command_that_reads_data_has_the_same_reading_flags():
-    commands = typer.main.get_command(app).commands.values()
-    flags = [{flag for each in command.params for flag in each.opts} for command in commands]
-    reading = [own for own in flags if own & {"data", "--data"}]
-    shared = "label text drop categorical no-header decimal encoding sheet shape image-size skip-unreadable"
-    assert len(reading) == 8 and all(
-        own >= {f"--{name}" for name in shared.split()} for own in reading
-    )
+    shared = {flag_name(option.name) for option in ReadOptions.options()}
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = {flag for each in command.params for flag in each.opts}
+        if flags & {"data", "--data"} or name == "predict":
+            assert flags >= shared, name
 
 
 def test_export_and_verify_apply_each_flag_to_the_file_that_it_suits(tmp_path):
-    checkpoint = train(
-        save(tmp_path, "t.csv", delimited(TABLE)),
-        label="kind",
-        out=tmp_path / "m.safetensors",
-        **TINY,
-    ).path
+    table = save(tmp_path, "t.csv", delimited(TABLE))
+    checkpoint = train(table, label="kind", out=tmp_path / "m.safetensors", **TINY).path
     data = save(tmp_path, "d.csv", DIALECTS["semicolons.csv"](TABLE).decode().encode("cp1252"))
     test = save(tmp_path, "t.xlsx", workbook(Notes=[["none"]], Test=TABLE[:31]))
     flags = {"data": data, "encoding": "cp1252", "decimal": "comma"}
     exported = export(checkpoint, out=tmp_path / "m", test=test, sheet="Test", **flags)
-    assert exported.accuracy.rows == 30 and verify(exported.path, source=checkpoint, **flags).passed
+    assert exported.accuracy.rows == 30
+    assert verify(exported.path, source=checkpoint, **flags).passed
 
 
 def test_a_model_of_a_table_of_pixels_takes_the_table_and_the_images(tmp_path):
@@ -110,9 +95,8 @@ def test_a_model_of_a_table_of_pixels_takes_the_table_and_the_images(tmp_path):
     trained = train(data, label="kind", shape="8x12", out=tmp_path / "m.safetensors", **TINY)
     bundle = export(trained.path, out=tmp_path / "m").path
     written = [line.split(",")[1:] for line in run("predict", bundle, data).splitlines()[1:]]
-    np.testing.assert_allclose(
-        np.float32(written), load(bundle).predict(list(pictures.values())).probabilities, atol=1e-6
-    )
+    expected = load(bundle).predict(list(pictures.values())).probabilities
+    np.testing.assert_allclose(np.float32(written), expected, atol=1e-6)
 
 
 def gzip_bomb(path):
@@ -134,59 +118,60 @@ def parquet_bomb(path):
 
 def false_npz(path):
     with zipfile.ZipFile(path, "w") as archive, archive.open("x.npy", "w") as file:
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": "<f4", "fortran_order": False, "shape": (10**10, 2, 3)}
-        )
+        header = {"descr": "<f4", "fortran_order": False, "shape": (10**10, 2, 3)}
+        np.lib.format.write_array_header_1_0(file, header)
         file.write(bytes(3000))
 
 
-@pytest.mark.parametrize(
-    ("name", "write", "message"),
-    [
-        ("b.csv.gz", gzip_bomb, "unpacks to more than"),
-        ("b.xlsx", workbook_bomb, "unpacks to more than 32 MiB"),
-        ("b.parquet", parquet_bomb, "unpacks to more than"),
-        ("b.npz", false_npz, "is damaged"),
-    ],
-)
-def test_a_small_file_that_promises_much_is_refused_under_a_memory_cap(
-    name, write, message, net, tmp_path
-):
-    write(tmp_path / name)
-    cap = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))"
-    command = [sys.executable, "-c", f"{cap}; from highwaynet.cli import main; main()"]
-    result = highway("predict", net.path, name, cwd=tmp_path, command=command)
-    assert (result.returncode, f"{name} {message}" in result.stderr) == (2, True), result.stderr
+PREDICT_UNDER_A_MEMORY_CAP = """
+import resource, sys
+resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+from highwaynet.cli import main
+_, bundle, *files = sys.argv
+for file in files:
+    sys.argv = ["highway", "predict", bundle, file]
+    try:
+        main()
+    except SystemExit as end:
+        print(end.code)
+"""
+
+
+def test_a_small_file_that_promises_much_is_refused_under_a_memory_cap(net, tmp_path):
+    files = {
+        "b.csv.gz": (gzip_bomb, "b.csv.gz unpacks to more than"),
+        "b.xlsx": (workbook_bomb, "b.xlsx unpacks to more than 32 MiB"),
+        "b.parquet": (parquet_bomb, "b.parquet unpacks to more than"),
+        "b.npz": (false_npz, "b.npz: x is damaged"),
+    }
+    for name, (write, _) in files.items():
+        write(tmp_path / name)
+    command = [sys.executable, "-c", PREDICT_UNDER_A_MEMORY_CAP]
+    result = highway(net.path, *files, cwd=tmp_path, command=command)
+    assert result.stdout.split() == ["2"] * len(files), result.stderr
+    for _, message in files.values():
+        assert message in result.stderr
 
 
 @pytest.mark.parametrize(("name", "extra"), [("book.xlsx", "xlsx"), ("columns.parquet", "parquet")])
 def test_a_missing_library_is_named_by_its_extra(name, extra, kinds, tmp_path):
-    result = highway(
-        "predict", kinds, save(tmp_path, name, DIALECTS[name](TABLE)), command=WITHOUT_TRAIN_EXTRA
-    )
-    assert (result.returncode, f'pip install ".[{extra}]"' in result.stderr) == (2, True), (
-        result.stderr
-    )
+    data = save(tmp_path, name, DIALECTS[name](TABLE))
+    result = highway("predict", kinds, data, command=WITHOUT_TRAIN_EXTRA)
+    assert result.returncode == 2
+    assert f'pip install ".[{extra}]"' in result.stderr
 
 
 def test_control_characters_do_not_reach_a_terminal(tmp_path, capsys):
     code = "\x1b]0;x\x07"
-    data = save(
-        tmp_path,
-        "t.csv",
-        delimited([[f"a{code}", "kind"], *([n / 2, f"{n % 2}{code}"] for n in range(20))]),
-    )
+    rows = [[n / 2, f"{n % 2}{code}"] for n in range(20)]
+    data = save(tmp_path, "t.csv", delimited([[f"a{code}", "kind"], *rows]))
     trained = train(data, label="kind", out=tmp_path / "m.safetensors", progress=True, **TINY)
     bundle = export(trained.path, out=tmp_path / "m").path
     reader, terminal = pty.openpty()
-    subprocess.run(
-        [*HIGHWAY, "predict", bundle, data],
-        stdout=terminal,
-        stderr=terminal,
-        env=environment(),
-        check=True,
-    )
+    command = [*HIGHWAY, "predict", bundle, data]
+    subprocess.run(command, stdout=terminal, stderr=terminal, env=environment(), check=True)
     for shown in (capsys.readouterr().err, os.read(reader, 2**16).decode()):
         assert "\x1b]" not in shown and "\\u001b]0;x\\u0007" in shown
-    os.close(reader), os.close(terminal)
+    os.close(reader)
+    os.close(terminal)
     assert f"p_0{code}" in run("predict", bundle, data)  # A pipe gets the labels as they are.

@@ -29,6 +29,7 @@ def read(tmp_path_factory):
         encoding = known or examples.records.learn(np.arange(len(examples)))
         rows, warnings = examples.records.encode(encoding, np.arange(len(examples)))
         labels = None if examples.labels is None else list(examples.labels)
-        return Read(encoding, rows.tolist(), labels, "\n".join([*examples.warnings, *warnings]))
+        messages = map(str, [*examples.warnings, *warnings])
+        return Read(encoding, rows.tolist(), labels, "\n".join(messages))
 
     return read

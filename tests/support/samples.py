@@ -12,22 +12,22 @@ HEADER = ["weight", "<b>colour</b>", "price", "note", "kind"]
 
 def table(count=240, seed=0):
     """Rows of cells. The kind follows from the weight and the colour together."""
-    random, rows = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    rows = []
     for index in range(count):
-        weight, colour = (
-            round(random.uniform(1, 9), 2),
-            ["red", "café au lait", "blue"][random.integers(3)],
-        )
-        kind = "=heavy" if weight > 6 else MARKUP if colour == "red" else "007"
+        weight = round(random.uniform(1, 9), 2)
+        colour = ["red", "café au lait", "blue"][random.integers(3)]
+        kind = MARKUP if colour == "red" else "007"
+        if weight > 6:
+            kind = "=heavy"
         price = "" if index % 9 == 0 else round(random.uniform(1000, 5000), 1)
         rows.append([str(weight), colour, str(price), f"item {seed}-{index}", kind])
     return rows
 
 
 def as_csv(rows, header=HEADER, **dialect):
-    csv.writer(text := io.StringIO(), **{"lineterminator": "\n"} | dialect).writerows(
-        [header, *rows]
-    )
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n"} | dialect).writerows([header, *rows])
     return text.getvalue()
 
 
@@ -35,11 +35,10 @@ def picture(kind, seed=0):
     """12 wide and 8 high, with a bright bar on faint noise. No turn or mirror of it is the same."""
     random = np.random.default_rng(seed)
     pixels = random.integers(0, 40, (8, 12), np.uint8)
-    pixels[
-        np.s_[random.integers(2, 6), 1:-1]
-        if kind == "flat"
-        else np.s_[1:-1, random.integers(2, 10)]
-    ] = 255
+    if kind == "flat":
+        pixels[random.integers(2, 6), 1:-1] = 255
+    else:
+        pixels[1:-1, random.integers(2, 10)] = 255
     return Image.fromarray(pixels)
 
 

@@ -40,10 +40,10 @@ def read(bundle, path, count):
     st.lists(ROWS | st.just(()), min_size=2, max_size=6), st.sampled_from(",;\t"), st.integers(1, 3)
 )
 def test_a_table(kinds, tmp_path_factory, rows, delimiter, count):
-    (path := tmp_path_factory.getbasetemp() / "chunks.csv").write_text(
-        samples.as_csv(rows, delimiter=delimiter)
-    )
-    assert read(bundle := read_bundle(kinds), path, count) == read(bundle, path, 100)
+    path = tmp_path_factory.getbasetemp() / "chunks.csv"
+    path.write_text(samples.as_csv(rows, delimiter=delimiter))
+    bundle = read_bundle(kinds)
+    assert read(bundle, path, count) == read(bundle, path, 100)
 
 
 def test_a_late_row_decides_the_decimal_mark_of_an_early_one(kinds, tmp_path):
@@ -66,8 +66,5 @@ def test_arrays(save, layout, net, tmp_path):
     x, y = zoo.rows_for((2, 3), 10), np.arange(10) % 3
     save(tmp_path / "d.npz", x=layout(x), y=np.eye(3)[y])
     for count in (1, 4, 10):
-        assert read(read_bundle(net.path), tmp_path / "d.npz", count) == (
-            x.tolist(),
-            list(map(str, y)),
-            [],
-        )
+        actual = read(read_bundle(net.path), tmp_path / "d.npz", count)
+        assert actual == (x.tolist(), list(map(str, y)), [])

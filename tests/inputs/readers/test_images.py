@@ -33,9 +33,8 @@ def test_class_folders_with_their_own_test_split_and_litter(tmp_path):
     data = read_dataset(tmp_path)
     assert (list(data.train.labels), len(data.test)) == (["flat"] * 3 + ["tall"] * 4, 6)
     assert data.train.records.learn(np.arange(7)) == GREY
-    assert read_dataset(tmp_path, ReadOptions(image_size=6)).train.records.learn(
-        np.arange(7)
-    ).shape == (4, 6)
+    scaled = read_dataset(tmp_path, ReadOptions(image_size=6)).train
+    assert scaled.records.learn(np.arange(7)).shape == (4, 6)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +55,5 @@ def test_a_bad_image_is_named_and_can_be_skipped(name, content, message, tmp_pat
         read_dataset(tmp_path).train.batch(Signature.single(GREY.shape, GREY), np.arange(1))
     PICTURE.save(tmp_path / "good.png")
     examples = read_dataset(tmp_path, ReadOptions(skip_unreadable=True)).train
-    assert [path.name for path in examples.records.paths] == [
-        "good.png"
-    ] and name in examples.warnings[0]
+    assert [path.name for path in examples.records.paths] == ["good.png"]
+    assert name in examples.warnings[0]

@@ -1,7 +1,6 @@
 """A random table, saved in any dialect, is read back equal."""
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -28,19 +27,22 @@ def tables(draw):
     return [names, *map(list, zip(*map(columns.get, names), strict=True))]
 
 
-@pytest.mark.parametrize("name", DIALECTS)
 @settings(max_examples=20)
 @given(tables())
-def test_a_random_table_is_read_back_equal(read, name, table):
+def test_a_random_table_is_read_back_equal(read, table):
     header, *rows = table
-    learnt = read(DIALECTS[name](table), name=name, label="kind")
-    assert learnt.labels == [row[header.index("kind")] for row in rows]
-    for encoded, row in zip(learnt.rows, rows, strict=True):
+    clean = read(delimited(table), label="kind")
+    assert clean.labels == [row[header.index("kind")] for row in rows]
+    for encoded, row in zip(clean.rows, rows, strict=True):
         cells = {name: cell for name, cell in zip(header, row, strict=True) if name != "kind"}
-        assert learnt.encoding.decode(np.float32(encoded)) == {
+        assert clean.encoding.decode(np.float32(encoded)) == {
             name: float(str(np.float32(cell))) if type(cell) is float else cell
             for name, cell in cells.items()
         }
 
-    clean = read(delimited(table), label="kind")
-    assert read(DIALECTS[name](table), clean.encoding, name)[1:3] == learnt[1:3] == clean[1:3]
+    for name, write in DIALECTS.items():
+        content = write(table)
+        learnt = read(content, name=name, label="kind")
+        assert learnt[1:3] == read(content, clean.encoding, name)[1:3] == clean[1:3], name
+        for encoded in np.float32(clean.rows):
+            assert learnt.encoding.decode(encoded) == clean.encoding.decode(encoded), name

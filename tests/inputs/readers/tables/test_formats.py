@@ -32,16 +32,11 @@ def rewritten(content, old, new):
 
 def test_a_sheet_is_chosen_by_name_and_the_others_are_named(read):
     content = workbook(Empty=[], Notes=[["x", "kind"], [1, "z"]], Data=TABLE)
-    assert (
-        read(content, name="d.xlsx", label="kind", sheet="data")[1:]
-        == read(delimited(TABLE), label="kind")[1:]
-    )
+    named = read(content, name="d.xlsx", label="kind", sheet="data")
+    assert named[1:] == read(delimited(TABLE), label="kind")[1:]
     first = read(content, name="d.xlsx", label="kind")
-    assert (
-        first.labels == ["z"]
-        and 'the sheet "Notes"' in first.warnings
-        and 'not "Data"' in first.warnings
-    )
+    assert first.labels == ["z"]
+    assert 'the sheet "Notes"' in first.warnings and 'not "Data"' in first.warnings
     with pytest.raises(InputError, match=r'sheet "Notes"; --sheet picks another.*no column "y"'):
         read(content, name="d.xlsx", label="y")
     with pytest.raises(
@@ -63,9 +58,8 @@ def test_a_merged_cell_counts_in_each_of_its_rows(read):
         {"kind": list("aaabb"), "site": list("ppqqq"), "x": [5, 3, 4, 1, 2], "y": 0.5}
     )
     frame.set_index(["kind", "site", "x"]).to_excel(book := io.BytesIO())
-    assert read(book.getvalue(), name="d.xlsx", label="kind") == read(
-        frame.to_csv(index=False), label="kind"
-    )
+    clean = read(frame.to_csv(index=False), label="kind")
+    assert read(book.getvalue(), name="d.xlsx", label="kind") == clean
 
 
 def test_a_workbook_that_understates_its_size_loses_no_row(read):
@@ -77,9 +71,8 @@ def test_a_workbook_that_understates_its_size_loses_no_row(read):
 def test_a_stored_number_has_no_decimal_mark_to_guess(read, flags):
     table = [TABLE[0], [1.234, "3,5", "a"], [2.345, "4,5", "b"]]
     for name, content in ("d.xlsx", workbook(Sheet=table)), ("d.parquet", parquet(table)):
-        np.testing.assert_allclose(
-            read(content, name=name, label="kind", **flags).rows, [[1.234, 3.5], [2.345, 4.5]]
-        )
+        rows = read(content, name=name, label="kind", **flags).rows
+        np.testing.assert_allclose(rows, [[1.234, 3.5], [2.345, 4.5]])
 
 
 def test_a_data_frames_types_give_what_its_csv_gives(read):
@@ -100,12 +93,13 @@ def test_a_data_frames_types_give_what_its_csv_gives(read):
     frame.to_excel(book := io.BytesIO())
     for name, content in ("d.xlsx", book.getvalue()), ("d.parquet", frame.to_parquet()):
         actual = read(content, name=name, label="kind")
-        assert (actual.names, actual.rows, actual.labels) == (
-            clean.names,
-            clean.rows,
-            ["1", "", "2"],
-        )
+        assert (actual.names, actual.rows) == (clean.names, clean.rows)
+        assert actual.labels == ["1", "", "2"]
         assert read(content, clean.encoding, name)[1:] == clean[1:]
+
+
+def far_row():
+    return rewritten(workbook(S=TABLE), b'<row r="3"', b'<row r="2000000000"')
 
 
 def one_text_in_many_cells(nested=False):
@@ -127,12 +121,7 @@ def one_text_in_many_cells(nested=False):
         ("d.csv.gz", lambda: delimited(TABLE), {}, "if it is plain text, drop .gz"),
         ("d.csv.gz", lambda: gzip.compress(b"x" * 2**24 + b"\n"), {}, "line 1 is past the limit"),
         ("d.xlsx", lambda: delimited(TABLE), {}, "cannot be read as a workbook"),
-        (
-            "d.xlsx",
-            lambda: rewritten(workbook(S=TABLE), b'<row r="3"', b'<row r="2000000000"'),
-            {},
-            "1,048,576 rows",
-        ),
+        pytest.param("d.xlsx", far_row, {}, "1,048,576 rows", marks=pytest.mark.slow),
         ("d.xlsx", lambda: workbook(S=[]), {}, "is empty"),
         (
             "d.xlsx",

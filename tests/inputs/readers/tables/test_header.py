@@ -43,10 +43,8 @@ def test_a_table_with_no_header_loses_no_row(read, rows, flags):
 
 def test_the_columns_after_a_missing_label_keep_their_meaning(read):
     learnt = read(delimited([row[::-1] for row in NUMBERS]), label="1")
-    assert read(delimited([row[2::-1] for row in NUMBERS]), learnt.encoding)[1:3] == (
-        learnt.rows,
-        None,
-    )
+    unlabelled = delimited([row[2::-1] for row in NUMBERS])
+    assert read(unlabelled, learnt.encoding)[1:3] == (learnt.rows, None)
 
 
 @pytest.mark.parametrize(
@@ -71,16 +69,10 @@ def test_a_model_with_names_takes_columns_by_position_only_when_told(read):
         read(delimited(NUMBERS), known)
     with pytest.raises(InputError, match="has 2 columns to match by position"):
         read(delimited([row[:2] for row in NUMBERS]), known, no_header=True)
-    moved = read(
-        delimited([[row[3], 99, *row[:3]] for row in NUMBERS]),
-        known,
-        no_header=True,
-        label="1",
-        drop=["2"],
-    )
-    assert (
-        moved.rows == [row[:3] for row in NUMBERS] and "took the columns 3 to 5" in moved.warnings
-    )
+    content = delimited([[row[3], 99, *row[:3]] for row in NUMBERS])
+    moved = read(content, known, no_header=True, label="1", drop=["2"])
+    assert moved.rows == [row[:3] for row in NUMBERS]
+    assert "took the columns 3 to 5" in moved.warnings
 
 
 @pytest.mark.parametrize(
@@ -99,25 +91,20 @@ def test_a_header_of_numbers_is_kept(read, header):
 
 
 def test_a_header_may_have_the_name_of_a_class(read):
-    assert read(delimited([["a", "b", "c", "spam"], *WORDS]), label="spam").labels == [
-        row[3] for row in WORDS
-    ]
+    content = delimited([["a", "b", "c", "spam"], *WORDS])
+    assert read(content, label="spam").labels == [row[3] for row in WORDS]
 
 
 def test_a_first_row_that_counts_by_chance_is_named(read):
     content = delimited([[0, 1, 2, 3], *NUMBERS])
-    assert (
-        "line 1 was taken as the header; if it is data, pass --no-header"
-        in read(content, TensorEncoding()).warnings
-    )
+    warnings = read(content, TensorEncoding()).warnings
+    assert "line 1 was taken as the header; if it is data, pass --no-header" in warnings
     assert len(read(content, TensorEncoding(), no_header=True).rows) == 41
 
 
 def test_what_numpy_and_pandas_print_is_read(read):
-    clean, frame = (
-        read(delimited([NAMES, *NUMBERS]), label="kind"),
-        pd.DataFrame(NUMBERS, columns=NAMES),
-    )
+    clean = read(delimited([NAMES, *NUMBERS]), label="kind")
+    frame = pd.DataFrame(NUMBERS, columns=NAMES)
     np.savetxt(text := io.StringIO(), NUMBERS)
     assert read(text.getvalue(), no_header=True)[1:3] == clean[1:3]
     tabs_and_spaces = "".join(
@@ -135,10 +122,8 @@ def test_what_numpy_and_pandas_print_is_read(read):
 
 def test_an_aligned_table_may_have_a_late_empty_cell(read):
     rows = [NAMES, *MIXED * 5, [1.5, None, 7, "ham"], [2.5, "dark red", None, "ham"]]
-    assert (
-        read(aligned(rows, str.ljust), label="kind")[1:3]
-        == read(delimited(rows), label="kind")[1:3]
-    )
+    clean = read(delimited(rows), label="kind")
+    assert read(aligned(rows, str.ljust), label="kind")[1:3] == clean[1:3]
 
 
 @pytest.mark.parametrize(
@@ -166,9 +151,8 @@ def test_an_empty_last_column_shifts_nothing(read):
     with pytest.raises(InputError, match="may or may not have the label; pass --label 1"):
         read(delimited(rows[:3]), learnt.encoding)
     ending_in_commas = delimited([[*row, None] for row in NUMBERS])
-    assert (
-        read(ending_in_commas, no_header=True)[:3] == read(delimited(NUMBERS), no_header=True)[:3]
-    )
+    clean = read(delimited(NUMBERS), no_header=True)
+    assert read(ending_in_commas, no_header=True)[:3] == clean[:3]
 
 
 @pytest.mark.parametrize("first", [0, 1])
@@ -180,9 +164,8 @@ def test_a_model_whose_names_are_numbers_takes_them_in_any_order_or_none(read, f
 
 
 def test_a_header_may_have_its_columns_values_in_another_case(read):
-    assert read(delimited([["RED", "X", "U", "Ham"], *WORDS]), label="Ham").labels == [
-        row[3] for row in WORDS
-    ]
+    content = delimited([["RED", "X", "U", "Ham"], *WORDS])
+    assert read(content, label="Ham").labels == [row[3] for row in WORDS]
 
 
 def test_cells_with_spaces_and_decimal_commas_survive_a_printed_frame(read):
@@ -211,19 +194,13 @@ def test_row_names_are_found_beside_an_empty_last_column(read):
 
 def test_more_columns_than_in_training_are_named(read):
     learnt = read(delimited(NUMBERS), no_header=True)
-    assert (
-        "read only the first 4 columns"
-        in read(delimited([[*row, 5] for row in NUMBERS]), learnt.encoding).warnings
-    )
+    wider = delimited([[*row, 5] for row in NUMBERS])
+    assert "read only the first 4 columns" in read(wider, learnt.encoding).warnings
 
 
 def test_a_flag_that_names_a_numbered_input_moves_the_columns(read):
     learnt = read(delimited(NUMBERS), no_header=True)
-    assert (
-        read(delimited([[row[3], *row[:3]] for row in NUMBERS]), learnt.encoding, label="1")[1:3]
-        == learnt[1:3]
-    )
-    assert (
-        read(delimited([[99, *row] for row in NUMBERS]), learnt.encoding, drop=["1"])[1:3]
-        == learnt[1:3]
-    )
+    label_first = delimited([[row[3], *row[:3]] for row in NUMBERS])
+    assert read(label_first, learnt.encoding, label="1")[1:3] == learnt[1:3]
+    id_first = delimited([[99, *row] for row in NUMBERS])
+    assert read(id_first, learnt.encoding, drop=["1"])[1:3] == learnt[1:3]

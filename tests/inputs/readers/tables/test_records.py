@@ -1,9 +1,10 @@
-"""A table as people save it gives the clean file's rows, or a message that names the cause and the flag."""
+"""A table as people save it gives the clean file's rows, or a message that names the fix."""
 
 import numpy as np
 import pytest
 
 from highwaynet.inputs import InputError
+from highwaynet.inputs.encodings.tensor import TensorEncoding
 from tests.support.samples import HEADER, as_csv, table
 
 ROWS = table(60)
@@ -104,6 +105,7 @@ def test_another_column_can_settle_the_decimal_mark(read):
         ("x,label\n1,a\n1,5,a\n1,a\n", "line 3 has 3 cells"),
         ('x,label\n1,"a\n2,b\n3,a\n', "line 2.*never closed"),
         ("x,label\n1e39,a\n", "line 2.*not a finite float32"),
+        ("x,label\n1,a\n2,b\x1a", "line 3 has a stray NUL or Ctrl-Z"),
         ("x,label\n,a\n", "no column to learn from"),
     ],
 )
@@ -114,6 +116,4 @@ def test_a_bad_table_is_explained(content, message, read):
 
 @pytest.mark.parametrize("header", ["", "0,1\n", "a,b\n"])
 def test_a_table_of_numbers_suits_any_model_and_loses_no_row(header, read):
-    from highwaynet.inputs.encodings.tensor import TensorEncoding
-
     assert read(header + "1.5,2\n3,4\n", TensorEncoding())[1] == [[1.5, 2], [3, 4]]

@@ -61,10 +61,8 @@ def test_closing_totals_and_notes_are_left_out_and_named(read, footer):
         ("d.xlsx", workbook(Sheet=rows)),
     ):
         for actual in (read(content, name=name, label="kind"), read(content, clean.encoding, name)):
-            assert (
-                actual[1:3] == clean[1:3]
-                and f'skipped as a total or a note: "{word}' in actual.warnings
-            )
+            assert actual[1:3] == clean[1:3]
+            assert f'skipped as a total or a note: "{word}' in actual.warnings
 
 
 @pytest.mark.parametrize(
@@ -90,6 +88,7 @@ def with_column(name, cells):
     )
 
 
+INDEX_NAMES = ["", "Unnamed: 0", "Unnamed: 0.1", "...1", "index", "level_0", "PassengerId"]
 SHUFFLED = [n * 7919 % 10007 for n in range(60)]
 LOTS = [f"B-{number}" if n % 5 == 3 else number for n, number in enumerate(SHUFFLED)]
 
@@ -97,18 +96,7 @@ LOTS = [f"B-{number}" if n % 5 == 3 else number for n, number in enumerate(SHUFF
 @pytest.mark.parametrize(
     ("name", "cells"),
     [
-        *[
-            (name, SHUFFLED)
-            for name in (
-                "",
-                "Unnamed: 0",
-                "Unnamed: 0.1",
-                "...1",
-                "index",
-                "level_0",
-                "PassengerId",
-            )
-        ],
+        *[(name, SHUFFLED) for name in INDEX_NAMES],
         ("X", range(1, 61)),
         ("lot", LOTS),
         ("lot", [*SHUFFLED[2:], "C77", "C78"]),

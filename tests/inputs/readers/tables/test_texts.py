@@ -15,9 +15,8 @@ BUNDLE = read_bundle(FIXTURES / "text-format-2/bundle")
 def read(tmp_path, content):
     (path := tmp_path / "t.csv").write_bytes(content.encode())
     examples = read_examples(path, BUNDLE.manifest.inputs)
-    return list(examples.records.texts), examples.batch(
-        BUNDLE.signature, np.arange(len(examples))
-    ).warnings
+    batch = examples.batch(BUNDLE.signature, np.arange(len(examples)))
+    return list(examples.records.texts), list(map(str, batch.warnings))
 
 
 @pytest.mark.parametrize(
@@ -118,7 +117,5 @@ def test_texts_with_no_header_lose_no_row(tmp_path, flags):
 )
 def test_lines_of_prose_are_not_split_into_columns(tmp_path, texts):
     (path := tmp_path / "t.txt").write_text("\n".join(texts))
-    assert (
-        list(read_examples(path, BUNDLE.manifest.inputs, ReadOptions(no_header=True)).records.texts)
-        == texts
-    )
+    examples = read_examples(path, BUNDLE.manifest.inputs, ReadOptions(no_header=True))
+    assert list(examples.records.texts) == texts

@@ -1,0 +1,43 @@
+"""The delimiter is known from the names or the rows, or else it is asked for."""
+
+import pytest
+
+from highwaynet.inputs import InputError
+from tests.support.dialects import aligned, delimited
+
+ROWS = [["Doe, Jane", "a|b", 1.5, "ham"], ["Roe, Joe", "c|d", 2.5, "spam"]]
+LABELS = ["ham", "spam"]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_a_name_or_the_numbers_settle_it_though_every_row_has_others(read, delimiter):
+    named = delimited([["who", "tags", "size", "kind"], *ROWS], delimiter=delimiter)
+    learnt = read(named, label="kind")
+    assert (learnt.names, learnt.labels) == (["who", "tags", "size"], LABELS)
+    assert read(delimited(ROWS, delimiter=delimiter), no_header=True)[1:] == learnt[1:]
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t", " ", "   ", "  |  "])
+def test_decimal_commas_are_not_delimiters(read, delimiter):
+    content = "1,5 2,5 ham\n3,5 4,5 spam\n".replace(" ", delimiter)
+    assert read(content, no_header=True)[1:3] == ([[1.5, 2.5], [3.5, 4.5]], LABELS)
+
+
+def test_two_that_nothing_tells_apart_are_refused_until_one_is_named(read):
+    content = "x;y,ham\nx;z,spam\n"
+    with pytest.raises(InputError, match=r"line 1 .*--delimiter semicolon or --delimiter comma"):
+        read(content, no_header=True)
+    assert read(content, no_header=True, delimiter="comma").labels == LABELS
+    assert read(content, no_header=True, delimiter="semicolon").labels == ["y,ham", "z,spam"]
+    with pytest.raises(InputError, match='--delimiter is ";"; it is one of tab, semicolon'):
+        read(content, delimiter=";")
+
+
+def test_a_padded_delimiter_is_no_column(read):
+    rows = [["mass, kg", "|", "kind"], [1.5, "|", "ham"], [2.5, "|", "spam"]]
+    assert read(aligned(rows, str.ljust), label="kind").names == ["mass, kg"]
+
+
+def test_a_title_may_have_the_labels_name_among_its_words(read):
+    content = "Stock by kind\nsize kind\n1.5 ham\n2.5 spam\n"
+    assert read(content, label="kind")[1:3] == ([[1.5], [2.5]], LABELS)
