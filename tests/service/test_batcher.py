@@ -4,13 +4,13 @@ import socket
 
 import pytest
 
+from tests.service.conftest import Rig
 from tests.support.clients import (
     BREAK,
     CRASH,
     REJECT,
     ROW,
     STALL,
-    Rig,
     body_of,
     marked,
     queue,

@@ -8,17 +8,16 @@ import sys
 
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
 
 from highwaynet.bundle import load
 from highwaynet.bundle.runtime.native import library
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
-from highwaynet.service import create_app
 from tests.conftest import FIXTURES
 from tests.support import zoo
 from tests.support.bundles import with_fused_graph, with_fused_weights
-from tests.support.processes import eventually, running, serving
+from tests.support.embedded import embedded
+from tests.support.processes import eventually, running
 from tests.support.tools import NATIVE
 
 ROWS = zoo.rows_for((2, 3), 70)
@@ -159,7 +158,7 @@ def test_an_export_with_no_kernel_still_writes_a_graph_that_others_can_run_fused
 def test_a_server_says_which_graph_serves_and_why(net, tmp_path):
     net.copy_to(tmp_path / "net" / "1")
     with_fused_weights(net.path, tmp_path / "faulty", lambda weights: weights * np.float32(1.01))
-    with serving(tmp_path) as server:
+    with embedded(tmp_path) as server:
         sound, faulty = (server.get(f"/v1/models/{name}").json() for name in ("net", "faulty"))
         assert (sound["fused"], sound["warnings"]) == (3, [])
         assert (faulty["fused"], faulty["ready"]) == (0, True)
@@ -169,7 +168,7 @@ def test_a_server_says_which_graph_serves_and_why(net, tmp_path):
         reply = server.predict(ROWS, "/v1/models/faulty:predict", gates="full").json()
         gates = [prediction["gates"] for prediction in reply["predictions"]]
         np.testing.assert_allclose(gates, net.expected(ROWS)[1], atol=1e-5)
-    with TestClient(create_app(tmp_path, device="cpu", fused="off")) as client:
+    with embedded(tmp_path, fused="off") as client:
         unfused = client.get("/v1/models/net").json()
     assert (unfused["fused"], unfused["warnings"]) == (0, [])
 
