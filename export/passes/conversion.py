@@ -1,6 +1,7 @@
 """Converts a module to an ONNX graph, with torch.onnx."""
 
 import contextlib
+import inspect
 import io
 import logging
 import re
@@ -15,37 +16,34 @@ import onnxscript.rewriter
 import torch
 from onnxscript.rewriter.rules.common import materialize_reshape_shape_rule
 from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
 
 from ...core.batch import Batch
 from ...core.errors import InputError, first_line
 from ...core.input_spec import VARIABLE
+from ...core.types import Shape
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
 from ..trace.forward import copy_module
 from ..trace.onnx_edits import OPSET, normalise, with_explicit_squeezes
+from ..trace.torch_internals import GuardOnDataDependentSymNode, is_concrete_int
 from ..trace.torch_program import TorchProgram
 from ..trace.torch_rnns import RnnPatches
-from ..trace.user_code import DATA_BRANCH, caller_line, error_line
+from ..trace.user_code import DATA_BRANCH, error_line, user_line
 from .torch_rewrites import keeping_sizes_free, run_as_onnx_nodes
 
 MIN_EXAMPLE_SIZE = 2
 """A size of 1 would be taken for a constant."""
 FIXED_SIZE = (
-    "the model's forward fixes {size}{at}, by a Python loop, by int(), float() or the math module, by a number in a "
-    "reshape or by an operator that takes only a constant; use -1, or x.size() as it is, or leave out --variable"
+    "the model's forward fixes {size}{at}, by a Python loop, by int(), float() or the math module, "
+    "by a number in a reshape or by an operator that takes only a constant; use -1, or x.size() as "
+    "it is, or leave out --variable"
 )
-
-
-class _Exportable(nn.Module):
-    def __init__(self, program: TorchProgram) -> None:
-        super().__init__()
-        self.model, self._call = copy_module(program.module), program.call
-        self._patched = RnnPatches(self.model).applied
-
-    def forward(self, arrays: list[Tensor]) -> Tensor:
-        with self._patched(run_as_onnx_nodes), keeping_sizes_free(self.model):
-            [scores] = self._call.outputs(self.model, arrays).values()
-        return scores
+TO_PYTHON_NUMBER = (
+    (torch.SymInt, "__int__"),
+    (torch.SymInt, "__index__"),
+    (torch.SymFloat, "__float__"),
+)
 
 
 def convert_module(
@@ -53,124 +51,151 @@ def convert_module(
 ) -> tuple[onnx.ModelProto, InputDescription]:
     """Returns the graph, and the inputs with their lengths narrowed to those that it holds for."""
     signature = inputs.signature
+    shapes = {spec.name: spec.shape for spec in signature.inputs}
     lengths = {axis: max(axis.usual_length, MIN_EXAMPLE_SIZE) for axis in signature.variable_axes}
     example = RowMaker(inputs).resized(inputs.rows.repeated(MIN_EXAMPLE_SIZE), lengths)
-    free = [
-        {
-            at: torch.export.Dim.DYNAMIC
-            for at, size in enumerate((VARIABLE, *spec.shape))
-            if size == VARIABLE
-        }
-        for spec in signature.inputs
-    ]
-    fixing: list[str] = []
     try:
-        with _silence_exporter(), _lines_that_fix_sizes(fixing):
-            exported = torch.onnx.export(
-                _Exportable(program).eval(),
-                (list(map(torch.tensor, example.arrays.values())),),
-                dynamic_shapes=(free,),
-                opset_version=OPSET,
-                optimize=False,  # Its full set of rewrites takes time in the square of the depth.
-                verbose=False,
-            )
-            assert exported is not None and exported.exported_program is not None
-            onnxscript.optimizer.fold_constants(exported.model, onnx_shape_inference=True)
-            # A reshape to (batch, -1) then needs no arithmetic on shapes, which a GPU would leave to the CPU.
-            onnxscript.rewriter.rewrite(exported.model, [materialize_reshape_shape_rule])
+        with _silence_exporter(), _lines_that_fix_sizes() as fixing_lines:
+            exported = _export(program, example, shapes)
     except torch.onnx.OnnxExporterError as error:
-        raise _explain(error.__cause__ or error, program, example, fixing) from error
-    except RuntimeError as error:  # From folding constants.
-        raise _explain(error, program, example, fixing) from error
-    inputs = _within_traced_ranges(exported.exported_program, inputs, example, fixing)
-    graph = normalise(exported.model, {spec.name: spec.shape for spec in signature.inputs})
-    return with_explicit_squeezes(graph, example), inputs
+        raise _explain(error.__cause__ or error, program, example) from error
+    # Folding constants raises this.
+    except RuntimeError as error:
+        raise _explain(error, program, example) from error
+
+    traced = exported.exported_program
+    assert traced is not None
+    traced_shapes = _traced_shapes(traced, example)
+    fixed = _fixed_size(traced_shapes, inputs)
+    if fixed:
+        raise InputError(FIXED_SIZE.format(size=fixed, at=next(filter(None, fixing_lines), "")))
+    graph = with_explicit_squeezes(normalise(exported.model, shapes), example)
+    return graph, _within_traced_ranges(traced, traced_shapes, inputs)
+
+
+class _Exportable(nn.Module):
+    def __init__(self, program: TorchProgram) -> None:
+        super().__init__()
+        self.model = copy_module(program.module)
+        self._call = program.call
+        self._with_rnns_as = RnnPatches(self.model).applied
+
+    def forward(self, arrays: list[Tensor]) -> Tensor:
+        with self._with_rnns_as(run_as_onnx_nodes), keeping_sizes_free(self.model):
+            [scores] = self._call.outputs(self.model, arrays).values()
+        return scores
+
+
+def _export(
+    program: TorchProgram, example: Batch, shapes: dict[str, Shape]
+) -> torch.onnx.ONNXProgram:
+    """Exports with the batch size and the variable lengths free, unless the forward fixes them."""
+
+    def free_axes(shape: Shape) -> dict[int, Any]:
+        return {axis: Dim.AUTO for axis, size in enumerate((VARIABLE, *shape)) if size == VARIABLE}
+
+    tensors = [torch.tensor(array) for array in example.arrays.values()]
+    exported = torch.onnx.export(
+        _Exportable(program).eval(),
+        (tensors,),
+        dynamic_shapes=([free_axes(shape) for shape in shapes.values()],),
+        opset_version=OPSET,
+        # Its full set of rewrites takes time in the square of the depth.
+        optimize=False,
+        verbose=False,
+    )
+    assert exported is not None
+    onnxscript.optimizer.fold_constants(exported.model, onnx_shape_inference=True)
+    # A reshape to (batch, -1) then needs no arithmetic on shapes, which a GPU leaves to the CPU.
+    onnxscript.rewriter.rewrite(exported.model, [materialize_reshape_shape_rule])
+    return exported
+
+
+def _explain(error: BaseException, program: TorchProgram, example: Batch) -> InputError:
+    """Returns the refusal for an error of the exporter."""
+    at = error_line(error)
+    if isinstance(error, InputError):
+        return InputError(f"{error}{at}")
+    if isinstance(error, GuardOnDataDependentSymNode):
+        return InputError(
+            f"{DATA_BRANCH.format(at=at)}. A Python loop or a size that depends on the data is "
+            "refused too"
+        )
+    # Only its message says which operator the exporter could not translate.
+    match = re.search(r"Error when translating node.*?torch\.ops\.aten\.(\w+)", str(error))
+    if match:
+        at = program.line_of(match[1], example)
+        return InputError(f"PyTorch cannot export the operator {match[1]}{at}")
+    return InputError(f"PyTorch cannot export the model: {first_line(error)}{at}")
+
+
+def _traced_shapes(traced: ExportedProgram, example: Batch) -> dict[str, Any]:
+    """Returns each input's symbolic shape, by name."""
+    placeholders = {node.name: node for node in traced.graph.find_nodes(op="placeholder")}
+    nodes = [placeholders[str(name)] for name in traced.graph_signature.user_inputs]
+    return {name: node.meta["val"].shape for name, node in zip(example.arrays, nodes, strict=True)}
+
+
+def _fixed_size(traced_shapes: dict[str, Any], inputs: InputDescription) -> str | None:
+    """Names a size that should be free, and that the export holds for only one value of."""
+    if any(is_concrete_int(shape[0]) for shape in traced_shapes.values()):
+        return "the batch size"
+    for axis in inputs.signature.variable_axes:
+        if any(is_concrete_int(traced_shapes[name][at]) for name, at in axis.members):
+            return f"the length of {inputs.describe_axis(axis)}"
+    return None
+
+
+def _within_traced_ranges(
+    traced: ExportedProgram, traced_shapes: dict[str, Any], inputs: InputDescription
+) -> InputDescription:
+    """Narrows each variable axis to the lengths that the export holds for.
+
+    A forward that says `if x.size(1) < 5` is exported for only the example's side of the test.
+    """
+    for index, axis in enumerate(inputs.axes):
+        if not axis.is_variable:
+            continue
+        low = axis.min_length
+        high = axis.max_length
+        for name, at in axis.members:
+            allowed = traced.range_constraints.get(traced_shapes[name][at].node.expr)
+            if allowed:
+                high = int(min(allowed.upper, high))
+                # Every traced size is at least that of the least example.
+                if allowed.lower > MIN_EXAMPLE_SIZE:
+                    low = max(int(allowed.lower), low)
+        if (low, high) != (axis.min_length, axis.max_length):
+            inputs = inputs.with_axis(index, min_length=low, max_length=high).with_warning(
+                f"the model's forward tests the length of {inputs.describe_axis(axis)}, so the "
+                f"export takes only {low} to {high}"
+            )
+    return inputs
 
 
 @contextlib.contextmanager
-def _lines_that_fix_sizes(lines: list[str]) -> Iterator[None]:
-    """Adds each of the user's lines that turns a size into a Python number."""
+def _lines_that_fix_sizes() -> Iterator[list[str]]:
+    """Gives a list that gets the `user_line` of each call that makes a size a Python number."""
+    lines = []
 
     def recording(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def record(size: Any) -> Any:
-            lines.extend(filter(None, [caller_line()]))
+            frame = inspect.currentframe()
+            assert frame and frame.f_back
+            lines.append(user_line(frame.f_back, frame.f_back.f_lineno))
             return method(size)
 
         return record
 
     with contextlib.ExitStack() as stack:
-        for kind, name in (
-            (torch.SymInt, "__int__"),
-            (torch.SymInt, "__index__"),
-            (torch.SymFloat, "__float__"),
-        ):
+        for kind, name in TO_PYTHON_NUMBER:
             stack.enter_context(mock.patch.object(kind, name, recording(getattr(kind, name))))
-        yield
-
-
-def _fixed_size(size: str, fixing: list[str]) -> InputError:
-    return InputError(FIXED_SIZE.format(size=size, at=next(iter(fixing), "")))
-
-
-def _explain(
-    error: BaseException, program: TorchProgram, example: Batch, fixing: list[str]
-) -> InputError:
-    at = error_line(error)
-    if isinstance(error, InputError):
-        return InputError(f"{error}{at}")
-    if "data-dependent" in str(error):
-        return InputError(
-            DATA_BRANCH.format(at=at)
-            + ". A Python loop or a size that depends on the data is refused too"
-        )
-    if "inferred ranges" in str(error) or "specialized" in str(error):
-        return _fixed_size("the batch size or a variable length", fixing)
-    operator = re.search(r"Error when translating node.*?torch\.ops\.aten\.(\w+)", str(error))
-    if operator:
-        return InputError(
-            f"PyTorch cannot export the operator {operator[1]}{program.line_of(operator[1], example)}"
-        )
-    return InputError(f"PyTorch cannot export the model: {first_line(error)}{at}")
-
-
-def _within_traced_ranges(
-    exported: torch.export.ExportedProgram,
-    inputs: InputDescription,
-    example: Batch,
-    fixing: list[str],
-) -> InputDescription:
-    """A forward that tests a length, as in `if x.size(1) < 5`, is exported for only the example's side of the test."""
-    placeholders = {
-        node.name: node.meta["val"] for node in exported.graph.find_nodes(op="placeholder")
-    }
-    traced = dict(
-        zip(
-            example.arrays,
-            (placeholders[str(n)] for n in exported.graph_signature.user_inputs),
-            strict=True,
-        )
-    )
-    if any(isinstance(tensor.shape[0], int) for tensor in traced.values()):
-        raise _fixed_size("the batch size", fixing)
-    for index, axis in enumerate(inputs.axes):
-        name = inputs.describe_axis(axis)
-        for size in (traced[member].shape[at] for member, at in axis.members if axis.is_variable):
-            if isinstance(size, int):
-                raise _fixed_size(f"the length of {name}", fixing)
-            allowed = exported.range_constraints.get(size.node.expr)
-            low = int(allowed.lower) if allowed and allowed.lower > MIN_EXAMPLE_SIZE else 1
-            high = int(min(allowed.upper, axis.max_length)) if allowed else axis.max_length
-            if low > inputs.axes[index].min_length or high < inputs.axes[index].max_length:
-                low = max(low, axis.min_length)
-                inputs = inputs.with_axis(index, min_length=low, max_length=high).with_warning(
-                    f"the model's forward tests the length of {name}, so the export takes only {low} to {high}"
-                )
-    return inputs
+        yield lines
 
 
 @contextlib.contextmanager
 def _silence_exporter() -> Iterator[None]:
-    """Hides the exporter's output: its own deprecations, warnings about unneeded packages, and failed graphs."""
+    """Hides the exporter's deprecations, warnings about unneeded packages, and failed graphs."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

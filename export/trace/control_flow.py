@@ -1,49 +1,88 @@
-"""Refuses a model whose Python runs other operations on other rows, since an export keeps only one run's."""
+"""Refuses a model whose Python runs other operations on other rows, and names the line that does.
 
+An export keeps only one run's operations.
+"""
+
+import sys
+from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
+from types import FrameType
+from typing import Any
 
 from ...core.batch import Batch
 from ...core.errors import InputError
 from .dataflow import Op, Program
-from .user_code import DATA_BRANCH, branch_line, loop_line
+from .user_code import DATA_BRANCH, user_line
 
 
 def check_no_loop_over_rows(program: Program, rows: Batch) -> None:
-    at = _growing_loop(program, [rows.repeated(times * len(rows)) for times in (1, 2, 3)])
-    if at is not None:
+    growing = [rows.repeated(times * len(rows)) for times in (1, 2, 3)]
+    if _takes_ever_more_steps(program, growing):
         raise InputError(
-            f"the model has a Python loop over its rows or their lengths{at}, which an export would unroll for one "
-            "batch; use a mask, or pack_padded_sequence"
+            "the model has a Python loop over its rows or their lengths"
+            f"{_loop_line(program, growing)}, which an export would unroll for one batch; use a "
+            "mask, or pack_padded_sequence"
         )
 
 
 def check_no_loop_over_positions(program: Program, by_length: Sequence[Batch], axis: str) -> None:
     """`by_length` holds the same rows at increasing lengths along the axis."""
-    at = _growing_loop(program, by_length)
-    if at is not None:
+    if _takes_ever_more_steps(program, by_length):
         raise InputError(
-            f"the model has a Python loop over the positions of {axis}{at}, which an export would unroll for one "
-            "length. Use nn.LSTM, nn.GRU or operations on whole tensors; or pad every row to one length, and leave "
-            "out --variable"
+            f"the model has a Python loop over the positions of {axis}"
+            f"{_loop_line(program, by_length)}, which an export would unroll for one length. Use "
+            "nn.LSTM, nn.GRU or operations on whole tensors; or pad every row to one length, and "
+            "leave out --variable"
         )
 
 
 def check_no_branch(program: Program, rows: Batch, others: Batch) -> None:
     """`others` are different rows of the same shapes."""
     if _steps(program, rows) != _steps(program, others):
-        at = branch_line(partial(program.scores, rows), partial(program.scores, others))
-        raise InputError(DATA_BRANCH.format(at=at))
-
-
-def _growing_loop(program: Program, growing: Sequence[Batch]) -> str | None:
-    """Returns where the loop is, if each batch takes more operations than the one before."""
-    counts = (len(_steps(program, rows)) for rows in growing)
-    if not all(fewer < more for fewer, more in pairwise(counts)):
-        return None
-    return loop_line(partial(program.scores, growing[0]), partial(program.scores, growing[-1]))
+        raise InputError(DATA_BRANCH.format(at=_branch_line(program, rows, others)))
 
 
 def _steps(program: Program, rows: Batch) -> list[tuple[str, Op]]:
     return [(value.key, value.op) for value in program.trace(rows).values]
+
+
+def _takes_ever_more_steps(program: Program, growing: Sequence[Batch]) -> bool:
+    counts = (len(_steps(program, rows)) for rows in growing)
+    return all(fewer < more for fewer, more in pairwise(counts))
+
+
+def _loop_line(program: Program, growing: Sequence[Batch]) -> str:
+    """Names the first line that runs more often on a larger batch, which is the head of a loop."""
+    small = Counter(_lines_run(program, growing[0]))
+    large = Counter(_lines_run(program, growing[-1]))
+    return next((line for line in large if large[line] > small[line]), "")
+
+
+def _branch_line(program: Program, rows: Batch, others: Batch) -> str:
+    """Names the last line that two runs share before they part."""
+    last_shared = ""
+    for one, other in zip(_lines_run(program, rows), _lines_run(program, others), strict=False):
+        if one != other:
+            return last_shared
+        last_shared = one
+    return ""
+
+
+def _lines_run(program: Program, rows: Batch) -> list[str]:
+    """Returns each of the user's lines as it runs."""
+    lines = []
+
+    def record(frame: FrameType, event: str, _: object) -> Any:
+        line = user_line(frame, frame.f_lineno)
+        if event == "line":
+            lines.append(line)
+        return record if line else None
+
+    earlier = sys.gettrace()
+    sys.settrace(record)
+    try:
+        program.scores(rows)
+    finally:
+        sys.settrace(earlier)
+    return lines

@@ -1,4 +1,4 @@
-"""Calls a user's module the way that the rest of the export expects: arrays in order, and one tensor back."""
+"""Calls a user's module with arrays in order, and finds the tensors in whatever it returns."""
 
 import contextlib
 import copy
@@ -27,52 +27,71 @@ class Call:
 
     def outputs(self, module: nn.Module, arrays: Sequence[Tensor]) -> dict[OutputNames, Tensor]:
         """Runs the module, and returns the tensors that it gives, or only the chosen one."""
-        declared = list(inspect.signature(module.forward).parameters.values())
-        named = dict(zip(self.parameters, arrays, strict=True))
-        positional = []
-        for parameter in declared:
-            if parameter.kind is parameter.VAR_POSITIONAL:
-                positional += [
-                    named.pop(name)
-                    for name in list(named)
-                    if name not in [p.name for p in declared[1:]]
-                ]
-            if parameter.name not in named or parameter.kind is parameter.KEYWORD_ONLY:
-                break
-            positional.append(named.pop(parameter.name))
+        positional, keywords = self._arguments(module, arrays)
         with _no_fused_attention(), _always_masking():
-            result = module(*positional, **named)
-        found = dict(_tensors([result] if isinstance(result, Tensor) else result, ("", "")))
+            result = module(*positional, **keywords)
+        if isinstance(result, Tensor):
+            result = [result]
+        found = dict(_tensors(result))
         if self.output is None:
             return found
-        return dict(
-            [next((names, tensor) for names, tensor in found.items() if self.output in names)]
-        )
+        chosen = next(names for names in found if self.output in names)
+        return {chosen: found[chosen]}
+
+    def _arguments(
+        self, module: nn.Module, arrays: Sequence[Tensor]
+    ) -> tuple[list[Tensor], dict[str, Tensor]]:
+        """Returns the arrays by position as far as `forward` allows, and the rest by name."""
+        declared = inspect.signature(module.forward).parameters
+        keywords = dict(zip(self.parameters, arrays, strict=True))
+        positional = []
+        for name, parameter in declared.items():
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                later = list(declared)[1:]
+                positional += [keywords.pop(key) for key in list(keywords) if key not in later]
+            if name not in keywords or parameter.kind is parameter.KEYWORD_ONLY:
+                break
+            positional.append(keywords.pop(name))
+        return positional, keywords
 
 
-def _tensors(value: Any, prefixes: tuple[str, str]) -> Iterator[tuple[OutputNames, Tensor]]:
-    """Yields each tensor in a tuple, dict or dataclass, by index and by name. Those of a nested one are as in `1.0`."""
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif isinstance(value, list | tuple):
-        value = dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
-    elif not isinstance(value, Mapping):
-        value = {
-            name: item
-            for name, item in getattr(value, "__dict__", {}).items()
-            if isinstance(item, Tensor)
-        }
-    for index, (key, item) in enumerate(value.items()):
-        names = (f"{prefixes[0]}{index}", f"{prefixes[1]}{key}")
+def copy_module(module: nn.Module) -> nn.Module:
+    """Returns a deep copy, even of the computed weights that pruning and `weight_norm` leave."""
+    attributes = [leaf for part in module.modules() for leaf in tree_leaves(vars(part))]
+    computed = [value for value in attributes if isinstance(value, Tensor) and not value.is_leaf]
+    return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed})
+
+
+def _tensors(
+    container: Any, index_prefix: str = "", name_prefix: str = ""
+) -> Iterator[tuple[OutputNames, Tensor]]:
+    """Yields each tensor with its index and its name. Those of a nested one are as in `1.0`."""
+    for position, (key, item) in enumerate(_items(container).items()):
+        index = f"{index_prefix}{position}"
+        name = f"{name_prefix}{key}"
         if isinstance(item, Tensor):
-            yield names, item
+            yield (index, name), item
         else:
-            yield from _tensors(item, (f"{names[0]}.", f"{names[1]}."))
+            yield from _tensors(item, f"{index}.", f"{name}.")
+
+
+def _items(container: Any) -> Mapping[Any, Any]:
+    """Returns the items of a dataclass, tuple or dict, or the tensors of any other object."""
+    if dataclasses.is_dataclass(container):
+        names = [field.name for field in dataclasses.fields(container)]
+        return {name: getattr(container, name) for name in names}
+    if isinstance(container, list | tuple):
+        keys = getattr(container, "_fields", range(len(container)))
+        return dict(zip(keys, container, strict=True))
+    if isinstance(container, Mapping):
+        return container
+    attributes = getattr(container, "__dict__", {})
+    return {name: item for name, item in attributes.items() if isinstance(item, Tensor)}
 
 
 @contextlib.contextmanager
 def _no_fused_attention() -> Iterator[None]:
-    """Makes a transformer run as it does in training. Its fast path is one operator, which has no ONNX form."""
+    """Turns off a transformer's fast path, which is one operator that has no ONNX form."""
     was_enabled = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
@@ -82,17 +101,8 @@ def _no_fused_attention() -> Iterator[None]:
 
 
 def _always_masking() -> contextlib.AbstractContextManager[object]:
-    """Makes `transformers` apply a mask as it does in an export. Otherwise it tests the data, to skip one of all 1s."""
+    """Makes `transformers` apply a mask as in an export, and not test whether it is all 1s."""
     masking = sys.modules.get("transformers.masking_utils")
-    return (
-        mock.patch.object(masking, "is_tracing", lambda *_: True, create=True)
-        if masking
-        else contextlib.nullcontext()
-    )
-
-
-def copy_module(module: nn.Module) -> nn.Module:
-    """Returns a deep copy. Pruning and `weight_norm` leave computed weights on a module, which deepcopy refuses."""
-    attributes = [leaf for part in module.modules() for leaf in tree_leaves(vars(part))]
-    computed = [value for value in attributes if isinstance(value, Tensor) and not value.is_leaf]
-    return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed})
+    if masking is None:
+        return contextlib.nullcontext()
+    return mock.patch.object(masking, "is_tracing", lambda *_: True, create=True)

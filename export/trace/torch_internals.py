@@ -1,14 +1,15 @@
 """Every private PyTorch API and name that highwaynet uses.
 
-No public API shows each operation that a forward runs and lets its result be replaced, so tracing needs these. Any
-minor release may change them, which is why pyproject.toml has an upper bound on torch. To raise the bound, check this
-module against the new release and run the tests.
+No public API shows each operation that a forward runs and lets its result be replaced, so tracing
+needs these. Any minor release may change them, which is why pyproject.toml has an upper bound on
+torch. To raise the bound, check this module against the new release and run the tests.
 """
 
 from typing import Any
 
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, is_concrete_int
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes as outside_operator_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -18,8 +19,10 @@ __all__ = [
     "COMPILED_PREFIX",
     "EXTRA_STATE",
     "FakeTensor",
+    "GuardOnDataDependentSymNode",
     "OperatorMode",
     "WeakIdKeyDictionary",
+    "is_concrete_int",
     "is_packed_weight",
     "outside_operator_modes",
     "tree_leaves",
@@ -53,14 +56,13 @@ class OperatorMode(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
 
     def call_operator(self, name: str, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Runs the operator. A private one that tracing recognises has the `name` of its public equivalent."""
+        """Runs the operator. A private one that tracing knows has its public equivalent's name."""
         raise NotImplementedError
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.overloadpacket.__name__
-        return self.call_operator(
-            _PUBLIC_OPERATOR_NAMES.get(name, name), func, args, dict(kwargs or {})
-        )
+        public_name = _PUBLIC_OPERATOR_NAMES.get(name, name)
+        return self.call_operator(public_name, func, args, dict(kwargs or {}))
 
 
 def view_base(tensor: Tensor) -> Tensor | None:
@@ -69,10 +71,10 @@ def view_base(tensor: Tensor) -> Tensor | None:
 
 
 def unwrap_compiled(module: nn.Module) -> nn.Module:
-    """Returns the module that `torch.compile` wrapped, or the module itself if it is not compiled."""
+    """Returns the module that `torch.compile` wrapped, or else the module itself."""
     return getattr(module, "_orig_mod", module)
 
 
 def is_packed_weight(name: str) -> bool:
-    """Returns whether a state dict's entry belongs to the packed weights of a quantised module."""
+    """Returns whether a state dict's entry is one of a quantised module's packed weights."""
     return "_packed_params" in name

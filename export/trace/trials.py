@@ -9,19 +9,19 @@ from ...core.types import Array
 
 
 def try_scores(scores: Callable[[Batch], Array], rows: Batch) -> Array | Exception:
+    """Returns the scores, or else whatever the user's code or onnxruntime raises."""
     try:
         result = scores(rows)
-    except Exception as error:  # Whatever the user's code or onnxruntime raises.
+    except Exception as error:
         return error
-    return (
-        result
-        if np.isfinite(result).all() and result.size
-        else ValueError("its output is empty or not finite")
-    )
+    if result.size == 0 or not np.isfinite(result).all():
+        return ValueError("its output is empty or not finite")
+    return result
 
 
 def same_scores(one: Array | Exception, other: Array | Exception) -> bool:
-    """Compares two runs in float64."""
+    """Returns whether two runs in float64 both succeeded, and differ only by rounding."""
     if isinstance(one, Exception) or isinstance(other, Exception) or one.size != other.size:
         return False
-    return bool(np.abs(one.ravel() - other.ravel()).max() <= 1e-9 * max(1, np.abs(one).max()))
+    difference = np.abs(one.ravel() - other.ravel()).max()
+    return bool(difference <= 1e-9 * max(1, np.abs(one).max()))
