@@ -1,31 +1,33 @@
 """Finds out by experiment whether a model returns logits or probabilities.
 
-The results of its last learnt maps are replaced with noise of every size. Logits follow the noise out of any range.
-Probabilities stay from 0 to 1, however they were computed, indexed, clamped, averaged or joined.
+The results of its last learnt maps are replaced with noise of every size. Logits follow the noise
+out of any range. Probabilities stay from 0 to 1, however they were computed, indexed, clamped,
+averaged or joined.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
+from functools import partial
 
 import numpy as np
 
 from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.types import Array, Shape
-from ..trace.dataflow import GATE_OPS, WEIGHTED_OPS, Op, Program, Value
+from ..trace.dataflow import GATE_OPS, WEIGHTED_OPS, Op, Program, Value, walk_back
 from ..trace.scores import check_output_shape, last_activation
 from .head import Ending, Head
 
 ROWS = 16
 NOISE_SCALES = (0.1, 1, 30, 1e4)
-SATURATING = 30.0
+SATURATING = (30.0, -30.0)
 SLACK = 1e-3
-"""How far past 0 or 1 a probability may be, as it is where a model adds a small number to avoid log(0)."""
+"""How far past 0 or 1 a probability may be, as where a model adds a little to avoid log(0)."""
 LOGARITHMS = frozenset({Op.LOG, Op.LOG_SOFTMAX})
 RETURN_EITHER = "return its logits, or its probabilities from 0 to 1"
 
 
 def find_head(program: Program, rows: Batch) -> Head:
-    """Returns the head of a float64 program. Raises InputError if its output is neither logits nor probabilities."""
+    """Returns a float64 program's head. Refuses one that gives neither logits nor probabilities."""
     experiment = _Experiment(program, rows.repeated(ROWS))
     ending = _plain_activation(experiment) or _ending_under_noise(experiment)
     return Head(ending, experiment.scores)
@@ -42,45 +44,37 @@ class _Experiment:
         check_output_shape(trace, len(rows))
         self.output = trace.output
         self.scores = trace.output.size // len(rows)
-        self.real = self.outputs({})
+        self.real = self.computed(self.output).reshape(-1, self.scores)
 
     def computed(self, value: Value) -> Array:
         return self._program.run(self._rows, [value], {})[value]
 
-    def outputs(self, force: dict[Value, Array]) -> Array:
-        """Returns [rows, scores]."""
-        if self.output.origin in force:
-            return force[self.output.origin].reshape(-1, self.scores)
-        return self._program.run(self._rows, [self.output], force)[self.output].reshape(
-            -1, self.scores
-        )
-
-    def outputs_with(self, replaced: Collection[Value], make: Callable[[Shape], Array]) -> Array:
-        return self.outputs({value: make(value.shape) for value in replaced})
-
     def driven(self, replaced: Collection[Value]) -> Array:
-        """Returns the real outputs, and those with noise in place of these tensors. Any that overflow are left out."""
-        outputs = np.vstack(
-            [self.real, *(self.outputs_with(replaced, make) for make in self._noise())]
-        )
+        """Returns the finite rows of the real output, and of that with noise for these tensors."""
+        noises = [partial(self._random.normal, 0, scale) for scale in NOISE_SCALES]
+        constants = [partial(np.full, fill_value=number) for number in SATURATING]
+        driven = [self._output_with(replaced, make) for make in (*noises, *constants)]
+        outputs = np.vstack([self.real, *driven])
         finite: Array = outputs[np.isfinite(outputs).all(1)]
         return finite
 
-    def _noise(self) -> Iterator[Callable[[Shape], Array]]:
-        for scale in NOISE_SCALES:
-            yield lambda shape, scale=scale: self._random.normal(0, scale, shape)  # type: ignore[misc]
-        yield lambda shape: np.full(shape, SATURATING)
-        yield lambda shape: np.full(shape, -SATURATING)
-
     def only_picks_from(self, values: Collection[Value]) -> bool:
-        """Returns whether each output is an element of these tensors, as after indexing or concatenating them."""
+        """Returns whether each score is an element of these tensors, as after indexing them."""
         choices = (-1.0, -np.sqrt(2))
-        outputs = self.outputs_with(values, lambda shape: self._random.choice(choices, shape))
+        outputs = self._output_with(values, partial(self._random.choice, choices))
         return bool(np.isin(outputs, choices).all())
+
+    def _output_with(self, replaced: Collection[Value], make: Callable[[Shape], Array]) -> Array:
+        """Returns [rows, scores], with what `make` gives in place of these tensors."""
+        force = {value: make(value.shape) for value in replaced}
+        output = force.get(self.output.origin)
+        if output is None:
+            output = self._program.run(self._rows, [self.output], force)[self.output]
+        return output.reshape(-1, self.scores)
 
 
 def _plain_activation(experiment: _Experiment) -> Ending | None:
-    """Returns the ending of a model whose output is one softmax or sigmoid of its logits, or the logarithm of that."""
+    """Returns the ending if the output is one softmax or sigmoid of logits, or its logarithm."""
     activation = last_activation(experiment.output)
     if activation is None:
         return None
@@ -88,11 +82,10 @@ def _plain_activation(experiment: _Experiment) -> Ending | None:
     with np.errstate(all="ignore"):
         _, by_class = head.logits_and_probabilities(experiment.computed(activation.inputs[0]))
         probabilities = by_class[:, -head.scores :]
-        readings = (experiment.real, np.exp(experiment.real))
-    agrees = any(
-        np.allclose(own, probabilities, rtol=1e-9, atol=1e-12, equal_nan=True) for own in readings
-    )
-    return head.ending if agrees else None
+        for reading in (experiment.real, np.exp(experiment.real)):
+            if np.allclose(reading, probabilities, rtol=1e-9, atol=1e-12, equal_nan=True):
+                return head.ending
+    return None
 
 
 def _ending_under_noise(experiment: _Experiment) -> Ending:
@@ -102,52 +95,60 @@ def _ending_under_noise(experiment: _Experiment) -> Ending:
         raise InputError(
             "the model itself gives NaN or infinity; check its weights, and the data's scale"
         )
-    is_confined = _is_probability(outputs).all(0)
     varies = np.ptp(outputs, 0) > 0
     if not varies.any():
         raise InputError(
             "the model gives every row the same scores, as a softmax over a single score does"
         )
+    is_confined = _is_probability(outputs).all(0)
     if is_confined.all() or _averages_probabilities(experiment, maps):
         return "probabilities"
-    if (is_confined & varies).any():
+    is_probability = is_confined & varies
+    if is_probability.any():
         raise InputError(
-            f"score {(is_confined & varies).argmax()} of the model is a probability, and score {is_confined.argmin()} "
-            f"is not; {RETURN_EITHER}"
+            f"score {is_probability.argmax()} of the model is a probability, and score "
+            f"{is_confined.argmin()} is not; {RETURN_EITHER}"
         )
+    return _unconfined_ending(experiment, low=outputs.min(), high=outputs.max())
 
-    sources = _nearest(
-        [experiment.output],
-        lambda value: _is_learnt_map(value) or value.op in GATE_OPS | LOGARITHMS,
-    )
-    kinds = {value.op for value in sources}
-    span = f"from {outputs.min():.3g} to {outputs.max():.3g}"
-    if (
-        kinds and kinds <= GATE_OPS and outputs.min() >= -1 - SLACK
-    ):  # Sigmoids may also bound real logits.
+
+def _unconfined_ending(experiment: _Experiment, low: float, high: float) -> Ending:
+    """Tells logits from log probabilities, given the range of the scores under noise."""
+
+    def is_source(value: Value) -> bool:
+        return _is_learnt_map(value) or value.op in GATE_OPS | LOGARITHMS
+
+    sources = _nearest([experiment.output], is_source)
+
+    def all_sources_are(ops: Collection[Op]) -> bool:
+        return bool(sources) and all(source.op in ops for source in sources)
+
+    span = f"from {low:.3g} to {high:.3g}"
+    # Sigmoids may also bound real logits, which then go further below 0.
+    if all_sources_are(GATE_OPS) and low >= -1 - SLACK:
         raise InputError(
             f"the model's scores are made of probabilities, and run {span}; {RETURN_EITHER}"
         )
-    is_logarithm = bool(kinds) and kinds <= LOGARITHMS and outputs.max() <= SLACK
+    is_logarithm = all_sources_are(LOGARITHMS) and high <= SLACK
     if is_logarithm and (experiment.scores == 1 or experiment.only_picks_from(sources)):
         return "log probabilities"
-    if experiment.scores == 1 and not outputs.min() < 0 < outputs.max():
+    if experiment.scores == 1 and not low < 0 < high:
         raise InputError(
-            f"the model's one score runs {span}, so it is no probability, and as a logit it would give every row the "
-            f"same class; {RETURN_EITHER}"
+            f"the model's one score runs {span}, so it is no probability, and as a logit it would "
+            f"give every row the same class; {RETURN_EITHER}"
         )
     return "logits"
 
 
 def _averages_probabilities(experiment: _Experiment, maps: list[Value]) -> bool:
-    """Returns whether the last maps only average or add up probabilities, as `softmax(z) @ groups` does.
+    """Returns whether the last maps only average or add probabilities, as in `softmax(z) @ groups`.
 
-    Their results then span the range from 0 to 1 when the maps before them are driven, and never leave it.
+    Their results then span 0 to 1 when the maps before them are driven, and never leave that range.
     """
     if not _is_probability(experiment.real).all():
         return False
-    earlier = _nearest([operand for value in maps for operand in value.inputs], _is_learnt_map)
-    outputs = experiment.driven(earlier)
+    operands = [operand for value in maps for operand in value.inputs]
+    outputs = experiment.driven(_nearest(operands, _is_learnt_map))
     spans_range = outputs.min() < SLACK and outputs.max() > 1 - SLACK
     adds_up = experiment.scores > 1 and np.allclose(outputs.sum(1), 1, atol=SLACK)
     return bool(_is_probability(outputs).all() and (spans_range or adds_up))
@@ -158,24 +159,12 @@ def _is_probability(outputs: Array) -> Array:
 
 
 def _is_learnt_map(value: Value) -> bool:
-    """A product of two computed tensors, as in attention, has no weights."""
     if value.op in WEIGHTED_OPS:
-        return not all(operand.depends_on_input for operand in value.inputs[:2])
+        # A product of two computed tensors, as in attention, has no weights.
+        return not all(factor.depends_on_input for factor in value.inputs[:2])
     return value.op is Op.LOOKUP and value.is_float
 
 
 def _nearest(start: list[Value], is_wanted: Callable[[Value], bool]) -> list[Value]:
     """Returns the first wanted value on each path from these values back to the model's inputs."""
-    pending = list(start)
-    seen: set[Value] = set()
-    found = []
-    while pending:
-        value = pending.pop()
-        if value in seen or not value.depends_on_input:
-            continue
-        seen.add(value)
-        if is_wanted(value):
-            found.append(value)
-        else:
-            pending += value.inputs
-    return found
+    return [value for value in walk_back(start, stop_at=is_wanted) if is_wanted(value)]

@@ -1,4 +1,4 @@
-"""`GateLayout`: where the rows, the positions and the units are in a layer's gate, and which positions are padding."""
+"""`GateLayout`: where a gate has its rows, positions and units, and which positions are padding."""
 
 from dataclasses import dataclass
 
@@ -26,7 +26,11 @@ class Alignment:
 
 @dataclass(frozen=True)
 class GateLayout:
-    """A row's positions form a grid: those folded into the batch axis come first, and then the gate's own axes."""
+    """Says how to turn a layer's gate into [rows, *grid, units].
+
+    The grid is a row's positions: first those that the model folds into the batch axis, as in
+    [rows * words, units], and then the gate's own axes.
+    """
 
     rank: int
     batch_axis: int
@@ -37,9 +41,9 @@ class GateLayout:
     position_axes: tuple[int, ...] = ()
     """The gate's own axes that are in the grid."""
     rows_last: bool = False
-    """Whether positions were folded in as [positions * rows], which is time first, and not as [rows * positions]."""
+    """Whether the batch axis is [positions * rows], time first, and not [rows * positions]."""
     fold_split: tuple[str, int] | None = None
-    """Where two axes were folded in, as words and characters may be, an input and axis with the size of the first."""
+    """Where two axes were folded in, such as words and characters, the first's input and axis."""
     alignments: tuple[Alignment, ...] = ()
     """None of them, if no position is ever padding."""
     is_unmatched: bool = False
@@ -47,36 +51,42 @@ class GateLayout:
 
     @property
     def folded_axes(self) -> int:
+        """How many of the grid's axes are folded into the batch axis."""
         return len(self.grid) - len(self.position_axes)
 
     @property
     def order(self) -> list[int]:
-        """The permutation that turns the unfolded gate into [rows, *grid, *axes of size 1, units]."""
-        extra, start = self.folded_axes, self.batch_axis
-        unfolded = [axis + extra * (axis > start) for axis in range(self.rank)]
-        rows, folded = (start + extra, start) if self.rows_last else (start, start + 1)
-        leading = [
-            rows,
-            *range(folded, folded + extra),
-            *(unfolded[axis] for axis in self.position_axes),
-        ]
-        unit = unfolded[self.unit_axis]
-        return [
-            *leading,
-            *(axis for axis in range(self.rank + extra) if axis not in (*leading, unit)),
-            unit,
-        ]
+        """The permutation from the unfolded gate to [rows, *grid, *axes of size 1, units]."""
+
+        def unfolded(axis: int) -> int:
+            return axis + self.folded_axes if axis > self.batch_axis else axis
+
+        leading = list(range(self.batch_axis, self.batch_axis + self.folded_axes + 1))
+        if self.rows_last:
+            leading.insert(0, leading.pop())
+        leading += map(unfolded, self.position_axes)
+        units = unfolded(self.unit_axis)
+        all_axes = range(self.rank + self.folded_axes)
+        ones = [axis for axis in all_axes if axis not in leading and axis != units]
+        return [*leading, *ones, units]
+
+    @property
+    def unaligned_axes(self) -> list[int]:
+        """The axes of [rows, *grid] along which padding does not vary."""
+        aligned = {alignment.grid_axis for alignment in self.alignments}
+        return [1 + axis for axis in range(len(self.grid)) if axis not in aligned]
 
     def by_row(self, gate: Array, rows: Batch) -> Array:
         """Returns the gate as [rows, *grid, units]."""
-        split = (
-            [rows.arrays[self.fold_split[0]].shape[self.fold_split[1]]] if self.fold_split else []
-        )
-        folded = [*split, -1] if self.folded_axes else []
-        parts = [*folded, len(rows)] if self.rows_last else [len(rows), *folded]
-        gate = gate.reshape(
-            *gate.shape[: self.batch_axis], *parts, *gate.shape[self.batch_axis + 1 :]
-        )
+        if self.folded_axes:
+            positions = [-1]
+            if self.fold_split:
+                name, axis = self.fold_split
+                positions.insert(0, rows.arrays[name].shape[axis])
+            parts = [*positions, len(rows)] if self.rows_last else [len(rows), *positions]
+            before = gate.shape[: self.batch_axis]
+            after = gate.shape[self.batch_axis + 1 :]
+            gate = gate.reshape(*before, *parts, *after)
         gate = gate.transpose(self.order)
         return gate.reshape(*gate.shape[: 1 + len(self.grid)], self.width)
 
@@ -85,10 +95,8 @@ class GateLayout:
         axes = [signature.axes[alignment.sequence_axis] for alignment in self.alignments]
         real = np.ones((1, *(axis.size(rows.arrays) for axis in axes)), bool)
         for alignment in self.alignments:
-            marked = (
-                real_positions(signature.specs[name], rows.arrays, axes)
-                for name in alignment.markers
-            )
+            markers = [signature.specs[name] for name in alignment.markers]
+            marked = [real_positions(marker, rows.arrays, axes) for marker in markers]
             real = real & np.logical_or.reduce(np.broadcast_arrays(*marked))
         for index, alignment in enumerate(self.alignments, 1):
             if alignment.windows:
@@ -96,12 +104,6 @@ class GateLayout:
             if alignment.is_reversed:
                 real = np.flip(real, index)
         return np.broadcast_to(np.expand_dims(real, self.unaligned_axes), shape)
-
-    @property
-    def unaligned_axes(self) -> list[int]:
-        """The axes of [rows, *grid] along which padding does not vary."""
-        aligned = {alignment.grid_axis for alignment in self.alignments}
-        return [1 + axis for axis in range(len(self.grid)) if axis not in aligned]
 
 
 def mean_over_real(gate: Array, real: Array) -> Array:

@@ -1,1 +1,1 @@
-"""Rewrites of an ONNX graph."""
+"""Makes a bundle's ONNX graphs: converts a module, and rewrites the result one pass at a time."""

@@ -1,169 +1,169 @@
-"""Builds the nodes that average a gate over each row's real positions, and over its units."""
+"""The graph pass that averages each gate over a row's real positions, and over its units."""
 
-from functools import cache
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from ...bundle.format.manifest import NO_GATE
-from ...core.input_spec import InputSpec
-from ...core.sequences import SequenceAxis
 from ...core.signature import Signature
-from ...core.types import Array
-from ...core.windows import Windows
-from ..gates.layout import Alignment, GateLayout
+from ..gates.finder import Gate
+from ..gates.layout import GateLayout
 from ..trace.onnx_edits import Builder
+from .fusing import Stack, fuse_stack
+from .padding import PaddingNodes
+
+MAX_CONCAT_INPUTS = 32
+"""With more, the CUDA provider makes a copy that a CUDA graph cannot capture."""
 
 
-class _Padding(NamedTuple):
-    is_real: ir.Value
-    """[rows, *grid, 1], or 1 along an axis that it does not vary on."""
-    positions: ir.Value
-    """[rows, 1]: how many positions are real, counting such an axis as 1."""
+class GateOutputs(NamedTuple):
+    """The outputs of some consecutive layers."""
+
+    gates: ir.Value
+    """[rows, all of their units]"""
+    means: ir.Value
+    """[rows, layers]"""
+    by_position: list[ir.Value]
+    """[rows, *grid], for each layer that has positions."""
 
 
-class GateNodes:
-    """The same steps as `GateLayout.by_row` and `GateLayout.real`, which the reference takes in numpy."""
+def add_gate_outputs(
+    build: Builder,
+    signature: Signature,
+    gates: Sequence[Gate],
+    layouts: Sequence[GateLayout],
+    stack_of: Mapping[int, Stack],
+) -> GateOutputs:
+    """Returns the outputs of all layers. Those that have a stack are fused on the way."""
+    nodes = _GateNodes(build, signature)
+    runs = []
+    indices = range(len(gates))
+    for (stack, _), run in groupby(indices, lambda at: (stack_of.get(at), layouts[at].width)):
+        layers = [(gates[index], layouts[index]) for index in run]
+        if stack:
+            runs.append(nodes.fused(stack, *layers[0]))
+        else:
+            runs.append(nodes.unfused(layers))
+    return GateOutputs(
+        means=_concat(build, [run.means for run in runs]),
+        gates=_concat(build, [run.gates for run in runs]),
+        by_position=[output for run in runs for output in run.by_position],
+    )
 
-    def __init__(self, build: Builder, inputs: dict[str, ir.Value], signature: Signature) -> None:
-        self._build, self._inputs, self._signature = build, inputs, signature
-        self._size = cache(lambda value, axis: build("Shape", value, start=axis, end=axis + 1))
-        self._paddings: dict[tuple[tuple[Alignment, ...], int], _Padding] = {}
 
-    def by_row(self, gate: ir.Value, layout: GateLayout) -> ir.Value:
-        """Returns the gate as [rows, *grid, units]."""
-        build, at = self._build, layout.batch_axis
+class _GateNodes:
+    def __init__(self, build: Builder, signature: Signature) -> None:
+        self._build = build
+        self._first_input = signature.inputs[0].name
+        self._padding = PaddingNodes(build, signature)
+
+    def unfused(self, layers: list[tuple[Gate, GateLayout]]) -> GateOutputs:
+        """Averages layers of one width. Dense ones take as few nodes together as one does."""
+        build = self._build
+        by_layer = []
+        by_position = []
+        for gate, layout in layers:
+            activation = self._by_row(build.values[gate.activation.key], layout)
+            by_layer.append(self._as_gate(self._mean_over_positions(activation, layout), gate))
+            if layout.grid:
+                over_units = build("ReduceMean", activation, [-1], keepdims=1)
+                by_position += self._by_position(self._as_gate(over_units, gate), layout, layers=1)
+        # The CPU's sigmoid can give 1.0000001.
+        gates = build("Clip", _concat(build, by_layer), 0.0, 1.0)
+        stacked = build("Reshape", gates, [-1, len(layers), layout.width])
+        return GateOutputs(gates, build("ReduceMean", stacked, [2], keepdims=0), by_position)
+
+    def fused(self, stack: Stack, gate: Gate, layout: GateLayout) -> GateOutputs:
+        """Fuses a stack, and averages its gates. `gate` and `layout` are its first layer's."""
+
+        def by_row(output: ir.Value, columns: int) -> ir.Value:
+            # The node's outputs have the leading axes of x, and the layout is that of the gate.
+            if gate.activation.shape != stack.layers[0].x.shape:
+                shape = [*gate.activation.shape[:-1], columns]
+                shape[layout.batch_axis] = -1
+                output = self._build("Reshape", output, shape)
+            return self._by_row(output, layout)
+
+        depth = len(stack.layers)
+        gates, means = fuse_stack(self._build, stack)
+        gates = by_row(gates, depth * layout.width)
+        means = by_row(means, depth)
+        return GateOutputs(
+            by_position=self._by_position(means, layout, depth) if layout.grid else [],
+            gates=self._mean_over_positions(gates, layout),
+            means=self._mean_over_positions(means, layout),
+        )
+
+    def _as_gate(self, activation: ir.Value, gate: Gate) -> ir.Value:
+        if gate.flipped:
+            return self._build("Sub", 1.0, activation)
+        return activation
+
+    def _by_row(self, gate: ir.Value, layout: GateLayout) -> ir.Value:
+        """Returns the gate as [rows, *grid, units], as `GateLayout.by_row` does in numpy."""
         if layout.folded_axes:
-            rows = self._size(next(iter(self._inputs.values())), 0)
-            split = (
-                [self._size(self._inputs[layout.fold_split[0]], layout.fold_split[1])]
-                if layout.fold_split
-                else []
-            )
-            parts = [*split, [-1], rows] if layout.rows_last else [rows, *split, [-1]]
-            before = [build("Shape", gate, end=at)] if at else []
-            after = [build("Shape", gate, start=at + 1)] if at + 1 < layout.rank else []
-            gate = build("Reshape", gate, build("Concat", *before, *parts, *after, axis=0))
-        if (order := layout.order) != sorted(order):
-            gate = build("Transpose", gate, perm=order)
+            gate = self._unfold(gate, layout)
+        order = layout.order
+        if order != sorted(order):
+            gate = self._build("Transpose", gate, perm=order)
         ones = list(range(1 + len(layout.grid), len(order) - 1))
-        return build("Squeeze", gate, ones) if ones else gate
+        if ones:
+            gate = self._build("Squeeze", gate, ones)
+        return gate
 
-    def mean_over_positions(self, gate: ir.Value, layout: GateLayout) -> ir.Value:
+    def _unfold(self, gate: ir.Value, layout: GateLayout) -> ir.Value:
+        """Splits the batch axis into the rows and the positions that were folded into it."""
+        build = self._build
+        rows = self._padding.input_size(self._first_input, 0)
+        positions: list[object] = [[-1]]
+        if layout.fold_split:
+            positions.insert(0, self._padding.input_size(*layout.fold_split))
+        shape = [*positions, rows] if layout.rows_last else [rows, *positions]
+        if layout.batch_axis > 0:
+            shape.insert(0, build("Shape", gate, end=layout.batch_axis))
+        if layout.batch_axis < layout.rank - 1:
+            shape.append(build("Shape", gate, start=layout.batch_axis + 1))
+        return build("Reshape", gate, build("Concat", *shape, axis=0))
+
+    def _mean_over_positions(self, gate: ir.Value, layout: GateLayout) -> ir.Value:
         """Turns [rows, *grid, columns] into [rows, columns]."""
-        build, grid = self._build, list(range(1, 1 + len(layout.grid)))
+        build = self._build
+        grid = list(range(1, 1 + len(layout.grid)))
+        if not grid:
+            return gate
         if not layout.alignments:
-            return build("ReduceMean", gate, grid, keepdims=0) if grid else gate
-        is_real, count = self._padding(gate, layout)
+            return build("ReduceMean", gate, grid, keepdims=0)
+        is_real, count = self._padding.of(gate, layout)
         if layout.unaligned_axes:
             gate = build("ReduceMean", gate, layout.unaligned_axes, keepdims=1)
         # Where, not Mul, since a model may leave NaN at its padding.
-        return build(
-            "Div", build("ReduceSum", build("Where", is_real, gate, 0.0), grid, keepdims=0), count
-        )
+        total = build("ReduceSum", build("Where", is_real, gate, 0.0), grid, keepdims=0)
+        return build("Div", total, count)
 
-    def by_position(self, means: ir.Value, layout: GateLayout, layers: int) -> list[ir.Value]:
-        """Turns T's means over units, as [rows, *grid, layers], into [rows, *grid] for each layer."""
+    def _by_position(self, means: ir.Value, layout: GateLayout, layers: int) -> list[ir.Value]:
+        """Turns T's means over units, [rows, *grid, layers], into [rows, *grid] for each layer."""
         build = self._build
         means = build("Clip", means, 0.0, 1.0)
         if layout.alignments:
-            means = build("Where", self._padding(means, layout).is_real, means, NO_GATE)
-        parts = (
-            build.node(
-                "Split", [means], {"axis": -1, "num_outputs": layers}, outputs=layers
-            ).outputs
-            if layers > 1
-            else [means]
-        )
+            means = build("Where", self._padding.of(means, layout).is_real, means, NO_GATE)
+        parts: Sequence[ir.Value] = [means]
+        if layers > 1:
+            attributes = {"axis": -1, "num_outputs": layers}
+            parts = build.node("Split", [means], attributes, outputs=layers).outputs
         return [build("Squeeze", part, [-1]) for part in parts]
 
-    def _padding(self, gate: ir.Value, layout: GateLayout) -> _Padding:
-        """Layers with the same alignments share one. `gate` is [rows, *grid, columns], and is read for its shape."""
-        if (key := (layout.alignments, len(layout.grid))) in self._paddings:
-            return self._paddings[key]
-        build, axes = (
-            self._build,
-            [self._signature.axes[alignment.sequence_axis] for alignment in layout.alignments],
-        )
-        terms = [
-            self._combine(
-                "Max", [self._real(self._signature.specs[name], axes) for name in markers]
-            )
-            for markers in dict.fromkeys(alignment.markers for alignment in layout.alignments)
-        ]
-        real = self._combine("Min", terms)
-        for index, (alignment, axis) in enumerate(zip(layout.alignments, axes, strict=True), 1):
-            size = self._size(gate, 1 + alignment.grid_axis)
-            if alignment.windows:
-                real = self._real_windows(
-                    real, alignment.windows, (index, len(axes) + 1), size, axis.max_length
-                )
-            if alignment.is_reversed:
-                backwards = build("Slice", -1 - np.arange(axis.max_length), [0], size)
-                real = build("Gather", real, backwards, axis=index)
-        count = build("ReduceSum", build("Flatten", real), [1], keepdims=1)
-        real = build("Unsqueeze", real, [*layout.unaligned_axes, 1 + len(layout.grid)])
-        self._paddings[key] = _Padding(build("Greater", real, 0.0), build("Max", count, 1.0))
-        return self._paddings[key]
 
-    def _real_windows(
-        self,
-        real: ir.Value,
-        windows: Windows,
-        axis_and_rank: tuple[int, int],
-        count: ir.Value,
-        max_length: int,
-    ) -> ir.Value:
-        """As `Windows.real` does, with 1.0 for true. `count` holds how many positions the layer has."""
-        build = self._build
-        axis, rank = axis_and_rank
-
-        def as_float(condition: ir.Value) -> ir.Value:
-            return build("Cast", condition, to=ir.DataType.FLOAT)
-
-        most = windows.count(max_length)
-        positions = build("Slice", np.arange(most, dtype=float), [0], count)
-        positions = build("Unsqueeze", positions, [at for at in range(rank) if at != axis])
-        is_leading_padding = as_float(build("Less", build("CumSum", real, axis), 0.5))
-        leading = build("ReduceSum", is_leading_padding, [axis], keepdims=1)
-        last = build("ReduceMax", positions, [axis], keepdims=1)
-        first = build("Min", build("Ceil", build("Div", leading, float(windows.stride))), last)
-        deciding = build("Slice", windows.deciding_positions(most), [0], count)
-        is_before_end = build("Gather", build("Max", real, is_leading_padding), deciding, axis=axis)
-        is_later = build("Mul", as_float(build("Greater", positions, first)), is_before_end)
-        counted = build("Add", as_float(build("Equal", positions, first)), is_later)
-        return build("Mul", counted, build("ReduceMax", real, [axis], keepdims=1))
-
-    def _real(self, marker: InputSpec, axes: list[SequenceAxis]) -> ir.Value:
-        """As `real_positions` does, with 1.0 for true."""
-        build, array = self._build, self._inputs[marker.name]
-        is_float = marker.dtype == "float32"
-        if marker.dtype not in ("int64", "float32"):  # onnxruntime compares few of the other types.
-            array = build("Cast", array, to=ir.DataType.INT64)
-        if marker.role == "lengths":
-            [axis] = [axis for axis in axes if marker.name in axis.lengths]
-            steps = np.arange(axis.max_length, dtype=float if is_float else int)
-            steps_of_row = self._first(steps, self._inputs[axis.members[0][0]], axis.members[0][1])
-            real = build("Less", steps_of_row, build("Reshape", array, [-1, 1]))
-            found, rank = [1 if other is axis else None for other in axes], 2
-        else:
-            assert marker.pad_id is not None
-            real = build(
-                "Not", build("Equal", array, float(marker.pad_id) if is_float else marker.pad_id)
-            )
-            found, rank = [axis.axis_of(marker.name) for axis in axes], 1 + len(marker.shape)
-        real, kept = build("Cast", real, to=ir.DataType.FLOAT), [at for at in found if at]
-        if others := [at for at in range(1, rank) if at not in kept]:
-            real = build("ReduceMax", real, others, keepdims=0)
-        if kept != sorted(kept):
-            real = build("Transpose", real, perm=[0, *(1 + sorted(kept).index(at) for at in kept)])
-        missing = [index for index, at in enumerate(found, 1) if not at]
-        return build("Unsqueeze", real, missing) if missing else real
-
-    def _first(self, constant: Array, like: ir.Value, axis: int) -> ir.Value:
-        """Returns as many of a vector's values as a tensor has along an axis."""
-        return self._build("Slice", constant, [0], self._size(like, axis))
-
-    def _combine(self, op_type: str, values: list[ir.Value]) -> ir.Value:
-        return self._build(op_type, *values) if len(values) > 1 else values[0]
+def _concat(build: Builder, parts: Sequence[ir.Value]) -> ir.Value:
+    """Concatenates along axis 1, within MAX_CONCAT_INPUTS a node, copying few parts twice."""
+    parts = list(parts)
+    start = 0
+    while len(parts) > MAX_CONCAT_INPUTS:
+        count = min(MAX_CONCAT_INPUTS, len(parts) - MAX_CONCAT_INPUTS + 1)
+        group = slice(start, start + count)
+        parts[group] = [build("Concat", *parts[group], axis=1)]
+        start = (start + 1) % MAX_CONCAT_INPUTS
+    if len(parts) == 1:
+        return parts[0]
+    return build("Concat", *parts, axis=1)

@@ -1,34 +1,32 @@
-"""The graph pass that writes each blend as `x + T*(H - x)`: three nodes, where the paper's form has four."""
-
-import onnx_ir as ir
+"""The graph pass that writes each blend as `x + T*(H - x)`: three nodes, where the paper has 4."""
 
 from ..gates.finder import HighwayLayer
-from ..trace.dataflow import ARITHMETIC, LAYOUT_OPS, Value
+from ..trace.dataflow import ARITHMETIC, LAYOUT_OPS, walk_back
 from ..trace.onnx_edits import Builder
 
+ELEMENTWISE = ARITHMETIC - LAYOUT_OPS
 
-def simplify_blends(
-    build: Builder, values: dict[str, ir.Value], layers: list[HighwayLayer]
-) -> None:
-    """Rewrites the blends of coupled layers, and keeps `values` up to date.
 
-    The new nodes take the old blend's place, so that layers that stand side by side keep their order.
+def simplify_blends(build: Builder, layers: list[HighwayLayer]) -> None:
+    """Rewrites the blends of coupled layers.
+
+    The new nodes take the old blend's place, so that layers side by side keep their order.
     """
     for layer in layers:
-        leaves = (layer.carried, layer.transform, layer.gate.activation)
-        if layer.coupled and _is_plain_arithmetic(layer.y, leaves):
-            x, h, sigmoid = (values[leaf.key] for leaf in leaves)
-            at_zero, at_one = (h, x) if layer.gate.flipped else (x, h)
-            with build.before(values[layer.y.key]):
-                y = build("Add", at_zero, build("Mul", sigmoid, build("Sub", at_one, at_zero)))
-            values[layer.y.key].replace_all_uses_with(y, replace_graph_outputs=True)
-            values[layer.y.key] = y
+        if not (layer.coupled and _operands_line_up(layer)):
+            continue
+        x = build.values[layer.carried.key]
+        h = build.values[layer.transform.key]
+        sigmoid = build.values[layer.gate.activation.key]
+        at_zero, at_one = (h, x) if layer.gate.flipped else (x, h)
+        with build.before(build.values[layer.y.key]):
+            step = build("Mul", sigmoid, build("Sub", at_one, at_zero))
+            y = build("Add", at_zero, step)
+        build.replace(layer.y.key, y)
 
 
-def _is_plain_arithmetic(value: Value, leaves: tuple[Value, ...]) -> bool:
-    """Returns whether `value` comes from the leaves with no reshape or transpose, so that their elements line up."""
-    if value in leaves or not value.depends_on_input:
-        return True
-    return value.op in ARITHMETIC - LAYOUT_OPS and all(
-        _is_plain_arithmetic(operand, leaves) for operand in value.inputs
-    )
+def _operands_line_up(layer: HighwayLayer) -> bool:
+    """Returns whether y comes from x, H and T with no reshape or transpose on the way."""
+    operands = (layer.carried, layer.transform, layer.gate.activation)
+    blend = walk_back([layer.y], stop_at=lambda value: value in operands)
+    return all(value in operands or value.op in ELEMENTWISE for value in blend)

@@ -1,6 +1,7 @@
-"""The graph pass that expands each HighwayStack node into its layers, so that it can be verified."""
+"""The graph pass that expands each HighwayStack node into its layers, for verification."""
 
-from collections.abc import Sequence
+import copy
+from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -8,6 +9,7 @@ import onnx_ir as ir
 from ...bundle.runtime.native.library import DOMAIN, OPERATOR
 from ...core.types import Array
 from ..trace.onnx_edits import Builder
+from .fusing import add_stack_node
 
 ACTIVATION_NODES = {
     "relu": "Relu",
@@ -18,64 +20,73 @@ ACTIVATION_NODES = {
 }
 
 
+class _Layer(NamedTuple):
+    x: ir.Value
+    weights: Array
+    activation: str
+    gate: ir.Value
+    y: ir.Value
+
+
 def unroll_stacks(model: onnx.ModelProto, *, with_kernel: bool) -> onnx.ModelProto:
     """Returns a copy in which standard operators compute each layer from the stack's own weights.
 
-    With `with_kernel`, a one-layer stack computes each T and y instead. The tensors have the same names either way.
+    With `with_kernel`, a one-layer stack computes each T and y instead. The tensors have the same
+    names either way.
     """
-    (copy := onnx.ModelProto()).CopyFrom(model)
-    unrolled = ir.from_proto(copy)
+    unrolled = ir.from_proto(copy.deepcopy(model))
     graph = unrolled.graph
-    build, layers = Builder(graph), []
-    for node in [node for node in graph if (node.domain, node.op_type) == (DOMAIN, OPERATOR)]:
-        (x, weights), activation = node.inputs[:2], node.attributes["activation"].as_string()
-        assert x and weights and weights.const_value is not None, (
-            "the operator takes no other weights"
-        )
-        gates = []
-        for layer_weights in weights.const_value.numpy():
-            y, gate = _layer(build, x, layer_weights, activation)
-            layers.append((x, layer_weights, activation, y, gate))
-            gates.append(gate)
-            x = y
-        means = [build("ReduceMean", gate, [-1], keepdims=1) for gate in gates]
-        _replace(
-            node.outputs, [x, build("Concat", *gates, axis=-1), build("Concat", *means, axis=-1)]
-        )
-        graph.remove(node, safe=True)
-    for x, layer_weights, activation, y, gate in reversed(layers) if with_kernel else ():
-        kernel = build.node(
-            OPERATOR, [x, layer_weights[None]], {"activation": activation}, DOMAIN, outputs=3
-        )
-        _replace([y, gate], kernel.outputs[:2])
+    build = Builder(graph)
+    layers = []
+    for node in list(graph):
+        if node.domain == DOMAIN and node.op_type == OPERATOR:
+            layers += _unroll(build, node)
+            graph.remove(node, safe=True)
+    if with_kernel:
+        # From the last, so that replacing a layer's y also reaches the next layer's kernel.
+        for layer in reversed(layers):
+            y, gate, _ = add_stack_node(build, [layer.x, layer.weights[None]], layer.activation)
+            _replace(layer.y, y)
+            _replace(layer.gate, gate)
     graph.sort()
     return ir.to_proto(unrolled)
 
 
-def _layer(
-    build: Builder, x: ir.Value, weights: Array, activation: str
-) -> tuple[ir.Value, ir.Value]:
-    """Returns y and T."""
-    h, t, *c = (
-        build("Add", build("MatMul", x, affine[:-1]), affine[-1])
-        for affine in weights.swapaxes(0, 1)
-    )
+def _unroll(build: Builder, stack: ir.Node) -> list[_Layer]:
+    """Adds a stack's layers, and makes whatever reads its outputs read theirs."""
+    x, weights = stack.inputs[:2]
+    assert x and weights and weights.const_value is not None, "the operator takes no other weights"
+    activation = stack.attributes["activation"].as_string()
+    layers = []
+    for layer_weights in weights.const_value.numpy():
+        layers.append(_add_layer(build, x, layer_weights, activation))
+        x = layers[-1].y
+
+    gates = [layer.gate for layer in layers]
+    means = [build("ReduceMean", gate, [-1], keepdims=1) for gate in gates]
+    outputs = [x, build("Concat", *gates, axis=-1), build("Concat", *means, axis=-1)]
+    for old, new in zip(stack.outputs, outputs, strict=True):
+        _replace(old, new)
+    return layers
+
+
+def _add_layer(build: Builder, x: ir.Value, weights: Array, activation: str) -> _Layer:
+    """Adds `H*T + x*C`. The weights are as in `DenseLayer`."""
+    maps = weights.swapaxes(0, 1)
+    h, t, *c = (build("Add", build("MatMul", x, each[:-1]), each[-1]) for each in maps)
     if activation == "silu":
         h = build("Mul", h, build("Sigmoid", h))
     elif activation != "identity":
         h = build(ACTIVATION_NODES[activation], h)
     gate = build("Sigmoid", t)
     carry = build("Sigmoid", *c) if c else build("Sub", 1.0, gate)
-    return build("Add", build("Mul", h, gate), build("Mul", x, carry)), gate
+    y = build("Add", build("Mul", h, gate), build("Mul", x, carry))
+    return _Layer(x, weights, activation, gate, y)
 
 
-def _replace(old: Sequence[ir.Value], new: Sequence[ir.Value]) -> None:
-    """Gives the old values' consumers and names to the new values."""
-    for before, after in zip(old, new, strict=True):
-        before.replace_all_uses_with(after, replace_graph_outputs=True)
-        before.name, after.name, after.type, after.shape = (
-            after.name,
-            before.name,
-            before.type,
-            before.shape,
-        )
+def _replace(old: ir.Value, new: ir.Value) -> None:
+    """Gives the old value's consumers, name and type to the new value."""
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+    old.name, new.name = new.name, old.name
+    new.type = old.type
+    new.shape = old.shape
