@@ -1,16 +1,33 @@
-"""The errors that users see, and helpers for writing their messages."""
+"""The errors and warnings that users see, and helpers for writing their messages."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import contextmanager
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from .locations import Place
 
 CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 """All but the tab and the line feed, with those that change the direction of text."""
 
+MAX_QUOTED_CHARACTERS = 60
+JSON_SPELLING = {"None": "null", "True": "true", "False": "false", "nan": "NaN"}
+
 
 class InputError(ValueError):
     """Bad usage or bad input. The message says what was wrong, where, and what to do."""
+
+    place: "Place | None" = None
+    """The row at fault, if the error is about one."""
+
+    @classmethod
+    def at(cls, place: "Place", problem: str) -> Self:
+        """Returns an error about one row. `problem` continues a sentence, as "is empty" does."""
+        error = cls(f"{place} {problem}")
+        error.place = place
+        return error
 
 
 class InputTooLarge(InputError):
@@ -21,70 +38,86 @@ class CheckError(Exception):
     """A numerical check failed, so the model must not be shipped or served."""
 
 
+@dataclass(frozen=True)
+class RowWarning:
+    """A warning that names the first of some rows, and counts the rest."""
+
+    place: "Place"
+    problem: str
+    rows: int
+    ending: str = ""
+    """What follows the count, with its own punctuation."""
+
+    def __str__(self) -> str:
+        return f"{self.place} {self.problem}{more_rows(self.rows)}{self.ending}"
+
+    @property
+    def topic(self) -> str | None:
+        """Warnings about one column, or about whole rows, are of one kind and can be merged."""
+        return self.place.column
+
+    def merge(self, later: Self) -> Self:
+        return replace(self, rows=self.rows + later.rows)
+
+
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote in one of ours."""
+    """Returns a library's error, short enough to quote in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
 
 
 def quoted(value: object) -> str:
-    """A user's value, made short and plain enough for a message."""
-    if isinstance(value, list | dict):
-        return "an array" if isinstance(value, list) else "an object"
-    if isinstance(value, str):
-        shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in value[:60])
-        return f'"{shown}..."' if len(value) > 60 else f'"{shown}"'
-    return {"None": "null", "True": "true", "False": "false", "nan": "NaN"}.get(
-        text := str(value)[:30], text
-    )
+    """Returns a user's value, made short and plain enough for a message."""
+    if isinstance(value, list):
+        return "an array"
+    if isinstance(value, dict):
+        return "an object"
+    if not isinstance(value, str):
+        text = str(value)[:30]
+        return JSON_SPELLING.get(text, text)
+    shown = "".join(map(_escaped, value[:MAX_QUOTED_CHARACTERS]))
+    if len(value) > MAX_QUOTED_CHARACTERS:
+        shown += "..."
+    return f'"{shown}"'
+
+
+def _escaped(character: str) -> str:
+    return character if character.isprintable() else ascii(character)[1:-1]
 
 
 def printable(text: str) -> str:
-    """Escapes the characters that a terminal would act on. The escapes are JSON's, so JSON stays valid."""
+    """Escapes the characters that a terminal would act on, as JSON does, so JSON stays valid."""
     return CONTROL_CHARACTER.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def listed(names: Sequence[str], limit: int) -> str:
-    return ", ".join(map(quoted, names[:limit])) + (
-        f" and {len(names) - limit} more" if len(names) > limit else ""
-    )
+    """Returns the first few names in quotes, and the number of the others."""
+    shown = ", ".join(map(quoted, names[:limit]))
+    if len(names) > limit:
+        return f"{shown} and {len(names) - limit} more"
+    return shown
+
+
+def counted(count: int, noun: str) -> str:
+    """Returns a number with its noun, as in `1 row` and `1,200 rows`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def more_rows(count: int) -> str:
     """Ends a warning about the first of that many rows."""
-    return f" (as in {count - 1} more row{'s' * (count > 2)})" if count > 1 else ""
+    return f" (as in {counted(count - 1, 'more row')})" if count > 1 else ""
 
 
-class RowWarning(str):
-    """A warning that names the first of some rows and counts the rest. Those with one `topic` can be merged."""
-
-    topic: str
-    row_count: int
-    _start: str
-    _end: str
-
-    @classmethod
-    def about(cls, topic: str, row_count: int, start: str, end: str = "") -> Self:
-        """The number of other rows goes between `start` and `end`."""
-        warning = cls(f"{start}{more_rows(row_count)}{end}")
-        warning.topic, warning.row_count, warning._start, warning._end = (
-            topic,
-            row_count,
-            start,
-            end,
-        )
-        return warning
-
-    def merge(self, later: Self) -> Self:
-        return self.about(self.topic, self.row_count + later.row_count, self._start, self._end)
+def describe_changes(before: Sequence[str], after: Sequence[str]) -> str:
+    """Returns which names were added and removed. It is empty if only their order differs."""
+    added = [name for name in after if name not in before]
+    removed = [name for name in before if name not in after]
+    changes = {"added": added, "removed": removed}
+    return "; ".join(f"{verb} {listed(names, 5)}" for verb, names in changes.items() if names)
 
 
 @contextmanager
-def rows_counted_from(start: int, where: str = "") -> Iterator[None]:
-    """Makes an InputError about a chunk count rows as the whole file does.
-
-    It adds `start` to the index in a message that begins as `where[3]`, `where: name[3]` or `row 3`.
-    """
+def rows_counted_from(start, where=""):  # SHIM
     try:
         yield
     except InputError as error:

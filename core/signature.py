@@ -1,7 +1,7 @@
 """`Signature`: what a model takes, and the one function that turns a user's data into a `Batch`."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,29 +10,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import describe, dimensions, fits
-from .batch import Batch, ragged
+from .batch import Batch, DataWarning, ragged
+from .encoding import CheckImages, InstanceEncoding, allow_any_images
 from .errors import InputError, listed, quoted
-from .input_spec import CellEncoding, CheckImages, Encoded, InputSpec, InstanceEncoding
-from .locations import INSTANCES, Locator
-from .nested_lists import as_lists, flatten, pack
-from .sequences import DescribeInput, SequenceAxis
-from .tokens import TokenEncoding, TokenInputs
+from .input_spec import InputSpec
+from .locations import INSTANCES, ROWS, Locator, Place, as_locator
+from .nested_lists import as_lists, flatten, has_rows, pack
+from .sequences import LocateInput, SequenceAxis
 from .types import Array, Shape
 
 INPUT = "input"
 """The name of a model's only input."""
 
-MAX_QUICK_INSTANCES = 64  # Of those that are checked one at a time.
+MAX_QUICK_INSTANCES = 64
+"""Of those that are checked one at a time."""
 
 
 @dataclass(slots=True)
 class Instances:
-    """A request's rows as Python values: nested lists, objects of them, texts, records or image files."""
+    """A request's rows as Python values: nested lists, objects of them, or an encoding's own."""
 
     items: list[Any] | Array
     """Rows that are each `Signature.flat_values` numbers may be one array."""
     check_each: bool = True
-    """False if the lists are known to hold no boolean, NaN or infinity, which saves a pass over them."""
+    """False if the lists are known to hold no boolean, NaN or infinity, which saves a pass."""
     locator: Locator = INSTANCES
 
 
@@ -54,31 +55,10 @@ class Signature:
     def specs(self) -> dict[str, InputSpec]:
         return {spec.name: spec for spec in self.inputs}
 
-    def input_name(self, given: Any) -> Any:
-        """Returns the name of the input that a request means. A lone input also goes by its source's name for it."""
-        return INPUT if len(self.inputs) == 1 and given == self.inputs[0].parameter else given
-
-    def is_only_input(self, names: Collection[Any]) -> bool:
-        """Returns whether an object with these keys holds a model's one input, under a name for it."""
-        return len(names) == 1 and list(map(self.input_name, names)) == list(self.specs)
-
     @cached_property
     def encoding(self) -> InstanceEncoding:
-        """How instances that are not arrays are encoded. A model with several inputs takes none but texts."""
+        """The first input's, which fills any others too."""
         return self.inputs[0].encoding
-
-    @cached_property
-    def text(self) -> TokenInputs | None:
-        """How a text fills the inputs, if the model takes texts."""
-        if not isinstance(self.encoding, TokenEncoding):
-            return None
-        axis = next((axis for axis in self.axes if (self.inputs[0].name, 1) in axis.members), None)
-        return TokenInputs(self.specs, axis, self.encoding) if axis else None
-
-    @cached_property
-    def table(self) -> CellEncoding | None:
-        """How a table's cells are told from its encoded rows, if the model takes a table."""
-        return self.encoding if isinstance(self.encoding, CellEncoding) else None
 
     @cached_property
     def variable_axes(self) -> tuple[SequenceAxis, ...]:
@@ -86,14 +66,14 @@ class Signature:
 
     @cached_property
     def flat_values(self) -> int | None:
-        """How many numbers an instance has, if it is one float array of a fixed shape. Such rows are read in bulk."""
-        spec = self.inputs[0]
-        is_flat = (
-            len(self.inputs) == 1
-            and spec.dtype == "float32"
-            and not (spec.is_variable or self.text)
-        )
-        return math.prod(spec.shape) if is_flat else None
+        """How many numbers a row has, if it is one float array of a fixed shape.
+
+        Such rows are read in bulk.
+        """
+        spec, *others = self.inputs
+        if others or spec.dtype != "float32" or spec.is_variable or self.encoding.has_tokens:
+            return None
+        return math.prod(spec.shape)
 
     @cached_property
     def min_row_bytes(self) -> int:
@@ -103,243 +83,255 @@ class Signature:
 
     def row_shape(self, spec: InputSpec, lengths: Mapping[SequenceAxis, int]) -> Shape:
         """Returns the shape of an input's rows, given the lengths of some axes."""
-        sizes = {
-            at: length
-            for axis, length in lengths.items()
-            for name, at in axis.members
-            if name == spec.name
-        }
-        return tuple(sizes.get(at, size) for at, size in enumerate(spec.shape, 1))
+        shape = list(spec.shape)
+        for axis, length in lengths.items():
+            for name, dimension in axis.members:
+                if name == spec.name:
+                    shape[dimension - 1] = length
+        return tuple(shape)
 
-    def encode(
-        self, data: Data, where: str = "", check_images: CheckImages = lambda pixels: None
-    ) -> Batch:
-        """Encodes an array of rows, a dict of such arrays by input name, or a list of instances.
+    def input_name(self, given: Any) -> Any:
+        """Returns the input that a request means. A lone one also goes by its source's name."""
+        if len(self.inputs) == 1 and given == self.inputs[0].parameter:
+            return INPUT
+        return given
 
-        Raises InputError, naming the row and the position at fault. `where` names an array that has no name.
-        """
-        if isinstance(data, Batch):
-            return data
-        if isinstance(data, Instances):
-            if not isinstance(data.items, list):
-                return self._encode_numbers(data.items, data.locator)
-            if self.flat_values:
-                return self._encode_flat(data, check_images)
-            return self._encode_each(data.items, data.locator)
-        if isinstance(data, Mapping):
-            return self._encode_named(data, f"{where}: " if where not in ("", "instances") else "")
-        if isinstance(data, list | tuple) and not self.flat_values:
-            return self._encode_each(as_lists(data), INSTANCES)
-        if len(self.inputs) > 1:
-            raise InputError(
-                f"{where or 'the data'} is one array; the model takes {listed(list(self.specs), 20)}"
-            )
-        return self._single_input_batch(self.inputs[0].encode(data, where), where or "rows")
+    def is_only_input(self, names: Collection[Any]) -> bool:
+        """Returns whether an object with these keys holds a model's one input."""
+        return len(names) == 1 and list(map(self.input_name, names)) == list(self.specs)
 
-    def encode_tokens(self, rows: Array, describe_row: Callable[[int], str]) -> Batch:
-        """Encodes texts that are tokenized already. Each of `rows` is one text's ids."""
-        return Batch.concatenate(
-            [self._token_row(ids, describe_row(row)) for row, ids in enumerate(rows)]
-        )
+    def by_input_name(self, given: Mapping[str, Any], where: str) -> Mapping[str, Any]:
+        """Returns an object by the bundle's input names, if it has exactly those inputs."""
+        if given.keys() == self.specs.keys():
+            return given
+        if self.is_only_input(given):
+            return dict(zip(self.specs, given.values(), strict=True))
+        missing = [name for name in self.specs if name not in given]
+        unknown = [name for name in given if self.input_name(name) not in self.specs]
+        if unknown:
+            problem = f"an unknown input {listed(unknown, 5)}"
+        elif missing:
+            problem = f"no {listed(missing, 5)}"
+        else:
+            problem = "two names for one input"
+        raise InputError(f'{where} has {problem}; model "{self.model}" takes {self._input_names}')
 
     def as_instance(self, row: Mapping[str, Array]) -> Any:
         """Returns one row's arrays as a request would hold them."""
-        values = {
-            name: (array.ravel() if self.flat_values else array).tolist()
-            for name, array in row.items()
-        }
-        return values if len(values) > 1 else values[self.inputs[0].name]
+        if len(self.inputs) > 1:
+            return {name: array.tolist() for name, array in row.items()}
+        [array] = row.values()
+        return array.ravel().tolist() if self.flat_values else array.tolist()
 
     def is_slow_to_encode(self, data: Data) -> bool:
-        """Whether `encode` would take long enough to need a thread."""
+        """Returns whether `encode` would take long enough to need a thread."""
         if not (isinstance(data, Instances) and isinstance(data.items, list)):
             return False
         if not self.flat_values and len(data.items) > MAX_QUICK_INSTANCES:
             return True
-        return self.encoding.is_slow(
-            [instance for instance in data.items if self.table or type(instance) is not list]
-        )
+        return self.encoding.is_slow(data.items)
 
-    def max_text_bytes(self, data: Data) -> int:
-        """Returns about how much memory the texts in `data` can take once encoded, which is many times their size."""
-        if not (self.text and self.variable_axes and isinstance(data, Instances)):
-            return 0
-        return self.text.encoding.max_tokens(data.items) * self.min_row_bytes
+    def max_encoded_bytes(self, data: Data) -> int:
+        """Returns about how much memory `data` can take once encoded, beyond the smallest rows."""
+        if isinstance(data, Instances) and isinstance(data.items, list):
+            return self.encoding.max_bytes(data.items, self)
+        return 0
 
-    def _single_input_batch(self, encoded: Encoded, where: str) -> Batch:
-        arrays = {self.inputs[0].name: encoded.rows}
-        return Batch(
-            self._check_axes(arrays, lambda row, _: f"{where}[{row}]") if self.axes else arrays,
-            encoded.warnings,
-        )
+    def encode_python(self, values: Any) -> Batch:
+        """Encodes anything that `Predictor.predict` takes."""
+        if isinstance(values, Batch):
+            return values
+        is_open_file = hasattr(values, "read")
+        if isinstance(values, Iterator) and not is_open_file:
+            values = list(values)
+        return self.encode(self.encoding.from_python(values, self))
 
-    def _encode_named(self, given: Mapping[str, Any], prefix: str) -> Batch:
-        given = self.by_input_name(given, "the data")
-        if len(counts := {len(rows) for rows in given.values() if _has_rows(rows)}) > 1:
-            raise InputError(
-                f"the inputs have {min(counts)} and {max(counts)} rows; each needs the same number"
+    def encode(
+        self, data: Data, locator: Locator = ROWS, check_images: CheckImages = allow_any_images
+    ) -> Batch:
+        """Encodes instances, an array of rows, or a dict of such arrays by input name.
+
+        Raises InputError at the place of the fault. `locator` names the rows of arrays.
+        """
+        if isinstance(locator, str):  # SHIM
+            locator = (
+                ROWS
+                if locator == "instances" and isinstance(data, Mapping)
+                else as_locator(locator)
             )
-        has_lists = any(isinstance(rows, list | tuple) for rows in given.values())
-        if self.variable_axes and has_lists and all(map(_has_rows, given.values())):
-            return self.encode(
-                [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
-            )
-        encoded = {
-            name: spec.encode(given[name], prefix + name) for name, spec in self.specs.items()
-        }
-        arrays = {name: rows for name, (rows, _) in encoded.items()}
-        warnings = [warning for _, own in encoded.values() for warning in own]
-        return Batch(self._check_axes(arrays, lambda row, name: f"{prefix}{name}[{row}]"), warnings)
+        if isinstance(data, Instances):
+            if isinstance(data.items, list):
+                return self._encode_instances(data.items, data, check_images)
+            return self._encode_numbers(data.items, data.locator)
+        if isinstance(data, Batch):
+            return data
+        if isinstance(data, Mapping):
+            return self._encode_named(data, locator)
+        if isinstance(data, list | tuple) and not self.flat_values:
+            return self.encode(Instances(as_lists(data)))
+        if len(self.inputs) > 1:
+            name = "the data" if locator is ROWS else locator.name
+            raise InputError(f"{name} is one array; the model takes {self._input_names}")
+        return self._encode_array(data, locator)
 
-    def _encode_each(self, instances: list[Any], locator: Locator) -> Batch:
-        """Encodes instances one at a time, since they may differ in shape."""
-        if not instances:
-            raise InputError("there are no instances")
-        raw = {
-            n: each for n, each in enumerate(instances) if self._needs_encoding(each, n, locator)
-        }
-        encoded, raw_warnings = (
-            self.encoding.encode_instances(raw, lambda _: None, locator) if raw else ((), [])
-        )
-        rows, warnings, encoded_of = [], dict[str, str](), dict(zip(raw, encoded, strict=True))
-        for index, instance in enumerate(instances):
-            if index in encoded_of and self.text:
-                rows.append(self._token_row(encoded_of[index], locator.row(index)))
-                continue
-            if index in encoded_of:
-                instance = encoded_of[index].tolist()
-            describe_input, arrays = self._instance_describer(index, locator), {}
-            for name, values in self._split_instance(instance, index, locator).items():
-                arrays[name], own = self.specs[name].encode_instance(
-                    values, describe_input(0, name)
-                )
-                if own:
-                    warnings.setdefault(name, own[0])
-            rows.append(Batch(self._check_axes(arrays, describe_input)))
-        return Batch(Batch.concatenate(rows).arrays, [*raw_warnings, *warnings.values()])
-
-    def _needs_encoding(self, instance: Any, index: int, locator: Locator) -> bool:
-        """Returns whether an instance is a text or a table's cells, and not the model's own numbers."""
-        if not self.table:
-            return bool(self.text) and self.encoding.accepts(instance)
-        if type(instance) is list:
-            return not self.inputs[0].takes_booleans and self.table.holds_cells(
-                instance, locator.row(index)
-            )
-        if not self.encoding.accepts(instance):
-            return False
-        return not (self.is_only_input(instance) and list in map(type, instance.values()))
-
-    def _token_row(self, ids: Array, where: str) -> Batch:
-        assert self.text, "only a text model's encoding gives tokens"
-        return Batch(self._check_axes(self.text.arrays(ids), lambda *_: f"{where}, as tokens,"))
-
-    def _instance_describer(self, index: int, locator: Locator) -> DescribeInput:
-        return lambda _, name: (
-            locator.input(index, name) if len(self.inputs) > 1 else locator.row(index)
-        )
-
-    def _split_instance(self, instance: object, index: int, locator: Locator) -> dict[str, object]:
-        """Returns an instance's values for each input, in the inputs' order."""
-        if type(instance) is list and len(self.inputs) == 1:
-            return {self.inputs[0].name: instance}
-        if type(instance) is not dict:
-            raise self._wrong_kind(instance, locator.row(index))
-        named = self.by_input_name(instance, locator.keys(index))
-        return {name: named[name] for name in self.specs}
-
-    def by_input_name(self, given: Mapping[str, Any], where: str) -> Mapping[str, Any]:
-        """Returns an instance or a dict of arrays by the bundle's input names, if it has exactly those inputs."""
-        if given.keys() == self.specs.keys():
-            return given
-        if [self.input_name(name) for name in given] == list(self.specs):
-            return dict(zip(self.specs, given.values(), strict=True))
-        missing = [name for name in self.specs if name not in given]
-        unknown = [name for name in given if self.input_name(name) not in self.specs]
-        problem = (
-            f"an unknown input {listed(unknown, 5)}" if unknown else f"no {listed(missing, 5)}"
-        )
-        if not (missing or unknown):
-            problem = "two names for one input"
-        raise InputError(
-            f'{where} has {problem}; model "{self.model}" takes {listed(list(self.specs), 20)}'
-        )
-
-    def _check_axes(
-        self, arrays: dict[str, Array], describe_input: DescribeInput
-    ) -> dict[str, Array]:
-        """Checks rows of one shape along each sequence axis, and returns them as a Batch holds them."""
+    def checked(self, arrays: dict[str, Array], locate: LocateInput) -> dict[str, Array]:
+        """Checks rows of one shape along each sequence axis, and returns them as a Batch would."""
         for axis in self.axes:
-            axis.check(arrays, self.specs, describe_input)
+            axis.check(arrays, self.specs, locate)
         if not self.variable_axes:
             return arrays
         rows = {name: list(arrays[name]) for name, spec in self.specs.items() if spec.is_variable}
         for axis in self.variable_axes:
-            for row, length in enumerate(
-                axis.real_lengths(arrays, self.specs) if axis.batching == "trimmed" else ()
-            ):
-                if length < axis.min_length:
-                    raise InputError(
-                        f"{describe_input(row, axis.members[0][0])} is too short: it has length {length} without its "
-                        f'padding, and "{axis.members[0][0]}" takes {axis.min_length} to {axis.max_length}'
-                    )
-                for name, at in axis.members:
-                    rows[name][row] = rows[name][row].take(range(length), at - 1)
+            if axis.batching == "trimmed":
+                axis.trim(rows, axis.real_lengths(arrays, self.specs), locate)
         return arrays | {name: ragged(own) for name, own in rows.items()}
 
+    def _encode_array(self, values: ArrayLike, locator: Locator) -> Batch:
+        spec = self.inputs[0]
+        rows, warnings = spec.encode(values, locator)
+        return Batch(self.checked({spec.name: rows}, lambda row, _: locator.row(row)), warnings)
+
     def _encode_numbers(self, rows: Array, locator: Locator) -> Batch:
-        encoded = self.inputs[0].encode(rows, locator.name)
-        if self.table:
-            encoded.warnings.extend(self.table.encoded_row_warnings(encoded.rows, locator.row))
-        return self._single_input_batch(encoded, locator.name)
+        """Encodes instances that came as the model's own numbers, and were read in bulk."""
+        batch = self._encode_array(rows, locator)
+        doubts = self.encoding.check_numbers(batch.array, locator)
+        return batch.with_warnings(doubts) if doubts else batch
 
-    def _encode_flat(self, instances: Instances, check_images: CheckImages) -> Batch:
-        spec, locator, packed, others = self.inputs[0], instances.locator, [], {}
-        for index, instance in enumerate(instances.items):
-            if type(instance) is dict and not self.table and self.is_only_input(instance):
-                [instance] = instance.values()
-            if type(instance) is not list:
-                if not spec.encoding.accepts(instance):
-                    raise self._wrong_kind(instance, locator.row(index))
-                others[index] = instance
-            elif self.table and self.table.holds_cells(instance, locator.row(index)):
-                others[index] = instance
-            else:
-                packed.append(self._pack_array(instance, locator.row(index), instances.check_each))
-        rows = np.frombuffer(b"".join(packed), "<f4").reshape(-1, *spec.shape)
-        if not others:
-            return self._encode_numbers(rows, locator)
-        encoded, warnings = spec.encoding.encode_instances(others, check_images, locator)
-        encoded = encoded.reshape(-1, *spec.shape)
-        if not (packed or spec.ids):
-            return self._single_input_batch(Encoded(encoded, warnings), locator.name)
-        # Each goes before the array that followed it.
-        rows = np.insert(rows, [index - rank for rank, index in enumerate(others)], encoded, axis=0)
-        batch = self._encode_numbers(rows, locator)
-        return Batch(batch.arrays, [*batch.warnings, *warnings])
-
-    def _pack_array(self, instance: list[Any], where: str, check_each: bool) -> bytes:
-        (given, values), shape = flatten(instance, where), self.inputs[0].shape
-        if not fits(given, shape):
+    def _encode_named(self, given: Mapping[str, Any], locator: Locator) -> Batch:
+        given = self.by_input_name(given, "the data")
+        columns = list(given.values())
+        counts = {len(rows) for rows in columns if has_rows(rows)}
+        if len(counts) > 1:
             raise InputError(
-                f'{where} has {dimensions(given)} values; model "{self.model}" takes {describe(shape)}'
+                f"the inputs have {min(counts)} and {max(counts)} rows; each needs the same number"
             )
-        return pack(values, given, where, check_each=check_each)
+        has_lists = any(isinstance(rows, list | tuple) for rows in columns)
+        if self.variable_axes and has_lists and all(map(has_rows, columns)):
+            rows = zip(*columns, strict=True)
+            return self.encode([dict(zip(given, row, strict=True)) for row in rows])
 
-    def _describe_instance(self) -> str:
+        locators = {name: locator.of_array(name) for name in self.specs}
+        arrays = {}
+        warnings: list[DataWarning] = []
+        for name, spec in self.specs.items():
+            arrays[name], own = spec.encode(given[name], locators[name])
+            warnings += own
+        return Batch(self.checked(arrays, lambda row, name: locators[name].row(row)), warnings)
+
+    def _encode_instances(
+        self, items: list[Any], given: Instances, check_images: CheckImages
+    ) -> Batch:
+        """Gives the encoding the instances that it accepts. The others must be numbers."""
+        if not items:
+            raise InputError("there are no instances")
+        locator = given.locator
+        accepted = {}
+        numbers = {}
+        for index, item in enumerate(items):
+            instance = self._unwrapped(item)
+            if self.encoding.accepts(instance, self, locator.row(index)):
+                accepted[index] = instance
+            else:
+                numbers[index] = instance if type(instance) is list else item
+
+        parts = []
+        if numbers:
+            own = locator.take(list(numbers)) if accepted else locator
+            parts.append(self._encode_lists(list(numbers.values()), own, given.check_each))
+        if accepted:
+            own = locator.take(list(accepted)) if numbers else locator
+            encoded = self.encoding.encode_instances(list(accepted.values()), own, check_images)
+            batch = self.encoding.to_batch(encoded.rows, self, own)
+            parts.append(batch.with_warnings(encoded.warnings))
+        if len(parts) == 1:
+            return parts[0]
+        in_order = Batch.concatenate(parts)[np.argsort([*numbers, *accepted])]
+        return in_order.with_warnings([*parts[0].warnings, *parts[1].warnings])
+
+    def _unwrapped(self, instance: Any) -> Any:
+        """Returns the value of an object that holds a model's one input under its name."""
+        if type(instance) is not dict or not self.is_only_input(instance):
+            return instance
+        [value] = instance.values()
+        may_be_a_record = self.encoding.takes_records and type(value) is not list
+        return instance if may_be_a_record else value
+
+    def _encode_lists(self, instances: Sequence[Any], locator: Locator, check_each: bool) -> Batch:
+        """Encodes instances that are nested lists of numbers, or objects of those."""
+        places = map(locator.row, range(len(instances)))
+        if self.flat_values:
+            packed = [
+                self._pack(instance, place, check_each)
+                for instance, place in zip(instances, places, strict=True)
+            ]
+            rows = np.frombuffer(b"".join(packed), "<f4").reshape(-1, *self.inputs[0].shape)
+            return self._encode_numbers(rows, locator)
+
+        batches = []
+        first_warnings: dict[str, DataWarning] = {}
+        for instance, place in zip(instances, places, strict=True):
+            batches.append(self._encode_row(instance, place, first_warnings))
+        return Batch(Batch.concatenate(batches).arrays, list(first_warnings.values()))
+
+    def _pack(self, instance: Any, place: Place, check_each: bool) -> bytes:
+        if type(instance) is not list:
+            raise self._wrong_kind(self._unwrapped(instance), place)
+        shape = self.inputs[0].shape
+        given, values = flatten(instance, place)
+        if not fits(given, shape):
+            takes = f'model "{self.model}" takes {describe(shape)}'
+            raise InputError.at(place, f"has {dimensions(given)} values; {takes}")
+        return pack(values, given, place, check_each=check_each)
+
+    def _encode_row(
+        self, instance: Any, place: Place, first_warnings: dict[str, DataWarning]
+    ) -> Batch:
+        """Encodes an instance whose shape may be its own. Keeps each input's first warning."""
+        has_one_input = len(self.inputs) == 1
+        if type(instance) is list and has_one_input:
+            instance = {self.inputs[0].name: instance}
+        if type(instance) is not dict:
+            raise self._wrong_kind(instance, place)
+        named = self.by_input_name(instance, place.describe_keys())
+
+        def locate(_: int, name: str) -> Place:
+            return place if has_one_input else place.of_input(name)
+
+        arrays = {}
+        for name, spec in self.specs.items():
+            arrays[name], warnings = spec.encode_instance(named[name], locate(0, name))
+            if warnings:
+                first_warnings.setdefault(name, warnings[0])
+        return Batch(self.checked(arrays, locate))
+
+    def _wrong_kind(self, instance: object, place: Place) -> InputError:
         if len(self.inputs) > 1:
-            return self.encoding.describe_instance(
-                f"an object with the inputs {listed(list(self.specs), 20)}"
-            )
-        return self.encoding.describe_instance(f"{self.inputs[0].describe()}, as in [[0, 1, ...]]")
+            as_array = f"an object with the inputs {self._input_names}"
+        else:
+            as_array = f"{self.inputs[0].describe()}, as in [[0, 1, ...]]"
+        found = "an image" if type(instance) is bytes else quoted(instance)
+        takes = f'model "{self.model}" takes {self.encoding.describe_instance(as_array)}'
+        return InputError.at(place, f"is {found}; for each instance, {takes}")
 
-    def _wrong_kind(self, instance: object, where: str) -> InputError:
-        given = f"{where} is {'an image' if type(instance) is bytes else quoted(instance)}"
-        return InputError(
-            f'{given}; for each instance, model "{self.model}" takes {self._describe_instance()}'
-        )
+    @property
+    def _input_names(self) -> str:
+        return listed(list(self.specs), 20)
 
+    # SHIM from here on
+    @cached_property
+    def text(self):
+        inputs = self.encoding.token_inputs(self) if self.encoding.has_tokens else None
+        if inputs:
+            object.__setattr__(inputs, "encoding", self.encoding)
+            object.__setattr__(inputs, "tokens", lambda rows: self.encoding.tokens(rows, self))
+        return inputs
 
-def _has_rows(values: Any) -> bool:
-    """Returns whether `values` has a first axis. A number has none, even as an array or a tensor."""
-    return hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+    @property
+    def table(self):
+        return self.encoding if self.encoding.has_cells else None
+
+    def encode_tokens(self, rows, describe_row):
+        return self.encoding.to_batch(rows, self, as_locator(describe_row))
+
+    def max_text_bytes(self, data):
+        return self.max_encoded_bytes(data)

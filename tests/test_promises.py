@@ -96,7 +96,7 @@ def test_stored_files_open_and_give_their_answers(folder, tmp_path):
 def test_stored_text_checkpoints_open_and_give_their_answers(folder):
     expected = json.loads((folder / "expected.json").read_text())
     checkpoint = load_checkpoint(folder / "checkpoint.safetensors")
-    rows = checkpoint.encoding.encode(expected["instances"], str).rows
+    rows = checkpoint.encoding.encode_instances(expected["instances"]).rows
     with torch.no_grad():
         logits = torch.cat([checkpoint.network(torch.tensor(ids)[None]) for ids in rows])
     np.testing.assert_allclose(logits.softmax(1), expected["probabilities"], atol=1e-5)

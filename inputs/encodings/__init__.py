@@ -1,4 +1,4 @@
-"""The encodings that turn a user's data into a model's input. They are stored in checkpoints and bundles."""
+"""The kinds of input. Each is an `InstanceEncoding`, and is stored as one of this union."""
 
 from typing import Annotated
 
@@ -10,5 +10,6 @@ from .tensor import TensorEncoding
 from .text import TextEncoding
 
 Encoding = Annotated[
-    TensorEncoding | ImageEncoding | TableEncoding | TextEncoding, Field(discriminator="kind")
+    TensorEncoding | ImageEncoding | TableEncoding | TextEncoding,
+    Field(discriminator="kind"),
 ]

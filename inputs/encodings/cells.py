@@ -1,21 +1,34 @@
-"""Parses the text in a table's cell: numbers, names and the markers of a missing value."""
+"""Parses the text in a table's cell: numbers, names, sentences, and the marks of an empty one."""
 
+import difflib
+import math
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 
 from ...core.defaults import DecimalMark
+from ...core.errors import quoted
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
-MISSING_NUMBER = MISSING | {"none", "-", "."}  # Any of these three could name a category.
+MISSING_NUMBER = MISSING | {"none", "-", "."}
+"""Any of those three could name a category."""
 WHOLE_WITH_ZEROS = re.compile(r"(-?[0-9]+)[.,](?:00?|0{4,})|-?[0-9]\.[0-9]{6,}e\+0[0-9]")
 """Three zeros may be thousands. The second form is that of `numpy.savetxt`."""
 
+MIN_MEAN_WORDS = 3.5
+"""In a column of sentences."""
+SAMPLE_CELLS = 1000
+
 
 def _number_pattern(mark: str, separators: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?P<grouper>[{separators} '\u2019])(?:\d{{2,3}}(?P=grouper))*\d{{3}}"
+    grouper = rf"(?P<grouper>[{separators} '\u2019])"
+    grouped = rf"[1-9]\d{{0,2}}{grouper}(?:\d{{2,3}}(?P=grouper))*\d{{3}}"
     return re.compile(
-        rf"(?P<bracket>\()?(?P<sign>[+-]?)[$€£¥]? ?(?P<late_sign>-?)(?=[{mark}]?\d)(?P<whole>{grouped}|\d*)"
-        rf"(?:[{mark}](?P<fraction>\d*))?(?P<exponent>e[+-]?\d+)? ?(?P<unit>[$€£¥%]?)(?(bracket)\))",
+        r"(?P<bracket>\()?(?P<sign>[+-]?)[$€£¥]? ?(?P<late_sign>-?)"
+        rf"(?=[{mark}]?\d)(?P<whole>{grouped}|\d*)"
+        rf"(?:[{mark}](?P<fraction>\d*))?"
+        r"(?P<exponent>e[+-]?\d+)?"
+        r" ?(?P<unit>[$€£¥%]?)(?(bracket)\))",
         re.ASCII,
     )
 
@@ -32,17 +45,31 @@ PLAIN_NUMBER = {
 
 
 def normalize(text: str) -> str:
-    """Returns the text without extra spaces, and a whole number without the `.0` that a program gave it."""
+    """Returns the text without extra spaces, and a whole number without a program's `.0`."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
-    if not (match := WHOLE_WITH_ZEROS.fullmatch(text)):
+    match = WHOLE_WITH_ZEROS.fullmatch(text)
+    if not match:
         return text
-    return match[1] or (str(int(number)) if (number := float(text)).is_integer() else text)
+    if match[1]:
+        return match[1]
+    number = float(text)
+    return str(int(number)) if number.is_integer() else text
 
 
 def match_key(text: str) -> str:
-    """Returns a key for comparing names and categories, ignoring case, spacing, Unicode form and a final full stop."""
+    """Returns a key for comparing names and categories.
+
+    It ignores case, spacing, Unicode form and a final full stop.
+    """
     folded = normalize(unicodedata.normalize("NFKC", text)).casefold()
     return folded.removesuffix(".") or folded
+
+
+def closest(name: str, names: Iterable[str]) -> str | None:
+    """Returns the one of `names` that `name` is most likely a misspelling of, if any."""
+    spelling = {match_key(other)[:100]: other for other in names}
+    similar = difflib.get_close_matches(match_key(name), list(spelling)[:1000], 1)
+    return spelling[similar[0]] if similar else None
 
 
 def read_number(text: str, mark: DecimalMark) -> float | None:
@@ -57,8 +84,11 @@ def read_number(text: str, mark: DecimalMark) -> float | None:
         return None
     whole = match["whole"].replace(match["grouper"] or " ", "")
     number = float(f"0{whole}.{match['fraction'] or ''}{match['exponent'] or ''}")
-    negative = match["bracket"] or "-" in (match["sign"], match["late_sign"])
-    return (-number if negative else number) / (100 if match["unit"] == "%" else 1)
+    if match["bracket"] or "-" in (match["sign"], match["late_sign"]):
+        number = -number
+    if match["unit"] == "%":
+        number /= 100
+    return number
 
 
 def is_number(text: str) -> bool:
@@ -69,3 +99,20 @@ def is_number(text: str) -> bool:
 def is_missing_number(text: str) -> bool:
     """Returns whether the text stands for an empty cell in a column of numbers."""
     return match_key(text) in MISSING_NUMBER
+
+
+def is_free_text(cells: Sequence[str]) -> bool:
+    """Returns whether a column holds sentences, as opposed to categories, names or dates."""
+    step = max(math.ceil(len(cells) / SAMPLE_CELLS), 1)
+    words = [_count_words(cell) for cell in cells[::step] if cell.strip()]
+    return bool(words) and sum(words) >= MIN_MEAN_WORDS * len(words)
+
+
+def _count_words(text: str) -> int:
+    # Chinese, Japanese and Thai have no spaces, so their letters are counted.
+    unspaced_letters = sum(character >= "\u0e00" for character in text[:100])
+    return max(len(text.split()), unspaced_letters // 2)
+
+
+def text_hint(column: str) -> str:
+    return f"it looks like free text; to learn from its words, train with --text {quoted(column)}"

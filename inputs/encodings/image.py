@@ -1,37 +1,34 @@
-"""Encodes an image file as a row of pixels. Training, `predict` and the server all use it."""
+"""Encodes an image as a row of pixels. Training, `predict` and the server all use it."""
 
-import base64
-import io
-import re
+import math
 from collections import deque
-from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
-from ...core.errors import InputError, InputTooLarge, first_line
-from ...core.input_spec import CheckImages, Encoded
-from ...core.locations import Locator
+from ...core.batch import Encoded
+from ...core.encoding import (
+    CheckImages,
+    InstanceEncoding,
+    OtherReading,
+    TableColumns,
+    allow_any_images,
+)
+from ...core.errors import listed
+from ...core.locations import Locator, Place
+from ...core.nested_lists import as_lists
 from ...core.record import Record
+from ...core.signature import Data, Instances, Signature
 from ...core.types import Array, Shape
+from . import python_values
+from .framing import MAX_IMAGES, Framing, measure_framing
+from .image_formats import FORMATS, LocalImage, decode, is_image, is_instance, open_instance
+from .image_formats import FORMAT_NAMES, MAX_PIXELS, open_image  # noqa SHIM  # isort: skip
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")
-FORMAT_NAMES = "PNG, JPEG, WebP, BMP, GIF or TIFF"
-PHOTOMETRIC, TILE_WIDTH, TILE_LENGTH = 262, 322, 323  # TIFF's tags.
-MAX_SPARE_TILE_PIXELS = 2**22
-MAX_PIXELS = 80_000_000
-DATA_URL = re.compile(r"data:[^,]{0,100},")
-
-
-class NamedImage(NamedTuple):
-    """An open image, and what to call it in a message."""
-
-    image: "Image"
-    where: str
 
 
 class PixelTable(Record):
@@ -42,8 +39,11 @@ class PixelTable(Record):
     unused: tuple[str, ...]
 
 
-class ImageEncoding(Record):
-    """An image is turned upright, laid on the background, resized, and scaled from `black` to `white`."""
+class ImageEncoding(InstanceEncoding):
+    """An image is turned upright, laid on the background, resized, and scaled."""
+
+    has_pixels: ClassVar[bool] = True
+    media_types: ClassVar[tuple[str, ...]] = tuple(f"image/{name.lower()}" for name in FORMATS)
 
     kind: Literal["image"] = "image"
     height: int
@@ -75,147 +75,137 @@ class ImageEncoding(Record):
 
     @classmethod
     def of_pixels(cls, images: Array, white: float | None = None) -> Self:
-        """Returns the encoding for these images. Unless `white` is given, the scale is taken from them too."""
-        encoding, black = cls.of_shape(images.shape[1:]), 0.0
+        """Returns the encoding for these images. Without `white`, the scale is theirs too."""
+        encoding = cls.of_shape(images.shape[1:])
         assert encoding, "the caller has checked the shape"
+        black = 0.0
         if white is None:
-            black, highest = min(float(images.min()), 0), float(images.max())
-            white = (
-                255
-                if not black and 128 <= highest <= 255
-                else highest
-                if highest > black
-                else black + 1
-            )
+            black, white = _black_and_white(images)
         corners = images.reshape(len(images), -1)[:, [0, -1]]
         background = "white" if np.median(corners) > (black + white) / 2 else "black"
-        return encoding.model_copy(
-            update={"black": black, "white": float(white), "background": background}
-        )
+        found = {"black": black, "white": float(white), "background": background}
+        return encoding.model_copy(update=found)
 
     @property
     def shape(self) -> Shape:
-        sides = (self.height, self.width)
         if self.channels == 1:
-            return sides
-        return (*sides, self.channels) if self.channels_last else (self.channels, *sides)
+            return self.height, self.width
+        if self.channels_last:
+            return self.height, self.width, self.channels
+        return self.channels, self.height, self.width
 
-    def accepts(self, instance: object) -> bool:
-        """Returns whether the instance is an image file's bytes, `{"b64": ...}`, or a NamedImage."""
-        return type(instance) in (bytes, NamedImage) or (
-            type(instance) is dict and list(instance) == ["b64"] and type(instance["b64"]) is str
-        )
+    @property
+    def table_columns(self) -> TableColumns | None:
+        if self.table is None:
+            return None
+        return TableColumns(self.table.pixels, self.table.label, self.table.unused)
+
+    def accepts(self, instance: Any, signature: Signature, place: Place) -> bool:
+        return is_instance(instance)
+
+    def encode_instances(
+        self,
+        instances: Sequence[Any],
+        locator: Locator,
+        check_images: CheckImages = allow_any_images,
+    ) -> Encoded:
+        places = map(locator.row, range(len(instances)))
+        opened = deque(map(open_instance, instances, places))
+        check_images([image.width * image.height for image, _ in opened])
+        # Each image is dropped once it is encoded, since by then it holds its pixels.
+        return Encoded(np.stack([self.encode(*opened.popleft()) for _ in instances]))
+
+    def encode(self, image: "Image", place: Place) -> Array:
+        """Returns the row of pixels for an image from `open_image`."""
+        from PIL import Image
+
+        upright = decode(image, place)
+        if upright.mode == "RGBA":
+            background = Image.new("RGBA", upright.size, self.background)
+            upright = Image.alpha_composite(background, upright)
+        converted = upright.convert("L" if self.channels == 1 else "RGB")
+        resized = converted.resize((self.width, self.height), Image.Resampling.BILINEAR)
+        step = np.float32((self.white - self.black) / 255)
+        pixels = np.asarray(resized, np.float32) * step + np.float32(self.black)
+        if self.channels == 1 or self.channels_last:
+            return pixels
+        return pixels.transpose(2, 0, 1).copy()
+
+    def from_python(self, values: Any, signature: Signature) -> Data:
+        """Takes one or more PIL images, paths, open files or files' bytes, among any arrays."""
+        values = python_values.only_input(values, signature)
+        if is_image(values):
+            values = [values]
+        if python_values.is_vector(values):
+            items = python_values.cells_of(values)
+            if any(map(is_image, items)):
+                return Instances(list(map(_as_instance, items)))
+        data: Data = values
+        return data
+
+    def is_slow(self, instances: Sequence[Any]) -> bool:
+        return any(type(instance) is not list for instance in instances)
 
     def describe_instance(self, as_array: str) -> str:
         return f'an image as {{"b64": "..."}}, or {as_array}'
 
-    def max_fields(self) -> int:
-        return 1
+    def describe(self) -> str:
+        return f"an image from 0 to {self.white:g}, on {self.background}"
 
-    def is_slow(self, instances: Collection[Any]) -> bool:
-        return len(instances) > 0
+    def summary(self) -> list[str]:
+        colour = "grey" if self.channels == 1 else "colour"
+        sides = f"{self.width} wide and {self.height} high"
+        line = f"Images are {sides}, in {colour}, on {self.background}"
+        if self.table and self.table.unused:
+            line += f"; left out {listed(self.table.unused, 10)}"
+        return [line]
 
-    def encode_instances(
-        self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator
-    ) -> Encoded:
-        images = deque(
-            _open_instance(instance, locator.row(index)) for index, instance in instances.items()
+    def framing(self, rows: Array) -> Framing | None:
+        step = math.ceil(len(rows) / MAX_IMAGES)
+        images = rows[::step].astype(np.float64).reshape(-1, *self.shape)
+        if self.channels > 1:
+            images = images.mean(-1 if self.channels_last else 1)
+        light = np.clip((images - self.black) / (self.white - self.black), 0, 1)
+        return measure_framing(light if self.background == "black" else 1 - light)
+
+    def other_readings(self, rows: Array) -> Iterator[OtherReading]:
+        if self.white != 255:
+            return
+        fix = (
+            "scale them inside the model, as in training, "
+            "or give --data an .npz file of scaled rows"
         )
-        check_images([image.width * image.height for image, _ in images])
-        # Each image is dropped once it is encoded, since by then it holds its pixels.
-        return Encoded(np.stack([self.encode(*images.popleft()) for _ in instances]), [])
+        yield OtherReading("pixels from 0 to 1, not to 255", rows / 255, fix)
+        yield OtherReading("pixels that are centred on 0, not from 0 to 255", rows / 127.5 - 1, fix)
+        if self.channels == 3 and not self.channels_last:
+            by_pixel = rows.reshape(-1, *self.shape).transpose(0, 2, 3, 1).reshape(rows.shape)
+            fix = f"pass --shape {self.height}x{self.width}x3"
+            yield OtherReading("images with their channels last", by_pixel, fix)
 
-    def encode(self, image: "Image", where: str) -> Array:
-        """Returns the row of pixels for an image from `open_image`."""
-        from PIL import Image
-
-        upright = decode(image, where)
-        if upright.mode == "RGBA":
-            upright = Image.alpha_composite(
-                Image.new("RGBA", upright.size, self.background), upright
-            )
-        resized = upright.convert("L" if self.channels == 1 else "RGB").resize(
-            (self.width, self.height), Image.Resampling.BILINEAR
-        )
-        pixels = np.asarray(resized, np.float32) * np.float32(
-            (self.white - self.black) / 255
-        ) + np.float32(self.black)
+    def order_question(self) -> str | None:
+        if self.channels == 1:
+            return None
+        sides = f"{self.height}x{self.width}"
         return (
-            pixels if self.channels == 1 or self.channels_last else pixels.transpose(2, 0, 1).copy()
+            f"pass --shape 3x{sides} if each channel's pixels are together, "
+            f"or --shape {sides}x3 if each pixel's channels are"
         )
 
 
-def _open_instance(instance: Any, where: str) -> NamedImage:
-    if isinstance(instance, NamedImage):
-        return instance
-    return NamedImage(
-        open_image(instance if type(instance) is bytes else _from_base64(instance, where), where),
-        where,
-    )
+def _black_and_white(images: Array) -> tuple[float, float]:
+    black = min(float(images.min()), 0)
+    highest = float(images.max())
+    if black == 0 and 128 <= highest <= 255:
+        return black, 255
+    if highest > black:
+        return black, highest
+    return black, black + 1
 
 
-def _from_base64(instance: dict[str, str], where: str) -> bytes:
-    """Decodes either base64 alphabet, with or without padding, or a data URL."""
-    text = "".join(DATA_URL.sub("", instance["b64"], 1).split()).rstrip("=")
-    try:
-        return base64.b64decode(text + "=" * (-len(text) % 4), b"-_", validate=True)
-    except ValueError:
-        raise InputError(f"{where}.b64 is not base64") from None
-
-
-def open_image(content: bytes, where: str) -> "Image":
-    """Reads only the header, so that the size is known before any memory is spent on it."""
-    from PIL import Image, UnidentifiedImageError
-
-    try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
-        tags = getattr(image, "tag_v2", {})
-        tile_pixels = int(tags.get(TILE_WIDTH, 0)) * int(tags.get(TILE_LENGTH, 0))
-    except UnidentifiedImageError:
-        raise InputError(f"{where} is not a {FORMAT_NAMES} image") from None
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise InputTooLarge(
-            f"{where} is over the limit of {MAX_PIXELS} pixels; scale it down"
-        ) from None
-    except Exception as error:  # Pillow's parsers raise errors of many kinds.
-        raise InputError(f"{where} is a damaged image ({first_line(error)})") from None
-    if image.width * image.height > MAX_PIXELS:
-        raise InputTooLarge(
-            f"{where} is {image.width}x{image.height}, over the limit of {MAX_PIXELS} pixels"
-        )
-    if (
-        tile_pixels > image.width * image.height + MAX_SPARE_TILE_PIXELS
-    ):  # A whole tile is decoded at once.
-        raise InputTooLarge(
-            f"{where} has tiles that are far larger than the image; save it without tiles"
-        )
-    if image.mode in ("I", "F"):
-        raise InputError(
-            f"{where} has signed or 32-bit pixels, whose white is not known; save it with 8 or 16 bits"
-        )
-    return image
-
-
-def decode(image: "Image", where: str) -> "Image":
-    """Returns the image upright, with 8 bits a channel, in mode L, RGB or RGBA."""
-    from PIL import Image, ImageOps
-
-    try:
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith(
-            "I"
-        ):  # Pillow's own conversion from 16 bits clips, where it should scale.
-            pixels = np.asarray(upright)
-            if (
-                getattr(image, "tag_v2", {}).get(PHOTOMETRIC) == 0
-            ):  # 0 is white, which Pillow heeds only at 8 bits.
-                pixels = ~pixels
-            grey = Image.fromarray((pixels / np.float32(257)).round().astype(np.uint8))
-            if (transparent := upright.info.get("transparency")) is not None:
-                grey.putalpha(Image.fromarray(pixels != transparent).convert("L"))
-            upright = grey
-        return upright.convert(
-            "RGBA" if upright.has_transparency_data else "L" if upright.mode == "L" else "RGB"
-        )
-    except Exception as error:  # Pillow's decoders raise errors of many kinds.
-        raise InputError(f"{where} is a damaged image ({first_line(error)})") from None
+def _as_instance(item: Any) -> Any:
+    """Returns a Python caller's image as a `LocalImage`, and an array as a request holds it."""
+    if is_image(item):
+        return LocalImage(item)
+    if hasattr(item, "__array_interface__"):
+        item = np.asarray(item)
+    return as_lists(item)

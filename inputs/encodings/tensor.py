@@ -1,31 +1,20 @@
 """The encoding of a model that takes plain arrays."""
 
-from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
-from ...core.input_spec import CheckImages, Encoded
-from ...core.locations import Locator
-from ...core.record import Record
+from ...core.encoding import InstanceEncoding
+from ...core.signature import Data, Signature
+from .python_values import frame_columns
 
 
-class TensorEncoding(Record):
+class TensorEncoding(InstanceEncoding):
     """Numbers, as they are. Any scaling is inside the graph."""
 
     kind: Literal["tensor"] = "tensor"
 
-    def accepts(self, instance: object) -> bool:
-        return False
-
-    def describe_instance(self, as_array: str) -> str:
-        return as_array
-
-    def max_fields(self) -> int:
-        return 1
-
-    def is_slow(self, instances: Collection[Any]) -> bool:
-        return False
-
-    def encode_instances(
-        self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator
-    ) -> Encoded:
-        raise TypeError("a tensor's instances are all arrays")
+    def from_python(self, values: Any, signature: Signature) -> Data:
+        """A model with several inputs also takes a DataFrame with a column for each."""
+        data: Data = values
+        if len(signature.inputs) > 1:
+            data = frame_columns(values) or values
+        return data

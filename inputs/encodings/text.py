@@ -1,37 +1,51 @@
 """Encodes a text as its tokens' ids. Training, `predict` and the server all use it."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
-from ...core.batch import ragged
+from ...core.batch import Batch, Encoded, ragged
 from ...core.defaults import DEFAULT_MAX_TOKENS
+from ...core.encoding import CheckImages, InstanceEncoding, TableColumns, allow_any_images
 from ...core.errors import CheckError, InputError, RowWarning, listed, quoted
-from ...core.input_spec import CheckImages, Encoded
-from ...core.locations import Locator
-from ...core.record import Record
-from ...core.tokens import TokenField
+from ...core.locations import INSTANCES, Locator, Place, as_locator
+from ...core.nested_lists import has_rows
+from ...core.signature import Data, Signature
 from ...core.types import Array
+from . import python_values
 from .cells import match_key
-from .table import DescribeRow
-from .tokenizers import CharacterTokenizer, SubwordTokenizer
+from .tokenizers import CharacterTokenizer, SubwordTokenizer, Tokenized
+from .tokens import TokenField, TokenInputs
 
 USUAL_COLUMN = "text"
 MAX_CHARACTERS_PER_TOKEN = 32
 """On average. No more of a text is read, so that the time spent on one is bounded."""
-MAX_QUICK_TEXTS, MAX_QUICK_CHARACTERS = 32, 4000  # A few milliseconds of work.
+# Either is a few milliseconds of work.
+MAX_QUICK_TEXTS = 32
+MAX_QUICK_CHARACTERS = 4000
 PROBE_TEXTS = (
     "It's 9:45, and NASA's $1,200.50 re-entry <b>failed</b>!",
-    "Caf\u00e9, cafe\u0301, Stra\u00dfe, \u041c\u0438\u0440, \u0633\u0644\u0627\u0645, \u0939\u093f\u0902",
+    "Caf\u00e9, cafe\u0301, Stra\u00dfe, \u041c\u0438\u0440, \u0633\u0644\u0627\u0645, "
+    "\u0939\u093f\u0902",
     "\u4e16\u754c \u3053\u3093 \U0001f44d\U0001f3fd\ta\nb",
 )
 
 
-class TextEncoding(Record):
+class TextEncoding(InstanceEncoding):
     """A text becomes tokens: words as their characters, or those of the bundle's tokenizer.json."""
+
+    has_scale: ClassVar[bool] = False
+    has_tokens: ClassVar[bool] = True
+    takes_records: ClassVar[bool] = True
+    example_json: ClassVar[str] = '"Some text"'
+    misfit_hint: ClassVar[str] = (
+        "Is it this model's tokenizer? If the model takes only one length, have the tokenizer pad "
+        "to it, or give --data an .npz file of ids"
+    )
 
     kind: Literal["text"] = "text"
     tokenizer: Literal["characters", "tokenizer.json"] = "characters"
@@ -68,55 +82,96 @@ class TextEncoding(Record):
 
     @cached_property
     def loaded_tokenizer(self) -> CharacterTokenizer | SubwordTokenizer:
-        return (
-            CharacterTokenizer()
-            if self.tokenizer == "characters"
-            else SubwordTokenizer(self.tokenizer_json or "")
-        )
+        if self.tokenizer == "characters":
+            return CharacterTokenizer()
+        return SubwordTokenizer(self.tokenizer_json or "")
 
-    def with_probe(self) -> Self:
-        return self.model_copy(update={"probe": {text: self._digest(text) for text in PROBE_TEXTS}})
+    @property
+    def table_columns(self) -> TableColumns:
+        return TableColumns([self.column], self.label, self.unused, [self.column])
 
-    def check_probe(self) -> None:
-        """Raises CheckError if another version of a library has changed the tokens."""
-        for text, digest in self.probe.items():
-            if self._digest(text) != digest:
-                raise CheckError(
-                    f"the tokenizer failed its probe: {quoted(text)} has other ids than it had at export; install the "
-                    "versions of tokenizers and regex that the export had"
+    @cached_property
+    def _known_keys(self) -> frozenset[str]:
+        return frozenset(map(match_key, [self.column, *self.unused, self.label or ""]))
+
+    def token_inputs(self, signature: Signature) -> TokenInputs | None:
+        """Returns how a text fills a model's inputs, or None if the ids have no sequence axis."""
+        along_tokens = (signature.inputs[0].name, 1)
+        for axis in signature.axes:
+            if along_tokens in axis.members:
+                return TokenInputs(
+                    signature.specs, axis, self.fields, self.pads_start, self.pad_multiple
                 )
+        return None
 
-    def _digest(self, text: str) -> str:
-        try:
-            return hashlib.sha256(str(self._tokenize(text)[0].tolist()).encode()).hexdigest()[:16]
-        except InputError:
-            return "refused"
+    def accepts(self, instance: Any, signature: Signature, place: Place) -> bool:
+        """Accepts a string or a record. An object with arrays and no string holds ids."""
+        if type(instance) is not dict:
+            return isinstance(instance, str)
+        has_string = any(isinstance(value, str) for value in instance.values())
+        return has_string or list not in map(type, instance.values())
 
-    def encode(self, texts: Sequence[str], describe_row: DescribeRow) -> Encoded:
-        """Returns each text's ids, as a ragged array."""
-        rows, cut = [], []
-        for row, text in enumerate(texts):
+    def encode_instances(
+        self,
+        instances: Sequence[Any],
+        locator: Locator = INSTANCES,
+        check_images: CheckImages = allow_any_images,
+    ) -> Encoded:
+        """Returns each text's ids with no padding, as a ragged array."""
+        rows = []
+        cut = []
+        ignored: dict[str, None] = {}
+        for index, instance in enumerate(instances):
+            text = instance
+            if not isinstance(instance, str):
+                text = self._text_of(instance, locator.row(index), ignored)
             try:
                 ids, was_cut = self._tokenize(text)
             except InputError as error:
-                raise InputError(f"{describe_row(row)} {error}") from None
+                raise InputError.at(locator.row(index), str(error)) from None
             rows.append(ids)
-            cut += [row] * was_cut
-        if not cut:
-            return Encoded(ragged(rows), [])
-        kept = (
-            f"{'last' if self.loaded_tokenizer.keeps_end else 'first'} {len(rows[cut[0]])} tokens"
-        )
-        problem = f"{describe_row(cut[0])} is too long, and was cut to its {kept}"
-        return Encoded(ragged(rows), [RowWarning.about(self.column, len(cut), problem)])
+            if was_cut:
+                cut.append(index)
 
-    def _tokenize(self, text: str) -> tuple[Array, bool]:
-        """Its errors complete a sentence that names the text."""
-        if not text or text.isspace():
+        warnings: list[str | RowWarning] = []
+        if cut:
+            end = "last" if self.loaded_tokenizer.keeps_end else "first"
+            problem = f"is too long, and was cut to its {end} {len(rows[cut[0]])} tokens"
+            warnings.append(RowWarning(locator.row(cut[0]), problem, len(cut)))
+        if ignored:
+            names = listed(list(ignored), 5)
+            warnings.append(f"ignored {names}: the model reads only {quoted(self.column)}")
+        return Encoded(ragged(rows), warnings)
+
+    def encode(self, texts, describe_row):  # SHIM
+        return self.encode_instances(texts, as_locator(describe_row))
+
+    def _text_of(self, record: Mapping[str, Any], place: Place, ignored: dict[str, None]) -> str:
+        """Returns a record's text, and adds its keys that training never saw to `ignored`."""
+        keys = {name: match_key(str(name)) for name in record}
+        found = [name for name, key in keys.items() if key == match_key(self.column)]
+        if len(found) != 1:
+            problem = f"no {quoted(self.column)}"
+            if found:
+                problem = f"both {quoted(found[0])} and {quoted(found[1])}"
             raise InputError(
-                f"{'has only spaces' if text else 'is empty'}; the model needs some text"
+                f"{place.describe_keys()} has {problem}; "
+                f"send a string, or an object with one {quoted(self.column)}"
             )
-        tokenizer, limit = self.loaded_tokenizer, self.max_length * MAX_CHARACTERS_PER_TOKEN
+        text = record[found[0]]
+        if not isinstance(text, str):
+            raise InputError.at(place.cell(found[0]), f"is {quoted(text)}, which is not a string")
+        ignored |= {str(name): None for name, key in keys.items() if key not in self._known_keys}
+        return text
+
+    def _tokenize(self, text: str) -> Tokenized:
+        """Returns a text's ids. Its errors continue a sentence that names the text."""
+        if not text:
+            raise InputError("is empty; the model needs some text")
+        if text.isspace():
+            raise InputError("has only spaces; the model needs some text")
+        tokenizer = self.loaded_tokenizer
+        limit = self.max_length * MAX_CHARACTERS_PER_TOKEN
         kept = text[-limit:] if tokenizer.keeps_end else text[:limit]
         try:
             kept.encode()
@@ -130,86 +185,152 @@ class TextEncoding(Record):
         was_cut = was_cut or len(kept) < len(text)
         if was_cut and not self.cuts:
             raise InputError(
-                f"is over the limit of {self.max_length} tokens or {limit} characters, and nothing tells where the "
-                "model's texts were cut in training; shorten it, or export the model with --max-length"
+                f"is over the limit of {self.max_length} tokens or {limit} characters, and nothing "
+                "tells where the model's texts were cut in training; shorten it, or export the "
+                "model with --max-length"
             )
-        return ids, was_cut
+        return Tokenized(ids, was_cut)
 
-    def tokens(self, ids: Array) -> list[str]:
-        return self.loaded_tokenizer.tokens(ids)
+    def to_batch(self, rows: Array, signature: Signature, locator: Locator) -> Batch:
+        """Pads each text's ids, and fills in the model's masks, lengths and token types."""
+        inputs = self._inputs(signature)
 
-    def accepts(self, instance: object) -> bool:
-        """An object with arrays and no string holds ids, by input name."""
-        if type(instance) is not dict:
-            return isinstance(instance, str)
-        return any(isinstance(value, str) for value in instance.values()) or list not in map(
-            type, instance.values()
-        )
+        def encode_row(index: int) -> Batch:
+            arrays = inputs.arrays(rows[index])
+            return Batch(signature.checked(arrays, lambda *_: _as_tokens(locator.row(index))))
+
+        return Batch.concatenate(list(map(encode_row, range(len(rows)))))
+
+    def _inputs(self, signature: Signature) -> TokenInputs:
+        inputs = self.token_inputs(signature)
+        assert inputs, "the export refuses a text model whose ids have no sequence axis"
+        return inputs
+
+    def from_python(self, values: Any, signature: Signature) -> Data:
+        """Takes a string, a record, several of either, a DataFrame, or ids by input name."""
+        if isinstance(values, str) or self._is_one_row(values):
+            values = [values]
+        if isinstance(values, Mapping):
+            if _holds_ids(values, signature):
+                return values
+            return python_values.as_records(python_values.mapping_columns(values))
+        columns = python_values.table_columns(values)
+        if columns:
+            return python_values.as_records(columns)
+        if python_values.is_vector(values):
+            return python_values.as_instances(python_values.cells_of(values))
+        data: Data = values
+        return data
+
+    def _is_one_row(self, values: Any) -> bool:
+        """A pandas Series is a row if it has the text's name, and otherwise a column."""
+        keys = [match_key(str(name)) for name in python_values.field_names(values)]
+        if python_values.is_pandas_series(values):
+            return match_key(self.column) in keys
+        return bool(keys)
+
+    def max_fields(self) -> int:
+        # The others are the text and the label.
+        return len(self.unused) + 2
+
+    def is_slow(self, instances: Sequence[Any]) -> bool:
+        texts = [instance for instance in instances if type(instance) is not list]
+        return len(texts) > MAX_QUICK_TEXTS or sum(map(_characters, texts)) > MAX_QUICK_CHARACTERS
+
+    def max_bytes(self, instances: Sequence[Any], signature: Signature) -> int:
+        """Texts take many times their size once encoded. A character may be a token."""
+        if not signature.variable_axes:
+            return 0
+        tokens = sum([min(_characters(instance), self.max_length) for instance in instances])
+        return tokens * signature.min_row_bytes
+
+    def decode_rows(self, rows: Batch, signature: Signature) -> list[Any]:
+        """A text need not get the very ids that it was decoded from."""
+        return list(map(self.loaded_tokenizer.decode, self._real_ids(rows, signature)))
+
+    def tokens(self, rows: Batch, signature: Signature) -> Array:
+        by_row = map(self.loaded_tokenizer.tokens, self._real_ids(rows, signature))
+        return ragged([np.array(tokens, object) for tokens in by_row])
+
+    def _real_ids(self, rows: Batch, signature: Signature) -> Iterator[Array]:
+        inputs = self._inputs(signature)
+        for index in range(len(rows)):
+            yield inputs.real_ids({name: array[index][None] for name, array in rows.arrays.items()})
+
+    def example(self, signature: Signature) -> str:
+        return "What do you make of this short text?"
 
     def describe_instance(self, as_array: str) -> str:
         return f"a string, an object with {quoted(self.column)}, or ids as {as_array}"
 
-    def max_fields(self) -> int:
-        return len(self.unused) + 2
+    def describe(self) -> str:
+        return f"a text in {quoted(self.column)}"
 
-    def max_tokens(self, instances: Collection[Any]) -> int:
-        """Returns about how many tokens the instances can have, without tokenizing them."""
-        return sum([min(_characters(instance), self.max_length) for instance in instances])
+    def summary(self) -> list[str]:
+        line = f"Reading up to {self.max_length} tokens of {quoted(self.column)}"
+        if self.unused:
+            line += f"; left out {listed(self.unused, 10)}"
+        return [line]
 
-    def is_slow(self, instances: Collection[Any]) -> bool:
-        return (
-            len(instances) > MAX_QUICK_TEXTS
-            or sum(map(_characters, instances)) > MAX_QUICK_CHARACTERS
-        )
+    def changes_from(self, old: InstanceEncoding) -> str | None:
+        if isinstance(old, TextEncoding) and old.tokenizer_json != self.tokenizer_json:
+            return "the tokenizer is another, which matters to clients that send ids and not texts"
+        return None
 
-    def encode_instances(
-        self, instances: Mapping[int, Any], check_images: CheckImages, locator: Locator
-    ) -> Encoded:
-        indices, ignored = list(instances), dict[str, None]()
-        texts = [
-            instance
-            if isinstance(instance, str)
-            else self._text_of(instance, index, locator, ignored)
-            for index, instance in instances.items()
-        ]
-        encoded = self.encode(texts, lambda row: locator.row(indices[row]))
-        if ignored:
-            encoded.warnings.append(
-                f"ignored {listed(list(ignored), 5)}: the model reads only {quoted(self.column)}"
-            )
-        return encoded
+    @property
+    def attachment_name(self) -> str | None:
+        return None if self.tokenizer == "characters" else self.tokenizer
 
-    def _text_of(
-        self, record: Mapping[str, Any], index: int, locator: Locator, ignored: dict[str, None]
-    ) -> str:
-        """Returns an object's text, and adds its keys that training never saw to `ignored`."""
-        keys = {name: match_key(str(name)) for name in record}
-        found = [name for name, key in keys.items() if key == match_key(self.column)]
-        if len(found) != 1:
-            problem = (
-                f"both {quoted(found[0])} and {quoted(found[1])}"
-                if found
-                else f"no {quoted(self.column)}"
-            )
-            fix = f"send a string, or an object with one {quoted(self.column)}"
-            raise InputError(f"{locator.keys(index)} has {problem}; {fix}")
-        if not isinstance(text := record[found[0]], str):
-            raise InputError(
-                f"{locator.cell(index, found[0])} is {quoted(text)}, which is not a string"
-            )
-        ignored.update(
-            {str(name): None for name, key in keys.items() if key not in self._known_names}
-        )
-        return text
+    @property
+    def attachment(self) -> str | None:
+        return self.tokenizer_json
 
-    @cached_property
-    def _known_names(self) -> frozenset[str]:
-        return frozenset(map(match_key, [self.column, *self.unused, self.label or ""]))
+    def with_attachment(self, content: str) -> Self:
+        return self.model_copy(update={"tokenizer_json": content})
+
+    def with_probe(self) -> Self:
+        probe = {text: self._digest(text) for text in PROBE_TEXTS}
+        return self.model_copy(update={"probe": probe})
+
+    def check_probe(self) -> None:
+        for text, digest in self.probe.items():
+            if self._digest(text) != digest:
+                raise CheckError(
+                    f"the tokenizer failed its probe: {quoted(text)} has other ids than it had at "
+                    "export; install the versions of tokenizers and regex that the export had"
+                )
+
+    def _digest(self, text: str) -> str:
+        try:
+            ids = self._tokenize(text).ids
+        except InputError:
+            return "refused"
+        return hashlib.sha256(str(ids.tolist()).encode()).hexdigest()[:16]
+
+
+def as_text(encoding: InstanceEncoding | None) -> TextEncoding | None:
+    """Returns a text model's encoding, for code whose whole job is texts, and else None."""
+    return encoding if isinstance(encoding, TextEncoding) else None
+
+
+def _as_tokens(place: Place) -> Place:
+    return place.named(f"{place}, as tokens,")
+
+
+def _holds_ids(arrays: Mapping[Any, Any], signature: Signature) -> bool:
+    """Returns whether a dict holds arrays by input name, and no texts."""
+    for name, values in arrays.items():
+        first = python_values.cells_of(values[:1]) if has_rows(values) else [values]
+        has_text = any(isinstance(cell, str) for cell in first)
+        if has_text or signature.input_name(name) not in signature.specs:
+            return False
+    return True
 
 
 def _characters(instance: object) -> int:
+    if isinstance(instance, str):
+        return len(instance)
     if type(instance) is dict:
-        return sum(
-            [len(part) for item in instance.items() for part in item if isinstance(part, str)]
-        )
-    return len(instance) if isinstance(instance, str) else 0
+        parts = [*instance, *instance.values()]
+        return sum([len(part) for part in parts if isinstance(part, str)])
+    return 0

@@ -2,7 +2,7 @@
 
 import sys
 import unicodedata
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,24 +10,23 @@ import numpy as np
 import regex
 
 from ...core.errors import InputError, first_line
-from ...core.tokens import TokenField
 from ...core.types import Array
+from .tokens import TokenField
 
 WORD_CHARACTERS = 20
 """A longer word becomes several tokens."""
 CAPITAL = sys.maxunicode + 1
-"""A capital's id is this, plus the code point of its small letter. Any other character's is its code point."""
+"""A capital's id is this plus its small letter's code point. Any other's is its code point."""
 
 INVISIBLE = r"[\s\p{Cc}\p{Cf}]"
 BLANK = regex.compile(f"{INVISIBLE}*")
 STACKED_MARKS = regex.compile(r"(\p{M}{30})\p{M}+")
 """No language stacks more, and normalising a stack takes time in the square of its height."""
-# A word, or else any one visible character: an emoji or a Chinese character is a token of its own.
 LETTER = r"[\w--\p{Han}]"
-TOKEN = regex.compile(
-    rf"(?!{INVISIBLE})(?:(?:{LETTER}|(?<={LETTER})['\u2019](?={LETTER})){{1,{WORD_CHARACTERS}}}|\X)",
-    regex.V1,
-)
+INNER_APOSTROPHE = rf"(?<={LETTER})['\u2019](?={LETTER})"
+WORD = rf"(?:{LETTER}|{INNER_APOSTROPHE}){{1,{WORD_CHARACTERS}}}"
+TOKEN = regex.compile(rf"(?!{INVISIBLE})(?:{WORD}|\X)", regex.V1)
+"""A word, or else one visible character, such as an emoji or a Chinese character."""
 SPACE_TO_REMOVE = regex.compile(r" (?=[.,;:?!)])|(?<=[(]) |(?<=\p{Han}) (?=\p{Han})")
 
 
@@ -38,7 +37,7 @@ class Tokenized(NamedTuple):
 
 
 class CharacterTokenizer:
-    """Splits a text into words, and gives each as its characters' ids, padded with 0. No word is unknown."""
+    """Splits a text into words, each as its characters' ids padded with 0. No word is unknown."""
 
     keeps_end = False
 
@@ -47,20 +46,12 @@ class CharacterTokenizer:
             text = unicodedata.normalize("NFC", STACKED_MARKS.sub(r"\1", text))
         words = [match[0] for match in islice(TOKEN.finditer(text), max_length + 1)]
         kept = words[:max_length]
-        typed, small = (
-            _code_points(kept),
-            _code_points([word.translate(_small_letters()) for word in kept]),
-        )
+        typed = _code_points(kept)
+        small = _code_points([word.translate(_small_letters()) for word in kept])
         return Tokenized(np.where(typed == small, typed, small + CAPITAL), len(words) > max_length)
 
     def tokens(self, ids: Array) -> list[str]:
-        words = (
-            "".join([chr(n) if n < CAPITAL else chr(n - CAPITAL).upper() for n in word if n])
-            for word in ids.tolist()
-        )
-        return [
-            word.encode(errors="replace").decode() for word in words
-        ]  # A client's own ids may be surrogates.
+        return ["".join(map(_character, filter(None, word))) for word in ids.tolist()]
 
     def decode(self, ids: Array) -> str:
         return SPACE_TO_REMOVE.sub("", " ".join(self.tokens(ids)))
@@ -70,19 +61,27 @@ def _code_points(words: list[str]) -> Array:
     return np.array(words, f"U{WORD_CHARACTERS}").view(np.int32).reshape(-1, WORD_CHARACTERS)
 
 
+def _character(character_id: int) -> str:
+    code_point = character_id % CAPITAL
+    # A client's own ids may be surrogates, which no reply can hold.
+    if 0xD800 <= code_point <= 0xDFFF:
+        return "?"
+    return chr(code_point) if character_id < CAPITAL else chr(code_point).upper()
+
+
 @cache
 def _small_letters() -> dict[int, str]:
     """Maps each capital to its small letter, where the capital can be had back from it."""
-    cased = (char for char in map(chr, range(0x20000)) if char.isupper())
-    return {
-        ord(char): small
-        for char in cased
-        if len(small := char.lower()) == 1 and small.upper() == char
-    }
+    small_letters = {}
+    for capital in filter(str.isupper, map(chr, range(0x20000))):
+        small = capital.lower()
+        if len(small) == 1 and small.upper() == capital:
+            small_letters[ord(capital)] = small
+    return small_letters
 
 
 class SubwordTokenizer:
-    """A tokenizer of the `tokenizers` library. Its own padding and truncation are read, and left to the caller."""
+    """One of the `tokenizers` library. Its padding and truncation are left to the caller."""
 
     def __init__(self, content: str, where: str = "the tokenizer") -> None:
         from tokenizers import Tokenizer
@@ -100,9 +99,8 @@ class SubwordTokenizer:
         """How many it adds to each text, such as [CLS] and [SEP]."""
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        if getattr(
-            self._tokenizer.model, "dropout", None
-        ):  # BPE's would give a text other tokens each time.
+        # BPE's dropout would give a text other tokens each time.
+        if getattr(self._tokenizer.model, "dropout", None):
             self._tokenizer.model.dropout = None
 
     @property
@@ -120,16 +118,14 @@ class SubwordTokenizer:
 
     def _field(self, name: str, padding: int) -> TokenField:
         """Reads one of the library's fields from a text of one token."""
-        samples = (
-            self._tokenizer.encode(token, add_special_tokens=False) for token in self.vocabulary
-        )
-        sample = next(filter(len, samples))
+        encode = partial(self._tokenizer.encode, add_special_tokens=False)
+        sample = next(filter(len, map(encode, self.vocabulary)))
         sample.truncate(1)
         encoded = self._tokenizer.post_process(sample)
-        at = encoded.special_tokens_mask.index(0)
+        own = encoded.special_tokens_mask.index(0)
         values = getattr(encoded, name)
         return TokenField(
-            before=values[:at], text=values[at], after=values[at + 1 :], padding=padding
+            before=values[:own], text=values[own], after=values[own + 1 :], padding=padding
         )
 
     def encode(self, text: str, max_length: int) -> Tokenized:
@@ -137,16 +133,20 @@ class SubwordTokenizer:
             encoded = self._tokenizer.encode(text, add_special_tokens=False)
         except Exception as error:  # As for an unknown word, if it has no token for one.
             raise InputError(f"cannot be tokenized: {first_line(error)}") from None
-        if was_cut := len(encoded) > (room := max_length - self.special_tokens):
+        room = max_length - self.special_tokens
+        was_cut = len(encoded) > room
+        if was_cut:
             encoded.truncate(room, direction="left" if self.keeps_end else "right")
-        return Tokenized(
-            np.array(self._tokenizer.post_process(encoded).ids if len(encoded) else [], np.int64),
-            was_cut,
-        )
+        if len(encoded):
+            encoded = self._tokenizer.post_process(encoded)
+        return Tokenized(np.array(encoded.ids, np.int64), was_cut)
 
     def tokens(self, ids: Array) -> list[str]:
         """A model's table may have ids that the tokenizer lacks, and a client may send them."""
-        return [self._tokenizer.id_to_token(n % 2**32) or f"<{n}>" for n in map(int, ids.tolist())]
+        return [
+            self._tokenizer.id_to_token(token_id % 2**32) or f"<{token_id}>"
+            for token_id in map(int, ids.tolist())
+        ]
 
     def decode(self, ids: Array) -> str:
         text: str = self._tokenizer.decode(list(map(int, ids.tolist())))

@@ -28,7 +28,7 @@ def test_every_form_gives_the_same_rows_warnings_and_refusals(form):
     np.testing.assert_array_equal(batch.arrays["input"], ROWS, strict=True)
     assert (batch.array.flags.c_contiguous, batch.warnings) == (True, [])
     [warning] = ONE.encode(form(ROWS * 255)).warnings
-    assert "runs from 0 to 2.8e+03, and the model's data from 0 to 11" in warning
+    assert "runs from 0 to 2.8e+03, and the model's data from 0 to 11" in str(warning)
     for bad in (np.nan, np.inf, -np.inf):
         with pytest.raises(InputError, match=r"\[1\]\S* is \S+ which is not a finite float32"):
             ONE.encode(form(np.where(ROWS == 7, bad, ROWS)))

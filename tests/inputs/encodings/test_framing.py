@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from highwaynet.inputs.encodings.framing import measure_framing
 from highwaynet.inputs.encodings.image import ImageEncoding
 
 
@@ -27,7 +26,7 @@ def bars(left=12, length=20):
     ids=["on black", "on white", "from -1 to 1", "channels first", "channels last"],
 )
 def test_the_framing_is_the_figures_size_centre_and_stroke(images):
-    framing = measure_framing(ImageEncoding.of_pixels(images), images)
+    framing = ImageEncoding.of_pixels(images).framing(images)
     assert (framing.size, *framing.centre) == pytest.approx((20 / 30, 13 / 40, 14 / 30))
     assert framing.stroke == pytest.approx(2, rel=0.1)
 
@@ -43,4 +42,4 @@ def test_the_framing_is_the_figures_size_centre_and_stroke(images):
     ids=["some elsewhere", "some smaller", "no plain background", "blank"],
 )
 def test_images_that_share_no_framing_have_none(images):
-    assert measure_framing(ImageEncoding.of_pixels(images), images) is None
+    assert ImageEncoding.of_pixels(images).framing(images) is None

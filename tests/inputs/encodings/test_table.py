@@ -6,7 +6,8 @@ import pytest
 
 from highwaynet.core.signature import Instances, Signature
 from highwaynet.inputs import InputError
-from highwaynet.inputs.encodings.table import CategoryColumn, NumberColumn, TableEncoding
+from highwaynet.inputs.encodings.columns import CategoryColumn, NumberColumn
+from highwaynet.inputs.encodings.table import TableEncoding
 
 SIZE = NumberColumn(name="size", median=5, range=(1, 9), marks_missing=False)
 COST = NumberColumn(name="cost", median=4, range=(1, 9), marks_missing=True)
@@ -65,7 +66,7 @@ def test_an_array_is_cells_unless_it_is_numbers_as_wide_as_an_encoded_row(column
     ids=["an id before a category", "an id before numbers", "a constant category"],
 )
 def test_cells_that_have_an_encoded_rows_width_by_chance_are_warned_of(columns, instance, found):
-    [warning] = encode(columns, [None, None], instance, instance).warnings
+    [warning] = map(str, encode(columns, [None, None], instance, instance).warnings)
     assert warning.startswith(
         f"instances[1] has {len(instance)} numbers, so it was taken as encoded already"
     )

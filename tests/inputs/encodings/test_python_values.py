@@ -28,6 +28,7 @@ TABLES = {
     "another index": lambda frame: frame.set_index(frame.index[::-1]),
     "polars": lambda frame: pl.from_pandas(frame[frame.columns[::-1]]),
     "arrow": lambda frame: pa.Table.from_pandas(frame),
+    "a batch of arrow": lambda frame: pa.RecordBatch.from_pandas(frame),
     "records": lambda frame: frame.to_dict("records"),
     "lists by column": lambda frame: frame.to_dict("list"),
     "arrays by column": lambda frame: {name: frame[name].to_numpy() for name in frame},
@@ -73,7 +74,7 @@ def test_what_is_wrong_with_a_table_is_named(kinds):
     assert "green" in warning
     for frame, message in (
         (FRAME.drop(columns="price"), "price"),
-        (pd.concat([FRAME, FRAME["weight"]], axis=1), 'two columns named "weight"'),
+        (pd.concat([FRAME, FRAME["weight"]], axis=1), "two columns with one name.*weight"),
         (FRAME.assign(weight="heavy"), "weight.*heavy"),
         (FRAME.to_numpy(), r"instances\[0\] has 5 values; the model takes 3 cells"),
         (FRAME[:0], "no instances"),
