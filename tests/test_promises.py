@@ -32,7 +32,7 @@ PUBLIC = {
         "load_checkpoint": "path",
         "train": "data * out test label drop categorical decimal encoding image_size arch depth width activation carry "
         "gate_bias augment epochs batch_size learning_rate seed device progress text encoder max_length "
-        "no_header sheet shape skip_unreadable",
+        "no_header sheet shape skip_unreadable delimiter",
     },
     "export": {
         "ExportResult": None,
