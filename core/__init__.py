@@ -1,1 +1,1 @@
-"""What every other package shares: errors, records, arrays, `Signature` and `Batch`."""
+"""What every other package shares: errors, options, places, `Signature` and `Batch`."""

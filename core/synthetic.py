@@ -1,4 +1,4 @@
-"""Makes up rows that are valid together: ids are in their vocabulary, and masks and lengths agree with them."""
+"""Makes up valid rows: ids are in their vocabulary, and masks and lengths agree with them."""
 
 from collections.abc import Callable, Mapping
 
@@ -22,11 +22,11 @@ def synthetic_rows(
     random: np.random.Generator,
 ) -> Batch:
     """Returns rows with no padding. An axis that is not in `lengths` has its usual length."""
-    lengths = {axis: axis.usual_length for axis in signature.axes} | dict(lengths)
-    arrays = {
-        spec.name: _values(spec, (count, *signature.row_shape(spec, lengths)), draw, random)
-        for spec in signature.inputs
-    }
+    lengths = {axis: lengths.get(axis, axis.usual_length) for axis in signature.axes}
+    arrays = {}
+    for spec in signature.inputs:
+        shape = (count, *signature.row_shape(spec, lengths))
+        arrays[spec.name] = _values(spec, shape, draw, random)
     for axis, length in lengths.items():
         arrays = axis.pad_from(arrays, signature.specs, np.full(count, length))
     return Batch(arrays)
@@ -37,14 +37,15 @@ def _values(spec: InputSpec, shape: Shape, draw: Draw, random: np.random.Generat
         return np.full(shape, not spec.pad_id, spec.dtype)
     low, high, whole, is_id = spec.limits
     values = draw(spec, shape)
-    if spec.ids:  # Drawn from the whole vocabulary, so they say nothing of the data.
-        ids = random.integers(
-            np.where(is_id & whole, low, 0), np.where(is_id & whole, high, 0), shape, endpoint=True
-        )
-        values = np.where(is_id & whole, ids, values)
+    # Ids are drawn from the whole vocabulary, so they say nothing of the data.
+    if spec.ids:
+        is_drawn = is_id & whole
+        lowest_id = np.where(is_drawn, low, 0)
+        highest_id = np.where(is_drawn, high, 0)
+        ids = random.integers(lowest_id, highest_id, shape, endpoint=True)
+        values = np.where(is_drawn, ids, values)
     values = np.where(whole, values.round(), values).clip(low, high)
     if spec.pad_id is not None:
-        values = np.where(
-            values == spec.pad_id, np.where(spec.pad_id < high, values + 1, values - 1), values
-        )
+        neighbours = np.where(spec.pad_id < high, values + 1, values - 1)
+        values = np.where(values == spec.pad_id, neighbours, values)
     return np.asarray(values.clip(low, high), spec.dtype)

@@ -28,30 +28,31 @@ class Windows(Record):
         return count if self.limit is None else min(count, self.limit)
 
     def deciding_positions(self, count: int) -> Array:
-        """Returns the input's position that decides whether each of the layer's is past a row's end."""
+        """Returns the input's position that tells whether each of the layer's is past the end."""
         positions: Array = (self.stride * np.arange(count) + self.offset).clip(0)
         return positions
 
     def real(self, input_real: Array, axis: int, count: int) -> Array:
-        """Returns which of the layer's positions are real: those that the row would have without its padding.
+        """Returns which of the layer's positions a row would have without its padding.
 
         The first counts in any case, so that a row shorter than a kernel still has a mean.
         """
         real = np.moveaxis(input_real, axis, -1)
         is_leading_padding = real.cumsum(-1) == 0
-        first = np.minimum(
-            np.ceil(is_leading_padding.sum(-1, keepdims=True) / self.stride), count - 1
-        )
-        is_before_end = (real | is_leading_padding).take(
-            self.deciding_positions(count), -1, mode="clip"
-        )
+        leading = is_leading_padding.sum(-1, keepdims=True)
+        first = np.minimum(np.ceil(leading / self.stride), count - 1)
+        deciding = self.deciding_positions(count)
+        is_before_end = (real | is_leading_padding).take(deciding, -1, mode="clip")
         positions = np.arange(count)
         counted = (positions == first) | ((positions > first) & is_before_end)
         counted &= real.any(-1, keepdims=True)
         return np.asarray(np.moveaxis(counted, -1, axis))
 
     def sees_real(self, input_real: Array) -> Array:
-        """Returns whether each row has a counted window that reads a real position. `input_real` is [rows, length]."""
+        """Returns whether each row has a counted window that reads a real position.
+
+        `input_real` is [rows, length].
+        """
         length = input_real.shape[1]
         starts = self.stride * np.arange(self.count(length))
         before = np.pad(input_real.cumsum(1), ((0, 0), (1, 0)))

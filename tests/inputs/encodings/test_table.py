@@ -79,7 +79,7 @@ def test_cells_that_have_an_encoded_rows_width_by_chance_are_warned_of(columns, 
     [
         (
             [3],
-            'has 1 values; the model takes 2 cells, in the order "size", "zip", or 3 numbers that are encoded',
+            'has 1 values; the model takes 2 cells, in the order "size", "zip", or 3 numbers that',
         ),
         (["a7", 3, 20], "has 3 values; the model takes 2 cells"),
         ([3, math.nan, 1], r"instances\[0\]\[1\] is NaN"),
