@@ -115,9 +115,8 @@ def _gate_positions(run: Run) -> Array:
 
 
 def _tokens(run: Run) -> Array:
-    text = run.model.signature.text
-    assert text, "the output requires a text model"
-    return text.tokens(run.batch)
+    signature = run.model.signature
+    return signature.encoding.tokens(run.batch, signature)
 
 
 _TABLE = (
@@ -205,7 +204,7 @@ _TABLE = (
         compute=_tokens,
         gates=("positions",),
         requires=Requirement(
-            lambda manifest: manifest.text is not None,
+            lambda manifest: manifest.encoding.has_tokens,
             f'there is no output "{TOKENS}", since the model takes no texts',
         ),
     ),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.batch import Batch
+from ..core.batch import Batch, DataWarning
 from ..core.types import Array
 from .outputs import LABEL, NO_GATE, OUTPUTS, ModelOutputs, Run, Selection
 
@@ -51,7 +51,7 @@ class Predictions:
         arrays: dict[str, Array],
         layer_units: Sequence[slice],
         has_equal_layers: bool,
-        warnings: Sequence[object],
+        warnings: Sequence[DataWarning],
     ) -> None:
         self.arrays = arrays
         """The outputs by name, as `Output` describes them."""

@@ -108,7 +108,7 @@ def id_codes(features: Array) -> Array:
 
 def _id_input(signature: Signature) -> InputSpec | None:
     """Returns the input that a row is judged by if the model reads ids, preferring a sequence."""
-    if signature.text:
+    if signature.encoding.has_tokens:
         return signature.inputs[0]
     best = None
     for spec in signature.inputs:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from ..core.errors import listed
+from ..core.errors import counted, listed
 from ..core.types import Array
 from .result_rows import Column, Matrix, ResultRows
 
@@ -37,10 +37,9 @@ def write_csv(write: Callable[[str], object], chunks: Iterable[ResultRows]) -> l
     count = escaped.total()
     if not count:
         return []
-    noun = "cell" if count == 1 else "cells"
     return [
-        f"put ' before {count:,} kept {noun} in {listed(list(escaped), 5)}, which a spreadsheet "
-        "could run as a formula; --out FILE.parquet changes none"
+        f"put ' before {counted(count, 'kept cell')} in {listed(list(escaped), 5)}, which a "
+        "spreadsheet could run as a formula; --out FILE.parquet changes none"
     ]
 
 

@@ -1,21 +1,22 @@
 """`highway predict`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from ..core.defaults import GateDetail
-from ..core.errors import InputError, rows_counted_from
+from ..core.errors import InputError, counted
 from ..inputs.read_options import ReadOptions
-from .flags import with_flags
-from .options import Bundle, Data, Device, announce_device, print_status
-from .progress import show_progress
+from .flags import Bundle, Data, Device, with_flags
+from .terminal import announce_device, print_status, show_progress
 
-MAX_UNUSUAL_SHARE, MIN_ROWS_FOR_SHARE = 0.05, 100
+MAX_UNUSUAL_SHARE = 0.05
+MIN_ROWS_FOR_SHARE = 100
 
 
 @with_flags
@@ -40,7 +41,8 @@ def predict(
     gates: Annotated[
         GateDetail,
         Option(
-            help="Add each layer's mean gate; with full, each unit's too; with positions, each position's."
+            help="Add each layer's mean gate; with full, each unit's too; "
+            "with positions, each position's."
         ),
     ] = "none",
     unusual: Annotated[
@@ -58,13 +60,15 @@ def predict(
     from ..bundle.format.store import read_bundle
     from ..bundle.outputs import UNUSUAL, ModelOutputs
     from ..bundle.runtime.devices import choose_device
+    from ..bundle.runtime.engine import overflow_error
     from ..bundle.runtime.predictor import Predictor
     from ..inputs.readers.merged_warnings import MergedWarnings
     from .result_rows import ResultRows, result_rows
     from .writers import choose_writer
 
     write = choose_writer(out, Path(data))
-    stored, target_device = read_bundle(bundle), choose_device(device)
+    stored = read_bundle(bundle)
+    target_device = choose_device(device)
     manifest = stored.manifest
     outputs = ModelOutputs(manifest, stored.signature)
     names = outputs.names("file", gates)
@@ -72,51 +76,51 @@ def predict(
         names += (UNUSUAL,)
     outputs.select(names)  # It refuses what the bundle cannot give.
     reading = replace(reading, keep=keep or ())
-    warnings, unusual_rows = MergedWarnings(stored.signature), 0
+    warnings = MergedWarnings(stored.signature)
+    unusual_rows = 0
 
     # A bar would overwrite rows that go to the same terminal.
     with show_progress(bar=out is not None or not sys.stdout.isatty()) as show:
-        source = open_examples(
-            data, manifest.inputs, reading, lambda share: show("Checking", share)
-        )
+        reader = open_examples(data, manifest.inputs, reading, partial(show, "Checking"))
+        total = len(reader)
         announce_device(device)
         model = Predictor(stored, target_device)
-        for warning in model.warnings:
-            print_status(f"Warning: {warning}")
+        _print_warnings(model.warnings)
 
         def results() -> Iterator[ResultRows]:
             nonlocal unusual_rows
-            for examples in source.chunks(chunk_rows(source, manifest, gates)):
+            for examples in reader.chunks(chunk_rows(reader, manifest, gates)):
                 batch = examples.batch(stored.signature, np.arange(len(examples)))
                 warnings.add(batch)
                 try:
-                    with rows_counted_from(examples.start):
-                        result = model.predict(batch, gates=gates)
+                    predictions = model.predict(batch, gates=gates)
                 except InputError as error:
-                    raise InputError(f"{data}: {error}") from None
-                unusual_rows += 0 if result.unusual is None else int(result.unusual.sum())
-                yield result_rows(examples, result, names, manifest)
-                show(
-                    f"Predicting {len(source):,} rows",
-                    (examples.start + len(examples)) / len(source),
-                )
+                    assert error.place, "rows that are encoded can fail only by overflowing"
+                    row = examples.start + error.place.row
+                    raise InputError(f"{data}: {overflow_error(row)}") from None
+                if predictions.unusual is not None:
+                    unusual_rows += int(predictions.unusual.sum())
+                yield result_rows(examples, predictions, names, manifest)
+                show(f"Predicting {total:,} rows", (examples.start + len(examples)) / total)
 
         about_output = write(results())
-    for warning in (
-        *warnings.messages(),
-        *about_output,
-        *_unusual_warnings(unusual_rows, len(source), unusual),
-    ):
-        print_status(f"Warning: {warning}")
+    _print_warnings(warnings.messages())
+    _print_warnings(about_output)
+    _print_warnings(_unusual_warnings(unusual_rows, total, are_marked=unusual))
     if out:
-        print_status(f"Wrote {len(source):,} row{'s' * (len(source) > 1)} to {out}")
+        print_status(f"Wrote {counted(total, 'row')} to {out}")
 
 
-def _unusual_warnings(count: int, rows: int, are_marked: bool) -> list[str]:
+def _print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print_status(f"Warning: {warning}")
+
+
+def _unusual_warnings(count: int, rows: int, *, are_marked: bool) -> list[str]:
     if rows < MIN_ROWS_FOR_SHARE or count / rows <= MAX_UNUSUAL_SHARE:
         return []
     which = "the last column marks them" if are_marked else "--unusual marks them"
     return [
-        f"{count:,} of {rows:,} rows ({count / rows:.1%}) are unusual for this model, so their predictions are less "
-        f"reliable; {which}"
+        f"{count:,} of {rows:,} rows ({count / rows:.1%}) are unusual for this model, "
+        f"so their predictions are less reliable; {which}"
     ]

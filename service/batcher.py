@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from ..bundle.outputs import GATE_MEANS, LOGITS, UNUSUAL
-from ..bundle.runtime.engine import NOT_FINITE, Engine, overflowing_rows
+from ..bundle.runtime.engine import Engine, overflow_error, overflowing_rows
 from ..core.batch import Batch
 from ..core.errors import first_line
 from ..core.types import Array
@@ -208,7 +208,7 @@ class Batcher:
             end += stop - start
             for row in overflowed:
                 if begin <= row < end:
-                    self._withdraw(job, BadRequest(f"row {row - begin + start} {NOT_FINITE}"))
+                    self._withdraw(job, BadRequest(str(overflow_error(row - begin + start))))
                     break
             if job.result.done():
                 continue

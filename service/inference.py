@@ -45,20 +45,20 @@ async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) 
     signature = model.signature
     outputs = model.engine.outputs
     is_slow = signature.is_slow_to_encode(request.data)
-    text_bytes = signature.max_text_bytes(request.data) if is_slow else 0
+    encoded_bytes = signature.max_encoded_bytes(request.data) if is_slow else 0
     try:
         selection = outputs.select(request.outputs)
         reply_bytes = request.reply_row_overhead
         for name, width in selection.widths.items():
             reply_bytes += width * request.outputs[name]
         ticket.check_rows(request.rows, reply_bytes)
-        ticket.reserve(request.rows * (signature.min_row_bytes + reply_bytes) + text_bytes)
+        ticket.reserve(request.rows * (signature.min_row_bytes + reply_bytes) + encoded_bytes)
         if is_slow:
             batch = await asyncio.to_thread(
-                signature.encode, request.data, "instances", ticket.check_images
+                signature.encode, request.data, check_images=ticket.check_images
             )
         else:
-            batch = signature.encode(request.data, "instances", ticket.check_images)
+            batch = signature.encode(request.data, check_images=ticket.check_images)
     except InputTooLarge as error:
         raise TooLarge(str(error)) from None
     except InputError as error:
@@ -67,7 +67,7 @@ async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) 
     del request.data
 
     if signature.variable_axes:
-        ticket.reserve(max(0, _ragged_bytes(signature, batch) - text_bytes))
+        ticket.reserve(max(0, _ragged_bytes(signature, batch) - encoded_bytes))
     if selection.with_positions:
         position_bytes = 0
         for output in selection.with_positions:

@@ -5,15 +5,15 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue, model_validator
 
-from ...core.defaults import GateDetail
-from ...core.input_spec import DType, IdRange, InputSpec, Role, Scale
+from ...core.defaults import Carry, GateDetail
+from ...core.input_spec import DType, IdRange, InputSpec, Role
 from ...core.record import Record
+from ...core.scale import Scale
 from ...core.sequences import SequenceAxis
 from ...core.signature import INPUT, Signature
 from ...core.types import Shape
 from ...inputs.encodings import Encoding
 from ...inputs.encodings.framing import Framing
-from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
 from ...inputs.encodings.text import TextEncoding
 
@@ -21,7 +21,6 @@ FORMAT_VERSION = 3
 """A field that an earlier format lacks has a default that gives the answers of that format."""
 
 OUTPUTS = ("logits", "probabilities", "gate_means", "gates")
-"""Every bundle's graph has these. It has one more for each layer with positions, named by `positions_output`."""
 POSITIONS = "gate_positions"
 """What a client asks for to get all of those."""
 TOKENS = "tokens"
@@ -32,7 +31,6 @@ NO_GATE = -1.0
 """Stands for the gate of a position that is padding."""
 
 Instance = list[JsonValue] | dict[str, JsonValue] | str
-Carry = Literal["coupled", "independent"]
 
 OUTPUTS_FOR: dict[GateDetail, tuple[str, ...]] = {
     "none": ("probabilities",),
@@ -78,27 +76,20 @@ class Input(Record):
         return any(ids.columns is None for ids in self.ids)
 
     def spec(self) -> InputSpec:
-        table = self.encoding if isinstance(self.encoding, TableEncoding) else None
-        is_text = isinstance(self.encoding, TextEncoding)
-        # A table's columns each check their own scale.
-        has_scale = (
-            self.role == "values"
-            and self.dtype != "bool"
-            and not (self.is_all_ids or table or is_text)
-        )
+        scale = None
+        holds_numbers = self.role == "values" and self.dtype != "bool" and not self.is_all_ids
+        if holds_numbers and self.encoding.has_scale:
+            scale = Scale(*self.usual_range, self.least_peak)
         return InputSpec(
-            self.name,
-            self.shape,
-            self.encoding,
-            Scale(*self.usual_range, self.least_peak) if has_scale else None,
-            self.dtype,
-            self.ids,
-            self.pad_id,
-            self.role,
-            self.parameter,
-            tuple(column.name for column in table.columns for _ in range(column.width))
-            if table
-            else (),
+            name=self.name,
+            shape=self.shape,
+            encoding=self.encoding,
+            scale=scale,
+            dtype=self.dtype,
+            ids=self.ids,
+            pad_id=self.pad_id,
+            role=self.role,
+            parameter=self.parameter,
         )
 
 
@@ -121,7 +112,7 @@ class Layer(Record):
     gate: Literal["sigmoid", "softmax"] = "sigmoid"
     positions: Shape | None = Field(
         default=None,
-        description="The shape of a row's positions: empty if it is dense, and unknown in format 1.",
+        description="The shape of a row's positions: empty if dense, and unknown in format 1.",
     )
     mean_gate: float = Field(description="The mean of T over the rows seen at export.")
 
@@ -180,11 +171,14 @@ class Manifest(Record):
     @classmethod
     def _migrate_format_1(cls, fields: Any) -> Any:
         """Format 1 has one `input`. Every other field that it lacks has a default."""
-        return (
-            fields | {"inputs": [fields["input"]]}
-            if isinstance(fields, dict) and "input" in fields
-            else fields
-        )
+        if isinstance(fields, dict) and "input" in fields:
+            return fields | {"inputs": [fields["input"]]}
+        return fields
+
+    @property
+    def encoding(self) -> Encoding:
+        """The first input's, which fills any others too."""
+        return self.inputs[0].encoding
 
     @property
     def text(self) -> TextEncoding | None:

@@ -62,8 +62,9 @@ def read_bundle(path: Path) -> Bundle:
     model = _read_checked(path / MODEL, manifest)
     probe = _read_checked(path / PROBE, manifest)
     report = _read_checked(path / REPORT, manifest)
-    if manifest.text and manifest.text.tokenizer == TOKENIZER:
-        manifest = _with_tokenizer(manifest, _read_checked(path / TOKENIZER, manifest).decode())
+    if manifest.encoding.attachment_name:
+        attachment = _read_checked(path / manifest.encoding.attachment_name, manifest)
+        manifest = _with_attachment(manifest, attachment.decode())
     name, version = name_and_version(path)
     bundle = Bundle(
         path=path,
@@ -104,12 +105,11 @@ def _default_version(model_folder: Path) -> Path:
     return model_folder / pinned
 
 
-def _with_tokenizer(manifest: Manifest, content: str) -> Manifest:
+def _with_attachment(manifest: Manifest, content: str) -> Manifest:
     first, *others = manifest.inputs
-    encoding = first.encoding.model_copy(update={"tokenizer_json": content})
-    return manifest.model_copy(
-        update={"inputs": (first.model_copy(update={"encoding": encoding}), *others)}
-    )
+    encoding = first.encoding.with_attachment(content)
+    first = first.model_copy(update={"encoding": encoding})
+    return manifest.model_copy(update={"inputs": (first, *others)})
 
 
 def _read_checked(path: Path, manifest: Manifest) -> bytes:
@@ -193,8 +193,9 @@ def write_bundle(model_folder: Path, bundle: Bundle) -> Path:
         manifest = manifest.model_copy(update={"fused": 0})
     if bundle.unusual_model:
         files[UNUSUAL_MODEL] = bundle.unusual_model
-    if manifest.text and manifest.text.tokenizer_json:
-        files[TOKENIZER] = manifest.text.tokenizer_json.encode()
+    encoding = manifest.encoding
+    if encoding.attachment_name and encoding.attachment:
+        files[encoding.attachment_name] = encoding.attachment.encode()
     hashes = {name: sha256(content) for name, content in files.items()}
     manifest = manifest.model_copy(update={"files": hashes})
     files[MANIFEST] = dump_with_checksum(manifest, FORMAT_VERSION).encode()

@@ -9,8 +9,10 @@ import numpy as np
 
 from ...core.arrays import all_finite
 from ...core.batch import Batch, ragged
+from ...core.errors import InputError
 from ...core.grouping import group_rows, max_positions, row_lengths
 from ...core.input_spec import VARIABLE
+from ...core.locations import NamedRowLocator
 from ...core.types import Array
 from ..format.store import Bundle
 from ..outputs import GATE_MEANS, GATES, GRAPH_OUTPUTS, LOGITS, UNUSUAL, ModelOutputs, graph_shapes
@@ -21,11 +23,6 @@ from .ort_setup import ort, session_options
 from .sessions import Graph, Session
 
 DEFAULT_MAX_BATCH = 256
-NOT_FINITE = (
-    "overflows float32 inside the model, or divides by zero; "
-    "check its scale, and that it is not all padding"
-)
-"""Ends the message about a row whose outputs are NaN or infinite."""
 MAX_CPU_PADDING = 128
 MAX_GPU_PADDING = 4096
 """Positions of padding that cost about as much as one more run does."""
@@ -143,6 +140,15 @@ def overflowing_rows(outputs: dict[str, Array]) -> list[int]:
         return []
     is_finite = np.isfinite(np.concatenate(checked, 1)).all(1)
     return [int(row) for row in np.flatnonzero(~is_finite)]
+
+
+def overflow_error(row: int) -> InputError:
+    """Returns the error about a row whose outputs are NaN or infinite."""
+    return InputError.at(
+        NamedRowLocator("rows", "row {}".format).row(row),
+        "overflows float32 inside the model, or divides by zero; "
+        "check its scale, and that it is not all padding",
+    )
 
 
 def _longest_probe_rows(bundle: Bundle) -> Batch:

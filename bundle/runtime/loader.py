@@ -56,8 +56,7 @@ def load_engine(
 
     The fused graph is used if it loads and passes. Otherwise the portable one is, with a warning.
     """
-    if bundle.manifest.text:
-        bundle.manifest.text.check_probe()
+    bundle.manifest.encoding.check_probe()
     load = partial(_load_graph, bundle, device, max_batch, threads or cpu_quota())
     load_portable = partial(load, Graph(str(bundle.path), bundle.model, is_fused=False))
     if not (fuse and bundle.manifest.fused):

@@ -10,11 +10,10 @@ from ...core.batch import Batch
 from ...core.defaults import GateDetail
 from ...core.errors import InputError
 from ...core.types import Array, StrPath
-from ...inputs.python_values import encode_values
 from ..format.store import Bundle, read_bundle
 from ..predictions import Predictions, assemble
 from .devices import Device, choose_device
-from .engine import NOT_FINITE, overflowing_rows
+from .engine import overflow_error, overflowing_rows
 from .loader import load_engine, probe_report  # noqa: F401
 from .native.library import fusing_enabled
 
@@ -47,12 +46,12 @@ class Predictor:
         if gates not in GATE_DETAILS:
             raise InputError(f'gates is "{gates}"; use none, mean, full or positions')
         outputs = self._engine.outputs
-        batch = encode_values(rows, outputs.signature)
+        batch = outputs.signature.encode_python(rows)
         selection = outputs.select(outputs.names("python", gates))
         arrays = self._run(batch, selection.from_engine)
         overflowed = overflowing_rows(arrays)
         if overflowed:
-            raise InputError(f"row {overflowed[0]} {NOT_FINITE}")
+            raise overflow_error(overflowed[0])
         return assemble(outputs, selection, batch, arrays)
 
     def _run(self, batch: Batch, names: tuple[str, ...]) -> dict[str, Array]:

@@ -10,8 +10,6 @@ from fastapi.responses import JSONResponse
 
 from ...core.input_spec import InputSpec
 from ...core.types import Array
-from ...inputs.encodings.image import FORMATS, ImageEncoding
-from ...inputs.encodings.table import TableEncoding
 from ..loader import ModelVersion
 from ..oip import DATATYPES
 from ..repository import Repository
@@ -20,12 +18,14 @@ from .middleware import OPEN_PATHS, has_key, key_digest
 from .schemas import SCHEMA_REFERENCE, InferRequest, PredictRequest
 from .v2 import TAG
 
-EXAMPLE_TEXT = "What do you make of this short text?"
+JSON = "application/json"
+FILE = {"type": "string", "format": "binary"}
 OWN_TAGS = {"Predict", "Models", TAG}  # A user of `create_app` may have added routes.
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
-    generate, digest = app.openapi, key_digest(service.settings)
+    generate = app.openapi
+    digest = key_digest(service.settings)
 
     def public_document() -> dict[str, Any]:
         document = _extend_schema(generate(), guarded=digest is not None)
@@ -37,18 +37,17 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi(request: Request, model: str = "") -> Response:
-        """Needs no key, but without it says nothing of the models. `model` chooses whose examples it has."""
+        """Says nothing of the models without the key. `model` chooses whose examples it has."""
         document = copy.deepcopy(app.openapi())
-        if root_path := request.scope.get("root_path", "").rstrip("/"):
-            others = [
-                server for server in document.get("servers", ()) if server["url"] != root_path
-            ]
+        root_path = request.scope.get("root_path", "").rstrip("/")
+        if root_path:
+            servers = document.get("servers", ())
+            others = [server for server in servers if server["url"] != root_path]
             document["servers"] = [{"url": root_path}, *others]
         if digest is None or has_key(dict(request.headers.raw), digest):
             _add_model_examples(document, service.repository, model)
-        return JSONResponse(
-            document, headers={"Cache-Control": "no-store"}
-        )  # A cache would hand it out with no key.
+        # A cache would hand it out with no key.
+        return JSONResponse(document, headers={"Cache-Control": "no-store"})
 
 
 def _extend_schema(generated: dict[str, Any], *, guarded: bool) -> dict[str, Any]:
@@ -67,7 +66,7 @@ def _extend_schema(generated: dict[str, Any], *, guarded: bool) -> dict[str, Any
 
 
 def _add_model_examples(document: dict[str, Any], repository: Repository, wanted: str = "") -> None:
-    """Gives each route an example for the model that it would run. Those that name one get `wanted`, if loaded."""
+    """Gives each route an example for its model. Those that name one get `wanted`, if loaded."""
     loaded = {name: model.default for name, model in repository.models.items() if model.default}
     default = loaded.get(repository.default or "")
     named = loaded.get(wanted) or default or next(iter(loaded.values()), None)
@@ -87,34 +86,28 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
     for parameter in operation.get("parameters", ()):
         if parameter["in"] == "path":
             parameter["example"] = getattr(model, parameter["name"])
-    if body := operation.get("requestBody"):
-        signature, first = model.signature, model.engine.bundle.probe.batch[-1:]
-        rows = {name: _rounded(array[0]) for name, array in first.arrays.items()}
-        content = body["content"]["application/json"]
-        body["content"] = {
-            "application/json": content
-        }  # Without the image types of a model that was shown before.
-        if not content["schema"]["$ref"].endswith(PredictRequest.__name__):
-            content["example"] = {
-                "inputs": [_tensor(signature.specs[name], row) for name, row in rows.items()]
-            }
-            return
-        encoding = signature.encoding
-        instance = signature.as_instance(rows)
-        if (
-            isinstance(encoding, TableEncoding) and not signature.inputs[0].ids
-        ):  # A median need not be an id.
-            instance = encoding.default_record()
-        if signature.text:
-            instance = EXAMPLE_TEXT
-        if isinstance(encoding, ImageEncoding):
-            file = {"schema": {"type": "string", "format": "binary"}}
-            body["content"] |= {f"image/{kind.lower()}": file for kind in FORMATS}
-            form = {"type": "object", "properties": {"upload": file["schema"]}}
-            body["content"]["multipart/form-data"] = {"schema": form}
-        content["example"] = {
-            "instances": [instance]
-        }  # With no "gates", which would override the query's.
+    body = operation.get("requestBody")
+    if not body:
+        return
+    signature = model.signature
+    probe = model.engine.bundle.probe.batch
+    row = {name: _rounded(array[0]) for name, array in probe[-1:].arrays.items()}
+    content = body["content"][JSON]
+    # This drops the file types of a model that was shown before.
+    body["content"] = {JSON: content}
+    if not content["schema"]["$ref"].endswith(PredictRequest.__name__):
+        tensors = [_tensor(signature.specs[name], array) for name, array in row.items()]
+        content["example"] = {"inputs": tensors}
+        return
+    instance = signature.encoding.example(signature)
+    if instance is None:
+        instance = signature.as_instance(row)
+    # With no "gates", which would override the query's.
+    content["example"] = {"instances": [instance]}
+    if signature.encoding.media_types:
+        body["content"] |= {kind: {"schema": FILE} for kind in signature.encoding.media_types}
+        form = {"type": "object", "properties": {"upload": FILE}}
+        body["content"]["multipart/form-data"] = {"schema": form}
 
 
 def _rounded(row: Array) -> Array:
@@ -127,10 +120,9 @@ def _rounded(row: Array) -> Array:
 
 
 def _tensor(spec: InputSpec, row: Array) -> dict[str, Any]:
-    datatype = DATATYPES[spec.dtype]
     return {
         "name": spec.name,
-        "datatype": datatype,
+        "datatype": DATATYPES[spec.dtype],
         "shape": [1, *row.shape],
         "data": row.ravel().tolist(),
     }

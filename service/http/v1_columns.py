@@ -2,62 +2,67 @@
 
 from typing import Any
 
+import numpy as np
+
 from ...core.errors import InputError, quoted
 from ...core.locations import ColumnLocator, Locator, NamedRowLocator
 from ...core.signature import Signature
+from ...core.types import Array
 from ...inputs.encodings.cells import match_key
 from ..admission import Ticket
 from ..errors import BadRequest
 
-INPUTS = Locator("inputs")
+Columns = dict[str, Any]
 
 
-def split_rows(inputs: Any, signature: Signature, ticket: Ticket) -> tuple[list[Any], Locator]:
-    """Returns the rows of one tensor, or of an object of tensors or columns, and how to name them in a message."""
-    where = INPUTS.name
+def split_rows(
+    inputs: Any, signature: Signature, ticket: Ticket
+) -> tuple[list[Any] | Array, Locator]:
+    """Returns the rows of one tensor, or of an object of tensors or columns, and their locator."""
+    where = "inputs"
+    if type(inputs) is np.ndarray:
+        return inputs, Locator(where)
     if type(inputs) is dict and _is_named_tensor(inputs, signature):
         [(name, inputs)] = inputs.items()
         where += f"[{quoted(name)}]"
     if type(inputs) is list:
         _check_rows(len(inputs), where, ticket)
-        return inputs if signature.table else _squeezed(inputs, (str, dict)), Locator(where)
+        if not signature.encoding.has_cells:
+            inputs = _squeezed(inputs, (str, dict))
+        return inputs, Locator(where)
     if type(inputs) is dict and list in map(type, inputs.values()):
         return _records(inputs, where, signature, ticket), ColumnLocator(where)
-    return [inputs], NamedRowLocator(
-        where, [where]
-    )  # A bare text or image, or a bare value for each column.
+    # A bare text or image, or a bare value for each column.
+    return [inputs], NamedRowLocator(where, lambda _: where)
 
 
-def _is_named_tensor(inputs: dict[str, Any], signature: Signature) -> bool:
-    """A table's column may have the name of the model's input, and then it is the column that is meant."""
-    columns = signature.inputs[0].column_names
-    return signature.is_only_input(inputs) and match_key(next(iter(inputs))) not in map(
-        match_key, columns
-    )
+def _is_named_tensor(inputs: Columns, signature: Signature) -> bool:
+    if not signature.is_only_input(inputs):
+        return False
+    # A table's column may have the name of the model's input, and then the column is meant.
+    [name] = inputs
+    return match_key(name) not in map(match_key, signature.encoding.value_names)
 
 
-def _records(
-    columns: dict[str, Any], where: str, signature: Signature, ticket: Ticket
-) -> list[dict[str, Any]]:
-    if not (signature.table or signature.text):
+def _records(columns: Columns, where: str, signature: Signature, ticket: Ticket) -> list[Columns]:
+    if not signature.encoding.takes_records:
         try:
             signature.by_input_name(columns, where)
         except InputError as error:
             raise BadRequest(str(error)) from None
-    first, rows = next(
-        (name, len(column)) for name, column in columns.items() if type(column) is list
-    )
+    first = next(name for name, column in columns.items() if type(column) is list)
+    rows = len(columns[first])
     for name, column in columns.items():
-        if type(column) is not list or len(column) != rows:
-            found = f"has length {len(column)}" if type(column) is list else f"is {quoted(column)}"
-            raise BadRequest(
-                f"{where}[{quoted(name)}] {found}, and {where}[{quoted(first)}] has length {rows}; "
-                "each must be an array with one item a row"
-            )
+        if type(column) is list and len(column) == rows:
+            continue
+        found = f"has length {len(column)}" if type(column) is list else f"is {quoted(column)}"
+        raise BadRequest(
+            f"{where}[{quoted(name)}] {found}, and {where}[{quoted(first)}] has length {rows}; "
+            "each must be an array with one item a row"
+        )
     _check_rows(rows, where, ticket)
-    squeezed = [
-        _squeezed(column, (object,) if signature.table else (str,)) for column in columns.values()
-    ]
+    kind = object if signature.encoding.has_cells else str
+    squeezed = [_squeezed(column, (kind,)) for column in columns.values()]
     return [dict(zip(columns, row, strict=True)) for row in zip(*squeezed, strict=True)]
 
 
@@ -69,7 +74,7 @@ def _check_rows(rows: int, where: str, ticket: Ticket) -> None:
 
 
 def _squeezed(column: list[Any], kinds: tuple[type, ...]) -> list[Any]:
-    """Drops the last axis of a tensor of shape [rows, 1], in which Keras models take cells, texts and image files."""
+    """Drops the last axis of [rows, 1], in which Keras models take cells, texts and image files."""
     return [
         row[0] if type(row) is list and len(row) == 1 and isinstance(row[0], kinds) else row
         for row in column

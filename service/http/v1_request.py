@@ -11,9 +11,6 @@ from ...core.defaults import GateDetail
 from ...core.errors import listed, quoted
 from ...core.locations import INSTANCES, NamedRowLocator
 from ...core.signature import Instances, Signature
-from ...inputs.encodings.image import ImageEncoding
-from ...inputs.encodings.table import TableEncoding
-from ...inputs.encodings.text import TextEncoding
 from ..admission import Ticket
 from ..errors import BadRequest
 from ..inference import InferenceRequest
@@ -22,7 +19,7 @@ from .json_body import check_complexity, parse_object
 from .multipart import Part, form_boundary, split_form
 from .replies import JSON_VALUE_BYTES
 from .request import RequestContext
-from .v1_columns import INPUTS, split_rows
+from .v1_columns import split_rows
 
 IMAGE_PREFIXES = (
     b"\x89PNG",
@@ -35,17 +32,13 @@ IMAGE_PREFIXES = (
     b"II+\0",
     b"MM\0+",
 )
-BODY = NamedRowLocator("images", ["the body"])
+BODY = NamedRowLocator("images", lambda _: "the body")
 JSON_FIELDS = frozenset({"instances", "inputs", "signature_name", "gates"})
 MAX_FORM_FIELDS = 100  # Beside its files.
+MAX_FIELD_BYTES = 100  # That are read, of a field that is no file.
 GATE_DETAILS = get_args(GateDetail)
 PREDICTION_OVERHEAD_BYTES = 100  # About what its keys and its label take.
-EXAMPLE = '{"instances": [[0, 1, ...]]}'
-EXAMPLE_FOR: dict[type, str] = {
-    TableEncoding: '{"instances": [{"COLUMN": 1, ...}]}',
-    TextEncoding: '{"instances": ["Some text", ...]}',
-}
-NAMED_EXAMPLE = '{"instances": [{"INPUT": [0, 1, ...], ...}]}'
+NAMED_INSTANCE = '{"INPUT": [0, 1, ...], ...}'
 
 Fields = dict[str, Any]
 
@@ -62,9 +55,10 @@ async def decode_request(
 ) -> DecodedRequest:
     fields: Fields = {}
     warnings: tuple[str, ...] = ()
+    boundary = None if body[:1] == b"{" else form_boundary(body)
     if body.startswith(IMAGE_PREFIXES):
         instances = Instances([body], locator=BODY)
-    elif body[:1] != b"{" and (boundary := form_boundary(body)):
+    elif boundary:
         instances, fields, warnings = await _decode_form(body, boundary, model.signature, ticket)
     else:
         instances, fields = _decode_json(body, model.signature, ticket)
@@ -90,17 +84,20 @@ async def decode_request(
 
 def _decode_json(body: bytes, signature: Signature, ticket: Ticket) -> tuple[Instances, Fields]:
     check_complexity(body, signature, ticket.settings.max_rows)
-    fields, check_each = parse_object(body, example := _example(signature), signature.flat_values)
+    example = _example(signature)
+    fields, check_each = parse_object(body, example, signature.flat_values)
     if not JSON_FIELDS.issuperset(fields):
         unknown = next(name for name in fields if name not in JSON_FIELDS)
         raise BadRequest(
-            f'the body has a field {quoted(unknown)}; it takes "instances" or "inputs", "gates" and "signature_name"'
+            f"the body has a field {quoted(unknown)}; "
+            'it takes "instances" or "inputs", "gates" and "signature_name"'
         )
-    if (name := fields.get("signature_name")) is not None and type(
-        name
-    ) is not str:  # A model has only one.
-        raise BadRequest(f'"signature_name" is {quoted(name)}; it must be text')
-    instances, inputs = fields.get("instances"), fields.get("inputs")
+    # Any name will do, since a model has only one signature.
+    signature_name = fields.get("signature_name")
+    if signature_name is not None and type(signature_name) is not str:
+        raise BadRequest(f'"signature_name" is {quoted(signature_name)}; it must be text')
+    instances = fields.get("instances")
+    inputs = fields.get("inputs")
     if inputs is None:
         if type(instances) is np.ndarray or (type(instances) is list and instances):
             return Instances(instances, check_each, INSTANCES), fields
@@ -109,62 +106,60 @@ def _decode_json(body: bytes, signature: Signature, ticket: Ticket) -> tuple[Ins
         raise BadRequest(
             'the body has both "instances" and "inputs"; send the rows under one of them'
         )
-    rows, locator = (
-        (inputs, INPUTS) if type(inputs) is np.ndarray else split_rows(inputs, signature, ticket)
-    )
+    rows, locator = split_rows(inputs, signature, ticket)
     return Instances(rows, check_each, locator), fields
 
 
 async def _decode_form(
     body: bytes, boundary: bytes, signature: Signature, ticket: Ticket
 ) -> tuple[Instances, Fields, tuple[str, ...]]:
-    """Each file is a row, whatever its field is called."""
-    if not isinstance(signature.encoding, ImageEncoding):
+    """Returns a form's files as rows, whatever their fields' names, its fields, and warnings."""
+    if not signature.encoding.media_types:
         raise BadRequest(
-            f'the body is a form, and model "{signature.model}" takes no images; send {_example(signature)}'
+            f'the body is a form, and model "{signature.model}" takes no images; '
+            f"send {_example(signature)}"
         )
     ticket.reserve(len(body))  # Its parts are copies.
-    parts = await asyncio.to_thread(
-        split_form, body, boundary, ticket.settings.max_rows + MAX_FORM_FIELDS
-    )
-    parts = [
-        part for part in parts if part.content or part.filename != ""
-    ]  # Not an input with no file chosen.
-    files = [part for part in parts if _is_file(part)]
-    fields = {
-        part.name: part.content[:100].decode(errors="replace")
-        for part in parts
-        if not _is_file(part)
-    }
+    max_parts = ticket.settings.max_rows + MAX_FORM_FIELDS
+    files = []
+    texts = {}
+    for part in await asyncio.to_thread(split_form, body, boundary, max_parts):
+        if part.filename == "" and not part.content:  # An input with no file chosen.
+            continue
+        if _is_file(part):
+            files.append(part)
+        else:
+            texts[part.name] = part.content[:MAX_FIELD_BYTES].decode(errors="replace")
     if not files:
-        found = f", only text in {listed(list(fields), 3)}" if fields else ""
+        found = f", only text in {listed(list(texts), 3)}" if texts else ""
         raise BadRequest(
             f"the form has no file{found}; attach an image, as curl -F upload=@FILE does"
         )
-    names = [
-        f"the form's file {n} ({quoted(part.filename or part.name)})"
-        for n, part in enumerate(files, 1)
-    ]
-    instances = Instances(
-        [part.content for part in files], locator=NamedRowLocator("images", names)
-    )
-    ignored = [name for name in fields if name != "gates"]
-    warnings = (
-        [f'ignored {listed(ignored, 5)}: a form has only its files and "gates"'] if ignored else []
-    )
-    return instances, {"gates": fields["gates"]} if "gates" in fields else {}, tuple(warnings)
+
+    def name_file(row: int) -> str:
+        return f"the form's file {row + 1} ({quoted(files[row].filename or files[row].name)})"
+
+    contents = [part.content for part in files]
+    instances = Instances(contents, locator=NamedRowLocator("images", name_file))
+    fields = {name: text for name, text in texts.items() if name == "gates"}
+    ignored = [name for name in texts if name not in fields]
+    if not ignored:
+        return instances, fields, ()
+    warning = f'ignored {listed(ignored, 5)}: a form has only its files and "gates"'
+    return instances, fields, (warning,)
 
 
 def _is_file(part: Part) -> bool:
-    """Some clients give a file no file name, and `requests` gives one to every field that is in its `files`."""
+    # `requests` gives a file name to every field in its `files`, and some clients give none.
     if part.filename is not None and part.name != "gates":
         return True
-    return (
-        part.content.startswith(IMAGE_PREFIXES) and b"\0" in part.content
-    )  # Text may start with "BM" too.
+    # Text may start with "BM" too.
+    return part.content.startswith(IMAGE_PREFIXES) and b"\0" in part.content
 
 
 def _example(signature: Signature) -> str:
-    return EXAMPLE_FOR.get(
-        type(signature.encoding), NAMED_EXAMPLE if signature.inputs[1:] else EXAMPLE
-    )
+    """Returns a body for a message."""
+    instance = signature.encoding.example_json
+    if len(signature.inputs) > 1 and not signature.encoding.has_tokens:
+        instance = NAMED_INSTANCE
+    return f'{{"instances": [{instance}]}}'

@@ -11,6 +11,7 @@ from ...bundle.outputs import GRAPH_OUTPUTS, ModelOutputs
 from ...core.arrays import fits
 from ...core.errors import InputError, listed, quoted
 from ...core.input_spec import InputSpec
+from ...core.locations import Locator
 from ...core.nested_lists import MAX_NESTING, flatten, pack, to_array
 from ...core.signature import INPUT, Instances, Signature
 from ...core.types import Array, Shape
@@ -28,6 +29,7 @@ EXAMPLE = f'{{"inputs": [{TENSOR}]}}'
 UNSUPPORTED = ("classification", "shared_memory_region")
 """Parameters that are refused, since ignoring them gives a wrong reply."""
 SURROGATE = re.compile("[\ud800-\udfff]")
+DATA = Locator("data")
 
 Json = dict[str, Any]
 
@@ -63,7 +65,7 @@ def decode_request(
 
     data: Instances | dict[str, Array]
     try:
-        if signature.text and tensors[0].get("datatype") == oip.BYTES:
+        if signature.encoding.has_tokens and tensors[0].get("datatype") == oip.BYTES:
             texts, unused = _decode_texts(tensors, binary, signature, max_rows)
             data = Instances(texts)
             rows = len(texts)
@@ -112,8 +114,9 @@ def _decode_texts(
     tensors: list[Json], binary: memoryview, signature: Signature, max_rows: int
 ) -> tuple[list[str], memoryview]:
     """Returns the strings that stand in for a text model's inputs, and the bytes after them."""
-    assert signature.text
-    names = [signature.text.encoding.column, "text", INPUT, signature.inputs[0].parameter]
+    columns = signature.encoding.table_columns
+    assert columns, "a text has its column"
+    names = [*columns.inputs, "text", INPUT, signature.inputs[0].parameter]
     tensor = tensors[0]
     if len(tensors) > 1 or tensor.get("name") not in names:
         choices = listed(list(dict.fromkeys(names)), 5)
@@ -125,7 +128,7 @@ def _decode_texts(
             f"the texts have shape {shape}; the model takes one text a row, as [rows] or [rows, 1]"
         )
     if size is None:
-        _, texts = flatten(tensor["data"], "data")
+        _, texts = flatten(tensor["data"], DATA)
     elif type(size) is int and 0 <= size <= len(binary):
         texts = oip.unpack_strings(binary[:size], max_rows)
     else:
@@ -170,16 +173,17 @@ def _decode_tensors(
 
 def _json_rows(data: list[Any], shape: Shape, spec: InputSpec, check_each: bool) -> Array:
     """The data may be flat, nested in its shape, or an array of flat rows."""
-    nesting, values = flatten(data, "data")
+    nesting, values = flatten(data, DATA)
     flat_rows = (shape[0], math.prod(shape[1:]))
     if len(values) != math.prod(shape) or not (fits(nesting, shape) or nesting == flat_rows):
         raise BadRequest(
             f"the data of {oip.describe_input(spec)} has shape {list(nesting)}, "
             f"which does not fit its shape {list(shape)}"
         )
+    locator = Locator(spec.name)
     if spec.dtype != "float32" or spec.takes_booleans:
-        return to_array(values, shape, spec.name, booleans=spec.takes_booleans).reshape(shape)
-    packed = pack(values, shape, spec.name, check_each=check_each)
+        return to_array(values, shape, locator, booleans=spec.takes_booleans).reshape(shape)
+    packed = pack(values, shape, locator, check_each=check_each)
     return np.frombuffer(packed, "<f4").reshape(shape)
 
 

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from highwaynet.bundle import CheckError, load
 from highwaynet.bundle.format.checksums import dump_with_checksum
 from highwaynet.bundle.format.store import read_bundle
+from highwaynet.core.locations import INSTANCES
 from highwaynet.inputs import InputError
 from highwaynet.model import load_checkpoint
 from tests.conftest import FIXTURES
@@ -58,10 +59,11 @@ def predictions(server, name, instances, gates="positions"):
 
 def trained_answer(checkpoint, text):
     """The tokens that training has for a text, and the network's probabilities for it alone."""
-    [ids] = checkpoint.encoding.encode([text], str).rows
+    [ids] = checkpoint.encoding.encode_instances([text], INSTANCES).rows
     with torch.no_grad():
         probabilities = checkpoint.network(torch.tensor(ids)[None]).softmax(1)[0]
-    return [token for token in checkpoint.encoding.tokens(ids) if token != "[PAD]"], probabilities
+    tokens = checkpoint.encoding.loaded_tokenizer.tokens(ids)
+    return [token for token in tokens if token != "[PAD]"], probabilities
 
 
 @each_model
@@ -78,7 +80,7 @@ def test_any_unicode_is_served_as_it_is_trained_on(server, checkpoints, name, te
     try:
         tokens, probabilities = trained_answer(checkpoints[name], json.loads(json.dumps(text)))
     except InputError as error:
-        assert refusal(reply, 400) == f"instances[0]{str(error).removeprefix('0')}"
+        assert refusal(reply, 400) == str(error)
         return
     [prediction] = reply.json()["predictions"]
     assert prediction["tokens"] == tokens
@@ -132,7 +134,7 @@ def test_texts_of_any_lengths_run_together_and_keep_their_answers(server, checkp
 
 @each_model
 def test_an_instance_may_be_an_object_or_ids(server, checkpoints, name):
-    [ids] = checkpoints[name].encoding.encode(["my parcel"], str).rows
+    [ids] = checkpoints[name].encoding.encode_instances(["my parcel"], INSTANCES).rows
     given = [
         "my parcel",
         {"Body": "my parcel", "id": 7, "team": None, "bdy": ["a"]},
@@ -323,7 +325,8 @@ def test_a_predictor_takes_strings_in_any_container():
 def test_a_tokenizer_that_has_changed_is_refused(tmp_path):
     bundle = shutil.copytree(STORED["pieces"] / "bundle", tmp_path / "bundle")
     manifest = read_bundle(bundle).manifest
-    manifest.text.probe[next(iter(manifest.text.probe))] = "as another release of the library might"
+    probe = manifest.encoding.probe
+    probe[next(iter(probe))] = "as another release of the library might"
     (bundle / "manifest.json").write_text(dump_with_checksum(manifest, 2))
     with pytest.raises(CheckError, match="the tokenizer failed its probe"):
         load(bundle)
