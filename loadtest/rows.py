@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from string import ascii_lowercase
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +10,10 @@ from ..bundle.format.manifest import Input
 from ..core.batch import Batch
 from ..core.grouping import row_lengths, stack_rows
 from ..core.input_spec import InputSpec
+from ..core.locations import ROWS
 from ..core.signature import Signature
 from ..core.synthetic import synthetic_rows
 from ..core.types import Array, Shape
-from ..inputs.encodings.table import NumberColumn, TableEncoding
 from ..inputs.readers.dataset import Examples, TextRecords
 
 # Of a text that is made up.
@@ -30,13 +31,34 @@ def rows_from(examples: Examples, signature: Signature, requests: int, rows: int
         by_request = np.resize(indices, (requests, rows))
         return [[records.texts[row] for row in request] for request in by_request]
     pool = examples.batch(signature, indices)
-    table = signature.encoding
-    if isinstance(table, TableEncoding):
-        # A round trip through cells, to match the server.
-        cells = list(zip(*(table.decode(row).values() for row in pool.array), strict=True))
-        pool = signature.encode(table.encode(cells, str).rows)
+    instances = _decoded(pool, signature)
+    if instances is not None:
+        # The server gets these, and they need not encode to the very rows that they came from.
+        pool = signature.encode(signature.encoding.encode_instances(instances, ROWS).rows)
     batches = [pool.repeated(rows, request * rows) for request in range(requests)]
     return [_padded_to_longest(batch, signature) for batch in batches]
+
+
+def as_instances(rows: Rows, signature: Signature) -> Any:
+    """Returns the rows as the `instances` of a predict request."""
+    if isinstance(rows, list):
+        return rows
+    decoded = _decoded(rows, signature)
+    if decoded is not None:
+        return decoded
+    if len(rows.arrays) > 1:
+        by_row = zip(*rows.arrays.values(), strict=True)
+        return [dict(zip(rows.arrays, row, strict=True)) for row in by_row]
+    if signature.flat_values:
+        return rows.array.reshape(len(rows), -1)
+    return rows.array
+
+
+def _decoded(rows: Batch, signature: Signature) -> list[Any] | None:
+    """Returns what a client would send in place of these arrays, if anything. Ids go as ids."""
+    if signature.encoding.has_tokens:
+        return None
+    return signature.encoding.decode_rows(rows, signature)
 
 
 def _padded_to_longest(rows: Batch, signature: Signature) -> Batch:
@@ -54,7 +76,7 @@ def made_up_rows(
     inputs: Sequence[Input], signature: Signature, requests: int, rows: int
 ) -> list[Rows]:
     random = np.random.default_rng(0)
-    if signature.text:
+    if signature.encoding.has_tokens:
         return [[_made_up_text(random) for _ in range(rows)] for _ in range(requests)]
     return [_made_up_arrays(inputs, signature, rows, random) for _ in range(requests)]
 
@@ -79,15 +101,10 @@ def _made_up_arrays(
         return random.uniform(low, high, shape).round(decimals)
 
     def draw(spec: InputSpec, shape: Shape) -> Array:
-        if not isinstance(table := spec.encoding, TableEncoding) or table.integers:
+        own = spec.encoding.random_rows(rows, uniform, random)
+        if own is None:
             return uniform(*ranges[spec.name], shape)
-        cells = [
-            uniform(*c.range, (rows,))
-            if isinstance(c, NumberColumn)
-            else random.choice(c.categories, rows)
-            for c in table.columns
-        ]
-        return table.encode([column.tolist() for column in cells], str).rows.reshape(shape)
+        return own.reshape(shape)
 
     lengths = {}
     for axis in signature.variable_axes:

@@ -17,10 +17,9 @@ from ..core.options import flag_name
 from ..core.record import Record
 from ..core.sequences import SequenceAxis
 from ..core.signature import INPUT, Signature
-from ..inputs.encodings.table import TableEncoding
 from ..inputs.read_options import ReadOptions
 from .options import RequestOptions
-from .rows import Rows, made_up_rows, rows_from
+from .rows import Rows, as_instances, made_up_rows, rows_from
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 # Distinct ones, which are then sent in rotation.
@@ -133,7 +132,7 @@ def _encode(
 ) -> Request:
     json_headers = headers | {"Content-Type": "application/json"}
     if options.protocol == "predict":
-        body = dumps({"instances": _instances(rows, signature), "gates": options.gates})
+        body = dumps({"instances": as_instances(rows, signature), "gates": options.gates})
         return Request(rows, body, json_headers)
 
     outputs = [{"name": name} for name in OUTPUTS_FOR[options.gates]]
@@ -168,16 +167,3 @@ def _tensors(rows: Rows) -> Iterator[_Tensor]:
         head = {"name": name, "datatype": datatype, "shape": array.shape}
         little_endian = array.astype(array.dtype.newbyteorder("<"))
         yield _Tensor(head, array.ravel(), little_endian.tobytes())
-
-
-def _instances(rows: Rows, signature: Signature) -> Any:
-    if isinstance(rows, list):
-        return rows
-    if isinstance(table := signature.encoding, TableEncoding):
-        return list(map(table.decode, rows.array))
-    if len(rows.arrays) > 1:
-        by_row = zip(*rows.arrays.values(), strict=True)
-        return [dict(zip(rows.arrays, row, strict=True)) for row in by_row]
-    if signature.flat_values:
-        return rows.array.reshape(len(rows), -1)
-    return rows.array

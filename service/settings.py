@@ -17,7 +17,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ..bundle.runtime.engine import DEFAULT_MAX_BATCH
 from ..core.errors import InputError, quoted
-from ..inputs.encodings.image import MAX_PIXELS
+from ..inputs.encodings.image_formats import MAX_PIXELS
 
 MIB = 2**20
 ORIGIN = re.compile(
