@@ -50,9 +50,11 @@ class Locator:
     name: str
     numbers: Sequence[int] | Array | None = field(default=None, kw_only=True)
     """Each row's number in the user's data, if these are only some of its rows."""
+    title: str = field(default="", kw_only=True)
+    """What a message calls all the rows together, if not by their name."""
 
     def __str__(self) -> str:
-        return self.name
+        return self.title or self.name
 
     def row(self, index: int) -> Place:
         return Place(self, index if self.numbers is None else int(self.numbers[index]))
@@ -121,7 +123,7 @@ Locate = Callable[[int], Place]
 """Returns the place of the row at an index, or of one part of that row."""
 
 INSTANCES = Locator("instances")
-ROWS = Locator("rows")
+ROWS = Locator("rows", title="the input")
 """Of arrays that have no source to name."""
 
 

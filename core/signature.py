@@ -170,8 +170,7 @@ class Signature:
         if isinstance(data, list | tuple) and not self.flat_values:
             return self.encode(Instances(as_lists(data)))
         if len(self.inputs) > 1:
-            name = "the data" if locator is ROWS else locator.name
-            raise InputError(f"{name} is one array; the model takes {self._input_names}")
+            raise InputError(f"{locator} is one array; the model takes {self._input_names}")
         return self._encode_array(data, locator)
 
     def checked(self, arrays: dict[str, Array], locate: LocateInput) -> dict[str, Array]:

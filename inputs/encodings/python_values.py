@@ -86,7 +86,7 @@ def is_pandas_series(value: Any) -> bool:
 
 def is_vector(values: Any) -> bool:
     """Returns whether values are a list, a column, or an array of one axis."""
-    return has_rows(values) and getattr(values, "ndim", 1) == 1
+    return has_rows(values) and len(getattr(values, "shape", [0])) == 1
 
 
 def cells_of(vector: Any) -> list[Any]:

@@ -215,7 +215,7 @@ class TextEncoding(InstanceEncoding):
                 return values
             return python_values.as_records(python_values.mapping_columns(values))
         columns = python_values.table_columns(values)
-        if columns:
+        if columns is not None:
             return python_values.as_records(columns)
         if python_values.is_vector(values):
             return python_values.as_instances(python_values.cells_of(values))

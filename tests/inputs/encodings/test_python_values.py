@@ -149,6 +149,9 @@ def test_an_image_in_any_form_is_its_pixels(digits, tmp_path):
     np.testing.assert_allclose(
         model.predict([*forms(), digits.x[0]]).logits, expected.repeat(8, 0), atol=1e-5
     )
+    pixels = digits.x[:1].reshape(1, 64)
+    for frame in (pd.DataFrame(pixels), pl.DataFrame(pixels)):
+        np.testing.assert_allclose(model.predict(frame).logits, expected, atol=1e-5)
     assert (model.predict(larger).logits == model.predict(samples.saved(larger)).logits).all()
     for form, message in (
         ([path, tmp_path / "gone.png"], r"gone\.png.*cannot be read"),
