@@ -50,28 +50,29 @@ class Exported(Copyable):
     def expected(self, rows):
         """Probabilities, and gates as [rows, layers, units]."""
         logits, gates = zoo.truth(self.module, rows)
-        return torch.tensor(logits).softmax(1).numpy(), torch.stack(
-            [*map(torch.tensor, gates)], 1
-        ).numpy()
+        probabilities = torch.tensor(logits).softmax(1).numpy()
+        return probabilities, np.stack(gates, 1)
 
 
 class Digits(Copyable):
-    """A model of 1,200 of scikit-learn's 8x8 digits, with pixels from 0 to 255. `x` and `y` are the other 597."""
+    """A model of 1,200 of scikit-learn's 8x8 digits, with pixels from 0 to 255.
+
+    `x` and `y` are the other 597.
+    """
 
     def __init__(self, folder):
-        data, order = load_digits(), np.random.default_rng(0).permutation(1797)
-        x, y = (data.images[order] * 255 / 16).round().astype(np.float32), data.target[order]
-        self.x, self.y, self.training, self.test = (
-            x[1200:],
-            y[1200:],
-            folder / "train.npz",
-            folder / "test.npz",
-        )
+        data = load_digits()
+        order = np.random.default_rng(0).permutation(1797)
+        x = (data.images[order] * 255 / 16).round().astype(np.float32)
+        y = data.target[order]
+        self.x = x[1200:]
+        self.y = y[1200:]
+        self.training = folder / "train.npz"
+        self.test = folder / "test.npz"
         np.savez(self.training, x=x[:1200], y=y[:1200])
         np.savez(self.test, x=self.x, y=self.y)
-        self.checkpoint = train(
-            self.training, out=folder / "m.safetensors", depth=2, width=24, epochs=6
-        ).path
+        self.checkpoint = folder / "m.safetensors"
+        train(self.training, out=self.checkpoint, depth=2, width=24, epochs=6)
         self.exported = export(self.checkpoint, out=folder / "digits", test=self.test)
         self.path = self.exported.path
 
@@ -94,9 +95,8 @@ def digits(tmp_path_factory):
 @pytest.fixture(scope="session")
 def kinds(tmp_path_factory):
     """The bundle of a model of `samples.table`."""
-    (folder := tmp_path_factory.mktemp("kinds")).joinpath("t.csv").write_text(
-        samples.as_csv(samples.table())
-    )
+    folder = tmp_path_factory.mktemp("kinds")
+    (folder / "t.csv").write_text(samples.as_csv(samples.table()))
     trained = train(
         folder / "t.csv", label="kind", out=folder / "m.safetensors", depth=2, width=16, epochs=30
     )

@@ -16,6 +16,11 @@ from highwaynet.export import export, verify
 from highwaynet.model import load_checkpoint
 from tests.conftest import FIXTURES
 
+READING = (
+    "label text drop categorical decimal encoding image_size no_header sheet shape "
+    "skip_unreadable delimiter"
+)
+INPUTS = "tokenizer variable min_length max_length pad_id mask lengths output"
 PUBLIC = {
     "inputs": {"InputError": None},
     "bundle": {
@@ -30,18 +35,15 @@ PUBLIC = {
         "TrainingResult": None,
         "Highway": "width * gate_bias activation carry",
         "load_checkpoint": "path",
-        "train": "data * out test label drop categorical decimal encoding image_size arch depth width activation carry "
-        "gate_bias augment epochs batch_size learning_rate seed device progress text encoder max_length "
-        "no_header sheet shape skip_unreadable delimiter",
+        "train": f"data * out test {READING} arch depth width activation carry gate_bias augment "
+        "epochs batch_size learning_rate seed device progress encoder max_length",
     },
     "export": {
         "ExportResult": None,
         "VerificationError": None,
-        "export": "source * out weights data drop labels expect_layers examples device variable max_length pad_id "
-        "mask lengths output text tokenizer test label min_accuracy max_drop categorical decimal encoding "
-        "image_size no_header sheet shape skip_unreadable min_length impute",
-        "verify": "target * source weights data drop device variable max_length pad_id mask lengths output text "
-        "tokenizer label categorical decimal encoding image_size no_header sheet shape skip_unreadable min_length",
+        "export": f"source * out weights data device {READING} {INPUTS} labels expect_layers "
+        "examples test min_accuracy max_drop impute",
+        "verify": f"target * source weights data device {READING} {INPUTS}",
     },
     "service": {"create_app": "path"},
 }
