@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...core.arrays import as_rows
+from ...core.encoding import InstanceEncoding
 from ...core.errors import InputError, listed
+from ...core.locations import Locator
 from ...core.options import flag_name
 from ...core.types import StrPath
-from ..encodings import Encoding
-from ..encodings.text import TextEncoding
+from ..encodings.text import as_text
 from ..read_options import ReadOptions
 from .dataset import ArrayRecords, Dataset, ExampleReader, Examples, OnProgress, Parameters
 from .downloads import DOWNLOADS, fetch
@@ -83,7 +84,7 @@ def share_options(
 def read_dataset(
     data: StrPath,
     read_options: ReadOptions | None = None,
-    model_encoding: Encoding | None = None,
+    model_encoding: InstanceEncoding | None = None,
     parameters: Parameters | None = None,
 ) -> Dataset:
     """Reads a whole data set into memory. See `open_dataset`."""
@@ -94,7 +95,7 @@ def read_dataset(
 def open_dataset(
     data: StrPath,
     read_options: ReadOptions | None = None,
-    model_encoding: Encoding | None = None,
+    model_encoding: InstanceEncoding | None = None,
     parameters: Parameters | None = None,
     on_progress: OnProgress = lambda share: None,
 ) -> list[ExampleReader]:
@@ -117,9 +118,10 @@ def open_dataset(
         if kind not in scope.kinds:
             raise InputError(f"{flag_name(name)} is for {scope.in_words}, which {data} is not")
 
-    if isinstance(model_encoding, TextEncoding) and kind in TABLES:
-        is_training = not model_encoding.column and parameters is None
-        return [open_texts(path, options, model_encoding, on_progress, is_training=is_training)]
+    text_encoding = as_text(model_encoding)
+    if text_encoding and kind in TABLES:
+        is_training = not text_encoding.column and parameters is None
+        return [open_texts(path, options, text_encoding, on_progress, is_training=is_training)]
     if options.text is not None:
         raise InputError(
             "--text is for a text model, which this is not; "
@@ -151,7 +153,7 @@ def _open_digits() -> ExampleReader:
     from sklearn.datasets import load_digits  # In the train extra, and slow to import.
 
     digits = load_digits()
-    images = as_rows(digits.images, "digits")
+    images = as_rows(digits.images, Locator("digits"))
     labels = digits.target.astype(str)
 
     def chunks(count: int) -> Iterator[Examples]:

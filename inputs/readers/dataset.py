@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...core.arrays import as_number_rows, check_finite
-from ...core.batch import Batch
-from ...core.errors import InputError, rows_counted_from
-from ...core.input_spec import Encoded, InstanceEncoding
+from ...core.batch import Batch, Encoded
+from ...core.encoding import InstanceEncoding
+from ...core.errors import InputError
+from ...core.locations import Locator, as_locator
 from ...core.signature import INPUT, Signature
 from ...core.types import Array
 from ..encodings import Encoding
@@ -85,7 +86,7 @@ class ArrayRecords:
         return ImageEncoding.of_pixels(self.rows[indices], self.white)
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
-        return Encoded(self.rows[indices], [])
+        return Encoded(self.rows[indices])
 
 
 def array_records(rows: Array) -> ArrayRecords:
@@ -99,7 +100,7 @@ def array_records(rows: Array) -> ArrayRecords:
 @dataclass(frozen=True)
 class TextRecords:
     texts: Sequence[str]
-    describe_row: Callable[[int], str]
+    locator: Locator
     encoding: TextEncoding
     """With this file's columns."""
 
@@ -110,10 +111,8 @@ class TextRecords:
         return self.encoding
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
-        assert isinstance(encoding, TextEncoding), "texts are read only for a text model"
-        return encoding.encode(
-            [self.texts[row] for row in indices.tolist()], lambda n: self.describe_row(indices[n])
-        )
+        texts = [self.texts[row] for row in indices.tolist()]
+        return encoding.encode_instances(texts, as_locator(self.locator).take(indices))  # SHIM
 
 
 @dataclass(frozen=True)
@@ -127,13 +126,13 @@ class NamedArrays:
 
 
 def named_records(
-    arrays: Mapping[str, ArrayLike], describe: Callable[[str], str]
+    arrays: Mapping[str, ArrayLike], locate: Callable[[str], Locator]
 ) -> ArrayRecords | NamedArrays:
     """Checks arrays by parameter. Each keeps its type, since it may hold long ids."""
-    checked = check_shapes(arrays, describe)
+    checked = check_shapes(arrays, locate)
     for name, rows in checked.items():
         if rows.dtype.kind == "f":
-            check_finite(rows, describe(name))
+            check_finite(rows, locate(name))
     if len(checked) > 1:
         return NamedArrays(checked)
     [rows] = checked.values()
@@ -141,17 +140,17 @@ def named_records(
 
 
 def check_shapes(
-    arrays: Mapping[str, ArrayLike], describe: Callable[[str], str]
+    arrays: Mapping[str, ArrayLike], locate: Callable[[str], Locator]
 ) -> dict[str, Array]:
     """Returns the arrays if each has the same number of rows of numbers. It reads no value."""
     checked = {}
     for name, values in arrays.items():
-        rows = as_number_rows(values, describe(name), allow_scalars=len(arrays) > 1)
+        rows = as_number_rows(values, str(locate(name)), allow_scalars=len(arrays) > 1)
         checked[name] = rows
         first = next(iter(checked))
         if len(rows) != len(checked[first]):
             raise InputError(
-                f"{describe(name)} has {len(rows)} rows, and {first} has {len(checked[first])}; "
+                f"{locate(name)} has {len(rows)} rows, and {first} has {len(checked[first])}; "
                 "every array needs the batch on its first axis"
             )
     return checked
@@ -177,26 +176,17 @@ class Examples:
 
     def batch(self, signature: Signature, indices: Array) -> Batch:
         """Encodes the examples at these indices for a model."""
-        with rows_counted_from(self.start, self.name):
-            try:
-                return self._encode(signature, indices)
-            except InputError:
-                if isinstance(
-                    self.records, ArrayRecords | NamedArrays
-                ):  # So that the error counts all the rows.
-                    self._encode(signature, np.arange(len(self)))
-                raise
-
-    def _encode(self, signature: Signature, indices: Array) -> Batch:
+        locator = Locator(self.name, numbers=self.start + indices)
         if isinstance(self.records, NamedArrays):
             arrays = zip(signature.specs, self.records.arrays.values(), strict=True)
-            return signature.encode({name: array[indices] for name, array in arrays}, self.name)
+            return signature.encode({name: array[indices] for name, array in arrays}, locator)
         rows, warnings = self.records.encode(signature.encoding, indices)
-        if isinstance(records := self.records, TextRecords):
-            batch = signature.encode_tokens(rows, lambda row: records.describe_row(indices[row]))
+        if isinstance(self.records, TextRecords):
+            locator = as_locator(self.records.locator).take(indices)  # SHIM
+            batch = signature.encoding.to_batch(rows, signature, locator)
         else:
-            batch = signature.encode(rows, self.name)
-        return Batch(batch.arrays, [*self.warnings, *warnings, *batch.warnings])
+            batch = signature.encode(rows, locator)
+        return batch.with_warnings([*self.warnings, *warnings])
 
     def sample(self, max_rows: int) -> Array:
         """Returns seeded random indices of rows that are not blank. A file is often sorted."""

@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ...core.arrays import dimensions
+from ...core.batch import Encoded
+from ...core.encoding import InstanceEncoding
 from ...core.errors import InputError
-from ...core.input_spec import Encoded, InstanceEncoding
+from ...core.locations import NamedRowLocator
 from ...core.types import Array, Shape
-from ..encodings.image import FORMAT_NAMES, ImageEncoding, decode, open_image
+from ..encodings.image import ImageEncoding
+from ..encodings.image_formats import FORMAT_NAMES, decode, open_image
 from ..read_options import ReadOptions
 from .dataset import ExampleReader, Examples
 
@@ -112,7 +115,7 @@ def _open_files(path: Path, label_of: dict[Path, str], options: ReadOptions) -> 
 def _problem(path: Path) -> str | None:
     """Returns why a file cannot be read as an image, if it cannot."""
     try:
-        decode(open_image(path.read_bytes(), str(path)), str(path))
+        _decoded(path)
     except InputError as error:
         return str(error)
     except OSError as error:
@@ -120,10 +123,19 @@ def _problem(path: Path) -> str | None:
     return None
 
 
+def _locator(path: Path) -> NamedRowLocator:
+    return NamedRowLocator(str(path), lambda _: str(path))
+
+
+def _decoded(path: Path) -> "Image":
+    place = _locator(path).row(0)
+    return decode(open_image(path.read_bytes(), place), place)
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator["Image"]:
+def _naming_the_flag() -> Iterator[None]:
     try:
-        yield open_image(path.read_bytes(), str(path))
+        yield
     except InputError as error:
         raise type(error)(f"{error}; --skip-unreadable leaves out such files") from None
 
@@ -192,8 +204,8 @@ class ImageFiles:
         transparent = None
         for index in np.random.default_rng(0).permutation(indices)[:SAMPLE_IMAGES]:
             path = self.paths[index]
-            with _opened(path) as stored:
-                image = decode(stored, str(path))
+            with _naming_the_flag():
+                image = _decoded(path)
             sizes[image.size] += 1
             is_stored_grey = is_stored_grey and image.mode == "L"
             pixels = np.asarray(image.convert("RGBA").resize((32, 32), 0))
@@ -206,13 +218,14 @@ class ImageFiles:
         return _Survey(sizes, has_colour, is_stored_grey, transparent, is_white=bool(is_white))
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
-        if not isinstance(encoding, ImageEncoding):
+        if not encoding.has_pixels:
             raise InputError(f"{self.paths[0]} is an image, and the model was not made from images")
         rows = []
-        for index in indices:
-            with _opened(self.paths[index]) as image:
-                rows.append(encoding.encode(image, str(self.paths[index])))
-        return Encoded(np.stack(rows), [])
+        # One at a time, so that only one file is in memory.
+        for path in (self.paths[index] for index in indices):
+            with _naming_the_flag():
+                rows.append(encoding.encode_instances([path.read_bytes()], _locator(path)).rows)
+        return Encoded(np.concatenate(rows))
 
 
 def _background_shade(pixels: Array) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.errors import InputError
+from ...core.locations import Locator, as_locator
 from ...core.types import Array, Shape
 from ..encodings.cells import match_key
 
@@ -24,7 +25,7 @@ def check_label_count(shape: Shape, count: int, where: str) -> None:
         )
 
 
-def labels_from_array(values: Array, shape: Shape, where: str) -> Array:
+def labels_from_array(values: Array, shape: Shape, where: Locator) -> Array:
     """Returns a label for each row of whole numbers, text or one-hot rows.
 
     `values` are some rows of an array of that shape.
@@ -39,7 +40,8 @@ def labels_from_array(values: Array, shape: Shape, where: str) -> Array:
         is_whole = np.isfinite(values) & (values == values.round())
         if not is_whole.all():
             row = int(is_whole.argmin())
-            raise InputError(f"{where}[{row}] is {values[row]}; a label is a whole number or text")
+            problem = f"is {values[row]}; a label is a whole number or text"
+            raise InputError.at(as_locator(where).row(row), problem)  # SHIM
         values = values.astype(np.int64)
     if values.dtype.kind == "S":
         return np.strings.decode(values, "utf-8", "replace")

@@ -14,7 +14,8 @@ from typing import IO
 import numpy as np
 
 from ...core.arrays import as_rows, dimensions
-from ...core.errors import InputError, rows_counted_from
+from ...core.errors import InputError
+from ...core.locations import Locator
 from ...core.types import Array, Shape
 from .dataset import (
     ArrayRecords,
@@ -52,6 +53,10 @@ class StoredArray:
             return np.broadcast_to(np.zeros((), self.dtype), self.shape)
         except ValueError:
             raise self._size_error("far fewer") from None
+
+    def locator(self, start: int) -> Locator:
+        """Returns the locator of the rows from this one on."""
+        return Locator(self.name, numbers=range(start, self.shape[0]))
 
     def chunks(self, rows: int) -> Iterator[Array]:
         length = self.shape[0]
@@ -120,11 +125,8 @@ def open_arrays(
     as_float: bool,
 ) -> ExampleReader:
     """Opens the examples in arrays, by parameter. `as_float` makes a lone input float32."""
-
-    def describe(parameter: str) -> str:
-        return inputs[parameter].name
-
-    check_shapes({parameter: array.placeholder() for parameter, array in inputs.items()}, describe)
+    placeholders = {parameter: array.placeholder() for parameter, array in inputs.items()}
+    check_shapes(placeholders, lambda parameter: Locator(inputs[parameter].name))
     first = next(iter(inputs.values()))
     length = first.shape[0]
     kept_arrays = kept or {}
@@ -138,18 +140,18 @@ def open_arrays(
                 f"--keep takes an array of {length} values, one for each row"
             )
 
-    def records(arrays: dict[str, Array]) -> ArrayRecords | NamedArrays:
+    def records(arrays: dict[str, Array], start: int) -> ArrayRecords | NamedArrays:
         if as_float:
-            return array_records(as_rows(next(iter(arrays.values())), first.name))
-        return named_records(arrays, describe)
+            return array_records(as_rows(next(iter(arrays.values())), first.locator(start)))
+        return named_records(arrays, lambda parameter: inputs[parameter].locator(start))
 
     def chunks(rows: int) -> Iterator[Examples]:
         input_chunks = {parameter: array.chunks(rows) for parameter, array in inputs.items()}
         kept_chunks = {column: array.chunks(rows) for column, array in kept_arrays.items()}
         label_chunks = _label_chunks(labels, rows) if labels else iter(())
         for start in range(0, length, rows):
-            with rows_counted_from(start, name):
-                own = records({parameter: next(each) for parameter, each in input_chunks.items()})
+            arrays = {parameter: next(each) for parameter, each in input_chunks.items()}
+            own = records(arrays, start)
             columns = {column: _as_column(next(each)) for column, each in kept_chunks.items()}
             yield Examples(name, own, next(label_chunks, None), start=start, kept=columns)
 
@@ -159,9 +161,7 @@ def open_arrays(
 
 def _label_chunks(labels: StoredArray, rows: int) -> Iterator[Array]:
     for index, values in enumerate(labels.chunks(rows)):
-        with rows_counted_from(index * rows, labels.name):
-            chunk = labels_from_array(values, labels.shape, labels.name)
-        yield chunk
+        yield labels_from_array(values, labels.shape, labels.locator(index * rows))
 
 
 def _as_column(values: Array) -> list[str] | Array:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ....core.encoding import TableColumns
 from ....core.errors import InputError, listed
 from ...encodings.cells import normalize
 from ...read_options import ReadOptions
@@ -53,27 +54,22 @@ class ColumnRoles:
         )
 
 
-@dataclass(frozen=True)
-class ModelColumns:
-    """The columns of the table that a model was trained on."""
-
-    inputs: Sequence[str]
-    label: str | None
-    unused: Collection[str]
-    are_pixels: bool = False
-    """Pixels have an order of their own, so that they need no names."""
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.inputs, *self.unused, *filter(None, [self.label])]
+def all_names(model: TableColumns) -> list[str]:
+    """Returns the columns of the table that a model was trained on."""
+    return [*model.inputs, *model.unused, *filter(None, [model.label])]
 
 
 def match_by_position(
-    layout: Layout, options: ReadOptions, roles: ColumnRoles, model: ModelColumns
+    layout: Layout,
+    options: ReadOptions,
+    roles: ColumnRoles,
+    model: TableColumns,
+    *,
+    are_pixels: bool,
 ) -> ColumnRoles:
-    """Matches a model's columns to those of a file with no header."""
-    count = len(model.names)
-    is_numbered = set(model.names) == {str(number) for number in range(1, count + 1)}
+    """Matches a model's columns to those of a file with no header. Pixels need no names."""
+    count = len(all_names(model))
+    is_numbered = set(all_names(model)) == {str(number) for number in range(1, count + 1)}
     # A flag that names one of the model's inputs shows that the columns have moved.
     has_moved = roles.label in model.inputs or (
         layout.width > count and not set(roles.dropped).isdisjoint(model.inputs)
@@ -86,7 +82,7 @@ def match_by_position(
     name = layout.grid.name
     wanted = f"{len(model.inputs)} columns ({listed(model.inputs, 8)})"
     is_in_order = options.no_header or is_numbered
-    if not (is_in_order or model.are_pixels):
+    if not (is_in_order or are_pixels):
         raise InputError(
             f"{name} seems to have no header, and the model takes {wanted}; add a header, or if "
             "the columns are in that order, pass --no-header"
@@ -112,7 +108,7 @@ def match_by_position(
 
 
 def _match_numbered(
-    layout: Layout, roles: ColumnRoles, count: int, model: ModelColumns
+    layout: Layout, roles: ColumnRoles, count: int, model: TableColumns
 ) -> ColumnRoles:
     """Matches a model that was trained on that many columns with no header."""
     name = layout.grid.name

@@ -9,8 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ....core.errors import InputError, InputTooLarge, listed, quoted
-from ...encodings.cells import match_key
-from ...encodings.table import closest
+from ...encodings.cells import closest, match_key
 
 MAX_RATIO = 200  # Real tables compress to between a third and a fiftieth.
 ALWAYS_ALLOWED_BYTES = 2**25

@@ -4,31 +4,35 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from ....core.arrays import check_finite, dimensions
+from ....core.arrays import FLOAT32_MAX, dimensions
+from ....core.batch import Encoded
+from ....core.encoding import InstanceEncoding
 from ....core.errors import InputError, listed, quoted
-from ....core.input_spec import Encoded, InstanceEncoding
+from ....core.locations import Locator
 from ....core.types import Array, Shape
-from ...encodings.cells import MISSING, is_missing_number, is_number, match_key
-from ...encodings.image import ImageEncoding, PixelTable
-from ...encodings.table import (
-    CategoryColumn,
-    Cells,
-    Column,
-    DescribeRow,
-    NumberColumn,
-    TableEncoding,
+from ...encodings.cells import (
+    MISSING,
+    is_free_text,
+    is_missing_number,
+    is_number,
+    match_key,
+    text_hint,
 )
+from ...encodings.columns import CategoryColumn, Cells, Column, NumberColumn
+from ...encodings.image import ImageEncoding, PixelTable
+from ...encodings.table import TableEncoding
 from ...read_options import ReadOptions
 from ..dataset import ExampleReader, Examples, OnProgress
 from . import open_layout
 from .columns import (
     ID_NAME,
     ColumnRoles,
-    ModelColumns,
+    all_names,
     counts_rows,
     is_mixed_id,
     is_row_index,
@@ -36,7 +40,6 @@ from .columns import (
 )
 from .grid import Layout
 from .scan import TableRows, scan
-from .texts import is_free_text, text_hint
 from .values import DecimalMarks, LabelColumn
 
 FEW_VALUES = 20
@@ -53,15 +56,16 @@ def open_table(
 ) -> ExampleReader:
     """Opens a table. `encoding` is that of the model that it is for, if there is one yet."""
     shape = options.image_shape()
-    model = _model_columns(encoding)
-    if shape and model and not model.are_pixels:
+    model = encoding.table_columns if encoding else None
+    are_pixels = encoding is not None and encoding.has_pixels
+    if shape and model and not are_pixels:
         raise InputError(
             "--shape is for a table of pixels, and this model was not made from images"
         )
-    layout = open_layout(path, options, model.names if model else ())
+    layout = open_layout(path, options, all_names(model) if model else ())
     roles = ColumnRoles.of(layout, options, model.label if model else None, is_training=is_training)
     if model and layout.header is None:
-        roles = match_by_position(layout, options, roles, model)
+        roles = match_by_position(layout, options, roles, model, are_pixels=are_pixels)
         # The model may take an empty column at the end.
         layout = replace(layout, width=len(layout.names))
     marks = DecimalMarks(options.decimal, layout.grid)
@@ -86,18 +90,6 @@ def open_table(
     return ExampleReader(layout.grid.name, file.length, chunks, file.row_bytes)
 
 
-def _model_columns(encoding: InstanceEncoding | None) -> ModelColumns | None:
-    if isinstance(encoding, TableEncoding):
-        return ModelColumns(
-            [column.name for column in encoding.columns], encoding.label, encoding.unused
-        )
-    if isinstance(encoding, ImageEncoding) and encoding.table:
-        return ModelColumns(
-            encoding.table.pixels, encoding.table.label, encoding.table.unused, are_pixels=True
-        )
-    return None
-
-
 @dataclass(frozen=True)
 class Table:
     """Records that are some of a table's rows, or all of them."""
@@ -115,6 +107,10 @@ class Table:
     @property
     def name(self) -> str:
         return self.layout.grid.name
+
+    @cached_property
+    def locator(self) -> Locator:
+        return self.rows.locator(self.layout.grid)
 
     def learn(self, indices: Array) -> TableEncoding | ImageEncoding:
         if self.shape:
@@ -155,20 +151,21 @@ class Table:
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
         """Encodes rows. A model that has no columns gets those that no flag names, as numbers."""
-        if not isinstance(encoding, TableEncoding):
-            model = _model_columns(encoding)
-            pixels = model.inputs if model else ()
-            # Other numbers may be long ids.
-            dtype = np.float32 if isinstance(encoding, ImageEncoding) else np.float64
-            names = self.roles.inputs or self._by_name(pixels) or self._unflagged()
-            rows = self._as_array(names, indices, dtype)
-            return Encoded(rows.reshape(len(rows), *self.shape or [-1]), [])
-        names = self.roles.inputs or encoding.match_columns(list(self.rows.columns), self.name)[0]
-        cells = [
-            self._cells(name, indices, as_numbers=isinstance(column, NumberColumn))
-            for name, column in zip(names, encoding.columns, strict=True)
-        ]
-        return encoding.encode(cells, self._row_describer(indices))
+        model = encoding.table_columns
+        if model and encoding.has_cells:
+            names = self.roles.inputs
+            if not names:
+                names, _ = encoding.match_columns(list(self.rows.columns), self.name)
+            cells = [
+                self._cells(name, indices, as_numbers=own not in model.categorical)
+                for name, own in zip(names, model.inputs, strict=True)
+            ]
+            return encoding.encode_cells(cells, self.locator.take(indices))
+        pixels = model.inputs if model else ()
+        names = self.roles.inputs or self._by_name(pixels) or self._unflagged()
+        # Numbers other than pixels may be long ids.
+        rows = self._as_array(names, indices, np.float32 if encoding.has_pixels else np.float64)
+        return Encoded(rows.reshape(len(rows), *self.shape or [-1]))
 
     def _learn_column(self, name: str, indices: Array) -> Column | str:
         """Returns the column's encoding, or the reason why it is left out."""
@@ -199,7 +196,7 @@ class Table:
 
     def _number_column(self, name: str, cells: Cells, indices: Array) -> NumberColumn:
         commas = self.marks.mark_of(name) == "comma" or "comma" in self.marks.in_file
-        return NumberColumn.learn(name, cells, self._row_describer(indices), decimal_comma=commas)
+        return NumberColumn.learn(name, cells, self.locator.take(indices), decimal_comma=commas)
 
     def _refuse_stray_word(self, name: str) -> None:
         """Refuses a column that has words, if it is mostly numbers and is no id."""
@@ -211,10 +208,10 @@ class Table:
         share = sum(counts[cell] for cell in numbers) / rows
         is_mostly_numbers = share >= 0.9 or (share > 0.5 and len(numbers) > FEW_VALUES)
         if is_mostly_numbers and not is_mixed_id(name, numbers, words, rows):
-            where = self.layout.grid.where(self.rows.lines[cells.index(words[0])])
-            raise InputError(
-                f"{where}: {quoted(name)} is {quoted(words[0])}, in a column of numbers; "
-                f"fix it, or pass --categorical {quoted(name)} or --drop {quoted(name)}"
+            raise InputError.at(
+                self.locator.row(cells.index(words[0])).cell(name),
+                f"is {quoted(words[0])}, in a column of numbers; "
+                f"fix it, or pass --categorical {quoted(name)} or --drop {quoted(name)}",
             )
 
     def _learn_pixels(self, shape: Shape, indices: Array) -> ImageEncoding:
@@ -260,22 +257,24 @@ class Table:
         with np.errstate(over="ignore"):
             columns = [np.array(self._only_numbers(name, indices), dtype) for name in names]
         rows = np.stack(columns, 1)
-        check_finite(rows, self.name)
+        if max(rows.max(), -rows.min()) > FLOAT32_MAX:
+            row, column = np.argwhere(np.abs(rows) > FLOAT32_MAX)[0]
+            name = names[column]
+            cell = self.rows.columns[name][indices[row]]
+            problem = f"is {quoted(cell)}, which is not a finite float32"
+            raise InputError.at(self.locator.row(indices[row]).cell(name), problem)
         return rows
 
     def _only_numbers(self, name: str, indices: Array) -> Cells:
         cells = self._cells(name, indices, as_numbers=True)
         if set(map(type, cells)) != {float}:
             row = next(row for row, cell in enumerate(cells) if not isinstance(cell, float))
-            where = self._row_describer(indices)(row)
-            raise InputError(
-                f"{where}: {quoted(name)} is {quoted(cells[row] or '')}, and this model takes a "
-                f"number in every cell; fix it, or pass --drop {quoted(name)}"
+            raise InputError.at(
+                self.locator.row(indices[row]).cell(name),
+                f"is {quoted(cells[row] or '')}, and this model takes a number in every cell; "
+                f"fix it, or pass --drop {quoted(name)}",
             )
         return cells
-
-    def _row_describer(self, indices: Array) -> DescribeRow:
-        return lambda row: self.layout.grid.where(self.rows.lines[indices[row]])
 
     def _cells(self, name: str, indices: Array, *, as_numbers: bool) -> Cells:
         column = self.rows.columns[name]

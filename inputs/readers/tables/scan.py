@@ -7,12 +7,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from ....core.errors import InputError, more_rows, quoted
+from ....core.locations import Locator, NamedRowLocator
 from ...encodings.cells import match_key
 from ...read_options import ReadOptions
-from ..dataset import OnProgress as OnProgress
+from ..dataset import OnProgress
 from . import open_layout
-from .grid import Layout, Row, filled, filled_width
+from .grid import Grid, Layout, Row, filled, filled_width
 from .rules import MAX_FOOTER_ROWS, SAMPLE_ROWS, count_footer_rows, holds_rows
 
 CELL_BYTES = 64
@@ -37,6 +40,16 @@ class TableRows:
         columns = zip(*(cells for _, cells in rows), strict=False)
         lines = tuple(line for line, _ in rows)
         return cls(dict(zip(names, columns, strict=False)), lines, start)
+
+    def locator(self, grid: Grid, ending: str = "") -> Locator:
+        """Returns a locator that names each row by its line. It holds none of the cells."""
+        lines = self.lines
+        start = self.start
+
+        def name_row(row: int) -> str:
+            return grid.where(lines[row - start]) + ending
+
+        return NamedRowLocator(grid.name, name_row, numbers=np.arange(start, start + len(lines)))
 
     def picked(self, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
         """Returns some columns. One of the empty ones at the end may be among them."""

@@ -1,14 +1,14 @@
 """Reads one column of a table as texts."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from ....core.errors import InputError, listed, quoted
+from ...encodings.cells import SAMPLE_CELLS, is_free_text, text_hint  # noqa: F401 SHIM
 from ...encodings.text import USUAL_COLUMN, TextEncoding
 from ...encodings.tokenizers import BLANK
 from ...read_options import ReadOptions
@@ -18,9 +18,6 @@ from .columns import ColumnRoles
 from .grid import find_name
 from .scan import TableFile, scan
 from .values import LabelColumn
-
-MIN_MEAN_WORDS = 3.5
-SAMPLE_CELLS = 1000
 
 
 def open_texts(
@@ -61,15 +58,12 @@ def open_texts(
             "if a line is one text, quote it"
         )
 
-    def describe_row(lines: Sequence[int], row: int) -> str:
-        return f"{layout.grid.where(lines[row])}: {quoted(column)}"
-
     def chunks(count: int) -> Iterator[Examples]:
         for rows in file.chunks(count):
             texts = rows.columns[column]
             yield Examples(
                 name,
-                TextRecords(texts, partial(describe_row, rows.lines), learnt),
+                TextRecords(texts, rows.locator(layout.grid, f": {quoted(column)}"), learnt),
                 label_column.labels(rows),
                 blank=np.flatnonzero([bool(BLANK.fullmatch(text)) for text in texts]),
                 warnings=warnings,
@@ -91,7 +85,8 @@ def _usual_column(file: TableFile, encoding: TextEncoding, label: str | None) ->
         return column
     if layout.header is None and len(file.names) == 1:
         return file.names[0]
-    sample = [cells for _, cells in islice(file.rows(), 0, None, _sample_step(file.length))]
+    step = math.ceil(file.length / SAMPLE_CELLS)
+    sample = [cells for _, cells in islice(file.rows(), 0, None, step)]
     columns = zip(file.names, zip(*sample, strict=False), strict=False)
     likely = [name for name, cells in columns if is_free_text(cells)]
     if len(likely) == 1 and (layout.header is None or not encoding.column):
@@ -114,23 +109,3 @@ def _check_column(file: TableFile, column: str, label: str | None, dropped: list
     texts = (cells[file.names.index(column)] for _, cells in file.rows())
     if column not in file.names or all(map(BLANK.fullmatch, texts)):
         raise InputError(f"{file.layout.grid.name} has no text in the column {quoted(column)}")
-
-
-def is_free_text(cells: Sequence[str]) -> bool:
-    """Returns whether a column holds sentences, as opposed to categories, names or dates."""
-    sample = [cell for cell in cells[:: _sample_step(len(cells))] if cell.strip()]
-    return bool(sample) and sum(map(_count_words, sample)) >= MIN_MEAN_WORDS * len(sample)
-
-
-def _count_words(text: str) -> int:
-    # Chinese, Japanese and Thai have no spaces, so their letters are counted.
-    letters = sum(char >= "\u0e00" for char in text[:100])
-    return max(len(text.split()), letters // 2)
-
-
-def _sample_step(count: int) -> int:
-    return max(math.ceil(count / SAMPLE_CELLS), 1)
-
-
-def text_hint(column: str) -> str:
-    return f"it looks like free text; to learn from its words, train with --text {quoted(column)}"

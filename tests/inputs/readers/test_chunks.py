@@ -68,3 +68,14 @@ def test_arrays(save, layout, net, tmp_path):
     for count in (1, 4, 10):
         actual = read(read_bundle(net.path), tmp_path / "d.npz", count)
         assert actual == (x.tolist(), list(map(str, y)), [])
+
+
+@pytest.mark.parametrize(("bad", "place"), [("x", r"x\[7\]\[1\]\[2\]"), ("y", r"y\[7\]")])
+def test_a_bad_value_in_a_late_chunk_has_its_row_in_the_file(bad, place, net, tmp_path):
+    arrays = {"x": np.ones((10, 2, 3)), "y": np.ones(10)}
+    arrays[bad].reshape(10, -1)[7, -1] = np.nan
+    np.savez(tmp_path / "d.npz", **arrays)
+    reader = open_examples(tmp_path / "d.npz", read_bundle(net.path).manifest.inputs)
+    with pytest.raises(InputError, match=f"d.npz: {place} is nan") as raised:
+        list(reader.chunks(3))
+    assert raised.value.place.row == 7

@@ -117,3 +117,10 @@ def test_a_bad_table_is_explained(content, message, read):
 @pytest.mark.parametrize("header", ["", "0,1\n", "a,b\n"])
 def test_a_table_of_numbers_suits_any_model_and_loses_no_row(header, read):
     assert read(header + "1.5,2\n3,4\n", TensorEncoding())[1] == [[1.5, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(("cell", "problem"), [("-1e39", "finite float32"), ("x", "every cell")])
+def test_a_bad_number_for_such_a_model_has_its_place(cell, problem, read):
+    with pytest.raises(InputError, match=f'line 4: "b" is "{cell}".*{problem}') as raised:
+        read(f"a,b\n1,2\n\n3,{cell}\n", TensorEncoding())
+    assert (raised.value.place.row, raised.value.place.column) == (1, "b")
