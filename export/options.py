@@ -1,122 +1,211 @@
-"""What a user says about a model's inputs and outputs."""
+"""The options of `export` and `verify`. Each field is a Python keyword and a command-line flag."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Self
+from pathlib import Path
+from typing import Annotated, Any, Protocol, Self
 
-from ..bundle.format.manifest import Manifest
-from ..core.errors import InputError, listed, quoted
-from ..core.signature import INPUT
+from ..core.defaults import DEFAULT_MAX_LENGTH
+from ..core.errors import InputError, quoted
+from ..core.options import Flag, Options
 
 MAX_MAX_LENGTH = 2**16
+MAX_ROWS = 256
+"""How many of the data's rows an export is verified on."""
 NO_PAD_ID = "none"
 
+
+class SupportsArray(Protocol):
+    def __array__(self) -> Any: ...
+
+
+StrPath = str | os.PathLike[str]
+Data = StrPath | SupportsArray | Sequence[Any] | Mapping[str, Any]
+"""A data set's name or file, an array of rows, a dict of them by parameter, or a list of texts."""
 Names = str | Sequence[str]
 Numbers = int | Names | Mapping[str, int | str | Sequence[int]]
 """Numbers for inputs: each as `NAME:N`, as on the command line, or in a dict by name."""
 
 
-@dataclass(frozen=True)
-class InputOptions:
-    """Inputs are named as the source's parameters are."""
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(Options):
+    """What a source needs in order to run."""
 
-    variable: tuple[tuple[str, int], ...] = ()
-    min_length: int | None = None
-    max_length: int | None = None
-    pad_ids: tuple[tuple[str, int | None], ...] = ()
-    """The name is empty for a pad id that is for every input of ids. None says that no value marks padding."""
-    masks: tuple[str, ...] = ()
-    lengths: tuple[str, ...] = ()
-    output: str | None = None
-    impute: bool = False
+    weights: Annotated[
+        StrPath | None,
+        Flag(
+            "For a factory: safetensors or a saved state dict. KEY picks one of several.",
+            "FILE[:KEY]",
+            given_as=Path | None,
+        ),
+    ] = None
+    data: Annotated[
+        Data | None,
+        Flag(
+            "Real rows to verify with: a table (.csv, .csv.gz, .xlsx or .parquet), an .npz file, "
+            "images, a folder of IDX files, `digits`, `mnist` or `fashion-mnist`.",
+            "DATA",
+            given_as=str | None,
+        ),
+    ] = None
 
-    @classmethod
-    def parse(
-        cls,
-        variable: Numbers,
-        min_length: int | None,
-        max_length: int | None,
-        pad_id: Numbers,
-        mask: Names,
-        lengths: Names,
-        output: int | str | None,
-    ) -> Self:
-        if max_length is not None and not 2 <= max_length <= MAX_MAX_LENGTH:
-            raise InputError(f"--max-length is {max_length}; it must be from 2 to {MAX_MAX_LENGTH}")
-        if min_length is not None and min_length < 1:
-            raise InputError(f"--min-length is {min_length}; it must be at least 1")
-        return cls(
-            variable=tuple(
-                _named_number(text, "--variable", "NAME:AXIS, as in ids:1")
-                for text in _texts(variable)
-            ),
-            min_length=min_length,
-            max_length=max_length,
-            pad_ids=tuple(map(_named_pad_id, _texts(pad_id))),
-            masks=_names(mask),
-            lengths=_names(lengths),
-            output=None if output is None else str(output),
-        )
+
+@dataclass(frozen=True, kw_only=True)
+class InputOptions(Options):
+    """What is said of a model's inputs and output: by the user, a tokenizer or a bundle.
+
+    Inputs are named as the source's parameters are.
+    """
+
+    heading = "The model's inputs and output"
+
+    tokenizer: Annotated[
+        StrPath | None,
+        Flag("A tokenizer.json, so that the model takes strings.", "FILE", given_as=Path | None),
+    ] = None
+    variable: Annotated[
+        Numbers,
+        Flag(
+            "An axis along which rows may differ. The batch is axis 0.",
+            "NAME:AXIS",
+            given_as=list[str],
+        ),
+    ] = ()
+    min_length: Annotated[
+        int | None,
+        Flag(
+            "The shortest that a variable axis may be.",
+            shown_default="the shortest that the model runs on",
+        ),
+    ] = None
+    max_length: Annotated[
+        int | None,
+        Flag(
+            "The longest that a variable axis may be.",
+            shown_default=f"{DEFAULT_MAX_LENGTH}, or a text model's own",
+        ),
+    ] = None
+    pad_id: Annotated[
+        Numbers,
+        Flag(
+            "The id that marks padding, or `none`.",
+            "[NAME:]N",
+            shown_default="the embedding's padding_idx",
+            given_as=list[str],
+        ),
+    ] = ()
+    mask: Annotated[
+        Names, Flag("An input that tells real positions from padding.", "NAME", given_as=list[str])
+    ] = ()
+    lengths: Annotated[
+        Names, Flag("An input that holds each row's length.", "NAME", given_as=list[str])
+    ] = ()
+    output: Annotated[
+        int | str | None,
+        Flag(
+            "Which output holds the class scores, counting from 0.",
+            "INDEX_OR_NAME",
+            given_as=str | None,
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        for name in ("variable", "pad_id", "mask", "lengths"):
+            given = getattr(self, name)
+            object.__setattr__(self, name, () if given is None else _texts(given))
+
+    def check(self) -> None:
+        """Refuses a user's bad values. A tokenizer's or a bundle's lengths have no such limits."""
+        if self.max_length is not None and not 2 <= self.max_length <= MAX_MAX_LENGTH:
+            raise InputError(
+                f"--max-length is {self.max_length}; it must be from 2 to {MAX_MAX_LENGTH}"
+            )
+        if self.min_length is not None and self.min_length < 1:
+            raise InputError(f"--min-length is {self.min_length}; it must be at least 1")
+        self.variable_axes()
+        self.pad_ids()
+
+    def variable_axes(self) -> list[tuple[str, int]]:
+        form = "NAME:AXIS, as in ids:1"
+        return [_named_number(text, "--variable", form) for text in _texts(self.variable)]
+
+    def pad_ids(self) -> list[tuple[str, int | None]]:
+        """Returns names and ids. No name means every input of ids, and None means no padding."""
+        return [_named_pad_id(text) for text in _texts(self.pad_id)]
 
     def with_defaults(self, implied: "InputOptions") -> Self:
-        """Adds what the source itself says of its inputs. A pad id or a length that the user gave overrides it."""
+        """Adds what the source says of its inputs. The user's pad id or length overrides it."""
         return replace(
             self,
-            variable=(*self.variable, *implied.variable),
+            variable=_texts(self.variable) + _texts(implied.variable),
             max_length=self.max_length or implied.max_length,
-            pad_ids=self.pad_ids or implied.pad_ids,
-            masks=(*self.masks, *implied.masks),
+            pad_id=self.pad_id or implied.pad_id,
+            mask=(*self.mask, *implied.mask),
             lengths=(*self.lengths, *implied.lengths),
         )
 
-    @classmethod
-    def of_bundle(cls, manifest: Manifest, output: str | None) -> Self:
-        """Returns the options of the bundle's export."""
-        parameters = {each.name: each.parameter for each in manifest.inputs}
-        variable = [axis for axis in manifest.axes if axis.is_variable]
-        padded = [each for each in manifest.inputs if each.pad_id is not None or each.unpadded]
-        return cls(
-            variable=tuple(
-                (parameters[name], at) for axis in variable for name, at in axis.members
-            ),
-            max_length=max((axis.max_length for axis in variable), default=None),
-            pad_ids=tuple(
-                (each.parameter, each.pad_id) for each in padded if each.role == "values"
-            ),
-            masks=tuple(each.parameter for each in manifest.inputs if each.role == "mask"),
-            lengths=tuple(each.parameter for each in manifest.inputs if each.role == "lengths"),
-            output=output,
-        )
+
+@dataclass(frozen=True, kw_only=True)
+class AccuracyOptions(Options):
+    """The rows that accuracy is measured on, and the limits that it must meet."""
+
+    heading = "Accuracy"
+
+    test: Annotated[
+        Data | None,
+        Flag("Labelled rows.", "DATA", "--data, or a checkpoint's own", given_as=str | None),
+    ] = None
+    min_accuracy: Annotated[float | None, Flag("Fail under this accuracy.", "PERCENT")] = None
+    max_drop: Annotated[
+        float | None, Flag("Fail if the served version is better by more than this.", "POINTS")
+    ] = None
+
+    def __post_init__(self) -> None:
+        for flag, value in (("--min-accuracy", self.min_accuracy), ("--max-drop", self.max_drop)):
+            if value is not None and not 0 <= value <= 100:
+                raise InputError(f"{flag} is {value:g}; it is in percent, from 0 to 100")
+
+    @property
+    def has_limits(self) -> bool:
+        return self.min_accuracy is not None or self.max_drop is not None
+
+    @property
+    def min_share(self) -> float:
+        """`min_accuracy` from 0 to 1. One of at most 1 is so already, as nobody means 0.95%."""
+        least = self.min_accuracy or 0
+        return least / 100 if least > 1 else least
 
 
-def input_name(given: str, names: Mapping[str, str], flag: str) -> str:
-    """Returns the bundle's name for an input that a flag names. `names` has them by parameter."""
-    if given in names:
-        return names[given]
-    if len(names) == 1 and given in ("", "x", INPUT):
-        return INPUT
-    named = f"names {quoted(given)}" if given else "names no input"
-    raise InputError(
-        f"{flag} {named}; the model's inputs in the data are {listed(list(names), 20)}"
-    )
+@dataclass(frozen=True, kw_only=True)
+class ReleaseOptions(Options):
+    """What the new version holds and accepts."""
+
+    labels: Annotated[
+        Sequence[str] | None, Flag("The classes' names in order, as A,B,C.", given_as=str | None)
+    ] = None
+    expect_layers: Annotated[int | None, Flag("Fail unless it has this many gated layers.")] = None
+    examples: Annotated[int, Flag("Put this many real rows in the bundle, for the explorer.")] = 0
+    impute: Annotated[
+        bool, Flag("For your own model of a table: take an empty cell as its column's median.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.examples <= MAX_ROWS:
+            raise InputError(f"examples is {self.examples}; it must be from 0 to {MAX_ROWS}")
 
 
-def _names(given: Names) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
-
-
-def _texts(given: Numbers) -> list[str]:
-    """Returns the values of a flag as the command line would give them."""
+def _texts(given: object) -> tuple[str, ...]:
+    """Returns an option's values as the command line would give them."""
     if isinstance(given, Mapping):
-        return [f"{name}:{text}" for name, own in given.items() for text in _texts_of(own)]
-    return _texts_of(given)
-
-
-def _texts_of(given: int | str | Sequence[int | str]) -> list[str]:
-    return list(
-        map(str, given if isinstance(given, Sequence) and not isinstance(given, str) else [given])
-    )
+        texts = []
+        for name, own in given.items():
+            texts += [f"{name}:{text}" for text in _texts(own)]
+        return tuple(texts)
+    if isinstance(given, Sequence | Set) and not isinstance(given, str):
+        return tuple(map(str, given))
+    return (str(given),)
 
 
 def _named_number(text: str, flag: str, form: str) -> tuple[str, int]:

@@ -1,1 +1,1 @@
-"""What a verified graph needs to be released: a manifest, its accuracy and its usual rows."""
+"""Builds a bundle from a graph, gives it a manifest, a probe and its accuracy, and writes it."""

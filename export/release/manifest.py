@@ -1,15 +1,11 @@
 """Builds a bundle's manifest."""
 
-from dataclasses import dataclass
-from itertools import accumulate
-
 import numpy as np
 
 from ...bundle.format.manifest import Example, Instance, Layer, Manifest
 from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.grouping import group_rows
-from ...core.types import Array
 from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.text import TextEncoding
 from ..signature.description import InputDescription
@@ -19,67 +15,65 @@ from ..trace.onnx_rnns import RECURRENT_OPS
 from ..verification.reference import Reference
 
 
-@dataclass(frozen=True)
-class ModelMetadata:
-    """The parts of a manifest that the user chooses. `examples` is how many rows to include."""
-
-    labels: tuple[str, ...]
-    examples: int
-
-
-def make_manifest(reference: Reference, metadata: ModelMetadata, program: OnnxProgram) -> Manifest:
-    inputs, answers = reference.inputs, reference.targets[0].exact
-    offsets = list(accumulate((layout.width for layout in reference.layouts), initial=0))
-    by_layer = zip(
-        reference.structure.layers, reference.layouts, reference.carry_kinds(), strict=True
-    )
+def make_manifest(
+    reference: Reference, program: OnnxProgram, labels: tuple[str, ...], examples: int
+) -> Manifest:
+    """Returns the manifest of a bundle's graph, with that many real rows as `examples`."""
+    operators = {node.op_type for node in program.model.graph.node}
     return Manifest(
-        inputs=inputs.inputs,
-        axes=inputs.axes,
+        inputs=reference.inputs.inputs,
+        axes=reference.inputs.axes,
         source_output=reference.source.output,
-        labels=metadata.labels,
-        layers=tuple(
-            Layer(
-                name=reference.names[index],
-                width=layout.width,
-                offset=offsets[index],
-                carry=carry,
-                projected=layer.projected,
-                gate="softmax" if layer.gate.activation.op is Op.SOFTMAX else "sigmoid",
-                positions=layout.grid,
-                mean_gate=answers["gate_means"][:, index].mean(),
-            )
-            for index, (layer, layout, carry) in enumerate(by_layer)
-        ),
+        labels=labels,
+        layers=_layers(reference),
         integer_nodes=_integer_nodes(program, reference),
-        recurrent=any(
-            node.op_type == op.__name__ for node in program.model.graph.node for op in RECURRENT_OPS
-        ),
-        examples=_pick_examples(inputs, answers["probabilities"].argmax(1), metadata, program),
+        recurrent=any(op.__name__ in operators for op in RECURRENT_OPS),
+        examples=_pick_examples(reference, program, labels, examples),
     )
+
+
+def _layers(reference: Reference) -> tuple[Layer, ...]:
+    names = reference.structure.layer_names()
+    carry_kinds = reference.carry_kinds()
+    gate_means = reference.targets[0].exact["gate_means"]
+    layers = []
+    offset = 0
+    for index, layout in enumerate(reference.layouts):
+        found = reference.structure.layers[index]
+        layer = Layer(
+            name=names[index],
+            width=layout.width,
+            offset=offset,
+            carry=carry_kinds[index],
+            projected=found.projected,
+            gate="softmax" if found.gate.activation.op is Op.SOFTMAX else "sigmoid",
+            positions=layout.grid,
+            mean_gate=gate_means[:, index].mean(),
+        )
+        layers.append(layer)
+        offset += layout.width
+    return tuple(layers)
 
 
 def _pick_examples(
-    inputs: InputDescription, classes: Array, metadata: ModelMetadata, program: OnnxProgram
+    reference: Reference, program: OnnxProgram, labels: tuple[str, ...], count: int
 ) -> tuple[Example, ...]:
     """Returns one example of each class, then a second of each, and so on."""
-    rank_in_class, examples = (
-        [(classes[:row] == classes[row]).sum() for row in range(len(classes))],
-        [],
-    )
-    for row in np.lexsort((classes, rank_in_class))[: metadata.examples]:
-        index, instance = classes[row], _as_instance(inputs, inputs.rows[row : row + 1])
-        if isinstance(
-            instance, str
-        ):  # A text has no padding, and may not get the very ids that it was decoded from.
+    signature = reference.inputs.signature
+    classes = reference.targets[0].exact["probabilities"].argmax(1)
+    rank_in_class = [(classes[:row] == classes[row]).sum() for row in range(len(classes))]
+    examples = []
+    for row in np.lexsort((classes, rank_in_class))[:count]:
+        instance = _as_instance(reference.inputs, reference.rows[row : row + 1])
+        index = classes[row]
+        if isinstance(instance, str):
+            # A text has no padding, and may not get the very ids that it was decoded from.
             try:
-                [(_, alone)] = group_rows(
-                    inputs.signature, inputs.signature.encode([instance]), max_padding=0
-                )
+                [(_, alone)] = group_rows(signature, signature.encode([instance]), max_padding=0)
             except InputError:
                 continue
             index = program.outputs(alone)["logits"].argmax()
-        examples.append(Example(instance=instance, label=metadata.labels[index]))
+        examples.append(Example(instance=instance, label=labels[index]))
     return tuple(examples)
 
 
@@ -100,23 +94,22 @@ def _as_instance(inputs: InputDescription, row: Batch) -> Instance:
 
 
 def _integer_nodes(program: OnnxProgram, reference: Reference) -> tuple[str, ...]:
-    """Returns the names of the nodes that compute on integers, or on nothing but shapes and constants.
+    """Returns the names of the nodes that compute on integers, or on shapes and constants alone.
 
     The server cannot work this out, since it has no onnx and onnxruntime reports no types.
     """
-    tensors, from_data, names = (
-        program.tensors(reference.structure.rows),
-        set(reference.rows.arrays),
-        [],
-    )
+    tensors = program.tensors(reference.structure.rows)
+    integers = {
+        name
+        for name, tensor in tensors.items()
+        if isinstance(tensor, np.ndarray) and tensor.dtype.kind in "biu"
+    }
+    from_data = set(reference.rows.arrays)
+    names = []
     for node in program.model.graph.node:
-        if reads_data := node.op_type not in SHAPE_OPS and not from_data.isdisjoint(
-            input_names(node)
-        ):
+        reads_data = node.op_type not in SHAPE_OPS and not from_data.isdisjoint(input_names(node))
+        if reads_data:
             from_data.update(filter(None, node.output))
-        operands = [tensors[name] for name in (*node.input, *node.output) if name]
-        if not reads_data or all(
-            isinstance(each, np.ndarray) and each.dtype.kind in "biu" for each in operands
-        ):
+        if not reads_data or integers.issuperset(filter(None, (*node.input, *node.output))):
             names.append(node.name)
     return tuple(names)

@@ -22,15 +22,14 @@ from ...core.row_features import row_features
 from ...core.signature import Signature
 from ...inputs.readers.dataset import Examples
 from ..sources.source import Source
-from ..trace.builder import Builder
-from ..trace.normalising import OPSET
+from ..trace.onnx_edits import OPSET, Builder
 
 BATCH_ROWS = 256
 IR_VERSION = 10
 
 
 def add_statistics(bundle: Bundle, source: Source) -> tuple[Bundle, str]:
-    """Returns the bundle with its checkpoint's statistics, or else with those of its data, and a note of which."""
+    """Returns the bundle with its checkpoint's statistics or else its data's, and a note."""
     examples = source.examples or source.validation
     assert examples, "every source has rows"
     try:
@@ -38,22 +37,25 @@ def add_statistics(bundle: Bundle, source: Source) -> tuple[Bundle, str]:
     except InputError as error:
         return bundle, f"No row will be called unusual: {error}"
     fitted, held_out = statistics.row_counts.tolist()
-    is_ids = isinstance(statistics, IdFrequencies)
     summary = UsualInput(
-        features="ids" if is_ids else "values", fitted_rows=fitted, held_out_rows=held_out
+        features="ids" if isinstance(statistics, IdFrequencies) else "values",
+        fitted_rows=fitted,
+        held_out_rows=held_out,
     )
     manifest = bundle.manifest.model_copy(update={"usual_input": summary})
-    note = f"Unusual rows are told by their {summary.features}, fitted on {fitted:,} rows with {held_out:,} held out"
+    note = (
+        f"Unusual rows are told by their {summary.features}, "
+        f"fitted on {fitted:,} rows with {held_out:,} held out"
+    )
     return replace(bundle, manifest=manifest, unusual_model=_as_graph(statistics)), note
 
 
 def _fit(signature: Signature, examples: Examples) -> InputStatistics:
     indices = examples.sample(MAX_ROWS)
     parts = np.array_split(indices, math.ceil(len(indices) / BATCH_ROWS))
-    features = np.concatenate(
-        [row_features(signature, examples.batch(signature, part)) for part in parts]
-    )
-    if (statistics := fit_statistics(features)) is None:
+    features = [row_features(signature, examples.batch(signature, part)) for part in parts]
+    statistics = fit_statistics(np.concatenate(features))
+    if statistics is None:
         raise InputError(f"that takes {MIN_ROWS} rows of --data, and there are {len(indices)}")
     return statistics
 
@@ -65,33 +67,32 @@ def _as_graph(statistics: InputStatistics) -> bytes:
         unusual = _gaussian_test(Builder(graph), features, statistics)
     else:
         unusual = _frequency_test(Builder(graph), features, statistics)
-    unusual.name, unusual.dtype, unusual.shape = UNUSUAL, ir.DataType.BOOL, ir.Shape(["rows"])
+    unusual.name = UNUSUAL
+    unusual.dtype = ir.DataType.BOOL
+    unusual.shape = ir.Shape(["rows"])
     graph.outputs.append(unusual)
     return bytes(ir.to_proto(ir.Model(graph, ir_version=IR_VERSION)).SerializeToString())
 
 
 def _gaussian_test(build: Builder, values: ir.Value, gaussian: Gaussian) -> ir.Value:
-    values.dtype, values.shape = ir.DataType.FLOAT, ir.Shape(["rows", len(gaussian.mean)])
-    z = build("Mul", build("Sub", values, gaussian.mean), gaussian.weights)
-    terms = (z, build("MatMul", z, gaussian.components))
-    score = build("Sub", *(build("ReduceSumSquare", term, [1], keepdims=0) for term in terms))
+    values.dtype = ir.DataType.FLOAT
+    values.shape = ir.Shape(["rows", len(gaussian.mean)])
+    standardised = build("Mul", build("Sub", values, gaussian.mean), gaussian.weights)
+    projected = build("MatMul", standardised, gaussian.components)
+    total = build("ReduceSumSquare", standardised, [1], keepdims=0)
+    explained = build("ReduceSumSquare", projected, [1], keepdims=0)
+    score = build("Sub", total, explained)
     lowest, highest = gaussian.usual_scores
     # A score that overflows is NaN, which fails both comparisons and so is unusual.
-    return build(
-        "Not", build("And", build("Greater", score, lowest), build("Less", score, highest))
-    )
+    is_usual = build("And", build("Greater", score, lowest), build("Less", score, highest))
+    return build("Not", is_usual)
 
 
 def _frequency_test(build: Builder, codes: ir.Value, frequencies: IdFrequencies) -> ir.Value:
-    codes.dtype, codes.shape = ir.DataType.INT64, ir.Shape(["rows", "positions", 2])
+    codes.dtype = ir.DataType.INT64
+    codes.shape = ir.Shape(["rows", "positions", 2])
     buckets = len(frequencies.excess)
-    excess = build(
-        "Gather",
-        frequencies.excess.T.ravel(),
-        build("Add", build("Mod", codes, buckets), [0, buckets]),
-    )
-    return build(
-        "Greater",
-        build("ReduceMax", build("ReduceSum", excess, [1], keepdims=0), [1], keepdims=0),
-        0.0,
-    )
+    indices = build("Add", build("Mod", codes, buckets), [0, buckets])
+    excess = build("Gather", frequencies.excess.T.ravel(), indices)
+    totals = build("ReduceSum", excess, [1], keepdims=0)
+    return build("Greater", build("ReduceMax", totals, [1], keepdims=0), 0.0)

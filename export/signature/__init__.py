@@ -1,1 +1,1 @@
-"""Works out what a source takes: its inputs' types and ids, their padding, and the lengths that it runs at."""
+"""Finds what a source takes: its inputs, their ids and padding, and the lengths it runs at."""

@@ -1,128 +1,156 @@
 """Runs a source at other lengths, to find which inputs share an axis and which lengths it takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, combinations, islice
 
+import numpy as np
+
 from ...core.batch import Batch
 from ...core.errors import InputError, first_line
-from ...core.sequences import SequenceAxis
-from ...core.types import Array
+from ...core.sequences import PositionInput, SequenceAxis
+from ...core.types import Shape
 from ..sources.source import Source
 from ..trace.control_flow import check_no_loop_over_positions
 from ..trace.dataflow import GATE_OPS, Program
-from ..trace.head import PER_POSITION
+from ..trace.scores import PER_POSITION
 from ..trace.trials import same_scores, try_scores
 from .description import InputDescription
 from .padding import make_axis
-from .positions import position_inputs
-from .rows import RowMaker
+from .rows import RowMaker, spliced
 
 MAX_JOINS_TRIED = 64
 MAX_SKIPPED_POSITIONS = 34
 """A stride or a slice may rightly ignore some of a row's last positions."""
+MAX_GAP = 4
+"""A model may read a few positions past the one that an input gives it."""
 
 
-def trial_rows(inputs: InputDescription) -> Batch:
-    """Returns a few real rows. They include each input's fullest, since a model may need a row with no padding."""
-    return inputs.rows.repeated(max(2, len(inputs.inputs)))
+def runs_on(program: Program, rows: Batch) -> bool:
+    return not isinstance(try_scores(program.scores, rows), Exception)
 
 
 def join_shared_axes(program: Program, inputs: InputDescription) -> InputDescription:
-    """Joins each axis with the fewest others of its size that must change with it for the model to run."""
-    maker, trial = RowMaker(inputs), trial_rows(inputs)
-    pending, joined = list(inputs.axes), list[SequenceAxis]()
+    """Joins each axis with the fewest others of its size that must change with it."""
+    maker = RowMaker(inputs)
+    every_member = [
+        (each.name, at) for each in inputs.inputs for at in range(1, len(each.shape) + 1)
+    ]
+    pending = list(inputs.axes)
+    joined: list[SequenceAxis] = []
     while pending:
         axis = pending.pop(0)
         taken = {member for other in (axis, *pending, *joined) for member in other.members}
-        loose = [
-            (n.name, at)
-            for n in inputs.inputs
-            for at in range(1, len(n.shape) + 1)
-            if (n.name, at) not in taken
-        ]
-        others = [*pending, *(make_axis(inputs, [member], []) for member in loose)]
-        others = [other for other in others if other.usual_length == axis.usual_length]
-        for partners in islice(
-            chain.from_iterable(combinations(others, n) for n in range(9)), MAX_JOINS_TRIED
-        ):
-            parts = (axis, *partners)
-            both = make_axis(
-                inputs, [m for a in parts for m in a.members], [n for a in parts for n in a.lengths]
-            )
-            tried = (
-                try_scores(program.scores, maker.resized(trial, {both: n}))
-                for n in _nearby_lengths(axis)
-            )
-            if any(not isinstance(result, Exception) for result in tried):
-                axis, pending = both, [other for other in pending if other not in partners]
+        loose = [make_axis(inputs, [member], []) for member in every_member if member not in taken]
+        others = [other for other in pending + loose if other.usual_length == axis.usual_length]
+        subsets = chain.from_iterable(combinations(others, count) for count in range(9))
+        for partners in islice(subsets, MAX_JOINS_TRIED):
+            members = [member for part in (axis, *partners) for member in part.members]
+            lengths = [name for part in (axis, *partners) for name in part.lengths]
+            both = make_axis(inputs, members, lengths)
+            tried = (maker.resized(inputs.trial_rows, {both: n}) for n in _nearby_lengths(axis))
+            if any(runs_on(program, rows) for rows in tried):
+                axis = both
+                pending = [other for other in pending if other not in partners]
                 break
         joined.append(axis)
     return replace(inputs, axes=tuple(joined))
 
 
+def with_trimming(source: Source, inputs: InputDescription, index: int) -> InputDescription:
+    """Marks an axis as trimmed if its padding must be removed before a row runs."""
+    axis = inputs.axes[index]
+    if not _cuts_to_longest_row(source, inputs, axis):
+        return inputs
+    unpadded = RowMaker(inputs).resized(inputs.rows, {axis: axis.usual_length})
+    trimmed = replace(inputs.with_axis(index, batching="trimmed"), rows=unpadded)
+    return trimmed.with_warning(
+        "the model cuts a batch to its longest row, so each row runs without its padding along "
+        f"{inputs.describe_axis(axis)}"
+    )
+
+
+def _cuts_to_longest_row(source: Source, inputs: InputDescription, axis: SequenceAxis) -> bool:
+    """Returns whether the model cuts a batch in a way that a padded row's answer would show."""
+    usual = axis.usual_length
+    if not axis.markers or usual < 3:
+        return False
+    program = source.exact
+    maker = RowMaker(inputs)
+    full = maker.resized(inputs.trial_rows, {other: other.usual_length for other in inputs.axes})
+    short = maker.resized(full, {axis: usual - usual // 3})
+    padded = maker.extended(short, axis, usual)
+
+    alone = try_scores(program.scores, padded)
+    mixed = try_scores(program.scores, Batch.concatenate([padded, full]))
+    unpadded = try_scores(program.scores, short)
+    if isinstance(mixed, Exception) or isinstance(unpadded, Exception):
+        return False
+    if not same_scores(alone, mixed[: len(padded)]):
+        return True
+    if _gate_shapes(program, padded) != _gate_shapes(program, full):
+        return True
+    if same_scores(alone, unpadded):
+        return False
+    # PyTorch's own unpacking makes such a cut.
+    return not same_scores(alone, try_scores(source.scores_as_written, padded))
+
+
+def _gate_shapes(program: Program, rows: Batch) -> list[Shape]:
+    return [value.shape for value in program.trace(rows).values if value.op in GATE_OPS]
+
+
 def make_variable(
     source: Source, inputs: InputDescription, index: int, min_length: int | None, max_length: int
 ) -> InputDescription:
-    """Finds the shortest and longest lengths that the model takes along an axis, or says why it takes only one."""
+    """Finds the shortest and longest lengths along an axis, or says why it takes only one."""
+    if source.file:
+        source.file.refuse_fixed_axis(inputs.axes[index], inputs.rows)
     if min_length and min_length >= max_length:
         raise InputError(
             f"--min-length is {min_length}; it must be under --max-length, which is {max_length}"
         )
-    inputs = _with_position_inputs(source.rounded, inputs, index)
-    axis, maker, trial = inputs.axes[index], RowMaker(inputs), trial_rows(inputs)
-    program, name, usual = source.rounded, inputs.describe_axis(axis), axis.usual_length
-    earlier = {
+    positions = _position_inputs(source.rounded, inputs, inputs.axes[index])
+    inputs = inputs.with_axis(index, positions=tuple(positions))
+    axis = inputs.axes[index]
+    name = inputs.describe_axis(axis)
+    usual = axis.usual_length
+
+    maker = RowMaker(inputs)
+    others = {
         other: min(other.usual_length, max(other.min_length, 4))
         for other in inputs.signature.variable_axes
     }
+    expected = source.rounded.scores(inputs.trial_rows).shape
 
     def rows_of(length: int) -> Batch:
-        return maker.resized(trial, earlier | {axis: length})
-
-    expected = program.scores(trial).shape
-    nearby = {
-        length: try_scores(program.scores, rows_of(length)) for length in _nearby_lengths(axis)
-    }
-    if not (
-        ran := {n: result for n, result in nearby.items() if not isinstance(result, Exception)}
-    ):
-        error = next(result for result in nearby.values() if isinstance(result, Exception))
-        fix = "If an input holds the lengths, name it with --lengths"
-        fix += "; if the file was traced at one length, export from the module" * bool(source.file)
-        raise InputError(
-            f"{name} cannot be variable, since only a length of {usual} works: {first_line(error)}. {fix}"
-        )
-    if any(result.shape != expected for result in ran.values()):
-        raise InputError(f"the model's output grows with the length of {name}. {PER_POSITION}")
-    check_no_loop_over_positions(
-        program, [rows_of(length) for length in sorted([usual, *ran])], name
-    )
+        return maker.resized(inputs.trial_rows, others | {axis: length})
 
     def runs(program: Program, length: int) -> bool:
-        result = try_scores(program.scores, rows_of(length))
-        return not isinstance(result, Exception) and result.shape == expected
+        scores = try_scores(program.scores, rows_of(length))
+        return not isinstance(scores, Exception) and scores.shape == expected
 
-    # onnxruntime pools a row that is shorter than the kernel, where the standard and PyTorch have no answer.
-    shortest = _furthest(
-        lambda length: runs(program, length) and runs(source.exact, length), usual, 1
-    )
-    shortest = max([shortest, *(max(each.least, 0) + each.gap for each in axis.positions)])
+    _check_can_vary(source, axis, name, rows_of, expected)
+    # onnxruntime pools a row that is shorter than the kernel, where PyTorch has no answer.
+    shortest = _furthest(lambda n: runs(source.rounded, n) and runs(source.exact, n), usual, 1)
+    for each in axis.positions:
+        shortest = max(shortest, max(each.least, 0) + each.gap)
     if shortest >= max_length:
         raise InputError(
             f"--max-length is {max_length}, and the model needs at least {shortest} along {name}"
         )
-    if (
-        longest := _furthest(partial(runs, program), min(usual, max_length), max_length)
-    ) < max_length:
+    longest = _furthest(partial(runs, source.rounded), min(usual, max_length), max_length)
+    if longest < max_length:
         inputs = inputs.with_warning(
             f"the model runs on lengths up to {longest} along {name}, so that is the limit"
         )
     if min_length and not shortest <= min_length < longest:
         raise InputError(
-            f"--min-length is {min_length}, and the model takes {shortest} to {longest} along {name}"
+            f"--min-length is {min_length}, "
+            f"and the model takes {shortest} to {longest} along {name}"
         )
+
     shortest = min_length or shortest
     fitting = min(max(usual, shortest), longest)
     inputs = inputs.with_axis(index, min_length=shortest, max_length=longest, usual_length=fitting)
@@ -131,14 +159,59 @@ def make_variable(
     return replace(inputs, rows=maker.resized(inputs.rows, {axis: fitting}, padded=True))
 
 
-def _with_position_inputs(
-    program: Program, inputs: InputDescription, index: int
-) -> InputDescription:
-    def runs(rows: Batch) -> bool:
-        return not isinstance(try_scores(program.scores, rows), Exception)
+def _check_can_vary(
+    source: Source, axis: SequenceAxis, name: str, rows_of: Callable[[int], Batch], expected: Shape
+) -> None:
+    """Refuses a model that takes no nearby length, or whose output or operations grow with it."""
+    lengths = [axis.usual_length]
+    errors = []
+    for length in _nearby_lengths(axis):
+        scores = try_scores(source.rounded.scores, rows_of(length))
+        if isinstance(scores, Exception):
+            errors.append(scores)
+        elif scores.shape != expected:
+            raise InputError(f"the model's output grows with the length of {name}. {PER_POSITION}")
+        else:
+            lengths.append(length)
+    if len(lengths) == 1:
+        fix = "If an input holds the lengths, name it with --lengths"
+        if source.file:
+            fix += "; if the file was traced at one length, export from the module"
+        raise InputError(
+            f"{name} cannot be variable, since only a length of {axis.usual_length} works: "
+            f"{first_line(errors[0])}. {fix}"
+        )
+    check_no_loop_over_positions(source.rounded, list(map(rows_of, sorted(lengths))), name)
 
-    positions = position_inputs(runs, inputs, trial_rows(inputs), inputs.axes[index])
-    return inputs.with_axis(index, positions=tuple(positions))
+
+def _position_inputs(
+    program: Program, inputs: InputDescription, axis: SequenceAxis
+) -> Iterator[PositionInput]:
+    """Yields each input of whole numbers whose largest valid value moves with the length."""
+    usual = axis.usual_length
+    maker = RowMaker(inputs)
+
+    def takes(name: str, value: int, length: int) -> bool:
+        arrays = maker.resized(inputs.trial_rows, {axis: length}).arrays
+        return runs_on(program, Batch(arrays | {name: np.full_like(arrays[name], value)}))
+
+    for name, spec in inputs.signature.specs.items():
+        values = inputs.rows.arrays[name]
+        if spec.role != "values" or spec.dtype == "bool":
+            continue
+        if (values % 1).any() or np.abs(values).max() > usual:
+            continue
+        if usual + 1 > spec.limits.high.min() or takes(name, usual + 1, usual):
+            continue
+        tried = range(usual, max(usual - MAX_GAP, int(values.max())) - 1, -1)
+        largest = next((value for value in tried if takes(name, value, usual)), None)
+        if largest is None:
+            continue
+        grows = takes(name, largest + 1, usual + 1)
+        shrinks = takes(name, largest - 1, usual - 1) and not takes(name, largest, usual - 1)
+        if grows or shrinks:
+            least = 0 if takes(name, 0, usual) else 1
+            yield PositionInput(name=name, least=min(int(values.min()), least), gap=usual - largest)
 
 
 def check_later_positions_count(
@@ -148,45 +221,17 @@ def check_later_positions_count(
     length = min(axis.min_length + MAX_SKIPPED_POSITIONS, axis.max_length)
     first = min(axis.min_length + 1, length - 1)
     maker = RowMaker(inputs)
-    rows, others = (maker.synthetic(8, {axis: length}, padded=False) for _ in range(2))
-    changed = {name: array.copy() for name, array in rows.arrays.items()}
+    rows = maker.synthetic(8, {axis: length}, padded=False)
+    others = maker.synthetic(8, {axis: length}, padded=False)
+    changed = dict(rows.arrays)
     for name, at in axis.members:
-        changed[name].swapaxes(0, at)[first:] = others.arrays[name].swapaxes(0, at)[first:]
+        changed[name] = spliced(changed[name], others.arrays[name], at, first)
     if same_scores(program.scores(rows), program.scores(Batch(changed))):
         raise InputError(
-            f"the graph's scores ignore {inputs.describe_axis(axis)} from position {first} on, as if a Python loop or "
-            "a pool was traced at one length; export from the module, or leave out --variable"
+            f"the graph's scores ignore {inputs.describe_axis(axis)} from position {first} on, as "
+            "if a Python loop or a pool was traced at one length; export from the module, or leave "
+            "out --variable"
         )
-
-
-def needs_trimming(
-    program: Program, as_written: Callable[[Batch], Array], inputs: InputDescription, index: int
-) -> bool:
-    """Returns whether the model cuts a batch to its longest row, in a way that a padded row's answer would show.
-
-    `as_written` runs it with PyTorch's own unpacking, which does so.
-    """
-    axis, maker = inputs.axes[index], RowMaker(inputs)
-    if not axis.markers or axis.usual_length < 3:
-        return False
-    full = maker.resized(trial_rows(inputs), {other: other.usual_length for other in inputs.axes})
-    short = maker.resized(full, {axis: axis.usual_length - max(1, axis.usual_length // 3)})
-    padded = maker.extended(short, axis, axis.usual_length)
-    alone, mixed = (
-        try_scores(program.scores, rows) for rows in (padded, Batch.concatenate([padded, full]))
-    )
-    if isinstance(mixed, Exception) or isinstance(
-        unpadded := try_scores(program.scores, short), Exception
-    ):
-        return False
-    if not same_scores(alone, mixed[: len(padded)]):
-        return True
-    shapes = [
-        [v.shape for v in program.trace(rows).values if v.op in GATE_OPS] for rows in (padded, full)
-    ]
-    return shapes[0] != shapes[1] or not (
-        same_scores(alone, unpadded) or same_scores(alone, try_scores(as_written, padded))
-    )
 
 
 def _nearby_lengths(axis: SequenceAxis) -> list[int]:
@@ -198,5 +243,9 @@ def _furthest(runs: Callable[[int], bool], good: int, limit: int) -> int:
     if runs(limit):
         return limit
     while abs(limit - good) > 1:
-        good, limit = (middle, limit) if runs(middle := (good + limit) // 2) else (good, middle)
+        middle = (good + limit) // 2
+        if runs(middle):
+            good = middle
+        else:
+            limit = middle
     return good

@@ -1,4 +1,4 @@
-"""`InputDescription`: what is known of a source's inputs. Each step that finds out more returns a new one."""
+"""`InputDescription`: what is known of a source's inputs. Each step returns a new one."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,9 +8,11 @@ import numpy as np
 
 from ...bundle.format.manifest import Input, make_signature
 from ...core.batch import Batch
+from ...core.errors import InputError, listed, quoted
 from ...core.input_spec import VARIABLE
 from ...core.sequences import SequenceAxis
-from ...core.signature import Signature
+from ...core.signature import INPUT, Signature
+from ..sources.data import trial_rows
 from .fillers import as_pad_id, find_filler
 
 
@@ -28,45 +30,60 @@ class InputDescription:
     def signature(self) -> Signature:
         return make_signature(self.inputs, self.axes)
 
+    @property
+    def trial_rows(self) -> Batch:
+        return trial_rows(self.rows)
+
     @cached_property
     def apparent_pad_ids(self) -> dict[str, int]:
-        """The value that seems to pad each sequence of ids or of frames, where no pad id is known."""
+        """The value that seems to pad each sequence of ids or frames that has no known pad id."""
         found = {}
         for each in self.inputs:
-            rows, is_variable = self.rows.arrays[each.name], VARIABLE in each.shape
-            is_sequence = (each.is_all_ids and each.shape) or (
-                is_variable and not np.isin(rows, (0, 1)).all()
-            )
-            if is_sequence and each.role == "values" and each.pad_id is None:
+            if each.role != "values" or each.pad_id is not None:
+                continue
+            rows = self.rows.arrays[each.name]
+            is_variable = VARIABLE in each.shape
+            is_frames = is_variable and not np.isin(rows, (0, 1)).all()
+            if is_frames or (each.is_all_ids and each.shape):
                 along = 1 + each.shape.index(VARIABLE) if is_variable else 1
                 pad_id = as_pad_id(find_filler(rows, along, are_ids=each.is_all_ids))
                 if pad_id is not None:
                     found[each.name] = pad_id
         return found
 
+    def name_of(self, given: str, flag: str) -> str:
+        """Returns the bundle's name for an input that a flag names as the source does."""
+        names = {each.parameter: each.name for each in self.inputs}
+        if given in names:
+            return names[given]
+        if len(names) == 1 and given in ("", "x", INPUT):
+            return INPUT
+        named = f"names {quoted(given)}" if given else "names no input"
+        raise InputError(
+            f"{flag} {named}; the model's inputs in the data are {listed(list(names), 20)}"
+        )
+
     def describe_axis(self, axis: SequenceAxis) -> str:
         """Names an axis as `--variable` does."""
         name, at = axis.members[0]
-        return f"{next(each.parameter for each in self.inputs if each.name == name)}:{at}"
+        return f"{self.signature.specs[name].parameter}:{at}"
 
     def with_input(self, name: str, **changes: Any) -> Self:
-        return replace(
-            self,
-            inputs=tuple(
-                n.model_copy(update=changes) if n.name == name else n for n in self.inputs
-            ),
-        )
+        inputs = {each.name: each for each in self.inputs}
+        inputs[name] = inputs[name].model_copy(update=changes)
+        return replace(self, inputs=tuple(inputs.values()))
 
     def with_axis(self, index: int, **changes: Any) -> Self:
         """Changes an axis, and the shapes of the inputs that have it."""
-        axis = self.axes[index].model_copy(update=changes)
-        changed = replace(self, axes=(*self.axes[:index], axis, *self.axes[index + 1 :]))
-        for name, at in axis.members if axis.is_variable else ():
-            shape = changed.signature.specs[name].shape
-            # A short row need have no large value.
-            changed = changed.with_input(
-                name, shape=(*shape[: at - 1], VARIABLE, *shape[at:]), least_peak=0.0
-            )
+        axes = list(self.axes)
+        axes[index] = axes[index].model_copy(update=changes)
+        changed = replace(self, axes=tuple(axes))
+        if axes[index].is_variable:
+            for name, at in axes[index].members:
+                shape = list(changed.signature.specs[name].shape)
+                shape[at - 1] = VARIABLE
+                # A short row need have no large value.
+                changed = changed.with_input(name, shape=tuple(shape), least_peak=0.0)
         return changed
 
     def with_warning(self, warning: str) -> Self:

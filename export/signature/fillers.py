@@ -10,7 +10,7 @@ TIMES_CHANCE = 5
 
 
 def find_filler(rows: Array, axis: int, *, are_ids: bool) -> Array | None:
-    """Returns the distinct values of a position that fills the rows' end, or their start, far more than by chance."""
+    """Returns the distinct values of a position that fills one end far more than by chance."""
     by_position = np.moveaxis(rows, axis, 1).reshape(len(rows), rows.shape[axis], -1)
     for from_end in (by_position[:, ::-1], by_position):
         outermost, counts = np.unique(from_end[:, 0], axis=0, return_counts=True)
@@ -21,9 +21,10 @@ def find_filler(rows: Array, axis: int, *, are_ids: bool) -> Array | None:
 
 
 def as_pad_id(filler: Array | None) -> int | None:
-    """A pad id is one whole number."""
-    is_one_id = filler is not None and len(filler) == 1 and filler[0] % 1 == 0
-    return int(filler[0]) if filler is not None and is_one_id else None
+    """Returns the filler if it is one whole number."""
+    if filler is not None and len(filler) == 1 and filler[0] % 1 == 0:
+        return int(filler[0])
+    return None
 
 
 def _pads(is_value: Array, are_ids: bool) -> bool:
@@ -34,17 +35,16 @@ def _pads(is_value: Array, are_ids: bool) -> bool:
     elsewhere = is_value[~is_in_run]
     if not elsewhere.size:
         return False
-    markers = len(runs) if runs.min() == 1 else 0  # One in each row may mark its start or its end.
+    # One in each row may mark its start or its end.
+    markers = len(runs) if runs.min() == 1 else 0
     if runs.sum() - markers <= TIMES_CHANCE * len(runs) * elsewhere.mean():
         return False
+
     varies = runs.min() < runs.max()
-    is_border = (
-        is_value[:, -1] & ~is_in_run[:, -1]
-    ).mean() > COMMON_SHARE  # As an image has on both sides.
+    # An image has a border on both sides.
+    is_border = (is_value[:, -1] & ~is_in_run[:, -1]).mean() > COMMON_SHARE
     if not are_ids and (is_border or not varies):
         return False
-    is_common = (runs > 1).mean() > COMMON_SHARE
-    return bool(
-        is_common
-        or (varies and runs.sum() >= MIN_POSITIONS and (runs.max() > 1 or not elsewhere.any()))
-    )
+    if (runs > 1).mean() > COMMON_SHARE:
+        return True
+    return bool(varies and runs.sum() >= MIN_POSITIONS and (runs.max() > 1 or not elsewhere.any()))

@@ -4,19 +4,19 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
-from ...bundle.format.manifest import OUTPUTS, POSITIONS
+from ...bundle.format.manifest import OUTPUTS, POSITIONS, Manifest
 from ...bundle.runtime.native.library import WITH_GATES
 from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.options import flag_name
 from ...core.signature import INPUT
-from ...core.types import Array, StrPath
+from ...core.types import Array
 from ...inputs.encodings import Encoding
 from ...inputs.encodings.image import ImageEncoding
 from ...inputs.encodings.table import TableEncoding
@@ -35,24 +35,30 @@ from ...inputs.readers.dataset import (
 from ...inputs.readers.image_files import ImageFiles
 from ...inputs.readers.labels import check_label_count, labels_from_array
 from ...inputs.readers.tables.records import Table
-from ..options import InputOptions
+from ..options import MAX_ROWS, Data, InputOptions
 from .tokenizing import Tokenizing
 
-MAX_ROWS = 256
-OTHER_IMAGE_SHAPE = "If it was trained on images of another size or colour, pass --image-size, or --shape as in 3x224x224"
-
-Data = StrPath | ArrayLike | Sequence[str] | Mapping[str, ArrayLike]
+OTHER_IMAGE_SHAPE = (
+    "If it was trained on images of another size or colour, pass --image-size, or --shape as in "
+    "3x224x224"
+)
 
 
 class SourceRows(NamedTuple):
+    """A sample of the data, in one reading of it."""
+
     arrays: dict[str, Array]
     """By parameter, with all the digits that the data has."""
     encoding: Encoding
-    implied: InputOptions
-    """What the tokenizer says of the inputs, if there is one."""
     examples: Examples
     """All that they were picked from."""
     indices: Array
+    implied: InputOptions = InputOptions()
+    """What the tokenizer says of the inputs, if there is one."""
+
+    @property
+    def are_image_files(self) -> bool:
+        return isinstance(self.examples.records, ImageFiles)
 
 
 @dataclass(frozen=True)
@@ -62,15 +68,33 @@ class DataSource:
     data: Data | None
     options: ReadOptions
     tokenizing: Tokenizing | None = None
-    images: ImageEncoding | None = None
+    images: Encoding | None = None
     """How image files are read, if a bundle has settled that."""
+
+    @classmethod
+    def of(
+        cls,
+        data: Data | None,
+        reading: ReadOptions,
+        options: InputOptions,
+        manifest: Manifest | None = None,
+    ) -> Self:
+        """`manifest` is that of the bundle that the rows are for, if it exists already."""
+        tokenizing = None
+        if options.tokenizer is not None:
+            tokenizing = Tokenizing.of_file(Path(options.tokenizer), options)
+        elif manifest:
+            tokenizing = Tokenizing.of_bundle(manifest, options)
+        images = None
+        if manifest and isinstance(manifest.inputs[0].encoding, ImageEncoding):
+            images = manifest.inputs[0].encoding
+        return cls(data, reading, tokenizing, images)
 
     def with_test(self, test: Data | None) -> tuple[Self, Self]:
         """Returns the sources of `--data` and `--test`."""
         for_data, for_test = share_options(self.options, self.data, test)
-        if (
-            data_kind(self.data) in TABLES
-        ):  # A second table needs no --drop, since its columns are matched by name.
+        if data_kind(self.data) in TABLES:
+            # A second table needs no --drop, since its columns are matched by name.
             for_test = replace(for_test, drop=())
         return replace(self, options=for_data), replace(self, data=test, options=for_test)
 
@@ -81,27 +105,17 @@ class DataSource:
             raise InputError("the model needs real rows to be verified with; pass --data")
         if isinstance(self.data, str | os.PathLike):
             return read_dataset(self.data, self.options, model_encoding, parameters).test_or_all
-        if given_options := [name for name in self.options.given() if name != "text"]:
-            raise InputError(f"{flag_name(given_options[0])} is for a file, which the data is not")
+        for name in self.options.given():
+            if name != "text":
+                raise InputError(f"{flag_name(name)} is for a file, which the data is not")
         if isinstance(model_encoding, TextEncoding) and _is_texts(self.data):
             texts = list(map(str, cast(Sequence[str], self.data)))
             return Examples("the data", TextRecords(texts, "data[{}]".format, model_encoding))
         given = self.data if isinstance(self.data, Mapping) else {"x": self.data}
-        picked = (parameters or Parameters(("x",))).pick(list(given), "the data")
-        arrays = {parameter: _on_cpu(given[name]) for parameter, name in picked.items()}
-        records = named_records(arrays, lambda name: f"data: {name}" if len(given) > 1 else "data")
-        labels = None
-        if "y" in given and "y" not in picked.values():
-            with contextlib.suppress(
-                ValueError, TypeError, RuntimeError
-            ):  # It may be any kind of target.
-                y = np.asarray(_on_cpu(given["y"]))
-                check_label_count(y.shape, len(records), "data: y")
-                labels = labels_from_array(y, y.shape, "data: y")
-        return Examples("the data", records, labels)
+        return _array_examples(given, parameters or Parameters(("x",)))
 
     def readings(self, parameters: Parameters) -> Iterator[SourceRows]:
-        """Yields a sample of rows, and an encoding learnt from them, for a model that was trained elsewhere.
+        """Yields a sample of rows, and an encoding learnt from them, for someone else's model.
 
         Image files can be read in several ways, of which the model decides. Other data has one.
         """
@@ -116,7 +130,7 @@ class DataSource:
         indices = examples.sample(MAX_ROWS)
         for encoding in [self.images] if self.images else records.own_encodings(indices):
             arrays = {parameters.required[0]: records.encode(encoding, indices).rows}
-            yield SourceRows(arrays, encoding, InputOptions(), examples, indices)
+            yield SourceRows(arrays, encoding, examples, indices)
 
     def text_rows(self, tokenizing: Tokenizing, parameters: Parameters) -> SourceRows:
         """Returns a sample of rows for a text model. The data holds texts, or their ids."""
@@ -125,15 +139,39 @@ class DataSource:
         if not isinstance(records, TextRecords):
             read = _sample(examples, parameters)
             encoding = tokenizing.encoding_for(next(iter(read.arrays.values())))
-            return read._replace(
-                encoding=encoding, implied=tokenizing.implied_options(read.arrays, from_texts=False)
-            )
+            implied = tokenizing.implied_options(read.arrays, from_texts=False)
+            return SourceRows(read.arrays, encoding, examples, read.indices, implied)
         indices = examples.sample(MAX_ROWS)
         ids = records.encode(records.encoding, indices).rows
-        longest_first = np.roll(np.arange(len(ids)), -int(np.argmax(list(map(len, ids)))))
+        longest = int(np.argmax(list(map(len, ids))))
+        longest_first = np.roll(np.arange(len(ids)), -longest)
         arrays = tokenizing.arrays(ids[longest_first], parameters)
         implied = tokenizing.implied_options(arrays, from_texts=True)
-        return SourceRows(arrays, records.encoding, implied, examples, indices[longest_first])
+        return SourceRows(arrays, records.encoding, examples, indices[longest_first], implied)
+
+
+def _is_texts(data: Any) -> bool:
+    """Returns whether data is a list, an array or a series of strings."""
+    is_vector = data.ndim == 1 if hasattr(data, "ndim") else isinstance(data, Sequence)
+    return is_vector and set(map(type, data)) in ({str}, {np.str_})
+
+
+def _array_examples(given: Mapping[str, Any], parameters: Parameters) -> Examples:
+    picked = parameters.pick(list(given), "the data")
+    arrays = {parameter: _on_cpu(given[name]) for parameter, name in picked.items()}
+    records = named_records(arrays, lambda name: f"data: {name}" if len(given) > 1 else "data")
+    labels = None
+    if "y" in given and "y" not in picked.values():
+        # It may be any kind of target.
+        with contextlib.suppress(ValueError, TypeError, RuntimeError):
+            y = np.asarray(_on_cpu(given["y"]))
+            check_label_count(y.shape, len(records), "data: y")
+            labels = labels_from_array(y, y.shape, "data: y")
+    return Examples("the data", records, labels)
+
+
+def _on_cpu(array: Any) -> Any:
+    return array.detach().cpu() if isinstance(array, torch.Tensor) else array
 
 
 def _sample(examples: Examples, parameters: Parameters) -> SourceRows:
@@ -142,37 +180,35 @@ def _sample(examples: Examples, parameters: Parameters) -> SourceRows:
     if isinstance(records, NamedArrays):
         indices = _fullest_first(list(records.arrays.values()), indices)
         arrays = {name: array[indices] for name, array in records.arrays.items()}
-        return SourceRows(arrays, TensorEncoding(), InputOptions(), examples, indices)
+        return SourceRows(arrays, TensorEncoding(), examples, indices)
     if isinstance(records, ArrayRecords) and records.rows.dtype.kind != "f":
         indices = _fullest_first([records.rows], indices)
-    encoding = (
-        records.learn_as_numbers(indices) if isinstance(records, Table) else records.learn(indices)
-    )
+    if isinstance(records, Table):
+        encoding = records.learn_as_numbers(indices)
+    else:
+        encoding = records.learn(indices)
+    # A table's encoding would round its cells to float32.
     unrounded = TensorEncoding() if isinstance(encoding, TableEncoding) else encoding
     arrays = {parameters.required[0]: records.encode(unrounded, indices).rows}
-    return SourceRows(arrays, encoding, InputOptions(), examples, indices)
-
-
-def _is_texts(data: Any) -> bool:
-    """Returns whether data is a list, an array or a series of strings."""
-    return getattr(data, "ndim", isinstance(data, Sequence)) == 1 and set(map(type, data)) in (
-        {str},
-        {np.str_},
-    )
-
-
-def _on_cpu(array: Any) -> Any:
-    return array.detach().cpu() if isinstance(array, torch.Tensor) else array
+    return SourceRows(arrays, encoding, examples, indices)
 
 
 def _fullest_first(arrays: list[Array], indices: Array) -> Array:
-    """Puts first the row with the least padding in each array. Some models run only on a batch that has such a row."""
+    """Puts first the row with the least padding in each array."""
     fullest = []
-    for array in (array for array in arrays if array.ndim > 1):
-        by_position = array.reshape(*array.shape[:2], -1)
-        values, counts = np.unique(by_position[:, -1], return_counts=True)
-        fullest.append(int((by_position != values[counts.argmax()]).any(2).sum(1).argmax()))
-    return np.array(list(dict.fromkeys([*fullest, *indices.tolist()]))[:MAX_ROWS])
+    for array in arrays:
+        if array.ndim > 1:
+            by_position = array.reshape(*array.shape[:2], -1)
+            values, counts = np.unique(by_position[:, -1], return_counts=True)
+            is_real = (by_position != values[counts.argmax()]).any(2)
+            fullest.append(int(is_real.sum(1).argmax()))
+    distinct = dict.fromkeys([*fullest, *indices.tolist()])
+    return np.array(list(distinct)[:MAX_ROWS])
+
+
+def trial_rows(rows: Batch) -> Batch:
+    """Returns a few rows with each input's fullest, since a model may need one with no padding."""
+    return rows.repeated(max(2, len(rows.arrays)))
 
 
 def as_inputs(arrays: Mapping[str, Array]) -> Batch:
@@ -182,6 +218,7 @@ def as_inputs(arrays: Mapping[str, Array]) -> Batch:
     for name in arrays:
         if name in (*OUTPUTS, WITH_GATES) or name.startswith(POSITIONS):
             raise InputError(
-                f'an input cannot be called "{name}", which a bundle uses itself; rename the parameter'
+                f'an input cannot be called "{name}", which a bundle uses itself; '
+                "rename the parameter"
             )
     return Batch(dict(arrays))

@@ -1,4 +1,4 @@
-"""Loads a module's weights from safetensors, or from a pickle through PyTorch's restricted unpickler."""
+"""Loads a module's weights from safetensors, or through PyTorch's restricted unpickler."""
 
 import argparse
 import collections
@@ -28,7 +28,7 @@ Weights = dict[str, Tensor]
 
 
 def load_weights(module: nn.Module, path: Path) -> list[str]:
-    """Loads weights strictly: the file must hold every weight of the module, and no other under the same prefix.
+    """Loads every weight of the module, from a file that has no other under the same prefix.
 
     `FILE:KEY` chooses one of several sets of weights. Returns any warnings.
     """
@@ -42,56 +42,56 @@ def load_weights(module: nn.Module, path: Path) -> list[str]:
         stored = {name.replace(COMPILED_PREFIX, ""): tensor for name, tensor in stored.items()}
     sets = _sets_of_weights(stored, module)
     prefix = _choose_set(sets, key, path)
-    weights = sets[prefix]
-    for (
-        name
-    ) in expected:  # A file that was saved while pruning, for a module that is built without it.
-        if name not in weights and {f"{name}_orig", f"{name}_mask"} <= weights.keys():
-            weights[name] = weights.pop(f"{name}_orig") * weights.pop(f"{name}_mask")
-    # safetensors stores a shared weight under only one of its names.
-    tied = {
-        expected[name].data_ptr(): weights[name]
-        for name in weights
-        if name in expected and _is_materialised(expected[name])
-    }
-    weights |= {
-        name: tied[tensor.data_ptr()]
-        for name, tensor in expected.items()
-        if name not in weights and _is_materialised(tensor) and tensor.data_ptr() in tied
-    }
     try:
-        module.load_state_dict(weights, strict=True)
+        module.load_state_dict(_completed(sets[prefix], expected), strict=True)
     except RuntimeError as error:
         problems = [line.strip()[:300] for line in str(error).splitlines()[1:4]]
         raise InputError(f"{path} does not fit the model: {' '.join(problems)}") from None
     others = [name for name in stored if not name.startswith(tuple(sets))]
-    return (
-        [f'the weights under "{prefix}" were loaded, and {listed(others, 3)} left out']
-        if others
-        else []
-    )
+    if not others:
+        return []
+    return [f'the weights under "{prefix}" were loaded, and {listed(others, 3)} left out']
+
+
+def _completed(stored: Weights, expected: Weights) -> Weights:
+    """Returns the weights with those that the file holds under other names."""
+    weights = dict(stored)
+    # The file may have been saved while pruning, for a module that is built without it.
+    for name in expected:
+        if name not in weights and {f"{name}_orig", f"{name}_mask"} <= weights.keys():
+            weights[name] = weights.pop(f"{name}_orig") * weights.pop(f"{name}_mask")
+
+    # safetensors stores a shared weight under only one of its names.
+    addresses = {
+        name: tensor.data_ptr()
+        for name, tensor in expected.items()
+        if isinstance(tensor, Tensor) and not nn.parameter.is_lazy(tensor)
+    }
+    tied = {addresses[name]: tensor for name, tensor in weights.items() if name in addresses}
+    for name, address in addresses.items():
+        if address in tied:
+            weights.setdefault(name, tied[address])
+    return weights
 
 
 def _sets_of_weights(stored: Weights, module: nn.Module) -> dict[str, Weights]:
-    """Returns each copy of the module's weights, by what a key or a wrapper such as DataParallel put before its names.
+    """Returns each copy of the module's weights, by the prefix that a key or a wrapper gave it.
 
     A copy may lack the buffers, as a running average often does.
     """
     expected = module.state_dict()
-    matches = collections.Counter(
-        name[:start]
-        for name in stored
-        for start in (0, *(dot.end() for dot in re.finditer(r"\.", name)))
-        if name[start:] in expected
-    )
+    matches = collections.Counter[str]()
+    for name in stored:
+        starts = [0, *(dot.end() for dot in re.finditer(r"\.", name))]
+        matches.update(name[:start] for start in starts if name[start:] in expected)
     enough = min(max(matches.values(), default=0), len(list(module.parameters())))
     prefixes = [prefix for prefix, count in matches.items() if count >= enough] or [""]
+
     sets: dict[str, Weights] = {prefix: {} for prefix in prefixes}
     for name, tensor in stored.items():
-        owner = max(
-            (prefix for prefix in prefixes if name.startswith(prefix)), key=len, default=None
-        )
-        if owner is not None:
+        owners = [prefix for prefix in prefixes if name.startswith(prefix)]
+        if owners:
+            owner = max(owners, key=len)
             sets[owner][name.removeprefix(owner)] = tensor
     return sets
 
@@ -105,11 +105,13 @@ def _choose_set(sets: dict[str, Weights], key: str | None, path: Path) -> str:
             return fullest
         example = max(sets, key=len).removesuffix(".")
         raise InputError(
-            f"{path} holds {len(sets)} sets of the model's weights, under {under}; choose one, as in "
-            f"--weights {path}:{example}"
+            f"{path} holds {len(sets)} sets of the model's weights, under {under}; choose one, as "
+            f"in --weights {path}:{example}"
         )
     wanted = "" if key == TOP_LEVEL else key.removesuffix(".") + "."
-    named = [wanted] if wanted in sets else [prefix for prefix in sets if prefix.startswith(wanted)]
+    if wanted in sets:
+        return wanted
+    named = [prefix for prefix in sets if prefix.startswith(wanted)]
     if len(named) != 1:
         raise InputError(
             f"{path} holds the model's weights under {under}, and not one set under {quoted(key)}"
@@ -122,10 +124,6 @@ def _is_copy(weights: Weights, original: Weights) -> bool:
     return all(torch.equal(weights[name], original[name]) for name in shared)
 
 
-def _is_materialised(tensor: object) -> bool:
-    return isinstance(tensor, Tensor) and not nn.parameter.is_lazy(tensor)
-
-
 def _read_weights(path: Path) -> Weights:
     if not path.is_file():
         raise InputError(f"{path} does not exist")
@@ -136,62 +134,38 @@ def _read_weights(path: Path) -> Weights:
             content = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         found = re.search(r"GLOBAL ([\w.]+)", str(error))
+        example = f" ({found[1]})" if found else ""
         raise InputError(
-            f"{path} holds more than weights and plain values{f' ({found[1]})' if found else ''}, and nothing else "
-            "is loaded; save it with torch.save(model.state_dict(), file)"
+            f"{path} holds more than weights and plain values{example}, and nothing else is "
+            "loaded; save it with torch.save(model.state_dict(), file)"
         ) from None
-    except Exception as error:  # A damaged archive raises almost anything.
-        raise InputError(
-            f"{path} is damaged, or does not hold weights ({first_line(error)})"
-        ) from None
+    except Exception as error:
+        # A damaged archive raises almost anything.
+        cause = first_line(error)
+        raise InputError(f"{path} is damaged, or does not hold weights ({cause})") from None
     if not isinstance(content, Mapping) or not all(isinstance(name, str) for name in content):
         raise InputError(f"{path} holds a {type(content).__name__}, not a state dict")
     return dict(_named_weights(content))
 
 
 def _named_weights(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Tensor]]:
-    """Yields the tensors, and no plain values. The key of a nested dict becomes a prefix of its names."""
+    """Yields the tensors, and no plain values. A nested dict's key becomes a prefix."""
     for key, value in content.items():
-        if isinstance(key, str) and (isinstance(value, Tensor) or key.endswith(EXTRA_STATE)):
+        if not isinstance(key, str):
+            continue
+        if isinstance(value, Tensor) or key.endswith(EXTRA_STATE):
             yield prefix + key, value
-        elif (
-            isinstance(key, str)
-            and isinstance(value, Mapping)
-            and prefix.count(".") < MAX_DICT_DEPTH
-        ):
+        elif isinstance(value, Mapping) and prefix.count(".") < MAX_DICT_DEPTH:
             yield from _named_weights(value, f"{prefix}{key}.")
 
 
 def _plain_types() -> list[Any]:
-    """Returns the types that training scripts save beside their weights, and that only hold data."""
-    numpy_builders: list[Any] = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
-    return [
-        *(
-            argparse.Namespace,
-            types.SimpleNamespace,
-            collections.defaultdict,
-            dict,
-            list,
-            int,
-            float,
-            range,
-            frozenset,
-        ),
-        *(
-            datetime.datetime,
-            datetime.date,
-            datetime.timedelta,
-            datetime.timezone,
-            pathlib.PurePosixPath,
-        ),
-        *((pathlib.PurePosixPath, f"pathlib.{name}") for name in ("PosixPath", "WindowsPath")),
-        *(
-            np.ndarray,
-            np.dtype,
-            *numpy_builders,
-            *{type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"},
-        ),
-        *(
-            (builder, f"numpy.core.multiarray.{builder.__name__}") for builder in numpy_builders
-        ),  # As numpy 1 did.
-    ]
+    """Returns the types that training scripts save beside their weights, which only hold data."""
+    plain: list[Any] = [dict, list, int, float, range, frozenset, collections.defaultdict]
+    plain += [argparse.Namespace, types.SimpleNamespace, pathlib.PurePosixPath]
+    plain += [(pathlib.PurePosixPath, f"pathlib.{name}") for name in ("PosixPath", "WindowsPath")]
+    plain += [datetime.datetime, datetime.date, datetime.timedelta, datetime.timezone]
+    plain += [np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"}]
+    builders: list[Any] = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
+    as_in_numpy_1 = [(each, f"numpy.core.multiarray.{each.__name__}") for each in builders]
+    return plain + builders + as_in_numpy_1

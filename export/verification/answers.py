@@ -1,7 +1,8 @@
-"""The last check: the user's own model and the finished bundle are given the same raw rows, and must agree.
+"""The last check: the user's own model and the finished bundle must agree on the same raw rows.
 
-Every other check compares with a reference that is built from the export's reading of the model, and so would repeat
-a misreading. This one uses none of that: no trace, no patch, no float64 copy, and nothing that was found of the head.
+Every other check compares with a reference that is built from the export's reading of the model,
+and so would repeat a misreading. This one uses none of that: no trace, no patch, no float64 copy,
+and nothing that was found of the head.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ import torch
 from onnx.reference import ReferenceEvaluator
 from torch import Tensor, nn
 
-from ...bundle import Predictions, Predictor, load
+from ...bundle import Predictions, load
 from ...bundle.format.probe import max_error
 from ...bundle.format.report import Check, Report
 from ...bundle.runtime.ort_setup import cpu_quota, ort, session_options
@@ -28,16 +29,16 @@ from ...core.types import Array
 from .tolerances import OUTPUT_FLOOR
 
 COPIES = 2
-"""A row is run beside a copy of itself, since a model that calls `squeeze()` may take no batch of one."""
+"""A row runs beside a copy, since a model that calls `squeeze()` may take no batch of one."""
 SLACK = 1e-3
 DISTURBANCE = 100.0
 TAKEN_FOR_LOGITS = (
-    "the source's scores are plainly probabilities, and would be served as logits; if they are logits, end the model "
-    "in a softmax"
+    "the source's scores are plainly probabilities, and would be served as logits; if they are "
+    "logits, end the model in a softmax"
 )
 ROUNDED = (
-    "the data has whole numbers that the bundle's float32 input rounds, and the source's answer is another; subtract "
-    "an offset from them before the model, or give ids an input of integers"
+    "the data has whole numbers that the bundle's float32 input rounds, and the source's answer is "
+    "another; subtract an offset from them before the model, or give ids an input of integers"
 )
 
 
@@ -53,11 +54,9 @@ class OwnModel(Protocol):
 
     def scores(self, arrays: Mapping[str, Array]) -> Array:
         """Returns one row's scores, as a vector."""
-        ...
 
     def disturbed(self) -> Iterator["OwnModel"]:
-        """Yields the model with one tensor of weights after another replaced by large random numbers."""
-        ...
+        """Yields the model with each tensor of weights in turn replaced by large random numbers."""
 
 
 @dataclass(frozen=True)
@@ -68,20 +67,22 @@ class OwnModule:
 
     def scores(self, arrays: Mapping[str, Array]) -> Array:
         tensors = {name: torch.tensor(np.stack([array] * COPIES)) for name, array in arrays.items()}
-        first_weight = next(self.module.parameters(), torch.zeros(()))
-        is_double = first_weight.dtype == torch.float64
+        precisions = [torch.float32, torch.float64]
+        if next(self.module.parameters(), torch.zeros(())).dtype == torch.float64:
+            precisions.reverse()
         try:
-            result = self._call(tensors, torch.float64 if is_double else torch.float32)
-        except RuntimeError:  # A model that casts its input may take the other precision.
-            result = self._call(tensors, torch.float32 if is_double else torch.float64)
-        scores = result if isinstance(result, Tensor) else _member(result, self.output)
+            result = self._call(tensors, precisions[0])
+        except RuntimeError:
+            # A model that casts its input may take the other precision.
+            result = self._call(tensors, precisions[1])
+        scores = _member(result, self.output)
         return np.asarray(scores.detach().double().reshape(COPIES, -1)[0])
 
     def _call(self, tensors: dict[str, Tensor], dtype: torch.dtype) -> Any:
-        named = {
-            name: each.to(dtype, copy=True) if each.is_floating_point() else each
-            for name, each in tensors.items()
-        }
+        named = dict(tensors)
+        for name, tensor in tensors.items():
+            if tensor.is_floating_point():
+                named[name] = tensor.to(dtype, copy=True)
         positional: list[Tensor] = []
         for parameter in inspect.signature(self.module.forward).parameters.values():
             if parameter.kind is parameter.VAR_POSITIONAL and not positional:
@@ -89,20 +90,17 @@ class OwnModule:
             if parameter.name not in named or parameter.kind is parameter.KEYWORD_ONLY:
                 break
             positional.append(named.pop(parameter.name))
-        # A transformer's fast path leaves zeros at the padding, which the model never saw in training.
-        with (
-            torch.no_grad(),
-            mock.patch.object(torch.backends.mha, "get_fastpath_enabled", lambda: False),
-        ):
+        # A transformer's fast path leaves zeros at the padding, which training never did.
+        slow_path = mock.patch.object(torch.backends.mha, "get_fastpath_enabled", lambda: False)
+        with torch.no_grad(), slow_path:
             return self.module(*positional, **named)
 
     def disturbed(self) -> Iterator[OwnModel]:
         random = torch.Generator().manual_seed(0)
         for weight in reversed(list(self.module.parameters())):
             original = weight.data
-            weight.data = (DISTURBANCE * torch.randn(weight.shape, generator=random)).to(
-                weight.dtype
-            )
+            noise = DISTURBANCE * torch.randn(weight.shape, generator=random)
+            weight.data = noise.to(weight.dtype)
             try:
                 yield self
             finally:
@@ -110,7 +108,7 @@ class OwnModule:
 
 
 def _member(result: Any, path: str) -> Tensor:
-    """Returns the tensor that a path such as `logits` or `1.0` names in a tuple, a dict or an object."""
+    """Returns the tensor at a path such as `logits` or `1.0` in a tuple, a dict or an object."""
     if isinstance(result, Tensor):
         return result
     if isinstance(result, list | tuple):
@@ -118,10 +116,9 @@ def _member(result: Any, path: str) -> Tensor:
     if not isinstance(result, Mapping):
         name, _, rest = path.partition(".")
         return _member(getattr(result, name), rest)
-    key = max(
-        (key for key in result if f"{path}.".startswith(f"{key}.")), key=lambda key: len(str(key))
-    )
-    return _member(result[key], path[len(f"{key}.") :])
+    starts = [key for key in result if f"{path}.".startswith(f"{key}.")]
+    longest = max(starts, key=lambda key: len(str(key)))
+    return _member(result[longest], path[len(f"{longest}.") :])
 
 
 class OwnFile:
@@ -132,28 +129,22 @@ class OwnFile:
         self._output = output
         options = session_options(cpu_quota())
         try:
-            self._session = ort.InferenceSession(
-                model.SerializeToString(), options, ["CPUExecutionProvider"]
-            )
-        except (
-            Exception
-        ):  # Its opset may be newer than onnxruntime's. Its errors share no narrower base.
+            content = model.SerializeToString()
+            self._session = ort.InferenceSession(content, options, ["CPUExecutionProvider"])
+        except Exception:
+            # Its opset may be newer than onnxruntime's, whose errors share no narrower base.
             self._session = ReferenceEvaluator(model)
 
     def scores(self, arrays: Mapping[str, Array]) -> Array:
-        inputs = {
-            each.name: each.type.tensor_type
-            for each in self._model.graph.input
-            if each.name in arrays
-        }
-        declared = next(iter(inputs.values())).shape.dim
-        copies = (declared[0].dim_value if declared else 0) or COPIES
-        feeds = {
-            name: np.stack([arrays[name]] * copies).astype(
-                onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-            )
-            for name, tensor in inputs.items()
-        }
+        inputs = [each for each in self._model.graph.input if each.name in arrays]
+        declared = inputs[0].type.tensor_type.shape.dim
+        copies = COPIES
+        if declared and declared[0].dim_value:
+            copies = declared[0].dim_value
+        feeds = {}
+        for each in inputs:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type)
+            feeds[each.name] = np.stack([arrays[each.name]] * copies).astype(dtype)
         [scores] = self._session.run([self._output], feeds)
         return np.asarray(scores.reshape(copies, -1)[0], np.float64)
 
@@ -163,9 +154,8 @@ class OwnFile:
             if weight.data_type == onnx.TensorProto.FLOAT and weight.dims:
                 noise = random.normal(0, DISTURBANCE, weight.dims).astype(np.float32)
                 changed = copy.deepcopy(self._model)
-                changed.graph.initializer[index].CopyFrom(
-                    onnx.numpy_helper.from_array(noise, weight.name)
-                )
+                tensor = onnx.numpy_helper.from_array(noise, weight.name)
+                changed.graph.initializer[index].CopyFrom(tensor)
                 yield OwnFile(changed, self._output)
 
 
@@ -181,47 +171,31 @@ def check_answers(
         try:
             served_model.predict([row.instance], gates="none")
             scores = own_model.scores(row.arrays)
-        except (
-            Exception
-        ) as error:  # A row may be all padding, or have no answer without a longer one beside it.
+        except Exception as error:
+            # A row may be all padding, or have no answer without a longer one beside it.
             cause = first_line(error)
             continue
         if np.isfinite(scores).all():
             answered.append(row)
             own_scores.append(scores)
     if not answered:
-        return report.with_problems(
-            f"no row could be given both to the source and to the bundle: {cause}"
-        )
-    return _compare(report, own_model, answered, np.stack(own_scores), served_model)
-
-
-def _is_rounded_by_float32(row: RawRow) -> bool:
-    return any(
-        (array != array.astype(np.float32)).any()
-        for array in row.arrays.values()
-        if array.dtype.kind == "f"
-    )
+        problem = f"no row could be given both to the source and to the bundle: {cause}"
+        return report.with_problems(problem)
+    served = served_model.predict([row.instance for row in answered], gates="none")
+    return _compare(report, own_model, answered, np.stack(own_scores), served)
 
 
 def _compare(
-    report: Report, own_model: OwnModel, rows: list[RawRow], own: Array, served_model: Predictor
+    report: Report, own_model: OwnModel, rows: list[RawRow], own: Array, served: Predictions
 ) -> Report:
-    """Adds the check of whichever reading of the model's scores is nearest to what is served, and a failure's cause."""
-    served = served_model.predict([row.instance for row in rows], gates="none")
+    """Adds the check of the reading of the model's scores that is nearest to what is served."""
     # Each of the two float32 runs may be a whole tolerance from the exact answer.
     allowed = {check.quantity: 2 * check.tolerance for check in report.outputs}
+    tolerance = allowed["probabilities"]
     with np.errstate(over="ignore"):
         readings = [
-            _check(
-                "probabilities", served.probabilities, _two_classes(own), allowed["probabilities"]
-            ),
-            _check(
-                "log-probabilities",
-                served.probabilities,
-                _two_classes(np.exp(own)),
-                allowed["probabilities"],
-            ),
+            _check("probabilities", served.probabilities, _two_classes(own), tolerance),
+            _check("log-probabilities", served.probabilities, _two_classes(np.exp(own)), tolerance),
         ]
     if not any(check.passed for check in readings):
         as_logits = _check_as_logits(served, own, allowed)
@@ -235,8 +209,15 @@ def _compare(
     return report.model_copy(update={"answers": nearest})
 
 
+def _is_rounded_by_float32(row: RawRow) -> bool:
+    floats = [array for array in row.arrays.values() if array.dtype.kind == "f"]
+    return any((array != array.astype(np.float32)).any() for array in floats)
+
+
 def _check_as_logits(served: Predictions, own: Array, allowed: Mapping[str, float]) -> Check:
-    logits = own if own.shape[1] > 1 else np.hstack([np.zeros_like(own), own])
+    logits = own
+    if own.shape[1] == 1:
+        logits = np.hstack([np.zeros_like(own), own])
     floor = 2 * OUTPUT_FLOOR * float(np.abs(logits).max())
     softmax = np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True))
     checks = [
@@ -247,12 +228,10 @@ def _check_as_logits(served: Predictions, own: Array, allowed: Mapping[str, floa
 
 
 def _two_classes(probabilities: Array) -> Array:
-    """A single probability is that of the second class."""
-    return (
-        probabilities
-        if probabilities.shape[1] > 1
-        else np.hstack([1 - probabilities, probabilities])
-    )
+    """Takes a single probability for that of the second class."""
+    if probabilities.shape[1] > 1:
+        return probabilities
+    return np.hstack([1 - probabilities, probabilities])
 
 
 def _check(quantity: str, served: Array, own: Array, tolerance: float) -> Check:
@@ -268,14 +247,15 @@ def _check(quantity: str, served: Array, own: Array, tolerance: float) -> Check:
 
 
 def _are_plainly_probabilities(own: Array, own_model: OwnModel, rows: list[RawRow]) -> bool:
-    """Logits may lie from 0 to 1 by chance, but they do not add up to 1, nor stay there whatever the weights are."""
+    """Logits may lie from 0 to 1 by chance, but do not add up to 1, nor stay for any weights."""
     if _leaves_range(own):
         return False
     if own.shape[1] > 1 and np.allclose(own.sum(1), 1, atol=SLACK):
         return True
     for disturbed in own_model.disturbed():
         for row in rows:
-            with contextlib.suppress(Exception):  # These weights may make an index invalid.
+            # These weights may make an index invalid.
+            with contextlib.suppress(Exception):
                 if _leaves_range(disturbed.scores(row.arrays)):
                     return False
     return True

@@ -1,17 +1,19 @@
-"""Refuses someone else's model where its labelled data leaves a default in doubt, or speaks against it."""
+"""Checks what the user says of a model, and each default, against the model and its data."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ...core.batch import Batch
-from ...core.errors import InputError, listed
+from ...core.errors import CheckError, InputError, listed
 from ...core.signature import INPUT
 from ...core.types import Array
 from ...inputs.encodings.image import ImageEncoding
 from ...inputs.readers.dataset import Examples
 from ...inputs.readers.image_files import ImageFiles
 from ...inputs.readers.labels import class_indices
+from .gate_padding import padding_problem
 from .reference import Reference
 
 MIN_ROWS = 20
@@ -21,27 +23,68 @@ CLEARLY_LOWER_LOSS = 0.5
 """In nats. The other reading's loss must also be under half of ours."""
 
 
-def check_class_order(examples: Examples | None, classes: int) -> None:
+def check_layer_count(reference: Reference, expected: int | None) -> None:
+    found = len(reference.layouts)
+    if expected in (None, found):
+        return
+    message = f"{expected} gated layers were expected, and {found} were found"
+    rejected = [each for each in reference.structure.sigmoids if not each.taken]
+    if rejected:
+        message += ". These sigmoids were rejected:"
+        message += "".join(f"\n  {each.name}: {each.reason}" for each in rejected)
+    raise CheckError(message)
+
+
+def class_names(reference: Reference, given: Sequence[str] | None) -> tuple[str, ...]:
+    """Returns the names that are given, or else a checkpoint's, or else the classes' indices."""
+    labels = reference.source.labels if given is None else given
+    classes = reference.head.classes
+    names = tuple(map(str, range(classes) if labels is None else labels))
+    if isinstance(labels, str) or len(names) != classes:
+        raise InputError(
+            f"the model has {classes} classes, so it needs a list of {classes} labels, "
+            f"not {labels!r:.200}"
+        )
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f'the label "{name}" is given to two classes')
+    return names
+
+
+def refuse_guesses(
+    reference: Reference, test: Examples | None, labels: Sequence[str], *, are_named: bool
+) -> None:
+    """Raises InputError where the served labels, answers or gates would rest on a guess.
+
+    `test` has the rows that accuracy is measured on. `are_named` says that the user gave `labels`.
+    """
+    if not (are_named or reference.source.is_checkpoint):
+        for examples in (reference.source.examples, test):
+            _check_class_order(examples, len(labels))
+    _check_other_readings(reference, labels)
+    problem = padding_problem(reference)
+    if problem:
+        raise InputError(problem)
+
+
+def _check_class_order(examples: Examples | None, classes: int) -> None:
     """Refuses numbered class folders, unless each number can only be its class's index."""
     if examples is None or examples.labels is None or not isinstance(examples.records, ImageFiles):
         return
-    folders = sorted(set(examples.labels.tolist()) - {""})
+    folders = _distinct(examples.labels)
     numbered = [name for name in folders if name.isascii() and name.isdigit()]
     sorts_as_numbers = classes <= 10 or all(len(name) == len(numbered[0]) > 1 for name in numbered)
-    are_indices = (
-        sorts_as_numbers
-        and len(numbered) == len(folders)
-        and all(int(name) < classes for name in numbered)
-    )
-    if numbered and not are_indices:
+    are_indices = numbered == folders and all(int(name) < classes for name in numbered)
+    if numbered and not (sorts_as_numbers and are_indices):
         raise InputError(
-            f"the class folders are numbered, and nothing tells which of the model's {classes} classes each one is; "
-            f"name the classes in the model's order with --labels. torchvision's order is {listed(folders, 12)}"
+            f"the class folders are numbered, and nothing tells which of the model's {classes} "
+            "classes each one is; name the classes in the model's order with --labels. "
+            f"torchvision's order is {listed(folders, 12)}"
         )
 
 
-def check_pixels(reference: Reference, labels: Sequence[str]) -> None:
-    """Refuses a model that is clearly better on its labelled images with the pixels scaled or ordered otherwise."""
+def _check_other_readings(reference: Reference, labels: Sequence[str]) -> None:
+    """Refuses a model that is clearly better with its labelled rows scaled or ordered otherwise."""
     read = reference.source.read
     if read is None or read.examples.labels is None:
         return
@@ -49,35 +92,36 @@ def check_pixels(reference: Reference, labels: Sequence[str]) -> None:
         return
     truth = _classes(read.examples.labels, labels)[read.indices]
     known = np.flatnonzero(truth >= 0)[: min(MAX_ROWS, 4 * reference.batch_size)]
-    pixels = reference.source.rows.array[known]
-    if len(known) < MIN_ROWS or pixels.dtype != np.float32:
+    rows = reference.source.rows.array[known]
+    if len(known) < MIN_ROWS or rows.dtype != np.float32:
         return
     truth = truth[known]
-    chance = np.bincount(truth).max() / len(truth)
-    own_accuracy, own_loss = _accuracy_and_loss(reference, pixels, truth)
+    own_accuracy, own_loss = _accuracy_and_loss(reference, rows, truth)
     if own_loss < CLEARLY_LOWER_LOSS:
         return
-    for description, other, fix in _other_readings(pixels, read.encoding):
+    good_accuracy = np.bincount(truth).max() / len(truth) + CLEARLY_OVER_CHANCE
+    good_loss = min(own_loss / 2, own_loss - CLEARLY_LOWER_LOSS)
+    for description, other, fix in _other_readings(rows, read.encoding):
         accuracy, loss = _accuracy_and_loss(reference, other, truth)
-        if accuracy > chance + CLEARLY_OVER_CHANCE and loss < min(
-            own_loss / 2, own_loss - CLEARLY_LOWER_LOSS
-        ):
+        if accuracy > good_accuracy and loss < good_loss:
             raise InputError(
-                f"the model seems to have been trained on {description}. On {len(truth)} labelled images it then has "
-                f"accuracy {accuracy:.0%} and loss {loss:.2g}, and as it would be served {own_accuracy:.0%} and "
-                f"{own_loss:.2g}; {fix}"
+                f"the model seems to have been trained on {description}. On {len(truth)} labelled "
+                f"images it then has accuracy {accuracy:.0%} and loss {loss:.2g}, and as it would "
+                f"be served {own_accuracy:.0%} and {own_loss:.2g}; {fix}"
             )
 
 
+def _distinct(labels: Array) -> list[str]:
+    return sorted(set(labels.tolist()) - {""})
+
+
 def _classes(given: Array, labels: Sequence[str]) -> Array:
-    """Returns each row's class, or -1. Names that the model does not know are tried in sorted order."""
+    """Returns each row's class, or -1. Names that the model lacks are tried in sorted order."""
     indices = class_indices(given, labels)
-    names = sorted(set(given.tolist()) - {""})
-    return (
-        class_indices(given, names)
-        if (indices < 0).all() and len(names) == len(labels)
-        else indices
-    )
+    names = _distinct(given)
+    if (indices < 0).all() and len(names) == len(labels):
+        return class_indices(given, names)
+    return indices
 
 
 def _other_readings(pixels: Array, encoding: ImageEncoding) -> Iterator[tuple[str, Array, str]]:
@@ -96,11 +140,10 @@ def _other_readings(pixels: Array, encoding: ImageEncoding) -> Iterator[tuple[st
         )
 
 
-def _accuracy_and_loss(reference: Reference, pixels: Array, truth: Array) -> tuple[float, float]:
-    probabilities = reference.batch_outputs(reference.rounded(Batch({INPUT: pixels})))[
-        "probabilities"
-    ]
+def _accuracy_and_loss(reference: Reference, rows: Array, truth: Array) -> tuple[float, float]:
+    outputs = reference.batch_outputs(reference.rounded(Batch({INPUT: rows})))
+    probabilities = outputs["probabilities"]
+    accuracy = (probabilities.argmax(1) == truth).mean()
     of_truth = np.nan_to_num(probabilities[np.arange(len(truth)), truth])
-    return float((probabilities.argmax(1) == truth).mean()), float(
-        -np.log(of_truth.clip(1e-30)).mean()
-    )
+    loss = -np.log(of_truth.clip(1e-30)).mean()
+    return float(accuracy), float(loss)

@@ -1,23 +1,35 @@
-"""Compares a program with the reference under teacher forcing, so an error shows only in the layer that made it."""
+"""Compares a program with the reference under teacher forcing, so an error stays in its layer."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 
 from ...core.batch import Batch
 from ...core.types import Array
 from ..gates.finder import Gate, HighwayLayer
+from ..gates.head import Head
 from ..gates.structure import ModelStructure, gate_values
 from ..trace.dataflow import Op, Value
-from ..trace.head import Head
 from .pairing import Counterpart
 
-INPUT, PRE_ACTIVATION, GATE, CARRY_PRE_ACTIVATION, CARRY, TRANSFORM, PROJECTION, OUTPUT, LOGITS = (
-    "x", "gate pre-activation", "T", "carry pre-activation", "C", "H", "P(x)", "y", "logits",
-)  # fmt: skip
 
-TensorId = tuple[int, str]
+class Quantity(Enum):
+    """What is compared, in the order and under the names of a report."""
+
+    INPUT = "x"
+    PRE_ACTIVATION = "gate pre-activation"
+    GATE = "T"
+    CARRY_PRE_ACTIVATION = "carry pre-activation"
+    CARRY = "C"
+    TRANSFORM = "H"
+    PROJECTION = "P(x)"
+    OUTPUT = "y"
+    LOGITS = "logits"
+
+
+TensorId = tuple[int, Quantity]
 """A layer's index and a quantity. The head comes after the last layer."""
 
 
@@ -41,121 +53,87 @@ class Extractor:
         return self.convert(computed) if self.convert else computed[self.value]
 
 
-def extractors(
-    structure: ModelStructure, layers: list[Counterpart], head: Head
-) -> dict[TensorId, Extractor]:
-    """Returns an extractor for each quantity of each layer, and for the head."""
-    found = {
-        (index, quantity): extractor
-        for index, layer in enumerate(layers)
-        for quantity, extractor in _layer_extractors(layer)
-    }
-    scores = head.tensor(structure.trace)
-    return found | {
-        (len(layers), LOGITS): Extractor(scores, lambda computed: head.by_class(computed[scores]))
-    }
-
-
-def _layer_extractors(layer: Counterpart) -> Iterator[tuple[str, Extractor]]:
-    if isinstance(layer, Value):
-        yield OUTPUT, Extractor(layer)
-    elif layer:
-        yield INPUT, Extractor(layer.x)
-        yield from zip((PRE_ACTIVATION, GATE), _gate_extractors(layer.gate), strict=True)
-        yield from zip((CARRY_PRE_ACTIVATION, CARRY), _gate_extractors(layer.carry), strict=True)
-        yield TRANSFORM, Extractor(layer.transform)
-        if layer.projected:
-            yield PROJECTION, Extractor(layer.carried)
-        yield OUTPUT, Extractor(layer.y)
-
-
-def _gate_extractors(gate: Gate) -> tuple[Extractor, Extractor]:
-    z = gate.pre_activation
-    return (
-        Extractor(z, lambda computed: -computed[z] if gate.flipped else computed[z]),
-        Extractor(gate.activation, lambda computed: gate_values(gate, computed)),
-    )
-
-
 class TeacherForced:
-    """Runs a program with each layer's input replaced by the reference's, which checks every layer in one run."""
+    """Runs a program with each layer's input replaced by the reference's, to check all at once."""
 
     def __init__(
         self,
         reference: ModelStructure,
+        reference_head: Head,
         structure: ModelStructure,
+        head: Head,
         layers: list[Counterpart],
-        heads: tuple[Head, Head],
     ) -> None:
-        """`heads` are the reference's and the program's."""
-        self._reference, self._structure = reference, structure
-        self._expected = extractors(reference, list(reference.layers), heads[0])
-        actual = extractors(structure, layers, heads[1])
-        self._actual = {
-            key: extractor for key, extractor in actual.items() if key in self._expected
-        }
-        self._orders: dict[Value, Array] = {}
-        """For a layer's input whose elements are in another order than the reference's, where each one is there."""
-        for reference_layer, layer in zip(reference.layers, layers, strict=True):
-            if (
-                isinstance(layer, HighwayLayer)
-                and (order := _element_order(layer, reference_layer)) is not None
-            ):
-                self._orders.setdefault(layer.x, order)
+        self._reference = reference
+        self._program = structure.program
+        self.expected = _extractors(reference, list(reference.layers), reference_head)
+        self.watched = {extract.value for extract in self.expected.values()}
+        """What the reference must compute."""
+        found = _extractors(structure, layers, head)
+        self._actual = {key: extract for key, extract in found.items() if key in self.expected}
 
+        inputs = self._pairs(Quantity.INPUT)
+        outputs = self._pairs(Quantity.OUTPUT)
+        self._layer_outputs = {value for value, _ in outputs}
         self.boundaries: dict[Value, Value] = {}
-        """Maps each layer's input and output to the reference's. The first layer that reads a tensor decides."""
-        for quantity in (INPUT, OUTPUT):
-            for key in self._actual:
-                value, source = self._actual[key].value, self._expected[key].value
-                if key[1] == quantity and value.size == source.size:
-                    self.boundaries.setdefault(value, source)
+        """Maps each layer's x and y to the reference's. The first layer that reads one decides."""
+        for value, source in (*inputs, *outputs):
+            if value.size == source.size:
+                self.boundaries.setdefault(value, source)
 
-        output_pairs = {
-            (self._actual[p].value, self._expected[p].value) for p in self._actual if p[1] == OUTPUT
-        }
-        self._layer_outputs = {value for value, _ in output_pairs}
-        for index, (reference_layer, layer) in enumerate(
-            zip(reference.layers, layers, strict=True)
-        ):
-            if isinstance(layer, HighwayLayer):
-                if (
-                    layer.x,
-                    reference_layer.x,
-                ) in output_pairs:  # Compared already, as an earlier layer's y.
-                    del self._actual[index, INPUT]
-                if layer.coupled and reference_layer.coupled:
-                    del self._actual[index, CARRY_PRE_ACTIVATION], self._actual[index, CARRY]
+        self._orders: dict[Value, Array] = {}
+        """For an x whose elements are in another order, where each is in the reference's."""
+        for index, (original, layer) in enumerate(zip(reference.layers, layers, strict=True)):
+            if not isinstance(layer, HighwayLayer):
+                continue
+            order = _element_order(layer, original)
+            if order is not None:
+                self._orders.setdefault(layer.x, order)
+            if (layer.x, original.x) in outputs:
+                # It is compared already, as an earlier layer's y.
+                del self._actual[index, Quantity.INPUT]
+            if layer.coupled and original.coupled:
+                del self._actual[index, Quantity.CARRY_PRE_ACTIVATION]
+                del self._actual[index, Quantity.CARRY]
+
+    def _pairs(self, quantity: Quantity) -> list[tuple[Value, Value]]:
+        """Returns the program's tensor and the reference's, for each layer that has a quantity."""
+        keys = [key for key in self._actual if key[1] is quantity]
+        return [(self._actual[key].value, self.expected[key].value) for key in keys]
 
     def deviations(
         self, rows: Batch, expected: dict[Value, Array], injected: Mapping[Value, Array]
     ) -> dict[TensorId, Deviation]:
         """Runs the program, and returns each quantity's deviation from the reference.
 
-        `expected` is what the reference computed from `rows` when `injected` replaced some of its tensors.
+        `expected` is what the reference computed from `rows`, with `injected` in place of some of
+        its tensors.
         """
-        force = {
-            value: injected.get(source, expected[source])
-            for value, source in self.boundaries.items()
-        }
-        force |= {
-            value: force[value].ravel()[order]
-            for value, order in self._orders.items()
-            if value in force
-        }
-        computed = self._structure.program.run(
-            rows, {extractor.value for extractor in self._actual.values()}, force
-        )
+        as_read = {**expected, **injected}
+        force = {}
+        for value, source in self.boundaries.items():
+            force[value] = as_read[source]
+            if value in self._orders:
+                force[value] = force[value].ravel()[self._orders[value]]
+        watched = {extract.value for extract in self._actual.values()}
+        computed = self._program.run(rows, watched, force)
+
         deviations = {}
-        for key, extractor in self._actual.items():
-            # If an optimiser dropped a no-op between two layers, one tensor stands for two that got different noise.
-            if injected and key[1] == INPUT and extractor.value in self._layer_outputs:
+        for key, extract in self._actual.items():
+            is_input = key[1] is Quantity.INPUT
+            # If an optimiser dropped a no-op between two layers, one tensor stands for two that
+            # got different noise.
+            if injected and is_input and extract.value in self._layer_outputs:
                 continue
-            # Where the model ends in a layer, the logits are its y as the next layer would have read it.
-            actual = extractor(computed | force if key[1] == LOGITS else computed)
-            if key[1] == INPUT and extractor.value in self._orders:
-                actual = actual.ravel()[self._orders[extractor.value].argsort()]
-            wanted = self._expected[key]({**expected, **injected} if key[1] == LOGITS else expected)
+            if key[1] is Quantity.LOGITS:
+                # Where the model ends in a layer, they are its y as the next would have read it.
+                actual = extract(computed | force)
+                wanted = self.expected[key](as_read)
+            else:
+                actual = extract(computed)
+                wanted = self.expected[key](expected)
+            if is_input and extract.value in self._orders:
+                actual = actual.ravel()[self._orders[extract.value].argsort()]
             deviations[key] = self._deviation(key, actual, wanted, rows)
         return deviations
 
@@ -163,35 +141,73 @@ class TeacherForced:
         if actual.size != expected.size:
             return Deviation(np.inf, None, rows)
         with np.errstate(invalid="ignore"):
-            errors = np.nan_to_num(
-                np.abs(actual.ravel() - expected.ravel()), nan=np.inf, posinf=np.inf
-            )
-        errors[np.isnan(actual.ravel()) & np.isnan(expected.ravel())] = (
-            0  # As attention may leave at the padding.
-        )
+            errors = np.abs(actual.ravel() - expected.ravel())
+        errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
+        # Attention may leave NaN at the padding, in both.
+        errors[np.isnan(actual.ravel()) & np.isnan(expected.ravel())] = 0
         worst = int(errors.argmax())
-        unit = (
-            worst % expected.shape[1]
-            if key[1] == LOGITS
-            else self._reference.unit_of(self._expected[key].value, worst)
-        )
+        if key[1] is Quantity.LOGITS:
+            unit = worst % expected.shape[1]
+        else:
+            unit = self._reference.unit_of(self.expected[key].value, worst)
         return Deviation(float(errors[worst]), unit, rows)
 
 
-def _element_order(layer: HighwayLayer, reference: HighwayLayer) -> Array | None:
-    """Returns, for each element of a layer's x, its index in the reference's x, or None if the order is the same.
+def _extractors(
+    structure: ModelStructure, layers: list[Counterpart], head: Head
+) -> dict[TensorId, Extractor]:
+    """Returns an extractor for each quantity of each layer, and for the head."""
+    found = {}
+    for index, layer in enumerate(layers):
+        for quantity, extract in _layer_extractors(layer):
+            found[index, quantity] = extract
+    scores = head.tensor(structure.trace)
+    logits = Extractor(scores, lambda computed: head.by_class(computed[scores]))
+    found[len(layers), Quantity.LOGITS] = logits
+    return found
 
-    An RNN's output differs so: ONNX keeps its directions on an axis of their own, and transposes them afterwards.
+
+def _layer_extractors(layer: Counterpart) -> Iterator[tuple[Quantity, Extractor]]:
+    if isinstance(layer, Value):
+        yield Quantity.OUTPUT, Extractor(layer)
+    elif layer:
+        yield Quantity.INPUT, Extractor(layer.x)
+        yield Quantity.PRE_ACTIVATION, _pre_activation(layer.gate)
+        yield Quantity.GATE, _activation(layer.gate)
+        yield Quantity.CARRY_PRE_ACTIVATION, _pre_activation(layer.carry)
+        yield Quantity.CARRY, _activation(layer.carry)
+        yield Quantity.TRANSFORM, Extractor(layer.transform)
+        if layer.projected:
+            yield Quantity.PROJECTION, Extractor(layer.carried)
+        yield Quantity.OUTPUT, Extractor(layer.y)
+
+
+def _pre_activation(gate: Gate) -> Extractor:
+    if gate.flipped:
+        return Extractor(gate.pre_activation, lambda computed: -computed[gate.pre_activation])
+    return Extractor(gate.pre_activation)
+
+
+def _activation(gate: Gate) -> Extractor:
+    return Extractor(gate.activation, lambda computed: gate_values(gate, computed))
+
+
+def _element_order(layer: HighwayLayer, reference: HighwayLayer) -> Array | None:
+    """Returns where each element of a layer's x is in the reference's, or None if in its place.
+
+    An RNN's output differs so: ONNX gives its directions an axis, and transposes them afterwards.
     """
-    views = [each.views_of_x() for each in (layer, reference)]
-    transposed = any(view.op is Op.TRANSPOSE for own in views for view in own)
-    if layer.x.shape == reference.x.shape or layer.x.size != reference.x.size or not transposed:
+    if layer.x.shape == reference.x.shape or layer.x.size != reference.x.size:
+        return None
+    own = [view for view in layer.views_of_x() if view.op is Op.TRANSPOSE]
+    original = [view for view in reference.views_of_x() if view.op is Op.TRANSPOSE]
+    if not (own or original):
         return None
 
-    def as_read(own: list[Value]) -> Array:
+    def as_read(transposes: list[Value]) -> Array:
         indices = np.arange(layer.x.size)
-        for view in (view for view in own if view.op is Op.TRANSPOSE):
+        for view in transposes:
             indices = indices.reshape(view.inputs[0].shape).transpose(view.axes).ravel()
         return indices
 
-    return as_read(views[1])[as_read(views[0]).argsort()]
+    return as_read(original)[as_read(own).argsort()]

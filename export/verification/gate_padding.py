@@ -1,57 +1,151 @@
-"""Finds out whether a gate's mean could count padding: some that no flag names, or that the model moves."""
+"""Finds whether a gate's mean could count padding: some that no flag names, or that is moved."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from ...core.errors import listed
+import numpy as np
+
+from ...bundle.format.manifest import Input
+from ...core.errors import InputError, listed
+from ...core.types import Array
+from ...inputs.encodings.image import ImageEncoding
 from ..gates.layout import GateLayout
-from ..signature.unnamed_padding import unnamed_padding
+from ..signature.description import InputDescription
+from ..signature.fillers import as_pad_id, find_filler
+from ..signature.padding import Reading, hides_positions, padding_is_uniform, readings
+from ..trace.dataflow import Program
 from .padding_trial import PaddingTrial
 from .reference import Reference
 
 COUNT_ALL = "If no value is padding, say so with --pad-id none"
+NAME_HINTS = {"mask": "mask", "lengths": "len"}
 
 
 def padding_problem(reference: Reference) -> str | None:
     """Returns why the gates could count padding, if they could."""
-    return next(_problems(reference), None)
+    if not any(layout.grid for layout in reference.layouts):
+        return None
+    return next(_unnamed_padding(reference), None) or next(_moved_padding(reference), None)
 
 
-def _problems(reference: Reference) -> Iterator[str]:
-    structure = reference.structure
-    with_positions = [
-        layer.x
-        for layer, layout in zip(structure.layers, reference.layouts, strict=True)
-        if layout.grid
-    ]
-    if not with_positions:
-        return
-    read_by_gates = [
-        name
-        for name, value in structure.trace.inputs.items()
-        if any(value is x or value.feeds(x) for x in with_positions)
-    ]
-    yield from unnamed_padding(reference.source, reference.inputs, read_by_gates)
-    for index in reference.unmatched:
+def _unnamed_padding(reference: Reference) -> Iterator[str]:
+    """Yields each sign of padding in an input that a layer with positions is computed from."""
+    inputs = reference.inputs
+    read = _read_by_position(reference)
+    unsettled = [each for each in inputs.inputs if each.role == "values" and not each.unpadded]
+    unmarked = read.difference(inputs.owners.values())
+    sequences = {each.name: each for each in unsettled if each.name in unmarked}
+
+    # A text's other inputs all come from its tokenizer.
+    if not inputs.signature.text:
+        for each in unsettled:
+            role = _marker_role(reference.source.exact, inputs, each, sequences)
+            if role:
+                yield (
+                    f'"{each.parameter}" seems to mark the padding of another input, which the '
+                    f"gates would count; pass --{role} {each.parameter}. If it does not, say so "
+                    f"with --pad-id {each.parameter}:none"
+                )
+    for each in sequences.values():
+        filler = _unnamed_filler(inputs, each, reference.source.rows.arrays[each.name])
+        if filler is None:
+            continue
+        shown = "one frame" if len(filler) > 1 else f"{filler[0]:g}"
+        pad_id = as_pad_id(filler)
+        fix = f"pass --pad-id {pad_id}"
+        if pad_id is None:
+            fix = "pad them with one whole number, and name it with --pad-id"
         yield (
-            f"the positions of layer {index} match those of no input, as when two texts are joined or a text's start "
-            f"is cut off, so its gates would count padding; join or cut after the layer. {COUNT_ALL}"
+            f'the rows of "{each.parameter}" seem to be padded with {shown}, which the gates would '
+            f"count; {fix}. If that is no padding, say so with --pad-id none"
         )
-    for index, layout in enumerate(reference.layouts):
-        if stacked := _stacked_inputs(layout):
+
+
+def _read_by_position(reference: Reference) -> set[str]:
+    """Returns the inputs that any layer with positions is computed from."""
+    inputs = reference.structure.trace.inputs
+    read: set[str] = set()
+    for layer, layout in zip(reference.structure.layers, reference.layouts, strict=True):
+        for name, value in inputs.items():
+            if layout.grid and (value is layer.x or value.feeds(layer.x)):
+                read.add(name)
+    return read
+
+
+def _marker_role(
+    program: Program, inputs: InputDescription, each: Input, owners: Collection[str]
+) -> str | None:
+    """Returns `mask` or `lengths` if the input's name, its values or its use says it is one."""
+    if each.ids:
+        return None
+    for role, hint in NAME_HINTS.items():
+        try:
+            possible = list(readings(inputs.with_input(each.name, role=role), each.name))
+        except InputError:
+            # Its values rule the role out.
+            continue
+        for reading in possible:
+            if reading.owner not in owners:
+                continue
+            if not reading.real.all() and padding_is_uniform(inputs, reading):
+                return role
+            if not _marks_one_end(reading):
+                continue
+            if hint in each.name.lower() or hides_positions(program, inputs, each.name, reading):
+                return role
+    return None
+
+
+def _marks_one_end(reading: Reading) -> bool:
+    """Returns whether the real positions are each row's first or last, unlike those of a span."""
+    real = reading.real.reshape(*reading.real.shape[:2], -1).any(2)
+    steps = np.diff(real.astype(int))
+    return bool((steps <= 0).all() or (steps >= 0).all())
+
+
+def _unnamed_filler(inputs: InputDescription, each: Input, rows: Array) -> Array | None:
+    is_flags = rows.ndim == 2 and np.isin(rows, (0, 1)).all()
+    has_its_pad_id = each.pad_id is not None and (rows == each.pad_id).any()
+    if is_flags or has_its_pad_id or isinstance(each.encoding, ImageEncoding):
+        return None
+    marked_by_others = [axis for axis in inputs.axes if set(axis.markers) - {each.name}]
+    marked = {member for axis in marked_by_others for member in axis.members}
+    are_ids = each.is_all_ids or each.dtype in ("int32", "int64")
+    for at in range(1, rows.ndim):
+        if (each.name, at) not in marked:
+            filler = find_filler(rows, at, are_ids=are_ids)
+            if filler is not None:
+                return filler
+    return None
+
+
+def _moved_padding(reference: Reference) -> Iterator[str]:
+    """Yields each sign that a layer's padding is not where its inputs' is."""
+    layouts = list(enumerate(reference.layouts))
+    for index, layout in layouts:
+        if layout.is_unmatched:
             yield (
-                f"layer {index} runs on {listed(stacked, 5)} stacked, so its gates would count the padding of the "
-                f"shorter; call the layer on each. {COUNT_ALL}"
+                f"the positions of layer {index} match those of no input, as when two texts are "
+                "joined or a text's start is cut off, so its gates would count padding; join or "
+                f"cut after the layer. {COUNT_ALL}"
+            )
+    for index, layout in layouts:
+        stacked = _stacked_inputs(layout)
+        if stacked:
+            yield (
+                f"layer {index} runs on {listed(stacked, 5)} stacked, so its gates would count the "
+                f"padding of the shorter; call the layer on each. {COUNT_ALL}"
             )
     for axis_index, axis in enumerate(reference.inputs.axes):
         if not axis.markers or axis.batching == "trimmed" or axis.usual_length < 2:
             continue
         trial = PaddingTrial(reference, axis_index)
-        for index, layout in enumerate(reference.layouts):
+        name = reference.inputs.describe_axis(axis)
+        for index, layout in layouts:
             if layout.grid and trial.counts_padding(index):
                 yield (
-                    f"the model shifts, rolls or picks the positions of {reference.inputs.describe_axis(axis)} before "
-                    f"layer {index}, or they cannot be followed there, so its gates would count padding; move them "
-                    f"after the layer. {COUNT_ALL}"
+                    f"the model shifts, rolls or picks the positions of {name} before layer "
+                    f"{index}, or they cannot be followed there, so its gates would count padding; "
+                    f"move them after the layer. {COUNT_ALL}"
                 )
 
 
@@ -61,11 +155,7 @@ def _stacked_inputs(layout: GateLayout) -> tuple[str, ...]:
     The sign is an axis of its positions that has no more of them than there are such inputs.
     """
     sizes = [layout.grid[axis - 1] for axis in layout.unaligned_axes]
-    return next(
-        (
-            each.markers
-            for each in layout.alignments
-            if any(1 < n <= len(each.markers) for n in sizes)
-        ),
-        (),
-    )
+    for alignment in layout.alignments:
+        if any(1 < size <= len(alignment.markers) for size in sizes):
+            return alignment.markers
+    return ()

@@ -1,6 +1,7 @@
 """Verifies a graph against a reference: each layer alone, then the whole graph from end to end."""
 
 import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,30 +16,31 @@ from ...bundle.runtime.devices import Device, choose_device
 from ...bundle.runtime.native.library import OperatorUnavailable, check_operator, fusing_enabled
 from ...bundle.runtime.ort_setup import ort
 from ...core.batch import Batch
-from ...core.types import Array
+from ...core.types import Array, Shape
 from ..gates.finder import HighwayLayer
 from ..gates.layout import mean_over_real
 from ..passes.unrolling import unroll_stacks
 from ..signature.rows import RowMaker
-from ..trace.head import MIN_PROBABILITY
+from ..sources.onnx_files import OnnxFile
+from ..trace.dataflow import Value
 from ..trace.onnx_program import OnnxProgram
-from .answers import check_answers
-from .fused_program import FusedProgram
+from .answers import OwnFile, OwnModel, OwnModule, check_answers
 from .layerwise import LayerwiseVerification
 from .pairing import Counterpart
 from .raw_rows import raw_rows
 from .reference import SOURCE_OUTPUT, Reference, ReferenceOutputs
-from .tolerances import OUTPUT_FLOOR, output_tolerance
+from .tolerances import OUTPUT_FLOOR
 
 MAX_GATE_ROUNDING = 1e-3
 
 
 def verification_device(request: str) -> Device:
-    """Returns the device to verify on.
+    """Returns the device to verify on. It also refuses a bad HIGHWAY_FUSED, before the slow work.
 
-    `auto` is the CPU, since cuDNN may choose a convolution too inexact for one layer's tolerance. The probe covers
-    whichever device serves the model.
+    `auto` is the CPU, since cuDNN may choose a convolution too inexact for one layer's tolerance.
+    The probe covers whichever device serves the model.
     """
+    fusing_enabled()
     return choose_device("cpu" if request == "auto" else request)
 
 
@@ -46,66 +48,87 @@ def has_bundle_outputs(model: onnx.ModelProto) -> bool:
     return tuple(output.name for output in model.graph.output[: len(OUTPUTS)]) == OUTPUTS
 
 
-def verify_graph(reference: Reference, subject: OnnxProgram, warnings: list[str]) -> Report:
-    """Runs every check of `subject`, and returns the report."""
+def verify_graph(
+    reference: Reference, subject: OnnxProgram, warnings: Sequence[str] = ()
+) -> Report:
+    """Runs every check of `subject`, and returns the report, which starts with these warnings."""
     head = reference.head.in_bundle() if has_bundle_outputs(subject.model) else reference.head
     layerwise = LayerwiseVerification(reference, subject, head)
-    inputs = reference.inputs
-    is_source = not reference.source.file
-    warnings = [*warnings, *reference.warnings(), *layerwise.warnings()]
-    if not is_source:
-        warnings.append(
-            "no source was compared: a fault that the original file already had cannot be seen"
-        )
-    if (rounding := reference.targets[0].rounding["gates"]) > MAX_GATE_ROUNDING:
-        warnings.append(
-            f"the model is badly conditioned: float32 alone moves its gates by {rounding:.1g}, "
-            "so the checks from end to end are loose"
-        )
     averaging = _averaging_checks(reference, subject, layerwise.counterparts)
-    lengths = zip(*(reference.lengths_of(target.rows) for target in reference.targets), strict=True)
+    layers = tuple(
+        layer.model_copy(update={"checks": layer.checks + averaging.get(layer.index, ())})
+        for layer in layerwise.layers()
+    )
+    lengths = {}
+    for axis in reference.inputs.signature.variable_axes:
+        tried = {axis.size(target.rows.arrays) for target in reference.targets}
+        lengths[reference.inputs.describe_axis(axis)] = tuple(sorted(tried))
     libraries = {name: version(name) for name in ("highwaynet", "torch", "onnx", "onnxscript")}
     return Report(
         reference=reference.source.description,
-        source_compared=is_source,
+        source_compared=not reference.source.file,
         device=str(subject.device),
         rows=len(reference.rows),
         batch_sizes=layerwise.batch_sizes,
-        lengths={
-            inputs.describe_axis(axis): tuple(sorted(set(own)))
-            for axis, own in zip(inputs.signature.variable_axes, lengths, strict=True)
-        },
-        layers=tuple(
-            n.model_copy(update={"checks": n.checks + averaging.get(n.index, ())})
-            for n in layerwise.layers()
-        ),
+        lengths=lengths,
+        layers=layers,
         wiring=tuple(layerwise.wiring()),
         outputs=tuple(_end_to_end_checks(reference, subject, layerwise.batch_sizes)),
         problems=tuple(layerwise.problems()),
         sigmoids=tuple(layerwise.structure.sigmoids),
-        warnings=tuple(warnings),
+        warnings=(*warnings, *reference.warnings(), *layerwise.warnings(), *_caveats(reference)),
         versions=libraries | {"onnxruntime": ort.__version__},
     )
+
+
+def _caveats(reference: Reference) -> Iterator[str]:
+    if reference.source.file:
+        yield "no source was compared: a fault that the original file already had cannot be seen"
+    rounding = reference.targets[0].rounding["gates"]
+    if rounding > MAX_GATE_ROUNDING:
+        yield (
+            f"the model is badly conditioned: float32 alone moves its gates by {rounding:.1g}, "
+            "so the checks from end to end are loose"
+        )
+
+
+class FusedProgram(OnnxProgram):
+    """A fused graph, traced as standard operators and run with the kernel computing each T and y.
+
+    The kernel outputs neither H nor a pre-activation. Those come from the standard operators, on
+    the stack's weights.
+    """
+
+    def __init__(self, model: onnx.ModelProto, device: Device) -> None:
+        super().__init__(unroll_stacks(model, with_kernel=False), device)
+        self._by_layer = OnnxProgram(unroll_stacks(model, with_kernel=True), device)
+        self._unmodified = OnnxProgram(model, device)
+
+    def outputs(self, rows: Batch) -> dict[str, Array]:
+        return self._unmodified.outputs(rows)
+
+    def run(
+        self, rows: Batch, watch: Collection[Value], force: Mapping[Value, Array]
+    ) -> dict[Value, Array]:
+        return self._by_layer.run(rows, watch, force)
 
 
 def verify_fused(
     report: Report, reference: Reference, fused: onnx.ModelProto, layers: int, device: Device
 ) -> Report:
-    """Runs the same checks on the fused graph, and adds them to the portable graph's report.
-
-    `layers` is how many layers it fuses.
-    """
+    """Adds the same checks of the fused graph, of that many `layers`, to the portable one's."""
+    warnings = []
     try:
         if not fusing_enabled():
             raise OperatorUnavailable("HIGHWAY_FUSED is off")
         check_operator(device)
         subject: OnnxProgram = FusedProgram(fused, device)
-        warnings = []
     except OperatorUnavailable as reason:
         subject = OnnxProgram(unroll_stacks(fused, with_kernel=False), device)
-        warnings = [
-            f"{FUSED} was verified as standard operators, and its kernel is left to the probe: {reason}"
-        ]
+        warnings.append(
+            f"{FUSED} was verified as standard operators, and its kernel is left to the probe: "
+            f"{reason}"
+        )
     both = report.including(verify_graph(reference, subject, warnings), FUSED)
     return both.model_copy(update={"fused": layers})
 
@@ -113,104 +136,99 @@ def verify_fused(
 def verify_answers(
     report: Report, reference: Reference, manifest: Manifest, bundle: Path, device: Device
 ) -> Report:
-    """Adds the last check to a report: the stored bundle's answers, against those of the source itself."""
-    rows = raw_rows(reference.source, manifest, reference.rows)
+    """Adds the last check to a report: the stored bundle's answers, against the source's own."""
+    source = reference.source
+    if isinstance(source.original, OnnxFile):
+        own_model: OwnModel = OwnFile(source.original.as_stored(), str(source.output))
+    else:
+        own_model = OwnModule(source.original, str(source.output))
+    rows = raw_rows(source, manifest, reference.rows)
     request = "cpu" if device.gpu is None else f"cuda:{device.gpu}"
-    return check_answers(report, reference.source.own_model(), rows, bundle, request)
-
-
-def end_to_end_tolerance(targets: ReferenceOutputs, name: str) -> float:
-    if name == "logits" and not targets.has_logits:
-        # They are allowed what the probabilities' tolerance explains. The head's check compares their exponentials.
-        allowed = end_to_end_tolerance(targets, "probabilities")
-        least = float(targets.exact["probabilities"].min())
-        return math.log((least + allowed) / max(least - allowed, MIN_PROBABILITY))
-    # A probability's error is that of its logit, however small the probability.
-    scale = np.abs(
-        targets.exact["logits" if name == "probabilities" and targets.has_logits else name]
-    )
-    return output_tolerance(float(scale[np.isfinite(scale)].max(initial=0)), targets.rounding[name])
+    return check_answers(report, own_model, rows, bundle, request)
 
 
 def _averaging_checks(
     reference: Reference, subject: OnnxProgram, counterparts: list[Counterpart]
 ) -> dict[int, tuple[Check, ...]]:
-    """Checks, by layer, that a bundle's `gates` are the graph's own T averaged over the real positions.
+    """Checks, by layer, that a bundle's `gates` are its own T averaged over the real positions.
 
-    An error in an earlier layer does not reach this check, so it names the layer whose mean counts padding.
+    No earlier layer's error reaches this check, so it names the layer whose mean counts padding.
     """
     if not (has_bundle_outputs(subject.model) and any(layout.grid for layout in reference.layouts)):
         return {}
     rows = Batch.concatenate([reference.rows.repeated(4), RowMaker(reference.inputs).synthetic(4)])
-    tensors, checks, stop = subject.tensors(rows), dict[int, tuple[Check, ...]](), 0
+    tensors = subject.tensors(rows)
+    ends = np.cumsum([layout.width for layout in reference.layouts])
+    served = np.split(tensors["gates"], ends, axis=1)
+
+    checks: dict[int, tuple[Check, ...]] = {}
     for index, (layer, layout) in enumerate(zip(counterparts, reference.layouts, strict=True)):
-        start, stop = stop, stop + layout.width
-        if layout.grid and isinstance(layer, HighwayLayer) and layer.gate.activation.key in tensors:
-            shape = reference.exact(rows).layers[index].gate.activation.shape
-            if (activation := tensors[layer.gate.activation.key]).size != math.prod(shape):
-                continue
-            gate = layout.by_row(
-                (1 - activation if layer.gate.flipped else activation).reshape(shape), rows
-            )
-            expected = mean_over_real(
-                gate, layout.real(rows, reference.inputs.signature, gate.shape[:-1])
-            )
-            check = _check(
-                "T's mean over real positions",
-                tensors["gates"][:, start:stop],
-                expected,
-                OUTPUT_FLOOR,
-            )
-            checks[index] = (check.model_copy(update={"lengths": reference.lengths_of(rows)}),)
+        if not (layout.grid and isinstance(layer, HighwayLayer)):
+            continue
+        activation = tensors.get(layer.gate.activation.key)
+        shape = reference.exact(rows).layers[index].gate.activation.shape
+        if activation is None or activation.size != math.prod(shape):
+            continue
+        gate = 1 - activation if layer.gate.flipped else activation
+        expected = mean_over_real(*reference.by_position(index, gate.reshape(shape), rows))
+        quantity = "T's mean over real positions"
+        lengths = reference.lengths_of(rows)
+        checks[index] = (_check(quantity, served[index], expected, OUTPUT_FLOOR, lengths),)
     return checks
 
 
 def _end_to_end_checks(
     reference: Reference, subject: OnnxProgram, sizes: tuple[int, ...]
 ) -> list[Check]:
-    """Checks the unmodified graph's outputs.
+    """Returns the worst check of each of the unmodified graph's outputs.
 
-    onnxruntime fuses nodes only when no tensor between them is watched, so the layerwise runs do not cover this.
+    The layerwise runs do not cover this: onnxruntime fuses no nodes around a watched tensor.
     """
     names = [output.name for output in subject.model.graph.output]
-    compared = (
-        {name: name for name in names}
-        if has_bundle_outputs(subject.model)
-        else {SOURCE_OUTPUT: names[0]}
-    )
-    real, total = reference.targets[0], len(reference.rows)
-    batches = [(real, np.arange(size) % total) for size in sizes[:-1]]
-    batches += [
-        (real, np.arange(start, start + sizes[-1]) % total) for start in range(0, total, sizes[-1])
-    ]
-    batches += [
-        (other, np.arange(size)) for other in reference.targets[1:] for size in (1, len(other.rows))
-    ]
+    own_name = {SOURCE_OUTPUT: names[0]}
+    if has_bundle_outputs(subject.model):
+        own_name = {name: name for name in names}
 
-    checks: dict[str, Check] = {}
-    for target, indices in batches:
+    worst: dict[str, Check] = {}
+    for target, indices in _batches(reference, sizes):
         try:
             outputs = subject.outputs(target.rows[indices])
-        except (
-            Exception
-        ):  # onnxruntime's errors share no narrower base. With no output, every check fails.
+        except Exception:
+            # onnxruntime's errors share no narrower base. With no output, every check fails.
             outputs = dict.fromkeys(names, np.full(len(indices), np.nan))
-        for name in compared.keys() & target.exact.keys():
+        lengths = reference.lengths_of(target.rows)
+        for name in own_name.keys() & target.exact.keys():
             # A few rows give a poor estimate of the source's own rounding.
-            tolerance = max(end_to_end_tolerance(each, name) for each in (real, target))
+            tolerance = max(reference.targets[0].tolerance(name), target.tolerance(name))
             quantity = POSITIONS if name.startswith(POSITIONS) else name
-            check = _check(
-                quantity, outputs[compared[name]], target.exact[name][indices], tolerance
-            )
-            if quantity not in checks or check.share > checks[quantity].share:
-                checks[quantity] = check.model_copy(
-                    update={"lengths": reference.lengths_of(target.rows)}
-                )
-    return [checks[name] for name in (*OUTPUTS, POSITIONS, SOURCE_OUTPUT) if name in checks]
+            expected = target.exact[name][indices]
+            check = _check(quantity, outputs[own_name[name]], expected, tolerance, lengths)
+            if quantity not in worst or check.share > worst[quantity].share:
+                worst[quantity] = check
+    return [worst[name] for name in (*OUTPUTS, POSITIONS, SOURCE_OUTPUT) if name in worst]
 
 
-def _check(quantity: str, actual: Array, expected: Array, tolerance: float) -> Check:
-    actual, expected = actual.reshape(len(expected), -1), expected.reshape(len(expected), -1)
+def _batches(
+    reference: Reference, sizes: tuple[int, ...]
+) -> Iterator[tuple[ReferenceOutputs, Array]]:
+    """Yields a batch of each size, then all the real rows, and then those of other lengths."""
+    real, *resized = reference.targets
+    *smaller, largest = sizes
+    total = len(real.rows)
+    for size in smaller:
+        yield real, np.arange(size) % total
+    for start in range(0, total, largest):
+        yield real, np.arange(start, start + largest) % total
+    for target in resized:
+        yield target, np.arange(1)
+        yield target, np.arange(len(target.rows))
+
+
+def _check(
+    quantity: str, actual: Array, expected: Array, tolerance: float, lengths: Shape
+) -> Check:
+    actual = actual.reshape(len(expected), -1)
+    expected = expected.reshape(len(expected), -1)
     error = max_error(actual, expected)
     unit = int(np.abs(actual - expected).max(0).argmax()) if np.isfinite(error) else None
     return Check(
@@ -220,4 +238,5 @@ def _check(quantity: str, actual: Array, expected: Array, tolerance: float) -> C
         unit=unit,
         inputs="real",
         batch_size=len(actual),
+        lengths=lengths,
     )

@@ -1,4 +1,4 @@
-"""Verifies every layer alone and in place, on real rows and on "driven" ones: noise injected into each layer."""
+"""Verifies every layer alone and in place: on real rows, and "driven" by noise in each layer."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -12,41 +12,27 @@ from ...core.batch import Batch
 from ...core.errors import first_line
 from ...core.types import Array
 from ..gates.finder import HighwayLayer
+from ..gates.head import Head
 from ..gates.structure import ModelStructure
 from ..signature.rows import RowMaker
 from ..trace.dataflow import Program, Value
-from ..trace.head import Head
-from .comparison import (
-    CARRY,
-    CARRY_PRE_ACTIVATION,
-    GATE,
-    INPUT,
-    LOGITS,
-    OUTPUT,
-    PRE_ACTIVATION,
-    PROJECTION,
-    TRANSFORM,
-    Deviation,
-    TeacherForced,
-    TensorId,
-    extractors,
-)
-from .noise import saturating_gain, scaled_noise
+from .comparison import Deviation, Quantity, TeacherForced, TensorId
 from .pairing import find_counterparts, pair_layers
 from .reference import Reference
 from .tolerances import step_tolerance
 
 ODD_BATCH = 7
 SHUT_THRESHOLD = 0.01
-SCALE_OF = {
-    GATE: PRE_ACTIVATION,
-    CARRY: CARRY_PRE_ACTIVATION,
-}  # A gate inherits its pre-activation's error.
+SATURATING_PRE_ACTIVATION = 8.0
+"""sigmoid(-8) is 0.0003."""
+MAX_GAIN = 1000.0
+SCALE_OF = {Quantity.GATE: Quantity.PRE_ACTIVATION, Quantity.CARRY: Quantity.CARRY_PRE_ACTIVATION}
+"""A gate inherits its pre-activation's error."""
 
 
 @dataclass
 class _Measurements:
-    """The measurements on one kind of input, over all batch sizes. Each kind has its own tolerances."""
+    """The measurements on one kind of input, at all batch sizes. Each has its own tolerances."""
 
     inputs: Literal["real", "driven"]
     deviations: dict[TensorId, Deviation] = field(default_factory=dict)
@@ -56,173 +42,157 @@ class _Measurements:
     max_gate: dict[int, Array] = field(default_factory=dict)
     """By layer, each unit's minimum and maximum T."""
 
-    def check(self, key: TensorId, label: str, reference: Reference) -> Check | None:
-        """Returns the check of one quantity, or None if the source itself overflows there."""
+    def tolerance(self, key: TensorId) -> float:
+        """Returns a quantity's tolerance, which is not finite if the source overflows there."""
         index, quantity = key
-        tolerance = step_tolerance(
-            self.scale[index, SCALE_OF.get(quantity, quantity)], self.rounding[key]
-        )
-        if quantity == OUTPUT and (
-            gate := self.deviations.get((index, GATE))
-        ):  # Add what the gates' error explains.
-            carry = self.deviations.get((index, CARRY), gate)
-            carried = self.scale[index, PROJECTION] or self.scale[index, INPUT]
-            explained = gate.error * self.scale[index, TRANSFORM] + carry.error * carried
-            tolerance += explained if np.isfinite(explained) else 0
-        if key not in self.deviations or not np.isfinite(tolerance):
-            return None
-        diff = self.deviations[key]
-        return Check(
-            quantity=label,
-            error=diff.error,
-            tolerance=tolerance,
-            unit=diff.unit,
-            inputs=self.inputs,
-            batch_size=len(diff.rows),
-            lengths=reference.lengths_of(diff.rows),
-        )
+        scale = self.scale[index, SCALE_OF.get(quantity, quantity)]
+        tolerance = step_tolerance(scale, self.rounding[key])
+        gate = self.deviations.get((index, Quantity.GATE))
+        if quantity is Quantity.OUTPUT and gate:
+            # Add what the gates' error explains.
+            carry = self.deviations.get((index, Quantity.CARRY), gate)
+            carried = self.scale[index, Quantity.PROJECTION] or self.scale[index, Quantity.INPUT]
+            explained = gate.error * self.scale[index, Quantity.TRANSFORM] + carry.error * carried
+            if np.isfinite(explained):
+                tolerance += explained
+        return tolerance
+
+    def gate_range(self, index: int) -> tuple[float, float]:
+        return float(self.min_gate[index].min()), float(self.max_gate[index].max())
 
 
 class LayerwiseVerification:
-    """Runs every layerwise comparison on construction. The methods return the parts of the report."""
+    """Runs every layerwise comparison on construction. The methods return parts of the report."""
 
     def __init__(self, reference: Reference, subject: Program, subject_head: Head) -> None:
+        self._reference = reference
         self._subject_head = subject_head
-        self._reference, self._random = reference, np.random.default_rng(0)
-        self._real, self._noise, self._saturated = self._all = (
-            _Measurements("real"),
-            _Measurements("driven"),
-            _Measurements("driven"),
-        )
+        self._random = np.random.default_rng(0)
+        self._maker = RowMaker(reference.inputs, self._random)
+        self._real = _Measurements("real")
+        self._noise = _Measurements("driven")
+        self._saturated = _Measurements("driven")
+        self._all = (self._real, self._noise, self._saturated)
         self._gains: list[float] = []
+        self._failures: list[str] = []
         self.batch_sizes = (1, ODD_BATCH, reference.batch_size)
 
-        self._maker = RowMaker(reference.inputs, self._random)
         largest = reference.exact(reference.rows.repeated(reference.batch_size))
         self.structure = ModelStructure(subject, largest.rows)
         self._keys = pair_layers(largest, self.structure)
         self.counterparts = find_counterparts(largest, self.structure, self._keys)
+
         # The largest batch goes first, since it gives the best estimate of the gains.
         self._run(self.structure, measure_rounding=True)
-        for size in self.batch_sizes[not reference.runs_one_row : -1]:
-            self._run(
-                ModelStructure(subject, reference.rows.repeated(size)), measure_rounding=False
-            )
-        self._failures = []
+        for size in (1, ODD_BATCH):
+            if size > 1 or reference.runs_one_row:
+                rows = reference.rows.repeated(size)
+                self._run(ModelStructure(subject, rows), measure_rounding=False)
         for target in reference.targets[1:]:
             try:
                 structure = ModelStructure(subject, target.rows)
-            except Exception as error:  # onnxruntime's errors share no narrower base.
+            except Exception as error:
+                # onnxruntime's errors share no narrower base.
                 lengths = dimensions(reference.lengths_of(target.rows))
-                self._failures.append(
-                    f"the graph cannot run at length {lengths}: {first_line(error)}"
-                )
+                failure = f"the graph cannot run at length {lengths}: {first_line(error)}"
+                self._failures.append(failure)
             else:
                 self._run(structure, measure_rounding=True)
 
     def _run(self, structure: ModelStructure, *, measure_rounding: bool) -> None:
-        exact, signature = self._reference.exact(structure.rows), self._reference.inputs.signature
-        head = self._reference.head
+        """Measures rows of one shape: as they are, with noise, and with saturating noise."""
+        reference = self._reference
+        head = reference.head
+        exact = reference.exact(structure.rows)
         counterparts = find_counterparts(exact, structure, self._keys)
-        subject = TeacherForced(exact, structure, counterparts, (head, self._subject_head))
-        rounded = self._reference.rounded(exact.rows) if measure_rounding else None
-        float32 = rounded and TeacherForced(exact, rounded, list(rounded.layers), (head, head))
-        quantities = extractors(exact, list(exact.layers), head)
+        subject = TeacherForced(exact, head, structure, self._subject_head, counterparts)
+        float32 = None
+        if measure_rounding:
+            rounded = reference.rounded(exact.rows)
+            float32 = TeacherForced(exact, head, rounded, head, list(rounded.layers))
 
         def measure(
             measured: _Measurements, rows: Batch, injected: dict[Value, Array]
         ) -> dict[Value, Array]:
-            expected = exact.program.run(
-                rows, {extract.value for extract in quantities.values()}, injected
-            )
-            for key, diff in subject.deviations(rows, expected, injected).items():
-                measured.deviations[key] = max(
-                    measured.deviations.get(key, diff), diff, key=lambda diff: diff.error
-                )
-            for key, extract in quantities.items():
-                tensor = (
-                    injected.get(extract.value, extract(expected))
-                    if key[1] == INPUT
-                    else extract(expected)
-                )
-                magnitude = float(np.nan_to_num(np.abs(tensor).max(), nan=np.inf, posinf=np.inf))
-                measured.scale[key] = max(measured.scale[key], magnitude)
-            if float32:
-                for key, diff in float32.deviations(rows, expected, injected).items():
-                    measured.rounding[key] = max(measured.rounding[key], diff.error)
-            for index, layout in enumerate(
-                self._reference.layouts if structure is self.structure else ()
-            ):
-                gate = layout.by_row(quantities[index, GATE](expected), rows)
-                gate = gate[layout.real(rows, signature, gate.shape[:-1])]
-                measured.min_gate[index], measured.max_gate[index] = gate.min(0), gate.max(0)
+            expected = exact.program.run(rows, subject.watched, injected)
+            _record(measured, subject, float32, rows, expected, injected)
+            if structure is self.structure:
+                for index in range(len(reference.layouts)):
+                    tensor = subject.expected[index, Quantity.GATE](expected)
+                    gate, is_real = reference.by_position(index, tensor, rows)
+                    measured.min_gate[index] = gate[is_real].min(0)
+                    measured.max_gate[index] = gate[is_real].max(0)
             return expected
 
         real = measure(self._real, exact.rows, {})
-        # Only tensors that both programs have are replaced. In a faulty file, some cannot be found.
-        boundaries = list(subject.boundaries.values())
-        lengths = {axis: axis.size(exact.rows.arrays) for axis in signature.variable_axes}
-        noisy = measure(
-            self._noise,
-            self._maker.synthetic(len(exact.rows), lengths, uniform=True),
-            {value: scaled_noise(real[value], 1, self._random) for value in boundaries},
-        )
+
+        def noise(gains: dict[Value, float]) -> dict[Value, Array]:
+            # Only tensors that both programs have are replaced. A faulty file may lack some.
+            return {
+                value: _scaled_noise(real[value], gains.get(value, 1), self._random)
+                for value in subject.boundaries.values()
+            }
+
+        axes = reference.inputs.signature.variable_axes
+        lengths = {axis: axis.size(exact.rows.arrays) for axis in axes}
+        uniform = self._maker.synthetic(len(exact.rows), lengths, uniform=True)
+        noisy = measure(self._noise, uniform, noise({}))
         self._gains = self._gains or [
-            saturating_gain(noisy[layer.gate.pre_activation], layout.unit_axis)
-            for layer, layout in zip(exact.layers, self._reference.layouts, strict=True)
+            _saturating_gain(noisy[layer.gate.pre_activation], layout.unit_axis)
+            for layer, layout in zip(exact.layers, reference.layouts, strict=True)
         ]
         gains = {layer.x: gain for layer, gain in zip(exact.layers, self._gains, strict=True)}
-        measure(
-            self._saturated,
-            exact.rows,
-            {v: scaled_noise(real[v], gains.get(v, 1), self._random) for v in boundaries},
-        )
+        measure(self._saturated, exact.rows, noise(gains))
 
     def _worst_check(self, key: TensorId, label: str) -> list[Check]:
-        checks = [
-            check
-            for measured in self._all
-            if (check := measured.check(key, label, self._reference))
-        ]
+        """Returns one check, or none if the quantity was never compared."""
+        checks = []
+        for measured in self._all:
+            tolerance = measured.tolerance(key)
+            deviation = measured.deviations.get(key)
+            if deviation and np.isfinite(tolerance):
+                check = Check(
+                    quantity=label,
+                    error=deviation.error,
+                    tolerance=tolerance,
+                    unit=deviation.unit,
+                    inputs=measured.inputs,
+                    batch_size=len(deviation.rows),
+                    lengths=self._reference.lengths_of(deviation.rows),
+                )
+                checks.append(check)
         return [max(checks, key=lambda check: check.share)] if checks else []
 
     def layers(self) -> list[LayerReport]:
-        quantities = (
-            PRE_ACTIVATION,
-            GATE,
-            CARRY_PRE_ACTIVATION,
-            CARRY,
-            TRANSFORM,
-            PROJECTION,
-            OUTPUT,
-        )
-        by_layer = zip(
-            self._reference.names, self._reference.structure.layers, self.counterparts, strict=True
-        )
-        return [
-            LayerReport(
+        structure = self._reference.structure
+        reports = []
+        for index, name in enumerate(structure.layer_names()):
+            checks = []
+            for quantity in Quantity:
+                if quantity not in (Quantity.INPUT, Quantity.LOGITS):
+                    checks += self._worst_check((index, quantity), quantity.value)
+            found = self.counterparts[index]
+            projected = structure.layers[index].projected
+            problem = None
+            if not isinstance(found, HighwayLayer) or found.projected != projected:
+                problem = "the file does not compute it as H*T + x*C with a sigmoid gate"
+            report = LayerReport(
                 index=index,
                 name=name,
-                checks=tuple(
-                    check
-                    for quantity in quantities
-                    for check in self._worst_check((index, quantity), quantity)
-                ),
-                problem=None
-                if isinstance(counterpart, HighwayLayer)
-                and counterpart.projected == layer.projected
-                else "the file does not compute it as H*T + x*C with a sigmoid gate",
-                real_gate_range=_gate_range(self._real, index),
-                driven_gate_range=_gate_range(self._saturated, index),
+                checks=tuple(checks),
+                problem=problem,
+                real_gate_range=self._real.gate_range(index),
+                driven_gate_range=self._saturated.gate_range(index),
             )
-            for index, (name, layer, counterpart) in enumerate(by_layer)
-        ]
+            reports.append(report)
+        return reports
 
     def wiring(self) -> list[Check]:
         count = len(self.counterparts)
-        labels = {(index, INPUT): f"the wiring into layer {index}" for index in range(count)}
-        labels |= {(0, INPUT): "the stem", (count, LOGITS): "the head"}
-        return [check for key, label in labels.items() for check in self._worst_check(key, label)]
+        checks = self._worst_check((0, Quantity.INPUT), "the stem")
+        for index in range(1, count):
+            checks += self._worst_check((index, Quantity.INPUT), f"the wiring into layer {index}")
+        return checks + self._worst_check((count, Quantity.LOGITS), "the head")
 
     def problems(self) -> list[str]:
         extra = [layer for layer in self.structure.layers if layer.y.key not in self._keys]
@@ -231,32 +201,71 @@ class LayerwiseVerification:
 
     def warnings(self) -> list[str]:
         warnings = []
-        shut = {
-            index: int((gate < SHUT_THRESHOLD).sum()) for index, gate in self._real.max_gate.items()
-        }
-        if layers := [index for index, count in shut.items() if count]:
+        shut = {index: (gate < SHUT_THRESHOLD).sum() for index, gate in self._real.max_gate.items()}
+        layers = [index for index, count in shut.items() if count]
+        if layers:
             total = sum(layout.width for layout in self._reference.layouts)
             warnings.append(
-                f"the data never opened {sum(shut.values())} of {total} gates (T stayed below {SHUT_THRESHOLD}), in "
-                f"{_format_layers(layers)}; the H behind them was compared directly, and on driven rows"
+                f"the data never opened {sum(shut.values())} of {total} gates "
+                f"(T stayed below {SHUT_THRESHOLD}), in {_describe_layers(layers)}; "
+                "the H behind them was compared directly, and on driven rows"
             )
-        skipped = {
-            key[0]
-            for each in self._all
-            for key in each.deviations
-            if not each.check(key, "", self._reference)
-        }
+        skipped = set()
+        for measured in self._all:
+            for key in measured.deviations:
+                if not np.isfinite(measured.tolerance(key)):
+                    skipped.add(key[0])
         if skipped:
             warnings.append(
-                f"the source overflows on some driven rows, which were skipped, at {_format_layers(sorted(skipped))}"
+                "the source overflows on some driven rows, which were skipped, "
+                f"at {_describe_layers(sorted(skipped))}"
             )
         return warnings
 
 
-def _gate_range(measured: _Measurements, index: int) -> tuple[float, float]:
-    return float(measured.min_gate[index].min()), float(measured.max_gate[index].max())
+def _record(
+    measured: _Measurements,
+    subject: TeacherForced,
+    float32: TeacherForced | None,
+    rows: Batch,
+    expected: dict[Value, Array],
+    injected: dict[Value, Array],
+) -> None:
+    """Keeps each quantity's largest deviation, magnitude and rounding error so far."""
+    for key, deviation in subject.deviations(rows, expected, injected).items():
+        if key not in measured.deviations or deviation.error > measured.deviations[key].error:
+            measured.deviations[key] = deviation
+    for key, extract in subject.expected.items():
+        tensor = extract(expected)
+        if key[1] is Quantity.INPUT:
+            tensor = injected.get(extract.value, tensor)
+        magnitude = float(np.nan_to_num(np.abs(tensor).max(), nan=np.inf, posinf=np.inf))
+        measured.scale[key] = max(measured.scale[key], magnitude)
+    if float32:
+        for key, deviation in float32.deviations(rows, expected, injected).items():
+            measured.rounding[key] = max(measured.rounding[key], deviation.error)
 
 
-def _format_layers(layers: list[int]) -> str:
+def _scaled_noise(real: Array, gain: float, random: np.random.Generator) -> Array:
+    """Returns Gaussian noise of `gain` times a real tensor's RMS, which float32 holds exactly."""
+    finite = np.nan_to_num(real, posinf=0, neginf=0)
+    rms = float(np.sqrt(np.mean(np.square(finite))))
+    return random.normal(0, gain * max(rms, 0.1), real.shape).astype(np.float32)
+
+
+def _saturating_gain(pre_activation: Array, unit_axis: int) -> float:
+    """Returns the gain at which one standard deviation of noise opens and shuts most gates.
+
+    `pre_activation` is the layer's response to noise of gain 1.
+    """
+    width = pre_activation.shape[unit_axis]
+    by_unit = np.moveaxis(pre_activation, unit_axis, -1).reshape(-1, width)
+    distance = np.abs(by_unit.mean(0)) + SATURATING_PRE_ACTIVATION
+    needed = distance / np.maximum(by_unit.std(0), 1e-9)
+    return float(np.clip(np.nan_to_num(np.median(needed), nan=1.0), 1, MAX_GAIN))
+
+
+def _describe_layers(layers: list[int]) -> str:
+    noun = "layers" if len(layers) > 1 else "layer"
     more = f" and {len(layers) - 8} more" if len(layers) > 8 else ""
-    return f"layer{'s' * (len(layers) > 1)} {', '.join(map(str, layers[:8]))}{more}"
+    return f"{noun} {', '.join(map(str, layers[:8]))}{more}"

@@ -16,39 +16,14 @@ Counterpart = HighwayLayer | Value | None
 def pair_layers(reference: ModelStructure, subject: ModelStructure) -> list[str | None]:
     """Returns, for each layer of the reference, the key of its output in the subject.
 
-    Layers pair by order, except that an optimiser may reorder those that stand side by side. If the counts differ,
-    those that agree in value are paired first, and the rest by order in the gaps between them, so that one lost layer
-    does not fail all that follow.
+    Layers pair by order, except that an optimiser may reorder those that stand side by side.
     """
-    sources = reference.layers
-    if len(subject.layers) == len(sources):
-        in_series = all(
-            before.y is after.x or before.y.feeds(after.x) for before, after in pairwise(sources)
-        )
-        return [
-            layer.y.key
-            for layer in (subject.layers if in_series else _in_source_order(reference, subject))
-        ]
-
-    outputs: list[Value | None] = [None] * len(sources)
-    candidates = [layer.y for layer in subject.layers] + find_other_blends(
-        subject.trace, subject.layers
-    )
-    candidates.sort(key=lambda value: value.position)
-    matched = [(index, candidates.index(y)) for index, y in _matching_layers(reference, subject)]
-    for (start, first), (stop, last) in zip(
-        [(-1, -1), *matched], [*matched, (len(sources), len(candidates))], strict=True
-    ):
-        if start >= 0:
-            outputs[start] = candidates[first]
-        unpaired = list(range(start + 1, stop))
-        sizes = {sources[index].y.size for index in unpaired}
-        found = [value for value in candidates[first + 1 : last] if value.size in sizes]
-        if start < 0 and unpaired:  # Extra blends at the front belong to the stem.
-            found = found[-len(unpaired) :]
-        for index, value in zip(unpaired, found, strict=False):
-            outputs[index] = value if value.size == sources[index].y.size else None
-    return [value.key if value else None for value in outputs]
+    if len(subject.layers) != len(reference.layers):
+        return [value.key if value else None for value in _pair_unequal(reference, subject)]
+    neighbours = pairwise(reference.layers)
+    if all(before.y is after.x or before.y.feeds(after.x) for before, after in neighbours):
+        return [layer.y.key for layer in subject.layers]
+    return [layer.y.key for layer in _in_source_order(reference, subject)]
 
 
 def find_counterparts(
@@ -57,47 +32,65 @@ def find_counterparts(
     known: dict[str | None, Counterpart] = {value.key: value for value in subject.trace.values}
     known |= {layer.y.key: layer for layer in subject.layers}
     found = [known.get(key) for key in keys]
-    for index, (layer, after) in enumerate(
-        zip(reference.layers[:-1], reference.layers[1:], strict=True)
-    ):
-        if (
-            found[index] is None
-            and after.x is layer.y
-            and isinstance(next_layer := found[index + 1], HighwayLayer)
-        ):
-            found[index] = next_layer.x  # The next layer's input is all that remains of this one.
+    for index, (layer, after) in enumerate(pairwise(reference.layers)):
+        following = found[index + 1]
+        if found[index] is None and after.x is layer.y and isinstance(following, HighwayLayer):
+            # The next layer's input is all that remains of this one.
+            found[index] = following.x
     return found
 
 
 def _in_source_order(reference: ModelStructure, subject: ModelStructure) -> list[HighwayLayer]:
-    """Pairs the layers whose gates agree on real rows, then those whose inputs do, and the rest by order."""
+    """Pairs the layers whose gates agree, then those whose inputs do, and the rest by order."""
     paired: dict[int, int] = {}
     for part in (lambda layer: layer.gate.pre_activation, lambda layer: layer.x):
-        wanted, found = (
-            _sorted_values(each, list(map(part, each.layers))) for each in (reference, subject)
-        )
+        wanted = _sorted_values(reference, list(map(part, reference.layers)))
+        found = _sorted_values(subject, list(map(part, subject.layers)))
         for index, values in enumerate(wanted):
-            free = (
-                n
-                for n, other in enumerate(found)
-                if n not in paired.values() and other.shape == values.shape
-            )
-            match = next(
-                (n for n in free if np.allclose(found[n], values, 1e-3, 1e-3, equal_nan=True)), None
-            )
-            if match is not None:
-                paired.setdefault(index, match)
-    rest = (n for n in range(len(subject.layers)) if n not in paired.values())
-    return [
-        subject.layers[paired[index] if index in paired else next(rest)]
-        for index in range(len(subject.layers))
-    ]
+            for at, other in enumerate(found):
+                if index in paired or at in paired.values() or other.shape != values.shape:
+                    continue
+                if np.allclose(other, values, rtol=1e-3, atol=1e-3, equal_nan=True):
+                    paired[index] = at
+    indices = range(len(subject.layers))
+    unpaired = [index for index in indices if index not in paired]
+    free = [at for at in indices if at not in paired.values()]
+    paired.update(zip(unpaired, free, strict=True))
+    return [subject.layers[paired[index]] for index in indices]
 
 
 def _sorted_values(structure: ModelStructure, values: list[Value]) -> list[Array]:
-    """Sorted, they compare equal however the elements are laid out."""
+    """Returns their magnitudes sorted, which are equal however the elements are laid out."""
     computed = structure.program.run(structure.rows, values, {})
     return [np.sort(np.abs(computed[value]), None) for value in values]
+
+
+def _pair_unequal(reference: ModelStructure, subject: ModelStructure) -> list[Value | None]:
+    """Pairs the layers that agree in value, and the rest by order in the gaps between them.
+
+    One lost layer then does not fail all that follow.
+    """
+    sources = reference.layers
+    candidates = [layer.y for layer in subject.layers]
+    candidates += find_other_blends(subject.trace, subject.layers)
+    candidates.sort(key=lambda value: value.position)
+    matched = [(index, candidates.index(y)) for index, y in _matching_layers(reference, subject)]
+    bounds = [(-1, -1), *matched, (len(sources), len(candidates))]
+
+    outputs: list[Value | None] = [None] * len(sources)
+    for (start, first), (stop, last) in pairwise(bounds):
+        unpaired = range(start + 1, stop)
+        sizes = {sources[index].y.size for index in unpaired}
+        found = [value for value in candidates[first + 1 : last] if value.size in sizes]
+        if start >= 0:
+            outputs[start] = candidates[first]
+        elif unpaired:
+            # Extra blends at the front belong to the stem.
+            found = found[-len(unpaired) :]
+        for index, value in zip(unpaired, found, strict=False):
+            if value.size == sources[index].y.size:
+                outputs[index] = value
+    return outputs
 
 
 def _matching_layers(reference: ModelStructure, subject: ModelStructure) -> list[tuple[int, Value]]:
@@ -107,29 +100,27 @@ def _matching_layers(reference: ModelStructure, subject: ModelStructure) -> list
     """
     if not subject.layers:
         return []
-    sources, surplus = reference.layers, len(subject.layers) - len(reference.layers)
-    expected = reference.program.run(
-        reference.rows, [v for n in sources for v in (n.x, n.gate.pre_activation)], {}
-    )
+    sources = reference.layers
+    watched = [value for layer in sources for value in (layer.x, layer.gate.pre_activation)]
+    expected = reference.program.run(reference.rows, watched, {})
+    gates = [layer.gate.pre_activation for layer in subject.layers]
+
     matches: list[list[int]] = [[] for _ in subject.layers]
-    for shift in range(min(0, -surplus), max(0, -surplus) + 1):
-        pairs = {
-            i: i + shift
-            for i, layer in enumerate(subject.layers)
-            if 0 <= i + shift < len(sources) and sources[i + shift].x.size == layer.x.size
-        }
+    missing = len(sources) - len(subject.layers)
+    for shift in range(min(0, missing), max(0, missing) + 1):
+        pairs = []
         force = {layer.x: np.zeros(layer.x.shape) for layer in subject.layers}
-        force |= {subject.layers[i].x: expected[sources[index].x] for i, index in pairs.items()}
-        computed = subject.program.run(
-            subject.rows, [layer.gate.pre_activation for layer in subject.layers], force
-        )
-        for i, index in pairs.items():
-            z, exact = (
-                computed[subject.layers[i].gate.pre_activation],
-                expected[sources[index].gate.pre_activation],
-            )
-            if np.allclose(np.abs(z).ravel(), np.abs(exact).ravel(), rtol=1e-3, atol=1e-3):
-                matches[i].append(index)
+        for at, layer in enumerate(subject.layers):
+            index = at + shift
+            if 0 <= index < len(sources) and sources[index].x.size == layer.x.size:
+                pairs.append((at, index))
+                force[layer.x] = expected[sources[index].x]
+        computed = subject.program.run(subject.rows, gates, force)
+        for at, index in pairs:
+            actual = np.abs(computed[gates[at]]).ravel()
+            exact = np.abs(expected[sources[index].gate.pre_activation]).ravel()
+            if np.allclose(actual, exact, rtol=1e-3, atol=1e-3):
+                matches[at].append(index)
 
     matched: list[tuple[int, Value]] = []
     for layer, indices in zip(subject.layers, matches, strict=True):

@@ -1,4 +1,4 @@
-"""Picks the rows for the last check, each both as a client sends it and as the user's own code would prepare it."""
+"""Picks the last check's rows: each as a client sends it, and as the user's code prepares it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -22,29 +22,26 @@ ROWS = 32
 
 
 def raw_rows(source: Source, manifest: Manifest, fitted: Batch) -> list[RawRow]:
-    """`fitted` has the real rows at a length that the bundle takes, for data whose own length it does not."""
+    """`fitted` has the real rows at a length that the bundle takes, which the data's may not be."""
     inputs = _as_source_takes(manifest.inputs, source)
     read = source.read
-    if read is None or fitted.shapes[0][1:] != source.rows.shapes[0][1:]:
-        rows = _as_arrays(
-            {source.parameters[name]: array for name, array in fitted.arrays.items()}, inputs
-        )
-    else:
-        rows = _as_arrays(_unrounded(read.arrays, source), inputs)
+    arrays = {source.parameters[name]: array for name, array in fitted.arrays.items()}
     if read is None:
-        return rows
+        return _as_arrays(arrays, inputs)
+    if fitted.shapes[0][1:] == source.rows.shapes[0][1:]:
+        arrays = _unrounded(read.arrays, source)
+    rows = _as_arrays(arrays, inputs)
 
     records = read.examples.records
     indices = read.indices[:ROWS]
     served = inputs[0].encoding
-    if isinstance(records, TextRecords) and isinstance(served, TextEncoding):
+    if isinstance(records, TextRecords) and manifest.text:
         axis = next(axis for axis in manifest.axes if (inputs[0].name, 1) in axis.members)
-        return list(_tokenized([records.texts[index] for index in indices], inputs, axis, served))
+        texts = [records.texts[index] for index in indices]
+        return list(_tokenized(texts, inputs, axis, manifest.text))
     if isinstance(records, ImageFiles) and isinstance(served, ImageEncoding):
-        return [
-            RawRow(records.paths[index], row.arrays)
-            for index, row in zip(indices, rows, strict=True)
-        ]
+        paths = [records.paths[index] for index in indices]
+        return [RawRow(path, row.arrays) for path, row in zip(paths, rows, strict=True)]
     if isinstance(read.encoding, TableEncoding) and isinstance(served, TableEncoding):
         names = [column.name for column in read.encoding.columns]
         if set(names) == {column.name for column in served.columns}:
@@ -52,7 +49,7 @@ def raw_rows(source: Source, manifest: Manifest, fitted: Batch) -> list[RawRow]:
     return rows
 
 
-def _as_record(names: list[str], values: Any) -> dict[str, Any]:
+def _as_record(names: Sequence[str], values: Any) -> dict[str, Any]:
     """Returns a row by column. A table's cells are numbers, even where the model takes booleans."""
     cells = np.ravel(values)
     if cells.dtype == bool:
@@ -61,24 +58,21 @@ def _as_record(names: list[str], values: Any) -> dict[str, Any]:
 
 
 def _as_source_takes(inputs: Sequence[Input], source: Source) -> list[Input]:
-    """Gives a bundle's inputs the source's parameters and types, which differ if it was exported from a file."""
+    """Gives a bundle's inputs the source's parameters and types. A file may have had others."""
     names = [each.name for each in inputs]
-    own_names = names if set(names) == source.parameters.keys() else list(source.parameters)
-    return [
-        each.model_copy(
-            update={
-                "parameter": source.parameters[name],
-                "dtype": source.rows.arrays[name].dtype.name,
-            }
-        )
-        for each, name in zip(inputs, own_names, strict=True)
-    ]
+    if set(names) != source.parameters.keys():
+        names = list(source.parameters)
+    changed = []
+    for each, name in zip(inputs, names, strict=True):
+        own = {"parameter": source.parameters[name], "dtype": source.rows.arrays[name].dtype.name}
+        changed.append(each.model_copy(update=own))
+    return changed
 
 
 def _unrounded(as_read: dict[str, Array], source: Source) -> dict[str, Array]:
     """Returns the data in the shapes and the kinds of number that the source takes.
 
-    A bundle's floats are float32, so fractions are rounded to it. Whole numbers may be ids, and keep their digits.
+    Fractions are rounded to float32, as a bundle's are. Whole numbers may be ids, and are not.
     """
     arrays = {}
     for name, taken in source.rows.arrays.items():
@@ -97,14 +91,15 @@ def _as_arrays(arrays: dict[str, Array], inputs: list[Input]) -> list[RawRow]:
     for index in range(min(ROWS, len(Batch(arrays)))):
         row = {parameter: array[index, ...] for parameter, array in arrays.items()}
         by_input = {each.name: row[each.parameter].tolist() for each in inputs}
-        rows.append(RawRow(by_input if len(inputs) > 1 else by_input[inputs[0].name], row))
+        instance = by_input if len(inputs) > 1 else by_input[inputs[0].name]
+        rows.append(RawRow(instance, row))
     return rows
 
 
 def _tokenized(
     texts: list[str], inputs: list[Input], axis: SequenceAxis, encoding: TextEncoding
 ) -> Iterator[RawRow]:
-    """The `tokenizers` library itself cuts and pads each text, and gives its fields, as it does in the user's code."""
+    """Has the `tokenizers` library itself cut and pad each text, as it does in the user's code."""
     from tokenizers import Tokenizer
 
     first, *others = inputs
@@ -113,34 +108,28 @@ def _tokenized(
         tokenizer.model.dropout = None
     direction = (tokenizer.truncation or {}).get("direction", "right")
     tokenizer.enable_truncation(encoding.max_length, direction=direction)
+
+    # The flags and the data override the file's padding.
     padding = tokenizer.padding or {}
     side = "left" if encoding.pads_start else "right"
+    chosen = {"pad_id": first.pad_id or 0, "direction": side}
     if first.pad_id is None or (axis.is_variable and encoding.pad_multiple == 1):
         tokenizer.no_padding()
-    else:  # The flags and the data override the file's.
+    else:
         length = None if axis.is_variable else axis.max_length
-        tokenizer.enable_padding(
-            **padding | {"pad_id": first.pad_id, "length": length, "direction": side}
-        )
+        tokenizer.enable_padding(**padding | chosen | {"length": length})
 
     for text in texts:
         kept = text[: encoding.max_length * MAX_CHARACTERS_PER_TOKEN]
         encoded = tokenizer.encode(kept)
         if len(encoded) < axis.min_length:
-            encoded.pad(
-                axis.min_length,
-                direction=side,
-                pad_id=first.pad_id or 0,
-                pad_type_id=padding.get("pad_type_id", 0),
-            )
+            encoded.pad(axis.min_length, pad_type_id=padding.get("pad_type_id", 0), **chosen)
+        values = [encoded.ids, *(_field(encoded, each) for each in others)]
         arrays = {
-            each.parameter: np.array(_field(encoded, each), each.dtype).reshape(each.shape)
-            for each in others
+            each.parameter: np.array(own, each.dtype).reshape(each.shape)
+            for each, own in zip(inputs, values, strict=True)
         }
-        yield RawRow(
-            kept,
-            {first.parameter: np.array(encoded.ids, first.dtype).reshape(first.shape)} | arrays,
-        )
+        yield RawRow(kept, arrays)
 
 
 def _field(encoded: Any, each: Input) -> Any:
@@ -149,6 +138,6 @@ def _field(encoded: Any, each: Input) -> Any:
         return sum(encoded.attention_mask)
     if each.role == "mask":
         return [is_real != each.pad_id for is_real in encoded.attention_mask]
-    if SPECIAL_TOKENS_NAME.fullmatch(each.parameter.lower()):
+    if SPECIAL_TOKENS_NAME.fullmatch(each.parameter):
         return encoded.special_tokens_mask
     return encoded.type_ids

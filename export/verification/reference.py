@@ -1,7 +1,9 @@
 """The float64 reference model that an export is compared with."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -11,9 +13,10 @@ from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.types import Array, Shape
 from ..gates.finder import AMBIGUOUS
+from ..gates.head import MIN_PROBABILITY, Head
 from ..gates.head_finder import find_head
-from ..gates.layout import mean_over_real
-from ..gates.layout_finder import LayoutFinder
+from ..gates.layout import GateLayout, mean_over_real
+from ..gates.layout_finder import find_layouts
 from ..gates.structure import ModelStructure, gate_values
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
@@ -21,15 +24,18 @@ from ..sources.source import Source
 from ..trace.control_flow import check_no_branch
 from ..trace.dataflow import Op, Program, Value
 from ..trace.trials import same_scores, try_scores
+from .tolerances import output_tolerance
 
-MAX_ROWS = 64
-MAX_ELEMENTS = 20_000_000  # In all of a batch's tensors together.
+MIN_BATCH = 8
+MAX_BATCH = 64
+MAX_ELEMENTS = 20_000_000
+"""In all of a batch's tensors together."""
 SOURCE_OUTPUT = "output"
 
 
 @dataclass(frozen=True)
 class ReferenceOutputs:
-    """The bundle's outputs for rows of one shape as the reference computes them, and the source's own as `output`."""
+    """What the bundle should give for rows of one shape, with the source's own as `output`."""
 
     rows: Batch
     exact: dict[str, Array]
@@ -38,127 +44,109 @@ class ReferenceOutputs:
     has_logits: bool
     """If not, the logits are the logarithms of the source's probabilities."""
 
+    def tolerance(self, name: str) -> float:
+        """Returns the error that an output is allowed from end to end."""
+        if name == "logits" and not self.has_logits:
+            # They get what the probabilities' tolerance explains. The head's check is on those.
+            allowed = self.tolerance("probabilities")
+            least = float(self.exact["probabilities"].min())
+            return math.log((least + allowed) / max(least - allowed, MIN_PROBABILITY))
+        scale = np.abs(self.exact[name])
+        if name == "probabilities" and self.has_logits:
+            # A probability's error is that of its logit, however small the probability.
+            scale = np.abs(self.exact["logits"])
+        largest = float(scale[np.isfinite(scale)].max(initial=0))
+        return output_tolerance(largest, self.rounding[name])
 
+
+class Structures:
+    """Returns a program's structure on any rows. It traces each shape of rows only once."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._by_shapes: dict[tuple[Shape, ...], ModelStructure] = {}
+
+    def __call__(self, rows: Batch) -> ModelStructure:
+        if rows.shapes not in self._by_shapes:
+            self._by_shapes[rows.shapes] = ModelStructure(self._program, rows)
+        return self._by_shapes[rows.shapes].on(rows)
+
+
+@dataclass(frozen=True)
 class Reference:
-    """A source in float64, and in float32 too, which shows how much error is only rounding."""
+    """A source with its gates and its head."""
 
-    def __init__(self, source: Source, inputs: InputDescription) -> None:
-        self.source, self.inputs = source, inputs
-        self._structures: dict[tuple[Program, tuple[Shape, ...]], ModelStructure] = {}
-        small = self.exact(self.rows.repeated(max(2, len(inputs.inputs))))
-        if not small.layers:
-            rejected = "".join(
-                f"\n  {sigmoid.name}: {sigmoid.reason}" for sigmoid in small.sigmoids[:10]
-            )
-            raise InputError(
-                "the model has no highway gate: no sigmoid T blends a tensor x with an H computed from it, as in "
-                f"H*T + x*(1-T).{' These sigmoids were rejected:' if rejected else ' It has no sigmoid.'}{rejected}"
-            )
-        self.structure = small
-        self.names = small.layer_names()
-        if not source.file:
-            check_no_branch(source.exact, small.rows, RowMaker(inputs).synthetic(len(small.rows)))
-        self.head = find_head(source.exact, self.rows)
-        elements = sum(value.size for value in small.trace.values if value.depends_on_input) // len(
-            small.rows
-        )
-        self.batch_size = min(max(MAX_ELEMENTS // elements, 8), MAX_ROWS)
-        finder = LayoutFinder(self.exact, inputs, self.batch_size)
-        self.layouts = finder.layouts
-        self.unmatched = finder.unmatched
-        """The layers whose positions vary with padded inputs, and match none's."""
-        self._require_real_positions()
-        self._check_rows_are_independent()
+    source: Source
+    inputs: InputDescription
+    exact: Structures
+    """In float64."""
+    rounded: Structures
+    """In float32, which shows how much error is only rounding."""
+    structure: ModelStructure
+    """In float64, on a few real rows."""
+    head: Head
+    layouts: list[GateLayout]
+    batch_size: int
+    """The largest that is verified."""
 
     @property
     def rows(self) -> Batch:
         return self.inputs.rows
 
-    def exact(self, rows: Batch) -> ModelStructure:
-        """Returns the structure in float64, on rows of these shapes."""
-        return self._structure(self.source.exact, rows)
-
-    def rounded(self, rows: Batch) -> ModelStructure:
-        return self._structure(self.source.rounded, rows)
-
-    def _structure(self, program: Program, rows: Batch) -> ModelStructure:
-        if (key := (program, rows.shapes)) not in self._structures:
-            self._structures[key] = ModelStructure(program, rows)
-        return self._structures[key].on(rows)
+    def with_inputs(self, inputs: InputDescription) -> Self:
+        return replace(self, inputs=inputs)
 
     def lengths_of(self, rows: Batch) -> Shape:
         return tuple(axis.size(rows.arrays) for axis in self.inputs.signature.variable_axes)
 
+    def by_position(self, layer: int, tensor: Array, rows: Batch) -> tuple[Array, Array]:
+        """Returns a layer's tensor as [rows, *positions, units], and which positions are real."""
+        layout = self.layouts[layer]
+        by_row = layout.by_row(tensor, rows)
+        return by_row, layout.real(rows, self.inputs.signature, by_row.shape[:-1])
+
     @cached_property
     def runs_one_row(self) -> bool:
-        """Some models that call a bare `squeeze()` do not. The export does, and gives the row's answer in a batch."""
-        one, twice = (
-            try_scores(self.source.exact.scores, self.rows[np.zeros(count, int)])
-            for count in (1, 2)
-        )
-        return isinstance(twice, Exception) or same_scores(one, twice[:1])
+        """A model with a bare `squeeze()` may not. Its export gives the row's answer in a batch."""
+        once = try_scores(self.source.exact.scores, self.rows[np.array([0])])
+        twice = try_scores(self.source.exact.scores, self.rows[np.array([0, 0])])
+        return isinstance(twice, Exception) or same_scores(once, twice[:1])
 
     @cached_property
     def targets(self) -> list[ReferenceOutputs]:
-        """The outputs on the real rows, and then on a few of them at other lengths along each variable axis."""
-        maker, axes = RowMaker(self.inputs), self.inputs.signature.variable_axes
+        """The outputs on the real rows, and then on a few of them at other lengths."""
+        maker = RowMaker(self.inputs)
+        axes = self.inputs.signature.variable_axes
+        short = {axis: min(axis.usual_length, axis.min_length + 2) for axis in axes}
         batches = [self.rows]
         for axis in axes:
-            others = {other: min(other.usual_length, other.min_length + 2) for other in axes}
             between = min(2 * axis.usual_length + 1, (axis.usual_length + axis.max_length) // 2)
             for length in sorted({axis.min_length, axis.min_length + 1, between, axis.max_length}):
-                rows = self.rows.repeated(2 if length == axis.max_length else 3, start=len(batches))
-                batches.append(maker.resized(rows, others | {axis: length}, padded=True))
-        return list(map(self.outputs, batches))
+                count = 2 if length == axis.max_length else 3
+                rows = self.rows.repeated(count, start=len(batches))
+                batches.append(maker.resized(rows, short | {axis: length}, padded=True))
+        return [self.outputs(rows) for rows in batches]
 
     def outputs(self, rows: Batch) -> ReferenceOutputs:
-        exact, rounded = (
-            self._outputs(program, rows) for program in (self.source.exact, self.source.rounded)
-        )
+        exact = self._outputs(self.exact, rows)
+        rounded = self._outputs(self.rounded, rows)
         rounding = {name: max_error(rounded[name], exact[name]) for name in exact}
         if not all(np.isfinite(rounding[name]) for name in OUTPUTS):
             raise InputError(
-                f"the model itself gives NaN or infinity on rows of {rows.describe_shapes()} values; check its "
-                "weights, the data's scale, and any mean over positions that may all be padding"
+                f"the model itself gives NaN or infinity on rows of {rows.describe_shapes()} "
+                "values; check its weights, the data's scale, and any mean over positions that may "
+                "all be padding"
             )
         return ReferenceOutputs(rows, exact, rounding, self.head.has_logits)
 
-    def carry_kinds(self) -> list[Carry]:
-        """Returns each layer's kind of carry. It compares values, since a gate computed twice looks like two gates."""
-        small = self.structure
-        gates = [gate.activation for layer in small.layers for gate in (layer.gate, layer.carry)]
-        computed = small.program.run(small.rows, gates, {})
-        totals = (
-            gate_values(layer.gate, computed).ravel() + gate_values(layer.carry, computed).ravel()
-            for layer in small.layers
-        )
-        return [
-            "coupled" if np.nanmax(np.abs(total - 1)) < 1e-12 else "independent" for total in totals
-        ]
-
-    def warnings(self) -> list[str]:
-        """Returns what a reader of the gates should know of the source."""
-        warnings = [
-            *self.source.warnings,
-            *(self.source.examples.warnings if self.source.examples else ()),
-            *self.inputs.warnings,
-        ]
-        warnings += [
-            f"{s.name} is not reported as a gate: {s.reason}"
-            for s in self.structure.sigmoids
-            if s.reason == AMBIGUOUS
-        ]
-        for index, (layer, layout) in enumerate(
-            zip(self.structure.layers, self.layouts, strict=True)
-        ):
-            if (gate := layer.gate.activation).op is Op.SOFTMAX and gate.axes == (
-                layout.unit_axis,
-            ):
-                warnings.append(
-                    f"the gate of layer {index} is a softmax over its {layout.width} units, so its mean is constant; "
-                    'ask for "gates": "full" to see it move'
-                )
-        return warnings
+    def _outputs(self, structures: Structures, rows: Batch) -> dict[str, Array]:
+        size = self.batch_size
+        if rows.shapes[0][1:] != self.rows.shapes[0][1:]:
+            size = min(len(rows), size)
+        starts = range(0, len(rows), size)
+        batches = [self.batch_outputs(structures(rows.repeated(size, start))) for start in starts]
+        joined = Batch.concatenate([Batch(outputs) for outputs in batches])
+        return joined[: len(rows)].arrays
 
     def batch_outputs(
         self, structure: ModelStructure, force: dict[Value, Array] | None = None
@@ -169,90 +157,124 @@ class Reference:
         scores = self.head.tensor(structure.trace)
         watched = [output, scores, *(layer.gate.activation for layer in structure.layers)]
         computed = structure.program.run(rows, watched, force or {})
-        gates, positions = [], {}
+
+        gates = []
+        outputs = {SOURCE_OUTPUT: computed[output].reshape(len(rows), -1)}
         for index, (layer, layout) in enumerate(zip(structure.layers, self.layouts, strict=True)):
-            gate = layout.by_row(gate_values(layer.gate, computed), rows)
-            gates.append(
-                mean_over_real(
-                    gate, real := layout.real(rows, self.inputs.signature, gate.shape[:-1])
-                )
-            )
+            gate, real = self.by_position(index, gate_values(layer.gate, computed), rows)
+            gates.append(mean_over_real(gate, real))
             if layout.grid:
-                positions[positions_output(index)] = np.where(
-                    real, gate.mean(-1, np.float64), NO_GATE
-                )
+                means = gate.mean(-1, np.float64)
+                outputs[positions_output(index)] = np.where(real, means, NO_GATE)
         with np.errstate(invalid="ignore", over="ignore"):
             logits, probabilities = self.head.logits_and_probabilities(computed[scores])
-            outputs = (
-                logits,
-                probabilities,
-                np.stack([g.mean(1) for g in gates], 1),
-                np.hstack(gates),
-            )
-        own = {SOURCE_OUTPUT: computed[output].reshape(len(rows), -1)}
-        return dict(zip(OUTPUTS, outputs, strict=True)) | positions | own
+            outputs["gate_means"] = np.stack([gate.mean(1) for gate in gates], 1)
+        outputs["gates"] = np.hstack(gates)
+        return outputs | {"logits": logits, "probabilities": probabilities}
 
-    def _outputs(self, program: Program, rows: Batch) -> dict[str, Array]:
-        size = (
-            self.batch_size
-            if rows.shapes[0][1:] == self.rows.shapes[0][1:]
-            else min(len(rows), self.batch_size)
-        )
-        batches = [
-            self.batch_outputs(self._structure(program, rows.repeated(size, start)))
-            for start in range(0, len(rows), size)
-        ]
-        return {
-            name: np.concatenate([batch[name] for batch in batches])[: len(rows)]
-            for name in batches[0]
-        }
+    def carry_kinds(self) -> list[Carry]:
+        """Returns each layer's kind of carry, by value: a gate computed twice looks like two."""
+        layers = self.structure.layers
+        watched = [gate.activation for layer in layers for gate in (layer.gate, layer.carry)]
+        computed = self.structure.program.run(self.structure.rows, watched, {})
+        kinds: list[Carry] = []
+        for layer in layers:
+            gate = gate_values(layer.gate, computed).ravel()
+            carry = gate_values(layer.carry, computed).ravel()
+            is_coupled = np.nanmax(np.abs(gate + carry - 1)) < 1e-12
+            kinds.append("coupled" if is_coupled else "independent")
+        return kinds
 
-    def _require_real_positions(self) -> None:
-        """Makes the signature refuse a row that is all padding for some layer, and drops the data's own."""
-        inputs, alignments = (
-            self.inputs,
-            [alignment for layout in self.layouts for alignment in layout.alignments],
-        )
-        for index, axis in enumerate(inputs.axes):
-            groups = tuple(
-                dict.fromkeys(each.markers for each in alignments if each.sequence_axis == index)
-            )
-            windows = [
-                (each.markers, each.windows) for each in alignments if each.sequence_axis == index
-            ]
-            windows = [pair for pair in dict.fromkeys(windows) if pair[1]]
-            inputs = inputs.with_axis(index, nonempty=groups, windows=tuple(windows))
-            for markers in groups:
-                if not (
-                    has_real := axis.real(inputs.rows.arrays, inputs.signature.specs, markers).any(
-                        1
-                    )
-                ).any():
-                    raise InputError(
-                        f'every row of "{markers[0]}" is all padding; check --pad-id and --mask'
-                    )
-                inputs = replace(inputs, rows=inputs.rows[np.flatnonzero(has_real)])
-        self.inputs = inputs
-
-    def _check_rows_are_independent(self) -> None:
-        """Refuses a model whose rows affect each other, since a server batches different clients' rows together."""
-        large = self.rows.repeated(self.batch_size)
-        chosen = np.array([3, 1])
-        apart, together = (self.batch_outputs(self.exact(rows)) for rows in (large[chosen], large))
-        scores = "logits" if self.head.has_logits else "probabilities"
-        for name, causes in (
-            (
-                scores,
-                "a softmax, a norm or a reshape that crosses the batch axis, or an RNN that takes time first",
-            ),
-            (
-                "gates",
-                "a softmax with no dim, or rows that are sorted by length before a highway layer",
-            ),
-        ):
-            if not np.allclose(
-                apart[name], together[name][chosen], rtol=1e-6, atol=1e-6, equal_nan=True
-            ):
-                raise InputError(
-                    f"a row's {name} depend on the other rows of its batch; look for {causes}"
+    def warnings(self) -> list[str]:
+        """Returns what a reader of the gates should know of the source."""
+        warnings = [*self.source.warnings, *self.source.data_warnings, *self.inputs.warnings]
+        for sigmoid in self.structure.sigmoids:
+            if sigmoid.reason == AMBIGUOUS:
+                warnings.append(f"{sigmoid.name} is not reported as a gate: {sigmoid.reason}")
+        for index, layout in enumerate(self.layouts):
+            gate = self.structure.layers[index].gate.activation
+            if gate.op is Op.SOFTMAX and gate.axes == (layout.unit_axis,):
+                warnings.append(
+                    f"the gate of layer {index} is a softmax over its {layout.width} units, so its "
+                    'mean is constant; ask for "gates": "full" to see it move'
                 )
+        return warnings
+
+
+def make_reference(source: Source, inputs: InputDescription) -> Reference:
+    """Finds a source's gates, their layouts and its head, or refuses it with InputError."""
+    exact = Structures(source.exact)
+    structure = exact(inputs.trial_rows)
+    _check_has_gates(structure)
+    if not source.file:
+        other_rows = RowMaker(inputs).synthetic(len(structure.rows))
+        check_no_branch(source.exact, structure.rows, other_rows)
+    head = find_head(source.exact, inputs.rows)
+
+    elements = sum(value.size for value in structure.trace.values if value.depends_on_input)
+    per_row = elements // len(structure.rows)
+    batch_size = min(max(MAX_ELEMENTS // per_row, MIN_BATCH), MAX_BATCH)
+    layouts = find_layouts(exact, inputs, batch_size)
+    reference = Reference(
+        source=source,
+        inputs=_requiring_real_positions(inputs, layouts),
+        exact=exact,
+        rounded=Structures(source.rounded),
+        structure=structure,
+        head=head,
+        layouts=layouts,
+        batch_size=batch_size,
+    )
+    _check_rows_are_independent(reference)
+    return reference
+
+
+def _check_has_gates(structure: ModelStructure) -> None:
+    if structure.layers:
+        return
+    detail = "These sigmoids were rejected:" if structure.sigmoids else "It has no sigmoid."
+    for sigmoid in structure.sigmoids[:10]:
+        detail += f"\n  {sigmoid.name}: {sigmoid.reason}"
+    raise InputError(
+        "the model has no highway gate: no sigmoid T blends a tensor x with an H computed from it, "
+        f"as in H*T + x*(1-T). {detail}"
+    )
+
+
+def _requiring_real_positions(
+    inputs: InputDescription, layouts: list[GateLayout]
+) -> InputDescription:
+    """Makes the signature refuse a row that is all padding for some layer, and drops the data's."""
+    alignments = [alignment for layout in layouts for alignment in layout.alignments]
+    for index, axis in enumerate(inputs.axes):
+        along = [each for each in alignments if each.sequence_axis == index]
+        groups = dict.fromkeys(each.markers for each in along)
+        windows = dict.fromkeys((each.markers, each.windows) for each in along if each.windows)
+        inputs = inputs.with_axis(index, nonempty=tuple(groups), windows=tuple(windows))
+        for markers in groups:
+            has_real = axis.real(inputs.rows.arrays, inputs.signature.specs, markers).any(1)
+            if not has_real.any():
+                raise InputError(
+                    f'every row of "{markers[0]}" is all padding; check --pad-id and --mask'
+                )
+            inputs = replace(inputs, rows=inputs.rows[np.flatnonzero(has_real)])
+    return inputs
+
+
+def _check_rows_are_independent(reference: Reference) -> None:
+    """Refuses a model whose rows affect each other, since a server batches many clients' rows."""
+    large = reference.rows.repeated(reference.batch_size)
+    chosen = np.array([3, 1])
+    apart = reference.batch_outputs(reference.exact(large[chosen]))
+    together = reference.batch_outputs(reference.exact(large))
+    scores = "logits" if reference.head.has_logits else "probabilities"
+    causes = {
+        scores: "a softmax, a norm or a reshape that crosses the batch axis, or an RNN that takes "
+        "time first",
+        "gates": "a softmax with no dim, or rows that are sorted by length before a highway layer",
+    }
+    for name, cause in causes.items():
+        if not np.allclose(apart[name], together[name][chosen], 1e-6, 1e-6, equal_nan=True):
+            raise InputError(
+                f"a row's {name} depend on the other rows of its batch; look for {cause}"
+            )

@@ -1,20 +1,20 @@
-"""The tolerances that separate rounding error from a fault. docs/verification.md has the calibration."""
+"""The tolerances that tell rounding from a fault. docs/verification.md has their calibration."""
 
 STEP_FLOOR = 4e-6
 """About 32 float32 roundings at the tensor's own scale: one affine map and one blend."""
 STEP_MULTIPLE = 4
-"""Where cancellation makes the source's own float32 error the larger, that error sets the limit."""
+"""Where cancellation makes the source's own float32 error the larger, that sets the limit."""
 
 OUTPUT_FLOOR = 1e-5
 OUTPUT_MULTIPLE = 10
-"""Room for another device's order of summation. TF32 has 8,192 times the rounding error of float32."""
+"""Room for another device's order of summation. TF32 has 8,192 times the error of float32."""
 
 
 def step_tolerance(scale: float, rounding: float) -> float:
-    """Returns the tolerance of a tensor computed from exact inputs. `rounding` is the source's own float32 error."""
+    """Returns the tolerance after exact inputs. `rounding` is the source's own float32 error."""
     return max(STEP_FLOOR * max(1.0, scale), STEP_MULTIPLE * rounding)
 
 
 def output_tolerance(scale: float, rounding: float) -> float:
-    """Returns the tolerance of a model's output, in which the errors of all layers have accumulated."""
+    """Returns the tolerance of a model's output, in which all the layers' errors add up."""
     return max(OUTPUT_FLOOR * max(1.0, scale), OUTPUT_MULTIPLE * rounding)

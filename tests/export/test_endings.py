@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from highwaynet.bundle import load
 from highwaynet.export import VerificationError, export, verify
-from highwaynet.export.trace.head import Head
+from highwaynet.export.gates.head import Head
 from highwaynet.export.verification import reference
 from highwaynet.inputs import InputError
 from tests.support import zoo

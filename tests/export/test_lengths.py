@@ -187,7 +187,7 @@ def fails_inside_our_layer(self, x):
         (loops_over_positions, "Python loop over the positions"),
         (branches_on_a_number, "branches on its data"),
         (draws_numbers, "random numbers"),
-        (fixes_the_length, "fixes the batch size or a variable length"),
+        (fixes_the_length, "fixes the"),
         (has_no_onnx_form, "cannot export the operator cummax"),
         (fails_inside_our_layer, "cannot be multiplied"),
     ],

@@ -6,7 +6,8 @@ import onnxslim
 import pytest
 import torch
 
-from highwaynet.export import VerificationError, export, pipeline, verify
+from highwaynet.export import VerificationError, export, verify
+from highwaynet.export.release import building
 from highwaynet.export.sources.onnx_files import OnnxFile
 from tests.support import zoo
 from tests.support.mutations import FAULTS, SHUT_UNIT, blueprints, write_graph
@@ -137,7 +138,7 @@ def test_a_faulty_exporter_gets_no_bundle_written(fault, source, parts, tmp_path
     FAULTS[fault](parts[1], 1)
     file = OnnxFile(write_graph(tmp_path / "m.onnx", *parts))
     monkeypatch.setattr(
-        pipeline,
+        building,
         "convert_module",
         lambda program, inputs: (file.runnable_graph(inputs.rows), inputs),
     )

@@ -1,11 +1,15 @@
 """Finds what a new version changes for the clients of the one that is being served."""
 
+from dataclasses import replace
+
 from ...bundle.format.manifest import Input, Manifest
 from ...bundle.format.store import Bundle
-from ...core.errors import listed, quoted
+from ...core.errors import InputError, listed, quoted
 from ...inputs.encodings.image import ImageEncoding
 from ...inputs.encodings.table import CategoryColumn, Column, TableEncoding
 from ...inputs.encodings.text import TextEncoding
+from ...inputs.readers.dataset import ArrayRecords, Examples, TextRecords
+from .labelled_rows import LabelledRows
 
 
 def interface_changes(served: Bundle, new: Manifest) -> list[str]:
@@ -78,3 +82,38 @@ def _describe(each: Input) -> str:
     if isinstance(each.encoding, TextEncoding):
         return f"{array} (a text in {quoted(each.encoding.column)})"
     return f"{array} (a table's row)" if isinstance(each.encoding, TableEncoding) else array
+
+
+def examples_for_served(served: Bundle, bundle: Bundle, rows: LabelledRows) -> Examples:
+    """Returns the examples in a form that the served version can encode for itself."""
+    examples, own, other = rows.examples, bundle.signature, served.signature
+    if bool(own.text) != bool(other.text):
+        raise InputError("only one of the two takes texts")
+    if rows.is_encoded and isinstance(examples.records, ArrayRecords):
+        examples = replace(examples, records=_decoded(examples.records, bundle, served))
+    if list(own.specs) != list(other.specs) and not isinstance(examples.records, TextRecords):
+        raise InputError("it takes other inputs")
+    return examples
+
+
+def _decoded(records: ArrayRecords, bundle: Bundle, served: Bundle) -> ArrayRecords | TextRecords:
+    """Returns a checkpoint's rows for a version that may have other categories, or another tokenizer."""
+    own, other, tokens = bundle.signature.encoding, served.signature.encoding, bundle.signature.text
+    if isinstance(own, TableEncoding) and isinstance(other, TableEncoding):
+        return ArrayRecords(
+            other.encode_instances(
+                dict(enumerate(map(own.decode, records.rows))), lambda _: None
+            ).rows
+        )
+    if tokens and isinstance(own, TextEncoding) and isinstance(other, TextEncoding):
+        if (own.tokenizer_json, list(bundle.signature.specs)) == (
+            other.tokenizer_json,
+            list(served.signature.specs),
+        ):
+            return records  # A text need not get the very ids that it was decoded from.
+        texts = [
+            own.loaded_tokenizer.decode(tokens.real_ids({tokens.ids_name: row[None]}))
+            for row in records.rows
+        ]
+        return TextRecords(texts, "validation row {}".format, other)
+    return records

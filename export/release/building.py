@@ -1,0 +1,131 @@
+"""Builds a bundle's graphs, and verifies each."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import onnx
+
+from ...bundle.format.report import Report
+from ...bundle.format.store import FUSED, Bundle
+from ...bundle.runtime.devices import Device
+from ...bundle.runtime.predictor import probe_report
+from ...core.errors import CheckError, first_line
+from ...core.types import Shape
+from ..gates.structure import ModelStructure
+from ..passes.conversion import convert_module
+from ..passes.fusing import find_stacks
+from ..passes.outputs import build_bundle_graph
+from ..trace.onnx_program import OnnxProgram
+from ..trace.torch_program import TorchProgram
+from ..verification.graph import verify_fused, verify_graph
+from ..verification.reference import Reference
+from .manifest import make_manifest
+from .probe import make_probe
+
+MAX_SIMPLIFIED_TOLERANCE_USED = 0.5
+"""Above this share of the tolerance, the source's own blends are kept."""
+
+
+class VerificationError(CheckError):
+    """The export differs from its source or is less accurate than was asked, and is not written."""
+
+    def __init__(self, report: Report, failure: str = "failed verification") -> None:
+        super().__init__(f"the export {failure}, and was not written: {report.faults()[0]}")
+        self.report = report
+
+
+def convert(reference: Reference) -> tuple[onnx.ModelProto, Reference]:
+    """Returns the source as a graph, and the reference at only the lengths that it holds for."""
+    program = reference.source.rounded
+    if not isinstance(program, TorchProgram):
+        return program.model, reference
+    graph, inputs = convert_module(program, reference.inputs)
+    return graph, reference.with_inputs(inputs)
+
+
+def build_bundle(
+    graph: onnx.ModelProto,
+    reference: Reference,
+    labels: tuple[str, ...],
+    examples: int,
+    device: Device,
+    folder: Path,
+) -> Bundle:
+    """Returns a verified bundle with that many `examples`, or raises VerificationError."""
+    original = OnnxProgram(graph, Device(None))
+    structure = ModelStructure(original, reference.structure.rows)
+    if _gate_shapes(structure) != _gate_shapes(reference.structure):
+        problem = "the graph's gates do not have the shapes of the source's"
+        raise VerificationError(verify_graph(reference, original).with_problems(problem))
+
+    signature = reference.inputs.signature
+    build = partial(
+        build_bundle_graph, graph, structure, reference.head, reference.layouts, signature
+    )
+    # The simplified blend loses digits where an open gate replaces a large x with a small H.
+    for simplify in (True, False):
+        model = build(simplify=simplify)
+        onnx.checker.check_model(model)
+        program = OnnxProgram(model, device)
+        report = verify_graph(reference, program)
+        if report.passed and report.tolerance_used < MAX_SIMPLIFIED_TOLERANCE_USED:
+            break
+    if not report.passed:
+        raise VerificationError(report)
+
+    manifest = make_manifest(reference, program, labels, examples)
+    probe = make_probe(reference, manifest.output_shapes)
+    bundle = Bundle(folder, folder.name, "", manifest, model.SerializeToString(), probe, report)
+    # A server would refuse a bundle that fails its probe.
+    problems = probe_report(bundle, device).problems
+    if problems:
+        raise VerificationError(report.with_problems(*problems))
+
+    try:
+        build_fused = partial(build, simplify=simplify)
+        return _with_fused_graph(bundle, original, structure, build_fused, reference, device)
+    except Exception as error:
+        # The portable graph has passed, and no fault in fusing should lose it.
+        warning = f"{FUSED} was left out, so the model will run unfused: {first_line(error)}"
+        return bundle.with_warnings(warning)
+
+
+def _gate_shapes(structure: ModelStructure) -> list[Shape]:
+    return [layer.gate.activation.shape for layer in structure.layers]
+
+
+def _with_fused_graph(
+    bundle: Bundle,
+    original: OnnxProgram,
+    structure: ModelStructure,
+    build: Callable[..., onnx.ModelProto],
+    reference: Reference,
+    device: Device,
+) -> Bundle:
+    """Fuses what layers it can, and says in the report why it cannot fuse the others.
+
+    Raises CheckError unless the fused graph passes the portable one's checks, and the probe.
+    """
+    stacks, why_unfused = find_stacks(original, structure, reference.layouts)
+    layers = tuple(
+        layer.model_copy(update={"why_unfused": why_unfused.get(layer.index)})
+        for layer in bundle.report.layers
+    )
+    report = bundle.report.model_copy(update={"layers": layers})
+    if not stacks:
+        return replace(bundle, report=report)
+
+    fused = build(stacks=stacks)
+    count = len(layers) - len(why_unfused)
+    bundle = replace(
+        bundle,
+        manifest=bundle.manifest.model_copy(update={"fused": count}),
+        report=verify_fused(report, reference, fused, count, device),
+        fused_model=fused.SerializeToString(),
+    )
+    faults = bundle.report.faults() or probe_report(bundle, device).faults()
+    if faults:
+        raise CheckError(faults[0])
+    return bundle
