@@ -72,7 +72,7 @@ def verify(
     """Check a bundle's hashes and replay its probe, or compare a file with its source by layer."""
     from ..bundle.format.store import read_bundle
     from ..bundle.runtime.devices import choose_device
-    from ..bundle.runtime.predictor import probe_report
+    from ..bundle.runtime.loader import probe_report
     from .reports import show_report
 
     if target.suffix.lower() == ".onnx" or source or given.weights or given.data:

@@ -7,8 +7,9 @@ from torch import nn
 
 from ..bundle.format.report import Report
 from ..bundle.format.store import MODEL, Bundle, read_bundle
+from ..bundle.outputs import PROBABILITIES
 from ..bundle.runtime.devices import choose_device
-from ..bundle.runtime.predictor import probe_report
+from ..bundle.runtime.loader import probe_report
 from ..core.errors import InputError
 from ..core.options import with_options
 from ..core.types import StrPath
@@ -93,7 +94,7 @@ def _as_exported(options: InputOptions, bundle: Bundle, *, has_source: bool) -> 
             pad_ids[each.parameter] = NO_PAD_ID
 
     if not has_source:
-        output: str | None = "probabilities"
+        output: str | None = PROBABILITIES
     elif bundle.report.source_compared:
         output = manifest.source_output
     else:

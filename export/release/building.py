@@ -9,8 +9,11 @@ import onnx
 
 from ...bundle.format.report import Report
 from ...bundle.format.store import FUSED, Bundle
+from ...bundle.outputs import (
+    graph_shapes,
+)
 from ...bundle.runtime.devices import Device
-from ...bundle.runtime.predictor import probe_report
+from ...bundle.runtime.loader import probe_report
 from ...core.errors import CheckError, first_line
 from ...core.types import Shape
 from ..gates.structure import ModelStructure
@@ -76,7 +79,7 @@ def build_bundle(
         raise VerificationError(report)
 
     manifest = make_manifest(reference, program, labels, examples)
-    probe = make_probe(reference, manifest.output_shapes)
+    probe = make_probe(reference, graph_shapes(manifest))
     bundle = Bundle(folder, folder.name, "", manifest, model.SerializeToString(), probe, report)
     # A server would refuse a bundle that fails its probe.
     problems = probe_report(bundle, device).problems

@@ -1,14 +1,19 @@
 """Builds a bundle's manifest."""
 
+from typing import Any
+
 import numpy as np
 
-from ...bundle.format.manifest import Example, Instance, Layer, Manifest
+from ...bundle.format.manifest import Example, Layer, Manifest
+from ...bundle.outputs import (
+    GATE_MEANS,
+    LOGITS,
+    PROBABILITIES,
+)
 from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.grouping import group_rows
-from ...inputs.encodings.table import TableEncoding
-from ...inputs.encodings.text import TextEncoding
-from ..signature.description import InputDescription
+from ...core.signature import Signature
 from ..trace.dataflow import Op
 from ..trace.onnx_program import SHAPE_OPS, OnnxProgram, input_names
 from ..trace.onnx_rnns import RECURRENT_OPS
@@ -35,7 +40,7 @@ def make_manifest(
 def _layers(reference: Reference) -> tuple[Layer, ...]:
     names = reference.structure.layer_names()
     carry_kinds = reference.carry_kinds()
-    gate_means = reference.targets[0].exact["gate_means"]
+    gate_means = reference.targets[0].exact[GATE_MEANS]
     layers = []
     offset = 0
     for index, layout in enumerate(reference.layouts):
@@ -60,11 +65,11 @@ def _pick_examples(
 ) -> tuple[Example, ...]:
     """Returns one example of each class, then a second of each, and so on."""
     signature = reference.inputs.signature
-    classes = reference.targets[0].exact["probabilities"].argmax(1)
+    classes = reference.targets[0].exact[PROBABILITIES].argmax(1)
     rank_in_class = [(classes[:row] == classes[row]).sum() for row in range(len(classes))]
     examples = []
     for row in np.lexsort((classes, rank_in_class))[:count]:
-        instance = _as_instance(reference.inputs, reference.rows[row : row + 1])
+        instance = _as_instance(signature, reference.rows[row : row + 1])
         index = classes[row]
         if isinstance(instance, str):
             # A text has no padding, and may not get the very ids that it was decoded from.
@@ -72,25 +77,21 @@ def _pick_examples(
                 [(_, alone)] = group_rows(signature, signature.encode([instance]), max_padding=0)
             except InputError:
                 continue
-            index = program.outputs(alone)["logits"].argmax()
+            index = program.outputs(alone)[LOGITS].argmax()
         examples.append(Example(instance=instance, label=labels[index]))
     return tuple(examples)
 
 
-def _as_instance(inputs: InputDescription, row: Batch) -> Instance:
-    if isinstance(encoding := inputs.inputs[0].encoding, TextEncoding) and (
-        text := inputs.signature.text
-    ):
-        return encoding.loaded_tokenizer.decode(text.real_ids(row.arrays))
-    if isinstance(table := inputs.inputs[0].encoding, TableEncoding):
-        return dict(table.decode(row.array[0]))
-    # Through text, a float32 keeps its shortest decimal form.
-    arrays = {
-        name: a[0, ...].astype(str).astype(float) if a.dtype.kind == "f" else a[0, ...]
-        for name, a in row.arrays.items()
-    }
-    instance: Instance = inputs.signature.as_instance(arrays)
-    return instance
+def _as_instance(signature: Signature, row: Batch) -> Any:
+    decoded = signature.encoding.decode_rows(row, signature)
+    if decoded:
+        return decoded[0]
+    arrays = {name: array[0, ...] for name, array in row.arrays.items()}
+    for name, array in arrays.items():
+        if array.dtype.kind == "f":
+            # Through text, a float32 keeps its shortest decimal form.
+            arrays[name] = array.astype(str).astype(float)
+    return signature.as_instance(arrays)
 
 
 def _integer_nodes(program: OnnxProgram, reference: Reference) -> tuple[str, ...]:

@@ -6,19 +6,22 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ...bundle.format.manifest import UNUSUAL, UsualInput
+from ...bundle.format.manifest import UsualInput
 from ...bundle.format.store import Bundle
-from ...bundle.runtime.unusual import FEATURES
-from ...core.errors import InputError
-from ...core.input_statistics import (
+from ...bundle.outputs import (
+    UNUSUAL,
+)
+from ...bundle.unusual import (
+    FEATURES,
     MAX_ROWS,
     MIN_ROWS,
     Gaussian,
     IdFrequencies,
     InputStatistics,
     fit_statistics,
+    row_features,
 )
-from ...core.row_features import row_features
+from ...core.errors import InputError
 from ...core.signature import Signature
 from ...inputs.readers.dataset import Examples
 from ..sources.source import Source

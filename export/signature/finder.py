@@ -1,6 +1,5 @@
 """Describes a source's inputs, one step at a time."""
 
-from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,9 @@ import numpy as np
 from ...bundle.format.manifest import Input
 from ...core.defaults import DEFAULT_MAX_LENGTH
 from ...core.errors import InputError
-from ...core.input_spec import InputSpec
 from ...core.types import Array
-from ...inputs.encodings.framing import measure_framing
-from ...inputs.encodings.image import ImageEncoding
-from ...inputs.encodings.table import NumberColumn, TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
-from ...inputs.encodings.text import TextEncoding
+from ...inputs.encodings.text import as_text
 from ..options import InputOptions
 from ..sources.source import Source
 from ..trace.control_flow import check_no_loop_over_rows
@@ -51,15 +46,15 @@ def describe_inputs(
     if source.has_rnn:
         _check_unpacking(source, inputs)
 
-    if isinstance(source.encoding, TextEncoding):
-        has_limit = options.max_length is not None
-        return with_text_encoding(source, inputs, source.encoding, has_limit=has_limit)
+    text = as_text(source.encoding)
+    if text:
+        return with_text_encoding(source, inputs, text, has_limit=options.max_length is not None)
     return _with_encoding(source, inputs, impute)
 
 
 def _from_data(source: Source) -> InputDescription:
     """Returns what the rows alone show. A text's encoding is added last, as it needs the axes."""
-    encoding = TensorEncoding() if isinstance(source.encoding, TextEncoding) else source.encoding
+    encoding = TensorEncoding() if source.encoding.has_tokens else source.encoding
     inputs = []
     for name, rows in source.rows.arrays.items():
         fields = {
@@ -105,57 +100,20 @@ def _with_ids(source: Source, inputs: InputDescription) -> InputDescription:
             continue
         ids = find_id_ranges(source.rounded, spec, inputs.rows)
         inputs = inputs.with_input(name, ids=ids)
-        table = spec.encoding
-        rows = inputs.rows.arrays[name]
-        if isinstance(table, TableEncoding) and rows[0].size == len(table.columns):
-            table = _imputing_commonest_ids(table, inputs.signature.specs[name], rows)
-            inputs = inputs.with_input(name, encoding=table)
-        elif any(each.columns for each in ids):
-            others = inputs.signature.specs[name].without_ids(rows)
+        if any(each.columns for each in ids) and spec.encoding.has_scale:
+            others = inputs.signature.specs[name].without_ids(inputs.rows.arrays[name])
             inputs = inputs.with_input(name, **_scale_of(others, spec.is_variable))
     return inputs
 
 
 def _with_encoding(source: Source, inputs: InputDescription, impute: bool) -> InputDescription:
-    if not _keeps_encoding(first := inputs.inputs[0], inputs):
-        return inputs.with_input(first.name, encoding=TensorEncoding())
-    if isinstance(first.encoding, TableEncoding) and not source.is_checkpoint:
-        table = _as_model_takes(first.encoding, integers=first.dtype != "float32", impute=impute)
-        return inputs.with_input(first.name, encoding=table)
-    if isinstance(first.encoding, ImageEncoding):
-        framing = measure_framing(first.encoding, inputs.rows.arrays[first.name])
-        return inputs.with_input(first.name, framing=framing)
-    return inputs
-
-
-def _imputing_commonest_ids(table: TableEncoding, spec: InputSpec, rows: Array) -> TableEncoding:
-    """Returns the encoding, with each embedded column's commonest id in place of its median."""
-    is_embedded = np.broadcast_to(spec.limits.is_id & spec.limits.whole, rows.shape[1:]).ravel()
-    cells = rows.reshape(len(rows), -1)
-    columns = tuple(
-        column.model_copy(update={"median": float(mode(cells[:, at]))})
-        if is_embedded[at]
-        else column
-        for at, column in enumerate(table.columns)
-    )
-    return table.model_copy(update={"columns": columns})
-
-
-def _as_model_takes(table: TableEncoding, *, integers: bool, impute: bool) -> TableEncoding:
-    """Returns the encoding for someone else's model. If that takes integers, each median loses its fraction."""
-    columns = []
-    for column in table.columns:
-        assert isinstance(column, NumberColumn), "someone else's table is read as numbers"
-        median = float(int(column.median)) if integers else column.median
-        columns.append(column.model_copy(update={"median": median, "imputed": impute}))
-    return table.model_copy(update={"columns": tuple(columns), "integers": integers})
-
-
-def _keeps_encoding(first: Input, inputs: InputDescription) -> bool:
-    """Returns whether instances can still be images or a table's records, as the data's were."""
-    if isinstance(first.encoding, TableEncoding):
-        return not inputs.signature.variable_axes
-    return inputs.signature.flat_values is not None and not first.ids
+    """Fits the data's encoding to the model, or leaves the model to take only arrays."""
+    name = inputs.inputs[0].name
+    rows = inputs.rows.arrays[name]
+    is_own = source.is_checkpoint
+    fitted = source.encoding.fitted(inputs.signature, rows, is_own=is_own, impute=impute)
+    encoding = fitted or TensorEncoding()
+    return inputs.with_input(name, encoding=encoding, framing=encoding.framing(rows))
 
 
 def _check_pad_ids(inputs: InputDescription) -> None:

@@ -8,9 +8,9 @@ from ...bundle.format.manifest import Input
 from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.sequences import SequenceAxis
-from ...core.tokens import TokenField
-from ...inputs.encodings.text import USUAL_COLUMN, TextEncoding
+from ...inputs.encodings.text import USUAL_COLUMN, TextEncoding, as_text
 from ...inputs.encodings.tokenizers import SubwordTokenizer
+from ...inputs.encodings.tokens import TokenField
 from ..options import InputOptions
 from ..sources.source import Source
 from ..sources.tokenizing import cannot_fill
@@ -88,9 +88,9 @@ def with_text_encoding(
 def finish_text_encoding(inputs: InputDescription) -> InputDescription:
     """Gives a text's encoding its length and its probe, once the export's lengths are known."""
     first = inputs.inputs[0]
-    encoding = first.encoding
+    encoding = as_text(first.encoding)
     axis = _token_axis(inputs)
-    if not (axis and isinstance(encoding, TextEncoding)):
+    if not (axis and encoding):
         return inputs
     is_unpadded = axis.is_variable and encoding.pad_multiple == 1
     if is_unpadded and axis.markers and axis.batching == "equal_lengths":

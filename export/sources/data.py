@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 import torch
 
-from ...bundle.format.manifest import OUTPUTS, POSITIONS, Manifest
+from ...bundle.format.manifest import Manifest
+from ...bundle.outputs import GATE_POSITIONS, GRAPH_OUTPUTS
 from ...bundle.runtime.native.library import WITH_GATES
 from ...core.batch import Batch
 from ...core.errors import InputError
@@ -18,10 +19,8 @@ from ...core.options import flag_name
 from ...core.signature import INPUT
 from ...core.types import Array
 from ...inputs.encodings import Encoding
-from ...inputs.encodings.image import ImageEncoding
-from ...inputs.encodings.table import TableEncoding
 from ...inputs.encodings.tensor import TensorEncoding
-from ...inputs.encodings.text import TextEncoding
+from ...inputs.encodings.text import as_text
 from ...inputs.read_options import ReadOptions
 from ...inputs.readers import TABLES, data_kind, read_dataset, share_options
 from ...inputs.readers.dataset import (
@@ -86,7 +85,7 @@ class DataSource:
         elif manifest:
             tokenizing = Tokenizing.of_bundle(manifest, options)
         images = None
-        if manifest and isinstance(manifest.inputs[0].encoding, ImageEncoding):
+        if manifest and manifest.inputs[0].encoding.has_pixels:
             images = manifest.inputs[0].encoding
         return cls(data, reading, tokenizing, images)
 
@@ -108,9 +107,10 @@ class DataSource:
         for name in self.options.given():
             if name != "text":
                 raise InputError(f"{flag_name(name)} is for a file, which the data is not")
-        if isinstance(model_encoding, TextEncoding) and _is_texts(self.data):
+        text = as_text(model_encoding)
+        if text and _is_texts(self.data):
             texts = list(map(str, cast(Sequence[str], self.data)))
-            return Examples("the data", TextRecords(texts, "data[{}]".format, model_encoding))
+            return Examples("the data", TextRecords(texts, "data[{}]".format, text))
         given = self.data if isinstance(self.data, Mapping) else {"x": self.data}
         return _array_examples(given, parameters or Parameters(("x",)))
 
@@ -188,7 +188,7 @@ def _sample(examples: Examples, parameters: Parameters) -> SourceRows:
     else:
         encoding = records.learn(indices)
     # A table's encoding would round its cells to float32.
-    unrounded = TensorEncoding() if isinstance(encoding, TableEncoding) else encoding
+    unrounded = TensorEncoding() if encoding.has_cells else encoding
     arrays = {parameters.required[0]: records.encode(unrounded, indices).rows}
     return SourceRows(arrays, encoding, examples, indices)
 
@@ -216,7 +216,7 @@ def as_inputs(arrays: Mapping[str, Array]) -> Batch:
     if len(arrays) == 1:
         return Batch({INPUT: next(iter(arrays.values()))})
     for name in arrays:
-        if name in (*OUTPUTS, WITH_GATES) or name.startswith(POSITIONS):
+        if name in (*GRAPH_OUTPUTS, WITH_GATES) or name.startswith(GATE_POSITIONS):
             raise InputError(
                 f'an input cannot be called "{name}", which a bundle uses itself; '
                 "rename the parameter"

@@ -15,9 +15,6 @@ from ...core.errors import InputError
 from ...core.input_spec import MAX_EXACT_FLOAT64, DType
 from ...core.types import Array
 from ...inputs.encodings import Encoding
-from ...inputs.encodings.image import ImageEncoding
-from ...inputs.encodings.table import TableEncoding
-from ...inputs.encodings.text import TextEncoding
 from ...inputs.readers.dataset import MissingArray, Parameters
 from ..trace.dataflow import Op, Trace
 from ..trace.forward import Call
@@ -93,7 +90,7 @@ def _dtypes(array: Array, encoding: Encoding) -> list[str]:
         are_ids = not (array % 1).any() and np.abs(array).max() <= MAX_EXACT_FLOAT64
         return ["float32", "int64"] if are_ids else ["float32"]
     dtypes = []
-    if isinstance(encoding, ImageEncoding):
+    if encoding.has_pixels:
         # A resized image's pixels have fractions.
         dtypes.append("float32")
     if array.dtype.name in get_args(DType):
@@ -160,10 +157,6 @@ def _most_telling(failures: list[InputError], read: SourceRows) -> InputError:
         hint = BATCH_OBJECT
     elif read.are_image_files:
         hint = OTHER_IMAGE_SHAPE
-    elif isinstance(read.encoding, TableEncoding):
-        hint = "If the table has a label or an id, leave it out with --drop COLUMN"
-    elif isinstance(read.encoding, TextEncoding):
-        hint = "Is it this model's tokenizer? If the model takes only one length, have the tokenizer pad to it, or give --data an .npz file of ids"
     else:
-        hint = ""
+        hint = read.encoding.misfit_hint
     return InputError(f"{failure}. {hint}") if hint else failure

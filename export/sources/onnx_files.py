@@ -15,9 +15,9 @@ from ...core.arrays import fit_rows
 from ...core.batch import Batch
 from ...core.errors import InputError, first_line, listed
 from ...core.input_spec import VARIABLE, DType, InputSpec
+from ...core.locations import Locator
 from ...core.sequences import SequenceAxis
 from ...core.types import Array
-from ...inputs.encodings.image import ImageEncoding
 from ...inputs.encodings.tensor import TensorEncoding
 from ...inputs.readers.dataset import Parameters
 from ..trace.onnx_edits import OPSET, normalise, with_explicit_squeezes
@@ -105,15 +105,13 @@ class OnnxFile:
             except InputError as error:
                 failures.append(error)
                 continue
+            question = read.encoding.order_question()
             is_settled = data.options.shape or data.images
-            if read.are_image_files and rows.array.ndim < 4 and not is_settled:
-                images = read.encoding
-                if isinstance(images, ImageEncoding) and images.channels > 1:
-                    sides = f"{images.height}x{images.width}"
-                    raise InputError(
-                        f"{self.path} takes an image as one vector, and nothing tells in which order; pass --shape 3x{sides} "
-                        f"if each channel's pixels are together, or --shape {sides}x3 if each pixel's channels are"
-                    )
+            if question and read.are_image_files and rows.array.ndim < 4 and not is_settled:
+                raise InputError(
+                    f"{self.path} takes an image as one vector, and nothing tells in which order; "
+                    f"{question}"
+                )
             return read, rows, graph
         if read.are_image_files:
             raise InputError(f"{failures[0]}. {OTHER_IMAGE_SHAPE}")
@@ -138,7 +136,7 @@ class OnnxFile:
             array = _reshaped(rows.arrays[name], shape[1:], named)
             dtype = INPUT_TYPES[value.dtype]
             spec = InputSpec(str(value.name), array.shape[1:], TensorEncoding(), dtype=dtype)
-            arrays[name] = spec.encode(array, named).rows
+            arrays[name] = spec.encode(array, Locator(named)).rows
         return Batch(arrays)
 
     def runnable_graph(self, rows: Batch) -> onnx.ModelProto:

@@ -10,13 +10,13 @@ import torch
 from torch import nn
 
 from ...bundle.runtime.devices import Device
+from ...bundle.unusual import InputStatistics
 from ...core.batch import Batch
 from ...core.errors import InputError
-from ...core.input_statistics import InputStatistics
 from ...core.signature import INPUT, Signature
 from ...core.types import Array, StrPath
 from ...inputs.encodings import Encoding
-from ...inputs.encodings.text import TextEncoding
+from ...inputs.encodings.text import as_text
 from ...inputs.readers.dataset import ArrayRecords, Examples, Parameters
 from ...model.checkpoint import load_checkpoint
 from ..options import MAX_ROWS, InputOptions
@@ -142,8 +142,7 @@ def open_source(
 def _open_checkpoint(path: StrPath, data: DataSource) -> Source:
     checkpoint = load_checkpoint(path)
     encoding = checkpoint.encoding
-    own_tokenizer = encoding.tokenizer_json if isinstance(encoding, TextEncoding) else None
-    if data.tokenizing and data.tokenizing.encoding.tokenizer_json != own_tokenizer:
+    if data.tokenizing and data.tokenizing.encoding.attachment != encoding.attachment:
         raise InputError(
             f"{path} was not trained with that tokenizer; "
             "a checkpoint holds its own, if it needs one"
@@ -152,8 +151,9 @@ def _open_checkpoint(path: StrPath, data: DataSource) -> Source:
     rows = checkpoint.rows
     examples = None
     implied = InputOptions()
-    if isinstance(encoding, TextEncoding):
-        tokenizing = Tokenizing(encoding, checkpoint.network.architecture.pad_id)
+    text = as_text(encoding)
+    if text:
+        tokenizing = Tokenizing(text, checkpoint.network.architecture.pad_id)
         implied = tokenizing.implied_options(["x"], from_texts=True)
         if data.data is None:
             arrays = tokenizing.arrays(rows, Parameters(("x",)))

@@ -12,17 +12,16 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from ...bundle.format.manifest import Manifest
-from ...bundle.format.store import TOKENIZER
 from ...core.batch import Batch
 from ...core.defaults import DEFAULT_MAX_LENGTH
 from ...core.errors import InputError, quoted
 from ...core.input_spec import VARIABLE, InputSpec, Role
 from ...core.record import Record
 from ...core.sequences import SequenceAxis
-from ...core.tokens import TokenField, TokenInputs
 from ...core.types import Array
-from ...inputs.encodings.text import TextEncoding
+from ...inputs.encodings.text import TextEncoding, as_text
 from ...inputs.encodings.tokenizers import SubwordTokenizer
+from ...inputs.encodings.tokens import TokenField, TokenInputs
 from ...inputs.readers.dataset import Parameters
 from ..options import MAX_MAX_LENGTH, InputOptions
 
@@ -35,6 +34,7 @@ MASK_NAME = re.compile(r"(?!.*(head|special|global)).*mask.*", re.IGNORECASE)
 LENGTHS_NAME = re.compile(r"(?!.*(max|min))(.*_)?len(s|gths?)?", re.IGNORECASE)
 TOKEN_TYPES_NAME = re.compile(r".*(type|segment).*", re.IGNORECASE)
 SPECIAL_TOKENS_NAME = re.compile(r".*special.*", re.IGNORECASE)
+TOKENIZER = "tokenizer.json"
 CONFIG = "tokenizer_config.json"
 """Where `transformers` keeps the settings that it applies to the tokenizer.json beside it."""
 
@@ -90,11 +90,12 @@ class Tokenizing:
 
     @classmethod
     def of_bundle(cls, manifest: Manifest, options: InputOptions) -> Self | None:
-        if manifest.text is None:
-            return None
         ids = manifest.inputs[0]
+        encoding = as_text(ids.encoding)
+        if encoding is None:
+            return None
         fixed_length = None if VARIABLE in ids.shape else ids.shape[0]
-        return cls(manifest.text, ids.pad_id, fixed_length, options)
+        return cls(encoding, ids.pad_id, fixed_length, options)
 
     def arrays(self, ids: Array, parameters: Parameters) -> dict[str, Array]:
         """Returns tokenized texts as rows of one length, by parameter."""
@@ -112,8 +113,7 @@ class Tokenizing:
             markers=(first,),
         )
         fields = {name: self._field(name) for name in others if self._role(name) == "values"}
-        encoding = self.encoding.model_copy(update={"fields": fields, "pad_multiple": 1})
-        inputs = TokenInputs(specs, axis, encoding)
+        inputs = TokenInputs(specs, axis, fields, self.encoding.pads_start)
         # With nothing to pad with, a short text is repeated.
         rows = [np.resize(row, length) if self.pad_id is None else row[:length] for row in ids]
         return Batch.concatenate([Batch(inputs.arrays(row)) for row in rows]).arrays

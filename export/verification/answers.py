@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from ...bundle import Predictions, load
 from ...bundle.format.probe import max_error
 from ...bundle.format.report import Check, Report
+from ...bundle.outputs import LOGITS, PROBABILITIES
 from ...bundle.runtime.ort_setup import cpu_quota, ort, session_options
 from ...core.errors import first_line
 from ...core.types import Array
@@ -191,7 +192,7 @@ def _compare(
     """Adds the check of the reading of the model's scores that is nearest to what is served."""
     # Each of the two float32 runs may be a whole tolerance from the exact answer.
     allowed = {check.quantity: 2 * check.tolerance for check in report.outputs}
-    tolerance = allowed["probabilities"]
+    tolerance = allowed[PROBABILITIES]
     with np.errstate(over="ignore"):
         readings = [
             _check("probabilities", served.probabilities, _two_classes(own), tolerance),
@@ -221,8 +222,8 @@ def _check_as_logits(served: Predictions, own: Array, allowed: Mapping[str, floa
     floor = 2 * OUTPUT_FLOOR * float(np.abs(logits).max())
     softmax = np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True))
     checks = [
-        _check("logits", served.logits, logits, max(allowed["logits"], floor)),
-        _check("logits", served.probabilities, softmax, max(allowed["probabilities"], floor)),
+        _check("logits", served.logits, logits, max(allowed[LOGITS], floor)),
+        _check("logits", served.probabilities, softmax, max(allowed[PROBABILITIES], floor)),
     ]
     return max(checks, key=lambda check: check.share)
 

@@ -1,15 +1,15 @@
 """Checks what the user says of a model, and each default, against the model and its data."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from ...bundle.outputs import PROBABILITIES
 from ...core.batch import Batch
 from ...core.errors import CheckError, InputError, listed
 from ...core.signature import INPUT
 from ...core.types import Array
-from ...inputs.encodings.image import ImageEncoding
 from ...inputs.readers.dataset import Examples
 from ...inputs.readers.image_files import ImageFiles
 from ...inputs.readers.labels import class_indices
@@ -88,20 +88,23 @@ def _check_other_readings(reference: Reference, labels: Sequence[str]) -> None:
     read = reference.source.read
     if read is None or read.examples.labels is None:
         return
-    if not isinstance(read.encoding, ImageEncoding) or read.encoding.white != 255:
+    sample = reference.source.rows
+    if len(sample.arrays) > 1 or sample.array.dtype != np.float32:
+        return
+    if not any(read.encoding.other_readings(sample.array[:1])):
         return
     truth = _classes(read.examples.labels, labels)[read.indices]
     known = np.flatnonzero(truth >= 0)[: min(MAX_ROWS, 4 * reference.batch_size)]
-    rows = reference.source.rows.array[known]
-    if len(known) < MIN_ROWS or rows.dtype != np.float32:
+    if len(known) < MIN_ROWS:
         return
+    rows = sample.array[known]
     truth = truth[known]
     own_accuracy, own_loss = _accuracy_and_loss(reference, rows, truth)
     if own_loss < CLEARLY_LOWER_LOSS:
         return
     good_accuracy = np.bincount(truth).max() / len(truth) + CLEARLY_OVER_CHANCE
     good_loss = min(own_loss / 2, own_loss - CLEARLY_LOWER_LOSS)
-    for description, other, fix in _other_readings(rows, read.encoding):
+    for description, other, fix in read.encoding.other_readings(rows):
         accuracy, loss = _accuracy_and_loss(reference, other, truth)
         if accuracy > good_accuracy and loss < good_loss:
             raise InputError(
@@ -124,25 +127,9 @@ def _classes(given: Array, labels: Sequence[str]) -> Array:
     return indices
 
 
-def _other_readings(pixels: Array, encoding: ImageEncoding) -> Iterator[tuple[str, Array, str]]:
-    """Yields what each is, the rows, and how to get it."""
-    scale_inside = (
-        "scale them inside the model, as in training, or give --data an .npz file of scaled rows"
-    )
-    yield "pixels from 0 to 1, not to 255", pixels / 255, scale_inside
-    yield "pixels that are centred on 0, not from 0 to 255", pixels / 127.5 - 1, scale_inside
-    if encoding.channels == 3 and not encoding.channels_last:
-        by_pixel = pixels.reshape(-1, *encoding.shape).transpose(0, 2, 3, 1).reshape(pixels.shape)
-        yield (
-            "images with their channels last",
-            by_pixel,
-            f"pass --shape {encoding.height}x{encoding.width}x3",
-        )
-
-
 def _accuracy_and_loss(reference: Reference, rows: Array, truth: Array) -> tuple[float, float]:
     outputs = reference.batch_outputs(reference.rounded(Batch({INPUT: rows})))
-    probabilities = outputs["probabilities"]
+    probabilities = outputs[PROBABILITIES]
     accuracy = (probabilities.argmax(1) == truth).mean()
     of_truth = np.nan_to_num(probabilities[np.arange(len(truth)), truth])
     loss = -np.log(of_truth.clip(1e-30)).mean()

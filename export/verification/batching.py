@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from ...bundle.format.manifest import OUTPUTS
+from ...bundle.outputs import (
+    GRAPH_OUTPUTS,
+)
 from ...core.batch import Batch
 from ...core.sequences import SequenceAxis
 from ...core.types import Array
@@ -55,7 +57,7 @@ def _ignores_padding(reference: Reference, axis: SequenceAxis) -> bool:
         except Exception:
             # The model does not run on padded rows at all.
             return False
-        return all(same_scores(before[name], after[name]) for name in OUTPUTS)
+        return all(same_scores(before[name], after[name]) for name in GRAPH_OUTPUTS)
 
     return (
         all(same_answers(rows, 1) and same_answers(rows, 6) for rows in samples)

@@ -7,7 +7,6 @@ import numpy as np
 from ...bundle.format.manifest import Input
 from ...core.errors import InputError, listed
 from ...core.types import Array
-from ...inputs.encodings.image import ImageEncoding
 from ..gates.layout import GateLayout
 from ..signature.description import InputDescription
 from ..signature.fillers import as_pad_id, find_filler
@@ -36,7 +35,7 @@ def _unnamed_padding(reference: Reference) -> Iterator[str]:
     sequences = {each.name: each for each in unsettled if each.name in unmarked}
 
     # A text's other inputs all come from its tokenizer.
-    if not inputs.signature.text:
+    if not inputs.signature.encoding.has_tokens:
         for each in unsettled:
             role = _marker_role(reference.source.exact, inputs, each, sequences)
             if role:
@@ -105,7 +104,7 @@ def _marks_one_end(reading: Reading) -> bool:
 def _unnamed_filler(inputs: InputDescription, each: Input, rows: Array) -> Array | None:
     is_flags = rows.ndim == 2 and np.isin(rows, (0, 1)).all()
     has_its_pad_id = each.pad_id is not None and (rows == each.pad_id).any()
-    if is_flags or has_its_pad_id or isinstance(each.encoding, ImageEncoding):
+    if is_flags or has_its_pad_id or each.encoding.has_pixels:
         return None
     marked_by_others = [axis for axis in inputs.axes if set(axis.markers) - {each.name}]
     marked = {member for axis in marked_by_others for member in axis.members}

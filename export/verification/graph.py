@@ -8,10 +8,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from ...bundle.format.manifest import OUTPUTS, POSITIONS, Manifest
+from ...bundle.format.manifest import Manifest
 from ...bundle.format.probe import max_error
 from ...bundle.format.report import Check, Report
 from ...bundle.format.store import FUSED
+from ...bundle.outputs import (
+    GATE_POSITIONS,
+    GATES,
+    GRAPH_OUTPUTS,
+)
 from ...bundle.runtime.devices import Device, choose_device
 from ...bundle.runtime.native.library import OperatorUnavailable, check_operator, fusing_enabled
 from ...bundle.runtime.ort_setup import ort
@@ -45,7 +50,9 @@ def verification_device(request: str) -> Device:
 
 
 def has_bundle_outputs(model: onnx.ModelProto) -> bool:
-    return tuple(output.name for output in model.graph.output[: len(OUTPUTS)]) == OUTPUTS
+    return (
+        tuple(output.name for output in model.graph.output[: len(GRAPH_OUTPUTS)]) == GRAPH_OUTPUTS
+    )
 
 
 def verify_graph(
@@ -84,7 +91,7 @@ def verify_graph(
 def _caveats(reference: Reference) -> Iterator[str]:
     if reference.source.file:
         yield "no source was compared: a fault that the original file already had cannot be seen"
-    rounding = reference.targets[0].rounding["gates"]
+    rounding = reference.targets[0].rounding[GATES]
     if rounding > MAX_GATE_ROUNDING:
         yield (
             f"the model is badly conditioned: float32 alone moves its gates by {rounding:.1g}, "
@@ -159,7 +166,7 @@ def _averaging_checks(
     rows = Batch.concatenate([reference.rows.repeated(4), RowMaker(reference.inputs).synthetic(4)])
     tensors = subject.tensors(rows)
     ends = np.cumsum([layout.width for layout in reference.layouts])
-    served = np.split(tensors["gates"], ends, axis=1)
+    served = np.split(tensors[GATES], ends, axis=1)
 
     checks: dict[int, tuple[Check, ...]] = {}
     for index, (layer, layout) in enumerate(zip(counterparts, reference.layouts, strict=True)):
@@ -200,12 +207,14 @@ def _end_to_end_checks(
         for name in own_name.keys() & target.exact.keys():
             # A few rows give a poor estimate of the source's own rounding.
             tolerance = max(reference.targets[0].tolerance(name), target.tolerance(name))
-            quantity = POSITIONS if name.startswith(POSITIONS) else name
+            quantity = GATE_POSITIONS if name.startswith(GATE_POSITIONS) else name
             expected = target.exact[name][indices]
             check = _check(quantity, outputs[own_name[name]], expected, tolerance, lengths)
             if quantity not in worst or check.share > worst[quantity].share:
                 worst[quantity] = check
-    return [worst[name] for name in (*OUTPUTS, POSITIONS, SOURCE_OUTPUT) if name in worst]
+    return [
+        worst[name] for name in (*GRAPH_OUTPUTS, GATE_POSITIONS, SOURCE_OUTPUT) if name in worst
+    ]
 
 
 def _batches(

@@ -9,9 +9,7 @@ from ...bundle.format.manifest import Input, Manifest
 from ...core.batch import Batch
 from ...core.sequences import SequenceAxis
 from ...core.types import Array
-from ...inputs.encodings.image import ImageEncoding
-from ...inputs.encodings.table import TableEncoding
-from ...inputs.encodings.text import MAX_CHARACTERS_PER_TOKEN, TextEncoding
+from ...inputs.encodings.text import MAX_CHARACTERS_PER_TOKEN, TextEncoding, as_text
 from ...inputs.readers.dataset import TextRecords
 from ...inputs.readers.image_files import ImageFiles
 from ..sources.source import Source
@@ -35,17 +33,17 @@ def raw_rows(source: Source, manifest: Manifest, fitted: Batch) -> list[RawRow]:
     records = read.examples.records
     indices = read.indices[:ROWS]
     served = inputs[0].encoding
-    if isinstance(records, TextRecords) and manifest.text:
+    text = as_text(served)
+    if isinstance(records, TextRecords) and text:
         axis = next(axis for axis in manifest.axes if (inputs[0].name, 1) in axis.members)
         texts = [records.texts[index] for index in indices]
-        return list(_tokenized(texts, inputs, axis, manifest.text))
-    if isinstance(records, ImageFiles) and isinstance(served, ImageEncoding):
+        return list(_tokenized(texts, inputs, axis, text))
+    if isinstance(records, ImageFiles) and served.has_pixels:
         paths = [records.paths[index] for index in indices]
         return [RawRow(path, row.arrays) for path, row in zip(paths, rows, strict=True)]
-    if isinstance(read.encoding, TableEncoding) and isinstance(served, TableEncoding):
-        names = [column.name for column in read.encoding.columns]
-        if set(names) == {column.name for column in served.columns}:
-            return [RawRow(_as_record(names, row.instance), row.arrays) for row in rows]
+    names = read.encoding.value_names
+    if names and set(names) == set(served.value_names):
+        return [RawRow(_as_record(names, row.instance), row.arrays) for row in rows]
     return rows
 
 

@@ -7,8 +7,17 @@ from typing import Self
 
 import numpy as np
 
-from ...bundle.format.manifest import NO_GATE, OUTPUTS, Carry, positions_output
+from ...bundle.format.manifest import Carry
 from ...bundle.format.probe import max_error
+from ...bundle.outputs import (
+    GATE_MEANS,
+    GATES,
+    GRAPH_OUTPUTS,
+    LOGITS,
+    NO_GATE,
+    PROBABILITIES,
+    positions_output,
+)
 from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.types import Array, Shape
@@ -46,15 +55,15 @@ class ReferenceOutputs:
 
     def tolerance(self, name: str) -> float:
         """Returns the error that an output is allowed from end to end."""
-        if name == "logits" and not self.has_logits:
+        if name == LOGITS and not self.has_logits:
             # They get what the probabilities' tolerance explains. The head's check is on those.
-            allowed = self.tolerance("probabilities")
-            least = float(self.exact["probabilities"].min())
+            allowed = self.tolerance(PROBABILITIES)
+            least = float(self.exact[PROBABILITIES].min())
             return math.log((least + allowed) / max(least - allowed, MIN_PROBABILITY))
         scale = np.abs(self.exact[name])
-        if name == "probabilities" and self.has_logits:
+        if name == PROBABILITIES and self.has_logits:
             # A probability's error is that of its logit, however small the probability.
-            scale = np.abs(self.exact["logits"])
+            scale = np.abs(self.exact[LOGITS])
         largest = float(scale[np.isfinite(scale)].max(initial=0))
         return output_tolerance(largest, self.rounding[name])
 
@@ -131,7 +140,7 @@ class Reference:
         exact = self._outputs(self.exact, rows)
         rounded = self._outputs(self.rounded, rows)
         rounding = {name: max_error(rounded[name], exact[name]) for name in exact}
-        if not all(np.isfinite(rounding[name]) for name in OUTPUTS):
+        if not all(np.isfinite(rounding[name]) for name in GRAPH_OUTPUTS):
             raise InputError(
                 f"the model itself gives NaN or infinity on rows of {rows.describe_shapes()} "
                 "values; check its weights, the data's scale, and any mean over positions that may "
@@ -168,9 +177,9 @@ class Reference:
                 outputs[positions_output(index)] = np.where(real, means, NO_GATE)
         with np.errstate(invalid="ignore", over="ignore"):
             logits, probabilities = self.head.logits_and_probabilities(computed[scores])
-            outputs["gate_means"] = np.stack([gate.mean(1) for gate in gates], 1)
-        outputs["gates"] = np.hstack(gates)
-        return outputs | {"logits": logits, "probabilities": probabilities}
+            outputs[GATE_MEANS] = np.stack([gate.mean(1) for gate in gates], 1)
+        outputs[GATES] = np.hstack(gates)
+        return outputs | {LOGITS: logits, PROBABILITIES: probabilities}
 
     def carry_kinds(self) -> list[Carry]:
         """Returns each layer's kind of carry, by value: a gate computed twice looks like two."""
@@ -267,11 +276,11 @@ def _check_rows_are_independent(reference: Reference) -> None:
     chosen = np.array([3, 1])
     apart = reference.batch_outputs(reference.exact(large[chosen]))
     together = reference.batch_outputs(reference.exact(large))
-    scores = "logits" if reference.head.has_logits else "probabilities"
+    scores = LOGITS if reference.head.has_logits else PROBABILITIES
     causes = {
         scores: "a softmax, a norm or a reshape that crosses the batch axis, or an RNN that takes "
         "time first",
-        "gates": "a softmax with no dim, or rows that are sorted by length before a highway layer",
+        GATES: "a softmax with no dim, or rows that are sorted by length before a highway layer",
     }
     for name, cause in causes.items():
         if not np.allclose(apart[name], together[name][chosen], 1e-6, 1e-6, equal_nan=True):

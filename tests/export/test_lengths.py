@@ -156,10 +156,8 @@ def loops_over_positions(self, x):
 
 
 def branches_on_a_number(self, x):
-    if (
-        x.detach().numpy().sum(2)[0, 0]
-        == self.embed.weight[IDS[:, 0]].detach().numpy().sum(1).max()
-    ):  # Here.
+    largest = self.embed.weight[IDS[:, 0]].detach().numpy().sum(1).max()
+    if x.detach().numpy().sum(2)[0, 0] == largest:  # Here.
         x = x + 1
     return pooled(self, x)
 

@@ -9,7 +9,7 @@ from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.model import train
 from tests.conftest import FIXTURES
-from tests.service.conftest import refusal, scrape
+from tests.support.clients import refusal, scrape
 from tests.support import samples, texts, zoo
 from tests.support.processes import eventually, serving
 from tests.support.sequence_zoo import ZOO
