@@ -32,7 +32,7 @@ def folder(digits, tmp_path_factory):
     train(digits.training, out=folder / "m.safetensors", depth=4, width=8, epochs=1)
     shutil.copy(digits.training, folder / "digits.npz")
     digits.copy_to(folder / "digits/1")
-    (folder / "table.csv").write_text(samples.as_csv(samples.table(60)))
+    (folder / "table.csv").write_text(samples.as_csv(samples.table(300)))
     texts.write_tickets(folder / "tickets.csv", texts.tickets(20))
     export(FIXTURES / "text-format-2/checkpoint.safetensors", out=folder / "words")
     return folder
