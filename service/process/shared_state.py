@@ -62,10 +62,9 @@ class SupervisorLink:
 
     def _sync(self, *, wants_snapshots: bool = False) -> list[Counts]:
         repository = self._service.repository
-        snapshots: list[Counts]
         with self._lock:
             self._pipe.send((self._service.metrics.snapshot(), repository.default, wants_snapshots))
             snapshots, default_model = self._pipe.recv()
         if default_model:
             repository.default = default_model
-        return snapshots
+        return list(snapshots)
