@@ -6,7 +6,7 @@ from ...bundle.format.manifest import Input, Manifest
 from ...bundle.format.store import Bundle
 from ...core.batch import Batch
 from ...core.errors import InputError, describe_changes, quoted
-from ...core.locations import INSTANCES
+from ...core.locations import INSTANCES, NamedRowLocator
 from ...core.signature import INPUT, Signature
 from ...inputs.encodings.text import as_text
 from ...inputs.readers.dataset import ArrayRecords, Examples, TextRecords
@@ -64,5 +64,6 @@ def _for_other_encoding(
     if not instances or not other.encoding.accepts(instances[0], other, INSTANCES.row(0)):
         return records
     if text:
-        return TextRecords(instances, "validation row {}".format, text)
+        locator = NamedRowLocator("validation rows", "validation row {}".format)
+        return TextRecords(instances, locator, text)
     return ArrayRecords(other.encoding.encode_instances(instances, INSTANCES).rows)

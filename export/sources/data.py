@@ -15,6 +15,7 @@ from ...bundle.outputs import GATE_POSITIONS, GRAPH_OUTPUTS
 from ...bundle.runtime.native.library import WITH_GATES
 from ...core.batch import Batch
 from ...core.errors import InputError
+from ...core.locations import Locator
 from ...core.options import flag_name
 from ...core.signature import INPUT
 from ...core.types import Array
@@ -110,7 +111,7 @@ class DataSource:
         text = as_text(model_encoding)
         if text and _is_texts(self.data):
             texts = list(map(str, cast(Sequence[str], self.data)))
-            return Examples("the data", TextRecords(texts, "data[{}]".format, text))
+            return Examples("the data", TextRecords(texts, Locator("data"), text))
         given = self.data if isinstance(self.data, Mapping) else {"x": self.data}
         return _array_examples(given, parameters or Parameters(("x",)))
 
@@ -159,14 +160,15 @@ def _is_texts(data: Any) -> bool:
 def _array_examples(given: Mapping[str, Any], parameters: Parameters) -> Examples:
     picked = parameters.pick(list(given), "the data")
     arrays = {parameter: _on_cpu(given[name]) for parameter, name in picked.items()}
-    records = named_records(arrays, lambda name: f"data: {name}" if len(given) > 1 else "data")
+    locator = Locator("data")
+    records = named_records(arrays, locator.of_array if len(given) > 1 else lambda _: locator)
     labels = None
     if "y" in given and "y" not in picked.values():
         # It may be any kind of target.
         with contextlib.suppress(ValueError, TypeError, RuntimeError):
             y = np.asarray(_on_cpu(given["y"]))
             check_label_count(y.shape, len(records), "data: y")
-            labels = labels_from_array(y, y.shape, "data: y")
+            labels = labels_from_array(y, y.shape, locator.of_array("y"))
     return Examples("the data", records, labels)
 
 
@@ -184,7 +186,7 @@ def _sample(examples: Examples, parameters: Parameters) -> SourceRows:
     if isinstance(records, ArrayRecords) and records.rows.dtype.kind != "f":
         indices = _fullest_first([records.rows], indices)
     if isinstance(records, Table):
-        encoding = records.learn_as_numbers(indices)
+        encoding: Encoding = records.learn_as_numbers(indices)
     else:
         encoding = records.learn(indices)
     # A table's encoding would round its cells to float32.

@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from ...bundle.format.manifest import Carry
 from ...bundle.format.probe import max_error
 from ...bundle.outputs import (
     GATE_MEANS,
@@ -19,6 +18,7 @@ from ...bundle.outputs import (
     positions_output,
 )
 from ...core.batch import Batch
+from ...core.defaults import Carry
 from ...core.errors import InputError
 from ...core.types import Array, Shape
 from ..gates.finder import AMBIGUOUS
