@@ -170,7 +170,7 @@ class _Inspector:
         predicted = answer.logits.argmax(1)
         self._gates.add(answer.arrays[GATES], truth if self._by_label else predicted)
         self.intact.add(answer.logits, predicted, truth, labelled)
-        if self._bundle.manifest.text:
+        if self._bundle.signature.encoding.has_tokens:
             self._add_words(batch)
         for own, rows in group_rows(self._bundle.signature, batch, max_padding=0):
             self._idle.add(rows)

@@ -16,7 +16,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from highwaynet.core.types import Array
 from highwaynet.export import export
-from highwaynet.inputs.encodings.table import CategoryColumn, Column
+from highwaynet.inputs.encodings.columns import Column
 from highwaynet.inputs.read_options import ReadOptions
 from highwaynet.inputs.readers import read_dataset
 from highwaynet.inputs.readers.dataset import Examples
@@ -54,7 +54,7 @@ def boosting_accuracy(training_file: Path, test_file: Path, label: str, seed: in
     training = read_dataset(training_file, ReadOptions(label=label)).train
     test = read_dataset(test_file, ReadOptions(label=label)).train
     encoding = training.records.learn(np.arange(len(training)))
-    categorical = [isinstance(column, CategoryColumn) for column in encoding.columns]
+    categorical = [column.name in encoding.table_columns.categorical for column in encoding.columns]
 
     def code(column: Column, cell: float | str | None) -> float | None:
         return column.categories.index(cell) if isinstance(cell, str) else cell

@@ -16,7 +16,6 @@ import numpy as np
 from highwaynet.bundle import Predictions, Predictor, load
 from highwaynet.core.types import Array
 from highwaynet.export import export
-from highwaynet.inputs.encodings.table import NumberColumn
 from highwaynet.inputs.readers import read_dataset
 from highwaynet.inputs.readers.tables.scan import read_columns
 from highwaynet.model import load_checkpoint, train
@@ -132,9 +131,9 @@ def report_images(data: Path, other: Path, folder: Path, rng: np.random.Generato
 def report_table(path: Path, label: str, folder: Path, rng: np.random.Generator) -> None:
     training, test = tables.split_records(tables.as_records(read_columns(path, label)), rng)
     model = trained(tables.write(folder / "train.csv", training), folder, label=label)
-    encoding = load_checkpoint(folder / "m.safetensors").encoding
-    numeric = [column.name for column in encoding.columns if isinstance(column, NumberColumn)]
-    cells = {column.name: [row[column.name].strip() for row in test] for column in encoding.columns}
+    columns = load_checkpoint(folder / "m.safetensors").encoding.table_columns
+    numeric = [name for name in columns.inputs if name not in columns.categorical]
+    cells = {name: [row[name].strip() for row in test] for name in columns.inputs}
     labels = [row[label].strip() for row in test]
     report(f"{path.stem}, {len(test):,} rows", model, labels, changed_tables(cells, numeric, rng))
 

@@ -12,8 +12,6 @@ from pathlib import Path
 
 from highwaynet.bundle.data import read_examples
 from highwaynet.bundle.format.store import Bundle, read_bundle, write_bundle
-from highwaynet.inputs.encodings.table import TableEncoding
-from highwaynet.inputs.python_values import encode_values
 from highwaynet.service.http.replies import dumps
 
 from .harness import Post, binary_post, compare_rates, free_url, serving, wrk
@@ -29,19 +27,17 @@ LOADS = ((1, 1), (1, 64), (64, 4))
 def instances_of(bundle: Bundle, data: Path) -> list[object]:
     examples = read_examples(data, bundle.manifest.inputs)
     indices = examples.sample(BODIES * max(rows for rows, _ in LOADS))
-    if bundle.signature.text:
+    if bundle.signature.encoding.has_tokens:
         return [examples.records.texts[row] for row in indices]
-    rows = examples.batch(bundle.signature, indices).array
-    encoding = bundle.signature.encoding
-    if isinstance(encoding, TableEncoding):
-        return [encoding.decode(row) for row in rows]
-    return list(rows.reshape(len(rows), -1))
+    batch = examples.batch(bundle.signature, indices)
+    records = bundle.signature.encoding.decode_rows(batch, bundle.signature)
+    return records or list(batch.array.reshape(len(batch), -1))
 
 
 def loads(bundle: Bundle, instances: list[object], root: str) -> Iterator[tuple[str, Post, int]]:
     """Yields each load's title, its request and its number of connections."""
-    if not bundle.signature.text:
-        rows = encode_values(instances[:BINARY_ROWS], bundle.signature).array
+    if not bundle.signature.encoding.has_tokens:
+        rows = bundle.signature.encode_python(instances[:BINARY_ROWS]).array
         yield f"{BINARY_ROWS} rows as a binary tensor", binary_post(root, rows), BINARY_CONNECTIONS
     for count, connections in LOADS:
         yield f"{count} row(s) as JSON", json_post(root, instances, count), connections

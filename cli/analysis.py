@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from ..core.errors import InputError
+from ..core.errors import InputError, counted
 from ..inputs.read_options import ReadOptions
 from ..model.options import StudyOptions
 from .flags import DATA_HELP, Bundle, Data, Device, Json, with_flags
@@ -71,10 +71,9 @@ def inspect(
 
 
 def _print_inspection(result: "Inspection") -> None:
-    rows = f"{result.rows:,}"
+    rows = counted(result.total_rows, "row")
     if result.rows < result.total_rows:
-        rows += f" of {result.total_rows:,}"
-    rows += " row" if result.total_rows == 1 else " rows"
+        rows = f"{result.rows:,} of {rows}"
     if result.intact.accuracy is None:
         print(f"{rows}: no labels")
     else:

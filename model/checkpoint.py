@@ -17,7 +17,6 @@ from ..core.errors import InputError, first_line
 from ..core.record import Record
 from ..core.types import Array, StrPath
 from ..inputs.encodings import Encoding
-from ..inputs.encodings.text import TextEncoding
 from .architecture import Architecture
 from .network import Classifier, build_classifier
 
@@ -25,10 +24,9 @@ FORMAT_VERSION = 3
 """A checkpoint of an earlier format is a valid one of this format."""
 METADATA_KEY = "highwaynet"
 
-# The tensors that are not weights:
+# The tensors that are not weights, beside any file of the encoding's, which has its own name:
 ROWS = "validation_rows"
 CLASSES = "validation_classes"
-TOKENIZER = "tokenizer.json"
 STATISTICS_PREFIX = "statistics."
 
 
@@ -77,9 +75,10 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 def _other_arrays(checkpoint: Checkpoint) -> dict[str, Array]:
     arrays = {ROWS: checkpoint.rows, CLASSES: checkpoint.classes}
-    if isinstance(checkpoint.encoding, TextEncoding) and checkpoint.encoding.tokenizer_json:
-        content = bytearray(checkpoint.encoding.tokenizer_json.encode())
-        arrays[TOKENIZER] = np.frombuffer(content, np.uint8)
+    encoding = checkpoint.encoding
+    if encoding.attachment_name and encoding.attachment:
+        content = bytearray(encoding.attachment.encode())
+        arrays[encoding.attachment_name] = np.frombuffer(content, np.uint8)
     if checkpoint.statistics:
         for name, array in vars(checkpoint.statistics).items():
             arrays[STATISTICS_PREFIX + name] = array
@@ -95,9 +94,9 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
     rows = tensors.pop(ROWS).numpy()
     classes = tensors.pop(CLASSES).numpy() if CLASSES in tensors else None
     encoding = stored.encoding
-    if TOKENIZER in tensors:
-        content = tensors.pop(TOKENIZER).numpy().tobytes().decode()
-        encoding = encoding.model_copy(update={"tokenizer_json": content})
+    if encoding.attachment_name:
+        content = tensors.pop(encoding.attachment_name).numpy().tobytes()
+        encoding = encoding.with_attachment(content.decode())
     fields = {
         name.removeprefix(STATISTICS_PREFIX): tensors.pop(name).numpy()
         for name in list(tensors)

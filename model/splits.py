@@ -11,13 +11,9 @@ from ..core.signature import Signature
 from ..core.types import Array
 from ..inputs.encodings import Encoding
 from ..inputs.encodings.cells import MISSING, match_key
-from ..inputs.encodings.image import ImageEncoding
-from ..inputs.encodings.table import CategoryColumn, TableEncoding
-from ..inputs.encodings.text import TextEncoding
 from ..inputs.readers.dataset import Dataset, Examples, NamedArrays
 from ..inputs.readers.labels import NO_LABELS, NUMERAL, class_indices, sorted_classes
 from ..inputs.readers.tables.rules import is_summary_word
-from ..inputs.readers.tables.texts import is_free_text, text_hint
 from .batches import SequenceSplit, Split
 
 VALIDATION_SHARE = 0.1
@@ -69,7 +65,7 @@ def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
         warnings += dataset.test.warnings
     sizes = f"{len(train):,} rows, {len(validation):,} to validate"
     notes = [
-        *_describe_encoding(encoding),
+        *encoding.summary(),
         *dict.fromkeys(f"Warning: {warning}" for warning in warnings),
         *_rows_left_out(dataset, len(labelled)),
         *_doubtful_classes(labels, np.bincount(y)),
@@ -107,7 +103,7 @@ def _class_labels(given: Array, where: str) -> tuple[str, ...]:
 
 def _encode_like(train_x: Array, encoding: Encoding, examples: Examples, rows: Array) -> Array:
     """Encodes more rows, which must have the form of the training rows."""
-    if train_x.dtype != object:
+    if not encoding.has_tokens:
         return examples.batch(Signature.single(train_x.shape[1:], encoding), rows).array
     assert not isinstance(examples.records, NamedArrays), "training reads only x"
     x = examples.records.encode(encoding, rows).rows
@@ -140,30 +136,6 @@ def _doubtful_classes(labels: tuple[str, ...], counts: Array) -> Iterator[str]:
             yield f"{taken}; if it means no label, empty those cells"
         elif count <= len(labels) and any(map(is_summary_word, label.split())):
             yield f"{taken}; if it marks a row of totals, delete that row"
-
-
-def _describe_encoding(encoding: Encoding) -> list[str]:
-    if isinstance(encoding, ImageEncoding):
-        colour = "grey" if encoding.channels == 1 else "colour"
-        sides = f"{encoding.width} wide and {encoding.height} high"
-        others = (
-            f"; left out {listed(table.unused, 10)}"
-            if (table := encoding.table) and table.unused
-            else ""
-        )
-        return [f"Images are {sides}, in {colour}, on {encoding.background}{others}"]
-    if isinstance(encoding, TextEncoding):
-        others = f"; left out {listed(encoding.unused, 10)}" if encoding.unused else ""
-        return [f"Reading up to {encoding.max_length} tokens of {quoted(encoding.column)}{others}"]
-    if not isinstance(encoding, TableEncoding):
-        return []
-    descriptions = {column.name: str(column) for column in encoding.columns}
-    for column in encoding.columns:
-        if isinstance(column, CategoryColumn) and is_free_text(column.categories):
-            descriptions[column.name] += f"; {text_hint(column.name)}"
-    descriptions |= {name: f"left out: {reason}" for name, reason in encoding.unused.items()}
-    width = min(max(map(len, descriptions)), 30)
-    return [f"  {name:{width}}  {description}" for name, description in descriptions.items()]
 
 
 def _pick_validation_rows(y: Array, random: np.random.Generator) -> Array:

@@ -22,7 +22,6 @@ from ..core.input_spec import VARIABLE
 from ..core.options import with_options
 from ..core.types import StrPath
 from ..inputs.encodings.image import ImageEncoding
-from ..inputs.encodings.table import TableEncoding
 from ..inputs.encodings.text import TextEncoding
 from ..inputs.read_options import ReadOptions
 from ..inputs.readers import read_dataset, share_options
@@ -162,13 +161,13 @@ def _plan(
     shape = tuple(splits.train.x.shape[1:])
     preset = options.DENSE
     ramps = PiecewiseLinear(0)
-    if isinstance(splits.train, SequenceSplit):
+    if splits.encoding.has_tokens:
         kind = "text"
         shape = (VARIABLE, *shape)
         preset = options.PRETRAINED if encoder else options.CHARACTERS
     elif kind == "conv":
         preset = options.CONV
-    elif isinstance(splits.encoding, TableEncoding):
+    elif splits.encoding.has_cells:
         preset = options.TABLE
         ramps = PiecewiseLinear.fit(splits.train.x.numpy(), splits.train.y.numpy())
     architecture = _architecture(

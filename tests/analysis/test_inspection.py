@@ -11,6 +11,7 @@ from highwaynet.bundle.data import read_examples
 from highwaynet.bundle.format.store import read_bundle
 from highwaynet.bundle.runtime.devices import Device
 from highwaynet.bundle.scoring import true_classes
+from highwaynet.core.locations import Locator
 from highwaynet.export import export
 from highwaynet.inputs import InputError
 from highwaynet.inputs.readers.dataset import Examples, named_records
@@ -21,7 +22,7 @@ from tests.support.processes import highway
 
 def inspected(bundle, rows, labels=None, **options):
     """`rows` is an array, or a dict of them by parameter."""
-    records = named_records(rows if isinstance(rows, dict) else {"x": rows}, str)
+    records = named_records(rows if isinstance(rows, dict) else {"x": rows}, Locator)
     return inspect_examples(
         bundle,
         Examples("the rows", records, labels if labels is None else np.array(labels, str)),

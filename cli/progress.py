@@ -1,1 +1,0 @@
-from .terminal import ShowProgress, show_progress  # noqa: F401
