@@ -12,6 +12,7 @@ from ...core.errors import InputError, listed
 from ...core.locations import Locator
 from ...core.options import flag_name
 from ...core.types import StrPath
+from ..encodings.tensor import TensorEncoding
 from ..encodings.text import as_text
 from ..read_options import ReadOptions
 from .dataset import ArrayRecords, Dataset, ExampleReader, Examples, OnProgress, Parameters
@@ -108,11 +109,12 @@ def open_dataset(
     """
     options = read_options or ReadOptions()
     path = Path(data)
+    kind = data_kind(data)
     if isinstance(data, str) and data in DOWNLOADS and not path.exists():
         path = fetch(data)
+        kind = "IDX"
     elif data != "digits" and not path.exists():
         raise InputError(f"{path} does not exist; data is {KINDS}")
-    kind = None if data == "digits" else data_kind(path)
     for name in options.given():
         scope = SCOPES.get(name, ANY_TABLE)
         if kind not in scope.kinds:
@@ -136,7 +138,8 @@ def open_dataset(
         return [_open_digits()]
     if kind in TABLES:
         is_training = model_encoding is None and parameters is None
-        return [open_table(path, options, model_encoding, on_progress, is_training=is_training)]
+        encoding = model_encoding or TensorEncoding()
+        return [open_table(path, options, encoding, on_progress, is_training=is_training)]
     if kind == "images":
         return open_images(path, options)
     if kind == "IDX":

@@ -89,14 +89,6 @@ class ArrayRecords:
         return Encoded(self.rows[indices])
 
 
-def array_records(rows: Array) -> ArrayRecords:
-    """Wraps rows of numbers. Whole numbers that fill the range of a byte are taken for pixels."""
-    fill_a_byte = rows.ndim > 2 and rows.min() >= 0 and 128 <= rows.max() <= 255
-    if fill_a_byte and not (rows[:256] % 1).any():
-        return ArrayRecords(rows, white=255.0)
-    return ArrayRecords(rows)
-
-
 @dataclass(frozen=True)
 class TextRecords:
     texts: Sequence[str]
@@ -136,7 +128,11 @@ def named_records(
     if len(checked) > 1:
         return NamedArrays(checked)
     [rows] = checked.values()
-    return array_records(rows)
+    # Whole numbers that fill the range of a byte are taken for pixels.
+    fill_a_byte = rows.ndim > 2 and rows.min() >= 0 and 128 <= rows.max() <= 255
+    if fill_a_byte and not (rows[:256] % 1).any():
+        return ArrayRecords(rows, white=255.0)
+    return ArrayRecords(rows)
 
 
 def check_shapes(
@@ -204,7 +200,7 @@ class Dataset:
     @property
     def test_or_all(self) -> Examples:
         """The examples to predict or to verify with."""
-        return self.train if self.test is None else self.test
+        return self.test or self.train
 
 
 @dataclass(frozen=True)

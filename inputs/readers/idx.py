@@ -6,13 +6,13 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
 import numpy as np
 
 from ...core.errors import InputError, first_line
-from ...core.types import Shape
 from .dataset import ExampleReader
 from .stored_arrays import StoredArray, open_arrays
 
@@ -35,7 +35,7 @@ def open_idx_folder(folder: Path) -> list[ExampleReader]:
         if images:
             inputs = {"x": _stored_array(images)}
             stored_labels = _stored_array(labels) if labels else None
-            readers.append(open_arrays(str(images), inputs, stored_labels, as_float=True))
+            readers.append(open_arrays(str(images), inputs, stored_labels, {}, as_float=True))
         elif labels:
             raise InputError(f"{labels} has no file of images beside it")
     return readers
@@ -48,7 +48,7 @@ def _find_files(folder: Path) -> dict[tuple[str, str], Path]:
         match = FILE_NAME.fullmatch(path.name)
         if not (match and path.is_file()):
             continue
-        split = "train" if match[1].lower() == "train" else "test"
+        split = match[1].lower().replace("t10k", "test")
         first = files.setdefault((split, match[2].lower()), path)
         if _canonical_name(first) != _canonical_name(path):
             raise InputError(
@@ -63,15 +63,12 @@ def _canonical_name(path: Path) -> str:
 
 def _stored_array(path: Path) -> StoredArray:
     with _open(path) as file:
-        dtype, shape = _read_header(file, path)
-
-    @contextmanager
-    def open_values() -> Iterator[IO[bytes]]:
-        with _open(path) as file:
-            _read_header(file, path)
-            yield file
-
-    return StoredArray(str(path), shape, dtype, open_values, fix="download it again")
+        zero, element_type, rank = struct.unpack(">HBB", file.read(4))
+        if zero or element_type not in ELEMENT_TYPES:
+            raise InputError(f"{path} is not an IDX file; download it again")
+        shape = struct.unpack(f">{rank}I", file.read(4 * rank))
+        dtype = np.dtype(ELEMENT_TYPES[element_type])
+        return StoredArray(str(path), shape, dtype, partial(_open, path), file.tell())
 
 
 @contextmanager
@@ -79,14 +76,9 @@ def _open(path: Path) -> Iterator[IO[bytes]]:
     try:
         with path.open("rb") as file:
             # The name does not tell, since browsers unpack a download and keep its .gz.
-            is_packed = file.peek(2).startswith(GZIP_MAGIC)
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_packed else file
+            if file.peek(2).startswith(GZIP_MAGIC):
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=file))
+            else:
+                yield file
     except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:
         raise InputError(f"{path} is damaged ({first_line(error)}); download it again") from None
-
-
-def _read_header(file: IO[bytes], path: Path) -> tuple[np.dtype[np.generic], Shape]:
-    zero, element_type, rank = struct.unpack(">HBB", file.read(4))
-    if zero or element_type not in ELEMENT_TYPES:
-        raise InputError(f"{path} is not an IDX file; download it again")
-    return np.dtype(ELEMENT_TYPES[element_type]), struct.unpack(f">{rank}I", file.read(4 * rank))

@@ -39,7 +39,7 @@ def open_images(path: Path, options: ReadOptions) -> list[ExampleReader]:
     shape = options.image_shape()
     if shape and options.image_size is not None:
         raise InputError("--shape and --image-size both give the images' size; pass one")
-    size = max(shape) if shape else options.image_size
+    size = max(shape or (), default=options.image_size)
     if size is not None and not MIN_SIDE <= size <= MAX_ASKED_SIDE:
         raise InputError(
             f"the image size is {size}; it must be from {MIN_SIDE} to {MAX_ASKED_SIDE}"
@@ -87,7 +87,7 @@ def _open_files(path: Path, label_of: dict[Path, str], options: ReadOptions) -> 
     paths = []
     problems = []
     for image in label_of:
-        problem = _problem(image) if options.skip_unreadable else None
+        problem = options.skip_unreadable and _problem(image)
         if problem:
             problems.append(problem)
         elif image.suffix.lower() in UNSUPPORTED_SUFFIXES:
@@ -148,8 +148,7 @@ class _Survey(NamedTuple):
     has_colour: bool
     is_stored_grey: bool
     transparent: Path | None
-    is_white: bool
-    """Whether the usual background is."""
+    background: str
 
 
 @dataclass(frozen=True)
@@ -169,7 +168,8 @@ class ImageFiles:
         survey = self._survey(indices)
         [(sides, _)] = survey.sizes.most_common(1)
         height_and_width = _scaled(sides, self.size or min(max(sides), MAX_SIDE))
-        return _encoding(self.shape or (3 if survey.has_colour else 1, *height_and_width), survey)
+        channels = 3 if survey.has_colour else 1
+        return _encoding(self.shape or (channels, *height_and_width), survey)
 
     def own_encodings(self, indices: Array) -> list[ImageEncoding]:
         """Returns each way in which someone else's model may take the files, likeliest first."""
@@ -191,14 +191,16 @@ class ImageFiles:
                 "pass --image-size for their longer side, or --shape, as in 3x224x224"
             )
         height_and_width = _scaled(sides, self.size or max(sides))
-        grey = [] if survey.has_colour else [height_and_width]
-        colour = [(3, *height_and_width), (*height_and_width, 3)]
-        shapes = [*grey, *colour] if survey.is_stored_grey else [*colour, *grey]
+        shapes = [(3, *height_and_width), (*height_and_width, 3)]
+        if survey.is_stored_grey:
+            shapes.insert(0, height_and_width)
+        elif not survey.has_colour:
+            shapes.append(height_and_width)
         return [_encoding(shape, survey) for shape in shapes]
 
     def _survey(self, indices: Array) -> _Survey:
         sizes = Counter[tuple[int, int]]()
-        backgrounds = []
+        shades = []
         has_colour = False
         is_stored_grey = True
         transparent = None
@@ -213,9 +215,9 @@ class ImageFiles:
                 transparent = path
             opaque = pixels[pixels[..., 3] > 0]
             has_colour = has_colour or bool((opaque[:, :2] != opaque[:, 1:3]).any())
-            backgrounds.append(_background_shade(pixels))
-        is_white = np.median(backgrounds) > 127
-        return _Survey(sizes, has_colour, is_stored_grey, transparent, is_white=bool(is_white))
+            shades.append(_background_shade(pixels))
+        background = "white" if np.median(shades) > 127 else "black"
+        return _Survey(sizes, has_colour, is_stored_grey, transparent, background)
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
         if not encoding.has_pixels:
@@ -234,7 +236,9 @@ def _background_shade(pixels: Array) -> float:
         return float(pixels[0, 0, :3].mean())
     # A drawing on a transparent background shows best on the opposite shade.
     opaque = pixels[pixels[..., 3] > 0]
-    return 255 - float(opaque[:, :3].mean()) if len(opaque) else 255
+    if not len(opaque):
+        return 255
+    return 255 - float(opaque[:, :3].mean())
 
 
 def _scaled(sides: tuple[int, int], longer_side: int) -> Shape:
@@ -246,4 +250,4 @@ def _scaled(sides: tuple[int, int], longer_side: int) -> Shape:
 def _encoding(shape: Shape, survey: _Survey) -> ImageEncoding:
     encoding = ImageEncoding.of_shape(shape)
     assert encoding, "no side is under MIN_SIDE"
-    return encoding.model_copy(update={"background": "white" if survey.is_white else "black"})
+    return encoding.model_copy(update={"background": survey.background})

@@ -7,14 +7,13 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
-import numpy as np
 from numpy.lib import format as npy
 
 from ...core.errors import InputError, first_line, quoted
-from ...core.types import Shape
 from .dataset import ExampleReader, MissingArray, Parameters
 from .stored_arrays import StoredArray, open_arrays
 from .tables.grid import find_name, suggest
@@ -43,8 +42,9 @@ def open_npz(path: Path, parameters: Parameters | None, keep: Sequence[str]) -> 
         inputs = {parameter: archive.array(names[name]) for parameter, name in used.items()}
         spare = [name for name in names if name.lower() == "y" and name not in used.values()]
         labels = archive.array(names[spare[0]]) if spare else None
-        is_last = len(readers) == len(picked) - 1
-        kept = archive.kept_arrays(keep if is_last else (), suffix)
+        kept = {}
+        if suffix == list(picked)[-1]:
+            kept = archive.kept_arrays(keep, suffix)
         first, *others = inputs.values()
         name = str(path) if others else first.name
         readers.append(open_arrays(name, inputs, labels, kept, as_float=parameters is None))
@@ -74,7 +74,7 @@ class _Archive:
         names = self.names("") | self.names(suffix)
         arrays = {}
         for wanted in keep:
-            name = wanted if wanted in names else find_name(wanted, names)
+            name = find_name(wanted, names)
             if not name:
                 fix = suggest(wanted, list(self._members))
                 raise InputError(f"{self._path} has no array {quoted(wanted)} for --keep; {fix}")
@@ -84,21 +84,18 @@ class _Archive:
     def array(self, name: str) -> StoredArray:
         where = f"{self._path}: {name}"
         with self._open(name) as file:
-            shape, fortran_order, dtype = _read_header(file)
+            if npy.read_magic(file) == (1, 0):
+                shape, is_fortran, dtype = npy.read_array_header_1_0(file)
+            else:
+                shape, is_fortran, dtype = npy.read_array_header_2_0(file)
+            header_bytes = file.tell()
         if dtype.hasobject:
             raise InputError(
                 f"{where} holds Python objects, which are never unpickled; pad its rows to one "
                 "length if they differ, and save it after .astype(float) or .astype(str)"
             )
-
-        @contextmanager
-        def open_values() -> Iterator[IO[bytes]]:
-            with self._open(name) as file:
-                _read_header(file)
-                yield file
-
-        fix = "copy or save it again"
-        return StoredArray(where, shape, dtype, open_values, fix, fortran_order=fortran_order)
+        order: Literal["C", "F"] = "F" if is_fortran else "C"
+        return StoredArray(where, shape, dtype, partial(self._open, name), header_bytes, order)
 
     @contextmanager
     def _open(self, name: str) -> Iterator[IO[bytes]]:
@@ -111,10 +108,3 @@ class _Archive:
             raise InputError(
                 f"{self._path} is damaged: {name} cannot be read ({first_line(error)})"
             ) from None
-
-
-def _read_header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[np.generic]]:
-    """Returns an array's shape, whether it is in Fortran order, and its type."""
-    if npy.read_magic(file) == (1, 0):
-        return npy.read_array_header_1_0(file)
-    return npy.read_array_header_2_0(file)

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Literal
 
 import numpy as np
 
@@ -18,11 +18,8 @@ from ...core.errors import InputError
 from ...core.locations import Locator
 from ...core.types import Array, Shape
 from .dataset import (
-    ArrayRecords,
     ExampleReader,
     Examples,
-    NamedArrays,
-    array_records,
     check_shapes,
     named_records,
 )
@@ -37,11 +34,9 @@ class StoredArray:
     """For messages."""
     shape: Shape
     dtype: np.dtype[np.generic]
-    open_values: Callable[[], AbstractContextManager[IO[bytes]]]
-    """Opens its file at the first value."""
-    fix: str
-    """What to do if it is damaged."""
-    fortran_order: bool = False
+    open_file: Callable[[], AbstractContextManager[IO[bytes]]]
+    header_bytes: int
+    order: Literal["C", "F"] = "C"
 
     @property
     def row_bytes(self) -> int:
@@ -60,10 +55,11 @@ class StoredArray:
 
     def chunks(self, rows: int) -> Iterator[Array]:
         length = self.shape[0]
-        if self.fortran_order and rows < length:
+        if self.order == "F" and rows < length:
             yield from self._fortran_chunks(rows)
             return
-        with self.open_values() as file:
+        with self.open_file() as file:
+            file.read(self.header_bytes)
             for start in range(0, length, rows):
                 count = min(rows, length - start)
                 content = _read(file, count * self.row_bytes)
@@ -78,7 +74,8 @@ class StoredArray:
         length = self.shape[0]
         size = self.dtype.itemsize
         with tempfile.TemporaryFile() as unpacked:
-            with self.open_values() as file:
+            with self.open_file() as file:
+                file.read(self.header_bytes)
                 shutil.copyfileobj(file, unpacked)
             if unpacked.tell() != length * self.row_bytes:
                 raise self._size_error(unpacked.tell())
@@ -91,13 +88,12 @@ class StoredArray:
                 yield self._as_array(content, count)
 
     def _as_array(self, content: bytearray, rows: int) -> Array:
-        shape = (rows, *self.shape[1:])
-        return np.ndarray(shape, self.dtype, content, order="F" if self.fortran_order else "C")
+        return np.ndarray((rows, *self.shape[1:]), self.dtype, content, order=self.order)
 
     def _size_error(self, found: int | str) -> InputError:
         return InputError(
             f"{self.name} is damaged: its header promises {dimensions(self.shape)} values, "
-            f"and {found} bytes follow; {self.fix}"
+            f"and {found} bytes follow; copy or download it again"
         )
 
 
@@ -120,48 +116,44 @@ def open_arrays(
     name: str,
     inputs: Mapping[str, StoredArray],
     labels: StoredArray | None,
-    kept: Mapping[str, StoredArray] | None = None,
+    kept: Mapping[str, StoredArray],
     *,
     as_float: bool,
 ) -> ExampleReader:
-    """Opens the examples in arrays, by parameter. `as_float` makes a lone input float32."""
+    """Opens the examples in arrays, by parameter. `as_float` makes `x` float32."""
     placeholders = {parameter: array.placeholder() for parameter, array in inputs.items()}
     check_shapes(placeholders, lambda parameter: Locator(inputs[parameter].name))
-    first = next(iter(inputs.values()))
-    length = first.shape[0]
-    kept_arrays = kept or {}
+    length = len(next(iter(placeholders.values())))
     if labels:
         check_label_count(labels.shape, length, labels.name)
-    for array in kept_arrays.values():
+    for array in kept.values():
         if array.shape != (length,) or array.dtype.kind == "V":
-            found = "records" if array.dtype.kind == "V" else f"shape {array.shape}"
             raise InputError(
-                f"{array.name} has {found}; "
+                f"{array.name} has shape {array.shape} and type {array.dtype}; "
                 f"--keep takes an array of {length} values, one for each row"
             )
 
-    def records(arrays: dict[str, Array], start: int) -> ArrayRecords | NamedArrays:
-        if as_float:
-            return array_records(as_rows(next(iter(arrays.values())), first.locator(start)))
-        return named_records(arrays, lambda parameter: inputs[parameter].locator(start))
-
     def chunks(rows: int) -> Iterator[Examples]:
         input_chunks = {parameter: array.chunks(rows) for parameter, array in inputs.items()}
-        kept_chunks = {column: array.chunks(rows) for column, array in kept_arrays.items()}
-        label_chunks = _label_chunks(labels, rows) if labels else iter(())
+        kept_chunks = {column: array.chunks(rows) for column, array in kept.items()}
+        label_chunks = _label_chunks(labels, rows)
         for start in range(0, length, rows):
             arrays = {parameter: next(each) for parameter, each in input_chunks.items()}
-            own = records(arrays, start)
+            locators = {parameter: array.locator(start) for parameter, array in inputs.items()}
+            if as_float:
+                arrays["x"] = as_rows(arrays["x"], locators["x"])
+            records = named_records(arrays, locators.__getitem__)
             columns = {column: _as_column(next(each)) for column, each in kept_chunks.items()}
-            yield Examples(name, own, next(label_chunks, None), start=start, kept=columns)
+            yield Examples(name, records, next(label_chunks, None), start=start, kept=columns)
 
-    row_bytes = sum(array.row_bytes for array in (*inputs.values(), *kept_arrays.values()))
+    row_bytes = sum(array.row_bytes for array in (*inputs.values(), *kept.values()))
     return ExampleReader(name, length, chunks, row_bytes)
 
 
-def _label_chunks(labels: StoredArray, rows: int) -> Iterator[Array]:
-    for index, values in enumerate(labels.chunks(rows)):
-        yield labels_from_array(values, labels.shape, labels.locator(index * rows))
+def _label_chunks(labels: StoredArray | None, rows: int) -> Iterator[Array]:
+    if labels:
+        for index, values in enumerate(labels.chunks(rows)):
+            yield labels_from_array(values, labels.shape, labels.locator(index * rows))
 
 
 def _as_column(values: Array) -> list[str] | Array:

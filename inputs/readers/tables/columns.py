@@ -125,7 +125,9 @@ def _match_numbered(
     if len(layout.names) != count - 1:
         return roles
     # In a file without the label, the columns after it move up.
-    inputs = [str(number - 1 if number > label else number) for number in map(int, model.inputs)]
+    others = [str(number) for number in range(1, count + 1) if number != label]
+    moved = dict(zip(others, layout.names, strict=True))
+    inputs = [moved[own] for own in model.inputs]
     return replace(roles, label=None, inputs=inputs)
 
 

@@ -3,7 +3,7 @@
 import datetime
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -85,10 +85,10 @@ class Layout:
         raise InputError(f"{self.grid.name} has no column {quoted(name)} for {flag}; {fix}")
 
 
-def find_name(name: str | None, names: Iterable[str]) -> str | None:
+def find_name(name: str | None, names: Collection[str]) -> str | None:
     """Returns a name as `names` spell it, if they have it."""
-    if name is None:
-        return None
+    if name is None or name in names:
+        return name
     return next((own for own in names if match_key(own) == match_key(name)), None)
 
 

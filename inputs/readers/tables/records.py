@@ -11,7 +11,7 @@ import numpy as np
 
 from ....core.arrays import FLOAT32_MAX, dimensions
 from ....core.batch import Encoded
-from ....core.encoding import InstanceEncoding
+from ....core.encoding import InstanceEncoding, TableColumns
 from ....core.errors import InputError, listed, quoted
 from ....core.locations import Locator
 from ....core.types import Array, Shape
@@ -42,6 +42,7 @@ from .grid import Layout
 from .scan import TableRows, scan
 from .values import DecimalMarks, LabelColumn
 
+NO_COLUMNS = TableColumns(inputs=(), label=None, unused=())
 FEW_VALUES = 20
 """A column with no more distinct values than this can be categories, whatever they look like."""
 
@@ -49,23 +50,22 @@ FEW_VALUES = 20
 def open_table(
     path: Path,
     options: ReadOptions,
-    encoding: InstanceEncoding | None,
+    encoding: InstanceEncoding,
     on_progress: OnProgress,
     *,
     is_training: bool,
 ) -> ExampleReader:
-    """Opens a table. `encoding` is that of the model that it is for, if there is one yet."""
+    """Opens a table for a model with this encoding."""
     shape = options.image_shape()
-    model = encoding.table_columns if encoding else None
-    are_pixels = encoding is not None and encoding.has_pixels
-    if shape and model and not are_pixels:
+    model = encoding.table_columns or NO_COLUMNS
+    if shape and encoding.has_cells:
         raise InputError(
             "--shape is for a table of pixels, and this model was not made from images"
         )
-    layout = open_layout(path, options, all_names(model) if model else ())
-    roles = ColumnRoles.of(layout, options, model.label if model else None, is_training=is_training)
-    if model and layout.header is None:
-        roles = match_by_position(layout, options, roles, model, are_pixels=are_pixels)
+    layout = open_layout(path, options, all_names(model))
+    roles = ColumnRoles.of(layout, options, model.label, is_training=is_training)
+    if model.inputs and layout.header is None:
+        roles = match_by_position(layout, options, roles, model, are_pixels=encoding.has_pixels)
         # The model may take an empty column at the end.
         layout = replace(layout, width=len(layout.names))
     marks = DecimalMarks(options.decimal, layout.grid)
@@ -151,20 +151,20 @@ class Table:
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
         """Encodes rows. A model that has no columns gets those that no flag names, as numbers."""
-        model = encoding.table_columns
-        if model and encoding.has_cells:
+        model = encoding.table_columns or NO_COLUMNS
+        if encoding.has_cells:
             names = self.roles.inputs
             if not names:
                 names, _ = encoding.match_columns(list(self.rows.columns), self.name)
-            cells = [
-                self._cells(name, indices, as_numbers=own not in model.categorical)
-                for name, own in zip(names, model.inputs, strict=True)
-            ]
+            cells = []
+            for name, own in zip(names, model.inputs, strict=True):
+                read = self._texts if own in model.categorical else self._numbers
+                cells.append(read(name, indices))
             return encoding.encode_cells(cells, self.locator.take(indices))
-        pixels = model.inputs if model else ()
-        names = self.roles.inputs or self._by_name(pixels) or self._unflagged()
+        names = self.roles.inputs or self._by_name(model.inputs) or self._unflagged()
         # Numbers other than pixels may be long ids.
-        rows = self._as_array(names, indices, np.float32 if encoding.has_pixels else np.float64)
+        dtype = np.float32 if encoding.has_pixels else np.float64
+        rows = self._as_array(names, indices, dtype)
         return Encoded(rows.reshape(len(rows), *self.shape or [-1]))
 
     def _learn_column(self, name: str, indices: Array) -> Column | str:
@@ -177,12 +177,12 @@ class Table:
         if not is_categorical and is_row_index(name, self.rows.columns[name]):
             return "it is a row index or an id; rename it if it is a measurement"
         if not is_categorical and self.marks.is_numeric(name):
-            cells = self._cells(name, indices, as_numbers=True)
+            cells = self._numbers(name, indices)
             if not set(cells) - {None}:
                 return "it is empty"
             return self._number_column(name, cells, indices)
 
-        texts = [self.rows.columns[name][row] for row in indices.tolist()]
+        texts = self._texts(name, indices)
         distinct = len({match_key(text) for text in set(texts)} - MISSING)
         if not is_categorical:
             self._refuse_stray_word(name)
@@ -266,7 +266,7 @@ class Table:
         return rows
 
     def _only_numbers(self, name: str, indices: Array) -> Cells:
-        cells = self._cells(name, indices, as_numbers=True)
+        cells = self._numbers(name, indices)
         if set(map(type, cells)) != {float}:
             row = next(row for row, cell in enumerate(cells) if not isinstance(cell, float))
             raise InputError.at(
@@ -276,7 +276,9 @@ class Table:
             )
         return cells
 
-    def _cells(self, name: str, indices: Array, *, as_numbers: bool) -> Cells:
+    def _numbers(self, name: str, indices: Array) -> Cells:
+        return self.marks.read(name, self._texts(name, indices))
+
+    def _texts(self, name: str, indices: Array) -> list[str]:
         column = self.rows.columns[name]
-        cells = [column[row] for row in indices.tolist()]
-        return self.marks.read(name, cells) if as_numbers else cells
+        return [column[row] for row in indices.tolist()]

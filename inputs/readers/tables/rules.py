@@ -16,14 +16,12 @@ The known names are those that the flags give, and those of the model's columns.
 The first four look only at the first rows, and give a `Layout`. `scan` applies the rest to all.
 """
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from statistics import mode
-from typing import Literal
 
 from ....core.errors import InputError
 from ...encodings.cells import is_missing_number, is_number, match_key, normalize
@@ -48,9 +46,6 @@ STATISTIC = re.compile(
     r"(all|average|avg|count|max(imum)?|mean|median|min(imum)?|overall|st\.? ?dev|std):?"
 )
 NOTE = re.compile(r"\*|(sources?|notes?) ?:", re.IGNORECASE)
-
-MAX_QUOTED_LINES_CHECKED = 200
-MIN_FITTING_CELLS = 4  # Prose has fewer by chance, as in "May 5, 1990".
 
 
 # Rule 1: where the table starts.
@@ -111,15 +106,19 @@ class _Sample:
         # A model with a column 0 was trained on a header.
         first = 1 if len(keys) > 1 else 0
         last = max(len(keys), 1 + max(map(len, self.rows)))
-        return set() if keys <= set(map(str, range(first, last + 1))) else keys
+        if keys <= set(map(str, range(first, last + 1))):
+            return set()
+        return keys
 
     @cached_property
     def _name_counts(self) -> list[int]:
         """A row of only numbers has none, since a name that is a number may be a value too."""
         counts = []
         for cells in self.rows:
-            found = self.keys and self.keys.intersection(map(match_key, cells))
-            counts.append(len(found) if found and not _are_numbers(cells) else 0)
+            if not self.keys or _are_numbers(cells):
+                counts.append(0)
+            else:
+                counts.append(len(self.keys.intersection(map(match_key, cells))))
         return counts
 
     # What rule 2 asks of each way to split a file.
@@ -131,7 +130,9 @@ class _Sample:
         """Counts the rows that are as long as the first, or that have a row name too."""
         width = len(self.first_row)
         lengths = Counter(map(len, self.later_rows))
-        return 1 + max(lengths[width], lengths[width + 1]) if width > 1 else 0
+        if width < 2:
+            return 0
+        return 1 + max(lengths[width], lengths[width + 1])
 
     def count_digits(self) -> int:
         """Counts the characters of the first row's numbers."""
@@ -244,7 +245,7 @@ def _is_header(cells: list[str], sample: _Sample) -> bool:
     """
     rows = [row for row in sample.later_rows if row != cells]
     numbers = []
-    known_numbers = 0
+    numbers_recur = []
     known_words = 0
     new_words = 0
     for index, cell in enumerate(cells):
@@ -257,7 +258,7 @@ def _is_header(cells: list[str], sample: _Sample) -> bool:
             return True
         if is_number(cell):
             numbers.append(match_key(cell))
-            known_numbers += 1 if recurs else 0
+            numbers_recur.append(recurs)
         elif 2 * sum(map(is_number, values)) > len(values):
             return True
         elif recurs:
@@ -265,7 +266,7 @@ def _is_header(cells: list[str], sample: _Sample) -> bool:
         elif values and 2 * len(set(values)) <= len(values):
             new_words += 1
 
-    are_new = len(rows) >= MIN_ROWS and 2 * known_numbers < len(numbers)
+    are_new = len(rows) >= MIN_ROWS and 2 * sum(numbers_recur) < len(numbers)
     if not known_words and _are_column_numbers(numbers, cells, sample.known, are_new=are_new):
         return True
     if new_words != known_words + len(numbers):
@@ -388,47 +389,3 @@ def _recurs(line: int, cells: list[str], word: str, rows: Iterable[Row]) -> bool
     index = cells.index(word)
     others = (row[index] for own, row in rows if own != line and index < len(row))
     return match_key(word) in map(match_key, others)
-
-
-# Rule 7: a pair of stray quotes makes one cell of the rows between them.
-
-
-def holds_rows(
-    cells: list[str], delimiter: str, others: Sequence[list[str]]
-) -> Literal["no", "perhaps", "yes"]:
-    """Returns whether most lines of a row's cell of several lines are like the other rows."""
-    index = next(index for index, cell in enumerate(cells) if "\n" in cell or "\r" in cell)
-    text = cells[index]
-    if delimiter not in text:
-        return "no"
-    lines = text.replace('"', "").splitlines()[:MAX_QUOTED_LINES_CHECKED]
-    pieces = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    # The row's own cells complete the first and last lines. They are no evidence, so stay empty.
-    pieces[0] = [""] * index + (pieces[0] or [""])
-    pieces[-1] += [""] * (len(cells) - index - 1)
-    pieces = [piece for piece in pieces if filled_width(piece)]
-
-    rows = [piece for piece in pieces if _could_be_row(piece, cells)]
-    models = [row for row in (cells, *others) if len(row) == len(cells)]
-    fitting = sum(_count_fitting(row, models) for row in rows)
-    if len(rows) <= max(len(pieces) / 2, 1) or not fitting:
-        return "no"
-    is_like_prose = len(cells) == 2 and delimiter != "\t" and f"{delimiter} " in text
-    return "yes" if fitting >= MIN_FITTING_CELLS and not is_like_prose else "perhaps"
-
-
-def _could_be_row(piece: list[str], row: list[str]) -> bool:
-    """Returns whether a line is as long as a row, and has no word where that has a number."""
-    if len(piece) != len(row):
-        return False
-    numbers = [own for own, cell in zip(piece, row, strict=True) if is_number(cell)]
-    return all(is_number(own) or is_missing_number(own) for own in numbers)
-
-
-def _count_fitting(piece: list[str], rows: list[list[str]]) -> int:
-    """Counts a line's cells that are a number where the first row has one, or are in any row."""
-    return sum(
-        is_number(rows[0][index]) or any(row[index] == own for row in rows)
-        for index, own in enumerate(piece)
-        if not is_missing_number(own)
-    )

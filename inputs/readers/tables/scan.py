@@ -16,7 +16,8 @@ from ...read_options import ReadOptions
 from ..dataset import OnProgress
 from . import open_layout
 from .grid import Grid, Layout, Row, filled, filled_width
-from .rules import MAX_FOOTER_ROWS, SAMPLE_ROWS, count_footer_rows, holds_rows
+from .rules import MAX_FOOTER_ROWS, SAMPLE_ROWS, count_footer_rows
+from .text_file import holds_rows
 
 CELL_BYTES = 64
 """About how much memory a cell takes, apart from its characters."""

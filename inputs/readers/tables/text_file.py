@@ -5,22 +5,24 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import Literal
 
 from ....core.errors import InputError, InputTooLarge, first_line, quoted
 from ...encodings.cells import is_missing_number, is_number
 from ...read_options import DELIMITERS
-from .grid import Grid, Row, SizeLimit
+from .grid import Grid, Row, SizeLimit, filled_width
 
 SEP_LINE = re.compile(r"sep=(.)\r?\n")
 """Excel's way to name the delimiter, as a first line."""
 MAX_LINE_CHARACTERS = 2**24
 SAMPLE_LINES = 100
+MIN_FITTING_CELLS = 4  # Prose has fewer by chance, as in "May 5, 1990".
 
 MAX_ALIGNED_CHARACTERS = 2**16  # Of a line.
 USED_BYTES = bytes(byte not in b" \r\n" for byte in range(256))
@@ -36,7 +38,7 @@ class TextFile:
         self._path = path
         self._encoding = encoding or "UTF-8"
         self._is_packed = path.suffix.lower() == ".gz"
-        self._size = self._unpacked_size() if self._is_packed else path.stat().st_size
+        self._size = self._unpacked_size()
 
         sep_line = SEP_LINE.match(next(self._stored_lines(), ""))
         self._has_sep_line = bool(sep_line)
@@ -134,6 +136,8 @@ class TextFile:
 
     def _unpacked_size(self) -> int:
         """Checks a gzipped file against its limit, in constant memory."""
+        if not self._is_packed:
+            return self._path.stat().st_size
         limit = SizeLimit(self._path)
         with self._errors(), gzip.open(self._path) as file:
             while file.read(2**20):
@@ -172,6 +176,49 @@ def _check_quotes_close(row: str, delimiter: str) -> None:
         list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:
         raise csv.Error("a quote is opened and never closed") from None
+
+
+def holds_rows(
+    cells: list[str], delimiter: str, others: Sequence[list[str]]
+) -> Literal["no", "perhaps", "yes"]:
+    """Returns whether a row's cell of several lines is rows between two stray quotes."""
+    index = next(index for index, cell in enumerate(cells) if "\n" in cell or "\r" in cell)
+    text = cells[index]
+    if delimiter not in text:
+        return "no"
+    lines = text.replace('"', "").splitlines()[: 2 * SAMPLE_LINES]
+    pieces = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    # The row's own cells complete the first and last lines. They are no evidence, so stay empty.
+    pieces[0] = [""] * index + (pieces[0] or [""])
+    pieces[-1] += [""] * (len(cells) - index - 1)
+    pieces = [piece for piece in pieces if filled_width(piece)]
+
+    rows = [piece for piece in pieces if _could_be_row(piece, cells)]
+    models = [row for row in (cells, *others) if len(row) == len(cells)]
+    fitting = sum(_count_fitting(row, models) for row in rows)
+    if len(rows) <= max(len(pieces) / 2, 1) or not fitting:
+        return "no"
+    is_like_prose = len(cells) == 2 and delimiter != "\t" and f"{delimiter} " in text
+    if is_like_prose or fitting < MIN_FITTING_CELLS:
+        return "perhaps"
+    return "yes"
+
+
+def _could_be_row(piece: list[str], row: list[str]) -> bool:
+    """Returns whether a line is as long as a row, and has no word where that has a number."""
+    if len(piece) != len(row):
+        return False
+    numbers = [own for own, cell in zip(piece, row, strict=True) if is_number(cell)]
+    return all(is_number(own) or is_missing_number(own) for own in numbers)
+
+
+def _count_fitting(piece: list[str], rows: list[list[str]]) -> int:
+    """Counts a line's cells that are a number where the first row has one, or are in any row."""
+    return sum(
+        is_number(rows[0][index]) or any(row[index] == own for row in rows)
+        for index, own in enumerate(piece)
+        if not is_missing_number(own)
+    )
 
 
 @dataclass(frozen=True)

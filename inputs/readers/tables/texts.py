@@ -91,7 +91,9 @@ def _usual_column(file: TableFile, encoding: TextEncoding, label: str | None) ->
     likely = [name for name, cells in columns if is_free_text(cells)]
     if len(likely) == 1 and (layout.header is None or not encoding.column):
         return likely[0]
-    fix = f"as in --text {quoted(likely[0])}" if likely else f"out of {listed(file.names, 10)}"
+    fix = f"out of {listed(file.names, 10)}"
+    if likely:
+        fix = f"as in --text {quoted(likely[0])}"
     raise InputError(
         f"{layout.grid.name} has no column {quoted(wanted)}; give it a header or pass --no-header, "
         f"or name its texts with --text, {fix}"

@@ -73,7 +73,7 @@ def _choose_sheets(sheets: list[Any], name: str | None, path: Path) -> list[str]
     if name is None:
         visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
         return [sheet.title for sheet in visible if _has_values(sheet)] or titles[:1]
-    found = name if name in titles else find_name(name, titles)
+    found = find_name(name, titles)
     if not found:
         raise InputError(
             f"{path} has no sheet {quoted(name)} for --sheet; it has {listed(titles, 20)}"
