@@ -47,8 +47,7 @@ def chunk_rows(reader: ExampleReader, manifest: Manifest, gates: GateDetail = "n
     row_bytes = reader.row_bytes
     for spec in signature.inputs:
         row_bytes += math.prod(signature.row_shape(spec, lengths)) * np.dtype(spec.dtype).itemsize
-    outputs = ModelOutputs(manifest, signature)
-    selection = outputs.select(outputs.names("python", gates))
+    selection = ModelOutputs(manifest, signature).for_gates("python", gates)
     longest = max(lengths.values(), default=1)
     for name, shape in graph_shapes(manifest).items():
         if name in selection.from_engine:

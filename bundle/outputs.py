@@ -250,16 +250,22 @@ def graph_shapes(manifest: Manifest) -> dict[str, Shape]:
 
 @dataclass(frozen=True)
 class Selection:
-    """How to get some of a model's outputs."""
+    """Some of a model's outputs, and how to get them."""
 
+    names: tuple[str, ...]
+    """In the table's order."""
     from_engine: tuple[str, ...]
     """What to ask of `Engine.run`."""
-    computed: tuple[Output, ...]
+    computed: dict[str, Callable[[Run], Array]]
     """What to compute from those, in order."""
     widths: dict[str, int]
-    """How many values a row has, in each wanted output that is an array of a fixed size."""
+    """How many values a row has, in each output that is an array of a fixed size."""
     with_positions: tuple[Output, ...]
-    """The wanted outputs whose size depends on a row's length."""
+    """The outputs whose size depends on a row's length."""
+
+    @cached_property
+    def total_width(self) -> int:
+        return sum(self.widths.values())
 
 
 class ModelOutputs:
@@ -271,37 +277,43 @@ class ModelOutputs:
         self.labels = np.array(manifest.labels, object)
         self.layer_units = tuple(layer.units for layer in manifest.layers)
         self.has_equal_layers = len({layer.width for layer in manifest.layers}) == 1
-        self._names: dict[tuple[Interface, GateDetail], tuple[str, ...]] = {}
-        self._selections: dict[frozenset[str], Selection] = {}
+        # A server selects outputs for every request.
+        self._by_gates: dict[tuple[Interface, GateDetail], Selection] = {}
+        self._by_names: dict[frozenset[str], Selection] = {}
 
     def has(self, output: Output) -> bool:
         return output.requires is None or output.requires.is_met(self.manifest)
 
-    def names(self, interface: Interface, gates: GateDetail) -> tuple[str, ...]:
-        """Returns the outputs that make up a prediction, in an interface."""
-        if (interface, gates) not in self._names:
-            wanted = [n for n in outputs_of(interface) if not n.gates or gates in n.gates]
-            names = [output.name for output in wanted if self.has(output) or not output.is_optional]
-            self._names[interface, gates] = tuple(names)
-        return self._names[interface, gates]
+    def for_gates(self, interface: Interface, gates: GateDetail) -> Selection:
+        """Selects the outputs that make up a prediction in an interface, or raises InputError."""
+        key = (interface, gates)
+        if key not in self._by_gates:
+            wanted = []
+            for output in outputs_of(interface):
+                is_asked_for = not output.gates or gates in output.gates
+                if is_asked_for and (self.has(output) or not output.is_optional):
+                    wanted.append(output)
+            self._by_gates[key] = self._select(wanted)
+        return self._by_gates[key]
 
     def select(self, names: Iterable[str]) -> Selection:
-        """Returns how to get the named outputs. Raises InputError if the model lacks one."""
+        """Selects the named outputs. Raises InputError if the model lacks one."""
         key = frozenset(names)
-        if key not in self._selections:
-            wanted = [output for output in _TABLE if output.name in key]
-            self._selections[key] = self._select(wanted)
-        return self._selections[key]
+        if key not in self._by_names:
+            self._by_names[key] = self._select([output for output in _TABLE if output.name in key])
+        return self._by_names[key]
 
     def _select(self, wanted: list[Output]) -> Selection:
         for output in wanted:
             if output.requires and not self.has(output):
                 raise InputError(output.requires.refusal)
+        names = tuple(output.name for output in wanted)
         from_engine = []
-        computed = []
-        for name in self._with_needs(output.name for output in wanted):
-            if name in OUTPUTS and OUTPUTS[name].compute:
-                computed.append(OUTPUTS[name])
+        computed = {}
+        for name in self._with_needs(names):
+            compute = OUTPUTS[name].compute if name in OUTPUTS else None
+            if compute:
+                computed[name] = compute
             else:
                 from_engine.append(name)
         widths = {
@@ -310,7 +322,7 @@ class ModelOutputs:
             if output.axes and not output.has_positions
         }
         with_positions = tuple(output for output in wanted if output.has_positions)
-        return Selection(tuple(from_engine), tuple(computed), widths, with_positions)
+        return Selection(names, tuple(from_engine), computed, widths, with_positions)
 
     def _with_needs(self, names: Iterable[str]) -> list[str]:
         """Returns each name once, after all that it is computed from."""

@@ -60,6 +60,10 @@ def find_unusual(session: Any, signature: Signature, batch: Batch) -> Array:
 
 def row_features(signature: Signature, batch: Batch) -> Array:
     """Returns each row's ids as a ragged array, or else [rows, values]. Padding is left out."""
+    # The commonest model, which has one float input and no padding, needs no search.
+    first = signature.inputs[0]
+    if signature.flat_values and not (signature.axes or first.ids):
+        return value_features(batch.arrays[first.name])
     id_input = _id_input(signature)
     if id_input:
         axes = _axes_of(signature, id_input)

@@ -71,10 +71,9 @@ def predict(
     target_device = choose_device(device)
     manifest = stored.manifest
     outputs = ModelOutputs(manifest, stored.signature)
-    names = outputs.names("file", gates)
+    names = outputs.for_gates("file", gates).names
     if unusual:
-        names += (UNUSUAL,)
-    outputs.select(names)  # It refuses what the bundle cannot give.
+        names += outputs.select([UNUSUAL]).names
     reading = replace(reading, keep=keep or ())
     warnings = MergedWarnings(stored.signature)
     unusual_rows = 0

@@ -6,10 +6,9 @@ raise RequestError.
 
 import asyncio
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..bundle.outputs import Output, row_shape
+from ..bundle.outputs import Output, Selection, row_shape
 from ..bundle.predictions import Predictions, assemble
 from ..core.batch import Batch
 from ..core.errors import InputError, InputTooLarge
@@ -28,10 +27,11 @@ STRING_BYTES = 64
 class InferenceRequest:
     data: Data
     rows: int
-    outputs: Mapping[str, int]
-    """The outputs that are wanted, and how many bytes a value of each will take in the reply."""
-    reply_row_overhead: int
-    """How many bytes the reply spends on a row, beside its arrays."""
+    selection: Selection
+    reply_row_bytes: int
+    """About what the reply spends on a row, without the outputs that have positions."""
+    position_bytes: int
+    """What it spends on each number of those."""
 
 
 async def admit(model: ModelVersion, body_bytes: int, ticket: Ticket) -> None:
@@ -43,16 +43,13 @@ async def admit(model: ModelVersion, body_bytes: int, ticket: Ticket) -> None:
 async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) -> Predictions:
     """Returns the predictions for the request's rows, which have the outputs that it wants."""
     signature = model.signature
-    outputs = model.engine.outputs
+    selection = request.selection
     is_slow = signature.is_slow_to_encode(request.data)
     encoded_bytes = signature.max_encoded_bytes(request.data) if is_slow else 0
+    row_bytes = signature.min_row_bytes + request.reply_row_bytes
+    ticket.check_rows(request.rows, request.reply_row_bytes)
+    ticket.reserve(request.rows * row_bytes + encoded_bytes)
     try:
-        selection = outputs.select(request.outputs)
-        reply_bytes = request.reply_row_overhead
-        for name, width in selection.widths.items():
-            reply_bytes += width * request.outputs[name]
-        ticket.check_rows(request.rows, reply_bytes)
-        ticket.reserve(request.rows * (signature.min_row_bytes + reply_bytes) + encoded_bytes)
         if is_slow:
             batch = await asyncio.to_thread(
                 signature.encode, request.data, check_images=ticket.check_images
@@ -69,13 +66,14 @@ async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) 
     if signature.variable_axes:
         ticket.reserve(max(0, _ragged_bytes(signature, batch) - encoded_bytes))
     if selection.with_positions:
-        position_bytes = 0
+        added = 0
         for output in selection.with_positions:
-            value_bytes = STRING_BYTES if output.dtype == "str" else request.outputs[output.name]
-            position_bytes += _max_row_values(output, model, batch) * value_bytes
-        ticket.check_rows(request.rows, reply_bytes + position_bytes)
-        ticket.reserve(request.rows * position_bytes)
+            value_bytes = STRING_BYTES if output.dtype == "str" else request.position_bytes
+            added += _max_row_values(output, model, batch) * value_bytes
+        ticket.check_rows(request.rows, request.reply_row_bytes + added)
+        ticket.reserve(request.rows * added)
 
+    outputs = model.engine.outputs
     arrays = await model.batcher.run(batch, selection.from_engine)
     if selection.with_positions and (is_slow or request.rows > MAX_QUICK_INSTANCES):
         predictions = await asyncio.to_thread(assemble, outputs, selection, batch, arrays)

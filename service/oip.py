@@ -124,7 +124,7 @@ def pack_strings(strings: Iterable[str]) -> bytes:
 
 
 def check_output_name(name: Any, outputs: ModelOutputs) -> None:
-    """Refuses a name that is no model's output. `infer` says why a model lacks any other."""
+    """Refuses a name that is no model's output. Selecting says why a model lacks any other."""
     if name not in OUTPUT_NAMES:
         names = [output.name for output in outputs_of("v2") if outputs.has(output)]
         raise BadRequest(f"there is no output {quoted(name)}; the model has {', '.join(names)}")

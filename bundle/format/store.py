@@ -19,7 +19,6 @@ MODEL = "model.onnx"
 PROBE = "probe.npz"
 REPORT = "verification.json"
 FUSED = "fused.onnx"
-TOKENIZER = "tokenizer.json"
 UNUSUAL_MODEL = "unusual.onnx"
 MODEL_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 

@@ -14,7 +14,7 @@ from ..format.store import Bundle, read_bundle
 from ..predictions import Predictions, assemble
 from .devices import Device, choose_device
 from .engine import overflow_error, overflowing_rows
-from .loader import load_engine, probe_report  # noqa: F401
+from .loader import load_engine
 from .native.library import fusing_enabled
 
 GATE_DETAILS = get_args(GateDetail)
@@ -47,7 +47,7 @@ class Predictor:
             raise InputError(f'gates is "{gates}"; use none, mean, full or positions')
         outputs = self._engine.outputs
         batch = outputs.signature.encode_python(rows)
-        selection = outputs.select(outputs.names("python", gates))
+        selection = outputs.for_gates("python", gates)
         arrays = self._run(batch, selection.from_engine)
         overflowed = overflowing_rows(arrays)
         if overflowed:

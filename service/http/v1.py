@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from fastapi import FastAPI
 
-from ...bundle.predictions import ALL_ROWS, Predictions
+from ...bundle.predictions import Predictions
 from ...core.defaults import GateDetail
 from ..admission import Ticket
 from ..inference import infer
@@ -43,7 +43,7 @@ async def predict(
     """
     request = await decode_request(model, body, context, ticket)
     predictions = await infer(model, request, ticket)
-    names = request.outputs
+    names = request.selection.names
     reply: dict[str, Any] = {
         "model": model.name,
         "version": model.version,
@@ -52,7 +52,7 @@ async def predict(
     }
     # The commonest request, which never needs to be encoded in pieces.
     if request.rows == 1 and not request.is_columnar:
-        reply["predictions"] = _records(predictions, names, ALL_ROWS)
+        reply["predictions"] = [predictions.first_row(names)]
         return Reply([dumps(reply)], [JSON_HEADER])
 
     encode = partial(array_items, request.rows, sum(map(predictions.max_row_values, names)))
@@ -75,9 +75,8 @@ def _records(predictions: Predictions, names: Iterable[str], rows: slice) -> lis
     first, *others = names
     records = [{first: value} for value in predictions.by_row(first, rows)]
     for name in others:
-        values = predictions.by_row(name, rows)
-        for index, record in enumerate(records):
-            record[name] = values[index]
+        for record, value in zip(records, predictions.by_row(name, rows), strict=True):
+            record[name] = value
     return records
 
 

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 import numpy as np
 
 from ...core.defaults import GateDetail
-from ...core.errors import listed, quoted
+from ...core.errors import InputError, listed, quoted
 from ...core.locations import INSTANCES, NamedRowLocator
 from ...core.signature import Instances, Signature
 from ..admission import Ticket
@@ -72,11 +72,16 @@ async def decode_request(
     if in_query and in_query != gates:
         ignored = f'ignored {quoted(in_query)} in the query, since the body has "gates": "{gates}"'
         warnings = (*warnings, ignored)
+    try:
+        selection = model.engine.outputs.for_gates("v1", gates)
+    except InputError as error:
+        raise BadRequest(str(error)) from None
     return DecodedRequest(
         data=instances,
         rows=len(instances.items),
-        outputs=dict.fromkeys(model.engine.outputs.names("v1", gates), JSON_VALUE_BYTES),
-        reply_row_overhead=PREDICTION_OVERHEAD_BYTES,
+        selection=selection,
+        reply_row_bytes=PREDICTION_OVERHEAD_BYTES + selection.total_width * JSON_VALUE_BYTES,
+        position_bytes=JSON_VALUE_BYTES,
         is_columnar=fields.get("inputs") is not None,
         warnings=warnings,
     )

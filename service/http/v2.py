@@ -57,12 +57,12 @@ async def _encode_reply(
     text = [dumps(head)[:-1]]
     binary = []
     separator = b',"outputs":['
-    for name in request.outputs:
+    for name, is_binary in request.is_binary.items():
         tensor = predictions.as_tensor(name)
         datatype = oip.DATATYPES[OUTPUTS[name].dtype]
         text += [separator, dumps({"name": name, "datatype": datatype, "shape": tensor.shape})[:-1]]
         separator = b","
-        if request.is_binary(name):
+        if is_binary:
             packed = await _pack(tensor) if datatype == oip.BYTES else oip.pack_numbers(tensor)
             binary.append(packed)
             text.append(b',"parameters":{"binary_data_size":%d}}' % len(packed))

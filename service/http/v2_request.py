@@ -23,7 +23,8 @@ from .replies import JSON_VALUE_BYTES
 
 HEADER_LENGTH = b"inference-header-content-length"
 MAX_LENGTH_DIGITS = 19
-BINARY_VALUE_BYTES = 4
+VALUE_BYTES = {True: 4, False: JSON_VALUE_BYTES}
+"""Of a number in the reply, by whether it is binary."""
 TENSOR = '{"name": "input", "datatype": "FP32", "shape": [1, N], "data": [...]}'
 EXAMPLE = f'{{"inputs": [{TENSOR}]}}'
 UNSUPPORTED = ("classification", "shared_memory_region")
@@ -37,9 +38,8 @@ Json = dict[str, Any]
 @dataclass(slots=True)
 class TensorRequest(InferenceRequest):
     id: str | None
-
-    def is_binary(self, output: str) -> bool:
-        return self.outputs[output] == BINARY_VALUE_BYTES
+    is_binary: dict[str, bool]
+    """For each output, in the order of the request."""
 
 
 def decode_request(
@@ -55,7 +55,7 @@ def decode_request(
     identifier = request.get("id")
     if identifier is not None and (type(identifier) is not str or SURROGATE.search(identifier)):
         raise BadRequest(f'"id" is {quoted(identifier)}; it must be text')
-    outputs = _requested_outputs(request, model)
+    is_binary = _requested_outputs(request, model)
     tensors = request.get("inputs")
     if type(tensors) is not list or set(map(type, tensors)) != {dict}:
         names = listed(list(signature.specs), 20)
@@ -65,6 +65,7 @@ def decode_request(
 
     data: Instances | dict[str, Array]
     try:
+        selection = model.select(is_binary)
         if signature.encoding.has_tokens and tensors[0].get("datatype") == oip.BYTES:
             texts, unused = _decode_texts(tensors, binary, signature, max_rows)
             data = Instances(texts)
@@ -78,7 +79,23 @@ def decode_request(
         raise BadRequest(
             f"{len(unused)} bytes follow the JSON beyond what any binary_data_size accounts for"
         )
-    return TensorRequest(data, rows, outputs, reply_row_overhead=0, id=identifier)
+    row_bytes = 0
+    for name, width in selection.widths.items():
+        row_bytes += width * VALUE_BYTES[is_binary[name]]
+    position_sizes = [
+        VALUE_BYTES[is_binary[output.name]]
+        for output in selection.with_positions
+        if output.dtype != "str"
+    ]
+    return TensorRequest(
+        data=data,
+        rows=rows,
+        selection=selection,
+        reply_row_bytes=row_bytes,
+        position_bytes=max(position_sizes, default=0),
+        id=identifier,
+        is_binary=is_binary,
+    )
 
 
 def _json_length(header: bytes, body_length: int) -> int:
@@ -89,12 +106,12 @@ def _json_length(header: bytes, body_length: int) -> int:
     )
 
 
-def _requested_outputs(request: Json, model: ModelOutputs) -> dict[str, int]:
-    """Returns the outputs that are asked for, in order, and the size of a value of each."""
+def _requested_outputs(request: Json, model: ModelOutputs) -> dict[str, bool]:
+    """Returns the outputs that are asked for, in order, and whether each is to be binary."""
     all_binary = _parameters(request, "the request").get("binary_data_output") is True
     asked = request.get("outputs")
     if asked in (None, []):
-        return dict.fromkeys(GRAPH_OUTPUTS, _value_bytes(all_binary))
+        return dict.fromkeys(GRAPH_OUTPUTS, all_binary)
     if type(asked) is not list or set(map(type, asked)) != {dict}:
         raise BadRequest('"outputs" must be an array of objects, as in [{"name": "gates"}]')
     outputs = {}
@@ -102,12 +119,8 @@ def _requested_outputs(request: Json, model: ModelOutputs) -> dict[str, int]:
         name = output.get("name")
         oip.check_output_name(name, model)
         is_binary = _parameters(output, f"output {name}").get("binary_data", all_binary)
-        outputs[name] = _value_bytes(is_binary is True)
+        outputs[name] = is_binary is True
     return outputs
-
-
-def _value_bytes(is_binary: bool) -> int:
-    return BINARY_VALUE_BYTES if is_binary else JSON_VALUE_BYTES
 
 
 def _decode_texts(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from tritonclient.utils import InferenceServerException
 
-from highwaynet.bundle.format.manifest import Input, Manifest, make_signature
+from highwaynet.bundle.format.manifest import Input, Layer, Manifest, make_signature
 from highwaynet.bundle.outputs import ModelOutputs
 from highwaynet.inputs import InputError
 from highwaynet.service.errors import BadRequest
@@ -141,8 +141,10 @@ def binary_request(rows, **changes):
 
 
 INPUTS = [Input(shape=(2, 3), usual_range=(-1e6, 1e6), least_peak=0)]
+LAYER = Layer(name="a", width=2, offset=0, carry="coupled", mean_gate=0.5)
 MODEL = ModelOutputs(
-    Manifest(inputs=INPUTS, labels=(), layers=(), integer_nodes=()), make_signature(INPUTS, ())
+    Manifest(inputs=INPUTS, labels=("a", "b"), layers=[LAYER], integer_nodes=()),
+    make_signature(INPUTS, ()),
 )
 
 
