@@ -12,6 +12,7 @@ from ..core.options import Flag, Options
 SHAPE = re.compile(r"\d{1,5}(x\d{1,5}){1,2}")
 TIMES = re.compile(r" *[X*,\u00d7] *")
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "space": " ", "comma": ","}
+"""By their names for --delimiter, in the order in which they are tried."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from ...core.arrays import as_rows
 from ...core.encoding import InstanceEncoding
@@ -29,27 +28,18 @@ KINDS = (
     "or digits, mnist or fashion-mnist"
 )
 TABLES = tuple(FORMATS)
-
-
-class _Scope(NamedTuple):
-    """The data that an option is for."""
-
-    in_words: str
-    kinds: tuple[str, ...]
-
-
 SCOPES = {
-    "encoding": _Scope("a CSV file", ("CSV",)),
-    "delimiter": _Scope("a CSV file", ("CSV",)),
-    "no_header": _Scope("a CSV or .xlsx file", ("CSV", "Excel")),
-    "sheet": _Scope("an .xlsx file", ("Excel",)),
-    "image_size": _Scope("image files", ("images",)),
-    "shape": _Scope("a table of pixels or image files", (*TABLES, "images")),
-    "skip_unreadable": _Scope("image files", ("images",)),
-    "keep": _Scope("a table or an .npz file", (*TABLES, "npz")),
+    "encoding": ("a CSV file", ["CSV"]),
+    "delimiter": ("a CSV file", ["CSV"]),
+    "no_header": ("a CSV or .xlsx file", ["CSV", "Excel"]),
+    "sheet": ("an .xlsx file", ["Excel"]),
+    "image_size": ("image files", ["images"]),
+    "shape": ("a table of pixels or image files", [*TABLES, "images"]),
+    "skip_unreadable": ("image files", ["images"]),
+    "keep": ("a table or an .npz file", [*TABLES, "npz"]),
 }
-ANY_TABLE = _Scope("a CSV file or another table", TABLES)
-"""The scope of every other option."""
+"""The data that an option is for, in words and as kinds, unless it is for any table."""
+ANY_TABLE = ("a CSV file or another table", [*TABLES])
 
 
 def data_kind(data: object) -> str | None:
@@ -74,7 +64,7 @@ def share_options(
     def options_for(own: object, other: object) -> ReadOptions:
         defaults = {}
         for name in options.given():
-            kinds = SCOPES.get(name, ANY_TABLE).kinds
+            _, kinds = SCOPES.get(name, ANY_TABLE)
             if data_kind(other) in kinds and data_kind(own) not in kinds:
                 defaults[name] = getattr(ReadOptions(), name)
         return replace(options, **defaults)
@@ -116,9 +106,9 @@ def open_dataset(
     elif data != "digits" and not path.exists():
         raise InputError(f"{path} does not exist; data is {KINDS}")
     for name in options.given():
-        scope = SCOPES.get(name, ANY_TABLE)
-        if kind not in scope.kinds:
-            raise InputError(f"{flag_name(name)} is for {scope.in_words}, which {data} is not")
+        scope, kinds = SCOPES.get(name, ANY_TABLE)
+        if kind not in kinds:
+            raise InputError(f"{flag_name(name)} is for {scope}, which {data} is not")
 
     text_encoding = as_text(model_encoding)
     if text_encoding and kind in TABLES:

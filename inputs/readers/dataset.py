@@ -11,7 +11,7 @@ from ...core.arrays import as_number_rows, check_finite
 from ...core.batch import Batch, Encoded
 from ...core.encoding import InstanceEncoding
 from ...core.errors import InputError
-from ...core.locations import Locator, as_locator
+from ...core.locations import Locator
 from ...core.signature import INPUT, Signature
 from ...core.types import Array
 from ..encodings import Encoding
@@ -104,7 +104,7 @@ class TextRecords:
 
     def encode(self, encoding: InstanceEncoding, indices: Array) -> Encoded:
         texts = [self.texts[row] for row in indices.tolist()]
-        return encoding.encode_instances(texts, as_locator(self.locator).take(indices))  # SHIM
+        return encoding.encode_instances(texts, self.locator.take(indices))
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class Examples:
             return signature.encode({name: array[indices] for name, array in arrays}, locator)
         rows, warnings = self.records.encode(signature.encoding, indices)
         if isinstance(self.records, TextRecords):
-            locator = as_locator(self.records.locator).take(indices)  # SHIM
+            locator = self.records.locator.take(indices)
             batch = signature.encoding.to_batch(rows, signature, locator)
         else:
             batch = signature.encode(rows, locator)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.errors import InputError
-from ...core.locations import Locator, as_locator
+from ...core.locations import Locator
 from ...core.types import Array, Shape
 from ..encodings.cells import match_key
 
@@ -41,7 +41,7 @@ def labels_from_array(values: Array, shape: Shape, where: Locator) -> Array:
         if not is_whole.all():
             row = int(is_whole.argmin())
             problem = f"is {values[row]}; a label is a whole number or text"
-            raise InputError.at(as_locator(where).row(row), problem)  # SHIM
+            raise InputError.at(where.row(row), problem)
         values = values.astype(np.int64)
     if values.dtype.kind == "S":
         return np.strings.decode(values, "utf-8", "replace")

@@ -8,21 +8,16 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Literal
 
 import numpy as np
 
-from ...core.arrays import as_rows, dimensions
+from ...core.arrays import dimensions
 from ...core.errors import InputError
 from ...core.locations import Locator
 from ...core.types import Array, Shape
-from .dataset import (
-    ExampleReader,
-    Examples,
-    check_shapes,
-    named_records,
-)
+from .dataset import ArrayRecords, ExampleReader, Examples, check_shapes, named_records
 from .labels import check_label_count, labels_from_array
 
 READ_BYTES = 2**20
@@ -120,7 +115,7 @@ def open_arrays(
     *,
     as_float: bool,
 ) -> ExampleReader:
-    """Opens the examples in arrays, by parameter. `as_float` makes `x` float32."""
+    """Opens the examples in arrays, by parameter. `as_float` makes a lone input float32."""
     placeholders = {parameter: array.placeholder() for parameter, array in inputs.items()}
     check_shapes(placeholders, lambda parameter: Locator(inputs[parameter].name))
     length = len(next(iter(placeholders.values())))
@@ -140,9 +135,9 @@ def open_arrays(
         for start in range(0, length, rows):
             arrays = {parameter: next(each) for parameter, each in input_chunks.items()}
             locators = {parameter: array.locator(start) for parameter, array in inputs.items()}
-            if as_float:
-                arrays["x"] = as_rows(arrays["x"], locators["x"])
             records = named_records(arrays, locators.__getitem__)
+            if as_float and isinstance(records, ArrayRecords):
+                records = replace(records, rows=np.ascontiguousarray(records.rows, np.float32))
             columns = {column: _as_column(next(each)) for column, each in kept_chunks.items()}
             yield Examples(name, records, next(label_chunks, None), start=start, kept=columns)
 

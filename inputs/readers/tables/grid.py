@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ....core.errors import InputError, InputTooLarge, listed, quoted
-from ...encodings.cells import closest, match_key
+from ...encodings.cells import closest, is_missing_number, is_number, match_key
 
 MAX_RATIO = 200  # Real tables compress to between a third and a fiftieth.
 ALWAYS_ALLOWED_BYTES = 2**25
@@ -115,6 +115,10 @@ def cell_text(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return str(value)
+
+
+def is_word(cell: str) -> bool:
+    return not is_number(cell) and not is_missing_number(cell)
 
 
 def filled(cells: list[str]) -> list[str]:

@@ -18,7 +18,6 @@ from ....core.types import Array, Shape
 from ...encodings.cells import (
     MISSING,
     is_free_text,
-    is_missing_number,
     is_number,
     match_key,
     text_hint,
@@ -38,7 +37,7 @@ from .columns import (
     is_row_index,
     match_by_position,
 )
-from .grid import Layout
+from .grid import Layout, is_word
 from .scan import TableRows, scan
 from .values import DecimalMarks, LabelColumn
 
@@ -202,8 +201,8 @@ class Table:
         """Refuses a column that has words, if it is mostly numbers and is no id."""
         cells = self.rows.columns[name]
         counts = Counter(cells)
-        numbers = [cell for cell in counts if is_number(cell)]
-        words = [cell for cell in counts if not is_number(cell) and not is_missing_number(cell)]
+        numbers = list(filter(is_number, counts))
+        words = list(filter(is_word, counts))
         rows = sum(counts[cell] for cell in (*numbers, *words))
         share = sum(counts[cell] for cell in numbers) / rows
         is_mostly_numbers = share >= 0.9 or (share > 0.5 and len(numbers) > FEW_VALUES)

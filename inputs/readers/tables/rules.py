@@ -6,7 +6,8 @@ The known names are those that the flags give, and those of the model's columns.
    is too full to be a title.
 2. A text file's delimiter is the one that finds the most known names. Failing that, it is the one
    that leaves no other in the first row, makes the most rows equally long, or finds the most
-   digits in numbers. Where nothing tells two apart, the file is refused.
+   digits in numbers. Columns that line up count as one more delimiter. Where nothing tells two
+   apart, the file is refused.
 3. The first row is the header, unless it is like the rows below it.
 4. A header that is one cell short stands over row names, as R writes them.
 5. Blank rows and repeated headers are left out.
@@ -26,7 +27,7 @@ from statistics import mode
 from ....core.errors import InputError
 from ...encodings.cells import is_missing_number, is_number, match_key, normalize
 from ...read_options import DELIMITERS
-from .grid import Grid, Layout, Row, filled, filled_width
+from .grid import Grid, Layout, Row, filled, filled_width, is_word
 from .text_file import TextFile
 
 SAMPLE_ROWS = 100
@@ -144,6 +145,7 @@ class _Sample:
         return any(re.search(r"[\t;|,]", cell) for cell in cells)
 
     def is_clean(self) -> bool:
+        """Returns whether it splits most rows alike, and leaves no other delimiter."""
         return 2 * self.count_equal_rows() > len(self.rows) and not self.has_other_delimiter()
 
 
@@ -356,7 +358,7 @@ def count_footer_rows(
     count = 0
     has_total = False
     for back, (line, cells) in enumerate(reversed(last_rows), 1):
-        words = [cell for cell in cells if not is_number(cell) and not is_missing_number(cell)]
+        words = list(filter(is_word, cells))
         if not words:
             break
         if _is_summary(cells, words, width) and not _recurs(line, cells, words[0], all_rows()):

@@ -16,7 +16,7 @@ from typing import Literal
 from ....core.errors import InputError, InputTooLarge, first_line, quoted
 from ...encodings.cells import is_missing_number, is_number
 from ...read_options import DELIMITERS
-from .grid import Grid, Row, SizeLimit, filled_width
+from .grid import Grid, Row, SizeLimit, filled_width, is_word
 
 SEP_LINE = re.compile(r"sep=(.)\r?\n")
 """Excel's way to name the delimiter, as a first line."""
@@ -193,7 +193,13 @@ def holds_rows(
     pieces[-1] += [""] * (len(cells) - index - 1)
     pieces = [piece for piece in pieces if filled_width(piece)]
 
-    rows = [piece for piece in pieces if _could_be_row(piece, cells)]
+    # A line could be a row if it is as long, and has no word where this row has a number.
+    numeric = [index for index, cell in enumerate(cells) if is_number(cell)]
+    rows = [
+        piece
+        for piece in pieces
+        if len(piece) == len(cells) and not any(is_word(piece[index]) for index in numeric)
+    ]
     models = [row for row in (cells, *others) if len(row) == len(cells)]
     fitting = sum(_count_fitting(row, models) for row in rows)
     if len(rows) <= max(len(pieces) / 2, 1) or not fitting:
@@ -202,14 +208,6 @@ def holds_rows(
     if is_like_prose or fitting < MIN_FITTING_CELLS:
         return "perhaps"
     return "yes"
-
-
-def _could_be_row(piece: list[str], row: list[str]) -> bool:
-    """Returns whether a line is as long as a row, and has no word where that has a number."""
-    if len(piece) != len(row):
-        return False
-    numbers = [own for own, cell in zip(piece, row, strict=True) if is_number(cell)]
-    return all(is_number(own) or is_missing_number(own) for own in numbers)
 
 
 def _count_fitting(piece: list[str], rows: list[list[str]]) -> int:
@@ -268,8 +266,8 @@ def _find_spans(lines: Iterator[str], sample: list[str]) -> list[_Span]:
     spans = []
     for match in re.finditer(b"\x01+", either):
         own = slice(*match.span())
-        cells = [line[own] for line in sample[1:] if not is_missing_number(line[own])]
-        is_numeric = bool(cells) and all(map(is_number, cells))
+        cells = [line[own] for line in sample[1:]]
+        is_numeric = any(map(is_number, cells)) and not any(map(is_word, cells))
         spans.append(_Span(own.start, own.stop, any(names[own]), any(values[own]), is_numeric))
     return spans
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ....core.errors import InputError, listed, quoted
-from ...encodings.cells import SAMPLE_CELLS, is_free_text, text_hint  # noqa: F401 SHIM
+from ...encodings.cells import SAMPLE_CELLS, is_free_text
 from ...encodings.text import USUAL_COLUMN, TextEncoding
 from ...encodings.tokenizers import BLANK
 from ...read_options import ReadOptions
