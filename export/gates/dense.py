@@ -113,7 +113,7 @@ class DenseReader:
         return DenseLayer(x, layer.y, weights, activation, frozenset(body))
 
     def _op_type(self, value: Value) -> str:
-        return self._nodes[value.key].op_type
+        return str(self._nodes[value.key].op_type)
 
     def _affine_values(self, copies: list[Value], body: list[Value], width: int) -> Samples:
         """Returns each affine function of x in a layer, at each unit vector and then at zero."""

@@ -6,13 +6,12 @@ averaged or joined.
 """
 
 from collections.abc import Callable, Collection
-from functools import partial
 
 import numpy as np
 
 from ...core.batch import Batch
 from ...core.errors import InputError
-from ...core.types import Array, Shape
+from ...core.types import Array
 from ..trace.dataflow import GATE_OPS, WEIGHTED_OPS, Op, Program, Value, walk_back
 from ..trace.scores import check_output_shape, last_activation
 from .head import Ending, Head
@@ -44,29 +43,32 @@ class _Experiment:
         check_output_shape(trace, len(rows))
         self.output = trace.output
         self.scores = trace.output.size // len(rows)
-        self.real = self.computed(self.output).reshape(-1, self.scores)
+        self.real = self._output_with({})
 
     def computed(self, value: Value) -> Array:
         return self._program.run(self._rows, [value], {})[value]
 
     def driven(self, replaced: Collection[Value]) -> Array:
         """Returns the finite rows of the real output, and of that with noise for these tensors."""
-        noises = [partial(self._random.normal, 0, scale) for scale in NOISE_SCALES]
-        constants = [partial(np.full, fill_value=number) for number in SATURATING]
-        driven = [self._output_with(replaced, make) for make in (*noises, *constants)]
-        outputs = np.vstack([self.real, *driven])
+        runs = [self.real]
+        for scale in NOISE_SCALES:
+            noise = {value: self._random.normal(0, scale, value.shape) for value in replaced}
+            runs.append(self._output_with(noise))
+        for number in SATURATING:
+            saturated = {value: np.full(value.shape, number) for value in replaced}
+            runs.append(self._output_with(saturated))
+        outputs = np.vstack(runs)
         finite: Array = outputs[np.isfinite(outputs).all(1)]
         return finite
 
     def only_picks_from(self, values: Collection[Value]) -> bool:
         """Returns whether each score is an element of these tensors, as after indexing them."""
         choices = (-1.0, -np.sqrt(2))
-        outputs = self._output_with(values, partial(self._random.choice, choices))
-        return bool(np.isin(outputs, choices).all())
+        marks = {value: self._random.choice(choices, value.shape) for value in values}
+        return bool(np.isin(self._output_with(marks), choices).all())
 
-    def _output_with(self, replaced: Collection[Value], make: Callable[[Shape], Array]) -> Array:
-        """Returns [rows, scores], with what `make` gives in place of these tensors."""
-        force = {value: make(value.shape) for value in replaced}
+    def _output_with(self, force: dict[Value, Array]) -> Array:
+        """Returns [rows, scores], with these tensors replaced."""
         output = force.get(self.output.origin)
         if output is None:
             output = self._program.run(self._rows, [self.output], force)[self.output]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ...bundle.format.manifest import NO_GATE
+from ...bundle.outputs import NO_GATE
 from ...core.signature import Signature
 from ..gates.finder import Gate
 from ..gates.layout import GateLayout

@@ -7,8 +7,17 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from ...bundle.format.manifest import OUTPUTS, positions_output
+from ...bundle.outputs import (
+    GATE_MEANS,
+    GATES,
+    GRAPH_OUTPUTS,
+    LOGITS,
+    OUTPUTS,
+    PROBABILITIES,
+    positions_output,
+)
 from ...core.signature import Signature
+from ...core.types import Shape
 from ..gates.head import MIN_PROBABILITY, Head
 from ..gates.layout import GateLayout
 from ..gates.structure import ModelStructure
@@ -49,17 +58,19 @@ def build_bundle_graph(
         scores = build("Cast", scores, to=ir.DataType.FLOAT)
     logits, probabilities = _logits_and_probabilities(build, scores, head)
 
-    outputs = [logits, probabilities, gate_outputs.means, gate_outputs.gates]
-    outputs += gate_outputs.by_position
-    widths = [layout.width for layout in layouts]
-    sizes = (head.classes, head.classes, len(widths), sum(widths))
-    shapes = {name: (size,) for name, size in zip(OUTPUTS, sizes, strict=True)}
-    grids = {positions_output(at): layout.grid for at, layout in enumerate(layouts) if layout.grid}
+    outputs = {
+        LOGITS: logits,
+        PROBABILITIES: probabilities,
+        GATE_MEANS: gate_outputs.means,
+        GATES: gate_outputs.gates,
+    }
+    by_position = (positions_output(index) for index, layout in enumerate(layouts) if layout.grid)
+    outputs |= zip(by_position, gate_outputs.by_position, strict=True)
     graph.outputs.clear()
-    graph.outputs.extend(outputs)
-    for value, (name, shape) in zip(outputs, (shapes | grids).items(), strict=True):
-        build.declare(value, name, shape)
-        value.dtype = ir.DataType.FLOAT
+    for name, shape in _output_shapes(head, layouts).items():
+        graph.outputs.append(outputs[name])
+        build.declare(outputs[name], name, shape)
+        outputs[name].dtype = ir.DataType.FLOAT
     build.declare_inputs({spec.name: spec.shape for spec in signature.inputs})
 
     ir.passes.Sequential(
@@ -68,6 +79,20 @@ def build_bundle_graph(
         passes.NameFixPass(),
     )(bundle_model)
     return ir.to_proto(bundle_model)
+
+
+def _output_shapes(head: Head, layouts: list[GateLayout]) -> dict[str, Shape]:
+    """Returns the shape of one row of each output, in the graph's order."""
+    sizes = {
+        "classes": head.classes,
+        "layers": len(layouts),
+        "units": sum(layout.width for layout in layouts),
+    }
+    shapes = {name: tuple(sizes[axis] for axis in OUTPUTS[name].axes) for name in GRAPH_OUTPUTS}
+    for index, layout in enumerate(layouts):
+        if layout.grid:
+            shapes[positions_output(index)] = layout.grid
+    return shapes
 
 
 def _computes_in_float64(graph: ir.Graph) -> bool:

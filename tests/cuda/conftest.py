@@ -1,4 +1,4 @@
-"""Builds the stand-in: libraries on which the real CUDA provider loads, captures and replays with no GPU."""
+"""Builds the stand-in: libraries on which the real CUDA provider runs with no GPU."""
 
 import os
 import re
@@ -36,7 +36,7 @@ def build(folder, library, sources, wanted, *flags):
 
 @pytest.fixture(scope="session")
 def standin(tmp_path_factory):
-    """The environment in which a process runs on the stand-in. cuDNN is in the last folder of its library path."""
+    """The environment of a process on the stand-in. Its library path ends in cuDNN's folder."""
     if not PROVIDER.exists() or not ort.cuda_version.startswith("13."):
         pytest.skip("the stand-in is for onnxruntime-gpu with CUDA 13 on Linux")
     if list(PROVIDER.parents[2].glob("nvidia/cu13/lib/libcudart*")):

@@ -1,6 +1,6 @@
 """Run on the stand-in: load a bundle on CUDA, and print what the engine asked of the libraries.
 
-The stand-in computes few of the provider's kernels, so the probe is replayed but its comparison is silenced.
+The stand-in computes few of the provider's kernels, so the probe compares only shapes.
 """
 
 import ctypes
@@ -15,12 +15,14 @@ from highwaynet.bundle.format import probe
 from highwaynet.bundle.format.store import read_bundle
 from highwaynet.bundle.runtime import sessions
 from highwaynet.bundle.runtime.devices import choose_device
-from highwaynet.bundle.runtime.engine import Engine
+from highwaynet.bundle.runtime.loader import load_engine
 from highwaynet.bundle.runtime.native.library import fusing_enabled
 from highwaynet.core.synthetic import synthetic_rows
 
 COUNTERS = {
-    "libcudart.so.13": "kernel_launches fused_launches graph_captures graph_replays copies gemm_math_mode",
+    "libcudart.so.13": (
+        "kernel_launches fused_launches graph_captures graph_replays copies gemm_math_mode"
+    ),
     "libcudnn.so.9": "convolutions captured_plans_destroyed",
 }
 
@@ -38,10 +40,9 @@ probe.max_error = lambda actual, expected: (
 )
 if len(sys.argv) > 2:
     sessions.MAX_CUDA_SIZES = int(sys.argv[2])
-engine = Engine(read_bundle(Path(sys.argv[1])), choose_device("auto"), fuse=fusing_enabled())
-placement = engine._session[0]._session.get_provider_graph_assignment_info()
+engine = load_engine(read_bundle(Path(sys.argv[1])), choose_device("auto"), fuse=fusing_enabled())
 report = {
-    "providers": sorted({subgraph.ep_name for subgraph in placement}),
+    "providers": sorted({subgraph.ep_name for subgraph in engine.session.placement()}),
     "cuda_graphs": engine.cuda_graphs,
     "fused": engine.fused,
     "warnings": engine.warnings,

@@ -1,4 +1,4 @@
-"""Runs the operator in the real CUDA provider on the stand-in. It speaks as the CPU tests' run_kernel.c does."""
+"""Runs the operator in the CUDA provider on the stand-in. It speaks as run_kernel.c does."""
 
 import sys
 
@@ -14,15 +14,11 @@ def read(*shape):
 
 while header := sys.stdin.buffer.read(stacks.HEADER.size):
     rows, layers, width, maps, activation, with_gates = stacks.HEADER.unpack(header)
-    x, weights, name = (
-        read(rows, width),
-        read(layers, width + 1, maps, width),
-        list(stacks.ACTIVATIONS)[activation],
-    )
-    y, gates, means = stacks.in_onnxruntime(
-        x, weights, name, bool(with_gates), device=choose_device("cuda")
-    )
-    sys.stdout.buffer.write(
-        y.tobytes() + (gates.tobytes() if with_gates else b"") + means.tobytes()
-    )
+    x = read(rows, width)
+    weights = read(layers, width + 1, maps, width)
+    name = list(stacks.ACTIVATIONS)[activation]
+    device = choose_device("cuda")
+    y, gates, means = stacks.in_onnxruntime(x, weights, name, bool(with_gates), device=device)
+    for output in (y, gates, means) if with_gates else (y, means):
+        sys.stdout.buffer.write(output.tobytes())
     sys.stdout.buffer.flush()

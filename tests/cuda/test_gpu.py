@@ -39,22 +39,19 @@ def test_every_form_gives_float64s_gates(name, fused, tmp_path, monkeypatch):
     monkeypatch.setenv("HIGHWAY_FUSED", fused)
     build, shape = zoo.ZOO[name]
     module = zoo.seeded(build)
-    is_dense = not name.startswith(
-        "conv"
-    )  # cuDNN's convolutions are held only to the outputs' tolerance.
+    # cuDNN's convolutions are held only to the outputs' tolerance.
+    is_dense = not name.startswith("conv")
     result = export(
         module, out=tmp_path / "m", data=zoo.rows_for(shape), device="cuda" if is_dense else "cpu"
     )
     model = load(result.path, device="cuda")
     assert model.provider == "CUDAExecutionProvider"
-    assert model.fused == (len(result.report.layers) if is_dense and fused == "auto" else 0), (
-        model.warnings
-    )
+    fused_layers = len(result.report.layers) if is_dense and fused == "auto" else 0
+    assert model.fused == fused_layers, model.warnings
     for count in (1, 3, 300, 2, 1):
         rows = zoo.rows_for(shape, count, seed=count)
-        for actual, expected in zip(
-            model.predict(rows, gates="full").gates, zoo.truth(module, rows)[1], strict=True
-        ):
+        _, gates = zoo.truth(module, rows)
+        for actual, expected in zip(model.predict(rows, gates="full").gates, gates, strict=True):
             np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-5)
 
 
@@ -62,10 +59,8 @@ def test_every_form_gives_float64s_gates(name, fused, tmp_path, monkeypatch):
 def test_ragged_rows_get_their_own_answers(name, tmp_path):
     """The lengths fall in each captured shape, and for some models past them all."""
     case = sequence_zoo.ZOO[name]
-    model = load(
-        export(case.module(), out=tmp_path / "m", data=case.data(), **case.options).path,
-        device="cuda",
-    )
+    result = export(case.module(), out=tmp_path / "m", data=case.data(), **case.options)
+    model = load(result.path, device="cuda")
     for lengths in ([1], [2, 5, 31, 5], [40] * 70, [200] if name == "bag" else [33], [3]):
         rows = case.rows(lengths, seed=len(lengths))
         answer = model.predict([row if len(row) > 1 else next(iter(row.values())) for row in rows])
@@ -81,10 +76,8 @@ def test_ragged_rows_get_their_own_answers(name, tmp_path):
 def test_100_layers_trained_on_the_gpu_are_captured_and_agree_with_pytorch(tmp_path):
     trained = train("digits", out=tmp_path / "m.safetensors", depth=100, epochs=3, device="cuda")
     assert trained.validation_accuracy > 0.8
-    bundle, checkpoint = (
-        export(trained.path, out=tmp_path / "m", device="cpu").path,
-        load_checkpoint(trained.path),
-    )
+    bundle = export(trained.path, out=tmp_path / "m", device="cpu").path
+    checkpoint = load_checkpoint(trained.path)
     model = load(bundle, device="cuda")
     assert (model.fused, model.warnings) == (99, ())
     with torch.no_grad():
@@ -107,10 +100,8 @@ def test_stored_bundles_are_captured_and_verified(folder):
 def test_a_server_captures_a_new_version_under_load(net, other_net, tmp_path):
     net.copy_to(tmp_path / "net" / "1")
     with serving(tmp_path, device="cuda") as server, ThreadPoolExecutor(16) as pool:
-        assert [server.get("/v1/models/net").json()[key] for key in ("cuda_graphs", "fused")] == [
-            True,
-            3,
-        ]
+        details = server.get("/v1/models/net").json()
+        assert (details["cuda_graphs"], details["fused"]) == (True, 3)
 
         def ask(seed):
             rows = zoo.rows_for((2, 3), 1 + seed % 7, seed)

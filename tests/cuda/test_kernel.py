@@ -1,12 +1,14 @@
-"""The CUDA kernel with no GPU: compiled by NVRTC, and run on host threads through the real CUDA provider.
+"""The CUDA kernel with no GPU: compiled by NVRTC, and run on host threads by the CUDA provider.
 
-This shows its arithmetic, its indexing and its barriers. It shows nothing of a GPU's own arithmetic or speed.
+This shows its arithmetic, its indexing and its barriers. It shows nothing of a GPU's own arithmetic
+or speed.
 """
 
 import json
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,32 +26,17 @@ pytestmark = pytest.mark.native
 
 ALL_CHIPS = sorted({chip for chips in CHIPS.values() for chip in chips})
 SHAPES = [(1, 2), (7, 3), (33, 2), (50, 2), (85, 3), (129, 2), (MAX_FUSED_WIDTH, 3)]
-# The stand-in cannot compute the portable graph, so only the fused one is held to the probe.
-LOAD_FUSED = """
-import json, pathlib, sys
-from highwaynet.bundle.format import store
-from highwaynet.bundle.runtime import devices, engine
-if len(sys.argv) > 2:  # Made-up seconds for the fused graph at each size, where the portable one takes 1.
-    engine.MAX_UNTIMED_WIDTH, seconds = 0, dict(zip((1, 12), map(float, sys.argv[2:])))
-    engine.Engine._best_seconds = lambda self, size, _: seconds[size] if self._graph.is_fused else 1
-replay = engine.Engine.replay_probe
-engine.Engine.replay_probe = lambda self, size: replay(self, size) if self._graph.is_fused else None
-loaded = engine.Engine(store.read_bundle(pathlib.Path(sys.argv[1])), devices.choose_device("cuda"), 12)
-print(json.dumps([loaded.fused, str(loaded.device), loaded.warnings]))
-"""
+LOAD_FUSED = [sys.executable, Path(__file__).with_name("load_fused.py")]
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """The stand-in can compute everything around its stack."""
-    stem, head = (
-        nn.Linear(zoo.FEATURES, zoo.WIDTH, bias=False),
-        nn.Linear(zoo.WIDTH, zoo.CLASSES, bias=False),
-    )
+    stem = nn.Linear(zoo.FEATURES, zoo.WIDTH, bias=False)
+    head = nn.Linear(zoo.WIDTH, zoo.CLASSES, bias=False)
     module = zoo.seeded(lambda: nn.Sequential(stem, zoo.Layer(), zoo.Layer(), head))
-    return module, export(
-        module, out=tmp_path_factory.mktemp("cuda") / "m", data=zoo.rows_for((zoo.FEATURES,))
-    ).path
+    out = tmp_path_factory.mktemp("cuda") / "m"
+    return module, export(module, out=out, data=zoo.rows_for((zoo.FEATURES,))).path
 
 
 def on_cuda(path, standin):
@@ -60,19 +47,14 @@ def assert_right_answers(server, module):
     """Sizes go up and down, and each batch has other rows, so that a stale buffer would show."""
     for count in (1, 12, 3, 5, 1):
         rows = zoo.rows_for((zoo.FEATURES,), count, seed=count)
-        (logits, gates), predictions = (
-            zoo.truth(module, rows),
-            server.predict(rows, gates="full").json()["predictions"],
-        )
-        np.testing.assert_allclose(
-            [p["probabilities"] for p in predictions], special.softmax(logits, 1), atol=1e-6
-        )
-        np.testing.assert_allclose(
-            [p["gates"] for p in predictions], np.swapaxes(gates, 0, 1), atol=1e-6
-        )
-        np.testing.assert_allclose(
-            [p["gate_means"] for p in predictions], np.mean(gates, 2).T, atol=1e-6
-        )
+        logits, gates = zoo.truth(module, rows)
+        predictions = server.predict(rows, gates="full").json()["predictions"]
+        for name, expected in (
+            ("probabilities", special.softmax(logits, 1)),
+            ("gates", np.swapaxes(gates, 0, 1)),
+            ("gate_means", np.mean(gates, 2).T),
+        ):
+            np.testing.assert_allclose([each[name] for each in predictions], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("chip", ALL_CHIPS)
@@ -87,9 +69,8 @@ def test_it_compiles_for_each_chip_and_spills_no_register(chip):
         assert cubin.code.startswith(b"\x7fELF")
         assert cubin.row_kernel in cubin.code and cubin.tile_kernel in cubin.code
         assert re.findall(r"for '(\w+)'", cubin.log) == [f"sm_{chip}"] * 2
-        assert (
-            re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill", cubin.log) == [("0", "0")] * 2
-        )
+        spills = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill", cubin.log)
+        assert spills == [("0", "0")] * 2
         assert "warning" not in cubin.log
 
 
@@ -107,12 +88,8 @@ def test_a_server_captures_it_passes_the_probe_and_answers_rightly(model, standi
     module, path = model
     with on_cuda(path, standin) as server:
         details = server.get("/v1/models/m").json()
-        assert [details[key] for key in ("device", "fused", "cuda_graphs", "warnings")] == [
-            "cuda:0",
-            2,
-            True,
-            [],
-        ]
+        expected = {"device": "cuda:0", "fused": 2, "cuda_graphs": True, "warnings": []}
+        assert {key: details[key] for key in expected} == expected
         assert_right_answers(server, module)
         assert "onnxruntime" not in server.log, "the provider's own warning looks like a failure"
 
@@ -133,7 +110,7 @@ def test_no_graph_is_captured_before_a_larger_one(model, standin):
 
 
 def engine_on_cuda(path, env, *seconds):
-    result = highway(path, *seconds, command=[sys.executable, "-c", LOAD_FUSED], env=env)
+    result = highway(path, *seconds, command=LOAD_FUSED, env=env)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -161,10 +138,8 @@ def test_a_planted_fault_fails_the_probe_and_the_portable_graph_takes_over(
 @pytest.mark.parametrize(("seconds", "layers"), [((0.5, 0.9), 2), ((1.2, 0.5), 0), ((0.5, 1.2), 0)])
 def test_wide_layers_run_fused_only_if_that_is_no_slower(seconds, layers, model, standin):
     fused, _, warnings = engine_on_cuda(model[1], standin, *seconds)
-    assert (fused, ["timed as faster" in warning for warning in warnings]) == (
-        layers,
-        [] if layers else [True],
-    )
+    assert fused == layers
+    assert ["timed as faster" in warning for warning in warnings] == ([] if layers else [True])
 
 
 def test_without_the_binding_it_stays_on_cuda_unfused(model, standin, tmp_path):

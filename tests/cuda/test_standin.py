@@ -1,9 +1,10 @@
-"""The CUDA path's placement and control flow. Nothing here says anything of a GPU's numbers or speed."""
+"""The CUDA path's placement and control flow. This says nothing of a GPU's numbers or speed."""
 
 import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -26,8 +27,8 @@ def standin(standin):
     return standin | {"STANDIN_SKIPS_KERNEL": "1"}
 
 
-def calls(bundle, env, sizes=None):
-    result = highway(bundle, *[sizes] * bool(sizes), command=COUNT_CALLS, env=env)
+def calls(bundle, env, *max_sizes):
+    result = highway(bundle, *max_sizes, command=COUNT_CALLS, env=env)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -36,11 +37,8 @@ def assert_one_replay_a_batch(report):
     assert (report["cuda_graphs"], report["warnings"]) == (True, [])
     assert report["load"]["graph_captures"] == len([1, 4, 8, 16, 32, 64, 128, 256])
     for batch in report["batches"]:
-        assert (batch["graph_replays"], batch["kernel_launches"], batch["graph_captures"]) == (
-            1,
-            0,
-            0,
-        )
+        assert batch["graph_replays"] == 1
+        assert batch["kernel_launches"] == batch["graph_captures"] == 0
         assert batch["copies"] == 1 + batch["outputs"]
         assert not any(batch["rows"])
 
@@ -74,21 +72,17 @@ def test_convolutions_are_captured_and_no_plan_is_freed_under_a_graph(standin):
     assert_one_replay_a_batch(report)
     assert report["load"]["convolutions"] > 0
     assert report["load"]["captured_plans_destroyed"] == 0
-    assert calls(CONVOLUTIONAL, standin, sizes=9)["load"]["captured_plans_destroyed"] > 0
+    assert calls(CONVOLUTIONAL, standin, 9)["load"]["captured_plans_destroyed"] > 0
 
 
 @pytest.mark.parametrize("name", ZOO)
 def test_sequence_models_run_on_cuda_with_a_bounded_number_of_graphs(name, standin, tmp_path):
     case = ZOO[name]
-    report = calls(
-        export(case.module(), out=tmp_path / "m", data=case.data(), **case.options).path, standin
-    )
+    result = export(case.module(), out=tmp_path / "m", data=case.data(), **case.options)
+    report = calls(result.path, standin)
     is_captured = name in ("bag", "two-texts", "transformer", "table")
-    assert (report["cuda_graphs"], report["warnings"], report["fused"] > 0) == (
-        is_captured,
-        [],
-        True,
-    )
+    assert (report["cuda_graphs"], report["warnings"]) == (is_captured, [])
+    assert report["fused"] > 0
     assert (0 < report["load"]["graph_captures"] <= 8) == is_captured
     assert not any(
         batch["graph_captures"] or any(batch["rows"])
@@ -97,10 +91,10 @@ def test_sequence_models_run_on_cuda_with_a_bounded_number_of_graphs(name, stand
     replays = [bool(batch["graph_replays"]) for batch in report["batches"]]
     # 256 rows of two texts have more positions than any captured shape.
     assert replays == [is_captured, is_captured, is_captured and name != "two-texts", is_captured]
-    if name == "bag":  # Longer than any captured shape.
-        assert [
-            (batch["graph_replays"], batch["kernel_launches"] > 0) for batch in report["longest"]
-        ] == [(0, True)]
+    # Its longest rows are longer than any captured shape.
+    if name == "bag":
+        [longest] = report["longest"]
+        assert longest["graph_replays"] == 0 < longest["kernel_launches"]
 
 
 @pytest.mark.parametrize("name", ["text-format-2", "text-format-2-pretrained"])
@@ -120,13 +114,23 @@ def test_cudnn_is_named_if_it_is_missing_and_the_model_needs_it(standin):
 
 def test_a_chip_that_onnxruntime_has_no_code_for_is_named(standin, net):
     old = standin | {"STANDIN_CHIP": "70"}
-    chosen, refused = (
-        highway("verify", net.path, env=old),
-        highway("verify", net.path, "--device", "cuda", env=old),
-    )
+    chosen = highway("verify", net.path, env=old)
+    refused = highway("verify", net.path, "--device", "cuda", env=old)
     assert (chosen.returncode, refused.returncode) == (0, 2)
     assert "Running on cpu: GPU 0 has compute capability 7.0" in chosen.stderr
     assert "cannot use cuda: GPU 0 has compute capability 7.0" in refused.stderr
+
+
+def test_layers_are_compared_on_the_cpu_though_there_is_a_gpu(standin, net, tmp_path):
+    data = tmp_path / "rows.npy"
+    np.save(data, zoo.rows_for((2, 3)))
+    file = net.path / "model.onnx"
+    for arguments, device in (
+        (["export", file, "--data", data, "--out", tmp_path / "m"], "cpu"),
+        (["verify", net.path, "--source", file, "--data", data], "cpu"),
+        (["verify", net.path], "cuda:0"),
+    ):
+        assert json.loads(highway(*arguments, "--json", env=standin).stdout)["device"] == device
 
 
 def test_serve_refuses_a_device_that_computes_wrongly(standin, net):
@@ -146,10 +150,8 @@ def test_where_capture_fails_it_stays_on_cuda_and_says_so(standin, net):
 
 def test_shape_nodes_may_stay_on_the_cpu(standin, tmp_path):
     reshape = zoo.Apply(lambda x: x.view(x.size(0) * 2, -1).relu().view(x.size(0), -1))
-    assert calls(exported(tmp_path, reshape), standin)["providers"] == [
-        "CPUExecutionProvider",
-        "CUDAExecutionProvider",
-    ]
+    report = calls(exported(tmp_path, reshape), standin)
+    assert report["providers"] == ["CPUExecutionProvider", "CUDAExecutionProvider"]
 
 
 def test_the_nodes_that_serve_a_models_own_probabilities_are_on_cuda(standin, tmp_path):
@@ -167,10 +169,9 @@ def test_a_floating_point_node_on_the_cpu_is_refused(standin, tmp_path):
 
 
 def test_a_gpu_that_is_not_there_or_lacks_a_library_is_named(standin, net, tmp_path):
-    assert (
-        "CUDA sees 1 GPU" in highway("verify", net.path, "--device", "cuda:1", env=standin).stderr
-    )
-    # The loader stops at the first file of a name, so an empty one also hides any real library on the machine.
+    second_gpu = highway("verify", net.path, "--device", "cuda:1", env=standin)
+    assert "CUDA sees 1 GPU" in second_gpu.stderr
+    # The loader stops at the first file of a name, so an empty one also hides a real library.
     hidden = standin | {"LD_LIBRARY_PATH": f"{tmp_path}:{standin['LD_LIBRARY_PATH']}"}
     for names in (
         ["libcublas.so.13"],
@@ -180,7 +181,6 @@ def test_a_gpu_that_is_not_there_or_lacks_a_library_is_named(standin, net, tmp_p
             (tmp_path / name).touch()
         refused = highway("verify", net.path, "--device", "cuda", env=hidden)
         assert refused.returncode == 2
-        assert (
-            f"cannot use cuda: CUDA's libraries are missing ({', '.join(names)})" in refused.stderr
-        )
+        cause = f"CUDA's libraries are missing ({', '.join(names)})"
+        assert f"cannot use cuda: {cause}" in refused.stderr
         assert "`cuda` extra" in refused.stderr

@@ -1,4 +1,4 @@
-"""Highway networks for text and speech, as people write them. Each layer states its own T, to compare with."""
+"""Highway networks for text and speech, as people write them. Each layer states its own T."""
 
 import warnings
 from dataclasses import dataclass, field
@@ -66,7 +66,7 @@ def masked_mean(x, real):
 
 
 class BagOfWords(nn.Module):
-    """The mask is computed from the ids, whose padding is not 0. A dense layer follows the pooling."""
+    """The mask comes from the ids, whose padding is not 0. A dense layer follows the pooling."""
 
     def __init__(self):
         super().__init__()
@@ -74,24 +74,19 @@ class BagOfWords(nn.Module):
         self.on_words, self.on_text = nn.Sequential(Highway(), Highway()), Highway()
 
     def forward(self, ids, temperature=None):
-        return self.out(self.on_text(masked_mean(self.on_words(self.embed(ids)), ids != 1))) / (
-            temperature or 2
-        )
+        pooled = masked_mean(self.on_words(self.embed(ids)), ids != 1)
+        return self.out(self.on_text(pooled)) / (temperature or 2)
 
 
 class CharacterCnn(nn.Module):
-    """Words and their characters, folded into the batch axis time first, as in Kim et al. (2016)."""
+    """Words and characters, folded into the batch axis time first, as in Kim et al. (2016)."""
 
     def __init__(self):
         super().__init__()
-        self.words, self.characters = (
-            nn.Embedding(WORDS, 2),
-            nn.Embedding(CHARACTERS, 3, padding_idx=0),
-        )
-        self.convolution, self.highway = (
-            nn.Conv1d(3, WIDTH - 2, 2),
-            nn.Sequential(Highway(), Highway()),
-        )
+        self.words = nn.Embedding(WORDS, 2)
+        self.characters = nn.Embedding(CHARACTERS, 3, padding_idx=0)
+        self.convolution = nn.Conv1d(3, WIDTH - 2, 2)
+        self.highway = nn.Sequential(Highway(), Highway())
         self.lstm, self.out = nn.LSTM(WIDTH, 4, num_layers=2), nn.Linear(4, CLASSES)
 
     def forward(self, words, characters):
@@ -105,15 +100,13 @@ class CharacterCnn(nn.Module):
 
 
 class TwoTexts(nn.Module):
-    """One block for a context and a question, as in BiDAF, and one more layer after the attention between them."""
+    """One block for a context and a question, as in BiDAF, and a layer after their attention."""
 
     def __init__(self):
         super().__init__()
-        self.embed, self.shared, self.after = (
-            nn.Embedding(WORDS, WIDTH, padding_idx=0),
-            Highway(),
-            Highway(),
-        )
+        self.embed = nn.Embedding(WORDS, WIDTH, padding_idx=0)
+        self.shared = Highway()
+        self.after = Highway()
         self.out = nn.Linear(WIDTH, CLASSES)
 
     def forward(self, context, question):
@@ -136,20 +129,18 @@ class PackedLstm(nn.Module):
 
     def forward(self, ids, lengths):
         ordered, order = lengths.sort(descending=True)
-        packed = pack_padded_sequence(
-            self.before(self.embed(ids))[order], ordered.cpu(), batch_first=True
-        )
+        x = self.before(self.embed(ids))
+        packed = pack_padded_sequence(x[order], ordered.cpu(), batch_first=True)
         outputs, (state, _) = self.lstm(packed)
-        outputs = pad_packed_sequence(outputs, batch_first=True, total_length=ids.size(1))[0][
-            order.argsort()
-        ]
+        outputs, _ = pad_packed_sequence(outputs, batch_first=True, total_length=ids.size(1))
+        outputs = outputs[order.argsort()]
         pooled = masked_mean(self.after(outputs), torch.arange(ids.size(1)) < lengths[:, None])
         features = self.last(pooled + torch.cat([state[-2], state[-1]], 1)[order.argsort()])
         return self.out(features), features
 
 
 class SpeechGru(nn.Module):
-    """Frames of floats. It unpacks to the longest row and pools with no mask, so a batch would change its answers."""
+    """Unpacks frames to the longest row and pools with no mask, so a batch changes its answers."""
 
     def __init__(self):
         super().__init__()
@@ -160,29 +151,24 @@ class SpeechGru(nn.Module):
         packed = pack_padded_sequence(
             frames, lengths.tolist(), batch_first=True, enforce_sorted=False
         )
-        return self.out(
-            self.highway(pad_packed_sequence(self.gru(packed)[0], batch_first=True)[0]).mean(1)
-        )
+        outputs, _ = pad_packed_sequence(self.gru(packed)[0], batch_first=True)
+        return self.out(self.highway(outputs).mean(1))
 
 
 class Cbhg(nn.Module):
-    """An unpadded convolution, a padded pool that halves the length, layers of both kinds, and a GRU."""
+    """An unpadded convolution, a pool that halves the length, both kinds of layer, and a GRU."""
 
     def __init__(self):
         super().__init__()
         self.embed = nn.Embedding(WORDS, 5, padding_idx=0)
         with warnings.catch_warnings(action="ignore"):
             self.convolution = nn.utils.weight_norm(nn.Conv1d(5, WIDTH, 3))
-        self.pool, self.local, self.dense = (
-            nn.MaxPool1d(3, 2, padding=1),
-            Convolutional(),
-            Highway(),
-        )
-        self.gru, self.last, self.out = (
-            nn.GRU(WIDTH, WIDTH, batch_first=True),
-            Highway(),
-            nn.Linear(WIDTH, CLASSES),
-        )
+        self.pool = nn.MaxPool1d(3, 2, padding=1)
+        self.local = Convolutional()
+        self.dense = Highway()
+        self.gru = nn.GRU(WIDTH, WIDTH, batch_first=True)
+        self.last = Highway()
+        self.out = nn.Linear(WIDTH, CLASSES)
 
     def forward(self, ids):
         y = self.local(self.pool(self.convolution(self.embed(ids).transpose(1, 2)).relu()))
@@ -214,15 +200,13 @@ class Transformer(nn.Module):
 
 
 class Table(nn.Module):
-    """Floats, of which column 1 is a category, and flags. It ends in a highway layer and a bare squeeze."""
+    """Floats, with a category in column 1, and flags. It ends in a layer and a bare squeeze."""
 
     def __init__(self):
         super().__init__()
-        self.embed, self.entry, self.last = (
-            nn.Embedding(5, 3),
-            Projected(FEATURES + 5, CLASSES),
-            Highway(CLASSES),
-        )
+        self.embed = nn.Embedding(5, 3)
+        self.entry = Projected(FEATURES + 5, CLASSES)
+        self.last = Highway(CLASSES)
 
     def forward(self, x, flags):
         x = torch.cat([x, self.embed(x[:, 1].long()), flags.float()], 1)
@@ -338,7 +322,7 @@ ZOO = {
 
 
 def truth(module, row):
-    """PyTorch's probabilities for one row alone, and each layer's T as [positions, units], in float64."""
+    """In float64, the probabilities of one row alone, and each layer's T as [positions, units]."""
     exact, gates = module.double(), []
     layers = [part for part in exact.modules() if isinstance(part, Highway)]
     arrays = {
@@ -353,9 +337,8 @@ def truth(module, row):
     scores = output["scores"] if isinstance(output, dict) else getattr(output, "logits", output)
     scores = (scores[0] if isinstance(scores, tuple) else scores).detach().ravel()
     probabilities = scores if isinstance(module, Table) else scores.softmax(0)
-    return probabilities.numpy(), [
-        gate.detach().reshape(-1, gate.shape[-1]).numpy() for gate in gates
-    ]
+    by_position = [gate.detach().reshape(-1, gate.shape[-1]).numpy() for gate in gates]
+    return probabilities.numpy(), by_position
 
 
 def save_with_old_exporter(module, arrays, path, variable):

@@ -1,6 +1,7 @@
 """The HighwayStack operator in float64, and the checks that hold a kernel to it.
 
-A kernel is a function of (x, weights, activation, with_gates) that returns y, the gates and their means.
+A kernel is a function of (x, weights, activation, with_gates). It returns y, the gates and their
+means.
 """
 
 import struct
@@ -15,7 +16,8 @@ from highwaynet.bundle.runtime.devices import Device
 from highwaynet.bundle.runtime.native.library import register_operator
 from highwaynet.bundle.runtime.ort_setup import ort, session_options
 
-ACTIVATIONS = {  # In the order of their numbers in stack.h.
+# In the order of their numbers in stack.h.
+ACTIVATIONS = {
     "identity": lambda z: z,
     "relu": lambda z: np.maximum(z, 0),
     "tanh": np.tanh,
@@ -30,7 +32,7 @@ HEADER = struct.Struct("6i")
 
 
 def random_case(seed, rows, width, layers, maps):
-    """Each row has a scale of its own. Half of the cases have no biases, so that tiny rows stay tiny."""
+    """Each row has its own scale. Half of the cases have no biases, so tiny rows stay tiny."""
     random = np.random.default_rng(seed)
     x = random.normal(size=(rows, width)) * random.choice(ROW_SCALES, (rows, 1))
     weights = random.normal(0, width**-0.5, (layers, width + 1, maps, width))
@@ -40,18 +42,15 @@ def random_case(seed, rows, width, layers, maps):
 
 def check_layer(x, weights, activation, y, gate):
     """Every number is within what float32's rounding of that very number explains."""
-    inputs, weights = (
-        np.hstack([x, np.ones((len(x), 1))]).astype(np.float64),
-        weights.astype(np.float64),
-    )
+    inputs = np.hstack([x, np.ones((len(x), 1))]).astype(np.float64)
+    weights = weights.astype(np.float64)
     z = [inputs @ matrix for matrix in weights.swapaxes(0, 1)]
     z_error = [SUM_ERROR * (np.abs(inputs) @ np.abs(matrix)) for matrix in weights.swapaxes(0, 1)]
 
     def sigmoid(z, error):
         value = special.expit(z)
-        return value, special.expit(z + error) - special.expit(
-            z - error
-        ) + 2 * ROUNDING * value + FLUSHED
+        spread = special.expit(z + error) - special.expit(z - error)
+        return value, spread + 2 * ROUNDING * value + FLUSHED
 
     h = ACTIVATIONS[activation](z[0])
     h_error = 1.2 * z_error[0] + ROUNDING * (np.abs(h) + np.abs(z[0]))
@@ -68,7 +67,8 @@ def check_kernel(kernel, seed, rows, width, layers, maps, activation):
     x, weights = random_case(seed, rows, width, layers, maps)
     y, gates = x, []
     for layer in weights:
-        before, (y, gate, _) = y, kernel(y, layer[None], activation, True)
+        before = y
+        y, gate, _ = kernel(before, layer[None], activation, True)
         check_layer(before, layer, activation, y, gate)
         gates.append(gate)
     expected = [
@@ -77,10 +77,11 @@ def check_kernel(kernel, seed, rows, width, layers, maps, activation):
         np.stack([gate.mean(1, dtype=np.float64) for gate in gates], 1),
     ]
 
-    # In another order, so that a row's result is seen not to depend on its place or its neighbours, even a NaN.
+    # In another order, to show that a row depends on neither its place nor a NaN beside it.
     order = np.random.default_rng(seed).permutation(rows)
     x, expected = x[order], [array[order] for array in expected]
-    for row in order[:1] if seed % 2 else ():
+    if seed % 2 and rows:
+        row = order[0]
         x[row, seed % width] = np.nan
         for array in expected:
             array[row] = np.nan
@@ -116,7 +117,8 @@ def stack_model(
 
 
 def open_stack(model, device=Device(None), threads=1):  # noqa: B008
-    register_operator(options := session_options(threads), device)
+    options = session_options(threads)
+    register_operator(options, device)
     return ort.InferenceSession(
         model.SerializeToString(), options, [device.provider], enable_fallback=0
     )
@@ -142,10 +144,10 @@ def in_process(command, env):
             return np.frombuffer(content, np.float32).reshape(rows, columns)
 
         def kernel(x, weights, activation, with_gates):
-            (layers, _, maps, width), rows = weights.shape, len(x)
-            header = HEADER.pack(
-                rows, layers, width, maps, list(ACTIVATIONS).index(activation), with_gates
-            )
+            layers, _, maps, width = weights.shape
+            rows = len(x)
+            number = list(ACTIVATIONS).index(activation)
+            header = HEADER.pack(rows, layers, width, maps, number, with_gates)
             process.stdin.write(header + x.tobytes() + weights.tobytes())
             process.stdin.flush()
             return (

@@ -1,4 +1,4 @@
-"""Highway networks as other people write them. Each layer states its own T, for tests to compare with."""
+"""Highway networks as other people write them. Each layer states its own T, to compare with."""
 
 import copy
 import warnings
@@ -6,6 +6,8 @@ import warnings
 import numpy as np
 import torch
 from torch import nn
+
+from highwaynet.export import export
 
 WIDTH, FEATURES, CLASSES = 6, 5, 3
 OVERFLOWING = [3.4e38, 3.4e38, -3.4e38, 3.4e38, -3.4e38, 3.4e38]
@@ -78,9 +80,8 @@ class IndependentCarry(Layer):
         self.transform_gate = nn.Linear(WIDTH, WIDTH)  # Misnamed on purpose.
 
     def forward(self, x):
-        return self.transform_gate(x).sigmoid() * x + self.a(x).relu() * self.seen(
-            self.b(x).sigmoid()
-        )
+        carried = self.transform_gate(x).sigmoid() * x
+        return carried + self.a(x).relu() * self.seen(self.b(x).sigmoid())
 
 
 class Conv1d(Layer):
@@ -174,8 +175,8 @@ def over_time(*layers):
     )
 
 
-# name: (how to build it, the shape of a row). Sequences and images are as long as they are wide, so that the
-# shape cannot tell which axis holds the units.
+# name: (how to build it, the shape of a row). Sequences and images are as long as they are wide,
+# so that the shape cannot tell which axis holds the units.
 ZOO = {
     "every blend": (lambda: dense(*(Layer(blend=blend) for blend in BLENDS)), (FEATURES,)),
     "every polarity": (
@@ -270,3 +271,11 @@ def save_with_old_exporter(module, shape, path, *, dynamic=True, opset=17, dtype
             dynamo=False,
         )
     return path
+
+
+def export_as(source_kind, module, shape, folder):
+    """Exports the "module" itself, or a "file" of it from the old exporter."""
+    source = module
+    if source_kind == "file":
+        source = save_with_old_exporter(module, shape, folder / "theirs.onnx")
+    return export(source, out=folder / "model", data=rows_for(shape))

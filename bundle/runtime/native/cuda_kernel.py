@@ -1,6 +1,7 @@
 """Compiles stack.cu with NVRTC, for one chip and one kind of stack, and loads it."""
 
 import ctypes
+import math
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -10,9 +11,11 @@ from cuda.bindings import driver, nvrtc
 
 from ....core.errors import first_line
 
-MIN_THREADS, WARP = 256, 32
+WARP = 32
+MIN_THREADS = 256
 MAX_TILE_ROWS = 8
-SHARED_FLOATS = 48 * 1024 // 4  # What every chip gives a block.
+SHARED_FLOATS = 48 * 1024 // 4
+"""The shared memory that every chip gives a block."""
 MESSAGE_BYTES = 512
 
 
@@ -43,56 +46,57 @@ class _Kernels(ctypes.Structure):
 
 
 def check_nvrtc() -> None:
-    """Raises RuntimeError if NVRTC's library is missing. The binding looks for it only at the first call."""
+    """Raises RuntimeError if NVRTC's library is missing. The binding looks for it at a call."""
     _call(nvrtc.nvrtcVersion)
 
 
 def compile_kernels(width: int, maps: int, activation: int, chip: int) -> Cubin:
-    """Returns machine code for a compute capability, such as 90. Unlike PTX, it loads on a driver older than NVRTC."""
-    threads = max(MIN_THREADS, -(-width // WARP) * WARP)
-    # For each row, shared memory holds at most a sum of each map for each thread, and the padded state.
-    tile_rows = (
-        MAX_TILE_ROWS if MAX_TILE_ROWS * (maps * threads + width + 2 * WARP) <= SHARED_FLOATS else 4
-    )
-    names = [
+    """Returns machine code for a compute capability, such as 90.
+
+    Unlike PTX, it loads on a driver that is older than NVRTC.
+    """
+    threads = max(MIN_THREADS, math.ceil(width / WARP) * WARP)
+    # Shared memory holds at most a sum of each map for each thread, and the padded state.
+    floats_a_row = maps * threads + width + 2 * WARP
+    tile_rows = MAX_TILE_ROWS if MAX_TILE_ROWS * floats_a_row <= SHARED_FLOATS else 4
+    row_name, tile_name = (
         f"highway_stack<{width}, {maps}, {activation}, {rows}, {threads}>".encode()
         for rows in (1, tile_rows)
-    ]
+    )
     options = [
         f"--gpu-architecture=sm_{chip}".encode(),
         b"--std=c++17",
         b"--ptxas-options=--verbose",
     ]
-    source, header = (
-        files(__package__).joinpath(name).read_bytes() for name in ("stack.cu", "stack.h")
-    )
+    source = (files(__package__) / "stack.cu").read_bytes()
+    header = (files(__package__) / "stack.h").read_bytes()
 
     program = _call(nvrtc.nvrtcCreateProgram, source, b"stack.cu", 1, [header], [b"stack.h"])
     try:
-        for name in names:
+        for name in (row_name, tile_name):
             _call(nvrtc.nvrtcAddNameExpression, program, name)
-        (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = (
-            _read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program)
-            .rstrip(b"\0")
-            .decode()
-        )
+        [failed] = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        terminated_log = _read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program)
+        log = terminated_log.rstrip(b"\0").decode()
         if failed:
             raise RuntimeError(
                 f"NVRTC cannot compile the kernel for sm_{chip} ({failed.name}): {log}"
             )
-        code = _read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program)
-        row_kernel, tile_kernel = (
-            _call(nvrtc.nvrtcGetLoweredName, program, name) for name in names
+        return Cubin(
+            code=_read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program),
+            row_kernel=_call(nvrtc.nvrtcGetLoweredName, program, row_name),
+            tile_kernel=_call(nvrtc.nvrtcGetLoweredName, program, tile_name),
+            threads=threads,
+            tile_rows=tile_rows,
+            log=log,
         )
-        return Cubin(code, row_kernel, tile_kernel, threads, tile_rows, log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
 @cache
 def _load_kernels(width: int, maps: int, activation: int, gpu: int) -> _Kernels:
-    """Compiles the kernels and loads them into the current context, for good: captured graphs refer to them."""
+    """Compiles the kernels into the current context, for good: captured graphs refer to them."""
 
     def attribute(name: str) -> int:
         key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -107,30 +111,31 @@ def _load_kernels(width: int, maps: int, activation: int, gpu: int) -> _Kernels:
         tile_kernel=int(_call(driver.cuModuleGetFunction, module, cubin.tile_kernel)),
         threads=cubin.threads,
         tile_rows=cubin.tile_rows,
-        # An estimate, not tuned on a GPU: each block reads all of the weights, so more would saturate the L2 cache.
+        # An estimate, not tuned on a GPU. Each block reads all of the weights, so more would
+        # saturate the L2 cache.
         max_row_blocks=attribute("MULTIPROCESSOR_COUNT") // 2,
     )
 
 
 def _provide_kernels(width: int, maps: int, activation: int, kernels: Any) -> None:
-    """Gives the operator its kernels. It calls this for each node of a new session, so they fit the real weights.
+    """Gives the operator the kernels for one node of a new session.
 
     The CUDA provider has made the session's GPU current by then.
     """
     try:
         kernels[0] = _load_kernels(width, maps, activation, int(_call(driver.cuCtxGetDevice)))
-    except Exception as error:  # No exception can pass through C.
+    # No exception can pass through C.
+    except Exception as error:
         kernels[0].error = first_line(error).encode()[: MESSAGE_BYTES - 1]
 
 
-COMPILER = ctypes.CFUNCTYPE(
-    None, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(_Kernels)
-)(_provide_kernels)
+_CudaCompiler = ctypes.CFUNCTYPE(None, *[ctypes.c_int] * 3, ctypes.POINTER(_Kernels))
+COMPILER = _CudaCompiler(_provide_kernels)
 """A CudaCompiler of operator.c."""
 
 
 def _call(function: Any, *arguments: Any) -> Any:
-    """Calls a CUDA binding, raises RuntimeError for a failed status, and returns the result if there is one."""
+    """Returns a CUDA binding's result, if it has one. Raises RuntimeError for a failed status."""
     status, *results = function(*arguments)
     if status:
         raise RuntimeError(f"{function.__name__} failed with {status.name}")

@@ -11,16 +11,17 @@ from ..devices import Device
 
 DOMAIN, OPERATOR = "highwaynet", "HighwayStack"
 WITH_GATES = "with_gates"
-"""An input of a fused graph, true by default. If it is false, the `gates` output may be left unwritten."""
+"""An input of a fused graph, true by default. If it is false, `gates` may be left unwritten."""
 
 
 class OperatorUnavailable(Exception):
-    """This installation cannot run the operator on a device. The message says why, and what to do."""
+    """The operator cannot run on a device. The message says why, and what to do."""
 
 
 def fusing_enabled() -> bool:
     """Returns whether HIGHWAY_FUSED allows fusing. A server reads it with its other settings."""
-    if (setting := os.environ.get("HIGHWAY_FUSED", "auto")) not in ("auto", "off"):
+    setting = os.environ.get("HIGHWAY_FUSED", "auto")
+    if setting not in ("auto", "off"):
         raise InputError(f"HIGHWAY_FUSED is {quoted(setting)}; use auto or off")
     return setting == "auto"
 
@@ -36,15 +37,16 @@ def check_operator(device: Device) -> None:
 def register_operator(session_options: Any, device: Device) -> None:
     """Lets a session with these options run HighwayStack nodes."""
     check_operator(device)
-    session_options.register_custom_ops_library(_library()._name)
+    session_options.register_custom_ops_library(load_library()._name)
 
 
 def cpu_kernel() -> str:
     """Returns the name of the kernel that a new CPU session would use."""
-    name: bytes | None = _library().highway_cpu_kernel()
+    name: bytes | None = load_library().highway_cpu_kernel()
     if name:
         return name.decode()
-    if wanted := os.environ.get("HIGHWAY_CPU_KERNEL"):
+    wanted = os.environ.get("HIGHWAY_CPU_KERNEL")
+    if wanted:
         raise OperatorUnavailable(
             f"HIGHWAY_CPU_KERNEL is {quoted(wanted)}, and this processor runs no such kernel"
         )
@@ -54,9 +56,10 @@ def cpu_kernel() -> str:
 
 
 @cache
-def _library() -> ctypes.CDLL:
-    """Loads the library once. The handle keeps it loaded, where onnxruntime would unload it with each session."""
-    if (spec := find_spec(f"{__package__}.highway_stack")) is None:
+def load_library() -> ctypes.CDLL:
+    """Loads the library once and for good. onnxruntime alone would unload it with each session."""
+    spec = find_spec(f"{__package__}.highway_stack")
+    if spec is None:
         raise OperatorUnavailable(
             "the fused operator was not built; install gcc or clang, and reinstall highwaynet"
         )
@@ -72,13 +75,14 @@ def _library() -> ctypes.CDLL:
 
 @cache
 def _connect_cuda_compiler() -> None:
-    library = _library()
+    library = load_library()
     try:
         from . import cuda_kernel
 
         cuda_kernel.check_nvrtc()
     except (ImportError, RuntimeError) as error:
         raise OperatorUnavailable(
-            f"the fused operator needs cuda-bindings and NVRTC ({first_line(error)}); install highwaynet's `cuda` extra"
+            f"the fused operator needs cuda-bindings and NVRTC ({first_line(error)}); install "
+            "highwaynet's `cuda` extra"
         ) from None
     library.highway_set_cuda_compiler(cuda_kernel.COMPILER)

@@ -92,7 +92,7 @@ def faulty_library(tmp_path_factory):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_probe_catches_a_planted_fault(fault, faulty_library, net, monkeypatch):
-    monkeypatch.setattr(library, "_library", lambda: faulty_library)
+    monkeypatch.setattr(library, "load_library", lambda: faulty_library)
     monkeypatch.setenv("PLANTED_FAULT", "none")
     assert load(net.path).fused == 3
     monkeypatch.setenv("PLANTED_FAULT", fault)
@@ -104,7 +104,7 @@ def test_the_probe_catches_a_planted_fault(fault, faulty_library, net, monkeypat
 
 
 def test_verification_runs_the_kernel_layer_by_layer(faulty_library, net, monkeypatch):
-    monkeypatch.setattr(library, "_library", lambda: faulty_library)
+    monkeypatch.setattr(library, "load_library", lambda: faulty_library)
     monkeypatch.setenv("PLANTED_FAULT", "sigmoid")
     for layer in verify(net.path, source=net.module, data=ROWS).layers:
         assert [check.quantity for check in layer.checks if not check.passed] == ["T in fused.onnx"]

@@ -1,7 +1,8 @@
-"""Every form of highway layer, as a module and as an ONNX file, against the T that the layer itself states."""
+"""Every form of highway layer, as a module and as an ONNX file, against the T that it states."""
 
 import copy
 import json
+from functools import cache
 
 import numpy as np
 import onnx
@@ -15,34 +16,41 @@ from highwaynet.bundle import load
 from highwaynet.export import export, verify
 from tests.support import zoo
 
+# The others repeat these in kind, so their slower export from a module is left to the slow tests.
+FAST_AS_MODULES = ("every blend", "every polarity", "conv1d", "sequence")
+CASES = [(name, "file") for name in zoo.ZOO] + [
+    pytest.param(name, "module", marks=() if name in FAST_AS_MODULES else pytest.mark.slow)
+    for name in zoo.ZOO
+]
 
-def exported(name, source_kind, folder):
-    build, shape = zoo.ZOO[name]
-    module = zoo.seeded(build)
-    source = (
-        module
-        if source_kind == "module"
-        else zoo.save_with_old_exporter(module, shape, folder / "theirs.onnx")
-    )
-    return module, export(source, out=folder / "model", data=zoo.rows_for(shape))
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    """Returns a module of the zoo and its export, which is made once."""
+
+    @cache
+    def export_once(name, source_kind):
+        build, shape = zoo.ZOO[name]
+        module = zoo.seeded(build)
+        return module, zoo.export_as(source_kind, module, shape, tmp_path_factory.mktemp("zoo"))
+
+    return export_once
 
 
 def probabilities_of(name, output):
     if name == "no stem, one logit":
-        output, name = 1 / (1 + np.exp(-output[:, None])), "one sigmoid output"
+        return probabilities_of("one sigmoid output", 1 / (1 + np.exp(-output[:, None])))
     if name == "one sigmoid output":
         return np.hstack([1 - output, output])
     return output if name == "shared weights" else torch.tensor(output).softmax(1).numpy()
 
 
-@pytest.mark.parametrize("source_kind", ["module", "file"])
-@pytest.mark.parametrize("name", zoo.ZOO)
-def test_gates_match_float64_on_unseen_rows(name, source_kind, tmp_path):
-    module, result = exported(name, source_kind, tmp_path)
+@pytest.mark.parametrize(("name", "source_kind"), CASES)
+def test_gates_match_float64_on_unseen_rows(name, source_kind, exported):
+    module, result = exported(name, source_kind)
     assert result.report.source_compared == (source_kind == "module")
-    assert any("no source was compared" in warning for warning in result.report.warnings) == (
-        source_kind == "file"
-    )
+    warns = any("no source was compared" in warning for warning in result.report.warnings)
+    assert warns == (source_kind == "file")
     model = load(result.path, device="cpu")
     assert model.fused == (0 if name.startswith("conv") else len(result.report.layers))
     for count in (1, 5, 300):
@@ -51,16 +59,14 @@ def test_gates_match_float64_on_unseen_rows(name, source_kind, tmp_path):
         answer = model.predict(rows, gates="full")
         for actual, expected in zip(answer.gates, gates, strict=True):
             np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-5)
-        np.testing.assert_allclose(
-            answer.gate_means, np.stack([g.mean(1) for g in gates], 1), rtol=0, atol=2e-5
-        )
-        np.testing.assert_allclose(
-            answer.probabilities, probabilities_of(name, output), rtol=0, atol=2e-5
-        )
+        means = np.stack([gate.mean(1) for gate in gates], 1)
+        np.testing.assert_allclose(answer.gate_means, means, rtol=0, atol=2e-5)
+        probabilities = probabilities_of(name, output)
+        np.testing.assert_allclose(answer.probabilities, probabilities, rtol=0, atol=2e-5)
 
 
-def test_each_look_alike_is_rejected_with_its_reason(tmp_path):
-    _, result = exported("look-alikes", "file", tmp_path)
+def test_each_look_alike_is_rejected_with_its_reason(exported):
+    _, result = exported("look-alikes", "file")
     expected = [
         "gate of layer 0",
         "SiLU",
@@ -76,8 +82,8 @@ def test_each_look_alike_is_rejected_with_its_reason(tmp_path):
         assert verdict.taken == words.startswith("gate of")
 
 
-def test_the_manifest_tells_the_kinds_of_carry_apart(tmp_path):
-    _, result = exported("every polarity", "file", tmp_path)
+def test_the_manifest_tells_the_kinds_of_carry_apart(exported):
+    _, result = exported("every polarity", "file")
     layers = json.loads((result.path / "manifest.json").read_text())["layers"]
     assert [layer["carry"] for layer in layers] == ["coupled", "coupled", "coupled", "independent"]
     assert [layer["offset"] for layer in layers] == [0, 6, 12, 18]
@@ -85,27 +91,36 @@ def test_the_manifest_tells_the_kinds_of_carry_apart(tmp_path):
 
 
 def test_several_sigmoid_outputs_keep_their_own_probabilities(tmp_path):
-    module, rows = (
-        zoo.seeded(lambda: zoo.dense(zoo.Layer(), end=[nn.Sigmoid()])),
-        zoo.rows_for((zoo.FEATURES,)),
-    )
+    module = zoo.seeded(lambda: zoo.dense(zoo.Layer(), end=[nn.Sigmoid()]))
+    rows = zoo.rows_for((zoo.FEATURES,))
     file = zoo.save_with_old_exporter(module, rows.shape[1:], tmp_path / "m.onnx")
     answer = load(export(file, out=tmp_path / "m", data=rows).path).predict(rows)
     np.testing.assert_allclose(answer.probabilities, zoo.truth(module, rows)[0], atol=1e-6)
 
 
+def registered_on(module):
+    """Counts each part's hooks, weights and parts."""
+    return [
+        {name: len(items) for name, items in vars(part).items() if isinstance(items, dict)}
+        for part in module.modules()
+    ]
+
+
 def test_the_callers_module_is_left_as_it_was(tmp_path):
     build, shape = zoo.ZOO["conv2d"]
     module = zoo.seeded(build).train()
-    before, rows = copy.deepcopy(module.state_dict()), zoo.rows_for(shape)
-    result = export(
-        module, out=tmp_path / "m", data=torch.tensor(rows[:, 0])
-    )  # With no channel axis, too.
-    assert all(part.training and not part._forward_hooks for part in module.modules())
-    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
-    np.testing.assert_allclose(
-        load(result.path).predict(rows).logits, zoo.truth(module.eval(), rows)[0], atol=1e-5
-    )
+    before = copy.deepcopy(module)
+    rows = zoo.rows_for(shape)
+    without_channel_axis = torch.tensor(rows[:, 0])
+    result = export(module, out=tmp_path / "m", data=without_channel_axis)
+    assert all(part.training for part in module.modules())
+    assert registered_on(module) == registered_on(before)
+    torch.testing.assert_close(module.state_dict(), before.state_dict(), rtol=0, atol=0)
+
+    logits, gates = zoo.truth(module.eval(), rows)
+    answer = load(result.path).predict(rows, gates="full")
+    np.testing.assert_allclose(answer.logits, logits, atol=1e-5)
+    np.testing.assert_allclose(np.hstack(answer.gates), np.hstack(gates), rtol=0, atol=2e-5)
 
 
 def test_the_file_is_standard_and_holds_no_local_path(net):
@@ -144,12 +159,10 @@ def test_a_bundle_verifies_against_its_source_and_exports_again(net, other_net, 
 
 @pytest.mark.parametrize("count", [1, 3, 40])
 def test_the_probe_holds_no_real_row(count, tmp_path):
-    module, rows = zoo.seeded(lambda: zoo.dense(zoo.Layer())), zoo.rows_for((zoo.FEATURES,), count)
-    result = export(
-        zoo.save_with_old_exporter(module, rows.shape[1:], tmp_path / "m.onnx"),
-        out=tmp_path / "m",
-        data=rows,
-    )
+    module = zoo.seeded(lambda: zoo.dense(zoo.Layer()))
+    rows = zoo.rows_for((zoo.FEATURES,), count)
+    file = zoo.save_with_old_exporter(module, rows.shape[1:], tmp_path / "m.onnx")
+    result = export(file, out=tmp_path / "m", data=rows)
     with np.load(result.path / "probe.npz") as probe:
         assert np.abs(probe["input"][:, None] - rows).max(2).min() > 0.01
 
@@ -164,37 +177,35 @@ def test_a_file_with_a_fixed_batch_size_or_an_old_opset_is_taken(opset, tmp_path
     np.testing.assert_allclose(answer.logits, zoo.truth(module, rows)[0], atol=1e-5)
 
 
-@settings(max_examples=15)
-@given(
-    width=st.sampled_from([1, 2, 7, 64, 300]),
-    forms=st.lists(
-        st.tuples(
-            st.sampled_from(list(zoo.BLENDS)),
-            st.sampled_from([torch.relu, torch.tanh, nn.GELU(), nn.Identity()]),
-        ),
-        min_size=1,
-        max_size=6,
-    ),
-    weight_gain=st.sampled_from([0.1, 1, 4]),
-    gate_bias=st.sampled_from([-12, -2, 0, 6]),
-    data_scale=st.sampled_from([0.001, 1, 255]),
-    seed=st.integers(0, 100),
-)
-def test_a_correct_export_raises_no_alarm(
-    tmp_path_factory, width, forms, weight_gain, gate_bias, data_scale, seed
-):
-    module = zoo.seeded(
-        lambda: nn.Sequential(
-            nn.Linear(4, width), *(zoo.Layer(width, *form) for form in forms), nn.Linear(width, 2)
-        ),
-        seed,
+ACTIVATIONS = [torch.relu, torch.tanh, nn.GELU(), nn.Identity()]
+FORMS = st.tuples(st.sampled_from(list(zoo.BLENDS)), st.sampled_from(ACTIVATIONS))
+
+
+@pytest.mark.parametrize("examples", [5, pytest.param(15, marks=pytest.mark.slow)])
+def test_a_correct_export_raises_no_alarm(examples, tmp_path):
+    @settings(max_examples=examples)
+    @given(
+        width=st.sampled_from([1, 2, 7, 64, 300]),
+        forms=st.lists(FORMS, min_size=1, max_size=6),
+        weight_gain=st.sampled_from([0.1, 1, 4]),
+        gate_bias=st.sampled_from([-12, -2, 0, 6]),
+        data_scale=st.sampled_from([0.001, 1, 255]),
+        seed=st.integers(0, 100),
     )
-    with torch.no_grad():
-        for layer in module[1:-1]:
-            layer.a.weight *= weight_gain
-            layer.b.weight *= weight_gain
-            layer.b.bias += gate_bias
-    file = zoo.save_with_old_exporter(module, (4,), tmp_path_factory.mktemp("correct") / "m.onnx")
-    report = verify(file, source=module, data=zoo.rows_for((4,), seed=seed) * data_scale)
-    assert report.faults() == []
-    assert len(report.layers) == len(forms)
+    def check(width, forms, weight_gain, gate_bias, data_scale, seed):
+        def build():
+            layers = (zoo.Layer(width, *form) for form in forms)
+            return nn.Sequential(nn.Linear(4, width), *layers, nn.Linear(width, 2))
+
+        module = zoo.seeded(build, seed)
+        with torch.no_grad():
+            for layer in module[1:-1]:
+                layer.a.weight *= weight_gain
+                layer.b.weight *= weight_gain
+                layer.b.bias += gate_bias
+        file = zoo.save_with_old_exporter(module, (4,), tmp_path / "m.onnx")
+        report = verify(file, source=module, data=zoo.rows_for((4,), seed=seed) * data_scale)
+        assert report.faults() == []
+        assert len(report.layers) == len(forms)
+
+    check()

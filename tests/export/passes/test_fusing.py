@@ -17,14 +17,11 @@ from tests.support import zoo
 from tests.support.bundles import with_fused_weights
 from tests.support.zoo import FEATURES, WIDTH, Apply, Layer, square
 
+SOURCE_KINDS = ["file", pytest.param("module", marks=pytest.mark.slow)]
+
 
 def exported(module, shape, folder, source_kind="file"):
-    source = (
-        module
-        if source_kind == "module"
-        else zoo.save_with_old_exporter(module, shape, folder / "theirs.onnx")
-    )
-    return export(source, out=folder / "model", data=zoo.rows_for(shape))
+    return zoo.export_as(source_kind, module, shape, folder)
 
 
 def stacks_of(result):
@@ -48,7 +45,8 @@ def assert_answers_as_float64(module, shape, result):
     assert not [warning for warning in result.report.warnings if "fused" in warning]
     for count in (1, 70):
         rows = zoo.rows_for(shape, count, seed=count)
-        (logits, gates), answer = zoo.truth(module, rows), model.predict(rows, gates="full")
+        logits, gates = zoo.truth(module, rows)
+        answer = model.predict(rows, gates="full")
         np.testing.assert_allclose(answer.logits, logits, rtol=0, atol=2e-5)
         if gates:  # Only the zoo's layers state theirs.
             np.testing.assert_allclose(np.hstack(answer.gates), np.hstack(gates), rtol=0, atol=2e-5)
@@ -56,7 +54,7 @@ def assert_answers_as_float64(module, shape, result):
             np.testing.assert_allclose(model.predict(rows).gate_means, means, rtol=0, atol=2e-5)
 
 
-@pytest.mark.parametrize("source_kind", ["module", "file"])
+@pytest.mark.parametrize("source_kind", SOURCE_KINDS)
 def test_every_activation_with_either_carry(source_kind, tmp_path):
     """The old exporter writes GELU and SiLU as several nodes each."""
     kinds = [
@@ -108,7 +106,7 @@ class FlatGate(Layer):
         return t * self.a(x).relu() + (1 - t) * x
 
 
-@pytest.mark.parametrize("source_kind", ["module", "file"])
+@pytest.mark.parametrize("source_kind", SOURCE_KINDS)
 def test_layers_of_one_kind_make_one_node_however_each_is_written(source_kind, tmp_path):
     layers = (
         Sliced(),
@@ -200,12 +198,12 @@ def test_wide_layers_are_left_to_onnxruntime(tmp_path):
 
 def test_names_that_the_fused_graph_needs_are_given_up(tmp_path):
     module = zoo.seeded(lambda: zoo.dense(Layer(), Layer()))
-    model = onnx.load(file := zoo.save_with_old_exporter(module, (FEATURES,), tmp_path / "m.onnx"))
+    file = zoo.save_with_old_exporter(module, (FEATURES,), tmp_path / "m.onnx")
+    model = onnx.load(file)
     names = {model.graph.node[0].output[0]: "with_gates", model.graph.node[1].output[0]: "gates"}
     for node in model.graph.node:
-        node.input[:], node.output[:] = (
-            [names.get(name, name) for name in side] for side in (node.input, node.output)
-        )
+        for side in (node.input, node.output):
+            side[:] = [names.get(name, name) for name in side]
     onnx.save(model, file)
     result = export(file, out=tmp_path / "m", data=zoo.rows_for((FEATURES,)))
     assert result.report.fused == 2
@@ -227,11 +225,8 @@ def test_one_wrong_bias_in_the_fused_weights_is_named(part, quantity, net, tmp_p
         weights[1, -1, part, 4] += 0.01
         return weights
 
-    report = verify(
-        with_fused_weights(net.path, tmp_path / "m", nudge),
-        source=net.module,
-        data=zoo.rows_for((2, 3)),
-    )
+    bundle = with_fused_weights(net.path, tmp_path / "m", nudge)
+    report = verify(bundle, source=net.module, data=zoo.rows_for((2, 3)))
     assert [layer.passed for layer in report.layers] == [True, False, True]
     assert f"{quantity} in fused.onnx is off by 0.01 at unit 4" in report.faults()[0]
 
@@ -242,17 +237,12 @@ def test_a_fault_in_fusing_costs_only_the_fused_graph(fault, tmp_path, monkeypat
         [stack], reasons = find_stacks(*arguments)
         if fault == "an exception":
             raise KeyError("unforeseen")
-        return [
-            replace(stack, layers=[replace(layer, activation="tanh") for layer in stack.layers])
-        ], reasons
+        layers = [replace(layer, activation="tanh") for layer in stack.layers]
+        return [replace(stack, layers=layers)], reasons
 
     find_stacks = pipeline.find_stacks
     monkeypatch.setattr(pipeline, "find_stacks", faulty)
-    result = exported(
-        zoo.seeded(lambda: zoo.dense(Layer(), Apply(lambda x, f: f(x), square()))),
-        (FEATURES,),
-        tmp_path,
-    )
+    result = exported(zoo.seeded(lambda: zoo.dense(Layer(), square())), (FEATURES,), tmp_path)
     assert (result.report.passed, result.report.fused) == (True, 0)
     assert "fused.onnx was left out" in result.report.warnings[-1]
     assert not (result.path / "fused.onnx").exists()

@@ -1,4 +1,4 @@
-"""Each CPU kernel against float64: as installed, under AddressSanitizer, and for NEON under an emulator."""
+"""Each CPU kernel against float64: as installed, under AddressSanitizer, and NEON emulated."""
 
 import os
 import platform
@@ -73,20 +73,14 @@ def kernel(request, programs):
 def test_every_width_from_1_to_300(kernel):
     for width in range(1, 301):
         rows = 1 + width % 7 if width > 100 else [1, 5, 67][width % 3]
-        stacks.check_kernel(
-            kernel,
-            width,
-            rows,
-            width,
-            1 + (width < 130),
-            2 + width // 7 % 2,
-            ACTIVATIONS[width % 7],
-        )
+        layers = 2 if width < 130 else 1
+        maps = 2 + width // 7 % 2
+        stacks.check_kernel(kernel, width, rows, width, layers, maps, ACTIVATIONS[width % 7])
 
 
 @pytest.mark.parametrize("width", [5, 18])
 def test_every_row_count_past_two_blocks(width, kernel):
-    """A block that has rows in the lanes is 16, 24 or 64 rows. The other kind is 36, in tiles of 4 or 6."""
+    """A block with rows in the lanes has 16, 24 or 64. Any other has 36, in tiles of 4 or 6."""
     for rows in range(136):
         stacks.check_kernel(kernel, rows, rows, width, 2, 2 + rows // 7 % 2, ACTIVATIONS[rows % 7])
 
@@ -102,9 +96,8 @@ def test_row_counts_around_the_blocks_of_wide_layers(width, blocks, kernel):
     seed=st.integers(0, 1000),
     rows=st.integers(1, 70),
     width=st.integers(1, 40),
-    layers=st.sampled_from(
-        [1, 3, 4, 5, 8, 9, 16, 17]
-    ),  # Means are written a vector's worth of layers at a time.
+    # Means are written a vector's worth of layers at a time.
+    layers=st.sampled_from([1, 3, 4, 5, 8, 9, 16, 17]),
     maps=st.sampled_from([2, 3]),
     activation=st.sampled_from(ACTIVATIONS),
 )
@@ -127,10 +120,8 @@ def test_activations_and_gates_over_all_of_float32(activation, kernel):
 
 def test_an_infinite_input_never_gives_a_finite_row(kernel):
     x, weights = stacks.random_case(0, 3, 9, 2, 2)
-    x[:, :], x[0, 4], x[2, 4] = 1, np.inf, -np.inf
+    x[:] = 1
+    x[:, 4] = [np.inf, 1, -np.inf]
     for activation in ACTIVATIONS:
-        assert np.isfinite(kernel(x, weights, activation, False)[0]).all(1).tolist() == [
-            False,
-            True,
-            False,
-        ]
+        y, _, _ = kernel(x, weights, activation, False)
+        assert np.isfinite(y).all(1).tolist() == [False, True, False]

@@ -16,12 +16,10 @@ WITH_GATES = {"with_gates": np.array(True)}
 def test_leading_axes_are_kept(leading):
     rows = int(np.prod(leading))
     shaped = stacks.in_onnxruntime(X[:rows].reshape(*leading, 5), WEIGHTS, "relu", True)
-    for actual, flat, columns in zip(
-        shaped, stacks.in_onnxruntime(X, WEIGHTS, "relu", True), (5, 10, 2), strict=True
-    ):
-        np.testing.assert_allclose(
-            actual, flat[:rows].reshape(*leading, columns), rtol=1e-6, strict=True
-        )
+    unshaped = stacks.in_onnxruntime(X, WEIGHTS, "relu", True)
+    for actual, flat, columns in zip(shaped, unshaped, (5, 10, 2), strict=True):
+        expected = flat[:rows].reshape(*leading, columns)
+        np.testing.assert_allclose(actual, expected, rtol=1e-6, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +78,5 @@ def test_a_malformed_node_is_refused():
     ("rows", "width", "layers"), [(1000, 50, 20), (131, 200, 4), (50_001, 8, 2)]
 )
 def test_threads_share_a_large_batch(rows, width, layers):
-    stacks.check_kernel(
-        partial(stacks.in_onnxruntime, threads=3), 1, rows, width, layers, 2, "relu"
-    )
+    kernel = partial(stacks.in_onnxruntime, threads=3)
+    stacks.check_kernel(kernel, 1, rows, width, layers, 2, "relu")
