@@ -274,11 +274,3 @@ def _is_reversed(gate: MeasuredGate, grid_axis: int, axis: SequenceAxis) -> bool
         return False
     peaks = [gate.profile(grid_axis, axis, position).argmax() for position in (0, 1)]
     return peaks == [length - 1, length - 2]
-
-
-class LayoutFinder:
-    """Moved to `find_layouts`."""
-
-    def __init__(self, structure: StructureOf, inputs: InputDescription, large_batch: int) -> None:
-        self.layouts = find_layouts(structure, inputs, large_batch)
-        self.unmatched = [index for index, each in enumerate(self.layouts) if each.is_unmatched]

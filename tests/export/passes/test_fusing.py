@@ -9,8 +9,9 @@ import torch
 from torch import nn
 
 from highwaynet.bundle import load
-from highwaynet.export import export, pipeline, verify
+from highwaynet.export import export, verify
 from highwaynet.export.passes.fusing import MAX_FUSED_WIDTH
+from highwaynet.export.release import building
 from highwaynet.model import Highway
 from highwaynet.model.layers import ACTIVATIONS
 from tests.support import zoo
@@ -240,8 +241,8 @@ def test_a_fault_in_fusing_costs_only_the_fused_graph(fault, tmp_path, monkeypat
         layers = [replace(layer, activation="tanh") for layer in stack.layers]
         return [replace(stack, layers=layers)], reasons
 
-    find_stacks = pipeline.find_stacks
-    monkeypatch.setattr(pipeline, "find_stacks", faulty)
+    find_stacks = building.find_stacks
+    monkeypatch.setattr(building, "find_stacks", faulty)
     result = exported(zoo.seeded(lambda: zoo.dense(Layer(), square())), (FEATURES,), tmp_path)
     assert (result.report.passed, result.report.fused) == (True, 0)
     assert "fused.onnx was left out" in result.report.warnings[-1]

@@ -1,3 +1,0 @@
-"""Moved to onnx_edits.py."""
-
-from .onnx_edits import Builder as Builder
