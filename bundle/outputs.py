@@ -132,7 +132,7 @@ _TABLE = (
         "str",
         (),
         "The most probable class.",
-        compute=lambda run: run.model.labels[run.arrays[INDEX]],
+        compute=lambda run: run.model.labels.take(run.arrays[INDEX]),
         needs=(INDEX,),
         omitted_from=("v2",),
     ),

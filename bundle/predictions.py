@@ -134,7 +134,9 @@ class Predictions:
                 tensor[row, : len(own)] = own
         else:
             tensor = values if output.axes else values[:, None]
-        return tensor if output.dtype == "str" else tensor.astype(output.dtype, copy=False)
+        if output.compute and output.dtype != "str":
+            return tensor.astype(output.dtype, copy=False)
+        return tensor
 
     def max_row_values(self, name: str) -> int:
         """Returns how many values an output has at most for one row."""
