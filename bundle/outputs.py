@@ -274,7 +274,7 @@ class ModelOutputs:
     def __init__(self, manifest: Manifest, signature: Signature) -> None:
         self.manifest = manifest
         self.signature = signature
-        self.labels = np.array(manifest.labels, object)
+        self.labels: Array = np.array(manifest.labels, object)
         self.layer_units = tuple(layer.units for layer in manifest.layers)
         self.has_equal_layers = len({layer.width for layer in manifest.layers}) == 1
         # A server selects outputs for every request.

@@ -96,7 +96,7 @@ class Predictions:
         """
         output = OUTPUTS[name]
         if output.is_held_by_layer:
-            by_layer = [map(without_padding, layer[rows]) for layer in self.arrays[name]]
+            by_layer = [map(_without_padding, layer[rows]) for layer in self.arrays[name]]
             return list(map(list, zip(*by_layer, strict=True)))
         values = self.arrays[name][rows]
         if output.dtype != "float32":
@@ -122,16 +122,9 @@ class Predictions:
         output = OUTPUTS[name]
         values = self.arrays[name]
         if output.is_held_by_layer:
-            shape = (len(values[0]), len(values), max(map(_max_size, values)))
-            tensor = np.full(shape, NO_GATE, output.dtype)
-            for index, layer in enumerate(values):
-                for row, gates in enumerate(layer):
-                    tensor[row, index, : gates.size] = gates.ravel()
+            tensor = _stack_layers(values)
         elif output.has_positions:
-            shape = (len(values), max(map(len, values)), *values[0].shape[1:])
-            tensor = np.full(shape, "" if output.dtype == "str" else NO_GATE, values[0].dtype)
-            for row, own in enumerate(values):
-                tensor[row, : len(own)] = own
+            tensor = _stack_rows(values, "" if output.dtype == "str" else NO_GATE)
         else:
             tensor = values if output.axes else values[:, None]
         if output.compute and output.dtype != "str":
@@ -146,16 +139,34 @@ class Predictions:
         return _max_size(self.arrays[name]) if output.axes else 1
 
 
-def without_padding(gates: Array) -> Any:
+def _without_padding(gates: Array) -> Any:
     """Returns a layer's T at one row's real positions: a number, a vector, or a list of those."""
     if gates.ndim == 0:
         return gates
     if gates.ndim == 1:
         return gates[gates != NO_GATE]
-    return [without_padding(part) for part in gates if (part != NO_GATE).any()]
+    return [_without_padding(part) for part in gates if (part != NO_GATE).any()]
+
+
+def _stack_layers(layers: Array) -> Array:
+    shape = (len(layers[0]), len(layers), max(map(_max_size, layers)))
+    tensor = np.full(shape, NO_GATE, np.float32)
+    for index, layer in enumerate(layers):
+        for row, gates in enumerate(layer):
+            tensor[row, index, : gates.size] = gates.ravel()
+    return tensor
+
+
+def _stack_rows(rows: Array, padding: str | float) -> Array:
+    shape = (len(rows), max(map(len, rows)), *rows[0].shape[1:])
+    tensor = np.full(shape, padding, rows[0].dtype)
+    for index, row in enumerate(rows):
+        tensor[index, : len(row)] = row
+    return tensor
 
 
 def _max_size(rows: Array) -> int:
-    if isinstance(rows[0], np.ndarray) and rows.ndim == 1:  # It is ragged.
+    """Returns the size of the largest row of an array, which may be ragged."""
+    if rows.dtype == object and rows.ndim == 1:
         return int(max(row.size for row in rows))
     return math.prod(rows.shape[1:])

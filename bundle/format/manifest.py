@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue, model_validator
 
-from ...core.defaults import Carry, GateDetail
+from ...core.defaults import Carry
 from ...core.input_spec import DType, IdRange, InputSpec, Role
 from ...core.record import Record
 from ...core.scale import Scale
@@ -15,33 +15,11 @@ from ...core.types import Shape
 from ...inputs.encodings import Encoding
 from ...inputs.encodings.framing import Framing
 from ...inputs.encodings.tensor import TensorEncoding
-from ...inputs.encodings.text import TextEncoding
 
 FORMAT_VERSION = 3
 """A field that an earlier format lacks has a default that gives the answers of that format."""
 
-OUTPUTS = ("logits", "probabilities", "gate_means", "gates")
-POSITIONS = "gate_positions"
-"""What a client asks for to get all of those."""
-TOKENS = "tokens"
-"""What a client asks for to get the token at each position of a text."""
-UNUSUAL = "unusual"
-"""What a client asks for to learn whether a row is unlike the model's data."""
-NO_GATE = -1.0
-"""Stands for the gate of a position that is padding."""
-
 Instance = list[JsonValue] | dict[str, JsonValue] | str
-
-OUTPUTS_FOR: dict[GateDetail, tuple[str, ...]] = {
-    "none": ("probabilities",),
-    "mean": ("probabilities", "gate_means"),
-    "full": ("probabilities", "gate_means", "gates"),
-    "positions": ("probabilities", "gate_means", POSITIONS),
-}
-
-
-def positions_output(layer: int) -> str:
-    return f"{POSITIONS}_{layer}"
 
 
 class Input(Record):
@@ -179,19 +157,3 @@ class Manifest(Record):
     def encoding(self) -> Encoding:
         """The first input's, which fills any others too."""
         return self.inputs[0].encoding
-
-    @property
-    def text(self) -> TextEncoding | None:
-        """The encoding of a model that takes texts."""
-        return encoding if isinstance(encoding := self.inputs[0].encoding, TextEncoding) else None
-
-    @property
-    def output_shapes(self) -> dict[str, Shape]:
-        """Of one row, for each of the graph's outputs."""
-        widths = (len(self.labels), len(self.labels), len(self.layers), self.layers[-1].units.stop)
-        positions = {
-            positions_output(n): layer.positions
-            for n, layer in enumerate(self.layers)
-            if layer.positions
-        }
-        return {name: (width,) for name, width in zip(OUTPUTS, widths, strict=True)} | positions

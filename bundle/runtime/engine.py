@@ -31,7 +31,7 @@ MAX_GPU_PADDING = 4096
 class Engine:
     """One graph of a bundle, on a device. On CUDA, only the device's thread may use its session."""
 
-    def __init__(self, bundle: Bundle, device: Device, max_batch: int, *, graph: Graph) -> None:
+    def __init__(self, bundle: Bundle, device: Device, graph: Graph, max_batch: int) -> None:
         self.bundle = bundle
         self.device = device
         self.max_batch = max_batch
@@ -158,18 +158,3 @@ def _longest_probe_rows(bundle: Bundle) -> Batch:
         return rows
     longest = max(lengths, key=math.prod)
     return rows[np.flatnonzero([own == longest for own in lengths])]
-
-
-# Until every caller uses `load_engine`: the old constructor, which loaded the model too.
-MAX_INLINE_SECONDS = 0.001
-_initialise = Engine.__init__
-
-
-def _new(cls, *arguments, **options):  # type: ignore[no-untyped-def]
-    from .loader import load_engine
-
-    return object.__new__(cls) if "graph" in options else load_engine(*arguments, **options)
-
-
-Engine.__new__ = _new  # type: ignore
-Engine.__init__ = lambda self, *a, **k: _initialise(self, *a, **k) if "graph" in k else None  # type: ignore

@@ -109,7 +109,7 @@ def _time_extreme_sizes(engine: Engine) -> Array:
 def _load_graph(
     bundle: Bundle, device: Device, max_batch: int, threads: int, graph: Graph
 ) -> Engine:
-    engine = Engine(bundle, device, max_batch, graph=graph)
+    engine = Engine(bundle, device, graph, max_batch)
     if device.gpu is None:
         _start(engine, partial(CpuSession, graph, threads), buckets=[])
         engine.max_inline_rows = _step(engine, partial(_max_inline_rows, engine))
