@@ -102,7 +102,8 @@ class Predictions:
         if output.dtype != "float32":
             return [row.tolist() for row in values] if output.has_positions else values.tolist()
         if output.has_positions:
-            return list(values)
+            # Arrow takes no matrix as a cell.
+            return [row if row.ndim == 1 else list(row) for row in values]
         if output.axes != ("units",):
             return values
         if self._has_equal_layers:  # One matrix is quicker to encode than many vectors.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...bundle.outputs import GRAPH_OUTPUTS, ModelOutputs
+from ...bundle.outputs import GATES, GRAPH_OUTPUTS, ModelOutputs
 from ...core.arrays import fits
 from ...core.errors import InputError, listed, quoted
 from ...core.input_spec import InputSpec
@@ -113,7 +113,7 @@ def _requested_outputs(request: Json, model: ModelOutputs) -> dict[str, bool]:
     if asked in (None, []):
         return dict.fromkeys(GRAPH_OUTPUTS, all_binary)
     if type(asked) is not list or set(map(type, asked)) != {dict}:
-        raise BadRequest('"outputs" must be an array of objects, as in [{"name": "gates"}]')
+        raise BadRequest(f'"outputs" must be an array of objects, as in [{{"name": "{GATES}"}}]')
     outputs = {}
     for output in asked:
         name = output.get("name")
