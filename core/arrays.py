@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .errors import InputError, first_line
-from .locations import Locator, as_locator
+from .locations import Locator
 from .types import Array, Shape
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -22,7 +22,6 @@ def as_rows(values: ArrayLike, locator: Locator) -> Array:
 
 def check_finite(rows: Array, locator: Locator) -> None:
     """Raises InputError for a number that would be NaN or infinite as a float32."""
-    locator = as_locator(locator)  # SHIM
     with np.errstate(over="ignore"):
         rounded = np.asarray(rows, np.float32)
     if not all_finite(rounded):

@@ -12,7 +12,7 @@ from .record import Record
 from .types import Array, Shape
 
 if TYPE_CHECKING:
-    from .signature import Data, Signature
+    from .signature import Signature
 
 CheckImages = Callable[[list[int]], None]
 """Is given each image's number of pixels before any is decoded, and raises to refuse them."""
@@ -91,7 +91,7 @@ class InstanceEncoding(Record):
         """Warns of rows that came as the model's numbers, and that no instance could give."""
         return []
 
-    def from_python(self, values: Any, signature: "Signature") -> "Data":
+    def from_python(self, values: Any, signature: "Signature") -> Any:
         """Returns what a caller of `Predictor.predict` holds, in a form that a request has."""
         return values
 

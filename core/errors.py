@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -114,13 +113,3 @@ def describe_changes(before: Sequence[str], after: Sequence[str]) -> str:
     removed = [name for name in before if name not in after]
     changes = {"added": added, "removed": removed}
     return "; ".join(f"{verb} {listed(names, 5)}" for verb, names in changes.items() if names)
-
-
-@contextmanager
-def rows_counted_from(start, where=""):  # SHIM
-    try:
-        yield
-    except InputError as error:
-        index = re.compile(rf"\A(row |{re.escape(where)}(?:: \w+)?\[)(\d+)")
-        error.args = (index.sub(lambda match: f"{match[1]}{start + int(match[2])}", str(error)),)
-        raise

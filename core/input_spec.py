@@ -20,12 +20,12 @@ from .arrays import (
     fits,
 )
 from .batch import Encoded
-from .encoding import CheckImages, InstanceEncoding  # noqa: F401 SHIM
+from .encoding import InstanceEncoding
 from .errors import InputError, quoted
-from .locations import Locate, Locator, Place, as_locator
+from .locations import Locate, Locator, Place
 from .nested_lists import flatten, to_array
 from .record import Record
-from .scale import Scale, ScaleWarning  # noqa: F401 SHIM
+from .scale import Scale
 from .types import Array, Shape
 
 VARIABLE = -1
@@ -87,7 +87,6 @@ class InputSpec:
     role: Role = "values"
     parameter: str = ""
     """What the source calls it. A request may call a model's only input that too."""
-    column_names: tuple[str, ...] = ()  # SHIM
 
     @cached_property
     def is_variable(self) -> bool:
@@ -144,7 +143,6 @@ class InputSpec:
 
     def encode(self, values: ArrayLike, locator: Locator) -> Encoded:
         """Checks equal rows of numbers, and gives them this input's type and shape."""
-        locator = as_locator(locator)  # SHIM
         given = as_number_rows(values, str(locator), allow_scalars=not self.shape)
         # These are quicker than min and max, and both find a NaN if there is one.
         low = given.item(given.argmin())

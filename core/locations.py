@@ -114,8 +114,6 @@ class NamedRowLocator(Locator):
     name_row: Callable[[int], str]
 
     def describe_row(self, row: int) -> str:
-        if isinstance(self.name_row, list):  # SHIM
-            return self.name_row[row]
         return self.name_row(row)
 
 
@@ -125,9 +123,3 @@ Locate = Callable[[int], Place]
 INSTANCES = Locator("instances")
 ROWS = Locator("rows", title="the input")
 """Of arrays that have no source to name."""
-
-
-def as_locator(given):  # SHIM
-    if isinstance(given, str):
-        return Locator(given or "rows")
-    return NamedRowLocator("rows", given) if callable(given) else given

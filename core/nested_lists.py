@@ -11,7 +11,7 @@ import numpy as np
 
 from .arrays import FLOAT32_MAX
 from .errors import InputError, quoted
-from .locations import Locator, Place, as_locator
+from .locations import Locator, Place
 from .types import Array, Shape
 
 MAX_NESTING = 8
@@ -104,6 +104,5 @@ def _packer(count: int) -> struct.Struct:
 
 def _place(where: Where, index: int, shape: Sequence[int]) -> Place:
     """Returns the place of the value at a flat index."""
-    where = as_locator(where)  # SHIM
     position = tuple(map(int, np.unravel_index(index, shape))) if shape else ()
     return where.value(position)

@@ -33,9 +33,6 @@ class Scale:
         *_, min_peak = self._plausible
         return (peaks > 0) & (peaks < min_peak)
 
-    def warning(self, low, high, name, which_rows=""):  # SHIM
-        return ScaleWarning(name, low, high, self, which_rows)
-
 
 @dataclass(frozen=True)
 class ScaleWarning:

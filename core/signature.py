@@ -14,7 +14,7 @@ from .batch import Batch, DataWarning, ragged
 from .encoding import CheckImages, InstanceEncoding, allow_any_images
 from .errors import InputError, listed, quoted
 from .input_spec import InputSpec
-from .locations import INSTANCES, ROWS, Locator, Place, as_locator
+from .locations import INSTANCES, ROWS, Locator, Place
 from .nested_lists import as_lists, flatten, has_rows, pack
 from .sequences import LocateInput, SequenceAxis
 from .types import Array, Shape
@@ -153,12 +153,6 @@ class Signature:
 
         Raises InputError at the place of the fault. `locator` names the rows of arrays.
         """
-        if isinstance(locator, str):  # SHIM
-            locator = (
-                ROWS
-                if locator == "instances" and isinstance(data, Mapping)
-                else as_locator(locator)
-            )
         if isinstance(data, Instances):
             if isinstance(data.items, list):
                 return self._encode_instances(data.items, data, check_images)
@@ -315,22 +309,3 @@ class Signature:
     @property
     def _input_names(self) -> str:
         return listed(list(self.specs), 20)
-
-    # SHIM from here on
-    @cached_property
-    def text(self):
-        inputs = self.encoding.token_inputs(self) if self.encoding.has_tokens else None
-        if inputs:
-            object.__setattr__(inputs, "encoding", self.encoding)
-            object.__setattr__(inputs, "tokens", lambda rows: self.encoding.tokens(rows, self))
-        return inputs
-
-    @property
-    def table(self):
-        return self.encoding if self.encoding.has_cells else None
-
-    def encode_tokens(self, rows, describe_row):
-        return self.encoding.to_batch(rows, self, as_locator(describe_row))
-
-    def max_text_bytes(self, data):
-        return self.max_encoded_bytes(data)

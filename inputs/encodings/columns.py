@@ -14,7 +14,7 @@ from ...core.arrays import FLOAT32_MAX
 from ...core.encoding import Uniform
 from ...core.errors import InputError, RowWarning, listed, quoted
 from ...core.input_spec import MAX_EXACT_FLOAT64, MAX_INTEGER, ONLY_AS_INTEGER
-from ...core.locations import Locator, Place, as_locator
+from ...core.locations import Locator, Place
 from ...core.record import Record
 from ...core.types import Array
 from .cells import (
@@ -50,7 +50,6 @@ class NumberColumn(Record):
 
     @classmethod
     def learn(cls, name: str, cells: Cells, locator: Locator, *, decimal_comma: bool) -> Self:
-        locator = as_locator(locator)  # SHIM
         numbers = _parse_numbers(cells, name, locator, decimal_comma)
         known = numbers[~np.isnan(numbers)]
         return cls(

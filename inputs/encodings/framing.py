@@ -26,13 +26,11 @@ class Framing(Record):
     stroke: float = Field(description="The width of its lines, in pixels.")
 
 
-def measure_framing(ink: Array, rows=None) -> Framing | None:
+def measure_framing(ink: Array) -> Framing | None:
     """Returns None for images that share no framing, such as photographs.
 
     `ink` is [images, height, width], from 0 at the background's shade to 1 at the opposite one.
     """
-    if rows is not None:  # SHIM
-        return ink.framing(rows)
     ink = ink[ink.max((1, 2)) > MIN_INK]
     if not len(ink) or (ink < MAX_BLANK).mean() < MIN_BLANK_SHARE:
         return None

@@ -20,12 +20,11 @@ from ...core.errors import listed
 from ...core.locations import Locator, Place
 from ...core.nested_lists import as_lists
 from ...core.record import Record
-from ...core.signature import Data, Instances, Signature
+from ...core.signature import Instances, Signature
 from ...core.types import Array, Shape
 from . import python_values
 from .framing import MAX_IMAGES, Framing, measure_framing
 from .image_formats import FORMATS, LocalImage, decode, is_image, is_instance, open_instance
-from .image_formats import FORMAT_NAMES, MAX_PIXELS, open_image  # noqa SHIM  # isort: skip
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -131,7 +130,7 @@ class ImageEncoding(InstanceEncoding):
             return pixels
         return pixels.transpose(2, 0, 1).copy()
 
-    def from_python(self, values: Any, signature: Signature) -> Data:
+    def from_python(self, values: Any, signature: Signature) -> Any:
         """Takes one or more PIL images, paths, open files or files' bytes, among any arrays."""
         values = python_values.only_input(values, signature)
         if is_image(values):
@@ -140,8 +139,7 @@ class ImageEncoding(InstanceEncoding):
             items = python_values.cells_of(values)
             if any(map(is_image, items)):
                 return Instances(list(map(_as_instance, items)))
-        data: Data = values
-        return data
+        return values
 
     def is_slow(self, instances: Sequence[Any]) -> bool:
         return any(type(instance) is not list for instance in instances)

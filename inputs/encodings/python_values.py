@@ -105,14 +105,14 @@ def as_records(columns: Columns) -> list[Any]:
 
 def as_instances(rows: Sequence[Any]) -> list[Any]:
     """Returns records, lists of cells or lone cells as JSON would hold them."""
-    instances = []
-    for row in rows:
-        if isinstance(row, Mapping):
-            instance = {str(name): _cell(cell) for name, cell in row.items()}
-        else:
-            instance = _cell(row)
-        instances.append(list(map(_cell, instance)) if type(instance) is list else instance)
-    return instances
+    return list(map(_instance, rows))
+
+
+def _instance(row: Any) -> Any:
+    if isinstance(row, Mapping):
+        return {str(name): _cell(cell) for name, cell in row.items()}
+    cells = _cell(row)
+    return list(map(_cell, cells)) if type(cells) is list else cells
 
 
 def _cell(value: Any) -> Any:

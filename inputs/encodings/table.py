@@ -19,14 +19,12 @@ from ...core.encoding import (
     allow_any_images,
 )
 from ...core.errors import InputError, RowWarning, describe_changes, listed, quoted
-from ...core.locations import ROWS, Locator, Place, as_locator
-from ...core.signature import Data, Instances, Signature
+from ...core.locations import ROWS, Locator, Place
+from ...core.signature import Instances, Signature
 from ...core.types import Array
 from . import python_values
 from .cells import closest, match_key
-from .columns import MAX_CATEGORIES, CategoryColumn, Cells, Column, NumberColumn  # noqa: F401 SHIM
-
-DescribeRow = Any  # SHIM
+from .columns import Cells, Column
 
 MAX_QUICK_CELLS = 2000
 """A few milliseconds of work."""
@@ -172,12 +170,6 @@ class TableEncoding(InstanceEncoding):
                 warnings.append(warning)
         return Encoded(rows, warnings)
 
-    def encode(self, cells, describe_row):  # SHIM
-        return self.encode_cells(cells, as_locator(describe_row))
-
-    def default_record(self):  # SHIM
-        return {column.name: column.usual_cell for column in self.columns}
-
     def check_numbers(self, rows: Array, locator: Locator) -> list[RowWarning]:
         """Cells have an encoded row's width by chance, when an id or a label is among them."""
         if not len(self._binary_positions):
@@ -196,7 +188,7 @@ class TableEncoding(InstanceEncoding):
         count = int(is_wrong.any(1).sum())
         return [RowWarning(locator.row(row), problem, count, "; send a row's cells by column name")]
 
-    def from_python(self, values: Any, signature: Signature) -> Data:
+    def from_python(self, values: Any, signature: Signature) -> Any:
         """Takes a DataFrame, a dict of columns, or one or more records or arrays."""
         if isinstance(values, Mapping) and self._missing_names(values) == self.names:
             values = python_values.only_input(values, signature)
@@ -216,7 +208,7 @@ class TableEncoding(InstanceEncoding):
             return signature.encode(np.array(list(columns.values())).T).with_warnings([warning])
         return Instances(python_values.as_records(columns))
 
-    def _from_rows(self, rows: Any) -> Data:
+    def _from_rows(self, rows: Any) -> Any:
         """Takes rows that are each a record, an array of cells, or numbers that are encoded."""
         numbers = _as_numbers(rows)
         if numbers is not None:
@@ -228,9 +220,8 @@ class TableEncoding(InstanceEncoding):
             rows = numbers
         is_matrix = isinstance(rows, np.ndarray) and rows.ndim == 2
         if (is_matrix or python_values.is_vector(rows)) and len(rows):
-            rows = Instances(python_values.as_instances(python_values.cells_of(rows)))
-        data: Data = rows
-        return data
+            return Instances(python_values.as_instances(python_values.cells_of(rows)))
+        return rows
 
     def _is_encoded(self, columns: python_values.Columns) -> bool:
         """Returns whether columns that lack some of the names hold rows as the graph takes them.

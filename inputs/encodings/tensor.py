@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ...core.encoding import InstanceEncoding
-from ...core.signature import Data, Signature
+from ...core.signature import Signature
 from .python_values import frame_columns
 
 
@@ -12,9 +12,8 @@ class TensorEncoding(InstanceEncoding):
 
     kind: Literal["tensor"] = "tensor"
 
-    def from_python(self, values: Any, signature: Signature) -> Data:
+    def from_python(self, values: Any, signature: Signature) -> Any:
         """A model with several inputs also takes a DataFrame with a column for each."""
-        data: Data = values
         if len(signature.inputs) > 1:
-            data = frame_columns(values) or values
-        return data
+            return frame_columns(values) or values
+        return values

@@ -12,9 +12,9 @@ from ...core.batch import Batch, Encoded, ragged
 from ...core.defaults import DEFAULT_MAX_TOKENS
 from ...core.encoding import CheckImages, InstanceEncoding, TableColumns, allow_any_images
 from ...core.errors import CheckError, InputError, RowWarning, listed, quoted
-from ...core.locations import INSTANCES, Locator, Place, as_locator
+from ...core.locations import INSTANCES, Locator, Place
 from ...core.nested_lists import has_rows
-from ...core.signature import Data, Signature
+from ...core.signature import Signature
 from ...core.types import Array
 from . import python_values
 from .cells import match_key
@@ -143,9 +143,6 @@ class TextEncoding(InstanceEncoding):
             warnings.append(f"ignored {names}: the model reads only {quoted(self.column)}")
         return Encoded(ragged(rows), warnings)
 
-    def encode(self, texts, describe_row):  # SHIM
-        return self.encode_instances(texts, as_locator(describe_row))
-
     def _text_of(self, record: Mapping[str, Any], place: Place, ignored: dict[str, None]) -> str:
         """Returns a record's text, and adds its keys that training never saw to `ignored`."""
         keys = {name: match_key(str(name)) for name in record}
@@ -206,7 +203,7 @@ class TextEncoding(InstanceEncoding):
         assert inputs, "the export refuses a text model whose ids have no sequence axis"
         return inputs
 
-    def from_python(self, values: Any, signature: Signature) -> Data:
+    def from_python(self, values: Any, signature: Signature) -> Any:
         """Takes a string, a record, several of either, a DataFrame, or ids by input name."""
         if isinstance(values, str) or self._is_one_row(values):
             values = [values]
@@ -219,8 +216,7 @@ class TextEncoding(InstanceEncoding):
             return python_values.as_records(columns)
         if python_values.is_vector(values):
             return python_values.as_instances(python_values.cells_of(values))
-        data: Data = values
-        return data
+        return values
 
     def _is_one_row(self, values: Any) -> bool:
         """A pandas Series is a row if it has the text's name, and otherwise a column."""

@@ -1,2 +1,0 @@
-def encode_values(values, signature):  # SHIM
-    return signature.encode_python(values)
