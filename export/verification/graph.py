@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -70,7 +71,6 @@ def verify_graph(
     for axis in reference.inputs.signature.variable_axes:
         tried = {axis.size(target.rows.arrays) for target in reference.targets}
         lengths[reference.inputs.describe_axis(axis)] = tuple(sorted(tried))
-    libraries = {name: version(name) for name in ("highwaynet", "torch", "onnx", "onnxscript")}
     return Report(
         reference=reference.source.description,
         source_compared=not reference.source.file,
@@ -84,8 +84,14 @@ def verify_graph(
         problems=tuple(layerwise.problems()),
         sigmoids=tuple(layerwise.structure.sigmoids),
         warnings=(*warnings, *reference.warnings(), *layerwise.warnings(), *_caveats(reference)),
-        versions=libraries | {"onnxruntime": ort.__version__},
+        versions=_library_versions(),
     )
+
+
+@cache
+def _library_versions() -> dict[str, str]:
+    versions = {name: version(name) for name in ("highwaynet", "torch", "onnx", "onnxscript")}
+    return versions | {"onnxruntime": ort.__version__}
 
 
 def _caveats(reference: Reference) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The accuracy that an export records, and its comparison with the version that is being served."""
+"""The accuracy that an export records, and its comparison with the served version."""
 
 import json
 import shutil
@@ -12,7 +12,8 @@ from highwaynet.inputs import InputError
 from highwaynet.model import load_checkpoint, train
 from tests.conftest import FIXTURES, LABELS
 from tests.support import samples, zoo
-from tests.support.processes import highway, serving
+from tests.support.embedded import embedded
+from tests.support.processes import highway
 
 
 def accuracy_of(bundle, x, y):
@@ -30,6 +31,13 @@ def model(digits, tmp_path):
     return shutil.copytree(digits.path.parent, tmp_path / "digits")
 
 
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    module = zoo.seeded(lambda: zoo.dense(zoo.Layer()))
+    path = tmp_path_factory.mktemp("file") / "m.onnx"
+    return zoo.save_with_old_exporter(module, (zoo.FEATURES,), path)
+
+
 def files_in(folder):
     return sorted(folder.rglob("*"))
 
@@ -40,31 +48,23 @@ def test_accuracy_is_in_the_models_metadata(digits):
         "rows": 597,
         "source": "test.npz: x",
     }
-    with serving(digits.path) as server:
-        assert (
-            server.get("/v1/models/digits").json()["accuracy"]
-            == digits.exported.accuracy.model_dump()
-            == expected
-        )
+    with embedded(digits.path) as server:
+        assert server.get("/v1/models/digits").json()["accuracy"] == expected
+    assert digits.exported.accuracy.model_dump() == expected
 
 
 def test_a_drop_is_a_warning_unless_there_is_a_limit(digits, worse, model):
     result, checkpoint = export(worse, out=model), load_checkpoint(worse)
-    new, old = (
-        accuracy_of(path, checkpoint.rows, checkpoint.classes)
-        for path in (result.path, digits.path)
-    )
-    assert (result.accuracy.value, result.accuracy.source) == (
-        new,
-        "the checkpoint's validation rows",
-    )
+    new = accuracy_of(result.path, checkpoint.rows, checkpoint.classes)
+    old = accuracy_of(digits.path, checkpoint.rows, checkpoint.classes)
+    assert result.accuracy.value == new
+    assert result.accuracy.source == "the checkpoint's validation rows"
     assert result.report.passed and result.path.name == "2"
     [warning] = result.report.warnings
     assert f"from {old:.2%} in version 1 to {new:.2%}" in warning
 
-    (model / "pinned.txt").write_text(
-        "1"
-    )  # So the comparison is with 1, and not with its own equal.
+    # So the comparison is with 1, and not with its own equal.
+    (model / "pinned.txt").write_text("1")
     before = files_in(model)
     with pytest.raises(VerificationError, match=r"in version 1 .* over --max-drop 2\b"):
         export(worse, out=model, data=digits.test, max_drop=2)
@@ -85,35 +85,20 @@ def test_a_limit_that_is_just_met_passes(digits, model):
 
 @pytest.mark.slow
 def test_the_command_exits_with_1_and_writes_nothing(digits, worse, tmp_path):
-    result = highway(
-        "export",
-        worse,
-        "--out",
-        tmp_path / "m",
-        "--test",
-        digits.test,
-        "--min-accuracy",
-        90,
-        "--json",
-    )
-    assert (result.returncode, json.loads(result.stdout)["passed"], files_in(tmp_path)) == (
-        1,
-        False,
-        [],
-    )
+    flags = ["--test", digits.test, "--min-accuracy", 90, "--json"]
+    result = highway("export", worse, "--out", tmp_path / "m", *flags)
+    assert result.returncode == 1
+    assert json.loads(result.stdout)["passed"] is False
+    assert files_in(tmp_path) == []
 
 
-def test_changed_labels_and_inputs_are_warnings(net, tmp_path):
+def test_changed_labels_and_inputs_are_warnings(net, file, tmp_path):
     net.copy_to(tmp_path / "net" / "1")
-    module, data = (
-        zoo.seeded(lambda: zoo.dense(zoo.Layer())),
-        {"x": zoo.rows_for((zoo.FEATURES,)), "y": np.arange(40) % 3},
-    )
+    data = {"x": zoo.rows_for((zoo.FEATURES,)), "y": np.arange(40) % 3}
     with pytest.raises(VerificationError, match="--max-drop cannot be checked"):
-        export(module, out=tmp_path / "net", data=data, max_drop=100)
-    labels, inputs, _ = export(
-        module, out=tmp_path / "net", data=data, labels=LABELS[::-1]
-    ).report.warnings
+        export(file, out=tmp_path / "net", data=data, max_drop=100)
+    result = export(file, out=tmp_path / "net", data=data, labels=LABELS[::-1])
+    labels, inputs, _ = result.report.warnings[-3:]
     assert "another order" in labels and "[2, 3]" in inputs and "[5]" in inputs
 
 
@@ -124,21 +109,14 @@ def test_a_table_is_compared_by_its_columns_even_if_they_are_encoded_in_another_
     (tmp_path / "t.csv").write_text(
         samples.as_csv([row[::-1] for row in samples.table(seed=1)], samples.HEADER[::-1])
     )
-    trained = train(
-        tmp_path / "t.csv",
-        label="kind",
-        out=tmp_path / "m.safetensors",
-        depth=2,
-        width=16,
-        epochs=30,
-    )
+    sizes = {"depth": 2, "width": 16, "epochs": 30}
+    trained = train(tmp_path / "t.csv", label="kind", out=tmp_path / "m.safetensors", **sizes)
     result, checkpoint = export(trained.path, out=model), load_checkpoint(trained.path)
     served = accuracy_of(
         kinds, list(map(checkpoint.encoding.decode, checkpoint.rows)), checkpoint.classes
     )
-    assert served > 0.8 and f"Version 1, which is being served, has {served:.2%}" in "\n".join(
-        result.notes
-    )
+    assert served > 0.8
+    assert f"Version 1, which is being served, has {served:.2%}" in "\n".join(result.notes)
     assert "another order" in result.report.warnings[0]
 
 
@@ -160,9 +138,9 @@ def test_a_limit_never_passes_unchecked(options, message, tmp_path):
 @pytest.mark.parametrize(
     "y", [["cat", "dog"] * 21, [1, 2, 3] * 14], ids=["another task", "numbered from 1"]
 )
-def test_labels_that_are_not_the_models_refuse_no_export_and_record_nothing(y, tmp_path):
+def test_labels_that_are_not_the_models_refuse_no_export_and_record_nothing(y, file, tmp_path):
     data = {"x": zoo.rows_for((zoo.FEATURES,), 42), "y": y}
-    result = export(zoo.seeded(lambda: zoo.dense(zoo.Layer())), out=tmp_path / "m", data=data)
+    result = export(file, out=tmp_path / "m", data=data)
     assert result.accuracy is None and "No accuracy was measured" in result.notes[0]
 
 
@@ -184,18 +162,11 @@ def test_a_served_version_that_cannot_be_read_fails_the_limit(digits, model):
         export(digits.checkpoint, out=model, max_drop=100)
 
 
-def test_the_column_flags_are_for_whichever_data_is_a_table(tmp_path):
+def test_the_column_flags_are_for_whichever_data_is_a_table(file, tmp_path):
     x, y = zoo.rows_for((zoo.FEATURES,)), np.arange(40) % 3
-    np.savetxt(
-        tmp_path / "t.csv",
-        np.c_[range(40), x, y],
-        "%.9g",
-        ",",
-        header="id,a,b,c,d,e,y",
-        comments="",
-    )
-    module = zoo.seeded(lambda: zoo.dense(zoo.Layer()))
+    cells = np.c_[range(40), x, y]
+    np.savetxt(tmp_path / "t.csv", cells, "%.9g", ",", header="id,a,b,c,d,e,y", comments="")
     result = export(
-        module, out=tmp_path / "m", data=x, test=tmp_path / "t.csv", label="y", drop=["id"]
+        file, out=tmp_path / "m", data=x, test=tmp_path / "t.csv", label="y", drop=["id"]
     )
     assert result.accuracy.value == accuracy_of(result.path, x, y)

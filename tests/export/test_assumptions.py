@@ -1,4 +1,4 @@
-"""Our training's defaults are not someone else's: each is settled by the model and its data, or a flag decides."""
+"""Our training's defaults are not someone else's: the model, its data or a flag decides."""
 
 import numpy as np
 import pytest
@@ -51,6 +51,11 @@ def flat(values, classes=2):
     )
 
 
+def as_file(module, shape, folder):
+    """A file exports more quickly than a module."""
+    return zoo.save_with_old_exporter(module, shape, folder / "m.onnx")
+
+
 def check_logits(path, instances, module, rows):
     expected = module(torch.tensor(rows, dtype=torch.float32)).detach()
     np.testing.assert_allclose(load(path).predict(instances).logits, expected, rtol=1e-4, atol=1e-4)
@@ -69,12 +74,10 @@ def test_images_of_several_sizes_need_a_flag_which_the_bundle_remembers(tmp_path
     save_images(tmp_path / "photos", [*noise(3, 20, 30, 3), *noise(1, 24, 24, 3)])
     with pytest.raises(InputError, match=r"30x20 and 24x24.*--image-size.*--shape"):
         export(module, **options)
-    assert load(export(module, image_size=15, **options).path).input_shapes == {
-        "input": (3, 10, 15)
-    }
-    assert load(export(module, shape="3x16x16", **options).path).input_shapes == {
-        "input": (3, 16, 16)
-    }
+    path = export(module, image_size=15, **options).path
+    assert load(path).input_shapes == {"input": (3, 10, 15)}
+    path = export(module, shape="3x16x16", **options).path
+    assert load(path).input_shapes == {"input": (3, 16, 16)}
     assert verify(tmp_path / "m", source=module, data=tmp_path / "photos").faults() == []
 
 
@@ -87,16 +90,15 @@ def test_the_model_decides_on_channels(tmp_path):
     colour = noise(3, 8, 9, 3)
     paths = save_images(tmp_path / "colour", colour)
     module = any_size(first=[zoo.Apply(lambda x: x.permute(0, 3, 1, 2))])
-    file = zoo.save_with_old_exporter(module, (8, 9, 3), tmp_path / "m.onnx")
-    check_logits(
-        export(file, out=tmp_path / "last", data=tmp_path / "colour").path, paths, module, colour
-    )
+    file = as_file(module, (8, 9, 3), tmp_path)
+    path = export(file, out=tmp_path / "last", data=tmp_path / "colour").path
+    check_logits(path, paths, module, colour)
 
 
 def test_a_file_that_takes_a_colour_image_as_one_vector_needs_its_order(tmp_path):
     module, pixels = flat(48), noise(3, 4, 4, 3)
     paths = save_images(tmp_path / "photos", pixels)
-    file = zoo.save_with_old_exporter(module, (48,), tmp_path / "m.onnx")
+    file = as_file(module, (48,), tmp_path)
     with pytest.raises(InputError, match=r"--shape 3x4x4.*--shape 4x4x3"):
         export(file, out=tmp_path / "m", data=tmp_path / "photos")
     path = export(file, out=tmp_path / "m", data=tmp_path / "photos", shape="4x4x3").path
@@ -113,9 +115,8 @@ def trained(module, rows, classes):
     optimiser = torch.optim.Adam(module.parameters(), 0.02)
     for _ in range(60):
         optimiser.zero_grad()
-        nn.functional.cross_entropy(
-            module(torch.tensor(rows, dtype=torch.float32)), torch.tensor(classes)
-        ).backward()
+        logits = module(torch.tensor(rows, dtype=torch.float32))
+        nn.functional.cross_entropy(logits, torch.tensor(classes)).backward()
         optimiser.step()
     return module
 
@@ -131,12 +132,9 @@ def test_labelled_images_show_that_a_model_was_trained_on_other_pixels(tmp_path)
     ):
         export(module, out=tmp_path / "m", data=tmp_path / "photos")
     scaled = nn.Sequential(zoo.Apply(lambda x: x / 255), module)
-    assert (
-        export(
-            scaled, out=tmp_path / "m", data=tmp_path / "photos", labels=["dark", "light"]
-        ).accuracy.value
-        == 1
-    )
+    file = as_file(scaled, (16,), tmp_path)
+    result = export(file, out=tmp_path / "m", data=tmp_path / "photos", labels=["dark", "light"])
+    assert result.accuracy.value == 1
 
 
 def test_labelled_images_show_that_a_models_channels_come_last(tmp_path):
@@ -150,10 +148,8 @@ def test_labelled_images_show_that_a_models_channels_come_last(tmp_path):
     )
     with pytest.raises(InputError, match=r"channels last.*pass --shape 4x4x3"):
         export(module, out=tmp_path / "m", data=tmp_path / "photos")
-    assert (
-        export(module, out=tmp_path / "m", data=tmp_path / "photos", shape="4x4x3").accuracy.value
-        == 1
-    )
+    result = export(module, out=tmp_path / "m", data=tmp_path / "photos", shape="4x4x3")
+    assert result.accuracy.value == 1
 
 
 @pytest.mark.parametrize(
@@ -172,7 +168,7 @@ def test_numbered_class_folders_need_labels_unless_each_can_only_be_its_index(
 ):
     for name in folders:
         save_images(tmp_path / "photos" / name, noise(1, 4, 4))
-    file = zoo.save_with_old_exporter(flat(16, classes), (16,), tmp_path / "m.onnx")
+    file = as_file(flat(16, classes), (16,), tmp_path)
     options = {"out": tmp_path / "m", "data": tmp_path / "photos"}
     if is_clear:
         assert load(export(file, **options).path).labels == tuple(map(str, range(classes)))
@@ -186,21 +182,19 @@ def test_numbered_class_folders_need_labels_unless_each_can_only_be_its_index(
 @pytest.mark.slow
 def test_an_empty_cell_is_refused_unless_the_export_was_asked_to_impute(tmp_path):
     module = flat(2)
-    file = zoo.save_with_old_exporter(module, (2,), tmp_path / "m.onnx")
+    file = as_file(module, (2,), tmp_path)
     (tmp_path / "rows.csv").write_text(as_csv([[1, 5], [2, 6], [9, 7]], ["age", "pay"]))
     (tmp_path / "new.csv").write_text("age,pay\n3,4\nNA,4\n")
     options = {"out": tmp_path / "m", "data": tmp_path / "rows.csv"}
     export(file, **options)
-    assert (
-        'line 3: "age" is empty' in highway("predict", tmp_path / "m", tmp_path / "new.csv").stderr
-    )
+    run = highway("predict", tmp_path / "m", tmp_path / "new.csv")
+    assert 'line 3: "age" is empty' in run.stderr
     with serving(tmp_path / "m") as server:
         reply = server.predict([{"age": 3, "pay": 4}, {"age": 3, "pay": None}])
     assert reply.status_code == 400
     assert "--impute" in reply.text
-    check_logits(
-        export(file, impute=True, **options).path, [{"age": None, "pay": 4}], module, [[2, 4]]
-    )
+    path = export(file, impute=True, **options).path
+    check_logits(path, [{"age": None, "pay": 4}], module, [[2, 4]])
 
 
 class Hashed(nn.Module):
@@ -269,17 +263,11 @@ def test_a_float64_model_ships_unless_float32_loses_its_whole_numbers(tmp_path):
 
 def test_a_convolutional_model_of_grey_images_ships(tmp_path):
     stem = [nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), nn.Flatten()]
-    module, pixels = (
-        zoo.seeded(lambda: nn.Sequential(zoo.Apply(lambda x: x / 255), *stem, flat(50))),
-        noise(5, 12, 12),
-    )
+    module = zoo.seeded(lambda: nn.Sequential(zoo.Apply(lambda x: x / 255), *stem, flat(50)))
+    pixels = noise(5, 12, 12)
     paths = save_images(tmp_path / "photos", pixels)
-    check_logits(
-        export(module, out=tmp_path / "m", data=tmp_path / "photos").path,
-        paths,
-        module,
-        pixels[:, None],
-    )
+    path = export(module, out=tmp_path / "m", data=tmp_path / "photos").path
+    check_logits(path, paths, module, pixels[:, None])
 
 
 def test_a_bundle_that_knows_its_background_verifies_on_transparent_images(digits, tmp_path):

@@ -1,4 +1,4 @@
-"""Whatever follows a model's last Linear, the bundle serves the model's own numbers, or the export is refused."""
+"""Whatever follows a model's last Linear, its own numbers are served, or it is refused."""
 
 import numpy as np
 import onnx
@@ -14,6 +14,7 @@ from highwaynet.export.gates.head import Head
 from highwaynet.export.verification import reference
 from highwaynet.inputs import InputError
 from tests.support import zoo
+from tests.support.marks import slow_unless
 from tests.support.processes import highway, serving
 
 ROWS = zoo.rows_for((zoo.FEATURES,))
@@ -31,11 +32,9 @@ def ending_in(ending):
 
 
 def as_source(module, kind, folder):
-    return (
-        module
-        if kind == "module"
-        else zoo.save_with_old_exporter(module, ROWS.shape[1:], folder / "m.onnx")
-    )
+    if kind == "module":
+        return module
+    return zoo.save_with_old_exporter(module, ROWS.shape[1:], folder / "m.onnx")
 
 
 def own_scores(module):
@@ -43,11 +42,9 @@ def own_scores(module):
 
 
 def by_class(probabilities):
-    return (
-        probabilities
-        if probabilities.shape[1] > 1
-        else np.hstack([1 - probabilities, probabilities])
-    )
+    if probabilities.shape[1] > 1:
+        return probabilities
+    return np.hstack([1 - probabilities, probabilities])
 
 
 def written_in_place(z):
@@ -99,17 +96,18 @@ LOGITS = {
     "negative distances": lambda z: -z.square() / 100,
     "one that stays near a half": lambda z: 0.5 + z[:, 0] / 1000,
 }
-QUICK = ("an indexed sigmoid", "classes that are merged", "one class of a log-softmax", "capped")
+QUICK = {
+    "an indexed sigmoid": "module",
+    "classes that are merged": "file",
+    "one class of a log-softmax": "file",
+    "capped": "module",
+}
+KINDS = ("module", "file")
 
 
 def cases(endings):
     """The property test covers the kind quickly, so most of these are left to the slow tests."""
-    kinds = ("module", "file")
-    return [
-        pytest.param(name, kind, marks=() if name in QUICK else slow)
-        for name in endings
-        for kind in kinds
-    ]
+    return [slow_unless(QUICK.get(name) == kind, name, kind) for name in endings for kind in KINDS]
 
 
 @pytest.mark.parametrize(("name", "kind"), cases(PROBABILITIES | LOG_PROBABILITIES))
@@ -127,9 +125,8 @@ def test_a_models_own_probabilities_are_served(name, kind, tmp_path):
 @pytest.mark.parametrize(("name", "kind"), cases(LOGITS))
 def test_a_models_own_logits_are_served(name, kind, tmp_path):
     module = ending_in(LOGITS[name])
-    answer = load(
-        export(as_source(module, kind, tmp_path), out=tmp_path / "m", data=ROWS).path
-    ).predict(UNSEEN)
+    result = export(as_source(module, kind, tmp_path), out=tmp_path / "m", data=ROWS)
+    answer = load(result.path).predict(UNSEEN)
     own = own_scores(module)
     np.testing.assert_allclose(answer.logits[:, -own.shape[1] :], own, rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(
@@ -170,7 +167,11 @@ def test_logits_that_are_returned_beside_their_sigmoids_get_no_softmax(tmp_path)
 
 
 @pytest.mark.parametrize(
-    "own", [lambda z: (z / 3).softmax(1), lambda z: z.sigmoid().clamp(0.01, 0.99)]
+    "own",
+    [
+        lambda z: (z / 3).softmax(1),
+        pytest.param(lambda z: z.sigmoid().clamp(0.01, 0.99), marks=slow),
+    ],
 )
 def test_logits_beside_other_probabilities_need_a_choice(own, tmp_path):
     module = ending_in(lambda z: {"logits": z, "probs": own(z)})
@@ -185,15 +186,13 @@ def test_logits_beside_other_probabilities_need_a_choice(own, tmp_path):
 def test_a_file_of_the_newest_opset_is_checked_and_verifies_against_its_module(tmp_path):
     module = ending_in(F.logsigmoid)
     file = as_source(module, "file", tmp_path)
-    onnx.save(
-        onnx.version_converter.convert_version(onnx.load(file), onnx.defs.onnx_opset_version()),
-        file,
-    )
+    newest = onnx.defs.onnx_opset_version()
+    onnx.save(onnx.version_converter.convert_version(onnx.load(file), newest), file)
     assert export(file, out=tmp_path / "m", data=ROWS).report.answers.passed
     assert verify(tmp_path / "m", source=module, data=ROWS).faults() == []
 
 
-# Each step says what it makes of logits, of probabilities and of their logarithms. None is neither.
+# Each step says what it makes of logits, probabilities and their logarithms. None is neither.
 KEEPS = {"logits": "logits", "probabilities": "probabilities", "logs": "logs"}
 TO_PROBABILITIES = dict.fromkeys([*KEEPS, None], "probabilities")
 STEPS = {
@@ -247,27 +246,34 @@ def check_random_ending(steps, kind, folder):
 RANDOM_STEPS = st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=4)
 
 
-@settings(max_examples=40)
+@settings(max_examples=8)
 @given(steps=RANDOM_STEPS)
 def test_a_random_ending_of_a_file_is_served_as_it_is_or_refused(tmp_path_factory, steps):
     check_random_ending(steps, "file", tmp_path_factory.mktemp("ending"))
 
 
 @slow
-@settings(max_examples=30)
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=40)
 @given(steps=RANDOM_STEPS)
-def test_a_random_ending_of_a_module_is_served_as_it_is_or_refused(tmp_path_factory, steps):
-    check_random_ending(steps, "module", tmp_path_factory.mktemp("ending"))
+def test_so_are_many_more_of_a_file_or_a_module(tmp_path_factory, kind, steps):
+    check_random_ending(steps, kind, tmp_path_factory.mktemp("ending"))
 
 
-@pytest.mark.parametrize("kind", ["module", "file"])
+MISREADINGS = [
+    (lambda z: z.sigmoid()[:, 0], Head("logits", 1)),
+    (lambda z: z.sigmoid().clamp(1e-6, 1 - 1e-6), Head("logits", 4)),
+    (lambda z: z.view(-1, 2, 2).softmax(2).mean(1), Head("logits", 2)),
+    (torch.sigmoid, Head("softmax", 4)),
+]
+
+
 @pytest.mark.parametrize(
-    ("ending", "misreading"),
+    ("ending", "misreading", "kind"),
     [
-        (lambda z: z.sigmoid()[:, 0], Head("logits", 1)),
-        (lambda z: z.sigmoid().clamp(1e-6, 1 - 1e-6), Head("logits", 4)),
-        (lambda z: z.view(-1, 2, 2).softmax(2).mean(1), Head("logits", 2)),
-        (torch.sigmoid, Head("softmax", 4)),
+        slow_unless(kind == "file" or index == 0, *case, kind)
+        for index, case in enumerate(MISREADINGS)
+        for kind in KINDS
     ],
 )
 def test_a_planted_misreading_of_the_head_is_caught_by_the_last_check_alone(
@@ -289,18 +295,12 @@ def test_the_last_check_is_a_line_of_the_report_and_a_server_gives_the_same(tmp_
     module = ending_in(PROBABILITIES["an indexed sigmoid"])
     np.savez(tmp_path / "rows.npz", x=ROWS)
     file = as_source(module, "file", tmp_path)
-    printed = highway(
-        "export", file, "--data", tmp_path / "rows.npz", "--out", tmp_path / "m"
-    ).stdout
-    assert any(
-        "the source's own probabilities" in line and "as served" in line
-        for line in printed.splitlines()
-    )
+    run = highway("export", file, "--data", tmp_path / "rows.npz", "--out", tmp_path / "m")
+    lines = run.stdout.splitlines()
+    assert any("the source's own probabilities" in line and "as served" in line for line in lines)
     assert verify(tmp_path / "m", source=module, data=ROWS).answers.passed
     with serving(tmp_path / "m") as server:
-        predictions = server.post("/predict", json={"instances": UNSEEN.tolist()}).json()[
-            "predictions"
-        ]
+        predictions = server.predict(UNSEEN).json()["predictions"]
     own = own_scores(module)
     np.testing.assert_allclose(
         [each["probabilities"] for each in predictions], by_class(own), atol=1e-4

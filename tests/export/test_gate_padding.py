@@ -1,4 +1,4 @@
-"""A gate's mean never counts padding: it is the mean over the real positions, or the export or the row is refused."""
+"""A gate's mean is over the real positions alone, or the export or the row is refused."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from highwaynet.bundle import load
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
+from tests.support.marks import slow_unless
 from tests.support.sequence_zoo import (
     CLASSES,
     WIDTH,
@@ -55,13 +56,8 @@ class Text(nn.Module):
 
     def gates(self, ids):
         """T's mean at each of the layer's positions, for one row."""
-        return (
-            self.highway.t(self.before(self, self.embed(torch.tensor([ids]))))[0]
-            .sigmoid()
-            .mean(1)
-            .detach()
-            .numpy()
-        )
+        x = self.before(self, self.embed(torch.tensor([ids])))
+        return self.highway.t(x)[0].sigmoid().mean(1).detach().numpy()
 
 
 def exported(module, folder, data=PADDED, kind="file", **options):
@@ -114,7 +110,7 @@ def test_with_no_pad_id_such_a_model_ships_and_its_bundle_remembers(tmp_path):
     assert verify(path, source=module, data=PADDED).faults() == []
 
 
-# In these, padding changes no real position, so that a padded row must get the mean of the row alone.
+# In these, padding changes no real position, so a padded row must get the mean of the row alone.
 KEEPS = {
     "a token at the start": lambda m, x: torch.cat([m.tokens(x), x], 1),
     "no first word": lambda m, x: x[:, 1:],
@@ -125,10 +121,11 @@ KEEPS = {
     "a padded, strided convolution": lambda m, x: m.convolve(x, stride=2, padding=1),
     "every third word": lambda m, x: x[:, ::3],
 }
+QUICK = ("a token at the start", "no last word", "a padded, strided convolution")
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("name", KEEPS)
+@pytest.mark.parametrize("name", [slow_unless(name in QUICK, name) for name in KEEPS])
 def test_a_padded_row_gets_the_mean_of_the_row_alone(name, kind, tmp_path):
     module = Text(KEEPS[name])
     model = load(exported(module, tmp_path, kind=kind, pad_id=0, **VARIABLE))
@@ -144,7 +141,11 @@ def test_a_padded_row_gets_the_mean_of_the_row_alone(name, kind, tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
-    "name", ["a convolution", "a strided convolution", "a padded, strided convolution"]
+    "name",
+    [
+        slow_unless(name in QUICK, name)
+        for name in ("a convolution", "a strided convolution", "a padded, strided convolution")
+    ],
 )
 def test_so_it_does_in_a_model_that_runs_at_only_one_length(name, kind, tmp_path):
     positions = len(Text(KEEPS[name]).gates(FULL[0].tolist()))
@@ -231,13 +232,8 @@ class Stacked(Text):
 @pytest.mark.parametrize("options", [{}, {"variable": "a:1"}], ids=["fixed", "variable"])
 def test_two_texts_that_are_joined_are_refused(options, tmp_path):
     with pytest.raises(InputError, match="positions of layer 0 match those of no input"):
-        export(
-            Joined(),
-            out=tmp_path / "m",
-            data={"a": PADDED, "b": PADDED[::-1, :8]},
-            pad_id=0,
-            **options,
-        )
+        data = {"a": PADDED, "b": PADDED[::-1, :8]}
+        export(Joined(), out=tmp_path / "m", data=data, pad_id=0, **options)
 
 
 @pytest.mark.parametrize(
@@ -278,7 +274,9 @@ class Frames(Text):
         return self.out(self.highway(ids).amax(1))
 
 
-@pytest.mark.parametrize("options", [{}, VARIABLE], ids=["fixed", "variable"])
+@pytest.mark.parametrize(
+    "options", [pytest.param({}, marks=slow), VARIABLE], ids=["fixed", "variable"]
+)
 def test_padded_frames_need_theirs(options, tmp_path):
     module, data = Frames(), FRAMES * REAL[..., None]
     with pytest.raises(InputError, match="pass --pad-id 0"):
@@ -310,9 +308,11 @@ class Masked(Text):
     ("to_mask", "data", "flag"),
     [
         (lambda keep: keep, {"ids": PADDED, "keep": REAL}, "mask"),
-        (lambda keep: keep, {"ids": FULL, "keep": REAL.astype(np.float32)}, "mask"),
+        pytest.param(
+            lambda keep: keep, {"ids": FULL, "keep": REAL.astype(np.float32)}, "mask", marks=slow
+        ),
         (lambda keep: keep, {"ids": FULL, "keep": np.ones_like(FULL)}, "mask"),
-        (lambda keep: ~keep, {"ids": FULL, "keep": ~REAL}, "mask"),
+        pytest.param(lambda keep: ~keep, {"ids": FULL, "keep": ~REAL}, "mask", marks=slow),
         (lambda keep: ~keep, {"ids": FULL, "keep": ~REAL | (np.arange(LENGTH) > 8)}, "mask"),
         (
             lambda keep: torch.arange(LENGTH) < keep[:, None],
@@ -337,9 +337,8 @@ def test_a_mask_or_lengths_needs_its_flag(to_mask, data, flag, tmp_path):
     row = data["ids"][0][to_mask(keep)[0].bool()].tolist()
     model = load(exported(module, tmp_path, data, **{flag: "keep"}))
     expected = module.highway.t(module.embed(torch.tensor(row))).sigmoid().mean().item()
-    assert model.predict({name: rows[:1] for name, rows in data.items()}).gate_means[
-        0, 0
-    ] == pytest.approx(expected)
+    answer = model.predict({name: rows[:1] for name, rows in data.items()})
+    assert answer.gate_means[0, 0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -376,10 +375,8 @@ class Entity(Text):
 
 
 def test_a_mask_of_one_word_is_not_taken_for_padding(tmp_path):
-    module, data = (
-        Entity(),
-        {"ids": PADDED, "keep": np.arange(LENGTH) == np.arange(24)[:, None] % 5},
-    )
+    module = Entity()
+    data = {"ids": PADDED, "keep": np.arange(LENGTH) == np.arange(24)[:, None] % 5}
     model = load(exported(module, tmp_path, data, pad_id=0))
     answer = model.predict({name: rows[:1] for name, rows in data.items()}, gates="positions")
     assert len(answer.gate_positions[0][0]) == REAL[0].sum()

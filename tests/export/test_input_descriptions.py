@@ -7,7 +7,6 @@ from torch import nn
 
 from highwaynet.bundle import load
 from highwaynet.bundle.format.store import read_bundle
-from highwaynet.core.signature import Instances
 from highwaynet.export import export
 from highwaynet.inputs import InputError
 from tests.support.sequence_zoo import (
@@ -48,16 +47,12 @@ class MaxPooled(nn.Module):
 def test_padding_that_changes_the_answer_for_only_one_word_is_never_added(
     fill, batching, as_file, tmp_path
 ):
-    module, data = (
-        MaxPooled(fill).eval(),
-        {"ids": np.random.default_rng(0).integers(1, VOCABULARY, (24, 9))},
-    )
+    module = MaxPooled(fill).eval()
+    data = {"ids": np.random.default_rng(0).integers(1, VOCABULARY, (24, 9))}
     module.embed.weight.data.clamp_(min=-2)[1234] = -40
-    source = (
-        save_with_old_exporter(module, data, tmp_path / "m.onnx", {"ids": [1]})
-        if as_file
-        else module
-    )
+    source = module
+    if as_file:
+        source = save_with_old_exporter(module, data, tmp_path / "m.onnx", {"ids": [1]})
     path = export(source, out=tmp_path / "m", data=data, variable="ids:1", pad_id=0).path
     assert [axis.batching for axis in read_bundle(path).manifest.axes] == [batching]
     expected = module(torch.tensor([[1234]]))[0].detach()
@@ -77,17 +72,14 @@ class WithCategory(nn.Module):
 
 def rows_with_category():
     """The category's median is 2.5, which is no id. Its commonest is 1."""
-    return np.c_[
-        np.random.default_rng(0).normal(size=(24, 2)), [1, 1, 1, 2, 3, 4, 5, 899] * 3
-    ].astype(np.float32)
+    floats = np.random.default_rng(0).normal(size=(24, 2))
+    return np.c_[floats, [1, 1, 1, 2, 3, 4, 5, 899] * 3].astype(np.float32)
 
 
 def test_the_floats_beside_a_category_keep_their_scale(tmp_path):
-    signature = read_bundle(
-        export(WithCategory(), out=tmp_path / "m", data=rows_with_category()).path
-    ).signature
-    assert signature.encode([[1, -1, 899], [1, 1, 0]]).warnings == []
-    [warning] = signature.encode([[300, -1, 2]]).warnings
+    model = load(export(WithCategory(), out=tmp_path / "m", data=rows_with_category()).path)
+    assert not model.predict([[1, -1, 899], [1, 1, 0]]).warnings
+    [warning] = model.predict([[300, -1, 2]]).warnings
     assert "runs from -1 to 300" in warning
 
 
@@ -98,10 +90,8 @@ def test_an_embedded_column_is_imputed_with_an_id_and_named_in_errors(tmp_path):
     model = load(
         export(WithCategory(), out=tmp_path / "m", data=tmp_path / "rows.csv", impute=True).path
     )
-    signature = read_bundle(tmp_path / "m").signature
-    assert signature.encode(Instances([{"age": 0.5, "pay": 1, "city": None}])).array.tolist() == [
-        [0.5, 1, 1]
-    ]
+    imputed = model.predict([{"age": 0.5, "pay": 1, "city": None}])
+    np.testing.assert_array_equal(imputed.logits, model.predict([[0.5, 1, 1]]).logits)
     with pytest.raises(InputError, match=r'\[1\]: "city" is 900; it takes whole ids from 0 to 899'):
         model.predict([[0, 0, 1], [0, 0, 900]])
 
@@ -110,11 +100,9 @@ class Text(nn.Module):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
-        self.embed, self.highway, self.out = (
-            nn.Embedding(30, WIDTH),
-            Highway(),
-            nn.Linear(WIDTH, CLASSES),
-        )
+        self.embed = nn.Embedding(30, WIDTH)
+        self.highway = Highway()
+        self.out = nn.Linear(WIDTH, CLASSES)
 
 
 class PaddedAtTheStart(Text):
@@ -131,6 +119,5 @@ def test_lengths_are_not_taken_to_tell_padding_that_comes_first(tmp_path):
         export(module, out=tmp_path / "m", data=data, **case.options)
     model = load(export(module, out=tmp_path / "m", data=data, pad_id=0, **case.options).path)
     expected = module.highway.t(module.embed(torch.tensor([5, 6]))).sigmoid().mean().item()
-    assert model.predict([{"ids": [0, 0, 0, 5, 6], "lengths": 2}]).gate_means[
-        0, 0
-    ] == pytest.approx(expected, abs=1e-6)
+    answer = model.predict([{"ids": [0, 0, 0, 5, 6], "lengths": 2}])
+    assert answer.gate_means[0, 0] == pytest.approx(expected, abs=1e-6)

@@ -1,4 +1,4 @@
-"""The shortest length that a model takes, inputs that depend on the length, and forms that once raised tracebacks."""
+"""The lengths that a model takes, the inputs that depend on them, and refusals by line."""
 
 import inspect
 import math
@@ -52,11 +52,9 @@ def each_row(x):
 )
 def test_an_input_of_positions_is_kept_valid_and_checked(pick, at, valid, invalid, kind, tmp_path):
     module, data = Picks(pick), {"ids": IDS, "at": at}
-    source = (
-        module
-        if kind == "module"
-        else save_with_old_exporter(module, data, tmp_path / "m.onnx", {"ids": [1]})
-    )
+    source = module
+    if kind == "file":
+        source = save_with_old_exporter(module, data, tmp_path / "m.onnx", {"ids": [1]})
     model = load(export(source, out=tmp_path / "m", data=data, **VARIABLE).path)
     expected = module(torch.tensor([[3, 4, 5]]), torch.tensor([valid])).detach()
     np.testing.assert_allclose(

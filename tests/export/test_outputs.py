@@ -71,19 +71,16 @@ def test_the_scores_are_chosen(pack, output, scores_only):
 @pytest.mark.parametrize("as_file", [False, True])
 def test_an_ambiguous_choice_is_left_to_the_user(pack, as_file, tmp_path):
     module = Returns(pack)
-    source = (
-        zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
-        if as_file
-        else module
-    )
+    source = module
+    if as_file:
+        source = zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
     with pytest.raises(InputError, match=r"pass --output with one of: 0.*, 1"):
         export(source, out=tmp_path / "m", data=ROWS)
 
 
 def test_a_files_second_output_is_exported(tmp_path):
-    file = zoo.save_with_old_exporter(
-        module := Returns(two_heads), ROWS.shape[1:], tmp_path / "m.onnx"
-    )
+    module = Returns(two_heads)
+    file = zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
     answer = load(export(file, out=tmp_path / "m", data=ROWS, output=1).path).predict(ROWS)
     np.testing.assert_allclose(
         answer.logits, module(torch.tensor(ROWS))["main"].detach(), atol=1e-5

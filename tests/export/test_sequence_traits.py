@@ -37,7 +37,7 @@ def ids_and_lengths(random, length):
 
 
 def model(row=ids, options=VARIABLE, shortest=1, **parts):
-    """Makes a forward into a case. Its module has `embed`, `highway` and `out`, and whatever `parts` build."""
+    """Makes a forward into a case, whose module has `embed`, `highway`, `out` and the `parts`."""
 
     def register(forward):
         def build():
@@ -171,7 +171,7 @@ def one_length_only(self, ids):
 
 
 def alone(module, row):
-    """The row's scores, and T at each position. It is run twice over, since one model takes no batch of one."""
+    """Returns the row's scores and its T by position. One model takes no batch of one."""
     module.highway.record = gates = []
     with torch.no_grad():
         scores = module(
@@ -179,9 +179,9 @@ def alone(module, row):
         )
     gate = gates[0].mean(-1)
     by_row = gate.T if type(module).__name__ == first_state_and_len else gate
-    return (scores[0] if isinstance(scores, tuple) else scores)[0].numpy(), by_row.reshape(2, -1)[
-        0
-    ].numpy()
+    if isinstance(scores, tuple):
+        scores = scores[0]
+    return scores[0].numpy(), by_row.reshape(2, -1)[0].numpy()
 
 
 @pytest.mark.parametrize(
@@ -189,10 +189,8 @@ def alone(module, row):
 )
 def test_a_trait_ships(name, tmp_path):
     case = CASES[name]
-    module, model = (
-        case.module(),
-        load(export(case.module(), out=tmp_path / "m", data=case.data(), **case.options).path),
-    )
+    module = case.module()
+    model = load(export(case.module(), out=tmp_path / "m", data=case.data(), **case.options).path)
     rows = case.rows([1, 2, 9] if name == one_length_only else [1, 2, 9, 33], seed=1)
     arrays = case.padded(rows)
     padded = [
@@ -348,12 +346,8 @@ def test_a_test_of_the_length_narrows_the_lengths_that_are_taken(tmp_path):
             self.highway(self.embed(ids if ids.size(1) > 3 else F.pad(ids, (0, 4))).mean(1))
         )
 
-    result = export(
-        CASES[pads_short_rows].module(),
-        out=tmp_path / "m",
-        data=CASES[pads_short_rows].data(),
-        **VARIABLE,
-    )
+    case = CASES[pads_short_rows]
+    result = export(case.module(), out=tmp_path / "m", data=case.data(), **VARIABLE)
     assert "takes only 4 to 512" in result.report.warnings[0]
     with pytest.raises(InputError, match="too short"):
         load(result.path).predict([[5, 6, 7]])

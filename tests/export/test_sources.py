@@ -99,14 +99,12 @@ def test_options_that_do_not_fit_the_model_are_refused(options, error, message, 
     assert not (folder / "m").exists()
 
 
-@pytest.mark.parametrize("source_kind", ["module", "file"])
+@pytest.mark.parametrize("source_kind", [pytest.param("module", marks=pytest.mark.slow), "file"])
 def test_a_tables_columns_are_known_by_name_and_can_be_dropped(source_kind, tmp_path):
     module = zoo.seeded(lambda: zoo.dense(zoo.Layer()))
-    source = (
-        module
-        if source_kind == "module"
-        else zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
-    )
+    source = module
+    if source_kind == "file":
+        source = zoo.save_with_old_exporter(module, ROWS.shape[1:], tmp_path / "m.onnx")
     header, cells = [*"abcdefgh"[: zoo.FEATURES], "kind"], [[*row, "cat"] for row in ROWS.tolist()]
     (tmp_path / "d.csv").write_text(as_csv(cells, header))
     (tmp_path / "turned.csv").write_text(as_csv([row[::-1] for row in cells], header[::-1]))
@@ -119,12 +117,11 @@ def test_a_tables_columns_are_known_by_name_and_can_be_dropped(source_kind, tmp_
     )
 
 
-def test_warnings_about_the_data_are_shown_and_stay_out_of_the_bundle(tmp_path):
+def test_warnings_about_the_data_are_shown_and_stay_out_of_the_bundle(project, tmp_path):
     table = as_csv(ROWS.tolist(), [*"abcdefgh"[: zoo.FEATURES]])
     (tmp_path / "d.csv").write_text(f"{table}Source: a private note\n")
-    result = export(
-        zoo.seeded(lambda: zoo.dense(zoo.Layer())), out=tmp_path / "m", data=tmp_path / "d.csv"
-    )
+    folder, _ = project
+    result = export(folder / "m.onnx", out=tmp_path / "m", data=tmp_path / "d.csv")
     assert any("a private note" in warning for warning in result.report.warnings)
     stored = b"".join(file.read_bytes() for file in result.path.iterdir())
     assert b"a private note" not in stored

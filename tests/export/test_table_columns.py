@@ -1,4 +1,4 @@
-"""Someone else's model knows a table's columns by name, whatever type and shape it takes a row in."""
+"""Someone else's model knows a table's columns by name, in whatever form it takes a row."""
 
 import numpy as np
 import pandas
@@ -110,10 +110,8 @@ def test_a_server_takes_every_form_of_row(bundle, table):
         check([each["probabilities"] for each in predictions], [row] * len(forms))
 
         columns = {name: [cell] for name, cell in record(row).items()}
-        check(
-            server.post("/predict", json={"inputs": columns}).json()["outputs"]["probabilities"],
-            [row],
-        )
+        outputs = server.post("/predict", json={"inputs": columns}).json()["outputs"]
+        check(outputs["probabilities"], [row])
 
         examples = [
             each["instance"] for each in server.get("/v1/models/m/examples").json()["examples"]

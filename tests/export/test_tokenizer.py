@@ -24,10 +24,8 @@ class Unmasked(nn.Module):
 
     def __init__(self, vocabulary=VOCABULARY, padding_idx=None):
         super().__init__()
-        self.embedding, self.highway = (
-            nn.Embedding(vocabulary, 6, padding_idx),
-            Highway(6, gate_bias=0),
-        )
+        self.embedding = nn.Embedding(vocabulary, 6, padding_idx)
+        self.highway = Highway(6, gate_bias=0)
         self.types, self.head = nn.Embedding(2, 6), nn.Linear(6, 3)
 
     def tokens(self, ids):
@@ -53,11 +51,9 @@ class WithLengths(Unmasked):
 
 class OptionalMask(Unmasked):
     def forward(self, ids, head_mask=None, max_len=None, attn_mask=None):
-        return (
-            super().forward(ids)
-            if attn_mask is None
-            else self.head((self.tokens(ids) * attn_mask[..., None]).sum(1))
-        )
+        if attn_mask is None:
+            return super().forward(ids)
+        return self.head((self.tokens(ids) * attn_mask[..., None]).sum(1))
 
 
 class TrueAtPadding(Unmasked):
@@ -75,12 +71,14 @@ def saved(folder, tokenizer=None):
     return folder / "tokenizer.json"
 
 
+def exported(source, folder, data, tokenizer=None):
+    return export(source, out=folder / "m", data=data, tokenizer=saved(folder, tokenizer)).path
+
+
 def arrays_of(module, tokenizer, batch):
     encoded = tokenizer.encode_batch(batch)
-    ids, mask = (
-        np.array([each.ids for each in encoded]),
-        np.array([each.attention_mask for each in encoded]),
-    )
+    ids = np.array([each.ids for each in encoded])
+    mask = np.array([each.attention_mask for each in encoded])
     if isinstance(module, Masked):
         return {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
     return {"ids": ids, "n": mask.sum(1)} if isinstance(module, WithLengths) else {"ids": ids}
@@ -116,9 +114,8 @@ def test_texts_fill_every_input(tmp_path, kind, options):
         module, out=tmp_path / "m", data=data, tokenizer=saved(tmp_path, tokenizer), **options
     )
     check_answers(result.path, module, tokenizer)
-    assert any("texts will get none" in warning for warning in result.report.warnings) == (
-        kind is Unmasked
-    )
+    is_warned = any("texts will get none" in warning for warning in result.report.warnings)
+    assert is_warned == (kind is Unmasked)
     assert load(result.path).predict([{"body": "late"}]).warnings == ()
     assert verify(result.path, source=module, data=data).passed
 
@@ -132,11 +129,7 @@ def test_a_text_is_padded_as_the_rows_in_training_were(tmp_path, direction, data
     rows, file = (
         (TEXTS, tokenizer) if data == "texts" else (arrays_of(module, tokenizer, TEXTS), None)
     )
-    check_answers(
-        export(module, out=tmp_path / "m", data=rows, tokenizer=saved(tmp_path, file)).path,
-        module,
-        tokenizer,
-    )
+    check_answers(exported(module, tmp_path, rows, file), module, tokenizer)
 
 
 @slow
@@ -148,11 +141,7 @@ def test_an_onnx_file_takes_a_tokenizer(tmp_path):
     file = save_with_old_exporter(
         module, arrays, tmp_path / "m.onnx", {name: [1] for name in arrays}
     )
-    check_answers(
-        export(file, out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path, tokenizer)).path,
-        module,
-        tokenizer,
-    )
+    check_answers(exported(file, tmp_path, TEXTS, tokenizer), module, tokenizer)
 
 
 @pytest.mark.parametrize(
@@ -194,9 +183,7 @@ def test_an_optional_mask_is_filled_and_a_text_is_cut_before_it_is_padded(tmp_pa
     module, tokenizer = zoo.seeded(OptionalMask), texts.word_pieces()
     tokenizer.enable_padding(pad_id=texts.PAD, length=12)
     tokenizer.enable_truncation(6)
-    model = load(
-        export(module, out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path, tokenizer)).path
-    )
+    model = load(exported(module, tmp_path, TEXTS, tokenizer))
     ids = torch.tensor([each.ids for each in tokenizer.encode_batch(SERVED)])
     assert model.input_shapes == {"ids": (12,), "attn_mask": (12,)}
     np.testing.assert_allclose(
@@ -251,9 +238,7 @@ def test_a_tokenizers_own_fields_and_padding_are_served(padding, data, tmp_path)
     if padding:
         tokenizer.enable_padding(pad_id=texts.PAD, pad_type_id=1, **padding)
     rows = TEXTS if data == "texts" else fields_of(tokenizer, TEXTS)
-    model = load(
-        export(module, out=tmp_path / "m", data=rows, tokenizer=saved(tmp_path, tokenizer)).path
-    )
+    model = load(exported(module, tmp_path, rows, tokenizer))
     for text, logits in zip(SERVED, model.predict(SERVED).logits, strict=True):
         own = module(
             **{name: torch.tensor(array) for name, array in fields_of(tokenizer, [text]).items()}
@@ -272,9 +257,7 @@ def test_the_settings_that_transformers_saves_beside_a_tokenizer_apply(tmp_path)
     (tmp_path / "tokenizer_config.json").write_text(
         '{"model_max_length": 6, "truncation_side": "left"}'
     )
-    path = export(
-        as_file(module, tmp_path), out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path)
-    ).path
+    path = exported(as_file(module, tmp_path), tmp_path, TEXTS)
     tokenizer.enable_truncation(6, direction="left")
     text = "my invoice is late now with the courier"
     own = module(torch.tensor([tokenizer.encode(text).ids]))
@@ -289,7 +272,7 @@ class WithPositions(Unmasked):
 @pytest.mark.parametrize("kind", [Unmasked, WithPositions])
 def test_a_long_text_is_cut_only_where_something_says_so(kind, tmp_path):
     file = as_file(zoo.seeded(kind), tmp_path)
-    model = load(export(file, out=tmp_path / "m", data=TEXTS, tokenizer=saved(tmp_path)).path)
+    model = load(exported(file, tmp_path, TEXTS))
     if kind is WithPositions:
         assert "cut to its first 512 tokens" in model.predict(["late " * 600]).warnings[0]
         return

@@ -55,9 +55,8 @@ SAVERS = {
 def test_weights_load_however_they_were_saved(name, project):
     folder, module = project
     SAVERS[name](module, folder / name)
-    assert verify(
-        folder / "m.onnx", source=f"{folder}/model.py:make", weights=folder / name, data=ROWS
-    ).passed
+    source = f"{folder}/model.py:make"
+    assert verify(folder / "m.onnx", source=source, weights=folder / name, data=ROWS).passed
     assert "blocks" not in sys.modules
     assert str(folder) not in sys.path
 
@@ -152,9 +151,8 @@ def test_one_of_several_sets_of_weights_must_be_chosen(pack, key, project):
 def test_equal_sets_of_weights_need_no_choice(project):
     folder, module = project
     torch.save({"last": module.state_dict(), "best": module.state_dict()}, folder / "w.pt")
-    assert verify(
-        folder / "m.onnx", source=f"{folder}/model.py:make", weights=folder / "w.pt", data=ROWS
-    ).passed
+    source = f"{folder}/model.py:make"
+    assert verify(folder / "m.onnx", source=source, weights=folder / "w.pt", data=ROWS).passed
 
 
 def test_an_average_with_no_buffers_is_a_set_too(tmp_path):
@@ -177,7 +175,9 @@ def wrapped():
 
 def partly_loaded():
     module = zoo.dense(zoo.Layer())
-    module.load_state_dict({k: v for k, v in torch.load(WEIGHTS).items() if k != "0.bias"}, strict=False)
+    weights = torch.load(WEIGHTS)
+    del weights["0.bias"]
+    module.load_state_dict(weights, strict=False)
     return module
 
 def with_a_plain_list():
@@ -225,9 +225,8 @@ def test_weights_that_were_never_loaded_are_refused(factory, weights, message, t
 
 
 def test_a_factory_that_loads_its_own_weights_needs_no_flag(factories, tmp_path):
-    path = export(
-        f"{tmp_path}/net.py:loaded_but_for_an_unused_part", out=tmp_path / "m", data=ROWS
-    ).path
+    source = f"{tmp_path}/net.py:loaded_but_for_an_unused_part"
+    path = export(source, out=tmp_path / "m", data=ROWS).path
     np.testing.assert_allclose(
         load(path).predict(ROWS).logits, zoo.truth(factories, ROWS)[0], atol=1e-5
     )
@@ -237,6 +236,5 @@ def test_a_factory_that_loads_its_own_weights_needs_no_flag(factories, tmp_path)
 def test_a_random_part_that_the_file_seeds_needs_no_weights(tmp_path):
     file = tmp_path / "net.py"
     file.write_text(file.read_text() + "torch.manual_seed(0)\n")
-    assert export(
-        f"{file}:with_a_plain_list", out=tmp_path / "m", weights=tmp_path / "w.pt", data=ROWS
-    ).report.passed
+    source = f"{file}:with_a_plain_list"
+    assert export(source, out=tmp_path / "m", weights=tmp_path / "w.pt", data=ROWS).report.passed

@@ -71,7 +71,7 @@ def blueprints(pairs):
 
 
 def write_graph(path, stem, layers, head, *, stem_activation="Relu", between=None):
-    """`stem` and `head` are a weight and a bias. `between` scales the input of the layer that it names."""
+    """`stem` and `head` are a weight and a bias. `between` is a layer whose input is scaled."""
     nodes, weights = [], []
 
     def node(op, *inputs, **attributes):

@@ -64,10 +64,8 @@ def word_pieces():
     tokenizer.normalizer = normalizers.BertNormalizer(
         handle_chinese_chars=False, lowercase=False, strip_accents=False
     )
-    tokenizer.pre_tokenizer, tokenizer.decoder = (
-        pre_tokenizers.BertPreTokenizer(),
-        decoders.WordPiece(),
-    )
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
     tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
     tokenizer.add_special_tokens(SPECIAL)
     return tokenizer

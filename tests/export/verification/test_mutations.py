@@ -10,6 +10,7 @@ from highwaynet.export import VerificationError, export, verify
 from highwaynet.export.release import building
 from highwaynet.export.sources.onnx_files import OnnxFile
 from tests.support import zoo
+from tests.support.marks import slow_unless
 from tests.support.mutations import FAULTS, SHUT_UNIT, blueprints, write_graph
 
 DEPTH = 5
@@ -43,20 +44,26 @@ def bad_layers(report):
     return [layer.index for layer in report.layers if not layer.passed]
 
 
-@pytest.mark.parametrize("at", [0, 2, DEPTH - 1])
-@pytest.mark.parametrize("fault", FAULTS)
+def faults_and_places():
+    """Each fault is quick at one place, and a dropped layer, whose place matters most, at all."""
+    places = [0, 2, DEPTH - 1]
+    for index, fault in enumerate(FAULTS):
+        for at in places:
+            yield slow_unless(at == places[index % 3] or fault == "dropped layer", fault, at)
+
+
+@pytest.mark.parametrize(("fault", "at"), list(faults_and_places()))
 def test_a_fault_fails_its_layer_and_no_other(fault, at, parts, check):
     FAULTS[fault](parts[1], at)
     report = check()
-    expected = (
-        sorted([at, at + 1 if at + 1 < DEPTH else at - 1]) if fault == "exchanged layers" else [at]
-    )
+    expected = [at]
+    if fault == "exchanged layers":
+        expected = [at, at + 1] if at + 1 < DEPTH else [at - 1, at]
     assert not report.passed
     assert bad_layers(report) == expected
     assert report.first_bad_layer == expected[0]
-    if not (
-        fault.startswith("dropped") and at == DEPTH - 1
-    ):  # Nothing then marks where the last layer ends.
+    # Nothing marks where a dropped last layer ends.
+    if not (fault.startswith("dropped") and at == DEPTH - 1):
         assert any(c.error > c.tolerance and c.unit is not None for c in report.layers[at].checks)
 
 
@@ -124,7 +131,9 @@ def test_shut_gates_are_warned_of_and_driven_open(check):
 
 
 @pytest.mark.filterwarnings("ignore:::onnxslim")
-@pytest.mark.parametrize("name", zoo.ZOO)
+@pytest.mark.parametrize(
+    "name", [slow_unless(index % 3 == 0, name) for index, name in enumerate(zoo.ZOO)]
+)
 def test_onnxslims_output_passes(name, tmp_path):
     build, shape = zoo.ZOO[name]
     module = zoo.seeded(build)

@@ -7,6 +7,7 @@ import torch
 from onnx import numpy_helper
 
 from highwaynet.export import export, verify
+from tests.support.marks import slow_unless
 from tests.support.sequence_zoo import ZOO, save_with_old_exporter
 
 AXES = {
@@ -34,7 +35,7 @@ def failures(report):
     ]
 
 
-@pytest.mark.parametrize("name", AXES)
+@pytest.mark.parametrize("name", [slow_unless(name == "two-texts", name) for name in AXES])
 def test_a_sound_file_passes(name, tmp_path):
     assert report_on(name, lambda module: None, tmp_path).faults() == []
 
@@ -43,11 +44,11 @@ def test_a_sound_file_passes(name, tmp_path):
     ("name", "weight", "layer", "quantity"),
     [
         ("bag", "on_words.1.t.bias", 1, "gate pre-activation"),
-        ("two-texts", "after.h.bias", 2, "H"),
-        ("packed", "before.h.bias", 0, "H"),
+        pytest.param("two-texts", "after.h.bias", 2, "H", marks=pytest.mark.slow),
+        pytest.param("packed", "before.h.bias", 0, "H", marks=pytest.mark.slow),
         ("packed", "after.t.bias", 1, "gate pre-activation"),
         ("table", "entry.p.bias", 0, "P(x)"),
-        ("table", "entry.h.bias", 0, "H"),
+        pytest.param("table", "entry.h.bias", 0, "H", marks=pytest.mark.slow),
     ],
 )
 def test_a_fault_in_a_layer_is_located(name, weight, layer, quantity, tmp_path):
@@ -74,10 +75,8 @@ def test_a_fault_that_shows_only_at_another_length_is_found(tmp_path):
 def test_a_gate_mean_that_counts_padding_names_its_layers(tmp_path):
     case = ZOO["bag"]
     file = save_with_old_exporter(case.module(), case.data(), tmp_path / "m.onnx", AXES["bag"])
-    graph = onnx.load(
-        export(file, out=tmp_path / "m", data=case.data(), pad_id=1, **case.options).path
-        / "model.onnx"
-    )
+    path = export(file, out=tmp_path / "m", data=case.data(), pad_id=1, **case.options).path
+    graph = onnx.load(path / "model.onnx")
     [test] = [
         node
         for node in graph.graph.node
@@ -90,8 +89,5 @@ def test_a_gate_mean_that_counts_padding_names_its_layers(tmp_path):
         tmp_path / "faulty.onnx", source=case.module(), data=case.data(), **case.options
     )
     assert failures(report) == [(layer, "T's mean over real positions") for layer in (0, 1)]
-    assert [check.quantity for check in report.outputs if not check.passed] == [
-        "gate_means",
-        "gates",
-        "gate_positions",
-    ]
+    failed = [check.quantity for check in report.outputs if not check.passed]
+    assert failed == ["gate_means", "gates", "gate_positions"]
