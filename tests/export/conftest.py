@@ -21,7 +21,7 @@ def needs_an_argument(depth):
 
 @pytest.fixture
 def project(tmp_path):
-    """A user's folder: a model with shared weights that imports its neighbour, and an export of it."""
+    """A user's folder: a model with shared weights that imports its neighbour, and its file."""
     (tmp_path / "model.py").write_text(MODEL_FILE)
     (tmp_path / "blocks.py").write_text("from tests.support.zoo import Layer as block")
     module = zoo.seeded(lambda: zoo.dense(*[zoo.Layer()] * 2), seed=5)
