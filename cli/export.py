@@ -8,7 +8,6 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from .. import export as exporter
 from ..export.options import AccuracyOptions, InputOptions, ReleaseOptions, SourceOptions
 from ..inputs.read_options import ReadOptions
 from .flags import DEVICE_HELP, Json, with_flags
@@ -35,6 +34,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Export a model to ONNX, verify every layer, and write a bundle if it passes."""
+    from ..export import VerificationError, export
     from .reports import show_report
 
     print_status(f"Exporting and verifying {source}")
@@ -44,8 +44,8 @@ def export(
     try:
         # A user's code may print.
         with contextlib.redirect_stdout(sys.stderr):
-            result = exporter.export(source, out=out, device=device, **keywords, **reading.given())
-    except exporter.VerificationError as error:
+            result = export(source, out=out, device=device, **keywords, **reading.given())
+    except VerificationError as error:
         show_report(error.report, as_json=as_json, path=None)
         raise
     measured = result.accuracy.model_dump() if result.accuracy else None
@@ -76,9 +76,11 @@ def verify(
     from .reports import show_report
 
     if target.suffix.lower() == ".onnx" or source or given.weights or given.data:
+        from ..export import verify
+
         keywords = given.given() | options.given() | reading.given()
         with contextlib.redirect_stdout(sys.stderr):
-            report = exporter.verify(target, source=source, device=device, **keywords)
+            report = verify(target, source=source, device=device, **keywords)
     else:
         # This much needs no torch.
         announce_device(device)
