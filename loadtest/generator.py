@@ -42,11 +42,11 @@ class Generator:
             timeout=aiohttp.ClientTimeout(None),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
-        ) as session:
-            warmup = await self._run(session, rate, options.warmup, f"{label}, warming up")
+        ) as self._session:
+            warmup = await self._run(rate, options.warmup, f"{label}, warming up")
             start = perf_counter()
             cpu_start = process_time()
-            stats = await self._run(session, rate, options.duration, label)
+            stats = await self._run(rate, options.duration, label)
             # A wrong answer counts even during the warm-up.
             stats.wrong += warmup.wrong
             return stats.result(
@@ -58,15 +58,15 @@ class Generator:
             )
 
     async def _run(
-        self, session: aiohttp.ClientSession, rate: float | None, seconds: float, label: str
+        self, rate: float | None, seconds: float, label: str
     ) -> RunStats:
         stats = RunStats()
         reporter = asyncio.create_task(self._report(stats, seconds, label))
         try:
             if rate:
-                await self._run_at_rate(session, rate, seconds, stats)
+                await self._run_at_rate(rate, seconds, stats)
             else:
-                await self._run_at_concurrency(session, seconds, stats)
+                await self._run_at_concurrency(seconds, stats)
         finally:
             reporter.cancel()
         return stats
@@ -79,18 +79,18 @@ class Generator:
             await asyncio.sleep(PROGRESS_SECONDS)
 
     async def _run_at_concurrency(
-        self, session: aiohttp.ClientSession, seconds: float, stats: RunStats
+        self, seconds: float, stats: RunStats
     ) -> None:
         end = perf_counter() + seconds
 
         async def connection() -> None:
             while perf_counter() < end:
-                await self._send(session, perf_counter(), stats)
+                await self._send(perf_counter(), stats)
 
         await asyncio.gather(*(connection() for _ in range(self._options.concurrency)))
 
     async def _run_at_rate(
-        self, session: aiohttp.ClientSession, rate: float, seconds: float, stats: RunStats
+        self, rate: float, seconds: float, stats: RunStats
     ) -> None:
         """Requests fall due on a schedule, whether or not earlier ones have been answered."""
         connections = self._options.concurrency
@@ -99,7 +99,7 @@ class Generator:
 
         async def connection() -> None:
             while (due := await arrivals.get()) is not None:
-                await self._send(session, due, stats)
+                await self._send(due, stats)
 
         async def schedule() -> None:
             for number in range(math.ceil(rate * seconds)):
@@ -116,13 +116,13 @@ class Generator:
 
         await asyncio.gather(*(connection() for _ in range(connections)), schedule())
 
-    async def _send(self, session: aiohttp.ClientSession, due: float, stats: RunStats) -> None:
+    async def _send(self, due: float, stats: RunStats) -> None:
         index, request = next(self._requests)
         seconds_left = due + self._options.timeout - perf_counter()
         try:
             if seconds_left <= 0:
                 raise TimeoutError
-            post = session.post(
+            post = self._session.post(
                 self._url, data=request.body, headers=request.headers, allow_redirects=False
             )
             async with asyncio.timeout(seconds_left), post as reply:

@@ -1,8 +1,7 @@
 """Running a load test at one rate or over a sweep of rates, and reporting its verdict."""
 
-import dataclasses
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from .options import LoadOptions
@@ -26,12 +25,7 @@ class Report:
     """Of a sweep: the highest that met the targets."""
 
     def as_dict(self) -> dict[str, Any]:
-        return {
-            "passed": not self.misses,
-            "misses": self.misses,
-            "highest_rate": self.highest_rate,
-            "runs": [dataclasses.asdict(run) for run in self.runs],
-        }
+        return {"passed": not self.misses} | asdict(self)
 
     def table(self) -> Iterator[str]:
         percentiles = " ".join(f"{name:>8}" for name in PERCENTILES)

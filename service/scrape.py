@@ -77,7 +77,7 @@ class _Collector:
         device = _gauge("device_info", "Where a model runs.", ("model", "device", "provider"))
         version = _gauge("model_version", "The default version.")
         for name, default in self._defaults.items():
-            device.add_metric((name, str(default.engine.device), default.engine.device.provider), 1)
+            device.add_metric((name, str(default.engine.device), default.provider), 1)
             version.add_metric((name,), int(default.version))
         refused = _gauge("refused_versions", "Versions that failed to load.")
         pin = _gauge("pin_failed", "1 if the model's pin cannot be followed.")

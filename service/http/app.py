@@ -14,7 +14,7 @@ from starlette.middleware.cors import CORSMiddleware
 from ...core.types import StrPath
 from ..settings import read_settings
 from ..state import Service
-from . import api_page, explorer, monitoring, openapi, v1, v2
+from . import monitoring, openapi, pages, v1, v2
 from .middleware import RequestMiddleware, RootPathMiddleware
 from .replies import error_reply
 from .schemas import ERRORS
@@ -57,8 +57,7 @@ def build_app(service: Service, **options: Any) -> FastAPI:
     app.router.routes[:0] = v1.inference_routes(service) + v2.inference_routes(service)
     for part in (v1, v2, monitoring, openapi):
         part.add_routes(app, service)
-    explorer.add_routes(app, has_root_path=bool(service.settings.root_path))
-    api_page.add_routes(app)
+    pages.add_routes(app, has_root_path=bool(service.settings.root_path))
     # For those who read it. FastAPI adds its pages only as the app is made.
     app.openapi_url = "/openapi.json"
     _add_head_routes(app)

@@ -17,12 +17,12 @@ from ..errors import RequestError, Unauthorized
 from ..logs import log_event
 from ..settings import Settings
 from ..state import Service
-from . import api_page, explorer
+from . import pages
 from .monitoring import LIVE, READY
 from .replies import error_reply
 from .request import CONTEXT, RequestContext
 
-OPEN_PATHS = frozenset({LIVE, READY, "/openapi.json", *api_page.PATHS, *explorer.PATHS})
+OPEN_PATHS = frozenset({LIVE, READY, "/openapi.json", *pages.PATHS})
 UNLOGGED_ROUTES = frozenset({"live", "ready", "metrics"})
 REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 MAX_LOGGED_PATH = 200

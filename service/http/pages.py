@@ -1,0 +1,68 @@
+"""The explorer at / and Swagger UI at /docs. Both use only the public routes, and no other host."""
+
+import html
+import json
+from importlib.resources import files
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.encoders import jsonable_encoder
+from fastapi.openapi.docs import get_swagger_ui_oauth2_redirect_html
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+
+EXPLORER = Path(__file__).with_name("static")
+INDEX = EXPLORER / "index.html"
+API_PAGE = Path(__file__).with_name("api_static")
+SWAGGER_UI = Path(str(files("fastapi_swagger.resources")))
+
+EXPLORER_FILES = {f"/static/{path.name}": path for path in EXPLORER.iterdir() if path != INDEX}
+DOCS_FILES = {
+    "/docs": API_PAGE / "index.html",
+    "/docs/page.css": API_PAGE / "page.css",
+    "/docs/page.js": API_PAGE / "page.js",
+    "/docs/swagger-ui.css": SWAGGER_UI / "swagger-ui.css",
+    "/docs/swagger-ui-bundle.js": SWAGGER_UI / "swagger-ui-bundle.js",
+}
+DOCS_SETTINGS = "/docs/settings.js"
+PATHS = ("/", *EXPLORER_FILES, *DOCS_FILES, DOCS_SETTINGS)
+
+MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+# With caching, an upgrade could leave a browser with some old files and some new.
+HEADERS = {"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"}
+POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
+EXPLORER_HEADERS = HEADERS | {"Content-Security-Policy": POLICY, "Vary": "Accept"}
+
+
+def add_routes(app: FastAPI, *, has_root_path: bool) -> None:
+    def add_file(url: str, path: Path, name: str, headers: dict[str, str]) -> None:
+        @app.get(url, name=name, include_in_schema=False)
+        async def file() -> Response:
+            return FileResponse(path, headers=headers, media_type=MEDIA_TYPES.get(path.suffix))
+
+    for url, path in EXPLORER_FILES.items():
+        add_file(url, path, "explorer", EXPLORER_HEADERS)
+    for url, path in DOCS_FILES.items():
+        add_file(url, path, "docs", HEADERS)
+
+    @app.get("/", include_in_schema=False)
+    async def explorer(request: Request) -> Response:
+        accepted = request.headers.get("accept", "").lower()
+        if "application/json" in accepted and "text/html" not in accepted:
+            # KServe v1's liveness check.
+            return JSONResponse({"status": "alive"}, headers=EXPLORER_HEADERS)
+        page = INDEX.read_text("utf-8")
+        if has_root_path:
+            # The browser may be at /PREFIX, whose relative links would leave it.
+            prefix = html.escape(request.scope.get("root_path", ""))
+            page = page.replace("<head>", f'<head><base href="{prefix}/" />', 1)
+        return HTMLResponse(page, headers=EXPLORER_HEADERS)
+
+    @app.get(DOCS_SETTINGS, include_in_schema=False)
+    async def docs_settings() -> Response:
+        """FastAPI's settings for Swagger UI, which a user of `create_app` may have set."""
+        settings = {"parameters": app.swagger_ui_parameters, "oauth": app.swagger_ui_init_oauth}
+        module = f"export default {json.dumps(jsonable_encoder(settings))};"
+        return Response(module, headers=HEADERS, media_type="text/javascript")
+
+    # A user of `create_app` may have added routes that sign in with OAuth2.
+    app.get("/docs/oauth2-redirect", include_in_schema=False)(get_swagger_ui_oauth2_redirect_html)
