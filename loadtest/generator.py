@@ -57,9 +57,7 @@ class Generator:
                 cpu_seconds=process_time() - cpu_start,
             )
 
-    async def _run(
-        self, rate: float | None, seconds: float, label: str
-    ) -> RunStats:
+    async def _run(self, rate: float | None, seconds: float, label: str) -> RunStats:
         stats = RunStats()
         reporter = asyncio.create_task(self._report(stats, seconds, label))
         try:
@@ -78,9 +76,7 @@ class Generator:
             self._show(note, (perf_counter() - start) / seconds)
             await asyncio.sleep(PROGRESS_SECONDS)
 
-    async def _run_at_concurrency(
-        self, seconds: float, stats: RunStats
-    ) -> None:
+    async def _run_at_concurrency(self, seconds: float, stats: RunStats) -> None:
         end = perf_counter() + seconds
 
         async def connection() -> None:
@@ -89,9 +85,7 @@ class Generator:
 
         await asyncio.gather(*(connection() for _ in range(self._options.concurrency)))
 
-    async def _run_at_rate(
-        self, rate: float, seconds: float, stats: RunStats
-    ) -> None:
+    async def _run_at_rate(self, rate: float, seconds: float, stats: RunStats) -> None:
         """Requests fall due on a schedule, whether or not earlier ones have been answered."""
         connections = self._options.concurrency
         start = perf_counter()
