@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.clients import *  # noqa: F403
 from tests.support.clients import STALL, body_of, send_raw
 from tests.support.processes import eventually, running
 
