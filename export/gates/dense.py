@@ -250,7 +250,9 @@ def _at_one_position(constant: Array, *, is_matrix: bool) -> Array | None:
         constant = np.unique(constant.reshape(-1, constant.shape[-1]), axis=0)
         if len(constant) > 1:
             return None
-    return constant.astype(np.float64) if constant.dtype.kind == "f" else constant
+    if constant.dtype.kind == "f":
+        return constant.astype(np.float64)
+    return constant
 
 
 def _evaluate(node: onnx.NodeProto, feeds: dict[str, Array], output: str) -> Array:

@@ -59,7 +59,9 @@ class GateLayout:
         """The permutation from the unfolded gate to [rows, *grid, *axes of size 1, units]."""
 
         def unfolded(axis: int) -> int:
-            return axis + self.folded_axes if axis > self.batch_axis else axis
+            if axis > self.batch_axis:
+                return axis + self.folded_axes
+            return axis
 
         leading = list(range(self.batch_axis, self.batch_axis + self.folded_axes + 1))
         if self.rows_last:

@@ -77,8 +77,10 @@ def _unit_axis(value: Value, known: dict[Value, int]) -> int | None:
     if value.op is Op.CONV:
         return 1
     if value.op is Op.MATMUL and rank > 1:
-        # The weights may be either factor.
-        return rank - 1 if value.inputs[0].depends_on_input else rank - 2
+        if value.inputs[0].depends_on_input:
+            return rank - 1
+        # The weights are the first factor.
+        return rank - 2
     for operand in sorted(value.inputs, key=lambda operand: -operand.size):
         if operand in known:
             axis = _inherited_axis(value, operand, known[operand])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ...bundle.outputs import NO_GATE
+from ...bundle.outputs import GATE_MEANS, GATES, NO_GATE, positions_output
 from ...core.signature import Signature
 from ..gates.finder import Gate
 from ..gates.layout import GateLayout
@@ -18,7 +18,7 @@ MAX_CONCAT_INPUTS = 32
 """With more, the CUDA provider makes a copy that a CUDA graph cannot capture."""
 
 
-class GateOutputs(NamedTuple):
+class _Outputs(NamedTuple):
     """The outputs of some consecutive layers."""
 
     gates: ir.Value
@@ -35,8 +35,8 @@ def add_gate_outputs(
     gates: Sequence[Gate],
     layouts: Sequence[GateLayout],
     stack_of: Mapping[int, Stack],
-) -> GateOutputs:
-    """Returns the outputs of all layers. Those that have a stack are fused on the way."""
+) -> dict[str, ir.Value]:
+    """Returns the gates' outputs, by name. Layers that have a stack are fused on the way."""
     nodes = _GateNodes(build, signature)
     runs = []
     indices = range(len(gates))
@@ -46,11 +46,13 @@ def add_gate_outputs(
             runs.append(nodes.fused(stack, *layers[0]))
         else:
             runs.append(nodes.unfused(layers))
-    return GateOutputs(
-        means=_concat(build, [run.means for run in runs]),
-        gates=_concat(build, [run.gates for run in runs]),
-        by_position=[output for run in runs for output in run.by_position],
-    )
+    names = [positions_output(index) for index in indices if layouts[index].grid]
+    by_position = [output for run in runs for output in run.by_position]
+    return {
+        GATE_MEANS: _concat(build, [run.means for run in runs]),
+        GATES: _concat(build, [run.gates for run in runs]),
+        **dict(zip(names, by_position, strict=True)),
+    }
 
 
 class _GateNodes:
@@ -59,7 +61,7 @@ class _GateNodes:
         self._first_input = signature.inputs[0].name
         self._padding = PaddingNodes(build, signature)
 
-    def unfused(self, layers: list[tuple[Gate, GateLayout]]) -> GateOutputs:
+    def unfused(self, layers: list[tuple[Gate, GateLayout]]) -> _Outputs:
         """Averages layers of one width. Dense ones take as few nodes together as one does."""
         build = self._build
         by_layer = []
@@ -73,9 +75,9 @@ class _GateNodes:
         # The CPU's sigmoid can give 1.0000001.
         gates = build("Clip", _concat(build, by_layer), 0.0, 1.0)
         stacked = build("Reshape", gates, [-1, len(layers), layout.width])
-        return GateOutputs(gates, build("ReduceMean", stacked, [2], keepdims=0), by_position)
+        return _Outputs(gates, build("ReduceMean", stacked, [2], keepdims=0), by_position)
 
-    def fused(self, stack: Stack, gate: Gate, layout: GateLayout) -> GateOutputs:
+    def fused(self, stack: Stack, gate: Gate, layout: GateLayout) -> _Outputs:
         """Fuses a stack, and averages its gates. `gate` and `layout` are its first layer's."""
 
         def by_row(output: ir.Value, columns: int) -> ir.Value:
@@ -90,8 +92,10 @@ class _GateNodes:
         gates, means = fuse_stack(self._build, stack)
         gates = by_row(gates, depth * layout.width)
         means = by_row(means, depth)
-        return GateOutputs(
-            by_position=self._by_position(means, layout, depth) if layout.grid else [],
+        if not layout.grid:
+            return _Outputs(gates, means, by_position=[])
+        return _Outputs(
+            by_position=self._by_position(means, layout, depth),
             gates=self._mean_over_positions(gates, layout),
             means=self._mean_over_positions(means, layout),
         )

@@ -8,8 +8,6 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from ...bundle.outputs import (
-    GATE_MEANS,
-    GATES,
     GRAPH_OUTPUTS,
     LOGITS,
     OUTPUTS,
@@ -52,20 +50,12 @@ def build_bundle_graph(
         unfused = [layer for index, layer in enumerate(structure.layers) if index not in stack_of]
         simplify_blends(build, unfused)
     gates = [layer.gate for layer in structure.layers]
-    gate_outputs = add_gate_outputs(build, signature, gates, layouts, stack_of)
+    outputs = add_gate_outputs(build, signature, gates, layouts, stack_of)
     scores = build.values[head.tensor(structure.trace).key]
     if _computes_in_float64(graph):
         scores = build("Cast", scores, to=ir.DataType.FLOAT)
-    logits, probabilities = _logits_and_probabilities(build, scores, head)
+    outputs[LOGITS], outputs[PROBABILITIES] = _logits_and_probabilities(build, scores, head)
 
-    outputs = {
-        LOGITS: logits,
-        PROBABILITIES: probabilities,
-        GATE_MEANS: gate_outputs.means,
-        GATES: gate_outputs.gates,
-    }
-    by_position = (positions_output(index) for index, layout in enumerate(layouts) if layout.grid)
-    outputs |= zip(by_position, gate_outputs.by_position, strict=True)
     graph.outputs.clear()
     for name, shape in _output_shapes(head, layouts).items():
         graph.outputs.append(outputs[name])

@@ -18,10 +18,12 @@ def simplify_blends(build: Builder, layers: list[HighwayLayer]) -> None:
         x = build.values[layer.carried.key]
         h = build.values[layer.transform.key]
         sigmoid = build.values[layer.gate.activation.key]
-        at_zero, at_one = (h, x) if layer.gate.flipped else (x, h)
+        # The sigmoid of a flipped gate is 1 - T, which gives x and H each other's parts.
+        if layer.gate.flipped:
+            x, h = h, x
         with build.before(build.values[layer.y.key]):
-            step = build("Mul", sigmoid, build("Sub", at_one, at_zero))
-            y = build("Add", at_zero, step)
+            step = build("Mul", sigmoid, build("Sub", h, x))
+            y = build("Add", x, step)
         build.replace(layer.y.key, y)
 
 

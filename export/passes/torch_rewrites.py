@@ -39,7 +39,7 @@ def run_as_onnx_nodes(
             "an LSTM with proj_size has no ONNX form; use a Linear after an LSTM without it"
         )
     op_type = rnn.mode.partition("_")[0]
-    directions = 2 if rnn.bidirectional else 1
+    directions = len(_suffixes(rnn))
     state_count = 2 if op_type == "LSTM" else 1
     initial = [state] if isinstance(state, Tensor) else list(state or ())
     if lengths is not None:
@@ -59,32 +59,36 @@ def run_as_onnx_nodes(
         rows = outputs.transpose(1, 2).flatten(2)
         finals.append(final)
     states = tuple(torch.cat(by_layer) for by_layer in zip(*finals, strict=True))
-    return rows, states if op_type == "LSTM" else states[0]
+    if op_type == "LSTM":
+        return rows, states
+    return rows, states[0]
+
+
+def _suffixes(rnn: nn.RNNBase) -> list[str]:
+    """Returns what the names of each direction's weights end in."""
+    return ["", "_reverse"] if rnn.bidirectional else [""]
 
 
 def _onnx_attributes(rnn: nn.RNNBase) -> dict[str, Any]:
     attributes: dict[str, Any] = {"hidden_size": rnn.hidden_size, "direction": "forward"}
-    activations = ["Relu"]
     if rnn.bidirectional:
         attributes["direction"] = "bidirectional"
-        activations *= 2
     if rnn.mode == "GRU":
         attributes["linear_before_reset"] = 1
     if rnn.mode == "RNN_RELU":
-        attributes["activations"] = activations
+        attributes["activations"] = ["Relu"] * len(_suffixes(rnn))
     return attributes
 
 
 def _onnx_weights(rnn: nn.RNNBase, op_type: str, layer: int) -> list[Tensor | None]:
     """Returns the inputs W, R and B of one layer's node."""
     units = rnn.hidden_size
-    suffixes = ["", "_reverse"] if rnn.bidirectional else [""]
 
     def in_onnx_order(gates: Tensor) -> Tensor:
         return torch.cat([gates[gate * units : (gate + 1) * units] for gate in GATE_ORDER[op_type]])
 
     def by_direction(name: str) -> Tensor:
-        parts = [getattr(rnn, f"{name}_l{layer}{suffix}") for suffix in suffixes]
+        parts = [getattr(rnn, f"{name}_l{layer}{suffix}") for suffix in _suffixes(rnn)]
         return torch.stack([in_onnx_order(part) for part in parts])
 
     bias = None
@@ -152,7 +156,9 @@ def _squeeze(
     """Squeezes only the named axes of size 1. ONNX fails on any other, which PyTorch ignores."""
     named = np.hstack([each for each in (*axes, dim, axis) if each is not None]).tolist()
     ones = [at for at in named if input.dim() and input.size(at) == 1]
-    return squeeze(input, ones) if ones else input
+    if not ones:
+        return input
+    return squeeze(input, ones)
 
 
 def _chunk(input: Tensor, chunks: int, dim: int = 0) -> Sequence[Tensor]:

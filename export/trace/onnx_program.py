@@ -65,7 +65,7 @@ class OnnxProgram:
     def outputs(self, rows: Batch) -> dict[str, Array]:
         """Runs the unmodified graph, and returns its outputs and its inputs."""
         inputs = self._declared_inputs(rows)
-        results = self._runner(watch=(), force=())(self._at_precision(inputs))
+        results = self._runner(watch=(), force=())(inputs)
         return dict(zip(self._outputs, results, strict=True)) | inputs
 
     def scores(self, rows: Batch) -> Array:
@@ -109,9 +109,13 @@ class OnnxProgram:
         if not watched:
             return inputs
         forced = tuple(sorted(force.keys() - inputs.keys()))
-        feeds = {name: force.get(name, array) for name, array in inputs.items()}
-        feeds |= {name + FORCED: force[name] for name in forced}
-        results = self._runner(watched, forced)(self._at_precision(feeds))
+        feeds = dict(inputs)
+        for name, array in force.items():
+            if name in inputs:
+                feeds[name] = array.astype(inputs[name].dtype)
+            else:
+                feeds[name + FORCED] = array.astype(self.dtype)
+        results = self._runner(watched, forced)(feeds)
         return dict(zip(watched, results, strict=True)) | inputs
 
     def _declared_inputs(self, rows: Batch) -> dict[str, Array]:
@@ -127,14 +131,12 @@ class OnnxProgram:
             inputs[info.name] = array.astype(dtype, copy=False)
         return inputs
 
-    def _at_precision(self, feeds: dict[str, Array]) -> dict[str, Array]:
-        floats = [name for name, array in feeds.items() if array.dtype.kind == "f"]
-        return feeds | {name: feeds[name].astype(self.dtype) for name in floats}
-
     def _runner(self, watch: tuple[str, ...], force: tuple[str, ...]) -> Runner:
         """Returns what runs the instrumented graph, or the unmodified one if nothing is watched."""
         if (watch, force) not in self._runners:
-            model = _instrumented(self.model, watch, force, self.dtype) if watch else self.model
+            model = self.model
+            if watch:
+                model = _instrumented(model, watch, force, self.dtype)
             self._runners[watch, force] = self._load(model)
         return self._runners[watch, force]
 

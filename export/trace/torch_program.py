@@ -65,7 +65,9 @@ class TorchProgram:
             mode.on_result(name, self._as_tensor(array), "input", (), {})
             for name, array in rows.arrays.items()
         ]
-        patches = self.rnn_patches.applied(mode.run_rnn) if patch_rnns else contextlib.nullcontext()
+        patches: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if patch_rnns:
+            patches = self.rnn_patches.applied(mode.run_rnn)
         failure = f"the model cannot run on rows of {rows.describe_shapes()} values"
         with user_code_errors(failure), torch.no_grad(), patches, mode:
             return self.call.outputs(self.module, tensors)

@@ -120,8 +120,9 @@ def _pack(
 ) -> PackedSequence:
     if not isinstance(lengths, Tensor):
         lengths = torch.as_tensor(lengths, dtype=torch.int64)
-    lengths = lengths.long()
-    return PackedSequence(input.transpose(0, 1) if batch_first else input, lengths)
+    if batch_first:
+        input = input.transpose(0, 1)
+    return PackedSequence(input, lengths.long())
 
 
 def _unpack(
