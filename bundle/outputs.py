@@ -70,6 +70,7 @@ class Output:
 
     Its values are an array of [rows, *axes]. If the first axis is `positions`, that array is
     ragged. If the axes are `layers` and `positions`, it holds one such array for each layer.
+    Strings are held as objects.
     """
 
     name: str
@@ -311,9 +312,9 @@ class ModelOutputs:
         from_engine = []
         computed = {}
         for name in self._with_needs(names):
-            compute = OUTPUTS[name].compute if name in OUTPUTS else None
-            if compute:
-                computed[name] = compute
+            source = OUTPUTS.get(name)
+            if source and source.compute:
+                computed[name] = source.compute
             else:
                 from_engine.append(name)
         widths = {

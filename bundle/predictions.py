@@ -99,11 +99,10 @@ class Predictions:
             by_layer = [map(_without_padding, layer[rows]) for layer in self.arrays[name]]
             return list(map(list, zip(*by_layer, strict=True)))
         values = self.arrays[name][rows]
-        if output.dtype != "float32":
-            return [row.tolist() for row in values] if output.has_positions else values.tolist()
         if output.has_positions:
-            # Arrow takes no matrix as a cell.
-            return [row if row.ndim == 1 else list(row) for row in values]
+            return list(map(_as_cell, values))
+        if output.dtype != "float32":
+            return values.tolist()
         if output.axes != ("units",):
             return values
         if self._has_equal_layers:  # One matrix is quicker to encode than many vectors.
@@ -121,13 +120,13 @@ class Predictions:
         A grid's positions are flattened. Past a row's last position are empty strings or NO_GATE.
         """
         output = OUTPUTS[name]
-        values = self.arrays[name]
+        tensor = self.arrays[name]
         if output.is_held_by_layer:
-            tensor = _stack_layers(values)
+            tensor = _stack_layers(tensor)
         elif output.has_positions:
-            tensor = _stack_rows(values, "" if output.dtype == "str" else NO_GATE)
-        else:
-            tensor = values if output.axes else values[:, None]
+            tensor = _stack_rows(tensor)
+        elif not output.axes:
+            tensor = tensor[:, None]
         if output.compute and output.dtype != "str":
             return tensor.astype(output.dtype, copy=False)
         return tensor
@@ -138,6 +137,15 @@ class Predictions:
         if output.is_held_by_layer:
             return sum(map(_max_size, self.arrays[name]))
         return _max_size(self.arrays[name]) if output.axes else 1
+
+
+def _as_cell(row: Array) -> Any:
+    """Returns a row of an output with positions, in a form that orjson and Arrow both take."""
+    if row.dtype == object:
+        return row.tolist()
+    if row.ndim > 1:
+        return list(row)
+    return row
 
 
 def _without_padding(gates: Array) -> Any:
@@ -158,7 +166,8 @@ def _stack_layers(layers: Array) -> Array:
     return tensor
 
 
-def _stack_rows(rows: Array, padding: str | float) -> Array:
+def _stack_rows(rows: Array) -> Array:
+    padding = "" if rows[0].dtype == object else NO_GATE
     shape = (len(rows), max(map(len, rows)), *rows[0].shape[1:])
     tensor = np.full(shape, padding, rows[0].dtype)
     for index, row in enumerate(rows):

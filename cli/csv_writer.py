@@ -67,8 +67,9 @@ def _quote(cell: str) -> str:
 def _as_text(values: Sequence[Any] | Array) -> Sequence[str]:
     if not isinstance(values, np.ndarray):
         return values
-    texts = np.where(values, "true", "false") if values.dtype == bool else values.astype(str)
-    return list(texts.tolist())
+    if values.dtype == bool:
+        values = np.where(values, "true", "false")
+    return list(values.astype(str).tolist())
 
 
 def _as_json(cell: object) -> str:

@@ -40,7 +40,10 @@ def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBat
 def _record_batch(rows: ResultRows) -> pa.RecordBatch:
     columns = []
     for values in rows.kept.values():
-        columns.append(pa.array(values, None if isinstance(values, np.ndarray) else pa.string()))
+        if isinstance(values, np.ndarray):
+            columns.append(pa.array(values))
+        else:
+            columns.append(pa.array(values, pa.string()))
     for result in rows.results:
         if isinstance(result, Matrix):
             columns += map(pa.array, np.ascontiguousarray(result.values.T))

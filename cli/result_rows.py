@@ -93,7 +93,10 @@ def _suffixes(axis: str, manifest: Manifest) -> Sequence[object]:
 def _names(results: Iterable[Column | Matrix]) -> list[str]:
     names = []
     for result in results:
-        names += result.names if isinstance(result, Matrix) else [result.name]
+        if isinstance(result, Matrix):
+            names += result.names
+        else:
+            names.append(result.name)
     return names
 
 

@@ -89,8 +89,9 @@ def binary_size(datatype: str, shape: list[int]) -> int:
 
 def unpack_numbers(content: memoryview, datatype: str, shape: list[int]) -> Array:
     """Returns a copy of the tensor that `content` starts with, since that may be unaligned."""
-    # Booleans are read as bytes, so that one that is neither 0 nor 1 is refused.
-    dtype = np.dtype("uint8" if datatype == "BOOL" else NUMPY_NAMES[datatype]).newbyteorder("<")
+    if datatype == "BOOL":  # As bytes, so that one that is neither 0 nor 1 is refused.
+        datatype = "UINT8"
+    dtype = np.dtype(NUMPY_NAMES[datatype]).newbyteorder("<")
     return np.frombuffer(content, dtype, math.prod(shape)).reshape(shape).copy()
 
 
@@ -232,7 +233,7 @@ def _outputs(model: ModelVersion) -> list[TensorMetadata]:
 
 
 def _tensor_config(tensor: TensorMetadata) -> TensorConfig:
-    datatype = "STRING" if tensor.datatype == BYTES else tensor.datatype
+    datatype = tensor.datatype.replace(BYTES, "STRING")
     return TensorConfig(
         name=tensor.name, data_type=f"TYPE_{datatype}", dims=tensor.shape[1:] or [1]
     )

@@ -122,8 +122,9 @@ class Report(Record):
         """Returns a line for each fault: causes first, and their effects on the outputs last."""
         lines = []
         for layer in self.layers:
-            found = [layer.problem] if layer.problem else []
-            found += [_describe(check) for check in layer.checks if not check.passed]
+            found = [_describe(check) for check in layer.checks if not check.passed]
+            if layer.problem:
+                found.insert(0, layer.problem)
             lines += [f"layer {layer.index} ({layer.name}): {fault}" for fault in found]
         lines += [_describe(check) for check in self.wiring if not check.passed]
         lines += self.problems

@@ -129,7 +129,9 @@ class Engine:
         max_padding = 0 if varying else self._max_padding
         for rows, group in group_rows(self._signature, batch, max_padding):
             for name, output in self.run_rectangular(group, outputs).items():
-                results[name][rows] = ragged(list(output)) if name in varying else output
+                if name in varying:
+                    output = ragged(list(output))
+                results[name][rows] = output
         return results
 
 

@@ -9,7 +9,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    SerializerFunctionWrapHandler,
     create_model,
     model_serializer,
 )
@@ -81,7 +80,9 @@ def _row_type(output: Output) -> Any:
         return list[float | Numbers]
     nested: Any = JSON_TYPES[output.dtype]
     for axis in output.axes:
-        nested = list[list[nested]] if axis == "units" else list[nested]
+        nested = list[nested]
+        if axis == "units":  # They are grouped by layer.
+            nested = list[nested]
     return nested
 
 
@@ -173,7 +174,7 @@ class ModelDetails(BaseModel):
     )
 
     @model_serializer(mode="wrap")
-    def _keep_null_pin(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+    def _keep_null_pin(self, serialize):  # type: ignore[no-untyped-def]
         """Keeps `pinned` when it is null, though the routes leave out other nulls.
 
         A return type here would replace the fields in the OpenAPI document.

@@ -75,7 +75,9 @@ def _check_rows(rows: int, where: str, ticket: Ticket) -> None:
 
 def _squeezed(column: list[Any], kinds: tuple[type, ...]) -> list[Any]:
     """Drops the last axis of [rows, 1], in which Keras models take cells, texts and image files."""
-    return [
-        row[0] if type(row) is list and len(row) == 1 and isinstance(row[0], kinds) else row
-        for row in column
-    ]
+    rows = []
+    for row in column:
+        if type(row) is list and len(row) == 1 and isinstance(row[0], kinds):
+            row = row[0]
+        rows.append(row)
+    return rows

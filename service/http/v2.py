@@ -63,25 +63,28 @@ async def _encode_reply(
         text += [separator, dumps({"name": name, "datatype": datatype, "shape": tensor.shape})[:-1]]
         separator = b","
         if is_binary:
-            packed = await _pack(tensor) if datatype == oip.BYTES else oip.pack_numbers(tensor)
-            binary.append(packed)
-            text.append(b',"parameters":{"binary_data_size":%d}}' % len(packed))
-        else:
-            # With no "parameters" at all, or Triton's C++ client demands a binary_data_size in it.
-            values = tensor.ravel().tolist() if datatype == oip.BYTES else tensor.ravel()
-            text += [b',"data":[', *await array_items(tensor.size, 1, values.__getitem__), b"]}"]
+            binary.append(await _pack(tensor))
+            text.append(b',"parameters":{"binary_data_size":%d}}' % len(binary[-1]))
+            continue
+        values: Any = tensor.ravel()
+        if datatype == oip.BYTES:
+            values = values.tolist()
+        # With no "parameters" at all, or Triton's C++ client demands a binary_data_size in it.
+        text += [b',"data":[', *await array_items(tensor.size, 1, values.__getitem__), b"]}"]
     text.append(b"]}")
     if not binary:
         return Reply(text, [JSON_HEADER])
     return Reply(text + binary, [BINARY_HEADER, (HEADER_LENGTH, b"%d" % sum(map(len, text)))])
 
 
-async def _pack(strings: Array) -> bytes:
-    """Packs a tensor of strings in pieces, between which other requests get a turn."""
+async def _pack(tensor: Array) -> bytes:
+    """Returns a tensor in binary. Other requests get a turn between pieces of many strings."""
+    if tensor.dtype != object:
+        return oip.pack_numbers(tensor)
     pieces = []
-    for start in range(0, strings.size, VALUES_PER_PIECE):
+    for start in range(0, tensor.size, VALUES_PER_PIECE):
         await asyncio.sleep(0)
-        pieces.append(oip.pack_strings(strings.ravel()[start : start + VALUES_PER_PIECE]))
+        pieces.append(oip.pack_strings(tensor.ravel()[start : start + VALUES_PER_PIECE]))
     return b"".join(pieces)
 
 

@@ -47,7 +47,7 @@ def decode_request(
 ) -> TensorRequest:
     """Raises a RequestError, and nothing else, for a body that is not a request for this model."""
     signature = model.signature
-    length = len(body) if header_length is None else _json_length(header_length, len(body))
+    length = _json_length(header_length, len(body))
     text = body[:length]
     binary = memoryview(body)[length:]
     check_complexity(text, signature, max_rows)
@@ -98,7 +98,9 @@ def decode_request(
     )
 
 
-def _json_length(header: bytes, body_length: int) -> int:
+def _json_length(header: bytes | None, body_length: int) -> int:
+    if header is None:
+        return body_length
     if header.isdigit() and len(header) <= MAX_LENGTH_DIGITS and int(header) <= body_length:
         return int(header)
     raise BadRequest(
