@@ -94,13 +94,15 @@ def train(
     target_device = training_device(device)
     encoder, text_encoding = _choose_encoder(reading.text, network)
     dataset = _read(data, test, reading, text_encoding)
-    splits = split_dataset(dataset, training.seed, encoder.config.pad_id if encoder else 0)
+    pad_id = encoder.config.pad_id if encoder else 0
+    splits = split_dataset(dataset, training.seed, pad_id)
     plan = _plan(splits, network, training, encoder)
 
     with seeded(training.seed, _values_per_layer(plan)):
         classifier = _build(plan)
         augment = _augmenter(plan)
-        classifier.to(str(target_device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        layout = torch.channels_last
+        classifier.to(str(target_device), memory_format=layout)  # type: ignore[call-overload]
         console = Console(stderr=True, quiet=not progress, markup=False, highlight=False)
         notes = [*splits.notes, f"Training on {target_device}: {target_device.reason}"]
         console.print(printable("\n".join(notes)), soft_wrap=True)
@@ -190,16 +192,11 @@ def _plan(
 
 
 def _architecture(given: NetworkOptions, preset: Preset, **from_data: object) -> Architecture:
-    depth = preset.depth if given.depth is None else given.depth
-    defaults = {
-        "depth": depth,
-        "width": preset.width,
-        "gate_bias": options.default_gate_bias(depth),
-        "dropout": preset.dropout,
-    }
-    chosen = {name: value for name, value in vars(given).items() if value is not None}
+    chosen = {"depth": preset.depth, "width": preset.width, "dropout": preset.dropout}
+    chosen |= {name: value for name, value in vars(given).items() if value is not None}
+    chosen.setdefault("gate_bias", options.default_gate_bias(int(chosen["depth"])))
     try:
-        return Architecture.model_validate(defaults | chosen | from_data)
+        return Architecture.model_validate(chosen | from_data)
     except ValidationError as error:
         problem = error.errors()[0]
         field = problem["loc"][0]
