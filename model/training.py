@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -192,11 +193,11 @@ def _plan(
 
 
 def _architecture(given: NetworkOptions, preset: Preset, **from_data: object) -> Architecture:
-    chosen = {"depth": preset.depth, "width": preset.width, "dropout": preset.dropout}
+    chosen: dict[str, Any] = {"depth": preset.depth, "width": preset.width}
     chosen |= {name: value for name, value in vars(given).items() if value is not None}
-    chosen.setdefault("gate_bias", options.default_gate_bias(int(chosen["depth"])))
+    chosen.setdefault("gate_bias", options.default_gate_bias(chosen["depth"]))
     try:
-        return Architecture.model_validate(chosen | from_data)
+        return Architecture.model_validate(chosen | from_data | {"dropout": preset.dropout})
     except ValidationError as error:
         problem = error.errors()[0]
         field = problem["loc"][0]
