@@ -139,14 +139,9 @@ class _Sample:
         """Counts the characters of the first row's numbers."""
         return sum(len(cell.strip()) for cell in self.first_row if is_number(cell))
 
-    def has_other_delimiter(self) -> bool:
-        """Returns whether the first row has one in a cell that is not a number."""
-        cells = [cell for cell in self.first_row if not is_number(cell) or cell.endswith(",")]
-        return any(re.search(r"[\t;|,]", cell) for cell in cells)
-
     def is_clean(self) -> bool:
         """Returns whether it splits most rows alike, and leaves no other delimiter."""
-        return 2 * self.count_equal_rows() > len(self.rows) and not self.has_other_delimiter()
+        return 2 * self.count_equal_rows() > len(self.rows) and not _has_delimiter(self.first_row)
 
 
 # Rule 2: the delimiter.
@@ -182,30 +177,47 @@ def _best(samples: list[_Sample], test: Callable[[_Sample], int]) -> list[_Sampl
 
 
 def _ways_to_split(file: TextFile, known: Collection[str], has_prose: bool) -> Iterator[_Sample]:
-    def sample_of(grid: Grid) -> _Sample:
-        return _Sample(grid, _readable_rows(grid), known)
-
     for delimiter in file.delimiter or DELIMITERS.values():
-        sample = sample_of(file.split_at(delimiter))
-        if not sample.rows:
-            continue
-        if delimiter != " ":
-            yield sample
-            continue
-        # Any text has spaces, so they separate cells only on more evidence.
-        needed = round(MIN_SPACED_SHARE * (1 + len(sample.later_rows)))
-        is_regular = sample.count_equal_rows() >= needed and not sample.has_other_delimiter()
-        if not has_prose:
-            start = sample.start if is_regular else 0
-            yield from map(sample_of, file.split_in_columns(sample.lines[start]))
-        if file.delimiter or (is_regular and (file.quotes_first_cells or not has_prose)):
+        sample = _try(file.split_at(delimiter), known)
+        if sample.rows and delimiter == " ":
+            yield from _ways_at_spaces(file, sample, has_prose)
+        elif sample.rows:
             yield sample
 
 
-def _readable_rows(grid: Grid) -> Iterator[Row]:
-    """Yields the rows up to an error, which comes again if this grid is the one that is read."""
-    with suppress(InputError):
-        yield from grid.rows()
+def _ways_at_spaces(file: TextFile, words: _Sample, has_prose: bool) -> list[_Sample]:
+    """Returns the ways to split at spaces. Any text has some, so the rows must be regular."""
+    needed = round(MIN_SPACED_SHARE * (1 + len(words.later_rows)))
+    is_regular = words.count_equal_rows() >= needed and not _has_delimiter(words.first_row)
+    if has_prose:
+        return [words] if file.delimiter or (is_regular and file.quotes_first_cells) else []
+    # Words are not yet cells. With no name to go by, a blank line marks a title.
+    follows_blank = words.lines[words.start] - words.lines[0] > words.start
+    has_title = is_regular or (follows_blank and not words.count_names())
+    start = words.start if has_title else 0
+    ways = [_try(grid, words.known) for grid in file.split_in_columns(words.lines[start])]
+    if _has_delimiter(words.rows[start]) and not file.delimiter:
+        ways = [way for way in ways if way.count_names()]
+    finds_more = all(words.count_names() > way.count_names() for way in ways)
+    if finds_more and (is_regular or file.delimiter):
+        return [words]
+    return ways
+
+
+def _has_delimiter(cells: list[str]) -> bool:
+    """Returns whether a row has one in a cell that is not a number."""
+    others = [cell for cell in cells if not is_number(cell) or cell.endswith(",")]
+    return any(re.search(r"[\t;|,]", cell) for cell in others)
+
+
+def _try(grid: Grid, known: Collection[str]) -> _Sample:
+    """Samples the rows up to an error, which comes again if this grid is the one that is read."""
+
+    def rows() -> Iterator[Row]:
+        with suppress(InputError):
+            yield from grid.rows()
+
+    return _Sample(grid, rows(), known)
 
 
 # Rules 3 and 4: the header.

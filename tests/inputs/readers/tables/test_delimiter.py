@@ -38,6 +38,12 @@ def test_a_padded_delimiter_is_no_column(read):
     assert read(aligned(rows, str.ljust), label="kind").names == ["mass, kg"]
 
 
+def test_a_title_with_a_number_is_no_row_of_an_aligned_table(read):
+    rows = [[33.36, "ham"], [8.04, "spam"], [30.47, "ham"]]
+    learnt = read(b"Run 7\n\n" + aligned(rows, str.ljust), no_header=True)
+    assert learnt.labels == ["ham", "spam", "ham"]
+
+
 def test_a_title_may_have_the_labels_name_among_its_words(read):
     content = "Stock by kind\nsize kind\n1.5 ham\n2.5 spam\n"
     assert read(content, label="kind")[1:3] == ([[1.5], [2.5]], LABELS)
