@@ -5,6 +5,7 @@ import inspect
 import io
 import logging
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -45,6 +46,9 @@ TO_PYTHON_NUMBER = (
     (torch.SymFloat, "__float__"),
 )
 
+TracedSizes = dict[str, list[range]]
+"""For each axis of each input, the sizes that an export holds for."""
+
 
 def convert_module(
     program: TorchProgram, inputs: InputDescription
@@ -63,14 +67,13 @@ def convert_module(
     except RuntimeError as error:
         raise _explain(error, program, example) from error
 
-    traced = exported.exported_program
-    assert traced is not None
-    traced_shapes = _traced_shapes(traced, example)
-    fixed = _fixed_size(traced_shapes, inputs)
+    assert exported.exported_program is not None
+    sizes = _traced_sizes(exported.exported_program, example)
+    fixed = _fixed_size(sizes, inputs)
     if fixed:
         raise InputError(FIXED_SIZE.format(size=fixed, at=next(filter(None, fixing_lines), "")))
     graph = with_explicit_squeezes(normalise(exported.model, shapes), example)
-    return graph, _within_traced_ranges(traced, traced_shapes, inputs)
+    return graph, _within_traced_sizes(sizes, inputs)
 
 
 class _Exportable(nn.Module):
@@ -129,26 +132,33 @@ def _explain(error: BaseException, program: TorchProgram, example: Batch) -> Inp
     return InputError(f"PyTorch cannot export the model: {first_line(error)}{at}")
 
 
-def _traced_shapes(traced: ExportedProgram, example: Batch) -> dict[str, Any]:
-    """Returns each input's symbolic shape, by name."""
+def _traced_sizes(traced: ExportedProgram, example: Batch) -> TracedSizes:
+    def allowed(size: Any) -> range:
+        if is_concrete_int(size):
+            return range(int(size), int(size) + 1)
+        bounds = traced.range_constraints.get(size.node.expr)
+        if bounds is None:
+            return range(sys.maxsize)
+        return range(int(bounds.lower), int(min(bounds.upper + 1, sys.maxsize)))
+
     placeholders = {node.name: node for node in traced.graph.find_nodes(op="placeholder")}
-    nodes = [placeholders[str(name)] for name in traced.graph_signature.user_inputs]
-    return {name: node.meta["val"].shape for name, node in zip(example.arrays, nodes, strict=True)}
+    sizes = {}
+    for name, node_name in zip(example.arrays, traced.graph_signature.user_inputs, strict=True):
+        sizes[name] = [allowed(size) for size in placeholders[str(node_name)].meta["val"].shape]
+    return sizes
 
 
-def _fixed_size(traced_shapes: dict[str, Any], inputs: InputDescription) -> str | None:
+def _fixed_size(sizes: TracedSizes, inputs: InputDescription) -> str | None:
     """Names a size that should be free, and that the export holds for only one value of."""
-    if any(is_concrete_int(shape[0]) for shape in traced_shapes.values()):
+    if any(len(by_axis[0]) == 1 for by_axis in sizes.values()):
         return "the batch size"
     for axis in inputs.signature.variable_axes:
-        if any(is_concrete_int(traced_shapes[name][at]) for name, at in axis.members):
+        if any(len(sizes[name][at]) == 1 for name, at in axis.members):
             return f"the length of {inputs.describe_axis(axis)}"
     return None
 
 
-def _within_traced_ranges(
-    traced: ExportedProgram, traced_shapes: dict[str, Any], inputs: InputDescription
-) -> InputDescription:
+def _within_traced_sizes(sizes: TracedSizes, inputs: InputDescription) -> InputDescription:
     """Narrows each variable axis to the lengths that the export holds for.
 
     A forward that says `if x.size(1) < 5` is exported for only the example's side of the test.
@@ -159,12 +169,11 @@ def _within_traced_ranges(
         low = axis.min_length
         high = axis.max_length
         for name, at in axis.members:
-            allowed = traced.range_constraints.get(traced_shapes[name][at].node.expr)
-            if allowed:
-                high = int(min(allowed.upper, high))
-                # Every traced size is at least that of the least example.
-                if allowed.lower > MIN_EXAMPLE_SIZE:
-                    low = max(int(allowed.lower), low)
+            allowed = sizes[name][at]
+            high = min(high, allowed[-1])
+            # Tracing assumes that much of every size, whatever the forward does.
+            if allowed.start > MIN_EXAMPLE_SIZE:
+                low = max(low, allowed.start)
         if (low, high) != (axis.min_length, axis.max_length):
             inputs = inputs.with_axis(index, min_length=low, max_length=high).with_warning(
                 f"the model's forward tests the length of {inputs.describe_axis(axis)}, so the "
