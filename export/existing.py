@@ -48,36 +48,37 @@ def verify(
     if source is not None and is_onnx_file(source):
         raise InputError("--source is a checkpoint or file.py:factory, not another ONNX file")
 
+    manifest = None
     if is_onnx_file(target):
         file = OnnxFile(Path(target))
-        data = DataSource.of(given.data, reading, options)
-        model = file if source is None else source
-        with open_source(model, given.weights, data, options.output) as opened:
-            reference = make_reference(opened, describe_inputs(opened, options))
-            return verify_file(file, reference, chosen_device)
+    else:
+        bundle = read_bundle(Path(target))
+        if source is None and given.data is None:
+            return probe_report(bundle, choose_device(device))
+        if options.given().keys() <= {"tokenizer"}:
+            options = _as_exported(options, bundle, has_source=source is not None)
+        manifest = bundle.manifest
+        # The data has the source's names for the inputs, and the graph has the bundle's.
+        parameters = tuple(each.parameter for each in manifest.inputs)
+        file = OnnxFile(bundle.path / MODEL, parameters if source is None else ())
 
-    bundle = read_bundle(Path(target))
-    if source is None and given.data is None:
-        return probe_report(bundle, choose_device(device))
-    if options.given().keys() <= {"tokenizer"}:
-        options = _as_exported(options, bundle, has_source=source is not None)
-    # The data has the source's names for the inputs, and the graph has the bundle's.
-    parameters = tuple(each.parameter for each in bundle.manifest.inputs)
-    file = OnnxFile(bundle.path / MODEL, parameters if source is None else ())
-    data = DataSource.of(given.data, reading, options, bundle.manifest)
+    data = DataSource.of(given.data, reading, options, manifest)
     model = file if source is None else source
     with open_source(model, given.weights, data, options.output) as opened:
         reference = make_reference(opened, describe_inputs(opened, options))
-        reference = within_lengths(reference, bundle.manifest)
+        if manifest is None:
+            return verify_file(file, reference, chosen_device)
+
+        reference = within_lengths(reference, manifest)
         report = verify_file(file, reference, chosen_device)
         problem = padding_problem(reference)
         if problem:
             report = report.with_problems(problem)
-        if bundle.manifest.fused:
+        if manifest.fused:
             report = verify_stored_fused(report, reference, bundle, chosen_device)
         if source is None or not report.passed:
             return report
-        return verify_answers(report, reference, bundle.manifest, bundle.path, chosen_device)
+        return verify_answers(report, reference, manifest, bundle.path, chosen_device)
 
 
 def _as_exported(options: InputOptions, bundle: Bundle, *, has_source: bool) -> InputOptions:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, combinations, islice
+from typing import Any
 
 import numpy as np
 
@@ -133,14 +134,14 @@ def make_variable(
 
     _check_can_vary(source, axis, name, rows_of, expected)
     # onnxruntime pools a row that is shorter than the kernel, where PyTorch has no answer.
-    shortest = _furthest(lambda n: runs(source.rounded, n) and runs(source.exact, n), usual, 1)
+    shortest = furthest(lambda n: runs(source.rounded, n) and runs(source.exact, n), usual, 1)
     for each in axis.positions:
         shortest = max(shortest, max(each.least, 0) + each.gap)
     if shortest >= max_length:
         raise InputError(
             f"--max-length is {max_length}, and the model needs at least {shortest} along {name}"
         )
-    longest = _furthest(partial(runs, source.rounded), min(usual, max_length), max_length)
+    longest = furthest(partial(runs, source.rounded), min(usual, max_length), max_length)
     if longest < max_length:
         inputs = inputs.with_warning(
             f"the model runs on lengths up to {longest} along {name}, so that is the limit"
@@ -238,14 +239,15 @@ def _nearby_lengths(axis: SequenceAxis) -> list[int]:
     return [length for length in (axis.usual_length - 1, axis.usual_length + 1) if length > 1]
 
 
-def _furthest(runs: Callable[[int], bool], good: int, limit: int) -> int:
-    """Bisects for the length nearest to `limit` that runs, given one that does."""
-    if runs(limit):
+def furthest(takes: Callable[[Any], bool], good: float, limit: float, *, whole: bool = True) -> Any:
+    """Bisects for the number nearest to `limit` that is taken, given one that is."""
+    if takes(limit):
         return limit
-    while abs(limit - good) > 1:
-        middle = (good + limit) // 2
-        if runs(middle):
+    while True:
+        middle = (good + limit) // 2 if whole else float(np.float32((good + limit) / 2))
+        if middle in (good, limit):
+            return good
+        if takes(middle):
             good = middle
         else:
             limit = middle
-    return good

@@ -13,6 +13,7 @@ from ...core.types import Array
 from ..sources.data import trial_rows
 from ..sources.module_inputs import MAX_FLOAT_ID
 from ..trace.dataflow import LAYOUT_OPS, Op, Program, Trace, Value
+from .axes import furthest
 
 Bounds = tuple[float, float]
 
@@ -67,19 +68,23 @@ def find_id_ranges(program: Program, spec: InputSpec, real: Batch) -> tuple[IdRa
         values = array[np.broadcast_to(chosen, array.shape)]
         whole = not (values.astype(np.float64) % 1).any()
         # The bounds of the column before are tried first, since columns are often alike.
-        furthest = partial(trial.furthest, chosen, float(values[0]), whole=whole)
-        low = furthest(limits[0], low)
-        high = furthest(limits[1], high)
+        bound = partial(trial.bound, chosen, float(values[0]), whole=whole)
+        low = bound(limits[0], low)
+        high = bound(limits[1], high)
         if (low, high) != limits:
             # Where columns share a table by offsets, one would take the ids of the one before.
-            least = max(low, 0) if whole and values.min() >= 0 else low
+            least = low
+            if whole and values.min() >= 0:
+                least = max(low, 0)
             columns_of[(least, high), whole].append(column)
         elif may_be_rounded and trial.hashes(chosen):
             columns_of[(1 - MAX_FLOAT_ID, MAX_FLOAT_ID - 1), False].append(column)
 
     ranges = []
-    for (bounds, whole), columns in columns_of.items():
-        low, high = map(int, bounds) if whole else bounds
+    for ((low, high), whole), columns in columns_of.items():
+        if whole:
+            low = int(low)
+            high = int(high)
         some = None if len(columns) == count else tuple(columns)
         ranges.append(IdRange(low=low, high=high, whole=whole, columns=some))
     return tuple(ranges)
@@ -118,24 +123,16 @@ class _IdTrial:
         other = self._indices(self._with_value(columns, MAX_FLOAT_ID - 2))
         return any((one[indices] != other[indices]).any() for indices in one)
 
-    def furthest(
+    def bound(
         self, columns: Array, good: float, limit: float, guess: float, *, whole: bool
     ) -> float:
-        """Bisects for the value nearest to `limit` that is taken, given one that is."""
+        """Returns the value nearest to `limit` that is taken, given one that is."""
         takes = partial(self.takes, columns)
-        if takes(limit):
-            return limit
         past_guess = guess + math.copysign(1, limit - good)
-        if whole and guess != limit and takes(guess) and not takes(past_guess):
+        is_likely = whole and guess != limit and not takes(limit)
+        if is_likely and takes(guess) and not takes(past_guess):
             return guess
-        while True:
-            middle = (good + limit) // 2 if whole else float(np.float32((good + limit) / 2))
-            if middle in (good, limit):
-                return good
-            if takes(middle):
-                good = middle
-            else:
-                limit = middle
+        return float(furthest(takes, good, limit, whole=whole))
 
     def _indices(self, rows: Batch) -> dict[Value, Array]:
         return self._program.run(rows, {lookup.inputs[1] for lookup in self.lookups}, {})

@@ -39,7 +39,9 @@ class RowMaker:
                 others = [other for other in range(1, arrays[name].ndim) if other != at]
                 arrays[name] = np.take_along_axis(arrays[name], np.expand_dims(chosen, others), at)
             arrays = axis.pad_from(arrays, specs, np.full(len(rows), length))
-        return self._with_padding(Batch(arrays)) if padded else Batch(arrays)
+        if padded:
+            return self._with_padding(Batch(arrays))
+        return Batch(arrays)
 
     def extended(self, rows: Batch, axis: SequenceAxis, length: int) -> Batch:
         """Returns the rows with padding added, as the engine adds it."""

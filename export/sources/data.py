@@ -68,7 +68,7 @@ class DataSource:
     data: Data | None
     options: ReadOptions
     tokenizing: Tokenizing | None = None
-    images: Encoding | None = None
+    images: tuple[Encoding, ...] = ()
     """How image files are read, if a bundle has settled that."""
 
     @classmethod
@@ -85,10 +85,9 @@ class DataSource:
             tokenizing = Tokenizing.of_file(Path(options.tokenizer), options)
         elif manifest:
             tokenizing = Tokenizing.of_bundle(manifest, options)
-        images = None
         if manifest and manifest.inputs[0].encoding.has_pixels:
-            images = manifest.inputs[0].encoding
-        return cls(data, reading, tokenizing, images)
+            return cls(data, reading, tokenizing, images=(manifest.inputs[0].encoding,))
+        return cls(data, reading, tokenizing)
 
     def with_test(self, test: Data | None) -> tuple[Self, Self]:
         """Returns the sources of `--data` and `--test`."""
@@ -129,7 +128,7 @@ class DataSource:
             yield _sample(examples, parameters)
             return
         indices = examples.sample(MAX_ROWS)
-        for encoding in [self.images] if self.images else records.own_encodings(indices):
+        for encoding in self.images or records.own_encodings(indices):
             arrays = {parameters.required[0]: records.encode(encoding, indices).rows}
             yield SourceRows(arrays, encoding, examples, indices)
 

@@ -21,13 +21,12 @@ from onnx.reference import ReferenceEvaluator
 from torch import Tensor, nn
 
 from ...bundle import Predictions, load
-from ...bundle.format.probe import max_error
 from ...bundle.format.report import Check, Report
 from ...bundle.outputs import LOGITS, PROBABILITIES
 from ...bundle.runtime.ort_setup import cpu_quota, ort, session_options
 from ...core.errors import first_line
 from ...core.types import Array
-from .tolerances import OUTPUT_FLOOR
+from .tolerances import OUTPUT_FLOOR, check_output
 
 COPIES = 2
 """A row runs beside a copy, since a model that calls `squeeze()` may take no batch of one."""
@@ -236,15 +235,7 @@ def _two_classes(probabilities: Array) -> Array:
 
 
 def _check(quantity: str, served: Array, own: Array, tolerance: float) -> Check:
-    error = max_error(served, own)
-    return Check(
-        quantity=f"the source's own {quantity}",
-        error=error,
-        tolerance=tolerance,
-        unit=int(np.abs(served - own).max(0).argmax()) if np.isfinite(error) else None,
-        inputs="raw",
-        batch_size=len(own),
-    )
+    return check_output(f"the source's own {quantity}", served, own, tolerance, "raw")
 
 
 def _are_plainly_probabilities(own: Array, own_model: OwnModel, rows: list[RawRow]) -> bool:

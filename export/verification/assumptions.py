@@ -35,11 +35,12 @@ def check_layer_count(reference: Reference, expected: int | None) -> None:
     raise CheckError(message)
 
 
-def class_names(reference: Reference, given: Sequence[str] | None) -> tuple[str, ...]:
+def class_names(reference: Reference, labels: Sequence[str] | None) -> tuple[str, ...]:
     """Returns the names that are given, or else a checkpoint's, or else the classes' indices."""
-    labels = reference.source.labels if given is None else given
     classes = reference.head.classes
-    names = tuple(map(str, range(classes) if labels is None else labels))
+    if labels is None:
+        return reference.source.labels or tuple(map(str, range(classes)))
+    names = tuple(map(str, labels))
     if isinstance(labels, str) or len(names) != classes:
         raise InputError(
             f"the model has {classes} classes, so it needs a list of {classes} labels, "

@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 
 from ...bundle.format.manifest import Manifest
-from ...bundle.format.probe import max_error
 from ...bundle.format.report import Check, Report
 from ...bundle.format.store import FUSED
 from ...bundle.outputs import (
@@ -22,9 +21,10 @@ from ...bundle.runtime.devices import Device, choose_device
 from ...bundle.runtime.native.library import OperatorUnavailable, check_operator, fusing_enabled
 from ...bundle.runtime.ort_setup import ort
 from ...core.batch import Batch
-from ...core.types import Array, Shape
+from ...core.types import Array
 from ..gates.finder import HighwayLayer
 from ..gates.layout import mean_over_real
+from ..gates.structure import gate_values
 from ..passes.unrolling import unroll_stacks
 from ..signature.rows import RowMaker
 from ..sources.onnx_files import OnnxFile
@@ -35,9 +35,10 @@ from .layerwise import LayerwiseVerification
 from .pairing import Counterpart
 from .raw_rows import raw_rows
 from .reference import SOURCE_OUTPUT, Reference, ReferenceOutputs
-from .tolerances import OUTPUT_FLOOR
+from .tolerances import OUTPUT_FLOOR, check_output
 
 MAX_GATE_ROUNDING = 1e-3
+GATE_MEAN = "T's mean over real positions"
 
 
 def verification_device(request: str) -> Device:
@@ -182,11 +183,10 @@ def _averaging_checks(
         shape = reference.exact(rows).layers[index].gate.activation.shape
         if activation is None or activation.size != math.prod(shape):
             continue
-        gate = 1 - activation if layer.gate.flipped else activation
+        gate = gate_values(layer.gate, {layer.gate.activation: activation})
         expected = mean_over_real(*reference.by_position(index, gate.reshape(shape), rows))
-        quantity = "T's mean over real positions"
-        lengths = reference.lengths_of(rows)
-        checks[index] = (_check(quantity, served[index], expected, OUTPUT_FLOOR, lengths),)
+        check = check_output(GATE_MEAN, served[index], expected, OUTPUT_FLOOR, "real")
+        checks[index] = (check.model_copy(update={"lengths": reference.lengths_of(rows)}),)
     return checks
 
 
@@ -209,15 +209,15 @@ def _end_to_end_checks(
         except Exception:
             # onnxruntime's errors share no narrower base. With no output, every check fails.
             outputs = dict.fromkeys(names, np.full(len(indices), np.nan))
-        lengths = reference.lengths_of(target.rows)
         for name in own_name.keys() & target.exact.keys():
             # A few rows give a poor estimate of the source's own rounding.
             tolerance = max(reference.targets[0].tolerance(name), target.tolerance(name))
             quantity = GATE_POSITIONS if name.startswith(GATE_POSITIONS) else name
             expected = target.exact[name][indices]
-            check = _check(quantity, outputs[own_name[name]], expected, tolerance, lengths)
+            check = check_output(quantity, outputs[own_name[name]], expected, tolerance, "real")
             if quantity not in worst or check.share > worst[quantity].share:
-                worst[quantity] = check
+                lengths = reference.lengths_of(target.rows)
+                worst[quantity] = check.model_copy(update={"lengths": lengths})
     return [
         worst[name] for name in (*GRAPH_OUTPUTS, GATE_POSITIONS, SOURCE_OUTPUT) if name in worst
     ]
@@ -237,21 +237,3 @@ def _batches(
     for target in resized:
         yield target, np.arange(1)
         yield target, np.arange(len(target.rows))
-
-
-def _check(
-    quantity: str, actual: Array, expected: Array, tolerance: float, lengths: Shape
-) -> Check:
-    actual = actual.reshape(len(expected), -1)
-    expected = expected.reshape(len(expected), -1)
-    error = max_error(actual, expected)
-    unit = int(np.abs(actual - expected).max(0).argmax()) if np.isfinite(error) else None
-    return Check(
-        quantity=quantity,
-        error=error,
-        tolerance=tolerance,
-        unit=unit,
-        inputs="real",
-        batch_size=len(actual),
-        lengths=lengths,
-    )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from heapq import nlargest
 from typing import Literal
 
 import numpy as np
@@ -161,7 +162,7 @@ class LayerwiseVerification:
                     lengths=self._reference.lengths_of(deviation.rows),
                 )
                 checks.append(check)
-        return [max(checks, key=lambda check: check.share)] if checks else []
+        return nlargest(1, checks, key=lambda check: check.share)
 
     def layers(self) -> list[LayerReport]:
         structure = self._reference.structure
@@ -267,5 +268,7 @@ def _saturating_gain(pre_activation: Array, unit_axis: int) -> float:
 
 def _describe_layers(layers: list[int]) -> str:
     noun = "layers" if len(layers) > 1 else "layer"
-    more = f" and {len(layers) - 8} more" if len(layers) > 8 else ""
-    return f"{noun} {', '.join(map(str, layers[:8]))}{more}"
+    text = f"{noun} {', '.join(map(str, layers[:8]))}"
+    if len(layers) > 8:
+        text += f" and {len(layers) - 8} more"
+    return text

@@ -19,7 +19,7 @@ def pair_layers(reference: ModelStructure, subject: ModelStructure) -> list[str 
     Layers pair by order, except that an optimiser may reorder those that stand side by side.
     """
     if len(subject.layers) != len(reference.layers):
-        return [value.key if value else None for value in _pair_unequal(reference, subject)]
+        return _pair_unequal(reference, subject)
     neighbours = pairwise(reference.layers)
     if all(before.y is after.x or before.y.feeds(after.x) for before, after in neighbours):
         return [layer.y.key for layer in subject.layers]
@@ -65,7 +65,7 @@ def _sorted_values(structure: ModelStructure, values: list[Value]) -> list[Array
     return [np.sort(np.abs(computed[value]), None) for value in values]
 
 
-def _pair_unequal(reference: ModelStructure, subject: ModelStructure) -> list[Value | None]:
+def _pair_unequal(reference: ModelStructure, subject: ModelStructure) -> list[str | None]:
     """Pairs the layers that agree in value, and the rest by order in the gaps between them.
 
     One lost layer then does not fail all that follow.
@@ -77,20 +77,20 @@ def _pair_unequal(reference: ModelStructure, subject: ModelStructure) -> list[Va
     matched = [(index, candidates.index(y)) for index, y in _matching_layers(reference, subject)]
     bounds = [(-1, -1), *matched, (len(sources), len(candidates))]
 
-    outputs: list[Value | None] = [None] * len(sources)
+    keys: list[str | None] = [None] * len(sources)
     for (start, first), (stop, last) in pairwise(bounds):
         unpaired = range(start + 1, stop)
         sizes = {sources[index].y.size for index in unpaired}
         found = [value for value in candidates[first + 1 : last] if value.size in sizes]
         if start >= 0:
-            outputs[start] = candidates[first]
+            keys[start] = candidates[first].key
         elif unpaired:
             # Extra blends at the front belong to the stem.
             found = found[-len(unpaired) :]
         for index, value in zip(unpaired, found, strict=False):
             if value.size == sources[index].y.size:
-                outputs[index] = value
-    return outputs
+                keys[index] = value.key
+    return keys
 
 
 def _matching_layers(reference: ModelStructure, subject: ModelStructure) -> list[tuple[int, Value]]:

@@ -1,5 +1,13 @@
 """The tolerances that tell rounding from a fault. docs/verification.md has their calibration."""
 
+from typing import Literal
+
+import numpy as np
+
+from ...bundle.format.probe import max_error
+from ...bundle.format.report import Check
+from ...core.types import Array
+
 STEP_FLOOR = 4e-6
 """About 32 float32 roundings at the tensor's own scale: one affine map and one blend."""
 STEP_MULTIPLE = 4
@@ -18,3 +26,22 @@ def step_tolerance(scale: float, rounding: float) -> float:
 def output_tolerance(scale: float, rounding: float) -> float:
     """Returns the tolerance of a model's output, in which all the layers' errors add up."""
     return max(OUTPUT_FLOOR * max(1.0, scale), OUTPUT_MULTIPLE * rounding)
+
+
+def check_output(
+    quantity: str, actual: Array, expected: Array, tolerance: float, inputs: Literal["real", "raw"]
+) -> Check:
+    actual = actual.reshape(len(expected), -1)
+    expected = expected.reshape(len(expected), -1)
+    error = max_error(actual, expected)
+    unit = None
+    if np.isfinite(error):
+        unit = int(np.abs(actual - expected).max(0).argmax())
+    return Check(
+        quantity=quantity,
+        error=error,
+        tolerance=tolerance,
+        unit=unit,
+        inputs=inputs,
+        batch_size=len(actual),
+    )
