@@ -13,6 +13,7 @@ from ...inputs.encodings.text import as_text
 from ..options import InputOptions
 from ..sources.source import Source
 from ..trace.control_flow import check_no_loop_over_rows
+from ..trace.torch_program import TorchProgram
 from ..trace.trials import same_scores, try_scores
 from .axes import check_later_positions_count, join_shared_axes, make_variable, with_trimming
 from .description import InputDescription
@@ -43,7 +44,7 @@ def describe_inputs(
     if source.file:
         for axis in inputs.signature.variable_axes:
             check_later_positions_count(source.exact, inputs, axis)
-    if source.has_rnn:
+    if isinstance(source.exact, TorchProgram) and source.exact.rnn_patches.needed:
         _check_unpacking(source, inputs)
 
     text = as_text(source.encoding)

@@ -45,13 +45,14 @@ def with_text_encoding(
     tokenizer = encoding.loaded_tokenizer
     if isinstance(tokenizer, SubwordTokenizer):
         _check_takes_ids(inputs, tokenizer)
-    axis = _token_axis(inputs)
-    if axis is None or not (axis.is_variable or first.pad_id is not None):
+    tokens = encoding.token_inputs(inputs.signature)
+    if tokens is None or not (tokens.axis.is_variable or first.pad_id is not None):
         raise InputError(
             "a text cannot be padded to the model's length with no pad id; "
             "pass --pad-id, or --variable"
         )
 
+    axis = tokens.axis
     arrays = inputs.rows.arrays
     fields = {}
     for other in others:
@@ -89,9 +90,10 @@ def finish_text_encoding(inputs: InputDescription) -> InputDescription:
     """Gives a text's encoding its length and its probe, once the export's lengths are known."""
     first = inputs.inputs[0]
     encoding = as_text(first.encoding)
-    axis = _token_axis(inputs)
-    if not (axis and encoding):
+    tokens = encoding and encoding.token_inputs(inputs.signature)
+    if not (encoding and tokens):
         return inputs
+    axis = tokens.axis
     is_unpadded = axis.is_variable and encoding.pad_multiple == 1
     if is_unpadded and axis.markers and axis.batching == "equal_lengths":
         inputs = inputs.with_warning(
@@ -102,11 +104,6 @@ def finish_text_encoding(inputs: InputDescription) -> InputDescription:
     longest = axis.max_length if is_unpadded else min(axis.max_length, encoding.max_length)
     encoding = encoding.model_copy(update={"max_length": longest})
     return inputs.with_input(first.name, encoding=encoding.with_probe())
-
-
-def _token_axis(inputs: InputDescription) -> SequenceAxis | None:
-    tokens = (inputs.inputs[0].name, 1)
-    return next((axis for axis in inputs.axes if tokens in axis.members), None)
 
 
 def _field_in_data(

@@ -79,10 +79,6 @@ class Source:
     def data_warnings(self) -> list[str]:
         return list(map(str, self.examples.warnings)) if self.examples else []
 
-    @property
-    def has_rnn(self) -> bool:
-        return isinstance(self.exact, TorchProgram) and self.exact.rnn_patches.needed
-
     def scores_as_written(self, rows: Batch) -> Array:
         """Runs it in float64, with PyTorch's own packing and unpacking."""
         if isinstance(self.exact, TorchProgram):

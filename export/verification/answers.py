@@ -11,7 +11,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Self
 from unittest import mock
 
 import numpy as np
@@ -49,16 +49,6 @@ class RawRow(NamedTuple):
     """As the user's own code gives it to the model, by parameter and with no batch axis."""
 
 
-class OwnModel(Protocol):
-    """A model as its author runs it."""
-
-    def scores(self, arrays: Mapping[str, Array]) -> Array:
-        """Returns one row's scores, as a vector."""
-
-    def disturbed(self) -> Iterator["OwnModel"]:
-        """Yields the model with each tensor of weights in turn replaced by large random numbers."""
-
-
 @dataclass(frozen=True)
 class OwnModule:
     module: nn.Module
@@ -66,6 +56,7 @@ class OwnModule:
     output: str
 
     def scores(self, arrays: Mapping[str, Array]) -> Array:
+        """Returns one row's scores."""
         tensors = {name: torch.tensor(np.stack([array] * COPIES)) for name, array in arrays.items()}
         precisions = [torch.float32, torch.float64]
         if next(self.module.parameters(), torch.zeros(())).dtype == torch.float64:
@@ -95,7 +86,8 @@ class OwnModule:
         with torch.no_grad(), slow_path:
             return self.module(*positional, **named)
 
-    def disturbed(self) -> Iterator[OwnModel]:
+    def disturbed(self) -> Iterator[Self]:
+        """Yields the model with each tensor of weights in turn replaced by large random numbers."""
         random = torch.Generator().manual_seed(0)
         for weight in reversed(list(self.module.parameters())):
             original = weight.data
@@ -148,7 +140,7 @@ class OwnFile:
         [scores] = self._session.run([self._output], feeds)
         return np.asarray(scores.reshape(copies, -1)[0], np.float64)
 
-    def disturbed(self) -> Iterator[OwnModel]:
+    def disturbed(self) -> Iterator[Self]:
         random = np.random.default_rng(0)
         for index, weight in reversed(list(enumerate(self._model.graph.initializer))):
             if weight.data_type == onnx.TensorProto.FLOAT and weight.dims:
@@ -156,7 +148,11 @@ class OwnFile:
                 changed = copy.deepcopy(self._model)
                 tensor = onnx.numpy_helper.from_array(noise, weight.name)
                 changed.graph.initializer[index].CopyFrom(tensor)
-                yield OwnFile(changed, self._output)
+                yield type(self)(changed, self._output)
+
+
+OwnModel = OwnModule | OwnFile
+"""A model as its author runs it."""
 
 
 def check_answers(
