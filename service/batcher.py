@@ -186,16 +186,22 @@ class Batcher:
                 if isinstance(outcome, RequestError):
                     [(job, _, _)] = chunks
                     self._withdraw(job, outcome)
+                    loop.call_soon(self._count_waits, chunks, started)
                 else:
                     overflowed = overflowing_rows(outcome)
                     self._split_outputs(chunks, outcome, overflowed)
-                    loop.call_soon(self._metrics.count_batch, outcome, overflowed)
-                loop.call_soon(self._count_waits, chunks, started)
+                    loop.call_soon(self._count_batch, chunks, started, outcome, overflowed)
         finally:
             if start_next and self._scheduler.queued_rows:
                 loop.call_soon(self._start_batch, loop, self._scheduler.queued_rows)
             elif start_next:
                 self._running_on = None
+
+    def _count_batch(
+        self, chunks: Chunks, started: float, outputs: Outputs, overflowed: list[int]
+    ) -> None:
+        self._metrics.count_batch(outputs, overflowed)
+        self._count_waits(chunks, started)
 
     def _count_waits(self, chunks: Chunks, started: float) -> None:
         waits = [started - job.queued_at for job, start, _ in chunks if start == 0]
