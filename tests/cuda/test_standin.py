@@ -4,7 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -121,16 +120,17 @@ def test_a_chip_that_onnxruntime_has_no_code_for_is_named(standin, net):
     assert "cannot use cuda: GPU 0 has compute capability 7.0" in refused.stderr
 
 
-def test_layers_are_compared_on_the_cpu_though_there_is_a_gpu(standin, net, tmp_path):
-    data = tmp_path / "rows.npy"
-    np.save(data, zoo.rows_for((2, 3)))
-    file = net.path / "model.onnx"
+def test_layers_are_compared_on_the_cpu_though_there_is_a_gpu(standin, tmp_path):
+    source = FIXTURES / "format-1/checkpoint.safetensors"
+    bundle = tmp_path / "m"
     for arguments, device in (
-        (["export", file, "--data", data, "--out", tmp_path / "m"], "cpu"),
-        (["verify", net.path, "--source", file, "--data", data], "cpu"),
-        (["verify", net.path], "cuda:0"),
+        (["export", source, "--out", bundle], "cpu"),
+        (["verify", bundle, "--source", source], "cpu"),
+        (["verify", bundle], "cuda:0"),
     ):
-        assert json.loads(highway(*arguments, "--json", env=standin).stdout)["device"] == device
+        result = highway(*arguments, "--json", env=standin)
+        assert result.stdout, result.stderr
+        assert json.loads(result.stdout)["device"] == device
 
 
 def test_serve_refuses_a_device_that_computes_wrongly(standin, net):
