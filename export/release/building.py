@@ -15,7 +15,6 @@ from ...bundle.outputs import (
 from ...bundle.runtime.devices import Device
 from ...bundle.runtime.loader import probe_report
 from ...core.errors import CheckError, first_line
-from ...core.types import Shape
 from ..gates.structure import ModelStructure
 from ..passes.conversion import convert_module
 from ..passes.fusing import find_stacks
@@ -59,7 +58,7 @@ def build_bundle(
     """Returns a verified bundle with that many `examples`, or raises VerificationError."""
     original = OnnxProgram(graph, Device(None))
     structure = ModelStructure(original, reference.structure.rows)
-    if _gate_shapes(structure) != _gate_shapes(reference.structure):
+    if structure.gate_shapes != reference.structure.gate_shapes:
         problem = "the graph's gates do not have the shapes of the source's"
         raise VerificationError(verify_graph(reference, original).with_problems(problem))
 
@@ -93,10 +92,6 @@ def build_bundle(
         # The portable graph has passed, and no fault in fusing should lose it.
         warning = f"{FUSED} was left out, so the model will run unfused: {first_line(error)}"
         return bundle.with_warnings(warning)
-
-
-def _gate_shapes(structure: ModelStructure) -> list[Shape]:
-    return [layer.gate.activation.shape for layer in structure.layers]
 
 
 def _with_fused_graph(
