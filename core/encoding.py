@@ -1,13 +1,15 @@
 """`InstanceEncoding`: everything that differs between kinds of input, such as images and texts."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from .batch import Batch, Encoded
 from .errors import RowWarning
-from .locations import Locator, Place
+from .locations import INSTANCES, Locator, Place
+from .nested_lists import as_lists
 from .record import Record
 from .types import Array, Shape
 
@@ -23,6 +25,17 @@ Uniform = Callable[[float, float, Shape], Array]
 
 def allow_any_images(pixels: list[int]) -> None:
     """The `CheckImages` of a caller that has no limits."""
+
+
+@dataclass(slots=True)
+class Instances:
+    """A request's rows as Python values: nested lists, objects of them, or an encoding's own."""
+
+    items: list[Any] | Array
+    """Rows that are each `Signature.flat_values` numbers may be one array."""
+    check_each: bool = True
+    """False if the lists are known to hold no boolean, NaN or infinity, which saves a pass."""
+    locator: Locator = INSTANCES
 
 
 class TableColumns(NamedTuple):
@@ -93,6 +106,10 @@ class InstanceEncoding(Record):
 
     def from_python(self, values: Any, signature: "Signature") -> Any:
         """Returns what a caller of `Predictor.predict` holds, in a form that a request has."""
+        items = values if isinstance(values, list | tuple) else [values]
+        for index, item in enumerate(items):
+            if self.accepts(item, signature, INSTANCES.row(index)):
+                return Instances(as_lists(items))
         return values
 
     # The cost of a request, which is known before it is encoded.

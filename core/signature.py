@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from .arrays import describe, dimensions, fits
 from .batch import Batch, DataWarning, ragged
-from .encoding import CheckImages, InstanceEncoding, allow_any_images
+from .encoding import CheckImages, InstanceEncoding, Instances, allow_any_images
 from .errors import InputError, listed, quoted
 from .input_spec import InputSpec
-from .locations import INSTANCES, ROWS, Locator, Place
+from .locations import ROWS, Locator, Place
 from .nested_lists import as_lists, flatten, has_rows, pack
 from .sequences import LocateInput, SequenceAxis
 from .types import Array, Shape
@@ -24,17 +24,6 @@ INPUT = "input"
 
 MAX_QUICK_INSTANCES = 64
 """Of those that are checked one at a time."""
-
-
-@dataclass(slots=True)
-class Instances:
-    """A request's rows as Python values: nested lists, objects of them, or an encoding's own."""
-
-    items: list[Any] | Array
-    """Rows that are each `Signature.flat_values` numbers may be one array."""
-    check_each: bool = True
-    """False if the lists are known to hold no boolean, NaN or infinity, which saves a pass."""
-    locator: Locator = INSTANCES
 
 
 Data = ArrayLike | Mapping[str, Any] | list[Any] | Instances | Batch

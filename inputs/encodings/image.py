@@ -12,6 +12,7 @@ from ...core.batch import Encoded
 from ...core.encoding import (
     CheckImages,
     InstanceEncoding,
+    Instances,
     OtherReading,
     TableColumns,
     allow_any_images,
@@ -20,7 +21,7 @@ from ...core.errors import listed
 from ...core.locations import Locator, Place
 from ...core.nested_lists import as_lists
 from ...core.record import Record
-from ...core.signature import Instances, Signature
+from ...core.signature import Signature
 from ...core.types import Array, Shape
 from . import python_values
 from .framing import MAX_IMAGES, Framing, measure_framing

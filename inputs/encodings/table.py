@@ -14,13 +14,14 @@ from ...core.batch import Batch, Encoded
 from ...core.encoding import (
     CheckImages,
     InstanceEncoding,
+    Instances,
     TableColumns,
     Uniform,
     allow_any_images,
 )
 from ...core.errors import InputError, RowWarning, describe_changes, listed, quoted
 from ...core.locations import ROWS, Locator, Place
-from ...core.signature import Instances, Signature
+from ...core.signature import Signature
 from ...core.types import Array
 from . import python_values
 from .cells import closest, match_key

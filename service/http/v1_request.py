@@ -8,9 +8,10 @@ from urllib.parse import parse_qs
 import numpy as np
 
 from ...core.defaults import GateDetail
+from ...core.encoding import Instances
 from ...core.errors import InputError, listed, quoted
 from ...core.locations import INSTANCES, NamedRowLocator
-from ...core.signature import Instances, Signature
+from ...core.signature import Signature
 from ..admission import Ticket
 from ..errors import BadRequest
 from ..inference import InferenceRequest

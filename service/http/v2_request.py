@@ -9,11 +9,12 @@ import numpy as np
 
 from ...bundle.outputs import GATES, GRAPH_OUTPUTS, ModelOutputs
 from ...core.arrays import fits
+from ...core.encoding import Instances
 from ...core.errors import InputError, listed, quoted
 from ...core.input_spec import InputSpec
 from ...core.locations import Locator
 from ...core.nested_lists import MAX_NESTING, flatten, pack, to_array
-from ...core.signature import INPUT, Instances, Signature
+from ...core.signature import INPUT, Signature
 from ...core.types import Array, Shape
 from .. import oip
 from ..errors import BadRequest

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from highwaynet.core.encoding import Instances
 from highwaynet.core.locations import ColumnLocator, Locator, NamedRowLocator
-from highwaynet.core.signature import Instances, Signature
+from highwaynet.core.signature import Signature
 from highwaynet.inputs import InputError
 from highwaynet.inputs.encodings.columns import CategoryColumn, NumberColumn
 from highwaynet.inputs.encodings.table import TableEncoding

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from highwaynet.core.batch import Batch
+from highwaynet.core.encoding import Instances
 from highwaynet.core.input_spec import InputSpec, Scale
-from highwaynet.core.signature import Instances, Signature
+from highwaynet.core.signature import Signature
 from highwaynet.inputs import InputError
 from highwaynet.inputs.encodings.tensor import TensorEncoding
 

@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from highwaynet.core.signature import Instances, Signature
+from highwaynet.core.encoding import Instances
+from highwaynet.core.signature import Signature
 from highwaynet.inputs import InputError
 from highwaynet.inputs.encodings.columns import CategoryColumn, NumberColumn
 from highwaynet.inputs.encodings.table import TableEncoding
