@@ -154,12 +154,18 @@ def _layer_gated_by(sigmoid: Value, fingerprints: Fingerprints) -> HighwayLayer 
     """Returns the layer that a sigmoid gates, or the reason why it gates none."""
     if not sigmoid.depends_on_input:
         return "it does not depend on the input"
-    linear_values = list(fingerprints.linear_values(sigmoid))
-    blends = [blend for linear in linear_values for blend in _blends(sigmoid, linear, fingerprints)]
+    blends = []
+    layers = []
+    for linear in fingerprints.linear_values(sigmoid):
+        for blend in _blends(sigmoid, linear, fingerprints):
+            blends.append(blend)
+            if _all_come_from(blend.x, blend):
+                if _has_one_gate_a_unit(blend):
+                    return blend
+                layers.append(blend)
     if not blends:
-        return _why_no_blend(sigmoid, linear_values, fingerprints)
+        return _why_no_blend(sigmoid, fingerprints)
 
-    layers = [blend for blend in blends if _all_come_from(blend.x, blend)]
     if not layers:
         layers = list(filter(None, map(_as_projecting_layer, blends)))
     for layer in layers:
@@ -246,9 +252,8 @@ def _common_input(blend: HighwayLayer, side: Value) -> Value | None:
     return next((x for x in projected_from(side) if _all_come_from(x, blend)), None)
 
 
-def _why_no_blend(
-    sigmoid: Value, linear_values: list[LinearInGate], fingerprints: Fingerprints
-) -> str:
+def _why_no_blend(sigmoid: Value, fingerprints: Fingerprints) -> str:
+    linear_values = fingerprints.linear_values(sigmoid)
     products = [linear for linear in linear_values if fingerprints.find(linear.slope)]
     if not products:
         return "it multiplies no other tensor"
