@@ -6,12 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from ..core.defaults import DATA_KINDS
 from ..core.options import Option, Options, flag_name, with_options
 
-DATA_HELP = (
-    "A table (.csv, .csv.gz, .xlsx or .parquet), an .npz file, images, a folder of IDX files, "
-    "`digits`, `mnist` or `fashion-mnist`."
-)
+DATA_HELP = f"The rows: {DATA_KINDS}."
 DEVICE_HELP = "auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."
 
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A version's folder, or a model's.")]

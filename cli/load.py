@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from ..core.errors import counted
 from ..inputs.read_options import ReadOptions
 from ..loadtest.options import LoadOptions, RequestOptions
 from .flags import DATA_HELP, Json, with_flags
@@ -56,7 +57,7 @@ def load(
         generator = Generator(workload, options, checker, show)
         report = runner.run(run_test(generator.measure, options))
 
-    rows = "1 row" if request.rows == 1 else f"{request.rows} rows"
+    rows = counted(request.rows, "row")
     title = f"{workload.model}: {request.protocol}, gates={request.gates}, {rows} a request"
     if as_json:
         summary = vars(request) | {"model": workload.model, "checked": bool(check)}

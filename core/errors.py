@@ -28,6 +28,10 @@ class InputError(ValueError):
         error.place = place
         return error
 
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        """Pickles the message alone, since a place may name its rows by a function."""
+        return type(self), self.args
+
 
 class InputTooLarge(InputError):
     """Input that is past a limit on its size."""

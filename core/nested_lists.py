@@ -32,16 +32,13 @@ def flatten(nested: list[Any], where: Where) -> tuple[Shape, list[Any]]:
         inner = []
         for index, row in enumerate(values):
             if type(row) is not list or len(row) != width:
-                problem = f"{describe_size(row)}, but the first beside it has {width} values"
+                found = f"has {len(row)} values" if type(row) is list else f"is {quoted(row)}"
+                problem = f"{found}, but the first beside it has {width} values"
                 raise InputError.at(_place(where, index, shape), problem)
             inner += row
         shape.append(width)
         values = inner
     return tuple(shape), values
-
-
-def describe_size(value: object) -> str:
-    return f"has {len(value)} values" if type(value) is list else f"is {quoted(value)}"
 
 
 def pack(values: list[Any], shape: Shape, where: Where, *, check_each: bool) -> bytes:

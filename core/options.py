@@ -86,7 +86,10 @@ def with_options(
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Result:
-        given = public.bind(*arguments, **keywords).arguments
+        try:
+            given = public.bind(*arguments, **keywords).arguments
+        except TypeError as error:
+            raise TypeError(f"{function.__name__}() {error}") from None
         for name, record in records.items():
             own = [option.name for option in record.options() if option.name in given]
             given[name] = record(**{option: given.pop(option) for option in own})

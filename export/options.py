@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Protocol, Self
 
-from ..core.defaults import DEFAULT_MAX_LENGTH
+from ..core.defaults import DATA_KINDS, DEFAULT_MAX_LENGTH
 from ..core.errors import InputError, quoted
 from ..core.options import Flag, Options
 
@@ -43,12 +43,7 @@ class SourceOptions(Options):
     ] = None
     data: Annotated[
         Data | None,
-        Flag(
-            "Real rows to verify with: a table (.csv, .csv.gz, .xlsx or .parquet), an .npz file, "
-            "images, a folder of IDX files, `digits`, `mnist` or `fashion-mnist`.",
-            "DATA",
-            given_as=str | None,
-        ),
+        Flag(f"Real rows to verify with: {DATA_KINDS}.", "DATA", given_as=str | None),
     ] = None
 
 
@@ -203,7 +198,7 @@ def _texts(given: object) -> tuple[str, ...]:
         for name, own in given.items():
             texts += [f"{name}:{text}" for text in _texts(own)]
         return tuple(texts)
-    if isinstance(given, Sequence | Set) and not isinstance(given, str):
+    if isinstance(given, Iterable) and not isinstance(given, str):
         return tuple(map(str, given))
     return (str(given),)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -193,11 +192,19 @@ def _plan(
 
 
 def _architecture(given: NetworkOptions, preset: Preset, **from_data: object) -> Architecture:
-    chosen: dict[str, Any] = {"depth": preset.depth, "width": preset.width}
-    chosen |= {name: value for name, value in vars(given).items() if value is not None}
-    chosen.setdefault("gate_bias", options.default_gate_bias(chosen["depth"]))
+    depth = preset.depth if given.depth is None else given.depth
+    chosen = {
+        "depth": depth,
+        "width": preset.width if given.width is None else given.width,
+        "activation": given.activation,
+        "carry": given.carry,
+        "gate_bias": given.gate_bias,
+        "dropout": preset.dropout,
+    }
+    if given.gate_bias is None:
+        chosen["gate_bias"] = options.default_gate_bias(depth)
     try:
-        return Architecture.model_validate(chosen | from_data | {"dropout": preset.dropout})
+        return Architecture.model_validate(chosen | from_data)
     except ValidationError as error:
         problem = error.errors()[0]
         field = problem["loc"][0]

@@ -2,12 +2,12 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from ...core.batch import Batch
-from ...core.defaults import GateDetail
+from ...core.defaults import GATE_DETAILS, GateDetail
 from ...core.errors import InputError
 from ...core.types import Array, StrPath
 from ..format.store import Bundle, read_bundle
@@ -16,8 +16,6 @@ from .devices import Device, choose_device
 from .engine import overflow_error, overflowing_rows
 from .loader import load_engine
 from .native.library import fusing_enabled
-
-GATE_DETAILS = get_args(GateDetail)
 
 
 class Predictor:

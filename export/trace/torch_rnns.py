@@ -64,9 +64,10 @@ class RnnPatches:
             return tree_map_only(Tensor, lambda part: part[0], state)
 
         with contextlib.ExitStack() as stack:
-            if self.needed:
+            if self._rnn_of:
                 for cell_kind in _RNN_OF_CELL:
                     stack.enter_context(mock.patch.object(cell_kind, "forward", step))
+            if self.needed:
                 for rnn_kind in _FORWARDS:
                     stack.enter_context(mock.patch.object(rnn_kind, "forward", forward))
             for namespace, name, function in self._places:

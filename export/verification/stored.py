@@ -37,8 +37,10 @@ def verify_stored_fused(
 def within_lengths(reference: Reference, manifest: Manifest) -> Reference:
     """Returns the reference at only the lengths that a bundle takes."""
     inputs = reference.inputs
-    stored_axes = {axis.members: axis for axis in manifest.axes if axis.is_variable}
+    stored_axes = {axis.members: axis for axis in manifest.axes}
     for index, axis in enumerate(inputs.axes):
+        if not axis.is_variable:
+            continue
         stored = stored_axes.get(axis.members, axis)
         shortest = max(axis.min_length, stored.min_length)
         longest = min(axis.max_length, stored.max_length)

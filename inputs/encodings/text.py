@@ -13,7 +13,6 @@ from ...core.defaults import DEFAULT_MAX_TOKENS
 from ...core.encoding import CheckImages, InstanceEncoding, TableColumns, allow_any_images
 from ...core.errors import CheckError, InputError, RowWarning, listed, quoted
 from ...core.locations import INSTANCES, Locator, Place
-from ...core.nested_lists import has_rows
 from ...core.signature import Signature
 from ...core.types import Array
 from . import python_values
@@ -316,9 +315,10 @@ def _as_tokens(place: Place) -> Place:
 def _holds_ids(arrays: Mapping[Any, Any], signature: Signature) -> bool:
     """Returns whether a dict holds arrays by input name, and no texts."""
     for name, values in arrays.items():
-        first = python_values.cells_of(values[:1]) if has_rows(values) else [values]
-        has_text = any(isinstance(cell, str) for cell in first)
-        if has_text or signature.input_name(name) not in signature.specs:
+        if signature.input_name(name) not in signature.specs:
+            return False
+        cells = python_values.cells_of(values) if python_values.is_vector(values) else [values]
+        if any(isinstance(cell, str) for cell in cells):
             return False
     return True
 

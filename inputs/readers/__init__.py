@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.arrays import as_rows
+from ...core.defaults import DATA_KINDS
 from ...core.encoding import InstanceEncoding
 from ...core.errors import InputError, listed
 from ...core.locations import Locator
@@ -23,10 +24,6 @@ from .tables import FORMATS, table_format
 from .tables.records import open_table
 from .tables.texts import open_texts
 
-KINDS = (
-    "a table (.csv, .csv.gz, .xlsx or .parquet), an .npz file, images, a folder of IDX files, "
-    "or digits, mnist or fashion-mnist"
-)
 TABLES = tuple(FORMATS)
 SCOPES = {
     "encoding": ("a CSV file", ["CSV"]),
@@ -104,7 +101,7 @@ def open_dataset(
         path = fetch(data)
         kind = "IDX"
     elif data != "digits" and not path.exists():
-        raise InputError(f"{path} does not exist; data is {KINDS}")
+        raise InputError(f"{path} does not exist; data is {DATA_KINDS}")
     for name in options.given():
         scope, kinds = SCOPES.get(name, ANY_TABLE)
         if kind not in kinds:
@@ -139,7 +136,7 @@ def open_dataset(
     problem = f"{path} is not a kind of data that can be read"
     if path.suffix.lower() in (".xls", ".xlsb", ".ods"):
         raise InputError(f"{problem}; save it as .xlsx or CSV")
-    raise InputError(f"{problem}; data is {KINDS}")
+    raise InputError(f"{problem}; data is {DATA_KINDS}")
 
 
 def _open_digits() -> ExampleReader:

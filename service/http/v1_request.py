@@ -2,12 +2,12 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 from urllib.parse import parse_qs
 
 import numpy as np
 
-from ...core.defaults import GateDetail
+from ...core.defaults import GATE_DETAILS
 from ...core.encoding import Instances
 from ...core.errors import InputError, listed, quoted
 from ...core.locations import INSTANCES, NamedRowLocator
@@ -37,7 +37,6 @@ BODY = NamedRowLocator("images", lambda _: "the body")
 JSON_FIELDS = frozenset({"instances", "inputs", "signature_name", "gates"})
 MAX_FORM_FIELDS = 100  # Beside its files.
 MAX_FIELD_BYTES = 100  # That are read, of a field that is no file.
-GATE_DETAILS = get_args(GateDetail)
 PREDICTION_OVERHEAD_BYTES = 100  # About what its keys and its label take.
 NAMED_INSTANCE = '{"INPUT": [0, 1, ...], ...}'
 

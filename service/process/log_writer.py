@@ -102,7 +102,7 @@ def _as_json(lines: list[Line]) -> Iterator[bytes]:
             yield orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
         except TypeError:  # A file name that is not UTF-8 has lone surrogates.
             text = json.dumps(line, ensure_ascii=False, default=datetime.isoformat)
-            yield f"{text}\n".encode(errors="replace")
+            yield f"{text}\n".encode(errors="backslashreplace")
 
 
 @cache

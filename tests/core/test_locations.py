@@ -1,5 +1,7 @@
 """Errors and warnings carry their place, counted over all the user's rows."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,7 @@ def test_a_cell_is_named_as_the_user_laid_it_out(locator, name):
         TABLE.encode(Instances(instances, locator=locator))
     assert str(caught.value) == f'{name} is "big", which is not a number'
     assert (caught.value.place.row, caught.value.place.column) == (2, "size")
+    assert pickle.loads(pickle.dumps(caught.value)).args == caught.value.args
 
 
 @pytest.mark.parametrize(("key", "name"), [(None, "x.npz"), ("input", "x.npz: input")])

@@ -30,7 +30,7 @@ def test_a_records_flags_become_keywords_with_their_defaults():
 
 @pytest.mark.parametrize("keyword", ["dpeth", "internal", "sizes"])
 def test_any_other_keyword_is_refused_by_name(keyword):
-    with pytest.raises(TypeError, match=keyword):
+    with pytest.raises(TypeError, match=rf"build\(\) .*{keyword}"):
         build("net", **{keyword: 1})
 
 

@@ -45,7 +45,7 @@ def model(row=ids, options=VARIABLE, shortest=1, **parts):
             module.embed, module.highway = nn.Embedding(WORDS, WIDTH, padding_idx=0), Highway()
             module.out = nn.Linear(WIDTH, CLASSES)
             for name, part in parts.items():
-                module.add_module(name, part())
+                setattr(module, name, part())
             return module
 
         CASES[forward.__name__] = Case(build, row, options, [], shortest=shortest)
@@ -120,6 +120,11 @@ def last_real_output(self, ids):
 def rnn_cells(self, ids):
     x = self.highway(self.embed(ids))
     return self.out(self.gru(x.mean(1), self.lstm(x[:, -1], self.lstm(x[:, 0]))[0]))
+
+
+@model(rnn=lambda: nn.GRU(WIDTH, WIDTH, batch_first=True), cells=lambda: [nn.GRUCell(WIDTH, WIDTH)])
+def rnn_cell_that_is_no_submodule(self, ids):
+    return self.out(self.highway(self.cells[0](self.rnn(self.embed(ids))[1][0])))
 
 
 @model(ids_and_lengths, WITH_LENGTHS, plain=lambda: nn.Embedding(WORDS, WIDTH))

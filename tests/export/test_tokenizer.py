@@ -278,3 +278,12 @@ def test_a_long_text_is_cut_only_where_something_says_so(kind, tmp_path):
         return
     with pytest.raises(InputError, match=r"over the limit of 512 tokens.*--max-length"):
         model.predict(["late " * 600])
+
+
+def test_a_bundle_of_one_length_is_verified_at_that_length_on_texts(tmp_path):
+    module = zoo.seeded(lambda: Unmasked(padding_idx=1))
+    tokenizer = texts.word_pieces()
+    tokenizer.enable_padding(pad_id=1)
+    bundle = exported(module, tmp_path, arrays_of(module, tokenizer, TEXTS))
+    assert load(bundle).input_shapes == {"input": (14,)}
+    assert verify(bundle, source=module, data=TEXTS, tokenizer=saved(tmp_path)).faults() == []

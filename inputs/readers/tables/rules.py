@@ -136,8 +136,24 @@ class _Sample:
         return 1 + max(lengths[width], lengths[width + 1])
 
     def count_digits(self) -> int:
-        """Counts the characters of the first row's numbers."""
-        return sum(len(cell.strip()) for cell in self.first_row if is_number(cell))
+        """Counts the characters of the numbers in the middle row, which is no title or header."""
+        middle_row = self.rows[len(self.rows) // 2]
+        return sum(len(cell.strip()) for cell in middle_row if is_number(cell))
+
+    def hides_columns(self) -> bool:
+        """Returns whether most rows have a gap inside a cell, as lined-up columns would leave."""
+        gapped = [row for row in self.rows if any("  " in cell.strip() for cell in row)]
+        return 2 * len(gapped) > len(self.rows)
+
+    def names_have_delimiter(self) -> bool:
+        """Returns whether the first row has one, or the next if it has as many known names.
+
+        A title's words may include a known name, and then the header is the next row.
+        """
+        names = self.count_names()
+        if names and self.later_rows and self._name_counts[self.start + 1] == names:
+            return _has_delimiter(self.first_row + self.later_rows[0])
+        return _has_delimiter(self.first_row)
 
     def is_clean(self) -> bool:
         """Returns whether it splits most rows alike, and leaves no other delimiter."""
@@ -162,6 +178,9 @@ def split_text(file: TextFile, known: Collection[str], *, has_prose: bool) -> Gr
 
     first, *others = _best(samples, _Sample.count_digits)
     tied = {sample.grid.delimiter for sample in (first, *others)}
+    is_settled = file.delimiter or has_prose or first.count_names()
+    if not is_settled and first.hides_columns():
+        tied |= {grid.delimiter for grid in file.split_in_columns(first.lines[first.start])}
     if len(tied) == 1 or not first.count_equal_rows():
         return first.grid
     flags = [f"--delimiter {name}" for name, each in DELIMITERS.items() if each in tied]
@@ -188,7 +207,7 @@ def _ways_to_split(file: TextFile, known: Collection[str], has_prose: bool) -> I
 def _ways_at_spaces(file: TextFile, words: _Sample, has_prose: bool) -> list[_Sample]:
     """Returns the ways to split at spaces. Any text has some, so the rows must be regular."""
     needed = round(MIN_SPACED_SHARE * (1 + len(words.later_rows)))
-    is_regular = words.count_equal_rows() >= needed and not _has_delimiter(words.first_row)
+    is_regular = words.count_equal_rows() >= needed and not words.names_have_delimiter()
     if has_prose:
         return [words] if file.delimiter or (is_regular and file.quotes_first_cells) else []
     # Words are not yet cells. With no name to go by, a blank line marks a title.

@@ -218,6 +218,7 @@ class _Scan:
         message = f"{grid.where(line)} has {length} cells, and {other} has {expected}"
         if grid.delimiter == " ":
             message += "; write NA in an empty cell, and put quotes around one that has spaces"
+            message += ", or pass --delimiter if spaces do not separate the cells"
         elif grid.delimiter and length > expected:
             message += "; put quotes around a cell that holds the delimiter"
         return InputError(message)

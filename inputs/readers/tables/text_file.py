@@ -47,8 +47,13 @@ class TextFile:
         if delimiter_name:
             self.delimiter = DELIMITERS[delimiter_name]
 
-        starts = [line[0] for line in islice(self._lines(), SAMPLE_LINES) if line.strip()]
-        self.quotes_first_cells = starts[-1:] == ['"']
+        self.quotes_first_cells = False
+        quotes = 0
+        for line in islice(self._lines(), SAMPLE_LINES):
+            starts_a_row = line.strip() and quotes % 2 == 0
+            if starts_a_row:
+                self.quotes_first_cells = line[0] == '"'
+            quotes += line.count('"')
 
     def split_at(self, delimiter: str) -> Grid:
         rows = partial(self._delimited_rows, delimiter)
@@ -132,7 +137,7 @@ class TextFile:
                 if "\0" in line or line[-1] == "\x1a":
                     raise self._not_text(f", or line {number} has a stray NUL or Ctrl-Z character")
                 # Files that were joined have a byte order mark each.
-                yield line.removeprefix("\ufeff")
+                yield line.lstrip("\ufeff")
 
     def _unpacked_size(self) -> int:
         """Checks a gzipped file against its limit, in constant memory."""

@@ -3,6 +3,7 @@
 import pytest
 
 from highwaynet.inputs import InputError
+from highwaynet.inputs.encodings.tensor import TensorEncoding
 from tests.support.dialects import aligned, delimited
 
 ROWS = [["Doe, Jane", "a|b", 1.5, "ham"], ["Roe, Joe", "c|d", 2.5, "spam"]]
@@ -47,3 +48,33 @@ def test_a_title_with_a_number_is_no_row_of_an_aligned_table(read):
 def test_a_title_may_have_the_labels_name_among_its_words(read):
     content = "Stock by kind\nsize kind\n1.5 ham\n2.5 spam\n"
     assert read(content, label="kind")[1:3] == ([[1.5], [2.5]], LABELS)
+
+
+@pytest.mark.parametrize("top", ["Sales, 2024\n\nweight;size;kind\n", "Weight, kg;size;kind\n"])
+def test_the_rows_numbers_settle_it_whatever_is_above_them(read, top):
+    rows = read(top + "3,5;4;0\n4,25;5;1\n6,5;6;0\n", TensorEncoding()).rows
+    assert rows == [[3.5, 4, 0], [4.25, 5, 1], [6.5, 6, 0]]
+
+
+@pytest.mark.parametrize("title", ["", "Sales report\n"])
+def test_commas_in_lined_up_columns_are_not_taken_for_the_delimiter(read, title):
+    content = title + "Smith, John   0\nDoe, Jane     1\nLee, Kim      0\n"
+    with pytest.raises(InputError, match="--delimiter space or --delimiter comma"):
+        read(content, no_header=True)
+    assert read(content, no_header=True, delimiter="space").labels == ["0", "1", "0"]
+
+
+@pytest.mark.parametrize("delimiter", [", ", "\t"])
+def test_a_title_with_the_labels_name_does_not_make_spaces_the_delimiter(read, delimiter):
+    rows = [["size", '"Weight, kg"', "kind"], ["1", "2", "ham"], ["3", "4", "spam"]]
+    content = "Results by kind\n\n" + "\n".join(map(delimiter.join, rows))
+    assert read(content, label="kind")[1:3] == ([[1, 2], [3, 4]], LABELS)
+
+
+def test_a_quoted_cell_of_several_lines_may_follow_a_row_name(read):
+    content = '"note","kind"\n"1","a\nb","ham"\n"2","c\nd","spam"\n'
+    assert read(content, label="kind").labels == LABELS
+
+
+def test_no_byte_order_mark_stays_in_a_name(read):
+    assert read("\ufeff\ufeffsize,kind\n1.5,ham\n2.5,spam\n", label="kind").names == ["size"]
