@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 PACKAGES := analysis bundle cli core export inputs loadtest model service
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-pretrained test-native test-install test-gpu test-image test-ray lint format install constraints
 

@@ -1,4 +1,5 @@
 import gc
+import logging
 import shutil
 from functools import cache
 from pathlib import Path
@@ -19,8 +20,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # The models are tiny, and tests run side by side.
 gc.set_threshold(50_000)  # As the `highway` command does.
+gc.freeze()  # No collection need walk through the imported libraries.
 # PyTorch builds this table again for each export, which takes longer than exporting a tiny model.
 ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
+# pytest gives a handler to each logger that does not propagate, which turns on PyTorch's tracing.
+logging.getLogger("torch.__trace").propagate = True
 
 FIXTURES = Path(__file__).parent / "fixtures"
 LABELS = ["=cat", "-1", "<b>é</b>"]
@@ -75,6 +79,12 @@ class Digits(Copyable):
         train(self.training, out=self.checkpoint, depth=2, width=24, epochs=6)
         self.exported = export(self.checkpoint, out=folder / "digits", test=self.test)
         self.path = self.exported.path
+
+
+@pytest.fixture(autouse=True)
+def seed_torch():
+    """A test's random weights do not depend on the tests before it."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,8 @@ from tests.browser.conftest import KEY, MODELS
 from tests.conftest import FIXTURES
 from tests.support.processes import serving
 
+pytestmark = pytest.mark.slow
+
 PREDICT, INFER = "/v1/models/{name}:predict", "/v2/models/{name}/infer"
 PREDICT_VERSION = "/v1/models/{name}/versions/{version}:predict"
 INFER_VERSION = "/v2/models/{name}/versions/{version}/infer"
@@ -71,7 +73,6 @@ def execute(operation):
     return json.loads(sent.value.body()) if "json" in sent.value.headers["content-type"] else None
 
 
-@pytest.mark.slow
 def test_the_page_shows_nothing_of_the_models_until_it_has_the_key(page, server):
     page.goto(f"{server.url}/docs")
     expect(page.get_by_role("status")).to_contain_text("Press Authorize and enter the API key")
@@ -84,7 +85,6 @@ def test_the_page_shows_nothing_of_the_models_until_it_has_the_key(page, server)
     assert "/predict" not in listed_paths(page)  # There is no default model.
 
 
-@pytest.mark.slow
 def test_a_wrong_key_is_called_wrong_and_logging_out_takes_the_examples_away(page, server):
     page.goto(f"{server.url}/docs")
     operation = try_out(page, PREDICT)
@@ -100,7 +100,6 @@ def test_a_wrong_key_is_called_wrong_and_logging_out_takes_the_examples_away(pag
         expect(page.locator("#model option")).to_have_count(0)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("path", [PREDICT, PREDICT_VERSION, INFER, INFER_VERSION])
 def test_an_open_example_follows_the_chosen_model_and_runs(path, page, server):
     page.goto(f"{server.url}/docs")
@@ -115,7 +114,6 @@ def test_an_open_example_follows_the_chosen_model_and_runs(path, page, server):
         operation.locator("textarea").fill("{}")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("setup", ["one model", "a key and no default", "a prefix and a default"])
 def test_every_listed_route_runs_as_it_stands(setup, page, request):
     if setup == "one model":
@@ -146,7 +144,6 @@ def run_every_route(page):
     return paths
 
 
-@pytest.mark.slow
 def test_under_a_prefix_the_default_models_example_stays_its_own(page, prefixed):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
@@ -157,7 +154,6 @@ def test_under_a_prefix_the_default_models_example_stays_its_own(page, prefixed)
     assert all(url.startswith(f"{prefixed.url}/kilns/") for url in fetched)
 
 
-@pytest.mark.slow
 def test_the_gates_menu_changes_the_reply(page, prefixed):
     page.goto(f"{prefixed.url}/kilns/docs")
     operation = try_out(page, "/predict")
@@ -167,7 +163,6 @@ def test_the_gates_menu_changes_the_reply(page, prefixed):
         assert {field for field in prediction if field.startswith("gate")} == fields
 
 
-@pytest.mark.slow
 def test_an_example_the_size_of_a_photograph_is_shown_and_sent(page, prefixed):
     document = prefixed.get("/openapi.json").json()
     example = {"instances": [[0.5, -1] * (3 * 224 * 112)]}

@@ -14,6 +14,8 @@ from tests.conftest import FIXTURES
 from tests.support import samples, zoo
 from tests.support.processes import eventually, serving
 
+pytestmark = pytest.mark.slow
+
 ROWS = [[1, 0, 2, 0, 1, 0], [0, -1, 0, 2, 0, 1]]
 
 
@@ -69,7 +71,6 @@ def test_a_model_is_hidden_once_another_is_chosen(page, server):
     assert not page.locator("#workspace").is_visible() and not page.locator("#facts").is_visible()
 
 
-@pytest.mark.slow
 def test_the_default_model_is_opened_unless_a_link_names_another(page, net, tmp_path):
     for name in ("first", "other", "net"):
         net.copy_to(tmp_path / name / "1")
@@ -81,7 +82,6 @@ def test_the_default_model_is_opened_unless_a_link_names_another(page, net, tmp_
             expect(page.get_by_label("Model")).to_have_value(name)
 
 
-@pytest.mark.slow
 def test_the_input_and_the_pin_outlast_a_new_version(page, net, other_net, tmp_path):
     net.copy_to(tmp_path / "net" / "1")
     with serving(tmp_path) as server:
@@ -95,7 +95,6 @@ def test_the_input_and_the_pin_outlast_a_new_version(page, net, other_net, tmp_p
         expect_row_and_pin(page, server)
 
 
-@pytest.mark.slow
 def test_a_new_version_is_not_named_above_the_old_ones_answer(page, net, other_net, tmp_path):
     net.copy_to(tmp_path / "net" / "1")
     with serving(tmp_path) as server:
@@ -110,7 +109,6 @@ def test_a_new_version_is_not_named_above_the_old_ones_answer(page, net, other_n
         assert page.locator("#facts li").first.text_content() == "Version 1"
 
 
-@pytest.mark.slow
 def test_an_example_and_a_pin_stay_the_same_pictures_for_a_version_of_another_scale(
     page, digits, tmp_path
 ):
@@ -136,7 +134,6 @@ def test_an_example_and_a_pin_stay_the_same_pictures_for_a_version_of_another_sc
         expect(press_in(page, "#gates")).to_contain_text(f"Mean change {change:.4f}")
 
 
-@pytest.mark.slow
 def test_a_new_versions_new_column_starts_at_its_typical_value(page, kinds, tmp_path):
     shutil.copytree(kinds, tmp_path / "models/m/1")
     (tmp_path / "t.csv").write_text(
@@ -156,7 +153,6 @@ def test_a_new_versions_new_column_starts_at_its_typical_value(page, kinds, tmp_
         expect(page.get_by_label("price")).to_have_value("12")
 
 
-@pytest.mark.slow
 def test_the_input_and_the_pin_outlast_a_stop_and_a_new_key(page, net):
     with serving(net.path) as server:
         explore(page, server, "net")
@@ -171,7 +167,6 @@ def test_the_input_and_the_pin_outlast_a_stop_and_a_new_key(page, net):
         expect_row_and_pin(page, server)
 
 
-@pytest.mark.slow
 def test_a_server_that_hangs_is_waited_for_and_then_given_up(page, net):
     page.clock.install()
     with serving(net.path) as server:
@@ -190,7 +185,6 @@ def test_a_server_that_hangs_is_waited_for_and_then_given_up(page, net):
         expect(page.get_by_role("alert")).to_be_hidden()
 
 
-@pytest.mark.slow
 def test_a_model_that_is_replaced_under_its_version_number_shows_its_new_classes(
     page, net, tmp_path
 ):
@@ -207,7 +201,6 @@ def test_a_model_that_is_replaced_under_its_version_number_shows_its_new_classes
         expect(page.locator("#classes")).to_contain_text("ash")
 
 
-@pytest.mark.slow
 def test_a_refused_version_is_shown_with_its_cause(page, net, tmp_path):
     net.copy_to(tmp_path / "net" / "1")
     with serving(tmp_path) as server:
@@ -225,7 +218,6 @@ def test_a_refused_version_is_shown_with_its_cause(page, net, tmp_path):
         expect(page.locator("#notices")).to_be_hidden()
 
 
-@pytest.mark.slow
 def test_the_explorer_stays_under_a_prefix_and_only_a_listed_origin_reads_replies(page, server):
     bundle, asked = FIXTURES / "format-1-table/bundle", []
     call = """async ([url, key]) => {

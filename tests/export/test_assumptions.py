@@ -34,13 +34,17 @@ def noise(*shape):
 
 
 def any_size(channels=3, first=()):
-    stem = [
-        zoo.Apply(lambda x: x / 255),
-        nn.Conv2d(channels, zoo.WIDTH, 3),
-        nn.AdaptiveMaxPool2d(1),
-        nn.Flatten(),
-    ]
-    return zoo.seeded(lambda: nn.Sequential(*first, *stem, zoo.Layer(), nn.Linear(zoo.WIDTH, 2)))
+    return zoo.seeded(
+        lambda: nn.Sequential(
+            *first,
+            zoo.Apply(lambda x: x / 255),
+            nn.Conv2d(channels, zoo.WIDTH, 3),
+            nn.AdaptiveMaxPool2d(1),
+            nn.Flatten(),
+            zoo.Layer(),
+            nn.Linear(zoo.WIDTH, 2),
+        )
+    )
 
 
 def flat(values, classes=2):
@@ -61,6 +65,7 @@ def check_logits(path, instances, module, rows):
     np.testing.assert_allclose(load(path).predict(instances).logits, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_images_of_one_size_keep_it(tmp_path):
     module, pixels = any_size(), noise(3, 70, 90, 3)
     paths = save_images(tmp_path / "photos", pixels)

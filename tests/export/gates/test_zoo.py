@@ -15,12 +15,12 @@ from torch import nn
 from highwaynet.bundle import load
 from highwaynet.export import export, verify
 from tests.support import zoo
+from tests.support.marks import slow_unless
 
 # The others repeat these in kind, so their slower export from a module is left to the slow tests.
 FAST_AS_MODULES = ("every blend", "every polarity", "conv1d", "sequence")
 CASES = [(name, "file") for name in zoo.ZOO] + [
-    pytest.param(name, "module", marks=() if name in FAST_AS_MODULES else pytest.mark.slow)
-    for name in zoo.ZOO
+    slow_unless(name in FAST_AS_MODULES, name, "module") for name in zoo.ZOO
 ]
 
 

@@ -20,6 +20,7 @@ from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
 from tests.conftest import FIXTURES
 from tests.support.clients import refusal
+from tests.support.marks import slow_unless
 from tests.support.processes import eventually, highway, serving
 from tests.support.sequence_zoo import ZOO, save_with_old_exporter, truth
 
@@ -32,10 +33,7 @@ FILES = {
     "table": ({}, {}),
 }
 """The dynamic axes of each file, and the options that it needs beside its module's."""
-MODELS = [
-    pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
-    for name in (*ZOO, *(f"{n}.onnx" for n in FILES))
-]
+MODELS = [slow_unless(name in QUICK, name) for name in (*ZOO, *(f"{n}.onnx" for n in FILES))]
 LENGTHS = [1, 2, 5, 5, 6, 11, 17, 33]
 
 
