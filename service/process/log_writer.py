@@ -1,6 +1,5 @@
 """Writing the log to standard error: a line an event, as JSON or as text for a terminal."""
 
-import json
 import logging
 import os
 import sys
@@ -101,8 +100,15 @@ def _as_json(lines: list[Line]) -> Iterator[bytes]:
         try:
             yield orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
         except TypeError:  # A file name that is not UTF-8 has lone surrogates.
-            text = json.dumps(line, ensure_ascii=False, default=datetime.isoformat)
-            yield f"{text}\n".encode(errors="backslashreplace")
+            escaped = {name: _escape_surrogates(value) for name, value in line.items()}
+            yield orjson.dumps(escaped, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _escape_surrogates(value: object) -> object:
+    """Spells them out as text, since strict parsers refuse JSON's own escape for one."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    return value
 
 
 @cache

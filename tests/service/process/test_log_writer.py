@@ -40,4 +40,4 @@ def test_a_name_that_is_not_utf_8_is_logged_as_json(net, tmp_path):
     with serving(tmp_path) as server:
         net.copy_to(tmp_path / os.fsdecode(b"caf\xe9") / "1")
         [event] = eventually(lambda: server.events("refused"))
-    assert event["model"] == "caf?"
+    assert event["model"] == r"caf\udce9"
