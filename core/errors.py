@@ -41,6 +41,10 @@ class CheckError(Exception):
     """A numerical check failed, so the model must not be shipped or served."""
 
 
+class OutOfMemory(CheckError):
+    """A device had too little memory to load or run a model. It may have enough later."""
+
+
 @dataclass(frozen=True)
 class RowWarning:
     """A warning that names the first of some rows, and counts the rest."""

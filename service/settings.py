@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     device: str = "auto"
     threads: PositiveInt | None = None
     fused: Literal["auto", "off"] = "auto"
+    cuda_graphs: Literal["auto", "off"] = "auto"
     default_model: str | None = None
     # An empty key is far more likely a secret that failed to load than a wish for none.
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None
@@ -48,6 +49,7 @@ class Settings(BaseSettings):
     keep_versions: PositiveInt = 2
     poll_seconds: PositiveFloat = 1.0
     unload_seconds: NonNegativeFloat = 10.0
+    strict_readiness: bool = True
 
     max_batch: PositiveInt = DEFAULT_MAX_BATCH
     max_rows: PositiveInt = 16_384
