@@ -146,6 +146,9 @@ class Manifest(Record):
     )
     usual_input: UsualInput | None = None
     accuracy: Accuracy | None = None
+    staged: tuple[str, ...] = Field(
+        default=(), description="Why only a pin makes this version the default, if that is so."
+    )
     files: dict[str, str] = Field(default={}, description="The SHA-256 of each other file.")
 
     @model_validator(mode="before")
