@@ -11,6 +11,8 @@ from ..bundle.format.store import Bundle
 from ..bundle.outputs import GATES
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictor
+from ..bundle.runtime.run_limit import RunLimit
+from ..bundle.runtime.settings import EngineSettings
 from ..bundle.scoring import are_positions, check_label_order, labelled_rows, true_classes
 from ..core.batch import Batch
 from ..core.errors import InputError
@@ -155,6 +157,7 @@ class _Inspector:
         """`pair` is the sample row, twice. Without `by_label`, a row's class is its prediction."""
         self._bundle = bundle
         self._by_label = by_label
+        self._limit = RunLimit(bundle, EngineSettings.read())
         self.model = Predictor(bundle, device)
         graph = onnx.load_from_string(bundle.model)
         program = OnnxProgram(graph, Device(None))
@@ -177,7 +180,7 @@ class _Inspector:
         self.intact.add(answer.logits, predicted, truth, labelled)
         if self._bundle.signature.encoding.has_tokens:
             self._add_words(batch)
-        for own, rows in group_rows(self._bundle.signature, batch, max_padding=0):
+        for own, rows in group_rows(self._bundle.signature, batch, 0, self._limit.max_rows):
             self._idle.add(rows)
             for index, lesion in enumerate(self._lesions):
                 logits = self._lesionable.logits(rows, index)

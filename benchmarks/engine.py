@@ -19,14 +19,13 @@ from highwaynet.bundle import load
 from highwaynet.bundle.format.store import read_bundle
 from highwaynet.bundle.outputs import OUTPUTS_FOR
 from highwaynet.bundle.runtime.devices import choose_device
-from highwaynet.bundle.runtime.loader import load_engine
 from highwaynet.bundle.runtime.native.library import cpu_kernel
 from highwaynet.bundle.runtime.ort_setup import ort
 from highwaynet.core.types import Array
 from highwaynet.model import load_checkpoint
 
 from .exports import Stock, exports_of
-from .harness import CACHE, seconds_a_call
+from .harness import CACHE, both_engines, seconds_a_call
 
 SIZES = (1, 4, 16, 64, 256, 1024)
 COLUMNS = ("eager", "stock", "portable", "fused", "predict")
@@ -87,8 +86,7 @@ def main() -> None:
     checkpoint = load_checkpoint(args.checkpoint)
     device = choose_device(args.device)
     bundle = read_bundle(exports.bundle)
-    portable = load_engine(bundle, device, max(SIZES), args.threads, fuse=False)
-    fused = load_engine(bundle, device, max(SIZES), args.threads, fuse=True)
+    portable, fused = both_engines(bundle, device, max(SIZES), args.threads)
     predictor = load(exports.bundle, device=args.device)
     torch.set_num_threads(args.threads)
     options = ort.SessionOptions()

@@ -11,12 +11,18 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from highwaynet.bundle.format.store import Bundle
 from highwaynet.bundle.outputs import OUTPUTS_FOR
+from highwaynet.bundle.runtime.devices import Device
+from highwaynet.bundle.runtime.engine import Engine
+from highwaynet.bundle.runtime.loader import load_engine
+from highwaynet.bundle.runtime.settings import EngineSettings
 from highwaynet.core.types import Array
 
 HIGHWAY = str(Path(sys.executable).with_name("highway"))
@@ -168,6 +174,13 @@ def wrk(post: Post, connections: int, seconds: int) -> float:
     if load.refused or load.failed:
         sys.exit(f"{post.url} refused {load.refused} requests, and {load.failed} failed")
     return load.good_per_second
+
+
+def both_engines(bundle: Bundle, device: Device, rows: int, threads: int) -> tuple[Engine, Engine]:
+    """Returns the portable engine and the fused one, each of which runs that many rows at once."""
+    settings = partial(EngineSettings, max_batch=rows, max_run_bytes=sys.maxsize, threads=threads)
+    portable = load_engine(bundle, device, settings(fused="off"))
+    return portable, load_engine(bundle, device, settings(fused="auto"))
 
 
 def seconds_a_call(run: Callable[[], object], seconds: float = 0.1) -> float:

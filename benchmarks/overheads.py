@@ -13,6 +13,7 @@ from highwaynet.bundle.format.store import read_bundle
 from highwaynet.bundle.outputs import OUTPUTS_FOR
 from highwaynet.bundle.runtime.devices import Device
 from highwaynet.bundle.runtime.loader import load_engine
+from highwaynet.bundle.runtime.settings import EngineSettings
 from highwaynet.model import load_checkpoint
 from highwaynet.service.http.replies import dumps
 
@@ -70,7 +71,7 @@ def main() -> None:
             mean = rate(predict(1, "mean"), connections)
             compare(f"gates=none against gates=mean, {connections} connection(s)", none, mean)
 
-        engine = load_engine(read_bundle(bundle), Device(None), threads=1)
+        engine = load_engine(read_bundle(bundle), Device(None), EngineSettings(threads=1))
         run = partial(engine.run, engine.bundle.signature.encode(real), OUTPUTS_FOR["mean"])
         served = rate(binary_post(url, real), connections=4)
         compare(

@@ -24,7 +24,7 @@ from highwaynet.export.passes import fusing
 from highwaynet.model import Highway
 
 from .engine import SIZES
-from .harness import seconds_a_call
+from .harness import both_engines, seconds_a_call
 
 
 def exported(width: int, layers: int, carry: Carry) -> Bundle:
@@ -63,8 +63,7 @@ def main() -> None:
     print("width", *(f"{size:6}" for size in SIZES))
     for width in args.widths:
         bundle = exported(width, args.layers, args.carry)
-        portable = loader.load_engine(bundle, device, max(SIZES), args.threads, fuse=False)
-        fused = loader.load_engine(bundle, device, max(SIZES), args.threads, fuse=True)
+        portable, fused = both_engines(bundle, device, max(SIZES), args.threads)
         if not fused.fused:
             warnings = [*bundle.report.warnings, *fused.warnings]
             raise SystemExit(f"width {width} was not fused: {warnings}")

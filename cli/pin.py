@@ -20,6 +20,7 @@ def pin(model: Model, version: Version = None, clear: Clear = False) -> None:
     from ..bundle.format.versions import version_folders, write_pin
     from ..bundle.runtime.devices import Device
     from ..bundle.runtime.loader import load_engine
+    from ..bundle.runtime.settings import EngineSettings
 
     if is_version_folder(model):
         raise InputError(
@@ -39,7 +40,7 @@ def pin(model: Model, version: Version = None, clear: Clear = False) -> None:
         raise InputError(f"{model} has no version {quoted(version)}; it has: {', '.join(versions)}")
     else:
         # Its hashes and its probe must pass.
-        load_engine(read_bundle(model / version), Device(None), max_batch=1)
+        load_engine(read_bundle(model / version), Device(None), EngineSettings.read(max_batch=1))
         write_pin(model, version)
         print(f"Pinned {model} to version {version}")
 

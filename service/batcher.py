@@ -11,18 +11,20 @@ from functools import partial
 import numpy as np
 
 from ..bundle.outputs import GATE_MEANS, LOGITS, UNUSUAL
+from ..bundle.runtime.devices import explain_failure
 from ..bundle.runtime.engine import Engine, overflow_error, overflowing_rows
 from ..core.batch import Batch
-from ..core.errors import first_line
+from ..core.errors import OutOfMemory
+from ..core.grouping import row_lengths
 from ..core.types import Array
 from .errors import BadRequest, Overloaded, RequestError, Unavailable
 from .logs import log_event
 from .metrics import BatchMetrics
-from .scheduler import Chunk, Job, Scheduler
+from .scheduler import Chunk, Job, Scheduler, Turn
 from .settings import Settings
 from .timer import RepeatingTimer
 
-MAX_EXTRA_TURNS = 4
+MAX_EXTRA_PASSES = 4
 """Of the event loop, that a batch waits while more rows keep arriving."""
 
 Outputs = dict[str, Array]
@@ -32,10 +34,24 @@ Loop = asyncio.AbstractEventLoop
 @dataclass(eq=False, slots=True)
 class BatchJob(Job):
     batch: Batch
+    order: Array | None
+    """Each row's index in its request, if the rows have been sorted."""
     outputs: tuple[str, ...]
     result: asyncio.Future[Outputs]
     parts: list[Outputs]
-    """The outputs so far, if its rows are spread over several batches."""
+    """The outputs so far, from each batch that had some of its rows."""
+
+    def index_in_request(self, row: int) -> int:
+        return row if self.order is None else int(self.order[row])
+
+    def joined_parts(self) -> Outputs:
+        """Returns the outputs, with the rows in the request's order."""
+        if len(self.parts) == 1 and self.order is None:
+            return self.parts[0]
+        joined = Batch.concatenate([Batch(part) for part in self.parts])
+        if self.order is not None:
+            joined = joined[self.order.argsort()]
+        return joined.arrays
 
 
 Chunks = list[Chunk[BatchJob]]
@@ -54,7 +70,7 @@ class Batcher:
         """To detect an overflow, and for the metrics."""
         if engine.bundle.manifest.usual_input:
             self._always_computed.add(UNUSUAL)
-        self._scheduler = Scheduler[BatchJob](engine.max_batch)
+        self._scheduler = Scheduler[BatchJob](engine.max_batch, engine.pace.turn_cost)
         self._lock = threading.Lock()
         """Guards the scheduler, which the device's thread uses too."""
         self._unanswered: set[BatchJob] = set()
@@ -76,8 +92,8 @@ class Batcher:
     async def run(self, batch: Batch, outputs: tuple[str, ...]) -> Outputs:
         """Queues the rows and waits for their outputs. Cancelling drops those that have not run."""
         loop = asyncio.get_running_loop()
-        job = BatchJob(len(batch), time.monotonic(), 0, batch, outputs, loop.create_future(), [])
-        self.check_room(job.rows)
+        self.check_room(len(batch))
+        job = self._make_job(batch, outputs, loop.create_future())
         with self._lock:
             self._scheduler.add(job)
         self._unanswered.add(job)
@@ -92,6 +108,21 @@ class Batcher:
             raise
         finally:
             self._unanswered.remove(job)
+
+    def _make_job(
+        self, batch: Batch, outputs: tuple[str, ...], result: asyncio.Future[Outputs]
+    ) -> BatchJob:
+        """Sorts rows by length if they take several batches, so that each needs little padding."""
+        signature = self._engine.bundle.signature
+        rows = len(batch)
+        costs = self._engine.running_costs(batch)
+        order = None
+        if signature.variable_axes and not self._scheduler.fits(rows, costs[-1]):
+            lengths = row_lengths(signature, batch)
+            order = np.array(sorted(range(rows), key=lengths.__getitem__))
+            batch = batch[order]
+            costs = self._engine.running_costs(batch)
+        return BatchJob(rows, costs, time.monotonic(), 0, batch, order, outputs, result, [])
 
     def _withdraw(self, job: BatchJob, error: RequestError | None = None) -> None:
         with self._lock:
@@ -112,45 +143,41 @@ class Batcher:
             self._withdraw(job, Overloaded(f"the request waited {timeout:g} s in the queue"))
         return self._running_on is not None
 
-    def _next_batch(self) -> Chunks:
+    def _next_turn(self) -> Turn[BatchJob]:
         with self._lock:
-            return self._scheduler.next_batch()
+            return self._scheduler.next_turn()
 
-    def _start_batch(self, loop: Loop, rows_before: int, turns: int = 0) -> None:
-        """Starts a batch, or first gives the loop another turn if its last one queued more rows."""
+    def _start_batch(self, loop: Loop, rows_before: int, passes: int = 0) -> None:
+        """Starts a batch, or first gives the loop another pass if its last one queued more rows."""
         rows = self._scheduler.queued_rows
-        if rows_before < rows < self._engine.max_batch and turns < MAX_EXTRA_TURNS:
-            loop.call_soon(self._start_batch, loop, rows, turns + 1)
+        is_filling = rows > rows_before and not self._scheduler.has_full_batch
+        if is_filling and passes < MAX_EXTRA_PASSES:
+            loop.call_soon(self._start_batch, loop, rows, passes + 1)
             return
-        chunks = self._next_batch()
-        if not chunks:
+        turn = self._next_turn()
+        if not turn.chunks:
             self._running_on = None
-        elif self._is_quick(chunks):
-            self._finish_batch(loop, self._run_batch(chunks), start_next=True)
+        elif turn.cost <= self._engine.pace.max_inline_cost:
+            self._finish_batch(loop, self._run_batch(turn.chunks), start_next=True)
         else:
-            self._engine.thread.post(partial(self._run_on_device_thread, loop, chunks))
+            run = partial(self._run_on_device_thread, loop, turn.chunks)
+            self._engine.thread.post(run, is_small=turn.is_small)
 
-    def _is_quick(self, chunks: Chunks) -> bool:
-        engine = self._engine
-        if sum([stop - start for _, start, stop in chunks]) > engine.max_inline_rows:
-            return False
-        if not engine.bundle.signature.variable_axes:
-            return True
-        return not any(engine.has_long_rows(job.batch) for job, _, _ in chunks)
+    def _run_on_device_thread(self, loop: Loop, chunks: Chunks | None = None) -> None:
+        """Runs these chunks, or else the next. A full batch follows without waiting for the loop.
 
-    def _run_on_device_thread(self, loop: Loop, chunks: Chunks) -> None:
-        """Runs a batch. A full one that is queued follows at once, without waiting for the loop."""
-        runs = self._run_batch(chunks)
+        That one is formed only when the thread comes to it, since a small job may arrive meanwhile.
+        """
+        chunks = chunks or self._next_turn().chunks
+        runs = self._run_batch(chunks) if chunks else []
         if loop.is_closed():
             return
-        following: Chunks = []
-        if self._scheduler.queued_rows >= self._engine.max_batch:
-            following = self._next_batch()
-        finish = partial(self._finish_batch, loop, runs, start_next=not following)
+        has_backlog = self._scheduler.has_full_batch
+        finish = partial(self._finish_batch, loop, runs, start_next=not has_backlog)
         with contextlib.suppress(RuntimeError):  # The loop has closed just now.
             loop.call_soon_threadsafe(finish)
-        if following:
-            self._engine.thread.post(partial(self._run_on_device_thread, loop, following))
+        if has_backlog:
+            self._engine.thread.post(partial(self._run_on_device_thread, loop))
 
     def _run_batch(self, chunks: Chunks) -> list[Run]:
         """Runs the chunks together, or if that fails one by one, so that only the culprit fails."""
@@ -170,17 +197,25 @@ class Batcher:
     def _diagnose(self, error: Exception) -> RequestError:
         """Blames the rows if the probe still passes, or else the device: a CUDA error persists."""
         engine = self._engine
+        if isinstance(error, OutOfMemory):
+            return self._unavailable(str(error))
         try:
             engine.replay_probe(1)
+        except OutOfMemory as shortage:
+            return self._unavailable(str(shortage))
         except Exception as failure:
-            message = f"{engine.device} no longer runs the model: {first_line(failure)}"
-            self._device_failure = message
-            log_event(logging.ERROR, message, model=engine.bundle.name)
-            return Unavailable(message)
-        return BadRequest(f"the model cannot run on these rows: {first_line(error)}")
+            cause = explain_failure(failure)
+            self._device_failure = f"{engine.device} no longer runs the model: {cause}"
+            return self._unavailable(self._device_failure)
+        return BadRequest(f"the model cannot run on these rows: {explain_failure(error)}")
+
+    def _unavailable(self, message: str) -> Unavailable:
+        bundle = self._engine.bundle
+        log_event(logging.ERROR, message, model=bundle.name, version=bundle.version)
+        return Unavailable(message)
 
     def _finish_batch(self, loop: Loop, runs: list[Run], *, start_next: bool) -> None:
-        """Answers the requests. Counting is left to a later turn, which follows their replies."""
+        """Answers the requests. Counting is left to a later pass, which follows their replies."""
         try:
             for chunks, started, outcome in runs:
                 if isinstance(outcome, RequestError):
@@ -214,19 +249,13 @@ class Batcher:
             end += stop - start
             for row in overflowed:
                 if begin <= row < end:
-                    self._withdraw(job, BadRequest(str(overflow_error(row - begin + start))))
+                    own_row = job.index_in_request(row - begin + start)
+                    self._withdraw(job, BadRequest(str(overflow_error(own_row))))
                     break
             if job.result.done():
                 continue
             part = {name: outputs[name][begin:end] for name in job.outputs}
-            if stop - start == job.rows:
-                job.result.set_result(part)
-                continue
             job.parts.append(part)
             if stop == job.rows:
-                job.result.set_result(_concatenate(job.parts))
+                job.result.set_result(job.joined_parts())
                 job.parts.clear()
-
-
-def _concatenate(parts: list[Outputs]) -> Outputs:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -47,9 +47,8 @@ class Loader:
             )
         settings = self._settings
         threads = settings.threads or max(1, cpu_quota() // settings.workers)
-        fuse = settings.fused == "auto"
-        bundle = read_bundle(folder)
-        engine = load_engine(bundle, self._device, settings.max_batch, threads, fuse=fuse)
+        with_threads = settings.model_copy(update={"threads": threads})
+        engine = load_engine(read_bundle(folder), self._device, with_threads)
         self._log_loaded(engine)
         return ModelVersion(engine, self._metrics, settings)
 

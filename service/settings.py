@@ -10,13 +10,12 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
-    ValidationError,
     field_validator,
 )
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic_settings import NoDecode
 
-from ..bundle.runtime.engine import DEFAULT_MAX_BATCH
-from ..core.errors import InputError, quoted
+from ..bundle.runtime.settings import EngineSettings
+from ..core.errors import quoted
 from ..inputs.encodings.image_formats import MAX_PIXELS
 
 MIB = 2**20
@@ -30,16 +29,11 @@ DEFAULT_PORTS = {"http": "80", "https": "443"}
 ROOT_PATH = re.compile(r"(/(?!\.\.?(/|$))[\w.~:@+=,-]+)*/?", re.ASCII)
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="HIGHWAY_", frozen=True, allow_inf_nan=False)
-
+class Settings(EngineSettings):
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     workers: PositiveInt = 1
     device: str = "auto"
-    threads: PositiveInt | None = None
-    fused: Literal["auto", "off"] = "auto"
-    cuda_graphs: Literal["auto", "off"] = "auto"
     default_model: str | None = None
     # An empty key is far more likely a secret that failed to load than a wish for none.
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None
@@ -51,7 +45,6 @@ class Settings(BaseSettings):
     unload_seconds: NonNegativeFloat = 10.0
     strict_readiness: bool = True
 
-    max_batch: PositiveInt = DEFAULT_MAX_BATCH
     max_rows: PositiveInt = 16_384
     max_body_bytes: PositiveInt = 64 * MIB
     max_image_pixels: Annotated[int, Field(gt=0, le=MAX_PIXELS)] = MAX_PIXELS
@@ -107,18 +100,4 @@ def _as_origin_header(origin: str) -> str:
 
 
 def read_settings(given: dict[str, Any]) -> Settings:
-    """Reads the settings from the environment. A value in `given` overrides it, unless None."""
-    overrides = {name: value for name, value in given.items() if value is not None}
-    try:
-        return Settings(**overrides)
-    except ValidationError as error:
-        problem = error.errors()[0]
-    name = str(problem["loc"][0])
-    if problem["type"] == "extra_forbidden":
-        raise InputError(f"there is no setting named {name}")
-    if name not in overrides:
-        name = f"HIGHWAY_{name.upper()}"
-    reason = problem["msg"].lower()
-    if problem["type"] == "value_error":
-        reason = problem["ctx"]["error"]
-    raise InputError(f"{name} is {problem['input']!r}: {reason}")
+    return Settings.read(**given)

@@ -15,6 +15,7 @@ from ...core.types import Shape
 from ...inputs.encodings import Encoding
 from ...inputs.encodings.framing import Framing
 from ...inputs.encodings.tensor import TensorEncoding
+from .row_memory import RowMemory
 
 FORMAT_VERSION = 3
 """A field that an earlier format lacks has a default that gives the answers of that format."""
@@ -137,6 +138,9 @@ class Manifest(Record):
     )
     recurrent: bool = Field(
         default=False, description="Whether it has an RNN, which no CUDA graph may hold."
+    )
+    row_memory: RowMemory | None = Field(
+        default=None, description="What a row adds to a run. Formats 1 and 2 did not measure it."
     )
     fused: int = Field(
         default=0, description="How many layers fused.onnx fuses. At 0 there is no such file."

@@ -1,7 +1,7 @@
-"""The one thread that loads, runs and frees every model on a device.
+"""The one thread that runs and frees every model on a device.
 
 A CUDA graph belongs to the thread that captured it, and another thread's CUDA call can break a
-capture. Only the CPU's quick batches run elsewhere.
+capture, so on a GPU it loads them too. On the CPU, loading and quick batches happen elsewhere.
 """
 
 import threading
@@ -12,27 +12,31 @@ from functools import cache
 from queue import SimpleQueue
 from typing import TypeVar
 
+from ...core.lanes import Lanes
 from .devices import Device
 
 Result = TypeVar("Result")
+Job = Callable[[], object]
 
 
 class DeviceThread:
-    """Runs jobs in order.
+    """Runs jobs one at a time. Small ones take turns with the others, and each kind is in order.
 
     Unlike an executor, it takes them from finalizers safely, and a hung one cannot keep the process
     alive.
     """
 
     def __init__(self, name: str) -> None:
-        self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._posted: SimpleQueue[tuple[Job, bool]] = SimpleQueue()
+        self._lanes = Lanes[Job]()
+        """Only the thread itself uses these."""
         self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
 
-    def post(self, job: Callable[[], object]) -> None:
+    def post(self, job: Job, *, is_small: bool = False) -> None:
         """Queues a job that handles its own errors. One that raises ends the thread."""
-        self._jobs.put(job)
+        self._posted.put((job, is_small))
 
     def call(self, job: Callable[[], Result]) -> Result:
         """Runs a job in its turn, and waits for it."""
@@ -58,11 +62,19 @@ class DeviceThread:
 
     def _work(self) -> None:
         while True:
-            job = self._jobs.get()
+            job = self._next_job()
             self._busy_since = time.monotonic()
             job()
             del job  # It may hold the last reference to a model.
             self._busy_since = None
+
+    def _next_job(self) -> Job:
+        lanes = self._lanes
+        while not (lanes.small or lanes.large) or not self._posted.empty():
+            job, is_small = self._posted.get()
+            lanes.add(job, is_small=is_small)
+        job, _ = lanes.take_turn().popitem(last=False)
+        return job
 
 
 _starting = threading.Lock()

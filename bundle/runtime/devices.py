@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 
-from ...core.errors import InputError, first_line
+from ...core.errors import InputError, OutOfMemory, first_line
 from .ort_setup import ort
 
 CPU = "CPUExecutionProvider"
@@ -21,6 +21,11 @@ CHIPS_KNOWN_UP_TO = (1, 32)  # A later release may have more, so there the probe
 CAPABILITY_MAJOR = 75  # In cudaDeviceAttr.
 CAPABILITY_MINOR = 76
 ERRORS_ONLY = 3
+NO_MEMORY = re.compile(
+    r"Failed to allocate memory[\w ]*|out of memory|\w+_ALLOC(ATION)?_FAILED|bad.alloc(ation)?"
+)
+"""As onnxruntime's arena, CUDA, its libraries and C++ say it. onnxruntime has no class for it."""
+CUDA_FAILURE = re.compile(r"(CUDA|CUBLAS|CUDNN) (failure|error) [^;\n]*[^;\s]")
 INSTALL_CUDA = "install highwaynet's `cuda` extra"
 
 
@@ -128,8 +133,19 @@ def explain_failure(error: Exception) -> str:
     # cuDNN is loaded only when a node needs it, so this is where its absence is found.
     if "cuDNN is unavailable" in str(error):
         return f"the model needs cuDNN, which is missing (libcudnn.so.9); {INSTALL_CUDA}"
-    operator_error = re.search("HighwayStack: .*", str(error))
-    return operator_error[0] if operator_error else first_line(error)
+    cause = re.search("HighwayStack: .*", str(error)) or CUDA_FAILURE.search(str(error))
+    return cause[0] if cause else first_line(error)
+
+
+def out_of_memory(error: Exception, device: Device) -> OutOfMemory | None:
+    """Returns our error for a library's, if its cause is a lack of memory."""
+    cause = NO_MEMORY.search(str(error))
+    if not cause and not isinstance(error, MemoryError):
+        return None
+    return OutOfMemory(
+        f"{device} is out of memory ({cause[0] if cause else first_line(error)}); "
+        "lower HIGHWAY_MAX_RUN_BYTES, or load fewer models, versions or workers there"
+    )
 
 
 def _can_load(library: str) -> bool:

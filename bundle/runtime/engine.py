@@ -1,16 +1,16 @@
 """The engine: runs batches through one of a bundle's graphs. `load_engine` makes one."""
 
-import math
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 
 from ...core.arrays import all_finite
 from ...core.batch import Batch, ragged
 from ...core.errors import InputError
-from ...core.grouping import group_rows, max_positions, row_lengths
+from ...core.grouping import group_rows, row_lengths
 from ...core.input_spec import VARIABLE
 from ...core.locations import NamedRowLocator
 from ...core.types import Array
@@ -18,11 +18,13 @@ from ..format.store import Bundle
 from ..outputs import GATE_MEANS, GATES, GRAPH_OUTPUTS, LOGITS, UNUSUAL, ModelOutputs, graph_shapes
 from ..unusual import find_unusual
 from .device_thread import device_thread
-from .devices import CPU, Device
+from .devices import CPU, Device, out_of_memory
 from .ort_setup import ort, session_options
+from .pace import Pace
+from .run_limit import RunLimit
 from .sessions import Graph, Session
+from .settings import EngineSettings
 
-DEFAULT_MAX_BATCH = 256
 MAX_CPU_PADDING = 128
 MAX_GPU_PADDING = 4096
 """Positions of padding that cost about as much as one more run does."""
@@ -31,16 +33,21 @@ MAX_GPU_PADDING = 4096
 class Engine:
     """One graph of a bundle, on a device. On CUDA, only the device's thread may use its session."""
 
-    def __init__(self, bundle: Bundle, device: Device, graph: Graph, max_batch: int) -> None:
+    def __init__(
+        self, bundle: Bundle, device: Device, graph: Graph, settings: EngineSettings
+    ) -> None:
         self.bundle = bundle
         self.device = device
-        self.max_batch = max_batch
+        self.limit = RunLimit(bundle, settings)
+        self.max_batch = settings.max_batch
+        """The most rows that `run` takes. Rows that vary in length may need several runs."""
+        if not bundle.signature.variable_axes:
+            self.max_batch = self.limit.max_rows(())
         self.graph = graph
         self.thread = device_thread(device)
         self.outputs = ModelOutputs(bundle.manifest, bundle.signature)
         self.fused = bundle.manifest.fused if graph.is_fused else 0
         """How many layers run in the fused operator."""
-        self.timed_rows = _longest_probe_rows(bundle)
 
         # The loader fills these in.
         self.cuda_graphs = False
@@ -51,16 +58,11 @@ class Engine:
         """Why the fused graph was tried and refused."""
         self.probe_errors: dict[int, dict[str, float]] = {}
         """Each output's maximum error, by batch size."""
-        self.max_inline_rows = 0
-        """The largest batch that is too quick to be worth handing to the device's thread.
-
-        It does not apply to a batch for which `has_long_rows` is true.
-        """
+        self.pace = Pace(max_inline_cost=0, turn_cost=0)
 
         self._signature = bundle.signature
         self._shapes = graph_shapes(bundle.manifest)
         self._max_padding = MAX_CPU_PADDING if device.gpu is None else MAX_GPU_PADDING
-        self._timed_positions = max_positions(bundle.signature, self.timed_rows)
         self._unusual_session = None
         if bundle.unusual_model:
             # It runs on the calling thread. NumPy's product would keep threads of its own spinning.
@@ -85,9 +87,13 @@ class Engine:
     def close(self) -> None:
         self._sessions.clear()
 
-    def has_long_rows(self, batch: Batch) -> bool:
-        """Returns whether any row is longer than those that `max_inline_rows` was timed with."""
-        return max_positions(self._signature, batch) > self._timed_positions
+    def running_costs(self, batch: Batch) -> Sequence[int]:
+        """Returns the cost of no rows, of the first, of the first two, and so on. See `Pace`."""
+        if not self._signature.variable_axes:
+            cost = self.limit.row_bytes(())
+            return range(0, (len(batch) + 1) * cost, cost)
+        costs = map(self.limit.row_bytes, row_lengths(self._signature, batch))
+        return list(accumulate(costs, initial=0))
 
     def replay_probe(self, batch_size: int) -> None:
         """Raises CheckError unless the probe's rows get their stored answers, in such batches."""
@@ -102,15 +108,19 @@ class Engine:
     def run(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
         """Returns the named outputs for up to `max_batch` rows. One whose shape varies is ragged.
 
-        They are outputs of the graph, or UNUSUAL if the bundle has statistics.
+        They are outputs of the graph, or UNUSUAL if the bundle has statistics. It raises
+        OutOfMemory, or onnxruntime's own error.
         """
         names = [name for name in outputs if name != UNUSUAL]
-        if self._signature.variable_axes:
-            results = self._run_ragged(batch, names)
-        else:
-            results = self.run_rectangular(batch, names)
-        if self._unusual_session and UNUSUAL in outputs:
-            results[UNUSUAL] = find_unusual(self._unusual_session, self._signature, batch)
+        try:
+            if self._signature.variable_axes:
+                results = self._run_ragged(batch, names)
+            else:
+                results = self.run_rectangular(batch, names)
+            if self._unusual_session and UNUSUAL in outputs:
+                results[UNUSUAL] = find_unusual(self._unusual_session, self._signature, batch)
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            raise out_of_memory(error, self.device) or error from None
         return results
 
     def run_rectangular(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
@@ -127,7 +137,11 @@ class Engine:
                 results[name] = np.empty((len(batch), *self._shapes[name]), np.float32)
         # Padding would give a row more positions than it has alone.
         max_padding = 0 if varying else self._max_padding
-        for rows, group in group_rows(self._signature, batch, max_padding):
+        round_up = self.session.plans_each_shape and not varying
+        groups = group_rows(
+            self._signature, batch, max_padding, self.limit.max_rows, round_up=round_up
+        )
+        for rows, group in groups:
             for name, output in self.run_rectangular(group, outputs).items():
                 if name in varying:
                     output = ragged(list(output))
@@ -151,12 +165,3 @@ def overflow_error(row: int) -> InputError:
         "overflows float32 inside the model, or divides by zero; "
         "check its scale, and that it is not all padding",
     )
-
-
-def _longest_probe_rows(bundle: Bundle) -> Batch:
-    rows = bundle.probe.batch
-    lengths = row_lengths(bundle.signature, rows)
-    if not lengths:
-        return rows
-    longest = max(lengths, key=math.prod)
-    return rows[np.flatnonzero([own == longest for own in lengths])]

@@ -1,11 +1,14 @@
 """Loads a bundle on a device: chooses its graph, opens a session, and replays its probe there.
 
-Loading goes through the device's thread in short steps, and other models' batches run in between.
+On a GPU, loading goes through the device's thread in short steps, and other models' batches run in
+between. On the CPU it stays on the caller's thread.
 """
 
 import contextlib
+import math
 import timeit
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from typing import TypeVar
@@ -13,53 +16,41 @@ from typing import TypeVar
 import numpy as np
 
 from ...core.batch import Batch
-from ...core.errors import CheckError
+from ...core.errors import CheckError, OutOfMemory
 from ...core.grouping import row_lengths, stack_rows
 from ...core.types import Array
 from ..format.probe import Probe
 from ..format.report import Check, Report
-from ..format.store import FUSED, Bundle
+from ..format.store import FUSED, MODEL, Bundle
 from ..outputs import GRAPH_OUTPUTS, LOGITS
-from .devices import Device, explain_failure
-from .engine import DEFAULT_MAX_BATCH, Engine
-from .native.library import OperatorUnavailable, check_operator, fusing_enabled
+from .devices import Device, explain_failure, out_of_memory
+from .engine import Engine
+from .native.library import OperatorUnavailable, check_operator
 from .ort_setup import cpu_quota, ort
+from .pace import Pace, measure_pace
 from .sessions import Bucket, CpuSession, CudaSession, Graph, Session, batch_sizes, cuda_buckets
+from .settings import EngineSettings
 
-MAX_INLINE_SECONDS = 0.001
 MAX_UNTIMED_WIDTH = 128
 """On a GPU, one multiprocessor reads all of a fused layer's weights. Wider, cuBLAS may win."""
 TIMED_RUNS = 3
 CLEARLY_FASTER = 0.95
 UNFUSED = "runs unfused, which is slower"
+UNCAPTURED = "runs on CUDA uncaptured, which is slower"
 
 Result = TypeVar("Result")
 
 
-class _RuntimeFailure(CheckError):
-    """onnxruntime raised an error, as opposed to giving a wrong answer."""
-
-    def __init__(self, message: str, cause: str = "") -> None:
-        super().__init__(message)
-        self.cause = cause
-
-
-def load_engine(
-    bundle: Bundle,
-    device: Device,
-    max_batch: int = DEFAULT_MAX_BATCH,
-    threads: int | None = None,
-    *,
-    fuse: bool = True,
-) -> Engine:
+def load_engine(bundle: Bundle, device: Device, settings: EngineSettings) -> Engine:
     """Returns an engine that has passed the bundle's probe on the device, or raises CheckError.
 
     The fused graph is used if it loads and passes. Otherwise the portable one is, with a warning.
+    OutOfMemory is raised at once, since a slower engine would outlast the shortage.
     """
     bundle.manifest.encoding.check_probe()
-    load = partial(_load_graph, bundle, device, max_batch, threads or cpu_quota())
+    load = partial(_load_graph, bundle, device, settings)
     load_portable = partial(load, Graph(str(bundle.path), bundle.model, is_fused=False))
-    if not (fuse and bundle.manifest.fused):
+    if settings.fused == "off" or not bundle.manifest.fused:
         return load_portable()
     try:
         check_operator(device)
@@ -68,6 +59,8 @@ def load_engine(
         if device.gpu is not None and widest > MAX_UNTIMED_WIDTH:
             return _load_faster(load_fused, load_portable)
         return load_fused()
+    except OutOfMemory:
+        raise
     except (OperatorUnavailable, CheckError) as error:
         reason = str(error)
         is_installation = isinstance(error, OperatorUnavailable)
@@ -82,8 +75,18 @@ def load_engine(
 
 def best_seconds(engine: Engine, rows: int, outputs: Sequence[str]) -> float:
     """Returns the shortest of a few times that a batch of that many rows takes."""
-    run = partial(engine.run, engine.timed_rows.repeated(rows), outputs)
+    run = partial(engine.run, _timed_rows(engine.bundle).repeated(rows), outputs)
     return min(timeit.repeat(run, number=1, repeat=TIMED_RUNS))
+
+
+def _timed_rows(bundle: Bundle) -> Batch:
+    """Returns the probe's longest rows."""
+    rows = bundle.probe.batch
+    lengths = row_lengths(bundle.signature, rows)
+    if not lengths:
+        return rows
+    longest = max(lengths, key=math.prod)
+    return rows[np.flatnonzero([own == longest for own in lengths])]
 
 
 def _load_faster(load_fused: Callable[[], Engine], load_portable: Callable[[], Engine]) -> Engine:
@@ -106,28 +109,34 @@ def _time_extreme_sizes(engine: Engine) -> Array:
     return np.array([_step(engine, timing) for timing in timings])
 
 
-def _load_graph(
-    bundle: Bundle, device: Device, max_batch: int, threads: int, graph: Graph
-) -> Engine:
-    engine = Engine(bundle, device, graph, max_batch)
+def _load_graph(bundle: Bundle, device: Device, settings: EngineSettings, graph: Graph) -> Engine:
+    engine = Engine(bundle, device, graph, settings)
     if device.gpu is None:
-        _start(engine, partial(CpuSession, graph, threads), buckets=[])
-        engine.max_inline_rows = _step(engine, partial(_max_inline_rows, engine))
-        return engine
-
-    # cuDNN reads an RNN's lengths from host memory, which a replay would find freed.
-    can_capture = not bundle.manifest.recurrent
-    buckets = []
-    if can_capture or not bundle.signature.variable_axes:
-        buckets = cuda_buckets(bundle.signature, batch_sizes(device, max_batch))
-    create = partial(CudaSession, graph, bundle, buckets, device.gpu)
-    try:
-        _start(engine, partial(create, capture=can_capture), buckets)
-        engine.cuda_graphs = can_capture and bool(buckets)
-    except _RuntimeFailure as failure:
-        _start(engine, partial(create, capture=False), buckets)
-        engine.warnings.append(f"runs on CUDA uncaptured, which is slower: {failure.cause}")
+        _start(engine, partial(CpuSession, graph, settings.threads or cpu_quota()), buckets=[])
+    else:
+        _start_on_cuda(engine, device.gpu, may_capture=settings.cuda_graphs == "auto")
+    engine.pace = _measure_pace(engine)
     return engine
+
+
+def _start_on_cuda(engine: Engine, gpu: int, *, may_capture: bool) -> None:
+    """Starts with CUDA graphs if they can be captured and pass the probe, or else without."""
+    bundle = engine.bundle
+    sizes = batch_sizes(engine.device, engine.max_batch)
+    buckets = cuda_buckets(bundle.signature, sizes, engine.limit.max_rows)
+    create = partial(CudaSession, engine.graph, bundle, gpu)
+    # cuDNN reads an RNN's lengths from host memory, which a replay would find freed.
+    if may_capture and buckets and not bundle.manifest.recurrent:
+        try:
+            _start(engine, partial(create, buckets), buckets)
+            engine.cuda_graphs = True
+            return
+        except OutOfMemory:
+            raise
+        except CheckError as error:
+            cause = str(error).replace(str(bundle.path), MODEL)
+            engine.warnings.append(f"{UNCAPTURED}, since with CUDA graphs {cause}")
+    _start(engine, partial(create, buckets=[]), buckets=[])
 
 
 def _start(engine: Engine, create_session: Callable[[], Session], buckets: list[Bucket]) -> None:
@@ -165,32 +174,33 @@ def _run_in_bucket(engine: Engine, bucket: Bucket, batch: Batch) -> dict[str, Ar
     return engine.run_rectangular(stack_rows(signature, batch, lengths), GRAPH_OUTPUTS)
 
 
-def _max_inline_rows(engine: Engine) -> int:
-    largest = 0
-    for size in batch_sizes(engine.device, engine.max_batch):
-        if best_seconds(engine, size, GRAPH_OUTPUTS) >= MAX_INLINE_SECONDS:
-            break
-        largest = size
-    return largest
+def _measure_pace(engine: Engine) -> Pace:
+    def time_rows(rows: int) -> float:
+        return _step(engine, partial(best_seconds, engine, rows, GRAPH_OUTPUTS))
+
+    row_cost = engine.running_costs(_timed_rows(engine.bundle))[1]
+    pace = measure_pace(time_rows, row_cost, engine.max_batch)
+    if engine.device.gpu is None:
+        return pace
+    return replace(pace, max_inline_cost=0)
 
 
 def _step(engine: Engine, step: Callable[[], Result]) -> Result:
-    """Runs one step on the device's thread. A failure closes the engine, and is a CheckError."""
+    """Runs one step of loading. A failure closes the engine, and is a CheckError."""
 
     def attempt() -> Result | CheckError:
         # The error is a new one, since a raised one's frames would carry the session to our thread.
         try:
             return step()
         except CheckError as error:
-            failure = CheckError(str(error))
+            failure = type(error)(str(error))
         except Exception as error:  # onnxruntime's errors share no narrower base.
-            cause = explain_failure(error)
-            message = f"{engine.graph.name} cannot run on {engine.device}: {cause}"
-            failure = _RuntimeFailure(message, cause)
+            message = f"{engine.graph.name} cannot run on {engine.device}: {explain_failure(error)}"
+            failure = out_of_memory(error, engine.device) or CheckError(message)
         engine.close()
         return failure
 
-    outcome = engine.thread.call(attempt)
+    outcome = attempt() if engine.device.gpu is None else engine.thread.call(attempt)
     if isinstance(outcome, CheckError):
         raise outcome
     return outcome
@@ -198,18 +208,19 @@ def _step(engine: Engine, step: Callable[[], Result]) -> Result:
 
 def probe_report(bundle: Bundle, device: Device) -> Report:
     """Replays the probe on each of a bundle's graphs. A failure is a fault in the report."""
-    report = _probe_graph(bundle, device, fuse=False)
+    settings = EngineSettings.read()
+    report = _probe_graph(bundle, device, EngineSettings.read(fused="off"))
     if bundle.fused_damage:
         return report.with_problems(bundle.fused_damage)
-    if not (report.passed and bundle.manifest.fused and fusing_enabled()):
+    if not (report.passed and bundle.manifest.fused and settings.fused == "auto"):
         return report
-    as_served = _probe_graph(bundle, device, fuse=True)
+    as_served = _probe_graph(bundle, device, settings)
     if not as_served.fused:  # The portable graph took over, and this report says why.
         return as_served
     return report.including(as_served, FUSED).model_copy(update={"fused": as_served.fused})
 
 
-def _probe_graph(bundle: Bundle, device: Device, *, fuse: bool) -> Report:
+def _probe_graph(bundle: Bundle, device: Device, settings: EngineSettings) -> Report:
     report = partial(
         Report,
         reference=f"the probe, as answered at export by {bundle.report.reference}",
@@ -220,7 +231,7 @@ def _probe_graph(bundle: Bundle, device: Device, *, fuse: bool) -> Report:
         versions={"highwaynet": version("highwaynet"), "onnxruntime": ort.__version__},
     )
     try:
-        engine = load_engine(bundle, device, fuse=fuse)
+        engine = load_engine(bundle, device, settings)
     except CheckError as error:
         return report(batch_sizes=(), outputs=(), problems=(str(error),))
     checks = tuple(_worst_check(engine, name) for name in bundle.probe.tolerances)

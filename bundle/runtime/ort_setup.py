@@ -21,6 +21,8 @@ def session_options(threads: int) -> Any:
     options.intra_op_num_threads = threads
     # A spinning thread takes its core from the event loop, and uses up a container's quota.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # A pattern is one more block of memory beside the arena's others, for each new shape.
+    options.enable_mem_pattern = False
     return options
 
 

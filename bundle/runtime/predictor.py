@@ -15,14 +15,14 @@ from ..predictions import Predictions, assemble
 from .devices import Device, choose_device
 from .engine import overflow_error, overflowing_rows
 from .loader import load_engine
-from .native.library import fusing_enabled
+from .settings import EngineSettings
 
 
 class Predictor:
     """A loaded model, as `load` returns it. Any thread may call it."""
 
     def __init__(self, bundle: Bundle, device: Device) -> None:
-        self._engine = load_engine(bundle, device, fuse=fusing_enabled())
+        self._engine = load_engine(bundle, device, EngineSettings.read())
         self.name = bundle.name
         self.version = bundle.version
         self.provider = device.provider
@@ -54,7 +54,8 @@ class Predictor:
 
     def _run(self, batch: Batch, names: tuple[str, ...]) -> dict[str, Array]:
         engine = self._engine
-        if len(batch) <= engine.max_inline_rows:
+        cost = engine.running_costs(batch)[-1]
+        if len(batch) <= engine.max_batch and cost <= engine.pace.max_inline_cost:
             return engine.run(batch, names)
         parts = []
         for start in range(0, len(batch), engine.max_batch):

@@ -1,16 +1,19 @@
 """The onnxruntime sessions that run one batch of a bundle's graph, on the CPU or on CUDA."""
 
+import contextlib
 import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.batch import Batch
 from ...core.errors import CheckError
-from ...core.grouping import MAX_POSITIONS
+from ...core.grouping import MaxRows
 from ...core.input_spec import VARIABLE
 from ...core.signature import Signature
 from ...core.types import Array, Shape
@@ -18,7 +21,9 @@ from ..format.store import Bundle
 from ..outputs import GATES, graph_shapes
 from .devices import CUDA, Device
 from .native.library import WITH_GATES, register_operator
+from .native.subnormals import flush_switch
 from .ort_setup import ort, session_options
+from .pace import doubling_sizes
 
 MAX_CUDA_SIZES = 8
 """The CUDA provider keeps this many cuDNN plans a convolution. One more would free one in use."""
@@ -29,6 +34,7 @@ CAPTURED_LENGTHS = (32, 128)
 ADDED_SHAPE_NODE = re.compile(r"Gather(_token_\d+)?")
 """A node that onnxruntime adds to compute a transposed tensor's shape, so no manifest lists it."""
 WITHOUT_GATES = {WITH_GATES: np.array(False)}
+OPEN_FILES = Path("/proc/self/fd")
 
 
 @dataclass(frozen=True)
@@ -40,25 +46,45 @@ class Graph:
     content: bytes
     is_fused: bool
 
-    def open(self, options: Any, device: Device, provider_options: dict[str, int]) -> Any:
+    def open(self, options: Any, device: Device, provider_options: dict[str, Any]) -> Any:
         if self.is_fused:
             register_operator(options, device)
         providers = [(device.provider, provider_options)]
-        return ort.InferenceSession(self.content, options, providers, enable_fallback=0)
+        with self._source() as source:
+            return ort.InferenceSession(source, options, providers, enable_fallback=0)
+
+    @contextlib.contextmanager
+    def _source(self) -> Iterator[Path | bytes]:
+        """Yields a file in memory on Linux. onnxruntime holds the GIL while it parses bytes.
+
+        The bundle's own file may have changed since its hash was checked.
+        """
+        if not (hasattr(os, "memfd_create") and OPEN_FILES.exists()):
+            yield self.content
+            return
+        with os.fdopen(os.memfd_create("graph"), "wb") as file:
+            file.write(self.content)
+            file.flush()
+            yield OPEN_FILES / str(file.fileno())
 
 
 class CpuSession:
+    plans_each_shape = False
+
     def __init__(self, graph: Graph, threads: int) -> None:
+        self._switch = flush_switch()
         options = session_options(threads)
-        options.add_session_config_entry("session.set_denormal_as_zero", "1")
-        self._session = graph.open(options, Device(None), {})
+        # This is for the session's other threads. It also reaches the first thread that ever opens
+        # one, which is switched back.
+        options.add_session_config_entry("session.set_denormal_as_zero", self._switch.setting)
+        self._session = self._switch.call(graph.open, options, Device(None), {})
         self._is_fused = graph.is_fused
 
     def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
         inputs = batch.arrays
         if self._is_fused and GATES not in outputs:
             inputs = inputs | WITHOUT_GATES
-        results: list[Array] = self._session.run(outputs, inputs)
+        results: list[Array] = self._switch.call(self._session.run, outputs, inputs)
         return results
 
 
@@ -89,23 +115,24 @@ class CudaSession:
     """Pads each batch to the smallest bucket that holds it, so that a run is one CUDA graph replay.
 
     A batch that no bucket holds runs uncaptured, in a session of its own: a new shape can free a
-    cuDNN plan or scratch memory that a captured graph still reads.
+    cuDNN plan or scratch memory that a captured graph still reads. With no buckets, all do.
     """
 
-    def __init__(
-        self, graph: Graph, bundle: Bundle, buckets: list[Bucket], gpu: int, *, capture: bool
-    ) -> None:
+    def __init__(self, graph: Graph, bundle: Bundle, gpu: int, buckets: list[Bucket]) -> None:
         self._signature = bundle.signature
         self._buckets = buckets
         self._gpu = gpu
         self._buffers: dict[Bucket, _Buffers] = {}
         shapes = graph_shapes(bundle.manifest)
         self._fixed_shapes = {name: own for name, own in shapes.items() if VARIABLE not in own}
-        self._session = self._open(graph, capture=capture and bool(buckets))
+        self._session = self._open(graph, capture=bool(buckets))
         self._uncaptured = self._session
         if buckets and bundle.signature.variable_axes:
             self._uncaptured = self._open(graph, capture=False)
         self._check_placement(graph, set(bundle.manifest.integer_nodes))
+        operators = [node.op_type for part in self.placement() for node in part.get_nodes()]
+        self.plans_each_shape = any("Conv" in operator for operator in operators)
+        """Whether a new shape is slow the first time, since cuDNN plans a convolution for it."""
 
     def _open(self, graph: Graph, *, capture: bool) -> Any:
         options = session_options(threads=1)
@@ -114,8 +141,12 @@ class CudaSession:
         # graph may hold.
         disabled = "GatherToSliceFusion"
         options.add_session_config_entry("optimization.disable_specified_optimizers", disabled)
+        cuda: dict[str, Any] = {"device_id": self._gpu, "enable_cuda_graph": int(capture)}
         # TF32 is on by default, and costs three digits.
-        cuda = {"device_id": self._gpu, "use_tf32": 0, "enable_cuda_graph": int(capture)}
+        cuda["use_tf32"] = 0
+        if not capture:
+            # The default search is the slower one, and it is made again for each new shape.
+            cuda["cudnn_conv_algo_search"] = "HEURISTIC"
         return graph.open(options, Device(self._gpu), cuda)
 
     def placement(self) -> Any:
@@ -146,8 +177,7 @@ class CudaSession:
         lengths = tuple([axis.size(batch.arrays) for axis in self._signature.variable_axes])
         bucket = next((bucket for bucket in self._buckets if bucket.holds(rows, lengths)), None)
         if bucket is None or not self._fixed_shapes.keys() >= set(outputs):
-            results: list[Array] = self._uncaptured.run(outputs, batch.arrays)
-            return results
+            return self._run_uncaptured(batch, outputs)
         if bucket not in self._buffers:
             self._buffers[bucket] = self._allocate(bucket)
         buffers = self._buffers[bucket]
@@ -159,6 +189,12 @@ class CudaSession:
             buffers.inputs[name].update_inplace(staged)
         self._session.run_with_iobinding(buffers.binding, buffers.run_options)
         return [buffers.outputs[name].numpy()[:rows] for name in outputs]
+
+    def _run_uncaptured(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
+        rows = len(batch)
+        if self.plans_each_shape:
+            batch = batch.repeated(1 << (rows - 1).bit_length())
+        return [output[:rows] for output in self._uncaptured.run(outputs, batch.arrays)]
 
     def _allocate(self, bucket: Bucket) -> _Buffers:
         def on_gpu(shape: Shape, dtype: Any = np.float32) -> Any:
@@ -182,7 +218,7 @@ class CudaSession:
 Session = CpuSession | CudaSession
 
 
-def cuda_buckets(signature: Signature, sizes: list[int]) -> list[Bucket]:
+def cuda_buckets(signature: Signature, sizes: list[int], max_rows: MaxRows) -> list[Bucket]:
     """Returns at most MAX_CUDA_SIZES shapes, smallest first, or none if padding changes answers."""
     axes = signature.variable_axes
     if not axes:
@@ -195,7 +231,7 @@ def cuda_buckets(signature: Signature, sizes: list[int]) -> list[Bucket]:
     for first_length in CAPTURED_LENGTHS:
         wanted = zip([first_length, *other_lengths], axes, strict=True)
         lengths = tuple(min(max(n, axis.min_length), axis.max_length) for n, axis in wanted)
-        fitting = [size for size in sizes if size * math.prod(lengths) <= MAX_POSITIONS]
+        fitting = [size for size in sizes if size <= max_rows(lengths)]
         count = min(len(fitting), MAX_CUDA_SIZES // len(CAPTURED_LENGTHS))
         for index in np.linspace(0, len(fitting) - 1, count):
             buckets.add(Bucket(fitting[round(index)], lengths))
@@ -208,8 +244,7 @@ def batch_sizes(device: Device, max_batch: int) -> list[int]:
     They are the powers of two below the limit, and the limit. CUDA leaves out small ones, where
     padding costs least.
     """
-    powers = [2**n for n in range((max_batch - 1).bit_length())]
-    sizes = [*powers, max_batch]
+    sizes = doubling_sizes(max_batch)
     if device.gpu is None:
         return sorted({*sizes, *SMALL_CPU_SIZES[:max_batch]})
     for step in range(len(sizes) - MAX_CUDA_SIZES):

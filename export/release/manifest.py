@@ -18,6 +18,7 @@ from ..trace.dataflow import Op
 from ..trace.onnx_program import SHAPE_OPS, OnnxProgram, input_names
 from ..trace.onnx_rnns import RECURRENT_OPS
 from ..verification.reference import Reference
+from .memory import measure_row_memory
 from .unmeasured import without_measurements
 
 
@@ -34,6 +35,7 @@ def make_manifest(
         layers=_layers(reference),
         integer_nodes=_integer_nodes(program, reference),
         recurrent=any(op.__name__ in operators for op in RECURRENT_OPS),
+        row_memory=measure_row_memory(program.model.SerializeToString(), reference.inputs),
         examples=_pick_examples(reference, program, labels, examples),
     )
     if reference.source.row_kind == "real":

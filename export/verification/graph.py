@@ -18,8 +18,9 @@ from ...bundle.outputs import (
     GRAPH_OUTPUTS,
 )
 from ...bundle.runtime.devices import Device, choose_device
-from ...bundle.runtime.native.library import OperatorUnavailable, check_operator, fusing_enabled
+from ...bundle.runtime.native.library import OperatorUnavailable, check_operator
 from ...bundle.runtime.ort_setup import ort
+from ...bundle.runtime.settings import EngineSettings
 from ...core.batch import Batch
 from ...core.types import Array
 from ..gates.finder import HighwayLayer
@@ -42,12 +43,12 @@ GATE_MEAN = "T's mean over real positions"
 
 
 def verification_device(request: str) -> Device:
-    """Returns the device to verify on. It also refuses a bad HIGHWAY_FUSED, before the slow work.
+    """Returns the device to verify on. It also refuses a bad setting, before the slow work.
 
     `auto` is the CPU, since cuDNN may choose a convolution too inexact for one layer's tolerance.
     The probe covers whichever device serves the model.
     """
-    fusing_enabled()
+    EngineSettings.read()
     return choose_device("cpu" if request == "auto" else request)
 
 
@@ -134,7 +135,7 @@ def verify_fused(
     """Adds the same checks of the fused graph, of that many `layers`, to the portable one's."""
     warnings = []
     try:
-        if not fusing_enabled():
+        if EngineSettings.read().fused == "off":
             raise OperatorUnavailable("HIGHWAY_FUSED is off")
         check_operator(device)
         subject: OnnxProgram = FusedProgram(fused, device)

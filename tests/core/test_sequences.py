@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from highwaynet.core.grouping import group_rows, max_positions
+from highwaynet.core.grouping import group_rows
 from highwaynet.core.input_spec import VARIABLE, IdRange, InputSpec
 from highwaynet.core.sequences import SequenceAxis
 from highwaynet.core.signature import Signature
@@ -39,7 +39,6 @@ def test_instances_and_columns_give_the_same_ragged_rows():
         assert [row.tolist() for row in batch.arrays["ids"]] == [[3, 4, 0], [1, 2, 3, 4]]
         assert batch.arrays["mask"][0].dtype == bool
         assert batch.arrays["count"].tolist() == [2, 4]
-        assert max_positions(ALL, batch) == 4
 
 
 @pytest.mark.parametrize(

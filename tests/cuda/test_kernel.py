@@ -13,10 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import special
-from torch import nn
 
 from highwaynet.bundle.runtime.devices import CHIPS
-from highwaynet.export import export
 from highwaynet.export.passes.fusing import MAX_FUSED_WIDTH
 from tests.support import stacks, zoo
 from tests.support.processes import environment, highway, serving
@@ -29,18 +27,8 @@ SHAPES = [(1, 2), (7, 3), (33, 2), (50, 2), (85, 3), (129, 2), (MAX_FUSED_WIDTH,
 LOAD_FUSED = [sys.executable, Path(__file__).with_name("load_fused.py")]
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    """The stand-in can compute everything around its stack."""
-    stem = nn.Linear(zoo.FEATURES, zoo.WIDTH, bias=False)
-    head = nn.Linear(zoo.WIDTH, zoo.CLASSES, bias=False)
-    module = zoo.seeded(lambda: nn.Sequential(stem, zoo.Layer(), zoo.Layer(), head))
-    out = tmp_path_factory.mktemp("cuda") / "m"
-    return module, export(module, out=out, data=zoo.rows_for((zoo.FEATURES,))).path
-
-
-def on_cuda(path, standin):
-    return serving(path, env=standin, device="cuda", max_batch=12)
+def on_cuda(path, standin, **settings):
+    return serving(path, env=standin, device="cuda", max_batch=12, **settings)
 
 
 def assert_right_answers(server, module):
@@ -115,10 +103,23 @@ def engine_on_cuda(path, env, *seconds):
     return json.loads(result.stdout)
 
 
-def test_the_probe_sees_a_graph_that_a_later_capture_spoilt(model, standin):
-    fused, device, warnings = engine_on_cuda(model[1], standin | {"STANDIN_CAPTURE_SPOILS": "all"})
-    assert (fused, device) == (0, "cuda:0")
-    assert "fused.onnx on cuda:0 failed its probe at batch size 2" in warnings[0]
+def test_graphs_that_fail_the_probe_give_way_to_uncaptured_runs(model, standin):
+    module, path = model
+    with on_cuda(path, standin | {"STANDIN_CAPTURE_SPOILS": "all"}) as server:
+        details = server.get("/v1/models/m").json()
+        assert (details["fused"], details["cuda_graphs"]) == (2, False)
+        [warning] = details["warnings"]
+        assert warning.startswith("runs on CUDA uncaptured")
+        assert "fused.onnx on cuda:0 failed its probe at batch size 2" in warning
+        assert_right_answers(server, module)
+
+
+def test_with_cuda_graphs_off_nothing_is_captured(model, standin):
+    module, path = model
+    with on_cuda(path, standin | {"STANDIN_REFUSES_CAPTURE": "1"}, cuda_graphs="off") as server:
+        details = server.get("/v1/models/m").json()
+        assert (details["cuda_graphs"], details["warnings"]) == (False, [])
+        assert_right_answers(server, module)
 
 
 def test_a_planted_fault_fails_the_probe_and_the_portable_graph_takes_over(

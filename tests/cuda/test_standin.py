@@ -2,7 +2,6 @@
 
 import json
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,7 +15,7 @@ from tests.support.sequence_zoo import ZOO
 
 pytestmark = pytest.mark.native
 
-COUNT_CALLS = [sys.executable, Path(__file__).with_name("count_calls.py")]
+COUNT_CALLS = [sys.executable, "-m", "tests.cuda.count_calls"]
 CONVOLUTIONAL = FIXTURES / "format-1-conv/bundle"
 TF32_MATH = 3  # CUBLAS_TF32_TENSOR_OP_MATH
 

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from highwaynet.bundle.runtime.engine import Engine
-from highwaynet.bundle.runtime.loader import MAX_INLINE_SECONDS
+from highwaynet.bundle.runtime.pace import MAX_INLINE_SECONDS
 from highwaynet.cli import main
 from highwaynet.service.metrics import BatchMetrics
 

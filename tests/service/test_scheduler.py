@@ -1,40 +1,62 @@
 """The scheduler, with no server."""
 
+from itertools import accumulate
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from highwaynet.service.scheduler import Job, Scheduler
 
 
-def scheduler_with(*rows, max_batch=4):
-    """Job number n is queued at time n."""
-    scheduler, jobs = (
-        Scheduler(max_batch),
-        [Job(count, float(time), 0) for time, count in enumerate(rows)],
-    )
+def job_of(costs, time=0, kind=Job):
+    return kind(len(costs), list(accumulate(costs, initial=0)), time, 0)
+
+
+def scheduler_with(*costs, max_batch=4, max_cost=100):
+    """Each job is its rows' costs. Job number n is queued at time n."""
+    scheduler = Scheduler(max_batch, max_cost)
+    jobs = [job_of(own, time) for time, own in enumerate(costs)]
     for job in jobs:
         scheduler.add(job)
     return scheduler, jobs
 
 
+def batches(scheduler):
+    return list(iter(lambda: scheduler.next_turn().chunks, []))
+
+
 def test_a_batch_is_whatever_is_queued_in_order():
-    scheduler, (a, b) = scheduler_with(1, 2)
-    assert scheduler.next_batch() == [(a, 0, 1), (b, 0, 2)]
-    assert scheduler.next_batch() == []
+    scheduler, (a, b) = scheduler_with([1], [1, 1], max_batch=8)
+    assert batches(scheduler) == [[(a, 0, 1), (b, 0, 2)]]
 
 
-def test_a_large_job_takes_turns_with_those_behind_it():
-    scheduler, (large, a, b) = scheduler_with(10, 1, 1)
-    assert list(iter(scheduler.next_batch, [])) == [
-        [(large, 0, 4)],
-        [(a, 0, 1), (b, 0, 1), (large, 4, 6)],
-        [(large, 6, 10)],
-    ]
+def test_a_batch_is_limited_by_cost_but_takes_one_row_of_any():
+    scheduler, [job] = scheduler_with([40, 40, 40, 500, 10])
+    assert batches(scheduler) == [[(job, 0, 2)], [(job, 2, 3)], [(job, 3, 4)], [(job, 4, 5)]]
+
+
+def test_large_jobs_take_turns_by_cost_and_not_by_rows():
+    scheduler, (long, short) = scheduler_with([100] * 2, [25] * 8)
+    assert batches(scheduler) == [[(long, 0, 1)], [(short, 0, 4)], [(long, 1, 2)], [(short, 4, 8)]]
+
+
+def test_a_small_job_runs_next_however_many_large_ones_wait():
+    scheduler, _ = scheduler_with(*[[50] * 10] * 8)
+    scheduler.next_turn()
+    small = job_of([5])
+    scheduler.add(small)
+    assert scheduler.next_turn() == ([(small, 0, 1)], 5, True)
+
+
+def test_small_jobs_cannot_starve_a_large_one():
+    scheduler, _ = scheduler_with([1] * 12, *[[1]] * 12)
+    assert [scheduler.next_turn().is_small for _ in range(6)] == [True, False] * 3
+    assert scheduler.queued_rows == 0
 
 
 def test_only_jobs_that_have_not_started_can_expire():
-    scheduler, (_, a, b, _) = scheduler_with(10, 1, 1, 1)
-    scheduler.next_batch()
+    scheduler, (_, a, b, _) = scheduler_with([1] * 10, [1] * 3, [1] * 3, [1] * 3)
+    scheduler.next_turn()
     assert scheduler.unstarted_queued_by(2) == [a, b]
 
 
@@ -50,7 +72,7 @@ def test_withdrawing_looks_at_no_other_job():
             Counted.looks += 1
             return id(self)
 
-    scheduler, jobs = Scheduler(4), [Counted(1, 0, 0) for _ in range(10_000)]
+    scheduler, jobs = Scheduler(4, 4), [job_of([1], kind=Counted) for _ in range(10_000)]
     for job in jobs:
         scheduler.add(job)
     Counted.looks = 0
@@ -59,30 +81,43 @@ def test_withdrawing_looks_at_no_other_job():
     assert scheduler.queued_rows == 9999
 
 
-STEPS = st.tuples(st.sampled_from(["add", "withdraw", "run"]), st.integers(1, 20))
+COSTS = st.lists(st.integers(1, 30), min_size=1, max_size=20)
+STEPS = st.tuples(st.sampled_from(["add", "withdraw", "run"]), COSTS)
 
 
-@given(st.lists(STEPS, max_size=60), st.integers(1, 8))
-def test_each_row_runs_once_and_in_order_unless_it_is_withdrawn(steps, max_batch):
-    scheduler, jobs, rows_left = Scheduler(max_batch), [], {}
+@given(st.lists(STEPS, max_size=40), st.integers(1, 8), st.integers(1, 100))
+def test_each_row_runs_once_and_in_order_unless_it_is_withdrawn(steps, max_batch, max_cost):
+    scheduler = Scheduler(max_batch, max_cost)
+    jobs = []
+    rows_left = {}
 
     def run():
-        expected, batch = min(max_batch, scheduler.queued_rows), scheduler.next_batch()
-        assert sum(stop - start for _, start, stop in batch) == expected
-        for job, start, stop in batch:
-            assert [rows_left[job].pop(0) for _ in range(start, stop)] == list(range(start, stop))
+        has_rows = scheduler.queued_rows > 0
+        turn = scheduler.next_turn()
+        taken = []
+        for job, start, stop in turn.chunks:
+            for row in range(start, stop):
+                index, cost = rows_left[job].pop(0)
+                assert index == row
+                taken.append(cost)
+        assert has_rows <= len(taken) <= max_batch
+        assert turn.cost == sum(taken)
+        assert turn.cost <= max_cost or len(taken) == 1
 
-    for step, number in steps:
+    for step, costs in steps:
         if step == "add":
-            jobs.append(job := Job(number, 0, 0))
-            rows_left[job] = list(range(number))
-            scheduler.add(job)
+            jobs.append(job_of(costs))
+            rows_left[jobs[-1]] = list(enumerate(costs))
+            scheduler.add(jobs[-1])
         elif step == "withdraw" and jobs:
-            scheduler.withdraw(job := jobs[number % len(jobs)])
+            job = jobs[costs[0] % len(jobs)]
+            scheduler.withdraw(job)
             rows_left[job] = []
         else:
             run()
-        assert scheduler.queued_rows == sum(map(len, rows_left.values()))
+        left = [cost for rows in rows_left.values() for _, cost in rows]
+        assert scheduler.queued_rows == len(left)
+        assert scheduler.has_full_batch == (len(left) >= max_batch or sum(left) >= max_cost)
     while scheduler.queued_rows:
         run()
     assert not any(rows_left.values())

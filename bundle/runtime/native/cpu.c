@@ -62,14 +62,27 @@ float *pack_weights(const CpuKernel *kernel, const Stack *stack, const float *we
     return packed;
 }
 
-void run_on_cpu(const CpuKernel *kernel, const Stack *stack, const float *packed, const Batch *batch) {
+/* A shut gate makes subnormal numbers, and each would cost some x86 processors about a hundred cycles. */
+unsigned flush_subnormals(void) {
 #if defined(__x86_64__)
-    /* A shut gate makes subnormal numbers, and each would cost x86 about a hundred cycles. */
     const unsigned before = _mm_getcsr();
     _mm_setcsr(before | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
-    kernel->run(stack, packed, batch);
+    return before;
+#else
+    return 0;
+#endif
+}
+
+void restore_float_mode(unsigned before) {
+#if defined(__x86_64__)
     _mm_setcsr(before);
 #else
-    kernel->run(stack, packed, batch);
+    (void)before;
 #endif
+}
+
+void run_on_cpu(const CpuKernel *kernel, const Stack *stack, const float *packed, const Batch *batch) {
+    const unsigned before = flush_subnormals();
+    kernel->run(stack, packed, batch);
+    restore_float_mode(before);
 }

@@ -24,6 +24,10 @@ const CpuKernel *choose_cpu_kernel(void);
  * one vector wide. The last strip is not padded, since a small batch runs only as fast as the weights can be read. */
 float *pack_weights(const CpuKernel *kernel, const Stack *stack, const float *weights);
 
+/* Makes this thread flush subnormal numbers to zero, and returns its earlier mode. */
+unsigned flush_subnormals(void);
+void restore_float_mode(unsigned before);
+
 /* Runs the batch on the calling thread. A row's result does not depend on the other rows, or on its place. */
 void run_on_cpu(const CpuKernel *kernel, const Stack *stack, const float *packed, const Batch *batch);
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ....core.errors import InputError, first_line, quoted
+from ....core.errors import first_line, quoted
 from ..devices import Device
 
 DOMAIN, OPERATOR = "highwaynet", "HighwayStack"
@@ -17,14 +17,6 @@ WITH_GATES = "with_gates"
 
 class OperatorUnavailable(Exception):
     """The operator cannot run on a device. The message says why, and what to do."""
-
-
-def fusing_enabled() -> bool:
-    """Returns whether HIGHWAY_FUSED allows fusing. A server reads it with its other settings."""
-    setting = os.environ.get("HIGHWAY_FUSED", "auto")
-    if setting not in ("auto", "off"):
-        raise InputError(f"HIGHWAY_FUSED is {quoted(setting)}; use auto or off")
-    return setting == "auto"
 
 
 def check_operator(device: Device) -> None:

@@ -126,6 +126,9 @@ EXPORTED const char *highway_cpu_kernel(void) {
     return kernel ? kernel->name : NULL;
 }
 
+EXPORTED unsigned highway_flush_subnormals(void) { return flush_subnormals(); }
+EXPORTED void highway_restore_float_mode(unsigned before) { restore_float_mode(before); }
+
 static OrtStatus *create_on_cpu(const OrtCustomOp *op, const OrtApi *api, const OrtKernelInfo *info, void **created) {
     CpuNode node;
     const float *weights;

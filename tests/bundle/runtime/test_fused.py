@@ -63,7 +63,7 @@ def test_it_is_the_default_and_can_be_turned_off(net, tmp_path, monkeypatch):
             np.stack(model.predict(ROWS, gates="full").gates, 1), net.expected(ROWS)[1], atol=1e-5
         )
     monkeypatch.setenv("HIGHWAY_FUSED", "no")
-    with pytest.raises(InputError, match='HIGHWAY_FUSED is "no"; use auto or off'):
+    with pytest.raises(InputError, match="HIGHWAY_FUSED is 'no': input should be 'auto' or 'off'"):
         load(net.path)
     with pytest.raises(InputError, match="HIGHWAY_FUSED"):
         export(net.module, out=tmp_path / "m", data=ROWS)

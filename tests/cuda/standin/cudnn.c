@@ -1,11 +1,11 @@
 /* Just enough of cuDNN for the provider to plan and run a convolution. Nothing is computed.
- * It counts the plans that a capture used and that were destroyed afterwards. */
+ * It counts the plans that were built, and those that a capture used and that were destroyed afterwards. */
 #include <stdint.h>
 #include <stdlib.h>
 
 #include "standin.h"
 
-long convolutions, captured_plans_destroyed;
+long convolutions, plans_built, thorough_searches, captured_plans_destroyed;
 
 typedef struct { int captured; } Descriptor;
 
@@ -14,7 +14,17 @@ size_t cudnnGetVersion(void) { return 91000; }
 const char *cudnnGetErrorString() { return "stand-in"; }
 void cudnnGetLastErrorString(char *message) { *message = 0; }
 
-int cudnnBackendCreateDescriptor(int type, Descriptor **made) { return !(*made = calloc(1, sizeof(Descriptor))); }
+int cudnnBackendCreateDescriptor(int type, Descriptor **made) {
+    enum { EXECUTION_PLAN = 5 };
+    plans_built += type == EXECUTION_PLAN;
+    return !(*made = calloc(1, sizeof(Descriptor)));
+}
+
+int cudnnBackendSetAttribute(Descriptor *descriptor, int name, int type, int64_t count, const int *values) {
+    enum { HEURISTIC_MODE = 200, MODE_B = 1 };
+    thorough_searches += name == HEURISTIC_MODE && *values == MODE_B;
+    return 0;
+}
 
 int cudnnBackendDestroyDescriptor(Descriptor *descriptor) {
     if (descriptor) captured_plans_destroyed += descriptor->captured;

@@ -50,7 +50,7 @@ int cublasSgemm_v2(void *h, int transpose_a, int transpose_b, int m, int n, int 
                    int lda, const float *b, int ldb, const float *beta, float *c, int ldc) {
     gemm_math_mode = math_mode;
     Gemm g = {transpose_a, transpose_b, m, n, k, lda, ldb, ldc, *alpha, *beta, a, b, c};
-    return launch(gemm, &g, sizeof g);
+    return launch(getenv("STANDIN_SKIPS_KERNEL") ? NULL : gemm, &g, sizeof g);
 }
 
 /* The provider registers each kernel's name under the address of a function on the host. */

@@ -3,14 +3,19 @@
  *
  * STANDIN_CHIP            the compute capability, 90 by default
  * STANDIN_REFUSES_CAPTURE every capture fails
- * STANDIN_CAPTURE_SPOILS  a capture makes earlier graphs do nothing: "all", or only the "smaller" ones */
+ * STANDIN_CAPTURE_SPOILS  a capture makes earlier graphs do nothing: "all", or only the "smaller" ones
+ * STANDIN_FAULTS          a folder. While it has a file "full", no device memory can be had. The first process to find a
+ *                         file "700" removes it, and from then on gets that error, as after an illegal address. */
 #include <driver_types.h>
+#include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "standin.h"
 
-long kernel_launches, graph_captures, graph_replays, copies;
+long kernel_launches, graph_captures, graph_replays, copies, device_bytes, peak_device_bytes;
 
 typedef struct Step {
     void (*run)(void *);
@@ -44,6 +49,20 @@ int launch(void (*step)(void *), const void *arguments, size_t bytes) {
     return 0;
 }
 
+static int has_fault(const char *name, int (*test)(const char *path)) {
+    char path[4096];
+    if (!getenv("STANDIN_FAULTS")) return 0;
+    snprintf(path, sizeof path, "%s/%s", getenv("STANDIN_FAULTS"), name);
+    return !test(path);
+}
+static int find(const char *path) { return access(path, F_OK); }
+
+static int lasting_error(void) {
+    static int error;
+    if (!error && has_fault("700", unlink)) error = cudaErrorIllegalAddress;
+    return error;
+}
+
 static int allocate(void **p, size_t n) {
     return capture ? cudaErrorStreamCaptureUnsupported : posix_memalign(p, 256, n);
 }
@@ -55,7 +74,10 @@ int cudaGetDevice(int *n) { *n = 0; return 0; }
 int cudaDriverGetVersion(int *v) { *v = 13000; return 0; }
 int cudaRuntimeGetVersion(int *v) { *v = 13000; return 0; }
 int cudaMemGetInfo(size_t *available, size_t *total) { *available = *total = 1L << 34; return 0; }
-const char *cudaGetErrorString() { return "stand-in"; }
+const char *cudaGetErrorString(int error) {
+    if (error == cudaErrorMemoryAllocation) return "out of memory";
+    return error == cudaErrorIllegalAddress ? "an illegal memory access was encountered" : "stand-in";
+}
 const char *cudaGetErrorName() { return "stand-in"; }
 
 /* With so few multiprocessors, small batches already take the fused operator's tile kernel. */
@@ -85,15 +107,20 @@ int cudaDeviceGetAttribute(int *value, int attribute, int device) {
 typedef struct { void *to, *from; size_t bytes; } Copy;
 static void copy(void *arguments) { Copy *c = arguments; memmove(c->to, c->from, c->bytes); }
 
-int cudaMalloc(void **p, size_t n) { return allocate(p, n); }
+int cudaMalloc(void **p, size_t n) {
+    const int error = has_fault("full", find) ? cudaErrorMemoryAllocation : allocate(p, n);
+    if (!error) device_bytes += malloc_usable_size(memset(*p, 0, n)); /* So that what no kernel writes is finite. */
+    if (device_bytes > peak_device_bytes) peak_device_bytes = device_bytes;
+    return error;
+}
 int cudaMallocHost(void **p, size_t n) { return allocate(p, n); }
 int cudaHostAlloc(void **p, size_t n) { return allocate(p, n); }
-int cudaFree(void *p) { free(p); return 0; }
+int cudaFree(void *p) { device_bytes -= malloc_usable_size(p); free(p); return 0; }
 int cudaFreeHost(void *p) { free(p); return 0; }
 int cudaMemcpy(void *to, void *from, size_t n) {
     copies++;
     enqueue(copy, &(Copy){to, from, n}, sizeof(Copy));
-    return 0;
+    return lasting_error();
 }
 int cudaMemcpyAsync(void *to, void *from, size_t n) { return cudaMemcpy(to, from, n); }
 
