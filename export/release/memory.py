@@ -17,6 +17,8 @@ from ...core.types import Shape
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
 
+ROWS = 4
+"""With two, the rounding of the allocator's blocks could hide the whole of the second."""
 PEAK = ""
 """Stands for a whole run, among the names of nodes. Only it counts an operator's scratch space."""
 
@@ -26,12 +28,13 @@ def measure_row_memory(graph: bytes, inputs: InputDescription) -> RowMemory:
 
 
 def _row_bytes(graph: bytes, inputs: InputDescription, lengths: Shape) -> int:
-    """Returns the most that a second row adds, at any node. So no weight is counted."""
+    """Returns the most that each row after the first adds, at any node. So no weight is counted."""
     by_axis = dict(zip(inputs.signature.variable_axes, lengths, strict=True))
-    rows = RowMaker(inputs).resized(inputs.rows.repeated(2), by_axis)
-    one, two = _bytes_in_use(graph, [rows[:1], rows])
+    rows = RowMaker(inputs).resized(inputs.rows.repeated(ROWS), by_axis)
+    one, several = _bytes_in_use(graph, [rows[:1], rows])
     own_bytes = sum(array[:1].nbytes for array in rows.arrays.values())
-    return own_bytes + max((two - one).values(), default=0)
+    added = max((several - one).values(), default=0)
+    return own_bytes + added // (ROWS - 1)
 
 
 def _bytes_in_use(graph: bytes, batches: list[Batch]) -> list[Counter[str]]:

@@ -11,16 +11,17 @@ from tests.support.processes import eventually, running
 class Rig:
     """A server on an engine that misbehaves for certain rows: see rigged.py."""
 
-    def __init__(self, net, folder):
-        self._net, self._folder = net, folder
+    def __init__(self, served, folder):
+        self._served = served
+        self._folder = folder
 
-    def __call__(self, *, slow=True, **settings):
+    def __call__(self, *, slow=True, row_seconds=0, **settings):
         """Batches run on the device's thread if the model is slow, or else on the event loop."""
         # Without -P, our http/ would hide Python's.
         command = [sys.executable, "-P", Path(__file__).with_name("rigged.py")]
-        env = {"SLOW_MODEL": "1" if slow else ""}
+        env = {"SLOW_MODEL": "1" if slow else "", "ROW_SECONDS": str(row_seconds)}
         return running(
-            "serve", self._net.path, command=command, cwd=self._folder, env=env, **settings
+            "serve", self._served, command=command, cwd=self._folder, env=env, **settings
         )
 
     def stall(self, server):
@@ -45,4 +46,4 @@ class Rig:
 
 @pytest.fixture
 def rig(net, tmp_path):
-    return Rig(net, tmp_path)
+    return Rig(net.path, tmp_path)

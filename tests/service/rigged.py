@@ -19,6 +19,7 @@ broken = threading.Event()
 def rigged(self, batch, outputs):
     if os.environ["SLOW_MODEL"]:
         time.sleep(2 * MAX_INLINE_SECONDS)
+    time.sleep(len(batch) * float(os.environ.get("ROW_SECONDS", 0)))
     firsts = batch.array.reshape(len(batch), -1)[:, 0].tolist()
     if len(self.probe_errors) and min(firsts) >= 1000:
         on_event_loop = threading.current_thread() is threading.main_thread()

@@ -25,7 +25,7 @@ from tests.support.processes import eventually
 @pytest.fixture(scope="module")
 def long_running(net, tmp_path_factory):
     folder = tmp_path_factory.mktemp("rig")
-    rig = Rig(net, folder)
+    rig = Rig(net.path, folder)
     with rig(max_batch=4, max_queue_rows=12) as server:
         yield rig, server, folder
 

@@ -49,7 +49,7 @@ class Attending(Wide):
 
     def encode(self, ids):
         x = self.embed(ids)
-        return (x @ x.mT).softmax(2) @ x
+        return (x @ x.transpose(1, 2)).softmax(2) @ x
 
 
 class Recurrent(Wide):
@@ -73,7 +73,7 @@ def exported(kind, folder, *, variable=True):
     rows = {"ids": ids(32, 16)}
     axes = {"ids": [1]} if variable else {}
     file = save_with_old_exporter(zoo.seeded(kind), rows, folder / "m.onnx", axes)
-    return export(file, out=folder / "m", data=rows).path
+    return export(file, out=folder / "m", data=rows, variable="ids:1" if variable else ()).path
 
 
 @pytest.fixture(scope="module")
