@@ -13,8 +13,16 @@ from ..core.errors import InputError, first_line, listed
 from ..inputs.encodings.text import TextEncoding
 from .architecture import PretrainedConfig
 
-# Another attention could be a kernel that is fetched from the hub, or one that has no ONNX form.
-MODEL_OPTIONS = {"trust_remote_code": False, "attn_implementation": "eager", "dtype": "float32"}
+MODEL_OPTIONS = {
+    "trust_remote_code": False,
+    # Another attention could be a kernel that is fetched from the hub, or have no ONNX form.
+    "attn_implementation": "eager",
+    # So could the experts that a config.json asks for. The default ones are PyTorch's own.
+    "experts_implementation": None,
+    "dtype": "float32",
+}
+ALWAYS_FETCH_KERNELS = frozenset({"mra", "rwkv", "sam3_video", "yoso"})
+"""The types of model that fetch a kernel from the hub where there is CUDA, whatever the options."""
 
 
 class PretrainedEncoder(nn.Module):
@@ -33,7 +41,10 @@ class PretrainedEncoder(nn.Module):
         from transformers import AutoConfig, AutoModel
 
         settings: dict[str, Any] = config.config
-        model = AutoModel.from_config(AutoConfig.for_model(**settings), **MODEL_OPTIONS)
+        model_config = AutoConfig.for_model(**settings)
+        _refuse_own_kernels(model_config)
+        # Unlike from_pretrained, this swaps no layer for a kernel, and takes no `use_kernels`.
+        model = AutoModel.from_config(model_config, **MODEL_OPTIONS)
         return cls(model, config)
 
     def train(self, mode: bool = True) -> Self:
@@ -99,6 +110,7 @@ def _load(name: str) -> tuple[Any, Any, Any]:
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         if getattr(config, "quantization_config", None):
             raise ValueError("it is quantised, and only float32 is supported")
+        _refuse_own_kernels(config)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise ValueError("its tokenizer cannot be saved as a tokenizer.json")
@@ -106,7 +118,7 @@ def _load(name: str) -> tuple[Any, Any, Any]:
         with _quiet(), torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             model, loading = AutoModel.from_pretrained(
-                name, output_loading_info=True, **MODEL_OPTIONS
+                name, output_loading_info=True, use_kernels=False, **MODEL_OPTIONS
             )
     except Exception as error:  # From the hub, the files or the model's class.
         cause = first_line(error)
@@ -118,6 +130,19 @@ def _load(name: str) -> tuple[Any, Any, Any]:
     if missing:
         raise InputError(f"the encoder {name} has no weights for {listed(missing, 3)}")
     return config, tokenizer, model
+
+
+def _refuse_own_kernels(config: Any) -> None:
+    """Refuses a model that would download and run code, or that has such a part."""
+    if config.model_type in ALWAYS_FETCH_KERNELS and torch.cuda.is_available():
+        raise InputError(
+            f"a model of type {config.model_type} downloads a kernel and runs it where there is a "
+            "GPU; hide the GPU with CUDA_VISIBLE_DEVICES=-1, or use another encoder"
+        )
+    for name in config.sub_configs:
+        part = getattr(config, name, None)
+        if part is not None:
+            _refuse_own_kernels(part)
 
 
 def _tokenizer_json(backend: Any) -> str:
