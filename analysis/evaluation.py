@@ -1,10 +1,11 @@
 """Measures how good a model's answers are, and how they differ from another version's."""
 
 import math
-from collections import Counter
+from collections.abc import Iterator
+from itertools import compress, count
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
 from ..bundle.format.store import Bundle
 from ..bundle.scoring import Answers, Changes
@@ -48,6 +49,29 @@ class ChangedRow(Record):
     after: str
 
 
+class ChangedRows:
+    """The rows whose prediction changed. Nearly all may have, so each is made only when read."""
+
+    def __init__(self, before: Answers, after: Answers, is_changed: Array) -> None:
+        self._before = before
+        self._after = after
+        self._is_changed = is_changed
+
+    def __len__(self) -> int:
+        return int(self._is_changed.sum())
+
+    def __iter__(self) -> Iterator[ChangedRow]:
+        before = self._before
+        after = self._after
+        for at in compress(count(), self._is_changed):
+            yield ChangedRow(
+                row=after.rows[at],
+                label=after.labels[after.label_indices[at]],
+                before=before.classes[before.predicted[at]],
+                after=after.classes[after.predicted[at]],
+            )
+
+
 class Comparison(Record):
     model: str
     version: str
@@ -57,7 +81,7 @@ class Comparison(Record):
     difference_interval: tuple[float, float]
     fixed: int
     broken: int
-    changed: list[ChangedRow]
+    changed: InstanceOf[ChangedRows] = Field(exclude=True, description="`as_json` writes them.")
 
 
 class Evaluation(Record):
@@ -90,9 +114,9 @@ def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
         rows=rows,
         accuracy=answers.accuracy,
         accuracy_interval=_wilson_interval(answers.accuracy, rows),
-        log_loss=_log_loss(answers),
+        log_loss=answers.log_loss,
         calibration_error=total_gap / rows,
-        unusual_rows=None if answers.unusual is None else int(answers.unusual.sum()),
+        unusual_rows=answers.unusual_rows,
         classes=_class_scores(answers),
         confusions=_confusions(answers),
         calibration=bins,
@@ -114,48 +138,46 @@ def with_comparison(
     return result.model_copy(update={"against": comparison, "warnings": warnings})
 
 
+def as_json(result: Evaluation) -> Iterator[str]:
+    """Yields an evaluation's JSON in pieces, with one for each row that changed."""
+    text = result.model_dump_json(indent=2)
+    if not result.against:
+        yield text
+        return
+    # No string can hold this, since its quotes would be escaped.
+    head, last_field, tail = text.partition(f'"broken": {result.against.broken}')
+    yield f'{head}{last_field},\n    "changed": ['
+    separator = "\n"
+    for row in result.against.changed:
+        yield (separator + row.model_dump_json(indent=2)).replace("\n", "\n      ")
+        separator = ",\n"
+    if result.against.changed:
+        yield "\n    "
+    yield f"]{tail}"
+
+
 def _compare(other: Bundle, before: Answers, after: Answers) -> Comparison:
     changes = Changes.between(before, after)
     fixed = int(changes.fixed.sum())
     broken = int(changes.broken.sum())
-    labels = _true_labels(after)
-    old = before.predicted_labels
-    new = after.predicted_labels
-    changed = [
-        ChangedRow(row=after.rows[at], label=labels[at], before=old[at], after=new[at])
-        for at in np.flatnonzero(changes.changed)
-    ]
     return Comparison(
         model=other.name,
         version=other.version,
         accuracy=before.accuracy,
-        log_loss=_log_loss(before),
+        log_loss=before.log_loss,
         difference=changes.gain,
         difference_interval=_paired_interval(fixed, broken, len(after.rows)),
         fixed=fixed,
         broken=broken,
-        changed=changed,
+        changed=ChangedRows(before, after, changes.changed),
     )
 
 
-def _true_labels(answers: Answers) -> Array:
-    """Returns the rows' labels, spelt as the model does where it knows them."""
-    as_classes = np.array(answers.classes, object)[answers.truth]
-    return np.where(answers.truth < 0, answers.labels, as_classes)
-
-
-def _log_loss(answers: Answers) -> float:
-    """Returns the mean over the rows whose label the model knows."""
-    known = np.flatnonzero(answers.truth >= 0)
-    of_truth = answers.probabilities[known, answers.truth[known]].astype(np.float64)
-    # As in scikit-learn, no probability counts as 0.
-    return float(-np.log(np.maximum(of_truth, np.finfo(np.float64).eps)).mean())
-
-
 def _class_scores(answers: Answers) -> list[ClassScores]:
-    true_counts = Counter(answers.truth.tolist())
-    predicted_counts = Counter(answers.predicted.tolist())
-    right_counts = Counter(answers.predicted[answers.is_right].tolist())
+    size = len(answers.classes)
+    true_counts = np.bincount(answers.label_indices, minlength=size).tolist()
+    predicted_counts = np.bincount(answers.predicted, minlength=size).tolist()
+    right_counts = np.bincount(answers.predicted[answers.is_right], minlength=size).tolist()
     scores = []
     for index, label in enumerate(answers.classes):
         rows = true_counts[index]
@@ -179,18 +201,28 @@ def _ratio(part: int, whole: int) -> float | None:
 
 
 def _confusions(answers: Answers) -> list[Confusion]:
+    """Returns the commonest. Of those that are as common, the first in the data comes first."""
     wrong = ~answers.is_right
-    pairs = zip(_true_labels(answers)[wrong], answers.predicted_labels[wrong], strict=True)
-    return [
-        Confusion(label=label, predicted=predicted, rows=count)
-        for (label, predicted), count in Counter(pairs).most_common(MAX_CONFUSIONS)
-    ]
+    shape = (len(answers.labels), len(answers.classes))
+    pairs = np.ravel_multi_index((answers.label_indices[wrong], answers.predicted[wrong]), shape)
+    distinct, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
+    confusions = []
+    for at in np.lexsort((firsts, -counts))[:MAX_CONFUSIONS]:
+        label, predicted = np.unravel_index(distinct[at], shape)
+        confusions.append(
+            Confusion(
+                label=answers.labels[label], predicted=answers.classes[predicted], rows=counts[at]
+            )
+        )
+    return confusions
 
 
 def _calibration(answers: Answers) -> list[CalibrationBin]:
-    confidence = answers.probabilities.max(1).astype(np.float64)
-    edges = np.linspace(0, 1, CALIBRATION_BINS + 1)
-    bin_of = np.searchsorted(edges[1:-1], confidence)
+    confidence = answers.confidence
+    is_right = answers.is_right
+    bin_of = np.zeros(len(confidence), np.uint8)
+    for edge in np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]:
+        bin_of += confidence > edge
     bins = []
     for index in np.unique(bin_of).tolist():
         chosen = bin_of == index
@@ -199,8 +231,8 @@ def _calibration(answers: Answers) -> list[CalibrationBin]:
                 low=index / CALIBRATION_BINS,
                 high=(index + 1) / CALIBRATION_BINS,
                 rows=int(chosen.sum()),
-                confidence=confidence[chosen].mean(),
-                accuracy=answers.is_right[chosen].mean(),
+                confidence=confidence[chosen].mean(dtype=np.float64),
+                accuracy=is_right[chosen].mean(),
             )
         )
     return bins

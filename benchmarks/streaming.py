@@ -1,7 +1,7 @@
-"""Peak memory and time of `highway predict` at N rows and at 10 N, and their ratios.
+"""Peak memory and time of `highway predict` and `evaluate` at N rows and at 10 N, and their ratios.
 
-Each case is a bundle and a CSV or .npz file that it takes, whose rows are repeated. A CSV file has
-one header row.
+Each case is a bundle and a CSV, Parquet or .npz file that it takes, whose rows are repeated. A CSV
+file has one header row. The job `against` compares a model's default version with its version 1.
 """
 
 import argparse
@@ -15,12 +15,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from .harness import HIGHWAY
 
+JOBS = ("csv", "parquet", "evaluate", "against")
+"""The first two are `predict`, to a file of that format."""
+
 # A child's peak memory starts at its parent's, so the command gets a small parent of its own.
 PRINT_PEAK = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "import resource, subprocess, sys; "
+    "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
 
@@ -42,6 +47,10 @@ def repeat_rows(data: Path, rows: int, folder: Path) -> Path:
             arrays[name] = np.resize(array, (rows, *array.shape[1:]))
         np.savez(path, **arrays)
         return path
+    if data.suffix == ".parquet":
+        table = pq.read_table(data)
+        pq.write_table(table.take(np.arange(rows) % len(table)), path)
+        return path
     with (
         data.open(encoding="utf-8", newline="") as source,
         path.open("w", encoding="utf-8", newline="") as target,
@@ -51,8 +60,14 @@ def repeat_rows(data: Path, rows: int, folder: Path) -> Path:
     return path
 
 
-def cost_of_predicting(bundle: Path, data: Path, out: Path, gates: str) -> Cost:
-    command = [HIGHWAY, "predict", bundle, data, "--out", out, "--gates", gates, "--device", "cpu"]
+def cost_of(job: str, bundle: Path, data: Path, gates: str) -> Cost:
+    command = [HIGHWAY, "evaluate", bundle, data, "--json"]
+    if job == "against":
+        command += ["--against", "1"]
+    elif job != "evaluate":
+        out = data.with_name(f"out.{job}")
+        command = [HIGHWAY, "predict", bundle, data, "--out", out, "--gates", gates]
+    command += ["--device", "cpu"]
     started = time.monotonic()
     done = subprocess.run(
         [sys.executable, "-c", PRINT_PEAK, *command], capture_output=True, text=True
@@ -68,24 +83,19 @@ def main() -> None:
         "--case", type=Path, nargs=2, action="append", required=True, metavar=("BUNDLE", "DATA")
     )
     parser.add_argument("--rows", type=int, default=20_000, help="N")
-    parser.add_argument(
-        "--formats", nargs="+", choices=["csv", "parquet"], default=["csv", "parquet"]
-    )
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=["csv", "parquet"])
     parser.add_argument("--gates", default="none")
     args = parser.parse_args()
     counts = (args.rows, 10 * args.rows)
-    print(
-        f"{'data':28} {'output':8}", *(f"{count:>13,} rows" for count in counts), " memory    time"
-    )
+    print(f"{'data':28} {'job':8}", *(f"{count:>13,} rows" for count in counts), " memory    time")
     for bundle, data in args.case:
         with tempfile.TemporaryDirectory() as name:
             files = [repeat_rows(data, count, Path(name)) for count in counts]
-            for suffix in args.formats:
-                out = Path(name, f"out.{suffix}")
-                few, many = (cost_of_predicting(bundle, file, out, args.gates) for file in files)
+            for job in args.jobs:
+                few, many = (cost_of(job, bundle, file, args.gates) for file in files)
                 memory = many.megabytes / few.megabytes
                 ratios = f"{memory:6.2f}x {many.seconds / few.seconds:6.1f}x"
-                print(f"{data.name:28} {suffix:8} {few} {many} {ratios}", flush=True)
+                print(f"{data.name:28} {job:8} {few} {many} {ratios}", flush=True)
 
 
 if __name__ == "__main__":

@@ -48,13 +48,18 @@ def read_examples(data: StrPath, model: Model, read_options: ReadOptions | None 
 
 
 def chunk_rows(reader: ExampleReader, manifest: Manifest, gates: GateDetail = "none") -> int:
-    """Returns how many rows to take at a time, so that they and their outputs fit in memory.
+    """Returns how many rows to read at a time, so that they and their outputs fit in memory."""
+    return fitting_rows(manifest, gates, reader.row_bytes)
+
+
+def fitting_rows(manifest: Manifest, gates: GateDetail = "none", read_bytes: int = 0) -> int:
+    """Returns how many rows fit in a chunk, with their outputs and `read_bytes` more for each.
 
     It is a power of two, so that from the engine's batch size up, the same rows run together.
     """
     signature = make_signature(manifest.inputs, manifest.axes)
     lengths = {axis: axis.usual_length for axis in signature.variable_axes}
-    row_bytes = reader.row_bytes
+    row_bytes = read_bytes
     for spec in signature.inputs:
         row_bytes += math.prod(signature.row_shape(spec, lengths)) * np.dtype(spec.dtype).itemsize
     selection = ModelOutputs(manifest, signature).for_gates("python", gates)

@@ -1,5 +1,6 @@
 """Runs a bundle on labelled rows, and compares two bundles' answers, for export and evaluate."""
 
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,36 +9,48 @@ import numpy as np
 from ..core.errors import InputError, listed, quoted
 from ..core.types import Array
 from ..inputs.encodings.cells import MARKERS, match_key
+from ..inputs.encodings.spellings import UNKNOWN, Spellings
 from ..inputs.readers.dataset import Examples
 from ..inputs.readers.labels import NO_LABELS, class_indices
 from ..inputs.readers.merged_warnings import MergedWarnings
-from .data import MAX_CHUNK_BYTES, MAX_CHUNK_ROWS
+from .data import fitting_rows
 from .format.store import Bundle
 from .outputs import INDEX, PROBABILITIES, UNUSUAL
+from .predictions import Predictions
 from .runtime.devices import Device
 from .runtime.predictor import Predictor
 
 MAX_LISTED_CLASSES = 20
 MIN_REORDERED_ROWS = 10
 """Another order of the labels must get so many more rows right."""
+MIN_PROBABILITY = np.finfo(np.float64).eps
+"""As in scikit-learn's log loss, no probability counts as 0."""
 
 
 @dataclass(frozen=True)
 class Answers:
-    """One model's answers to the rows that have a label."""
+    """One model's answers to the rows that have a label. Each array has four bytes a row."""
 
     classes: tuple[str, ...]
+    labels: tuple[str, ...]
+    """The classes, and then the data's labels that are none of them."""
     rows: Array
     """Each one's index in the data."""
-    labels: Array
-    """As the data spells them."""
-    truth: Array
-    """Each label's index in `classes`, or -1 for one that the model does not know."""
+    label_indices: Array
+    """The index of each one's label in `labels`."""
     predicted: Array
-    """The index of each one's answer."""
-    probabilities: Array
-    unusual: Array | None
+    """The index of each one's answer in `classes`."""
+    confidence: Array
+    """The probability of each one's answer."""
+    log_loss: float
+    """The mean over the rows whose label the model knows."""
+    unusual_rows: int | None
     warnings: list[str]
+
+    @property
+    def truth(self) -> Array:
+        """Each label's index in `classes`, or -1 for one that the model does not know."""
+        return np.where(self.label_indices < len(self.classes), self.label_indices, UNKNOWN)
 
     @property
     def predicted_labels(self) -> Array:
@@ -45,7 +58,7 @@ class Answers:
 
     @property
     def is_right(self) -> Array:
-        return np.asarray(self.predicted == self.truth)
+        return np.asarray(self.predicted == self.label_indices)
 
     @property
     def accuracy(self) -> float:
@@ -68,7 +81,9 @@ class Changes:
             )
         fixed = after.is_right & ~before.is_right
         broken = before.is_right & ~after.is_right
-        renamed = before.predicted_labels != after.predicted_labels
+        index_of = {name: index for index, name in enumerate(after.classes)}
+        new_indices = np.array([index_of.get(name, UNKNOWN) for name in before.classes], np.int32)
+        renamed = new_indices[before.predicted] != after.predicted
         return cls(fixed | broken | (renamed & ~after.is_right), fixed, broken)
 
     @property
@@ -84,11 +99,12 @@ def labelled_rows(examples: Examples, classes: Sequence[str]) -> Array:
     """
     if examples.labels is None:
         return np.empty(0, int)
-    markers = {""}
-    if examples.has_markers:
-        markers |= MARKERS - set(map(match_key, classes))
     labels = examples.labels.tolist()
-    is_label = {label: match_key(label) not in markers for label in set(labels)}
+    keys = {label: match_key(label) for label in set(labels)}
+    markers = {""}
+    if examples.has_markers and not MARKERS.isdisjoint(keys.values()):
+        markers |= MARKERS - set(map(match_key, classes))
+    is_label = {label: key not in markers for label, key in keys.items()}
     return np.setdiff1d(np.flatnonzero([is_label[label] for label in labels]), examples.blank)
 
 
@@ -98,49 +114,115 @@ def answer(
     """Runs the chosen rows, which all have labels, of each chunk of the data set called `name`."""
     model = Predictor(bundle, device)
     warnings = MergedWarnings(bundle.signature)
-    batch_rows = min(MAX_CHUNK_BYTES // bundle.signature.min_row_bytes + 1, MAX_CHUNK_ROWS)
-    rows = []
-    labels = []
-    outputs: dict[str, list[Array]] = {INDEX: [], PROBABILITIES: []}
-    if bundle.manifest.usual_input:
-        outputs[UNUSUAL] = []
+    batch_rows = fitting_rows(bundle.manifest)
+    scores = _Scores(model.labels, has_unusual=bundle.manifest.usual_input is not None)
     for examples, chosen in chunks:
         for first in range(0, len(chosen), batch_rows):
             assert examples.labels is not None
             indices = chosen[first : first + batch_rows]
+            rows = examples.start + indices
             batch = examples.batch(bundle.signature, indices)
             warnings.add(batch)
-            rows.append(examples.start + indices)
-            labels.append(examples.labels[indices].astype(object))
             try:
-                predictions = model.predict(batch, gates="none")
+                scores.add(rows, examples.labels[indices], model.predict(batch, gates="none"))
             except InputError as error:
                 raise InputError(
-                    f"{name}, counting the labelled rows from row {rows[-1][0]}: {error}"
+                    f"{name}, counting the labelled rows from row {rows[0]}: {error}"
                 ) from None
-            for output, parts in outputs.items():
-                parts.append(predictions.arrays[output])
-    if not rows:
-        raise InputError(f"{name} has no labels: {NO_LABELS}")
-    all_labels = np.concatenate(labels)
-    truth, label_warnings = true_classes(all_labels, model.labels, name)
-    arrays = {output: np.concatenate(parts) for output, parts in outputs.items()}
-    if are_positions(all_labels, model.labels):
-        check_label_order(truth, arrays[INDEX], model.labels, name)
-    return Answers(
-        classes=model.labels,
-        rows=np.concatenate(rows),
-        labels=all_labels,
-        truth=truth,
-        predicted=arrays[INDEX],
-        probabilities=arrays[PROBABILITIES],
-        unusual=arrays.get(UNUSUAL),
-        warnings=label_warnings + warnings.messages(),
-    )
+    return scores.answers(name, warnings.messages())
 
 
-def true_classes(labels: Array, classes: Sequence[str], where: str) -> tuple[Array, list[str]]:
-    """Returns each label's index in `classes`, or -1 if it is empty or unknown, and warnings."""
+class _LogLoss:
+    """A running log loss, over the rows whose class is known."""
+
+    def __init__(self) -> None:
+        self._total = 0.0
+        self._rows = 0
+
+    def add(self, probabilities: Array, truth: Array) -> None:
+        known = np.flatnonzero(truth >= 0)
+        of_truth = probabilities[known, truth[known]].astype(np.float64)
+        self._total -= float(np.log(np.maximum(of_truth, MIN_PROBABILITY)).sum())
+        self._rows += len(known)
+
+    @property
+    def mean(self) -> float:
+        return self._total / self._rows
+
+
+class _Scores:
+    """Reduces each batch of predictions to what `Answers` holds, and keeps no other probability.
+
+    Only all the labels together tell whether they name the classes or number them. So the loss is
+    summed in both readings, and a row's label is kept as its number among the distinct labels.
+    """
+
+    def __init__(self, classes: tuple[str, ...], *, has_unusual: bool) -> None:
+        self._classes = classes
+        self._spellings = Spellings(classes)
+        self._positions = {str(index): index for index in range(len(classes))}
+        self._loss_by_name = _LogLoss()
+        self._loss_by_position = _LogLoss()
+        self._unusual_rows = 0 if has_unusual else None
+        self._label_numbers: dict[str, int] = {}
+        # These grow in place. Joining a list of parts would take twice the memory.
+        self._rows = array("i")
+        self._labels = array("i")
+        self._predicted = array("i")
+        self._confidence = array("f")
+
+    def add(self, rows: Array, labels: Array, predictions: Predictions) -> None:
+        texts = labels.tolist()
+        numbers = self._label_numbers
+        probabilities = predictions.arrays[PROBABILITIES]
+        self._rows.extend(rows.tolist())
+        self._labels.extend(numbers.setdefault(text, len(numbers)) for text in texts)
+        self._predicted.extend(predictions.arrays[INDEX].tolist())
+        self._confidence.extend(probabilities.max(1).tolist())
+
+        named = {text: self._spellings.find(text) for text in set(texts)}
+        by_name = np.array([named[text] for text in texts])
+        by_position = np.array([self._positions.get(text, UNKNOWN) for text in texts])
+        self._loss_by_name.add(probabilities, by_name)
+        self._loss_by_position.add(probabilities, by_position)
+        if self._unusual_rows is not None:
+            self._unusual_rows += int(predictions.arrays[UNUSUAL].sum())
+
+    def answers(self, name: str, row_warnings: list[str]) -> Answers:
+        if not self._rows:
+            raise InputError(f"{name} has no labels: {NO_LABELS}")
+        classes = self._classes
+        distinct = np.array(list(self._label_numbers), object)
+        numbers = np.asarray(self._labels)
+        indices, label_warnings = true_classes(distinct, classes, name, np.bincount(numbers))
+        unknown = distinct[indices < 0].tolist()
+        indices[indices < 0] = len(classes) + np.arange(len(unknown))
+        label_indices = indices.astype(np.int32)[numbers]
+        predicted = np.asarray(self._predicted)
+        loss = self._loss_by_name
+        if are_positions(distinct, classes):
+            check_label_order(label_indices, predicted, classes, name)
+            loss = self._loss_by_position
+        return Answers(
+            classes=classes,
+            labels=(*classes, *unknown),
+            rows=np.asarray(self._rows),
+            label_indices=label_indices,
+            predicted=predicted,
+            confidence=np.asarray(self._confidence),
+            log_loss=loss.mean,
+            unusual_rows=self._unusual_rows,
+            warnings=label_warnings + row_warnings,
+        )
+
+
+def true_classes(
+    labels: Array, classes: Sequence[str], where: str, counts: Array | int = 1
+) -> tuple[Array, list[str]]:
+    """Returns each label's index in `classes`, or -1 if it is empty or unknown, and warnings.
+
+    `counts` is how many rows each label stands for.
+    """
     truth = class_indices(labels, classes)
     is_labelled = labels != ""
     warnings = []
@@ -163,19 +245,23 @@ def true_classes(labels: Array, classes: Sequence[str], where: str) -> tuple[Arr
                 f"{where} has the label {first} and no 0, so its labels seem to count from 1, "
                 "and the model's classes count from 0; `export --labels` names a model's classes"
             )
-        warnings.append(
-            f"{is_unknown.sum()} rows have a label that the model does not know, such as {first}"
-        )
+        rows = (is_unknown * counts).sum()
+        warnings.append(f"{rows} rows have a label that the model does not know, such as {first}")
     return truth, warnings
 
 
 def check_label_order(truth: Array, predicted: Array, classes: Sequence[str], where: str) -> None:
     """Refuses labels that `are_positions`, if the answers show that they have another order."""
-    commonest = {own: np.bincount(predicted[truth == own]).argmax() for own in np.unique(truth)}
-    reordered = np.array([commonest[own] for own in truth])
-    is_an_order = len(set(commonest.values())) == len(commonest)
-    gain = (predicted == reordered).sum() - (predicted == truth).sum()
-    changed = (reordered != truth).sum()
+    commonest = []
+    gain = 0
+    changed = 0
+    for own in np.unique(truth):
+        counts = np.bincount(predicted[truth == own], minlength=len(classes))
+        commonest.append(counts.argmax())
+        if commonest[-1] != own:
+            gain += counts.max() - counts[own]
+            changed += counts.sum()
+    is_an_order = len(set(commonest)) == len(commonest)
     if is_an_order and gain >= max(MIN_REORDERED_ROWS, changed / 2):
         raise InputError(
             f"the labels of {where} are numbers, and the model's answers show that they do not "

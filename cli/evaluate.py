@@ -1,6 +1,7 @@
 """`highway evaluate`."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -60,7 +61,9 @@ def evaluate(
     for warning in result.warnings:
         print_status(f"Warning: {warning}")
     if as_json:
-        print(result.model_dump_json(indent=2))
+        for piece in evaluation.as_json(result):
+            print(piece, end="")
+        print()
     else:
         _print_evaluation(result)
 
@@ -135,7 +138,7 @@ def _print_comparison(other: "Comparison") -> None:
     print(f"Accuracy changes by {100 * other.difference:+.2f} points ({interval})")
     changed = other.changed
     print(f"{len(changed):,} predictions differ: {other.fixed:,} fixed, {other.broken:,} broken")
-    for each in changed[:MAX_CHANGES_SHOWN]:
+    for each in islice(changed, MAX_CHANGES_SHOWN):
         change = f"was {_name(each.before)}, is {_name(each.after)}"
         print(f"  row {each.row}, labelled {_name(each.label)}: {change}")
     if len(changed) > MAX_CHANGES_SHOWN:

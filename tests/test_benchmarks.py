@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import pytest
+from pyarrow import csv, parquet
 
 from highwaynet.export import export
 from highwaynet.model import train
@@ -24,7 +25,7 @@ WRK = "#!/bin/sh\necho 1000000 1000000 0 0\n"
 
 
 @pytest.fixture(scope="module")
-def folder(digits, tmp_path_factory):
+def folder(digits, kinds, tmp_path_factory):
     """Holds the inputs, the stand-in and the benchmarks' cache."""
     folder = tmp_path_factory.mktemp("benchmarks")
     (folder / "wrk").write_text(WRK)
@@ -33,6 +34,9 @@ def folder(digits, tmp_path_factory):
     shutil.copy(digits.training, folder / "digits.npz")
     digits.copy_to(folder / "digits/1")
     (folder / "table.csv").write_text(samples.as_csv(samples.table(300)))
+    parquet.write_table(csv.read_csv(folder / "table.csv"), folder / "table.parquet")
+    for version in "12":
+        shutil.copytree(kinds, folder / "kinds" / version)
     texts.write_tickets(folder / "tickets.csv", texts.tickets(20))
     export(FIXTURES / "text-format-2/checkpoint.safetensors", out=folder / "words")
     return folder
@@ -50,6 +54,7 @@ def folder(digits, tmp_path_factory):
         ("race m.safetensors --peers --rounds 1", "connections=64 gates=full highway"),
         ("ragged --widths 4 --rounds 1", "| Recurrent | 4 |"),
         ("streaming --case digits digits.npz --rows 10", "parquet"),
+        ("streaming --case kinds table.parquet --rows 10 --jobs evaluate against", "against"),
         ("tables table.csv kind --splits 1", "ten times the rows"),
         ("text_serving words tickets.csv", "HIGHWAY_FUSED=off"),
         ("unusual --table table.csv kind", "each column shuffled"),

@@ -1,22 +1,33 @@
 """`highway evaluate`."""
 
 import json
+import tracemalloc
+from collections import Counter
+from contextlib import redirect_stdout
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from typer.testing import CliRunner
 
 from highwaynet.bundle import load
+from highwaynet.bundle.data import read_examples
 from highwaynet.bundle.format.store import read_bundle, write_bundle
+from highwaynet.bundle.runtime.devices import Device
+from highwaynet.bundle.scoring import answer
 from highwaynet.cli.app import app
+from highwaynet.export import export
 from highwaynet.inputs import InputError
 from tests.conftest import LABELS
 from tests.support import samples, zoo
+from tests.support.marks import slow_unless
 from tests.support.processes import WITHOUT_TRAIN_EXTRA, highway
+
+MANY_CLASSES = 1000
 
 
 def run(*arguments):
@@ -166,3 +177,104 @@ def test_numbered_labels_that_the_answers_show_to_be_in_another_order_are_refuse
     run(kinds, numbered(classes))
     with pytest.raises(InputError, match="do not count its classes in order"):
         run(kinds, numbered(classes[::-1]))
+
+
+def test_numbered_labels_give_the_figures_of_the_names_that_they_stand_for(net, tmp_path):
+    """Only the last row shows that "1" is the class at 1, and not the one of that name."""
+    bundle = read_bundle(net.path)
+    classes = ("1", "b", "c")
+    manifest = bundle.manifest.model_copy(update={"labels": classes})
+    path = write_bundle(tmp_path / "net", replace(bundle, manifest=manifest))
+    x = zoo.rows_for((2, 3), 1500) * 10
+    y = np.append(np.ones(1498, int), [0, 2])
+    y[:500] = load(path).predict(x[:500]).probabilities.argmax(1)
+    np.savez(tmp_path / "numbers.npz", x=x, y=y)
+    np.savez(tmp_path / "names.npz", x=x, y=np.array(classes)[y])
+    by_number = evaluate(path, tmp_path / "numbers.npz")
+    by_name = evaluate(path, tmp_path / "names.npz")
+    assert "by position" in by_number["warnings"][0]
+    for figure in ("accuracy", "log_loss", "classes", "confusions", "calibration"):
+        assert by_number[figure] == by_name[figure]
+
+
+def test_unknown_labels_are_told_apart_and_classes_are_compared_by_name(net, tmp_path):
+    bundle = read_bundle(net.path)
+    manifest = bundle.manifest.model_copy(update={"labels": (LABELS[1], LABELS[0], LABELS[2])})
+    swapped = write_bundle(tmp_path / "net", replace(bundle, manifest=manifest))
+    x = zoo.rows_for((2, 3), 1500) * 10
+    y = np.resize(["new", *LABELS, "odd\u2028one", "new"], len(x)).tolist()
+    np.savez(tmp_path / "d.npz", x=x, y=y)
+    before = load(swapped).predict(x).labels
+    after = load(net.path).predict(x).labels
+
+    found = evaluate(net.path, tmp_path / "d.npz", "--against", swapped)
+    assert "750 rows have a label that the model does not know" in found["warnings"][0]
+    wrong = Counter(pair for pair in zip(y, after, strict=True) if pair[0] != pair[1])
+    assert found["confusions"] == [
+        {"label": label, "predicted": predicted, "rows": rows}
+        for (label, predicted), rows in wrong.most_common(10)
+    ]
+    assert found["against"]["changed"] == [
+        {"row": row, "label": y[row], "before": before[row], "after": after[row]}
+        for row in range(len(x))
+        if before[row] != after[row]
+    ]
+
+
+def test_a_version_that_answers_alike_changes_no_row(net, tmp_path):
+    copy = net.copy_to(tmp_path / "net" / "1")
+    np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 3), y=LABELS)
+    assert evaluate(net.path, tmp_path / "d.npz", "--against", copy)["against"]["changed"] == []
+
+
+def export_classes(count, folder):
+    def build():
+        return torch.nn.Sequential(zoo.dense(zoo.Layer()), torch.nn.Linear(3, count))
+
+    return export(zoo.seeded(build, 0), out=folder, data=zoo.rows_for((zoo.FEATURES,))).path
+
+
+def write_rows(count, folder):
+    path = folder / f"{count}.npz"
+    np.savez(path, x=zoo.rows_for((zoo.FEATURES,), count), y=np.arange(count) % MANY_CLASSES)
+    return path
+
+
+def peak_bytes(function, *arguments):
+    """Returns the most that Python and NumPy hold at once during a call."""
+    tracemalloc.start()
+    try:
+        function(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("rows", [slow_unless(True, 3072), slow_unless(False, 30_720)])
+def test_memory_is_flat_in_the_rows_even_if_every_prediction_changes(rows, tmp_path):
+    path = export_classes(MANY_CLASSES, tmp_path / "many")
+    bundle = read_bundle(path)
+    manifest = bundle.manifest.model_copy(update={"labels": bundle.manifest.labels[::-1]})
+    reversed_path = write_bundle(tmp_path / "many", replace(bundle, manifest=manifest))
+
+    def compare(data):
+        words = ["evaluate", str(path), str(data), "--against", str(reversed_path), "--json"]
+        with (tmp_path / "out.json").open("w") as out, redirect_stdout(out):
+            app(words, standalone_mode=False)
+
+    compare(write_rows(10, tmp_path))  # So that no import is measured.
+    few = peak_bytes(compare, write_rows(1024, tmp_path))
+    many = peak_bytes(compare, write_rows(rows, tmp_path))
+    assert len(json.loads((tmp_path / "out.json").read_text())["against"]["changed"]) == rows
+    assert many < 1.2 * few
+
+
+@pytest.mark.slow
+def test_data_in_memory_is_run_in_fewer_rows_at_a_time_if_there_are_many_classes(tmp_path):
+    """An export measures its accuracy so."""
+    classes = 20_000
+    bundle = read_bundle(export_classes(classes, tmp_path / "many"))
+    examples = read_examples(write_rows(1024, tmp_path), bundle.manifest)
+    chunks = [(examples, np.arange(1024))]
+    all_probabilities = 1024 * classes * 4
+    assert peak_bytes(answer, bundle, Device(None), chunks, "rows") < all_probabilities
