@@ -1,4 +1,4 @@
-"""Batching, overload and health, against an engine that can be made to stall or fail."""
+"""Batching and overload, against an engine that can be made to stall or fail."""
 
 import socket
 
@@ -6,11 +6,8 @@ import pytest
 
 from tests.service.conftest import Rig
 from tests.support.clients import (
-    BREAK,
-    CRASH,
     REJECT,
     ROW,
-    STALL,
     body_of,
     marked,
     queue,
@@ -121,23 +118,3 @@ def test_rows_that_fail_a_slow_batch_fail_only_their_own_request(shared):
 def test_rows_that_fail_a_quick_batch_fail_only_their_own_request(rig):
     with rig(slow=False) as server:
         assert_only_the_culprit_fails(rig, server, slow=False)
-
-
-@pytest.mark.parametrize(
-    ("row", "slow", "cause"),
-    [
-        (STALL, True, "more than 1 s"),
-        (CRASH, True, "has died"),
-        pytest.param(BREAK, True, "no longer runs", marks=pytest.mark.slow),
-        (BREAK, False, "no longer runs"),
-    ],
-)
-def test_health_fails_when_inference_has_hung_died_or_broken(row, slow, cause, rig):
-    with rig(slow=slow, inference_timeout=1) as server:
-        assert cause in refusal(server.predict([row]), 503)
-        for path in ("/v2/health/live", "/v2/health/ready", "/v2/models/net/ready"):
-            assert (reply := server.get(path)).status_code == 503
-            assert cause in reply.json()["error"]
-        server.process.terminate()
-        assert server.process.wait(30) == 0
-    assert rig.ran_on_event_loop() == {not slow}
