@@ -9,6 +9,9 @@ services:
     environment:
       HIGHWAY_WORKERS: "2"
       HIGHWAY_API_KEY: # Passed on only if it is set. The server refuses an empty key.
+      # The server cannot see that its port is only local, so a list turns on its check of the Host header.
+      # Prometheus calls it "highway". With a key and no list of yours, * allows any name.
+      HIGHWAY_ALLOWED_HOSTS: highway,${HIGHWAY_ALLOWED_HOSTS:-${HIGHWAY_API_KEY:+*}}
     read_only: true
     tmpfs: ["/tmp:size=64m"] # Scratch space for libraries.
     cap_drop: [ALL]

@@ -1,6 +1,7 @@
 """The server's settings. Each is also the variable HIGHWAY_<NAME>: see docs/operations.md."""
 
 import re
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -26,6 +27,7 @@ ORIGIN = re.compile(
     r"(?::(?P<port>[1-9]\d{0,4}))?/?",
     re.ASCII,
 )
+HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w-]+(\.[\w-]+)*", re.ASCII)
 DEFAULT_PORTS = {"http": "80", "https": "443"}
 ROOT_PATH = re.compile(r"(/(?!\.\.?(/|$))[\w.~:@+=,-]+)*/?", re.ASCII)
 
@@ -43,6 +45,7 @@ class Settings(BaseSettings):
     default_model: str | None = None
     # An empty key is far more likely a secret that failed to load than a wish for none.
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
     cors_origins: Annotated[tuple[str, ...], NoDecode] = ()
     root_path: str = ""
 
@@ -69,10 +72,15 @@ class Settings(BaseSettings):
     access_log: bool = True
     log_format: Literal["auto", "json", "text"] = "auto"
 
-    @field_validator("cors_origins", mode="before")
+    @field_validator("allowed_hosts", "cors_origins", mode="before")
     @classmethod
-    def _split_origins(cls, origins: object) -> object:
-        return origins.split(",") if isinstance(origins, str) else origins
+    def _split_at_commas(cls, items: object) -> object:
+        return items.split(",") if isinstance(items, str) else items
+
+    @field_validator("allowed_hosts")
+    @classmethod
+    def _check_hosts(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(_as_host_pattern(host.strip()) for host in hosts if host.strip())
 
     @field_validator("cors_origins")
     @classmethod
@@ -88,6 +96,27 @@ class Settings(BaseSettings):
                 "of letters, digits and -._~:@+=, between slashes"
             )
         return path.removesuffix("/")
+
+
+def as_ip_address(host: str) -> IPv4Address | IPv6Address | None:
+    try:
+        return ip_address(host)
+    except ValueError:
+        return None
+
+
+def _as_host_pattern(host: str) -> str:
+    """Returns a host as requests are compared with it: in lower case, with no final dot."""
+    address = as_ip_address(host.strip("[]"))
+    if address:
+        return str(address)
+    pattern = host.lower().removesuffix(".")
+    if not HOST_PATTERN.fullmatch(pattern):
+        raise ValueError(
+            f"{quoted(host)} is not a host's name; give it with no scheme or port, "
+            "as in models.example.com or *.example.com, with commas between names"
+        )
+    return pattern
 
 
 def _as_origin_header(origin: str) -> str:

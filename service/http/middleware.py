@@ -1,4 +1,4 @@
-"""What every request goes through: a path prefix, its id, the API key, errors, metrics and logs."""
+"""What every request goes through: a prefix, its id, its host and key, errors, metrics and logs."""
 
 import hashlib
 import hmac
@@ -18,6 +18,7 @@ from ..logs import log_event
 from ..settings import Settings
 from ..state import Service
 from . import pages
+from .hosts import HostCheck
 from .monitoring import LIVE, READY
 from .replies import error_reply
 from .request import CONTEXT, RequestContext
@@ -34,6 +35,7 @@ class RequestMiddleware:
         self._service = service
         self._id_prefix = secrets.token_hex(6).encode()
         self._numbers = count(1)
+        self._hosts = HostCheck(service.settings)
         self._key_digest = key_digest(service.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,6 +58,7 @@ class RequestMiddleware:
             return send(message)
 
         try:
+            self._hosts.check(scope, context.headers.get(b"host"))
             if self._key_digest:
                 _check_key(scope, context, self._key_digest)
             await self._app(scope, receive, send_with_id)

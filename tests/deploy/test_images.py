@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import FIXTURES
+from tests.support.clients import request_bytes
 from tests.support.containers import find_engine
 from tests.support.processes import Server, eventually
 
@@ -110,9 +111,7 @@ def test_the_cpu_image_serves_right_answers_is_healthy_and_drains(engine, models
 
             body = json.dumps({"instances": EXPECTED["rows"]}).encode()
             with socket.create_connection(server.address, timeout=30) as unfinished:
-                unfinished.sendall(
-                    b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body)
-                )
+                unfinished.sendall(request_bytes(b"", f"Content-Length: {len(body)}"))
                 engine.terminate(process)
                 eventually(lambda: server.get("/v2/health/ready").status_code == 503)
                 unfinished.sendall(body)

@@ -15,6 +15,7 @@ import yaml
 
 from highwaynet.inputs import InputError
 from highwaynet.service.settings import Settings
+from tests.support.embedded import embedded
 from tests.support.processes import environment, eventually, serving
 from tests.support.tools import ROOT, program
 
@@ -179,6 +180,28 @@ def test_compose_fits_the_server_and_gives_prometheus_its_key(given):
     assert files == {job["authorization"]["credentials_file"]: key or "none"}
     # A new key must recreate it.
     assert scraper["environment"]["HIGHWAY_API_KEY"] == key
+
+
+@pytest.mark.parametrize(
+    ("given", "others"),
+    [
+        ({}, set()),
+        ({"allowed_hosts": "mine.example"}, {"mine.example"}),
+        ({"api_key": KEY}, {"mine.example", "page.example"}),
+        ({"api_key": KEY, "allowed_hosts": "mine.example"}, {"mine.example"}),
+    ],
+)
+def test_compose_checks_hosts_as_a_local_server_does_and_lets_prometheus_in(given, others, net):
+    settings = settings_from(compose_config(**given)["services"]["highway"]["environment"])
+    [job] = read("prometheus/prometheus.yml")["scrape_configs"]
+    own = {"localhost:8000", "127.0.0.1:8000", *job["static_configs"][0]["targets"]}
+    with embedded(net.path, **settings.model_dump() | {"device": "cpu"}) as client:
+        answered = {
+            host
+            for host in (*own, "mine.example", "page.example")
+            if client.get("/metrics", headers={"Host": host, "X-API-Key": KEY}).is_success
+        }
+    assert answered == own | others
 
 
 @pytest.mark.slow

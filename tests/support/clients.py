@@ -30,7 +30,7 @@ def marked(number, count=1):
 
 def request_bytes(body, head=None, path="/predict"):
     head = head or f"Content-Length: {len(body)}"
-    return f"POST {path} HTTP/1.1\r\nHost: test\r\n{head}\r\n\r\n".encode() + body
+    return f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{head}\r\n\r\n".encode() + body
 
 
 def send_raw(server, body, head=None, path="/predict"):

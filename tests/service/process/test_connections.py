@@ -138,7 +138,7 @@ def test_pipelined_replies_all_come_in_order_before_the_connection_closes(server
         request_bytes(body := body_of(ROW), f"Content-Length: {len(body)}\r\nX-Request-Id: {n}")
         for n in "abc"
     ]
-    last = b"HEAD /predict HTTP/1.1\r\nHost: test\r\nX-Request-Id: d\r\nConnection: close\r\n\r\n"
+    last = b"HEAD /predict HTTP/1.1\r\nHost: [::1]\r\nX-Request-Id: d\r\nConnection: close\r\n\r\n"
     with (
         socket.create_connection(server.address, timeout=30) as connection,
         connection.makefile("rb") as stream,
@@ -229,5 +229,5 @@ def test_an_offer_to_upgrade_is_held_to_the_same_rules(head, status, impatient):
 
 def test_connect_is_refused(server):
     connection = socket.create_connection(server.address, timeout=30)
-    connection.sendall(b"CONNECT /predict HTTP/1.1\r\nHost: test\r\n\r\n")
+    connection.sendall(b"CONNECT /predict HTTP/1.1\r\nHost: localhost\r\n\r\n")
     assert status_of(connection) == 400
