@@ -34,7 +34,7 @@ def create_app(path: StrPath, **settings: Any) -> FastAPI:
     Keyword arguments are settings, and override the HIGHWAY_* variables. The models are loaded and
     probed before this returns, and it raises InputError or CheckError if none can be served. The
     settings of the process are left to whatever runs the app: its address, its workers, the drain,
-    and the log's format.
+    and the log's format. The app never ends its process: if inference fails, so does liveness.
     """
     return build_app(Service(Path(path), read_settings(settings)))
 

@@ -1,5 +1,6 @@
 """What every request goes through: a prefix, its id, its host and key, errors, metrics and logs."""
 
+import asyncio
 import hashlib
 import hmac
 import logging
@@ -70,6 +71,12 @@ class RequestMiddleware:
             await reply(scope, receive, send_with_id)
             # Its frames hold the body, in a cycle with the future that raised it.
             error.__traceback__ = None
+        except asyncio.CancelledError:
+            if status or not self._service.draining:
+                raise
+            # The process is about to end, and uvicorn's own reply would be a 500 in plain text.
+            reason = self._service.failure() or "the server is shutting down"
+            await error_reply(503, reason)(scope, receive, send_with_id)
         except Exception:
             shown_id = request_id.decode()
             trace = traceback.format_exc()

@@ -10,6 +10,7 @@ from ..settings import Settings
 from ..state import Service
 from .listener import listen, raise_open_file_limit, stop_handshakes, url_of
 from .log_writer import log_to_stderr
+from .restart import inherited_listener, start_limit
 from .server import Server
 from .workers import Supervisor
 
@@ -20,7 +21,8 @@ def serve(
     """Serves until a signal. Raises InputError or CheckError if nothing can be served."""
     log_handler = log_to_stderr(settings.log_format)
     raise_open_file_limit()
-    with listen(settings.host, settings.port, settings.body_timeout) as listener:
+    inherited = inherited_listener()
+    with inherited or listen(settings.host, settings.port, settings.body_timeout) as listener:
         url = url_of(listener)
 
         def drain() -> None:
@@ -35,7 +37,9 @@ def serve(
 
         try:
             if settings.workers == 1:
-                Server(Service(path, settings), drain).serve_on(listener, ready)
+                with start_limit(is_replacement=inherited is not None):
+                    service = Service(path, settings)
+                Server(service, drain, restarts_itself=True).serve_on(listener, ready)
             else:
                 Supervisor(path, settings, drain).serve_on(listener, ready)
             log_event(logging.INFO, "stopped")

@@ -1,8 +1,9 @@
-"""One serving process: uvicorn, and its drain."""
+"""One serving process: uvicorn, its drain, and its end when inference fails."""
 
 import asyncio
 import contextlib
 import gc
+import logging
 import os
 import signal
 import socket
@@ -10,16 +11,21 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
+from typing import NoReturn
 
 import uvicorn
 
 from ..http.app import build_app
+from ..logs import log, log_event
 from ..state import Service
 from .listener import BACKLOG
 from .protocol import ConnectionTimeouts, HttpProtocol
+from .restart import exit_at_once, restart
 
 # Between the last handshake and closing the socket, for the last requests to be read.
 SETTLE_SECONDS = 0.5
+# After a failure and that wait, for uploads and replies that are in progress.
+FAILURE_GRACE_SECONDS = 1.0
 CHECK_SECONDS = 0.1
 # At the default of 700, requests in progress set off a collection every few requests.
 GC_THRESHOLD = 20_000
@@ -27,11 +33,23 @@ NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 
 
 class Server(uvicorn.Server):
-    """Drains on SIGTERM: it turns unready, and closes each connection after its reply."""
+    """Drains on SIGTERM: it turns unready, and closes each connection after its reply.
 
-    def __init__(self, service: Service, on_drain: Callable[[], None] = lambda: None) -> None:
+    If its device or its inference thread fails, it ends the process. A supervisor then replaces it,
+    and one that has none `restarts_itself`.
+    """
+
+    def __init__(
+        self,
+        service: Service,
+        on_drain: Callable[[], None] = lambda: None,
+        *,
+        restarts_itself: bool = False,
+    ) -> None:
         self._service = service
         self._on_drain = on_drain
+        self._restarts_itself = restarts_itself
+        self._has_failed = False
         self._timeouts = ConnectionTimeouts(service.settings.body_timeout)
         telemetry = None if _may_have_telemetry() else NO_TELEMETRY
         config = uvicorn.Config(
@@ -56,17 +74,58 @@ class Server(uvicorn.Server):
         on_ready()
         self._listener = listener
         self.run([listener])
+        if self._notice_failure():  # As it was stopping.
+            exit_at_once()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
+        # uvicorn accepts from a copy, so that it can stop and leave the socket open for a restart.
+        self._listener.setblocking(False)
+        await super().startup([self._listener.dup()])
         # It runs on through the shutdown.
         self._connection_task = asyncio.create_task(self._manage_connections())
 
     async def _manage_connections(self) -> None:
-        while True:
+        while not self._notice_failure():
             self._timeouts.check(self.server_state.connections)  # type: ignore[arg-type]
             await self._accept_backlog()
             await asyncio.sleep(CHECK_SECONDS)
+        await self._end_process()
+
+    def _notice_failure(self) -> bool:
+        """Returns whether inference has ever failed, and logs the cause the first time."""
+        if not self._has_failed:
+            reason = self._service.failure()
+            if reason:
+                self._has_failed = True
+                log_event(logging.ERROR, "inference has failed; ending this worker", reason=reason)
+        return self._has_failed
+
+    async def _end_process(self) -> NoReturn:
+        try:
+            await self._answer_last_requests()
+            if self._restarts_itself:
+                repository = self._service.repository
+                default = repository.default if repository.default in repository.models else None
+                restart(self._listener, default, lambda: self.should_exit)
+        except Exception:
+            log.exception("the server cannot restart")
+        exit_at_once()
+
+    async def _answer_last_requests(self) -> None:
+        """Stops accepting, and answers every request that has come. No drain can wait for it."""
+        self._service.draining = True
+        for server in self.servers:
+            server.close()
+        state = self.server_state
+        state.lame_duck = True
+        for connection in list(state.connections):
+            connection.retire(within=SETTLE_SECONDS)
+        await asyncio.sleep(SETTLE_SECONDS)
+        if state.tasks:
+            await asyncio.wait(state.tasks, timeout=FAILURE_GRACE_SECONDS)
+        for task in state.tasks:
+            task.cancel()  # The middleware answers it with a 503.
+        await asyncio.sleep(CHECK_SECONDS)
 
     async def _accept_backlog(self) -> None:
         """Accepts every waiting connection. uvloop's one a turn starves health checks in a rush."""

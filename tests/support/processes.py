@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import httpx2
+import psutil
 
 HIGHWAY = [sys.executable, "-m", "highwaynet.cli"]
 EXTRAS = ["torch", "onnx", "onnx_ir", "safetensors", "sklearn", "pyarrow", "openpyxl"]
@@ -91,3 +92,7 @@ def running(*arguments, command=HIGHWAY, cwd=None, env=None, **settings):
 
 def serving(path, **settings):
     return running("serve", path, **settings)
+
+
+def workers_of(server):
+    return {event["pid"] for event in server.events("loaded") if psutil.pid_exists(event["pid"])}

@@ -8,11 +8,7 @@ import psutil
 import pytest
 
 from tests.support.clients import FRESH, ROW, scrape
-from tests.support.processes import eventually, running, serving
-
-
-def workers_of(server):
-    return {event["pid"] for event in server.events("loaded") if psutil.pid_exists(event["pid"])}
+from tests.support.processes import eventually, running, serving, workers_of
 
 
 def replace_a_worker(server, victim):
