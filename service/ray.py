@@ -1,5 +1,6 @@
 """The same app, as a Ray Serve deployment. deploy/ray.yaml configures it."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ class Highway:
     """One replica. It makes its own app, since a loaded model cannot be sent between processes."""
 
     def __init__(self, path: str, settings: dict[str, Any]) -> None:
+        # Ray's HAProxy is open to other machines, and calls its own node's replicas on loopback.
+        if os.getenv("RAY_SERVE_ENABLE_HA_PROXY") == "1":
+            settings = {"host": "0.0.0.0"} | settings
         chosen = read_settings(settings)
         log_to_stderr(chosen.log_format)
         self._service = Service(Path(path), chosen)

@@ -1,7 +1,10 @@
 """The check of the Host header. A foreign name is only ever sent in that header."""
 
+import runpy
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import httpx2
 import pytest
@@ -127,6 +130,17 @@ def test_a_mounted_app_under_uvicorn_checks_its_own_routes_only(tmp_path):
                 assert client.get("/mine", headers=PAGE).status_code == 200
         finally:
             runner.should_exit = True
+
+
+@pytest.mark.parametrize(("haproxy", "status"), [("0", 400), ("1", 200)])
+def test_a_ray_replica_is_not_local_for_being_beside_haproxy(
+    haproxy, status, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "ray", Mock())
+    monkeypatch.setattr("highwaynet.service.process.log_writer.log_to_stderr", Mock())
+    monkeypatch.setenv("RAY_SERVE_ENABLE_HA_PROXY", haproxy)
+    replica = runpy.run_module("highwaynet.service.ray")["Highway"](str(tmp_path), {})
+    assert status_at(("127.0.0.1", 30000), replica.__serve_build_asgi_app__(), PAGE) == status
 
 
 @pytest.mark.slow
