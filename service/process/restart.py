@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NoReturn
 
 from .log_writer import STDERR
@@ -48,7 +49,8 @@ def restart(
 
 def _close_files_on_exec() -> None:
     """A native library's files may outlast an exec, and a device's file may hold its memory."""
-    for descriptor in map(int, os.listdir("/dev/fd")):
+    for path in Path("/dev/fd").iterdir():
+        descriptor = int(path.name)
         if descriptor > STDERR:
             with contextlib.suppress(OSError):  # It has been closed since.
                 os.set_inheritable(descriptor, False)
