@@ -12,7 +12,7 @@ from .manifest import FORMAT_VERSION, Manifest, make_signature
 from .probe import Probe
 from .report import Report
 from .staging import check_writable, staging_folder, write_durably
-from .versions import VERSION, claim_version, read_pin, version_folders
+from .versions import VERSION, claim_version, default_candidates, read_pin, version_folders
 
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
@@ -54,10 +54,13 @@ class Bundle:
 
 
 def read_bundle(path: Path) -> Bundle:
-    """Reads a version's folder, or a model's pinned version, or else its newest."""
+    """Reads a version's folder, or a model's default version.
+
+    A damaged default is an error, and is never passed over: a server may still have it loaded.
+    """
     if not is_version_folder(path):
         path = _default_version(path)
-    manifest = load_checked(_read(path / MANIFEST), Manifest, FORMAT_VERSION, str(path / MANIFEST))
+    manifest = _read_manifest(path)
     model = _read_checked(path / MODEL, manifest)
     probe = _read_checked(path / PROBE, manifest)
     report = _read_checked(path / REPORT, manifest)
@@ -85,23 +88,40 @@ def read_bundle(path: Path) -> Bundle:
         return replace(bundle, fused_damage=str(error).replace(str(path / FUSED), FUSED))
 
 
+def why_staged(version_folder: Path) -> tuple[str, ...]:
+    """Returns why a version is staged. A damaged manifest gives no reason, and does not load."""
+    try:
+        return _read_manifest(version_folder).staged
+    except InputError:
+        return ()
+
+
 def _default_version(model_folder: Path) -> Path:
     if not model_folder.exists():
         raise InputError(f"{model_folder} does not exist")
-    versions = version_folders(model_folder)
+    versions = [folder.name for folder in version_folders(model_folder)]
     if not versions:
         raise InputError(
             f"{model_folder} is not a bundle; `highway export SOURCE --out models/NAME` makes one"
         )
     pinned = read_pin(model_folder)
-    if pinned is None:
-        return versions[-1]
-    if model_folder / pinned not in versions:
+    candidates = default_candidates(
+        versions, pinned, lambda version: bool(why_staged(model_folder / version))
+    )
+    default = next(candidates, None)
+    if default:
+        return model_folder / default
+    if pinned:
         raise InputError(
             f"{model_folder} is pinned to version {pinned}, which is missing; "
             "name a version, or pin one"
         )
-    return model_folder / pinned
+    raise InputError(f"every version of {model_folder} is staged; name a version, or pin one")
+
+
+def _read_manifest(version_folder: Path) -> Manifest:
+    path = version_folder / MANIFEST
+    return load_checked(_read(path), Manifest, FORMAT_VERSION, str(path))
 
 
 def _with_attachment(manifest: Manifest, content: str) -> Manifest:

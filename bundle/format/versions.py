@@ -1,7 +1,7 @@
 """A model's folder: its numbered versions, and the pin that makes one of them the default."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ...core.errors import InputError, quoted
@@ -67,3 +67,16 @@ def default_order(versions: Iterable[str], pinned: str | None) -> list[str]:
     if pinned is None:
         return newest_first
     return sorted(newest_first, key=lambda version: int(version) > int(pinned))
+
+
+def default_candidates(
+    versions: Iterable[str], pinned: str | None, is_staged: Callable[[str], bool]
+) -> Iterator[str]:
+    """Yields the versions that may be the default. The first of them that loads is.
+
+    With a pin, that is the pinned version alone: no other is known to have been promoted, even one
+    below it. With none, it is each version that is not staged, newest first.
+    """
+    for version in sorted(versions, key=int, reverse=True):
+        if version == pinned or (pinned is None and not is_staged(version)):
+            yield version
