@@ -1,37 +1,58 @@
 """The models being served, kept in step with the folder."""
 
 import logging
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import InputError, quoted
+from .attempts import try_loading
 from .errors import NotFound, Unavailable
 from .folder import ModelFolder, find_models, identity, is_empty, was_deleted, without_location
 from .loader import Loader, ModelVersion
 from .logs import log_event
 from .settings import Settings
-from .versions import NOTHING_ON_DISK, Model, ModelUpdate
+from .versions import Model
 
 
 class Repository:
-    def __init__(self, path: Path, loader: Loader, settings: Settings) -> None:
-        self._path = path
-        self._loader = loader
-        self._settings = settings
-        self.models: dict[str, Model] = {}
-        """It is replaced whole, so the event loop needs no lock while a thread refreshes it."""
-        self.default = settings.default_model
-        self._good_folder = identity(path)
-        """Which folder was at `path` when it last had a version that loads."""
-        self._logged_warnings: set[tuple[str, str]] = set()
+    """`refresh` is quick and `load_next` is slow, so each may have a thread of its own."""
+
+    def __init__(
+        self, path: Path, loader: Loader, settings: Settings, awaited: frozenset[str] | None
+    ) -> None:
         if not path.exists():
             raise InputError(f"{path} does not exist; serve a bundle")
         if not path.is_dir():
             raise InputError(f"{path} is not a folder; serve a bundle")
+        self._path = path
+        self._loader = loader
+        self._settings = settings
+        self.models: dict[str, Model] = {}
+        """Those that have been tried. It is replaced whole, so the event loop needs no lock."""
+        self.default = settings.default_model
+        self.awaited: frozenset[str] = frozenset()
+        """The models that were there at the start, and have not yet had a default version."""
+
+        self._lock = threading.Lock()
+        """Held to change the models, and never during a load."""
+        self._found: dict[str, Model] = {}
+        """With those that have yet to be tried."""
+        self._deleted_at: dict[str, float] = {}
+        self._good_folder = identity(path)
+        """Which folder was at `path` when it last had a version that loads."""
+        self._logged_warnings: set[tuple[str, str]] = set()
+
         self.refresh()
+        self.awaited = frozenset(self._found)
+        if awaited is not None:
+            self.awaited &= awaited
+        while self.load_next():
+            pass
         self._check_start()
+        self.refresh()  # A pin may have changed meanwhile.
 
     def _check_start(self) -> None:
         """Raises if there is nothing to serve, but not for an empty volume yet to be filled."""
@@ -74,6 +95,10 @@ class Repository:
             return model.default
         if version in model.loaded:
             return model.loaded[version]
+        if version is None and model.default_failure:
+            raise Unavailable(f'model "{name}" has no default, since {model.default_failure}')
+        if version is None and model.next_default and model.next_default not in model.refused:
+            raise Unavailable(f'model "{name}" is loading; try again shortly')
         if version is None or version in model.refused:
             raise Unavailable(f'model "{name}" failed to load; GET /v1/models/{name} says why')
         loaded = ", ".join(model.loaded)
@@ -86,49 +111,93 @@ class Repository:
         }
 
     def refresh(self) -> None:
-        """Loads what is new, and only then unloads what it replaces. Blocks."""
+        """Scans the folder, and chooses each model's default from the versions that are loaded."""
         scanned_folder = identity(self._path)
         folders = find_models(self._path)
-        found = {name: folder for name, folder in folders.items() if folder.versions}
-        if len(found) == 1 and not self.models and not self.default:
-            [self.default] = found
-        for name in sorted(found.keys() | self.models.keys()):
-            if name in found:
-                self._update(name, found[name])
-            else:
+        on_disk = {name: folder for name, folder in folders.items() if folder.versions}
+        with self._lock:
+            if len(on_disk) == 1 and not self._found and not self.default:
+                [self.default] = on_disk
+            for name, folder in on_disk.items():
+                self._deleted_at.pop(name, None)
+                model = self._found.get(name) or Model(folder)
+                self._settle(name, replace(model, folder=folder))
+            for name in self._found.keys() - on_disk.keys():
                 self._unload_if_deleted(name)
-        for model in self.models.values():
-            if model.loaded and NOTHING_ON_DISK not in model.warnings:
+            if any(model.loaded_on_disk for model in self._found.values()):
                 self._good_folder = scanned_folder
-        self._log_new_warnings(folders)
+            self._log_new_warnings(folders)
 
-    def _update(self, name: str, folder: ModelFolder) -> None:
-        before = self.models.get(name) or Model(folder.path)
-        update = ModelUpdate(before, folder, self._loader)
-        after = update.run(self._settings.keep_versions, self._path)
-        models = self.models | {name: after}
+    def load_next(self) -> bool:
+        """Tries to load the version that is most needed. Returns False if none is."""
+        with self._lock:
+            waiting = [
+                (_load_order(model), name, model.next_load)
+                for name, model in self._found.items()
+                if model.next_load
+            ]
+            if not waiting:
+                return False
+            _, name, version = min(waiting)
+            folder = self._found[name].folder.versions[version]
+            last_attempt = self._found[name].attempts.get(version)
+        attempt, loaded = try_loading(self._loader, folder, last_attempt)
+        with self._lock:
+            if name in self._found:
+                self._settle(name, self._found[name].with_attempt(version, attempt, loaded))
+        return True
+
+    def _settle(self, name: str, changed: Model) -> None:
+        before = self._found.get(name) or changed
+        after = changed.settled(self._settings.keep_versions)
+        self._found[name] = after
+        for version in (before.default, *after.loaded.values(), after.default):
+            if version:
+                version.metrics.is_default = version is after.default
+        if after.attempts or name in self.models:
+            self._publish(name, after)
+        if after.default:
+            self.awaited -= {name}
+        if set(before.loaded.values()) - set(after.loaded.values()):
+            self._retry_soon()
+        _log_changes(name, changed, after)
+
+    def _publish(self, name: str, model: Model) -> None:
+        models = self.models | {name: model}
         if name not in self.models:
             models = dict(sorted(models.items()))
         self.models = models
-        for version in (*before.loaded.values(), *after.loaded.values()):
-            version.metrics.is_default = version is after.default
-        _log_changes(name, before, after)
 
     def _unload_if_deleted(self, name: str) -> None:
         """Unloads a model with no version on disk, once it has stayed deleted long enough."""
-        model = self.models[name]
-        deleted_at = None
-        is_due = False
+        model = self._found[name]
+        is_needed = bool(model.loaded) or name in self.awaited
+        if is_needed and not self._has_stayed_deleted(name):
+            self._settle(name, replace(model, folder=replace(model.folder, versions={})))
+            return
+        del self._found[name]
+        self._deleted_at.pop(name, None)
+        self.models = {other: kept for other, kept in self.models.items() if other != name}
+        self.awaited -= {name}
+        if model.loaded:
+            self._retry_soon()
+        log_event(logging.INFO, "unloaded", model=name)
+
+    def _has_stayed_deleted(self, name: str) -> bool:
+        model = self._found[name]
         # If the served folder is another one, the model may be on a volume that is away.
-        if identity(self._path) == self._good_folder and was_deleted(model.folder):
-            deleted_at = model.deleted_at or time.monotonic()
-            is_due = time.monotonic() - deleted_at >= self._settings.unload_seconds
-        if is_due or not model.loaded:
-            self.models = {other: kept for other, kept in self.models.items() if other != name}
-            log_event(logging.INFO, "unloaded", model=name)
-        else:
-            kept = replace(model, warnings=[NOTHING_ON_DISK], deleted_at=deleted_at)
-            self.models = self.models | {name: kept}
+        is_away = identity(self._path) != self._good_folder
+        if is_away or (model.loaded and not was_deleted(model.folder.path)):
+            self._deleted_at.pop(name, None)
+            return False
+        now = time.monotonic()
+        return now - self._deleted_at.setdefault(name, now) >= self._settings.unload_seconds
+
+    def _retry_soon(self) -> None:
+        """A version was unloaded, which may make room for one that was refused for memory."""
+        for model in self._found.values():
+            for attempt in model.attempts.values():
+                attempt.retry_soon()
 
     def _log_new_warnings(self, folders: dict[str, ModelFolder]) -> None:
         """Logs each warning when it first applies."""
@@ -142,10 +211,20 @@ class Repository:
         self._logged_warnings = warnings
 
 
+def _load_order(model: Model) -> int:
+    """Pinned versions go first, as a rollback is urgent, and then the other defaults."""
+    if not model.next_default:
+        return 2
+    if not model.folder.pinned:
+        return 1
+    return 0
+
+
 def _log_changes(name: str, before: Model, after: Model) -> None:
     earlier_default = before.default and before.default.version
     if after.default and after.default.version != earlier_default:
         version = after.default.version
-        log_event(logging.INFO, "default version", model=name, version=version, pinned=after.pinned)
+        pinned = after.folder.pinned
+        log_event(logging.INFO, "default version", model=name, version=version, pinned=pinned)
     for version in before.loaded.keys() - after.loaded.keys():
         log_event(logging.INFO, "unloaded", model=name, version=version)

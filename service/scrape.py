@@ -84,7 +84,7 @@ class _Collector:
         pin = _gauge("pin_failed", "1 if the model's pin cannot be followed.")
         for name, model in self._models.items():
             refused.add_metric((name,), len(model.refused))
-            pin.add_metric((name,), model.pin_failed)
+            pin.add_metric((name,), bool(model.pin_failure))
         yield from (device, version, refused, pin)
 
 

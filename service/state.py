@@ -1,39 +1,54 @@
-"""`Service`: a server's state and health, and the thread that polls its folder."""
+"""`Service`: a server's state and health."""
 
 import asyncio
 import atexit
 import contextlib
 import logging
 import os
-import threading
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 from ..bundle.runtime.device_thread import device_thread
 from ..bundle.runtime.devices import choose_device
+from ..core.errors import counted
 from .admission import Memory
 from .loader import Loader
-from .logs import log, log_event
+from .logs import log_event
 from .metrics import Metrics, MetricsFolder
+from .poller import Poller
 from .repository import Repository
 from .settings import Settings
 
 # The name that prometheus_client gives a folder that workers share.
 METRICS_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+HOLDS_READINESS = (
+    "the server is not ready until this model has a default version; "
+    "mend it, delete it, or set HIGHWAY_STRICT_READINESS=false"
+)
 
 
 class Service:
-    """Construction loads and probes the models, or raises InputError or CheckError."""
+    """Construction loads and probes the models, or raises InputError or CheckError.
 
-    def __init__(self, path: Path, settings: Settings) -> None:
+    Readiness waits for every model in the folder. A worker that replaces another is given
+    `awaited`, the only models that it may wait for, since others may have been added since.
+    """
+
+    def __init__(
+        self, path: Path, settings: Settings, awaited: frozenset[str] | None = None
+    ) -> None:
         self.settings = settings
         self.metrics = Metrics()
         self.memory = Memory()
         self.device = choose_device(settings.device)
         log_event(logging.INFO, f"running on {self.device}: {self.device.reason}")
-        self.repository = Repository(path, Loader(self.device, self.metrics, settings), settings)
+        loader = Loader(self.device, self.metrics, settings)
+        self.repository = Repository(path, loader, settings, awaited)
+        if settings.strict_readiness:
+            for name in sorted(self.repository.awaited):
+                log_event(logging.WARNING, HOLDS_READINESS, model=name)
         self.draining = False
-        self._poller: tuple[threading.Event, threading.Thread] | None = None
+        self._poller: Poller | None = None
         self._metrics_folder = None
         folder = os.getenv(METRICS_FOLDER_VARIABLE)
         if folder:
@@ -48,11 +63,25 @@ class Service:
         return failure
 
     def why_unready(self) -> str | None:
+        """Returns why not even a loaded version is ready, if that is so."""
         if self.draining:
             return "the server is shutting down"
-        if any(self.repository.versions()):
-            return self.failure()
-        return self.failure() or "no model is loaded"
+        return self.failure()
+
+    def why_server_unready(self) -> str | None:
+        """Returns why the server as a whole is not ready. It names no model, as anyone may ask."""
+        reason = self.why_unready()
+        if reason:
+            return reason
+        awaited = self.repository.awaited
+        if awaited and self.settings.strict_readiness:
+            models = counted(len(awaited), "model")
+            return f"{models} found at the start cannot be served yet; the log says which, and why"
+        if not any(self.repository.versions()):
+            return "no model is loaded"
+        if not any(model.default for model in self.repository.models.values()):
+            return "no model has a default version"
+        return None
 
     @contextlib.asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -66,32 +95,18 @@ class Service:
         """Starts polling, unless it has. A mounted app gets no lifespan, so requests call this."""
         if self._poller:
             return
-        stop = threading.Event()
-        thread = threading.Thread(target=self._poll, args=[stop], name="highway-poll", daemon=True)
-        self._poller = stop, thread
-        thread.start()
+        self._poller = Poller(self.repository, self.settings.poll_seconds, self._save_metrics)
+        self._poller.start()
         atexit.register(self._stop_polling)
 
     def _stop_polling(self) -> None:
         atexit.unregister(self._stop_polling)
         if not self._poller:
             return
-        stop, thread = self._poller
+        poller = self._poller
         self._poller = None
-        stop.set()
-        # Exiting in the middle of a load would abort the process.
-        if not self.failure():
-            thread.join(self.settings.shutdown_timeout)
-
-    def _poll(self, stop: threading.Event) -> None:
-        """Polls the folder, since change notifications do not cross network file systems."""
-        while not stop.wait(self.settings.poll_seconds):
-            self._save_metrics()
-            try:
-                self.repository.refresh()
-            except Exception:
-                log.exception("the model folder cannot be read; serving on with what is loaded")
-        self._save_metrics()
+        # Exiting in the middle of a load would abort the process. On a failed device, none ends.
+        poller.stop(0 if self.failure() else self.settings.shutdown_timeout)
 
     def _save_metrics(self) -> None:
         if self._metrics_folder:

@@ -1,120 +1,155 @@
-"""Choosing which versions of a model are served, and which is its default."""
+"""Choosing which versions of a model are served, which is its default, and which to load next.
 
-import logging
-from dataclasses import dataclass, field
-from pathlib import Path
+It is quick, since it loads nothing.
+"""
 
-from ..bundle.format.store import name_and_version
-from ..bundle.format.versions import default_order, read_pin
-from ..core.errors import CheckError, InputError
-from .folder import Fingerprint, ModelFolder, fingerprint, without_location
-from .loader import Loader, ModelVersion
-from .logs import log_event
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from ..bundle.format.versions import default_candidates
+from ..core.errors import OutOfMemory
+from .attempts import Attempt, Refusal
+from .folder import ModelFolder
+from .loader import ModelVersion
 
 NOTHING_ON_DISK = (
     "the model's folder is missing or has no version that loads; serving what was already loaded"
 )
+ONLY_STAGED = "every version that loads is staged, and none is pinned"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Model:
-    """One model's versions, newest first."""
+    """One model's state, which is replaced and never changed. Its versions are newest first."""
 
-    folder: Path
+    folder: ModelFolder
     loaded: dict[str, ModelVersion] = field(default_factory=dict)
-    refused: dict[str, InputError | CheckError] = field(default_factory=dict)
-    fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
-    """Of the versions that were tried, so that only a change has one tried again."""
-    warnings: list[str] = field(default_factory=list)
-    """About its folder."""
-    deleted_at: float | None = None
+    attempts: dict[str, Attempt] = field(default_factory=dict)
     default: ModelVersion | None = None
     """What a request that names no version gets."""
-    pinned: str | None = None
-    pin_failed: bool = False
-    """Whether it has a pin that cannot be followed."""
+    next_default: str | None = None
+    """A version that is to be loaded, and will then be the default."""
+    next_other: str | None = None
+    """A version that is to be loaded, as one of the newest."""
 
+    @property
+    def next_load(self) -> str | None:
+        return self.next_default or self.next_other
 
-class ModelUpdate:
-    """Makes a model's next state from its last one and its folder. The last one is not changed."""
+    @property
+    def refused(self) -> dict[str, Refusal]:
+        return {version: each.refusal for version, each in self.attempts.items() if each.refusal}
 
-    def __init__(self, before: Model, folder: ModelFolder, loader: Loader) -> None:
-        self._before = before
-        self._after = Model(folder.path, warnings=list(folder.warnings))
-        self._paths = folder.versions
-        self._loader = loader
+    @property
+    def loaded_on_disk(self) -> list[str]:
+        return [version for version in self.loaded if version in self.folder.versions]
 
-    def run(self, keep_versions: int, served: Path) -> Model:
-        """Loads the newest `keep_versions` that will load, and the default, however old it is."""
-        after = self._after
-        for version in self._paths:
-            if len(after.loaded) < keep_versions:
-                self._load(version)
-        pin_failure = self._follow_pin(served)
-
-        if self._before.loaded and not after.loaded:
-            after.loaded = self._before.loaded
-            after.default = self._before.default
-            after.warnings.append(NOTHING_ON_DISK)
-        elif pin_failure and self._before.default:
-            # Any other choice could promote a staged version.
-            after.default = self._keep(self._before.default)
-        else:
-            after.default = self._first_that_loads(default_order(self._paths, after.pinned))
-
-        if pin_failure and after.default:
-            after.pin_failed = True
-            version = after.default.version
-            after.warnings.append(f"version {version} is the default, since {pin_failure}")
-        newest_first = sorted(after.loaded, key=int, reverse=True)
-        after.loaded = {version: after.loaded[version] for version in newest_first}
-        return after
-
-    def _follow_pin(self, served: Path) -> str | None:
-        """Reads the pin and loads its version. Returns why it cannot be followed, if it cannot."""
-        try:
-            pinned = read_pin(self._after.folder)
-        except InputError as error:
-            return without_location(error, served)
-        self._after.pinned = pinned
-        if pinned is None or self._load(pinned):
-            return None
-        if pinned in self._after.refused:
+    @property
+    def pin_failure(self) -> str | None:
+        """Why the model's pin cannot be followed, if that is so."""
+        pinned = self.folder.pinned
+        if pinned is None:
+            return self.folder.pin_damage
+        if pinned not in self.folder.versions:
+            return f"the pinned version, {pinned}, is missing"
+        if pinned in self.refused and pinned not in self.loaded:
             return f"the pinned version, {pinned}, was refused"
-        return f"the pinned version, {pinned}, is missing"
-
-    def _keep(self, loaded: ModelVersion) -> ModelVersion:
-        """Keeps a version in service, even if it is no longer on disk."""
-        self._load(loaded.version)
-        return self._after.loaded.setdefault(loaded.version, loaded)
-
-    def _first_that_loads(self, versions: list[str]) -> ModelVersion | None:
-        for version in versions:
-            if self._load(version):
-                return self._after.loaded[version]
         return None
 
-    def _load(self, version: str) -> bool:
-        """Returns whether the version can be served. It is tried once in an update."""
-        if version in self._paths and version not in self._after.fingerprints:
-            self._load_if_changed(self._paths[version])
-        return version in self._after.loaded
+    @property
+    def default_failure(self) -> str | None:
+        """Why the folder gives no default, even if it has versions that load."""
+        if self.pin_failure:
+            return self.pin_failure
+        if self.next_default or not self.loaded_on_disk:
+            return None
+        if all(map(self._is_staged, self.loaded_on_disk)) and self.folder.pinned is None:
+            return ONLY_STAGED
+        return None
 
-    def _load_if_changed(self, path: Path) -> None:
-        before = self._before
-        after = self._after
-        name, version = name_and_version(path)
-        after.fingerprints[version] = fingerprint(path)
-        # A loaded version serves on if its files are changed into something that fails.
-        if version in before.loaded:
-            after.loaded[version] = before.loaded[version]
-        if after.fingerprints[version] == before.fingerprints.get(version):
-            if version in before.refused:
-                after.refused[version] = before.refused[version]
-            return
-        try:
-            after.loaded[version] = self._loader.load(path)
-        except (InputError, CheckError) as error:
-            # A copy has no frames, which would hold the files.
-            after.refused[version] = type(error)(str(error))
-            log_event(logging.ERROR, "refused", model=name, version=version, reason=str(error))
+    @property
+    def warnings(self) -> list[str]:
+        warnings = list(self.folder.warnings)
+        if self.loaded and not self.loaded_on_disk and not self.next_load:
+            warnings.append(NOTHING_ON_DISK)
+        cause = self.default_failure
+        if cause and self.default:
+            warnings.append(f"version {self.default.version} is the default, since {cause}")
+        elif cause:
+            warnings.append(f"no version is the default, since {cause}")
+        return warnings
+
+    def with_attempt(self, version: str, attempt: Attempt, loaded: ModelVersion | None) -> "Model":
+        """A loaded version serves on if its files are changed into something that fails."""
+        model = replace(self, attempts=self.attempts | {version: attempt})
+        if loaded:
+            return replace(model, loaded=self.loaded | {version: loaded})
+        return model
+
+    def settled(self, keep_versions: int) -> "Model":
+        """Returns the model with the default that its folder calls for, of what is loaded.
+
+        It keeps that and the newest `keep_versions`. So a version is dropped only after the one
+        that replaces it has loaded.
+        """
+        for_default = self._until_loaded(self._candidates(), 1)
+        newest = self._until_loaded(self.folder.versions, keep_versions)
+        refused = self.refused
+        if any(isinstance(refused.get(version), OutOfMemory) for version in for_default):
+            newest = []  # They make room, until the version that should be the default has loaded.
+        wanted = {*for_default, *newest}
+
+        # With no candidate loaded, any choice but the last one could promote a version.
+        default = self.default
+        if for_default and for_default[-1] in self.loaded:
+            default = self.loaded[for_default[-1]]
+
+        kept = wanted & self.loaded.keys()
+        if not self.loaded_on_disk:
+            kept = set(self.loaded)
+        if default:
+            kept.add(default.version)
+        tried = (wanted | kept) & self.attempts.keys()
+        return Model(
+            self.folder,
+            loaded={version: self.loaded[version] for version in _newest_first(kept)},
+            attempts={version: self.attempts[version] for version in _newest_first(tried)},
+            default=default,
+            next_default=self._first_to_load(for_default),
+            next_other=self._first_to_load(newest),
+        )
+
+    def _candidates(self) -> Iterable[str]:
+        if self.folder.pin_damage:
+            return []
+        return default_candidates(self.folder.versions, self.folder.pinned, self._is_staged)
+
+    def _is_staged(self, version: str) -> bool:
+        if self.folder.is_version:
+            return False
+        if version in self.loaded:
+            return bool(self.loaded[version].manifest.staged)
+        return self.folder.versions[version].is_staged
+
+    def _until_loaded(self, versions: Iterable[str], count: int) -> list[str]:
+        """Returns as many of the versions, in order, as it takes to have `count` loaded ones."""
+        found = []
+        for version in versions:
+            found.append(version)
+            if version in self.loaded:
+                count -= 1
+            if count == 0:
+                break
+        return found
+
+    def _first_to_load(self, versions: list[str]) -> str | None:
+        folder = self.folder
+        for version in versions:
+            attempt = self.attempts.get(version)
+            if not (attempt and attempt.stands(folder.versions[version], folder.scanned_at)):
+                return version
+        return None
+
+
+def _newest_first(versions: Iterable[str]) -> list[str]:
+    return sorted(versions, key=int, reverse=True)

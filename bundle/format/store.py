@@ -60,7 +60,7 @@ def read_bundle(path: Path) -> Bundle:
     """
     if not is_version_folder(path):
         path = _default_version(path)
-    manifest = _read_manifest(path)
+    manifest = read_manifest(path)
     model = _read_checked(path / MODEL, manifest)
     probe = _read_checked(path / PROBE, manifest)
     report = _read_checked(path / REPORT, manifest)
@@ -91,7 +91,7 @@ def read_bundle(path: Path) -> Bundle:
 def why_staged(version_folder: Path) -> tuple[str, ...]:
     """Returns why a version is staged. A damaged manifest gives no reason, and does not load."""
     try:
-        return _read_manifest(version_folder).staged
+        return read_manifest(version_folder).staged
     except InputError:
         return ()
 
@@ -119,7 +119,7 @@ def _default_version(model_folder: Path) -> Path:
     raise InputError(f"every version of {model_folder} is staged; name a version, or pin one")
 
 
-def _read_manifest(version_folder: Path) -> Manifest:
+def read_manifest(version_folder: Path) -> Manifest:
     path = version_folder / MANIFEST
     return load_checked(_read(path), Manifest, FORMAT_VERSION, str(path))
 

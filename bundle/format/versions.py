@@ -42,6 +42,8 @@ def read_pin(model_folder: Path) -> str | None:
     try:
         text = path.read_text("utf-8-sig", "replace").strip()
     except (FileNotFoundError, NotADirectoryError):
+        if path.is_symlink():
+            raise InputError(f"{path} is a link to nothing; {fix}") from None
         return None
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}); {fix}") from None
@@ -56,17 +58,6 @@ def write_pin(model_folder: Path, version: str | None) -> None:
         (model_folder / PIN).unlink(missing_ok=True)
     else:
         replace_file(model_folder / PIN, f"{version}\n".encode())
-
-
-def default_order(versions: Iterable[str], pinned: str | None) -> list[str]:
-    """Sorts versions so that the first one that loads is the default.
-
-    The newest comes first. Those above a pin come last, since nobody has promoted them.
-    """
-    newest_first = sorted(versions, key=int, reverse=True)
-    if pinned is None:
-        return newest_first
-    return sorted(newest_first, key=lambda version: int(version) > int(pinned))
 
 
 def default_candidates(

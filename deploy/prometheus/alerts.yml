@@ -23,4 +23,4 @@ groups:
         expr: sum by (model) (rate(highway_requests_total{status="503", route=~"predict|infer"}[5m])) > 0
         for: 5m
         annotations:
-          summary: "Requests for {{ $labels.model }} are being refused; add workers or replicas"
+          summary: "Requests for {{ $labels.model }} get 503s; the log says why. If it is overload, add workers or replicas"

@@ -24,8 +24,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get(READY, tags=[TAG], response_model_exclude_none=True)
     async def ready(response: Response) -> Ready:
-        """Passes while the server is live, is not shutting down, and has any model loaded."""
-        reason = service.why_unready()
+        """Passes once the models that were there at the start have loaded, until a shutdown."""
+        reason = service.why_server_unready()
         response.status_code = 503 if reason else 200
         return Ready(ready=not reason, error=reason)
 

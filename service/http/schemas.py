@@ -143,7 +143,7 @@ class Verification(BaseModel):
 
 
 class ModelDetails(BaseModel):
-    """Only the first five fields are present for a model that is not ready."""
+    """Only the fields up to `warnings` are present for a model with no default version."""
 
     name: str
     ready: bool
@@ -152,6 +152,10 @@ class ModelDetails(BaseModel):
     pinned: str | None = Field(
         default=None, description="The version that `highway pin` names, or else null."
     )
+    staged: dict[str, tuple[str, ...]] = Field(
+        description="Why each loaded version that is the default only by a pin was staged."
+    )
+    warnings: list[str]
     version: str | None = None
     device: str | None = None
     provider: str | None = None
@@ -159,7 +163,6 @@ class ModelDetails(BaseModel):
     fused: int | None = Field(
         default=None, description="How many layers run in the fused operator."
     )
-    warnings: list[str] | None = None
     input: Input | None = Field(default=None, description="Of a model that has only one.")
     inputs: list[Input] | None = None
     axes: list[SequenceAxis] | None = Field(

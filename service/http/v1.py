@@ -119,16 +119,19 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
 def _details(service: Service, name: str, loaded: ModelVersion | None) -> ModelDetails:
     model = service.repository.model(name)
+    manifests = {version: each.manifest for version, each in model.loaded.items()}
+    staged = {version: each.staged for version, each in manifests.items() if each.staged}
     details = partial(
         ModelDetails,
         name=name,
         ready=loaded is not None and not service.why_unready(),
         versions=list(model.loaded),
-        pinned=model.pinned,
+        pinned=model.folder.pinned,
+        staged=staged,
         refused=service.repository.refusal_reasons(model),
     )
     if loaded is None:
-        return details()
+        return details(warnings=model.warnings)
     engine = loaded.engine
     manifest = loaded.manifest
     return details(

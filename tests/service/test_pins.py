@@ -2,18 +2,22 @@
 
 import json
 import shutil
+import threading
 from collections import Counter
 
 import numpy as np
 import pytest
 
 from highwaynet.bundle import load
+from highwaynet.core.errors import CheckError
 from highwaynet.inputs import InputError
+from highwaynet.service.loader import Loader
 from tests.support import zoo
 from tests.support.bundles import with_tf32_weights
-from tests.support.clients import FRESH, ROW, body_of, clients, scrape
+from tests.support.clients import FRESH, ROW, body_of, clients, refusal, scrape
 from tests.support.embedded import embedded
 from tests.support.processes import WITHOUT_TRAIN_EXTRA, eventually, highway, serving
+from tests.support.staged import REASON, add_staged
 
 
 @pytest.fixture
@@ -100,7 +104,7 @@ def test_a_pinned_version_is_the_default_everywhere_and_outlasts_newer_ones(net,
         assert metrics["highway_gate_mean_count", "0", "net"] == 1
         assert "* 1" in pin(model)
 
-        pin(model, "--clear")
+        assert "the default is version 5" in pin(model, "--clear")
         eventually(lambda: details(server)["versions"] == ["5", "4"])
         assert (server.predict([ROW]).json()["version"], details(server)["pinned"]) == ("5", None)
 
@@ -130,16 +134,126 @@ def test_a_pin_that_cannot_be_followed_changes_nothing_until_it_can(net, model):
         assert server.predict([ROW]).json()["version"] == "9"
 
 
-def test_a_server_that_starts_on_a_broken_pin_promotes_no_staged_version(model):
+def pin_a_refused_version(model):
     write_pin(model, b"2")
     (model / "2" / "model.onnx").write_bytes(b"")
-    with embedded(model, keep_versions=1) as server:
-        assert server.predict([ROW]).json()["version"] == "1"
-    shutil.rmtree(model / "2")
-    with pytest.raises(InputError, match="pinned to version 2, which is missing"):
+
+
+BROKEN_PINS = {
+    "not a version number": lambda model: write_pin(model, b""),
+    "cannot be read": lambda model: (model / "pinned.txt").mkdir(),
+    "a link to nothing": lambda model: (model / "pinned.txt").symlink_to("gone"),
+    "is missing": lambda model: write_pin(model, b"9"),
+    "was refused": pin_a_refused_version,
+}
+
+
+@pytest.mark.parametrize("cause", BROKEN_PINS)
+def test_a_server_that_starts_on_a_broken_pin_promotes_nothing(cause, net, model):
+    BROKEN_PINS[cause](model)
+    net.copy_to(model.parent / "other" / "1")
+    with pytest.raises(InputError):
         load(model)
+    with embedded(model.parent, keep_versions=1, default_model="net") as server:
+        reason = refusal(server.predict([ROW]), 503)
+        assert cause in reason and str(model.parent) not in reason
+        assert cause in details(server)["warnings"][0]
+        assert scrape(server)["highway_pin_failed", "net"] == 1
+        for served in ("other", "net/versions/3"):
+            assert server.predict([ROW], f"/v1/models/{served}:predict").status_code == 200
+
+        (model / "pinned.txt").rename(model / ".broken")
+        eventually(lambda: server.predict([ROW]).json().get("version") == "3")
+
+
+def test_a_pin_to_a_loaded_version_waits_for_no_load(net, model, monkeypatch):
+    loading = threading.Event()
+    released = threading.Event()
+    real_load = Loader.load
+
+    def slow_load(loader, folder):
+        loading.set()
+        released.wait()
+        return real_load(loader, folder)
+
+    with embedded(model.parent) as server:
+        monkeypatch.setattr(Loader, "load", slow_load)
+        try:
+            net.copy_to(model / "4")
+            eventually(loading.is_set)
+            net.copy_to(model.parent / "another" / "1")
+            for version in "23":
+                write_pin(model, version.encode())
+                eventually(lambda: server.predict([ROW]).json()["version"] == version)  # noqa: B023
+            write_pin(model, b"1")
+            eventually(lambda: details(server)["pinned"] == "1")
+            assert server.predict([ROW]).json()["version"] == "3"
+        finally:
+            released.set()
+        eventually(lambda: server.get("/v2/models/another/ready").status_code == 200)
+        # The rollback went before the model that was already waiting.
+        loads = [(event["model"], event["version"]) for event in server.events("loaded")]
+        assert loads[2:5] == [("net", "4"), ("net", "1"), ("another", "1")]
+
+
+def test_staged_versions_answer_on_their_own_routes_and_leave_the_default_loaded(net, model):
+    with embedded(model.parent, keep_versions=1) as server:
+        for _ in "45":
+            add_staged(net.path, model)
+        eventually(lambda: details(server)["versions"] == ["5", "3"])
+        assert server.predict([ROW]).json()["version"] == load(model).version == "3"
+        assert server.predict([ROW], "/v1/models/net/versions/5:predict").json()["version"] == "5"
+        assert details(server)["staged"] == {"5": [REASON]}
+
+        write_pin(model, b"4")
+        eventually(lambda: details(server)["version"] == "4")
+        (model / "pinned.txt").unlink()
+        eventually(lambda: details(server)["version"] == "3")
+        net.copy_to(model / "6")
+        eventually(lambda: details(server)["version"] == "6")
+        assert versions_logged(server, "default version") == ["3", "4", "3", "6"]
+
+
+def test_a_server_starts_with_the_version_that_the_commands_take_or_they_refuse(net, model):
+    add_staged(net.path, model)
+    add_staged(net.path, model)
+    with embedded(model, keep_versions=1) as server:
+        assert details(server)["version"] == load(model).version == "3"
+        assert versions_logged(server, "loaded") == ["3", "5"]
+    with_tf32_weights(net.path, model)
+    with embedded(model, keep_versions=1) as server:
+        assert details(server)["version"] == "3"
+    with pytest.raises(CheckError, match="failed its probe"):
+        load(model)
+
+
+def test_only_staged_versions_give_no_default_unless_one_is_served_itself(net, tmp_path):
+    staged = add_staged(net.path, tmp_path / "net")
+    with embedded(staged.parent) as server:
+        assert "is staged" in refusal(server.predict([ROW]), 503)
+    with embedded(staged) as server:
+        assert server.predict([ROW]).status_code == 200
+        assert not details(server)["warnings"]
+
+
+@pytest.mark.slow
+def test_the_command_says_what_is_staged_and_which_version_is_the_default(net, model):
+    add_staged(net.path, model)
+    with_tf32_weights(net.path, model)
+    listing = pin(model)
+    assert "* 3" in listing and f"staged: {REASON}" in listing
     write_pin(model, b"")
-    assert "not a version number" in (listing := pin(model)) and "  1  " in listing
+    listing = pin(model)
+    assert "not a version number" in listing and "  1  " in listing and "*" not in listing
+    cleared = pin(model, "--clear")
+    assert "Version 5 does not load" in cleared and "the default is version 3" in cleared
+
+    pin(model, 4)
+    for version in "123":
+        shutil.rmtree(model / version)
+    result = highway("pin", model, "--clear")
+    assert (result.returncode, "would have no default" in result.stderr) == (2, True)
+    assert load(model).version == "4"
 
 
 @pytest.mark.slow

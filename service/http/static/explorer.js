@@ -46,7 +46,7 @@ async function step() {
   const details = await ask(modelPath(name));
   if (details.version && identity(details) !== identity(model)) return openModel(details);
   showFacts(details);
-  if (!details.version) throw new Error(`No version of ${name} has loaded.`);
+  if (!details.version) throw new Error(`${name} has no default version.`);
   if (isAboutInput(outcome)) return show(null, inPageWords(outcome.message, asked.subject));
   if (outcome instanceof Error) throw outcome;
   if (pinned && pinned.model !== model) pinned = await predict(pinned.input).catch(dropIfRefused);

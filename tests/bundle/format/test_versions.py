@@ -32,6 +32,12 @@ def test_a_model_with_only_staged_versions_has_no_default(model):
         load(model)
 
 
+def test_a_pin_to_a_missing_version_gives_no_other(model):
+    (model / "pinned.txt").write_text("3")
+    with pytest.raises(InputError, match="pinned to version 3, which is missing"):
+        load(model)
+
+
 def test_a_damaged_version_is_passed_over_only_if_it_is_known_to_be_staged(model):
     (model / "2" / "model.onnx").write_bytes(b"")
     assert load(model).version == "1"
