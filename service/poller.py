@@ -1,6 +1,7 @@
 """The two threads that keep a repository in step with its folder."""
 
 import threading
+import time
 from collections.abc import Callable
 
 from .logs import log
@@ -31,11 +32,12 @@ class Poller:
             thread.start()
 
     def stop(self, timeout: float) -> None:
-        """Starts nothing more, and waits up to `timeout` for each of a poll and a load to end."""
+        """Starts nothing more, and waits up to `timeout` for a poll and a load to end."""
         self._stopping.set()
         self._polled.set()
+        deadline = time.monotonic() + timeout
         for thread in self._threads:
-            thread.join(timeout)
+            thread.join(deadline - time.monotonic())
 
     def _poll(self) -> None:
         while not self._stopping.wait(self._seconds):
