@@ -37,11 +37,9 @@ def demo(
     """
     from ..bundle.format.store import read_bundle
     from ..service.process.serve import serve
-    from ..service.settings import read_settings
+    from ..service.settings import Settings
 
-    settings = read_settings(
-        {"host": host, "port": port, "device": device, "default_model": "digits"}
-    )
+    settings = Settings.read(host=host, port=port, device=device, default_model="digits")
     folder = folder or Path(get_app_dir("highwaynet"), "demo")
     model = folder / "digits"
     try:

@@ -32,7 +32,7 @@ def serve(
     These options, the limits and the API key can all be given as HIGHWAY_* variables.
     """
     from ..service.process.serve import serve
-    from ..service.settings import read_settings
+    from ..service.settings import Settings
 
     given = {
         "host": host,
@@ -41,4 +41,4 @@ def serve(
         "default_model": default_model,
         "device": device,
     }
-    serve(path, read_settings(given))
+    serve(path, Settings.read(**given))

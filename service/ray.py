@@ -10,7 +10,7 @@ from ray import serve
 from ..core.errors import InputError
 from .http.app import build_app
 from .process.log_writer import log_to_stderr
-from .settings import read_settings
+from .settings import Settings
 from .state import Service
 
 
@@ -21,7 +21,7 @@ class Highway:
         # Ray's HAProxy is open to other machines, and calls its own node's replicas on loopback.
         if os.getenv("RAY_SERVE_ENABLE_HA_PROXY") == "1":
             settings = {"host": "0.0.0.0"} | settings
-        chosen = read_settings(settings)
+        chosen = Settings.read(**settings)
         log_to_stderr(chosen.log_format)
         self._service = Service(Path(path), chosen)
 
@@ -41,7 +41,8 @@ def build(args: dict[str, Any]) -> Any:
     path = settings.pop("path", None)
     if not path:
         raise InputError("the application's args need `path`, the folder of models")
-    read_settings(settings)  # So that a mistake is reported once, and not by every replica.
+    # So that a mistake is reported once, and not by every replica.
+    Settings.read(**settings)
     # Ray's own limit of 5 requests at a time would leave nothing to batch.
     deployment = serve.deployment(serve.ingress()(Highway), max_ongoing_requests=256)
     return deployment.bind(path, settings)

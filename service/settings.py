@@ -2,7 +2,7 @@
 
 import re
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import (
     Field,
@@ -126,7 +126,3 @@ def _as_origin_header(origin: str) -> str:
     if port in (None, DEFAULT_PORTS.get(scheme)):
         return f"{scheme}://{host}"
     return f"{scheme}://{host}:{port}"
-
-
-def read_settings(given: dict[str, Any]) -> Settings:
-    return Settings.read(**given)

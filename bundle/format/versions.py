@@ -1,7 +1,7 @@
 """A model's folder: its numbered versions, and the pin that makes one of them the default."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ...core.errors import InputError, quoted
@@ -42,6 +42,8 @@ def read_pin(model_folder: Path) -> str | None:
     try:
         text = path.read_text("utf-8-sig", "replace").strip()
     except (FileNotFoundError, NotADirectoryError):
+        if path.is_symlink():
+            raise InputError(f"{path} is a link to nothing; {fix}") from None
         return None
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}); {fix}") from None
@@ -58,12 +60,14 @@ def write_pin(model_folder: Path, version: str | None) -> None:
         replace_file(model_folder / PIN, f"{version}\n".encode())
 
 
-def default_order(versions: Iterable[str], pinned: str | None) -> list[str]:
-    """Sorts versions so that the first one that loads is the default.
+def default_candidates(
+    versions: Iterable[str], pinned: str | None, is_staged: Callable[[str], bool]
+) -> Iterator[str]:
+    """Yields the versions that may be the default. The first of them that loads is.
 
-    The newest comes first. Those above a pin come last, since nobody has promoted them.
+    With a pin, that is the pinned version alone: no other is known to have been promoted, even one
+    below it. With none, it is each version that is not staged, newest first.
     """
-    newest_first = sorted(versions, key=int, reverse=True)
-    if pinned is None:
-        return newest_first
-    return sorted(newest_first, key=lambda version: int(version) > int(pinned))
+    for version in sorted(versions, key=int, reverse=True):
+        if version == pinned or (pinned is None and not is_staged(version)):
+            yield version

@@ -18,7 +18,7 @@ class EngineSettings(BaseSettings):
     max_run_bytes: PositiveInt = 64 * 2**20
 
     @classmethod
-    def read(cls, **given: Any) -> Self:
+    def read(cls, /, **given: Any) -> Self:
         """Reads the settings from the environment. A given value overrides it, unless None."""
         overrides = {name: value for name, value in given.items() if value is not None}
         try:

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from ...core.types import StrPath
-from ..settings import read_settings
+from ..settings import Settings
 from ..state import Service
 from . import monitoring, openapi, pages, v1, v2
 from .middleware import RequestMiddleware, RootPathMiddleware
@@ -36,7 +36,7 @@ def create_app(path: StrPath, **settings: Any) -> FastAPI:
     settings of the process are left to whatever runs the app: its address, its workers, the drain,
     and the log's format. The app never ends its process: if inference fails, so does liveness.
     """
-    return build_app(Service(Path(path), read_settings(settings)))
+    return build_app(Service(Path(path), Settings.read(**settings)))
 
 
 def build_app(service: Service, **options: Any) -> FastAPI:

@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import json
 import logging
 import os
 import signal
@@ -9,14 +10,23 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
+from ..repository import Repository
 from .log_writer import STDERR
 
 FAILED = 1
 # As long as the startup probe in deploy/kubernetes allows.
 START_SECONDS = 300
-LISTENER_VARIABLE = "_HIGHWAY_LISTENER"
+INHERITANCE_VARIABLE = "_HIGHWAY_INHERITANCE"
+
+
+class Inheritance(NamedTuple):
+    """What a server leaves to the one that is started in its place."""
+
+    listener: socket.socket
+    awaited: frozenset[str]
+    """The models that its readiness was waiting for."""
 
 
 def exit_at_once() -> NoReturn:
@@ -26,7 +36,7 @@ def exit_at_once() -> NoReturn:
 
 
 def restart(
-    listener: socket.socket, default_model: str | None, is_stopping: Callable[[], bool]
+    listener: socket.socket, repository: Repository, is_stopping: Callable[[], bool]
 ) -> None:
     """Runs this process's command again in its place, which ends every thread, hung or not.
 
@@ -41,9 +51,10 @@ def restart(
         return
     _close_files_on_exec()
     listener.set_inheritable(True)
-    variables = os.environ | {LISTENER_VARIABLE: str(listener.fileno())}
-    if default_model:
-        variables["HIGHWAY_DEFAULT_MODEL"] = default_model
+    inheritance = json.dumps([listener.fileno(), sorted(repository.awaited)])
+    variables = os.environ | {INHERITANCE_VARIABLE: inheritance}
+    if repository.default in repository.models:
+        variables["HIGHWAY_DEFAULT_MODEL"] = repository.default
     os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], variables)
 
 
@@ -56,14 +67,15 @@ def _close_files_on_exec() -> None:
                 os.set_inheritable(descriptor, False)
 
 
-def inherited_listener() -> socket.socket | None:
-    """Returns the socket that `restart` left open, if this process comes from it."""
-    descriptor = os.environ.pop(LISTENER_VARIABLE, None)
-    if descriptor is None:
+def take_inheritance() -> Inheritance | None:
+    """Returns what `restart` left, if this process comes from it."""
+    text = os.environ.pop(INHERITANCE_VARIABLE, None)
+    if text is None:
         return None
-    listener = socket.socket(fileno=int(descriptor))
+    descriptor, awaited = json.loads(text)
+    listener = socket.socket(fileno=descriptor)
     listener.set_inheritable(False)
-    return listener
+    return Inheritance(listener, frozenset(awaited))
 
 
 @contextlib.contextmanager

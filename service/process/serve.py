@@ -10,7 +10,7 @@ from ..settings import Settings
 from ..state import Service
 from .listener import listen, raise_open_file_limit, stop_handshakes, url_of
 from .log_writer import log_to_stderr
-from .restart import inherited_listener, start_limit
+from .restart import start_limit, take_inheritance
 from .server import Server
 from .workers import Supervisor
 
@@ -21,8 +21,13 @@ def serve(
     """Serves until a signal. Raises InputError or CheckError if nothing can be served."""
     log_handler = log_to_stderr(settings.log_format)
     raise_open_file_limit()
-    inherited = inherited_listener()
-    with inherited or listen(settings.host, settings.port, settings.body_timeout) as listener:
+    inheritance = take_inheritance()
+    awaited = None
+    if inheritance:
+        listener, awaited = inheritance
+    else:
+        listener = listen(settings.host, settings.port, settings.body_timeout)
+    with listener:
         url = url_of(listener)
 
         def drain() -> None:
@@ -37,8 +42,8 @@ def serve(
 
         try:
             if settings.workers == 1:
-                with start_limit(is_replacement=inherited is not None):
-                    service = Service(path, settings)
+                with start_limit(is_replacement=inheritance is not None):
+                    service = Service(path, settings, awaited)
                 Server(service, drain, restarts_itself=True).serve_on(listener, ready)
             else:
                 Supervisor(path, settings, drain).serve_on(listener, ready)

@@ -104,9 +104,7 @@ class Server(uvicorn.Server):
         try:
             await self._answer_last_requests()
             if self._restarts_itself:
-                repository = self._service.repository
-                default = repository.default if repository.default in repository.models else None
-                restart(self._listener, default, lambda: self.should_exit)
+                restart(self._listener, self._service.repository, lambda: self.should_exit)
         except Exception:
             log.exception("the server cannot restart")
         exit_at_once()

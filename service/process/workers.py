@@ -51,12 +51,14 @@ class Supervisor:
         self._slots = [Slot() for _ in range(settings.workers)]
         self._shared = SharedState()
         self._stopping = False
+        self._awaited: frozenset[str] = frozenset()
+        """The models that a worker could not serve as it started. A later one awaits no others."""
 
     def serve_on(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
         """Raises if a worker cannot start at first, or later if none is left and none can."""
         try:
             for slot in self._slots:
-                self._start(slot, listener, is_replacement=False)
+                self._start(slot, listener, awaited=None)
             for slot in self._slots:
                 self._wait_for_start(slot)
                 if slot.error:
@@ -75,11 +77,12 @@ class Supervisor:
     def _workers(self) -> list[BaseProcess]:
         return [slot.process for slot in self._slots if slot.process]
 
-    def _start(self, slot: Slot, listener: socket.socket, *, is_replacement: bool) -> None:
+    def _start(self, slot: Slot, listener: socket.socket, awaited: frozenset[str] | None) -> None:
+        """Only a replacement has `awaited`."""
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
         slot.starting, workers_end = context.Pipe()
         with workers_end:
-            arguments = self._path, self._settings, listener, workers_end, is_replacement
+            arguments = self._path, self._settings, listener, workers_end, awaited
             worker = context.Process(target=_work, args=arguments)
             worker.start()
         slot.process = worker
@@ -90,15 +93,18 @@ class Supervisor:
         pipe = slot.starting
         assert pipe
         try:
-            slot.error = pipe.recv()
+            outcome: frozenset[str] | Exception = pipe.recv()
         except EOFError:
-            slot.error = CheckError(
+            outcome = CheckError(
                 "a worker died or hung while starting; check the memory limit and the device"
             )
         slot.starting = None
-        if slot.error:
+        if isinstance(outcome, Exception):
+            slot.error = outcome
             pipe.close()
         else:
+            slot.error = None
+            self._awaited |= outcome
             self._shared.serve(pipe)
 
     def _supervise(self, listener: socket.socket) -> None:
@@ -114,7 +120,7 @@ class Supervisor:
     def _tend(self, slot: Slot, listener: socket.socket) -> None:
         if not slot.process:
             if not self._stopping and time.monotonic() >= slot.start_at:
-                self._start(slot, listener, is_replacement=True)
+                self._start(slot, listener, self._awaited)
         elif slot.starting:
             if slot.starting.poll():
                 self._wait_for_start(slot)
@@ -147,15 +153,19 @@ def _schedule_replacement(slot: Slot, dead: BaseProcess) -> None:
 
 
 def _work(
-    path: Path, settings: Settings, listener: socket.socket, pipe: Connection, is_replacement: bool
+    path: Path,
+    settings: Settings,
+    listener: socket.socket,
+    pipe: Connection,
+    awaited: frozenset[str] | None,
 ) -> None:
     # Otherwise Ctrl-C comes from the terminal too, and a second one forces an exit.
     if hasattr(os, "setpgrp"):
         os.setpgrp()
     log_handler = log_to_stderr(settings.log_format)
     try:
-        with start_limit(is_replacement=is_replacement):
-            service = Service(path, settings)
+        with start_limit(is_replacement=awaited is not None):
+            service = Service(path, settings, awaited)
     except (InputError, CheckError) as error:
         log_handler.flush()
         pipe.send(error)
@@ -163,7 +173,7 @@ def _work(
     log_handler.flush()
 
     def report_ready() -> None:
-        pipe.send(None)
+        pipe.send(service.repository.awaited)
         SupervisorLink(pipe, service).start()
 
     Server(service).serve_on(listener, report_ready)

@@ -46,4 +46,5 @@ def hold_the_event_loop(*arguments):
 
 Engine.run = rigged
 BatchMetrics.count_batch = hold_the_event_loop
-main()
+if __name__ == "__main__":
+    main()

@@ -2,14 +2,25 @@
 
 import numpy as np
 import pytest
+from torch import nn
 
 from highwaynet.bundle import load
 from highwaynet.export import export
 from tests.service.conftest import Rig
 from tests.support.clients import marked, queue, refusal, status_of
 from tests.support.processes import eventually, serving
-from tests.support.sequence_zoo import FEATURES, ZOO
+from tests.support.sequence_zoo import CLASSES, WIDTH, Highway
 from tests.support.zoo import OVERFLOWING
+
+
+class Frames(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.highway = Highway()
+        self.out = nn.Linear(WIDTH, CLASSES)
+
+    def forward(self, frames):
+        return self.out(self.highway(3 * frames).mean(1))
 
 
 @pytest.mark.slow
@@ -37,14 +48,10 @@ def test_a_model_loads_while_the_inference_thread_is_busy(net, tmp_path):
 
 @pytest.mark.slow
 def test_rows_that_were_sorted_by_length_are_answered_and_blamed_in_their_own_order(tmp_path):
-    case = ZOO["speech"]
-    module = case.module()
-    bundle = export(module, out=tmp_path / "m", data=case.data(), **case.options).path
     random = np.random.default_rng(0)
-    rows = [
-        {"frames": random.normal(size=(length, FEATURES)).tolist(), "lengths": int(length)}
-        for length in random.integers(2, 40, 30)
-    ]
+    data = random.normal(size=(32, 12, WIDTH)).astype(np.float32)
+    bundle = export(Frames(), out=tmp_path / "m", data=data, variable="frames:1").path
+    rows = [random.normal(size=(length, WIDTH)).tolist() for length in random.integers(3, 40, 30)]
     expected = load(bundle).predict(rows, gates="positions")
     with serving(bundle, max_batch=4) as server:
         predictions = server.predict(rows, gates="positions").json()["predictions"]
@@ -53,5 +60,5 @@ def test_rows_that_were_sorted_by_length_are_answered_and_blamed_in_their_own_or
         for each, by_layer in zip(predictions, expected.gate_positions, strict=True):
             np.testing.assert_allclose(each["gate_positions"][0], by_layer[0], atol=1e-6)
 
-        rows[17] = {"frames": [OVERFLOWING[:FEATURES]], "lengths": 1}
+        rows[17] = [OVERFLOWING] * 2
         assert "row 17 overflows" in refusal(server.predict(rows), 400)

@@ -4,7 +4,6 @@ import ctypes
 import os
 import runpy
 from pathlib import Path
-from unittest.mock import patch
 
 from highwaynet.cli import main
 from highwaynet.core.errors import CheckError
@@ -27,8 +26,7 @@ def rigged_start(*arguments, **options):
     start(*arguments, **options)
 
 
-with patch("highwaynet.cli.main"):
-    runpy.run_path(str(Path(__file__).parents[1] / "rigged.py"))
+runpy.run_path(str(Path(__file__).parents[1] / "rigged.py"))
 Service.__init__ = rigged_start
 if Path("impatient").exists():
     restart.START_SECONDS = 0.5
