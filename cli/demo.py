@@ -70,5 +70,6 @@ def _train_and_export(model: Path, device: str) -> None:
         trained = train("digits", out=checkpoint, device="cpu", progress=True)
         accuracy = trained.validation_accuracy
         print_status(f"Validation accuracy {accuracy:.2%}. Exporting and verifying")
-        exported = export(checkpoint, out=model, examples=20, device=device)
+        # Any earlier version cannot be read, and this one is to replace it.
+        exported = export(checkpoint, out=model, examples=20, device=device, promote=True)
         show_report(exported.report, as_json=False)

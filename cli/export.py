@@ -48,12 +48,20 @@ def export(
     except VerificationError as error:
         show_report(error.report, as_json=as_json, path=None)
         raise
-    measured = result.accuracy.model_dump() if result.accuracy else None
-    show_report(
-        result.report, as_json=as_json, path=str(result.path), accuracy=measured, notes=result.notes
-    )
-    if not as_json:
-        print(*result.notes, f"Wrote {result.path}", sep="\n")
+    if as_json:
+        show_report(
+            result.report,
+            as_json=True,
+            path=str(result.path),
+            accuracy=result.accuracy.model_dump() if result.accuracy else None,
+            notes=result.notes,
+            staged=result.staged,
+        )
+        return
+    # The notes give the reasons for staging, which are warnings too.
+    warnings = tuple(each for each in result.report.warnings if each not in result.staged)
+    show_report(result.report.model_copy(update={"warnings": warnings}), as_json=False)
+    print(*result.notes, f"Wrote {result.path}", sep="\n")
 
 
 @with_flags

@@ -76,6 +76,8 @@ class InstanceEncoding(Record):
     kind needs only `accepts`, `encode_instances` and `describe_instance`.
     """
 
+    kind_name: ClassVar[str] = "arrays"
+    """What a model of this kind takes, for a message."""
     has_scale: ClassVar[bool] = True
     """Whether the rows are warned of when their range is unlike that of the model's data."""
     has_pixels: ClassVar[bool] = False
@@ -163,16 +165,18 @@ class InstanceEncoding(Record):
         """Returns what an instance should be. `as_array` describes one that is an array."""
         return as_array
 
-    def describe(self) -> str:
-        """Returns what a client must know beside the input's shape and type, in a few words."""
-        return ""
-
     def summary(self) -> list[str]:
         """Returns the lines that training prints about how it reads the data."""
         return []
 
-    def changes_from(self, old: "InstanceEncoding") -> str | None:
-        """Returns what differs for the clients of an earlier version, beyond `describe`."""
+    # Comparing with an earlier version. Clients see what these give, so it holds no cell.
+
+    def changes_from(self, old: "InstanceEncoding") -> Iterator[str]:
+        """Yields each way in which instances that suited `old` would be refused or misread."""
+        return iter(())
+
+    def recoding_from(self, old: "InstanceEncoding") -> str | None:
+        """Returns why the same instances give other arrays, as they may after any training."""
         return None
 
     # Tables.

@@ -154,7 +154,11 @@ class AccuracyOptions(Options):
     ] = None
     min_accuracy: Annotated[float | None, Flag("Fail under this accuracy.", "PERCENT")] = None
     max_drop: Annotated[
-        float | None, Flag("Fail if the served version is better by more than this.", "POINTS")
+        float | None,
+        Flag(
+            "Fail if the served version is better by more than this. No smaller drop is staged.",
+            "POINTS",
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -175,7 +179,7 @@ class AccuracyOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ReleaseOptions(Options):
-    """What the new version holds and accepts."""
+    """What the new version holds and accepts, and whether it may take the traffic."""
 
     labels: Annotated[
         Sequence[str] | None, Flag("The classes' names in order, as A,B,C.", given_as=str | None)
@@ -184,6 +188,9 @@ class ReleaseOptions(Options):
     examples: Annotated[int, Flag("Put this many real rows in the bundle, for the explorer.")] = 0
     impute: Annotated[
         bool, Flag("For your own model of a table: take an empty cell as its column's median.")
+    ] = False
+    promote: Annotated[
+        bool, Flag("Do not stage it, even if it is less accurate or takes other inputs or labels.")
     ] = False
 
     def __post_init__(self) -> None:

@@ -12,12 +12,12 @@ from ..core.options import with_options
 from ..core.types import StrPath
 from ..inputs.read_options import ReadOptions
 from .options import AccuracyOptions, InputOptions, ReleaseOptions, SourceOptions
-from .release.accuracy import assess
 from .release.building import build_bundle, convert
+from .release.comparison import assess
 from .release.labelled_rows import choose_rows
 from .release.unmeasured import check_examples, notes_on_measurements
 from .release.unusual import add_statistics
-from .release.writing import check_as_served, notes_on_pin, write_version
+from .release.writing import check_as_served, notes_on_traffic, write_version
 from .signature.finder import describe_inputs
 from .signature.text import finish_text_encoding
 from .sources.data import DataSource
@@ -41,7 +41,9 @@ class ExportResult:
     accuracy: Accuracy | None = None
     """Its `value` from 0 to 1, the number of `rows` and their `source`. None with no labels."""
     notes: tuple[str, ...] = ()
-    """What else was found, for a person to read."""
+    """What else was found, for a person to read. If it is not the default, how to promote it."""
+    staged: tuple[str, ...] = ()
+    """Why it is staged, so that only a pin makes it the default. Empty if it is not."""
 
 
 @with_options
@@ -69,6 +71,10 @@ def export(
     Accuracy is measured on `test`, or else on `data` or a checkpoint's rows. Labels are in the
     column `label`, or in the array `y`. The export fails under `min_accuracy` percent, or over
     `max_drop` points below the served version.
+
+    A version that is clearly less accurate than the served one, or that changes the labels or what
+    clients must send, is written as staged, unless `promote` is true. A drop within `max_drop` is
+    not staged.
 
     `variable` names the axes along which rows may differ, as in `{"ids": 1}` or `["ids:1"]`, from
     `min_length` to `max_length`. Padding is known from `pad_id`, which may be "none", or from the
@@ -107,7 +113,11 @@ def export(
         bundle, on_statistics = add_statistics(bundle, opened)
         bundle = check_as_served(bundle, reference, chosen_device)
 
-    bundle, on_accuracy = assess(bundle, labelled, accuracy, folder)
+    bundle, on_accuracy = assess(
+        bundle, opened, labelled, accuracy, folder, promote=release.promote
+    )
     path = write_version(folder, bundle, opened)
-    notes = (*notes_on_measurements(opened), *on_accuracy, on_statistics, *notes_on_pin(folder))
-    return ExportResult(path, bundle.report, bundle.manifest.accuracy, notes)
+    manifest = bundle.manifest
+    on_traffic = notes_on_traffic(path, manifest.staged)
+    notes = (*notes_on_measurements(opened), *on_accuracy, on_statistics, *on_traffic)
+    return ExportResult(path, bundle.report, manifest.accuracy, notes, manifest.staged)

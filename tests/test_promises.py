@@ -42,7 +42,7 @@ PUBLIC = {
         "ExportResult": None,
         "VerificationError": None,
         "export": f"source * out weights data device {READING} {INPUTS} labels expect_layers "
-        "examples test min_accuracy max_drop impute",
+        "examples test min_accuracy max_drop impute promote",
         "verify": f"target * source weights data device {READING} {INPUTS}",
     },
     "service": {"create_app": "path"},

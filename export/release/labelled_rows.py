@@ -1,6 +1,7 @@
 """Chooses the labelled rows that an export's accuracy is measured on."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -22,8 +23,8 @@ class LabelledRows:
     indices: Array
     is_required: bool
     """Whether the user asked for a measurement, so that failing to make one is an error."""
-    is_encoded: bool = False
-    """Whether they are a checkpoint's own, which only its own encoding understands."""
+    origin: Literal["test", "data", "validation"]
+    """A version may have been trained on any but those of `--test`."""
 
 
 def choose_rows(
@@ -48,9 +49,10 @@ def choose_rows(
             continue
         if is_required:
             true_classes(named.labels[indices], classes, named.name)
-        if examples is not test:
-            indices = np.sort(np.random.default_rng(0).permutation(indices)[:MAX_DATA_ROWS])
-        return LabelledRows(named, indices, is_required, is_encoded=is_validation)
+        if examples is test:
+            return LabelledRows(named, indices, is_required, "test")
+        indices = np.sort(np.random.default_rng(0).permutation(indices)[:MAX_DATA_ROWS])
+        return LabelledRows(named, indices, is_required, "validation" if is_validation else "data")
 
     if test is not None:
         raise InputError(f"{test.name} has no labels: {NO_LABELS}")

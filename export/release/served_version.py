@@ -1,69 +1,126 @@
-"""Relates a new version to the one that is being served: its labels, its inputs and its rows."""
+"""Finds the version that an export is compared with, and gives it the export's rows."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from ...bundle.format.manifest import Input, Manifest
-from ...bundle.format.store import Bundle
-from ...core.batch import Batch
-from ...core.errors import InputError, describe_changes, quoted
+import numpy as np
+
+from ...bundle.format.checksums import load_checked
+from ...bundle.format.manifest import FORMAT_VERSION, Manifest
+from ...bundle.format.store import MANIFEST, Bundle, is_version_folder, read_bundle, why_staged
+from ...bundle.format.versions import default_candidates, read_pin, version_folders
+from ...core.errors import InputError
 from ...core.locations import INSTANCES, NamedRowLocator
-from ...core.signature import INPUT, Signature
+from ...core.signature import Signature
 from ...inputs.encodings.text import as_text
-from ...inputs.readers.dataset import ArrayRecords, Examples, TextRecords
-from .labelled_rows import LabelledRows
+from ...inputs.readers.dataset import ArrayRecords, Examples, NamedArrays, TextRecords
+from ...inputs.readers.tables.records import Table
 
 
-def interface_changes(served: Bundle, new: Manifest) -> list[str]:
-    """Returns a warning if the labels differ, and one if the inputs do."""
-    old = served.manifest
-    changes = {}
-    if old.labels != new.labels:
-        reordered = "they are in another order, which changes each index"
-        changes["labels"] = describe_changes(old.labels, new.labels) or reordered
+@dataclass(frozen=True)
+class Served:
+    """The default version. If its files are damaged, its manifest may still be read."""
 
-    in_encoding = new.inputs[0].encoding.changes_from(old.inputs[0].encoding)
-    took = ", ".join(map(_describe, old.inputs))
-    takes = ", ".join(map(_describe, new.inputs))
-    if in_encoding or took != takes:
-        changes["inputs"] = in_encoding or f"it took {took}, and this takes {takes}"
-    return [
-        f"the {what} differ from those of version {served.version}: {how}"
-        for what, how in changes.items()
-    ]
+    path: Path
+    manifest: Manifest
+    is_default: bool
+    """False if it only stands in for the default, which is missing or cannot be read."""
 
+    @property
+    def version(self) -> str:
+        return self.path.name
 
-def _describe(each: Input) -> str:
-    array = f"{quoted(each.name)} as {each.dtype} {list(each.shape)}"
-    kind = each.encoding.describe()
-    return f"{array} ({kind})" if kind else array
+    def __str__(self) -> str:
+        if self.is_default:
+            return f"{self.version}, which is being served,"
+        return self.version
 
 
-def examples_for_served(served: Bundle, bundle: Bundle, rows: LabelledRows) -> Examples:
+def find_served(model_folder: Path) -> Served | None:
+    """Returns None if no version can be the default, and raises InputError if none can be read."""
+    try:
+        bundle = read_bundle(model_folder)
+    except InputError:
+        pass
+    else:
+        return Served(bundle.path, bundle.manifest, is_default=True)
+
+    failure = None
+    for path in _candidates(model_folder):
+        try:
+            return Served(path, _read_manifest(path), is_default=False)
+        except InputError as error:
+            failure = failure or error
+    if failure:
+        raise failure
+    return None
+
+
+def _candidates(model_folder: Path) -> Iterator[Path]:
+    """Yields the pinned version, and then those that would be the default without the pin."""
+    versions = [path.name for path in version_folders(model_folder) if is_version_folder(path)]
+    try:
+        pinned = read_pin(model_folder)
+    except InputError:
+        pinned = None
+    for pin in (pinned, None):
+        names = default_candidates(versions, pin, lambda own: bool(why_staged(model_folder / own)))
+        yield from (model_folder / name for name in names)
+
+
+def _read_manifest(version_folder: Path) -> Manifest:
+    path = version_folder / MANIFEST
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror})") from None
+    return load_checked(content, Manifest, FORMAT_VERSION, str(path))
+
+
+def examples_for_served(served: Bundle, bundle: Bundle, examples: Examples) -> Examples:
     """Returns the examples in a form that the served version can encode for itself."""
     own = bundle.signature
     other = served.signature
     if own.encoding.has_tokens != other.encoding.has_tokens:
         raise InputError("only one of the two takes texts")
-    records = rows.examples.records
-    if rows.is_encoded and isinstance(records, ArrayRecords):
-        records = _for_other_encoding(records, own, other)
-    if list(own.specs) != list(other.specs) and not isinstance(records, TextRecords):
+    records = examples.records
+    if isinstance(records, Table) and records.roles.inputs and _columns(own) != _columns(other):
+        raise InputError("it takes other columns, and the file has no header to find them by")
+    if isinstance(records, ArrayRecords | NamedArrays):
+        records = _for_other_encoding(examples, own, other) or records
+    if isinstance(records, TextRecords):
+        return replace(examples, records=records)
+    if own.specs.keys() != other.specs.keys():
         raise InputError("it takes other inputs")
-    return replace(rows.examples, records=records)
+    if isinstance(records, NamedArrays):
+        by_name = dict(zip(own.specs, records.arrays.values(), strict=True))
+        records = NamedArrays({name: by_name[name] for name in other.specs})
+    return replace(examples, records=records)
+
+
+def _columns(signature: Signature) -> list[str]:
+    columns = signature.encoding.table_columns
+    return list(columns.inputs) if columns else []
 
 
 def _for_other_encoding(
-    records: ArrayRecords, own: Signature, other: Signature
-) -> ArrayRecords | TextRecords:
-    """Returns a checkpoint's rows for a version with other categories, or another tokenizer."""
+    examples: Examples, own: Signature, other: Signature
+) -> ArrayRecords | TextRecords | None:
+    """Returns encoded rows for a version with other categories, or another tokenizer."""
     text = as_text(other.encoding)
-    if text and text.attachment == own.encoding.attachment and list(own.specs) == list(other.specs):
+    if (
+        text
+        and text.attachment == own.encoding.attachment
+        and own.specs.keys() == other.specs.keys()
+    ):
         # A text need not get the very ids that it was decoded from.
-        return records
-    instances = own.encoding.decode_rows(Batch({INPUT: records.rows}), own)
+        return None
+    if not (text or own.encoding.has_cells):
+        return None
+    instances = own.encoding.decode_rows(examples.batch(own, np.arange(len(examples))), own)
     if not instances or not other.encoding.accepts(instances[0], other, INSTANCES.row(0)):
-        return records
+        return None
     if text:
-        locator = NamedRowLocator("validation rows", "validation row {}".format)
-        return TextRecords(instances, locator, text)
+        return TextRecords(instances, NamedRowLocator(examples.name, "row {}".format), text)
     return ArrayRecords(other.encoding.encode_instances(instances, INSTANCES).rows)

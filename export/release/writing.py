@@ -1,12 +1,14 @@
 """Writes a bundle: to a temporary folder for the last check, and then as a model's next version."""
 
+import shlex
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from ...bundle.format.store import Bundle, write_bundle
+from ...bundle.format.store import Bundle, read_bundle, write_bundle
 from ...bundle.format.versions import PIN
 from ...bundle.runtime.devices import Device
+from ...core.errors import InputError
 from ..sources.source import Source
 from ..verification.graph import verify_answers
 from ..verification.reference import Reference
@@ -30,9 +32,28 @@ def write_version(folder: Path, bundle: Bundle, source: Source) -> Path:
     return write_bundle(folder, replace(bundle, report=report))
 
 
-def notes_on_pin(folder: Path) -> list[str]:
-    if not (folder / PIN).exists():
+def notes_on_traffic(path: Path, staged: tuple[str, ...]) -> list[str]:
+    """Says why a new version is not the default, which one is, and how to promote it."""
+    folder = path.parent
+    is_pinned = (folder / PIN).exists()
+    if not (staged or is_pinned):
         return []
-    return [
-        f"{folder} is pinned, so the new version is not the default until `highway pin` names it"
-    ]
+    notes = []
+    if staged:
+        notes = [f"Version {path.name} is staged, because:", *(f"  {each}" for each in staged)]
+
+    try:
+        default = read_bundle(folder).version
+    except InputError as error:
+        notes.append(f"No version can be loaded as the default: {error}")
+    else:
+        if default == path.name:
+            return [*notes, f"Version {default} takes the traffic, since {folder} is pinned to it"]
+        cause = f", since {folder} is pinned to it" if is_pinned else ""
+        notes.append(f"Version {default} keeps the traffic{cause}")
+
+    command = shlex.join(["highway", "pin", str(folder), path.name])
+    notes.append(f"To promote version {path.name}, run: {command}")
+    if not is_pinned:
+        notes.append("A pin also holds back later exports. To need none, export with --promote")
+    return notes

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
+from ...core.arrays import dimensions
 from ...core.batch import Encoded
 from ...core.disclosure import covering_range
 from ...core.encoding import (
@@ -26,6 +27,7 @@ from ...core.record import Record
 from ...core.signature import Signature
 from ...core.types import Array, Shape
 from . import python_values
+from .column_names import column_changes
 from .framing import MAX_IMAGES, Framing, measure_framing
 from .image_checks import (
     UnsuitedImage,
@@ -44,6 +46,8 @@ if TYPE_CHECKING:
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 """Each channel's share of grey, as Pillow has it."""
+MAX_SCALE_SHIFT = 0.1
+"""Of the range of the pixels. The same images may be found to run to 15, or to 16."""
 
 
 class PixelTable(Record):
@@ -57,6 +61,7 @@ class PixelTable(Record):
 class ImageEncoding(InstanceEncoding):
     """An image is turned upright, laid on the background, resized, and scaled."""
 
+    kind_name: ClassVar[str] = "images"
     has_pixels: ClassVar[bool] = True
     media_types: ClassVar[tuple[str, ...]] = tuple(f"image/{name.lower()}" for name in FORMATS)
 
@@ -230,9 +235,6 @@ class ImageEncoding(InstanceEncoding):
     def describe_instance(self, as_array: str) -> str:
         return f'an image as {{"b64": "..."}}, or {as_array}'
 
-    def describe(self) -> str:
-        return f"an image from 0 to {self.white:g}, on {self.background}"
-
     def summary(self) -> list[str]:
         colour = "grey" if self.channels == 1 else "colour"
         sides = f"{self.width} wide and {self.height} high"
@@ -242,6 +244,30 @@ class ImageEncoding(InstanceEncoding):
         if self.table and self.table.unused:
             line += f"; left out {listed(self.table.unused, 10)}"
         return [line]
+
+    def changes_from(self, old: InstanceEncoding) -> Iterator[str]:
+        """The background is no change: for photographs it is as good as random."""
+        if not isinstance(old, ImageEncoding):
+            return
+        if old.shape != self.shape:
+            yield f"an image's array was {dimensions(old.shape)}, and is now {dimensions(self.shape)}"
+        if old.table and self.table:
+            in_names = column_changes(old.table.pixels, self.table.pixels)
+            if in_names:
+                yield in_names
+        if old.files == "refused":
+            return
+        if self.files == "refused":
+            yield "image files are now refused"
+            return
+        moved = max(abs(self.black - old.black), abs(self.white - old.white))
+        if moved > MAX_SCALE_SHIFT * (old.white - old.black):
+            yield (
+                f"pixels ran from {old.black:g} to {old.white:g}, "
+                f"and now run from {self.black:g} to {self.white:g}"
+            )
+        elif old.deep_white and self.deep_white and old.deep_white != self.deep_white:
+            yield f"white in 16 bits was {old.deep_white:,}, and is now {self.deep_white:,}"
 
     def framing(self, rows: Array) -> Framing | None:
         step = math.ceil(len(rows) / MAX_IMAGES)

@@ -100,11 +100,16 @@ class NumberColumn(Record):
         out[:, 1:] = is_missing[:, None]
         return self._unit_warning(numbers, locator)
 
-    def _unit_warning(self, numbers: Array, locator: Locator) -> RowWarning | None:
+    def is_far(self, numbers: Array) -> Array:
+        """Returns whether each number is plainly in another unit than the training data."""
         low, high = self.range
         margin = 4 * max(high - low, abs(low), abs(high))
         is_too_small = (numbers > 0) & (numbers < low / 10)
-        is_far = (numbers > high + margin) | (numbers < low - margin) | is_too_small
+        return (numbers > high + margin) | (numbers < low - margin) | is_too_small
+
+    def _unit_warning(self, numbers: Array, locator: Locator) -> RowWarning | None:
+        low, high = self.range
+        is_far = self.is_far(numbers)
         if not is_far.any():
             return None
         return RowWarning(

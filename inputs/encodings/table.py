@@ -1,7 +1,7 @@
 """Encodes a table's cells as a row of numbers. Training, `predict` and the server all use it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from statistics import mode
@@ -19,13 +19,14 @@ from ...core.encoding import (
     Uniform,
     allow_any_images,
 )
-from ...core.errors import InputError, describe_changes, listed, quoted
+from ...core.errors import InputError, listed, quoted
 from ...core.locations import ROWS, Locator, Place
 from ...core.signature import Signature
 from ...core.types import Array
 from . import python_values
 from .category_column import CategoryColumn
 from .cells import closest, match_key
+from .column_names import column_changes
 from .encoded_rows import EncodedRowChecker
 from .notation import REQUEST, Cells, Notation
 from .number_column import NumberColumn
@@ -39,6 +40,7 @@ Column = Annotated[NumberColumn | CategoryColumn, Field(discriminator="kind")]
 class TableEncoding(InstanceEncoding):
     """A table's columns. An encoded row is each column's values, in this order."""
 
+    kind_name: ClassVar[str] = "a table's rows"
     # Each column checks its own scale.
     has_scale: ClassVar[bool] = False
     has_cells: ClassVar[bool] = True
@@ -267,28 +269,39 @@ class TableEncoding(InstanceEncoding):
         names = listed(self.names, 5)
         return f"an object with the columns {names}, or an array of their cells in that order"
 
-    def describe(self) -> str:
-        return "a table's row"
-
     def summary(self) -> list[str]:
         texts = {column.name: str(column) for column in self.columns}
         texts |= {name: f"left out: {reason}" for name, reason in self.unused.items()}
         width = min(max(map(len, texts)), 30)
         return [f"  {name:{width}}  {text}" for name, text in texts.items()]
 
-    def changes_from(self, old: InstanceEncoding) -> str | None:
+    def changes_from(self, old: InstanceEncoding) -> Iterator[str]:
+        if not isinstance(old, TableEncoding):
+            return
+        in_names = column_changes(old.names, self.names)
+        if in_names:
+            yield in_names
+            return
+        names_by_change: dict[str, list[str]] = {}
+        for before, after in zip(old.columns, self.columns, strict=True):
+            change = _column_change(before, after)
+            if change:
+                names_by_change.setdefault(change, []).append(after.name)
+        for change, names in names_by_change.items():
+            yield f"{change} in {listed(names, 5)}"
+
+    def recoding_from(self, old: InstanceEncoding) -> str | None:
         if not isinstance(old, TableEncoding):
             return None
-        for_arrays = "which matters to clients that send arrays and not records"
-        if old.names != self.names:
-            changes = describe_changes(old.names, self.names)
-            return changes or f"they are in another order, {for_arrays}"
-        pairs = zip(old.columns, self.columns, strict=True)
+        pairs = zip(old.columns, self.columns, strict=False)
         changed = [after.name for before, after in pairs if before.layout != after.layout]
         if not changed:
             return None
         verb = "is" if len(changed) == 1 else "are"
-        return f"{listed(changed, 5)} {verb} encoded in another way, {for_arrays}"
+        return (
+            f"{listed(changed, 5)} {verb} encoded in another way, "
+            "which matters to clients that send encoded rows and not cells"
+        )
 
     def fitted(
         self, signature: Signature, rows: Array, *, is_own: bool, impute: bool
@@ -311,6 +324,18 @@ class TableEncoding(InstanceEncoding):
                 usual = float(int(usual))
             columns.append(column.model_copy(update={"median": usual, "imputed": impute}))
         return self.model_copy(update={"columns": tuple(columns), "integers": integers})
+
+
+def _column_change(before: Column, after: Column) -> str | None:
+    if after.kind == "category":
+        return "categories replace numbers" if before.kind == "number" else None
+    if before.kind == "category":
+        return "numbers replace categories"
+    if before.imputed and not after.imputed:
+        return "an empty cell is now refused"
+    if before.is_far(np.array(after.median)) or after.is_far(np.array(before.median)):
+        return "the numbers are on another scale"
+    return None
 
 
 def _is_number(cell: Any) -> bool:

@@ -37,6 +37,7 @@ PROBE_TEXTS = (
 class TextEncoding(InstanceEncoding):
     """A text becomes tokens: words as their characters, or those of the bundle's tokenizer.json."""
 
+    kind_name: ClassVar[str] = "texts"
     has_scale: ClassVar[bool] = False
     has_tokens: ClassVar[bool] = True
     takes_records: ClassVar[bool] = True
@@ -270,19 +271,30 @@ class TextEncoding(InstanceEncoding):
     def describe_instance(self, as_array: str) -> str:
         return f"a string, an object with {quoted(self.column)}, or ids as {as_array}"
 
-    def describe(self) -> str:
-        return f"a text in {quoted(self.column)}"
-
     def summary(self) -> list[str]:
         line = f"Reading up to {self.max_length} tokens of {quoted(self.column)}"
         if self.unused:
             line += f"; left out {listed(self.unused, 10)}"
         return [line]
 
-    def changes_from(self, old: InstanceEncoding) -> str | None:
-        if isinstance(old, TextEncoding) and old.tokenizer_json != self.tokenizer_json:
-            return "the tokenizer is another, which matters to clients that send ids and not texts"
-        return None
+    def changes_from(self, old: InstanceEncoding) -> Iterator[str]:
+        if not isinstance(old, TextEncoding):
+            return
+        if match_key(old.column) != match_key(self.column):
+            yield f"the text was in {quoted(old.column)}, and is now in {quoted(self.column)}"
+        if self.max_length < old.max_length:
+            yield f"it read {old.max_length} tokens of a text, and this reads {self.max_length}"
+        if old.cuts and not self.cuts:
+            yield f"a text of over {self.max_length} tokens is now refused, and not cut"
+
+    def recoding_from(self, old: InstanceEncoding) -> str | None:
+        if not isinstance(old, TextEncoding):
+            return None
+        # A damaged version's file may not have been read.
+        has_same_file = old.tokenizer_json in (None, self.tokenizer_json)
+        if old.tokenizer == self.tokenizer and has_same_file:
+            return None
+        return "the tokenizer is another, which matters to clients that send ids and not texts"
 
     @property
     def attachment_name(self) -> str | None:

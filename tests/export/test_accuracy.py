@@ -53,7 +53,7 @@ def test_accuracy_is_in_the_models_metadata(digits):
     assert digits.exported.accuracy.model_dump() == expected
 
 
-def test_a_drop_is_a_warning_unless_there_is_a_limit(digits, worse, model):
+def test_a_drop_is_staged_unless_there_is_a_limit(digits, worse, model):
     result, checkpoint = export(worse, out=model), load_checkpoint(worse)
     new = accuracy_of(result.path, checkpoint.rows, checkpoint.classes)
     old = accuracy_of(digits.path, checkpoint.rows, checkpoint.classes)
@@ -62,9 +62,10 @@ def test_a_drop_is_a_warning_unless_there_is_a_limit(digits, worse, model):
     assert result.report.passed and result.path.name == "2"
     [warning] = result.report.warnings
     assert f"from {old:.2%} in version 1 to {new:.2%}" in warning
+    assert result.staged == (warning,)
+    assert load(model).version == "1"
 
-    # So the comparison is with 1, and not with its own equal.
-    (model / "pinned.txt").write_text("1")
+    # The comparison is with 1, and not with its own equal.
     before = files_in(model)
     with pytest.raises(VerificationError, match=r"in version 1 .* over --max-drop 2\b"):
         export(worse, out=model, data=digits.test, max_drop=2)
@@ -92,13 +93,14 @@ def test_the_command_exits_with_1_and_writes_nothing(digits, worse, tmp_path):
     assert files_in(tmp_path) == []
 
 
-def test_changed_labels_and_inputs_are_warnings(net, file, tmp_path):
+def test_changed_labels_and_inputs_are_staged(net, file, tmp_path):
     net.copy_to(tmp_path / "net" / "1")
     data = {"x": zoo.rows_for((zoo.FEATURES,)), "y": np.arange(40) % 3}
     with pytest.raises(VerificationError, match="--max-drop cannot be checked"):
         export(file, out=tmp_path / "net", data=data, max_drop=100)
     result = export(file, out=tmp_path / "net", data=data, labels=LABELS[::-1])
-    labels, inputs, _ = result.report.warnings[-3:]
+    labels, inputs = result.staged
+    assert result.report.warnings[-3:-1] == result.staged
     assert "another order" in labels and "[2, 3]" in inputs and "[5]" in inputs
 
 
@@ -117,7 +119,8 @@ def test_a_table_is_compared_by_its_columns_even_if_they_are_encoded_in_another_
     )
     assert served > 0.8
     assert f"Version 1, which is being served, has {served:.2%}" in "\n".join(result.notes)
-    assert "another order" in result.report.warnings[0]
+    [reason] = result.staged
+    assert "columns are in another order" in reason
 
 
 @pytest.mark.parametrize(
