@@ -33,12 +33,13 @@ class Supervisor:
         self._workers: list[BaseProcess] = []
         self._shared = SharedState()
         self._stopping = False
+        self._awaited: frozenset[str] | None = None
+        """The models that the first workers could not serve. A later worker awaits no others."""
 
     def serve_on(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
         try:
             pipes = [self._start(listener) for _ in range(self._settings.workers)]
-            for pipe in pipes:
-                self._wait_for_start(pipe)
+            self._awaited = frozenset().union(*map(self._wait_for_start, pipes))
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, self._stop)
             on_ready()
@@ -54,21 +55,23 @@ class Supervisor:
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
         pipe, workers_end = context.Pipe()
         with workers_end:
-            arguments = self._path, self._settings, listener, workers_end
+            arguments = self._path, self._settings, self._awaited, listener, workers_end
             worker = context.Process(target=_work, args=arguments)
             worker.start()
         self._workers.append(worker)
         return pipe
 
-    def _wait_for_start(self, pipe: Connection) -> None:
+    def _wait_for_start(self, pipe: Connection) -> frozenset[str]:
+        """Returns the models that the worker's readiness waits for."""
         try:
-            error = pipe.recv()
+            outcome: frozenset[str] | Exception = pipe.recv()
         except EOFError:
-            error = CheckError("a worker died while starting; check the memory limit")
-        if error:
+            outcome = CheckError("a worker died while starting; check the memory limit")
+        if isinstance(outcome, Exception):
             pipe.close()
-            raise error
+            raise outcome
         self._shared.serve(pipe)
+        return outcome
 
     def _replace_dead_workers(self, listener: socket.socket) -> None:
         while self._workers:
@@ -102,13 +105,19 @@ class Supervisor:
                 os.kill(worker.pid, number)
 
 
-def _work(path: Path, settings: Settings, listener: socket.socket, pipe: Connection) -> None:
+def _work(
+    path: Path,
+    settings: Settings,
+    awaited: frozenset[str] | None,
+    listener: socket.socket,
+    pipe: Connection,
+) -> None:
     # Otherwise Ctrl-C comes from the terminal too, and a second one forces an exit.
     if hasattr(os, "setpgrp"):
         os.setpgrp()
     log_handler = log_to_stderr(settings.log_format)
     try:
-        service = Service(path, settings)
+        service = Service(path, settings, awaited)
     except (InputError, CheckError) as error:
         pipe.send(error)
         return
@@ -116,7 +125,7 @@ def _work(path: Path, settings: Settings, listener: socket.socket, pipe: Connect
         log_handler.flush()
 
     def report_ready() -> None:
-        pipe.send(None)
+        pipe.send(service.repository.awaited)
         SupervisorLink(pipe, service).start()
 
     Server(service).serve_on(listener, report_ready)
