@@ -69,10 +69,10 @@ def _takes_shape(before: Input, after: Input) -> bool:
 
 def _takes_type(before: Input, after: Input) -> bool:
     """A request's integers are converted, so only the range of their type matters."""
-    types = [np.dtype(before.dtype), np.dtype(after.dtype)]
-    if not all(np.issubdtype(each, np.integer) for each in types):
+    are_integers = all(np.issubdtype(each.dtype, np.integer) for each in (before, after))
+    if not are_integers:
         return before.dtype == after.dtype
-    return before.is_all_ids or before.role != "values" or np.can_cast(*types)
+    return before.is_all_ids or before.role != "values" or np.can_cast(before.dtype, after.dtype)
 
 
 def _length_changes(old: Manifest, new: Manifest, before: Input, after: Input) -> Iterator[str]:

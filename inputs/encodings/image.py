@@ -250,7 +250,7 @@ class ImageEncoding(InstanceEncoding):
         if not isinstance(old, ImageEncoding):
             return
         if old.shape != self.shape:
-            yield f"an image's array was {dimensions(old.shape)}, and is now {dimensions(self.shape)}"
+            yield f"an image was {dimensions(old.shape)}, and is now {dimensions(self.shape)}"
         if old.table and self.table:
             in_names = column_changes(old.table.pixels, self.table.pixels)
             if in_names:

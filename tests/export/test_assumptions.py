@@ -81,7 +81,7 @@ def test_images_of_several_sizes_need_a_flag_which_the_bundle_remembers(tmp_path
         export(module, **options)
     path = export(module, image_size=15, **options).path
     assert load(path).input_shapes == {"input": (3, 10, 15)}
-    path = export(module, shape="3x16x16", **options).path
+    path = export(module, shape="3x16x16", promote=True, **options).path
     assert load(path).input_shapes == {"input": (3, 16, 16)}
     assert verify(tmp_path / "m", source=module, data=tmp_path / "photos").faults() == []
 

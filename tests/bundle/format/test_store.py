@@ -32,7 +32,7 @@ def edit_manifest(bundle, **changes):
 
 
 def export_again(bundle, out):
-    return export(bundle / "model.onnx", out=out, data=zoo.rows_for((2, 3))).path
+    return export(bundle / "model.onnx", out=out, data=zoo.rows_for((2, 3)), promote=True).path
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

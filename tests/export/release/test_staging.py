@@ -1,11 +1,13 @@
 """Which exports take the traffic, and what the others say."""
 
+import copy
 import json
 import shlex
 import shutil
 
 import numpy as np
 import pytest
+from torch import nn
 
 from highwaynet.bundle import load
 from highwaynet.export import export
@@ -54,10 +56,14 @@ def test_a_model_of_shuffled_labels_is_staged_and_a_good_one_then_goes_live(
     assert "promote" not in "".join(result.notes)
 
 
-def test_without_labels_other_answers_are_staged(net, other_net, tmp_path):
+def test_without_labels_other_answers_are_staged(net, tmp_path):
     model = net.copy_to(tmp_path / "net" / "1").parent
     options = {"out": model, "data": zoo.rows_for((2, 3), 256), "labels": LABELS}
-    [reason] = export(other_net.module, **options).staged
+    with_other_classes = copy.deepcopy(net.module)
+    *_, head = (each for each in with_other_classes.modules() if isinstance(each, nn.Linear))
+    for weights in head.parameters():
+        weights.data = weights.data.roll(1, 0)
+    [reason] = export(with_other_classes, **options).staged
     assert "no labels show which is right" in reason
     assert export(net.module, **options).staged == ()
     assert load(model).version == "3"
@@ -203,6 +209,7 @@ def test_the_command_says_why_and_its_advice_works(weak, model):
 
     reply = json.loads(highway("export", weak, "--out", model, "--json").stdout)
     assert "accuracy drops" in reply["staged"][0]
+    assert reply["notes"][-2].endswith(f"highway pin '{model}' 3")
     reply = json.loads(highway("export", weak, "--out", model, "--json", "--promote").stdout)
     assert reply["staged"] == [] and load(model).version == "4"
 
