@@ -16,6 +16,7 @@ from tests.conftest import FIXTURES, LABELS
 from tests.support import samples, zoo
 from tests.support.marks import slow_unless
 from tests.support.processes import highway
+from tests.support.sequence_zoo import ZOO
 
 DIGITS = {"depth": 2, "width": 24, "epochs": 6}
 TABLE = {"label": "kind", "depth": 2, "width": 16, "epochs": 30}
@@ -216,3 +217,23 @@ def test_the_command_says_why_and_its_advice_works(weak, model):
     [advice] = [line for line in shown.stdout.splitlines() if line.startswith("To promote")]
     assert highway(*shlex.split(advice.partition("run: highway")[2])).returncode == 0
     assert load(model).version == "2"
+
+
+@pytest.mark.slow
+def test_a_version_with_another_tokenizer_is_given_the_texts(tmp_path):
+    served = FIXTURES / "text-format-2-pretrained" / "bundle"
+    model = shutil.copytree(served, tmp_path / "m" / "1").parent
+    result = export(FIXTURES / "text-format-2" / "checkpoint.safetensors", out=model)
+    assert "gives another label to 1 of 30 rows" in "".join(result.notes)
+    assert "the tokenizer is another" in "".join(result.report.warnings)
+    assert result.staged == ()
+
+
+@pytest.mark.slow
+def test_the_same_model_of_several_inputs_goes_live(tmp_path):
+    case = next(case for case in ZOO.values() if len(case.data()) > 1)
+    options = {"out": tmp_path / "m", "data": case.data(), **case.options}
+    export(case.module(), **options)
+    result = export(case.module(), **options)
+    assert "gives another label to 0 of" in "".join(result.notes)
+    assert result.staged == ()
