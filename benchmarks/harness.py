@@ -29,6 +29,12 @@ HIGHWAY = str(Path(sys.executable).with_name("highway"))
 CACHE = Path.home() / ".cache" / "highway-benchmarks"
 SERVER_CORE = ["taskset", "-c", "0"]
 CLIENT_CORE = ["taskset", "-c", "1"]
+# A child's peak memory starts at its parent's, so the command gets a small parent of its own.
+PRINT_PEAK = (
+    "import resource, subprocess, sys; "
+    "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 WRK_SUMMARY = """function done(summary)
   local e = summary.errors
   local failed = e.connect + e.read + e.write + e.timeout
@@ -59,7 +65,7 @@ class Post:
 
     def send(self) -> bytes:
         request = urllib.request.Request(self.url, self.body, dict(self.headers))
-        with urllib.request.urlopen(request, timeout=30) as reply:
+        with urllib.request.urlopen(request, timeout=300) as reply:
             return bytes(reply.read())
 
     def labels(self) -> list[str]:
@@ -174,6 +180,15 @@ def wrk(post: Post, connections: int, seconds: int) -> float:
     if load.refused or load.failed:
         sys.exit(f"{post.url} refused {load.refused} requests, and {load.failed} failed")
     return load.good_per_second
+
+
+def peak_megabytes(command: Sequence[str | Path]) -> float:
+    """Runs a command, and returns the most memory that it held."""
+    measured = [sys.executable, "-c", PRINT_PEAK, *command]
+    done = subprocess.run(measured, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return int(done.stdout) / 1024
 
 
 def both_engines(bundle: Bundle, device: Device, rows: int, threads: int) -> tuple[Engine, Engine]:

@@ -58,7 +58,8 @@ def report_growth(pid: int, post: Post) -> None:
             peak = max(peak, server.memory_info().rss)
             time.sleep(0.002)
     sending.result()
-    print(f"The server grows by {(peak - before) / 1e6:,.0f} MB", flush=True)
+    growth = (peak - before) / 2**20
+    print(f"The server grows by {growth:,.0f} MB, from {before / 2**20:,.0f} MB", flush=True)
 
 
 def report_bulk(bundle: Bundle, texts: list[str], post: Post, rounds: int) -> None:

@@ -6,8 +6,6 @@ file has one header row. The job `against` compares a model's default version wi
 
 import argparse
 import csv
-import subprocess
-import sys
 import tempfile
 import time
 from itertools import cycle, islice
@@ -17,17 +15,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.parquet as pq
 
-from .harness import HIGHWAY
+from .harness import HIGHWAY, peak_megabytes
 
 JOBS = ("csv", "parquet", "evaluate", "against")
 """The first two are `predict`, to a file of that format."""
-
-# A child's peak memory starts at its parent's, so the command gets a small parent of its own.
-PRINT_PEAK = (
-    "import resource, subprocess, sys; "
-    "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
 
 
 class Cost(NamedTuple):
@@ -69,12 +60,8 @@ def cost_of(job: str, bundle: Path, data: Path, gates: str) -> Cost:
         command = [HIGHWAY, "predict", bundle, data, "--out", out, "--gates", gates]
     command += ["--device", "cpu"]
     started = time.monotonic()
-    done = subprocess.run(
-        [sys.executable, "-c", PRINT_PEAK, *command], capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return Cost(int(done.stdout) / 1024, time.monotonic() - started)
+    megabytes = peak_megabytes(command)
+    return Cost(megabytes, time.monotonic() - started)
 
 
 def main() -> None:

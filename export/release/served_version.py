@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ...bundle.format.checksums import load_checked
-from ...bundle.format.manifest import FORMAT_VERSION, Manifest
-from ...bundle.format.store import MANIFEST, Bundle, is_version_folder, read_bundle, why_staged
+from ...bundle.format.manifest import Manifest
+from ...bundle.format.store import Bundle, is_version_folder, read_bundle, read_manifest, why_staged
 from ...bundle.format.versions import default_candidates, read_pin, version_folders
 from ...core.errors import InputError
 from ...core.locations import INSTANCES, NamedRowLocator
@@ -49,7 +48,7 @@ def find_served(model_folder: Path) -> Served | None:
     failure = None
     for path in _candidates(model_folder):
         try:
-            return Served(path, _read_manifest(path), is_default=False)
+            return Served(path, read_manifest(path), is_default=False)
         except InputError as error:
             failure = failure or error
     if failure:
@@ -67,15 +66,6 @@ def _candidates(model_folder: Path) -> Iterator[Path]:
     for pin in (pinned, None):
         names = default_candidates(versions, pin, lambda own: bool(why_staged(model_folder / own)))
         yield from (model_folder / name for name in names)
-
-
-def _read_manifest(version_folder: Path) -> Manifest:
-    path = version_folder / MANIFEST
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror})") from None
-    return load_checked(content, Manifest, FORMAT_VERSION, str(path))
 
 
 def examples_for_served(served: Bundle, bundle: Bundle, examples: Examples) -> Examples:

@@ -38,8 +38,9 @@ class CategoryColumn(Record):
     kind: Literal["category"] = "category"
     name: str
     categories: tuple[str, ...] = Field(
-        description="One value each, commonest first. Any other category sets none."
+        description="One value each, in this order. Any other category sets none."
     )
+    commonest: int = Field(default=0, description="The index of the commonest category.")
     marks_missing: bool = Field(
         description="Whether an empty cell has a last value of its own, or is the commonest."
     )
@@ -69,10 +70,12 @@ class CategoryColumn(Record):
         # A rare category may be private, and any client of a server can read the categories.
         common = [category for category, count in counts.items() if count >= MIN_SHARING_ROWS]
         common.sort(key=lambda category: (-counts[category], match_key(category), category))
-        categories = common[:MAX_CATEGORIES]
+        # By name, so that training again gives clients that send encoded rows the same layout.
+        categories = sorted(common[:MAX_CATEGORIES])
         return cls(
             name=name,
             categories=tuple(categories),
+            commonest=categories.index(common[0]) if common else 0,
             marks_missing=bool(empty),
             other_rows=counts.total() - sum(counts[category] for category in categories),
             markers=tuple(sorted(set(map(match_key, empty)) & MARKERS)),
@@ -90,7 +93,7 @@ class CategoryColumn(Record):
 
     @property
     def usual_cell(self) -> str:
-        return self.categories[0]
+        return self.categories[self.commonest]
 
     def __str__(self) -> str:
         text = f"{len(self.categories)} categories ({listed(self.categories, 3)})"
@@ -145,7 +148,7 @@ class CategoryColumn(Record):
 
     def _index(self, text: str, notation: Notation) -> int:
         if self._is_empty(text, notation):
-            return len(self.categories) if self.marks_missing else 0
+            return len(self.categories) if self.marks_missing else self.commonest
         index = self._spellings.find(text)
         if index != UNKNOWN:
             return index

@@ -289,6 +289,10 @@ class TableEncoding(InstanceEncoding):
                 names_by_change.setdefault(change, []).append(after.name)
         for change, names in names_by_change.items():
             yield f"{change} in {listed(names, 5)}"
+        # An encoded row of another length is refused, but this one would be misread.
+        recoding = self.recoding_from(old)
+        if recoding and not names_by_change and self._width == old._width:
+            yield recoding
 
     def recoding_from(self, old: InstanceEncoding) -> str | None:
         if not isinstance(old, TableEncoding):

@@ -116,6 +116,11 @@ def test_device_memory_follows_the_limit_on_a_run(convolving, standin):
         assert limit / 2 < last["peak_device_bytes"] < 5 * limit
 
 
+def test_the_benchmark_of_device_memory_runs(convolving, standin):
+    result = highway(convolving, command=[sys.executable, "-m", "benchmarks.device_memory"])
+    assert "MiB at the peak" in result.stdout, result.stderr
+
+
 def test_a_bundle_with_no_measurement_is_limited_too(standin):
     *_, last = counts_by_stage(FIXTURES / "text-format-2/bundle", standin)
     assert last["peak_device_bytes"] < 16 * MIB

@@ -48,7 +48,7 @@ function tableEditor({ encoding: { columns, integers } }, changed) {
   }
   // A message about a cell starts with its column's name, which is cut short if it is long.
   const names = (message, name) => message.startsWith(name.length > 60 ? `"${name.slice(0, 60)}...` : `"${name}" `);
-  const typical = row((column) => column.median ?? column.categories[0]);
+  const typical = row((column) => column.median ?? column.categories[column.commonest]);
   return {
     title: "Fill in a row",
     node,

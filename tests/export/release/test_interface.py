@@ -46,6 +46,7 @@ def as_category(column):
         (TABLE, {f"{COLUMNS}.0": as_category}, 'categories replace numbers in "weight"'),
         (TABLE, {f"{COLUMNS}.2.imputed": False}, 'an empty cell is now refused in "price"'),
         (TABLE, {f"{COLUMNS}.0.median": 5260, f"{COLUMNS}.0.range": [1100, 8980]}, "another scale"),
+        (TABLE, {f"{COLUMNS}.1.categories": lambda names: names[::-1]}, "send encoded rows"),
         (TABLE, {"inputs.0.dtype": "int64"}, "is now int64"),
         (TABLE, {"inputs.0.encoding": {"kind": "tensor"}}, "took a table's rows"),
         (IMAGE, {"inputs.0.encoding.width": 24}, "was 8x12, and is now 8x24"),
