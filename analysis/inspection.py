@@ -35,6 +35,8 @@ from .accumulators import (
 from .instrumented import SATURATED, SHUT, IdleUnitFinder, LesionableModel
 
 BATCH_ROWS = 256
+SESSIONS = 3
+"""The model's own, and those of its two edited copies."""
 
 
 class LayerInspection(Record):
@@ -157,7 +159,7 @@ class _Inspector:
         """`pair` is the sample row, twice. Without `by_label`, a row's class is its prediction."""
         self._bundle = bundle
         self._by_label = by_label
-        self._limit = RunLimit(bundle, EngineSettings.read())
+        self._limit = RunLimit(bundle, EngineSettings.read(), SESSIONS)
         self.model = Predictor(bundle, device)
         graph = onnx.load_from_string(bundle.model)
         program = OnnxProgram(graph, Device(None))

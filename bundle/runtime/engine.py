@@ -66,7 +66,7 @@ class Engine:
         self._unusual_session = None
         if bundle.unusual_model:
             # It runs on the calling thread. NumPy's product would keep threads of its own spinning.
-            options = session_options(threads=1)
+            options = session_options(threads=1, shapes_vary=bool(self._signature.variable_axes))
             self._unusual_session = ort.InferenceSession(bundle.unusual_model, options, [CPU])
         # The session is held in a list so that the device's thread can be the one to free it.
         self._sessions: list[Session] = []

@@ -112,7 +112,8 @@ def _time_extreme_sizes(engine: Engine) -> Array:
 def _load_graph(bundle: Bundle, device: Device, settings: EngineSettings, graph: Graph) -> Engine:
     engine = Engine(bundle, device, graph, settings)
     if device.gpu is None:
-        _start(engine, partial(CpuSession, graph, settings.threads or cpu_quota()), buckets=[])
+        threads = settings.threads or cpu_quota()
+        _start(engine, partial(CpuSession, graph, bundle.signature, threads), buckets=[])
     else:
         _start_on_cuda(engine, device.gpu, may_capture=settings.cuda_graphs == "auto")
     engine.pace = _measure_pace(engine)

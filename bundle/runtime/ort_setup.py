@@ -15,14 +15,15 @@ QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 """In cgroup v2, and in v1."""
 
 
-def session_options(threads: int) -> Any:
+def session_options(threads: int, *, shapes_vary: bool = False) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = FATAL_ONLY
     options.intra_op_num_threads = threads
     # A spinning thread takes its core from the event loop, and uses up a container's quota.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # A pattern is one more block of memory beside the arena's others, for each new shape.
-    options.enable_mem_pattern = False
+    # A pattern saves about a tenth of a small run. But one is kept for each shape that is ever
+    # seen, and it takes a block of memory beside those of that shape's first run.
+    options.enable_mem_pattern = not shapes_vary
     return options
 
 

@@ -11,11 +11,12 @@ CACHED_SHAPES = 4096
 
 
 class RunLimit:
-    def __init__(self, bundle: Bundle, settings: EngineSettings) -> None:
+    def __init__(self, bundle: Bundle, settings: EngineSettings, sessions: int = 1) -> None:
+        """A session keeps the memory of its largest run, so several share the limit."""
         memory = bundle.manifest.row_memory or RowMemory.assumed(bundle.signature)
         self.row_bytes = lru_cache(CACHED_SHAPES)(memory.at)
         """Takes a row's lengths along the variable axes."""
-        self._max_bytes = settings.max_run_bytes
+        self._max_bytes = settings.max_run_bytes // sessions
         self._max_batch = settings.max_batch
 
     def max_rows(self, lengths: Shape) -> int:

@@ -71,9 +71,9 @@ class Graph:
 class CpuSession:
     plans_each_shape = False
 
-    def __init__(self, graph: Graph, threads: int) -> None:
+    def __init__(self, graph: Graph, signature: Signature, threads: int) -> None:
         self._switch = flush_switch()
-        options = session_options(threads)
+        options = session_options(threads, shapes_vary=bool(signature.variable_axes))
         # This is for the session's other threads. It also reaches the first thread that ever opens
         # one, which is switched back.
         options.add_session_config_entry("session.set_denormal_as_zero", self._switch.setting)
@@ -135,7 +135,7 @@ class CudaSession:
         """Whether a new shape is slow the first time, since cuDNN plans a convolution for it."""
 
     def _open(self, graph: Graph, *, capture: bool) -> Any:
-        options = session_options(threads=1)
+        options = session_options(threads=1, shapes_vary=bool(self._signature.variable_axes))
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         # On a position embedding, this fusion copies a length to the GPU and back, which no CUDA
         # graph may hold.

@@ -177,7 +177,7 @@ def open_session(model: onnx.ModelProto, device: Device) -> Any:
     provider_options = {}
     if device.gpu is not None:
         provider_options = {"device_id": device.gpu, "use_tf32": 0}
-    options = session_options(cpu_quota())
+    options = session_options(cpu_quota(), shapes_vary=True)
     if any(node.domain == DOMAIN for node in model.graph.node):
         register_operator(options, device)
     providers = [(device.provider, provider_options)]

@@ -136,6 +136,28 @@ def test_the_pod_fits_the_server(server, resources, pod):
     assert service["selector"] == budget["selector"]["matchLabels"] == pod["metadata"]["labels"]
 
 
+def gpu_bytes(settings):
+    """What deployment.md says to allow for a model of MiniLM's size, through a release."""
+    version = 2 * 90e6 + 6 * settings.max_run_bytes
+    return settings.workers * (2**30 + (settings.keep_versions + 2) * version)
+
+
+def test_each_manifest_fits_a_card_of_16_gb_through_a_release():
+    [container] = read("kubernetes/deployment.yaml")["spec"]["template"]["spec"]["containers"]
+    in_pod = {each["name"]: each.get("value") for each in container["env"]}
+    in_compose = read("compose.yaml")["services"]["highway"]["environment"]
+    needs = []
+    for variables in (in_pod, in_compose):
+        given = {name.removeprefix("HIGHWAY_").lower(): value for name, value in variables.items()}
+        given.pop("allowed_hosts", None)
+        needs.append(gpu_bytes(Settings.read(**given)))
+    [ray] = read("ray.yaml")["applications"]
+    del ray["args"]["path"]
+    share = ray["deployments"][0]["ray_actor_options"]["num_gpus"]
+    needs.append(gpu_bytes(Settings.read(**ray["args"])) / share)
+    assert max(needs) < 15 * 2**30  # What a T4 has free.
+
+
 def test_the_autoscaler_has_a_request_to_measure_against(resources, pod):
     autoscaler, deployment = resources["HorizontalPodAutoscaler"]["spec"], resources["Deployment"]
     assert autoscaler["scaleTargetRef"]["name"] == deployment["metadata"]["name"]

@@ -154,5 +154,5 @@ def test_a_bundle_with_no_measurement_is_limited_in_inspect_as_elsewhere(
         csv.writer(file).writerows([[bundle.manifest.encoding.column], *[["word " * 24]] * 100])
     examples = read_examples(tmp_path / "t.csv", bundle.manifest)
     inspect(bundle, examples, max_rows=100, sample=0, device=Device(None), on_progress=id)
-    for shapes in (runs, lesion_runs):
-        assert 256 < max(shape[0] * shape[1] for shape in shapes) <= 1024
+    assert 256 < max(shape[0] * shape[1] for shape in runs) <= 1024
+    assert 64 < max(shape[0] * shape[1] for shape in lesion_runs) <= 1024 / 3
