@@ -138,7 +138,7 @@ def test_the_pod_fits_the_server(server, resources, pod):
 
 def gpu_bytes(settings):
     """What deployment.md says to allow for a model of MiniLM's size, through a release."""
-    version = 2 * 90e6 + 6 * settings.max_run_bytes
+    version = 2 * 92e6 + 6 * settings.max_run_bytes
     return settings.workers * (2**30 + (settings.keep_versions + 2) * version)
 
 
@@ -148,9 +148,8 @@ def test_each_manifest_fits_a_card_of_16_gb_through_a_release():
     in_compose = read("compose.yaml")["services"]["highway"]["environment"]
     needs = []
     for variables in (in_pod, in_compose):
-        given = {name.removeprefix("HIGHWAY_").lower(): value for name, value in variables.items()}
-        given.pop("allowed_hosts", None)
-        needs.append(gpu_bytes(Settings.read(**given)))
+        variables.pop("HIGHWAY_ALLOWED_HOSTS", None)  # Compose computes it.
+        needs.append(gpu_bytes(settings_from(variables)))
     [ray] = read("ray.yaml")["applications"]
     del ray["args"]["path"]
     share = ray["deployments"][0]["ray_actor_options"]["num_gpus"]

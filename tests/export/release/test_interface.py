@@ -78,7 +78,7 @@ def test_a_change_that_clients_would_meet(fixture, edits, change):
 @pytest.mark.parametrize(
     ("fixture", "edits"),
     [
-        (TABLE, {f"{COLUMNS}.1.categories": ["red", "new", "blue"], "inputs.0.shape": [7]}),
+        (TABLE, {f"{COLUMNS}.1.categories": lambda names: ["new", *names], "inputs.0.shape": [7]}),
         (TABLE, {f"{COLUMNS}.0.marks_missing": True, "inputs.0.shape": [7]}),
         (TABLE, {f"{COLUMNS}.0.median": 7, f"{COLUMNS}.0.range": [0.01, 9000]}),
         (TABLE, {f"{COLUMNS}.0.name": "Weight", "inputs.0.encoding.label": "class"}),

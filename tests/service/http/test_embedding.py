@@ -12,7 +12,7 @@ import pytest
 from fastapi import FastAPI, HTTPException
 from fastapi.testclient import TestClient
 
-from highwaynet.bundle.runtime import engine, loader
+from highwaynet.bundle.runtime import engine, pace
 from highwaynet.service import create_app
 from tests.support.clients import ROW, scrape
 from tests.support.processes import eventually
@@ -135,7 +135,7 @@ def test_middleware_that_repeats_the_body_is_not_a_client_that_left(net):
 
 
 def test_the_app_outlives_an_event_loop_that_closes_during_a_batch(net, monkeypatch):
-    monkeypatch.setattr(loader, "MAX_INLINE_SECONDS", 0)
+    monkeypatch.setattr(pace, "MAX_INLINE_SECONDS", 0)
     app, run = create_app(net.path), engine.Engine.run
     started, loop_closed = threading.Event(), threading.Event()
 
