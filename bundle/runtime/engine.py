@@ -13,7 +13,7 @@ from ...core.errors import InputError
 from ...core.grouping import group_rows, row_lengths
 from ...core.input_spec import VARIABLE
 from ...core.locations import NamedRowLocator
-from ...core.types import Array
+from ...core.types import Array, Shape
 from ..format.store import Bundle
 from ..outputs import GATE_MEANS, GATES, GRAPH_OUTPUTS, LOGITS, UNUSUAL, ModelOutputs, graph_shapes
 from ..unusual import find_unusual
@@ -22,7 +22,7 @@ from .devices import CPU, Device, out_of_memory
 from .ort_setup import ort, session_options
 from .pace import Pace
 from .run_limit import RunLimit
-from .sessions import Graph, Session
+from .sessions import Bucket, Graph, Session
 from .settings import EngineSettings
 
 MAX_CPU_PADDING = 128
@@ -50,7 +50,8 @@ class Engine:
         """How many layers run in the fused operator."""
 
         # The loader fills these in.
-        self.cuda_graphs = False
+        self.buckets: list[Bucket] = []
+        """The shapes that have CUDA graphs."""
         self.warnings: list[str] = []
         self.installation_warning: str | None = None
         """The warning about the installation, if any, which all fused models share."""
@@ -75,6 +76,10 @@ class Engine:
     @property
     def session(self) -> Session:
         return self._sessions[0]
+
+    @property
+    def cuda_graphs(self) -> bool:
+        return bool(self.buckets)
 
     @property
     def where(self) -> str:
@@ -138,15 +143,19 @@ class Engine:
         # Padding would give a row more positions than it has alone.
         max_padding = 0 if varying else self._max_padding
         round_up = self.session.plans_each_shape and not varying
-        groups = group_rows(
-            self._signature, batch, max_padding, self.limit.max_rows, round_up=round_up
-        )
+        max_rows = self._max_captured_rows if self.cuda_graphs else self.limit.max_rows
+        groups = group_rows(self._signature, batch, max_padding, max_rows, round_up=round_up)
         for rows, group in groups:
             for name, output in self.run_rectangular(group, outputs).items():
                 if name in varying:
                     output = ragged(list(output))
                 results[name][rows] = output
         return results
+
+    def _max_captured_rows(self, lengths: Shape) -> int:
+        """Keeps a group within a CUDA graph, if any is long enough. Padded, it holds fewer rows."""
+        sizes = [bucket.rows for bucket in self.buckets if bucket.holds(1, lengths)]
+        return max(sizes, default=self.limit.max_rows(lengths))
 
 
 def overflowing_rows(outputs: dict[str, Array]) -> list[int]:

@@ -130,7 +130,6 @@ def _start_on_cuda(engine: Engine, gpu: int, *, may_capture: bool) -> None:
     if may_capture and buckets and not bundle.manifest.recurrent:
         try:
             _start(engine, partial(create, buckets), buckets)
-            engine.cuda_graphs = True
             return
         except OutOfMemory:
             raise
@@ -147,6 +146,7 @@ def _start(engine: Engine, create_session: Callable[[], Session], buckets: list[
     that a smaller graph reads, so the largest goes first, and nothing is probed until the last has
     been captured.
     """
+    engine.buckets = buckets
     _step(engine, partial(engine.open, create_session))
     for bucket in reversed(buckets):
         rows = _probe_for(engine.bundle, bucket).batch.repeated(bucket.rows)

@@ -87,8 +87,7 @@ def test_sequence_models_run_on_cuda_with_a_bounded_number_of_graphs(name, stand
         for batch in (*report["batches"], *report["longest"])
     )
     replays = [bool(batch["graph_replays"]) for batch in report["batches"]]
-    # 256 rows of two texts have more positions than any captured shape.
-    assert replays == [is_captured, is_captured, is_captured and name != "two-texts", is_captured]
+    assert replays == [is_captured] * 4
     # Its longest rows are longer than any captured shape.
     if name == "bag":
         [longest] = report["longest"]
