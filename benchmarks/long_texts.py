@@ -13,6 +13,7 @@ import time
 import urllib.request
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -77,10 +78,16 @@ def report_bulk(bundle: Bundle, texts: list[str], post: Post, rounds: int) -> No
     print(f"Bulk takes {served:.2f} s served and {bare:.2f} s bare, or {ratio:.2f}x", flush=True)
 
 
-def report_waits(name: str, long: Post, small: Post) -> None:
-    waits, total = waits_during(long.send, small)
+def send_together(posts: list[Post]) -> None:
+    with ThreadPoolExecutor(len(posts)) as pool:
+        list(pool.map(Post.send, posts))
+
+
+def report_waits(name: str, long: list[Post], small: Post) -> None:
+    waits, total = waits_during(partial(send_together, long), small)
     print(
-        f"Beside {total:.1f} s of long texts, {name} waits {1000 * median(waits):.0f} ms, "
+        f"Beside {total:.1f} s of long texts in {len(long)} request(s), "
+        f"{name} waits {1000 * median(waits):.0f} ms, "
         f"and at most {1000 * max(waits):.0f} ms, or 1/{total / max(waits):.0f} of that",
         flush=True,
     )
@@ -136,7 +143,8 @@ def main() -> None:
     root = free_url()
     url = f"{root}/v1/models/text:predict"
     long = Post(url, json_body(instances=texts))
-    twice_as_long = Post(url, json_body(instances=2 * texts))
+    twice_as_long = [Post(url, json_body(instances=2 * texts))]
+    singly = [Post(url, json_body(instances=[text])) for text in texts]
     short = Post(url, json_body(instances=short_texts[:1]))
     row = np.zeros((1, *other.signature.inputs[0].shape)).tolist()
     to_other = Post(f"{root}/v1/models/other:predict", json_body(instances=row))
@@ -151,6 +159,7 @@ def main() -> None:
             report_bulk(bundle, texts, long, args.rounds)
             report_waits("a short text", twice_as_long, short)
             report_waits("another model's row", twice_as_long, to_other)
+            report_waits("a short text", singly, short)
             report_loading(bundle.path, models, root, short)
         least = inspect_megabytes(bundle, short_texts[:2], Path(name))
         most = inspect_megabytes(bundle, texts, Path(name))

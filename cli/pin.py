@@ -31,7 +31,7 @@ def pin(model: Model, version: Version = None, clear: Clear = False) -> None:
     if clear and version is not None:
         raise InputError("--clear removes the pin, so it takes no version")
     if clear:
-        default = _default_with_no_pin(model, versions)
+        default = _default_with_no_pin(model)
         if default is None:
             raise InputError(f"{model} would have no default, since {NO_CANDIDATE}; pin one")
         write_pin(model, None)
@@ -56,20 +56,19 @@ def _check(version_folder: Path) -> None:
     load_engine(read_bundle(version_folder), Device(None), EngineSettings.read(max_batch=1))
 
 
-def _default_with_no_pin(model: Path, versions: list[str]) -> str | None:
+def _default_with_no_pin(model: Path) -> str | None:
     """Returns the version that a server would start with, and says why any is passed over."""
-    from ..bundle.format.store import why_staged
-    from ..bundle.format.versions import default_candidates
+    from ..bundle.format.store import default_folders
 
-    for version in default_candidates(versions, None, lambda each: bool(why_staged(model / each))):
+    for folder in default_folders(model, None):
         try:
-            _check(model / version)
+            _check(folder)
         except OutOfMemory:  # A server may have more.
             raise
         except (InputError, CheckError) as error:
-            print(f"Version {version} does not load: {error}")
+            print(f"Version {folder.name} does not load: {error}")
         else:
-            return version
+            return folder.name
     return None
 
 
@@ -91,7 +90,7 @@ def _show_versions(model: Path, versions: list[str]) -> None:
         default = None
         print(error)
     else:
-        default = pinned or _default_with_no_pin(model, versions)
+        default = pinned or _default_with_no_pin(model)
         if pinned is None:
             print(_not_pinned(model, default))
         elif pinned in versions:

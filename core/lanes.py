@@ -1,6 +1,7 @@
-"""A queue in which small work does not wait behind large work, and neither can starve the other."""
+"""A queue in which cheap work does not wait behind costly work, and neither starves the other."""
 
-from collections import OrderedDict
+import math
+from collections import OrderedDict, defaultdict
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -9,21 +10,24 @@ Lane = OrderedDict[Item, None]
 
 
 class Lanes(Generic[Item]):
-    """Two lanes, which take turns while both have work."""
+    """Has a lane for each power of four of cost. The lanes that have work take turns."""
 
     def __init__(self) -> None:
-        self.small: Lane[Item] = OrderedDict()
-        self.large: Lane[Item] = OrderedDict()
-        self._last = self.large
+        self._lanes: defaultdict[int, Lane[Item]] = defaultdict(OrderedDict)
+        self._last_turns: defaultdict[int, int] = defaultdict(int)
+        self._turns = 0
 
-    def add(self, item: Item, *, is_small: bool) -> None:
-        lane = self.small if is_small else self.large
-        lane[item] = None
+    def lane_for(self, cost: float) -> Lane[Item]:
+        _, power_of_two = math.frexp(cost)
+        return self._lanes[power_of_two // 2]
+
+    def waiting(self) -> list[Lane[Item]]:
+        return [lane for lane in self._lanes.values() if lane]
 
     def take_turn(self) -> Lane[Item]:
-        """Returns the lane whose turn it is. It is empty only if both are."""
-        if self.large and (self._last is self.small or not self.small):
-            self._last = self.large
-        else:
-            self._last = self.small
-        return self._last
+        """Returns the waiting lane whose last turn was longest ago. At least one must have work."""
+        waiting = [(self._last_turns[power], power) for power, lane in self._lanes.items() if lane]
+        _, power = min(waiting)
+        self._turns += 1
+        self._last_turns[power] = self._turns
+        return self._lanes[power]

@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ..bundle.format.checksums import dump_with_checksum, load_checked
+from ..bundle.format.manifest import Accuracy
 from ..bundle.format.staging import check_writable, replace_with_private_file
 from ..bundle.unusual import InputStatistics, statistics_from
 from ..core.errors import InputError, first_line
@@ -47,6 +48,8 @@ class Checkpoint:
     """What the usual rows are like. Format 1 has none, nor has a model that had few rows."""
     why_no_rows: str | None = None
     """What is wrong with the private file, if `rows` is empty."""
+    accuracy: Accuracy | None = None
+    """On all the validation rows. Formats 1 and 2 have none."""
 
     def made_up_rows(self, count: int) -> Array:
         return make_up_rows(self.network, self.encoding, count)
@@ -56,6 +59,7 @@ class _Metadata(Record):
     architecture: Architecture
     encoding: Encoding
     labels: tuple[str, ...]
+    accuracy: Accuracy | None = None
     tensors_sha256: str
 
 
@@ -83,6 +87,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         architecture=checkpoint.network.architecture,
         encoding=checkpoint.encoding,
         labels=checkpoint.labels,
+        accuracy=checkpoint.accuracy,
         tensors_sha256=_digest(tensors),
     )
     description = dump_with_checksum(stored, FORMAT_VERSION)
@@ -141,6 +146,7 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
         classes=classes,
         statistics=statistics_from(fields) if fields else None,
         why_no_rows=why_no_rows,
+        accuracy=stored.accuracy,
     )
 
 

@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import Progress
 from torch import Tensor, nn
 
+from ..bundle.format.manifest import Accuracy
 from ..bundle.scoring import check_label_order
 from ..bundle.unusual import MAX_ROWS, fit_statistics
 from ..core.defaults import DEFAULT_MAX_TOKENS
@@ -278,7 +279,7 @@ def _fit_and_save(
         if best.weights:
             trained.load_state_dict(best.weights)
             path = _unused_path(out)
-            _save(classifier, plan.splits, path)
+            _save(classifier, plan.splits, best, path)
             accuracy = f"validation accuracy {best.score.accuracy:.2%}"
             note = f"Kept epoch {best.epoch}, {accuracy}, in {path}"
             note += f", and its real validation rows in {rows_path(path)}, which is private"
@@ -286,7 +287,7 @@ def _fit_and_save(
             console.print(note, soft_wrap=True)
         raise
     trained.load_state_dict(best.weights)
-    _save(classifier, plan.splits, out)
+    _save(classifier, plan.splits, best, out)
     return best
 
 
@@ -327,7 +328,7 @@ def _trainable_part(
     return AfterEncoder(classifier), encoded(splits.train), encoded(splits.validation)
 
 
-def _save(classifier: Classifier, splits: Splits, path: Path) -> None:
+def _save(classifier: Classifier, splits: Splits, best: BestEpoch, path: Path) -> None:
     stored = torch.arange(len(splits.validation))[:STORED_ROWS]
     order = torch.randperm(len(splits.train), generator=torch.Generator().manual_seed(0))
     features = [splits.train.features(part) for part in order[:MAX_ROWS].split(STORED_ROWS)]
@@ -338,6 +339,9 @@ def _save(classifier: Classifier, splits: Splits, path: Path) -> None:
         encoding=splits.encoding,
         classes=splits.validation.y[stored].numpy(),
         statistics=fit_statistics(np.concatenate(features)),
+        accuracy=Accuracy(
+            value=best.score.accuracy, rows=len(splits.validation), source="the validation rows"
+        ),
     )
     save_checkpoint(checkpoint, path)
 

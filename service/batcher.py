@@ -5,7 +5,7 @@ import contextlib
 import logging
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -38,7 +38,7 @@ class BatchJob(Job):
     """Each row's index in its request, if the rows have been sorted."""
     outputs: tuple[str, ...]
     result: asyncio.Future[Outputs]
-    parts: list[Outputs]
+    parts: list[Outputs] = field(default_factory=list)
     """The outputs so far, from each batch that had some of its rows."""
 
     def index_in_request(self, row: int) -> int:
@@ -122,7 +122,7 @@ class Batcher:
             order = np.array(sorted(range(rows), key=lengths.__getitem__))
             batch = batch[order]
             costs = self._engine.running_costs(batch)
-        return BatchJob(rows, costs, time.monotonic(), 0, batch, order, outputs, result, [])
+        return BatchJob(rows, costs, time.monotonic(), batch, order, outputs, result)
 
     def _withdraw(self, job: BatchJob, error: RequestError | None = None) -> None:
         with self._lock:
@@ -161,7 +161,7 @@ class Batcher:
             self._finish_batch(loop, self._run_batch(turn.chunks), start_next=True)
         else:
             run = partial(self._run_on_device_thread, loop, turn.chunks)
-            self._engine.thread.post(run, is_small=turn.is_small)
+            self._engine.thread.post(run, share=turn.cost / self._engine.pace.turn_cost)
 
     def _run_on_device_thread(self, loop: Loop, chunks: Chunks | None = None) -> None:
         """Runs these chunks, or else the next. A full batch follows without waiting for the loop.

@@ -2,13 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
-from ..core.lanes import Lanes
-
-SMALL_JOBS_IN_BATCH = 4
-"""A job is small if this many of it fit in a batch."""
+from ..core.lanes import Lane, Lanes
 
 
 @dataclass(eq=False, slots=True)
@@ -19,7 +16,7 @@ class Job:
     costs: Sequence[int]
     """Running totals: `costs[n]` is that of the first n rows."""
     queued_at: float
-    scheduled_rows: int
+    scheduled_rows: int = field(default=0, init=False)
 
 
 AnyJob = TypeVar("AnyJob", bound=Job)
@@ -27,19 +24,19 @@ Chunk = tuple[AnyJob, int, int]
 """A job, and the start and stop of those of its rows that are in a batch."""
 
 
-class Turn(NamedTuple, Generic[AnyJob]):
+@dataclass(slots=True)
+class Turn(Generic[AnyJob]):
     """One batch."""
 
-    chunks: list[Chunk[AnyJob]]
-    cost: int
-    is_small: bool
-    """Whether its jobs are."""
+    chunks: list[Chunk[AnyJob]] = field(default_factory=list)
+    rows: int = 0
+    cost: int = 0
 
 
 class Scheduler(Generic[AnyJob]):
-    """Forms batches of a bounded cost. Those of small jobs take turns with those of large ones.
+    """Forms batches of a bounded cost. When more is queued, cheap and costly jobs take turns.
 
-    Each kind is first come, first served, but a job that does not fit goes behind the others.
+    Jobs of a like cost are first come, first served, but one that does not fit goes to the back.
     """
 
     def __init__(self, max_batch: int, max_cost: int) -> None:
@@ -58,58 +55,57 @@ class Scheduler(Generic[AnyJob]):
         return rows <= self._max_batch and cost <= self._max_cost
 
     def add(self, job: AnyJob) -> None:
-        cost = job.costs[-1]
-        copies = SMALL_JOBS_IN_BATCH
-        # Where a batch holds very few rows, one row is still as small as a job can be.
-        if job.rows == 1:
-            copies = 1
-        self._lanes.add(job, is_small=self.fits(copies * job.rows, copies * cost))
+        self._lanes.lane_for(job.costs[-1])[job] = None
         self.queued_rows += job.rows
-        self._queued_cost += cost
+        self._queued_cost += job.costs[-1]
 
     def withdraw(self, job: AnyJob) -> None:
         """Drops a job's unscheduled rows, if it has any, in constant time."""
-        for lane in (self._lanes.small, self._lanes.large):
-            if job in lane:
-                del lane[job]
-                self.queued_rows -= job.rows - job.scheduled_rows
-                self._queued_cost -= job.costs[-1] - job.costs[job.scheduled_rows]
+        lane = self._lanes.lane_for(job.costs[-1])
+        if job in lane:
+            del lane[job]
+            self.queued_rows -= job.rows - job.scheduled_rows
+            self._queued_cost -= job.costs[-1] - job.costs[job.scheduled_rows]
 
     def next_turn(self) -> Turn[AnyJob]:
-        """Takes as many queued rows as fit in a batch. One row always does."""
-        lane = self._lanes.take_turn()
-        chunks: list[Chunk[AnyJob]] = []
-        rows = 0
-        cost = 0
+        """Takes all that is queued if it fits in a batch, or else what fits of one lane."""
+        turn: Turn[AnyJob] = Turn()
+        if self.fits(self.queued_rows, self._queued_cost):
+            for lane in self._lanes.waiting():
+                self._fill(turn, lane)
+        else:
+            self._fill(turn, self._lanes.take_turn())
+        self.queued_rows -= turn.rows
+        self._queued_cost -= turn.cost
+        return turn
+
+    def _fill(self, turn: Turn[AnyJob], lane: Lane[AnyJob]) -> None:
         while lane:
             job = next(iter(lane))
             start = job.scheduled_rows
-            stop = self._last_that_fits(job, rows, cost)
+            stop = self._last_that_fits(job, turn)
             if stop == start:
-                break
-            chunks.append((job, start, stop))
-            rows += stop - start
-            cost += job.costs[stop] - job.costs[start]
+                return
+            turn.chunks.append((job, start, stop))
+            turn.rows += stop - start
+            turn.cost += job.costs[stop] - job.costs[start]
             job.scheduled_rows = stop
             if stop < job.rows:
                 lane.move_to_end(job)
-                break
+                return
             del lane[job]
-        self.queued_rows -= rows
-        self._queued_cost -= cost
-        return Turn(chunks, cost, is_small=lane is self._lanes.small)
 
-    def _last_that_fits(self, job: AnyJob, rows: int, cost: int) -> int:
-        """Returns where the job's chunk stops, in a batch that holds `rows` and `cost` already."""
+    def _last_that_fits(self, job: AnyJob, turn: Turn[AnyJob]) -> int:
+        """Returns where the job's chunk stops. An empty batch takes one row of any cost."""
         start = job.scheduled_rows
-        stop = min(job.rows, start + self._max_batch - rows)
-        affordable = job.costs[start] + self._max_cost - cost
+        stop = min(job.rows, start + self._max_batch - turn.rows)
+        affordable = job.costs[start] + self._max_cost - turn.cost
         if job.costs[stop] <= affordable:
             return stop
-        least = start if rows else start + 1
+        least = start if turn.rows else start + 1
         return max(bisect_right(job.costs, affordable) - 1, least)
 
     def unstarted_queued_by(self, time: float) -> list[AnyJob]:
         """Returns the jobs that were queued by `time` and have had no row scheduled."""
-        jobs = [*self._lanes.small, *self._lanes.large]
+        jobs = [job for lane in self._lanes.waiting() for job in lane]
         return [job for job in jobs if not job.scheduled_rows and job.queued_at <= time]

@@ -150,6 +150,9 @@ class Manifest(Record):
     )
     usual_input: UsualInput | None = None
     accuracy: Accuracy | None = None
+    training_accuracy: Accuracy | None = Field(
+        default=None, description="What a checkpoint recorded, to compare versions by."
+    )
     staged: tuple[str, ...] = Field(
         default=(), description="Why only a pin makes this version the default, if that is so."
     )

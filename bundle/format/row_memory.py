@@ -25,20 +25,32 @@ class RowMemory(Record):
         default=(),
         description="For each variable axis, bytes at some of its lengths, in increasing order.",
     )
+    interaction: float = Field(
+        default=1,
+        description="Where several axes are long, 1 if their growths multiply, as for words and "
+        "their characters, and 0 if they add, as for two texts.",
+    )
 
     @classmethod
     def tabulate(cls, signature: Signature, row_bytes: Callable[[Shape], int]) -> Self:
-        """`row_bytes` takes a length for each variable axis. One axis is varied at a time."""
+        """`row_bytes` takes a length for each variable axis."""
         usual = tuple(axis.usual_length for axis in signature.variable_axes)
+        between = tuple(
+            math.isqrt(axis.usual_length * axis.max_length) for axis in signature.variable_axes
+        )
         usual_bytes = row_bytes(usual)
         by_length = []
         for index, axis in enumerate(signature.variable_axes):
-            between = math.isqrt(axis.usual_length * axis.max_length)
             table = {axis.usual_length: usual_bytes}
-            for length in {axis.min_length, between, axis.max_length} - {axis.usual_length}:
+            for length in {axis.min_length, between[index], axis.max_length} - {axis.usual_length}:
                 table[length] = row_bytes((*usual[:index], length, *usual[index + 1 :]))
             by_length.append(dict(sorted(table.items())))
-        return cls(usual=usual_bytes, by_length=tuple(by_length))
+        memory = cls(usual=usual_bytes, by_length=tuple(by_length))
+        added, multiplied = memory._estimates(between)
+        if multiplied - added < 1:
+            return memory
+        interaction = (row_bytes(between) - added) / (multiplied - added)
+        return memory.model_copy(update={"interaction": min(max(interaction, 0.0), 1.0)})
 
     @classmethod
     def assumed(cls, signature: Signature) -> Self:
@@ -47,12 +59,23 @@ class RowMemory(Record):
     def at(self, lengths: Shape) -> int:
         """Returns the bytes for a row with these lengths along the variable axes.
 
-        It errs upwards where memory grows faster than a length, and where two axes are both long.
+        It errs upwards where memory grows faster than a length.
         """
-        size = float(self.usual)
+        added, multiplied = self._estimates(lengths)
+        # Axes that are shorter than usual could add up to less than nothing.
+        if added < self.usual:
+            return math.ceil(multiplied)
+        return math.ceil(added + self.interaction * (multiplied - added))
+
+    def _estimates(self, lengths: Shape) -> tuple[float, float]:
+        """Returns the bytes if the axes' growths add, and if they multiply."""
+        added = float(self.usual)
+        multiplied = float(self.usual)
         for length, table in zip(lengths, self.by_length, strict=True):
-            size *= np.interp(length, list(table), list(table.values())) / self.usual
-        return math.ceil(size)
+            alone = float(np.interp(length, list(table), list(table.values())))
+            added += alone - self.usual
+            multiplied *= alone / self.usual
+        return added, multiplied
 
 
 def _assumed_bytes(signature: Signature, lengths: Shape) -> int:

@@ -1,6 +1,7 @@
 """Bundles on disk: `models/NAME/VERSION/`, whose files never change."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -96,21 +97,24 @@ def why_staged(version_folder: Path) -> tuple[str, ...]:
         return ()
 
 
+def default_folders(model_folder: Path, pinned: str | None) -> Iterator[Path]:
+    """Yields the folders of the versions that may be the default, with that pin or with none."""
+    folders = {folder.name: folder for folder in version_folders(model_folder)}
+    for version in default_candidates(folders, pinned, lambda own: bool(why_staged(folders[own]))):
+        yield folders[version]
+
+
 def _default_version(model_folder: Path) -> Path:
     if not model_folder.exists():
         raise InputError(f"{model_folder} does not exist")
-    versions = [folder.name for folder in version_folders(model_folder)]
-    if not versions:
+    if not version_folders(model_folder):
         raise InputError(
             f"{model_folder} is not a bundle; `highway export SOURCE --out models/NAME` makes one"
         )
     pinned = read_pin(model_folder)
-    candidates = default_candidates(
-        versions, pinned, lambda version: bool(why_staged(model_folder / version))
-    )
-    default = next(candidates, None)
+    default = next(default_folders(model_folder, pinned), None)
     if default:
-        return model_folder / default
+        return default
     if pinned:
         raise InputError(
             f"{model_folder} is pinned to version {pinned}, which is missing; "
@@ -219,8 +223,8 @@ def write_bundle(model_folder: Path, bundle: Bundle) -> Path:
     manifest = manifest.model_copy(update={"files": hashes})
     files[MANIFEST] = dump_with_checksum(manifest, FORMAT_VERSION).encode()
     with staging_folder(model_folder) as staging:
-        staged = staging / "bundle"
-        staged.mkdir()
+        folder = staging / "bundle"
+        folder.mkdir()
         for name, content in files.items():
-            write_durably(staged / name, content)
-        return staged.rename(model_folder / claim_version(model_folder))
+            write_durably(folder / name, content)
+        return folder.rename(model_folder / claim_version(model_folder))

@@ -20,23 +20,23 @@ Job = Callable[[], object]
 
 
 class DeviceThread:
-    """Runs jobs one at a time. Small ones take turns with the others, and each kind is in order.
+    """Runs jobs one at a time. Short and long ones take turns, and like ones are in order.
 
     Unlike an executor, it takes them from finalizers safely, and a hung one cannot keep the process
     alive.
     """
 
     def __init__(self, name: str) -> None:
-        self._posted: SimpleQueue[tuple[Job, bool]] = SimpleQueue()
+        self._posted: SimpleQueue[tuple[Job, float]] = SimpleQueue()
         self._lanes = Lanes[Job]()
         """Only the thread itself uses these."""
         self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
 
-    def post(self, job: Job, *, is_small: bool = False) -> None:
-        """Queues a job that handles its own errors. One that raises ends the thread."""
-        self._posted.put((job, is_small))
+    def post(self, job: Job, share: float = 1) -> None:
+        """Queues a job that takes that share of a full turn. One that raises ends the thread."""
+        self._posted.put((job, share))
 
     def call(self, job: Callable[[], Result]) -> Result:
         """Runs a job in its turn, and waits for it."""
@@ -70,9 +70,9 @@ class DeviceThread:
 
     def _next_job(self) -> Job:
         lanes = self._lanes
-        while not (lanes.small or lanes.large) or not self._posted.empty():
-            job, is_small = self._posted.get()
-            lanes.add(job, is_small=is_small)
+        while not (lanes.waiting() and self._posted.empty()):
+            job, share = self._posted.get()
+            lanes.lane_for(share)[job] = None
         job, _ = lanes.take_turn().popitem(last=False)
         return job
 

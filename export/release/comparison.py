@@ -113,6 +113,7 @@ class _Comparison:
                     f"With no real rows, its answers were not compared with version "
                     f"{self.served.version}'s; --test DATA gives it some"
                 )
+                self._compare_records()
             elif not self.found.reasons:
                 self._compare_answers(unlabelled)
         except (InputError, CheckError) as error:
@@ -122,9 +123,13 @@ class _Comparison:
 
     @property
     def _recorded(self) -> Score | None:
-        """The served version's accuracy at its own export."""
-        accuracy = self.served.manifest.accuracy
-        return Score.of(accuracy) if accuracy else None
+        """The served version's accuracy, at its export or in training.
+
+        It is the lower, since an export may have been measured on the training rows.
+        """
+        manifest = self.served.manifest
+        known = [Score.of(each) for each in (manifest.accuracy, manifest.training_accuracy) if each]
+        return min(known, key=lambda score: score.share, default=None)
 
     def _compare_interfaces(self) -> None:
         old = self.served.manifest
@@ -190,15 +195,27 @@ class _Comparison:
     def _check_rows_are_alike(self, before: Answers, changes: Changes) -> None:
         """Finds rows with mixed-up labels or columns, where the served version looks no better."""
         recorded = self._recorded
-        if not (recorded and evidence.falls_to_guessing(_score(before), recorded, before.truth)):
+        if not recorded:
+            return
+        score = _score(before)
+        has_fallen = evidence.falls_to_guessing(score, recorded, before.truth)
+        if self._has_only_positions():
+            has_fallen |= evidence.is_clearly_under(score, recorded, evidence.UNNAMED_MARGIN)
+        if not has_fallen:
             return
         # Rows may be hard for both, and an export that answers alike is then no worse.
         if changes.changed.mean() > (recorded.share - before.accuracy) / 2:
             self.found.stage(
-                f"version {self.served.version} had an accuracy of {recorded.share:.2%} at its "
-                f"export, and has {before.accuracy:.2%} on this one's {len(before.rows):,} rows, "
+                f"version {self.served.version} had an accuracy of {recorded.share:.2%} on its own "
+                f"rows, and has {before.accuracy:.2%} on this one's {len(before.rows):,} rows, "
                 "so their values or their labels may have been mixed up"
             )
+
+    def _has_only_positions(self) -> bool:
+        """Returns whether no name would show that two of a row's values have changed places."""
+        encoding = self.bundle.manifest.encoding
+        columns = encoding.table_columns
+        return columns.are_numbered if columns else encoding.kind == "tensor"
 
     def _compare_answers(self, examples: Examples) -> None:
         other = read_bundle(self.served.path)
@@ -214,14 +231,14 @@ class _Comparison:
             )
 
     def _compare_records(self) -> None:
-        own = self.bundle.manifest.accuracy
+        own = self.bundle.manifest.accuracy or self.bundle.manifest.training_accuracy
         recorded = self._recorded
         if not (own and recorded):
             return
         if evidence.is_clearly_under(Score.of(own), recorded, evidence.OTHER_ROWS_MARGIN):
             self.found.stage(
                 f"accuracy is {own.value:.2%} on {own.rows:,} rows, and version "
-                f"{self.served.version} had {recorded.share:.2%} on {recorded.rows:,} at its export"
+                f"{self.served.version} had {recorded.share:.2%} on {recorded.rows:,} of its own"
             )
 
 

@@ -21,6 +21,8 @@ TRAINING_ROWS_MARGIN = 0.05
 """On the rows that they were trained on, equally good versions differ in how much they recall."""
 OTHER_ROWS_MARGIN = 0.1
 """How far a figure of some rows may be from a figure of others, since they may be harder."""
+UNNAMED_MARGIN = 0.15
+"""Of a version's fall on new rows, where only that would show that two columns were swapped."""
 MIN_KAPPA = 0.25
 """Cohen's: how far two versions' agreement is from that of chance, 0, towards 1."""
 MIN_KEPT_LEAD = 0.25

@@ -36,6 +36,7 @@ def make_manifest(
         integer_nodes=_integer_nodes(program, reference),
         recurrent=any(op.__name__ in operators for op in RECURRENT_OPS),
         row_memory=measure_row_memory(program.model.SerializeToString(), reference.inputs),
+        training_accuracy=reference.source.training_accuracy,
         examples=_pick_examples(reference, program, labels, examples),
     )
     if reference.source.row_kind == "real":

@@ -7,8 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from ...bundle.format.manifest import Manifest
-from ...bundle.format.store import Bundle, is_version_folder, read_bundle, read_manifest, why_staged
-from ...bundle.format.versions import default_candidates, read_pin, version_folders
+from ...bundle.format.store import (
+    Bundle,
+    default_folders,
+    is_version_folder,
+    read_bundle,
+    read_manifest,
+)
+from ...bundle.format.versions import read_pin, version_folders
 from ...core.errors import InputError
 from ...core.locations import INSTANCES, NamedRowLocator
 from ...core.signature import Signature
@@ -37,7 +43,7 @@ class Served:
 
 
 def find_served(model_folder: Path) -> Served | None:
-    """Returns None if no version can be the default, and raises InputError if none can be read."""
+    """Returns None for a new model. Raises InputError if no possible default can be read."""
     try:
         bundle = read_bundle(model_folder)
     except InputError:
@@ -53,19 +59,19 @@ def find_served(model_folder: Path) -> Served | None:
             failure = failure or error
     if failure:
         raise failure
+    if any(map(is_version_folder, version_folders(model_folder))):
+        raise InputError(f"every version of {model_folder} is staged")
     return None
 
 
 def _candidates(model_folder: Path) -> Iterator[Path]:
     """Yields the pinned version, and then those that would be the default without the pin."""
-    versions = [path.name for path in version_folders(model_folder) if is_version_folder(path)]
     try:
         pinned = read_pin(model_folder)
     except InputError:
         pinned = None
     for pin in (pinned, None):
-        names = default_candidates(versions, pin, lambda own: bool(why_staged(model_folder / own)))
-        yield from (model_folder / name for name in names)
+        yield from filter(is_version_folder, default_folders(model_folder, pin))
 
 
 def examples_for_served(served: Bundle, bundle: Bundle, examples: Examples) -> Examples:

@@ -1,12 +1,13 @@
 """Writes a bundle: to a temporary folder for the last check, and then as a model's next version."""
 
+import contextlib
 import shlex
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from ...bundle.format.store import Bundle, read_bundle, write_bundle
-from ...bundle.format.versions import PIN
+from ...bundle.format.store import Bundle, default_folders, read_bundle, write_bundle
+from ...bundle.format.versions import PIN, read_pin
 from ...bundle.runtime.devices import Device
 from ...core.errors import InputError
 from ..sources.source import Source
@@ -43,7 +44,7 @@ def notes_on_traffic(path: Path, staged: tuple[str, ...]) -> list[str]:
         notes = [f"Version {path.name} is staged, because:", *(f"  {each}" for each in staged)]
 
     try:
-        default = read_bundle(folder).version
+        default = _servers_default(folder)
     except InputError as error:
         notes.append(f"No version can be loaded as the default: {error}")
     else:
@@ -57,3 +58,11 @@ def notes_on_traffic(path: Path, staged: tuple[str, ...]) -> list[str]:
     if not is_pinned:
         notes.append("A pin also holds back later exports. To need none, export with --promote")
     return notes
+
+
+def _servers_default(folder: Path) -> str:
+    """Passes over a damaged version, as a server does. Raises InputError if none is left."""
+    for candidate in default_folders(folder, read_pin(folder)):
+        with contextlib.suppress(InputError):
+            return read_bundle(candidate).version
+    return read_bundle(folder).version

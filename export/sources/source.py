@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from ...bundle.format.manifest import Accuracy
 from ...bundle.format.report import RowKind
 from ...bundle.runtime.devices import Device
 from ...bundle.unusual import InputStatistics
@@ -61,6 +62,8 @@ class Source:
     """A checkpoint's own rows, if it has them. They are encoded already."""
     statistics: InputStatistics | None = None
     """A checkpoint's, of its usual rows."""
+    training_accuracy: Accuracy | None = None
+    """A checkpoint's, which needs none of its rows."""
     row_kind: RowKind = "real"
     """`rows` are made up for a checkpoint that has none of its own, if there is no `--data`."""
 
@@ -189,6 +192,7 @@ def _open_checkpoint(path: StrPath, data: DataSource) -> Source:
         labels=checkpoint.labels,
         validation=_validation_rows(checkpoint),
         statistics=checkpoint.statistics,
+        training_accuracy=checkpoint.accuracy,
         row_kind=row_kind,
     )
 

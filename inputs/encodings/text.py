@@ -286,6 +286,10 @@ class TextEncoding(InstanceEncoding):
             yield f"it read {old.max_length} tokens of a text, and this reads {self.max_length}"
         if old.cuts and not self.cuts:
             yield f"a text of over {self.max_length} tokens is now refused, and not cut"
+        # Ids of another kind of tokenizer have another shape, but these would be misread.
+        recoding = self.recoding_from(old)
+        if recoding and old.tokenizer == self.tokenizer:
+            yield recoding
 
     def recoding_from(self, old: InstanceEncoding) -> str | None:
         if not isinstance(old, TextEncoding):

@@ -48,7 +48,9 @@ def test_queued_requests_share_a_batch_and_a_large_one_starves_no_one(shared):
     assert server.get("/v2/health/live").json() == {"live": True}, "during a long inference"
     rig.release()
     assert statuses(waiting) == [200] * 4
-    assert rig.batches() == [[1001], [2000] * 4, [3000, 4000], [2000] * 4, [2000] * 2]
+    _, *first_turns, third, last = rig.batches()
+    assert sorted(first_turns) == [[2000] * 4, [3000, 4000]]
+    assert (third, last) == ([2000] * 4, [2000] * 2)
 
 
 def test_a_backlog_runs_on_while_the_event_loop_is_busy(shared):

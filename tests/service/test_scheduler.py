@@ -9,7 +9,7 @@ from highwaynet.service.scheduler import Job, Scheduler
 
 
 def job_of(costs, time=0, kind=Job):
-    return kind(len(costs), list(accumulate(costs, initial=0)), time, 0)
+    return kind(len(costs), list(accumulate(costs, initial=0)), time)
 
 
 def scheduler_with(*costs, max_batch=4, max_cost=100):
@@ -25,8 +25,8 @@ def batches(scheduler):
     return list(iter(lambda: scheduler.next_turn().chunks, []))
 
 
-def test_a_batch_is_whatever_is_queued_in_order():
-    scheduler, (a, b) = scheduler_with([1], [1, 1], max_batch=8)
+def test_a_batch_is_all_that_is_queued_if_that_fits():
+    scheduler, (a, b) = scheduler_with([1], [40, 40])
     assert batches(scheduler) == [[(a, 0, 1), (b, 0, 2)]]
 
 
@@ -45,17 +45,24 @@ def test_a_small_job_runs_next_however_many_large_ones_wait():
     scheduler.next_turn()
     small = job_of([5])
     scheduler.add(small)
-    assert scheduler.next_turn() == ([(small, 0, 1)], 5, True)
+    assert scheduler.next_turn().chunks == [(small, 0, 1)]
+
+
+def test_a_short_row_runs_next_however_many_long_ones_came_singly():
+    scheduler, _ = scheduler_with(*[[20]] * 50)
+    scheduler.next_turn()
+    short = job_of([1])
+    scheduler.add(short)
+    assert scheduler.next_turn().chunks == [(short, 0, 1)]
 
 
 def test_small_jobs_cannot_starve_a_large_one():
     scheduler, _ = scheduler_with([1] * 12, *[[1]] * 12)
-    assert [scheduler.next_turn().is_small for _ in range(6)] == [True, False] * 3
-    assert scheduler.queued_rows == 0
+    assert [len(chunks) for chunks in batches(scheduler)] == [4, 1] * 3
 
 
 def test_only_jobs_that_have_not_started_can_expire():
-    scheduler, (_, a, b, _) = scheduler_with([1] * 10, [1] * 3, [1] * 3, [1] * 3)
+    scheduler, (_, a, b, _) = scheduler_with(*[[1] * 10] * 4)
     scheduler.next_turn()
     assert scheduler.unstarted_queued_by(2) == [a, b]
 

@@ -29,9 +29,9 @@ def test_rows_that_are_slow_run_a_few_at_a_time_though_a_batch_could_hold_them(r
         waiting = [rig.stall(server), queue(server, marked(2000, 8)), queue(server, marked(3000))]
         rig.release()
         assert list(map(status_of, waiting)) == [200] * 3
-    _, first, second, *rest = rig.batches()
-    assert (set(first), second) == ({2000}, [3000])
-    assert rest
+    _, first, *rest = rig.batches()
+    assert first == [3000]
+    assert len(rest) > 1
 
 
 def test_a_model_loads_while_the_inference_thread_is_busy(net, tmp_path):

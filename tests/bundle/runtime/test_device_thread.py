@@ -14,6 +14,6 @@ def test_a_small_job_goes_before_waiting_large_ones_and_cannot_starve_them():
     started.wait()
     ran = []
     for name in ("A", "B", "C", "a", "b"):
-        thread.post(partial(ran.append, name), is_small=name.islower())
+        thread.post(partial(ran.append, name), share=0.01 if name.islower() else 1)
     released.set()
     assert thread.call(ran.copy) == ["a", "A", "b", "B", "C"]

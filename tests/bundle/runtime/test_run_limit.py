@@ -1,6 +1,8 @@
 """A run is sized by the memory that its rows take, which an export measures."""
 
 import csv
+import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from highwaynet.analysis import instrumented
 from highwaynet.analysis.inspection import inspect
 from highwaynet.bundle import load
 from highwaynet.bundle.data import read_examples
+from highwaynet.bundle.format.row_memory import RowMemory
 from highwaynet.bundle.format.store import read_bundle
 from highwaynet.bundle.runtime.devices import Device
 from highwaynet.bundle.runtime.sessions import CpuSession
@@ -108,6 +111,15 @@ def test_an_export_measures_what_a_row_takes_at_any_length(wide):
 def test_attention_and_scratch_space_are_measured(kind, floats, tmp_path):
     memory = read_bundle(exported(kind, tmp_path)).manifest.row_memory
     assert 1 <= memory.at((512,)) / (floats * FLOAT) < 4
+
+
+@pytest.mark.parametrize("combine", [sum, math.prod], ids=["two texts", "words and characters"])
+def test_two_axes_are_combined_as_they_were_measured(combine):
+    axes = [Mock(min_length=1, usual_length=10, max_length=500) for _ in range(2)]
+    memory = RowMemory.tabulate(Mock(variable_axes=axes), lambda lengths: 1000 * combine(lengths))
+    for lengths in ((500, 500), (10, 300), (40, 200), (2, 400)):
+        assert memory.at(lengths) == pytest.approx(1000 * combine(lengths), abs=1)
+    assert memory.at((1, 1)) > 0
 
 
 def test_long_rows_run_in_fewer_at_a_time_with_the_same_answers(wide, runs, monkeypatch):

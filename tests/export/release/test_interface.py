@@ -99,6 +99,13 @@ def test_a_change_that_any_training_may_make(fixture, edits):
     assert input_changes(manifest(fixture), manifest(fixture, edits)) == []
 
 
+def test_another_vocabulary_would_misread_ids():
+    old = manifest(SUBWORDS)
+    encoding = old.encoding.with_attachment(old.encoding.attachment + " ")
+    [change] = encoding.changes_from(old.encoding)
+    assert "tokenizer is another" in change
+
+
 def test_another_tokenizer_takes_the_same_texts():
     old = manifest(TEXT)
     new = manifest(SUBWORDS)

@@ -170,7 +170,7 @@ def test_a_broken_pin_hides_no_drop(pin, weak, model):
 def test_a_damaged_version_is_compared_by_its_manifest(digits, weak, model):
     (model / "1" / "model.onnx").write_bytes(b"")
     [reason] = export(weak, out=model).staged
-    assert "at its export" in reason and str(model) not in reason
+    assert "of its own" in reason and str(model) not in reason
     assert export(digits.checkpoint, out=model).staged == ()
     assert load(model).version == "3"
 
@@ -183,10 +183,35 @@ def test_an_export_that_has_nothing_readable_to_match_is_staged(digits, model):
 
 
 @pytest.mark.slow
-def test_a_checkpoint_without_its_rows_goes_live(digits, model, tmp_path):
+def test_a_checkpoint_without_its_rows_is_judged_by_its_training(digits, weak, model, tmp_path):
     result = export(shutil.copy(digits.checkpoint, tmp_path), out=model)
     assert "its answers were not compared with version 1's" in "".join(result.notes)
+    [reason] = export(shutil.copy(weak, tmp_path), out=model).staged
+    assert "version 2 had" in reason
     assert load(model).version == "2"
+
+
+@pytest.mark.slow
+def test_two_unnamed_columns_that_changed_places_are_staged(tmp_path):
+    x = np.random.default_rng(0).normal(size=(2000, 6)).astype(np.float32)
+    y = (x[:, :3] > 0) @ [1, 2, 4]
+    export(trained_on(x, y, tmp_path), out=tmp_path / "m")
+    swapped = x[:, [5, 1, 2, 3, 4, 0]]
+    [reason] = export(trained_on(swapped, y, tmp_path), out=tmp_path / "m").staged
+    assert "mixed up" in reason
+
+
+@pytest.mark.slow
+def test_an_export_is_staged_if_every_other_version_is(weak, model):
+    export(weak, out=model)
+    shutil.rmtree(model / "1")
+    assert export(weak, out=model).staged
+
+
+@pytest.mark.slow
+def test_the_notes_pass_over_a_half_copied_version_as_a_server_does(weak, model):
+    (model / "2").mkdir()
+    assert "Version 1 keeps the traffic" in export(weak, out=model).notes
 
 
 @pytest.mark.slow
