@@ -153,7 +153,8 @@ def main() -> None:
         models = Path(name, "models")
         shutil.copytree(bundle.path, models / "text/1")
         shutil.copytree(other.path, models / "other/1")
-        with serving(models, short) as server:
+        # A slow model would refuse the last of the single texts.
+        with serving(models, short, HIGHWAY_QUEUE_TIMEOUT="300") as server:
             os.sched_setaffinity(0, {1})
             report_growth(server.pid, long)
             report_bulk(bundle, texts, long, args.rounds)
