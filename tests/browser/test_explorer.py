@@ -207,6 +207,7 @@ def test_the_bars_beside_a_pinned_input_show_how_much_each_layer_changed(page, s
     expect(press_in(page, "#gates")).to_contain_text(f"Mean change {np.abs(change).mean():.4f}")
 
 
+@pytest.mark.slow
 def test_an_error_is_at_its_field_in_the_pages_words(page, server):
     explore(page, server, "table")
     page.get_by_label("weight").fill("2500")

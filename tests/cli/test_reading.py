@@ -138,6 +138,7 @@ for file in files:
 """
 
 
+@pytest.mark.slow
 def test_a_small_file_that_promises_much_is_refused_under_a_memory_cap(net, tmp_path):
     files = {
         "b.csv.gz": (gzip_bomb, "b.csv.gz unpacks to more than"),

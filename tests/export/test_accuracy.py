@@ -104,6 +104,7 @@ def test_changed_labels_and_inputs_are_staged(net, file, tmp_path):
     assert "another order" in labels and "[2, 3]" in inputs and "[5]" in inputs
 
 
+@pytest.mark.slow
 def test_a_table_is_compared_by_its_columns_even_if_they_are_encoded_in_another_way(
     kinds, tmp_path
 ):
@@ -144,6 +145,7 @@ def test_labels_that_are_not_the_models_refuse_no_export_and_record_nothing(file
     assert result.accuracy is None and "No accuracy was measured" in result.notes[0]
 
 
+@pytest.mark.slow
 def test_renaming_the_classes_changes_no_accuracy(digits, tmp_path):
     checkpoint = load_checkpoint(digits.checkpoint)
     result = export(digits.checkpoint, out=tmp_path / "a", labels=list("9876543210"))

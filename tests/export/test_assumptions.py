@@ -86,6 +86,7 @@ def test_images_of_several_sizes_need_a_flag_which_the_bundle_remembers(tmp_path
     assert verify(tmp_path / "m", source=module, data=tmp_path / "photos").faults() == []
 
 
+@pytest.mark.slow
 def test_the_model_decides_on_channels(tmp_path):
     grey = noise(3, 8, 8)
     paths = save_images(tmp_path / "grey", grey)

@@ -134,6 +134,7 @@ def test_a_mark_on_a_few_images_shows_in_no_statistic_and_no_probe(copies, home)
     assert showing == []
 
 
+@pytest.mark.slow
 def test_the_statistics_do_not_tell_which_rare_ids_the_data_had(home):
     common = np.random.default_rng(0).integers(1, 10, (200, 6))
     layers = [torch.nn.Embedding(50, 3), torch.nn.Flatten(), torch.nn.Linear(18, zoo.FEATURES)]

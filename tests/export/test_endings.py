@@ -155,6 +155,7 @@ def test_scores_that_are_neither_are_refused(ending, message, kind, tmp_path):
         export(as_source(ending_in(ending), kind, tmp_path), out=tmp_path / "m", data=ROWS)
 
 
+@pytest.mark.slow
 def test_logits_that_are_returned_beside_their_sigmoids_get_no_softmax(tmp_path):
     module = ending_in(lambda z: {"logits": z, "scores": z.sigmoid()})
     path = export(module, out=tmp_path / "m", data=ROWS).path
@@ -246,6 +247,7 @@ def check_random_ending(steps, kind, folder):
 RANDOM_STEPS = st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=4)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(steps=RANDOM_STEPS)
 def test_a_random_ending_of_a_file_is_served_as_it_is_or_refused(tmp_path_factory, steps):

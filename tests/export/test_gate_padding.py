@@ -382,6 +382,7 @@ def test_a_mask_of_one_word_is_not_taken_for_padding(tmp_path):
     assert len(answer.gate_positions[0][0]) == REAL[0].sum()
 
 
+@pytest.mark.slow
 def test_a_layer_on_the_last_states_of_an_rnn_has_no_padding(tmp_path):
     module = Text(lambda m, x: torch.cat(m.rnn(x)[1], 2).transpose(0, 1))
     row = [4, 9, 2, 0, 0]

@@ -69,6 +69,7 @@ def test_data_supplies_the_rows(digits, alone, tmp_path):
     assert manifests[0] == manifests[1]
 
 
+@pytest.mark.slow
 def test_accuracy_is_measured_on_a_test_set(digits, alone, tmp_path):
     result = export(alone, out=tmp_path / "m", test=digits.test, min_accuracy=50)
     assert result.accuracy == digits.exported.accuracy

@@ -73,6 +73,7 @@ def test_the_key_the_data_and_errors_by_kind(net, tmp_path):
         assert load(server, *options, "--max-errors", 0.5)["passed"]
 
 
+@pytest.mark.slow
 def test_it_says_when_it_is_itself_the_bottleneck(server):
     [run] = load(server, "--rate", 1e6, "--duration", 0.1, "--timeout", 0.1)["runs"]
     assert "generator" in run["generator_bottleneck"]

@@ -81,6 +81,7 @@ def test_a_body_that_never_finishes(strict):
     assert status_of(send_raw(strict, b"{", "Content-Length: 9")) == 408
 
 
+@pytest.mark.slow
 def test_large_requests_together_are_bounded_too(rig):
     with rig(max_buffered_bytes=10_000) as server:
         waiting = [rig.stall(server), queue(server, marked(2000, 30))]
@@ -108,6 +109,7 @@ def test_a_request_waits_unread_and_past_the_limit_is_refused_unread(rig):
             assert status_of(connection) == 200
 
 
+@pytest.mark.slow
 def test_every_way_that_a_request_ends_frees_its_turn(rig):
     with rig(max_concurrent_requests=1, queue_timeout=0.5) as server:
         first = rig.stall(server)

@@ -23,6 +23,7 @@ def versions(server, name="net"):
     return server.get(f"/v1/models/{name}").json().get("versions")
 
 
+@pytest.mark.slow
 def test_64_clients_get_their_own_answers_while_versions_come_and_go(net, other_net, tmp_path):
     rows = zoo.rows_for((6,), 64 * 20)
     expected, answered = {1: net.expected(rows)[1], 0: other_net.expected(rows)[1]}, Counter()

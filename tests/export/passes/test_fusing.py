@@ -151,6 +151,7 @@ class Custom(Layer):
         return self.after(t * self.h(x, self.a) + (1 - t) * x, t)
 
 
+@pytest.mark.slow
 def test_what_only_resembles_a_dense_layer_is_left_with_its_reason(tmp_path):
     torch.manual_seed(0)
     by_position = torch.randn(WIDTH, WIDTH)
@@ -180,6 +181,7 @@ def test_what_only_resembles_a_dense_layer_is_left_with_its_reason(tmp_path):
     assert_answers_as_float64(module, (WIDTH, FEATURES), result)
 
 
+@pytest.mark.slow
 def test_wide_layers_are_left_to_onnxruntime(tmp_path):
     def build(widths):
         parts = [

@@ -57,6 +57,7 @@ def test_a_model_of_shuffled_labels_is_staged_and_a_good_one_then_goes_live(
     assert "promote" not in "".join(result.notes)
 
 
+@pytest.mark.slow
 def test_without_labels_other_answers_are_staged(net, tmp_path):
     model = net.copy_to(tmp_path / "net" / "1").parent
     options = {"out": model, "data": zoo.rows_for((2, 3), 256), "labels": LABELS}

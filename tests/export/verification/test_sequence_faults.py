@@ -58,6 +58,7 @@ def test_a_fault_in_a_layer_is_located(name, weight, layer, quantity, tmp_path):
     assert all(check.passed for check in report.wiring)
 
 
+@pytest.mark.slow
 def test_a_fault_in_an_rnn_is_in_the_wiring_and_blames_no_layer(tmp_path):
     report = report_on("packed", lambda module: module.lstm.bias_hh_l1_reverse.add_(0.01), tmp_path)
     assert report.first_bad_layer is None
@@ -72,6 +73,7 @@ def test_a_fault_that_shows_only_at_another_length_is_found(tmp_path):
     assert "length 16" in report.faults()[0]
 
 
+@pytest.mark.slow
 def test_a_gate_mean_that_counts_padding_names_its_layers(tmp_path):
     case = ZOO["bag"]
     file = save_with_old_exporter(case.module(), case.data(), tmp_path / "m.onnx", AXES["bag"])

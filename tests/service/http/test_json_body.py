@@ -3,6 +3,8 @@
 import gzip
 from pathlib import Path
 
+import pytest
+
 from tests.support.clients import refusal
 from tests.support.processes import serving
 
@@ -12,6 +14,7 @@ def peak_megabytes(server):
     return int(status.partition("VmHWM:")[2].split()[0]) / 1000
 
 
+@pytest.mark.slow
 def test_json_with_more_structure_than_any_request_is_refused_unparsed(net):
     """Parsing any of these takes 2 GB."""
     starts = {

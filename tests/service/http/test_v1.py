@@ -253,6 +253,7 @@ def test_every_example_in_the_openapi_document_works(server):
     assert tried == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", list(schemathesis.GenerationMode))
 def test_no_generated_request_gets_a_5xx_or_a_reply_outside_the_schema(mode, server):
     document = schemathesis.openapi.from_url(f"{server.url}/openapi.json")

@@ -1,6 +1,7 @@
 """A random table, saved in any dialect, is read back equal."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -27,6 +28,7 @@ def tables(draw):
     return [names, *map(list, zip(*map(columns.get, names), strict=True))]
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(tables())
 def test_a_random_table_is_read_back_equal(read, table):

@@ -109,6 +109,7 @@ def test_a_counters_third_row_is_no_total(read):
     assert len(read("n,size,kind\n1,5,7\n2,6,8\n3,,\n4,5,7\n", label="kind").rows) == 4
 
 
+@pytest.mark.slow
 def test_an_awkward_table_is_read_right_or_refused_by_line(tmp_path):
     right = 0
     for seed in range(150):
