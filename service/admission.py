@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Self
 
 from .errors import Overloaded, TooLarge
@@ -40,15 +41,21 @@ class Slots:
     async def acquire(self, body_bytes: int, *, first: bool = False) -> int:
         """Returns how many slots were taken, or raises Overloaded. `first` skips the queue."""
         count = min(1 + body_bytes // BYTES_PER_SLOT, self._max_per_request)
-        if count <= self._free and not self._waiting:
-            self._free -= count
-        else:
+        if not self.acquire_at_once(count):
             await self._wait(count, first)
         return count
 
+    def acquire_at_once(self, count: int) -> bool:
+        """Takes that many slots if that needs no wait, and returns whether it did."""
+        if count > self._free or self._waiting:
+            return False
+        self._free -= count
+        return True
+
     def release(self, count: int) -> None:
         self._free += count
-        self._admit_waiting()
+        if self._waiting:
+            self._admit_waiting()
 
     def _admit_waiting(self) -> None:
         while self._waiting and next(iter(self._waiting.values())) <= self._free:
@@ -102,8 +109,12 @@ class Memory:
 class Ticket:
     """One request's share of the server's capacity. Leaving its `with` block gives it back."""
 
-    def __init__(self, settings: Settings, memory: Memory) -> None:
+    def __init__(
+        self, settings: Settings, memory: Memory, has_left: Callable[[], bool] | None = None
+    ) -> None:
         self.settings = settings
+        self.has_left = has_left
+        """Tells whether the client has gone, if the request has no task of its own to cancel."""
         self._memory = memory
         self._slots: Slots | None = None
         self._slot_count = 0
@@ -115,6 +126,9 @@ class Ticket:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.release_slots()
         with self._memory.lock:
             self._memory.reserved -= self._reserved
@@ -128,6 +142,16 @@ class Ticket:
         slots.uploads[self] = 0
         # Only bytes that arrive are reserved, since declaring a size costs nothing.
         self._check_memory(body_bytes)
+
+    def admit_at_once(self, slots: Slots, body_bytes: int) -> bool:
+        """Admits a request whose small body has arrived, unless it would have to wait."""
+        self.check_body(body_bytes)
+        if not slots.acquire_at_once(1):
+            return False
+        self._slots = slots
+        self._slot_count = 1
+        self.reserve(body_bytes)
+        return True
 
     def count_upload(self, size: int) -> None:
         """Checks and reserves the next `size` bytes of the body."""

@@ -17,15 +17,13 @@ from ..core.batch import Batch
 from ..core.errors import OutOfMemory
 from ..core.grouping import row_lengths
 from ..core.types import Array
-from .errors import BadRequest, Overloaded, RequestError, Unavailable
+from .admission import Ticket
+from .errors import BadRequest, ClientDisconnected, Overloaded, RequestError, Unavailable
 from .logs import log_event
 from .metrics import BatchMetrics
 from .scheduler import Chunk, Job, Scheduler, Turn
 from .settings import Settings
 from .timer import RepeatingTimer
-
-MAX_EXTRA_PASSES = 4
-"""Of the event loop, that a batch waits while more rows keep arriving."""
 
 Outputs = dict[str, Array]
 Loop = asyncio.AbstractEventLoop
@@ -37,7 +35,9 @@ class BatchJob(Job):
     order: Array | None
     """Each row's index in its request, if the rows have been sorted."""
     outputs: tuple[str, ...]
-    result: asyncio.Future[Outputs]
+    ticket: Ticket
+    inbox: "Inbox"
+    outcome: Outputs | RequestError | None = None
     parts: list[Outputs] = field(default_factory=list)
     """The outputs so far, from each batch that had some of its rows."""
 
@@ -52,6 +52,28 @@ class BatchJob(Job):
         if self.order is not None:
             joined = joined[self.order.argsort()]
         return joined.arrays
+
+
+class Inbox:
+    """Collects the jobs of one caller as they finish."""
+
+    def __init__(self) -> None:
+        self._jobs: list[BatchJob] = []
+        self._waiter: asyncio.Future[None] | None = None
+
+    def put(self, job: BatchJob) -> None:
+        self._jobs.append(job)
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def take(self) -> list[BatchJob]:
+        """Returns the jobs that have finished since it was last called, once there are any."""
+        if not self._jobs:
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        jobs = self._jobs
+        self._jobs = []
+        return jobs
 
 
 Chunks = list[Chunk[BatchJob]]
@@ -89,32 +111,14 @@ class Batcher:
         if queued and queued + rows > self._settings.max_queue_rows:
             raise Overloaded(f"{queued} rows are queued")
 
-    async def run(self, batch: Batch, outputs: tuple[str, ...]) -> Outputs:
-        """Queues the rows and waits for their outputs. Cancelling drops those that have not run."""
-        loop = asyncio.get_running_loop()
-        self.check_room(len(batch))
-        job = self._make_job(batch, outputs, loop.create_future())
-        with self._lock:
-            self._scheduler.add(job)
-        self._unanswered.add(job)
-        if not self._running_on or self._running_on.is_closed():
-            self._running_on = loop
-            self._timer.start(loop, self._check_timeouts)
-            loop.call_soon(self._start_batch, loop, job.rows)
-        try:
-            return await job.result
-        except asyncio.CancelledError:
-            self._withdraw(job)
-            raise
-        finally:
-            self._unanswered.remove(job)
+    def add(self, batch: Batch, outputs: tuple[str, ...], ticket: Ticket, inbox: Inbox) -> BatchJob:
+        """Queues a request's rows, or raises Overloaded. The caller then calls `start`.
 
-    def _make_job(
-        self, batch: Batch, outputs: tuple[str, ...], result: asyncio.Future[Outputs]
-    ) -> BatchJob:
-        """Sorts rows by length if they take several batches, so that each needs little padding."""
-        signature = self._engine.bundle.signature
+        Rows are sorted by length if they take several batches, so that each needs little padding.
+        """
         rows = len(batch)
+        self.check_room(rows)
+        signature = self._engine.bundle.signature
         costs = self._engine.running_costs(batch)
         order = None
         if signature.variable_axes and not self._scheduler.fits(rows, costs[-1]):
@@ -122,38 +126,58 @@ class Batcher:
             order = np.array(sorted(range(rows), key=lengths.__getitem__))
             batch = batch[order]
             costs = self._engine.running_costs(batch)
-        return BatchJob(rows, costs, time.monotonic(), batch, order, outputs, result)
+        job = BatchJob(rows, costs, time.monotonic(), batch, order, outputs, ticket, inbox)
+        with self._lock:
+            self._scheduler.add(job)
+        self._unanswered.add(job)
+        return job
 
-    def _withdraw(self, job: BatchJob, error: RequestError | None = None) -> None:
+    def start(self, *, at_once: bool) -> None:
+        """Has the queue run, unless it is running.
+
+        It starts `at_once`, or else after the event loop's other tasks have added their rows.
+        """
+        if self._running_on and not self._running_on.is_closed():
+            return
+        loop = self._running_on = asyncio.get_running_loop()
+        self._timer.start(loop, self._check_timeouts)
+        if at_once:
+            self._start_batch(loop)
+        else:
+            loop.call_soon(self._start_batch, loop)
+
+    def withdraw(self, job: BatchJob) -> None:
+        """Drops a job that is no longer wanted, with any rows that have not run."""
+        self._unanswered.discard(job)
         with self._lock:
             self._scheduler.withdraw(job)
-        if error and not job.result.done():
-            job.result.set_exception(error)
+
+    def _fail(self, job: BatchJob, error: RequestError) -> None:
+        if job in self._unanswered:
+            self.withdraw(job)
+            job.outcome = error
+            job.inbox.put(job)
 
     def _check_timeouts(self) -> bool:
-        """Fails the jobs that have waited too long or cannot finish. Returns whether to go on."""
+        """Fails the jobs that are late, unwanted or cannot finish. Returns whether to go on."""
         failure = self.failure()
-        if failure:
-            for job in self._unanswered:
-                self._withdraw(job, Unavailable(failure))
+        for job in list(self._unanswered):
+            if failure:
+                self._fail(job, Unavailable(failure))
+            elif job.ticket.has_left and job.ticket.has_left():
+                self._fail(job, ClientDisconnected("the client left"))
         timeout = self._settings.queue_timeout
         with self._lock:
             expired = self._scheduler.unstarted_queued_by(time.monotonic() - timeout)
         for job in expired:
-            self._withdraw(job, Overloaded(f"the request waited {timeout:g} s in the queue"))
+            self._fail(job, Overloaded(f"the request waited {timeout:g} s in the queue"))
         return self._running_on is not None
 
     def _next_turn(self) -> Turn[BatchJob]:
         with self._lock:
             return self._scheduler.next_turn()
 
-    def _start_batch(self, loop: Loop, rows_before: int, passes: int = 0) -> None:
-        """Starts a batch, or first gives the loop another pass if its last one queued more rows."""
-        rows = self._scheduler.queued_rows
-        is_filling = rows > rows_before and not self._scheduler.has_full_batch
-        if is_filling and passes < MAX_EXTRA_PASSES:
-            loop.call_soon(self._start_batch, loop, rows, passes + 1)
-            return
+    def _start_batch(self, loop: Loop) -> None:
         turn = self._next_turn()
         if not turn.chunks:
             self._running_on = None
@@ -220,7 +244,7 @@ class Batcher:
             for chunks, started, outcome in runs:
                 if isinstance(outcome, RequestError):
                     [(job, _, _)] = chunks
-                    self._withdraw(job, outcome)
+                    self._fail(job, outcome)
                     loop.call_soon(self._count_waits, chunks, started)
                 else:
                     overflowed = overflowing_rows(outcome)
@@ -228,7 +252,7 @@ class Batcher:
                     loop.call_soon(self._count_batch, chunks, started, outcome, overflowed)
         finally:
             if start_next and self._scheduler.queued_rows:
-                loop.call_soon(self._start_batch, loop, self._scheduler.queued_rows)
+                loop.call_soon(self._start_batch, loop)
             elif start_next:
                 self._running_on = None
 
@@ -250,12 +274,14 @@ class Batcher:
             for row in overflowed:
                 if begin <= row < end:
                     own_row = job.index_in_request(row - begin + start)
-                    self._withdraw(job, BadRequest(str(overflow_error(own_row))))
+                    self._fail(job, BadRequest(str(overflow_error(own_row))))
                     break
-            if job.result.done():
+            if job not in self._unanswered:
                 continue
             part = {name: outputs[name][begin:end] for name in job.outputs}
             job.parts.append(part)
             if stop == job.rows:
-                job.result.set_result(job.joined_parts())
+                self._unanswered.remove(job)
+                job.outcome = job.joined_parts()
                 job.parts.clear()
+                job.inbox.put(job)

@@ -1,12 +1,14 @@
 """Inference, for any protocol: admit a request, encode its data, and queue it.
 
-A protocol's route calls `admit` before it reads a body, and `infer` with what it decoded. Both
-raise RequestError.
+A protocol's route calls `admit` before it reads a body, and `infer` with the requests that it has
+decoded. A lone request is a list of one.
 """
 
 import asyncio
 import math
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ..bundle.outputs import Output, Selection, row_shape
 from ..bundle.predictions import Predictions, assemble
@@ -14,8 +16,9 @@ from ..core.batch import Batch
 from ..core.errors import InputError, InputTooLarge
 from ..core.grouping import row_lengths
 from ..core.input_spec import VARIABLE
-from ..core.signature import MAX_QUICK_INSTANCES, Data, Signature
+from ..core.signature import Data, Signature
 from .admission import Ticket
+from .batcher import BatchJob, Inbox, Outputs
 from .errors import BadRequest, TooLarge
 from .loader import ModelVersion
 
@@ -23,8 +26,9 @@ STRING_BYTES = 64
 """Of a short Python string, which is more than it takes in a reply."""
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class InferenceRequest:
+    ticket: Ticket
     data: Data
     rows: int
     selection: Selection
@@ -34,16 +38,70 @@ class InferenceRequest:
     """What it spends on each number of those."""
 
 
+Request = TypeVar("Request", bound=InferenceRequest)
+Outcome = Predictions | Exception
+"""A request's predictions, or why it has none. A refusal is a RequestError."""
+
+
 async def admit(model: ModelVersion, body_bytes: int, ticket: Ticket) -> None:
-    """Waits until the model can take the request, or refuses it."""
+    """Waits until the model can take the request, or raises RequestError."""
     await ticket.admit(model.slots, body_bytes)
     model.batcher.check_room(1)
 
 
-async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) -> Predictions:
-    """Returns the predictions for the request's rows, which have the outputs that it wants."""
+def admit_at_once(model: ModelVersion, body_bytes: int, ticket: Ticket) -> bool:
+    """Does the same for a small body that has arrived, but returns False in place of waiting."""
+    if not ticket.admit_at_once(model.slots, body_bytes):
+        return False
+    model.batcher.check_room(1)
+    return True
+
+
+def is_quick(model: ModelVersion, request: InferenceRequest) -> bool:
+    """Returns whether `infer` will do no work for a request on another thread, but to run it."""
+    return not (request.selection.with_positions or model.signature.is_slow_to_encode(request.data))
+
+
+async def infer(
+    model: ModelVersion, requests: Sequence[Request], *, at_once: bool = False
+) -> AsyncIterator[list[tuple[Request, Outcome]]]:
+    """Yields each request with its outcome, together with those that finished at the same time.
+
+    Each is checked, encoded and queued by itself, so none affects another's outcome. `at_once` says
+    that no other task has rows for the same batch. Cancelling drops the rows that have not run.
+    """
+    batcher = model.batcher
+    inbox = Inbox()
+    queued: dict[BatchJob, tuple[Request, Batch]] = {}
+    finished: list[tuple[Request, Outcome]] = []
+    try:
+        for request in requests:
+            try:
+                batch = await _encode(model, request)
+                job = batcher.add(batch, request.selection.from_engine, request.ticket, inbox)
+                queued[job] = (request, batch)
+            except Exception as error:
+                finished.append((request, error))
+        if finished:
+            yield finished
+        if queued:
+            batcher.start(at_once=at_once)
+        while queued:
+            finished = []
+            for job in await inbox.take():
+                request, batch = queued.pop(job)
+                finished.append((request, await _assemble(model, request, batch, job.outcome)))
+            yield finished
+    finally:
+        for job in queued:
+            batcher.withdraw(job)
+
+
+async def _encode(model: ModelVersion, request: InferenceRequest) -> Batch:
+    """Returns a request's rows for the model, if it and its reply are within the limits."""
     signature = model.signature
     selection = request.selection
+    ticket = request.ticket
     is_slow = signature.is_slow_to_encode(request.data)
     encoded_bytes = signature.max_encoded_bytes(request.data) if is_slow else 0
     row_bytes = signature.min_row_bytes + request.reply_row_bytes
@@ -72,14 +130,21 @@ async def infer(model: ModelVersion, request: InferenceRequest, ticket: Ticket) 
             added += _max_row_values(output, model, batch) * value_bytes
         ticket.check_rows(request.rows, request.reply_row_bytes + added)
         ticket.reserve(request.rows * added)
+    return batch
 
+
+async def _assemble(
+    model: ModelVersion, request: InferenceRequest, batch: Batch, arrays: Outputs | Exception
+) -> Outcome:
+    if isinstance(arrays, Exception):
+        return arrays
     outputs = model.engine.outputs
-    arrays = await model.batcher.run(batch, selection.from_engine)
-    if selection.with_positions and (is_slow or request.rows > MAX_QUICK_INSTANCES):
+    selection = request.selection
+    if selection.with_positions:
         predictions = await asyncio.to_thread(assemble, outputs, selection, batch, arrays)
     else:
         predictions = assemble(outputs, selection, batch, arrays)
-    ticket.release_slots()
+    request.ticket.release_slots()
     return predictions
 
 

@@ -16,7 +16,7 @@ from ..settings import Settings
 from ..state import Service
 from . import monitoring, openapi, pages, v1, v2
 from .middleware import RequestMiddleware, RootPathMiddleware
-from .replies import error_reply
+from .replies import error_body
 from .schemas import ERRORS
 
 EXPOSED_HEADERS = (
@@ -54,7 +54,7 @@ def build_app(service: Service, **options: Any) -> FastAPI:
     )
     _add_middleware(app, service)
     # Routes are tried in order, so the busiest go first.
-    app.router.routes[:0] = v1.inference_routes(service) + v2.inference_routes(service)
+    app.router.routes[:0] = [*v1.inference_routes(service), *v2.inference_routes(service)]
     for part in (v1, v2, monitoring, openapi):
         part.add_routes(app, service)
     pages.add_routes(app, has_root_path=bool(service.settings.root_path))
@@ -101,4 +101,4 @@ async def _routing_error(request: Request, error: HTTPException) -> Response:
         return await http_exception_handler(request, error)
     docs = f"{request.scope.get('root_path', '')}/docs"
     message = f"{error.detail.lower()}; {docs} lists the routes"
-    return error_reply(error.status_code, message, error.headers)
+    return Response(error_body(message), error.status_code, error.headers, "application/json")

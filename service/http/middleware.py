@@ -3,11 +3,8 @@
 import asyncio
 import hashlib
 import hmac
-import logging
 import re
 import secrets
-import time
-import traceback
 from collections.abc import Awaitable, Sequence
 from itertools import count
 
@@ -15,19 +12,18 @@ from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..errors import RequestError, Unauthorized
-from ..logs import log_event
 from ..settings import Settings
 from ..state import Service
 from . import pages
+from .groups import GROUP, MEMBERS, Group
 from .hosts import HostCheck
 from .monitoring import LIVE, READY
-from .replies import error_reply
+from .outcomes import failure_reply, record
+from .replies import send_reply
 from .request import CONTEXT, RequestContext
 
 OPEN_PATHS = frozenset({LIVE, READY, "/openapi.json", *pages.PATHS})
-UNLOGGED_ROUTES = frozenset({"live", "ready", "metrics"})
 REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
-MAX_LOGGED_PATH = 200
 
 
 class RequestMiddleware:
@@ -44,67 +40,62 @@ class RequestMiddleware:
             await self._app(scope, receive, send)
             return
         self._service.start_polling()
-        started = time.perf_counter()
-        status = 0
+        if MEMBERS in scope:
+            await self._call_for_group(scope, receive, send)
+        else:
+            await self._call_for_request(scope, receive, send)
+
+    async def _call_for_request(self, scope: Scope, receive: Receive, send: Send) -> None:
+        service = self._service
         context = scope[CONTEXT] = RequestContext(scope)
-        request_id = context.headers.get(b"x-request-id")
-        if not (request_id and REQUEST_ID.fullmatch(request_id)):
-            request_id = b"%b-%d" % (self._id_prefix, next(self._numbers))
+        status = 0
 
         def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id)]
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", context.id)]
             return send(message)
 
         try:
-            self._hosts.check(scope, context.headers.get(b"host"))
-            if self._key_digest:
-                _check_key(scope, context, self._key_digest)
+            self._let_in(scope, context)
             await self._app(scope, receive, send_with_id)
-        except RequestError as error:
-            reply = error_reply(error.status, str(error))
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and (status or not service.draining):
+                raise
+            reply = failure_reply(service, context, error)
             if b"expect" in context.headers:
                 # The client may never send its body, which would be awaited next.
-                reply.headers["Connection"] = "close"
-            await reply(scope, receive, send_with_id)
-            # Its frames hold the body, in a cycle with the future that raised it.
-            error.__traceback__ = None
-        except asyncio.CancelledError:
-            if status or not self._service.draining:
-                raise
-            # The process is about to end, and uvicorn's own reply would be a 500 in plain text.
-            reason = self._service.failure() or "the server is shutting down"
-            await error_reply(503, reason)(scope, receive, send_with_id)
-        except Exception:
-            shown_id = request_id.decode()
-            trace = traceback.format_exc()
-            log_event(logging.ERROR, "a request failed", trace=trace, request_id=shown_id)
+                reply = reply.closing()
             if not status:
-                message = f"the server failed; its log has the cause under request {shown_id}"
-                await error_reply(500, message)(scope, receive, send_with_id)
+                await send_reply(reply, send_with_id, service.settings.body_timeout)
         finally:
-            self._record(scope, request_id, status, time.perf_counter() - started)
+            record(service, scope, context, status)
 
-    def _record(self, scope: Scope, request_id: bytes, status: int, seconds: float) -> None:
-        route = getattr(scope.get("route"), "name", "other")
-        self._service.metrics.replies[route, scope[CONTEXT].model, status].observe(seconds)
-        if status >= 500:
-            level = logging.WARNING
-        elif self._service.settings.access_log and route not in UNLOGGED_ROUTES:
-            level = logging.INFO
-        else:
-            return
-        log_event(
-            level,
-            "request",
-            request_id=request_id.decode(),
-            method=scope["method"],
-            path=scope["path"][:MAX_LOGGED_PATH],
-            status=status,
-            ms=round(seconds * 100_000) / 100,
-        )
+    async def _call_for_group(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # The server gives every member the headers that outer middleware adds here, such as CORS's.
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        group = scope[GROUP] = Group(scope, self._service)
+        for member in list(group.members):
+            try:
+                self._let_in(scope, member)
+            except RequestError as error:
+                group.fail(member, error)
+        try:
+            await self._app(scope, receive, send)
+        except (Exception, asyncio.CancelledError) as error:
+            for member in list(group.members):
+                group.fail(member, error)
+
+    def _let_in(self, scope: Scope, context: RequestContext) -> None:
+        """Gives a request its id, and then checks its host and its key."""
+        request_id = context.headers.get(b"x-request-id")
+        if not (request_id and REQUEST_ID.fullmatch(request_id)):
+            request_id = b"%b-%d" % (self._id_prefix, next(self._numbers))
+        context.id = request_id
+        self._hosts.check(scope, context.headers.get(b"host"))
+        if self._key_digest:
+            _check_key(scope, context, self._key_digest)
 
 
 def key_digest(settings: Settings) -> bytes | None:

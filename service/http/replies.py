@@ -2,37 +2,48 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
-from starlette.responses import Response
 from starlette.types import Send
 
 JSON_HEADER = (b"content-type", b"application/json")
 JSON_VALUE_BYTES = 12  # About what a float32 takes in JSON, with its comma.
 VALUES_PER_PIECE = 200_000  # Some milliseconds of encoding, after which other requests get a turn.
 BYTES_PER_WRITE = 2**20
+CLOSE_HEADER = (b"connection", b"close")
 ERROR_HEADERS = {
-    401: {"WWW-Authenticate": "Bearer"},
-    405: {"Allow": "POST"},
-    408: {"Connection": "close"},
-    503: {"Retry-After": "1"},
+    401: [(b"www-authenticate", b"Bearer")],
+    405: [(b"allow", b"POST")],
+    408: [CLOSE_HEADER],
+    503: [(b"retry-after", b"1")],
 }
+
+Headers = list[tuple[bytes, bytes]]
 
 dumps = partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 class Reply(NamedTuple):
     pieces: list[bytes]
-    headers: list[tuple[bytes, bytes]]
+    headers: Headers
+    status: int = 200
+
+    def closing(self) -> "Reply":
+        """Returns the same reply, after which the connection is closed."""
+        if CLOSE_HEADER in self.headers:
+            return self
+        return self._replace(headers=[*self.headers, CLOSE_HEADER])
 
 
-def error_reply(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    printable = message.encode(errors="replace").decode()
-    body = dumps({"error": printable})
-    return Response(body, status, headers or ERROR_HEADERS.get(status), "application/json")
+def error_body(message: str) -> bytes:
+    return dumps({"error": message.encode(errors="replace").decode()})
+
+
+def error_reply(status: int, message: str) -> Reply:
+    return Reply([error_body(message)], [*ERROR_HEADERS.get(status, ()), JSON_HEADER], status)
 
 
 async def array_items(
@@ -53,7 +64,7 @@ async def send_reply(reply: Reply, send: Send, timeout: float) -> None:
     """Sends a reply as fast as its client reads it, and gives up if a write waits for `timeout`."""
     size = sum(map(len, reply.pieces))
     headers = [*reply.headers, (b"content-length", b"%d" % size)]
-    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
     if size <= BYTES_PER_WRITE:
         await send({"type": "http.response.body", "body": b"".join(reply.pieces)})
         return

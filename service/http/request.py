@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import io
+import time
 import zlib
 
 from starlette.requests import Request
@@ -21,11 +22,13 @@ ENCODINGS = ("identity", "gzip", "x-gzip", "deflate")
 class RequestContext:
     """What the middleware and the routes share about one request."""
 
-    __slots__ = ("headers", "model", "query")
+    __slots__ = ("headers", "id", "model", "query", "started")
 
     def __init__(self, scope: Scope) -> None:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.query: bytes = scope["query_string"]
+        self.started = time.perf_counter()
+        self.id = b""
         self.model = ""
         """The name of the model that it reached, for metrics."""
 

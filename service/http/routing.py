@@ -1,59 +1,75 @@
 """`InferenceRoute`: the FastAPI route that both protocols use for requests that carry rows."""
 
-import inspect
 import re
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic
 
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
-from starlette.routing import Match
+from starlette.routing import BaseRoute, Match
 from starlette.types import Receive, Scope, Send
 
+from ...bundle.predictions import Predictions
 from ..admission import Ticket
 from ..errors import MethodNotAllowed
-from ..inference import admit
+from ..inference import Outcome, Request, admit, admit_at_once, infer, is_quick
 from ..loader import ModelVersion
 from ..state import Service
-from .replies import Reply, send_reply
+from .groups import GROUP, Group, Member
+from .outcomes import failure_reply
+from .replies import BYTES_PER_WRITE, Reply, send_reply
 from .request import CONTEXT, RequestContext, read_body
 from .schemas import ERRORS, SCHEMA_REFERENCE
 from .watchdog import Watch, Watchdog
 
-Handler = Callable[[ModelVersion, bytes, RequestContext, Ticket], Awaitable[Reply]]
-"""A protocol's part: it decodes the body, calls `infer`, and encodes the reply."""
+CACHED_PATHS = 256
 
 
-class InferenceRoute(APIRoute):
+@dataclass(frozen=True)
+class Codec(Generic[Request]):
+    """A protocol's part in a route."""
+
+    name: str
+    """Of its routes, in the metrics and the OpenAPI document."""
+    description: str
+    request_schema: type[BaseModel]
+    reply_schema: type[BaseModel]
+    decode: Callable[[ModelVersion, bytes, RequestContext, Ticket], Awaitable[Request]]
+    encode: Callable[[ModelVersion, Request, Predictions], Awaitable[Reply]]
+    may_need_thread: Callable[[bytes, RequestContext], bool]
+    """Whether either of those may, for this body and these headers."""
+
+
+class InferenceRoute(APIRoute, Generic[Request]):
     """Handles a request as plain ASGI: FastAPI's parameters cost more than a small model does."""
 
     def __init__(
         self,
         path: str,
-        handler: Handler,
+        codec: Codec[Request],
         service: Service,
-        request: type[BaseModel],
-        reply: type[BaseModel],
         *,
         query: list[dict[str, Any]] | None = None,
         **options: Any,
     ) -> None:
-        self._handler = handler
+        self._codec = codec
         self._service = service
         self._watchdog = Watchdog(service.settings.body_timeout)
         in_path = [
             {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
             for name in re.findall(r"{(\w+)}", path)
         ]
-        schema = {"$ref": SCHEMA_REFERENCE.format(model=request.__name__)}
+        schema = {"$ref": SCHEMA_REFERENCE.format(model=codec.request_schema.__name__)}
         body = {"required": True, "content": {"application/json": {"schema": schema}}}
         super().__init__(
             path,
             lambda: None,  # FastAPI only inspects it, for the OpenAPI document.
             methods=["POST"],
-            name=handler.__name__,
-            description=inspect.getdoc(handler),
-            response_model=reply,
+            name=codec.name,
+            description=codec.description,
+            response_model=codec.reply_schema,
             responses=ERRORS,
             openapi_extra={"parameters": in_path + (query or []), "requestBody": body},
             **options,
@@ -69,15 +85,77 @@ class InferenceRoute(APIRoute):
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] != "POST":
             raise MethodNotAllowed("this route takes only POST")
-        service = self._service
-        context = scope[CONTEXT]
         parameters = scope["path_params"]
-        model = service.repository.find(parameters.get("name"), parameters.get("version"))
+        model = self._service.repository.find(parameters.get("name"), parameters.get("version"))
+        if GROUP in scope:
+            await self._answer_group(model, scope[GROUP])
+        else:
+            await self._answer_alone(model, scope[CONTEXT], receive, send)
+
+    async def _answer_alone(
+        self, model: ModelVersion, context: RequestContext, receive: Receive, send: Send
+    ) -> None:
+        """Answers a request that may wait: for admission, for its client, or for a thread."""
+        service = self._service
         context.model = model.name
         with Ticket(service.settings, service.memory) as ticket:
             await admit(model, context.content_length, ticket)
             with Watch(self._watchdog, receive) as watch:
                 body = await read_body(context, receive, ticket, watch)
-                reply = await self._handler(model, body, context, ticket)
-            del body  # A slow client may take long to read the reply.
+                request = await self._codec.decode(model, body, context, ticket)
+                del body  # The waits for the model and for a slow client may be long.
+                async for [(_, outcome)] in infer(model, [request]):
+                    reply = await self._reply(model, request, outcome, context)
+            del outcome
             await send_reply(reply, send, service.settings.body_timeout)
+
+    async def _answer_group(self, model: ModelVersion, group: Group) -> None:
+        """Answers requests that wait only for the model. Each step is taken for all in turn."""
+        members: dict[Request, Member] = {}
+        for member in list(group.members):
+            member.model = model.name
+            try:
+                request = await self._decode_if_quick(model, member)
+            except Exception as error:
+                group.fail(member, error)
+                continue
+            if request:
+                members[request] = member
+            else:
+                group.hand_back(member)
+        async for finished in infer(model, list(members), at_once=True):
+            replies = []
+            for request, outcome in finished:
+                member = members[request]
+                replies.append((member, await self._reply(model, request, outcome, member)))
+            for member, reply in replies:
+                group.answer(member, reply)
+
+    async def _decode_if_quick(self, model: ModelVersion, member: Member) -> Request | None:
+        """Returns None for a request that would wait for admission, a thread or its client."""
+        if self._codec.may_need_thread(member.body, member):
+            return None
+        if not admit_at_once(model, len(member.body), member.ticket):
+            return None
+        request = await self._codec.decode(model, member.body, member, member.ticket)
+        if request.rows * request.reply_row_bytes > BYTES_PER_WRITE:
+            return None
+        return request if is_quick(model, request) else None
+
+    async def _reply(
+        self, model: ModelVersion, request: Request, outcome: Outcome, context: RequestContext
+    ) -> Reply:
+        if isinstance(outcome, Exception):
+            return failure_reply(self._service, context, outcome)
+        return await self._codec.encode(model, request, outcome)
+
+
+def inference_paths(routes: Sequence[BaseRoute]) -> Callable[[str], bool]:
+    """Returns a test of whether a path leads to one of these routes that can answer a group."""
+    patterns = [route.path_regex for route in routes if isinstance(route, InferenceRoute)]
+
+    @lru_cache(CACHED_PATHS)
+    def is_inference_path(path: str) -> bool:
+        return any(pattern.match(path) for pattern in patterns)
+
+    return is_inference_path

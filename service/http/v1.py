@@ -8,13 +8,10 @@ from fastapi import FastAPI
 
 from ...bundle.predictions import Predictions
 from ...core.defaults import GateDetail
-from ..admission import Ticket
-from ..inference import infer
 from ..loader import ModelVersion
 from ..state import Service
 from .replies import JSON_HEADER, Reply, array_items, dumps
-from .request import RequestContext
-from .routing import InferenceRoute
+from .routing import Codec, InferenceRoute
 from .schemas import (
     ExampleList,
     ModelDetails,
@@ -23,7 +20,7 @@ from .schemas import (
     PredictRequest,
     Verification,
 )
-from .v1_request import decode_request
+from .v1_request import DecodedRequest, decode_request, may_need_thread
 
 GATES_QUERY = {
     "name": "gates",
@@ -31,18 +28,15 @@ GATES_QUERY = {
     "description": "Applies if the body does not say.",
     "schema": {"type": "string", "enum": list(get_args(GateDetail))},
 }
+DESCRIPTION = """Classify instances, and report how far each layer's transform gate opened for each.
+
+For an image model, a PNG, JPEG, WebP, BMP, GIF or TIFF file may also be the whole body, or be
+in a form."""
 
 
-async def predict(
-    model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket
+async def encode_reply(
+    model: ModelVersion, request: DecodedRequest, predictions: Predictions
 ) -> Reply:
-    """Classify instances, and report how far each layer's transform gate opened for each.
-
-    For an image model, a PNG, JPEG, WebP, BMP, GIF or TIFF file may also be the whole body, or be
-    in a form.
-    """
-    request = await decode_request(model, body, context, ticket)
-    predictions = await infer(model, request, ticket)
     names = request.selection.names
     reply: dict[str, Any] = {
         "model": model.name,
@@ -80,9 +74,15 @@ def _records(predictions: Predictions, names: Iterable[str], rows: slice) -> lis
     return records
 
 
-def inference_routes(service: Service) -> list[InferenceRoute]:
-    route = partial(
-        InferenceRoute, handler=predict, service=service, request=PredictRequest, reply=PredictReply
+def inference_routes(service: Service) -> list[InferenceRoute[DecodedRequest]]:
+    codec = Codec(
+        name="predict",
+        description=DESCRIPTION,
+        request_schema=PredictRequest,
+        reply_schema=PredictReply,
+        decode=decode_request,
+        encode=encode_reply,
+        may_need_thread=may_need_thread,
     )
     summaries = {
         "/predict": "Predict with the default model",
@@ -90,7 +90,7 @@ def inference_routes(service: Service) -> list[InferenceRoute]:
         "/v1/models/{name}/versions/{version}:predict": "Predict with one version",
     }
     return [
-        route(path, query=[GATES_QUERY], summary=summary, tags=["Predict"])
+        InferenceRoute(path, codec, service, query=[GATES_QUERY], summary=summary, tags=["Predict"])
         for path, summary in summaries.items()
     ]
 

@@ -43,11 +43,16 @@ NAMED_INSTANCE = '{"INPUT": [0, 1, ...], ...}'
 Fields = dict[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class DecodedRequest(InferenceRequest):
     is_columnar: bool
     """Whether the rows came as `inputs`, and so are answered as `outputs`."""
     warnings: tuple[str, ...]
+
+
+def may_need_thread(body: bytes, context: RequestContext) -> bool:
+    """A body that is not JSON may be an image or a form."""
+    return body[:1] != b"{"
 
 
 async def decode_request(
@@ -77,6 +82,7 @@ async def decode_request(
     except InputError as error:
         raise BadRequest(str(error)) from None
     return DecodedRequest(
+        ticket=ticket,
         data=instances,
         rows=len(instances.items),
         selection=selection,

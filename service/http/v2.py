@@ -9,44 +9,39 @@ from fastapi import FastAPI, Request, Response
 from ...bundle.outputs import OUTPUTS
 from ...bundle.predictions import Predictions
 from ...core.types import Array
-from .. import inference, oip
-from ..admission import Ticket
+from .. import oip
 from ..errors import Unavailable
 from ..loader import ModelVersion
 from ..state import Service
 from .json_body import check_complexity, parse_object
 from .replies import JSON_HEADER, VALUES_PER_PIECE, Reply, array_items, dumps
-from .request import RequestContext, read_body_without_model
-from .routing import InferenceRoute
+from .request import read_body_without_model
+from .routing import Codec, InferenceRoute
 from .schemas import InferReply, InferRequest, Ready
-from .v2_request import HEADER_LENGTH, TensorRequest, decode_request
+from .v2_request import HEADER_LENGTH, WINDOW_BITS, TensorRequest, decode_request, wanted_compression
 
 TAG = "Open Inference Protocol"
 MODEL_PATH = "/v2/models/{name}"
 VERSION_PATH = "/v2/models/{name}/versions/{version}"
-WINDOW_BITS = {b"gzip": 31, b"deflate": 15}
 BINARY_HEADER = (b"content-type", b"application/octet-stream")
+DESCRIPTION = """Run tensors through a model. The gates are ordinary outputs.
+
+Tensors may be binary, both ways."""
 
 
-async def infer(model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket) -> Reply:
-    """Run tensors through a model. The gates are ordinary outputs.
-
-    Tensors may be binary, both ways.
-    """
-    header_length = context.headers.get(HEADER_LENGTH)
-    request = decode_request(body, header_length, model.engine.outputs, ticket.settings.max_rows)
-    predictions = await inference.infer(model, request, ticket)
-    reply = await _encode_reply(model, request, predictions)
-    # A list of encodings is only a library's default. A client that names just one wants it.
-    encoding = context.headers.get(b"accept-encoding")
-    if encoding not in WINDOW_BITS:
+async def encode_reply(
+    model: ModelVersion, request: TensorRequest, predictions: Predictions
+) -> Reply:
+    reply = await _plain_reply(model, request, predictions)
+    encoding = request.compression
+    if not encoding:
         return reply
     whole = b"".join(reply.pieces)
     compressed = await asyncio.to_thread(zlib.compress, whole, 1, WINDOW_BITS[encoding])
     return Reply([compressed], [*reply.headers, (b"content-encoding", encoding)])
 
 
-async def _encode_reply(
+async def _plain_reply(
     model: ModelVersion, request: TensorRequest, predictions: Predictions
 ) -> Reply:
     head: dict[str, Any] = {"model_name": model.name, "model_version": model.version}
@@ -88,9 +83,18 @@ async def _pack(tensor: Array) -> bytes:
     return b"".join(pieces)
 
 
-def inference_routes(service: Service) -> list[InferenceRoute]:
+def inference_routes(service: Service) -> list[InferenceRoute[TensorRequest]]:
+    codec = Codec(
+        name="infer",
+        description=DESCRIPTION,
+        request_schema=InferRequest,
+        reply_schema=InferReply,
+        decode=decode_request,
+        encode=encode_reply,
+        may_need_thread=lambda _, context: bool(wanted_compression(context)),
+    )
     return [
-        InferenceRoute(f"{path}/infer", infer, service, InferRequest, InferReply, tags=[TAG])
+        InferenceRoute(f"{path}/infer", codec, service, tags=[TAG])
         for path in (MODEL_PATH, VERSION_PATH)
     ]
 

@@ -17,13 +17,18 @@ from ...core.nested_lists import MAX_NESTING, flatten, pack, to_array
 from ...core.signature import INPUT, Signature
 from ...core.types import Array, Shape
 from .. import oip
+from ..admission import Ticket
 from ..errors import BadRequest
 from ..inference import InferenceRequest
+from ..loader import ModelVersion
 from .json_body import check_complexity, parse_object
 from .replies import JSON_VALUE_BYTES
+from .request import RequestContext
 
 HEADER_LENGTH = b"inference-header-content-length"
 MAX_LENGTH_DIGITS = 19
+WINDOW_BITS = {b"gzip": 31, b"deflate": 15}
+"""The encodings of a reply, with the number that zlib knows each by."""
 VALUE_BYTES = {True: 4, False: JSON_VALUE_BYTES}
 """Of a number in the reply, by whether it is binary."""
 TENSOR = '{"name": "input", "datatype": "FP32", "shape": [1, N], "data": [...]}'
@@ -36,19 +41,29 @@ DATA = Locator("data")
 Json = dict[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class TensorRequest(InferenceRequest):
     id: str | None
     is_binary: dict[str, bool]
     """For each output, in the order of the request."""
+    compression: bytes | None
+    """Of the reply."""
 
 
-def decode_request(
-    body: bytes, header_length: bytes | None, model: ModelOutputs, max_rows: int
+def wanted_compression(context: RequestContext) -> bytes | None:
+    """A list of encodings is only a library's default. A client that names just one wants it."""
+    encoding = context.headers.get(b"accept-encoding")
+    return encoding if encoding in WINDOW_BITS else None
+
+
+async def decode_request(
+    model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket
 ) -> TensorRequest:
     """Raises a RequestError, and nothing else, for a body that is not a request for this model."""
     signature = model.signature
-    length = _json_length(header_length, len(body))
+    outputs = model.engine.outputs
+    max_rows = ticket.settings.max_rows
+    length = _json_length(context.headers.get(HEADER_LENGTH), len(body))
     text = body[:length]
     binary = memoryview(body)[length:]
     check_complexity(text, signature, max_rows)
@@ -56,7 +71,7 @@ def decode_request(
     identifier = request.get("id")
     if identifier is not None and (type(identifier) is not str or SURROGATE.search(identifier)):
         raise BadRequest(f'"id" is {quoted(identifier)}; it must be text')
-    is_binary = _requested_outputs(request, model)
+    is_binary = _requested_outputs(request, outputs)
     tensors = request.get("inputs")
     if type(tensors) is not list or set(map(type, tensors)) != {dict}:
         names = listed(list(signature.specs), 20)
@@ -66,7 +81,7 @@ def decode_request(
 
     data: Instances | dict[str, Array]
     try:
-        selection = model.select(is_binary)
+        selection = outputs.select(is_binary)
         if signature.encoding.has_tokens and tensors[0].get("datatype") == oip.BYTES:
             texts, unused = _decode_texts(tensors, binary, signature, max_rows)
             data = Instances(texts)
@@ -89,6 +104,7 @@ def decode_request(
         if output.dtype != "str"
     ]
     return TensorRequest(
+        ticket=ticket,
         data=data,
         rows=rows,
         selection=selection,
@@ -96,6 +112,7 @@ def decode_request(
         position_bytes=max(position_sizes, default=0),
         id=identifier,
         is_binary=is_binary,
+        compression=wanted_compression(context),
     )
 
 

@@ -1,23 +1,35 @@
 """uvicorn's HTTP protocol, with a limit on headers, fewer system calls and no timer a request.
 
-It also declines any offer to upgrade, and answers the request over HTTP/1.1.
+It gives the small requests of one turn of the event loop to the app as groups. It also declines any
+offer to upgrade, and answers the request over HTTP/1.1.
 
 Only this module and `server` depend on uvicorn's internals.
 """
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import ASGIApp, Message
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
+
+from ..admission import BYTES_PER_SLOT
+from ..http.groups import MEMBERS, Member
+from ..http.replies import Headers
 
 MAX_HEADER_BYTES = 2**20
 # A larger write goes at once, so that a slow client holds back the next one.
 MAX_HELD_BYTES = 2**16
 # Longer than a load balancer's usual 60, so that it never reuses a connection as we close it.
 KEEP_ALIVE_SECONDS = 75
+# More share little more work, and the first would wait longer for the last to be decoded.
+MAX_MEMBERS = 64
 INVALID_REQUEST = "Invalid HTTP request received."
 
 
@@ -30,6 +42,10 @@ class Wait(NamedTuple):
 
 
 class HttpProtocol(HttpToolsProtocol):
+    def __init__(self, grouper: "Grouper", *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._grouper = grouper
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._buffer = _BufferedTransport(transport, self.loop)
         self._header_bytes = 0
@@ -76,6 +92,27 @@ class HttpProtocol(HttpToolsProtocol):
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
         self.parser.feed_data(b"\r\n".join([*lines, b"\r\n"]))
 
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        scope = cycle.scope
+        if scope["method"] == "POST" and self._grouper.takes_path(scope["path"]):
+            self._grouper.add(_Member(self, cycle))
+        else:
+            self.start_alone(cycle)
+
+    def start_alone(self, cycle: RequestResponseCycle) -> None:
+        super()._start_asgi_task(cycle, self.app)
+
+    def respond(self, cycle: RequestResponseCycle, head: list[bytes], body: bytes) -> None:
+        """Sends a whole reply at once, as the cycle's `send` would in two calls."""
+        cycle.response_started = True
+        cycle.response_complete = True
+        if not cycle.keep_alive:
+            head.append(b"connection: close\r\n")
+        self._buffer.flush(b"".join([*head, b"\r\n", body]))
+        if not cycle.keep_alive:
+            self.transport.close()
+        self.on_response_complete()
+
     def on_response_complete(self) -> None:
         if len(self.tasks) == 1:  # There is no other reply to wait for.
             self._buffer.flush()
@@ -98,6 +135,94 @@ class HttpProtocol(HttpToolsProtocol):
         if request and request.scope is self.scope:
             return Wait("next request", request)
         return Wait("headers", request)
+
+
+class _Member(Member):
+    __slots__ = ("connection", "cycle", "shared_head")
+    shared_head: bytes
+    """The header lines that every reply in its group has."""
+
+    def __init__(self, connection: HttpProtocol, cycle: RequestResponseCycle) -> None:
+        super().__init__(cycle.scope)  # type: ignore[arg-type]
+        self.connection = connection
+        self.cycle = cycle
+
+    def is_ready(self) -> bool:
+        """Returns whether its small, plain body has arrived, and its client is reading replies."""
+        cycle = self.cycle
+        if cycle.more_body or len(cycle.body) >= BYTES_PER_SLOT:
+            return False
+        if cycle.disconnected or cycle.flow.write_paused or cycle.waiting_for_100_continue:
+            return False
+        has_repeated_header = len(self.headers) < len(cycle.scope["headers"])  # type: ignore[arg-type]
+        return not (has_repeated_header or b"content-encoding" in self.headers)
+
+    def respond(self, status: int, headers: Headers, body: bytes) -> None:
+        head = [STATUS_LINE[status], _lines(self.cycle.default_headers), _lines(headers), self.shared_head]
+        self.connection.respond(self.cycle, head, body)
+
+    def start_alone(self) -> None:
+        self.connection.start_alone(self.cycle)
+
+    def has_left(self) -> bool:
+        return self.cycle.disconnected
+
+
+class Grouper:
+    """Sorts the requests of one turn of the event loop into groups. None waits for another."""
+
+    def __init__(self, app: ASGIApp, takes_path: Callable[[str], bool]) -> None:
+        self._app = app
+        self.takes_path = takes_path
+        self._arrivals: list[_Member] = []
+
+    def add(self, member: _Member) -> None:
+        if not self._arrivals:
+            _start_task(member.connection, self._answer_arrivals())
+        self._arrivals.append(member)
+
+    async def _answer_arrivals(self) -> None:
+        arrivals = self._arrivals
+        self._arrivals = []
+        alike: dict[tuple[str, bytes | None], list[_Member]] = {}
+        for member in arrivals:
+            if member.is_ready():
+                # CORS gives all of a group's replies the headers for one origin.
+                key = (member.cycle.scope["path"], member.headers.get(b"origin"))
+                alike.setdefault(key, []).append(member)
+            else:
+                member.start_alone()
+        groups = []
+        for members in alike.values():
+            for start in range(0, len(members), MAX_MEMBERS):
+                groups.append(members[start : start + MAX_MEMBERS])
+        for members in groups[1:]:
+            _start_task(members[0].connection, self._call_app(members))
+        if groups:
+            await self._call_app(groups[0])
+
+    async def _call_app(self, members: list[_Member]) -> None:
+        async def share_headers(start: Message) -> None:
+            shared_head = _lines(start["headers"])
+            for member in members:
+                member.shared_head = shared_head
+
+        for member in members:
+            member.body = bytes(member.cycle.body)
+        first = members[0].cycle
+        # A copy, since the app writes in it, and the first member may yet go alone.
+        await self._app({**first.scope, MEMBERS: members}, first.receive, share_headers)  # type: ignore[arg-type]
+
+
+def _start_task(connection: HttpProtocol, coroutine: Any) -> None:
+    """Starts a task that the server waits for when it stops."""
+    task = connection.loop.create_task(coroutine)
+    task.add_done_callback(connection.tasks.discard)
+    connection.tasks.add(task)
+
+
+def _lines(headers: Headers) -> bytes:
+    return b"".join([b"%b: %b\r\n" % header for header in headers])
 
 
 class ConnectionTimeouts:
@@ -155,8 +280,8 @@ class _BufferedTransport:
         elif len(self._pending) == 1:
             self._loop.call_soon(self.flush)
 
-    def flush(self) -> None:
-        pending = self._pending
+    def flush(self, *more: bytes) -> None:
+        pending = [*self._pending, *more]
         self._pending = []
         if pending and not self.is_closing():
             self._transport.writelines(pending)

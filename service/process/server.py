@@ -16,10 +16,11 @@ from typing import NoReturn
 import uvicorn
 
 from ..http.app import build_app
+from ..http.routing import inference_paths
 from ..logs import log, log_event
 from ..state import Service
 from .listener import BACKLOG
-from .protocol import ConnectionTimeouts, HttpProtocol
+from .protocol import ConnectionTimeouts, Grouper, HttpProtocol
 from .restart import exit_at_once, restart
 
 # Between the last handshake and closing the socket, for the last requests to be read.
@@ -51,10 +52,14 @@ class Server(uvicorn.Server):
         self._restarts_itself = restarts_itself
         self._has_failed = False
         self._timeouts = ConnectionTimeouts(service.settings.body_timeout)
-        telemetry = None if _may_have_telemetry() else NO_TELEMETRY
+        is_traced = _may_have_telemetry()
+        app = build_app(service, telemetry=None if is_traced else NO_TELEMETRY)
+        # A group would be one span.
+        grouped_routes = [] if is_traced else app.routes
+        self._protocol = partial(HttpProtocol, Grouper(app, inference_paths(grouped_routes)))
         config = uvicorn.Config(
-            build_app(service, telemetry=telemetry),
-            http=HttpProtocol,
+            app,
+            http=self._protocol,  # type: ignore[arg-type]
             ws="none",
             backlog=BACKLOG,
             log_config=None,
@@ -132,7 +137,7 @@ class Server(uvicorn.Server):
         with contextlib.suppress(OSError):
             for _ in range(BACKLOG):
                 accepted.append(self._listener.accept()[0])
-        protocol = partial(HttpProtocol, self.config, self.server_state, self.lifespan.state)
+        protocol = partial(self._protocol, self.config, self.server_state, self.lifespan.state)
         connect = partial(asyncio.get_running_loop().connect_accepted_socket, protocol)
         # A client may have left already.
         await asyncio.gather(*map(connect, accepted), return_exceptions=True)

@@ -1,0 +1,68 @@
+"""Groups: small requests for one path, which pass through the app as one ASGI call.
+
+A server starts a group by putting its members in the scope, under MEMBERS. Each member is answered
+by itself, and the call's own reply carries only the headers that all of them get.
+"""
+
+from abc import ABC, abstractmethod
+
+from starlette.types import Scope
+
+from ..admission import Ticket
+from ..state import Service
+from .outcomes import failure_reply, record
+from .replies import Headers, Reply
+from .request import RequestContext
+
+MEMBERS = "highwaynet.members"
+GROUP = "highwaynet.group"
+
+
+class Member(RequestContext, ABC):
+    """A POST whose body has all arrived, on a connection that can take a reply at once."""
+
+    __slots__ = ("body", "ticket")
+    body: bytes
+    ticket: Ticket
+
+    @abstractmethod
+    def respond(self, status: int, headers: Headers, body: bytes) -> None:
+        """Sends the whole reply."""
+
+    @abstractmethod
+    def start_alone(self) -> None:
+        """Gives the request to the app again, as an ASGI call of its own."""
+
+    @abstractmethod
+    def has_left(self) -> bool:
+        """Returns whether the client has disconnected."""
+
+
+class Group:
+    """The members that are still to be answered. Each leaves by one of these methods."""
+
+    def __init__(self, scope: Scope, service: Service) -> None:
+        self._scope = scope
+        self._service = service
+        self.members: dict[Member, None] = dict.fromkeys(scope[MEMBERS])
+        for member in self.members:
+            member.ticket = Ticket(service.settings, service.memory, member.has_left)
+
+    def answer(self, member: Member, reply: Reply) -> None:
+        body = b"".join(reply.pieces)
+        length = (b"content-length", b"%d" % len(body))
+        member.respond(reply.status, [*reply.headers, length, (b"x-request-id", member.id)], body)
+        self._remove(member)
+        record(self._service, self._scope, member, reply.status)
+
+    def fail(self, member: Member, error: BaseException) -> None:
+        self.answer(member, failure_reply(self._service, member, error))
+
+    def hand_back(self, member: Member) -> None:
+        """Lets a request go alone, since the others would have to wait for it."""
+        self._remove(member)
+        member.start_alone()
+
+    def _remove(self, member: Member) -> None:
+        del self.members[member]
+        member.ticket.close()
