@@ -1,7 +1,7 @@
 """`Predictions`: a model's outputs for some rows, in each of the forms that users get them in."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +11,6 @@ from ..core.types import Array
 from .outputs import LABEL, NO_GATE, OUTPUTS, ModelOutputs, Run, Selection
 
 ALL_ROWS = slice(None)
-PLAIN = {name for name, output in OUTPUTS.items() if not {"units", "positions"} & {*output.axes}}
-"""The outputs whose rows are given to users just as they are held."""
 
 
 def assemble(
@@ -108,11 +106,6 @@ class Predictions:
         if self._has_equal_layers:  # One matrix is quicker to encode than many vectors.
             return values.reshape(len(values), len(self._layer_units), -1)
         return [[row[units] for units in self._layer_units] for row in values]
-
-    def first_row(self, names: Iterable[str]) -> dict[str, Any]:
-        """Returns the first item of `by_row` for each name. It is quicker, for a lone row."""
-        arrays = self.arrays
-        return {name: arrays[name][0] if name in PLAIN else self.by_row(name)[0] for name in names}
 
     def as_tensor(self, name: str) -> Array:
         """Returns an output as one array of [rows, *axes], or of [rows, 1] if it has no axes.

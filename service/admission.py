@@ -130,6 +130,7 @@ class Ticket:
 
     def close(self) -> None:
         self.release_slots()
+        self.has_left = None  # It may refer to what holds this ticket.
         with self._memory.lock:
             self._memory.reserved -= self._reserved
             self._closed = True

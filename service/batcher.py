@@ -5,8 +5,8 @@ import contextlib
 import logging
 import threading
 import time
-from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -16,66 +16,16 @@ from ..bundle.runtime.engine import Engine, overflow_error, overflowing_rows
 from ..core.batch import Batch
 from ..core.errors import OutOfMemory
 from ..core.grouping import row_lengths
-from ..core.types import Array
 from .admission import Ticket
 from .errors import BadRequest, ClientDisconnected, Overloaded, RequestError, Unavailable
+from .jobs import BatchJob, Inbox, Outputs
 from .logs import log_event
 from .metrics import BatchMetrics
-from .scheduler import Chunk, Job, Scheduler, Turn
+from .scheduler import Chunk, Scheduler, Turn
 from .settings import Settings
 from .timer import RepeatingTimer
 
-Outputs = dict[str, Array]
 Loop = asyncio.AbstractEventLoop
-
-
-@dataclass(eq=False, slots=True)
-class BatchJob(Job):
-    batch: Batch
-    order: Array | None
-    """Each row's index in its request, if the rows have been sorted."""
-    outputs: tuple[str, ...]
-    ticket: Ticket
-    inbox: "Inbox"
-    outcome: Outputs | RequestError | None = None
-    parts: list[Outputs] = field(default_factory=list)
-    """The outputs so far, from each batch that had some of its rows."""
-
-    def index_in_request(self, row: int) -> int:
-        return row if self.order is None else int(self.order[row])
-
-    def joined_parts(self) -> Outputs:
-        """Returns the outputs, with the rows in the request's order."""
-        if len(self.parts) == 1 and self.order is None:
-            return self.parts[0]
-        joined = Batch.concatenate([Batch(part) for part in self.parts])
-        if self.order is not None:
-            joined = joined[self.order.argsort()]
-        return joined.arrays
-
-
-class Inbox:
-    """Collects the jobs of one caller as they finish."""
-
-    def __init__(self) -> None:
-        self._jobs: list[BatchJob] = []
-        self._waiter: asyncio.Future[None] | None = None
-
-    def put(self, job: BatchJob) -> None:
-        self._jobs.append(job)
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    async def take(self) -> list[BatchJob]:
-        """Returns the jobs that have finished since it was last called, once there are any."""
-        if not self._jobs:
-            self._waiter = asyncio.get_running_loop().create_future()
-            await self._waiter
-        jobs = self._jobs
-        self._jobs = []
-        return jobs
-
-
 Chunks = list[Chunk[BatchJob]]
 Run = tuple[Chunks, float, Outputs | RequestError]
 """A batch, when it started, and its outcome."""
@@ -111,22 +61,24 @@ class Batcher:
         if queued and queued + rows > self._settings.max_queue_rows:
             raise Overloaded(f"{queued} rows are queued")
 
-    def add(self, batch: Batch, outputs: tuple[str, ...], ticket: Ticket, inbox: Inbox) -> BatchJob:
+    def add(
+        self, batch: Batch, ticket: Ticket, inbox: Inbox, outputs: tuple[str, ...], kind: object
+    ) -> BatchJob:
         """Queues a request's rows, or raises Overloaded. The caller then calls `start`.
 
         Rows are sorted by length if they take several batches, so that each needs little padding.
         """
-        rows = len(batch)
+        costs = self._engine.running_costs(batch)
+        rows = len(costs) - 1
         self.check_room(rows)
         signature = self._engine.bundle.signature
-        costs = self._engine.running_costs(batch)
         order = None
         if signature.variable_axes and not self._scheduler.fits(rows, costs[-1]):
             lengths = row_lengths(signature, batch)
             order = np.array(sorted(range(rows), key=lengths.__getitem__))
             batch = batch[order]
             costs = self._engine.running_costs(batch)
-        job = BatchJob(rows, costs, time.monotonic(), batch, order, outputs, ticket, inbox)
+        job = BatchJob(rows, costs, time.monotonic(), batch, order, ticket, inbox, outputs, kind)
         with self._lock:
             self._scheduler.add(job)
         self._unanswered.add(job)
@@ -155,8 +107,7 @@ class Batcher:
     def _fail(self, job: BatchJob, error: RequestError) -> None:
         if job in self._unanswered:
             self.withdraw(job)
-            job.outcome = error
-            job.inbox.put(job)
+            job.inbox.put(([job], error))
 
     def _check_timeouts(self) -> bool:
         """Fails the jobs that are late, unwanted or cannot finish. Returns whether to go on."""
@@ -248,7 +199,9 @@ class Batcher:
                     loop.call_soon(self._count_waits, chunks, started)
                 else:
                     overflowed = overflowing_rows(outcome)
-                    self._split_outputs(chunks, outcome, overflowed)
+                    if overflowed:
+                        self._fail_overflowed(chunks, overflowed)
+                    self._deliver(chunks, outcome)
                     loop.call_soon(self._count_batch, chunks, started, outcome, overflowed)
         finally:
             if start_next and self._scheduler.queued_rows:
@@ -266,7 +219,7 @@ class Batcher:
         waits = [started - job.queued_at for job, start, _ in chunks if start == 0]
         self._metrics.count_waits(waits)
 
-    def _split_outputs(self, chunks: Chunks, outputs: Outputs, overflowed: list[int]) -> None:
+    def _fail_overflowed(self, chunks: Chunks, overflowed: list[int]) -> None:
         end = 0
         for job, start, stop in chunks:
             begin = end
@@ -276,12 +229,27 @@ class Batcher:
                     own_row = job.index_in_request(row - begin + start)
                     self._fail(job, BadRequest(str(overflow_error(own_row))))
                     break
+
+    def _deliver(self, chunks: Chunks, outputs: Outputs) -> None:
+        """Gives each job its rows. Whole jobs of one kind, side by side, get theirs together."""
+        end = 0
+        for _, alike in groupby(chunks, self._delivery_key):
+            begin = end
+            jobs = []
+            for job, start, stop in alike:
+                jobs.append(job)
+                end += stop - start
             if job not in self._unanswered:
                 continue
             part = {name: outputs[name][begin:end] for name in job.outputs}
-            job.parts.append(part)
-            if stop == job.rows:
-                self._unanswered.remove(job)
-                job.outcome = job.joined_parts()
-                job.parts.clear()
-                job.inbox.put(job)
+            if stop < job.rows:
+                job.parts += (part,)
+            else:
+                self._unanswered.difference_update(jobs)
+                job.inbox.put((jobs, job.join(part)))
+
+    def _delivery_key(self, chunk: Chunk[BatchJob]) -> object:
+        job, start, stop = chunk
+        if stop - start == job.rows and job.order is None and job in self._unanswered:
+            return job.kind
+        return job

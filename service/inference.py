@@ -7,7 +7,7 @@ decoded. A lone request is a list of one.
 import asyncio
 import math
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ..bundle.outputs import Output, Selection, row_shape
@@ -16,10 +16,10 @@ from ..core.batch import Batch
 from ..core.errors import InputError, InputTooLarge
 from ..core.grouping import row_lengths
 from ..core.input_spec import VARIABLE
-from ..core.signature import Data, Signature
+from ..core.signature import MAX_QUICK_INSTANCES, Data, Signature
 from .admission import Ticket
-from .batcher import BatchJob, Inbox, Outputs
 from .errors import BadRequest, TooLarge
+from .jobs import BatchJob, Inbox, Outputs
 from .loader import ModelVersion
 
 STRING_BYTES = 64
@@ -36,11 +36,17 @@ class InferenceRequest:
     """About what the reply spends on a row, without the outputs that have positions."""
     position_bytes: int
     """What it spends on each number of those."""
+    warnings: tuple[str, ...]
+    """For the reply. `infer` adds those about the data."""
+    batch: Batch = field(init=False)
+    """It takes the place of `data`, once that is encoded."""
+    is_slow: bool = field(init=False)
+    """Whether it is encoded on a thread."""
 
 
 Request = TypeVar("Request", bound=InferenceRequest)
 Outcome = Predictions | Exception
-"""A request's predictions, or why it has none. A refusal is a RequestError."""
+"""The predictions for some requests' rows, or why there are none. A refusal is a RequestError."""
 
 
 async def admit(model: ModelVersion, body_bytes: int, ticket: Ticket) -> None:
@@ -64,45 +70,43 @@ def is_quick(model: ModelVersion, request: InferenceRequest) -> bool:
 
 async def infer(
     model: ModelVersion, requests: Sequence[Request], *, at_once: bool = False
-) -> AsyncIterator[list[tuple[Request, Outcome]]]:
-    """Yields each request with its outcome, together with those that finished at the same time.
+) -> AsyncIterator[tuple[list[Request], Outcome]]:
+    """Yields the requests as they finish, with their outcome.
 
-    Each is checked, encoded and queued by itself, so none affects another's outcome. `at_once` says
-    that no other task has rows for the same batch. Cancelling drops the rows that have not run.
+    Each is checked, encoded and queued by itself, so none affects another. Those that are yielded
+    together want the same outputs, and the predictions have their rows in that order. `at_once`
+    says that no other task has rows for the same batch. Cancelling drops the rows that have not run.
     """
     batcher = model.batcher
     inbox = Inbox()
-    queued: dict[BatchJob, tuple[Request, Batch]] = {}
-    finished: list[tuple[Request, Outcome]] = []
+    queued: dict[BatchJob, Request] = {}
     try:
         for request in requests:
             try:
-                batch = await _encode(model, request)
-                job = batcher.add(batch, request.selection.from_engine, request.ticket, inbox)
-                queued[job] = (request, batch)
+                await _encode(model, request)
+                queued[_queue(model, request, inbox)] = request
             except Exception as error:
-                finished.append((request, error))
-        if finished:
-            yield finished
+                yield [request], error
         if queued:
             batcher.start(at_once=at_once)
         while queued:
-            finished = []
-            for job in await inbox.take():
-                request, batch = queued.pop(job)
-                finished.append((request, await _assemble(model, request, batch, job.outcome)))
-            yield finished
+            jobs, arrays = await inbox.take()
+            finished = list(map(queued.pop, jobs))
+            if isinstance(arrays, Exception):
+                yield finished, arrays
+            else:
+                yield finished, await _assemble(model, finished, arrays)
     finally:
         for job in queued:
             batcher.withdraw(job)
 
 
-async def _encode(model: ModelVersion, request: InferenceRequest) -> Batch:
-    """Returns a request's rows for the model, if it and its reply are within the limits."""
+async def _encode(model: ModelVersion, request: InferenceRequest) -> None:
+    """Encodes a request's rows for the model, if it and its reply are within the limits."""
     signature = model.signature
     selection = request.selection
     ticket = request.ticket
-    is_slow = signature.is_slow_to_encode(request.data)
+    is_slow = request.is_slow = signature.is_slow_to_encode(request.data)
     encoded_bytes = signature.max_encoded_bytes(request.data) if is_slow else 0
     row_bytes = signature.min_row_bytes + request.reply_row_bytes
     ticket.check_rows(request.rows, request.reply_row_bytes)
@@ -120,6 +124,9 @@ async def _encode(model: ModelVersion, request: InferenceRequest) -> Batch:
         raise BadRequest(str(error)) from None
     # As Python objects the data is ten times the size of the batch, and the wait may be long.
     del request.data
+    request.batch = batch
+    if batch.warnings:
+        request.warnings += tuple(map(str, batch.warnings))
 
     if signature.variable_axes:
         ticket.reserve(max(0, _ragged_bytes(signature, batch) - encoded_bytes))
@@ -130,21 +137,27 @@ async def _encode(model: ModelVersion, request: InferenceRequest) -> Batch:
             added += _max_row_values(output, model, batch) * value_bytes
         ticket.check_rows(request.rows, request.reply_row_bytes + added)
         ticket.reserve(request.rows * added)
-    return batch
+
+
+def _queue(model: ModelVersion, request: InferenceRequest, inbox: Inbox) -> BatchJob:
+    selection = request.selection
+    # A tensor with positions is padded to its longest row, which must be the request's own.
+    kind = object() if selection.with_positions else (inbox, selection.names)
+    return model.batcher.add(request.batch, request.ticket, inbox, selection.from_engine, kind)
 
 
 async def _assemble(
-    model: ModelVersion, request: InferenceRequest, batch: Batch, arrays: Outputs | Exception
-) -> Outcome:
-    if isinstance(arrays, Exception):
-        return arrays
-    outputs = model.engine.outputs
-    selection = request.selection
-    if selection.with_positions:
-        predictions = await asyncio.to_thread(assemble, outputs, selection, batch, arrays)
+    model: ModelVersion, requests: Sequence[InferenceRequest], arrays: Outputs
+) -> Predictions:
+    first = requests[0]
+    batch = Batch.concatenate([request.batch for request in requests])
+    arguments = (model.engine.outputs, first.selection, batch, arrays)
+    if first.selection.with_positions and (first.is_slow or first.rows > MAX_QUICK_INSTANCES):
+        predictions = await asyncio.to_thread(assemble, *arguments)
     else:
-        predictions = assemble(outputs, selection, batch, arrays)
-    request.ticket.release_slots()
+        predictions = assemble(*arguments)
+    for request in requests:
+        request.ticket.release_slots()
     return predictions
 
 

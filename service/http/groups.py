@@ -11,7 +11,7 @@ from starlette.types import Scope
 from ..admission import Ticket
 from ..state import Service
 from .outcomes import failure_reply, record
-from .replies import Headers, Reply
+from .replies import Reply
 from .request import RequestContext
 
 MEMBERS = "highwaynet.members"
@@ -26,8 +26,8 @@ class Member(RequestContext, ABC):
     ticket: Ticket
 
     @abstractmethod
-    def respond(self, status: int, headers: Headers, body: bytes) -> None:
-        """Sends the whole reply."""
+    def respond(self, reply: Reply) -> None:
+        """Sends the whole reply, with its length and the request's id."""
 
     @abstractmethod
     def start_alone(self) -> None:
@@ -48,21 +48,20 @@ class Group:
         for member in self.members:
             member.ticket = Ticket(service.settings, service.memory, member.has_left)
 
-    def answer(self, member: Member, reply: Reply) -> None:
-        body = b"".join(reply.pieces)
-        length = (b"content-length", b"%d" % len(body))
-        member.respond(reply.status, [*reply.headers, length, (b"x-request-id", member.id)], body)
-        self._remove(member)
-        record(self._service, self._scope, member, reply.status)
+    def answer(self, members: list[Member], replies: list[Reply]) -> None:
+        """Sends all the replies before it counts any, so that no client waits for that."""
+        for member, reply in zip(members, replies, strict=True):
+            del self.members[member]
+            member.respond(reply)
+        for member, reply in zip(members, replies, strict=True):
+            member.ticket.close()
+            record(self._service, self._scope, member, reply.status)
 
     def fail(self, member: Member, error: BaseException) -> None:
-        self.answer(member, failure_reply(self._service, member, error))
+        self.answer([member], [failure_reply(self._service, member, error)])
 
     def hand_back(self, member: Member) -> None:
         """Lets a request go alone, since the others would have to wait for it."""
-        self._remove(member)
-        member.start_alone()
-
-    def _remove(self, member: Member) -> None:
         del self.members[member]
         member.ticket.close()
+        member.start_alone()

@@ -119,11 +119,16 @@ def _with_flat_rows(document: Any, body: bytes, row_values: int) -> dict[str, An
 def _flat_rows(rows: Any, body: bytes, row_values: int) -> Array | None:
     try:
         # `as_buffer` flattens whatever it is given, so brackets are counted to rule out nesting.
-        if body.count(b"[") != len(rows) + 1 or set(map(len, rows)) != {row_values}:
+        if _count(body, b"[") != len(rows) + 1 or set(map(len, rows)) != {row_values}:
             return None
         return np.frombuffer(rows.as_buffer(of_type="d")).reshape(-1, row_values)
     except (TypeError, AttributeError):
         return None
+
+
+def _count(body: bytes, character: bytes) -> int:
+    """Returns `body.count(character)`, several times quicker if it is rare."""
+    return len(body) - len(body.replace(character, b""))
 
 
 def _contains(body: bytes, word: bytes) -> bool:

@@ -86,6 +86,7 @@ class RequestMiddleware:
         except (Exception, asyncio.CancelledError) as error:
             for member in list(group.members):
                 group.fail(member, error)
+        del scope[GROUP]  # Or the two would wait for the garbage collector, with every body.
 
     def _let_in(self, scope: Scope, context: RequestContext) -> None:
         """Gives a request its id, and then checks its host and its key."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import orjson
 from starlette.types import Send
 
-JSON_HEADER = (b"content-type", b"application/json")
+JSON_HEADERS = ((b"content-type", b"application/json"),)
 JSON_VALUE_BYTES = 12  # About what a float32 takes in JSON, with its comma.
 VALUES_PER_PIECE = 200_000  # Some milliseconds of encoding, after which other requests get a turn.
 BYTES_PER_WRITE = 2**20
@@ -21,7 +21,7 @@ ERROR_HEADERS = {
     503: [(b"retry-after", b"1")],
 }
 
-Headers = list[tuple[bytes, bytes]]
+Headers = tuple[tuple[bytes, bytes], ...]
 
 dumps = partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY)
 
@@ -35,7 +35,7 @@ class Reply(NamedTuple):
         """Returns the same reply, after which the connection is closed."""
         if CLOSE_HEADER in self.headers:
             return self
-        return self._replace(headers=[*self.headers, CLOSE_HEADER])
+        return self._replace(headers=(*self.headers, CLOSE_HEADER))
 
 
 def error_body(message: str) -> bytes:
@@ -43,20 +43,21 @@ def error_body(message: str) -> bytes:
 
 
 def error_reply(status: int, message: str) -> Reply:
-    return Reply([error_body(message)], [*ERROR_HEADERS.get(status, ()), JSON_HEADER], status)
+    return Reply([error_body(message)], (*ERROR_HEADERS.get(status, ()), *JSON_HEADERS), status)
 
 
 async def array_items(
-    count: int, values_per_item: int, items: Callable[[slice], Any]
+    span: range, values_per_item: int, items: Callable[[slice], Any]
 ) -> list[bytes]:
-    """Encodes the inside of a JSON array, given a function that makes any slice of it."""
-    pieces = []
+    """Encodes the inside of a JSON array, given a function that makes any slice of the span."""
+    pieces: list[bytes] = []
     step = max(1, VALUES_PER_PIECE // values_per_item)
-    for start in range(0, count, step):
-        if start:
+    for start in span[::step]:
+        if pieces:
             await asyncio.sleep(0)
             pieces.append(b",")
-        pieces.append(dumps(items(slice(start, start + step)))[1:-1])
+        stop = min(start + step, span.stop)
+        pieces.append(dumps(items(slice(start, stop)))[1:-1])
     return pieces
 
 

@@ -37,7 +37,8 @@ class Codec(Generic[Request]):
     request_schema: type[BaseModel]
     reply_schema: type[BaseModel]
     decode: Callable[[ModelVersion, bytes, RequestContext, Ticket], Awaitable[Request]]
-    encode: Callable[[ModelVersion, Request, Predictions], Awaitable[Reply]]
+    encode: Callable[[ModelVersion, list[Request], Predictions], Awaitable[list[Reply]]]
+    """Takes requests whose rows the predictions have in that order."""
     may_need_thread: Callable[[bytes, RequestContext], bool]
     """Whether either of those may, for this body and these headers."""
 
@@ -103,10 +104,10 @@ class InferenceRoute(APIRoute, Generic[Request]):
             with Watch(self._watchdog, receive) as watch:
                 body = await read_body(context, receive, ticket, watch)
                 request = await self._codec.decode(model, body, context, ticket)
-                del body  # The waits for the model and for a slow client may be long.
-                async for [(_, outcome)] in infer(model, [request]):
-                    reply = await self._reply(model, request, outcome, context)
-            del outcome
+                del body  # The wait for the model may be long, as may that for a slow client.
+                async for finished, outcome in infer(model, [request]):
+                    [reply] = await self._replies(model, finished, outcome, [context])
+            del request, finished, outcome
             await send_reply(reply, send, service.settings.body_timeout)
 
     async def _answer_group(self, model: ModelVersion, group: Group) -> None:
@@ -123,13 +124,9 @@ class InferenceRoute(APIRoute, Generic[Request]):
                 members[request] = member
             else:
                 group.hand_back(member)
-        async for finished in infer(model, list(members), at_once=True):
-            replies = []
-            for request, outcome in finished:
-                member = members[request]
-                replies.append((member, await self._reply(model, request, outcome, member)))
-            for member, reply in replies:
-                group.answer(member, reply)
+        async for finished, outcome in infer(model, list(members), at_once=True):
+            answered = [members[request] for request in finished]
+            group.answer(answered, await self._replies(model, finished, outcome, answered))
 
     async def _decode_if_quick(self, model: ModelVersion, member: Member) -> Request | None:
         """Returns None for a request that would wait for admission, a thread or its client."""
@@ -142,12 +139,16 @@ class InferenceRoute(APIRoute, Generic[Request]):
             return None
         return request if is_quick(model, request) else None
 
-    async def _reply(
-        self, model: ModelVersion, request: Request, outcome: Outcome, context: RequestContext
-    ) -> Reply:
+    async def _replies(
+        self,
+        model: ModelVersion,
+        requests: list[Request],
+        outcome: Outcome,
+        contexts: Sequence[RequestContext],
+    ) -> list[Reply]:
         if isinstance(outcome, Exception):
-            return failure_reply(self._service, context, outcome)
-        return await self._codec.encode(model, request, outcome)
+            return [failure_reply(self._service, context, outcome) for context in contexts]
+        return await self._codec.encode(model, requests, outcome)
 
 
 def inference_paths(routes: Sequence[BaseRoute]) -> Callable[[str], bool]:

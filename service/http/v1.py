@@ -6,11 +6,12 @@ from typing import Any, get_args
 
 from fastapi import FastAPI
 
-from ...bundle.predictions import Predictions
+from ...bundle.outputs import PROBABILITIES
+from ...bundle.predictions import ALL_ROWS, Predictions
 from ...core.defaults import GateDetail
 from ..loader import ModelVersion
 from ..state import Service
-from .replies import JSON_HEADER, Reply, array_items, dumps
+from .replies import JSON_HEADERS, VALUES_PER_PIECE, Reply, array_items, dumps
 from .routing import Codec, InferenceRoute
 from .schemas import (
     ExampleList,
@@ -34,34 +35,51 @@ For an image model, a PNG, JPEG, WebP, BMP, GIF or TIFF file may also be the who
 in a form."""
 
 
-async def encode_reply(
-    model: ModelVersion, request: DecodedRequest, predictions: Predictions
-) -> Reply:
-    names = request.selection.names
-    reply: dict[str, Any] = {
-        "model": model.name,
-        "version": model.version,
-        "provider": model.provider,
-        "warnings": request.warnings + predictions.warnings,
-    }
-    # The commonest request, which never needs to be encoded in pieces.
-    if request.rows == 1 and not request.is_columnar:
-        reply["predictions"] = [predictions.first_row(names)]
-        return Reply([dumps(reply)], [JSON_HEADER])
+async def encode_replies(
+    model: ModelVersion, requests: list[DecodedRequest], predictions: Predictions
+) -> list[Reply]:
+    selection = requests[0].selection
+    rows = len(predictions.arrays[PROBABILITIES])
+    is_small = rows * selection.total_width <= VALUES_PER_PIECE and not selection.with_positions
+    # Making the objects of many requests at once takes a fraction of the time.
+    records = _records(predictions, selection.names, ALL_ROWS) if is_small else None
+    replies = []
+    stop = 0
+    for request in requests:
+        start = stop
+        stop += request.rows
+        reply: dict[str, Any] = {
+            "model": model.name,
+            "version": model.version,
+            "provider": model.provider,
+            "warnings": request.warnings,
+        }
+        if records and not request.is_columnar:
+            reply["predictions"] = records[start:stop]
+            pieces = [dumps(reply)]
+        else:
+            pieces = await _rows_in_pieces(request, predictions, range(start, stop))
+            pieces.insert(0, dumps(reply)[:-1])
+        replies.append(Reply(pieces, JSON_HEADERS))
+    return replies
 
-    encode = partial(array_items, request.rows, sum(map(predictions.max_row_values, names)))
-    pieces = [dumps(reply)[:-1]]
-    if request.is_columnar:
-        separator = b',"outputs":{'
-        for name in names:
-            column = await encode(partial(predictions.by_row, name))
-            pieces += [separator, dumps(name), b":[", *column, b"]"]
-            separator = b","
-        pieces.append(b"}}")
-    else:
+
+async def _rows_in_pieces(
+    request: DecodedRequest, predictions: Predictions, rows: range
+) -> list[bytes]:
+    """Returns the last field of a reply, and its closing brace."""
+    names = request.selection.names
+    encode = partial(array_items, rows, sum(map(predictions.max_row_values, names)))
+    if not request.is_columnar:
         records = await encode(partial(_records, predictions, names))
-        pieces += [b',"predictions":[', *records, b"]}"]
-    return Reply(pieces, [JSON_HEADER])
+        return [b',"predictions":[', *records, b"]}"]
+    pieces = []
+    separator = b',"outputs":{'
+    for name in names:
+        column = await encode(partial(predictions.by_row, name))
+        pieces += [separator, dumps(name), b":[", *column, b"]"]
+        separator = b","
+    return [*pieces, b"}}"]
 
 
 def _records(predictions: Predictions, names: Iterable[str], rows: slice) -> list[dict[str, Any]]:
@@ -81,7 +99,7 @@ def inference_routes(service: Service) -> list[InferenceRoute[DecodedRequest]]:
         request_schema=PredictRequest,
         reply_schema=PredictReply,
         decode=decode_request,
-        encode=encode_reply,
+        encode=encode_replies,
         may_need_thread=may_need_thread,
     )
     summaries = {

@@ -47,7 +47,6 @@ Fields = dict[str, Any]
 class DecodedRequest(InferenceRequest):
     is_columnar: bool
     """Whether the rows came as `inputs`, and so are answered as `outputs`."""
-    warnings: tuple[str, ...]
 
 
 def may_need_thread(body: bytes, context: RequestContext) -> bool:

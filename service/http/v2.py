@@ -14,11 +14,17 @@ from ..errors import Unavailable
 from ..loader import ModelVersion
 from ..state import Service
 from .json_body import check_complexity, parse_object
-from .replies import JSON_HEADER, VALUES_PER_PIECE, Reply, array_items, dumps
+from .replies import JSON_HEADERS, VALUES_PER_PIECE, Reply, array_items, dumps
 from .request import read_body_without_model
 from .routing import Codec, InferenceRoute
 from .schemas import InferReply, InferRequest, Ready
-from .v2_request import HEADER_LENGTH, WINDOW_BITS, TensorRequest, decode_request, wanted_compression
+from .v2_request import (
+    HEADER_LENGTH,
+    WINDOW_BITS,
+    TensorRequest,
+    decode_request,
+    wanted_compression,
+)
 
 TAG = "Open Inference Protocol"
 MODEL_PATH = "/v2/models/{name}"
@@ -29,31 +35,41 @@ DESCRIPTION = """Run tensors through a model. The gates are ordinary outputs.
 Tensors may be binary, both ways."""
 
 
-async def encode_reply(
-    model: ModelVersion, request: TensorRequest, predictions: Predictions
-) -> Reply:
-    reply = await _plain_reply(model, request, predictions)
-    encoding = request.compression
-    if not encoding:
-        return reply
+async def encode_replies(
+    model: ModelVersion, requests: list[TensorRequest], predictions: Predictions
+) -> list[Reply]:
+    tensors = {name: predictions.as_tensor(name) for name in requests[0].is_binary}
+    replies = []
+    stop = 0
+    for request in requests:
+        start = stop
+        stop += request.rows
+        reply = await _encode_reply(model, request, tensors, slice(start, stop))
+        if request.compression:
+            reply = await _compressed(reply, request.compression)
+        replies.append(reply)
+    return replies
+
+
+async def _compressed(reply: Reply, encoding: bytes) -> Reply:
     whole = b"".join(reply.pieces)
     compressed = await asyncio.to_thread(zlib.compress, whole, 1, WINDOW_BITS[encoding])
-    return Reply([compressed], [*reply.headers, (b"content-encoding", encoding)])
+    return Reply([compressed], (*reply.headers, (b"content-encoding", encoding)))
 
 
-async def _plain_reply(
-    model: ModelVersion, request: TensorRequest, predictions: Predictions
+async def _encode_reply(
+    model: ModelVersion, request: TensorRequest, tensors: dict[str, Array], rows: slice
 ) -> Reply:
     head: dict[str, Any] = {"model_name": model.name, "model_version": model.version}
     if request.id is not None:
         head["id"] = request.id
-    if predictions.warnings:
-        head["parameters"] = {"warning": "; ".join(predictions.warnings)}
+    if request.warnings:
+        head["parameters"] = {"warning": "; ".join(request.warnings)}
     text = [dumps(head)[:-1]]
     binary = []
     separator = b',"outputs":['
     for name, is_binary in request.is_binary.items():
-        tensor = predictions.as_tensor(name)
+        tensor = tensors[name][rows]
         datatype = oip.DATATYPES[OUTPUTS[name].dtype]
         text += [separator, dumps({"name": name, "datatype": datatype, "shape": tensor.shape})[:-1]]
         separator = b","
@@ -65,11 +81,12 @@ async def _plain_reply(
         if datatype == oip.BYTES:
             values = values.tolist()
         # With no "parameters" at all, or Triton's C++ client demands a binary_data_size in it.
-        text += [b',"data":[', *await array_items(tensor.size, 1, values.__getitem__), b"]}"]
+        items = await array_items(range(tensor.size), 1, values.__getitem__)
+        text += [b',"data":[', *items, b"]}"]
     text.append(b"]}")
     if not binary:
-        return Reply(text, [JSON_HEADER])
-    return Reply(text + binary, [BINARY_HEADER, (HEADER_LENGTH, b"%d" % sum(map(len, text)))])
+        return Reply(text, JSON_HEADERS)
+    return Reply(text + binary, (BINARY_HEADER, (HEADER_LENGTH, b"%d" % sum(map(len, text)))))
 
 
 async def _pack(tensor: Array) -> bytes:
@@ -90,7 +107,7 @@ def inference_routes(service: Service) -> list[InferenceRoute[TensorRequest]]:
         request_schema=InferRequest,
         reply_schema=InferReply,
         decode=decode_request,
-        encode=encode_reply,
+        encode=encode_replies,
         may_need_thread=lambda _, context: bool(wanted_compression(context)),
     )
     return [

@@ -110,6 +110,7 @@ async def decode_request(
         selection=selection,
         reply_row_bytes=row_bytes,
         position_bytes=max(position_sizes, default=0),
+        warnings=(),
         id=identifier,
         is_binary=is_binary,
         compression=wanted_compression(context),

@@ -8,7 +8,9 @@ Only this module and `server` depend on uvicorn's internals.
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, cast
 
 import httptools
@@ -21,7 +23,7 @@ from uvicorn.protocols.http.httptools_impl import (
 
 from ..admission import BYTES_PER_SLOT
 from ..http.groups import MEMBERS, Member
-from ..http.replies import Headers
+from ..http.replies import Reply
 
 MAX_HEADER_BYTES = 2**20
 # A larger write goes at once, so that a slow client holds back the next one.
@@ -30,6 +32,8 @@ MAX_HELD_BYTES = 2**16
 KEEP_ALIVE_SECONDS = 75
 # More share little more work, and the first would wait longer for the last to be decoded.
 MAX_MEMBERS = 64
+CACHED_HEADS = 64
+REPLY = b"%bcontent-length: %d\r\nx-request-id: %b\r\n%b%b\r\n%b"
 INVALID_REQUEST = "Invalid HTTP request received."
 
 
@@ -102,14 +106,9 @@ class HttpProtocol(HttpToolsProtocol):
     def start_alone(self, cycle: RequestResponseCycle) -> None:
         super()._start_asgi_task(cycle, self.app)
 
-    def respond(self, cycle: RequestResponseCycle, head: list[bytes], body: bytes) -> None:
-        """Sends a whole reply at once, as the cycle's `send` would in two calls."""
-        cycle.response_started = True
-        cycle.response_complete = True
-        if not cycle.keep_alive:
-            head.append(b"connection: close\r\n")
-        self._buffer.flush(b"".join([*head, b"\r\n", body]))
-        if not cycle.keep_alive:
+    def finish_reply(self, content: bytes, keep_alive: bool) -> None:
+        self._buffer.write_at_once(content)
+        if not keep_alive:
             self.transport.close()
         self.on_response_complete()
 
@@ -138,12 +137,12 @@ class HttpProtocol(HttpToolsProtocol):
 
 
 class _Member(Member):
-    __slots__ = ("connection", "cycle", "shared_head")
-    shared_head: bytes
-    """The header lines that every reply in its group has."""
+    __slots__ = ("connection", "cycle", "shared_lines")
+    shared_lines: bytes
+    """The headers that the app gives to every reply in its group."""
 
     def __init__(self, connection: HttpProtocol, cycle: RequestResponseCycle) -> None:
-        super().__init__(cycle.scope)  # type: ignore[arg-type]
+        Member.__init__(self, cycle.scope)  # type: ignore[arg-type]
         self.connection = connection
         self.cycle = cycle
 
@@ -157,9 +156,21 @@ class _Member(Member):
         has_repeated_header = len(self.headers) < len(cycle.scope["headers"])  # type: ignore[arg-type]
         return not (has_repeated_header or b"content-encoding" in self.headers)
 
-    def respond(self, status: int, headers: Headers, body: bytes) -> None:
-        head = [STATUS_LINE[status], _lines(self.cycle.default_headers), _lines(headers), self.shared_head]
-        self.connection.respond(self.cycle, head, body)
+    def respond(self, reply: Reply) -> None:
+        """Writes the bytes that the cycle's `send` would, in a fifth of its time."""
+        cycle = self.cycle
+        cycle.response_started = True
+        cycle.response_complete = True
+        body = b"".join(reply.pieces)
+        content = REPLY % (
+            _first_lines(reply.status, *cycle.default_headers, *reply.headers),
+            len(body),
+            self.id,
+            self.shared_lines,
+            b"" if cycle.keep_alive else b"connection: close\r\n",
+            body,
+        )
+        self.connection.finish_reply(content, cycle.keep_alive)
 
     def start_alone(self) -> None:
         self.connection.start_alone(self.cycle)
@@ -182,30 +193,34 @@ class Grouper:
         self._arrivals.append(member)
 
     async def _answer_arrivals(self) -> None:
+        groups = self._take_groups()
+        while len(groups) > 1:
+            _start_task(groups[1][0].connection, self._call_app(groups.pop(1)))
+        if groups:
+            await self._call_app(groups.pop())
+
+    def _take_groups(self) -> list[list[_Member]]:
+        """Returns the arrivals that can be grouped, and starts the others alone."""
+        alike: dict[tuple[str, bytes | None], list[_Member]] = defaultdict(list)
         arrivals = self._arrivals
         self._arrivals = []
-        alike: dict[tuple[str, bytes | None], list[_Member]] = {}
         for member in arrivals:
             if member.is_ready():
                 # CORS gives all of a group's replies the headers for one origin.
-                key = (member.cycle.scope["path"], member.headers.get(b"origin"))
-                alike.setdefault(key, []).append(member)
+                alike[member.cycle.scope["path"], member.headers.get(b"origin")].append(member)
             else:
                 member.start_alone()
         groups = []
         for members in alike.values():
             for start in range(0, len(members), MAX_MEMBERS):
                 groups.append(members[start : start + MAX_MEMBERS])
-        for members in groups[1:]:
-            _start_task(members[0].connection, self._call_app(members))
-        if groups:
-            await self._call_app(groups[0])
+        return groups
 
     async def _call_app(self, members: list[_Member]) -> None:
         async def share_headers(start: Message) -> None:
-            shared_head = _lines(start["headers"])
+            lines = _lines(start["headers"])
             for member in members:
-                member.shared_head = shared_head
+                member.shared_lines = lines
 
         for member in members:
             member.body = bytes(member.cycle.body)
@@ -221,7 +236,12 @@ def _start_task(connection: HttpProtocol, coroutine: Any) -> None:
     connection.tasks.add(task)
 
 
-def _lines(headers: Headers) -> bytes:
+@lru_cache(CACHED_HEADS)
+def _first_lines(status: int, *headers: tuple[bytes, bytes]) -> bytes:
+    return STATUS_LINE[status] + _lines(headers)
+
+
+def _lines(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
     return b"".join([b"%b: %b\r\n" % header for header in headers])
 
 
@@ -280,11 +300,16 @@ class _BufferedTransport:
         elif len(self._pending) == 1:
             self._loop.call_soon(self.flush)
 
-    def flush(self, *more: bytes) -> None:
-        pending = [*self._pending, *more]
-        self._pending = []
-        if pending and not self.is_closing():
-            self._transport.writelines(pending)
+    def write_at_once(self, data: bytes) -> None:
+        self._pending.append(data)
+        self.flush()
+
+    def flush(self) -> None:
+        pending = self._pending
+        if pending:
+            self._pending = []
+            if not self.is_closing():
+                self._transport.writelines(pending)
 
     def close(self) -> None:
         self.flush()
