@@ -75,7 +75,7 @@ async def infer(
 
     Each is checked, encoded and queued by itself, so none affects another. Those that are yielded
     together want the same outputs, and the predictions have their rows in that order. `at_once`
-    says that no other task has rows for the same batch. Cancelling drops the rows that have not run.
+    says that no other task has rows for the same batch. Cancelling drops those that have not run.
     """
     batcher = model.batcher
     inbox = Inbox()
@@ -92,10 +92,7 @@ async def infer(
         while queued:
             jobs, arrays = await inbox.take()
             finished = list(map(queued.pop, jobs))
-            if isinstance(arrays, Exception):
-                yield finished, arrays
-            else:
-                yield finished, await _assemble(model, finished, arrays)
+            yield finished, await _assemble(model, finished, arrays)
     finally:
         for job in queued:
             batcher.withdraw(job)
@@ -147,8 +144,10 @@ def _queue(model: ModelVersion, request: InferenceRequest, inbox: Inbox) -> Batc
 
 
 async def _assemble(
-    model: ModelVersion, requests: Sequence[InferenceRequest], arrays: Outputs
-) -> Predictions:
+    model: ModelVersion, requests: Sequence[InferenceRequest], arrays: Outputs | Exception
+) -> Outcome:
+    if isinstance(arrays, Exception):
+        return arrays
     first = requests[0]
     batch = Batch.concatenate([request.batch for request in requests])
     arguments = (model.engine.outputs, first.selection, batch, arrays)

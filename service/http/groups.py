@@ -11,7 +11,7 @@ from starlette.types import Scope
 from ..admission import Ticket
 from ..state import Service
 from .outcomes import failure_reply, record
-from .replies import Reply
+from .replies import Headers, Reply
 from .request import RequestContext
 
 MEMBERS = "highwaynet.members"
@@ -19,11 +19,25 @@ GROUP = "highwaynet.group"
 
 
 class Member(RequestContext, ABC):
-    """A POST whose body has all arrived, on a connection that can take a reply at once."""
+    """A request that may join a group. The server gives the methods that use its connection."""
 
-    __slots__ = ("body", "ticket")
+    __slots__ = ("body", "scope", "shared_headers", "ticket")
+    scope: Scope
     body: bytes
+    shared_headers: Headers
+    """Those that the app gave to the whole group."""
     ticket: Ticket
+
+    def has_plain_headers(self) -> bool:
+        """Returns False if they ask for more than a reply, or if one of them is repeated."""
+        headers = self.headers
+        if b"content-encoding" in headers or b"expect" in headers:
+            return False
+        return len(headers) == len(self.scope["headers"])
+
+    @abstractmethod
+    def take_body(self) -> bool:
+        """Sets `body` if it is small and whole, and if a reply could be sent at once."""
 
     @abstractmethod
     def respond(self, reply: Reply) -> None:

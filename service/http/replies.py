@@ -21,7 +21,8 @@ ERROR_HEADERS = {
     503: [(b"retry-after", b"1")],
 }
 
-Headers = tuple[tuple[bytes, bytes], ...]
+Header = tuple[bytes, bytes]
+Headers = tuple[Header, ...]
 
 dumps = partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY)
 

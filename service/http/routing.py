@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from starlette.routing import BaseRoute, Match
 from starlette.types import Receive, Scope, Send
 
+from ...bundle.outputs import ModelOutputs
 from ...bundle.predictions import Predictions
 from ..admission import Ticket
 from ..errors import MethodNotAllowed
@@ -18,7 +19,6 @@ from ..inference import Outcome, Request, admit, admit_at_once, infer, is_quick
 from ..loader import ModelVersion
 from ..state import Service
 from .groups import GROUP, Group, Member
-from .outcomes import failure_reply
 from .replies import BYTES_PER_WRITE, Reply, send_reply
 from .request import CONTEXT, RequestContext, read_body
 from .schemas import ERRORS, SCHEMA_REFERENCE
@@ -36,7 +36,7 @@ class Codec(Generic[Request]):
     description: str
     request_schema: type[BaseModel]
     reply_schema: type[BaseModel]
-    decode: Callable[[ModelVersion, bytes, RequestContext, Ticket], Awaitable[Request]]
+    decode: Callable[[ModelOutputs, bytes, RequestContext, Ticket], Awaitable[Request]]
     encode: Callable[[ModelVersion, list[Request], Predictions], Awaitable[list[Reply]]]
     """Takes requests whose rows the predictions have in that order."""
     may_need_thread: Callable[[bytes, RequestContext], bool]
@@ -101,14 +101,19 @@ class InferenceRoute(APIRoute, Generic[Request]):
         context.model = model.name
         with Ticket(service.settings, service.memory) as ticket:
             await admit(model, context.content_length, ticket)
-            with Watch(self._watchdog, receive) as watch:
-                body = await read_body(context, receive, ticket, watch)
-                request = await self._codec.decode(model, body, context, ticket)
-                del body  # The wait for the model may be long, as may that for a slow client.
-                async for finished, outcome in infer(model, [request]):
-                    [reply] = await self._replies(model, finished, outcome, [context])
-            del request, finished, outcome
+            reply = await self._read_and_infer(model, context, receive, ticket)
             await send_reply(reply, send, service.settings.body_timeout)
+
+    async def _read_and_infer(
+        self, model: ModelVersion, context: RequestContext, receive: Receive, ticket: Ticket
+    ) -> Reply:
+        """Returns only the reply, so that nothing else is held while a slow client reads it."""
+        with Watch(self._watchdog, receive) as watch:
+            body = await read_body(context, receive, ticket, watch)
+            request = await self._codec.decode(model.engine.outputs, body, context, ticket)
+            [(requests, outcome)] = [finished async for finished in infer(model, [request])]
+            [reply] = await self._encode(model, requests, outcome)
+            return reply
 
     async def _answer_group(self, model: ModelVersion, group: Group) -> None:
         """Answers requests that wait only for the model. Each step is taken for all in turn."""
@@ -124,9 +129,15 @@ class InferenceRoute(APIRoute, Generic[Request]):
                 members[request] = member
             else:
                 group.hand_back(member)
-        async for finished, outcome in infer(model, list(members), at_once=True):
-            answered = [members[request] for request in finished]
-            group.answer(answered, await self._replies(model, finished, outcome, answered))
+        async for requests, outcome in infer(model, list(members), at_once=True):
+            finished = [members[request] for request in requests]
+            try:
+                replies = await self._encode(model, requests, outcome)
+            except Exception as error:
+                for member in finished:
+                    group.fail(member, error)
+            else:
+                group.answer(finished, replies)
 
     async def _decode_if_quick(self, model: ModelVersion, member: Member) -> Request | None:
         """Returns None for a request that would wait for admission, a thread or its client."""
@@ -134,20 +145,17 @@ class InferenceRoute(APIRoute, Generic[Request]):
             return None
         if not admit_at_once(model, len(member.body), member.ticket):
             return None
-        request = await self._codec.decode(model, member.body, member, member.ticket)
+        outputs = model.engine.outputs
+        request = await self._codec.decode(outputs, member.body, member, member.ticket)
         if request.rows * request.reply_row_bytes > BYTES_PER_WRITE:
             return None
         return request if is_quick(model, request) else None
 
-    async def _replies(
-        self,
-        model: ModelVersion,
-        requests: list[Request],
-        outcome: Outcome,
-        contexts: Sequence[RequestContext],
+    async def _encode(
+        self, model: ModelVersion, requests: list[Request], outcome: Outcome
     ) -> list[Reply]:
         if isinstance(outcome, Exception):
-            return [failure_reply(self._service, context, outcome) for context in contexts]
+            raise outcome
         return await self._codec.encode(model, requests, outcome)
 
 

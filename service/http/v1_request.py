@@ -7,6 +7,7 @@ from urllib.parse import parse_qs
 
 import numpy as np
 
+from ...bundle.outputs import ModelOutputs
 from ...core.defaults import GATE_DETAILS
 from ...core.encoding import Instances
 from ...core.errors import InputError, listed, quoted
@@ -15,7 +16,6 @@ from ...core.signature import Signature
 from ..admission import Ticket
 from ..errors import BadRequest
 from ..inference import InferenceRequest
-from ..loader import ModelVersion
 from .json_body import check_complexity, parse_object
 from .multipart import Part, form_boundary, split_form
 from .replies import JSON_VALUE_BYTES
@@ -55,7 +55,7 @@ def may_need_thread(body: bytes, context: RequestContext) -> bool:
 
 
 async def decode_request(
-    model: ModelVersion, body: bytes, context: RequestContext, ticket: Ticket
+    model: ModelOutputs, body: bytes, context: RequestContext, ticket: Ticket
 ) -> DecodedRequest:
     fields: Fields = {}
     warnings: tuple[str, ...] = ()
@@ -77,7 +77,7 @@ async def decode_request(
         ignored = f'ignored {quoted(in_query)} in the query, since the body has "gates": "{gates}"'
         warnings = (*warnings, ignored)
     try:
-        selection = model.engine.outputs.for_gates("v1", gates)
+        selection = model.for_gates("v1", gates)
     except InputError as error:
         raise BadRequest(str(error)) from None
     return DecodedRequest(

@@ -1,20 +1,19 @@
 """uvicorn's HTTP protocol, with a limit on headers, fewer system calls and no timer a request.
 
-It gives the small requests of one turn of the event loop to the app as groups. It also declines any
-offer to upgrade, and answers the request over HTTP/1.1.
+It gives requests for inference to the `Grouper`, and writes the replies of those that it groups. It
+also declines any offer to upgrade, and answers the request over HTTP/1.1.
 
 Only this module and `server` depend on uvicorn's internals.
 """
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, cast
 
 import httptools
-from starlette.types import ASGIApp, Message
+from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import (
     STATUS_LINE,
     HttpToolsProtocol,
@@ -22,18 +21,16 @@ from uvicorn.protocols.http.httptools_impl import (
 )
 
 from ..admission import BYTES_PER_SLOT
-from ..http.groups import MEMBERS, Member
-from ..http.replies import Reply
+from ..http.groups import Member
+from ..http.replies import CLOSE_HEADER, Header, Headers, Reply
+from .grouper import Grouper
 
 MAX_HEADER_BYTES = 2**20
 # A larger write goes at once, so that a slow client holds back the next one.
 MAX_HELD_BYTES = 2**16
 # Longer than a load balancer's usual 60, so that it never reuses a connection as we close it.
 KEEP_ALIVE_SECONDS = 75
-# More share little more work, and the first would wait longer for the last to be decoded.
-MAX_MEMBERS = 64
 CACHED_HEADS = 64
-REPLY = b"%bcontent-length: %d\r\nx-request-id: %b\r\n%b%b\r\n%b"
 INVALID_REQUEST = "Invalid HTTP request received."
 
 
@@ -46,7 +43,7 @@ class Wait(NamedTuple):
 
 
 class HttpProtocol(HttpToolsProtocol):
-    def __init__(self, grouper: "Grouper", *arguments: Any, **keywords: Any) -> None:
+    def __init__(self, grouper: Grouper, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._grouper = grouper
 
@@ -97,9 +94,13 @@ class HttpProtocol(HttpToolsProtocol):
         self.parser.feed_data(b"\r\n".join([*lines, b"\r\n"]))
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        scope = cycle.scope
+        scope = cast(Scope, cycle.scope)
         if scope["method"] == "POST" and self._grouper.takes_path(scope["path"]):
-            self._grouper.add(_Member(self, cycle))
+            member = _Member(scope)
+            member.scope = scope
+            member.connection = self
+            member.cycle = cycle
+            self._grouper.add(member)
         else:
             self.start_alone(cycle)
 
@@ -137,40 +138,34 @@ class HttpProtocol(HttpToolsProtocol):
 
 
 class _Member(Member):
-    __slots__ = ("connection", "cycle", "shared_lines")
-    shared_lines: bytes
-    """The headers that the app gives to every reply in its group."""
+    __slots__ = ("connection", "cycle")
+    connection: HttpProtocol
+    cycle: RequestResponseCycle
 
-    def __init__(self, connection: HttpProtocol, cycle: RequestResponseCycle) -> None:
-        Member.__init__(self, cycle.scope)  # type: ignore[arg-type]
-        self.connection = connection
-        self.cycle = cycle
-
-    def is_ready(self) -> bool:
-        """Returns whether its small, plain body has arrived, and its client is reading replies."""
+    def take_body(self) -> bool:
         cycle = self.cycle
         if cycle.more_body or len(cycle.body) >= BYTES_PER_SLOT:
             return False
-        if cycle.disconnected or cycle.flow.write_paused or cycle.waiting_for_100_continue:
+        if cycle.disconnected or cycle.flow.write_paused:
             return False
-        has_repeated_header = len(self.headers) < len(cycle.scope["headers"])  # type: ignore[arg-type]
-        return not (has_repeated_header or b"content-encoding" in self.headers)
+        self.body = bytes(cycle.body)
+        return True
 
     def respond(self, reply: Reply) -> None:
-        """Writes the bytes that the cycle's `send` would, in a fifth of its time."""
+        """Writes the bytes that the cycle's `send` would, in a fraction of its time."""
         cycle = self.cycle
         cycle.response_started = True
         cycle.response_complete = True
-        body = b"".join(reply.pieces)
-        content = REPLY % (
-            _first_lines(reply.status, *cycle.default_headers, *reply.headers),
-            len(body),
-            self.id,
-            self.shared_lines,
-            b"" if cycle.keep_alive else b"connection: close\r\n",
-            body,
+        cycle.body.clear()  # The connection keeps its last cycle.
+        head = _head(
+            reply.status,
+            reply.headers,
+            self.shared_headers,
+            cycle.keep_alive,
+            *cycle.default_headers,
         )
-        self.connection.finish_reply(content, cycle.keep_alive)
+        body = b"".join(reply.pieces)
+        self.connection.finish_reply(head % (len(body), self.id, body), cycle.keep_alive)
 
     def start_alone(self) -> None:
         self.connection.start_alone(self.cycle)
@@ -179,70 +174,18 @@ class _Member(Member):
         return self.cycle.disconnected
 
 
-class Grouper:
-    """Sorts the requests of one turn of the event loop into groups. None waits for another."""
-
-    def __init__(self, app: ASGIApp, takes_path: Callable[[str], bool]) -> None:
-        self._app = app
-        self.takes_path = takes_path
-        self._arrivals: list[_Member] = []
-
-    def add(self, member: _Member) -> None:
-        if not self._arrivals:
-            _start_task(member.connection, self._answer_arrivals())
-        self._arrivals.append(member)
-
-    async def _answer_arrivals(self) -> None:
-        groups = self._take_groups()
-        while len(groups) > 1:
-            _start_task(groups[1][0].connection, self._call_app(groups.pop(1)))
-        if groups:
-            await self._call_app(groups.pop())
-
-    def _take_groups(self) -> list[list[_Member]]:
-        """Returns the arrivals that can be grouped, and starts the others alone."""
-        alike: dict[tuple[str, bytes | None], list[_Member]] = defaultdict(list)
-        arrivals = self._arrivals
-        self._arrivals = []
-        for member in arrivals:
-            if member.is_ready():
-                # CORS gives all of a group's replies the headers for one origin.
-                alike[member.cycle.scope["path"], member.headers.get(b"origin")].append(member)
-            else:
-                member.start_alone()
-        groups = []
-        for members in alike.values():
-            for start in range(0, len(members), MAX_MEMBERS):
-                groups.append(members[start : start + MAX_MEMBERS])
-        return groups
-
-    async def _call_app(self, members: list[_Member]) -> None:
-        async def share_headers(start: Message) -> None:
-            lines = _lines(start["headers"])
-            for member in members:
-                member.shared_lines = lines
-
-        for member in members:
-            member.body = bytes(member.cycle.body)
-        first = members[0].cycle
-        # A copy, since the app writes in it, and the first member may yet go alone.
-        await self._app({**first.scope, MEMBERS: members}, first.receive, share_headers)  # type: ignore[arg-type]
-
-
-def _start_task(connection: HttpProtocol, coroutine: Any) -> None:
-    """Starts a task that the server waits for when it stops."""
-    task = connection.loop.create_task(coroutine)
-    task.add_done_callback(connection.tasks.discard)
-    connection.tasks.add(task)
-
-
 @lru_cache(CACHED_HEADS)
-def _first_lines(status: int, *headers: tuple[bytes, bytes]) -> bytes:
-    return STATUS_LINE[status] + _lines(headers)
+def _head(status: int, own: Headers, shared: Headers, keep_alive: bool, *default: Header) -> bytes:
+    """Returns a template of a reply, which takes its length, its request's id and its body."""
+    if not keep_alive:
+        shared = (*shared, CLOSE_HEADER)
+    before = STATUS_LINE[status] + _lines((*default, *own))
+    return before + b"content-length: %d\r\nx-request-id: %b\r\n" + _lines(shared) + b"\r\n%b"
 
 
-def _lines(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
-    return b"".join([b"%b: %b\r\n" % header for header in headers])
+def _lines(headers: Headers) -> bytes:
+    """Returns headers as lines of a template."""
+    return b"".join([b"%b: %b\r\n" % header for header in headers]).replace(b"%", b"%%")
 
 
 class ConnectionTimeouts:

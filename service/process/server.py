@@ -8,7 +8,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from types import FrameType
 from typing import NoReturn
@@ -19,8 +19,9 @@ from ..http.app import build_app
 from ..http.routing import inference_paths
 from ..logs import log, log_event
 from ..state import Service
+from .grouper import Grouper
 from .listener import BACKLOG
-from .protocol import ConnectionTimeouts, Grouper, HttpProtocol
+from .protocol import ConnectionTimeouts, HttpProtocol
 from .restart import exit_at_once, restart
 
 # Between the last handshake and closing the socket, for the last requests to be read.
@@ -56,7 +57,8 @@ class Server(uvicorn.Server):
         app = build_app(service, telemetry=None if is_traced else NO_TELEMETRY)
         # A group would be one span.
         grouped_routes = [] if is_traced else app.routes
-        self._protocol = partial(HttpProtocol, Grouper(app, inference_paths(grouped_routes)))
+        grouper = Grouper(app, inference_paths(grouped_routes), self._start_task)
+        self._protocol = partial(HttpProtocol, grouper)
         config = uvicorn.Config(
             app,
             http=self._protocol,  # type: ignore[arg-type]
@@ -88,6 +90,13 @@ class Server(uvicorn.Server):
         await super().startup([self._listener.dup()])
         # It runs on through the shutdown.
         self._connection_task = asyncio.create_task(self._manage_connections())
+
+    def _start_task(self, coroutine: Coroutine[None, None, None]) -> None:
+        """Starts a task that counts as a request's, and so is waited for when the server stops."""
+        tasks = self.server_state.tasks
+        task = asyncio.get_running_loop().create_task(coroutine)
+        task.add_done_callback(tasks.discard)
+        tasks.add(task)
 
     async def _manage_connections(self) -> None:
         while not self._notice_failure():

@@ -1,5 +1,6 @@
 """The Open Inference Protocol, with Triton's own client."""
 
+import asyncio
 import json
 
 import numpy as np
@@ -13,8 +14,11 @@ from tritonclient.utils import InferenceServerException
 from highwaynet.bundle.format.manifest import Input, Layer, Manifest, make_signature
 from highwaynet.bundle.outputs import ModelOutputs
 from highwaynet.inputs import InputError
+from highwaynet.service.admission import Memory, Ticket
 from highwaynet.service.errors import BadRequest
-from highwaynet.service.http.v2_request import decode_request
+from highwaynet.service.http.request import RequestContext
+from highwaynet.service.http.v2_request import HEADER_LENGTH, decode_request
+from highwaynet.service.settings import Settings
 from tests.support import zoo
 from tests.support.clients import ROW, refusal
 
@@ -146,10 +150,12 @@ MODEL = ModelOutputs(
     Manifest(inputs=INPUTS, labels=("a", "b"), layers=[LAYER], integer_nodes=()),
     make_signature(INPUTS, ()),
 )
+SETTINGS = Settings(max_rows=4)
 
 
 def decode(body, header_length):
-    request = decode_request(body, header_length, MODEL, max_rows=4)
+    context = RequestContext({"headers": [(HEADER_LENGTH, header_length)], "query_string": b""})
+    request = asyncio.run(decode_request(MODEL, body, context, Ticket(SETTINGS, Memory())))
     return MODEL.signature.encode(request.data).array
 
 

@@ -1,0 +1,69 @@
+"""Sorts the small requests of one event-loop turn into groups, and calls the app for each."""
+
+from collections import defaultdict
+from collections.abc import Callable, Coroutine
+
+from starlette.types import ASGIApp, Message
+
+from ..http.groups import MEMBERS, Member
+
+MAX_MEMBERS = 64
+"""More share little more work, and the first would wait longer for the last to be decoded."""
+
+StartTask = Callable[[Coroutine[None, None, None]], None]
+
+
+class Grouper:
+    """A group starts in the turn in which a lone request would, so no request waits for one."""
+
+    def __init__(
+        self, app: ASGIApp, takes_path: Callable[[str], bool], start_task: StartTask
+    ) -> None:
+        self._app = app
+        self.takes_path = takes_path
+        self._start_task = start_task
+        self._arrivals: list[Member] = []
+
+    def add(self, member: Member) -> None:
+        """Takes a POST to one of its paths, as soon as the headers have been read."""
+        if not self._arrivals:
+            self._start_task(self._answer_arrivals())
+        self._arrivals.append(member)
+
+    async def _answer_arrivals(self) -> None:
+        groups = self._take_groups()
+        while len(groups) > 1:
+            self._start_task(self._call_app(groups.pop(1)))
+        if groups:
+            await self._call_app(groups.pop())
+
+    def _take_groups(self) -> list[list[Member]]:
+        """Returns the arrivals that can be grouped, and starts the others alone."""
+        alike: dict[tuple[str, bytes | None], list[Member]] = defaultdict(list)
+        arrivals = self._arrivals
+        self._arrivals = []
+        for member in arrivals:
+            if member.has_plain_headers() and member.take_body():
+                # CORS gives all of a group's replies the headers for one origin.
+                alike[member.scope["path"], member.headers.get(b"origin")].append(member)
+            else:
+                member.start_alone()
+        groups = []
+        for members in alike.values():
+            for start in range(0, len(members), MAX_MEMBERS):
+                groups.append(members[start : start + MAX_MEMBERS])
+        return groups
+
+    async def _call_app(self, members: list[Member]) -> None:
+        async def share_headers(start: Message) -> None:
+            headers = tuple(start["headers"])
+            for member in members:
+                member.shared_headers = headers
+
+        # A copy, since the app writes in it, and the first member may yet go alone.
+        scope = {**members[0].scope, MEMBERS: members}
+        await self._app(scope, _receive_nothing, share_headers)
+
+
+async def _receive_nothing() -> Message:
+    raise RuntimeError("a group has no body of its own; each member has one")
