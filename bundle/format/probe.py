@@ -3,7 +3,7 @@
 import io
 import math
 import zipfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,6 +18,9 @@ SHAPES = ".shapes"
 TOLERANCE = "_tolerance"
 """Each output has a number with this suffix."""
 
+Run = Callable[[Batch, Sequence[str]], Mapping[str, Array]]
+"""Returns the named outputs for some rows."""
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -25,26 +28,32 @@ class Probe:
     answers: Mapping[str, Array]
     tolerances: Mapping[str, float]
 
-    def replay(
-        self, run: Callable[[Batch], Mapping[str, Array]], batch_size: int, where: str
-    ) -> dict[str, float]:
-        """Returns each output's maximum error, or raises CheckError if one is over its tolerance.
+    def replay(self, run: Run, where: str) -> dict[str, float]:
+        """Runs the rows as one batch, and returns each output's maximum error.
 
-        It runs two batches that differ in every row, so that a stale buffer fails too.
+        It raises CheckError if one is over its tolerance.
         """
-        errors: dict[str, float] = {}
-        for start in (0, len(self.batch) // 2):
-            chosen = (start + np.arange(batch_size)) % len(self.batch)
-            for name, output in run(self.batch[chosen]).items():
-                error = max_error(output, self.answers[name][chosen])
-                if error > self.tolerances[name]:
-                    raise CheckError(
-                        f"{where} failed its probe at batch size {batch_size}: {name} is off by "
-                        f"{error:.2g}, and {self.tolerances[name]:.2g} is allowed. This device "
-                        "does not compute what was verified"
-                    )
-                errors[name] = max(errors.get(name, 0.0), error)
+        outputs = run(self.batch, list(self.answers))
+        errors = {name: max_error(outputs[name], self.answers[name]) for name in self.answers}
+        for name, error in errors.items():
+            if error > self.tolerances[name]:
+                raise CheckError(
+                    f"{where} failed its probe at batch size {len(self.batch)}: {name} is off by "
+                    f"{error:.2g}, and {self.tolerances[name]:.2g} is allowed. This device "
+                    "does not compute what was verified"
+                )
         return errors
+
+    def differing_batches(self, size: int) -> list["Probe"]:
+        """Returns two batches that differ in every row, so that a stale buffer fails too."""
+        return [self.repeated(size, start) for start in (0, len(self.batch) // 2)]
+
+    def repeated(self, count: int, start: int = 0) -> "Probe":
+        """Returns that many rows, from `start` on, and from the first again if they run out."""
+        return self.rows(np.arange(start, start + count) % len(self.batch))
+
+    def outputs(self, names: Sequence[str]) -> "Probe":
+        return Probe(self.batch, {name: self.answers[name] for name in names}, self.tolerances)
 
     def rows(self, indices: Array) -> "Probe":
         answers = {name: array[indices] for name, array in self.answers.items()}

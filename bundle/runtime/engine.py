@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -14,15 +13,17 @@ from ...core.grouping import group_rows, row_lengths
 from ...core.input_spec import VARIABLE
 from ...core.locations import NamedRowLocator
 from ...core.types import Array, Shape
+from ..format.probe import Probe
 from ..format.store import Bundle
-from ..outputs import GATE_MEANS, GATES, GRAPH_OUTPUTS, LOGITS, UNUSUAL, ModelOutputs, graph_shapes
+from ..outputs import GATE_MEANS, LOGITS, UNUSUAL, ModelOutputs, graph_shapes
 from ..unusual import find_unusual
 from .device_thread import device_thread
 from .devices import CPU, Device, out_of_memory
 from .ort_setup import ort, session_options
 from .pace import Pace
+from .probe_batches import batches_of_size, without_gates
 from .run_limit import RunLimit
-from .sessions import Bucket, Graph, Session
+from .sessions import Bucket, Graph, Session, batch_sizes
 from .settings import EngineSettings
 
 MAX_CPU_PADDING = 128
@@ -102,13 +103,22 @@ class Engine:
 
     def replay_probe(self, batch_size: int) -> None:
         """Raises CheckError unless the probe's rows get their stored answers, in such batches."""
-        replay = partial(self.bundle.probe.replay, batch_size=batch_size, where=self.where)
-        self.probe_errors[batch_size] = replay(partial(self.run, outputs=list(self._shapes)))
-        # The fused kernel does other work when it has no gates to write, and rows are padded when
-        # no positions are wanted.
-        if self.graph.is_fused or self._signature.variable_axes:
-            fewer = [name for name in GRAPH_OUTPUTS if name != GATES]
-            replay(partial(self.run, outputs=fewer))
+        sizes = batch_sizes(self.device, self.max_batch)
+        batches = batches_of_size(self.bundle, batch_size, sizes, self.limit.max_rows)
+        # The fused kernel does other work when it has no gates to write. On CUDA, rows are padded
+        # to a captured or planned shape when no positions are wanted.
+        pads_to_shapes = self.device.gpu is not None and self._signature.variable_axes
+        if self.graph.is_fused or pads_to_shapes:
+            batches += [without_gates(batch) for batch in batches]
+        for batch in batches:
+            self.replay_batch(batch)
+
+    def replay_batch(self, probe: Probe) -> None:
+        """Raises CheckError unless these rows of the probe get their stored answers."""
+        errors = probe.replay(self.run, self.where)
+        worst = self.probe_errors.setdefault(len(probe.batch), {})
+        for name, error in errors.items():
+            worst[name] = max(worst.get(name, 0.0), error)
 
     def run(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
         """Returns the named outputs for up to `max_batch` rows. One whose shape varies is ragged.

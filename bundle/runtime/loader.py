@@ -27,7 +27,8 @@ from .devices import Device, explain_failure, out_of_memory
 from .engine import Engine
 from .native.library import OperatorUnavailable, check_operator
 from .ort_setup import cpu_quota, ort
-from .pace import Pace, measure_pace
+from .pace import Pace, measure_pace, working_seconds
+from .probe_batches import mixed_batches, rows_of_lengths
 from .sessions import Bucket, CpuSession, CudaSession, Graph, Session, batch_sizes, cuda_buckets
 from .settings import EngineSettings
 
@@ -76,6 +77,8 @@ def load_engine(bundle: Bundle, device: Device, settings: EngineSettings) -> Eng
 def best_seconds(engine: Engine, rows: int, outputs: Sequence[str]) -> float:
     """Returns the shortest of a few times that a batch of that many rows takes."""
     run = partial(engine.run, _timed_rows(engine.bundle).repeated(rows), outputs)
+    if engine.device.gpu is None:
+        return min(working_seconds(run) for _ in range(TIMED_RUNS))
     return min(timeit.repeat(run, number=1, repeat=TIMED_RUNS))
 
 
@@ -85,8 +88,7 @@ def _timed_rows(bundle: Bundle) -> Batch:
     lengths = row_lengths(bundle.signature, rows)
     if not lengths:
         return rows
-    longest = max(lengths, key=math.prod)
-    return rows[np.flatnonzero([own == longest for own in lengths])]
+    return rows_of_lengths(bundle, max(lengths, key=math.prod)).batch
 
 
 def _load_faster(load_fused: Callable[[], Engine], load_portable: Callable[[], Engine]) -> Engine:
@@ -147,18 +149,22 @@ def _start(engine: Engine, create_session: Callable[[], Session], buckets: list[
     been captured.
     """
     engine.buckets = buckets
+    engine.probe_errors.clear()
     _step(engine, partial(engine.open, create_session))
     for bucket in reversed(buckets):
         rows = _probe_for(engine.bundle, bucket).batch.repeated(bucket.rows)
-        _step(engine, partial(_run_in_bucket, engine, bucket, rows))
+        _step(engine, partial(_run_in_bucket, engine, bucket, rows, GRAPH_OUTPUTS))
     for size in batch_sizes(engine.device, engine.max_batch):
         _step(engine, partial(engine.replay_probe, size))
     if not engine.bundle.signature.variable_axes:
         return
+    for batch in mixed_batches(engine.bundle, engine.max_batch):
+        _step(engine, partial(engine.replay_batch, batch))
     for bucket in buckets:
-        probe = _probe_for(engine.bundle, bucket)
+        probe = _probe_for(engine.bundle, bucket).outputs(GRAPH_OUTPUTS)
         run = partial(_run_in_bucket, engine, bucket)
-        _step(engine, partial(probe.replay, run, bucket.rows, engine.where))
+        for batch in probe.differing_batches(bucket.rows):
+            _step(engine, partial(batch.replay, run, engine.where))
 
 
 def _probe_for(bundle: Bundle, bucket: Bucket) -> Probe:
@@ -169,10 +175,12 @@ def _probe_for(bundle: Bundle, bucket: Bucket) -> Probe:
     return bundle.probe.rows(np.flatnonzero([bucket.holds(1, own) for own in lengths]))
 
 
-def _run_in_bucket(engine: Engine, bucket: Bucket, batch: Batch) -> dict[str, Array]:
+def _run_in_bucket(
+    engine: Engine, bucket: Bucket, batch: Batch, outputs: Sequence[str]
+) -> dict[str, Array]:
     signature = engine.bundle.signature
     lengths = dict(zip(signature.variable_axes, bucket.lengths, strict=True))
-    return engine.run_rectangular(stack_rows(signature, batch, lengths), GRAPH_OUTPUTS)
+    return engine.run_rectangular(stack_rows(signature, batch, lengths), outputs)
 
 
 def _measure_pace(engine: Engine) -> Pace:
@@ -236,14 +244,15 @@ def _probe_graph(bundle: Bundle, device: Device, settings: EngineSettings) -> Re
     except CheckError as error:
         return report(batch_sizes=(), outputs=(), problems=(str(error),))
     checks = tuple(_worst_check(engine, name) for name in bundle.probe.tolerances)
-    report = partial(report, batch_sizes=tuple(engine.probe_errors), outputs=checks)
+    report = partial(report, batch_sizes=tuple(sorted(engine.probe_errors)), outputs=checks)
     if engine.fused_failure:
         return report(problems=(engine.fused_failure,))
     return report(fused=engine.fused, warnings=tuple(engine.warnings))
 
 
 def _worst_check(engine: Engine, name: str) -> Check:
-    error, size = max((errors[name], size) for size, errors in engine.probe_errors.items())
+    by_size = engine.probe_errors.items()
+    error, size = max((errors[name], size) for size, errors in by_size if name in errors)
     tolerance = engine.bundle.probe.tolerances[name]
     return Check(
         quantity=name, error=error, tolerance=tolerance, unit=None, inputs="probe", batch_size=size

@@ -3,6 +3,7 @@
 Work is counted as its cost: the memory of its rows, which grows with their lengths as time does.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -36,6 +37,20 @@ def measure_pace(time_rows: Callable[[int], float], row_cost: int, max_batch: in
         seconds = more_seconds
     turn_rows = rows * max(TURN_SECONDS / seconds, 1)
     return Pace(inline_rows * row_cost, int(turn_rows * row_cost))
+
+
+def working_seconds(run: Callable[[], object]) -> float:
+    """Returns how long a run on the CPU takes, less its waits for a core or for the GIL.
+
+    A session's other threads work beside the caller's, so the caller's time stands for the run's.
+    """
+    started = time.perf_counter()
+    worked_before = time.thread_time()
+    run()
+    worked = time.thread_time() - worked_before
+    elapsed = time.perf_counter() - started
+    # Some systems count a thread's time in ticks, which are longer than a quick run.
+    return min(worked or elapsed, elapsed)
 
 
 def doubling_sizes(limit: int) -> list[int]:
