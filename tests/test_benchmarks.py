@@ -54,6 +54,7 @@ def folder(digits, kinds, tmp_path_factory):
         ("overload m.safetensors --rounds 1", "binary: 100% of the rate is kept"),
         ("race m.safetensors --peers --rounds 1", "connections=64 gates=full highway"),
         ("ragged --widths 4 --rounds 1", "| Recurrent | 4 |"),
+        ("startup words digits --rounds 1", "digits starts in"),
         ("streaming --case digits digits.npz --rows 10", "parquet"),
         ("streaming --case kinds table.parquet --rows 10 --jobs evaluate against", "against"),
         ("tables table.csv kind --splits 1", "ten times the rows"),
