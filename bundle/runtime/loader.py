@@ -27,14 +27,13 @@ from .devices import Device, explain_failure, out_of_memory
 from .engine import Engine
 from .native.library import OperatorUnavailable, check_operator
 from .ort_setup import cpu_quota, ort
-from .pace import Pace, measure_pace, working_seconds
+from .pace import TIMED_RUNS, Pace, least_working_seconds, measure_pace
 from .probe_batches import mixed_batches, rows_of_lengths
 from .sessions import Bucket, CpuSession, CudaSession, Graph, Session, batch_sizes, cuda_buckets
 from .settings import EngineSettings
 
 MAX_UNTIMED_WIDTH = 128
 """On a GPU, one multiprocessor reads all of a fused layer's weights. Wider, cuBLAS may win."""
-TIMED_RUNS = 3
 CLEARLY_FASTER = 0.95
 UNFUSED = "runs unfused, which is slower"
 UNCAPTURED = "runs on CUDA uncaptured, which is slower"
@@ -76,10 +75,11 @@ def load_engine(bundle: Bundle, device: Device, settings: EngineSettings) -> Eng
 
 def best_seconds(engine: Engine, rows: int, outputs: Sequence[str]) -> float:
     """Returns the shortest of a few times that a batch of that many rows takes."""
-    run = partial(engine.run, _timed_rows(engine.bundle).repeated(rows), outputs)
-    if engine.device.gpu is None:
-        return min(working_seconds(run) for _ in range(TIMED_RUNS))
-    return min(timeit.repeat(run, number=1, repeat=TIMED_RUNS))
+    return min(timeit.repeat(_timed_run(engine, rows, outputs), number=1, repeat=TIMED_RUNS))
+
+
+def _timed_run(engine: Engine, rows: int, outputs: Sequence[str]) -> Callable[[], object]:
+    return partial(engine.run, _timed_rows(engine.bundle).repeated(rows), outputs)
 
 
 def _timed_rows(bundle: Bundle) -> Batch:
@@ -116,9 +116,11 @@ def _load_graph(bundle: Bundle, device: Device, settings: EngineSettings, graph:
     if device.gpu is None:
         threads = settings.threads or cpu_quota()
         _start(engine, partial(CpuSession, graph, bundle.signature, threads), buckets=[])
+        engine.pace = _measure_pace(engine, partial(_cpu_seconds, engine, threads))
     else:
         _start_on_cuda(engine, device.gpu, may_capture=settings.cuda_graphs == "auto")
-    engine.pace = _measure_pace(engine)
+        pace = _measure_pace(engine, lambda rows: best_seconds(engine, rows, GRAPH_OUTPUTS))
+        engine.pace = replace(pace, max_inline_cost=0)
     return engine
 
 
@@ -183,15 +185,16 @@ def _run_in_bucket(
     return engine.run_rectangular(stack_rows(signature, batch, lengths), outputs)
 
 
-def _measure_pace(engine: Engine) -> Pace:
+def _measure_pace(engine: Engine, seconds_for: Callable[[int], float]) -> Pace:
     def time_rows(rows: int) -> float:
-        return _step(engine, partial(best_seconds, engine, rows, GRAPH_OUTPUTS))
+        return _step(engine, partial(seconds_for, rows))
 
     row_cost = engine.running_costs(_timed_rows(engine.bundle))[1]
-    pace = measure_pace(time_rows, row_cost, engine.max_batch)
-    if engine.device.gpu is None:
-        return pace
-    return replace(pace, max_inline_cost=0)
+    return measure_pace(time_rows, row_cost, engine.max_batch)
+
+
+def _cpu_seconds(engine: Engine, threads: int, rows: int) -> float:
+    return least_working_seconds(_timed_run(engine, rows, GRAPH_OUTPUTS), threads)
 
 
 def _step(engine: Engine, step: Callable[[], Result]) -> Result:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+TIMED_RUNS = 3
 MAX_INLINE_SECONDS = 0.001
 TURN_SECONDS = 0.05
 LEAST_GAIN = 1.1
@@ -39,18 +40,23 @@ def measure_pace(time_rows: Callable[[int], float], row_cost: int, max_batch: in
     return Pace(inline_rows * row_cost, int(turn_rows * row_cost))
 
 
-def working_seconds(run: Callable[[], object]) -> float:
-    """Returns how long a run on the CPU takes, less its waits for a core or for the GIL.
+def least_working_seconds(run: Callable[[], object], threads: int) -> float:
+    """Returns the shortest time of a few runs on the CPU, less their waits on a busy machine.
 
-    A session's other threads work beside the caller's, so the caller's time stands for the run's.
+    Long runs are repeated less, since noise matters less to them.
     """
-    started = time.perf_counter()
-    worked_before = time.thread_time()
-    run()
-    worked = time.thread_time() - worked_before
-    elapsed = time.perf_counter() - started
-    # Some systems count a thread's time in ticks, which are longer than a quick run.
-    return min(worked or elapsed, elapsed)
+    # Where a session has other threads, they may do all of a run's work.
+    cpu_clock = time.thread_time if threads == 1 else time.process_time
+    timings: list[float] = []
+    while len(timings) < TIMED_RUNS and sum(timings) < TURN_SECONDS:
+        started = time.perf_counter()
+        worked_before = cpu_clock()
+        run()
+        worked = cpu_clock() - worked_before
+        elapsed = time.perf_counter() - started
+        # Some systems count CPU time in ticks, which are longer than a quick run.
+        timings.append(min(worked or elapsed, elapsed))
+    return min(timings)
 
 
 def doubling_sizes(limit: int) -> list[int]:

@@ -45,7 +45,9 @@ def hold_the_event_loop(*arguments):
 
 
 Engine.run = rigged
-time.thread_time = time.perf_counter  # So that a sleep counts as work when the pace is timed.
+# A sleep counts as work when the pace is timed.
+time.thread_time = time.perf_counter
+time.process_time = time.perf_counter
 BatchMetrics.count_batch = hold_the_event_loop
 if __name__ == "__main__":
     main()

@@ -1,5 +1,6 @@
 """How long a turn is, for made-up timings, and what counts as a run's time."""
 
+import threading
 import time
 
 import pytest
@@ -30,23 +31,44 @@ def test_a_turn_is_short_unless_a_longer_one_is_clearly_faster(
     assert pace.turn_cost // 10 == turn_rows
 
 
-def pace_with_waits(monkeypatch):
-    """Each run waits as it would on a busy machine, for longer than an inline batch may take."""
+def inline_cost(monkeypatch, delay, threads):
+    """Loads a quick model, each of whose runs comes after `delay`."""
     run = CpuSession.run
 
-    def waiting(*arguments):
-        time.sleep(2 * MAX_INLINE_SECONDS)
+    def delayed(*arguments):
+        delay()
         return run(*arguments)
 
-    monkeypatch.setattr(CpuSession, "run", waiting)
+    monkeypatch.setattr(CpuSession, "run", delayed)
     bundle = read_bundle(FIXTURES / "format-2/bundle")
-    return load_engine(bundle, Device(None), EngineSettings(max_batch=4)).pace
+    settings = EngineSettings(max_batch=4, threads=threads)
+    return load_engine(bundle, Device(None), settings).pace.max_inline_cost
 
 
-def test_waiting_does_not_make_a_quick_model_look_slow(monkeypatch):
-    assert pace_with_waits(monkeypatch).max_inline_cost > 0
+def wait():
+    time.sleep(2 * MAX_INLINE_SECONDS)
 
 
-def test_a_thread_clock_that_does_not_tick_makes_no_run_look_quick(monkeypatch):
+def work_on_another_thread():
+    def work():
+        while time.thread_time() < 10 * MAX_INLINE_SECONDS:
+            pass
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_waiting_does_not_make_a_quick_model_look_slow(threads, monkeypatch):
+    assert inline_cost(monkeypatch, wait, threads) > 0
+
+
+@pytest.mark.parametrize(("threads", "is_inline"), [(1, True), (2, False)])
+def test_other_threads_count_only_if_the_session_has_some(threads, is_inline, monkeypatch):
+    assert bool(inline_cost(monkeypatch, work_on_another_thread, threads)) == is_inline
+
+
+def test_a_clock_that_does_not_tick_makes_no_run_look_quick(monkeypatch):
     monkeypatch.setattr(time, "thread_time", lambda: 0.0)
-    assert pace_with_waits(monkeypatch).max_inline_cost == 0
+    assert inline_cost(monkeypatch, wait, threads=1) == 0
