@@ -62,7 +62,7 @@ def counts_by_stage(bundle, env):
 
 def test_a_run_that_finds_no_memory_is_a_503_and_the_next_succeeds(convolving, faulty, tmp_path):
     env = faulty | {"STANDIN_SKIPS_KERNEL": "1"}
-    long_rows = np.ones((8, 512), int)
+    long_rows = np.ones((64, 512), int)  # More than the probe has taken memory for.
     with running("serve", convolving, command=COMPARING_SHAPES, env=env, device="cuda") as server:
         (tmp_path / "full").touch()
         message = refusal(server.predict(long_rows), 503)
