@@ -254,8 +254,7 @@ def _probe_graph(bundle: Bundle, device: Device, settings: EngineSettings) -> Re
 
 
 def _worst_check(engine: Engine, name: str) -> Check:
-    by_size = engine.probe_errors.items()
-    error, size = max((errors[name], size) for size, errors in by_size if name in errors)
+    error, size = max((errors[name], size) for size, errors in engine.probe_errors.items())
     tolerance = engine.bundle.probe.tolerances[name]
     return Check(
         quantity=name, error=error, tolerance=tolerance, unit=None, inputs="probe", batch_size=size
