@@ -18,8 +18,8 @@ from ..outputs import GATES, GRAPH_OUTPUTS
 def batches_of_size(bundle: Bundle, size: int, sizes: list[int], max_rows: MaxRows) -> list[Probe]:
     """Returns two batches that differ in every row, for one of the `sizes` that are probed.
 
-    Where lengths vary, one has the shortest rows, and the other the longest, of which every second
-    ends in padding. Either is left out if a smaller size already fills its largest run.
+    Where lengths vary, one has the shortest rows, and the other the longest. Some of those end in
+    padding, if the model allows it. Either is left out if a smaller size fills its largest run.
     """
     lengths = row_lengths(bundle.signature, bundle.probe.batch)
     if not lengths:
