@@ -1,12 +1,12 @@
-"""Unusual rows: the features that a row is judged by, their statistics, and the check itself.
+"""Unusual rows: the features that a row is judged by, and their statistics.
 
 Training or an export fits the statistics, which hold nothing that only a row or two have. The
-export stores them as unusual.onnx, which `find_unusual` runs.
+export stores them as unusual.onnx, from which runtime/unusual_check.py reads them.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from ..core.input_spec import InputSpec
 from ..core.sequences import SequenceAxis, real_positions
 from ..core.signature import Signature
 from ..core.types import Array
-from .outputs import UNUSUAL
 
 FEATURES = "features"
 """The input of unusual.onnx: a batch's `row_features`, or the `id_codes` of those that are ids."""
@@ -52,27 +51,18 @@ BUCKETS_PER_PAIR = 16
 UNSEEN_COUNT = 0.1
 
 
-def find_unusual(session: Any, signature: Signature, batch: Batch) -> Array:
-    """Returns a boolean for each row, given an onnxruntime session of unusual.onnx."""
-    features = row_features(signature, batch)
-    if features.dtype == object:
-        features = id_codes(features)
-    unusual: Array = session.run([UNUSUAL], {FEATURES: features})[0]
-    return unusual
-
-
 def row_features(signature: Signature, batch: Batch) -> Array:
     """Returns each row's ids as a ragged array, or else [rows, values]. Padding is left out."""
     # The commonest model, which has one float input and no padding, needs no search.
     first = signature.inputs[0]
     if signature.flat_values and not (signature.axes or first.ids):
         return value_features(batch.arrays[first.name])
-    id_input = _id_input(signature)
-    if id_input:
-        axes = _axes_of(signature, id_input)
-        if any(set(axis.markers) - {id_input.name} for axis in axes):
-            return id_features(_real_values(signature, id_input, batch), id_input.pad_id)
-        return id_features(batch.arrays[id_input.name], id_input.pad_id)
+    ids = id_input(signature)
+    if ids:
+        axes = _axes_of(signature, ids)
+        if any(set(axis.markers) - {ids.name} for axis in axes):
+            return id_features(_real_values(signature, ids, batch), ids.pad_id)
+        return id_features(batch.arrays[ids.name], ids.pad_id)
     parts = []
     for spec in signature.inputs:
         if spec.role != "values":
@@ -113,7 +103,7 @@ def id_codes(features: Array) -> Array:
     return codes
 
 
-def _id_input(signature: Signature) -> InputSpec | None:
+def id_input(signature: Signature) -> InputSpec | None:
     """Returns the input that a row is judged by if the model reads ids, preferring a sequence."""
     if signature.encoding.has_tokens:
         return signature.inputs[0]
@@ -144,6 +134,11 @@ def _real_values(signature: Signature, spec: InputSpec, batch: Batch) -> Array:
             real &= real_positions(signature.specs[name], row, axes)[0]
         rows.append(values[real])
     return ragged(rows)
+
+
+def gaussian_scores(z: Array, components: Array) -> Array:
+    scores: Array = np.square(z).sum(1) - np.square(z @ components).sum(1)
+    return scores
 
 
 @dataclass(frozen=True)
@@ -186,7 +181,7 @@ class Gaussian:
         # A feature that is rarely set has no spread of its own, and must not lift the thresholds.
         reach = np.where(spread > 0, np.inf, MAX_SPREADS)
         z = np.clip((held_out - mean) * weights, -reach, reach)
-        scores = np.square(z).sum(1) - np.square(z @ components).sum(1)
+        scores = gaussian_scores(z, components)
         outlier_share = max(OUTLIER_SHARE, MIN_OUTLIER_RANK / len(scores))
         ceiling = OUTLIER_RATIO * _threshold(scores, outlier_share)
         lowest = -_threshold(-scores, LOW_SHARE)

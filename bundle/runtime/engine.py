@@ -1,7 +1,7 @@
 """The engine: runs batches through one of a bundle's graphs. `load_engine` makes one."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 
@@ -10,20 +10,20 @@ import numpy as np
 from ...core.arrays import all_finite
 from ...core.batch import Batch, ragged
 from ...core.errors import InputError
-from ...core.grouping import group_rows, row_lengths
+from ...core.grouping import group_rows, row_lengths, stack_rows
 from ...core.input_spec import VARIABLE
 from ...core.locations import NamedRowLocator
+from ...core.sequences import SequenceAxis
 from ...core.types import Array, Shape
 from ..format.store import Bundle
-from ..outputs import GATE_MEANS, GATES, GRAPH_OUTPUTS, LOGITS, UNUSUAL, ModelOutputs, graph_shapes
-from ..unusual import find_unusual
+from ..outputs import GATE_MEANS, GATES, GRAPH_OUTPUTS, LOGITS, UNUSUAL, ModelOutputs
 from .device_thread import device_thread
-from .devices import CPU, Device, out_of_memory
-from .ort_setup import ort, session_options
+from .devices import Device, out_of_memory
 from .pace import Pace
 from .run_limit import RunLimit
 from .sessions import Bucket, Graph, Session
 from .settings import EngineSettings
+from .unusual_check import FEATURES, SCORE
 
 MAX_CPU_PADDING = 128
 MAX_GPU_PADDING = 4096
@@ -48,6 +48,8 @@ class Engine:
         self.outputs = ModelOutputs(bundle.manifest, bundle.signature)
         self.fused = bundle.manifest.fused if graph.is_fused else 0
         """How many layers run in the fused operator."""
+        self.fixed_outputs = (*GRAPH_OUTPUTS, SCORE) if graph.check else GRAPH_OUTPUTS
+        """Those that padding leaves as they are."""
 
         # The loader fills these in.
         self.buckets: list[Bucket] = []
@@ -62,13 +64,9 @@ class Engine:
         self.pace = Pace(max_inline_cost=0, turn_cost=0)
 
         self._signature = bundle.signature
-        self._shapes = graph_shapes(bundle.manifest)
+        self._check = graph.check
+        self._shapes = graph.output_shapes(bundle.manifest)
         self._max_padding = MAX_CPU_PADDING if device.gpu is None else MAX_GPU_PADDING
-        self._unusual_session = None
-        if bundle.unusual_model:
-            # It runs on the calling thread. NumPy's product would keep threads of its own spinning.
-            options = session_options(threads=1, shapes_vary=bool(self._signature.variable_axes))
-            self._unusual_session = ort.InferenceSession(bundle.unusual_model, options, [CPU])
         # The session is held in a list so that the device's thread can be the one to free it.
         self._sessions: list[Session] = []
         weakref.finalize(self, self.thread.post, self._sessions.clear).atexit = False
@@ -107,7 +105,7 @@ class Engine:
         # The fused kernel does other work when it has no gates to write, and rows are padded when
         # no positions are wanted.
         if self.graph.is_fused or self._signature.variable_axes:
-            fewer = [name for name in GRAPH_OUTPUTS if name != GATES]
+            fewer = [name for name in self.fixed_outputs if name != GATES]
             replay(partial(self.run, outputs=fewer))
 
     def run(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
@@ -116,20 +114,31 @@ class Engine:
         They are outputs of the graph, or UNUSUAL if the bundle has statistics. It raises
         OutOfMemory, or onnxruntime's own error.
         """
-        names = [name for name in outputs if name != UNUSUAL]
+        names = [SCORE if name == UNUSUAL else name for name in outputs]
         try:
             if self._signature.variable_axes:
                 results = self._run_ragged(batch, names)
             else:
-                results = self.run_rectangular(batch, names)
-            if self._unusual_session and UNUSUAL in outputs:
-                results[UNUSUAL] = find_unusual(self._unusual_session, self._signature, batch)
+                results = self._run_rectangular(batch, batch, names)
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise out_of_memory(error, self.device) or error from None
+        if self._check and UNUSUAL in outputs:
+            results[UNUSUAL] = self._check.is_unusual(results.pop(SCORE))
         return results
 
-    def run_rectangular(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
-        """Runs rows that all have one shape, in one call of the session."""
+    def run_padded(
+        self, batch: Batch, lengths: Mapping[SequenceAxis, int], outputs: Sequence[str]
+    ) -> dict[str, Array]:
+        """Pads the rows to these lengths, and runs them in one call of the session."""
+        padded = stack_rows(self._signature, batch, lengths)
+        return self._run_rectangular(padded, batch, outputs)
+
+    def _run_rectangular(
+        self, batch: Batch, unpadded: Batch, outputs: Sequence[str]
+    ) -> dict[str, Array]:
+        """The check reads the `unpadded` rows, since not every model marks its padding."""
+        if self._check and SCORE in outputs:
+            batch = Batch({**batch.arrays, FEATURES: self._check.features(unpadded)})
         return dict(zip(outputs, self._sessions[0].run(batch, outputs), strict=True))
 
     def _run_ragged(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
@@ -146,7 +155,7 @@ class Engine:
         max_rows = self._max_captured_rows if self.cuda_graphs else self.limit.max_rows
         groups = group_rows(self._signature, batch, max_padding, max_rows, round_up=round_up)
         for rows, group in groups:
-            for name, output in self.run_rectangular(group, outputs).items():
+            for name, output in self._run_rectangular(group, batch[rows], outputs).items():
                 if name in varying:
                     output = ragged(list(output))
                 results[name][rows] = output

@@ -17,7 +17,7 @@ import numpy as np
 
 from ...core.batch import Batch
 from ...core.errors import CheckError, OutOfMemory
-from ...core.grouping import row_lengths, stack_rows
+from ...core.grouping import row_lengths
 from ...core.types import Array
 from ..format.probe import Probe
 from ..format.report import Check, Report
@@ -30,6 +30,7 @@ from .ort_setup import cpu_quota, ort
 from .pace import Pace, measure_pace
 from .sessions import Bucket, CpuSession, CudaSession, Graph, Session, batch_sizes, cuda_buckets
 from .settings import EngineSettings
+from .unusual_check import read_check, with_scores_in_probe
 
 MAX_UNTIMED_WIDTH = 128
 """On a GPU, one multiprocessor reads all of a fused layer's weights. Wider, cuBLAS may win."""
@@ -48,13 +49,16 @@ def load_engine(bundle: Bundle, device: Device, settings: EngineSettings) -> Eng
     OutOfMemory is raised at once, since a slower engine would outlast the shortage.
     """
     bundle.manifest.encoding.check_probe()
+    check = read_check(bundle)
+    if check:
+        bundle = with_scores_in_probe(bundle, check)
     load = partial(_load_graph, bundle, device, settings)
-    load_portable = partial(load, Graph(str(bundle.path), bundle.model, is_fused=False))
+    load_portable = partial(load, Graph(str(bundle.path), bundle.model, check, is_fused=False))
     if settings.fused == "off" or not bundle.manifest.fused:
         return load_portable()
     try:
         check_operator(device)
-        load_fused = partial(load, Graph(FUSED, bundle.read_fused(), is_fused=True))
+        load_fused = partial(load, Graph(FUSED, bundle.read_fused(), check, is_fused=True))
         widest = max(layer.width for layer in bundle.manifest.layers)
         if device.gpu is not None and widest > MAX_UNTIMED_WIDTH:
             return _load_faster(load_fused, load_portable)
@@ -172,7 +176,7 @@ def _probe_for(bundle: Bundle, bucket: Bucket) -> Probe:
 def _run_in_bucket(engine: Engine, bucket: Bucket, batch: Batch) -> dict[str, Array]:
     signature = engine.bundle.signature
     lengths = dict(zip(signature.variable_axes, bucket.lengths, strict=True))
-    return engine.run_rectangular(stack_rows(signature, batch, lengths), GRAPH_OUTPUTS)
+    return engine.run_padded(batch, lengths, engine.fixed_outputs)
 
 
 def _measure_pace(engine: Engine) -> Pace:

@@ -17,6 +17,7 @@ from ...core.grouping import MaxRows
 from ...core.input_spec import VARIABLE
 from ...core.signature import Signature
 from ...core.types import Array, Shape
+from ..format.manifest import Manifest
 from ..format.store import Bundle
 from ..outputs import GATES, graph_shapes
 from .devices import CUDA, Device
@@ -24,6 +25,7 @@ from .native.library import WITH_GATES, register_operator
 from .native.subnormals import flush_switch
 from .ort_setup import ort, session_options
 from .pace import doubling_sizes
+from .unusual_check import FEATURES, SCORE, UnusualCheck
 
 MAX_CUDA_SIZES = 8
 """The CUDA provider keeps this many cuDNN plans a convolution. One more would free one in use."""
@@ -39,12 +41,20 @@ OPEN_FILES = Path("/proc/self/fd")
 
 @dataclass(frozen=True)
 class Graph:
-    """One of a bundle's two graphs."""
+    """One of a bundle's two graphs, with the check for unusual rows if the bundle has one."""
 
     name: str
     """For messages."""
     content: bytes
+    check: UnusualCheck | None
     is_fused: bool
+
+    def output_shapes(self, manifest: Manifest) -> dict[str, Shape]:
+        """Returns the shape of one row, for each output."""
+        shapes = graph_shapes(manifest)
+        if self.check:
+            shapes[SCORE] = self.check.score_shape
+        return shapes
 
     def open(self, options: Any, device: Device, provider_options: dict[str, Any]) -> Any:
         if self.is_fused:
@@ -59,11 +69,13 @@ class Graph:
 
         The bundle's own file may have changed since its hash was checked.
         """
+        addition = self.check.graph_addition() if self.check else b""
         if not (hasattr(os, "memfd_create") and OPEN_FILES.exists()):
-            yield self.content
+            yield self.content + addition
             return
         with os.fdopen(os.memfd_create("graph"), "wb") as file:
             file.write(self.content)
+            file.write(addition)
             file.flush()
             yield OPEN_FILES / str(file.fileno())
 
@@ -123,7 +135,10 @@ class CudaSession:
         self._buckets = buckets
         self._gpu = gpu
         self._buffers: dict[Bucket, _Buffers] = {}
-        shapes = graph_shapes(bundle.manifest)
+        self._fill_values = {spec.name: spec.fill_value for spec in bundle.signature.inputs}
+        self._fill_values[FEATURES] = np.array(0)
+        self._check = graph.check
+        shapes = graph.output_shapes(bundle.manifest)
         self._fixed_shapes = {name: own for name, own in shapes.items() if VARIABLE not in own}
         self._session = self._open(graph, capture=bool(buckets))
         self._uncaptured = self._session
@@ -181,10 +196,10 @@ class CudaSession:
         if bucket not in self._buffers:
             self._buffers[bucket] = self._allocate(bucket)
         buffers = self._buffers[bucket]
-        for name, staged in buffers.staged.items():
-            array = batch.arrays[name]
+        for name, array in batch.arrays.items():
+            staged = buffers.staged[name]
             if staged.shape[1:] != array.shape[1:]:
-                staged[:rows] = self._signature.specs[name].fill_value
+                staged[:rows] = self._fill_values[name]
             staged[tuple(map(slice, array.shape))] = array
             buffers.inputs[name].update_inplace(staged)
         self._session.run_with_iobinding(buffers.binding, buffers.run_options)
@@ -205,7 +220,12 @@ class CudaSession:
         for name, spec in self._signature.specs.items():
             shape = (bucket.rows, *self._signature.row_shape(spec, lengths))
             buffers.staged[name] = np.full(shape, spec.fill_value)
-            buffers.inputs[name] = on_gpu(shape, buffers.staged[name].dtype.type)
+        if self._check:
+            buffers.staged[FEATURES] = self._check.blank_features(bucket.rows, lengths)
+        for name, staged in buffers.staged.items():
+            buffers.inputs[name] = on_gpu(staged.shape, staged.dtype.type)
+            # A run that is not checked copies no features, and still reads these.
+            buffers.inputs[name].update_inplace(staged)
             buffers.binding.bind_ortvalue_input(name, buffers.inputs[name])
         for name, shape in self._fixed_shapes.items():
             buffers.outputs[name] = on_gpu((bucket.rows, *shape))

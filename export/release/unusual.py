@@ -1,4 +1,7 @@
-"""Adds unusual.onnx to a bundle: the statistics of its usual rows, as a graph."""
+"""Adds unusual.onnx to a bundle: the statistics of its usual rows, as a graph.
+
+`read_check` takes the graph's float weights by their order, which is so part of the format.
+"""
 
 import math
 from dataclasses import replace

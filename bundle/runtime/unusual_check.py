@@ -1,0 +1,145 @@
+"""The check for unusual rows, as nodes that are added to a model's graph when it loads.
+
+The statistics are the weights of unusual.onnx, in every format. The nodes compute each row's
+`SCORE` from its `FEATURES`, on the model's device and in the model's run. They are not the file's
+own: those are slower on the CPU, need cuDNN for ids, and give no number for the probe to compare.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ...core.batch import Batch
+from ...core.sequences import SequenceAxis
+from ...core.signature import Signature
+from ...core.types import Array, Shape
+from ..format.onnx_messages import Node, graph_addition, read_float_weights
+from ..format.store import Bundle
+from ..unusual import MAX_IDS, gaussian_scores, id_codes, id_input, row_features
+
+PREFIX = "highwaynet/unusual/"
+"""Keeps the check's names apart from the model's."""
+FEATURES = PREFIX + "features"
+"""An optional input. By default it has no rows, so a run that is not checked scores none."""
+SCORE = PREFIX + "score"
+SCORE_TOLERANCE = 1e-3
+"""In the probe, as a share of 1 more than the largest score. Thresholds have the same margin."""
+
+
+class ValueCheck:
+    """Scores rows as `Gaussian` describes."""
+
+    score_shape: Shape = (1,)
+
+    def __init__(self, signature: Signature, weights: list[Array]) -> None:
+        self._signature = signature
+        self._mean, self._weights, self._components, self._lowest, self._highest = weights
+
+    def graph_addition(self) -> bytes:
+        nodes = [
+            Node("centred", "Sub", ["features", "mean"]),
+            Node("z", "Mul", ["centred", "weights"]),
+            Node("projected", "MatMul", ["z", "components"]),
+            Node("explained", "ReduceSumSquare", ["projected", "last_axis"]),
+            # On the CPU, these two take a third of the time of one ReduceSumSquare.
+            Node("squares", "Mul", ["z", "z"]),
+            Node("total", "ReduceSum", ["squares", "last_axis"]),
+            Node("score", "Sub", ["total", "explained"]),
+        ]
+        weights = {
+            "features": self.blank_features(0, {}),
+            "mean": self._mean,
+            "weights": self._weights,
+            "components": self._components,
+            "last_axis": np.array([1], np.int64),
+        }
+        return graph_addition(nodes, weights, "features", PREFIX)
+
+    def features(self, batch: Batch) -> Array:
+        return row_features(self._signature, batch)
+
+    def blank_features(self, rows: int, lengths: Mapping[SequenceAxis, int]) -> Array:
+        """Returns zeros that can hold the features of that many rows, of up to these lengths."""
+        return np.zeros((rows, len(self._mean)), np.float32)
+
+    def exact_scores(self, features: Array) -> Array:
+        z = (features.astype(np.float64) - self._mean) * self._weights
+        return gaussian_scores(z, self._components)[:, None]
+
+    def is_unusual(self, scores: Array) -> Array:
+        # A score that overflows is NaN, which fails both comparisons and so is unusual.
+        score = scores[:, 0]
+        return ~((score > self._lowest) & (score < self._highest))
+
+
+class IdCheck:
+    """Scores rows as `IdFrequencies` describes: once by their ids, and once by their pairs."""
+
+    score_shape: Shape = (2, 1)
+
+    def __init__(self, signature: Signature, weights: list[Array]) -> None:
+        self._signature = signature
+        self._excess, self._highest = weights
+        """That of each bucket of ids, and then of each bucket of pairs."""
+        self._buckets = len(self._excess) // 2
+        self._starts = np.array([[0], [self._buckets]], np.int64)
+
+    def graph_addition(self) -> bytes:
+        nodes = [
+            Node("bucket", "Mod", ["features", "buckets"]),
+            Node("index", "Add", ["bucket", "starts"]),
+            Node("by_position", "Gather", ["excess", "index"]),
+            Node("score", "ReduceSum", ["by_position", "last_axis"]),
+        ]
+        weights = {
+            "features": np.zeros((0, 2, 1), np.int64),
+            "buckets": np.array(self._buckets, np.int64),
+            "starts": self._starts,
+            "excess": self._excess,
+            "last_axis": np.array([2], np.int64),
+        }
+        return graph_addition(nodes, weights, "features", PREFIX)
+
+    def features(self, batch: Batch) -> Array:
+        """Returns [rows, 2, positions]. On CUDA, a sum along any axis but the last needs cuDNN."""
+        codes = id_codes(row_features(self._signature, batch))
+        return np.ascontiguousarray(codes.mT)
+
+    def blank_features(self, rows: int, lengths: Mapping[SequenceAxis, int]) -> Array:
+        spec = id_input(self._signature)
+        assert spec
+        ids = math.prod(self._signature.row_shape(spec, lengths))
+        return np.zeros((rows, 2, min(ids, MAX_IDS) + 1), np.int64)
+
+    def exact_scores(self, features: Array) -> Array:
+        by_position = self._excess[features % self._buckets + self._starts]
+        scores: Array = by_position.sum(2, np.float64, keepdims=True)
+        return scores
+
+    def is_unusual(self, scores: Array) -> Array:
+        return np.asarray((scores > self._highest).any((1, 2)))
+
+
+UnusualCheck = ValueCheck | IdCheck
+
+
+def read_check(bundle: Bundle) -> UnusualCheck | None:
+    """Returns None if the bundle has no statistics."""
+    if not (bundle.unusual_model and bundle.manifest.usual_input):
+        return None
+    weights = read_float_weights(bundle.unusual_model)
+    if bundle.manifest.usual_input.features == "ids":
+        return IdCheck(bundle.signature, weights)
+    return ValueCheck(bundle.signature, weights)
+
+
+def with_scores_in_probe(bundle: Bundle, check: UnusualCheck) -> Bundle:
+    """Adds the scores of the probe's rows to its answers, as NumPy computes them in float64."""
+    probe = bundle.probe
+    scores = check.exact_scores(check.features(probe.batch))
+    tolerance = SCORE_TOLERANCE * (1 + float(np.abs(scores).max()))
+    answers = {**probe.answers, SCORE: scores}
+    tolerances = {**probe.tolerances, SCORE: tolerance}
+    return replace(bundle, probe=replace(probe, answers=answers, tolerances=tolerances))
