@@ -17,7 +17,7 @@ DELIMITED = 2
 
 MODEL_GRAPH = 7
 GRAPH_NODE, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_OUTPUT = 1, 5, 11, 12
-NODE_INPUT, NODE_OUTPUT, NODE_NAME, NODE_OP_TYPE = 1, 2, 3, 4
+NODE_INPUT, NODE_OUTPUT, NODE_NAME, NODE_OP_TYPE, NODE_DOMAIN = 1, 2, 3, 4, 7
 TENSOR_DIMS, TENSOR_DATA_TYPE, TENSOR_NAME, TENSOR_RAW_DATA = 1, 2, 8, 9
 VALUE_NAME, VALUE_TYPE = 1, 2
 TYPE_TENSOR = 1
@@ -27,11 +27,12 @@ DATA_TYPES = {"float32": 1, "int64": 7}
 
 @dataclass(frozen=True)
 class Node:
-    """A standard operator with its default attributes. It is named after its one output."""
+    """An operator with its default attributes. It is named after its one output."""
 
     output: str
     op_type: str
     inputs: Sequence[str]
+    domain: str = ""
 
 
 def read_float_weights(model: bytes) -> list[Array]:
@@ -67,6 +68,7 @@ def _node(node: Node, prefix: str) -> bytes:
     fields.append(_field(NODE_OUTPUT, prefix + node.output))
     fields.append(_field(NODE_NAME, prefix + node.output))
     fields.append(_field(NODE_OP_TYPE, node.op_type))
+    fields.append(_field(NODE_DOMAIN, node.domain))
     return b"".join(fields)
 
 

@@ -61,6 +61,8 @@ class Predictor:
         for start in range(0, len(batch), engine.max_batch):
             rows = batch[start : start + engine.max_batch]
             parts.append(engine.thread.call(partial(engine.run, rows, names)))
+        if len(parts) == 1:
+            return parts[0]
         return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 

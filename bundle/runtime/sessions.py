@@ -60,16 +60,19 @@ class Graph:
         if self.is_fused:
             register_operator(options, device)
         providers = [(device.provider, provider_options)]
-        with self._source() as source:
+        addition = b""
+        if self.check:
+            with_operator = self.is_fused and device.gpu is None
+            addition = self.check.graph_addition(with_operator=with_operator)
+        with self._source(addition) as source:
             return ort.InferenceSession(source, options, providers, enable_fallback=0)
 
     @contextlib.contextmanager
-    def _source(self) -> Iterator[Path | bytes]:
+    def _source(self, addition: bytes) -> Iterator[Path | bytes]:
         """Yields a file in memory on Linux. onnxruntime holds the GIL while it parses bytes.
 
         The bundle's own file may have changed since its hash was checked.
         """
-        addition = self.check.graph_addition() if self.check else b""
         if not (hasattr(os, "memfd_create") and OPEN_FILES.exists()):
             yield self.content + addition
             return

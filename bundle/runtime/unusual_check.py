@@ -18,6 +18,7 @@ from ...core.types import Array, Shape
 from ..format.onnx_messages import Node, graph_addition, read_float_weights
 from ..format.store import Bundle
 from ..unusual import MAX_IDS, gaussian_scores, id_codes, id_input, row_features
+from .native.library import DOMAIN, SCORER, SCORER_COMPONENTS
 
 PREFIX = "highwaynet/unusual/"
 """Keeps the check's names apart from the model's."""
@@ -26,6 +27,8 @@ FEATURES = PREFIX + "features"
 SCORE = PREFIX + "score"
 SCORE_TOLERANCE = 1e-3
 """In the probe, as a share of 1 more than the largest score. Thresholds have the same margin."""
+UNUSUAL_BY_RANK = np.array([True, False, True])
+"""For a score that is too low, usual or too high. Comparing takes twice as long for a few rows."""
 
 
 class ValueCheck:
@@ -35,26 +38,34 @@ class ValueCheck:
 
     def __init__(self, signature: Signature, weights: list[Array]) -> None:
         self._signature = signature
-        self._mean, self._weights, self._components, self._lowest, self._highest = weights
+        self._mean, self._weights, self._components, lowest, highest = weights
+        self._usual_scores = np.array([lowest, np.nextafter(highest, lowest)])
+        """A usual score is above the first, and at most the second."""
 
-    def graph_addition(self) -> bytes:
-        nodes = [
-            Node("centred", "Sub", ["features", "mean"]),
-            Node("z", "Mul", ["centred", "weights"]),
-            Node("projected", "MatMul", ["z", "components"]),
-            Node("explained", "ReduceSumSquare", ["projected", "last_axis"]),
-            # On the CPU, these two take a third of the time of one ReduceSumSquare.
-            Node("squares", "Mul", ["z", "z"]),
-            Node("total", "ReduceSum", ["squares", "last_axis"]),
-            Node("score", "Sub", ["total", "explained"]),
-        ]
+    def graph_addition(self, *, with_operator: bool) -> bytes:
+        """`with_operator` says that the session has the native library's operators on the CPU."""
         weights = {
             "features": self.blank_features(0, {}),
             "mean": self._mean,
             "weights": self._weights,
             "components": self._components,
-            "last_axis": np.array([1], np.int64),
         }
+        if with_operator:
+            missing = SCORER_COMPONENTS - self._components.shape[1]
+            weights["components"] = np.pad(self._components, [(0, 0), (0, missing)])
+            nodes = [Node("score", SCORER, list(weights), DOMAIN)]
+        else:
+            weights["last_axis"] = np.array([1], np.int64)
+            nodes = [
+                Node("centred", "Sub", ["features", "mean"]),
+                Node("z", "Mul", ["centred", "weights"]),
+                Node("projected", "MatMul", ["z", "components"]),
+                Node("explained", "ReduceSumSquare", ["projected", "last_axis"]),
+                # On the CPU, these two take a third of the time of one ReduceSumSquare.
+                Node("squares", "Mul", ["z", "z"]),
+                Node("total", "ReduceSum", ["squares", "last_axis"]),
+                Node("score", "Sub", ["total", "explained"]),
+            ]
         return graph_addition(nodes, weights, "features", PREFIX)
 
     def features(self, batch: Batch) -> Array:
@@ -69,9 +80,8 @@ class ValueCheck:
         return gaussian_scores(z, self._components)[:, None]
 
     def is_unusual(self, scores: Array) -> Array:
-        # A score that overflows is NaN, which fails both comparisons and so is unusual.
-        score = scores[:, 0]
-        return ~((score > self._lowest) & (score < self._highest))
+        # A score that overflows is NaN, which sorts last and so is unusual.
+        return UNUSUAL_BY_RANK.take(self._usual_scores.searchsorted(scores.ravel()))
 
 
 class IdCheck:
@@ -86,7 +96,7 @@ class IdCheck:
         self._buckets = len(self._excess) // 2
         self._starts = np.array([[0], [self._buckets]], np.int64)
 
-    def graph_addition(self) -> bytes:
+    def graph_addition(self, *, with_operator: bool) -> bytes:
         nodes = [
             Node("bucket", "Mod", ["features", "buckets"]),
             Node("index", "Add", ["bucket", "starts"]),

@@ -5,11 +5,21 @@
 
 #include "stack.h"
 
+enum { COMPONENTS = 32 };
+
+/* A row's score is |z|^2 - |z @ components|^2, where z = (row - mean) * weights. */
+typedef struct {
+    long long values;
+    const float *mean, *weights; /* [values] */
+    const float *components;     /* [values, COMPONENTS] */
+} Gaussian;
+
 typedef struct {
     const char *name;
     int lanes;                             /* Floats in a vector. */
     int (*block_rows)(const Stack *stack); /* A batch that is split at multiples of this runs no slower. */
     void (*run)(const Stack *stack, const float *packed, const Batch *batch);
+    void (*score)(const Gaussian *gaussian, long long rows, const float *x, float *scores);
 } CpuKernel;
 
 extern const CpuKernel avx512_kernel, avx2_kernel, neon_kernel;

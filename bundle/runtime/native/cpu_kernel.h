@@ -9,6 +9,7 @@
  *
  * Rows go through the whole stack a block at a time, so the block's state and one layer's weights stay in cache.
  * There are two ways to fill a vector's lanes. Both add up the products in one order, and so give the same y and T. */
+#include "mahalanobis.h"
 #include "row_lanes.h"
 #include "unit_lanes.h"
 
@@ -25,4 +26,4 @@ static TARGET void run(const Stack *stack, const float *packed, const Batch *bat
     }
 }
 
-const CpuKernel KERNEL = {NAME, LANES, block_rows, run};
+const CpuKernel KERNEL = {NAME, LANES, block_rows, run, score};

@@ -11,6 +11,9 @@ from ....core.errors import first_line, quoted
 from ..devices import Device
 
 DOMAIN, OPERATOR = "highwaynet", "HighwayStack"
+SCORER = "Mahalanobis"
+"""The library's other operator, for the CPU alone. It takes exactly SCORER_COMPONENTS."""
+SCORER_COMPONENTS = 32
 WITH_GATES = "with_gates"
 """An input of a fused graph, true by default. If it is false, `gates` may be left unwritten."""
 

@@ -1,4 +1,4 @@
-/* HighwayStack as an onnxruntime custom operator, for the CPU and CUDA providers.
+/* HighwayStack as an onnxruntime custom operator, for the CPU and CUDA providers, and Mahalanobis for the CPU's.
  *
  * Every shape is checked here, so the kernels can trust theirs. */
 #include <pthread.h>
@@ -180,6 +180,57 @@ static OrtStatus *compute_on_cpu(void *created, OrtKernelContext *context) {
     return ort->KernelContext_ParallelFor(context, run_task, divide_up(run.batch.rows, run.task_rows), 0, &run);
 }
 
+/* Mahalanobis, which no stored graph has: unusual_check.py adds it to a fused one that is loaded on the CPU. */
+
+enum { FEATURES_INPUT, MEAN_INPUT, SCALE_INPUT, COMPONENTS_INPUT, GAUSSIAN_INPUT_COUNT };
+
+typedef struct {
+    const CpuKernel *kernel;
+    Gaussian gaussian;
+    long long rows, task_rows;
+    const float *x;
+    float *scores;
+} ScoreRun;
+
+static OrtStatus *create_scorer(const OrtCustomOp *op, const OrtApi *api, const OrtKernelInfo *info, void **created) {
+    *created = (void *)choose_cpu_kernel();
+    return *created ? NULL : fail("there is no kernel for this processor");
+}
+
+static void destroy_scorer(void *kernel) {}
+
+static void score_task(void *argument, size_t task) {
+    const ScoreRun *run = argument;
+    const long long first = task * run->task_rows, rows = min(run->task_rows, run->rows - first);
+    run->kernel->score(&run->gaussian, rows, run->x + first * run->gaussian.values, run->scores + first);
+}
+
+static int has_shape(Tensor tensor, size_t rank, const int64_t *sizes) {
+    return tensor.rank == rank && !memcmp(tensor.sizes, sizes, rank * sizeof *sizes);
+}
+
+static OrtStatus *compute_scores(void *kernel, OrtKernelContext *context) {
+    Tensor inputs[GAUSSIAN_INPUT_COUNT] = {0};
+    for (int index = 0; index < GAUSSIAN_INPUT_COUNT; index++) {
+        const OrtValue *value;
+        TRY(ort->KernelContext_GetInput(context, index, &value));
+        if (!value) return fail("Mahalanobis needs all %d inputs", GAUSSIAN_INPUT_COUNT);
+        TRY(read_tensor(value, &inputs[index]));
+    }
+    const Tensor x = inputs[FEATURES_INPUT], mean = inputs[MEAN_INPUT], scale = inputs[SCALE_INPUT];
+    const Tensor components = inputs[COMPONENTS_INPUT];
+    const int64_t values = x.sizes[1], sizes[] = {values, COMPONENTS};
+    if (x.rank != 2 || !values || !has_shape(mean, 1, sizes) || !has_shape(scale, 1, sizes) ||
+        !has_shape(components, 2, sizes))
+        return fail("Mahalanobis takes shapes [rows, values], [values], [values] and [values, %d]", COMPONENTS);
+
+    ScoreRun run = {kernel, {values, mean.data, scale.data, components.data}, .rows = x.sizes[0], .x = x.data};
+    TRY(make_output(context, 0, x, 1, &run.scores));
+    if (!run.rows) return NULL;
+    run.task_rows = divide_up(MIN_TASK_PRODUCTS, values * COMPONENTS);
+    return ort->KernelContext_ParallelFor(context, score_task, divide_up(run.rows, run.task_rows), 0, &run);
+}
+
 /* The CUDA provider. This library links to nothing of CUDA's: cuda_kernel.py compiles and loads the kernels. */
 
 typedef int LaunchKernel(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
@@ -261,6 +312,18 @@ static int provider_memory(const OrtCustomOp *op, size_t index) { return ORT_PRO
 static const OrtCustomOp cpu_operator = OPERATOR(cpu_provider, create_on_cpu, compute_on_cpu, destroy_on_cpu);
 static const OrtCustomOp cuda_operator = OPERATOR(cuda_provider, create_on_cuda, compute_on_cuda, free);
 
+static const char *scorer_name(const OrtCustomOp *op) { return "Mahalanobis"; }
+static size_t scorer_input_count(const OrtCustomOp *op) { return GAUSSIAN_INPUT_COUNT; }
+static size_t scorer_output_count(const OrtCustomOp *op) { return 1; }
+
+static const OrtCustomOp scorer = {
+    .version = ORT_API_VERSION, .GetName = scorer_name, .GetExecutionProviderType = cpu_provider,
+    .GetInputTypeCount = scorer_input_count, .GetInputType = float32, .GetInputCharacteristic = required,
+    .GetOutputTypeCount = scorer_output_count, .GetOutputType = float32, .GetOutputCharacteristic = required,
+    .GetInputMemoryType = provider_memory,
+    .CreateKernelV2 = create_scorer, .KernelComputeV2 = compute_scores, .KernelDestroy = destroy_scorer,
+};
+
 /* A domain must outlive every session that uses it, so the process has one, and never frees it. */
 static OrtStatus *add_domain(OrtSessionOptions *options) {
     static OrtCustomOpDomain *domain;
@@ -269,6 +332,7 @@ static OrtStatus *add_domain(OrtSessionOptions *options) {
         TRY(ort->CreateCustomOpDomain("highwaynet", &made));
         TRY(ort->CustomOpDomain_Add(made, &cpu_operator));
         TRY(ort->CustomOpDomain_Add(made, &cuda_operator));
+        TRY(ort->CustomOpDomain_Add(made, &scorer));
         domain = made;
     }
     return ort->AddCustomOpDomain(options, domain);
