@@ -15,7 +15,7 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 def as_rows(values: ArrayLike, locator: Locator) -> Array:
     """Converts `values` to rows of finite float32 numbers."""
-    given = as_number_rows(values, str(locator))
+    given = as_number_rows(values, locator)
     check_finite(given, locator)
     return np.ascontiguousarray(given, np.float32)
 
@@ -30,7 +30,7 @@ def check_finite(rows: Array, locator: Locator) -> None:
         raise InputError.at(locator.value(position), problem)
 
 
-def as_number_rows(values: ArrayLike, name: str, *, allow_scalars: bool = False) -> Array:
+def as_number_rows(values: ArrayLike, name: str | Locator, *, allow_scalars: bool = False) -> Array:
     """Checks that `values` are one or more equal rows of real numbers, and keeps their type.
 
     With `allow_scalars`, a row may be a bare number.
@@ -64,12 +64,14 @@ def first_position(mask: Array) -> Shape:
     return tuple(map(int, np.unravel_index(mask.argmax(), mask.shape)))
 
 
-def fit_rows(rows: Array, shape: Shape, name: str) -> Array:
+def fit_rows(rows: Array, shape: Shape, name: str | Locator) -> Array:
     """Gives rows the shape that a model takes."""
-    if not fits(rows.shape[1:], shape):
+    given = rows.shape[1:]
+    if given == shape:
+        return rows
+    if not fits(given, shape):
         raise InputError(
-            f"{name} has rows of {dimensions(rows.shape[1:])} values; "
-            f"the model takes {describe(shape)}"
+            f"{name} has rows of {dimensions(given)} values; the model takes {describe(shape)}"
         )
     return rows.reshape(len(rows), *shape)
 

@@ -143,14 +143,14 @@ class InputSpec:
 
     def encode(self, values: ArrayLike, locator: Locator) -> Encoded:
         """Checks equal rows of numbers, and gives them this input's type and shape."""
-        given = as_number_rows(values, str(locator), allow_scalars=not self.shape)
+        given = as_number_rows(values, locator, allow_scalars=not self.shape)
         # These are quicker than min and max, and both find a NaN if there is one.
         low = given.item(given.argmin())
         high = given.item(given.argmax())
         if not -FLOAT32_MAX <= low <= high <= FLOAT32_MAX:
             check_finite(given, locator)
         if not self.is_variable:
-            return self._convert(fit_rows(given, self.shape, str(locator)), low, high, locator.row)
+            return self._convert(fit_rows(given, self.shape, locator), low, high, locator.row)
         shape = self._fitted_shape(given.shape[1:])
         if shape is None:
             found = dimensions(given.shape[1:])

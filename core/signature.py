@@ -128,11 +128,12 @@ class Signature:
 
     def encode_python(self, values: Any) -> Batch:
         """Encodes anything that `Predictor.predict` takes."""
-        if isinstance(values, Batch):
-            return values
-        is_open_file = hasattr(values, "read")
-        if isinstance(values, Iterator) and not is_open_file:
-            values = list(values)
+        if not isinstance(values, np.ndarray):  # The commonest, and much quicker to tell.
+            if isinstance(values, Batch):
+                return values
+            is_open_file = hasattr(values, "read")
+            if isinstance(values, Iterator) and not is_open_file:
+                values = list(values)
         return self.encode(self.encoding.from_python(values, self))
 
     def encode(
@@ -146,6 +147,8 @@ class Signature:
             if isinstance(data.items, list):
                 return self._encode_instances(data.items, data, check_images)
             return self._encode_numbers(data.items, data.locator)
+        if isinstance(data, np.ndarray) and len(self.inputs) == 1:
+            return self._encode_numbers(data, locator)
         if isinstance(data, Batch):
             return data
         if isinstance(data, Mapping):
@@ -172,12 +175,15 @@ class Signature:
         """Checks the shape and the values of a lone input's rows, which an encoding has made."""
         spec = self.inputs[0]
         rows, warnings = spec.encode(values, locator)
-        return Batch(self.checked({spec.name: rows}, lambda row, _: locator.row(row)), warnings)
+        arrays = {spec.name: rows}
+        if self.axes:
+            arrays = self.checked(arrays, lambda row, _: locator.row(row))
+        return Batch(arrays, warnings)
 
     def _encode_numbers(self, rows: ArrayLike, locator: Locator) -> Batch:
         """Encodes a lone input's rows that came from a user as the model's own numbers."""
         batch = self.encode_array(rows, locator)
-        self.encoding.check_numbers(batch.array, locator)
+        self.encoding.check_numbers(batch.arrays[self.inputs[0].name], locator)
         return batch
 
     def _encode_named(self, given: Mapping[str, Any], locator: Locator) -> Batch:

@@ -7,7 +7,6 @@ capture, so on a GPU it loads them too. On the CPU, loading and quick batches ha
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import cache
 from queue import SimpleQueue
 from typing import TypeVar
@@ -40,16 +39,20 @@ class DeviceThread:
 
     def call(self, job: Callable[[], Result]) -> Result:
         """Runs a job in its turn, and waits for it."""
-        outcome: Future[Result] = Future()
+        # A queue hands over in C, and a Future in much more Python.
+        outcomes: SimpleQueue[tuple[Result] | Exception] = SimpleQueue()
 
         def run() -> None:
             try:
-                outcome.set_result(job())
+                outcomes.put((job(),))
             except Exception as error:
-                outcome.set_exception(error)
+                outcomes.put(error)
 
         self.post(run)
-        return outcome.result()
+        outcome = outcomes.get()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome[0]
 
     def failure(self, timeout: float) -> str | None:
         """Returns why the thread is unusable, if it died or a job has taken `timeout` seconds."""

@@ -1,7 +1,7 @@
 """The engine: runs batches through one of a bundle's graphs. `load_engine` makes one."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 
@@ -114,52 +114,81 @@ class Engine:
         They are outputs of the graph, or UNUSUAL if the bundle has statistics. It raises
         OutOfMemory, or onnxruntime's own error.
         """
-        names = [SCORE if name == UNUSUAL else name for name in outputs]
+        names = _graph_names(outputs)
         try:
             if self._signature.variable_axes:
-                results = self._run_ragged(batch, names)
+                results = self._allocate(len(batch), names)
+                self._run_ragged(batch, results)
             else:
-                results = self._run_rectangular(batch, batch, names)
+                results = self._sessions[0].run(self._inputs(batch, batch, names), names)
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise out_of_memory(error, self.device) or error from None
-        if self._check and UNUSUAL in outputs:
-            results[UNUSUAL] = self._check.is_unusual(results.pop(SCORE))
-        return results
+        return self._judged(results, outputs)
+
+    def run_in_turns(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
+        """Does the same for any number of rows, from any thread but the device's."""
+        rows = len(batch)
+        if rows <= self.max_batch:
+            if self.running_costs(batch)[-1] <= self.pace.max_inline_cost:
+                return self.run(batch, outputs)
+            return self.thread.call(partial(self.run, batch, outputs))
+        results = self._allocate(rows, _graph_names(outputs))
+        for start in range(0, rows, self.max_batch):
+            part = slice(start, start + self.max_batch)
+            views = {name: array[part] for name, array in results.items()}
+            self.thread.call(partial(self._run_into, batch[part], views))
+        return self._judged(results, outputs)
 
     def run_padded(
         self, batch: Batch, lengths: Mapping[SequenceAxis, int], outputs: Sequence[str]
     ) -> dict[str, Array]:
         """Pads the rows to these lengths, and runs them in one call of the session."""
         padded = stack_rows(self._signature, batch, lengths)
-        return self._run_rectangular(padded, batch, outputs)
+        return self.session.run(self._inputs(padded, batch, outputs), outputs)
 
-    def _run_rectangular(
-        self, batch: Batch, unpadded: Batch, outputs: Sequence[str]
-    ) -> dict[str, Array]:
+    def _inputs(self, batch: Batch, unpadded: Batch, outputs: Collection[str]) -> dict[str, Array]:
         """The check reads the `unpadded` rows, since not every model marks its padding."""
         if self._check and SCORE in outputs:
-            batch = Batch({**batch.arrays, FEATURES: self._check.features(unpadded)})
-        return dict(zip(outputs, self._sessions[0].run(batch, outputs), strict=True))
+            return {**batch.arrays, FEATURES: self._check.features(unpadded)}
+        return batch.arrays
 
-    def _run_ragged(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
-        varying = [name for name in outputs if VARIABLE in self._shapes[name]]
+    def _judged(self, results: dict[str, Array], outputs: Sequence[str]) -> dict[str, Array]:
+        if self._check and UNUSUAL in outputs:
+            results[UNUSUAL] = self._check.is_unusual(results.pop(SCORE))
+        return results
+
+    def _allocate(self, rows: int, outputs: Sequence[str]) -> dict[str, Array]:
         results = {}
         for name in outputs:
-            if name in varying:
-                results[name] = np.empty(len(batch), object)
+            if VARIABLE in self._shapes[name]:
+                results[name] = np.empty(rows, object)
             else:
-                results[name] = np.empty((len(batch), *self._shapes[name]), np.float32)
+                results[name] = np.empty((rows, *self._shapes[name]), np.float32)
+        return results
+
+    def _run_into(self, batch: Batch, results: dict[str, Array]) -> None:
+        try:
+            if self._signature.variable_axes:
+                self._run_ragged(batch, results)
+            else:
+                self.session.run_into(self._inputs(batch, batch, results), results)
+        except Exception as error:
+            raise out_of_memory(error, self.device) or error from None
+
+    def _run_ragged(self, batch: Batch, results: dict[str, Array]) -> None:
+        names = list(results)
+        varying = [name for name in names if VARIABLE in self._shapes[name]]
         # Padding would give a row more positions than it has alone.
         max_padding = 0 if varying else self._max_padding
         round_up = self.session.plans_each_shape and not varying
         max_rows = self._max_captured_rows if self.cuda_graphs else self.limit.max_rows
         groups = group_rows(self._signature, batch, max_padding, max_rows, round_up=round_up)
         for rows, group in groups:
-            for name, output in self._run_rectangular(group, batch[rows], outputs).items():
+            inputs = self._inputs(group, batch[rows], names)
+            for name, output in self.session.run(inputs, names).items():
                 if name in varying:
                     output = ragged(list(output))
                 results[name][rows] = output
-        return results
 
     def _max_captured_rows(self, lengths: Shape) -> int:
         """Keeps a group within a CUDA graph, if any is long enough. Padded, it holds fewer rows."""
@@ -167,11 +196,19 @@ class Engine:
         return max(sizes, default=self.limit.max_rows(lengths))
 
 
+def _graph_names(outputs: Sequence[str]) -> list[str]:
+    names = list(outputs)
+    if UNUSUAL in names:
+        names[names.index(UNUSUAL)] = SCORE
+    return names
+
+
 def overflowing_rows(outputs: dict[str, Array]) -> list[int]:
     """Returns the indices of the rows whose outputs are not finite. `outputs` has the logits."""
-    checked = [outputs[name] for name in (LOGITS, GATE_MEANS) if name in outputs]
-    if all(map(all_finite, checked)):
+    means = outputs.get(GATE_MEANS)
+    if all_finite(outputs[LOGITS]) and (means is None or all_finite(means)):
         return []
+    checked = [outputs[name] for name in (LOGITS, GATE_MEANS) if name in outputs]
     is_finite = np.isfinite(np.concatenate(checked, 1)).all(1)
     return [int(row) for row in np.flatnonzero(~is_finite)]
 

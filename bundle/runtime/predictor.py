@@ -1,15 +1,11 @@
 """A loaded bundle, for use from Python."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ...core.batch import Batch
 from ...core.defaults import GATE_DETAILS, GateDetail
 from ...core.errors import InputError
-from ...core.types import Array, StrPath
+from ...core.types import StrPath
 from ..format.store import Bundle, read_bundle
 from ..predictions import Predictions, assemble
 from .devices import Device, choose_device
@@ -46,24 +42,11 @@ class Predictor:
         outputs = self._engine.outputs
         batch = outputs.signature.encode_python(rows)
         selection = outputs.for_gates("python", gates)
-        arrays = self._run(batch, selection.from_engine)
+        arrays = self._engine.run_in_turns(batch, selection.from_engine)
         overflowed = overflowing_rows(arrays)
         if overflowed:
             raise overflow_error(overflowed[0])
         return assemble(outputs, selection, batch, arrays)
-
-    def _run(self, batch: Batch, names: tuple[str, ...]) -> dict[str, Array]:
-        engine = self._engine
-        cost = engine.running_costs(batch)[-1]
-        if len(batch) <= engine.max_batch and cost <= engine.pace.max_inline_cost:
-            return engine.run(batch, names)
-        parts = []
-        for start in range(0, len(batch), engine.max_batch):
-            rows = batch[start : start + engine.max_batch]
-            parts.append(engine.thread.call(partial(engine.run, rows, names)))
-        if len(parts) == 1:
-            return parts[0]
-        return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 
 def load(bundle: StrPath, *, device: str = "auto") -> Predictor:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,12 +95,26 @@ class CpuSession:
         self._session = self._switch.call(graph.open, options, Device(None), {})
         self._is_fused = graph.is_fused
 
-    def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
-        inputs = batch.arrays
+    def run(self, inputs: dict[str, Array], outputs: Sequence[str]) -> dict[str, Array]:
+        results = self._switch.call(self._session.run, outputs, self._feed(inputs, outputs))
+        return dict(zip(outputs, results, strict=True))
+
+    def run_into(self, inputs: dict[str, Array], results: dict[str, Array]) -> None:
+        """Has onnxruntime write to these contiguous arrays. Copying gates takes a tenth longer."""
+        binding = self._session.io_binding()
+        feed = self._feed(inputs, results)
+        # `bind_cpu_input` does not find an optional input.
+        values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in feed.items()}
+        for name, value in values.items():
+            binding.bind_ortvalue_input(name, value)
+        for name, array in results.items():
+            binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+        self._switch.call(self._session.run_with_iobinding, binding)
+
+    def _feed(self, inputs: dict[str, Array], outputs: Collection[str]) -> dict[str, Array]:
         if self._is_fused and GATES not in outputs:
-            inputs = inputs | WITHOUT_GATES
-        results: list[Array] = self._switch.call(self._session.run, outputs, inputs)
-        return results
+            return inputs | WITHOUT_GATES
+        return inputs
 
 
 class Bucket(NamedTuple):
@@ -190,7 +204,8 @@ class CudaSession:
                 "--device cpu"
             )
 
-    def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
+    def run(self, inputs: dict[str, Array], outputs: Sequence[str]) -> dict[str, Array]:
+        batch = Batch(inputs)
         rows = len(batch)
         lengths = tuple([axis.size(batch.arrays) for axis in self._signature.variable_axes])
         bucket = next((bucket for bucket in self._buckets if bucket.holds(rows, lengths)), None)
@@ -206,13 +221,18 @@ class CudaSession:
             staged[tuple(map(slice, array.shape))] = array
             buffers.inputs[name].update_inplace(staged)
         self._session.run_with_iobinding(buffers.binding, buffers.run_options)
-        return [buffers.outputs[name].numpy()[:rows] for name in outputs]
+        return {name: buffers.outputs[name].numpy()[:rows] for name in outputs}
 
-    def _run_uncaptured(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
+    def run_into(self, inputs: dict[str, Array], results: dict[str, Array]) -> None:
+        for name, output in self.run(inputs, list(results)).items():
+            results[name][:] = output
+
+    def _run_uncaptured(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
         rows = len(batch)
         if self.plans_each_shape:
             batch = batch.repeated(1 << (rows - 1).bit_length())
-        return [output[:rows] for output in self._uncaptured.run(outputs, batch.arrays)]
+        results = self._uncaptured.run(outputs, batch.arrays)
+        return {name: result[:rows] for name, result in zip(outputs, results, strict=True)}
 
     def _allocate(self, bucket: Bucket) -> _Buffers:
         def on_gpu(shape: Shape, dtype: Any = np.float32) -> Any:
