@@ -42,11 +42,13 @@ OUTLINE void multiply_block(const Stack *stack, const Column *x, const float *we
     }
 }
 
-INLINE void blend_columns(const Activation activation, int maps, int width, Column *z, Column *x, Column *means) {
+INLINE void blend_columns(const Activation activation, int maps, int width, Column *z, const Column *odds, Column *x,
+                          Column *means) {
     Vector totals[TILE_VECTORS] = {0};
-    for (const Column *end = x + width; x < end; x++, z++)
+    for (const Column *end = x + width; x < end; x++, z++, odds++)
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-            const Blend next = blend(activation, maps, x->vectors[v], z->rows + v * LANES, width * ROW_LANES_BLOCK);
+            const Blend next =
+                blend(activation, maps, x->vectors[v], z->rows + v * LANES, width * ROW_LANES_BLOCK, odds->vectors[v]);
             x->vectors[v] = next.y, z->vectors[v] = next.gate, totals[v] += next.gate;
         }
     UNROLLED for (int v = 0; v < TILE_VECTORS; v++) means->vectors[v] = totals[v] / (float)width;
@@ -54,8 +56,16 @@ INLINE void blend_columns(const Activation activation, int maps, int width, Colu
 
 /* Replaces x by y, and the first columns of z by T. */
 OUTLINE void blend_block(const Stack *stack, Column *z, Column *x, Column *means) {
-    UNROLLED for (Activation activation = 0; activation < ACTIVATION_COUNT; activation++)
-        if (activation == stack->activation) blend_columns(activation, stack->maps, stack->width, z, x, means);
+    /* In one loop, each vector would be too long a chain of steps for the processor to overlap with the next. */
+    const int width = stack->width;
+    Column odds[MAX_ROW_LANES_WIDTH];
+    for (int c = 0; c < width; c++)
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) odds[c].vectors[v] = smaller_odds(z[width + c].vectors[v]);
+    UNROLLED for (Activation activation = 0; activation < ACTIVATION_COUNT; activation++) {
+        if (activation != stack->activation) continue;
+        if (stack->maps == COUPLED_MAPS) blend_columns(activation, COUPLED_MAPS, width, z, odds, x, means);
+        else blend_columns(activation, INDEPENDENT_MAPS, width, z, odds, x, means);
+    }
 }
 
 /* Interleaving the two halves of a square log2(LANES) times transposes it. */
@@ -79,13 +89,14 @@ OUTLINE void write_rows(const Column *columns, int count, float *to, size_t stri
     }
     for (int v = 0; v < TILE_VECTORS; v++, to += LANES * stride) {
         for (int next = 0; next < count; next += LANES) {
-            const int first = min(next, count - LANES); /* The last square overlaps the one before it. */
+            const size_t first = min(next, count - LANES); /* The last square overlaps the one before it. */
             Vector square[LANES];
             UNROLLED for (int n = 0; n < LANES; n++) square[n] = columns[first + n].vectors[v];
             transpose(square);
-            UNROLLED for (int n = 0; n < LANES; n++) {
-                store(to + n * stride + first, square[n]);
-                prefetch_next_layer(to + n * stride + next, count);
+            float *row = to + first;
+            UNROLLED for (int n = 0; n < LANES; n++, row += stride) {
+                store(row, square[n]);
+                prefetch_next_layer(row, count);
             }
         }
     }

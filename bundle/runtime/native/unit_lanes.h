@@ -74,7 +74,8 @@ INLINE float blend_row(const Activation activation, int maps, int width, const f
     static const float LANE_NUMBERS[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     Vector total = splat(0);
     for (int unit = 0;; unit += LANES) {
-        const Blend next = blend(activation, maps, load(x + unit), z + unit, width);
+        const Vector odds = smaller_odds(load(z + width + unit));
+        const Blend next = blend(activation, maps, load(x + unit), z + unit, width, odds);
         store(x + unit, next.y);
         if (gates) {
             if (room >= (size_t)unit + LANES) store(gates + unit, next.gate);

@@ -70,11 +70,16 @@ typedef struct {
     Vector value, complement;
 } Sigmoid;
 
+/* The first half of a sigmoid's work: the odds of its smaller side. */
+INLINE Vector smaller_odds(Vector z) { return exp_of_negative(minus_abs(z)); }
+
 /* Both are in [0, 1], and the smaller keeps its relative accuracy, which `1 - value` would lose. */
-INLINE Sigmoid sigmoid(Vector z) {
-    Vector e = exp_of_negative(minus_abs(z)), larger = 1 / (1 + e), smaller = e * larger;
+INLINE Sigmoid finish_sigmoid(Vector z, Vector odds) {
+    Vector larger = 1 / (1 + odds), smaller = odds * larger;
     return (Sigmoid){where_negative(z, smaller, larger), where_negative(z, larger, smaller)};
 }
+
+INLINE Sigmoid sigmoid(Vector z) { return finish_sigmoid(z, smaller_odds(z)); }
 
 INLINE Vector hyperbolic_tangent(Vector z) {
     Vector m = expm1_of_negative(2 * minus_abs(z)), of_minus_abs = m / (2 + m);
@@ -105,10 +110,11 @@ typedef struct {
     Vector y, gate;
 } Blend;
 
-/* y = H*T + x*C. The pre-activations of H, T and C start at z, and are `stride` floats apart. */
-INLINE Blend blend(Activation activation, int maps, Vector x, const float *z, int stride) {
+/* y = H*T + x*C. The pre-activations of H, T and C start at z, and are `stride` floats apart.
+ * `gate_odds` is `smaller_odds` of T's. */
+INLINE Blend blend(Activation activation, int maps, Vector x, const float *z, int stride, Vector gate_odds) {
     Vector h = activate(activation, load(z));
-    Sigmoid t = sigmoid(load(z + stride));
+    Sigmoid t = finish_sigmoid(load(z + stride), gate_odds);
     Vector c = maps == COUPLED_MAPS ? t.complement : sigmoid(load(z + 2 * stride)).value;
     return (Blend){h * t.value + x * c, t.value};
 }
