@@ -53,10 +53,6 @@ UNSEEN_COUNT = 0.1
 
 def row_features(signature: Signature, batch: Batch) -> Array:
     """Returns each row's ids as a ragged array, or else [rows, values]. Padding is left out."""
-    # The commonest model, which has one float input and no padding, needs no search.
-    first = signature.inputs[0]
-    if signature.flat_values and not (signature.axes or first.ids):
-        return value_features(batch.arrays[first.name])
     ids = id_input(signature)
     if ids:
         axes = _axes_of(signature, ids)

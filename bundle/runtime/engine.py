@@ -41,8 +41,11 @@ class Engine:
         self.limit = RunLimit(bundle, settings)
         self.max_batch = settings.max_batch
         """The most rows that `run` takes. Rows that vary in length may need several runs."""
+        self._row_cost = 0
+        """That of every row, unless they vary in length."""
         if not bundle.signature.variable_axes:
             self.max_batch = self.limit.max_rows(())
+            self._row_cost = self.limit.row_bytes(())
         self.graph = graph
         self.thread = device_thread(device)
         self.outputs = ModelOutputs(bundle.manifest, bundle.signature)
@@ -92,9 +95,8 @@ class Engine:
 
     def running_costs(self, batch: Batch) -> Sequence[int]:
         """Returns the cost of no rows, of the first, of the first two, and so on. See `Pace`."""
-        if not self._signature.variable_axes:
-            cost = self.limit.row_bytes(())
-            return range(0, (len(batch) + 1) * cost, cost)
+        if self._row_cost:
+            return range(0, (len(batch) + 1) * self._row_cost, self._row_cost)
         costs = map(self.limit.row_bytes, row_lengths(self._signature, batch))
         return list(accumulate(costs, initial=0))
 
@@ -129,7 +131,8 @@ class Engine:
         """Does the same for any number of rows, from any thread but the device's."""
         rows = len(batch)
         if rows <= self.max_batch:
-            if self.running_costs(batch)[-1] <= self.pace.max_inline_cost:
+            cost = rows * self._row_cost or self.running_costs(batch)[-1]
+            if cost <= self.pace.max_inline_cost:
                 return self.run(batch, outputs)
             return self.thread.call(partial(self.run, batch, outputs))
         results = self._allocate(rows, _graph_names(outputs))

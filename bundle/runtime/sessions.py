@@ -93,10 +93,12 @@ class CpuSession:
         # one, which is switched back.
         options.add_session_config_entry("session.set_denormal_as_zero", self._switch.setting)
         self._session = self._switch.call(graph.open, options, Device(None), {})
+        # The Python wrapper checks the inputs' names once more, which costs a lone row a tenth.
+        self._run = getattr(self._session, "_sess", self._session).run
         self._is_fused = graph.is_fused
 
     def run(self, inputs: dict[str, Array], outputs: Sequence[str]) -> dict[str, Array]:
-        results = self._switch.call(self._session.run, outputs, self._feed(inputs, outputs))
+        results = self._switch.call(self._run, outputs, self._feed(inputs, outputs), None)
         return dict(zip(outputs, results, strict=True))
 
     def run_into(self, inputs: dict[str, Array], results: dict[str, Array]) -> None:

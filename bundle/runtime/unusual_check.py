@@ -41,6 +41,10 @@ class ValueCheck:
         self._mean, self._weights, self._components, lowest, highest = weights
         self._usual_scores = np.array([lowest, np.nextafter(highest, lowest)])
         """A usual score is above the first, and at most the second."""
+        self._plain_input = None
+        """The commonest model's only input, whose values are its features as they are."""
+        if signature.flat_values == len(self._mean) and not signature.axes:
+            self._plain_input = signature.inputs[0].name
 
     def graph_addition(self, *, with_operator: bool) -> bytes:
         """`with_operator` says that the session has the native library's operators on the CPU."""
@@ -69,6 +73,9 @@ class ValueCheck:
         return graph_addition(nodes, weights, "features", PREFIX)
 
     def features(self, batch: Batch) -> Array:
+        if self._plain_input:
+            rows = batch.arrays[self._plain_input]
+            return rows.reshape(len(rows), -1)
         return row_features(self._signature, batch)
 
     def blank_features(self, rows: int, lengths: Mapping[SequenceAxis, int]) -> Array:

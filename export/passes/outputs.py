@@ -22,6 +22,7 @@ from ..gates.structure import ModelStructure
 from ..trace.onnx_edits import Builder
 from .fusing import Stack
 from .gates import add_gate_outputs
+from .scaling import ScaledLayer, fold_scaling
 from .simplifying import simplify_blends
 
 
@@ -34,17 +35,20 @@ def build_bundle_graph(
     *,
     simplify: bool,
     stacks: Sequence[Stack] = (),
+    scaled_layers: Sequence[ScaledLayer] = (),
 ) -> onnx.ModelProto:
     """Returns a copy of `model` with the bundle's inputs and outputs, and with `stacks` fused.
 
-    `structure` and `stacks` must come from `model`. `simplify` applies `simplify_blends` to the
-    unfused layers.
+    `structure`, `stacks` and `scaled_layers` must come from `model`. `simplify` applies
+    `simplify_blends` to the unfused layers.
     """
     # Renaming a weight would otherwise change it in `model` too.
     bundle_model = ir.from_proto(copy.deepcopy(model))
     graph = bundle_model.graph
     build = Builder(graph)
 
+    for scaled_layer in scaled_layers:
+        fold_scaling(build, scaled_layer)
     stack_of = {index: stack for stack in stacks for index in stack.indices}
     if simplify:
         unfused = [layer for index, layer in enumerate(structure.layers) if index not in stack_of]

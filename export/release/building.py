@@ -19,6 +19,7 @@ from ..gates.structure import ModelStructure
 from ..passes.conversion import convert_module
 from ..passes.fusing import find_stacks
 from ..passes.outputs import build_bundle_graph
+from ..passes.scaling import find_scaled_layers
 from ..trace.onnx_program import OnnxProgram
 from ..trace.torch_program import TorchProgram
 from ..verification.graph import verify_fused, verify_graph
@@ -115,7 +116,7 @@ def _with_fused_graph(
     if not stacks:
         return replace(bundle, report=report)
 
-    fused = build(stacks=stacks)
+    fused = build(stacks=stacks, scaled_layers=find_scaled_layers(original, structure.rows))
     count = len(layers) - len(why_unfused)
     bundle = replace(
         bundle,
