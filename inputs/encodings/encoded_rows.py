@@ -19,8 +19,7 @@ class EncodedRowChecker:
         self, columns: Sequence[NumberColumn | CategoryColumn], spans: Sequence[slice]
     ) -> None:
         binary_positions: list[int] = []
-        self._starts: list[int] = []
-        """Where each column's values start among the binary ones."""
+        starts = []
         self._names: list[str] = []
         self._marked: dict[int, NumberColumn] = {}
         """The columns of numbers that mark an empty cell, by the position of the number."""
@@ -31,25 +30,28 @@ class EncodedRowChecker:
                     continue
                 self._marked[span.start] = column
                 positions = positions[1:]
-            self._starts.append(len(binary_positions))
+            starts.append(len(binary_positions))
             self._names.append(column.name)
             binary_positions += positions
         self._binary_positions = np.array(binary_positions, int)
         """Where an encoded row has only 0 or 1."""
+        self._starts = np.array(starts, int)
+        """Where each column's values start among the binary ones."""
 
     def first_fault(self, rows: Array) -> tuple[int, str] | None:
         """Returns the index of such a row, and what shows that it is one."""
-        if not self._starts:
+        if not self._names:
             return None
+        # For a few rows, `count_nonzero` and `argmax` are much quicker than `any` and `max`.
         values = rows.take(self._binary_positions, 1)
-        is_wrong = (values != 0) & (values != 1)
-        if is_wrong.any():
+        is_wrong = values != values.astype(bool)
+        if np.count_nonzero(is_wrong):
             row, index = np.argwhere(is_wrong)[0].tolist()
             at = self._binary_positions[index]
             return row, f"it has {rows[row, at]:g} at index {at}, where such a row has 0 or 1"
 
         ones = np.add.reduceat(values, self._starts, 1)
-        if ones.max() > 1:
+        if ones.item(ones.argmax()) > 1:
             row, index = np.argwhere(ones > 1)[0].tolist()
             return row, f"it gives {quoted(self._names[index])} several categories"
 
