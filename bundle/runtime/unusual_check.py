@@ -25,8 +25,8 @@ PREFIX = "highwaynet/unusual/"
 FEATURES = PREFIX + "features"
 """An optional input. By default it has no rows, so a run that is not checked scores none."""
 SCORE = PREFIX + "score"
-SCORE_TOLERANCE = 1e-3
-"""In the probe, as a share of 1 more than the largest score. Thresholds have the same margin."""
+SCORE_TOLERANCE = 1e-4
+"""In the probe, as a share of the magnitudes that a score adds up. Its terms mostly cancel."""
 UNUSUAL_BY_RANK = np.array([True, False, True])
 """For a score that is too low, usual or too high. Comparing takes twice as long for a few rows."""
 
@@ -82,9 +82,10 @@ class ValueCheck:
         """Returns zeros that can hold the features of that many rows, of up to these lengths."""
         return np.zeros((rows, len(self._mean)), np.float32)
 
-    def exact_scores(self, features: Array) -> Array:
+    def exact_scores(self, features: Array) -> tuple[Array, Array]:
+        """Returns the scores in float64, and the sum of the magnitudes of each one's terms."""
         z = (features.astype(np.float64) - self._mean) * self._weights
-        return gaussian_scores(z, self._components)[:, None]
+        return gaussian_scores(z, self._components)[:, None], np.square(z).sum(1)
 
     def is_unusual(self, scores: Array) -> Array:
         # A score that overflows is NaN, which sorts last and so is unusual.
@@ -98,8 +99,8 @@ class IdCheck:
 
     def __init__(self, signature: Signature, weights: list[Array]) -> None:
         self._signature = signature
+        # The excess of each bucket of ids, and then that of each bucket of pairs.
         self._excess, self._highest = weights
-        """That of each bucket of ids, and then of each bucket of pairs."""
         self._buckets = len(self._excess) // 2
         self._starts = np.array([[0], [self._buckets]], np.int64)
 
@@ -130,10 +131,9 @@ class IdCheck:
         ids = math.prod(self._signature.row_shape(spec, lengths))
         return np.zeros((rows, 2, min(ids, MAX_IDS) + 1), np.int64)
 
-    def exact_scores(self, features: Array) -> Array:
-        by_position = self._excess[features % self._buckets + self._starts]
-        scores: Array = by_position.sum(2, np.float64, keepdims=True)
-        return scores
+    def exact_scores(self, features: Array) -> tuple[Array, Array]:
+        terms = self._excess[features % self._buckets + self._starts].astype(np.float64)
+        return terms.sum(2, keepdims=True), np.abs(terms).sum(2)
 
     def is_unusual(self, scores: Array) -> Array:
         return np.asarray((scores > self._highest).any((1, 2)))
@@ -155,8 +155,8 @@ def read_check(bundle: Bundle) -> UnusualCheck | None:
 def with_scores_in_probe(bundle: Bundle, check: UnusualCheck) -> Bundle:
     """Adds the scores of the probe's rows to its answers, as NumPy computes them in float64."""
     probe = bundle.probe
-    scores = check.exact_scores(check.features(probe.batch))
-    tolerance = SCORE_TOLERANCE * (1 + float(np.abs(scores).max()))
+    scores, magnitudes = check.exact_scores(check.features(probe.batch))
+    tolerance = SCORE_TOLERANCE * (1 + float(magnitudes.max()))
     answers = {**probe.answers, SCORE: scores}
     tolerances = {**probe.tolerances, SCORE: tolerance}
     return replace(bundle, probe=replace(probe, answers=answers, tolerances=tolerances))

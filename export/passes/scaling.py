@@ -35,9 +35,7 @@ def find_scaled_layers(program: OnnxProgram, rows: Batch) -> list[ScaledLayer]:
     graph = program.model.graph
     constants = {weight.name for weight in graph.initializer}
     # Only nodes whose other operands are all weights.
-    nodes = {
-        node.output[0]: node for node in graph.node if constants.issuperset(node.input[1:])
-    }
+    nodes = {node.output[0]: node for node in graph.node if constants.issuperset(node.input[1:])}
     layers = []
     for gemm in nodes.values():
         scaling = nodes.get(gemm.input[0]) if _is_dense_layer(gemm) else None

@@ -21,6 +21,11 @@ wanted = ((1, ["logits"]), (5, ["logits", "gates"]), (256, ["gates"]), (1, ["log
 report["batches"] = [
     spent_on(engine, engine.bundle.probe.batch.repeated(size), outputs) for size, outputs in wanted
 ]
+if engine.bundle.manifest.usual_input:
+    report["checked"] = [
+        spent_on(engine, engine.bundle.probe.batch[:1].repeated(size), ["logits", "unusual"])
+        for size in (1, 5, 256)
+    ]
 report["longest"] = [
     spent_on(engine, rows_of(engine, 2, {axis: axis.max_length}), ["logits"])
     for axis in engine.bundle.signature.variable_axes

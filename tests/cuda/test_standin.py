@@ -103,6 +103,57 @@ def test_text_models_are_captured(name, standin):
     )
 
 
+def assert_checked_in_the_replay(report):
+    assert (report["cuda_graphs"], report["warnings"]) == (True, [])
+    for batch in report["checked"]:
+        assert batch["kernel_launches"] == 0 < batch["graph_replays"]
+        # The input and its features go there, and the logits and the scores come back.
+        assert batch["copies"] == 4 * batch["graph_replays"]
+        assert not any(batch["rows"])
+
+
+@pytest.mark.parametrize("fused", ["auto", "off"])
+@pytest.mark.parametrize("name", ["format-2-statistics", "ids-format-2-statistics"])
+def test_unusual_rows_are_checked_in_the_models_replay(name, fused, standin):
+    report = calls(FIXTURES / name / "bundle", standin | {"HIGHWAY_FUSED": fused})
+    assert_checked_in_the_replay(report)
+
+
+@pytest.mark.parametrize("name", ["format-2-statistics", "ids-format-2-statistics"])
+def test_unusual_rows_are_checked_uncaptured_too(name, standin):
+    report = calls(FIXTURES / name / "bundle", standin | {"HIGHWAY_CUDA_GRAPHS": "off"})
+    unchecked = report["batches"][0]
+    for batch in report["checked"]:
+        assert batch["kernel_launches"] > unchecked["kernel_launches"]
+        assert not any(batch["rows"])
+
+
+@pytest.mark.parametrize("name", ["characters", "two-texts", "speech", "table"])
+def test_sequences_and_several_inputs_are_checked_on_cuda(name, standin, tmp_path):
+    case = ZOO[name]
+    data = case.padded(case.rows([3 + n % 7 for n in range(120)]))
+    result = export(case.module(), out=tmp_path / "m", data=data, **case.options)
+    report = calls(result.path, standin)
+    assert (report["cuda_graphs"], report["warnings"]) == (name in ("two-texts", "table"), [])
+    assert not any(any(batch["rows"]) for batch in report["checked"])
+
+
+@pytest.mark.parametrize("name", ["format-2-statistics", "ids-format-2-statistics"])
+def test_the_check_needs_no_cudnn(name, standin):
+    without = standin | {"LD_LIBRARY_PATH": standin["LD_LIBRARY_PATH"].split(":")[0]}
+    assert "failed its probe" in highway("verify", FIXTURES / name / "bundle", env=without).stdout
+
+
+def test_a_device_that_scores_rows_wrongly_fails_the_probe(standin, model, tmp_path):
+    """The stand-in computes this model, and not the check's elementwise nodes."""
+    module, _ = model
+    path = export(module, out=tmp_path / "m", data=zoo.rows_for((zoo.FEATURES,), 120)).path
+    computing = {name: value for name, value in standin.items() if name != "STANDIN_SKIPS_KERNEL"}
+    command = [sys.executable, "-m", "tests.cuda.load_fused"]
+    result = highway(path, command=command, env=computing)
+    assert "unusual/score is off by" in result.stdout + result.stderr
+
+
 def test_cudnn_is_named_if_it_is_missing_and_the_model_needs_it(standin):
     without = standin | {"LD_LIBRARY_PATH": standin["LD_LIBRARY_PATH"].split(":")[0]}
     assert "needs cuDNN, which is missing" in highway("verify", CONVOLUTIONAL, env=without).stdout

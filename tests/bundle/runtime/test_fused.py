@@ -38,6 +38,12 @@ FAULTS = {
     ),
     "full blocks": ("row_lanes.h", "/ (float)width", "/ (float)(width + FAULT)", "(16|32|64)"),
 }
+SCORER_FAULT = (
+    "mahalanobis.h",
+    "- sum_lanes(explained)",
+    "- sum_lanes(explained) * (r && FAULT ? 0.9f : 1)",
+    None,
+)
 UNBUILT = """
 from highwaynet.bundle.runtime.native import library
 from highwaynet.cli import main
@@ -78,7 +84,7 @@ def test_a_format_1_bundle_runs_unfused_with_no_warning():
 def faulty_library(tmp_path_factory):
     """The operator with every fault planted. PLANTED_FAULT names the one that acts."""
     folder = shutil.copytree(NATIVE, tmp_path_factory.mktemp("faulty") / "native")
-    for name, (file, text, faulty, _) in FAULTS.items():
+    for name, (file, text, faulty, _) in (FAULTS | {"scorer": SCORER_FAULT}).items():
         source = (folder / file).read_text()
         assert source.count(text) == 1
         (folder / file).write_text(
@@ -101,6 +107,17 @@ def test_the_probe_catches_a_planted_fault(fault, faulty_library, net, monkeypat
     assert re.match(
         f"fused.onnx on cpu failed its probe at batch size {FAULTS[fault][3]}:", problem
     )
+
+
+def test_the_probe_catches_a_fault_in_the_check_for_unusual_rows(faulty_library, monkeypatch):
+    monkeypatch.setattr(library, "load_library", lambda: faulty_library)
+    bundle = FIXTURES / "format-2-statistics/bundle"
+    monkeypatch.setenv("PLANTED_FAULT", "none")
+    assert load(bundle).fused
+    monkeypatch.setenv("PLANTED_FAULT", "scorer")
+    model = load(bundle)
+    assert model.fused == 0
+    assert "unusual/score is off by" in model.warnings[0]
 
 
 def test_verification_runs_the_kernel_layer_by_layer(faulty_library, net, monkeypatch):

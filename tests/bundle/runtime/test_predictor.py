@@ -17,6 +17,19 @@ def test_threads_share_a_predictor(net):
             np.testing.assert_allclose(answer.probabilities, net.expected(rows)[0], atol=1e-5)
 
 
+@pytest.mark.parametrize("gates", ["none", "full"])
+def test_a_call_of_many_batches_answers_as_its_parts_do(gates, digits):
+    rows = np.concatenate([digits.x, 255 - digits.x])[::-1].astype(np.float32)
+    rows = rows[np.arange(700) % len(rows)]
+    rows.flags.writeable = False
+    model = load(digits.path)
+    whole = model.predict(rows, gates=gates).arrays
+    parts = [model.predict(part, gates=gates).arrays for part in np.split(rows, [256, 512])]
+    assert whole.keys() == parts[0].keys()
+    for name, array in whole.items():
+        np.testing.assert_array_equal(array, np.concatenate([part[name] for part in parts]))
+
+
 def test_gates_stay_between_zero_and_one(net):
     rows = zoo.rows_for((2, 3), 5000) * 100
     gates = np.hstack(load(net.path).predict(rows, gates="full").gates)

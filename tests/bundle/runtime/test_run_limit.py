@@ -2,6 +2,7 @@
 
 import csv
 import math
+from functools import partial, partialmethod
 from unittest.mock import Mock
 
 import numpy as np
@@ -88,13 +89,14 @@ def wide(tmp_path_factory):
 def runs(monkeypatch):
     """The shape of the input of each run on the CPU."""
     shapes = []
-    run = CpuSession.run
 
-    def noting(session, batch, outputs):
-        shapes.append(batch.shapes[0])
-        return run(session, batch, outputs)
+    def noting(run, session, inputs, outputs):
+        shapes.append(next(iter(inputs.values())).shape)
+        return run(session, inputs, outputs)
 
-    monkeypatch.setattr(CpuSession, "run", noting)
+    for name in ("run", "run_into"):
+        noted = partialmethod(partial(noting, getattr(CpuSession, name)))
+        monkeypatch.setattr(CpuSession, name, noted)
     return shapes
 
 

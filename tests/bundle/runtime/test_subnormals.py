@@ -20,20 +20,27 @@ from highwaynet.bundle.runtime.ort_setup import ort
 def keeps_subnormals():
     return bool(np.float32(1e-30) * np.float32(1e-10))
 
-def noting(*arguments):
-    during.add(keeps_subnormals())
-    return run(*arguments)
+def note(name):
+    session = ort.capi.onnxruntime_pybind11_state.InferenceSession
+    run = getattr(session, name)
+
+    def noting(*arguments):
+        during.add((name, keeps_subnormals()))
+        return run(*arguments)
+
+    setattr(session, name, noting)
 
 during = set()
-run = ort.InferenceSession.run
-ort.InferenceSession.run = noting
+note("run")
+note("run_with_iobinding")
 model = load(sys.argv[1], device="cpu")
 for rows in (1, 1000):
     model.predict(np.zeros((rows, *model.input_shapes["input"])))
-print(during, keeps_subnormals())
+print(sorted(during), keeps_subnormals())
 """
 
 
 def test_each_thread_flushes_during_a_run_and_the_callers_mode_is_kept():
     result = highway(FIXTURES / "format-1/bundle", command=[sys.executable, "-c", PROGRAM])
-    assert result.stdout == "{False} True\n", result.stderr
+    expected = "[('run', False), ('run_with_iobinding', False)] True\n"
+    assert result.stdout == expected, result.stderr

@@ -263,3 +263,23 @@ def test_a_large_model_whose_layers_are_little_of_its_work_is_not_stored_twice(t
     result = export(zoo.seeded(build), out=tmp_path / "m", data=zoo.rows_for((60, 4), 4))
     assert "fusing gains nothing" in result.report.layers[0].why_unfused
     assert not (result.path / "fused.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("mean", "divides", "is_folded"), [(0.5, False, True), (0.5, True, True), (2000, False, False)]
+)
+def test_a_scaling_is_folded_unless_its_mean_would_cost_digits(mean, divides, is_folded, tmp_path):
+    spreads = torch.linspace(1, 3, FEATURES)
+
+    def scale(x):
+        return (x - mean) / spreads if divides else (x - mean) * spreads
+
+    module = zoo.seeded(lambda: nn.Sequential(Apply(scale), zoo.dense(Layer())))
+    rows = zoo.rows_for((FEATURES,)) + np.float32(mean)
+    file = zoo.save_with_old_exporter(module, (FEATURES,), tmp_path / "m.onnx")
+    result = export(file, out=tmp_path / "m", data=rows)
+    assert operators_of(result).isdisjoint({"Sub", "Mul", "Div"}) == is_folded
+    model = load(result.path)
+    assert model.fused == 1
+    logits, _ = zoo.truth(module, rows)
+    np.testing.assert_allclose(model.predict(rows).logits, logits, rtol=0, atol=2e-5)

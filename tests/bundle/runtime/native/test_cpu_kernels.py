@@ -17,6 +17,7 @@ from tests.support.tools import NATIVE, missing
 
 ACTIVATIONS = list(stacks.ACTIVATIONS)
 OWN_KERNELS = ["avx512", "avx2"] if platform.machine() == "x86_64" else ["neon"]
+NO_SUCH_KERNEL = 77
 BUILDS = {
     "sanitized": ["gcc", "-O1", "-fsanitize=address"],
     "emulated": ["aarch64-linux-gnu-gcc", "-O2", "-static"],
@@ -28,14 +29,15 @@ def programs(tmp_path_factory):
     """Builds each on first use."""
     folder = tmp_path_factory.mktemp("kernels")
 
-    def program(build):
+    def program(build, source="run_kernel.c"):
         if not shutil.which(BUILDS[build][0]):
             missing(f"the {build} kernel needs {BUILDS[build][0]}")
-        if not (folder / build).exists():
-            sources = [Path(__file__).with_name("run_kernel.c"), *NATIVE.glob("[acn]*.c")]
+        built = folder / f"{build}-{Path(source).stem}"
+        if not built.exists():
+            sources = [Path(__file__).with_name(source), *NATIVE.glob("[acn]*.c")]
             flags = ["-Wall", "-Werror", "-ffp-contract=fast", f"-I{NATIVE}"]
-            subprocess.run([*BUILDS[build], *flags, *sources, "-o", folder / build], check=True)
-        return folder / build
+            subprocess.run([*BUILDS[build], *flags, *sources, "-o", built], check=True)
+        return built
 
     return program
 
@@ -125,3 +127,17 @@ def test_an_infinite_input_never_gives_a_finite_row(kernel):
     for activation in ACTIVATIONS:
         y, _, _ = kernel(x, weights, activation, False)
         assert np.isfinite(y).all(1).tolist() == [False, True, False]
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("name", "build"), [*((name, "sanitized") for name in OWN_KERNELS), ("neon", "emulated")]
+)
+def test_scores_of_any_number_of_rows_and_values(name, build, programs):
+    command = [programs(build, "check_scores.c")]
+    if build == "emulated":
+        command.insert(0, shutil.which("qemu-aarch64") or missing("it needs qemu-aarch64"))
+    result = subprocess.run(command, env=os.environ | {"HIGHWAY_CPU_KERNEL": name}, check=False)
+    if result.returncode == NO_SUCH_KERNEL:
+        pytest.skip(f"this processor has no {name}")
+    assert result.returncode == 0

@@ -80,3 +80,26 @@ def test_a_malformed_node_is_refused():
 def test_threads_share_a_large_batch(rows, width, layers):
     kernel = partial(stacks.in_onnxruntime, threads=3)
     stacks.check_kernel(kernel, 1, rows, width, layers, 2, "relu")
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(5,), (5,), (5,), (5, 32)],
+        [(2, 0), (0,), (0,), (0, 32)],
+        [(2, 5), (4,), (5,), (5, 32)],
+        [(2, 5), (5,), (5, 1), (5, 32)],
+        [(2, 5), (5,), (5,), (5, 31)],
+        [(2, 5), (5,), (5,), (4, 32)],
+    ],
+)
+def test_the_scorer_refuses_shapes_that_disagree(shapes):
+    feed = {f"input{n}": np.zeros(shape, np.float32) for n, shape in enumerate(shapes)}
+    *inputs, output = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in (*feed, "score")
+    )
+    node = helper.make_node("Mahalanobis", list(feed), ["score"], domain="highwaynet")
+    model = stacks.stack_model(WEIGHTS)
+    model.graph.CopyFrom(helper.make_graph([node], "scorer", inputs, [output]))
+    with pytest.raises(Exception, match="Mahalanobis takes shapes"):
+        stacks.open_stack(model).run(None, feed)
