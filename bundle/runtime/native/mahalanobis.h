@@ -33,14 +33,17 @@ INLINE void score_tile(const int rows, const Gaussian *gaussian, const float *x,
     float z[SCORED_ROWS][SCORED_VALUES], totals[SCORED_ROWS] = {0};
     Vector sums[SCORED_ROWS][COMPONENT_VECTORS] = {0};
     const float *components = gaussian->components;
+    const float *ahead = x + rows * gaussian->values; /* The next tile, which is fetched meanwhile. */
     for (long long first = 0; first < gaussian->values; first += SCORED_VALUES) {
         const int count = min(SCORED_VALUES, gaussian->values - first);
         for (int r = 0; r < rows; r++)
             totals[r] += standardise(count, x + r * gaussian->values + first, gaussian->mean + first,
                                      gaussian->weights + first, z[r]);
-        for (int at = 0; at < count; at++, components += COMPONENTS)
+        for (int at = 0; at < count; at++, components += COMPONENTS, ahead += rows) {
+            __builtin_prefetch(ahead);
             UNROLLED for (int v = 0; v < COMPONENT_VECTORS; v++)
                 FOR_EACH(r, rows, SCORED_ROWS) sums[r][v] += z[r][at] * load(components + v * LANES);
+        }
     }
     FOR_EACH(r, rows, SCORED_ROWS) {
         Vector explained = splat(0);
