@@ -1,7 +1,7 @@
 """The engine: runs batches through one of a bundle's graphs. `load_engine` makes one."""
 
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 
@@ -21,7 +21,7 @@ from .device_thread import device_thread
 from .devices import Device, out_of_memory
 from .pace import Pace
 from .run_limit import RunLimit
-from .sessions import Bucket, Graph, Session
+from .sessions import Bucket, Graph, Run, Session
 from .settings import EngineSettings
 from .unusual_check import FEATURES, SCORE
 
@@ -136,10 +136,11 @@ class Engine:
                 return self.run(batch, outputs)
             return self.thread.call(partial(self.run, batch, outputs))
         results = self._allocate(rows, _graph_names(outputs))
-        for start in range(0, rows, self.max_batch):
-            part = slice(start, start + self.max_batch)
-            views = {name: array[part] for name, array in results.items()}
-            self.thread.call(partial(self._run_into, batch[part], views))
+        runs_a_turn = 1
+        if self._row_cost:
+            runs_a_turn = max(self.pace.turn_cost // (self.max_batch * self._row_cost), 1)
+        for turn in _parts(batch, results, runs_a_turn * self.max_batch):
+            self.thread.call(partial(self._run_into, *turn))
         return self._judged(results, outputs)
 
     def run_padded(
@@ -174,7 +175,9 @@ class Engine:
             if self._signature.variable_axes:
                 self._run_ragged(batch, results)
             else:
-                self.session.run_into(self._inputs(batch, batch, results), results)
+                parts = _parts(batch, results, self.max_batch)
+                runs = [Run(self._inputs(rows, rows, own), own) for rows, own in parts]
+                self.session.run_into(runs)
         except Exception as error:
             raise out_of_memory(error, self.device) or error from None
 
@@ -204,6 +207,15 @@ def _graph_names(outputs: Sequence[str]) -> list[str]:
     if UNUSUAL in names:
         names[names.index(UNUSUAL)] = SCORE
     return names
+
+
+def _parts(
+    batch: Batch, results: dict[str, Array], size: int
+) -> Iterator[tuple[Batch, dict[str, Array]]]:
+    """Yields that many rows at a time, with their views of the results."""
+    for start in range(0, len(batch), size):
+        rows = slice(start, start + size)
+        yield batch[rows], {name: array[rows] for name, array in results.items()}
 
 
 def overflowing_rows(outputs: dict[str, Array]) -> list[int]:

@@ -83,6 +83,13 @@ class Graph:
             yield OPEN_FILES / str(file.fileno())
 
 
+class Run(NamedTuple):
+    """The inputs of one run, and the arrays that are to hold its outputs. All are contiguous."""
+
+    inputs: dict[str, Array]
+    results: dict[str, Array]
+
+
 class CpuSession:
     plans_each_shape = False
 
@@ -101,17 +108,21 @@ class CpuSession:
         results = self._switch.call(self._run, outputs, self._feed(inputs, outputs), None)
         return dict(zip(outputs, results, strict=True))
 
-    def run_into(self, inputs: dict[str, Array], results: dict[str, Array]) -> None:
-        """Has onnxruntime write to these contiguous arrays. Copying gates takes a tenth longer."""
+    def run_into(self, runs: Sequence[Run]) -> None:
+        """Has onnxruntime write each run's results in place. Copying gates takes a tenth longer."""
+        # After a run has emptied the caches, binding the next would take ten times as long.
+        bindings = [self._bind(run) for run in runs]
+        for binding in bindings:
+            self._switch.call(self._session.run_with_iobinding, binding)
+
+    def _bind(self, run: Run) -> Any:
         binding = self._session.io_binding()
-        feed = self._feed(inputs, results)
-        # `bind_cpu_input` does not find an optional input.
-        values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in feed.items()}
-        for name, value in values.items():
-            binding.bind_ortvalue_input(name, value)
-        for name, array in results.items():
+        for name, array in self._feed(run.inputs, run.results).items():
+            # `bind_cpu_input` does not find an optional input.
+            binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
+        for name, array in run.results.items():
             binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
-        self._switch.call(self._session.run_with_iobinding, binding)
+        return binding
 
     def _feed(self, inputs: dict[str, Array], outputs: Collection[str]) -> dict[str, Array]:
         if self._is_fused and GATES not in outputs:
@@ -225,9 +236,10 @@ class CudaSession:
         self._session.run_with_iobinding(buffers.binding, buffers.run_options)
         return {name: buffers.outputs[name].numpy()[:rows] for name in outputs}
 
-    def run_into(self, inputs: dict[str, Array], results: dict[str, Array]) -> None:
-        for name, output in self.run(inputs, list(results)).items():
-            results[name][:] = output
+    def run_into(self, runs: Sequence[Run]) -> None:
+        for inputs, results in runs:
+            for name, output in self.run(inputs, list(results)).items():
+                results[name][:] = output
 
     def _run_uncaptured(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
         rows = len(batch)

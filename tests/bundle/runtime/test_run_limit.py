@@ -2,7 +2,6 @@
 
 import csv
 import math
-from functools import partial, partialmethod
 from unittest.mock import Mock
 
 import numpy as np
@@ -89,14 +88,13 @@ def wide(tmp_path_factory):
 def runs(monkeypatch):
     """The shape of the input of each run on the CPU."""
     shapes = []
+    feed = CpuSession._feed
 
-    def noting(run, session, inputs, outputs):
+    def noting(session, inputs, outputs):
         shapes.append(next(iter(inputs.values())).shape)
-        return run(session, inputs, outputs)
+        return feed(session, inputs, outputs)
 
-    for name in ("run", "run_into"):
-        noted = partialmethod(partial(noting, getattr(CpuSession, name)))
-        monkeypatch.setattr(CpuSession, name, noted)
+    monkeypatch.setattr(CpuSession, "_feed", noting)
     return shapes
 
 
