@@ -11,6 +11,7 @@ from .locations import Locator
 from .types import Array, Shape
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+FEW_VALUES = 2**13
 
 
 def as_rows(values: ArrayLike, locator: Locator) -> Array:
@@ -52,6 +53,14 @@ def as_number_rows(values: ArrayLike, name: str | Locator, *, allow_scalars: boo
             f"{name} has shape {array.shape}; it needs one row an example, as in (1, {array.size})"
         )
     return array
+
+
+def extremes(array: Array) -> tuple[float, float]:
+    """Returns the lowest and the highest value. Both are NaN if any value is."""
+    # These start sooner than min and max, but copy an array that is read-only or not contiguous.
+    if array.size <= FEW_VALUES:
+        return array.item(array.argmin()), array.item(array.argmax())
+    return array.min().item(), array.max().item()
 
 
 def all_finite(array: Array) -> bool:

@@ -15,6 +15,7 @@ from .arrays import (
     check_finite,
     describe,
     dimensions,
+    extremes,
     first_position,
     fit_rows,
     fits,
@@ -144,9 +145,7 @@ class InputSpec:
     def encode(self, values: ArrayLike, locator: Locator) -> Encoded:
         """Checks equal rows of numbers, and gives them this input's type and shape."""
         given = as_number_rows(values, locator, allow_scalars=not self.shape)
-        # These are quicker than min and max, and both find a NaN if there is one.
-        low = given.item(given.argmin())
-        high = given.item(given.argmax())
+        low, high = extremes(given)
         if not -FLOAT32_MAX <= low <= high <= FLOAT32_MAX:
             check_finite(given, locator)
         if not self.is_variable:

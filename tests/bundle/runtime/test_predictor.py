@@ -43,6 +43,9 @@ def test_gates_stay_between_zero_and_one(net):
         (np.ones((1, 3, 2)), "rows of 3x2 values"),
         ([[1] * 6, [1] * 5], "equal rows"),
         ([[1] * 6, [np.nan] * 6], r"rows\[1\]\[0\] is nan"),
+        ([*[[1] * 6] * 2000, [1, 1, np.nan] * 2], r"rows\[2000\]\[2\] is nan"),
+        ([*[[1] * 6] * 2000, [1, -1e39] * 3], r"rows\[2000\]\[1\] is -1e\+39"),
+        ([*[[1] * 6] * 2000, zoo.OVERFLOWING], "row 2000 overflows"),
         ([[1] * 6, zoo.OVERFLOWING], "row 1 overflows"),
     ],
 )
