@@ -213,11 +213,11 @@ class ImageEncoding(InstanceEncoding):
 
         A model that was made from a table also takes its columns by name.
         """
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+            return values
         values = python_values.only_input(values, signature)
         if self.files == "exact":
             check_array_depth(values, self.white)
-        if isinstance(values, np.ndarray) and values.dtype.kind in "uif":
-            return values
         if is_image(values):
             values = [values]
         if python_values.is_vector(values):

@@ -46,9 +46,9 @@ def _is_far_over(highest: int, white: float) -> bool:
 
 def check_array_depth(values: Any, white: float) -> None:
     """Refuses a Python caller's arrays of pixels whose type shows that they have another depth."""
-    arrays = values if isinstance(values, (list, tuple)) else [values]
+    arrays = values if isinstance(values, list | tuple) else [values]
     for array in arrays:
-        if not isinstance(array, np.ndarray) or array.dtype.kind != "u" or not array.size:
+        if not isinstance(array, np.ndarray) or not array.size:
             continue
         is_shallower = array.dtype.type is np.uint8 and white >= WHITES[1]
         is_deeper = array.dtype.type is np.uint16 and _is_far_over(array.max(), white)
