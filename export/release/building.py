@@ -28,7 +28,7 @@ from .manifest import make_manifest
 from .probe import make_probe
 
 MAX_SIMPLIFIED_TOLERANCE_USED = 0.5
-"""Above this share of the tolerance, the source's own blends are kept."""
+"""Above this share of the tolerance, the source's own blends and scaling are kept."""
 
 
 class VerificationError(CheckError):
@@ -73,7 +73,7 @@ def build_bundle(
         onnx.checker.check_model(model)
         program = OnnxProgram(model, device)
         report = verify_graph(reference, program)
-        if report.passed and report.tolerance_used < MAX_SIMPLIFIED_TOLERANCE_USED:
+        if _passed_easily(report):
             break
     if not report.passed:
         raise VerificationError(report)
@@ -93,6 +93,10 @@ def build_bundle(
         # The portable graph has passed, and no fault in fusing should lose it.
         warning = f"{FUSED} was left out, so the model will run unfused: {first_line(error)}"
         return bundle.with_warnings(warning)
+
+
+def _passed_easily(report: Report) -> bool:
+    return report.passed and report.tolerance_used < MAX_SIMPLIFIED_TOLERANCE_USED
 
 
 def _with_fused_graph(
@@ -116,12 +120,17 @@ def _with_fused_graph(
     if not stacks:
         return replace(bundle, report=report)
 
-    fused = build(stacks=stacks, scaled_layers=find_scaled_layers(original, structure.rows))
     count = len(layers) - len(why_unfused)
+    scaled_layers = find_scaled_layers(original, structure.rows)
+    for folded in (scaled_layers, []):
+        fused = build(stacks=stacks, scaled_layers=folded)
+        both = verify_fused(report, reference, fused, count, device)
+        if not folded or _passed_easily(both):
+            break
     bundle = replace(
         bundle,
         manifest=bundle.manifest.model_copy(update={"fused": count}),
-        report=verify_fused(report, reference, fused, count, device),
+        report=both,
         fused_model=fused.SerializeToString(),
     )
     faults = bundle.report.faults() or probe_report(bundle, device).faults()

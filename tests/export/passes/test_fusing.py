@@ -265,21 +265,30 @@ def test_a_large_model_whose_layers_are_little_of_its_work_is_not_stored_twice(t
     assert not (result.path / "fused.onnx").exists()
 
 
-@pytest.mark.parametrize(
-    ("mean", "divides", "is_folded"), [(0.5, False, True), (0.5, True, True), (2000, False, False)]
-)
-def test_a_scaling_is_folded_unless_its_mean_would_cost_digits(mean, divides, is_folded, tmp_path):
+def is_folded(mean, operation, folder):
+    """Checks a scaled model's answers, and returns whether its fused graph lacks the scaling."""
     spreads = torch.linspace(1, 3, FEATURES)
-
-    def scale(x):
-        return (x - mean) / spreads if divides else (x - mean) * spreads
-
-    module = zoo.seeded(lambda: nn.Sequential(Apply(scale), zoo.dense(Layer())))
+    scaling = Apply(lambda x: operation(x - mean, spreads))
+    module = zoo.seeded(lambda: nn.Sequential(scaling, zoo.dense(Layer())))
     rows = zoo.rows_for((FEATURES,)) + np.float32(mean)
-    file = zoo.save_with_old_exporter(module, (FEATURES,), tmp_path / "m.onnx")
-    result = export(file, out=tmp_path / "m", data=rows)
-    assert operators_of(result).isdisjoint({"Sub", "Mul", "Div"}) == is_folded
+    file = zoo.save_with_old_exporter(module, (FEATURES,), folder / "m.onnx")
+    result = export(file, out=folder / "m", data=rows)
     model = load(result.path)
     assert model.fused == 1
     logits, _ = zoo.truth(module, rows)
     np.testing.assert_allclose(model.predict(rows).logits, logits, rtol=0, atol=2e-5)
+    return operators_of(result).isdisjoint({"Sub", "Mul", "Div"})
+
+
+@pytest.mark.parametrize("operation", [torch.mul, torch.div])
+def test_a_scaling_is_folded_into_the_next_layer(operation, tmp_path):
+    assert is_folded(0.5, operation, tmp_path)
+
+
+def test_a_mean_that_would_cost_digits_is_still_subtracted_first(tmp_path):
+    assert not is_folded(8, torch.mul, tmp_path)
+
+
+def test_a_folded_scaling_that_fails_verification_does_not_lose_the_fusing(tmp_path, monkeypatch):
+    monkeypatch.setattr("highwaynet.export.passes.scaling.MAX_GROWTH", 1e9)
+    assert not is_folded(2000, torch.mul, tmp_path)
