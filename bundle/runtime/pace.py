@@ -3,9 +3,11 @@
 Work is counted as its cost: the memory of its rows, which grows with their lengths as time does.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+TIMED_RUNS = 3
 MAX_INLINE_SECONDS = 0.001
 TURN_SECONDS = 0.05
 LEAST_GAIN = 1.1
@@ -36,6 +38,25 @@ def measure_pace(time_rows: Callable[[int], float], row_cost: int, max_batch: in
         seconds = more_seconds
     turn_rows = rows * max(TURN_SECONDS / seconds, 1)
     return Pace(inline_rows * row_cost, int(turn_rows * row_cost))
+
+
+def least_working_seconds(run: Callable[[], object], threads: int) -> float:
+    """Returns the shortest time of a few runs on the CPU, less their waits on a busy machine.
+
+    Long runs are repeated less, since noise matters less to them.
+    """
+    # Where a session has other threads, they may do all of a run's work.
+    cpu_clock = time.thread_time if threads == 1 else time.process_time
+    timings: list[float] = []
+    while len(timings) < TIMED_RUNS and sum(timings) < TURN_SECONDS:
+        started = time.perf_counter()
+        worked_before = cpu_clock()
+        run()
+        worked = cpu_clock() - worked_before
+        elapsed = time.perf_counter() - started
+        # Some systems count CPU time in ticks, which are longer than a quick run.
+        timings.append(min(worked or elapsed, elapsed))
+    return min(timings)
 
 
 def doubling_sizes(limit: int) -> list[int]:
