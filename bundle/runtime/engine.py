@@ -1,7 +1,8 @@
 """The engine: runs batches through one of a bundle's graphs. `load_engine` makes one."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -9,22 +10,22 @@ import numpy as np
 from ...core.arrays import all_finite
 from ...core.batch import Batch, ragged
 from ...core.errors import InputError
-from ...core.grouping import group_rows, row_lengths
+from ...core.grouping import group_rows, row_lengths, stack_rows
 from ...core.input_spec import VARIABLE
 from ...core.locations import NamedRowLocator
+from ...core.sequences import SequenceAxis
 from ...core.types import Array, Shape
 from ..format.probe import Probe
 from ..format.store import Bundle
-from ..outputs import GATE_MEANS, LOGITS, UNUSUAL, ModelOutputs, graph_shapes
-from ..unusual import find_unusual
+from ..outputs import GATE_MEANS, GRAPH_OUTPUTS, LOGITS, UNUSUAL, ModelOutputs
 from .device_thread import device_thread
-from .devices import CPU, Device, out_of_memory
-from .ort_setup import ort, session_options
+from .devices import Device, out_of_memory
 from .pace import Pace
 from .probe_batches import batches_of_size, without_gates
 from .run_limit import RunLimit
-from .sessions import Bucket, Graph, Session, batch_sizes
+from .sessions import Bucket, Graph, Run, Session, batch_sizes
 from .settings import EngineSettings
+from .unusual_check import FEATURES, SCORE
 
 MAX_CPU_PADDING = 128
 MAX_GPU_PADDING = 4096
@@ -42,13 +43,18 @@ class Engine:
         self.limit = RunLimit(bundle, settings)
         self.max_batch = settings.max_batch
         """The most rows that `run` takes. Rows that vary in length may need several runs."""
+        self._row_cost = 0
+        """That of every row, unless they vary in length."""
         if not bundle.signature.variable_axes:
             self.max_batch = self.limit.max_rows(())
+            self._row_cost = self.limit.row_bytes(())
         self.graph = graph
         self.thread = device_thread(device)
         self.outputs = ModelOutputs(bundle.manifest, bundle.signature)
         self.fused = bundle.manifest.fused if graph.is_fused else 0
         """How many layers run in the fused operator."""
+        self.fixed_outputs = (*GRAPH_OUTPUTS, SCORE) if graph.check else GRAPH_OUTPUTS
+        """Those that padding leaves as they are."""
 
         # The loader fills these in.
         self.buckets: list[Bucket] = []
@@ -63,13 +69,9 @@ class Engine:
         self.pace = Pace(max_inline_cost=0, turn_cost=0)
 
         self._signature = bundle.signature
-        self._shapes = graph_shapes(bundle.manifest)
+        self._check = graph.check
+        self._shapes = graph.output_shapes(bundle.manifest)
         self._max_padding = MAX_CPU_PADDING if device.gpu is None else MAX_GPU_PADDING
-        self._unusual_session = None
-        if bundle.unusual_model:
-            # It runs on the calling thread. NumPy's product would keep threads of its own spinning.
-            options = session_options(threads=1, shapes_vary=bool(self._signature.variable_axes))
-            self._unusual_session = ort.InferenceSession(bundle.unusual_model, options, [CPU])
         # The session is held in a list so that the device's thread can be the one to free it.
         self._sessions: list[Session] = []
         weakref.finalize(self, self.thread.post, self._sessions.clear).atexit = False
@@ -95,9 +97,8 @@ class Engine:
 
     def running_costs(self, batch: Batch) -> Sequence[int]:
         """Returns the cost of no rows, of the first, of the first two, and so on. See `Pace`."""
-        if not self._signature.variable_axes:
-            cost = self.limit.row_bytes(())
-            return range(0, (len(batch) + 1) * cost, cost)
+        if self._row_cost:
+            return range(0, (len(batch) + 1) * self._row_cost, self._row_cost)
         costs = map(self.limit.row_bytes, row_lengths(self._signature, batch))
         return list(accumulate(costs, initial=0))
 
@@ -126,41 +127,85 @@ class Engine:
         They are outputs of the graph, or UNUSUAL if the bundle has statistics. It raises
         OutOfMemory, or onnxruntime's own error.
         """
-        names = [name for name in outputs if name != UNUSUAL]
+        names = _graph_names(outputs)
         try:
             if self._signature.variable_axes:
-                results = self._run_ragged(batch, names)
+                results = self._allocate(len(batch), names)
+                self._run_ragged(batch, results)
             else:
-                results = self.run_rectangular(batch, names)
-            if self._unusual_session and UNUSUAL in outputs:
-                results[UNUSUAL] = find_unusual(self._unusual_session, self._signature, batch)
+                results = self._sessions[0].run(self._inputs(batch, batch, names), names)
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise out_of_memory(error, self.device) or error from None
+        return self._judged(results, outputs)
+
+    def run_in_turns(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
+        """Does the same for any number of rows, from any thread but the device's."""
+        rows = len(batch)
+        if rows <= self.max_batch:
+            cost = rows * self._row_cost or self.running_costs(batch)[-1]
+            if cost <= self.pace.max_inline_cost:
+                return self.run(batch, outputs)
+            return self.thread.call(partial(self.run, batch, outputs))
+        results = self._allocate(rows, _graph_names(outputs))
+        runs_a_turn = 1
+        if self._row_cost:
+            runs_a_turn = max(self.pace.turn_cost // (self.max_batch * self._row_cost), 1)
+        for turn in _parts(batch, results, runs_a_turn * self.max_batch):
+            self.thread.call(partial(self._run_into, *turn))
+        return self._judged(results, outputs)
+
+    def run_padded(
+        self, batch: Batch, lengths: Mapping[SequenceAxis, int], outputs: Sequence[str]
+    ) -> dict[str, Array]:
+        """Pads the rows to these lengths, and runs them in one call of the session."""
+        padded = stack_rows(self._signature, batch, lengths)
+        return self.session.run(self._inputs(padded, batch, outputs), outputs)
+
+    def _inputs(self, batch: Batch, unpadded: Batch, outputs: Collection[str]) -> dict[str, Array]:
+        """The check reads the `unpadded` rows, since not every model marks its padding."""
+        if self._check and SCORE in outputs:
+            return {**batch.arrays, FEATURES: self._check.features(unpadded)}
+        return batch.arrays
+
+    def _judged(self, results: dict[str, Array], outputs: Sequence[str]) -> dict[str, Array]:
+        if self._check and UNUSUAL in outputs:
+            results[UNUSUAL] = self._check.is_unusual(results.pop(SCORE))
         return results
 
-    def run_rectangular(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
-        """Runs rows that all have one shape, in one call of the session."""
-        return dict(zip(outputs, self._sessions[0].run(batch, outputs), strict=True))
-
-    def _run_ragged(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
-        varying = [name for name in outputs if VARIABLE in self._shapes[name]]
+    def _allocate(self, rows: int, outputs: Sequence[str]) -> dict[str, Array]:
         results = {}
         for name in outputs:
-            if name in varying:
-                results[name] = np.empty(len(batch), object)
+            if VARIABLE in self._shapes[name]:
+                results[name] = np.empty(rows, object)
             else:
-                results[name] = np.empty((len(batch), *self._shapes[name]), np.float32)
+                results[name] = np.empty((rows, *self._shapes[name]), np.float32)
+        return results
+
+    def _run_into(self, batch: Batch, results: dict[str, Array]) -> None:
+        try:
+            if self._signature.variable_axes:
+                self._run_ragged(batch, results)
+            else:
+                parts = _parts(batch, results, self.max_batch)
+                runs = [Run(self._inputs(rows, rows, own), own) for rows, own in parts]
+                self.session.run_into(runs)
+        except Exception as error:
+            raise out_of_memory(error, self.device) or error from None
+
+    def _run_ragged(self, batch: Batch, results: dict[str, Array]) -> None:
+        names = list(results)
+        varying = [name for name in names if VARIABLE in self._shapes[name]]
         # Padding would give a row more positions than it has alone.
         max_padding = 0 if varying else self._max_padding
         round_up = self.session.plans_each_shape and not varying
         max_rows = self._max_captured_rows if self.cuda_graphs else self.limit.max_rows
         groups = group_rows(self._signature, batch, max_padding, max_rows, round_up=round_up)
         for rows, group in groups:
-            for name, output in self.run_rectangular(group, outputs).items():
+            inputs = self._inputs(group, batch[rows], names)
+            for name, output in self.session.run(inputs, names).items():
                 if name in varying:
                     output = ragged(list(output))
                 results[name][rows] = output
-        return results
 
     def _max_captured_rows(self, lengths: Shape) -> int:
         """Keeps a group within a CUDA graph, if any is long enough. Padded, it holds fewer rows."""
@@ -168,11 +213,28 @@ class Engine:
         return max(sizes, default=self.limit.max_rows(lengths))
 
 
+def _graph_names(outputs: Sequence[str]) -> list[str]:
+    names = list(outputs)
+    if UNUSUAL in names:
+        names[names.index(UNUSUAL)] = SCORE
+    return names
+
+
+def _parts(
+    batch: Batch, results: dict[str, Array], size: int
+) -> Iterator[tuple[Batch, dict[str, Array]]]:
+    """Yields that many rows at a time, with their views of the results."""
+    for start in range(0, len(batch), size):
+        rows = slice(start, start + size)
+        yield batch[rows], {name: array[rows] for name, array in results.items()}
+
+
 def overflowing_rows(outputs: dict[str, Array]) -> list[int]:
     """Returns the indices of the rows whose outputs are not finite. `outputs` has the logits."""
-    checked = [outputs[name] for name in (LOGITS, GATE_MEANS) if name in outputs]
-    if all(map(all_finite, checked)):
+    means = outputs.get(GATE_MEANS)
+    if all_finite(outputs[LOGITS]) and (means is None or all_finite(means)):
         return []
+    checked = [outputs[name] for name in (LOGITS, GATE_MEANS) if name in outputs]
     is_finite = np.isfinite(np.concatenate(checked, 1)).all(1)
     return [int(row) for row in np.flatnonzero(~is_finite)]
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from ...core.batch import Batch
 from ...core.errors import CheckError, OutOfMemory
-from ...core.grouping import row_lengths, stack_rows
+from ...core.grouping import row_lengths
 from ...core.types import Array
 from ..format.probe import Probe
 from ..format.report import Check, Report
@@ -31,6 +31,7 @@ from .pace import TIMED_RUNS, Pace, least_working_seconds, measure_pace
 from .probe_batches import mixed_batches, rows_of_lengths
 from .sessions import Bucket, CpuSession, CudaSession, Graph, Session, batch_sizes, cuda_buckets
 from .settings import EngineSettings
+from .unusual_check import read_check, with_scores_in_probe
 
 MAX_UNTIMED_WIDTH = 128
 """On a GPU, one multiprocessor reads all of a fused layer's weights. Wider, cuBLAS may win."""
@@ -48,13 +49,16 @@ def load_engine(bundle: Bundle, device: Device, settings: EngineSettings) -> Eng
     OutOfMemory is raised at once, since a slower engine would outlast the shortage.
     """
     bundle.manifest.encoding.check_probe()
+    check = read_check(bundle)
+    if check:
+        bundle = with_scores_in_probe(bundle, check)
     load = partial(_load_graph, bundle, device, settings)
-    load_portable = partial(load, Graph(str(bundle.path), bundle.model, is_fused=False))
+    load_portable = partial(load, Graph(str(bundle.path), bundle.model, check, is_fused=False))
     if settings.fused == "off" or not bundle.manifest.fused:
         return load_portable()
     try:
         check_operator(device)
-        load_fused = partial(load, Graph(FUSED, bundle.read_fused(), is_fused=True))
+        load_fused = partial(load, Graph(FUSED, bundle.read_fused(), check, is_fused=True))
         widest = max(layer.width for layer in bundle.manifest.layers)
         if device.gpu is not None and widest > MAX_UNTIMED_WIDTH:
             return _load_faster(load_fused, load_portable)
@@ -163,7 +167,7 @@ def _start(engine: Engine, create_session: Callable[[], Session], buckets: list[
     for batch in mixed_batches(engine.bundle, engine.max_batch):
         _step(engine, partial(engine.replay_batch, batch))
     for bucket in buckets:
-        probe = _probe_for(engine.bundle, bucket).outputs(GRAPH_OUTPUTS)
+        probe = _probe_for(engine.bundle, bucket).outputs(engine.fixed_outputs)
         run = partial(_run_in_bucket, engine, bucket)
         for batch in probe.differing_batches(bucket.rows):
             _step(engine, partial(batch.replay, run, engine.where))
@@ -182,7 +186,7 @@ def _run_in_bucket(
 ) -> dict[str, Array]:
     signature = engine.bundle.signature
     lengths = dict(zip(signature.variable_axes, bucket.lengths, strict=True))
-    return engine.run_rectangular(stack_rows(signature, batch, lengths), outputs)
+    return engine.run_padded(batch, lengths, outputs)
 
 
 def _measure_pace(engine: Engine, seconds_for: Callable[[int], float]) -> Pace:

@@ -13,6 +13,7 @@ from ...core.types import Shape
 from ..format.probe import Probe
 from ..format.store import Bundle
 from ..outputs import GATES, GRAPH_OUTPUTS
+from .unusual_check import SCORE
 
 
 def batches_of_size(bundle: Bundle, size: int, sizes: list[int], max_rows: MaxRows) -> list[Probe]:
@@ -47,7 +48,8 @@ def mixed_batches(bundle: Bundle, max_batch: int) -> list[Probe]:
 
 def without_gates(probe: Probe) -> Probe:
     """Returns the rows with neither their gates nor their gates by position."""
-    return probe.outputs([name for name in GRAPH_OUTPUTS if name != GATES])
+    kept = {*GRAPH_OUTPUTS, SCORE} - {GATES}
+    return probe.outputs([name for name in probe.answers if name in kept])
 
 
 def rows_of_lengths(bundle: Bundle, wanted: Shape) -> Probe:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from ...core.grouping import MaxRows
 from ...core.input_spec import VARIABLE
 from ...core.signature import Signature
 from ...core.types import Array, Shape
+from ..format.manifest import Manifest
 from ..format.store import Bundle
 from ..outputs import GATES, graph_shapes
 from .devices import CUDA, Device
@@ -24,6 +25,7 @@ from .native.library import WITH_GATES, register_operator
 from .native.subnormals import flush_switch
 from .ort_setup import ort, session_options
 from .pace import doubling_sizes
+from .unusual_check import FEATURES, SCORE, UnusualCheck
 
 MAX_CUDA_SIZES = 8
 """The CUDA provider keeps this many cuDNN plans a convolution. One more would free one in use."""
@@ -39,33 +41,53 @@ OPEN_FILES = Path("/proc/self/fd")
 
 @dataclass(frozen=True)
 class Graph:
-    """One of a bundle's two graphs."""
+    """One of a bundle's two graphs, with the check for unusual rows if the bundle has one."""
 
     name: str
     """For messages."""
     content: bytes
+    check: UnusualCheck | None
     is_fused: bool
+
+    def output_shapes(self, manifest: Manifest) -> dict[str, Shape]:
+        """Returns the shape of one row, for each output."""
+        shapes = graph_shapes(manifest)
+        if self.check:
+            shapes[SCORE] = self.check.score_shape
+        return shapes
 
     def open(self, options: Any, device: Device, provider_options: dict[str, Any]) -> Any:
         if self.is_fused:
             register_operator(options, device)
         providers = [(device.provider, provider_options)]
-        with self._source() as source:
+        addition = b""
+        if self.check:
+            with_operator = self.is_fused and device.gpu is None
+            addition = self.check.graph_addition(with_operator=with_operator)
+        with self._source(addition) as source:
             return ort.InferenceSession(source, options, providers, enable_fallback=0)
 
     @contextlib.contextmanager
-    def _source(self) -> Iterator[Path | bytes]:
+    def _source(self, addition: bytes) -> Iterator[Path | bytes]:
         """Yields a file in memory on Linux. onnxruntime holds the GIL while it parses bytes.
 
         The bundle's own file may have changed since its hash was checked.
         """
         if not (hasattr(os, "memfd_create") and OPEN_FILES.exists()):
-            yield self.content
+            yield self.content + addition
             return
         with os.fdopen(os.memfd_create("graph"), "wb") as file:
             file.write(self.content)
+            file.write(addition)
             file.flush()
             yield OPEN_FILES / str(file.fileno())
+
+
+class Run(NamedTuple):
+    """The inputs of one run, and the arrays that are to hold its outputs. All are contiguous."""
+
+    inputs: dict[str, Array]
+    results: dict[str, Array]
 
 
 class CpuSession:
@@ -78,14 +100,34 @@ class CpuSession:
         # one, which is switched back.
         options.add_session_config_entry("session.set_denormal_as_zero", self._switch.setting)
         self._session = self._switch.call(graph.open, options, Device(None), {})
+        # The Python wrapper checks the inputs' names once more, which costs a lone row a tenth.
+        self._run = getattr(self._session, "_sess", self._session).run
         self._is_fused = graph.is_fused
 
-    def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
-        inputs = batch.arrays
+    def run(self, inputs: dict[str, Array], outputs: Sequence[str]) -> dict[str, Array]:
+        results = self._switch.call(self._run, outputs, self._feed(inputs, outputs), None)
+        return dict(zip(outputs, results, strict=True))
+
+    def run_into(self, runs: Sequence[Run]) -> None:
+        """Has onnxruntime write each run's results in place. Copying gates takes a tenth longer."""
+        # After a run has emptied the caches, binding the next would take ten times as long.
+        bindings = [self._bind(run) for run in runs]
+        for binding in bindings:
+            self._switch.call(self._session.run_with_iobinding, binding)
+
+    def _bind(self, run: Run) -> Any:
+        binding = self._session.io_binding()
+        for name, array in self._feed(run.inputs, run.results).items():
+            # `bind_cpu_input` does not find an optional input.
+            binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
+        for name, array in run.results.items():
+            binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+        return binding
+
+    def _feed(self, inputs: dict[str, Array], outputs: Collection[str]) -> dict[str, Array]:
         if self._is_fused and GATES not in outputs:
-            inputs = inputs | WITHOUT_GATES
-        results: list[Array] = self._switch.call(self._session.run, outputs, inputs)
-        return results
+            return inputs | WITHOUT_GATES
+        return inputs
 
 
 class Bucket(NamedTuple):
@@ -123,7 +165,10 @@ class CudaSession:
         self._buckets = buckets
         self._gpu = gpu
         self._buffers: dict[Bucket, _Buffers] = {}
-        shapes = graph_shapes(bundle.manifest)
+        self._fill_values = {spec.name: spec.fill_value for spec in bundle.signature.inputs}
+        self._fill_values[FEATURES] = np.array(0)
+        self._check = graph.check
+        shapes = graph.output_shapes(bundle.manifest)
         self._fixed_shapes = {name: own for name, own in shapes.items() if VARIABLE not in own}
         self._session = self._open(graph, capture=bool(buckets))
         self._uncaptured = self._session
@@ -172,7 +217,8 @@ class CudaSession:
                 "--device cpu"
             )
 
-    def run(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
+    def run(self, inputs: dict[str, Array], outputs: Sequence[str]) -> dict[str, Array]:
+        batch = Batch(inputs)
         rows = len(batch)
         lengths = tuple([axis.size(batch.arrays) for axis in self._signature.variable_axes])
         bucket = next((bucket for bucket in self._buckets if bucket.holds(rows, lengths)), None)
@@ -181,20 +227,26 @@ class CudaSession:
         if bucket not in self._buffers:
             self._buffers[bucket] = self._allocate(bucket)
         buffers = self._buffers[bucket]
-        for name, staged in buffers.staged.items():
-            array = batch.arrays[name]
+        for name, array in batch.arrays.items():
+            staged = buffers.staged[name]
             if staged.shape[1:] != array.shape[1:]:
-                staged[:rows] = self._signature.specs[name].fill_value
+                staged[:rows] = self._fill_values[name]
             staged[tuple(map(slice, array.shape))] = array
             buffers.inputs[name].update_inplace(staged)
         self._session.run_with_iobinding(buffers.binding, buffers.run_options)
-        return [buffers.outputs[name].numpy()[:rows] for name in outputs]
+        return {name: buffers.outputs[name].numpy()[:rows] for name in outputs}
 
-    def _run_uncaptured(self, batch: Batch, outputs: Sequence[str]) -> list[Array]:
+    def run_into(self, runs: Sequence[Run]) -> None:
+        for inputs, results in runs:
+            for name, output in self.run(inputs, list(results)).items():
+                results[name][:] = output
+
+    def _run_uncaptured(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
         rows = len(batch)
         if self.plans_each_shape:
             batch = batch.repeated(1 << (rows - 1).bit_length())
-        return [output[:rows] for output in self._uncaptured.run(outputs, batch.arrays)]
+        results = self._uncaptured.run(outputs, batch.arrays)
+        return {name: result[:rows] for name, result in zip(outputs, results, strict=True)}
 
     def _allocate(self, bucket: Bucket) -> _Buffers:
         def on_gpu(shape: Shape, dtype: Any = np.float32) -> Any:
@@ -205,7 +257,12 @@ class CudaSession:
         for name, spec in self._signature.specs.items():
             shape = (bucket.rows, *self._signature.row_shape(spec, lengths))
             buffers.staged[name] = np.full(shape, spec.fill_value)
-            buffers.inputs[name] = on_gpu(shape, buffers.staged[name].dtype.type)
+        if self._check:
+            buffers.staged[FEATURES] = self._check.blank_features(bucket.rows, lengths)
+        for name, staged in buffers.staged.items():
+            buffers.inputs[name] = on_gpu(staged.shape, staged.dtype.type)
+            # A run that is not checked copies no features, and still reads these.
+            buffers.inputs[name].update_inplace(staged)
             buffers.binding.bind_ortvalue_input(name, buffers.inputs[name])
         for name, shape in self._fixed_shapes.items():
             buffers.outputs[name] = on_gpu((bucket.rows, *shape))

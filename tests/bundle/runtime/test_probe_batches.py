@@ -29,12 +29,12 @@ def small_batches(monkeypatch):
 def plant(monkeypatch, acts, output="logits"):
     """Makes an output wrong in the last row of each run for which `acts(ids, outputs)` is true."""
 
-    def faulty(session, batch, outputs):
-        results = dict(zip(outputs, run(session, batch, outputs), strict=True))
-        ids, *_ = batch.arrays.values()
+    def faulty(session, inputs, outputs):
+        results = run(session, inputs, outputs)
+        ids, *_ = inputs.values()
         if output in results and acts(ids, outputs):
             results[output][-1] += 0.01
-        return list(results.values())
+        return results
 
     monkeypatch.setattr(CpuSession, "run", faulty)
 
@@ -96,8 +96,9 @@ def test_a_fault_of_the_fused_graph_without_gates_is_caught(size, length, monkey
 def test_a_stale_buffer_for_each_shape_is_caught(bundle, monkeypatch):
     first_rows = {}
 
-    def stale(session, batch, outputs):
-        return run(session, first_rows.setdefault(batch.shapes, batch), outputs)
+    def stale(session, inputs, outputs):
+        shapes = tuple(array.shape for array in inputs.values())
+        return run(session, first_rows.setdefault(shapes, inputs), outputs)
 
     monkeypatch.setattr(CpuSession, "run", stale)
     with pytest.raises(CheckError, match="failed its probe"):

@@ -88,13 +88,13 @@ def wide(tmp_path_factory):
 def runs(monkeypatch):
     """The shape of the input of each run on the CPU."""
     shapes = []
-    run = CpuSession.run
+    feed = CpuSession._feed
 
-    def noting(session, batch, outputs):
-        shapes.append(batch.shapes[0])
-        return run(session, batch, outputs)
+    def noting(session, inputs, outputs):
+        shapes.append(next(iter(inputs.values())).shape)
+        return feed(session, inputs, outputs)
 
-    monkeypatch.setattr(CpuSession, "run", noting)
+    monkeypatch.setattr(CpuSession, "_feed", noting)
     return shapes
 
 

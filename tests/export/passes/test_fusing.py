@@ -263,3 +263,32 @@ def test_a_large_model_whose_layers_are_little_of_its_work_is_not_stored_twice(t
     result = export(zoo.seeded(build), out=tmp_path / "m", data=zoo.rows_for((60, 4), 4))
     assert "fusing gains nothing" in result.report.layers[0].why_unfused
     assert not (result.path / "fused.onnx").exists()
+
+
+def is_folded(mean, operation, folder):
+    """Checks a scaled model's answers, and returns whether its fused graph lacks the scaling."""
+    spreads = torch.linspace(1, 3, FEATURES)
+    scaling = Apply(lambda x: operation(x - mean, spreads))
+    module = zoo.seeded(lambda: nn.Sequential(scaling, zoo.dense(Layer())))
+    rows = zoo.rows_for((FEATURES,)) + np.float32(mean)
+    file = zoo.save_with_old_exporter(module, (FEATURES,), folder / "m.onnx")
+    result = export(file, out=folder / "m", data=rows)
+    model = load(result.path)
+    assert model.fused == 1
+    logits, _ = zoo.truth(module, rows)
+    np.testing.assert_allclose(model.predict(rows).logits, logits, rtol=0, atol=2e-5)
+    return operators_of(result).isdisjoint({"Sub", "Mul", "Div"})
+
+
+@pytest.mark.parametrize("operation", [torch.mul, torch.div])
+def test_a_scaling_is_folded_into_the_next_layer(operation, tmp_path):
+    assert is_folded(0.5, operation, tmp_path)
+
+
+def test_a_mean_that_would_cost_digits_is_still_subtracted_first(tmp_path):
+    assert not is_folded(8, torch.mul, tmp_path)
+
+
+def test_a_folded_scaling_that_fails_verification_does_not_lose_the_fusing(tmp_path, monkeypatch):
+    monkeypatch.setattr("highwaynet.export.passes.scaling.MAX_GROWTH", 1e9)
+    assert not is_folded(2000, torch.mul, tmp_path)
