@@ -110,7 +110,7 @@ class CpuSession:
 
     def run_into(self, runs: Sequence[Run]) -> None:
         """Has onnxruntime write each run's results in place. Copying gates takes a tenth longer."""
-        # After a run has emptied the caches, binding the next would take ten times as long.
+        # After a run has emptied the caches, binding the next would take much longer.
         bindings = [self._bind(run) for run in runs]
         for binding in bindings:
             self._switch.call(self._session.run_with_iobinding, binding)
