@@ -156,6 +156,18 @@ class InputSpec:
             raise InputError(f"{locator} has rows of {found} values; {self._takes}")
         return self._convert(given.reshape(len(given), *shape), low, high, locator.row)
 
+    def are_plain(self, rows: Array) -> Array:
+        """Returns whether each flat row gives `encode` no cause for an error or a warning.
+
+        Any rows that are each plain are plain together. It is for an input that has no ids.
+        """
+        low = rows.min(1)
+        high = rows.max(1)
+        are_finite: Array = (low >= -FLOAT32_MAX) & (high <= FLOAT32_MAX)
+        if self.scale:
+            return are_finite & self.scale.is_plausible(low, high)
+        return are_finite
+
     def encode_instance(self, instance: Any, place: Place) -> Encoded:
         """Does the same for one row, which is nested lists or a bare number."""
         nesting: Shape = ()

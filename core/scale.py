@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from .types import Array
 
 
@@ -27,6 +29,11 @@ class Scale:
         if low < lowest or high > highest or 0 < max(high, -low) < min_peak:
             return [ScaleWarning(name, low, high, self)]
         return []
+
+    def is_plausible(self, low: Array, high: Array) -> Array:
+        """Returns whether each row, by its lowest and highest value, would get no warning."""
+        lowest, highest, _ = self._plausible
+        return (low >= lowest) & (high <= highest) & ~self.is_too_small(np.maximum(high, -low))
 
     def is_too_small(self, peaks: Array) -> Array:
         """Returns whether each row, by its largest magnitude, would be warned of as too near 0."""

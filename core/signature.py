@@ -112,6 +112,28 @@ class Signature:
         [array] = row.values()
         return array.ravel().tolist() if self.flat_values else array.tolist()
 
+    @cached_property
+    def _checks_only_range(self) -> bool:
+        """Whether the model's numbers are one float array, of which only the range is checked."""
+        has_rules = self.axes or self.inputs[0].ids or self.encoding.has_cells
+        return bool(self.flat_values) and not has_rules
+
+    def as_flat_rows(self, data: Data) -> Array | None:
+        """Returns `data` as [rows, `flat_values`] floats, if `InputSpec.are_plain` can judge it."""
+        rows = None
+        if type(data) is Instances:
+            rows = data.items
+        elif type(data) is dict and len(data) == 1:
+            rows = data.get(self.inputs[0].name)
+        if not (type(rows) is np.ndarray and rows.dtype.kind == "f" and self._checks_only_range):
+            return None
+        shape = rows.shape[1:]
+        if shape == (self.flat_values,):
+            return rows
+        if shape and fits(shape, self.inputs[0].shape):
+            return rows.reshape(len(rows), -1)
+        return None
+
     def is_slow_to_encode(self, data: Data) -> bool:
         """Returns whether `encode` would take long enough to need a thread."""
         if not (isinstance(data, Instances) and isinstance(data.items, list)):

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Self
 
 from .errors import Overloaded, TooLarge
@@ -41,16 +40,19 @@ class Slots:
     async def acquire(self, body_bytes: int, *, first: bool = False) -> int:
         """Returns how many slots were taken, or raises Overloaded. `first` skips the queue."""
         count = min(1 + body_bytes // BYTES_PER_SLOT, self._max_per_request)
-        if not self.acquire_at_once(count):
+        if count <= self.available:
+            self.take(count)
+        else:
             await self._wait(count, first)
         return count
 
-    def acquire_at_once(self, count: int) -> bool:
-        """Takes that many slots if that needs no wait, and returns whether it did."""
-        if count > self._free or self._waiting:
-            return False
+    @property
+    def available(self) -> int:
+        """How many can be taken with no wait."""
+        return 0 if self._waiting else self._free
+
+    def take(self, count: int) -> None:
         self._free -= count
-        return True
 
     def release(self, count: int) -> None:
         self._free += count
@@ -107,14 +109,10 @@ class Memory:
 
 
 class Ticket:
-    """One request's share of the server's capacity. Leaving its `with` block gives it back."""
+    """A request's or a group's share of the server's capacity, until its `with` block ends."""
 
-    def __init__(
-        self, settings: Settings, memory: Memory, has_left: Callable[[], bool] | None = None
-    ) -> None:
+    def __init__(self, settings: Settings, memory: Memory) -> None:
         self.settings = settings
-        self.has_left = has_left
-        """Tells whether the client has gone, if the request has no task of its own to cancel."""
         self._memory = memory
         self._slots: Slots | None = None
         self._slot_count = 0
@@ -126,11 +124,7 @@ class Ticket:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         self.release_slots()
-        self.has_left = None  # It may refer to what holds this ticket.
         with self._memory.lock:
             self._memory.reserved -= self._reserved
             self._closed = True
@@ -144,15 +138,11 @@ class Ticket:
         # Only bytes that arrive are reserved, since declaring a size costs nothing.
         self._check_memory(body_bytes)
 
-    def admit_at_once(self, slots: Slots, body_bytes: int) -> bool:
-        """Admits a request whose small body has arrived, unless it would have to wait."""
-        self.check_body(body_bytes)
-        if not slots.acquire_at_once(1):
-            return False
+    def admit_group(self, slots: Slots, requests: int) -> None:
+        """Takes a slot for each of some small requests. That many must be `available`."""
+        slots.take(requests)
         self._slots = slots
-        self._slot_count = 1
-        self.reserve(body_bytes)
-        return True
+        self._slot_count = requests
 
     def count_upload(self, size: int) -> None:
         """Checks and reserves the next `size` bytes of the body."""

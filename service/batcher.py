@@ -5,8 +5,9 @@ import contextlib
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from functools import partial
-from itertools import groupby
+from itertools import accumulate
 
 import numpy as np
 
@@ -16,11 +17,11 @@ from ..bundle.runtime.engine import Engine, overflow_error, overflowing_rows
 from ..core.batch import Batch
 from ..core.errors import OutOfMemory
 from ..core.grouping import row_lengths
-from .admission import Ticket
 from .errors import BadRequest, ClientDisconnected, Overloaded, RequestError, Unavailable
 from .jobs import BatchJob, Inbox, Outputs
 from .logs import log_event
 from .metrics import BatchMetrics
+from .request import InferenceRequest
 from .scheduler import Chunk, Scheduler, Turn
 from .settings import Settings
 from .timer import RepeatingTimer
@@ -43,6 +44,8 @@ class Batcher:
         if engine.bundle.manifest.usual_input:
             self._always_computed.add(UNUSUAL)
         self._scheduler = Scheduler[BatchJob](engine.max_batch, engine.pace.turn_cost)
+        self.full_batch_rows = min(engine.max_batch, engine.rows_a_turn)
+        """How many rows one batch can hold, if they all have the same shape."""
         self._lock = threading.Lock()
         """Guards the scheduler, which the device's thread uses too."""
         self._unanswered: set[BatchJob] = set()
@@ -61,24 +64,33 @@ class Batcher:
         if queued and queued + rows > self._settings.max_queue_rows:
             raise Overloaded(f"{queued} rows are queued")
 
-    def add(
-        self, batch: Batch, ticket: Ticket, inbox: Inbox, outputs: tuple[str, ...], kind: object
-    ) -> BatchJob:
-        """Queues a request's rows, or raises Overloaded. The caller then calls `start`.
+    def add(self, requests: Sequence[InferenceRequest], batch: Batch, inbox: Inbox) -> BatchJob:
+        """Queues the rows of one request, or of several that fit in a batch. `start` runs them.
 
         Rows are sorted by length if they take several batches, so that each needs little padding.
         """
-        costs = self._engine.running_costs(batch)
-        rows = len(costs) - 1
+        bounds = [0, *accumulate([request.rows for request in requests])]
+        rows = bounds[-1]
         self.check_room(rows)
         signature = self._engine.bundle.signature
+        costs = self._engine.running_costs(batch)
         order = None
         if signature.variable_axes and not self._scheduler.fits(rows, costs[-1]):
             lengths = row_lengths(signature, batch)
             order = np.array(sorted(range(rows), key=lengths.__getitem__))
-            batch = batch[order]
-            costs = self._engine.running_costs(batch)
-        job = BatchJob(rows, costs, time.monotonic(), batch, order, ticket, inbox, outputs, kind)
+            costs = self._engine.running_costs(batch[order])
+        job = BatchJob(
+            rows=rows,
+            costs=costs,
+            queued_at=time.monotonic(),
+            is_divisible=len(requests) == 1,
+            batch=batch,
+            order=order,
+            outputs=requests[0].selection.from_engine,
+            requests=list(requests),
+            bounds=bounds,
+            inbox=inbox,
+        )
         with self._lock:
             self._scheduler.add(job)
         self._unanswered.add(job)
@@ -105,9 +117,23 @@ class Batcher:
             self._scheduler.withdraw(job)
 
     def _fail(self, job: BatchJob, error: RequestError) -> None:
-        if job in self._unanswered:
-            self.withdraw(job)
-            job.inbox.put(([job], error))
+        self._settle((job, 0, job.rows), error)
+
+    def _settle(self, chunk: Chunk[BatchJob], outcome: Outputs | RequestError) -> None:
+        """Gives a chunk's requests their outcome, unless one has rows that are yet to run."""
+        job, start, stop = chunk
+        if job not in self._unanswered:
+            return
+        if isinstance(outcome, RequestError):
+            if job.is_divisible or stop == job.rows:
+                self.withdraw(job)
+        elif stop == job.rows:
+            self._unanswered.remove(job)
+            outcome = job.join(outcome)
+        elif job.is_divisible:
+            job.parts += (outcome,)
+            return
+        job.inbox.put(job.result(start, stop, outcome))
 
     def _check_timeouts(self) -> bool:
         """Fails the jobs that are late, unwanted or cannot finish. Returns whether to go on."""
@@ -115,7 +141,7 @@ class Batcher:
         for job in list(self._unanswered):
             if failure:
                 self._fail(job, Unavailable(failure))
-            elif job.ticket.has_left and job.ticket.has_left():
+            elif job.is_abandoned():
                 self._fail(job, ClientDisconnected("the client left"))
         timeout = self._settings.queue_timeout
         with self._lock:
@@ -155,19 +181,20 @@ class Batcher:
             self._engine.thread.post(partial(self._run_on_device_thread, loop))
 
     def _run_batch(self, chunks: Chunks) -> list[Run]:
-        """Runs the chunks together, or if that fails one by one, so that only the culprit fails."""
+        """Runs the chunks together, or if that fails a request at a time, to find the culprit."""
         started = time.monotonic()
         names = set(self._always_computed)
         parts = []
         for job, start, stop in chunks:
             names.update(job.outputs)
-            parts.append(job.batch if stop - start == job.rows else job.batch[start:stop])
+            parts.append(job.rows_to_run(start, stop))
         try:
             return [(chunks, started, self._engine.run(Batch.concatenate(parts), tuple(names)))]
         except Exception as error:  # onnxruntime's errors share no narrower base.
-            if len(chunks) == 1:
+            by_request = _by_request(chunks)
+            if len(by_request) == 1:
                 return [(chunks, started, self._diagnose(error))]
-        return [run for chunk in chunks for run in self._run_batch([chunk])]
+        return [run for chunk in by_request for run in self._run_batch([chunk])]
 
     def _diagnose(self, error: Exception) -> RequestError:
         """Blames the rows if the probe still passes, or else the device: a CUDA error persists."""
@@ -194,14 +221,11 @@ class Batcher:
         try:
             for chunks, started, outcome in runs:
                 if isinstance(outcome, RequestError):
-                    [(job, _, _)] = chunks
-                    self._fail(job, outcome)
+                    self._settle(chunks[0], outcome)
                     loop.call_soon(self._count_waits, chunks, started)
                 else:
                     overflowed = overflowing_rows(outcome)
-                    if overflowed:
-                        self._fail_overflowed(chunks, overflowed)
-                    self._deliver(chunks, outcome)
+                    self._split_outputs(chunks, outcome, overflowed)
                     loop.call_soon(self._count_batch, chunks, started, outcome, overflowed)
         finally:
             if start_next and self._scheduler.queued_rows:
@@ -216,40 +240,23 @@ class Batcher:
         self._count_waits(chunks, started)
 
     def _count_waits(self, chunks: Chunks, started: float) -> None:
-        waits = [started - job.queued_at for job, start, _ in chunks if start == 0]
-        self._metrics.count_waits(waits)
+        for job, start, _ in chunks:
+            if start == 0:
+                self._metrics.count_waits(started - job.queued_at, len(job.requests))
 
-    def _fail_overflowed(self, chunks: Chunks, overflowed: list[int]) -> None:
+    def _split_outputs(self, chunks: Chunks, outputs: Outputs, overflowed: list[int]) -> None:
         end = 0
-        for job, start, stop in chunks:
+        for chunk in _by_request(chunks) if overflowed else chunks:
+            job, start, stop = chunk
             begin = end
             end += stop - start
-            for row in overflowed:
-                if begin <= row < end:
-                    own_row = job.index_in_request(row - begin + start)
-                    self._fail(job, BadRequest(str(overflow_error(own_row))))
-                    break
-
-    def _deliver(self, chunks: Chunks, outputs: Outputs) -> None:
-        """Gives each job its rows. Whole jobs of one kind, side by side, get theirs together."""
-        end = 0
-        for _, alike in groupby(chunks, self._delivery_key):
-            begin = end
-            jobs = []
-            for job, start, stop in alike:
-                jobs.append(job)
-                end += stop - start
-            if job not in self._unanswered:
-                continue
-            part = {name: outputs[name][begin:end] for name in job.outputs}
-            if stop < job.rows:
-                job.parts += (part,)
+            own = [row for row in overflowed if begin <= row < end] if overflowed else None
+            if own:
+                error = overflow_error(job.index_in_request(own[0] - begin + start))
+                self._settle(chunk, BadRequest(str(error)))
             else:
-                self._unanswered.difference_update(jobs)
-                job.inbox.put((jobs, job.join(part)))
+                self._settle(chunk, {name: outputs[name][begin:end] for name in job.outputs})
 
-    def _delivery_key(self, chunk: Chunk[BatchJob]) -> object:
-        job, start, stop = chunk
-        if stop - start == job.rows and job.order is None and job in self._unanswered:
-            return job.kind
-        return job
+
+def _by_request(chunks: Chunks) -> Chunks:
+    return [own for job, start, stop in chunks for own in job.split(start, stop)]

@@ -34,9 +34,9 @@ class Histogram:
         self.values = [0.0] * (len(bounds) + 2)
         """Each bucket's own count, then that above the last bound, and then the sum."""
 
-    def observe(self, value: float) -> None:
-        self.values[bisect_left(self._bounds, value)] += 1
-        self.values[-1] += value
+    def observe(self, value: float, count: int = 1) -> None:
+        self.values[bisect_left(self._bounds, value)] += count
+        self.values[-1] += value * count
 
 
 class GateSums:
@@ -97,9 +97,8 @@ class BatchMetrics:
         self.is_default = False
         """Only its gates and unusual rows count, so trying another version sets off no alert."""
 
-    def count_waits(self, seconds: list[float]) -> None:
-        for wait in seconds:
-            self._queue_seconds.observe(wait)
+    def count_waits(self, seconds: float, requests: int) -> None:
+        self._queue_seconds.observe(seconds, requests)
 
     def count_batch(self, outputs: Mapping[str, Array], overflowed: list[int]) -> None:
         gate_means = outputs[GATE_MEANS]

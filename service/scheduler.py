@@ -10,12 +10,14 @@ from ..core.lanes import Lane, Lanes
 
 @dataclass(eq=False, slots=True)
 class Job:
-    """One request's place in the queue."""
+    """Some rows' place in the queue."""
 
     rows: int
     costs: Sequence[int]
     """Running totals: `costs[n]` is that of the first n rows."""
     queued_at: float
+    is_divisible: bool = field(default=True, kw_only=True)
+    """If it is not, it must fit in one batch."""
     scheduled_rows: int = field(default=0, init=False)
 
 
@@ -100,8 +102,11 @@ class Scheduler(Generic[AnyJob]):
         start = job.scheduled_rows
         stop = min(job.rows, start + self._max_batch - turn.rows)
         affordable = job.costs[start] + self._max_cost - turn.cost
-        if job.costs[stop] <= affordable:
+        is_affordable = job.costs[stop] <= affordable
+        if is_affordable and (stop == job.rows or job.is_divisible):
             return stop
+        if not job.is_divisible:
+            return start
         least = start if turn.rows else start + 1
         return max(bisect_right(job.costs, affordable) - 1, least)
 

@@ -85,6 +85,11 @@ class Engine:
         return bool(self.buckets)
 
     @property
+    def rows_a_turn(self) -> int:
+        """How many rows of a fixed shape are one turn at the device. It is 0 if rows vary."""
+        return self.pace.turn_cost // self._row_cost if self._row_cost else 0
+
+    @property
     def where(self) -> str:
         """The graph and the device, for a message."""
         return f"{self.graph.name} on {self.device}"
@@ -147,9 +152,7 @@ class Engine:
                 return self.run(batch, outputs)
             return self.thread.call(partial(self.run, batch, outputs))
         results = self._allocate(rows, _graph_names(outputs))
-        runs_a_turn = 1
-        if self._row_cost:
-            runs_a_turn = max(self.pace.turn_cost // (self.max_batch * self._row_cost), 1)
+        runs_a_turn = max(self.rows_a_turn // self.max_batch, 1)
         for turn in _parts(batch, results, runs_a_turn * self.max_batch):
             self.thread.call(partial(self._run_into, *turn))
         return self._judged(results, outputs)

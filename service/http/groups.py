@@ -1,32 +1,32 @@
 """Groups: small requests for one path, which pass through the app as one ASGI call.
 
-A server starts a group by putting its members in the scope, under MEMBERS. Each member is answered
-by itself, and the call's own reply carries only the headers that all of them get.
+A server starts a group by putting its members in the scope, under MEMBERS, and what routing adds to
+a scope under ROUTING. Each member is answered by itself, and the call's own reply carries only the
+headers that all of them get.
 """
 
 from abc import ABC, abstractmethod
 
 from starlette.types import Scope
 
-from ..admission import Ticket
 from ..state import Service
 from .outcomes import failure_reply, record
 from .replies import Headers, Reply
 from .request import RequestContext
 
 MEMBERS = "highwaynet.members"
+ROUTING = "highwaynet.routing"
 GROUP = "highwaynet.group"
 
 
 class Member(RequestContext, ABC):
     """A request that may join a group. The server gives the methods that use its connection."""
 
-    __slots__ = ("body", "scope", "shared_headers", "ticket")
+    __slots__ = ("body", "scope", "shared_headers")
     scope: Scope
     body: bytes
     shared_headers: Headers
     """Those that the app gave to the whole group."""
-    ticket: Ticket
 
     def has_plain_headers(self) -> bool:
         """Returns False if they ask for more than a reply, or if one of them is repeated."""
@@ -59,17 +59,15 @@ class Group:
         self._scope = scope
         self._service = service
         self.members: dict[Member, None] = dict.fromkeys(scope[MEMBERS])
-        for member in self.members:
-            member.ticket = Ticket(service.settings, service.memory, member.has_left)
+        self.model = ""
+        """The name of the model that it reached, for metrics."""
 
     def answer(self, members: list[Member], replies: list[Reply]) -> None:
-        """Sends all the replies before it counts any, so that no client waits for that."""
+        """Sends replies that have one status. No client waits while they are counted."""
         for member, reply in zip(members, replies, strict=True):
             del self.members[member]
             member.respond(reply)
-        for member, reply in zip(members, replies, strict=True):
-            member.ticket.close()
-            record(self._service, self._scope, member, reply.status)
+        record(self._service, self._scope, self.model, replies[0].status, members)
 
     def fail(self, member: Member, error: BaseException) -> None:
         self.answer([member], [failure_reply(self._service, member, error)])
@@ -77,5 +75,4 @@ class Group:
     def hand_back(self, member: Member) -> None:
         """Lets a request go alone, since the others would have to wait for it."""
         del self.members[member]
-        member.ticket.close()
         member.start_alone()

@@ -15,7 +15,7 @@ from ..errors import RequestError, Unauthorized
 from ..settings import Settings
 from ..state import Service
 from . import pages
-from .groups import GROUP, MEMBERS, Group
+from .groups import GROUP, MEMBERS, ROUTING, Group
 from .hosts import HostCheck
 from .monitoring import LIVE, READY
 from .outcomes import failure_reply, record
@@ -70,7 +70,7 @@ class RequestMiddleware:
             if not status:
                 await send_reply(reply, send_with_id, service.settings.body_timeout)
         finally:
-            record(service, scope, context, status)
+            record(service, scope, context.model, status, [context])
 
     async def _call_for_group(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The server gives every member the headers that outer middleware adds here, such as CORS's.
@@ -81,8 +81,10 @@ class RequestMiddleware:
                 self._let_in(scope, member)
             except RequestError as error:
                 group.fail(member, error)
+        # The layers in between do nothing for this route, and are a tenth of a lone request's time.
+        scope.update(scope[ROUTING])
         try:
-            await self._app(scope, receive, send)
+            await scope["route"].handle(scope, receive, send)
         except (Exception, asyncio.CancelledError) as error:
             for member in list(group.members):
                 group.fail(member, error)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 import traceback
+from collections.abc import Iterable
 
 from starlette.types import Scope
 
@@ -33,22 +34,26 @@ def failure_reply(service: Service, context: RequestContext, error: BaseExceptio
     return error_reply(500, f"the server failed; its log has the cause under request {request_id}")
 
 
-def record(service: Service, scope: Scope, context: RequestContext, status: int) -> None:
-    """Counts a request that has ended, and logs it."""
-    seconds = time.perf_counter() - context.started
+def record(
+    service: Service, scope: Scope, model: str, status: int, contexts: Iterable[RequestContext]
+) -> None:
+    """Counts requests that have ended in the same way, and logs each."""
+    now = time.perf_counter()
     route = getattr(scope.get("route"), "name", "other")
-    service.metrics.replies[route, context.model, status].observe(seconds)
-    if status >= 500:
-        level = logging.WARNING
-    elif service.settings.access_log and route not in UNLOGGED_ROUTES:
-        level = logging.INFO
-    else:
-        return
-    fields = {
-        "request_id": context.id.decode(),
-        "method": scope["method"],
-        "path": scope["path"][:MAX_LOGGED_PATH],
-        "status": status,
-        "ms": round(seconds * 100_000) / 100,
-    }
-    logs.sink(level, "request", fields)
+    latency = service.metrics.replies[route, model, status]
+    level = logging.WARNING if status >= 500 else logging.INFO
+    is_logged = status >= 500 or (service.settings.access_log and route not in UNLOGGED_ROUTES)
+    method = scope["method"]
+    path = scope["path"][:MAX_LOGGED_PATH]
+    for context in contexts:
+        seconds = now - context.started
+        latency.observe(seconds)
+        if is_logged:
+            fields = {
+                "request_id": context.id.decode(),
+                "method": method,
+                "path": path,
+                "status": status,
+                "ms": round(seconds * 100_000) / 100,
+            }
+            logs.sink(level, "request", fields)

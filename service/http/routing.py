@@ -15,8 +15,9 @@ from ...bundle.outputs import ModelOutputs
 from ...bundle.predictions import Predictions
 from ..admission import Ticket
 from ..errors import MethodNotAllowed
-from ..inference import Outcome, Request, admit, admit_at_once, infer, is_quick
+from ..inference import Outcome, admit, infer, is_quick
 from ..loader import ModelVersion
+from ..request import Request
 from ..state import Service
 from .groups import GROUP, Group, Member
 from .replies import BYTES_PER_WRITE, Reply, send_reply
@@ -111,45 +112,55 @@ class InferenceRoute(APIRoute, Generic[Request]):
         with Watch(self._watchdog, receive) as watch:
             body = await read_body(context, receive, ticket, watch)
             request = await self._codec.decode(model.engine.outputs, body, context, ticket)
-            [(requests, outcome)] = [finished async for finished in infer(model, [request])]
+            [(requests, outcome)] = [finished async for finished in infer(model, [request], ticket)]
             [reply] = await self._encode(model, requests, outcome)
             return reply
 
     async def _answer_group(self, model: ModelVersion, group: Group) -> None:
         """Answers requests that wait only for the model. Each step is taken for all in turn."""
+        service = self._service
+        group.model = model.name
+        with Ticket(service.settings, service.memory) as ticket:
+            members = await self._decode_group(model, group, ticket)
+            ticket.admit_group(model.slots, len(members))
+            outcomes = infer(model, list(members), ticket, lambda own: members[own].has_left())
+            async for requests, outcome in outcomes:
+                finished = [members[request] for request in requests]
+                try:
+                    replies = await self._encode(model, requests, outcome)
+                except Exception as error:
+                    for member in finished:
+                        group.fail(member, error)
+                else:
+                    group.answer(finished, replies)
+
+    async def _decode_group(
+        self, model: ModelVersion, group: Group, ticket: Ticket
+    ) -> dict[Request, Member]:
+        """Hands back the members that would wait for admission, a thread or their client."""
+        codec = self._codec
+        outputs = model.engine.outputs
+        room = model.slots.available
         members: dict[Request, Member] = {}
         for member in list(group.members):
-            member.model = model.name
+            body = member.body
+            if len(members) == room or codec.may_need_thread(body, member):
+                group.hand_back(member)
+                continue
             try:
-                request = await self._decode_if_quick(model, member)
+                ticket.check_body(len(body))
+                ticket.reserve(len(body))
+                model.batcher.check_room(1)
+                request = await codec.decode(outputs, body, member, ticket)
             except Exception as error:
                 group.fail(member, error)
                 continue
-            if request:
+            is_small = request.rows * request.reply_row_bytes <= BYTES_PER_WRITE
+            if is_small and is_quick(model, request):
                 members[request] = member
             else:
                 group.hand_back(member)
-        async for requests, outcome in infer(model, list(members), at_once=True):
-            finished = [members[request] for request in requests]
-            try:
-                replies = await self._encode(model, requests, outcome)
-            except Exception as error:
-                for member in finished:
-                    group.fail(member, error)
-            else:
-                group.answer(finished, replies)
-
-    async def _decode_if_quick(self, model: ModelVersion, member: Member) -> Request | None:
-        """Returns None for a request that would wait for admission, a thread or its client."""
-        if self._codec.may_need_thread(member.body, member):
-            return None
-        if not admit_at_once(model, len(member.body), member.ticket):
-            return None
-        outputs = model.engine.outputs
-        request = await self._codec.decode(outputs, member.body, member, member.ticket)
-        if request.rows * request.reply_row_bytes > BYTES_PER_WRITE:
-            return None
-        return request if is_quick(model, request) else None
+        return members
 
     async def _encode(
         self, model: ModelVersion, requests: list[Request], outcome: Outcome
@@ -159,12 +170,19 @@ class InferenceRoute(APIRoute, Generic[Request]):
         return await self._codec.encode(model, requests, outcome)
 
 
-def inference_paths(routes: Sequence[BaseRoute]) -> Callable[[str], bool]:
-    """Returns a test of whether a path leads to one of these routes that can answer a group."""
-    patterns = [route.path_regex for route in routes if isinstance(route, InferenceRoute)]
+def route_finder(routes: Sequence[BaseRoute]) -> Callable[[str], Scope | None]:
+    """Returns a function that gives what routing adds to the scope of a POST to a path.
+
+    That is None unless the path is that of an `InferenceRoute`.
+    """
+    candidates = [route for route in routes if isinstance(route, InferenceRoute)]
 
     @lru_cache(CACHED_PATHS)
-    def is_inference_path(path: str) -> bool:
-        return any(pattern.match(path) for pattern in patterns)
+    def find_route(path: str) -> Scope | None:
+        for route in candidates:
+            match, found = route.matches({"type": "http", "method": "POST", "path": path})
+            if match is Match.FULL:
+                return found
+        return None
 
-    return is_inference_path
+    return find_route

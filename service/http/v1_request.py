@@ -15,7 +15,7 @@ from ...core.locations import INSTANCES, NamedRowLocator
 from ...core.signature import Signature
 from ..admission import Ticket
 from ..errors import BadRequest
-from ..inference import InferenceRequest
+from ..request import InferenceRequest
 from .json_body import check_complexity, parse_object
 from .multipart import Part, form_boundary, split_form
 from .replies import JSON_VALUE_BYTES
@@ -81,7 +81,6 @@ async def decode_request(
     except InputError as error:
         raise BadRequest(str(error)) from None
     return DecodedRequest(
-        ticket=ticket,
         data=instances,
         rows=len(instances.items),
         selection=selection,

@@ -19,7 +19,7 @@ from ...core.types import Array, Shape
 from .. import oip
 from ..admission import Ticket
 from ..errors import BadRequest
-from ..inference import InferenceRequest
+from ..request import InferenceRequest
 from .json_body import check_complexity, parse_object
 from .replies import JSON_VALUE_BYTES
 from .request import RequestContext
@@ -102,7 +102,6 @@ async def decode_request(
         if output.dtype != "str"
     ]
     return TensorRequest(
-        ticket=ticket,
         data=data,
         rows=rows,
         selection=selection,

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 
-from starlette.types import ASGIApp, Message
+from starlette.types import ASGIApp, Message, Scope
 
-from ..http.groups import MEMBERS, Member
+from ..http.groups import MEMBERS, ROUTING, Member
 
 MAX_MEMBERS = 64
 """More share little more work, and the first would wait longer for the last to be decoded."""
@@ -17,15 +17,15 @@ class Grouper:
     """A group starts in the turn in which a lone request would, so no request waits for one."""
 
     def __init__(
-        self, app: ASGIApp, takes_path: Callable[[str], bool], start_task: StartTask
+        self, app: ASGIApp, find_route: Callable[[str], Scope | None], start_task: StartTask
     ) -> None:
         self._app = app
-        self.takes_path = takes_path
+        self.find_route = find_route
         self._start_task = start_task
         self._arrivals: list[Member] = []
 
     def add(self, member: Member) -> None:
-        """Takes a POST to one of its paths, as soon as the headers have been read."""
+        """Takes a POST for which it finds a route, as soon as the headers have been read."""
         if not self._arrivals:
             self._start_task(self._answer_arrivals())
         self._arrivals.append(member)
@@ -62,6 +62,7 @@ class Grouper:
 
         # A copy, since the app writes in it, and the first member may yet go alone.
         scope = {**members[0].scope, MEMBERS: members}
+        scope[ROUTING] = self.find_route(scope["path"])
         await self._app(scope, _receive_nothing, share_headers)
 
 

@@ -95,7 +95,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         scope = cast(Scope, cycle.scope)
-        if scope["method"] == "POST" and self._grouper.takes_path(scope["path"]):
+        if scope["method"] == "POST" and self._grouper.find_route(scope["path"]):
             member = _Member(scope)
             member.scope = scope
             member.connection = self

@@ -16,7 +16,7 @@ from typing import NoReturn
 import uvicorn
 
 from ..http.app import build_app
-from ..http.routing import inference_paths
+from ..http.routing import route_finder
 from ..logs import log, log_event
 from ..state import Service
 from .grouper import Grouper
@@ -57,7 +57,7 @@ class Server(uvicorn.Server):
         app = build_app(service, telemetry=None if is_traced else NO_TELEMETRY)
         # A group would be one span.
         grouped_routes = [] if is_traced else app.routes
-        grouper = Grouper(app, inference_paths(grouped_routes), self._start_task)
+        grouper = Grouper(app, route_finder(grouped_routes), self._start_task)
         self._protocol = partial(HttpProtocol, grouper)
         config = uvicorn.Config(
             app,
