@@ -217,32 +217,27 @@ class Batcher:
         return Unavailable(message)
 
     def _finish_batch(self, loop: Loop, runs: list[Run], *, start_next: bool) -> None:
-        """Answers the requests. Counting is left to a later pass, which follows their replies."""
+        """Counts the runs, and gives the requests their outcomes."""
         try:
             for chunks, started, outcome in runs:
+                self._count_waits(chunks, started)
                 if isinstance(outcome, RequestError):
                     self._settle(chunks[0], outcome)
-                    loop.call_soon(self._count_waits, chunks, started)
                 else:
                     overflowed = overflowing_rows(outcome)
                     self._split_outputs(chunks, outcome, overflowed)
-                    loop.call_soon(self._count_batch, chunks, started, outcome, overflowed)
+                    self._metrics.count_batch(outcome, overflowed)
         finally:
             if start_next and self._scheduler.queued_rows:
                 loop.call_soon(self._start_batch, loop)
             elif start_next:
                 self._running_on = None
 
-    def _count_batch(
-        self, chunks: Chunks, started: float, outputs: Outputs, overflowed: list[int]
-    ) -> None:
-        self._metrics.count_batch(outputs, overflowed)
-        self._count_waits(chunks, started)
-
     def _count_waits(self, chunks: Chunks, started: float) -> None:
-        for job, start, _ in chunks:
-            if start == 0:
-                self._metrics.count_waits(started - job.queued_at, len(job.requests))
+        for job, start, stop in chunks:
+            if start == 0 or not job.is_divisible:
+                requests = len(job.requests) if stop - start == job.rows else 1
+                self._metrics.count_waits(started - job.queued_at, requests)
 
     def _split_outputs(self, chunks: Chunks, outputs: Outputs, overflowed: list[int]) -> None:
         end = 0

@@ -23,6 +23,7 @@ from ..core.types import Array
 MILLISECONDS = (0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000)
 SECONDS = tuple(bound / 1000 for bound in MILLISECONDS)
 ROWS = tuple(2**power for power in range(11))
+MAX_UNSUMMED_ROWS = 256
 
 Counts = dict[tuple[Any, ...], list[float]]
 """A snapshot of the values of every series. A key is the kind of series, and then its labels."""
@@ -40,16 +41,28 @@ class Histogram:
 
 
 class GateSums:
+    """Adds up batches when it has many, since a sum takes nearly as long for one row."""
+
     def __init__(self, layers: int) -> None:
-        self.values = np.zeros(layers + 1)
+        self._state: tuple[Array, list[Array]] = (np.zeros(layers + 1), [])
+        """The sums, and the batches since. It is replaced whole, so any thread may read it."""
+        self._waiting_rows = 0
+
+    @property
+    def values(self) -> Array:
         """Each layer's mean gate summed over the rows, and then the number of rows."""
+        sums, batches = self._state
+        if not batches:
+            return sums
+        rows = np.concatenate(batches.copy())
+        return sums + np.append(rows.sum(0, np.float64), len(rows))
 
     def observe(self, gate_means: Array) -> None:
-        if len(gate_means) == 1:  # The commonest batch, for which a sum only takes time.
-            self.values[:-1] += gate_means[0]
-        else:
-            self.values[:-1] += gate_means.sum(0, np.float64)
-        self.values[-1] += len(gate_means)
+        self._state[1].append(gate_means)
+        self._waiting_rows += len(gate_means)
+        if self._waiting_rows >= MAX_UNSUMMED_ROWS:
+            self._state = (self.values, [])
+            self._waiting_rows = 0
 
 
 class UnusualRows:
@@ -58,7 +71,7 @@ class UnusualRows:
         """How many rows were unusual, and how many were checked."""
 
     def observe(self, unusual: Array) -> None:
-        self.values[0] += int(np.count_nonzero(unusual))
+        self.values[0] += unusual.tobytes().count(1)  # Quicker than NumPy, for a few.
         self.values[1] += len(unusual)
 
 

@@ -30,9 +30,9 @@ Chunk = tuple[AnyJob, int, int]
 class Turn(Generic[AnyJob]):
     """One batch."""
 
-    chunks: list[Chunk[AnyJob]] = field(default_factory=list)
-    rows: int = 0
-    cost: int = 0
+    chunks: list[Chunk[AnyJob]]
+    rows: int
+    cost: int
 
 
 class Scheduler(Generic[AnyJob]):
@@ -71,31 +71,40 @@ class Scheduler(Generic[AnyJob]):
 
     def next_turn(self) -> Turn[AnyJob]:
         """Takes all that is queued if it fits in a batch, or else what fits of one lane."""
-        turn: Turn[AnyJob] = Turn()
         if self.fits(self.queued_rows, self._queued_cost):
-            for lane in self._lanes.waiting():
-                self._fill(turn, lane)
+            turn = self._take_all()
         else:
-            self._fill(turn, self._lanes.take_turn())
+            turn = self._take_from(self._lanes.take_turn())
         self.queued_rows -= turn.rows
         self._queued_cost -= turn.cost
         return turn
 
-    def _fill(self, turn: Turn[AnyJob], lane: Lane[AnyJob]) -> None:
+    def _take_all(self) -> Turn[AnyJob]:
+        chunks = []
+        for lane in self._lanes.waiting():
+            for job in lane:
+                chunks.append((job, job.scheduled_rows, job.rows))
+                job.scheduled_rows = job.rows
+            lane.clear()
+        return Turn(chunks, self.queued_rows, self._queued_cost)
+
+    def _take_from(self, lane: Lane[AnyJob]) -> Turn[AnyJob]:
+        turn: Turn[AnyJob] = Turn([], 0, 0)
         while lane:
             job = next(iter(lane))
             start = job.scheduled_rows
             stop = self._last_that_fits(job, turn)
             if stop == start:
-                return
+                break
             turn.chunks.append((job, start, stop))
             turn.rows += stop - start
             turn.cost += job.costs[stop] - job.costs[start]
             job.scheduled_rows = stop
             if stop < job.rows:
                 lane.move_to_end(job)
-                return
+                break
             del lane[job]
+        return turn
 
     def _last_that_fits(self, job: AnyJob, turn: Turn[AnyJob]) -> int:
         """Returns where the job's chunk stops. An empty batch takes one row of any cost."""

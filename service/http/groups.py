@@ -22,7 +22,6 @@ GROUP = "highwaynet.group"
 class Member(RequestContext, ABC):
     """A request that may join a group. The server gives the methods that use its connection."""
 
-    __slots__ = ("body", "scope", "shared_headers")
     scope: Scope
     body: bytes
     shared_headers: Headers
@@ -36,8 +35,8 @@ class Member(RequestContext, ABC):
         return len(headers) == len(self.scope["headers"])
 
     @abstractmethod
-    def take_body(self) -> bool:
-        """Sets `body` if it is small and whole, and if a reply could be sent at once."""
+    def is_ready(self) -> bool:
+        """Returns whether its body is small and whole, and a reply could be sent at once."""
 
     @abstractmethod
     def respond(self, reply: Reply) -> None:

@@ -24,6 +24,7 @@ SHARED_PARSER_BYTES = 2**16
 MAX_EXTRA_TOKENS = 1_000_000
 # On average, in a large body. A short word's characters take about that.
 MIN_VARIABLE_ARRAY_BYTES = 16
+FLOAT64 = np.dtype(np.float64)
 ROWS_FIELDS = ("instances", "inputs")
 TEXT_FIELDS = ("gates", "signature_name")
 
@@ -101,10 +102,11 @@ def _parse_strict(body: bytes, row_values: int | None) -> tuple[dict[str, Any], 
 
 def _with_flat_rows(document: Any, body: bytes, row_values: int) -> dict[str, Any] | None:
     """Returns a predict request's fields, or None unless its rows are flat and the rest is text."""
-    fields: dict[str, Any] = {}
-    for name in tuple(document.keys()):
-        if name in fields:  # Of a repeated name, simdjson would give the first, and JSON the last.
-            return None
+    names = tuple(document.keys())
+    fields = dict.fromkeys(names)
+    if len(fields) < len(names):  # Of a repeated name, simdjson gives the first, and JSON the last.
+        return None
+    for name in names:
         value = document[name]
         if name in ROWS_FIELDS:
             value = _flat_rows(value, body, row_values)
@@ -118,10 +120,11 @@ def _with_flat_rows(document: Any, body: bytes, row_values: int) -> dict[str, An
 
 def _flat_rows(rows: Any, body: bytes, row_values: int) -> Array | None:
     try:
+        count = len(rows)
         # `as_buffer` flattens whatever it is given, so brackets are counted to rule out nesting.
-        if _count(body, b"[") != len(rows) + 1 or set(map(len, rows)) != {row_values}:
+        if _count(body, b"[") != count + 1 or set(map(len, rows)) != {row_values}:
             return None
-        return np.frombuffer(rows.as_buffer(of_type="d")).reshape(-1, row_values)
+        return np.ndarray((count, row_values), FLOAT64, rows.as_buffer(of_type="d"))
     except (TypeError, AttributeError):
         return None
 

@@ -1,7 +1,9 @@
 """Sorts the small requests of one event-loop turn into groups, and calls the app for each."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
+from functools import lru_cache
 
 from starlette.types import ASGIApp, Message, Scope
 
@@ -9,6 +11,9 @@ from ..http.groups import MEMBERS, ROUTING, Member
 
 MAX_MEMBERS = 64
 """More share little more work, and the first would wait longer for the last to be decoded."""
+CACHED_URLS = 256
+PLAIN_URL = re.compile(rb"/[\w./:-]*(\?[\w=&]*)?")
+"""It has nothing to unquote."""
 
 StartTask = Callable[[Coroutine[None, None, None]], None]
 
@@ -20,12 +25,21 @@ class Grouper:
         self, app: ASGIApp, find_route: Callable[[str], Scope | None], start_task: StartTask
     ) -> None:
         self._app = app
-        self.find_route = find_route
+        self._find_route = find_route
+        self.find_target = lru_cache(CACHED_URLS)(self._find_target)
         self._start_task = start_task
         self._arrivals: list[Member] = []
 
+    def _find_target(self, url: bytes) -> Scope | None:
+        """Returns the scope's fields for a POST to a URL, or None if it cannot join a group."""
+        raw_path, _, query = url.partition(b"?")
+        if not PLAIN_URL.fullmatch(url) or not self._find_route(raw_path.decode()):
+            return None
+        path = raw_path.decode()
+        return {"method": "POST", "path": path, "raw_path": raw_path, "query_string": query}
+
     def add(self, member: Member) -> None:
-        """Takes a POST for which it finds a route, as soon as the headers have been read."""
+        """Takes a POST that has a target, as soon as the headers have been read."""
         if not self._arrivals:
             self._start_task(self._answer_arrivals())
         self._arrivals.append(member)
@@ -43,7 +57,7 @@ class Grouper:
         arrivals = self._arrivals
         self._arrivals = []
         for member in arrivals:
-            if member.has_plain_headers() and member.take_body():
+            if member.has_plain_headers() and member.is_ready():
                 # CORS gives all of a group's replies the headers for one origin.
                 alike[member.scope["path"], member.headers.get(b"origin")].append(member)
             else:
@@ -62,7 +76,7 @@ class Grouper:
 
         # A copy, since the app writes in it, and the first member may yet go alone.
         scope = {**members[0].scope, MEMBERS: members}
-        scope[ROUTING] = self.find_route(scope["path"])
+        scope[ROUTING] = self._find_route(scope["path"])
         await self._app(scope, _receive_nothing, share_headers)
 
 

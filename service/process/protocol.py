@@ -93,29 +93,60 @@ class HttpProtocol(HttpToolsProtocol):
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
         self.parser.feed_data(b"\r\n".join([*lines, b"\r\n"]))
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        scope = cast(Scope, cycle.scope)
-        if scope["method"] == "POST" and self._grouper.find_route(scope["path"]):
-            member = _Member(scope)
-            member.scope = scope
-            member.connection = self
-            member.cycle = cycle
-            self._grouper.add(member)
-        else:
-            self.start_alone(cycle)
+    def on_headers_complete(self) -> None:
+        """Gives the `Grouper` a POST for inference, unless it is pipelined behind another."""
+        parser = self.parser
+        cycle = self.cycle
+        is_next = cycle is None or cycle.response_complete
+        target = is_next and parser.get_method() == b"POST" and self._grouper.find_target(self.url)
+        if not target or parser.get_http_version() != "1.1" or parser.should_upgrade():
+            super().on_headers_complete()
+            return
+        scope = cast(Scope, self.scope)
+        scope.update(target)
+        member = _Member(scope)
+        member.scope = scope
+        member.connection = self
+        member.keep_alive = parser.should_keep_alive() and time.monotonic() < self.deadline
+        self.cycle = member  # type: ignore[assignment]
+        self._grouper.add(member)
 
-    def start_alone(self, cycle: RequestResponseCycle) -> None:
-        super()._start_asgi_task(cycle, self.app)
+    def start_alone(self, member: "_Member") -> None:
+        """Starts a request as uvicorn would have, with what has happened to it since."""
+        cycle = RequestResponseCycle(
+            scope=member.scope,  # type: ignore[arg-type]
+            transport=self.transport,
+            flow=self.flow,
+            logger=self.logger,
+            access_logger=self.access_logger,
+            access_log=self.access_log,
+            default_headers=self.server_state.default_headers,
+            message_event=asyncio.Event(),
+            expect_100_continue=member.headers.get(b"expect", b"").lower() == b"100-continue",
+            keep_alive=member.keep_alive,
+            on_response=self.on_response_complete,
+        )
+        cycle.body += member.body
+        cycle.more_body = member.more_body
+        cycle.disconnected = member.disconnected
+        if cycle.body or not cycle.more_body:
+            cycle.message_event.set()
+        if self.cycle.scope is cycle.scope:
+            self.cycle = cycle
+        self._start_asgi_task(cycle, self.app)
 
     def finish_reply(self, content: bytes, keep_alive: bool) -> None:
         self._buffer.write_at_once(content)
         if not keep_alive:
             self.transport.close()
-        self.on_response_complete()
+        self._start_next_request()
 
     def on_response_complete(self) -> None:
         if len(self.tasks) == 1:  # There is no other reply to wait for.
             self._buffer.flush()
+        self._start_next_request()
+
+    def _start_next_request(self) -> None:
         if self.pipeline:
             super().on_response_complete()
         else:
@@ -138,40 +169,42 @@ class HttpProtocol(HttpToolsProtocol):
 
 
 class _Member(Member):
-    __slots__ = ("connection", "cycle")
-    connection: HttpProtocol
-    cycle: RequestResponseCycle
+    """Stands in for a `RequestResponseCycle`, which takes long to make, until one is needed."""
 
-    def take_body(self) -> bool:
-        cycle = self.cycle
-        if cycle.more_body or len(cycle.body) >= BYTES_PER_SLOT:
+    connection: HttpProtocol
+    # What uvicorn's protocol reads and writes in a cycle.
+    keep_alive: bool
+    body = b""
+    more_body = True
+    disconnected = False
+    response_started = False
+    response_complete = False
+    message_event = asyncio.Event()
+    """Nothing waits for it."""
+
+    def is_ready(self) -> bool:
+        if self.more_body or len(self.body) >= BYTES_PER_SLOT:
             return False
-        if cycle.disconnected or cycle.flow.write_paused:
-            return False
-        self.body = bytes(cycle.body)
-        return True
+        return not (self.disconnected or self.connection.flow.write_paused)
 
     def respond(self, reply: Reply) -> None:
-        """Writes the bytes that the cycle's `send` would, in a fraction of its time."""
-        cycle = self.cycle
-        cycle.response_started = True
-        cycle.response_complete = True
-        cycle.body.clear()  # The connection keeps its last cycle.
-        head = _head(
-            reply.status,
-            reply.headers,
-            self.shared_headers,
-            cycle.keep_alive,
-            *cycle.default_headers,
-        )
+        """Writes the bytes that a cycle's `send` would, in a fraction of its time."""
+        self.response_started = True
+        self.response_complete = True
+        self.body = b""  # The connection keeps its last cycle.
+        connection = self.connection
+        del self.connection
+        keep_alive = self.keep_alive
+        default_headers = connection.server_state.default_headers
+        head = _head(reply.status, reply.headers, self.shared_headers, keep_alive, *default_headers)
         body = b"".join(reply.pieces)
-        self.connection.finish_reply(head % (len(body), self.id, body), cycle.keep_alive)
+        connection.finish_reply(head % (len(body), self.id, body), keep_alive)
 
     def start_alone(self) -> None:
-        self.connection.start_alone(self.cycle)
+        self.connection.start_alone(self)
 
     def has_left(self) -> bool:
-        return self.cycle.disconnected
+        return self.disconnected
 
 
 @lru_cache(CACHED_HEADS)
@@ -244,8 +277,10 @@ class _BufferedTransport:
             self._loop.call_soon(self.flush)
 
     def write_at_once(self, data: bytes) -> None:
-        self._pending.append(data)
-        self.flush()
+        if self._pending:
+            self.flush()
+        if not self.is_closing():
+            self._transport.write(data)
 
     def flush(self) -> None:
         pending = self._pending
