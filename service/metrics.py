@@ -55,7 +55,8 @@ class GateSums:
         if not batches:
             return sums
         rows = np.concatenate(batches.copy())
-        return sums + np.append(rows.sum(0, np.float64), len(rows))
+        added: Array = np.append(rows.sum(0, np.float64), len(rows))
+        return sums + added
 
     def observe(self, gate_means: Array) -> None:
         self._state[1].append(gate_means)

@@ -10,6 +10,7 @@ from fastapi.exception_handlers import http_exception_handler
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
 from ...core.types import StrPath
 from ..settings import Settings
@@ -17,6 +18,7 @@ from ..state import Service
 from . import monitoring, openapi, pages, v1, v2
 from .middleware import RequestMiddleware, RootPathMiddleware
 from .replies import error_body
+from .routing import GroupRouter
 from .schemas import ERRORS
 
 EXPOSED_HEADERS = (
@@ -62,6 +64,17 @@ def build_app(service: Service, **options: Any) -> FastAPI:
     app.openapi_url = "/openapi.json"
     _add_head_routes(app)
     return app
+
+
+def build_group_app(app: FastAPI, router: GroupRouter) -> ASGIApp:
+    """Returns an app for groups, with the same middleware.
+
+    FastAPI's own layers do nothing for an inference route, but take a tenth of a request's time.
+    """
+    stack: ASGIApp = router
+    for middleware, arguments, keywords in reversed(app.user_middleware):
+        stack = middleware(stack, *arguments, **keywords)
+    return stack
 
 
 def _add_middleware(app: FastAPI, service: Service) -> None:

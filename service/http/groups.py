@@ -1,8 +1,7 @@
 """Groups: small requests for one path, which pass through the app as one ASGI call.
 
-A server starts a group by putting its members in the scope, under MEMBERS, and what routing adds to
-a scope under ROUTING. Each member is answered by itself, and the call's own reply carries only the
-headers that all of them get.
+A server starts a group by putting its members in the scope, under MEMBERS. Each member is answered
+by itself, and the call's own reply carries only the headers that all of them get.
 """
 
 from abc import ABC, abstractmethod
@@ -15,7 +14,6 @@ from .replies import Headers, Reply
 from .request import RequestContext
 
 MEMBERS = "highwaynet.members"
-ROUTING = "highwaynet.routing"
 GROUP = "highwaynet.group"
 
 

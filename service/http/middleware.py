@@ -15,7 +15,7 @@ from ..errors import RequestError, Unauthorized
 from ..settings import Settings
 from ..state import Service
 from . import pages
-from .groups import GROUP, MEMBERS, ROUTING, Group
+from .groups import GROUP, MEMBERS, Group
 from .hosts import HostCheck
 from .monitoring import LIVE, READY
 from .outcomes import failure_reply, record
@@ -81,10 +81,8 @@ class RequestMiddleware:
                 self._let_in(scope, member)
             except RequestError as error:
                 group.fail(member, error)
-        # The layers in between do nothing for this route, and are a tenth of a lone request's time.
-        scope.update(scope[ROUTING])
         try:
-            await scope["route"].handle(scope, receive, send)
+            await self._app(scope, receive, send)
         except (Exception, asyncio.CancelledError) as error:
             for member in list(group.members):
                 group.fail(member, error)

@@ -170,19 +170,21 @@ class InferenceRoute(APIRoute, Generic[Request]):
         return await self._codec.encode(model, requests, outcome)
 
 
-def route_finder(routes: Sequence[BaseRoute]) -> Callable[[str], Scope | None]:
-    """Returns a function that gives what routing adds to the scope of a POST to a path.
+class GroupRouter:
+    """The innermost app of a group, which gives it to the `InferenceRoute` for its path."""
 
-    That is None unless the path is that of an `InferenceRoute`.
-    """
-    candidates = [route for route in routes if isinstance(route, InferenceRoute)]
+    def __init__(self, routes: Sequence[BaseRoute]) -> None:
+        self._routes = [route for route in routes if isinstance(route, InferenceRoute)]
+        self.match = lru_cache(CACHED_PATHS)(self._match)
 
-    @lru_cache(CACHED_PATHS)
-    def find_route(path: str) -> Scope | None:
-        for route in candidates:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope.update(self.match(scope["path"].removeprefix(scope["root_path"])))
+        await scope["route"].handle(scope, receive, send)
+
+    def _match(self, path: str) -> Scope:
+        """Returns what routing adds to the scope, which is nothing if no route has the path."""
+        for route in self._routes:
             match, found = route.matches({"type": "http", "method": "POST", "path": path})
             if match is Match.FULL:
                 return found
-        return None
-
-    return find_route
+        return {}

@@ -1,7 +1,8 @@
 """The predict routes, and the routes that describe a model."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any, get_args
 
 from fastapi import FastAPI
@@ -82,14 +83,10 @@ async def _rows_in_pieces(
     return [*pieces, b"}}"]
 
 
-def _records(predictions: Predictions, names: Iterable[str], rows: slice) -> list[dict[str, Any]]:
+def _records(predictions: Predictions, names: Sequence[str], rows: slice) -> list[dict[str, Any]]:
     """Returns an object for each of some rows, with the named outputs."""
-    first, *others = names
-    records = [{first: value} for value in predictions.by_row(first, rows)]
-    for name in others:
-        for record, value in zip(records, predictions.by_row(name, rows), strict=True):
-            record[name] = value
-    return records
+    columns = [predictions.by_row(name, rows) for name in names]
+    return list(map(dict, map(zip, repeat(names), zip(*columns, strict=True))))
 
 
 def inference_routes(service: Service) -> list[InferenceRoute[DecodedRequest]]:

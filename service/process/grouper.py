@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from starlette.types import ASGIApp, Message, Scope
 
-from ..http.groups import MEMBERS, ROUTING, Member
+from ..http.groups import MEMBERS, Member
 
 MAX_MEMBERS = 64
 """More share little more work, and the first would wait longer for the last to be decoded."""
@@ -22,10 +22,10 @@ class Grouper:
     """A group starts in the turn in which a lone request would, so no request waits for one."""
 
     def __init__(
-        self, app: ASGIApp, find_route: Callable[[str], Scope | None], start_task: StartTask
+        self, app: ASGIApp, match_route: Callable[[str], Scope], start_task: StartTask
     ) -> None:
         self._app = app
-        self._find_route = find_route
+        self._match_route = match_route
         self.find_target = lru_cache(CACHED_URLS)(self._find_target)
         self._start_task = start_task
         self._arrivals: list[Member] = []
@@ -33,9 +33,9 @@ class Grouper:
     def _find_target(self, url: bytes) -> Scope | None:
         """Returns the scope's fields for a POST to a URL, or None if it cannot join a group."""
         raw_path, _, query = url.partition(b"?")
-        if not PLAIN_URL.fullmatch(url) or not self._find_route(raw_path.decode()):
+        path = raw_path.decode("latin-1")
+        if not (PLAIN_URL.fullmatch(url) and self._match_route(path)):
             return None
-        path = raw_path.decode()
         return {"method": "POST", "path": path, "raw_path": raw_path, "query_string": query}
 
     def add(self, member: Member) -> None:
@@ -76,7 +76,6 @@ class Grouper:
 
         # A copy, since the app writes in it, and the first member may yet go alone.
         scope = {**members[0].scope, MEMBERS: members}
-        scope[ROUTING] = self._find_route(scope["path"])
         await self._app(scope, _receive_nothing, share_headers)
 
 

@@ -15,8 +15,8 @@ from typing import NoReturn
 
 import uvicorn
 
-from ..http.app import build_app
-from ..http.routing import route_finder
+from ..http.app import build_app, build_group_app
+from ..http.routing import GroupRouter
 from ..logs import log, log_event
 from ..state import Service
 from .grouper import Grouper
@@ -56,8 +56,8 @@ class Server(uvicorn.Server):
         is_traced = _may_have_telemetry()
         app = build_app(service, telemetry=None if is_traced else NO_TELEMETRY)
         # A group would be one span.
-        grouped_routes = [] if is_traced else app.routes
-        grouper = Grouper(app, route_finder(grouped_routes), self._start_task)
+        router = GroupRouter([] if is_traced else app.routes)
+        grouper = Grouper(build_group_app(app, router), router.match, self._start_task)
         self._protocol = partial(HttpProtocol, grouper)
         config = uvicorn.Config(
             app,
