@@ -65,17 +65,16 @@ def check_layer(x, weights, activation, y, gate):
 def check_kernel(kernel, seed, rows, width, layers, maps, activation):
     """Holds each layer alone to float64, and the whole stack to its layers, bit for bit."""
     x, weights = random_case(seed, rows, width, layers, maps)
-    y, gates = x, []
+    y, gates, means = x, [], []
     for layer in weights:
         before = y
-        y, gate, _ = kernel(before, layer[None], activation, True)
+        y, gate, mean = kernel(before, layer[None], activation, True)
         check_layer(before, layer, activation, y, gate)
+        exact_mean = gate.mean(1, dtype=np.float64, keepdims=True)
+        np.testing.assert_allclose(mean, exact_mean, rtol=SUM_ERROR, atol=FLUSHED)
         gates.append(gate)
-    expected = [
-        y,
-        np.hstack(gates),
-        np.stack([gate.mean(1, dtype=np.float64) for gate in gates], 1),
-    ]
+        means.append(mean)
+    expected = [y, np.hstack(gates), np.hstack(means)]
 
     # In another order, to show that a row depends on neither its place nor a NaN beside it.
     order = np.random.default_rng(seed).permutation(rows)
@@ -88,7 +87,7 @@ def check_kernel(kernel, seed, rows, width, layers, maps, activation):
     with_gates = seed % 3 > 0
     y, gates, means = kernel(x, weights, activation, with_gates)
     np.testing.assert_array_equal(y, expected[0])
-    np.testing.assert_allclose(means, expected[2], rtol=SUM_ERROR, atol=FLUSHED)
+    np.testing.assert_array_equal(means, expected[2])
     if with_gates:
         np.testing.assert_array_equal(gates, expected[1])
 

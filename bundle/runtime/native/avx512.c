@@ -14,7 +14,13 @@ typedef __m512 Vector;
     _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)), b)
 #define interleave_low(a, b) interleave(a, b, 0)
 #define interleave_high(a, b) interleave(a, b, 8)
-#define sum_lanes(v) _mm512_reduce_add_ps(v)
+
+static inline TARGET float sum_lanes(Vector v) {
+    const __m256 eight = _mm512_castps512_ps256(v) + (__m256)_mm512_extractf64x4_pd((__m512d)v, 1);
+    const __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+    const __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
+}
 
 #include "cpu_kernel.h"
 #endif

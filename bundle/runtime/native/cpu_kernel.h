@@ -5,10 +5,11 @@
  *   TILE_LINES, TILE_VECTORS    the sums that fit in the registers together: so many lines of so many vectors
  *   at_least(floor, v)          the maximum, which is NaN where v is
  *   interleave_low(a, b)        a[0], b[0], a[1], b[1] and so on, and interleave_high for the second halves
- *   where_less(a, b, then, otherwise) and sum_lanes(v)
+ *   sum_lanes(v)                adds the upper half of the lanes to the lower, until one is left
+ *   where_less(a, b, then, otherwise)
  *
  * Rows go through the whole stack a block at a time, so the block's state and one layer's weights stay in cache.
- * There are two ways to fill a vector's lanes. Both add up the products in one order, and so give the same y and T. */
+ * There are two ways to fill a vector's lanes. Both add up in one order, and so give the same y, T and means. */
 #include "mahalanobis.h"
 #include "row_lanes.h"
 #include "unit_lanes.h"

@@ -12,7 +12,7 @@ typedef float32x4_t Vector;
 #define where_less(a, b, then, otherwise) vbslq_f32(vcltq_f32(a, b), then, otherwise)
 #define interleave_low(a, b) vzip1q_f32(a, b)
 #define interleave_high(a, b) vzip2q_f32(a, b)
-#define sum_lanes(v) vaddvq_f32(v)
+#define sum_lanes(v) vaddv_f32(vget_low_f32(v) + vget_high_f32(v))
 
 #include "cpu_kernel.h"
 #endif

@@ -42,16 +42,26 @@ OUTLINE void multiply_block(const Stack *stack, const Column *x, const float *we
     }
 }
 
-INLINE void blend_columns(const Activation activation, int maps, int width, Column *z, const Column *odds, Column *x,
-                          Column *means) {
-    Vector totals[TILE_VECTORS] = {0};
+INLINE void blend_columns(const Activation activation, int maps, int width, Column *z, const Column *odds, Column *x) {
     for (const Column *end = x + width; x < end; x++, z++, odds++)
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
             const Blend next =
                 blend(activation, maps, x->vectors[v], z->rows + v * LANES, width * ROW_LANES_BLOCK, odds->vectors[v]);
-            x->vectors[v] = next.y, z->vectors[v] = next.gate, totals[v] += next.gate;
+            x->vectors[v] = next.y, z->vectors[v] = next.gate;
         }
-    UNROLLED for (int v = 0; v < TILE_VECTORS; v++) means->vectors[v] = totals[v] / (float)width;
+}
+
+/* Adds the gates in the order that `blend_row` does, so that a row has the same mean in any batch. */
+INLINE void average_columns(int width, const Column *gates, Column *means) {
+    UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+        Vector totals[LANES] = {0};
+        for (int first = 0; first < width; first += LANES)
+            UNROLLED for (int n = 0; n < LANES; n++)
+                if (first + n < width) totals[n] += gates[first + n].vectors[v];
+        UNROLLED for (int half = LANES / 2; half > 0; half /= 2)
+            UNROLLED for (int n = 0; n < half; n++) totals[n] += totals[n + half];
+        means->vectors[v] = totals[0] / (float)width;
+    }
 }
 
 /* Replaces x by y, and the first columns of z by T. */
@@ -63,9 +73,10 @@ OUTLINE void blend_block(const Stack *stack, Column *z, Column *x, Column *means
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) odds[c].vectors[v] = smaller_odds(z[width + c].vectors[v]);
     UNROLLED for (Activation activation = 0; activation < ACTIVATION_COUNT; activation++) {
         if (activation != stack->activation) continue;
-        if (stack->maps == COUPLED_MAPS) blend_columns(activation, COUPLED_MAPS, width, z, odds, x, means);
-        else blend_columns(activation, INDEPENDENT_MAPS, width, z, odds, x, means);
+        if (stack->maps == COUPLED_MAPS) blend_columns(activation, COUPLED_MAPS, width, z, odds, x);
+        else blend_columns(activation, INDEPENDENT_MAPS, width, z, odds, x);
     }
+    average_columns(width, z, means);
 }
 
 /* Interleaving the two halves of a square log2(LANES) times transposes it. */
