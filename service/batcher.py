@@ -217,21 +217,27 @@ class Batcher:
         return Unavailable(message)
 
     def _finish_batch(self, loop: Loop, runs: list[Run], *, start_next: bool) -> None:
-        """Counts the runs, and gives the requests their outcomes."""
+        """Gives the requests their outcomes. Counting waits until after their replies."""
         try:
             for chunks, started, outcome in runs:
-                self._count_waits(chunks, started)
                 if isinstance(outcome, RequestError):
                     self._settle(chunks[0], outcome)
+                    loop.call_soon(self._count_waits, chunks, started)
                 else:
                     overflowed = overflowing_rows(outcome)
                     self._split_outputs(chunks, outcome, overflowed)
-                    self._metrics.count_batch(outcome, overflowed)
+                    loop.call_soon(self._count_batch, chunks, started, outcome, overflowed)
         finally:
             if start_next and self._scheduler.queued_rows:
                 loop.call_soon(self._start_batch, loop)
             elif start_next:
                 self._running_on = None
+
+    def _count_batch(
+        self, chunks: Chunks, started: float, outputs: Outputs, overflowed: list[int]
+    ) -> None:
+        self._metrics.count_batch(outputs, overflowed)
+        self._count_waits(chunks, started)
 
     def _count_waits(self, chunks: Chunks, started: float) -> None:
         for job, start, stop in chunks:
@@ -245,7 +251,7 @@ class Batcher:
             job, start, stop = chunk
             begin = end
             end += stop - start
-            own = [row for row in overflowed if begin <= row < end] if overflowed else None
+            own = overflowed and [row for row in overflowed if begin <= row < end]
             if own:
                 error = overflow_error(job.index_in_request(own[0] - begin + start))
                 self._settle(chunk, BadRequest(str(error)))

@@ -21,11 +21,13 @@ def merge(
     Requests share a list if they want the same outputs, and their rows are arrays of floats that
     will get no error and no warning. So no request is ever encoded twice.
     """
+    if len(requests) == 1:
+        return [(list(requests), requests[0].data)]
     merged = []
     alike: dict[tuple[object, int], dict[Request, Array]] = defaultdict(dict)
     for request in requests:
         selection = request.selection
-        rows = model.signature.as_flat_rows(request.data) if len(requests) > 1 else None
+        rows = model.signature.as_flat_rows(request.data)
         # A tensor with positions is padded to its longest row, which must be the request's own.
         if rows is None or selection.with_positions:
             merged.append(([request], request.data))
