@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from ..core.arrays import FLOAT32_MAX
 from ..core.batch import Batch, ragged
 from ..core.disclosure import MIN_SHARING_ROWS, rounded, without_rare_extremes
 from ..core.input_spec import InputSpec
@@ -186,7 +187,7 @@ class Gaussian:
             mean=np.asarray(mean, np.float32),
             weights=np.asarray(weights, np.float32),
             components=np.asarray(components, np.float32),
-            usual_scores=np.array([lowest, highest], np.float32),
+            usual_scores=np.clip([lowest, highest], -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32),
             row_counts=np.array([len(fitted), len(held_out)]),
         )
 

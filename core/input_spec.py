@@ -161,8 +161,9 @@ class InputSpec:
 
         Any rows that are each plain are plain together. It is for an input that has no ids.
         """
-        low = rows.min(1)
-        high = rows.max(1)
+        # In the rows' own type, the limits would be rounded.
+        low = rows.min(1).astype(np.float64)
+        high = rows.max(1).astype(np.float64)
         are_finite: Array = (low >= -FLOAT32_MAX) & (high <= FLOAT32_MAX)
         if self.scale:
             return are_finite & self.scale.is_plausible(low, high)

@@ -138,6 +138,10 @@ class Ticket:
         # Only bytes that arrive are reserved, since declaring a size costs nothing.
         self._check_memory(body_bytes)
 
+    @property
+    def free_bytes(self) -> int:
+        return self.settings.max_buffered_bytes - self._memory.reserved
+
     def admit_group(self, slots: Slots, requests: int) -> None:
         """Takes a slot for each of some small requests. That many must be `available`."""
         slots.take(requests)

@@ -58,6 +58,10 @@ class Batcher:
         """Returns why no batch can run until the process is restarted, if that is so."""
         return self._engine.thread.failure(self._settings.inference_timeout) or self._device_failure
 
+    @property
+    def free_rows(self) -> int:
+        return self._settings.max_queue_rows - self._scheduler.queued_rows
+
     def check_room(self, rows: int) -> None:
         """Raises Overloaded if the queue cannot take that many rows. An empty one takes any."""
         queued = self._scheduler.queued_rows

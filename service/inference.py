@@ -35,22 +35,45 @@ async def admit(model: ModelVersion, body_bytes: int, ticket: Ticket) -> None:
     model.batcher.check_room(1)
 
 
-def is_quick(model: ModelVersion, request: InferenceRequest) -> bool:
-    """Returns whether `infer` will do no work for a request on another thread, but to run it."""
-    return not (request.selection.with_positions or model.signature.is_slow_to_encode(request.data))
+class Room:
+    """What a model can take of a group at once. A request that does not fit must go alone."""
+
+    def __init__(self, model: ModelVersion, ticket: Ticket) -> None:
+        self._signature = model.signature
+        self._requests = model.slots.available
+        self._rows = model.batcher.free_rows
+        self._bytes = ticket.free_bytes
+
+    def is_full(self) -> bool:
+        return min(self._requests, self._rows, self._bytes) <= 0
+
+    def take(self, request: InferenceRequest, body_bytes: int) -> bool:
+        """Returns False if the request is past a limit, or needs work on another thread."""
+        signature = self._signature
+        if request.selection.with_positions or signature.is_slow_to_encode(request.data):
+            return False
+        size = body_bytes + request.rows * (signature.min_row_bytes + request.reply_row_bytes)
+        if request.rows > self._rows or size > self._bytes:
+            return False
+        self._requests -= 1
+        self._rows -= request.rows
+        self._bytes -= size
+        return True
 
 
 async def infer(
     model: ModelVersion,
     requests: Sequence[Request],
     ticket: Ticket,
+    *,
     has_left: Callable[[Request], bool] | None = None,
+    at_once: bool = False,
 ) -> AsyncIterator[tuple[list[Request], Outcome]]:
     """Yields the requests as they finish, with their outcome. None affects another's.
 
     Those that are yielded together want the same outputs, and the predictions have their rows in
-    that order. Cancelling drops the rows that have not run. A group, which is not cancelled when a
-    client leaves, gives `has_left`. Its rows also run at once, since it has all that have arrived.
+    that order. Cancelling drops the rows that have not run. A caller that is not cancelled when
+    a client leaves gives `has_left`. `at_once` says that no other task has rows for the same batch.
     """
     batcher = model.batcher
     inbox = Inbox(has_left)
@@ -67,7 +90,7 @@ async def infer(
                 yield alike, error
             del data  # As Python objects it is ten times the batch, and the wait may be long.
         if queued:
-            batcher.start(at_once=has_left is not None)
+            batcher.start(at_once=at_once)
         while queued:
             result = await inbox.take()
             queued -= len(result.requests)

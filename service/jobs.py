@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ..core.batch import Batch
 from ..core.types import Array
 from .errors import RequestError
+from .request import InferenceRequest
 from .scheduler import Chunk, Job
 
 Outputs = dict[str, Array]
@@ -23,7 +24,7 @@ class BatchJob(Job):
     order: Array | None
     """The order in which its rows run, if that is not their own."""
     outputs: tuple[str, ...]
-    requests: list[Any]
+    requests: list[InferenceRequest]
     bounds: list[int]
     """Where each request's rows start, and where the last one's stop."""
     inbox: "Inbox"
@@ -69,6 +70,7 @@ class BatchJob(Job):
 
 class Result(NamedTuple):
     requests: list[Any]
+    """As the caller gave them, in its protocol's own type."""
     batch: Batch
     """Their rows, in that order."""
     outcome: Outputs | RequestError

@@ -53,8 +53,9 @@ class Engine:
         self.outputs = ModelOutputs(bundle.manifest, bundle.signature)
         self.fused = bundle.manifest.fused if graph.is_fused else 0
         """How many layers run in the fused operator."""
-        self.fixed_outputs = (*GRAPH_OUTPUTS, SCORE) if graph.check else GRAPH_OUTPUTS
-        """Those that padding leaves as they are."""
+        probed = bundle.probe.answers
+        self.fixed_outputs = [name for name in (*GRAPH_OUTPUTS, SCORE) if name in probed]
+        """Those of the probe's outputs that padding leaves as they are."""
 
         # The loader fills these in.
         self.buckets: list[Bucket] = []
@@ -147,8 +148,7 @@ class Engine:
         """Does the same for any number of rows, from any thread but the device's."""
         rows = len(batch)
         if rows <= self.max_batch:
-            cost = rows * self._row_cost or self.running_costs(batch)[-1]
-            if cost <= self.pace.max_inline_cost:
+            if self.running_costs(batch)[-1] <= self.pace.max_inline_cost:
                 return self.run(batch, outputs)
             return self.thread.call(partial(self.run, batch, outputs))
         results = self._allocate(rows, _graph_names(outputs))

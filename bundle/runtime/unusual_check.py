@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...core.arrays import FLOAT32_MAX
 from ...core.batch import Batch
 from ...core.sequences import SequenceAxis
 from ...core.signature import Signature
@@ -153,9 +154,14 @@ def read_check(bundle: Bundle) -> UnusualCheck | None:
 
 
 def with_scores_in_probe(bundle: Bundle, check: UnusualCheck) -> Bundle:
-    """Adds the scores of the probe's rows to its answers, as NumPy computes them in float64."""
+    """Adds the scores of the probe's rows to its answers, as NumPy computes them in float64.
+
+    If one may overflow float32, the device has no number to give, and the scores are left out.
+    """
     probe = bundle.probe
     scores, magnitudes = check.exact_scores(check.features(probe.batch))
+    if magnitudes.max() > FLOAT32_MAX / 2:
+        return bundle
     tolerance = SCORE_TOLERANCE * (1 + float(magnitudes.max()))
     answers = {**probe.answers, SCORE: scores}
     tolerances = {**probe.tolerances, SCORE: tolerance}

@@ -1,6 +1,6 @@
 """Adds unusual.onnx to a bundle: the statistics of its usual rows, as a graph.
 
-`read_check` takes the graph's float weights by their order, which is so part of the format.
+`read_check` takes the graph's float weights by their order, so that order is part of the format.
 """
 
 import math

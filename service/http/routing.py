@@ -15,7 +15,7 @@ from ...bundle.outputs import ModelOutputs
 from ...bundle.predictions import Predictions
 from ..admission import Ticket
 from ..errors import MethodNotAllowed
-from ..inference import Outcome, admit, infer, is_quick
+from ..inference import Outcome, Room, admit, infer
 from ..loader import ModelVersion
 from ..request import Request
 from ..state import Service
@@ -122,8 +122,11 @@ class InferenceRoute(APIRoute, Generic[Request]):
         group.model = model.name
         with Ticket(service.settings, service.memory) as ticket:
             members = await self._decode_group(model, group, ticket)
-            ticket.admit_group(model.slots, len(members))
-            outcomes = infer(model, list(members), ticket, lambda own: members[own].has_left())
+
+            def has_left(request: Request) -> bool:
+                return members[request].has_left()
+
+            outcomes = infer(model, list(members), ticket, has_left=has_left, at_once=True)
             async for requests, outcome in outcomes:
                 finished = [members[request] for request in requests]
                 try:
@@ -137,29 +140,31 @@ class InferenceRoute(APIRoute, Generic[Request]):
     async def _decode_group(
         self, model: ModelVersion, group: Group, ticket: Ticket
     ) -> dict[Request, Member]:
-        """Hands back the members that would wait for admission, a thread or their client."""
+        """Admits the members, but hands back any that would wait for room, a thread or a client."""
         codec = self._codec
         outputs = model.engine.outputs
-        room = model.slots.available
+        room = Room(model, ticket)
+        body_bytes = 0
         members: dict[Request, Member] = {}
         for member in list(group.members):
             body = member.body
-            if len(members) == room or codec.may_need_thread(body, member):
+            if room.is_full() or codec.may_need_thread(body, member):
                 group.hand_back(member)
                 continue
             try:
                 ticket.check_body(len(body))
-                ticket.reserve(len(body))
-                model.batcher.check_room(1)
                 request = await codec.decode(outputs, body, member, ticket)
             except Exception as error:
                 group.fail(member, error)
                 continue
             is_small = request.rows * request.reply_row_bytes <= BYTES_PER_WRITE
-            if is_small and is_quick(model, request):
+            if is_small and room.take(request, len(body)):
                 members[request] = member
+                body_bytes += len(body)
             else:
                 group.hand_back(member)
+        ticket.admit_group(model.slots, len(members))
+        ticket.reserve(body_bytes)
         return members
 
     async def _encode(

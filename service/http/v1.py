@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import repeat
 from typing import Any, get_args
 
 from fastapi import FastAPI
@@ -86,7 +85,8 @@ async def _rows_in_pieces(
 def _records(predictions: Predictions, names: Sequence[str], rows: slice) -> list[dict[str, Any]]:
     """Returns an object for each of some rows, with the named outputs."""
     columns = [predictions.by_row(name, rows) for name in names]
-    return list(map(dict, map(zip, repeat(names), zip(*columns, strict=True))))
+    by_row = zip(*columns, strict=True)
+    return [dict(zip(names, values, strict=True)) for values in by_row]
 
 
 def inference_routes(service: Service) -> list[InferenceRoute[DecodedRequest]]:

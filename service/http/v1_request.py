@@ -55,7 +55,7 @@ def may_need_thread(body: bytes, context: RequestContext) -> bool:
 
 
 async def decode_request(
-    model: ModelOutputs, body: bytes, context: RequestContext, ticket: Ticket
+    outputs: ModelOutputs, body: bytes, context: RequestContext, ticket: Ticket
 ) -> DecodedRequest:
     fields: Fields = {}
     warnings: tuple[str, ...] = ()
@@ -63,9 +63,9 @@ async def decode_request(
     if body.startswith(IMAGE_PREFIXES):
         instances = Instances([body], locator=BODY)
     elif boundary:
-        instances, fields, warnings = await _decode_form(body, boundary, model.signature, ticket)
+        instances, fields, warnings = await _decode_form(body, boundary, outputs.signature, ticket)
     else:
-        instances, fields = _decode_json(body, model.signature, ticket)
+        instances, fields = _decode_json(body, outputs.signature, ticket)
 
     in_query = None
     if context.query:
@@ -77,7 +77,7 @@ async def decode_request(
         ignored = f'ignored {quoted(in_query)} in the query, since the body has "gates": "{gates}"'
         warnings = (*warnings, ignored)
     try:
-        selection = model.for_gates("v1", gates)
+        selection = outputs.for_gates("v1", gates)
     except InputError as error:
         raise BadRequest(str(error)) from None
     return DecodedRequest(

@@ -56,10 +56,10 @@ def wanted_compression(context: RequestContext) -> bytes | None:
 
 
 async def decode_request(
-    model: ModelOutputs, body: bytes, context: RequestContext, ticket: Ticket
+    outputs: ModelOutputs, body: bytes, context: RequestContext, ticket: Ticket
 ) -> TensorRequest:
     """Raises a RequestError, and nothing else, for a body that is not a request for this model."""
-    signature = model.signature
+    signature = outputs.signature
     max_rows = ticket.settings.max_rows
     length = _json_length(context.headers.get(HEADER_LENGTH), len(body))
     text = body[:length]
@@ -69,7 +69,7 @@ async def decode_request(
     identifier = request.get("id")
     if identifier is not None and (type(identifier) is not str or SURROGATE.search(identifier)):
         raise BadRequest(f'"id" is {quoted(identifier)}; it must be text')
-    is_binary = _requested_outputs(request, model)
+    is_binary = _requested_outputs(request, outputs)
     tensors = request.get("inputs")
     if type(tensors) is not list or set(map(type, tensors)) != {dict}:
         names = listed(list(signature.specs), 20)
@@ -79,7 +79,7 @@ async def decode_request(
 
     data: Instances | dict[str, Array]
     try:
-        selection = model.select(is_binary)
+        selection = outputs.select(is_binary)
         if signature.encoding.has_tokens and tensors[0].get("datatype") == oip.BYTES:
             texts, unused = _decode_texts(tensors, binary, signature, max_rows)
             data = Instances(texts)

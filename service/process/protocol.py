@@ -96,10 +96,10 @@ class HttpProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         """Gives the `Grouper` a POST for inference, unless it is pipelined behind another."""
         parser = self.parser
-        cycle = self.cycle
-        is_next = cycle is None or cycle.response_complete
-        target = is_next and parser.get_method() == b"POST" and self._grouper.find_target(self.url)
-        if not target or parser.get_http_version() != "1.1" or parser.should_upgrade():
+        target = self._grouper.find_target(self.url)
+        is_plain_post = parser.get_method() == b"POST" and parser.get_http_version() == "1.1"
+        is_pipelined = self.cycle is not None and not self.cycle.response_complete
+        if not (target and is_plain_post) or is_pipelined or parser.should_upgrade():
             super().on_headers_complete()
             return
         scope = cast(Scope, self.scope)

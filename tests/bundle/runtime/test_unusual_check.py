@@ -100,3 +100,13 @@ def test_several_inputs_with_the_names_of_the_checks_own(graph, tmp_path):
     factors = np.geomspace(0.8, 1.25, 300)[:, None]
     rows = {name: zoo.rows_for(own.shape[1:], 300, seed=1) * factors for name, own in data.items()}
     assert_flags_as_the_stored_graph(path, rows)
+
+
+@pytest.mark.slow
+def test_a_model_loads_although_the_scores_of_its_probe_overflow(tmp_path):
+    """Its data has a sentinel in a few rows, so its probe's rows are far from the usual ones."""
+    rows = zoo.rows_for((zoo.FEATURES,), 256)
+    for column in range(zoo.FEATURES):
+        rows[3 * column : 3 * column + 3, column] = 1e21
+    path = export(zoo.seeded(lambda: zoo.dense(zoo.Layer())), out=tmp_path / "m", data=rows).path
+    assert load(path).predict(rows[[0, -1]]).unusual.tolist() == [True, False]
