@@ -30,9 +30,8 @@ def long_running(net, tmp_path_factory):
 @pytest.fixture
 def shared(long_running):
     """A slow model's rig, its server and its folder, with nothing noted yet."""
-    rig, _, folder = long_running
-    for name in ("batches", "stalled", "released"):
-        (folder / name).unlink(missing_ok=True)
+    rig, _, _ = long_running
+    rig.reset()
     yield long_running
     rig.release()
 

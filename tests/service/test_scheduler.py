@@ -2,14 +2,15 @@
 
 from itertools import accumulate
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from highwaynet.service.scheduler import Job, Scheduler
 
 
-def job_of(costs, time=0, kind=Job):
-    return kind(len(costs), list(accumulate(costs, initial=0)), time)
+def job_of(costs, time=0, kind=Job, is_divisible=True):
+    return kind(len(costs), list(accumulate(costs, initial=0)), time, is_divisible=is_divisible)
 
 
 def scheduler_with(*costs, max_batch=4, max_cost=100):
@@ -61,6 +62,14 @@ def test_small_jobs_cannot_starve_a_large_one():
     assert [len(chunks) for chunks in batches(scheduler)] == [4, 1] * 3
 
 
+@pytest.mark.parametrize("costs", [[1, 1, 1], [30, 30]], ids=["too many rows", "too costly"])
+def test_a_job_that_is_not_divisible_waits_for_a_batch_with_room_for_all_of_it(costs):
+    scheduler, [first] = scheduler_with(costs)
+    whole = job_of(costs, is_divisible=False)
+    scheduler.add(whole)
+    assert batches(scheduler) == [[(first, 0, len(costs))], [(whole, 0, len(costs))]]
+
+
 def test_only_jobs_that_have_not_started_can_expire():
     scheduler, (_, a, b, _) = scheduler_with(*[[1] * 10] * 4)
     scheduler.next_turn()
@@ -89,7 +98,7 @@ def test_withdrawing_looks_at_no_other_job():
 
 
 COSTS = st.lists(st.integers(1, 30), min_size=1, max_size=20)
-STEPS = st.tuples(st.sampled_from(["add", "withdraw", "run"]), COSTS)
+STEPS = st.tuples(st.sampled_from(["add", "add whole", "withdraw", "run"]), COSTS)
 
 
 @given(st.lists(STEPS, max_size=40), st.integers(1, 8), st.integers(1, 100))
@@ -103,6 +112,7 @@ def test_each_row_runs_once_and_in_order_unless_it_is_withdrawn(steps, max_batch
         turn = scheduler.next_turn()
         taken = []
         for job, start, stop in turn.chunks:
+            assert job.is_divisible or (start, stop) == (0, job.rows)
             for row in range(start, stop):
                 index, cost = rows_left[job].pop(0)
                 assert index == row
@@ -111,11 +121,17 @@ def test_each_row_runs_once_and_in_order_unless_it_is_withdrawn(steps, max_batch
         assert turn.cost == sum(taken)
         assert turn.cost <= max_cost or len(taken) == 1
 
+    def add(costs, is_divisible):
+        jobs.append(job_of(costs, is_divisible=is_divisible))
+        rows_left[jobs[-1]] = list(enumerate(costs))
+        scheduler.add(jobs[-1])
+
     for step, costs in steps:
         if step == "add":
-            jobs.append(job_of(costs))
-            rows_left[jobs[-1]] = list(enumerate(costs))
-            scheduler.add(jobs[-1])
+            add(costs, is_divisible=True)
+        elif step == "add whole":
+            rows = sum(total <= max_cost for total in accumulate(costs[:max_batch]))
+            add(costs[:rows] or [max_cost], is_divisible=False)
         elif step == "withdraw" and jobs:
             job = jobs[costs[0] % len(jobs)]
             scheduler.withdraw(job)

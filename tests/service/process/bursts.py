@@ -115,13 +115,7 @@ class Sender(contextlib.ExitStack):
 
     def burst(self, clients):
         """Returns each client's replies. One that leaves has none."""
-        connections = [self._take_connection() for _ in clients]
-        with _stopped(self._server.process):
-            for client, connection in zip(clients, connections, strict=True):
-                connection.socket.sendall(client.writes()[0])
-                if client.leaves:
-                    connection.close()
-
+        connections = self._write(clients)
         replies = [[] for _ in clients]
         for manner in (Manner.PROMPT, Manner.WRITES_LATE, Manner.READS_LATE):
             for index, client in enumerate(clients):
@@ -129,10 +123,27 @@ class Sender(contextlib.ExitStack):
                     replies[index] = self._finish(client, connections[index])
         return replies
 
+    def together(self, requests):
+        """Returns the reply to each request of a burst."""
+        return [reply for [reply] in self.burst([Client([request]) for request in requests])]
+
+    def start(self, requests):
+        """Sends a burst, and returns its connections without reading from them."""
+        return self._write([Client([request]) for request in requests])
+
     def check_connections(self):
         """Checks that each idle connection still works, and was sent nothing after its reply."""
         for connection in self._idle:
             connection.ping()
+
+    def _write(self, clients):
+        connections = [self._take_connection() for _ in clients]
+        with _stopped(self._server.process):
+            for client, connection in zip(clients, connections, strict=True):
+                connection.socket.sendall(client.writes()[0])
+                if client.leaves:
+                    connection.close()
+        return connections
 
     def _take_connection(self):
         if self._idle:
