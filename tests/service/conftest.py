@@ -8,6 +8,8 @@ import pytest
 
 from highwaynet.bundle.format.store import read_bundle, write_bundle
 from tests.conftest import FIXTURES
+from tests.service.flat_requests import PATH, row
+from tests.service.process.bursts import Sender
 from tests.support.clients import STALL, body_of, send_raw
 from tests.support.processes import eventually, running
 
@@ -89,3 +91,15 @@ def mergeable(tmp_path_factory):
     manifest = bundle.manifest.model_copy(update={"inputs": (wide,)})
     write_bundle(folder / "flat", replace(bundle, manifest=manifest))
     return folder
+
+
+@pytest.fixture
+def rigged(long_running):
+    """A module's rig on `mergeable` with nothing noted yet, its server, and a sender."""
+    rig, server = long_running
+    rig.reset()
+    with Sender(server) as send:
+        yield rig, server, send
+        rig.release()
+        server.predict([row(0)], PATH)  # So that a stall has ended before the next test.
+        send.check_connections()

@@ -19,7 +19,6 @@ from tests.service.flat_requests import (
     row,
     statuses,
 )
-from tests.service.process.bursts import Sender
 from tests.service.process.mix import Request
 from tests.support.clients import scrape, wait_for_turns
 from tests.support.processes import eventually
@@ -42,17 +41,6 @@ def long_running(request, mergeable, tmp_path_factory):
         yield rig, server
 
 
-@pytest.fixture
-def shared(long_running):
-    """A rig with nothing noted yet, its server, and a sender."""
-    rig, server = long_running
-    rig.reset()
-    with Sender(server) as send:
-        yield rig, server, send
-        rig.release()
-        send.check_connections()
-
-
 def rows_run(rig):
     return sorted(first for batch in rig.batches() for first in batch)
 
@@ -61,8 +49,8 @@ def predictions(reply):
     return json.loads(reply.body)["predictions"]
 
 
-def test_plain_requests_are_one_job_and_each_gets_its_own_rows(shared):
-    rig, _, send = shared
+def test_plain_requests_are_one_job_and_each_gets_its_own_rows(rigged):
+    rig, _, send = rigged
     first, second, third = np.eye(3, 4).tolist()
     requests = [of_rows(first), of_rows(second, third, first), of_rows(third, second)]
     replies = send.together(requests)
@@ -74,8 +62,8 @@ def test_plain_requests_are_one_job_and_each_gets_its_own_rows(shared):
 
 
 @pytest.mark.parametrize("place", range(3))
-def test_a_request_that_makes_the_engine_raise_fails_alone(shared, place):
-    rig, _, send = shared
+def test_a_request_that_makes_the_engine_raise_fails_alone(rigged, place):
+    rig, _, send = rigged
     requests = [marked(2000, 2001), marked(3000)]
     requests.insert(place, marked(4000, REJECT))
     replies = send.together(requests)
@@ -88,8 +76,8 @@ def test_a_request_that_makes_the_engine_raise_fails_alone(shared, place):
     assert sorted(retries) == [[2000, 2001], [3000], [4000, REJECT]]
 
 
-def test_an_overflow_names_the_row_within_its_request_and_nothing_runs_again(shared):
-    rig, _, send = shared
+def test_an_overflow_names_the_row_within_its_request_and_nothing_runs_again(rigged):
+    rig, _, send = rigged
     requests = [
         marked(2000, 2001),
         of_rows(row(3000), OVERFLOWING, row(3001)),
@@ -116,9 +104,9 @@ def test_an_overflow_names_the_row_within_its_request_and_nothing_runs_again(sha
     ids=["warned", "bad"],
 )
 def test_an_odd_request_among_plain_ones_has_no_row_encoded_or_run_twice(
-    shared, odd_row, status, says
+    rigged, odd_row, status, says
 ):
-    rig, server, send = shared
+    rig, server, send = rigged
     marks = [2000, 3000, 4000, 5000]
     requests = [marked(mark) for mark in marks]
     requests.insert(2, of_rows(odd_row))
@@ -142,8 +130,8 @@ def in_half_precision(values):
     return Request("FP16", "/v2/models/flat/infer", head + content, headers)
 
 
-def test_an_infinity_in_half_precision_fails_only_its_own_request(shared):
-    rig, _, send = shared
+def test_an_infinity_in_half_precision_fails_only_its_own_request(rigged):
+    rig, _, send = rigged
     requests = [in_half_precision(row(mark)) for mark in (2000, np.inf, 3000)]
     assert statuses(send.together(requests)) == [200, 400, 200]
     assert rig.groups() == [3]
@@ -163,14 +151,14 @@ def check_limit_is_for_each_request(rig, send, limit, query, says):
     assert len(rows_run(rig)) == sum(sizes)
 
 
-def test_the_limit_on_rows_is_for_each_request(shared):
-    rig, _, send = shared
+def test_the_limit_on_rows_is_for_each_request(rigged):
+    rig, _, send = rigged
     says = f"has {MAX_ROWS + 1} rows"
     check_limit_is_for_each_request(rig, send, MAX_ROWS, "?gates=none", says)
 
 
-def test_the_limit_on_a_reply_is_for_each_request(shared):
-    rig, _, send = shared
+def test_the_limit_on_a_reply_is_for_each_request(rigged):
+    rig, _, send = rigged
     refused = send.alone(marked(*[2000] * MAX_ROWS, query="?gates=full"))
     advice = re.search(r"at most (\d+) rows", error_of(refused))
     rig.reset()
@@ -180,8 +168,8 @@ def test_the_limit_on_a_reply_is_for_each_request(shared):
 @pytest.mark.parametrize(
     "middle", [row(3000), row(REJECT), OVERFLOWING], ids=["plain", "raising", "overflowing"]
 )
-def test_the_wait_in_the_queue_is_counted_once_for_each_request(shared, middle):
-    rig, server, send = shared
+def test_the_wait_in_the_queue_is_counted_once_for_each_request(rigged, middle):
+    rig, server, send = rigged
     waits = "highway_queue_seconds_count", "flat"
     before = scrape(server)[waits]
     send.together([marked(2000, 2001), of_rows(middle), marked(4000, 4001, 4002)])
@@ -191,8 +179,8 @@ def test_the_wait_in_the_queue_is_counted_once_for_each_request(shared, middle):
 
 @pytest.mark.parametrize("long_running", ["on a thread"], indirect=True)
 @pytest.mark.parametrize("staying", range(3))
-def test_a_job_is_dropped_once_all_its_clients_have_left_and_runs_if_one_stays(shared, staying):
-    rig, server, send = shared
+def test_a_job_is_dropped_once_all_its_clients_have_left_and_runs_if_one_stays(rigged, staying):
+    rig, server, send = rigged
 
     def count_left():
         events = [event for event in server.events("request") if event["path"] == PATH]

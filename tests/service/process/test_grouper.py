@@ -43,18 +43,8 @@ def long_running(mergeable, tmp_path_factory):
 
 
 @pytest.fixture
-def shared(long_running):
-    """A rig with nothing noted yet, its server, and a sender."""
-    rig, server = long_running
-    rig.reset()
-    with Sender(server) as send:
-        yield rig, server, send
-    rig.release()
-
-
-@pytest.fixture
 def start(mergeable, tmp_path):
-    """Starts a server of the test's own, and returns what `shared` does."""
+    """Starts a server of the test's own, and returns what `rigged` does."""
     rig = Rig(mergeable / "flat", tmp_path)
     with contextlib.ExitStack() as stack:
 
@@ -76,8 +66,8 @@ def v1_requests(rows, count):
     [(mix.OLD_FLAT, [3]), (CELLS, [1, 1, 1]), (mix.TEXT, [1, 1, 1])],
     ids=["flat", "table", "text"],
 )
-def test_v1_requests_form_a_group(shared, rows, jobs):
-    rig, _, send = shared
+def test_v1_requests_form_a_group(rigged, rows, jobs):
+    rig, _, send = rigged
     assert statuses(send.together(v1_requests(rows, 3))) == [200] * 3
     assert (rig.groups(), rig.jobs()) == ([3], jobs)
 
@@ -88,8 +78,8 @@ def test_v1_requests_form_a_group(shared, rows, jobs):
     [(mix.OLD_FLAT, [3]), (ENCODED_CELLS, [1, 1, 1]), (mix.TEXT, [1, 1, 1])],
     ids=["flat", "table", "text"],
 )
-def test_v2_requests_form_a_group(shared, rows, jobs, binary):
-    rig, _, send = shared
+def test_v2_requests_form_a_group(rigged, rows, jobs, binary):
+    rig, _, send = rigged
     endpoint = mix.V2(rows, f"/v2/models/{rows.model}/infer", Random(0))
     fields = {"binary": binary, "parameters": {"binary_data_output": binary}}
     requests = [endpoint.request("plain", endpoint.draw(1), **fields) for _ in range(3)]
@@ -136,8 +126,8 @@ def test_no_group_forms_where_requests_may_be_traced(start):
 
 
 @pytest.mark.parametrize("step", [1, -1], ids=["large first", "small first"])
-def test_a_small_request_is_answered_while_a_large_one_of_its_group_runs(shared, step):
-    rig, _, send = shared
+def test_a_small_request_is_answered_while_a_large_one_of_its_group_runs(rigged, step):
+    rig, _, send = rigged
     requests = [marked(*[2000] * 3 * MAX_BATCH, STALL), marked(3000)]
     large, small = send.start(requests[::step])[::step]
     rig.wait_for_stall()
@@ -147,8 +137,8 @@ def test_a_small_request_is_answered_while_a_large_one_of_its_group_runs(shared,
     assert large.read_reply().status == 200
 
 
-def test_a_job_has_no_more_rows_than_a_batch(shared):
-    rig, _, send = shared
+def test_a_job_has_no_more_rows_than_a_batch(rigged):
+    rig, _, send = rigged
     assert statuses(send.together([marked(2000, 2001)] * 5)) == [200] * 5
     assert rig.jobs() == [2, 2, 1]
 
@@ -162,8 +152,8 @@ def check_nothing_is_held(rig, send):
     assert send.alone(request_bytes(large, path=PATH)).status == 200
 
 
-def test_members_for_which_no_slot_is_free_wait_for_one(shared):
-    rig, server, send = shared
+def test_members_for_which_no_slot_is_free_wait_for_one(rigged):
+    rig, server, send = rigged
     connections = send.start([marked(STALL)])
     rig.wait_for_stall()
     marks = range(2000, 2000 + SLOTS + 2)
@@ -182,8 +172,8 @@ def test_members_for_which_no_slot_is_free_wait_for_one(shared):
     [request_bytes(b"{", path=PATH), of_rows([1, 2]), marked(REJECT)],
     ids=["in decoding", "in encoding", "in the engine"],
 )
-def test_members_that_fail_give_back_their_slots_and_memory(shared, bad):
-    rig, _, send = shared
+def test_members_that_fail_give_back_their_slots_and_memory(rigged, bad):
+    rig, _, send = rigged
     assert statuses(send.together([bad, marked(2000), bad])) == [400, 200, 400]
     assert statuses(send.together([bad, bad])) == [400, 400]
     check_nothing_is_held(rig, send)
