@@ -50,10 +50,10 @@ def rigged(self, batch, outputs):
     return run(self, batch, outputs)
 
 
-def note_group(model, requests, *arguments):
+def note_group(model, requests, *arguments, **keywords):
     if requests:
         note("groups", len(requests))
-    return infer(model, requests, *arguments)
+    return infer(model, requests, *arguments, **keywords)
 
 
 def note_encoding(self, data, *arguments, **keywords):

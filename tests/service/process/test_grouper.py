@@ -167,6 +167,28 @@ def test_members_for_which_no_slot_is_free_wait_for_one(rigged):
     check_nothing_is_held(rig, send)
 
 
+def test_a_group_holds_no_more_memory_than_the_limit(rigged):
+    rig, server, send = rigged
+    connections = send.start([marked(STALL)])
+    rig.wait_for_stall()
+    padded = request_bytes(body_of(row(2000)) + b" " * (MAX_BUFFERED_BYTES * 2 // 5), path=PATH)
+    connections += send.start([padded] * 4)
+    wait_for_turns(server)
+    rig.release()
+    assert sorted(statuses(read_replies(connections))) == [200, 200, 200, 503, 503]
+
+
+@pytest.mark.slow
+def test_a_group_fills_the_queue_as_far_as_its_limit(start):
+    rig, server, send = start(max_queue_rows=4)
+    connections = send.start([marked(STALL)])
+    rig.wait_for_stall()
+    connections += send.start([marked(2000, query="?gates=full"), *[marked(3000)] * 5])
+    wait_for_turns(server)
+    rig.release()
+    assert sorted(statuses(read_replies(connections))) == [200] * 5 + [503] * 2
+
+
 @pytest.mark.parametrize(
     "bad",
     [request_bytes(b"{", path=PATH), of_rows([1, 2]), marked(REJECT)],
