@@ -4,7 +4,7 @@ import io
 import math
 import zipfile
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -27,6 +27,8 @@ class Probe:
     batch: Batch
     answers: Mapping[str, Array]
     tolerances: Mapping[str, float]
+    answer_rows: Array | None = None
+    """Where each row's answers are, if not in order. Copies would be large, for many classes."""
 
     def replay(self, run: Run, where: str) -> dict[str, float]:
         """Runs the rows as one batch, and returns each output's maximum error.
@@ -34,7 +36,8 @@ class Probe:
         It raises CheckError if one is over its tolerance.
         """
         outputs = run(self.batch, list(self.answers))
-        errors = {name: max_error(outputs[name], self.answers[name]) for name in self.answers}
+        rows = self._answer_rows()
+        errors = {name: max_error(outputs[name], self.answers[name][rows]) for name in self.answers}
         for name, error in errors.items():
             if error > self.tolerances[name]:
                 raise CheckError(
@@ -53,11 +56,13 @@ class Probe:
         return self.rows(np.arange(start, start + count) % len(self.batch))
 
     def outputs(self, names: Sequence[str]) -> "Probe":
-        return Probe(self.batch, {name: self.answers[name] for name in names}, self.tolerances)
+        return replace(self, answers={name: self.answers[name] for name in names})
 
     def rows(self, indices: Array) -> "Probe":
-        answers = {name: array[indices] for name, array in self.answers.items()}
-        return Probe(self.batch[indices], answers, self.tolerances)
+        return replace(self, batch=self.batch[indices], answer_rows=self._answer_rows()[indices])
+
+    def _answer_rows(self) -> Array:
+        return np.arange(len(self.batch)) if self.answer_rows is None else self.answer_rows
 
     def to_bytes(self) -> bytes:
         arrays = {name + TOLERANCE: np.array(limit) for name, limit in self.tolerances.items()}
