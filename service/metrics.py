@@ -59,7 +59,8 @@ class GateSums:
         return sums + added
 
     def observe(self, gate_means: Array) -> None:
-        self._state[1].append(gate_means)
+        # onnxruntime's own array would keep all of its session's memory, even after an unload.
+        self._state[1].append(gate_means.copy())
         self._waiting_rows += len(gate_means)
         if self._waiting_rows >= MAX_UNSUMMED_ROWS:
             self._state = (self.values, [])

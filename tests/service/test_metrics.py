@@ -1,10 +1,12 @@
 """What `/metrics` counts."""
 
 import shutil
+import weakref
 
 import numpy as np
 import pytest
 
+from highwaynet.service.metrics import BatchMetrics, Metrics
 from tests.support import zoo
 from tests.support.clients import FRESH, ROW, scrape
 from tests.support.embedded import embedded
@@ -53,3 +55,15 @@ def test_series_do_not_pile_up_over_reloads(net, tmp_path):
             scrape(server)
             series.append(set(scrape(server)))
         assert series[0] == series[-1]
+
+
+def test_the_counts_keep_no_output_of_a_run_which_would_keep_its_sessions_memory():
+    metrics = Metrics()
+    version = BatchMetrics(metrics, "net", layers=2)
+    version.is_default = True
+    gate_means = np.array([[0.25, 0.5]], np.float32)
+    output = weakref.ref(gate_means)
+    version.count_batch({"gate_means": gate_means}, overflowed=[])
+    del gate_means
+    assert output() is None
+    assert metrics.snapshot()["gates", "net", 2] == [0.25, 0.5, 1]
