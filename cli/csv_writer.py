@@ -45,6 +45,15 @@ def write_csv(write: Callable[[str], object], chunks: Iterable[ResultRows]) -> l
 
 def _result_fields(result: Column | Matrix) -> Iterable[str]:
     """Returns the text that a result adds to each line."""
+    fields = _filled_fields(result)
+    if result.is_empty is None:
+        return fields
+    empty = "," * (len(result.names) - 1) if isinstance(result, Matrix) else ""
+    pairs = zip(fields, result.is_empty.tolist(), strict=True)
+    return (empty if is_empty else field for field, is_empty in pairs)
+
+
+def _filled_fields(result: Column | Matrix) -> Iterable[str]:
     if isinstance(result, Matrix):
         return (",".join(row.astype(str).tolist()) for row in result.values)
     if result.depth is not None:

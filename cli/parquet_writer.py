@@ -46,9 +46,10 @@ def _record_batch(rows: ResultRows) -> pa.RecordBatch:
             columns.append(pa.array(values, pa.string()))
     for result in rows.results:
         if isinstance(result, Matrix):
-            columns += map(pa.array, np.ascontiguousarray(result.values.T))
+            for values in np.ascontiguousarray(result.values.T):
+                columns.append(pa.array(values, mask=result.is_empty))
         else:
-            columns.append(pa.array(result.cells, _arrow_type(result)))
+            columns.append(pa.array(result.cells, _arrow_type(result), mask=result.is_empty))
     return pa.record_batch(columns, names=rows.names)
 
 

@@ -1,17 +1,20 @@
 """The columns that `highway predict` writes, and their values for a chunk of rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ..bundle.bad_rows import PredictedChunk
 from ..bundle.format.manifest import Manifest
 from ..bundle.outputs import LABEL, OUTPUTS, Output
 from ..bundle.predictions import Predictions
+from ..core.errors import valid_unicode
 from ..core.types import Array
 from ..inputs.readers.dataset import Examples
 from ..inputs.readers.image_files import ImageFiles
 
 CLASH_PREFIX = "input_"
+ERROR = "error"
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Column:
     """As an `Output` has it."""
     depth: int | None = None
     """How deep a cell's lists are nested, if it holds values by position. It may be 0."""
+    is_empty: Array | None = None
+    """Which rows have no value, whatever their cells hold."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Matrix:
     names: list[str]
     values: Array
     """[rows, columns]"""
+    is_empty: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -45,16 +51,27 @@ class ResultRows:
 
 
 def result_rows(
-    examples: Examples, predictions: Predictions, outputs: Iterable[str], manifest: Manifest
+    examples: Examples,
+    chunk: PredictedChunk,
+    outputs: Iterable[str],
+    manifest: Manifest,
+    *,
+    has_errors: bool,
 ) -> ResultRows:
     """Returns the columns of the named outputs, with those that are kept from the examples."""
+    is_bad = chunk.is_bad if chunk.faults else None
     results: list[Column | Matrix] = []
     for name in outputs:
-        results += _columns(OUTPUTS[name], predictions, manifest)
+        for result in _columns(OUTPUTS[name], chunk.predictions, manifest):
+            results.append(replace(result, is_empty=is_bad))
         if name == LABEL and isinstance(examples.records, ImageFiles):
-            # A file's name need not be valid Unicode.
-            paths = [str(path).encode(errors="backslashreplace") for path in examples.records.paths]
-            results.append(Column("file", [path.decode() for path in paths], "str"))
+            paths = [valid_unicode(str(path)) for path in examples.records.paths]
+            results.append(Column("file", paths, "str"))
+    if has_errors:
+        causes = [""] * len(examples)
+        for index, cause in chunk.faults.items():
+            causes[index] = valid_unicode(cause)
+        results.append(Column(ERROR, causes, "str", is_empty=~chunk.is_bad))
     kept_names = _without_clashes(list(examples.kept), _names(results))
     return ResultRows(dict(zip(kept_names, examples.kept.values(), strict=True)), results)
 

@@ -20,12 +20,15 @@ class InputError(ValueError):
 
     place: "Place | None" = None
     """The row at fault, if the error is about one."""
+    problem = ""
+    """What the message says after that place."""
 
     @classmethod
     def at(cls, place: "Place", problem: str) -> Self:
         """Returns an error about one row. `problem` continues a sentence, as "is empty" does."""
         error = cls(f"{place} {problem}")
         error.place = place
+        error.problem = problem
         return error
 
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
@@ -95,6 +98,11 @@ def _escaped(character: str) -> str:
 def printable(text: str) -> str:
     """Escapes the characters that a terminal would act on, as JSON does, so JSON stays valid."""
     return CONTROL_CHARACTER.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def valid_unicode(text: str) -> str:
+    """Escapes the lone surrogates that a file's name or a JSON string may have."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def listed(names: Sequence[str], limit: int) -> str:

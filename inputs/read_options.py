@@ -108,6 +108,11 @@ class ReadOptions(Options):
     ] = False
     keep: Sequence[str] = ()
     """Columns, or an .npz file's vectors, to return unchanged as `Examples.kept`."""
+    keep_bad_rows: bool = False
+    """Whether a row that cannot be read is one of `Examples.faults`, or refuses the data.
+
+    It is for predicting. An array's values are left for encoding to check, and its labels unread.
+    """
 
     def __post_init__(self) -> None:
         for name in ("drop", "categorical", "numeric", "keep"):

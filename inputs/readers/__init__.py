@@ -26,7 +26,7 @@ from .tables.records import open_table
 from .tables.texts import open_texts
 
 TABLES = tuple(FORMATS)
-SCOPES = {
+SCOPES: dict[str, tuple[str, Sequence[str | None]]] = {
     "encoding": ("a CSV or JSON Lines file", ["CSV", "JSON Lines"]),
     "delimiter": ("a CSV file", ["CSV"]),
     "no_header": ("a CSV or .xlsx file", ["CSV", "Excel"]),
@@ -37,6 +37,7 @@ SCOPES = {
     "shape": ("a table of pixels or image files", [*TABLES, "images"]),
     "skip_unreadable": ("image files", ["images"]),
     "keep": ("a table or an .npz file", [*TABLES, "npz"]),
+    "keep_bad_rows": ("any data", [*TABLES, "npz", "images", "IDX", None]),
 }
 """The data that an option is for, in words and as kinds, unless it is for any table."""
 ANY_TABLE = ("a CSV file or another table", [*TABLES])
@@ -138,9 +139,9 @@ def open_dataset(
         has_classes = model_encoding is not None
         return open_images(path, options, is_training=is_training, has_classes=has_classes)
     if kind == "IDX":
-        return open_idx_folder(path)
+        return open_idx_folder(path, options)
     if kind == "npz":
-        return open_npz(path, parameters, options.keep)
+        return open_npz(path, parameters, options)
     problem = f"{path} is not a kind of data that can be read"
     if path.suffix.lower() in (".xls", ".xlsb", ".ods"):
         raise InputError(f"{problem}; save it as .xlsx or CSV")

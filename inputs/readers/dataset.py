@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -125,13 +126,22 @@ def named_records(
     for name, rows in checked.items():
         if rows.dtype.kind == "f":
             check_finite(rows, locate(name))
-    if len(checked) > 1:
-        return NamedArrays(checked)
-    [rows] = checked.values()
+    records = unchecked_records(checked)
+    if isinstance(records, NamedArrays):
+        return records
+    rows = records.rows
     # Whole numbers that fill the range of a byte are taken for pixels.
     fill_a_byte = rows.ndim > 2 and rows.min() >= 0 and 128 <= rows.max() <= 255
     if fill_a_byte and not (rows[:256] % 1).any():
         return ArrayRecords(rows, white=255.0)
+    return records
+
+
+def unchecked_records(arrays: dict[str, Array]) -> ArrayRecords | NamedArrays:
+    """Takes arrays by parameter as they are. Encoding them for a model finds any bad value."""
+    if len(arrays) > 1:
+        return NamedArrays(arrays)
+    [rows] = arrays.values()
     return ArrayRecords(rows)
 
 
@@ -168,13 +178,25 @@ class Examples:
     """How many of the source's rows come before these."""
     kept: Mapping[str, Sequence[str] | Array] = field(default_factory=dict)
     """The columns of `ReadOptions.keep`, as the source spells their names."""
+    places: Locator | None = None
+    """Names the rows, if the source does so by more than their numbers."""
+    faults: Mapping[int, str] = field(default_factory=dict)
+    """With `ReadOptions.keep_bad_rows`, why a row could not be read, by its index here.
+
+    Such a row's record must not be encoded.
+    """
 
     def __len__(self) -> int:
         return len(self.records)
 
+    @cached_property
+    def locator(self) -> Locator:
+        """Names each row as the source does."""
+        return self.places or Locator(self.name, numbers=self.start + np.arange(len(self)))
+
     def batch(self, signature: Signature, indices: Array) -> Batch:
         """Encodes the examples at these indices for a model."""
-        locator = Locator(self.name, numbers=self.start + indices)
+        locator = self.locator.take(indices)
         if isinstance(self.records, NamedArrays):
             arrays = zip(signature.specs, self.records.arrays.values(), strict=True)
             return signature.encode({name: array[indices] for name, array in arrays}, locator)
@@ -219,6 +241,8 @@ class ExampleReader:
     """Reads all the rows in order, that many at a time. The count never changes how a row reads."""
     row_bytes: int = 0
     """About how much memory reading a row takes, before it is encoded."""
+    first_fault: str | None = None
+    """The first of its chunks' `faults`, which were found when its structure was checked."""
 
     def __len__(self) -> int:
         return self.length

@@ -13,6 +13,7 @@ from typing import IO, cast
 import numpy as np
 
 from ...core.errors import InputError, first_line
+from ..read_options import ReadOptions
 from .dataset import ExampleReader
 from .stored_arrays import StoredArray, open_arrays
 
@@ -26,7 +27,7 @@ def has_idx_files(folder: Path) -> bool:
     return bool(_find_files(folder))
 
 
-def open_idx_folder(folder: Path) -> list[ExampleReader]:
+def open_idx_folder(folder: Path, options: ReadOptions) -> list[ExampleReader]:
     files = _find_files(folder)
     readers = []
     for split in ("train", "test"):
@@ -35,7 +36,8 @@ def open_idx_folder(folder: Path) -> list[ExampleReader]:
         if images:
             inputs = {"x": _stored_array(images)}
             stored_labels = _stored_array(labels) if labels else None
-            readers.append(open_arrays(str(images), inputs, stored_labels, {}, as_float=True))
+            reader = open_arrays(str(images), inputs, stored_labels, {}, options, as_float=True)
+            readers.append(reader)
         elif labels:
             raise InputError(f"{labels} has no file of images beside it")
     return readers

@@ -62,14 +62,13 @@ def _open_files(split: ImageSplit, options: ReadOptions) -> ExampleReader:
         problem = options.skip_unreadable and _problem(image)
         if problem:
             problems.append(problem)
-        elif image.suffix.lower() in UNSUPPORTED_SUFFIXES:
-            raise InputError(
-                f"{image} is not a {FORMAT_NAMES} image; convert it, or pass --skip-unreadable"
-            )
         else:
             paths.append(image)
     if not paths:
         raise InputError(f"no image in {path} can be read: {problems[0]}")
+    unsupported = list(_unsupported(paths).values())
+    if unsupported and (not options.keep_bad_rows or len(unsupported) == len(paths)):
+        raise InputError(unsupported[0])
     labels = np.array([label_of[image] for image in paths], object)
     is_labelled = any(label_of.values())
     warnings = split.warnings + [f"skipped a file: {problem}" for problem in problems]
@@ -77,11 +76,28 @@ def _open_files(split: ImageSplit, options: ReadOptions) -> ExampleReader:
     def chunks(rows: int) -> Iterator[Examples]:
         for start in range(0, len(paths), rows):
             own = slice(start, start + rows)
-            images = ImageFiles(paths[own], options.image_size, options.image_shape())
+            images = ImageFiles(paths[own], options.image_size, options.image_shape(), start)
             own_labels = labels[own] if is_labelled else None
-            yield Examples(str(path), images, own_labels, warnings=warnings, start=start)
+            yield Examples(
+                str(path),
+                images,
+                own_labels,
+                warnings=warnings,
+                start=start,
+                places=images.locator(str(path)),
+                faults=_unsupported(images.paths),
+            )
 
-    return ExampleReader(str(path), len(paths), chunks)
+    return ExampleReader(str(path), len(paths), chunks, first_fault=next(iter(unsupported), None))
+
+
+def _unsupported(paths: list[Path]) -> dict[int, str]:
+    """Returns the problem of each file whose name tells that it cannot be read, by its index."""
+    return {
+        index: f"{path} is not a {FORMAT_NAMES} image; convert it, or pass --skip-unreadable"
+        for index, path in enumerate(paths)
+        if path.suffix.lower() in UNSUPPORTED_SUFFIXES
+    }
 
 
 def _problem(path: Path) -> str | None:
@@ -90,18 +106,24 @@ def _problem(path: Path) -> str | None:
         decode(*_opened(path))
     except InputError as error:
         return str(error)
-    except OSError as error:
-        return f"{path} cannot be opened ({error.strerror})"
     return None
 
 
-def _locator(path: Path) -> NamedRowLocator:
-    return NamedRowLocator(str(path), lambda _: str(path))
+def _locator(path: Path, row: int = 0) -> NamedRowLocator:
+    """Returns the locator of one file, which is that row of its source."""
+    return NamedRowLocator(str(path), lambda _: str(path), numbers=[row])
+
+
+def _read(path: Path, place: Place) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError.at(place, f"cannot be opened ({error.strerror})") from None
 
 
 def _opened(path: Path) -> tuple["Image", Place]:
     place = _locator(path).row(0)
-    return open_image(path.read_bytes(), place), place
+    return open_image(_read(path, place), place), place
 
 
 @contextmanager
@@ -111,7 +133,9 @@ def _naming_the_flag() -> Iterator[None]:
     except UnsuitedImage:
         raise
     except InputError as error:
-        raise type(error)(f"{error}; --skip-unreadable leaves out such files") from None
+        assert error.place, "each error about an image is at its place"
+        problem = f"{error.problem}; --skip-unreadable leaves out such files"
+        raise type(error).at(error.place, problem) from None
 
 
 @dataclass
@@ -162,9 +186,16 @@ class ImageFiles:
     """The length to scale the longer side to."""
     shape: Shape | None = None
     """A row's, if the user gave it."""
+    start: int = 0
+    """How many of the source's files come before these."""
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def locator(self, name: str) -> NamedRowLocator:
+        """Returns a locator that names each row by its file."""
+        numbers = self.start + np.arange(len(self))
+        return NamedRowLocator(name, lambda row: str(self.paths[row - self.start]), numbers=numbers)
 
     def learn(self, indices: Array) -> ImageEncoding:
         survey = self._survey(indices)
@@ -221,9 +252,12 @@ class ImageFiles:
             raise InputError(f"{self.paths[0]} is an image, and the model was not made from images")
         rows = []
         # One at a time, so that only one file is in memory.
-        for path in (self.paths[index] for index in indices):
+        for index in indices.tolist():
+            path = self.paths[index]
+            locator = _locator(path, self.start + index)
             with _naming_the_flag():
-                rows.append(encoding.encode_instances([path.read_bytes()], _locator(path)).rows)
+                content = _read(path, locator.row(0))
+                rows.append(encoding.encode_instances([content], locator).rows)
         return Encoded(np.concatenate(rows))
 
 

@@ -14,13 +14,16 @@ from typing import IO, Literal
 from numpy.lib import format as npy
 
 from ...core.errors import InputError, first_line, quoted
+from ..read_options import ReadOptions
 from .dataset import ExampleReader, MissingArray, Parameters
 from .stored_arrays import StoredArray, open_arrays
 from .tables.grid import find_name, suggest
 
 
-def open_npz(path: Path, parameters: Parameters | None, keep: Sequence[str]) -> list[ExampleReader]:
-    """Opens an archive's splits. `keep` applies to the last.
+def open_npz(
+    path: Path, parameters: Parameters | None, options: ReadOptions
+) -> list[ExampleReader]:
+    """Opens an archive's splits. `options.keep` applies to the last.
 
     With no parameters, it reads `x` as float32, which is what training takes.
     """
@@ -44,10 +47,12 @@ def open_npz(path: Path, parameters: Parameters | None, keep: Sequence[str]) -> 
         labels = archive.array(names[spare[0]]) if spare else None
         kept = {}
         if suffix == list(picked)[-1]:
-            kept = archive.kept_arrays(keep, suffix)
+            kept = archive.kept_arrays(options.keep, suffix)
         first, *others = inputs.values()
         name = str(path) if others else first.name
-        readers.append(open_arrays(name, inputs, labels, kept, as_float=parameters is None))
+        readers.append(
+            open_arrays(name, inputs, labels, kept, options, as_float=parameters is None)
+        )
     return readers
 
 

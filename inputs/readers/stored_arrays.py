@@ -18,7 +18,15 @@ from ...core.errors import InputError
 from ...core.locations import Locator
 from ...core.types import Array, Shape
 from ..encodings.pixel_range import white_of_depth
-from .dataset import ArrayRecords, ExampleReader, Examples, check_shapes, named_records
+from ..read_options import ReadOptions
+from .dataset import (
+    ArrayRecords,
+    ExampleReader,
+    Examples,
+    check_shapes,
+    named_records,
+    unchecked_records,
+)
 from .labels import check_label_count, labels_from_array
 
 READ_BYTES = 2**20
@@ -108,11 +116,25 @@ def _count_rest(file: IO[bytes]) -> int:
     return sum(map(len, iter(lambda: file.read(READ_BYTES), b"")))
 
 
+@dataclass(frozen=True)
+class _ArraysLocator(Locator):
+    """Names each input's array as the file does, such as `ids_test`."""
+
+    names: Mapping[str, str]
+    """By parameter."""
+
+    def of_array(self, name: str) -> Locator:
+        if name not in self.names:
+            return super().of_array(name)
+        return Locator(self.names[name], numbers=self.numbers)
+
+
 def open_arrays(
     name: str,
     inputs: Mapping[str, StoredArray],
     labels: StoredArray | None,
     kept: Mapping[str, StoredArray],
+    options: ReadOptions,
     *,
     as_float: bool,
 ) -> ExampleReader:
@@ -129,18 +151,25 @@ def open_arrays(
                 f"--keep takes an array of {length} values, one for each row"
             )
 
+    names = {parameter: array.name for parameter, array in inputs.items()}
+
     def chunks(rows: int) -> Iterator[Examples]:
         input_chunks = {parameter: array.chunks(rows) for parameter, array in inputs.items()}
         kept_chunks = {column: array.chunks(rows) for column, array in kept.items()}
-        label_chunks = _label_chunks(labels, rows)
+        label_chunks = _label_chunks(None if options.keep_bad_rows else labels, rows)
         for start in range(0, length, rows):
             arrays = {parameter: next(each) for parameter, each in input_chunks.items()}
-            locators = {parameter: array.locator(start) for parameter, array in inputs.items()}
-            records = named_records(arrays, locators.__getitem__)
-            if as_float and isinstance(records, ArrayRecords):
-                records = _for_training(records)
+            numbers = np.arange(start, min(start + rows, length))
+            locator = _ArraysLocator(name, names, numbers=numbers)
+            if options.keep_bad_rows:
+                records = unchecked_records(arrays)
+            else:
+                records = named_records(arrays, locator.of_array)
+                if as_float and isinstance(records, ArrayRecords):
+                    records = _for_training(records)
             columns = {column: _as_column(next(each)) for column, each in kept_chunks.items()}
-            yield Examples(name, records, next(label_chunks, None), start=start, kept=columns)
+            own_labels = next(label_chunks, None)
+            yield Examples(name, records, own_labels, start=start, kept=columns, places=locator)
 
     row_bytes = sum(array.row_bytes for array in (*inputs.values(), *kept.values()))
     return ExampleReader(name, length, chunks, row_bytes)

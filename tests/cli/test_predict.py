@@ -192,7 +192,7 @@ def test_a_late_error_leaves_the_old_file(suffix, net, tmp_path):
     rows[2900] = zoo.OVERFLOWING
     np.savez(tmp_path / "d.npz", x=rows)
     (out := tmp_path / f"out.{suffix}").write_text("old")
-    with pytest.raises(InputError, match="row 2900 overflows"):
+    with pytest.raises(InputError, match=r"d.npz: x\[2900\] overflows"):
         predict(net.path, tmp_path / "d.npz", "--out", out)
     assert (out.read_text(), len(list(tmp_path.iterdir()))) == ("old", 2)
 

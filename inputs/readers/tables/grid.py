@@ -23,6 +23,15 @@ Row = tuple[int, list[str]]
 """A row's number in the file, and its cells."""
 
 
+class BrokenCells(list[str]):
+    """As much as can be read of a line that is no row."""
+
+    def __init__(self, cells: Iterable[str], problem: str) -> None:
+        super().__init__(cells)
+        self.problem = problem
+        """A whole message, which names the line."""
+
+
 @dataclass(frozen=True)
 class Grid:
     name: str

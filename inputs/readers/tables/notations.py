@@ -57,6 +57,16 @@ class Notations:
     def observe(self, rows: TableRows) -> None:
         for name, cells in rows.columns.items():
             self._columns[name].observe(cells)
+        self._share_clues()
+
+    def take_as_numbers(self, names: Iterable[str]) -> None:
+        """Ignores the words in these columns, so that a bad cell changes how no other is read."""
+        for name in names:
+            self._columns[name].is_numeric = True
+            self._columns[name].orders.clear()
+        self._share_clues()
+
+    def _share_clues(self) -> None:
         columns = self._columns.values()
         self._marks = {mark for column in columns if column.is_numeric for mark in column.marks}
         self._orders = {order for column in columns for order in column.orders}

@@ -31,7 +31,7 @@ from .ids import ID_NAME, has_padded_codes, is_mixed_id, is_row_index
 from .label_column import LabelColumn
 from .notations import Notations
 from .positions import PositionMatcher
-from .scan import TableRows, scan
+from .scan import Observer, TableRows, scan
 
 NO_COLUMNS = TableColumns(inputs=(), label=None, unused=())
 FEW_VALUES = 20
@@ -65,12 +65,13 @@ def open_table(
         layout = replace(layout, width=len(layout.names))
     notations = Notations(layout.grid, options)
     label_column = LabelColumn(layout.grid, options, is_training=is_training)
-    file = scan(
-        layout, [notations.observe, partial(label_column.observe, roles.label)], on_progress
-    )
+    observers: list[Observer] = [notations.observe, partial(label_column.observe, roles.label)]
+    file = scan(layout, observers, on_progress, keep_bad_rows=options.keep_bad_rows)
     if is_by_position:
         matcher = PositionMatcher(file, filled_width, model, classes)
         roles = matcher.match(roles, options, are_pixels=encoding.has_pixels)
+    if options.keep_bad_rows:
+        notations.take_as_numbers(_number_columns(file.names, roles, model))
 
     def chunks(count: int) -> Iterator[Examples]:
         for rows in file.chunks(count):
@@ -82,9 +83,22 @@ def open_table(
                 warnings=[*file.warnings, *roles.warnings, *label_column.warnings],
                 start=rows.start,
                 kept=rows.picked(roles.kept),
+                places=rows.locator(layout.grid),
+                faults=rows.faults,
             )
 
-    return ExampleReader(layout.grid.name, file.length, chunks, file.row_bytes)
+    return ExampleReader(layout.grid.name, file.length, chunks, file.row_bytes, file.first_fault)
+
+
+def _number_columns(names: Sequence[str], roles: ColumnRoles, model: TableColumns) -> list[str]:
+    """Returns those of a file's columns that a model takes as numbers."""
+    if roles.inputs:
+        pairs = zip(roles.inputs, model.inputs, strict=True)
+        return [own for own, name in pairs if name not in model.categorical]
+    if not model.inputs:
+        return [name for name in names if name not in (roles.label, *roles.dropped, *roles.kept)]
+    keys = {match_key(name) for name in model.inputs if name not in model.categorical}
+    return [name for name in names if match_key(name) in keys]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ readings fit, the file is refused, and the message names the flag or the fix tha
 6. `notes`: Closing lines that are marked or set off, and are unlike the rows, are notes.
 7. `summaries`: A row whose numbers are the totals or the statistics of others is left out.
 8. `body`: So are empty lines, a repeated header, and rows of empty cells that pad the table.
-9. `scan`: Every other row is data. One of another length is refused.
+9. `scan`: Every other row is data. One of another length is among the `misfits`.
 
 A format with a schema needs only the seventh.
 """

@@ -1,8 +1,8 @@
 """Checks a table's rows in one pass, and yields them in chunks in another."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -16,7 +16,8 @@ from ...read_options import ReadOptions
 from ..dataset import OnProgress
 from . import open_layout
 from .body import Body, find_body
-from .grid import Grid, Layout, Row, filled_width
+from .grid import BrokenCells, Grid, Layout, Row
+from .misfits import RowChecker, misfit_problem
 
 CELL_BYTES = 64
 """About how much memory a cell takes, apart from its characters."""
@@ -32,6 +33,8 @@ class TableRows:
     lines: tuple[int, ...]
     start: int
     """How many rows come before these."""
+    faults: Mapping[int, str] = field(default_factory=dict)
+    """Why a row does not fit the columns, by its index. Its cells are taken from the left."""
 
     @classmethod
     def of(cls, rows: Sequence[Row], names: Sequence[str], start: int) -> Self:
@@ -55,6 +58,9 @@ class TableRows:
         return {name: self.columns.get(name, ("",) * len(self.lines)) for name in names}
 
 
+Observer = Callable[[TableRows], None]
+
+
 @dataclass(frozen=True)
 class TableFile:
     """A table that has been checked, and of which no row is in memory."""
@@ -67,23 +73,42 @@ class TableFile:
     row_bytes: int
     """About how much memory a row takes, on average."""
     warnings: tuple[str, ...]
+    first_fault: str | None
+    """Of the rows that do not fit the columns, if such rows are kept."""
 
     def rows(self) -> Iterator[Row]:
+        """Yields the rows that fit the columns."""
+        return (row for row, problem in self._rows_and_problems() if not problem)
+
+    def chunks(self, count: int) -> Iterator[TableRows]:
+        """Yields all the rows."""
+        remaining = self._rows_and_problems()
+        for start in range(0, self.length, count):
+            yield self._chunk(islice(remaining, count), start)
+
+    def _chunk(self, given: Iterable[tuple[Row, str | None]], start: int) -> TableRows:
+        rows = []
+        faults = {}
+        for index, ((line, cells), problem) in enumerate(given):
+            if problem:
+                faults[index] = problem
+                cells = cells + [""] * (len(self.names) - len(cells))
+            rows.append((line, cells))
+        return replace(TableRows.of(rows, self.names, start), faults=faults)
+
+    def _rows_and_problems(self) -> Iterator[tuple[Row, str | None]]:
         count = 0
-        for line, cells in islice(self.body.rows(), self.length):
-            if len(cells) < len(self.names):
+        for row in islice(self.body.rows(), self.length):
+            _, cells = row
+            problem = misfit_problem(self.layout, row) if self.first_fault else None
+            if not problem and (len(cells) < len(self.names) or isinstance(cells, BrokenCells)):
                 break
             count += 1
-            yield line, cells
+            yield row, problem
         if count < self.length:
             raise InputError(
                 f"{self.layout.grid.name} changed while it was being read; run the command again"
             )
-
-    def chunks(self, count: int) -> Iterator[TableRows]:
-        rows = self.rows()
-        for start in range(0, self.length, count):
-            yield TableRows.of(list(islice(rows, count)), self.names, start)
 
 
 def read_columns(path: Path, label: str | None = None) -> dict[str, tuple[str, ...]]:
@@ -94,22 +119,23 @@ def read_columns(path: Path, label: str | None = None) -> dict[str, tuple[str, .
 
 def scan(
     layout: Layout,
-    observers: Sequence[Callable[[TableRows], None]] = (),
+    observers: Sequence[Observer] = (),
     on_progress: OnProgress = lambda share: None,
+    *,
+    keep_bad_rows: bool = False,
 ) -> TableFile:
-    """Makes the first pass, and shows every row to the observers, a block at a time."""
+    """Makes the first pass, and shows every row that fits to the observers, a block at a time."""
     grid = layout.grid
     for key, count in Counter(map(match_key, layout.names)).items():
         if count > 1:
             raise InputError(f"{grid.name} has two columns named {quoted(key)}; rename one")
     body = find_body(layout)
-    lengths = _Lengths(layout)
+    checker = RowChecker(layout, keep_bad_rows=keep_bad_rows)
     length = 0
     characters = 0
     memory = 0
     for block, block_characters in _blocks(body.rows()):
-        lengths.check(block)
-        rows = TableRows.of(block, layout.names, length)
+        rows = TableRows.of(checker.fitting(block), layout.names, length)
         for observe in observers:
             observe(rows)
         length += len(block)
@@ -119,13 +145,15 @@ def scan(
         on_progress(min(characters / max(grid.size, 1), 1))
     if not length:
         raise InputError(f"{grid.name} has a header and no rows")
+    checker.check_usual_length()
     return TableFile(
         layout,
         body,
-        names=tuple(layout.names[: lengths.width]),
+        names=tuple(layout.names[: checker.width]),
         length=length,
         row_bytes=memory // length,
         warnings=(*grid.warnings, *body.warnings),
+        first_fault=checker.first_problem,
     )
 
 
@@ -146,41 +174,3 @@ def _blocks(rows: Iterable[Row]) -> Iterator[tuple[list[Row], int]]:
             count = 0
     if block:
         yield block, characters
-
-
-class _Lengths:
-    """Checks that the rows are equally long, apart from empty cells at their ends."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self.width = layout.width
-        """The number of columns, without the empty ones at the end."""
-        self._first_line_by_length: dict[int, int] = {}
-
-    def check(self, block: list[Row]) -> None:
-        most = len(self._layout.names)
-        for line, cells in block:
-            if len(cells) > self.width:
-                self.width = max(self.width, filled_width(cells))
-            if self.width > most:
-                raise self._length_error(line, self.width, most)
-            self._first_line_by_length.setdefault(len(cells), line)
-        # A later row may fill a column at the end, which makes an earlier row short.
-        for length, line in self._first_line_by_length.items():
-            if length < self.width:
-                raise self._length_error(line, length, self.width)
-
-    def _length_error(self, line: int, length: int, expected: int) -> InputError:
-        grid = self._layout.grid
-        other = "the header" if self._layout.header else grid.place(self._layout.first_line)
-        message = f"{grid.where(line)} has {length} cells, and {other} has {expected}"
-        if grid.delimiter == " ":
-            message += "; write NA in an empty cell, and put quotes around one that has spaces"
-            message += ", or pass --delimiter if spaces do not separate the cells"
-        elif grid.delimiter and length > expected:
-            message += "; put quotes around a cell that holds the delimiter"
-        elif grid.delimiter:
-            message += "; complete the row, or delete it if it is a note"
-        if self._layout.header and length == expected + 1:
-            message += ", or give the header a name for each column, even for the rows' names"
-        return InputError(message)

@@ -49,7 +49,8 @@ def open_texts(
     if lacks_label and encoding.label and not options.label:
         label = None
     label_column = LabelColumn(layout.grid, options, is_training=is_training)
-    file = scan(layout, [partial(label_column.observe, label)], on_progress)
+    observers = [partial(label_column.observe, label)]
+    file = scan(layout, observers, on_progress, keep_bad_rows=options.keep_bad_rows)
 
     if options.text:
         column = layout.column_for(options.text, "--text")
@@ -71,9 +72,11 @@ def open_texts(
                 warnings=[*file.warnings, *label_column.warnings],
                 start=rows.start,
                 kept=rows.picked(roles.kept),
+                places=rows.locator(layout.grid),
+                faults=rows.faults,
             )
 
-    return ExampleReader(name, file.length, chunks, file.row_bytes)
+    return ExampleReader(name, file.length, chunks, file.row_bytes, file.first_fault)
 
 
 def _usual_column(
