@@ -19,12 +19,15 @@ from ..core.input_spec import VARIABLE
 from ..core.signature import Signature
 from ..core.types import Array, Shape
 from .format.manifest import Manifest
+from .ranking import count_ranks, top_classes
 
 # The names that other code refers to.
 LABEL = "label"
 INDEX = "index"
+CONFIDENCE = "confidence"
 LOGITS = "logits"
 PROBABILITIES = "probabilities"
+TOP = "top"
 UNUSUAL = "unusual"
 GATE_MEANS = "gate_means"
 GATES = "gates"
@@ -38,8 +41,14 @@ EACH_LAYERS_POSITIONS = GATE_POSITIONS + "_{}"
 NO_GATE = -1.0
 """The gate of a position that is padding."""
 
-Axis = Literal["classes", "layers", "units", "positions"]
-"""`units` runs through every layer's units, layer after layer. Rows differ in their `positions`."""
+VALUES_PER_CLASS = 8
+"""A class in `top` takes about the room of this many numbers."""
+
+Axis = Literal["classes", "ranks", "layers", "units", "positions"]
+"""`units` runs through every layer's units, layer after layer. Rows differ in their `positions`.
+
+There are `top_k` ranks.
+"""
 Interface = Literal["python", "file", "v1", "v2"]
 """`file` is what `highway predict` writes."""
 
@@ -52,6 +61,7 @@ class Run:
     """The outputs so far, by name."""
     model: "ModelOutputs"
     batch: Batch
+    top_k: int
 
 
 @dataclass(frozen=True)
@@ -70,11 +80,11 @@ class Output:
 
     Its values are an array of [rows, *axes]. If the first axis is `positions`, that array is
     ragged. If the axes are `layers` and `positions`, it holds one such array for each layer.
-    Strings are held as objects.
+    Strings are held as objects, and a `class` as a `RANKED_CLASS`.
     """
 
     name: str
-    dtype: Literal["float32", "int64", "bool", "str"]
+    dtype: Literal["float32", "int64", "bool", "str", "class"]
     axes: tuple[Axis, ...]
     """Of one row."""
     description: str
@@ -84,10 +94,10 @@ class Output:
     """The outputs that `compute` reads."""
     gates: tuple[GateDetail, ...] = ()
     """If it is not empty, a prediction has the output only with these values of `gates`."""
+    with_top_k: bool | None = None
+    """If it is set, a prediction has the output only with `top_k`, or only without."""
     requires: Requirement | None = None
     omitted_from: tuple[Interface, ...] = ()
-    is_listed: Callable[[Manifest], bool] = lambda manifest: True
-    """Whether V2's metadata lists it. A request may ask for it in either case."""
     column: str = ""
     """In a file, what its columns' names start with, if not with its own name."""
 
@@ -100,8 +110,17 @@ class Output:
         return self.axes == ("layers", "positions")
 
     @property
+    def item_values(self) -> int:
+        """How many numbers take about the room of one of its items."""
+        return VALUES_PER_CLASS if self.dtype == "class" else 1
+
+    @property
     def is_optional(self) -> bool:
         return self.requires is not None and self.requires.is_optional
+
+    def is_asked_for(self, gates: GateDetail, top_k: int) -> bool:
+        suits_gates = not self.gates or gates in self.gates
+        return suits_gates and self.with_top_k in (None, top_k > 0)
 
 
 def positions_output(layer: int) -> str:
@@ -135,7 +154,6 @@ _TABLE = (
         "The most probable class.",
         compute=lambda run: run.model.labels.take(run.arrays[INDEX]),
         needs=(INDEX,),
-        omitted_from=("v2",),
     ),
     Output(
         INDEX,
@@ -147,11 +165,30 @@ _TABLE = (
         omitted_from=("file", "v2"),
     ),
     Output(
+        CONFIDENCE,
+        "float32",
+        (),
+        "That class's probability.",
+        compute=lambda run: np.maximum.reduce(run.arrays[PROBABILITIES], 1),
+        needs=(PROBABILITIES,),
+    ),
+    Output(
         PROBABILITIES,
         "float32",
         ("classes",),
-        "Each class's probability, in the order of the model's `labels`.",
+        "Each class's probability, in the order of the model's `labels`. Absent with `top_k`.",
+        with_top_k=False,
         column="p",
+    ),
+    Output(
+        TOP,
+        "class",
+        ("ranks",),
+        "The most probable classes, best first. With `top_k`.",
+        compute=lambda run: top_classes(run.arrays[PROBABILITIES], run.model.labels, run.top_k),
+        needs=(PROBABILITIES,),
+        with_top_k=True,
+        omitted_from=("v2",),
     ),
     Output(
         UNUSUAL,
@@ -163,7 +200,6 @@ _TABLE = (
             "the bundle has no statistics to tell unusual rows by; export it again, with more data",
         ),
         omitted_from=("file",),
-        is_listed=lambda manifest: False,
     ),
     Output(
         GATE_MEANS,
@@ -194,8 +230,6 @@ _TABLE = (
             "the bundle is of format 1, which has no gates by position; export the model again",
             is_optional=False,
         ),
-        # For a dense model it only repeats the means.
-        is_listed=lambda manifest: any(layer.positions for layer in manifest.layers),
     ),
     Output(
         TOKENS,
@@ -229,10 +263,11 @@ OUTPUTS_FOR = {gates: _tensors_for(gates) for gates in get_args(GateDetail)}
 """For each value of `gates`, what a V2 client asks for to get the numbers of a v1 prediction."""
 
 
-def row_shape(output: Output, manifest: Manifest) -> Shape:
+def row_shape(output: Output, manifest: Manifest, top_k: int = 0) -> Shape:
     """Returns the size of each of an output's axes. That of the positions is VARIABLE."""
     sizes = {
         "classes": len(manifest.labels),
+        "ranks": top_k,
         "layers": len(manifest.layers),
         "units": manifest.layers[-1].units.stop,
         "positions": VARIABLE,
@@ -249,18 +284,22 @@ def graph_shapes(manifest: Manifest) -> dict[str, Shape]:
     return shapes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Selection:
-    """Some of a model's outputs, and how to get them."""
+    """Some of a model's outputs, and how to get them. Like requests share one."""
 
     names: tuple[str, ...]
     """In the table's order."""
+    top_k: int
+    """0, or at most the number of classes."""
     from_engine: tuple[str, ...]
     """What to ask of `Engine.run`."""
     computed: dict[str, Callable[[Run], Array]]
     """What to compute from those, in order."""
     widths: dict[str, int]
     """How many values a row has, in each output that is an array of a fixed size."""
+    working_bytes: int
+    """What a row takes in the outputs that are only computed from."""
     with_positions: tuple[Output, ...]
     """The outputs whose size depends on a row's length."""
 
@@ -279,22 +318,25 @@ class ModelOutputs:
         self.layer_units = tuple(layer.units for layer in manifest.layers)
         self.has_equal_layers = len({layer.width for layer in manifest.layers}) == 1
         # A server selects outputs for every request.
-        self._by_gates: dict[tuple[Interface, GateDetail], Selection] = {}
+        self._by_gates: dict[tuple[Interface, GateDetail, int], Selection] = {}
         self._by_names: dict[frozenset[str], Selection] = {}
 
     def has(self, output: Output) -> bool:
         return output.requires is None or output.requires.is_met(self.manifest)
 
-    def for_gates(self, interface: Interface, gates: GateDetail) -> Selection:
+    def for_gates(
+        self, interface: Interface, gates: GateDetail, top_k: int | None = None
+    ) -> Selection:
         """Selects the outputs that make up a prediction in an interface, or raises InputError."""
-        key = (interface, gates)
+        ranks = 0 if top_k is None else count_ranks(top_k, len(self.labels), '"top_k"')
+        key = (interface, gates, ranks)
         if key not in self._by_gates:
             wanted = []
             for output in outputs_of(interface):
-                is_asked_for = not output.gates or gates in output.gates
-                if is_asked_for and (self.has(output) or not output.is_optional):
+                is_left_out = output.is_optional and not self.has(output)
+                if output.is_asked_for(gates, ranks) and not is_left_out:
                     wanted.append(output)
-            self._by_gates[key] = self._select(wanted)
+            self._by_gates[key] = self._select(wanted, ranks)
         return self._by_gates[key]
 
     def select(self, names: Iterable[str]) -> Selection:
@@ -304,7 +346,7 @@ class ModelOutputs:
             self._by_names[key] = self._select([output for output in _TABLE if output.name in key])
         return self._by_names[key]
 
-    def _select(self, wanted: list[Output]) -> Selection:
+    def _select(self, wanted: list[Output], top_k: int = 0) -> Selection:
         for output in wanted:
             if output.requires and not self.has(output):
                 raise InputError(output.requires.refusal)
@@ -318,12 +360,25 @@ class ModelOutputs:
             else:
                 from_engine.append(name)
         widths = {
-            output.name: math.prod(row_shape(output, self.manifest))
+            output.name: self._width(output, top_k)
             for output in wanted
             if output.axes and not output.has_positions
         }
-        with_positions = tuple(output for output in wanted if output.has_positions)
-        return Selection(names, tuple(from_engine), computed, widths, with_positions)
+        working = [OUTPUTS[name] for name in from_engine if name in OUTPUTS and name not in names]
+        return Selection(
+            names=names,
+            top_k=top_k,
+            from_engine=tuple(from_engine),
+            computed=computed,
+            widths=widths,
+            working_bytes=sum(
+                self._width(output, top_k) * np.dtype(output.dtype).itemsize for output in working
+            ),
+            with_positions=tuple(output for output in wanted if output.has_positions),
+        )
+
+    def _width(self, output: Output, top_k: int) -> int:
+        return math.prod(row_shape(output, self.manifest, top_k)) * output.item_values
 
     def _with_needs(self, names: Iterable[str]) -> list[str]:
         """Returns each name once, after all that it is computed from."""

@@ -9,6 +9,7 @@ import numpy as np
 from ..core.batch import Batch, DataWarning
 from ..core.types import Array
 from .outputs import LABEL, NO_GATE, OUTPUTS, ModelOutputs, Run, Selection
+from .ranking import as_objects
 
 ALL_ROWS = slice(None)
 
@@ -17,7 +18,7 @@ def assemble(
     model: ModelOutputs, selection: Selection, batch: Batch, arrays: dict[str, Array]
 ) -> "Predictions":
     """Returns a batch's predictions, given the arrays that `selection.from_engine` names."""
-    run = Run(arrays, model, batch)
+    run = Run(arrays, model, batch, selection.top_k)
     for name, compute in selection.computed.items():
         # orjson encodes no other arrays.
         arrays[name] = np.ascontiguousarray(compute(run))
@@ -34,6 +35,10 @@ class Predictions:
     """[rows, classes]"""
     probabilities: Array
     """[rows, classes]"""
+    confidence: Array
+    """[rows], the probability of each row's label."""
+    top: list[list[dict[str, Any]]] | None
+    """By row, the `label`, `index` and `probability` of the best classes, with `top_k`."""
     unusual: Array | None
     """[rows], true where a row is unlike the model's data, if the bundle can tell."""
     gate_means: Array | None
@@ -81,6 +86,8 @@ class Predictions:
         output = OUTPUTS[name]
         if name not in self.arrays:
             return None
+        if output.dtype == "class":
+            return as_objects(self.arrays[name], keep_float32=False)
         if output.has_positions or output.dtype == "str":
             return self.by_row(name)
         if output.axes == ("units",):
@@ -99,6 +106,8 @@ class Predictions:
         values = self.arrays[name][rows]
         if output.has_positions:
             return list(map(_as_cell, values))
+        if output.dtype == "class":
+            return as_objects(values, keep_float32=True)
         if output.dtype != "float32":
             return values.tolist()
         if output.axes != ("units",):
@@ -129,7 +138,9 @@ class Predictions:
         output = OUTPUTS[name]
         if output.is_held_by_layer:
             return sum(map(_max_size, self.arrays[name]))
-        return _max_size(self.arrays[name]) if output.axes else 1
+        if not output.axes:
+            return 1
+        return _max_size(self.arrays[name]) * output.item_values
 
 
 def _as_cell(row: Array) -> Any:
@@ -154,6 +165,9 @@ def _stack_layers(layers: Array) -> Array:
     shape = (len(layers[0]), len(layers), max(map(_max_size, layers)))
     tensor = np.full(shape, NO_GATE, np.float32)
     for index, layer in enumerate(layers):
+        if layer.dtype != object:  # Its rows have one size.
+            tensor[:, index, : layer[0].size] = layer.reshape(len(layer), -1)
+            continue
         for row, gates in enumerate(layer):
             tensor[row, index, : gates.size] = gates.ravel()
     return tensor

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..bundle.outputs import Selection
 from ..core.encoding import Instances
 from ..core.signature import Data
 from ..core.types import Array
@@ -24,7 +25,7 @@ def merge(
     if len(requests) == 1:
         return [(list(requests), requests[0].data)]
     merged = []
-    alike: dict[tuple[object, int], dict[Request, Array]] = defaultdict(dict)
+    alike: dict[tuple[Selection, int], dict[Request, Array]] = defaultdict(dict)
     for request in requests:
         selection = request.selection
         rows = model.signature.as_flat_rows(request.data)
@@ -32,7 +33,7 @@ def merge(
         if rows is None or selection.with_positions:
             merged.append(([request], request.data))
         else:
-            alike[selection.names, request.reply_row_bytes][request] = rows
+            alike[selection, request.reply_row_bytes][request] = rows
     for arrays in alike.values():
         merged += _merge_alike(model, arrays, settings)
     return merged

@@ -225,7 +225,7 @@ def _inputs(model: ModelVersion) -> list[TensorMetadata]:
 def _outputs(model: ModelVersion) -> list[TensorMetadata]:
     tensors = []
     for output in outputs_of("v2"):
-        if model.engine.outputs.has(output) and output.is_listed(model.manifest):
+        if model.engine.outputs.has(output):
             shape = [-1, *(row_shape(output, model.manifest) or [1])]
             datatype = DATATYPES[output.dtype]
             tensors.append(TensorMetadata(name=output.name, datatype=datatype, shape=shape))

@@ -29,19 +29,23 @@ class Predictor:
         self.fused = self._engine.fused
         """How many layers run in the fused operator."""
 
-    def predict(self, rows: Any, *, gates: GateDetail = "mean") -> Predictions:
+    def predict(
+        self, rows: Any, *, gates: GateDetail = "mean", top_k: int | None = None
+    ) -> Predictions:
         """Classifies an array of rows, a dict of such arrays by input name, or a list of instances.
 
         Rows of a fixed shape may be flat. Those in a list may differ in length, along a variable
         axis. A table's model takes DataFrames and records, by column name, and a text model takes
         those and strings. An image model takes PIL images, and image files as paths, bytes or open
         files.
+
+        With `top_k`, the result's `top` has that many of each row's classes, best first.
         """
         if gates not in GATE_DETAILS:
             raise InputError(f'gates is "{gates}"; use none, mean, full or positions')
         outputs = self._engine.outputs
         batch = outputs.signature.encode_python(rows)
-        selection = outputs.for_gates("python", gates)
+        selection = outputs.for_gates("python", gates, top_k)
         arrays = self._engine.run_in_turns(batch, selection.from_engine)
         overflowed = overflowing_rows(arrays)
         if overflowed:

@@ -22,7 +22,6 @@ from ...core.sequences import SequenceAxis
 from ..oip import OUTPUT_NAMES
 
 SCHEMA_REFERENCE = "#/components/schemas/{model}"
-JSON_TYPES = {"float32": float, "int64": int, "bool": bool, "str": str}
 
 Numbers = TypeAliasType("Numbers", "list[float | bool] | list[Numbers]")
 
@@ -73,6 +72,20 @@ class PredictRequest(BaseModel):
         default="serving_default", description="Any name will do, since a model has only one."
     )
     gates: GateDetail = "mean"
+    top_k: int | None = Field(
+        default=None,
+        ge=1,
+        description="Gives that many of the best classes as `top`, in place of `probabilities`.",
+    )
+
+
+class RankedClass(BaseModel):
+    label: str
+    index: int
+    probability: float
+
+
+JSON_TYPES = {"float32": float, "int64": int, "bool": bool, "str": str, "class": RankedClass}
 
 
 def _row_type(output: Output) -> Any:
@@ -94,7 +107,8 @@ def _prediction_fields(*, as_columns: bool) -> dict[str, Any]:
         if as_columns:
             annotation = list[annotation]
         # An output that may be absent has an empty value as its default.
-        default = annotation() if output.gates or output.requires else ...
+        may_be_absent = output.gates or output.requires or output.with_top_k is not None
+        default = annotation() if may_be_absent else ...
         fields[output.name] = (annotation, Field(default, description=output.description))
     return fields
 
