@@ -7,12 +7,15 @@ IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadsco
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-pretrained test-native test-install test-gpu test-image test-ray lint format install constraints
+.PHONY: demo test test-slow test-pretrained test-native test-install test-gpu test-image test-ray lint format install clients constraints
 
 demo: $(VENV)/train.installed
 	$(BIN)/highway demo
 
 install: $(VENV)/dev.installed
+
+# Two stock clients for the slow tests. They conflict, so each has an environment of its own.
+clients: build/clients/kserve.installed build/clients/mlserver.installed
 
 test: install
 	$(BIN)/pytest $(IN_PARALLEL)
@@ -58,6 +61,11 @@ constraints:
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "highwaynet needs Python 3.11 or later; try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
+
+build/clients/%.installed: tests/service/http/clients/%.txt
+	$(PYTHON) -m venv --clear build/clients/$*
+	build/clients/$*/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 $(VENV)/%.installed: pyproject.toml constraints.txt $(wildcard bundle/runtime/native/*.[ch]) | $(BIN)/python
 	@echo "Installing highwaynet[$*] into $(VENV), which takes a few minutes the first time."

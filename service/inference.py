@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 from ..bundle.outputs import Output, row_shape
 from ..bundle.predictions import Predictions, assemble
+from ..bundle.ranking import MAX_QUICK_SCORES
 from ..core.batch import Batch
 from ..core.errors import InputError, InputTooLarge
 from ..core.grouping import row_lengths
@@ -52,7 +53,7 @@ class Room:
         signature = self._signature
         if request.selection.with_positions or signature.is_slow_to_encode(request.data):
             return False
-        size = body_bytes + request.rows * (signature.min_row_bytes + request.reply_row_bytes)
+        size = body_bytes + request.rows * _row_bytes(signature, request)
         if request.rows > self._rows or size > self._bytes:
             return False
         self._requests -= 1
@@ -116,9 +117,8 @@ async def _encode(
         del request.data
     is_slow = signature.is_slow_to_encode(data)
     encoded_bytes = signature.max_encoded_bytes(data) if is_slow else 0
-    row_bytes = signature.min_row_bytes + first.reply_row_bytes
     ticket.check_rows(rows, first.reply_row_bytes)
-    ticket.reserve(rows * row_bytes + encoded_bytes)
+    ticket.reserve(rows * _row_bytes(signature, first) + encoded_bytes)
     try:
         if is_slow:
             batch = await asyncio.to_thread(
@@ -135,8 +135,10 @@ async def _encode(
 
     if signature.variable_axes:
         ticket.reserve(max(0, _ragged_bytes(signature, batch) - encoded_bytes))
+    if first.selection.top_k:
+        first.is_slow_to_assemble = rows * len(model.manifest.labels) > MAX_QUICK_SCORES
     if first.selection.with_positions:
-        first.is_slow_to_assemble = is_slow or rows > MAX_QUICK_INSTANCES
+        first.is_slow_to_assemble |= is_slow or rows > MAX_QUICK_INSTANCES
         added = 0
         for output in first.selection.with_positions:
             value_bytes = STRING_BYTES if output.dtype == "str" else first.position_bytes
@@ -156,6 +158,11 @@ async def _assemble(model: ModelVersion, result: Result) -> Outcome:
             assemble, model.engine.outputs, first.selection, batch, arrays
         )
     return assemble(model.engine.outputs, first.selection, batch, arrays)
+
+
+def _row_bytes(signature: Signature, request: InferenceRequest) -> int:
+    """Returns the least memory that a row holds, in its input, its outputs and its reply."""
+    return signature.min_row_bytes + request.selection.working_bytes + request.reply_row_bytes
 
 
 def _ragged_bytes(signature: Signature, batch: Batch) -> int:

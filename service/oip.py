@@ -1,6 +1,7 @@
 """The Open Inference Protocol's datatypes, tensors and metadata, whatever carries them."""
 
 import math
+import re
 from collections.abc import Iterable
 from importlib.metadata import version as installed_version
 from typing import Any, Literal
@@ -8,13 +9,24 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
-from ..bundle.outputs import ModelOutputs, outputs_of, row_shape
+from ..bundle.outputs import (
+    CONFIDENCE,
+    GRAPH_OUTPUTS,
+    LABEL,
+    OUTPUTS,
+    ModelOutputs,
+    outputs_of,
+    row_shape,
+)
+from ..bundle.ranking import best_first
 from ..core.arrays import describe, fits
+from ..core.encoding import TableColumns
 from ..core.errors import listed, quoted
 from ..core.input_spec import InputSpec
 from ..core.signature import INPUT, Signature
 from ..core.types import Array
-from .errors import BadRequest, TooLarge
+from ..inputs.encodings.text import USUAL_COLUMN
+from .errors import BadRequest
 from .loader import ModelVersion
 from .repository import Repository
 
@@ -38,14 +50,34 @@ NUMPY_NAMES = {
 }
 DATATYPES = {dtype: datatype for datatype, dtype in NUMPY_NAMES.items()} | {"str": BYTES}
 """The protocol's name for the `dtype` of an input or an output."""
-OUTPUT_NAMES = tuple(output.name for output in outputs_of("v2"))
+DEFAULT_OUTPUTS = (*GRAPH_OUTPUTS, LABEL, CONFIDENCE)
+"""For a request that names none. Clients may read them by position, so a new one goes last."""
+OUTPUT_NAMES = tuple(dict.fromkeys([*DEFAULT_OUTPUTS, *[each.name for each in outputs_of("v2")]]))
+STOCK_INPUT_NAME = re.compile(r"input[-_]*[0-9]*", re.IGNORECASE)
+"""What clients call a tensor that they have no name for."""
 
 
-def input_names(given: list[Any], signature: Signature) -> list[str]:
+def is_lone_input(name: str, signature: Signature) -> bool:
+    """Returns whether a request's only tensor is named as all of a model's input."""
+    if name == signature.inputs[0].parameter or STOCK_INPUT_NAME.fullmatch(name):
+        return True
+    return signature.encoding.has_tokens and name in (USUAL_COLUMN, text_input(signature))
+
+
+def text_input(signature: Signature) -> str:
+    """Returns the name of a text model's tensor of strings."""
+    columns = signature.encoding.table_columns
+    assert columns, "a text has its column"
+    return columns.inputs[0] or USUAL_COLUMN
+
+
+def input_names(given: list[str], signature: Signature) -> list[str]:
     """Returns the inputs that a request's tensors are named for, which must be each one once."""
+    if len(given) == len(signature.inputs) == 1 and STOCK_INPUT_NAME.fullmatch(given[0]):
+        return list(signature.specs)
     names = []
     for name in map(signature.input_name, given):
-        if type(name) is not str or name not in signature.specs:
+        if name not in signature.specs:
             raise BadRequest(f"an input is named {quoted(name)}; {_takes(signature)}")
         if name in names:
             raise BadRequest(f'"inputs" must hold exactly one tensor named "{name}"')
@@ -57,16 +89,20 @@ def input_names(given: list[Any], signature: Signature) -> list[str]:
 
 
 def _takes(signature: Signature) -> str:
-    return f"the model takes {listed(list(signature.specs), 20)}"
+    takes = f"the model takes {listed(list(signature.specs), 20)}"
+    if signature.encoding.has_tokens:
+        return f"{takes} as ids, or {quoted(text_input(signature))} as {BYTES}"
+    if signature.encoding.has_cells:
+        return f"{takes}, or a tensor for each column"
+    return takes
 
 
 def describe_input(spec: InputSpec) -> str:
     return "the input" if spec.name == INPUT else f'input "{spec.name}"'
 
 
-def check_datatype(datatype: Any, spec: InputSpec) -> None:
-    is_known = type(datatype) is str and datatype in NUMPY_NAMES
-    if not is_known or (datatype == "BOOL" and not spec.takes_booleans):
+def check_datatype(datatype: str, spec: InputSpec) -> None:
+    if datatype == BYTES or (datatype == "BOOL" and not spec.takes_booleans):
         raise BadRequest(
             f"{describe_input(spec)} has the datatype {quoted(datatype)}; "
             f"use {DATATYPES[spec.dtype]}, or another type of number"
@@ -99,24 +135,23 @@ def pack_numbers(tensor: Array) -> bytes:
     return tensor.astype(tensor.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
-def unpack_strings(content: memoryview, max_rows: int) -> list[str]:
-    texts: list[str] = []
+def unpack_strings(content: memoryview, count: int, where: str) -> list[bytes]:
+    """Returns the strings of a BYTES tensor, which must have `count` of them."""
+    strings: list[bytes] = []
     end = 0
-    while end < len(content):
-        if len(texts) == max_rows:
-            raise TooLarge(f"the request has more rows than the limit of {max_rows}; send several")
+    while end < len(content) and len(strings) < count:
         start = end + LENGTH_BYTES
         end = start + int.from_bytes(content[end:start], "little")
         if end > len(content):
             raise BadRequest(
-                f"text {len(texts)} runs past binary_data_size; "
+                f"string {len(strings)} of {where} runs past binary_data_size; "
                 "each starts with its length in 4 bytes"
             )
-        try:
-            texts.append(str(content[start:end], "utf-8"))
-        except UnicodeError:
-            raise BadRequest(f"text {len(texts)} is not UTF-8") from None
-    return texts
+        strings.append(bytes(content[start:end]))
+    if len(strings) < count or end < len(content):
+        found = len(strings) if len(strings) < count else "more"
+        raise BadRequest(f"the shape of {where} takes {count} strings, and it has {found}")
+    return strings
 
 
 def pack_strings(strings: Iterable[str]) -> bytes:
@@ -124,10 +159,19 @@ def pack_strings(strings: Iterable[str]) -> bytes:
     return b"".join([len(each).to_bytes(LENGTH_BYTES, "little") + each for each in encoded])
 
 
+def classify(scores: Array, ranks: int, labels: Array) -> Array:
+    """Returns the classification extension's `score:index:label` for each row's best classes."""
+    indices = best_first(scores, ranks)
+    best = np.take_along_axis(scores, indices, axis=1)
+    pairs = zip(best.ravel().astype(str).tolist(), indices.ravel().tolist(), strict=True)
+    strings = [f"{score}:{index}:{labels[index]}" for score, index in pairs]
+    return np.array(strings, object).reshape(indices.shape)
+
+
 def check_output_name(name: Any, outputs: ModelOutputs) -> None:
     """Refuses a name that is no model's output. Selecting says why a model lacks any other."""
     if name not in OUTPUT_NAMES:
-        names = [output.name for output in outputs_of("v2") if outputs.has(output)]
+        names = [each for each in OUTPUT_NAMES if outputs.has(OUTPUTS[each])]
         raise BadRequest(f"there is no output {quoted(name)}; the model has {', '.join(names)}")
 
 
@@ -177,7 +221,7 @@ def server_metadata() -> ServerMetadata:
     return ServerMetadata(
         name="highwaynet",
         version=installed_version("highwaynet"),
-        extensions=["binary_tensor_data", "model_configuration"],
+        extensions=["binary_tensor_data", "classification", "model_configuration"],
     )
 
 
@@ -199,7 +243,7 @@ def model_metadata(model: ModelVersion, repository: Repository) -> ModelMetadata
         name=model.name,
         versions=newest_first[::-1],
         platform=PLATFORM,
-        inputs=_inputs(model),
+        inputs=input_metadata(model.signature),
         outputs=_outputs(model),
     )
 
@@ -210,21 +254,41 @@ def model_config(model: ModelVersion, max_rows: int) -> ModelConfig:
         platform=PLATFORM,
         backend="onnxruntime",
         max_batch_size=max_rows,
-        input=list(map(_tensor_config, _inputs(model))),
+        input=list(map(_tensor_config, input_metadata(model.signature))),
         output=list(map(_tensor_config, _outputs(model))),
     )
 
 
-def _inputs(model: ModelVersion) -> list[TensorMetadata]:
+def input_metadata(signature: Signature) -> list[TensorMetadata]:
+    """Returns what a client holds: texts, a table's columns, or else the model's own arrays."""
+    encoding = signature.encoding
+    if encoding.has_tokens:
+        return [TensorMetadata(name=text_input(signature), datatype=BYTES, shape=[-1, 1])]
+    columns = encoding.table_columns
+    if columns and encoding.has_cells and not _is_a_matrix(columns, encoding.value_names):
+        number = "FP32" if signature.inputs[0].dtype == "float32" else "INT64"
+        return [
+            TensorMetadata(
+                name=name, datatype=BYTES if name in columns.categorical else number, shape=[-1, 1]
+            )
+            for name in columns.inputs
+        ]
     return [
         TensorMetadata(name=spec.name, datatype=DATATYPES[spec.dtype], shape=[-1, *spec.shape])
-        for spec in model.signature.inputs
+        for spec in signature.inputs
     ]
+
+
+def _is_a_matrix(columns: TableColumns, value_names: tuple[str, ...]) -> bool:
+    """Returns whether a table has no header, and its cells are the model's own numbers."""
+    is_encoded = columns.categorical or len(value_names) != len(columns.inputs)
+    return columns.are_numbered and not is_encoded
 
 
 def _outputs(model: ModelVersion) -> list[TensorMetadata]:
     tensors = []
-    for output in outputs_of("v2"):
+    for name in OUTPUT_NAMES:
+        output = OUTPUTS[name]
         if model.engine.outputs.has(output):
             shape = [-1, *(row_shape(output, model.manifest) or [1])]
             datatype = DATATYPES[output.dtype]

@@ -1,9 +1,7 @@
 """Opens images, from a request or a Python caller, within limits on their size."""
 
-import base64
 import io
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.errors import InputError, InputTooLarge, first_line, quoted
 from ...core.locations import Place
+from .base64_text import B64, from_base64, is_b64_object
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -20,7 +19,6 @@ FORMAT_NAMES = "PNG, JPEG, WebP, BMP, GIF or TIFF"
 MAX_PIXELS = 80_000_000
 MAX_SPARE_TILE_PIXELS = 2**22
 MAX_TIFF_PAGES = 32
-DATA_URL = re.compile(r"data:[^,]{0,100},")
 
 # TIFF's tags.
 SUBFILE_TYPE = 254
@@ -45,9 +43,7 @@ class LocalImage:
 
 def is_instance(value: Any) -> bool:
     """Returns whether a value is a file's bytes, `{"b64": ...}`, or a `LocalImage`."""
-    if type(value) is dict:
-        return list(value) == ["b64"] and type(value["b64"]) is str
-    return type(value) in (bytes, LocalImage)
+    return type(value) in (bytes, LocalImage) or is_b64_object(value)
 
 
 def is_image(value: Any) -> bool:
@@ -82,7 +78,7 @@ def open_instance(
     """Opens what `is_instance` accepts. Returns its place too, which names a file by its path."""
     value = instance.value if isinstance(instance, LocalImage) else instance
     if isinstance(value, dict):
-        value = _from_base64(value["b64"], place)
+        value = from_base64(value[B64], place.of_input(B64))
     elif isinstance(value, str | os.PathLike):
         path = Path(value)
         value = _read_path(path, place)
@@ -94,16 +90,6 @@ def open_instance(
     if not value.width * value.height:
         raise InputError.at(place, f"is an image of {value.width}x{value.height}, with no pixels")
     return value, place
-
-
-def _from_base64(text: str, place: Place) -> bytes:
-    """Decodes either base64 alphabet, with or without padding, or a data URL."""
-    digits = "".join(DATA_URL.sub("", text, 1).split()).rstrip("=")
-    padding = "=" * (-len(digits) % 4)
-    try:
-        return base64.b64decode(digits + padding, b"-_", validate=True)
-    except ValueError:
-        raise InputError.at(place.of_input("b64"), "is not base64") from None
 
 
 def _read_path(path: Path, place: Place) -> bytes:

@@ -16,6 +16,7 @@ from ...core.locations import INSTANCES, Locator, Place
 from ...core.signature import Signature
 from ...core.types import Array
 from . import python_values
+from .base64_text import B64, from_base64, from_utf8, is_b64_object
 from .cells import match_key
 from .tokenizers import CharacterTokenizer, SubwordTokenizer, Tokenized
 from .tokens import TokenField, TokenInputs
@@ -110,11 +111,10 @@ class TextEncoding(InstanceEncoding):
         return None
 
     def accepts(self, instance: Any, signature: Signature, place: Place) -> bool:
-        """Accepts a string or a record. An object with arrays and no string holds ids."""
+        """Accepts a text or a record. An object with arrays and no text holds ids."""
         if type(instance) is not dict:
-            return isinstance(instance, str)
-        has_string = any(isinstance(value, str) for value in instance.values())
-        return has_string or list not in map(type, instance.values())
+            return _is_text(instance)
+        return any(map(_is_text, instance.values())) or list not in map(type, instance.values())
 
     def encode_instances(
         self,
@@ -148,8 +148,12 @@ class TextEncoding(InstanceEncoding):
             warnings.append(f"ignored {names}: the model reads only {quoted(self.column)}")
         return Encoded(ragged(rows), warnings)
 
-    def _text_of(self, record: Mapping[str, Any], place: Place, ignored: dict[str, None]) -> str:
-        """Returns a record's text, and adds its keys that training never saw to `ignored`."""
+    def _text_of(self, instance: Any, place: Place, ignored: dict[str, None]) -> str:
+        """Returns an instance's text, and adds its keys that training never saw to `ignored`."""
+        # A column may be called b64, and then the column is meant.
+        if _is_text(instance) and not (type(instance) is dict and match_key(self.column) == B64):
+            return _as_string(instance, place)
+        record: Mapping[str, Any] = instance
         keys = {name: match_key(str(name)) for name in record}
         found = [name for name, key in keys.items() if key == match_key(self.column)]
         if len(found) != 1:
@@ -160,11 +164,8 @@ class TextEncoding(InstanceEncoding):
                 f"{place.describe_keys()} has {problem}; "
                 f"send a string, or an object with one {quoted(self.column)}"
             )
-        text = record[found[0]]
-        if not isinstance(text, str):
-            raise InputError.at(place.cell(found[0]), f"is {quoted(text)}, which is not a string")
         ignored |= {str(name): None for name, key in keys.items() if key not in self._known_keys}
-        return text
+        return _as_string(record[found[0]], place.cell(found[0]))
 
     def _tokenize(self, text: str) -> Tokenized:
         """Returns a text's ids. Its errors continue a sentence that names the text."""
@@ -242,7 +243,7 @@ class TextEncoding(InstanceEncoding):
         return len(self.unused) + 2
 
     def is_slow(self, instances: Sequence[Any]) -> bool:
-        texts = [instance for instance in instances if type(instance) is not list]
+        texts = [instance for instance in instances if not _is_ids(instance)]
         return len(texts) > MAX_QUICK_TEXTS or sum(map(_characters, texts)) > MAX_QUICK_CHARACTERS
 
     def max_bytes(self, instances: Sequence[Any], signature: Signature) -> int:
@@ -340,6 +341,30 @@ def _as_tokens(place: Place) -> Place:
     return place.named(f"{place}, as tokens,")
 
 
+def _unwrapped(value: Any) -> Any:
+    """Drops the axis of 1 in which Keras models take a text."""
+    return value[0] if type(value) is list and len(value) == 1 else value
+
+
+def _is_text(value: Any) -> bool:
+    """Returns whether a value is a string or `{"b64": ...}`, alone or in an array of one."""
+    text = _unwrapped(value)
+    return isinstance(text, str) or is_b64_object(text)
+
+
+def _is_ids(instance: Any) -> bool:
+    return type(instance) is list and not _is_text(instance)
+
+
+def _as_string(value: Any, place: Place) -> str:
+    if not _is_text(value):
+        raise InputError.at(place, f"is {quoted(value)}, which is not a string")
+    text = _unwrapped(value)
+    if isinstance(text, str):
+        return text
+    return from_utf8(from_base64(text[B64], place), place)
+
+
 def _holds_ids(arrays: Mapping[Any, Any], signature: Signature) -> bool:
     """Returns whether a dict holds arrays by input name, and no texts."""
     for name, values in arrays.items():
@@ -351,10 +376,11 @@ def _holds_ids(arrays: Mapping[Any, Any], signature: Signature) -> bool:
     return True
 
 
-def _characters(instance: object) -> int:
-    if isinstance(instance, str):
-        return len(instance)
-    if type(instance) is dict:
-        parts = [*instance, *instance.values()]
-        return sum([len(part) for part in parts if isinstance(part, str)])
+def _characters(instance: Any) -> int:
+    """Returns the length of a text in any form, or of a record's keys and texts."""
+    value = _unwrapped(instance)
+    if isinstance(value, str):
+        return len(value)
+    if type(value) is dict:
+        return sum([_characters(part) for part in [*value, *value.values()] if _is_text(part)])
     return 0

@@ -20,6 +20,7 @@ from .middleware import RequestMiddleware, RootPathMiddleware
 from .replies import error_body
 from .routing import GroupRouter
 from .schemas import ERRORS
+from .unsupported import unsupported_route
 
 EXPOSED_HEADERS = (
     "X-Request-ID",
@@ -57,9 +58,8 @@ def build_app(service: Service, **options: Any) -> FastAPI:
     _add_middleware(app, service)
     # Routes are tried in order, so the busiest go first.
     app.router.routes[:0] = [*v1.inference_routes(service), *v2.inference_routes(service)]
-    for part in (v1, v2, monitoring, openapi):
+    for part in (v1, v2, monitoring, openapi, pages):
         part.add_routes(app, service)
-    pages.add_routes(app, has_root_path=bool(service.settings.root_path))
     # For those who read it. FastAPI adds its pages only as the app is made.
     app.openapi_url = "/openapi.json"
     _add_head_routes(app)
@@ -112,6 +112,9 @@ def _add_head_routes(app: FastAPI) -> None:
 async def _routing_error(request: Request, error: HTTPException) -> Response:
     if isinstance(error, FastAPIHTTPException):  # From a route that the app's user has added.
         return await http_exception_handler(request, error)
-    docs = f"{request.scope.get('root_path', '')}/docs"
-    message = f"{error.detail.lower()}; {docs} lists the routes"
+    root_path = request.scope.get("root_path", "")
+    refusal = unsupported_route(request.scope["path"].removeprefix(root_path))
+    if refusal:
+        return Response(error_body(refusal), 404, media_type="application/json")
+    message = f"{error.detail.lower()}; {root_path}/docs lists the routes"
     return Response(error_body(message), error.status_code, error.headers, "application/json")

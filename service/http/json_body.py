@@ -26,7 +26,7 @@ MAX_EXTRA_TOKENS = 1_000_000
 MIN_VARIABLE_ARRAY_BYTES = 16
 FLOAT64 = np.dtype(np.float64)
 ROWS_FIELDS = ("instances", "inputs")
-TEXT_FIELDS = ("gates", "signature_name")
+SCALAR_FIELDS = {"gates": str, "signature_name": str, "top_k": int}
 
 
 def check_complexity(body: bytes, signature: Signature | None = None, max_rows: int = 0) -> None:
@@ -101,7 +101,7 @@ def _parse_strict(body: bytes, row_values: int | None) -> tuple[dict[str, Any], 
 
 
 def _with_flat_rows(document: Any, body: bytes, row_values: int) -> dict[str, Any] | None:
-    """Returns a predict request's fields, or None unless its rows are flat and the rest is text."""
+    """Returns a predict request's fields, or None unless it has only flat rows and options."""
     names = tuple(document.keys())
     fields = dict.fromkeys(names)
     if len(fields) < len(names):  # Of a repeated name, simdjson gives the first, and JSON the last.
@@ -112,7 +112,7 @@ def _with_flat_rows(document: Any, body: bytes, row_values: int) -> dict[str, An
             value = _flat_rows(value, body, row_values)
             if value is None:
                 return None
-        elif name not in TEXT_FIELDS or type(value) is not str:
+        elif type(value) is not SCALAR_FIELDS.get(name):
             return None
         fields[name] = value
     return fields

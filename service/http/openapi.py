@@ -9,10 +9,10 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
 from ...core.encoding import Instances
-from ...core.input_spec import InputSpec
+from ...core.signature import Signature
 from ...core.types import Array
 from ..loader import ModelVersion
-from ..oip import DATATYPES
+from ..oip import input_metadata
 from ..repository import Repository
 from ..state import Service
 from .middleware import OPEN_PATHS, has_key, key_digest
@@ -94,16 +94,13 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
     probe = model.engine.bundle.probe.batch
     row = {name: _rounded(array[0]) for name, array in probe[-1:].arrays.items()}
     instance = signature.encoding.example(signature)
-    if instance is not None and signature.encoding.has_cells:
-        # The probe's rows are random numbers, which no cells could give.
-        encoded = signature.encode(Instances([instance]))
-        row = {name: array[0] for name, array in encoded.arrays.items()}
+    if instance is None and signature.encoding.has_cells:
+        [instance] = signature.encoding.decode_rows(probe[-1:], signature) or []
     content = body["content"][JSON]
     # This drops the file types of a model that was shown before.
     body["content"] = {JSON: content}
     if not content["schema"]["$ref"].endswith(PredictRequest.__name__):
-        tensors = [_tensor(signature.specs[name], array) for name, array in row.items()]
-        content["example"] = {"inputs": tensors}
+        content["example"] = {"inputs": _tensors(signature, instance, row)}
         return
     if instance is None:
         instance = signature.as_instance(row)
@@ -124,10 +121,26 @@ def _rounded(row: Array) -> Array:
     return rounded
 
 
-def _tensor(spec: InputSpec, row: Array) -> dict[str, Any]:
-    return {
-        "name": spec.name,
-        "datatype": DATATYPES[spec.dtype],
-        "shape": [1, *row.shape],
-        "data": row.ravel().tolist(),
-    }
+def _tensors(signature: Signature, instance: Any, row: dict[str, Array]) -> list[dict[str, Any]]:
+    """Returns the tensors that the model's metadata lists, with one row."""
+    tensors = input_metadata(signature)
+    if signature.encoding.has_tokens:
+        row = {tensors[0].name: np.array([instance])}
+    elif signature.encoding.has_cells:
+        row = _table_row(signature, instance, [tensor.name for tensor in tensors])
+    return [
+        {
+            "name": tensor.name,
+            "datatype": tensor.datatype,
+            "shape": [1, *row[tensor.name].shape],
+            "data": row[tensor.name].ravel().tolist(),
+        }
+        for tensor in tensors
+    ]
+
+
+def _table_row(signature: Signature, record: dict[str, Any], names: list[str]) -> dict[str, Array]:
+    if names == list(record):
+        return {name: np.array([cell]) for name, cell in record.items()}
+    encoded = signature.encode(Instances([record]))
+    return {name: array[0] for name, array in encoded.arrays.items()}

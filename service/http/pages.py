@@ -10,6 +10,8 @@ from fastapi.encoders import jsonable_encoder
 from fastapi.openapi.docs import get_swagger_ui_oauth2_redirect_html
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 
+from ..state import Service
+
 EXPLORER = Path(__file__).with_name("static")
 INDEX = EXPLORER / "index.html"
 API_PAGE = Path(__file__).with_name("api_static")
@@ -33,7 +35,7 @@ POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'
 EXPLORER_HEADERS = HEADERS | {"Content-Security-Policy": POLICY, "Vary": "Accept"}
 
 
-def add_routes(app: FastAPI, *, has_root_path: bool) -> None:
+def add_routes(app: FastAPI, service: Service) -> None:
     def add_file(url: str, path: Path, name: str, headers: dict[str, str]) -> None:
         @app.get(url, name=name, include_in_schema=False)
         async def file() -> Response:
@@ -46,12 +48,11 @@ def add_routes(app: FastAPI, *, has_root_path: bool) -> None:
 
     @app.get("/", include_in_schema=False)
     async def explorer(request: Request) -> Response:
-        accepted = request.headers.get("accept", "").lower()
-        if "application/json" in accepted and "text/html" not in accepted:
-            # KServe v1's liveness check.
-            return JSONResponse({"status": "alive"}, headers=EXPLORER_HEADERS)
+        # A browser always asks for HTML by name.
+        if "text/html" not in request.headers.get("accept", "").lower():
+            return _liveness(service.failure())
         page = INDEX.read_text("utf-8")
-        if has_root_path:
+        if service.settings.root_path:
             # The browser may be at /PREFIX, whose relative links would leave it.
             prefix = html.escape(request.scope.get("root_path", ""))
             page = page.replace("<head>", f'<head><base href="{prefix}/" />', 1)
@@ -66,3 +67,10 @@ def add_routes(app: FastAPI, *, has_root_path: bool) -> None:
 
     # A user of `create_app` may have added routes that sign in with OAuth2.
     app.get("/docs/oauth2-redirect", include_in_schema=False)(get_swagger_ui_oauth2_redirect_html)
+
+
+def _liveness(failure: str | None) -> Response:
+    """Answers KServe v1's liveness check."""
+    if failure:
+        return JSONResponse({"error": failure}, 503, EXPLORER_HEADERS)
+    return JSONResponse({"status": "alive"}, headers=EXPLORER_HEADERS)

@@ -16,10 +16,10 @@ from typing_extensions import TypeAliasType
 
 from ...bundle.format.manifest import Accuracy, Example, Input, Layer, UsualInput
 from ...bundle.format.report import RowKind
-from ...bundle.outputs import GRAPH_OUTPUTS, Output, outputs_of
+from ...bundle.outputs import Output, outputs_of
 from ...core.defaults import GateDetail
 from ...core.sequences import SequenceAxis
-from ..oip import OUTPUT_NAMES
+from ..oip import DEFAULT_OUTPUTS, OUTPUT_NAMES
 
 SCHEMA_REFERENCE = "#/components/schemas/{model}"
 
@@ -39,16 +39,15 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
-class EncodedImage(BaseModel):
+class Base64Bytes(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    b64: str = Field(description="A PNG, JPEG, WebP, BMP, GIF or TIFF file, in base64.")
+    b64: str = Field(description="A PNG, JPEG, WebP, BMP, GIF or TIFF file, or a UTF-8 text.")
 
 
 Cell = float | str | bool | None
-Instance = TypeAliasType(
-    "Instance", Numbers | str | EncodedImage | list[Cell] | dict[str, Numbers | Cell]
-)
+Text = str | Base64Bytes | list[str | Base64Bytes]
+Instance = TypeAliasType("Instance", Numbers | Text | list[Cell] | dict[str, Numbers | Cell | Text])
 
 
 class PredictRequest(BaseModel):
@@ -156,6 +155,17 @@ class Verification(BaseModel):
     warnings: list[str]
 
 
+class VersionStatus(BaseModel):
+    error_code: Literal["OK", "UNKNOWN"]
+    error_message: str
+
+
+class VersionState(BaseModel):
+    version: str
+    state: Literal["AVAILABLE", "END"]
+    status: VersionStatus
+
+
 class ModelDetails(BaseModel):
     """Only the fields up to `warnings` are present for a model with no default version."""
 
@@ -168,6 +178,9 @@ class ModelDetails(BaseModel):
     )
     staged: dict[str, tuple[str, ...]] = Field(
         description="Why each loaded version that is the default only by a pin was staged."
+    )
+    model_version_status: list[VersionState] = Field(
+        description="As TensorFlow Serving gives it, with the default version first."
     )
     warnings: list[str]
     version: str | None = None
@@ -217,7 +230,7 @@ class InputTensor(BaseModel):
     datatype: str
     shape: list[int]
     parameters: dict[str, Any] = {}
-    data: Numbers | list[str] | list[list[str]] = Field(
+    data: Numbers | list[Cell] | list[list[Cell]] = Field(
         default=[], description="Absent where `parameters.binary_data_size` is given."
     )
 
@@ -232,7 +245,7 @@ class InferRequest(BaseModel):
     parameters: dict[str, Any] = {}
     inputs: list[InputTensor] = Field(min_length=1)
     outputs: list[RequestedOutput] = Field(
-        default=[], description=f"By default, {', '.join(GRAPH_OUTPUTS)}."
+        default=[], description=f"By default, {', '.join(DEFAULT_OUTPUTS)}."
     )
 
 

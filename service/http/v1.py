@@ -1,6 +1,6 @@
 """The predict routes, and the routes that describe a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, get_args
 
@@ -20,15 +20,19 @@ from .schemas import (
     PredictReply,
     PredictRequest,
     Verification,
+    VersionState,
+    VersionStatus,
 )
 from .v1_request import DecodedRequest, decode_request, may_need_thread
 
-GATES_QUERY = {
-    "name": "gates",
-    "in": "query",
-    "description": "Applies if the body does not say.",
-    "schema": {"type": "string", "enum": list(get_args(GateDetail))},
+QUERY_SCHEMAS = {
+    "gates": {"type": "string", "enum": list(get_args(GateDetail))},
+    "top_k": {"type": "integer", "minimum": 1},
 }
+QUERY = [
+    {"name": name, "in": "query", "description": "Applies if the body does not say.", "schema": of}
+    for name, of in QUERY_SCHEMAS.items()
+]
 DESCRIPTION = """Classify instances, and report how far each layer's transform gate opened for each.
 
 For an image model, a PNG, JPEG, WebP, BMP, GIF or TIFF file may also be the whole body, or be
@@ -105,7 +109,7 @@ def inference_routes(service: Service) -> list[InferenceRoute[DecodedRequest]]:
         "/v1/models/{name}/versions/{version}:predict": "Predict with one version",
     }
     return [
-        InferenceRoute(path, codec, service, query=[GATES_QUERY], summary=summary, tags=["Predict"])
+        InferenceRoute(path, codec, service, query=QUERY, summary=summary, tags=["Predict"])
         for path, summary in summaries.items()
     ]
 
@@ -120,11 +124,15 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @get("/v1/models/{name}")
     async def describe_model(name: str) -> ModelDetails:
-        return _details(service, name, repository.model(name).default)
+        model = repository.model(name)
+        default = [model.default.version] if model.default else []
+        versions = dict.fromkeys([*default, *model.loaded, *model.refused])
+        return _details(service, name, model.default, versions)
 
     @get("/v1/models/{name}/versions/{version}")
     async def describe_version(name: str, version: str) -> ModelDetails:
-        return _details(service, name, repository.find(name, version))
+        loaded = repository.find(name, version)
+        return _details(service, name, loaded, [loaded.version])
 
     @app.get("/v1/models/{name}/examples", tags=["Models"])
     async def list_examples(name: str) -> ExampleList:
@@ -132,8 +140,12 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return ExampleList(examples=list(repository.find(name).manifest.examples))
 
 
-def _details(service: Service, name: str, loaded: ModelVersion | None) -> ModelDetails:
+def _details(
+    service: Service, name: str, loaded: ModelVersion | None, with_status: Iterable[str]
+) -> ModelDetails:
     model = service.repository.model(name)
+    refused = service.repository.refusal_reasons(model)
+    unloaded = {version: why for version, why in refused.items() if version not in model.loaded}
     manifests = {version: each.manifest for version, each in model.loaded.items()}
     staged = {version: each.staged for version, each in manifests.items() if each.staged}
     details = partial(
@@ -143,7 +155,8 @@ def _details(service: Service, name: str, loaded: ModelVersion | None) -> ModelD
         versions=list(model.loaded),
         pinned=model.folder.pinned,
         staged=staged,
-        refused=service.repository.refusal_reasons(model),
+        refused=refused,
+        model_version_status=[_state(version, unloaded.get(version)) for version in with_status],
     )
     if loaded is None:
         return details(warnings=model.warnings)
@@ -165,3 +178,11 @@ def _details(service: Service, name: str, loaded: ModelVersion | None) -> ModelD
         usual_input=manifest.usual_input,
         verification=Verification.model_validate(engine.bundle.report, from_attributes=True),
     )
+
+
+def _state(version: str, refusal: str | None) -> VersionState:
+    if refusal is None:
+        status = VersionStatus(error_code="OK", error_message="")
+        return VersionState(version=version, state="AVAILABLE", status=status)
+    status = VersionStatus(error_code="UNKNOWN", error_message=refusal)
+    return VersionState(version=version, state="END", status=status)

@@ -1,9 +1,9 @@
 """The body of a predict request: JSON, an image file, or a form of image files."""
 
 import asyncio
+import re
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qs
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ..errors import BadRequest
 from ..request import InferenceRequest
 from .json_body import check_complexity, parse_object
 from .multipart import Part, form_boundary, split_form
+from .query import read_query
 from .replies import JSON_VALUE_BYTES
 from .request import RequestContext
 from .v1_columns import split_rows
@@ -34,10 +35,13 @@ IMAGE_PREFIXES = (
     b"MM\0+",
 )
 BODY = NamedRowLocator("images", lambda _: "the body")
-JSON_FIELDS = frozenset({"instances", "inputs", "signature_name", "gates"})
+OPTIONS = ("gates", "top_k")
+"""These may be in JSON, in a form or in the query."""
+JSON_FIELDS = frozenset({"instances", "inputs", "signature_name", *OPTIONS})
+WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 MAX_FORM_FIELDS = 100  # Beside its files.
 MAX_FIELD_BYTES = 100  # That are read, of a field that is no file.
-PREDICTION_OVERHEAD_BYTES = 100  # About what its keys and its label take.
+PREDICTION_OVERHEAD_BYTES = 100  # About what its keys, its label and its confidence take.
 NAMED_INSTANCE = '{"INPUT": [0, 1, ...], ...}'
 
 Fields = dict[str, Any]
@@ -67,17 +71,13 @@ async def decode_request(
     else:
         instances, fields = _decode_json(body, outputs.signature, ticket)
 
-    in_query = None
     if context.query:
-        in_query = parse_qs(context.query.decode("latin-1")).get("gates", [None])[-1]
-    gates = fields.get("gates", in_query or "mean")
+        warnings += _apply_query(context.query, fields)
+    gates = fields.get("gates", "mean")
     if gates not in GATE_DETAILS:
         raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean", "full" or "positions"')
-    if in_query and in_query != gates:
-        ignored = f'ignored {quoted(in_query)} in the query, since the body has "gates": "{gates}"'
-        warnings = (*warnings, ignored)
     try:
-        selection = outputs.for_gates("v1", gates)
+        selection = outputs.for_gates("v1", gates, fields.get("top_k"))
     except InputError as error:
         raise BadRequest(str(error)) from None
     return DecodedRequest(
@@ -91,6 +91,24 @@ async def decode_request(
     )
 
 
+def _apply_query(query: bytes, fields: Fields) -> tuple[str, ...]:
+    """Adds the query's options to the fields that the body lacks, and returns warnings."""
+    texts, warnings = read_query(query, OPTIONS)
+    for name, text in texts.items():
+        value = _option_value(text)
+        if fields.get(name) is None:
+            fields[name] = value
+        elif fields[name] != value:
+            in_body = f'"{name}": {quoted(fields[name])}'
+            warnings += (f"ignored {quoted(value)} in the query, since the body has {in_body}",)
+    return warnings
+
+
+def _option_value(text: str) -> str | int:
+    """Returns an option from a query or a form as JSON would have it."""
+    return int(text) if WHOLE_NUMBER.fullmatch(text) else text
+
+
 def _decode_json(body: bytes, signature: Signature, ticket: Ticket) -> tuple[Instances, Fields]:
     check_complexity(body, signature, ticket.settings.max_rows)
     example = _example(signature)
@@ -99,7 +117,7 @@ def _decode_json(body: bytes, signature: Signature, ticket: Ticket) -> tuple[Ins
         unknown = next(name for name in fields if name not in JSON_FIELDS)
         raise BadRequest(
             f"the body has a field {quoted(unknown)}; "
-            'it takes "instances" or "inputs", "gates" and "signature_name"'
+            'it takes "instances" or "inputs", "gates", "top_k" and "signature_name"'
         )
     # Any name will do, since a model has only one signature.
     signature_name = fields.get("signature_name")
@@ -150,17 +168,17 @@ async def _decode_form(
 
     contents = [part.content for part in files]
     instances = Instances(contents, locator=NamedRowLocator("images", name_file))
-    fields = {name: text for name, text in texts.items() if name == "gates"}
+    fields = {name: _option_value(text) for name, text in texts.items() if name in OPTIONS}
     ignored = [name for name in texts if name not in fields]
     if not ignored:
         return instances, fields, ()
-    warning = f'ignored {listed(ignored, 5)}: a form has only its files and "gates"'
+    warning = f'ignored {listed(ignored, 5)}: a form has only its files, "gates" and "top_k"'
     return instances, fields, (warning,)
 
 
 def _is_file(part: Part) -> bool:
     # `requests` gives a file name to every field in its `files`, and some clients give none.
-    if part.filename is not None and part.name != "gates":
+    if part.filename is not None and part.name not in OPTIONS:
         return True
     # Every format of image has a NUL, even one that cannot be read, and no text has.
     return b"\0" in part.content

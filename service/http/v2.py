@@ -8,6 +8,7 @@ from fastapi import FastAPI, Request, Response
 
 from ...bundle.outputs import OUTPUTS
 from ...bundle.predictions import Predictions
+from ...bundle.ranking import MAX_QUICK_SCORES
 from ...core.types import Array
 from .. import oip
 from ..errors import Unavailable
@@ -38,7 +39,7 @@ Tensors may be binary, both ways."""
 async def encode_replies(
     model: ModelVersion, requests: list[TensorRequest], predictions: Predictions
 ) -> list[Reply]:
-    tensors = {name: predictions.as_tensor(name) for name in requests[0].is_binary}
+    tensors = {name: predictions.as_tensor(name) for name in requests[0].forms}
     replies = []
     stop = 0
     for request in requests:
@@ -68,12 +69,15 @@ async def _encode_reply(
     text = [dumps(head)[:-1]]
     binary = []
     separator = b',"outputs":['
-    for name, is_binary in request.is_binary.items():
+    for name, form in request.forms.items():
         tensor = tensors[name][rows]
         datatype = oip.DATATYPES[OUTPUTS[name].dtype]
+        if form.ranks:
+            tensor = await _classify(tensor, form.ranks, model.engine.outputs.labels)
+            datatype = oip.BYTES
         text += [separator, dumps({"name": name, "datatype": datatype, "shape": tensor.shape})[:-1]]
         separator = b","
-        if is_binary:
+        if form.is_binary:
             binary.append(await _pack(tensor))
             text.append(b',"parameters":{"binary_data_size":%d}}' % len(binary[-1]))
             continue
@@ -89,13 +93,20 @@ async def _encode_reply(
     return Reply(text + binary, (BINARY_HEADER, (HEADER_LENGTH, b"%d" % sum(map(len, text)))))
 
 
+async def _classify(scores: Array, ranks: int, labels: Array) -> Array:
+    if scores.size > MAX_QUICK_SCORES:
+        return await asyncio.to_thread(oip.classify, scores, ranks, labels)
+    return oip.classify(scores, ranks, labels)
+
+
 async def _pack(tensor: Array) -> bytes:
     """Returns a tensor in binary. Other requests get a turn between pieces of many strings."""
     if tensor.dtype != object:
         return oip.pack_numbers(tensor)
-    pieces = []
+    pieces: list[bytes] = []
     for start in range(0, tensor.size, VALUES_PER_PIECE):
-        await asyncio.sleep(0)
+        if pieces:
+            await asyncio.sleep(0)
         pieces.append(oip.pack_strings(tensor.ravel()[start : start + VALUES_PER_PIECE]))
     return b"".join(pieces)
 

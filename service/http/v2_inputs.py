@@ -1,0 +1,194 @@
+"""What a request's tensors hold: a model's own arrays, texts, image files, or a table's cells."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import describe
+from ...core.encoding import Instances
+from ...core.errors import InputError, listed, quoted
+from ...core.input_spec import VARIABLE
+from ...core.locations import ColumnLocator, Locator
+from ...core.signature import Signature
+from ...core.types import Array
+from ...inputs.encodings.base64_text import B64
+from ...inputs.encodings.cells import match_key
+from .. import oip
+from ..admission import BYTES_PER_SLOT, Ticket
+from ..errors import BadRequest, TooLarge
+from .v2_tensors import DATA, Tensor
+
+COLUMNS = ColumnLocator("inputs")
+MAX_CELLS = 2**23
+MAX_QUICK_CELLS = BYTES_PER_SLOT
+"""No member of a group has more, so none needs a thread."""
+CELL_BYTES = 100
+"""As a Python object in its row."""
+RAW_REQUEST = "with Inference-Header-Content-Length: 0, the body is one row in binary"
+
+ReadInstances = Callable[[list[Tensor], Signature], Instances]
+
+
+async def decode_inputs(
+    tensors: list[Tensor], signature: Signature, ticket: Ticket, *, check_each: bool
+) -> tuple[Instances | dict[str, Array], int]:
+    """Returns a request's data, and how many rows it has."""
+    rows = tensors[0].shape[0]
+    ticket.check_rows(rows, 0)
+    read = _choose_reading(tensors, signature)
+    if read is None:
+        names = oip.input_names([tensor.name for tensor in tensors], signature)
+        arrays = {}
+        for name, tensor in zip(names, tensors, strict=True):
+            arrays[name] = tensor.as_array(signature.specs[name], check_each=check_each)
+        return arrays, max(map(len, arrays.values()))
+
+    cells = sum(math.prod(tensor.shape) for tensor in tensors)
+    if cells > MAX_CELLS:
+        raise TooLarge(f"the request has {cells} cells, and the limit is {MAX_CELLS}; send several")
+    if cells <= MAX_QUICK_CELLS:
+        return read(tensors, signature), rows
+    ticket.reserve(cells * CELL_BYTES)
+    return await asyncio.to_thread(read, tensors, signature), rows
+
+
+def raw_tensor(body: bytes, signature: Signature) -> Tensor:
+    """Returns the tensor of Triton's raw binary request: one text, or one row of a lone input."""
+    if signature.encoding.has_tokens:
+        return Tensor(oip.text_input(signature), oip.BYTES, [1], [body])
+    spec = signature.inputs[0]
+    if len(signature.inputs) > 1 or spec.shape.count(VARIABLE) > 1:
+        raise BadRequest(
+            f"{RAW_REQUEST}, which needs a model of one input with at most one variable axis"
+        )
+    datatype = oip.DATATYPES[spec.dtype]
+    step_bytes = oip.binary_size(datatype, [size for size in spec.shape if size != VARIABLE])
+    length = max(len(body) // step_bytes, 1)
+    shape = [1, *[length if size == VARIABLE else size for size in spec.shape]]
+    if oip.binary_size(datatype, shape) != len(body):
+        size = f"a multiple of {step_bytes}" if spec.is_variable else step_bytes
+        raise BadRequest(
+            f"{RAW_REQUEST}: {describe(spec.shape)} values of {datatype}, in {size} bytes; "
+            f"it has {len(body)}"
+        )
+    return Tensor(spec.name, datatype, shape, memoryview(body))
+
+
+def _choose_reading(tensors: list[Tensor], signature: Signature) -> ReadInstances | None:
+    """Returns None if the tensors are the model's own arrays."""
+    encoding = signature.encoding
+    first = tensors[0]
+    has_bytes = oip.BYTES in [tensor.datatype for tensor in tensors]
+    is_lone = len(tensors) == 1 and oip.is_lone_input(first.name, signature)
+    if encoding.has_tokens and has_bytes:
+        return _texts if is_lone else _records
+    if encoding.media_types and has_bytes and is_lone:
+        return _files
+    if not encoding.has_cells:
+        return None
+    if len(tensors) > 1:
+        return _records
+    # A column may have the name of the model's input, and then the column is meant.
+    if first.has_one_value_a_row and (not is_lone or _is_column(first.name, signature)):
+        return _records
+    return _rows_of_cells if is_lone and _holds_cells(first, signature) else None
+
+
+def _is_column(name: str, signature: Signature) -> bool:
+    return match_key(name) in map(match_key, signature.encoding.value_names)
+
+
+def _holds_cells(tensor: Tensor, signature: Signature) -> bool:
+    """Numbers that are as wide as an encoded row are one, unless some are empty."""
+    if tensor.datatype == oip.BYTES:
+        return True
+    columns = signature.encoding.table_columns
+    assert columns, "a table has its columns"
+    if tensor.shape[1:] != [len(columns.inputs)]:
+        return False
+    return len(columns.inputs) != len(signature.encoding.value_names) or tensor.has_empty_values()
+
+
+def _texts(tensors: list[Tensor], signature: Signature) -> Instances:
+    [tensor] = tensors
+    _check_one_a_row(tensor, "text")
+    texts = tensor.cells(DATA.row)
+    for index, text in enumerate(texts):
+        if type(text) is not str:
+            raise InputError.at(DATA.row(index), f"is {quoted(text)}, which is not a string")
+    return Instances(texts, locator=DATA)
+
+
+def _files(tensors: list[Tensor], signature: Signature) -> Instances:
+    """A string in JSON can hold a file only in base64, so it need not say so."""
+    [tensor] = tensors
+    _check_one_a_row(tensor, "image file")
+    files = [{B64: file} if type(file) is str else file for file in tensor.values(DATA.row)]
+    return Instances(files, locator=DATA)
+
+
+def _rows_of_cells(tensors: list[Tensor], signature: Signature) -> Instances:
+    [tensor] = tensors
+    columns = signature.encoding.table_columns
+    assert columns, "a table has its columns"
+    width = len(columns.inputs)
+    if math.prod(tensor.shape[1:]) != width:
+        raise BadRequest(
+            f"{tensor} has shape {tensor.shape}; the model takes rows of {width} cells, "
+            f"in the order {listed(columns.inputs, 5)}"
+        )
+    locator = Locator(tensor.name)
+    cells = tensor.cells(lambda index: locator.value(divmod(index, width)))
+    for index, name in enumerate(columns.inputs):
+        if name in columns.categorical:
+            cells[index::width] = _as_written(cells[index::width], tensor.datatype)
+    rows = [cells[start : start + width] for start in range(0, len(cells), width)]
+    return Instances(rows, locator=locator)
+
+
+def _records(tensors: list[Tensor], signature: Signature) -> Instances:
+    known = signature.encoding.table_columns
+    assert known, "a table or a text has its columns"
+    categorical = set(map(match_key, known.categorical))
+    first = tensors[0]
+    columns: dict[str, list[Any]] = {}
+    for tensor in tensors:
+        _check_one_a_row(tensor, "cell")
+        if tensor.name in columns:
+            raise BadRequest(f'"inputs" must hold exactly one tensor named {quoted(tensor.name)}')
+        if tensor.shape[0] != first.shape[0]:
+            raise BadRequest(
+                f"{tensor} has shape {tensor.shape}, and {first} has shape {first.shape}; "
+                "each column needs the same number of rows"
+            )
+        columns[tensor.name] = _column(tensor, is_categorical=match_key(tensor.name) in categorical)
+    rows = zip(*columns.values(), strict=True)
+    return Instances([dict(zip(columns, row, strict=True)) for row in rows], locator=COLUMNS)
+
+
+def _column(tensor: Tensor, *, is_categorical: bool) -> list[Any]:
+    cells = tensor.cells(lambda row: COLUMNS.row(row).cell(tensor.name))
+    return _as_written(cells, tensor.datatype) if is_categorical else cells
+
+
+def _as_written(categories: list[Any], datatype: str) -> list[Any]:
+    """Returns each fraction in its shortest form, since the category 0.1 is no exact float32."""
+    if datatype not in ("FP16", "FP32"):
+        return categories
+    as_datatype = np.dtype(oip.NUMPY_NAMES[datatype]).type
+    with np.errstate(over="ignore"):
+        return [
+            float(str(as_datatype(cell))) if type(cell) is float and cell % 1 else cell
+            for cell in categories
+        ]
+
+
+def _check_one_a_row(tensor: Tensor, value: str) -> None:
+    if not tensor.has_one_value_a_row:
+        raise BadRequest(
+            f"{tensor} has shape {tensor.shape}; "
+            f"the model takes one {value} a row in it, as [rows] or [rows, 1]"
+        )
