@@ -17,7 +17,8 @@ ROW_GROUP_BYTES = 2**23
 def write_parquet(file: BinaryIO, chunks: Iterable[ResultRows]) -> None:
     batches = map(_record_batch, chunks)
     first = next(batches)
-    with pq.ParquetWriter(file, first.schema, use_dictionary=[LABEL]) as writer:
+    labels = [name for name in first.schema.names if name.endswith(LABEL)]
+    with pq.ParquetWriter(file, first.schema, use_dictionary=labels) as writer:
         for group in _row_groups(chain([first], batches)):
             writer.write_table(pa.Table.from_batches(group))
 

@@ -37,6 +37,14 @@ def predict(
             help="A column to copy to the output, such as an id. Repeat it for more.",
         ),
     ] = None,
+    top_k: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="Write the N most probable classes, in place of each class's probability.",
+        ),
+    ] = None,
     gates: Annotated[
         GateDetail,
         Option(
@@ -63,10 +71,10 @@ def predict(
     from ..bundle.bad_rows import predict_chunk
     from ..bundle.data import chunk_rows, open_examples
     from ..bundle.format.store import read_bundle
-    from ..bundle.outputs import UNUSUAL, ModelOutputs
+    from ..bundle.outputs import ModelOutputs
     from ..bundle.runtime.devices import choose_device
     from ..bundle.runtime.predictor import Predictor
-    from .result_rows import ResultRows, result_rows
+    from .result_rows import ResultRows, file_outputs, result_rows
     from .tally import Tally
     from .writers import choose_writer
 
@@ -74,10 +82,7 @@ def predict(
     stored = read_bundle(bundle)
     target_device = choose_device(device)
     manifest = stored.manifest
-    outputs = ModelOutputs(manifest, stored.signature)
-    names = outputs.for_gates("file", gates).names
-    if unusual:
-        names += outputs.select([UNUSUAL]).names
+    names = file_outputs(ModelOutputs(manifest, stored.signature), gates, top_k, unusual=unusual)
     # Even with stop, since that tells a row's fault from the whole file's.
     reading = replace(reading, keep=keep or (), keep_bad_rows=True)
     stops = on_error == "stop"
@@ -92,10 +97,11 @@ def predict(
         announce_device(device)
         model = Predictor(stored, target_device)
         _print_warnings(model.warnings)
+        predict_batch = partial(model.predict, gates=gates, top_k=top_k)
 
         def results() -> Iterator[ResultRows]:
             for examples in reader.chunks(chunk_rows(reader, manifest, gates)):
-                chunk = predict_chunk(examples, stored, partial(model.predict, gates=gates))
+                chunk = predict_chunk(examples, stored, predict_batch)
                 tally.add(chunk)
                 if stops and tally.failed:
                     # If every row so far has failed, the data is unlikely to suit the model.

@@ -6,8 +6,9 @@ from typing import Any
 
 from ..bundle.bad_rows import PredictedChunk
 from ..bundle.format.manifest import Manifest
-from ..bundle.outputs import LABEL, OUTPUTS, Output
+from ..bundle.outputs import CONFIDENCE, LABEL, OUTPUTS, UNUSUAL, ModelOutputs, Output
 from ..bundle.predictions import Predictions
+from ..core.defaults import GateDetail
 from ..core.errors import valid_unicode
 from ..core.types import Array
 from ..inputs.readers.dataset import Examples
@@ -48,6 +49,18 @@ class ResultRows:
     @property
     def names(self) -> list[str]:
         return [*self.kept, *_names(self.results)]
+
+
+def file_outputs(
+    model: ModelOutputs, gates: GateDetail, top_k: int | None, *, unusual: bool
+) -> list[str]:
+    """Returns the names of the outputs to write, in order. Raises InputError if one is lacking."""
+    names = list(model.for_gates("file", gates, top_k).names)
+    if unusual:
+        names += model.select([UNUSUAL]).names
+    # Programs read the other columns by position, as they were released without this one.
+    names.remove(CONFIDENCE)
+    return [*names, CONFIDENCE]
 
 
 def result_rows(
@@ -91,8 +104,19 @@ def _columns(
     values = predictions.arrays[output.name]
     if not output.axes:
         return [Column(name, values, output.dtype)]
+    if output.dtype == "class":
+        return _ranked_columns(name, values)
     [axis] = output.axes
     return [Matrix([f"{name}_{suffix}" for suffix in _suffixes(axis, manifest)], values)]
+
+
+def _ranked_columns(name: str, classes: Array) -> list[Column]:
+    """Returns a label and a probability for each rank of [rows, ranks]."""
+    columns = []
+    for rank, ranked in enumerate(classes.T, 1):
+        columns.append(Column(f"{name}_{rank}_label", ranked["label"].tolist(), "str"))
+        columns.append(Column(f"{name}_{rank}_probability", ranked["probability"], "float32"))
+    return columns
 
 
 def _suffixes(axis: str, manifest: Manifest) -> Sequence[object]:

@@ -60,7 +60,8 @@ def test_csv_has_every_number_and_labels_stay_text(net, tmp_path):
         ["'=cat", "-1", "<b>é</b>"][n] for n in probabilities.argmax(1)
     ]
     assert "'=cat" in {record[0] for record in records}
-    expected = np.hstack([probabilities, gates.mean(2), gates.reshape(len(rows), -1)])
+    confidence = probabilities.max(1, keepdims=True)
+    expected = np.hstack([probabilities, gates.mean(2), gates.reshape(len(rows), -1), confidence])
     np.testing.assert_allclose(
         np.array([record[1:] for record in records], float), expected, atol=2e-5
     )
@@ -89,6 +90,40 @@ def test_kept_columns_are_unchanged_in_both_formats(kinds, tmp_path):
         kind.replace("=heavy", "'=heavy") for kind in table["kind"]
     ]
     assert "could run as a formula" in runs["csv"].stderr
+
+
+@pytest.mark.parametrize(("top_k", "ranks"), [(2, 2), (9, 3)])
+def test_top_k_replaces_the_probabilities(top_k, ranks, net, tmp_path):
+    rows = zoo.rows_for((2, 3), 50) * 10
+    np.savez(tmp_path / "d.npz", x=rows)
+    predict(net.path, tmp_path / "d.npz", "--top-k", top_k, "--out", tmp_path / "o.parquet")
+    table = pq.read_table(tmp_path / "o.parquet").to_pydict()
+    written = predict(net.path, tmp_path / "d.npz", "--top-k", top_k).stdout
+    records = list(csv.DictReader(io.StringIO(written)))
+    probabilities, _ = net.expected(rows)
+    names = ["label"]
+    for rank in range(ranks):
+        label = f"top_{rank + 1}_label"
+        probability = f"top_{rank + 1}_probability"
+        names += [label, probability]
+        labels = [LABELS[index] for index in np.argsort(-probabilities)[:, rank]]
+        assert table[label] == labels
+        assert [record[label] for record in records] == [
+            each.replace("=cat", "'=cat") for each in labels
+        ]
+        expected = -np.sort(-probabilities)[:, rank]
+        np.testing.assert_allclose(table[probability], expected, atol=2e-5)
+        assert [np.float32(record[probability]) for record in records] == table[probability]
+    assert list(table) == list(records[0]) == [*names, "confidence"]
+    assert table["confidence"] == table["top_1_probability"]
+
+
+def test_confidence_and_error_follow_the_columns_of_earlier_releases(net, tmp_path):
+    np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 3), Confidence=np.arange(3))
+    options = ["--keep", "Confidence", "--gates", "mean", "--unusual", "--on-error", "keep"]
+    header = predict(net.path, tmp_path / "d.npz", *options).stdout.splitlines()[0].split(",")
+    assert header[:3] == ["input_Confidence", "label", "p_=cat"]
+    assert header[-4:] == ["gate_mean_2", "unusual", "confidence", "error"]
 
 
 def test_each_formula_is_escaped_and_no_number_is(net, tmp_path):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pathlib
 import re
 
 import numpy as np
@@ -36,7 +37,7 @@ def small_chunks(monkeypatch, tmp_path):
 
 
 def write(name, lines):
-    with open(name, "w", encoding="utf-8") as file:
+    with pathlib.Path(name).open("w", encoding="utf-8") as file:
         file.writelines(f"{line}\n" for line in lines)
 
 
@@ -102,7 +103,8 @@ def test_a_line_of_json_that_is_no_row():
     lines[3] = lines[8] = json.dumps({"body": "my parcel"})
     lines[0] = lines[3]
     write("t.jsonl", lines)
-    clean = kept_table(TEXTS, "t.jsonl", "--keep", "id")
+    options = ["--keep", "id", "--top-k", "2"]
+    clean = kept_table(TEXTS, "t.jsonl", *options)
     lines[0] = "[1, 2]"
     lines[1] = '{"id": 1}'
     lines[3] = "oops"
@@ -112,7 +114,7 @@ def test_a_line_of_json_that_is_no_row():
     write("t.jsonl", lines)
     causes = {index: f"t.jsonl, line {index + 1} cannot be read" for index in (0, 3, 5, 6, 8)}
     causes[1] = 't.jsonl, line 2: "body" is empty'
-    check(kept_table(TEXTS, "t.jsonl", "--keep", "id"), clean, causes)
+    check(kept_table(TEXTS, "t.jsonl", *options), clean, causes)
 
 
 def test_gates_by_position_have_one_schema_when_a_whole_chunk_fails():
