@@ -4,6 +4,7 @@ import re
 
 V1_MODEL = r"/v1/models/[^/:]+(/versions/[^/:]+)?"
 V2_MODEL = r"/v2/models/[^/]+(/versions/[^/]+)?"
+NO_STATISTICS = "the statistics extension is not supported; see /metrics"
 REFUSALS = {
     rf"{V1_MODEL}:(classify|regress)": "TensorFlow Serving's :classify and :regress are not "
     "supported; use :predict",
@@ -15,7 +16,7 @@ REFUSALS = {
     r"/v2/(system|cuda)sharedmemory/.+": "shared memory is not supported; send binary tensors",
     r"/v2/repository/models/[^/]+/(un)?load": "loading and unloading on request are not "
     "supported; the server follows its model folder",
-    rf"{V2_MODEL}/stats": "the statistics extension is not supported; see /metrics",
+    rf"{V2_MODEL}/stats": NO_STATISTICS,
     rf"(/v2|{V2_MODEL})/trace/setting": "the trace extension is not supported",
     r"/v2/logging": "the logging extension is not supported",
     rf"{V2_MODEL}/generate(_stream)?": "the generate extension is not supported; use /infer",

@@ -11,7 +11,7 @@ from ...bundle.predictions import Predictions
 from ...bundle.ranking import MAX_QUICK_SCORES
 from ...core.types import Array
 from .. import oip
-from ..errors import Unavailable
+from ..errors import NotFound, Unavailable
 from ..loader import ModelVersion
 from ..state import Service
 from .json_body import check_complexity, parse_object
@@ -19,6 +19,7 @@ from .replies import JSON_HEADERS, VALUES_PER_PIECE, Reply, array_items, dumps
 from .request import read_body_without_model
 from .routing import Codec, InferenceRoute
 from .schemas import InferReply, InferRequest, Ready
+from .unsupported import NO_STATISTICS
 from .v2_request import (
     HEADER_LENGTH,
     WINDOW_BITS,
@@ -144,6 +145,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get(MODEL_PATH, tags=[TAG])
     async def model_metadata(name: str) -> oip.ModelMetadata:
+        if name == "stats" and name not in repository.models:  # Triton's route for all models.
+            raise NotFound(NO_STATISTICS)
         return oip.model_metadata(repository.find(name), repository)
 
     @app.get(VERSION_PATH, tags=[TAG])

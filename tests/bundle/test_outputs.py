@@ -13,6 +13,7 @@ from tests.support import texts
 from tests.support.processes import highway
 
 BUNDLE = FIXTURES / "text-format-2" / "bundle"
+OPTIONS = [{"gates": "full"}, {"gates": "positions", "top_k": 2}]
 TEXTS = ["my parcel is late", "refund"]
 
 
@@ -27,8 +28,8 @@ def expected():
     """By name, each output's value for each row."""
     model = load(BUNDLE, device="cpu")
     rows = {}
-    for gates in ("full", "positions"):
-        predictions = model.predict(TEXTS, gates=gates)
+    for options in OPTIONS:
+        predictions = model.predict(TEXTS, **options)
         for name in OUTPUTS:
             if getattr(predictions, name) is not None:
                 rows[name] = predictions.by_row(name)
@@ -36,6 +37,8 @@ def expected():
 
 
 def leaves(nested):
+    if isinstance(nested, dict):
+        return leaves(list(nested.values()))
     if isinstance(nested, list | np.ndarray):
         return [leaf for item in nested for leaf in leaves(item)]
     return [nested]
@@ -56,9 +59,9 @@ def test_python_has_every_output_that_the_model_can_give(expected):
 
 def test_v1_has_the_same_values_by_row_and_by_column(client, expected):
     seen = set()
-    for gates in ("full", "positions"):
-        rows = client.post("/predict", json={"instances": TEXTS, "gates": gates}).json()
-        columns = client.post("/predict", json={"inputs": TEXTS, "gates": gates}).json()
+    for options in OPTIONS:
+        rows = client.post("/predict", json={"instances": TEXTS} | options).json()
+        columns = client.post("/predict", json={"inputs": TEXTS} | options).json()
         for name, column in columns["outputs"].items():
             assert column == [prediction[name] for prediction in rows["predictions"]]
             assert_same(column, expected[name])

@@ -105,7 +105,7 @@ def test_the_cpu_image_serves_right_answers_is_healthy_and_drains(engine, models
             assert (details["fused"], details["warnings"]) == (len(dense["gates"]), [])
             reply = server.predict(dense["rows"], "/v1/models/dense:predict", gates="full")
             assert_gates(reply.json()["predictions"], dense)
-            assert "explorer.js" in server.get("/").text
+            assert "explorer.js" in server.get("/", headers={"Accept": "text/html"}).text
             check = engine.config(CPU)["Healthcheck"]["Test"][1:]
             assert run(engine, CPU, check, models, HIGHWAY_PORT=server.address[1]).returncode == 0
 

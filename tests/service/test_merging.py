@@ -20,7 +20,7 @@ from tests.service.flat_requests import (
     statuses,
 )
 from tests.service.process.mix import Request
-from tests.support.clients import scrape, wait_for_turns
+from tests.support.clients import request_bytes, scrape, wait_for_turns
 from tests.support.processes import eventually
 
 MAX_BATCH = 64
@@ -59,6 +59,30 @@ def test_plain_requests_are_one_job_and_each_gets_its_own_rows(rigged):
         expected = [each["probabilities"] for each in predictions(send.alone(request))]
         found = [each["probabilities"] for each in predictions(reply)]
         np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_only_requests_with_the_same_top_k_are_one_job(rigged):
+    rig, _, send = rigged
+    replies = send.together([marked(2000, query=f"?top_k={top_k}") for top_k in (1, 2, 1)])
+    assert sorted(rig.jobs()) == [1, 2]
+    assert [len(predictions(reply)[0]["top"]) for reply in replies] == [1, 2, 1]
+
+
+def test_in_one_job_each_request_gets_its_own_classification(rigged):
+    rig, _, send = rigged
+    requests = []
+    for ranked in ("logits", "probabilities"):
+        outputs = [
+            {"name": name, "parameters": {"classification": int(name == ranked)}}
+            for name in ("logits", "probabilities")
+        ]
+        tensor = {"name": "input", "datatype": "FP32", "shape": [1, 4], "data": row(2000)}
+        body = json.dumps({"inputs": [tensor], "outputs": outputs}).encode()
+        requests.append(request_bytes(body, path="/v2/models/flat/infer"))
+    replies = [json.loads(reply.body)["outputs"] for reply in send.together(requests)]
+    assert rig.jobs() == [2]
+    datatypes = [[output["datatype"] for output in outputs] for outputs in replies]
+    assert datatypes == [["BYTES", "FP32"], ["FP32", "BYTES"]]
 
 
 @pytest.mark.parametrize("place", range(3))

@@ -11,7 +11,8 @@ from highwaynet.service import create_app
 from tests.support.clients import ROW, refusal, scrape
 from tests.support.processes import eventually, serving
 
-PAGE, KEY = "http://localhost:3000", {"X-API-Key": "key"}
+PAGE, HTML = {"Accept": "text/html"}
+KEY = "http://localhost:3000", {"X-API-Key": "key"}
 ALLOWED = "access-control-allow-origin"
 BODY = {"instances": [ROW]}
 
@@ -86,7 +87,7 @@ def test_links_stay_under_the_prefix_and_the_key_guards_the_same_routes(kept, pr
     links = re.findall(r'(?:src|href)="(?!data:)(.*?)"', proxied.get(f"{kept}/docs").text)
     assert {proxied.get(f"{kept}/{link}").status_code for link in links} == {200}
     assert proxied.get(f"{kept}/openapi.json").json()["servers"] == [{"url": "/kilns"}]
-    assert '<base href="/kilns/" />' in proxied.get(kept or "/").text
+    assert '<base href="/kilns/" />' in proxied.get(kept or "/", headers=HTML).text
     assert "/kilns/docs lists" in refusal(proxied.get(f"{kept}/docs/", headers=KEY), 404)
     assert proxied.head(f"{kept}/v2/health/ready").status_code == 200
     for path in ("/metrics", "/v1/models"):

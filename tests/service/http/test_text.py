@@ -220,8 +220,8 @@ def test_v2_takes_padded_ids_too(server):
     [
         ({"data": ["late", 3], "shape": [2]}, b"", "data[1] is 3, which is not a string"),
         ({"data": ["late", "late"], "shape": [1, 2]}, b"", "one text a row"),
-        ({"data": ["late"], "shape": [2]}, b"", "does not fit their shape"),
-        ({"data": ["late"], "name": "other"}, b"", 'named one of "body"'),
+        ({"data": ["late"], "shape": [2]}, b"", "does not fit its shape"),
+        ({"data": ["late"], "name": "other"}, b"", 'inputs has no "body"'),
         ({"data": [""]}, b"", "is empty"),
         ({"parameters": {"binary_data_size": 6}}, b"\x09\0\0\0ab", "runs past binary_data_size"),
         ({"parameters": {"binary_data_size": 6}}, b"\x02\0\0\0\xff\xfe", "not UTF-8"),

@@ -71,7 +71,7 @@ def test_tensorflow_servings_bodies_get_the_same_answers(count, flat, server):
 )
 def test_as_much_of_the_gates_as_was_asked_for(path, fields, extra, server):
     [prediction] = server.predict([ROW], path, **fields).json()["predictions"]
-    assert set(prediction) == {"label", "index", "probabilities"} | extra
+    assert set(prediction) == {"label", "index", "confidence", "probabilities"} | extra
 
 
 def test_a_query_that_the_body_overrides_is_warned_of(server):
@@ -199,8 +199,9 @@ def test_a_broken_or_unknown_encoding_is_refused(server):
 
 
 def test_the_root_is_a_liveness_check_for_a_program_and_the_explorer_for_a_browser(server):
-    assert server.get("/", headers={"Accept": "application/json"}).json() == {"status": "alive"}
-    for accepted in ("*/*", "text/html,application/json;q=0.9"):
+    for accepted in ("application/json", "*/*", ""):
+        assert server.get("/", headers={"Accept": accepted}).json() == {"status": "alive"}
+    for accepted in ("text/html", "text/html,application/json;q=0.9,*/*;q=0.8"):
         assert "explorer.js" in server.get("/", headers={"Accept": accepted}).text
 
 

@@ -199,7 +199,7 @@ def test_a_forms_files_are_rows_in_order_and_its_other_fields_are_gates_or_ignor
         server.post(f"{IMAGES}?gates=none", files=files, data={"gates": "full", "make": "BMW"})
     )
     warnings = [
-        'ignored "make": a form has only its files and "gates"',
+        'ignored "make": a form has only its files, "gates" and "top_k"',
         'ignored "none" in the query, since the body has "gates": "full"',
     ]
     assert reply == answer(expected) | {"warnings": warnings}

@@ -47,8 +47,15 @@ def test_health_and_metadata(client):
     assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
     metadata = client.get_model_metadata("net")
     assert metadata["inputs"] == [{"name": "input", "datatype": "FP32", "shape": [-1, 2, 3]}]
-    shapes = [output["shape"] for output in metadata["outputs"]]
-    assert shapes == [[-1, 3], [-1, 3], [-1, 3], [-1, 18]]
+    assert [tuple(output.values()) for output in metadata["outputs"]] == [
+        ("logits", "FP32", [-1, 3]),
+        ("probabilities", "FP32", [-1, 3]),
+        ("gate_means", "FP32", [-1, 3]),
+        ("gates", "FP32", [-1, 18]),
+        ("label", "BYTES", [-1, 1]),
+        ("confidence", "FP32", [-1, 1]),
+        ("gate_positions", "FP32", [-1, 3, -1]),
+    ]
     assert client.get_model_config("net", "1")["input"][0]["dims"] == [2, 3]
     assert client.get_model_repository_index() == [
         {"name": "net", "version": "1", "state": "READY", "reason": ""}
@@ -81,11 +88,11 @@ def test_inference_in_json_binary_and_compressed(count, binary, compression, cli
     assert (result.get_response()["id"], result.get_response()["model_version"]) == ("é1", "1")
 
 
-def test_flat_bytes_get_all_four_outputs(client, net):
+def test_flat_bytes_get_the_default_outputs(client, net):
     rows = np.arange(12, dtype=np.uint8).reshape(2, 6)
     result = client.infer("net", tensor_of(rows, "UINT8"), model_version="1")
     names = [output["name"] for output in result.get_response()["outputs"]]
-    assert names == ["logits", "probabilities", "gate_means", "gates"]
+    assert names == ["logits", "probabilities", "gate_means", "gates", "label", "confidence"]
     np.testing.assert_allclose(
         result.as_numpy("gate_means"), net.expected(rows)[1].mean(2), atol=2e-5
     )
@@ -121,9 +128,11 @@ def test_nested_data_unknown_keys_and_a_length_header_on_pure_json(server):
         ({}, {"outputs": [{"name": "gate"}]}, 'no output "gate"'),
         (
             {},
-            {"outputs": [{"name": "logits", "parameters": {"classification": 2}}]},
-            "not supported",
+            {"outputs": [{"name": "gates", "parameters": {"classification": 2}}]},
+            "supported only for probabilities and logits",
         ),
+        ({}, {"outputs": [{"name": "logits", "parameters": {"classification": -1}}]}, "at least 1"),
+        ({}, {"parameters": {"classification": 2}}, 'in one of its "outputs"'),
         ({}, {"id": 7}, "must be text"),
     ],
 )

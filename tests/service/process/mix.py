@@ -25,7 +25,7 @@ BUNDLES = {
 }
 OF_FORMAT_1 = ("table", "image")
 DEFAULT_MODEL = "flat"
-OUTPUTS = ("logits", "probabilities", "gate_means", "gates")
+OUTPUTS = ("logits", "probabilities", "gate_means", "gates", "label", "confidence")
 MAX_ROWS = 16_384
 KEY = "the-key"
 ORIGIN = "https://page.example"
@@ -236,6 +236,11 @@ class V1(Endpoint):
         both = self.request("gates in both", self.draw(), gates="none")
         yield replace(both, query="?gates=full", says="in the query")
         yield self.request("gates", self.draw(), gates="all").refused("unknown", 400)
+        for top_k in (1, 2):
+            in_body = self.request(f"top {top_k} in the body", self.draw(), top_k=top_k)
+            yield replace(in_body, says='"top":[{')
+        yield self.plain().but("top 1 in the query", query="?top_k=1", says='"top":[{')
+        yield self.plain().but("an unknown parameter", query="?topk=1", says="topk")
 
         rows = self.draw()
         columns = by_column(rows) if self.rows.draw is _cells else rows

@@ -29,7 +29,7 @@ CLIENT_LEFT = 499
 # terms are added in an order that depends on the number of rows in a batch.
 ROUNDED = ("gate_means", "gate_positions")
 # A text's sums also depend on how far it is padded.
-ROUNDED_FOR_TEXTS = (*ROUNDED, "gates", "logits", "probabilities")
+ROUNDED_FOR_TEXTS = (*ROUNDED, "gates", "logits", "probabilities", "probability", "confidence")
 FLOAT32_ROUNDING = 8 * np.finfo(np.float32).eps
 NUMBER = re.compile(rb"[-+.\de]+")
 
