@@ -89,7 +89,9 @@ def test_v2_has_the_same_values_in_the_shapes_that_it_lists(client, expected):
 def test_a_file_has_the_same_values_in_order(expected, tmp_path):
     data = texts.write_tickets(tmp_path / "t.csv", [(text, "") for text in TEXTS])
     highway("predict", BUNDLE, data, "--gates", "positions", "--out", tmp_path / "o.parquet")
-    names = [output.name for output in outputs_of("file") if output.name != "gates"]
+    others = ("gates", "top", "confidence")
+    names = [output.name for output in outputs_of("file") if output.name not in others]
+    names.append("confidence")
     for index, row in enumerate(pq.read_table(tmp_path / "o.parquet").to_pylist()):
         assert_same(list(row.values()), [expected[name][index] for name in names])
-    assert list(row)[-3:] == ["gate_positions_0", "gate_positions_1", "tokens"]
+    assert list(row)[-4:-1] == ["gate_positions_0", "gate_positions_1", "tokens"]

@@ -118,12 +118,13 @@ def test_top_k_replaces_the_probabilities(top_k, ranks, net, tmp_path):
     assert table["confidence"] == table["top_1_probability"]
 
 
-def test_confidence_and_error_follow_the_columns_of_earlier_releases(net, tmp_path):
-    np.savez(tmp_path / "d.npz", x=zoo.rows_for((2, 3), 3), Confidence=np.arange(3))
+def test_confidence_and_error_follow_the_columns_of_earlier_releases(kinds, tmp_path):
+    header = [name.replace("note", "Confidence") for name in samples.HEADER]
+    (tmp_path / "t.csv").write_text(samples.as_csv(samples.table(3), header))
     options = ["--keep", "Confidence", "--gates", "mean", "--unusual", "--on-error", "keep"]
-    header = predict(net.path, tmp_path / "d.npz", *options).stdout.splitlines()[0].split(",")
-    assert header[:3] == ["input_Confidence", "label", "p_=cat"]
-    assert header[-4:] == ["gate_mean_2", "unusual", "confidence", "error"]
+    names = predict(kinds, tmp_path / "t.csv", *options).stdout.splitlines()[0].split(",")
+    assert names[:3] == ["input_Confidence", "label", "p_007"]
+    assert names[-4:] == ["gate_mean_1", "unusual", "confidence", "error"]
 
 
 def test_each_formula_is_escaped_and_no_number_is(net, tmp_path):

@@ -95,7 +95,7 @@ def test_a_model_of_a_table_of_pixels_takes_the_table_and_the_images(tmp_path):
     data = save(tmp_path, "t.csv", delimited([["kind", *range(96)], *rows]))
     trained = train(data, label="kind", shape="8x12", out=tmp_path / "m.safetensors", **TINY)
     bundle = export(trained.path, out=tmp_path / "m").path
-    written = [line.split(",")[1:] for line in run("predict", bundle, data).splitlines()[1:]]
+    written = [line.split(",")[1:-1] for line in run("predict", bundle, data).splitlines()[1:]]
     expected = load(bundle).predict(list(pictures.values())).probabilities
     np.testing.assert_allclose(np.float32(written), expected, atol=1e-6)
 

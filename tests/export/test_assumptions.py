@@ -279,7 +279,7 @@ def test_long_ids_keep_their_digits_in_any_file(data, tmp_path):
         load(path).predict(LONG_IDS.tolist()).probabilities, expected, atol=1e-6
     )
     written = highway("predict", path, tmp_path / data).stdout.splitlines()[1:]
-    np.testing.assert_allclose(np.loadtxt(written, delimiter=",")[:, 1:], expected, atol=1e-6)
+    np.testing.assert_allclose(np.loadtxt(written, delimiter=",")[:, 1:-1], expected, atol=1e-6)
     with pytest.raises(InputError, match=r"above 2\^53 only as an integer"):
         load(path).predict(np.array([[2.0**60, 1]]))
 

@@ -113,7 +113,7 @@ def test_a_tables_columns_are_known_by_name_and_can_be_dropped(source_kind, tmp_
     bundle = export(source, out=tmp_path / "m", data=tmp_path / "d.csv", drop=["kind"]).path
     written = highway("predict", bundle, tmp_path / "turned.csv").stdout.splitlines()
     np.testing.assert_allclose(
-        np.loadtxt(written[1:], delimiter=",")[:, 1:], load(bundle).predict(ROWS).probabilities
+        np.loadtxt(written[1:], delimiter=",")[:, 1:-1], load(bundle).predict(ROWS).probabilities
     )
 
 

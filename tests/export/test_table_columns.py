@@ -59,7 +59,7 @@ def bundle(table):
 def test_a_files_columns_are_matched_by_name(bundle, tmp_path):
     (tmp_path / "turned.csv").write_text(as_csv([row[::-1] for row in ROWS], HEADER[::-1]))
     written = highway("predict", bundle, tmp_path / "turned.csv").stdout.splitlines()[1:]
-    check(np.loadtxt(written, delimiter=",")[:, 1:], ROWS)
+    check(np.loadtxt(written, delimiter=",")[:, 1:-1], ROWS)
 
 
 @pytest.mark.parametrize("make", [list, pandas.DataFrame, polars.DataFrame])
