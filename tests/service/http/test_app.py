@@ -11,8 +11,8 @@ from highwaynet.service import create_app
 from tests.support.clients import ROW, refusal, scrape
 from tests.support.processes import eventually, serving
 
-PAGE, HTML = {"Accept": "text/html"}
-KEY = "http://localhost:3000", {"X-API-Key": "key"}
+HTML = {"Accept": "text/html"}
+PAGE, KEY = "http://localhost:3000", {"X-API-Key": "key"}
 ALLOWED = "access-control-allow-origin"
 BODY = {"instances": [ROW]}
 
