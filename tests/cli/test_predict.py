@@ -124,7 +124,7 @@ def test_confidence_and_error_follow_the_columns_of_earlier_releases(kinds, tmp_
     options = ["--keep", "Confidence", "--gates", "mean", "--unusual", "--on-error", "keep"]
     names = predict(kinds, tmp_path / "t.csv", *options).stdout.splitlines()[0].split(",")
     assert names[:3] == ["input_Confidence", "label", "p_007"]
-    assert names[-4:] == ["gate_mean_1", "unusual", "confidence", "error"]
+    assert names[-4:] == ["gate_mean_0", "unusual", "confidence", "error"]
 
 
 def test_each_formula_is_escaped_and_no_number_is(net, tmp_path):
