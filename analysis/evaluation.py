@@ -13,7 +13,8 @@ from ..core.record import Record
 from ..core.types import Array
 
 Z = 1.959964  # For 95% intervals.
-CALIBRATION_BINS = 10
+CALIBRATION_BINS = 15
+THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 MAX_CONFUSIONS = 10
 
 
@@ -33,13 +34,23 @@ class Confusion(Record):
 
 
 class CalibrationBin(Record):
-    """The rows whose top probability is over `low`, and at most `high`."""
+    """The rows whose confidence is over `low`, and at most `high`."""
 
     low: float
     high: float
     rows: int
     confidence: float
     accuracy: float
+
+
+class ThresholdScores(Record):
+    """The rows that pass a threshold: those whose confidence is at least `threshold`."""
+
+    threshold: float
+    rows: int
+    share: float
+    accuracy: float | None = Field(description="None if no row passes.")
+    accuracy_interval: tuple[float, float] | None
 
 
 class ChangedRow(Record):
@@ -93,12 +104,13 @@ class Evaluation(Record):
     accuracy_interval: tuple[float, float]
     log_loss: float
     calibration_error: float = Field(
-        description="The mean gap between confidence and accuracy, over the bins' rows."
+        description="The expected calibration error: the bins' mean gap, weighted by their rows."
     )
     unusual_rows: int | None
     classes: list[ClassScores]
     confusions: list[Confusion]
     calibration: list[CalibrationBin]
+    thresholds: list[ThresholdScores]
     against: Comparison | None
     warnings: list[str]
 
@@ -120,6 +132,7 @@ def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
         classes=_class_scores(answers),
         confusions=_confusions(answers),
         calibration=bins,
+        thresholds=[_threshold_scores(answers, threshold) for threshold in THRESHOLDS],
         against=None,
         warnings=answers.warnings,
     )
@@ -236,6 +249,19 @@ def _calibration(answers: Answers) -> list[CalibrationBin]:
             )
         )
     return bins
+
+
+def _threshold_scores(answers: Answers, threshold: float) -> ThresholdScores:
+    passes = answers.confidence >= threshold
+    rows = int(passes.sum())
+    accuracy = _ratio(int(answers.is_right[passes].sum()), rows)
+    return ThresholdScores(
+        threshold=threshold,
+        rows=rows,
+        share=rows / len(passes),
+        accuracy=accuracy,
+        accuracy_interval=None if accuracy is None else _wilson_interval(accuracy, rows),
+    )
 
 
 def _wilson_interval(share: float, rows: int) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from .flags import Bundle, Data, Device, Json, with_flags
 from .terminal import ShowProgress, announce_device, print_status, show_progress
 
 if TYPE_CHECKING:
-    from ..analysis.evaluation import ClassScores, Comparison, Evaluation
+    from ..analysis.evaluation import ClassScores, Comparison, Evaluation, ThresholdScores
     from ..bundle.format.store import Bundle as StoredBundle
     from ..bundle.scoring import Answers
     from ..core.types import Array
@@ -37,6 +37,7 @@ def evaluate(
 ) -> None:
     """Measure accuracy, precision, recall, log loss and calibration on labelled data.
 
+    It also says how many rows pass each threshold of confidence, and how accurate they are.
     The data's test split is used, if it has one.
     """
     from ..analysis import evaluation
@@ -107,12 +108,8 @@ def _print_evaluation(result: "Evaluation") -> None:
     for each in result.confusions:
         print(f"{each.rows:9,}  {_name(each.label)} taken for {_name(each.predicted)}")
 
-    points = 100 * result.calibration_error
-    print(f"\nCalibration: confidence and accuracy differ by {points:.2f} points on average")
-    print("top probability       rows  confidence  accuracy")
-    for band in result.calibration:
-        span = f"{band.low:8.1f} to {band.high:.1f}"
-        print(f"{span}  {band.rows:9,}  {band.confidence:10.2%}  {band.accuracy:8.2%}")
+    _print_calibration(result)
+    _print_thresholds(result.thresholds)
     if result.against:
         _print_comparison(result.against)
 
@@ -128,6 +125,29 @@ def _print_classes(classes: list["ClassScores"]) -> None:
     for each in classes:
         scores = f"{_percent(each.precision):>9}  {_percent(each.recall):>7}"
         print(f"{_name(each.label):{width}}  {each.rows:9,}  {scores}")
+
+
+def _print_calibration(result: "Evaluation") -> None:
+    from ..analysis.evaluation import CALIBRATION_BINS
+
+    points = 100 * result.calibration_error
+    method = f"over {CALIBRATION_BINS} equal-width bins of confidence"
+    print(f"\nExpected calibration error: {points:.2f} points, {method}")
+    print("bin                rows  confidence  accuracy")
+    for band in result.calibration:
+        span = f"{band.low:.2f} to {band.high:.2f}"
+        print(f"{span}  {band.rows:9,}  {band.confidence:10.2%}  {band.accuracy:8.2%}")
+
+
+def _print_thresholds(thresholds: list["ThresholdScores"]) -> None:
+    print("\nThe rows that pass a threshold of confidence")
+    print("at least       rows    share  accuracy  95% interval")
+    for each in thresholds:
+        scores = "no row passes"
+        if each.accuracy_interval:
+            low, high = each.accuracy_interval
+            scores = f"{each.accuracy:8.2%}  {low:.2%} to {high:.2%}"
+        print(f"{each.threshold:8.2f}  {each.rows:9,}  {each.share:7.2%}  {scores}")
 
 
 def _print_comparison(other: "Comparison") -> None:

@@ -72,7 +72,7 @@ def test_the_metrics_are_those_of_scikit_learn(digits, tmp_path):
         == sorted(confusions.ravel())[:-11:-1]
     )
 
-    curve = calibration_curve(predicted == y, probabilities.max(1), n_bins=10)
+    curve = calibration_curve(predicted == y, probabilities.max(1), n_bins=15)
     bins = [
         [each[name] for each in found["calibration"]] for name in ("accuracy", "confidence", "rows")
     ]
@@ -80,6 +80,46 @@ def test_the_metrics_are_those_of_scikit_learn(digits, tmp_path):
     np.testing.assert_allclose(
         found["calibration_error"], np.average(abs(curve[0] - curve[1]), weights=bins[2]), **close
     )
+
+
+def test_each_threshold_has_the_share_of_rows_that_pass_and_their_accuracy(digits):
+    probabilities = load(digits.path).predict(digits.x).probabilities
+    is_right = probabilities.argmax(1) == digits.y
+    found = evaluate(digits.path, digits.test)["thresholds"]
+    lines = [line.split() for line in run(digits.path, digits.test).splitlines()]
+    assert [each["threshold"] for each in found] == [0.5, 0.7, 0.8, 0.9, 0.95, 0.99]
+    assert len({each["rows"] for each in found}) == len(found)
+    for each, line in zip(found, lines[-len(found) :], strict=True):
+        passed = is_right[probabilities.max(1) >= each["threshold"]]
+        share = len(passed) / len(is_right)
+        interval = binomtest(int(passed.sum()), len(passed)).proportion_ci(method="wilson")
+        assert each["rows"] == len(passed)
+        assert each["share"] == share
+        assert each["accuracy"] == passed.mean()
+        np.testing.assert_allclose(each["accuracy_interval"], interval, rtol=1e-6)
+        assert line[1:4] == [str(len(passed)), f"{share:.2%}", f"{passed.mean():.2%}"]
+
+
+def test_a_row_at_a_threshold_passes_it_and_one_that_none_pass_has_no_accuracy(tmp_path):
+    def build():
+        """The two classes always tie, so every confidence is a half."""
+        head = torch.nn.Linear(3, 2)
+        head.weight.data[1] = head.weight.data[0]
+        head.bias.data.zero_()
+        return torch.nn.Sequential(zoo.dense(zoo.Layer()), head)
+
+    x = zoo.rows_for((zoo.FEATURES,), 4)
+    path = export(zoo.seeded(build, 0), out=tmp_path / "tied", data=x).path
+    np.savez(tmp_path / "d.npz", x=x, y=[0, 0, 0, 1])
+    found = evaluate(path, tmp_path / "d.npz")
+    at_half, *higher = found["thresholds"]
+    assert found["calibration_error"] == 0.25
+    assert (at_half["share"], at_half["accuracy"]) == (1, 0.75)
+    for each in higher:
+        assert (each["share"], each["accuracy"], each["accuracy_interval"]) == (0, None, None)
+    text = run(path, tmp_path / "d.npz")
+    assert "25.00 points, over 15 equal-width bins" in text
+    assert text.count("no row passes") == len(higher) == 5
 
 
 def test_two_versions_are_compared_on_the_same_rows(net, other_net, tmp_path):
