@@ -1,11 +1,13 @@
 """`highway train --text` with its defaults and each encoder, beside TF-IDF with a linear SVM.
 
 FOLDER has NAME-train.csv and NAME-test.csv for each data set, with the text first and the label
-second. It also checks that the served accuracy is the trainer's, and leaves the bundles in --out
-for `benchmarks.text_serving`.
+second. Calibration is as `highway evaluate` gives it for the test file. It also checks that the
+served accuracy is the trainer's, and leaves the bundles in --out for `benchmarks.text_serving`.
 """
 
 import argparse
+import json
+import subprocess
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
@@ -18,10 +20,11 @@ from highwaynet.export import export
 from highwaynet.inputs.readers.tables.scan import read_columns
 from highwaynet.model import train
 
-from .harness import CACHE, Post, free_url, json_body, serving
+from .harness import CACHE, HIGHWAY, Post, free_url, json_body, serving
 
 ENCODERS = {"characters": None, "minilm": "sentence-transformers/all-MiniLM-L6-v2"}
 REQUEST_ROWS = 256
+THRESHOLD = 0.9
 TITLES = {
     "baseline": "TF-IDF and a linear SVM",
     "characters": "Character CNN, 2 highway layers",
@@ -59,6 +62,18 @@ def served_accuracy(bundle: Path, test: Texts) -> float:
     return mean(one == label for one, label in zip(served, test.labels, strict=True))
 
 
+def describe_calibration(bundle: Path, test: Texts) -> str:
+    """Returns the calibration error, and the share and the accuracy of the rows at THRESHOLD."""
+    text, label = test.columns
+    command = [HIGHWAY, "evaluate", bundle, test.path, "--text", text, "--label", label, "--json"]
+    report = json.loads(subprocess.check_output(command))
+    error = f"calibration error {100 * report['calibration_error']:.1f} points"
+    [passed] = [each for each in report["thresholds"] if each["threshold"] == THRESHOLD]
+    if not passed["rows"]:
+        return f"{error}; no row passes {THRESHOLD}"
+    return f"{error}; {passed['share']:.1%} pass {THRESHOLD}, with {passed['accuracy']:.1%} right"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -83,11 +98,14 @@ def main() -> None:
                 seed=args.seed,
                 out=out,
             )
-            served = served_accuracy(export(out, out=out.with_suffix("")).path, test)
+            bundle = export(out, out=out.with_suffix("")).path
+            served = served_accuracy(bundle, test)
             accuracies = f"the trainer has {result.test_accuracy:.2%}, and the server {served:.2%}"
             print(f"{name}, {kind}: {accuracies}", flush=True)
             if served != result.test_accuracy:
                 raise SystemExit("they must be equal")
+            calibration = describe_calibration(bundle, test)
+            print(f"{name}, {kind}: temperature {result.temperature:.2f}, {calibration}")
             table[kind].append(f"{result.test_accuracy:.1%} in {result.seconds:.0f} s")
     print(f"{'':34}", *(f"{name:>16}" for name in names))
     for kind, cells in table.items():

@@ -27,7 +27,7 @@ def train(
     as_json: Json = False,
     reading: ReadOptions,
 ) -> None:
-    """Train a highway classifier, and write its best epoch as a checkpoint."""
+    """Train a highway classifier, calibrate its best epoch, and write that as a checkpoint."""
     from ..model.training import train
 
     options = reading.given() | network.given() | training.given()
@@ -39,8 +39,18 @@ def train(
     if result.test_accuracy is not None:
         scores += f", test accuracy {result.test_accuracy:.2%}"
     print(f"Epoch {result.best_epoch} of {result.epochs}: {scores}")
+    print(_describe_calibration(result.temperature))
     print(f"Wrote {result.path} ({result.parameters:,} parameters, {result.seconds:.0f} s)")
     print(
         f"Wrote {result.private_rows}, which is private: it holds real validation rows, "
         "for `highway export`. Share the checkpoint without it."
     )
+
+
+def _describe_calibration(temperature: float) -> str:
+    effect = "leaves its confidence as it was"
+    if temperature < 1:
+        effect = "raises its confidence"
+    elif temperature > 1:
+        effect = "lowers its confidence"
+    return f"Calibrated on the validation rows: temperature {temperature:.2f}, which {effect}"

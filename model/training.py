@@ -32,6 +32,7 @@ from . import options
 from .architecture import Architecture
 from .augmentation import augment_images
 from .batches import SequenceSplit, Split
+from .calibration import fit_temperature, fold_temperature
 from .checkpoint import Checkpoint, check_destination, save_checkpoint
 from .hardware import seeded, training_device
 from .loop import BestEpoch, count_parameters, device_of, fit, logits_and_classes
@@ -61,6 +62,8 @@ class TrainingResult:
     seconds: float
     private_rows: Path
     """The file beside `path` with real validation rows, for `export`. Keep it as the data is."""
+    temperature: float
+    """What calibration divided the logits by. It is already in the checkpoint's weights."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ def train(
     device: str = "auto",
     progress: bool = False,
 ) -> TrainingResult:
-    """Trains a highway classifier, and writes its best epoch to `out`.
+    """Trains a highway classifier, calibrates its best epoch, and writes that to `out`.
 
     The checkpoint holds no real row. Some go in a private file beside it, for `export`.
 
@@ -112,7 +115,7 @@ def train(
         console = Console(stderr=True, quiet=not progress, markup=False, highlight=False)
         notes = [*splits.notes, f"Training on {target_device}: {target_device.reason}"]
         console.print(printable("\n".join(notes)), soft_wrap=True)
-        best = _fit_and_save(classifier, plan, augment, out, console)
+        best, temperature = _fit_and_save(classifier, plan, augment, out, console)
         test_accuracy = _test_accuracy(classifier, splits, out)
     return TrainingResult(
         path=out,
@@ -124,6 +127,7 @@ def train(
         test_accuracy=test_accuracy,
         seconds=time.monotonic() - started,
         private_rows=rows_path(out),
+        temperature=temperature,
     )
 
 
@@ -263,8 +267,11 @@ def _fit_and_save(
     augment: Callable[[Tensor], Tensor],
     out: Path,
     console: Console,
-) -> BestEpoch:
-    """Trains the classifier, and leaves it and its checkpoint with the best epoch's weights."""
+) -> tuple[BestEpoch, float]:
+    """Trains the classifier, and leaves it and its checkpoint with the best epoch, calibrated.
+
+    Returns that epoch and its temperature.
+    """
     best = BestEpoch()
     try:
         with Progress(console=console, disable=console.quiet) as bar:
@@ -275,20 +282,33 @@ def _fit_and_save(
                 bar.update(task, advance=1, description=note)
 
             fit(trained, rows, validation, plan.schedule, augment=augment, best=best, on_step=show)
+        temperature = _calibrate_best(classifier, trained, validation, best)
     except KeyboardInterrupt as interrupt:
         if best.weights:
-            trained.load_state_dict(best.weights)
+            temperature = _calibrate_best(classifier, trained, validation, best)
             path = _unused_path(out)
             _save(classifier, plan.splits, best, path)
             accuracy = f"validation accuracy {best.score.accuracy:.2%}"
-            note = f"Kept epoch {best.epoch}, {accuracy}, in {path}"
+            note = f"Kept epoch {best.epoch}, {accuracy}, temperature {temperature:.2f}, in {path}"
             note += f", and its real validation rows in {rows_path(path)}, which is private"
             interrupt.add_note(note)
             console.print(note, soft_wrap=True)
         raise
-    trained.load_state_dict(best.weights)
     _save(classifier, plan.splits, best, out)
-    return best
+    return best, temperature
+
+
+def _calibrate_best(
+    classifier: Classifier, trained: nn.Module, validation: Split, best: BestEpoch
+) -> float:
+    """Restores the best epoch, folds a temperature into it, and returns the temperature.
+
+    `trained` is the classifier, or the part of it that takes `validation`.
+    """
+    trained.load_state_dict(best.weights)
+    temperature = fit_temperature(*logits_and_classes(trained, validation))
+    fold_temperature(classifier, temperature)
+    return temperature
 
 
 def _test_accuracy(classifier: Classifier, splits: Splits, out: Path) -> float | None:
