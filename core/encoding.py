@@ -1,6 +1,6 @@
 """`InstanceEncoding`: everything that differs between kinds of input, such as images and texts."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -43,12 +43,15 @@ class TableColumns(NamedTuple):
     inputs: Sequence[str]
     label: str | None
     unused: Collection[str]
-    categorical: Collection[str] = ()
-    """Those of the inputs whose cells are text. The others' are numbers."""
+    categorical: Mapping[str, Collection[str]] = {}
+    """Those of the inputs whose cells are text, with their categories. The others' are numbers."""
     label_position: int | None = None
     """How many of the inputs came before the label, if that is known."""
-    categories: Collection[str] = ()
-    """Of all the inputs."""
+
+    @property
+    def categories(self) -> set[str]:
+        """Of all the inputs."""
+        return set().union(*self.categorical.values())
 
     @property
     def names(self) -> list[str]:

@@ -66,9 +66,13 @@ def is_lone_input(name: str, signature: Signature) -> bool:
 
 def text_input(signature: Signature) -> str:
     """Returns the name of a text model's tensor of strings."""
+    return columns_of(signature).inputs[0] or USUAL_COLUMN
+
+
+def columns_of(signature: Signature) -> TableColumns:
     columns = signature.encoding.table_columns
-    assert columns, "a text has its column"
-    return columns.inputs[0] or USUAL_COLUMN
+    assert columns, "a table or a text has its columns"
+    return columns
 
 
 def input_names(given: list[str], signature: Signature) -> list[str]:
@@ -97,14 +101,14 @@ def _takes(signature: Signature) -> str:
     return takes
 
 
-def describe_input(spec: InputSpec) -> str:
-    return "the input" if spec.name == INPUT else f'input "{spec.name}"'
+def describe_input(name: str) -> str:
+    return "the input" if name == INPUT else f"input {quoted(name)}"
 
 
 def check_datatype(datatype: str, spec: InputSpec) -> None:
     if datatype == BYTES or (datatype == "BOOL" and not spec.takes_booleans):
         raise BadRequest(
-            f"{describe_input(spec)} has the datatype {quoted(datatype)}; "
+            f"{describe_input(spec.name)} has the datatype {quoted(datatype)}; "
             f"use {DATATYPES[spec.dtype]}, or another type of number"
         )
 
@@ -114,7 +118,7 @@ def check_shape(shape: list[int], spec: InputSpec) -> None:
     has_rows = len(shape) > 1 or not spec.shape
     if not (spec.is_variable or (has_rows and fits(tuple(shape[1:]), spec.shape))):
         raise BadRequest(
-            f"{describe_input(spec)} has shape {shape}; "
+            f"{describe_input(spec.name)} has shape {shape}; "
             f"the model takes rows of {describe(spec.shape)} values, batch first"
         )
 

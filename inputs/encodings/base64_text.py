@@ -2,13 +2,15 @@
 
 import base64
 import re
+import string
 from typing import Any
 
 from ...core.errors import InputError
 from ...core.locations import Place
 
 B64 = "b64"
-DATA_URL = re.compile(r"data:[^,]{0,100},")
+DATA_URL = re.compile(r"\A\s*data:[^,]{0,100},")
+WITHOUT_WHITESPACE = str.maketrans("", "", string.whitespace)
 
 
 def is_b64_object(value: Any) -> bool:
@@ -17,7 +19,7 @@ def is_b64_object(value: Any) -> bool:
 
 def from_base64(text: str, place: Place) -> bytes:
     """Decodes either base64 alphabet, with or without padding, or a data URL."""
-    digits = "".join(DATA_URL.sub("", text, 1).split()).rstrip("=")
+    digits = DATA_URL.sub("", text, 1).translate(WITHOUT_WHITESPACE).rstrip("=")
     padding = "=" * (-len(digits) % 4)
     try:
         return base64.b64decode(digits + padding, b"-_", validate=True)

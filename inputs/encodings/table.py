@@ -76,9 +76,8 @@ class TableEncoding(InstanceEncoding):
             self.names,
             self.label,
             self.unused,
-            categorical={column.name for column in categorical},
+            categorical={column.name: column.categories for column in categorical},
             label_position=self.label_position,
-            categories={category for column in categorical for category in column.categories},
         )
 
     @cached_property

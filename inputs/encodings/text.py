@@ -94,7 +94,7 @@ class TextEncoding(InstanceEncoding):
 
     @property
     def table_columns(self) -> TableColumns:
-        return TableColumns([self.column], self.label, self.unused, [self.column])
+        return TableColumns([self.column], self.label, self.unused, {self.column: ()})
 
     @cached_property
     def _known_keys(self) -> frozenset[str]:
@@ -227,7 +227,8 @@ class TextEncoding(InstanceEncoding):
         columns = python_values.table_columns(values)
         if columns is not None:
             return python_values.as_records(columns)
-        if python_values.is_vector(values):
+        is_string_matrix = isinstance(values, np.ndarray) and values.dtype.kind in "OU"
+        if python_values.is_vector(values) or (is_string_matrix and values.ndim == 2):
             return python_values.as_instances(python_values.cells_of(values))
         return values
 

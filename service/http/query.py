@@ -23,6 +23,8 @@ def read_query(query: bytes, known: tuple[str, ...]) -> tuple[dict[str, str], tu
             values[name] = value
     warnings = [f'the query repeats "{name}"; used {quoted(values[name])}' for name in repeated]
     if unknown:
-        takes = f"only {listed(known, 5)}" if known else "no parameters on this route"
+        takes = "no parameters on this route"
+        if known:
+            takes = "only " + " and ".join(map(quoted, known))
         warnings.append(f"ignored {listed(list(unknown), 5)} in the query, which takes {takes}")
     return values, tuple(warnings)

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ...core.encoding import Instances
 from ...core.errors import InputError, listed, quoted
 from ...core.input_spec import VARIABLE
 from ...core.locations import ColumnLocator, Locator
-from ...core.signature import Signature
+from ...core.signature import INPUT, Signature
 from ...core.types import Array
 from ...inputs.encodings.base64_text import B64
 from ...inputs.encodings.cells import match_key
@@ -23,17 +23,24 @@ from .v2_tensors import DATA, Tensor
 
 COLUMNS = ColumnLocator("inputs")
 MAX_CELLS = 2**23
-MAX_QUICK_CELLS = BYTES_PER_SLOT
-"""No member of a group has more, so none needs a thread."""
+MAX_QUICK_BYTES = BYTES_PER_SLOT
+"""No member of a group has a larger body, so none needs a thread."""
 CELL_BYTES = 100
 """As a Python object in its row."""
+PRINTED_NULLS = ("nan", "None", "<NA>", "NaT")
+"""BYTES have no null, so Triton's and KServe's clients send `str(cell)` for an empty cell."""
 RAW_REQUEST = "with Inference-Header-Content-Length: 0, the body is one row in binary"
 
 ReadInstances = Callable[[list[Tensor], Signature], Instances]
 
 
 async def decode_inputs(
-    tensors: list[Tensor], signature: Signature, ticket: Ticket, *, check_each: bool
+    tensors: list[Tensor],
+    signature: Signature,
+    ticket: Ticket,
+    *,
+    body_bytes: int,
+    check_each: bool,
 ) -> tuple[Instances | dict[str, Array], int]:
     """Returns a request's data, and how many rows it has."""
     rows = tensors[0].shape[0]
@@ -49,9 +56,10 @@ async def decode_inputs(
     cells = sum(math.prod(tensor.shape) for tensor in tensors)
     if cells > MAX_CELLS:
         raise TooLarge(f"the request has {cells} cells, and the limit is {MAX_CELLS}; send several")
-    if cells <= MAX_QUICK_CELLS:
+    if body_bytes <= MAX_QUICK_BYTES:
         return read(tensors, signature), rows
-    ticket.reserve(cells * CELL_BYTES)
+    # A shape is only declared, and a real cell takes at least a byte.
+    ticket.reserve(min(cells, body_bytes) * CELL_BYTES)
     return await asyncio.to_thread(read, tensors, signature), rows
 
 
@@ -102,14 +110,12 @@ def _is_column(name: str, signature: Signature) -> bool:
 
 
 def _holds_cells(tensor: Tensor, signature: Signature) -> bool:
-    """Numbers that are as wide as an encoded row are one, unless some are empty."""
-    if tensor.datatype == oip.BYTES:
+    """Rows of numbers that are as wide as an encoded row are encoded, unless some are empty."""
+    width = math.prod(tensor.shape[1:])
+    is_encoded_width = len(tensor.shape) > 1 and width == len(signature.encoding.value_names)
+    if tensor.datatype == oip.BYTES or not is_encoded_width:
         return True
-    columns = signature.encoding.table_columns
-    assert columns, "a table has its columns"
-    if tensor.shape[1:] != [len(columns.inputs)]:
-        return False
-    return len(columns.inputs) != len(signature.encoding.value_names) or tensor.has_empty_values()
+    return width == len(oip.columns_of(signature).inputs) and tensor.has_empty_values()
 
 
 def _texts(tensors: list[Tensor], signature: Signature) -> Instances:
@@ -132,57 +138,96 @@ def _files(tensors: list[Tensor], signature: Signature) -> Instances:
 
 def _rows_of_cells(tensors: list[Tensor], signature: Signature) -> Instances:
     [tensor] = tensors
-    columns = signature.encoding.table_columns
-    assert columns, "a table has its columns"
+    columns = oip.columns_of(signature)
     width = len(columns.inputs)
     if math.prod(tensor.shape[1:]) != width:
-        raise BadRequest(
-            f"{tensor} has shape {tensor.shape}; the model takes rows of {width} cells, "
-            f"in the order {listed(columns.inputs, 5)}"
-        )
+        takes = f"rows of {width} cells, in the order {listed(columns.inputs, 5)}"
+        encoded_width = len(signature.encoding.value_names)
+        if encoded_width != width:
+            takes += f", or of {encoded_width} numbers that are encoded already"
+        raise BadRequest(f"{tensor} has shape {tensor.shape}; the model takes {takes}, batch first")
     locator = Locator(tensor.name)
     cells = tensor.cells(lambda index: locator.value(divmod(index, width)))
     for index, name in enumerate(columns.inputs):
-        if name in columns.categorical:
-            cells[index::width] = _as_written(cells[index::width], tensor.datatype)
+        categories = columns.categorical.get(name)
+        cells[index::width] = _as_held(cells[index::width], tensor.datatype, categories)
     rows = [cells[start : start + width] for start in range(0, len(cells), width)]
     return Instances(rows, locator=locator)
 
 
 def _records(tensors: list[Tensor], signature: Signature) -> Instances:
-    known = signature.encoding.table_columns
-    assert known, "a table or a text has its columns"
-    categorical = set(map(match_key, known.categorical))
-    first = tensors[0]
-    columns: dict[str, list[Any]] = {}
+    """Decodes only the columns that the model reads."""
+    _check_columns(tensors)
+    columns = oip.columns_of(signature)
+    names = {match_key(name): name for name in columns.inputs}
+    records: list[dict[str, Any]] = [{} for _ in range(tensors[0].shape[0])]
+    # The encoding warns of any other column that it sees, so one record with their names will do.
+    records[0] = dict.fromkeys([tensor.name for tensor in tensors])
     for tensor in tensors:
-        _check_one_a_row(tensor, "cell")
-        if tensor.name in columns:
+        name = names.get(match_key(tensor.name))
+        if name is None:
+            continue
+        cells = _column(tensor)
+        if signature.encoding.has_cells:
+            cells = _as_held(cells, tensor.datatype, columns.categorical.get(name))
+        for record, cell in zip(records, cells, strict=True):
+            record[tensor.name] = cell
+    if signature.encoding.has_tokens and names.keys().isdisjoint(map(match_key, records[0])):
+        raise BadRequest(
+            f'"inputs" has {listed(list(records[0]), 5)}, and no tensor named '
+            f'{quoted(oip.text_input(signature))}; a lone tensor may also be named "{INPUT}"'
+        )
+    return Instances(records, locator=COLUMNS)
+
+
+def _check_columns(tensors: list[Tensor]) -> None:
+    first = tensors[0]
+    names = set()
+    for tensor in tensors:
+        if tensor.name in names:
             raise BadRequest(f'"inputs" must hold exactly one tensor named {quoted(tensor.name)}')
+        names.add(tensor.name)
         if tensor.shape[0] != first.shape[0]:
             raise BadRequest(
                 f"{tensor} has shape {tensor.shape}, and {first} has shape {first.shape}; "
                 "each column needs the same number of rows"
             )
-        columns[tensor.name] = _column(tensor, is_categorical=match_key(tensor.name) in categorical)
-    rows = zip(*columns.values(), strict=True)
-    return Instances([dict(zip(columns, row, strict=True)) for row in rows], locator=COLUMNS)
 
 
-def _column(tensor: Tensor, *, is_categorical: bool) -> list[Any]:
-    cells = tensor.cells(lambda row: COLUMNS.row(row).cell(tensor.name))
-    return _as_written(cells, tensor.datatype) if is_categorical else cells
+def _column(tensor: Tensor) -> list[Any]:
+    _check_one_a_row(tensor, "cell")
+    return tensor.cells(lambda row: COLUMNS.row(row).cell(tensor.name))
 
 
-def _as_written(categories: list[Any], datatype: str) -> list[Any]:
+def _as_held(cells: list[Any], datatype: str, categories: Collection[str] | None) -> list[Any]:
+    """Returns a column's cells as the client held them, before it made a tensor of them.
+
+    `categories` is None for a column of numbers.
+    """
+    if datatype == oip.BYTES:
+        return _with_nulls(cells, categories or ())
+    if categories is not None and datatype in ("FP16", "FP32"):
+        return _with_short_fractions(cells, datatype)
+    return cells
+
+
+def _with_nulls(cells: list[Any], categories: Collection[str]) -> list[Any]:
+    """Returns None for each cell that is a null as Python prints it, and is not a category."""
+    printed = [null for null in PRINTED_NULLS if null in cells]
+    if not printed:
+        return cells
+    learnt = set(map(match_key, categories))
+    nulls = [null for null in printed if match_key(null) not in learnt]
+    return [None if cell in nulls else cell for cell in cells]
+
+
+def _with_short_fractions(cells: list[Any], datatype: str) -> list[Any]:
     """Returns each fraction in its shortest form, since the category 0.1 is no exact float32."""
-    if datatype not in ("FP16", "FP32"):
-        return categories
     as_datatype = np.dtype(oip.NUMPY_NAMES[datatype]).type
     with np.errstate(over="ignore"):
         return [
             float(str(as_datatype(cell))) if type(cell) is float and cell % 1 else cell
-            for cell in categories
+            for cell in cells
         ]
 
 

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...bundle.outputs import GATES, OUTPUTS, ModelOutputs, Selection
 from ...bundle.ranking import count_ranks
@@ -32,6 +32,7 @@ TENSOR = '{"name": "input", "datatype": "FP32", "shape": [1, N], "data": [...]}'
 EXAMPLE = f'{{"inputs": [{TENSOR}]}}'
 RAW_FIELDS: Json = {"parameters": {"binary_data_output": True}}
 """What a raw binary request stands for, beside its tensor."""
+NO_TOP_K = 'ignored "top_k": this route has the parameter "classification" of an output instead'
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -76,15 +77,20 @@ async def decode_request(
     identifier = fields.get("id")
     if identifier is not None and (type(identifier) is not str or SURROGATE.search(identifier)):
         raise BadRequest(f'"id" is {quoted(identifier)}; it must be text')
+    for_all = read_parameters(fields, "the request")
     try:
-        forms = _requested_outputs(fields, outputs)
+        forms = _requested_outputs(fields.get("outputs"), for_all, outputs)
         selection = outputs.select(forms)
-        data, rows = await decode_inputs(tensors, signature, ticket, check_each=check_each)
+        data, rows = await decode_inputs(
+            tensors, signature, ticket, body_bytes=len(body), check_each=check_each
+        )
     except InputError as error:
         raise BadRequest(str(error)) from None
     warnings: tuple[str, ...] = ()
     if context.query:
         _, warnings = read_query(context.query, ())
+    if "top_k" in fields or "top_k" in for_all:
+        warnings += (NO_TOP_K,)
     position_sizes = [
         VALUE_BYTES[forms[output.name].is_binary]
         for output in selection.with_positions
@@ -127,24 +133,24 @@ def _tensors(request: Json, binary: memoryview, signature: Signature) -> list[Te
     return read_tensors(given, binary, content_type)
 
 
-def _requested_outputs(request: Json, model: ModelOutputs) -> dict[str, Form]:
-    """Returns the outputs that are asked for, in order."""
-    for_all = read_parameters(request, "the request")
+def _requested_outputs(asked: Any, for_all: Json, model: ModelOutputs) -> dict[str, Form]:
+    """Returns the outputs that are asked for, in order. `for_all` is the request's parameters."""
     if for_all.get("classification"):
         raise BadRequest('the request asks for classification; ask for it in one of its "outputs"')
     all_binary = for_all.get("binary_data_output") is True
-    asked = request.get("outputs")
     if asked in (None, []):
         return dict.fromkeys(oip.DEFAULT_OUTPUTS, Form(all_binary))
     if type(asked) is not list or set(map(type, asked)) != {dict}:
         raise BadRequest(f'"outputs" must be an array of objects, as in [{{"name": "{GATES}"}}]')
-    forms = {}
+    forms: dict[str, Form] = {}
     for output in asked:
         name = output.get("name")
         oip.check_output_name(name, model)
         parameters = read_parameters(output, f"output {name}")
         is_binary = parameters.get("binary_data", all_binary) is True
-        forms[name] = Form(is_binary, _ranks(parameters.get("classification"), name, model))
+        form = Form(is_binary, _ranks(parameters.get("classification"), name, model))
+        if forms.setdefault(name, form) != form:
+            raise BadRequest(f"output {name} is asked for twice, in different forms; keep one")
     return forms
 
 

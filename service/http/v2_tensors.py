@@ -13,7 +13,6 @@ from ...core.errors import InputError, quoted
 from ...core.input_spec import InputSpec
 from ...core.locations import Locate, Locator, Place
 from ...core.nested_lists import MAX_NESTING, flatten, pack, to_array
-from ...core.signature import INPUT
 from ...core.types import Array
 from ...inputs.encodings.base64_text import from_base64, from_utf8
 from .. import oip
@@ -38,7 +37,7 @@ class Tensor:
     content_type: Any = None
 
     def __str__(self) -> str:
-        return _describe(self.name)
+        return oip.describe_input(self.name)
 
     @property
     def has_one_value_a_row(self) -> bool:
@@ -113,6 +112,8 @@ class Tensor:
 
 def read_tensors(given: list[Json], binary: memoryview, content_type: Any) -> list[Tensor]:
     """Returns a request's tensors. Those in binary take all of `binary`, in their order."""
+    if content_type not in CONTENT_TYPES:  # Such as the body's own, "application/json".
+        content_type = None
     tensors = []
     for fields in given:
         tensor = _read_tensor(fields, binary, content_type)
@@ -141,7 +142,7 @@ def _read_tensor(fields: Json, binary: memoryview, content_type: Any) -> Tensor:
     name = fields.get("name")
     if type(name) is not str:
         raise BadRequest(f"an input is named {quoted(name)}; a name must be text")
-    where = _describe(name)
+    where = oip.describe_input(name)
     datatype = fields.get("datatype")
     if type(datatype) is not str or not (datatype in oip.NUMPY_NAMES or datatype == oip.BYTES):
         raise BadRequest(
@@ -160,10 +161,6 @@ def _read_tensor(fields: Json, binary: memoryview, content_type: Any) -> Tensor:
         _check_size(size, datatype, shape, len(binary), where)
         data = binary[:size]
     return Tensor(name, datatype, shape, data, parameters.get("content_type") or content_type)
-
-
-def _describe(name: str) -> str:
-    return "the input" if name == INPUT else f"input {quoted(name)}"
 
 
 def _shape(fields: Json, where: str) -> list[int]:
@@ -197,7 +194,7 @@ def _from_base64(value: Any, place: Place) -> Any:
 
 
 def _from_json(value: Any, place: Place) -> Any:
-    """Parses a cell of a DataFrame's column that holds more than strings, such as nulls."""
+    """Parses a cell of a DataFrame's column that holds more than strings."""
     text = _as_text(value, place)
     if type(text) is not str:
         return text

@@ -221,7 +221,7 @@ def test_v2_takes_padded_ids_too(server):
         ({"data": ["late", 3], "shape": [2]}, b"", "data[1] is 3, which is not a string"),
         ({"data": ["late", "late"], "shape": [1, 2]}, b"", "one text a row"),
         ({"data": ["late"], "shape": [2]}, b"", "does not fit its shape"),
-        ({"data": ["late"], "name": "other"}, b"", 'inputs has no "body"'),
+        ({"data": ["late"], "name": "other"}, b"", 'no tensor named "body"'),
         ({"data": [""]}, b"", "is empty"),
         ({"parameters": {"binary_data_size": 6}}, b"\x09\0\0\0ab", "runs past binary_data_size"),
         ({"parameters": {"binary_data_size": 6}}, b"\x02\0\0\0\xff\xfe", "not UTF-8"),
@@ -313,6 +313,7 @@ def test_a_predictor_takes_strings_in_any_container():
         tuple(given),
         np.array(given),
         np.array(given, object),
+        np.array(given, object)[:, None],
         {"body": given},
         [{"body": n} for n in given],
     ):

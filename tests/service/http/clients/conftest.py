@@ -17,6 +17,14 @@ def train_codes(folder):
     return trained.path
 
 
+def train_roofs(folder):
+    """A table in which only the first column has the category None."""
+    lines = ["veneer,roof,kind", *["Brick,flat,a", "Brick,gable,b", "None,flat,c"] * 20]
+    (folder / "t.csv").write_text("\n".join(lines))
+    options = {"label": "kind", "depth": 2, "width": 4, "epochs": 3}
+    return train(folder / "t.csv", out=folder / "m.safetensors", **options).path
+
+
 @pytest.fixture(scope="session")
 def stock(tmp_path_factory, net, digits):
     """A server of each kind of model."""
@@ -24,5 +32,6 @@ def stock(tmp_path_factory, net, digits):
     for name, path in (BUNDLES | {"net": net.path, "digits": digits.path}).items():
         shutil.copytree(path, folder / name / "1")
     export(train_codes(tmp_path_factory.mktemp("codes")), out=folder / "codes")
+    export(train_roofs(tmp_path_factory.mktemp("roofs")), out=folder / "roofs")
     with serving(folder) as server:
         yield server

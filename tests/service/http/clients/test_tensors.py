@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.service.http.clients.cases import COLOUR, ROWS, assert_answers
-from tests.support.clients import by_column, refusal
+from tests.service.http.clients.cases import BUNDLES, COLOUR, ROWS, assert_answers
+from tests.support.clients import by_column, queue, refusal
+from tests.support.processes import serving
 
 
 def column(name, data, datatype="BYTES", **parameters):
@@ -57,7 +58,7 @@ def test_base64_is_decoded_before_it_is_classified(stock):
     assert_reply(stock, "table", infer(stock, "table", [WEIGHT, colours, PRICE]))
 
 
-def test_a_column_of_strings_and_nulls_is_json_in_each_cell(stock):
+def test_pd_json_is_json_in_each_cell(stock):
     cells = ["red", None, "café au lait"]
     colours = column(COLOUR, list(map(json.dumps, cells)), content_type="pd_json")
     rows = [row | {COLOUR: cell} for row, cell in zip(ROWS["table"], cells, strict=True)]
@@ -69,6 +70,33 @@ def test_a_text_model_finds_its_column_among_others(stock):
     assert_reply(stock, "text", infer(stock, "text", tensors))
 
 
+@pytest.mark.parametrize("name", ["table", "text"])
+def test_a_column_that_the_model_does_not_read_is_not_decoded(stock, name):
+    read = [WEIGHT, COLOURS, PRICE] if name == "table" else [column("body", ROWS["text"])]
+    rows = len(ROWS[name])
+    others = [
+        column("tags", ["[1, 2]"] * rows, content_type="pd_json"),
+        column("photo", ["//4="] * rows, content_type="base64"),
+        column("place", [0.5, 0.5] * rows, "FP32") | {"shape": [rows, 2]},
+    ]
+    reply = infer(stock, name, [*others, *read])
+    assert_reply(stock, name, reply)
+    assert reply.json()["parameters"]["warning"].startswith('ignored "tags", "photo", "place":')
+
+
+def test_the_bodys_own_content_type_says_nothing_of_its_tensors(stock):
+    for_all = {"content_type": "application/json"}
+    reply = infer(stock, "text", [column("body", ROWS["text"])], parameters=for_all)
+    assert_reply(stock, "text", reply)
+
+
+def test_an_output_is_given_in_one_form(stock):
+    plain = {"name": "probabilities"}
+    ranked = plain | {"parameters": {"classification": 1}}
+    reply = infer(stock, "text", [column("body", ["late"])], outputs=[plain, ranked])
+    assert "asked for twice" in refusal(reply, 400)
+
+
 @pytest.mark.parametrize(
     ("name", "tensors", "message"),
     [
@@ -76,12 +104,13 @@ def test_a_text_model_finds_its_column_among_others(stock):
         ("table", [WEIGHT], f'inputs has no column "{COLOUR}"'),
         ("table", [WEIGHT, WEIGHT, COLOURS, PRICE], 'exactly one tensor named "weight"'),
         ("table", [WEIGHT, COLOURS, column("price", [1], "FP32")], "the same number of rows"),
-        ("table", [WEIGHT, COLOURS, PRICE | {"shape": [1, 3]}], "one cell a row"),
+        ("table", [WEIGHT, COLOURS, PRICE | {"shape": [3, 2]}], "one cell a row"),
         ("table", [WEIGHT, COLOURS, PRICE | {"data": [1, "x", 3]}], 'inputs["price"][1] is "x"'),
         ("table", [WEIGHT, COLOURS, PRICE | {"datatype": "BF16"}], '"BF16", which is not supp'),
         ("table", [WEIGHT | {"shape": [1, 3]}], "or a tensor for each column"),
         ("table", [column("input", ["1", "red"]) | {"shape": [1, 2]}], "rows of 3 cells"),
-        ("text", [column("title", ["late"])], 'inputs has no "body"'),
+        ("table", [column("input", [1, 2], "FP32") | {"shape": [1, 2]}], "rows of 3 cells"),
+        ("text", [column("title", ["late"])], 'has "title", and no tensor named "body"'),
         ("text", [column("body", ["la?e"], content_type="base64")], "data[0] is not base64"),
         ("text", [column("body", ["//4="], content_type="base64")], "data[0] is not UTF-8"),
         ("text", [column("body", ["[[]]"], content_type="pd_json")], "not one number, string"),
@@ -103,6 +132,17 @@ def test_too_many_rows_tensors_or_cells_are_refused_before_they_are_read(stock):
     assert "1100 tensors" in refusal(infer(stock, "table", many_tensors), 413)
     many_cells = [each | {"shape": [16_000, 1]} for each in many_tensors[:600]]
     assert "9600000 cells" in refusal(infer(stock, "table", many_cells), 413)
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_a_shape_that_the_data_cannot_fill_reserves_no_memory(padding):
+    empty = column("input", []) | {"shape": [16_384, 512]}
+    with serving(BUNDLES["table"], max_buffered_bytes=50_000_000) as server:
+        [name] = server.get("/v1/models").json()["models"]
+        # Memory is refused only while another request holds some.
+        with queue(server, b"{", "Content-Length: 9"):
+            reply = infer(server, name, [empty], id="x" * padding)
+    assert "rows of 3 cells" in refusal(reply, 400)
 
 
 VALUES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4)

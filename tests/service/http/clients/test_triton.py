@@ -5,12 +5,13 @@ import io
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import tritonclient.http as triton
 from PIL import Image
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, triton_to_np_dtype
 
-from tests.service.http.clients.cases import COLOUR, ROWS, assert_answers, predictions_for
+from tests.service.http.clients.cases import COLOUR, ROWS, assert_answers
 from tests.support import zoo
 from tests.support.clients import by_column, refusal
 
@@ -158,6 +159,26 @@ def test_a_category_that_is_a_fraction_is_found_in_float32(stock, client, as_col
     assert_result(stock, "codes", result, [{"1": 3, "2": "0.1"}, {"1": None, "2": "0.7"}])
 
 
+@pytest.mark.parametrize("null", [None, np.nan, pd.NA, pd.NaT], ids=str)
+@pytest.mark.parametrize("as_columns", [True, False])
+def test_an_empty_cell_that_the_client_printed_is_empty(stock, client, as_columns, null):
+    cells = np.array([[7.5, null, 2000.5], [1.25, "red", null]], object)
+    names = ["weight", COLOUR, "price"]
+    tensors = [tensor("input", cells)]
+    if as_columns:
+        tensors = list(map(tensor, names, cells.T))
+    result = client.infer("table", tensors)
+    assert "parameters" not in result.get_response()
+    assert_result(stock, "table", result, [[7.5, None, 2000.5], [1.25, "red", None]])
+
+
+def test_none_is_a_category_only_in_a_column_that_learnt_it(stock, client):
+    cells = np.array([["None", "None"]], object)
+    result = client.infer("roofs", [tensor("input", cells)])
+    assert "parameters" not in result.get_response()
+    assert_result(stock, "roofs", result, [{"veneer": "None", "roof": None}])
+
+
 def test_image_files_are_bytes_or_base64(stock, client, digits):
     file = io.BytesIO()
     Image.fromarray(digits.x[0].astype(np.uint8)).save(file, "PNG")
@@ -219,4 +240,6 @@ def test_a_warning_about_the_query_comes_with_the_answer(stock, client):
     tensors = tensors_by_metadata(client, "net")
     result = client.infer("net", tensors, query_params={"top_k": 2})
     assert 'ignored "top_k" in the query' in result.get_response()["parameters"]["warning"]
-    assert len(predictions_for(stock, "net", ROWS["net"])) == len(result.as_numpy("label"))
+    assert_result(stock, "net", result)
+    result = client.infer("net", tensors, parameters={"top_k": 2})
+    assert '"classification"' in result.get_response()["parameters"]["warning"]
