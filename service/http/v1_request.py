@@ -73,9 +73,9 @@ async def decode_request(
 
     if context.query:
         warnings += _apply_query(context.query, fields)
-    gates = fields.get("gates")
-    if gates is None:
-        gates = "mean"
+    if fields.get("gates") is None:
+        fields["gates"] = "mean"
+    gates = fields["gates"]
     if gates not in GATE_DETAILS:
         raise BadRequest(f'"gates" is {quoted(gates)}; use "none", "mean", "full" or "positions"')
     try:

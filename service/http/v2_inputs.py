@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable, Collection
 from typing import Any
 
-import numpy as np
-
 from ...core.arrays import describe
 from ...core.encoding import Instances
 from ...core.errors import InputError, listed, quoted
@@ -148,9 +146,10 @@ def _rows_of_cells(tensors: list[Tensor], signature: Signature) -> Instances:
         raise BadRequest(f"{tensor} has shape {tensor.shape}; the model takes {takes}, batch first")
     locator = Locator(tensor.name)
     cells = tensor.cells(lambda index: locator.value(divmod(index, width)))
-    for index, name in enumerate(columns.inputs):
-        categories = columns.categorical.get(name)
-        cells[index::width] = _as_held(cells[index::width], tensor.datatype, categories)
+    if tensor.datatype == oip.BYTES:
+        for index, name in enumerate(columns.inputs):
+            categories = columns.categorical.get(name, ())
+            cells[index::width] = _with_nulls(cells[index::width], categories)
     rows = [cells[start : start + width] for start in range(0, len(cells), width)]
     return Instances(rows, locator=locator)
 
@@ -168,8 +167,8 @@ def _records(tensors: list[Tensor], signature: Signature) -> Instances:
         if name is None:
             continue
         cells = _column(tensor)
-        if signature.encoding.has_cells:
-            cells = _as_held(cells, tensor.datatype, columns.categorical.get(name))
+        if signature.encoding.has_cells and tensor.datatype == oip.BYTES:
+            cells = _with_nulls(cells, columns.categorical.get(name, ()))
         for record, cell in zip(records, cells, strict=True):
             record[tensor.name] = cell
     if signature.encoding.has_tokens and names.keys().isdisjoint(map(match_key, records[0])):
@@ -199,18 +198,6 @@ def _column(tensor: Tensor) -> list[Any]:
     return tensor.cells(lambda row: COLUMNS.row(row).cell(tensor.name))
 
 
-def _as_held(cells: list[Any], datatype: str, categories: Collection[str] | None) -> list[Any]:
-    """Returns a column's cells as the client held them, before it made a tensor of them.
-
-    `categories` is None for a column of numbers.
-    """
-    if datatype == oip.BYTES:
-        return _with_nulls(cells, categories or ())
-    if categories is not None and datatype in ("FP16", "FP32"):
-        return _with_short_fractions(cells, datatype)
-    return cells
-
-
 def _with_nulls(cells: list[Any], categories: Collection[str]) -> list[Any]:
     """Returns None for each cell that is a null as Python prints it, and is not a category."""
     printed = [null for null in PRINTED_NULLS if null in cells]
@@ -219,16 +206,6 @@ def _with_nulls(cells: list[Any], categories: Collection[str]) -> list[Any]:
     learnt = set(map(match_key, categories))
     nulls = [null for null in printed if match_key(null) not in learnt]
     return [None if cell in nulls else cell for cell in cells]
-
-
-def _with_short_fractions(cells: list[Any], datatype: str) -> list[Any]:
-    """Returns each fraction in its shortest form, since the category 0.1 is no exact float32."""
-    as_datatype = np.dtype(oip.NUMPY_NAMES[datatype]).type
-    with np.errstate(over="ignore"):
-        return [
-            float(str(as_datatype(cell))) if type(cell) is float and cell % 1 else cell
-            for cell in cells
-        ]
 
 
 def _check_one_a_row(tensor: Tensor, value: str) -> None:

@@ -82,3 +82,9 @@ def test_the_body_overrides_the_query(server):
     reply = server.predict([ROW], "/predict?top_k=1", top_k=2).json()
     assert reply["warnings"] == ['ignored 1 in the query, since the body has "top_k": 2']
     assert len(reply["predictions"][0]["top"]) == 2
+
+
+def test_a_null_option_is_one_that_is_not_given(server):
+    reply = server.post("/predict", json={"instances": [ROW], "gates": None, "top_k": None})
+    assert reply.json() == server.post("/predict", json={"instances": [ROW]}).json()
+    assert "gate_means" in reply.json()["predictions"][0]
