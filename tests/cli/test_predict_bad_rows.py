@@ -86,6 +86,13 @@ def test_each_bad_line_of_a_table_stays_in_its_place():
     check(table, clean, {index: cause for index, (_, cause) in faults.items()})
 
 
+def test_a_line_of_the_wrong_length_keeps_no_cell_of_a_neighbour():
+    write("t.csv", ["name,a,id,b", "n0,1,10,2", "n1,1,5,11,2", "n2,12,2", "n3,1,13,2", "n4,1,14,2"])
+    table = kept_table(NUMBERS, "t.csv", "--keep", "name", "--keep", "id")
+    assert table["name"].to_pylist() == ["n0", "n1", "n2", "n3", "n4"]
+    assert table["id"].to_pylist() == ["10", "", "", "13", "14"]
+
+
 def test_csv_has_empty_cells_and_a_cause_that_is_no_formula():
     write("=t.csv", ["error,a,b", "e1,x,1", "e2,1,1", "e3,1,2"])
     result = predict(NUMBERS, "=t.csv", *KEEP, "--keep", "error", "--gates", "positions")

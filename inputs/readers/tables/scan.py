@@ -34,7 +34,7 @@ class TableRows:
     start: int
     """How many rows come before these."""
     faults: Mapping[int, str] = field(default_factory=dict)
-    """Why a row does not fit the columns, by its index. Its cells are taken from the left."""
+    """Why a row does not fit the columns, by its index. It has only its first cell."""
 
     @classmethod
     def of(cls, rows: Sequence[Row], names: Sequence[str], start: int) -> Self:
@@ -92,7 +92,9 @@ class TableFile:
         for index, ((line, cells), problem) in enumerate(given):
             if problem:
                 faults[index] = problem
-                cells = cells + [""] * (len(self.names) - len(cells))
+                # Nothing tells which columns the later cells belong to.
+                cells = cells[:1]
+                cells += [""] * (len(self.names) - len(cells))
             rows.append((line, cells))
         return replace(TableRows.of(rows, self.names, start), faults=faults)
 
