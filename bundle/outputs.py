@@ -128,6 +128,12 @@ def positions_output(layer: int) -> str:
     return EACH_LAYERS_POSITIONS.format(layer)
 
 
+def _confidence(run: Run) -> Array:
+    """For a lone request, indexing is quicker than `max`."""
+    index = run.arrays[INDEX]
+    return run.arrays[PROBABILITIES][np.arange(len(index)), index]
+
+
 def _gate_positions(run: Run) -> Array:
     """A dense layer has one position, whose gate is the layer's mean."""
     means = run.arrays[GATE_MEANS].T
@@ -169,8 +175,8 @@ _TABLE = (
         "float32",
         (),
         "That class's probability.",
-        compute=lambda run: np.maximum.reduce(run.arrays[PROBABILITIES], 1),
-        needs=(PROBABILITIES,),
+        compute=_confidence,
+        needs=(PROBABILITIES, INDEX),
     ),
     Output(
         PROBABILITIES,

@@ -103,7 +103,9 @@ class Predictions:
         if output.is_held_by_layer:
             by_layer = [map(_without_padding, layer[rows]) for layer in self.arrays[name]]
             return list(map(list, zip(*by_layer, strict=True)))
-        values = self.arrays[name][rows]
+        values = self.arrays[name]
+        if rows is not ALL_ROWS:
+            values = values[rows]
         if output.has_positions:
             return list(map(_as_cell, values))
         if output.dtype == "class":

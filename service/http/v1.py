@@ -89,7 +89,8 @@ async def _rows_in_pieces(
 def _records(predictions: Predictions, names: Sequence[str], rows: slice) -> list[dict[str, Any]]:
     """Returns an object for each of some rows, with the named outputs."""
     columns = [predictions.by_row(name, rows) for name in names]
-    by_row = zip(*columns, strict=True)
+    # A strict zip would run each array to its end, where numpy raises an error, which is slow.
+    by_row = zip(*columns, strict=False)
     return [dict(zip(names, values, strict=True)) for values in by_row]
 
 
