@@ -129,9 +129,10 @@ def positions_output(layer: int) -> str:
 
 
 def _confidence(run: Run) -> Array:
-    """For a lone request, indexing is quicker than `max`."""
-    index = run.arrays[INDEX]
-    return run.arrays[PROBABILITIES][np.arange(len(index)), index]
+    """For a lone row, `take` is quicker than `max` or an index of two arrays."""
+    probabilities = run.arrays[PROBABILITIES]
+    row_starts = np.arange(0, probabilities.size, probabilities.shape[1])
+    return probabilities.take(row_starts + run.arrays[INDEX])
 
 
 def _gate_positions(run: Run) -> Array:
