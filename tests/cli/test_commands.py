@@ -44,7 +44,7 @@ def test_train_export_and_verify_report_as_json(tmp_path):
     exported = json.loads(run("export m.safetensors --out models/m --labels 'x, y,z' --json"))
     assert exported["passed"]
     assert (exported["path"], len(exported["layers"])) == ("models/m/1", 2)
-    assert run("predict models/m d.npz").startswith("label,p_x,p_y,p_z\n")
+    assert run("predict models/m d.npz").startswith("label,p_x,p_y,p_z,confidence\n")
 
     other = FIXTURES / "format-1" / "checkpoint.safetensors"
     failed = highway("verify", "models/m/1/model.onnx", "--source", other, "--json", cwd=tmp_path)
