@@ -130,7 +130,7 @@ def second_row(row):
         ),
         (second_row([[1, 2], [], 3, 4, 5, 6]), "instances[1][1] has 0 values"),
         (second_row('"[23456"'), 'instances[1] is "[23456"'),
-        (f'{{"instances": [{ROW}], "gates": null}}', '"gates" is null'),
+        (f'{{"instances": [{ROW}], "gates": false}}', '"gates" is false'),
         (second_row("[1, 2, 3, 4, 5, false]"), "instances[1][5] is false"),
         (f'{{"instances": [{ROW}], "inputs": [{ROW}]}}', 'both "instances" and "inputs"'),
         (f'{{"instances": [{ROW}], "signature_name": 1}}', '"signature_name" is 1'),
