@@ -77,6 +77,7 @@ def test_each_bad_line_of_a_table_stays_in_its_place():
         6: ("r6,1,2,3", "t.csv, line 10 has 4 cells, and the header has 3"),
         7: ("r7,3.4e38,-3.4e38", "t.csv, line 11 overflows"),
         9: ("r9,3.4e38,-3.4e38", "t.csv, line 13 overflows"),
+        11: ("r11,1,5,", "t.csv, line 15 has 4 cells, where 3 are expected"),
         13: ("r13,0.5", "t.csv, line 17 has 2 cells"),
     }
     for index, (line, _) in faults.items():

@@ -81,6 +81,8 @@ class Layout:
     """One for each cell of a row. With no header they are numbers from 1."""
     width: int
     """The number of columns, without the unnamed ones at the end whose first rows are empty."""
+    max_cells: int
+    """Of a row. It counts the empty ones at the end, if the header or most rows have them."""
     known_values: Collection[str] = ()
     """The categories and classes of the model that it is for."""
     all_rows: bool = False

@@ -7,7 +7,7 @@ from .grid import BrokenCells, Layout, Row, filled_width
 
 
 def misfit_problem(layout: Layout, row: Row) -> str | None:
-    """Returns why a row does not fit, if it does not. Empty cells at its end do not count."""
+    """Returns why a row does not fit, if it does not."""
     line, cells = row
     if isinstance(cells, BrokenCells):
         return cells.problem
@@ -16,6 +16,12 @@ def misfit_problem(layout: Layout, row: Row) -> str | None:
     most = len(layout.names)
     if len(cells) > most and filled_width(cells) > most:
         return _length_problem(layout, line, filled_width(cells), most)
+    # A delimiter inside a cell pushes an empty last cell past the end, and moves those between.
+    if len(cells) > layout.max_cells and filled_width(cells):
+        return (
+            f"{layout.grid.where(line)} has {len(cells)} cells, where {layout.max_cells} are "
+            "expected; remove the delimiter at its end, or put quotes around a cell that holds one"
+        )
     return None
 
 
@@ -61,9 +67,9 @@ class RowChecker:
         counts = self._rows_by_length
         problems = self._first_problem_by_length
         most = max((counts[length] for length in counts if length not in problems), default=0)
-        for length, problem in problems.items():
-            if counts[length] > most:
-                raise InputError(f"{problem}; that is the file's usual length of a row")
+        for length, count in counts.most_common(1):
+            if count > most:
+                raise InputError(f"{problems[length]}; that is the file's usual length of a row")
 
     def _add_misfit(self, cells: list[str], problem: str) -> None:
         if not self._keep_bad_rows:

@@ -22,6 +22,7 @@ A format with a schema needs only the seventh.
 
 import re
 from collections.abc import Collection, Sequence
+from statistics import multimode
 
 from ....core.errors import InputError, quoted
 from ...encodings.cells import is_missing_number, is_number, match_key, normalize, read_number
@@ -46,7 +47,7 @@ def find_layout(
         line, cells = next(grid.rows(), (0, []))
         if not cells:
             raise InputError(f"{grid.name} is empty")
-        return Layout(grid, line, cells, cells, len(cells), all_rows=all_rows)
+        return Layout(grid, line, cells, cells, len(cells), len(cells), all_rows=all_rows)
     sample = Sample(grid, grid.rows(), known)
     if not sample.rows:
         raise InputError(f"{grid.name} is empty")
@@ -55,7 +56,13 @@ def find_layout(
         return _numbered_layout(sample, all_rows)
     _check_titles(sample)
     line = sample.lines[sample.start]
-    return Layout(grid, line, sample.first_row, names, filled_width(names), all_rows=all_rows)
+    width = filled_width(names)
+    max_cells = max(len(names), _usual_length(sample.later_rows))
+    return Layout(grid, line, sample.first_row, names, width, max_cells, all_rows=all_rows)
+
+
+def _usual_length(rows: list[list[str]]) -> int:
+    return min(multimode(map(len, rows)), default=0)
 
 
 def _find_names(sample: Sample, *, is_told: bool) -> list[str] | None:
@@ -209,7 +216,8 @@ def _numbered_layout(sample: Sample, all_rows: bool) -> Layout:
     line = sample.lines[start]
     if start == 0 and sample.grid.delimiter:
         line = _first_line_of_cells(sample.grid, line, count, all_rows)
-    return Layout(sample.grid, line, None, names, width, all_rows=all_rows)
+    max_cells = max(width, _usual_length(sample.rows[start:]))
+    return Layout(sample.grid, line, None, names, width, max_cells, all_rows=all_rows)
 
 
 def _is_title(sample: Sample, index: int, full: int, all_rows: bool) -> bool:

@@ -41,6 +41,9 @@ WAYS = {
     "a note below": CLEAN + "\nSource: the warehouse\n",
     "two files joined": as_csv(ROWS[:30]) + "\ufeff" + as_csv(ROWS[30:]),
     "empty columns at the end": CLEAN.replace("\n", ",,\n"),
+    "a delimiter after each row, and none after the header": CLEAN.replace("\n", ",\n").replace(
+        ",\n", "\n", 1
+    ),
     "an index column": as_csv([[n, *row] for n, row in enumerate(ROWS)], ["", *HEADER]),
     "an upper-case header": as_csv(ROWS, [name.upper() for name in HEADER]),
     "mixed case": as_csv(
@@ -104,6 +107,9 @@ def test_another_column_can_settle_the_decimal_mark(read):
         ("x,label\n", "a header and no rows"),
         ("x,lable\n1,a\n", 'no column "label" for --label; did you mean "lable"'),
         ("x,X,label\n1,2,a\n", 'two columns named "x"'),
+        ("label,x,z\na,1,2\nb,1,5,\na,3,\n", "line 3 has 4 cells, where 3 are expected"),
+        ("label,x,z\na,1,2,\nb,1,5,,\na,3,,\n", "line 3 has 5 cells, where 4 are expected"),
+        ("label,x,z,\na,1,2,\nb,1,5,,\na,3,,\n", "line 3 has 5 cells, where 4 are expected"),
         ("x,z,label\n1,2,a\n1,a\n1,2,a\n", "line 3 has 2 cells, and the header has 3"),
         ("x,label\n1,a\n1,5,a\n1,a\n", "line 3 has 3 cells"),
         ('x,label\n1,"a\n2,b\n3,a\n', "line 2.*never closed"),
