@@ -114,4 +114,6 @@ def _describe(version_folder: Path) -> list[str]:
     except InputError as error:
         return [str(error)]
     accuracy = f"accuracy {manifest.accuracy}" if manifest.accuracy else "no accuracy was recorded"
-    return [accuracy, *(f"staged: {reason}" for reason in manifest.staged)]
+    tags = [f"tag: {key}={value}" for key, value in manifest.tags.items()]
+    staged = [f"staged: {reason}" for reason in manifest.staged]
+    return [accuracy, *tags, *staged]

@@ -10,6 +10,10 @@ from .flags import DEVICE_HELP
 Served = Annotated[
     Path, Argument(metavar="PATH", help="A version's folder, a model's, or a folder of models.")
 ]
+Name = Annotated[
+    str | None,
+    Option(help="For the one model at PATH, wherever it is mounted.", show_default="its folder's"),
+]
 Host = Annotated[
     str | None, Option(help="0.0.0.0 opens it to other machines.", show_default="127.0.0.1")
 ]
@@ -21,6 +25,7 @@ Device = Annotated[str | None, Option(help=DEVICE_HELP, show_default="auto")]
 
 def serve(
     path: Served,
+    name: Name = None,
     host: Host = None,
     port: Port = None,
     workers: Workers = None,
@@ -35,6 +40,7 @@ def serve(
     from ..service.settings import Settings
 
     given = {
+        "name": name,
         "host": host,
         "port": port,
         "workers": workers,

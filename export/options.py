@@ -15,6 +15,9 @@ MAX_MAX_LENGTH = 2**16
 MAX_ROWS = 256
 """How many of the data's rows an export is verified on."""
 NO_PAD_ID = "none"
+MAX_TAGS = 100
+MAX_TAG_LENGTH = 2000
+"""Of a key and its value together."""
 
 
 class SupportsArray(Protocol):
@@ -192,10 +195,54 @@ class ReleaseOptions(Options):
     promote: Annotated[
         bool, Flag("Do not stage it, even if it is less accurate or takes other inputs or labels.")
     ] = False
+    tag: Annotated[
+        Names | Mapping[str, str | int],
+        Flag(
+            "A fact for clients to read, such as a training run's id. Repeat it for more.",
+            "KEY=VALUE",
+            given_as=list[str],
+        ),
+    ] = ()
 
     def __post_init__(self) -> None:
         if not 0 <= self.examples <= MAX_ROWS:
             raise InputError(f"examples is {self.examples}; it must be from 0 to {MAX_ROWS}")
+        self.tags()
+
+    def tags(self) -> dict[str, str]:
+        if isinstance(self.tag, Mapping):
+            pairs = [(str(key), _tag_value(value)) for key, value in self.tag.items()]
+        else:
+            pairs = [_split_tag(text) for text in _texts(self.tag or ())]
+        if len(pairs) > MAX_TAGS:
+            raise InputError(f"there are {len(pairs)} tags, and the limit is {MAX_TAGS}")
+        tags: dict[str, str] = {}
+        for key, value in pairs:
+            _check_tag(key, value)
+            if tags.setdefault(key, value) != value:
+                raise InputError(f"--tag gives {quoted(key)} two values; keep one")
+        return tags
+
+
+def _tag_value(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+def _split_tag(text: str) -> tuple[str, str]:
+    key, separator, value = text.partition("=")
+    if not separator:
+        raise InputError(f"--tag is {quoted(text)}; it takes KEY=VALUE, as in run=4f2a")
+    return key.strip(), value.strip()
+
+
+def _check_tag(key: str, value: str) -> None:
+    text = f"{key}={value}"
+    if not (key and value):  # As when a script's variable is not set.
+        raise InputError(f"--tag is {quoted(text)}; it needs both a key and a value")
+    if len(text) > MAX_TAG_LENGTH or not text.isprintable():
+        raise InputError(
+            f"--tag is {quoted(text)}; it must be one line of up to {MAX_TAG_LENGTH} characters"
+        )
 
 
 def _texts(given: object) -> tuple[str, ...]:

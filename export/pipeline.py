@@ -74,7 +74,7 @@ def export(
 
     A version that is clearly less accurate than the served one, or that changes the labels or what
     clients must send, is written as staged, unless `promote` is true. A drop within `max_drop` is
-    not staged.
+    not staged. `tag` has facts to store with it, as in `{"run": "4f2a"}`.
 
     `variable` names the axes along which rows may differ, as in `{"ids": 1}` or `["ids:1"]`, from
     `min_length` to `max_length`. Padding is known from `pad_id`, which may be "none", or from the
@@ -116,7 +116,7 @@ def export(
     bundle, on_accuracy = assess(
         bundle, opened, labelled, accuracy, folder, promote=release.promote
     )
-    path = write_version(folder, bundle, opened)
+    path = write_version(folder, bundle.with_tags(release.tags()), opened)
     manifest = bundle.manifest
     on_traffic = notes_on_traffic(path, manifest.staged)
     notes = (*notes_on_measurements(opened), *on_accuracy, on_statistics, *on_traffic)

@@ -5,7 +5,6 @@ import math
 import time
 from dataclasses import dataclass
 
-from ..bundle.format.store import name_and_version
 from ..core.errors import CheckError, InputError, OutOfMemory
 from .folder import Fingerprint, VersionFolder
 from .loader import Loader, ModelVersion
@@ -53,15 +52,17 @@ def try_loading(
         attempt.retry_after(2 * last.retry_seconds)
     else:
         attempt.retry_soon()
-        name, version = name_and_version(folder.path)
-        log_event(logging.ERROR, "refused", model=name, version=version, reason=str(outcome))
+        reason = str(outcome)
+        log_event(
+            logging.ERROR, "refused", model=folder.model, version=folder.version, reason=reason
+        )
     return attempt, None
 
 
 def _load(loader: Loader, folder: VersionFolder) -> ModelVersion | Refusal:
     """Returns a refusal as a new error, since a raised one's frames would hold the files."""
     try:
-        return loader.load(folder.path)
+        return loader.load(folder)
     except (InputError, CheckError) as error:
         return type(error)(str(error))
     except MemoryError:

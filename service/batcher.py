@@ -11,7 +11,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from ..bundle.outputs import GATE_MEANS, LOGITS, UNUSUAL
+from ..bundle.outputs import GATE_MEANS, LOGITS, PROBABILITIES, UNUSUAL
 from ..bundle.runtime.devices import explain_failure
 from ..bundle.runtime.engine import Engine, overflow_error, overflowing_rows
 from ..core.batch import Batch
@@ -20,7 +20,7 @@ from ..core.grouping import row_lengths
 from .errors import BadRequest, ClientDisconnected, Overloaded, RequestError, Unavailable
 from .jobs import BatchJob, Inbox, Outputs
 from .logs import log_event
-from .metrics import BatchMetrics
+from .metrics import VersionMetrics
 from .request import InferenceRequest
 from .scheduler import Chunk, Scheduler, Turn
 from .settings import Settings
@@ -35,11 +35,11 @@ Run = tuple[Chunks, float, Outputs | RequestError]
 class Batcher:
     """One model version's queue. Batches run on the device's thread, or if quick, on the loop."""
 
-    def __init__(self, engine: Engine, metrics: BatchMetrics, settings: Settings) -> None:
+    def __init__(self, engine: Engine, metrics: VersionMetrics, settings: Settings) -> None:
         self._engine = engine
         self._metrics = metrics
         self._settings = settings
-        self._always_computed = {LOGITS, GATE_MEANS}
+        self._always_computed = {LOGITS, PROBABILITIES, GATE_MEANS}
         """To detect an overflow, and for the metrics."""
         if engine.bundle.manifest.usual_input:
             self._always_computed.add(UNUSUAL)

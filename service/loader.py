@@ -1,9 +1,8 @@
 """Loading one version of a model, with its queue and its metrics."""
 
 import logging
-from pathlib import Path
 
-from ..bundle.format.store import MODEL_NAME, name_and_version, read_bundle
+from ..bundle.format.store import MODEL_NAME
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.engine import Engine
 from ..bundle.runtime.loader import load_engine
@@ -11,9 +10,14 @@ from ..bundle.runtime.ort_setup import cpu_quota
 from ..core.errors import InputError
 from .admission import Slots
 from .batcher import Batcher
+from .folder import VersionFolder
 from .logs import log_event
-from .metrics import BatchMetrics, Metrics
+from .metrics import Metrics, VersionMetrics
 from .settings import Settings
+
+Target = tuple[str, str, str]
+"""The model, version and role that a request reached. Unlike the version, it holds no memory."""
+NO_TARGET = ("", "", "")
 
 
 class ModelVersion:
@@ -26,9 +30,13 @@ class ModelVersion:
         self.manifest = engine.bundle.manifest
         self.signature = engine.bundle.signature
         self.provider = engine.device.provider
-        self.metrics = BatchMetrics(metrics, self.name, len(self.manifest.layers))
+        self.metrics = VersionMetrics(metrics, self.name, self.manifest)
         self.slots = Slots(settings)
         self.batcher = Batcher(engine, self.metrics, settings)
+
+    @property
+    def target(self) -> Target:
+        return self.name, self.version, self.metrics.role
 
 
 class Loader:
@@ -38,9 +46,9 @@ class Loader:
         self._settings = settings
         self._warned_of_installation = False
 
-    def load(self, folder: Path) -> ModelVersion:
+    def load(self, folder: VersionFolder) -> ModelVersion:
         """Loads, probes and warms a version, or raises InputError or CheckError."""
-        name, _ = name_and_version(folder)
+        name = folder.model
         if not MODEL_NAME.fullmatch(name):
             raise InputError(
                 f'"{name}" cannot name a model in a URL; use letters, digits, "_", "-" and "."'
@@ -48,7 +56,7 @@ class Loader:
         settings = self._settings
         threads = settings.threads or max(1, cpu_quota() // settings.workers)
         with_threads = settings.model_copy(update={"threads": threads})
-        engine = load_engine(read_bundle(folder), self._device, with_threads)
+        engine = load_engine(folder.read(), self._device, with_threads)
         self._log_loaded(engine)
         return ModelVersion(engine, self._metrics, settings)
 

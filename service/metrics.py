@@ -12,18 +12,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import orjson
 
-from ..bundle.outputs import GATE_MEANS, UNUSUAL
+from ..bundle.format.manifest import Manifest
+from ..bundle.outputs import GATE_MEANS
 from ..core.types import Array
+from .row_counts import MAX_COUNTED_CLASSES, RowCounts
 
 MILLISECONDS = (0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000)
 SECONDS = tuple(bound / 1000 for bound in MILLISECONDS)
 ROWS = tuple(2**power for power in range(11))
-MAX_UNSUMMED_ROWS = 256
+
+Role = Literal["default", "other"]
+"""Whether a version is its model's default. Series by version number would pile up."""
 
 Counts = dict[tuple[Any, ...], list[float]]
 """A snapshot of the values of every series. A key is the kind of series, and then its labels."""
@@ -40,41 +44,12 @@ class Histogram:
         self.values[-1] += value * count
 
 
-class GateSums:
-    """Adds up batches when it has many, since a sum takes nearly as long for one row."""
+class Answers(NamedTuple):
+    """What a version answers with. Versions that agree on it are counted together."""
 
-    def __init__(self, layers: int) -> None:
-        self._state: tuple[Array, list[Array]] = (np.zeros(layers + 1), [])
-        """The sums, and the batches since. It is replaced whole, so any thread may read it."""
-        self._waiting_rows = 0
-
-    @property
-    def values(self) -> Array:
-        """Each layer's mean gate summed over the rows, and then the number of rows."""
-        sums, batches = self._state
-        if not batches:
-            return sums
-        rows = np.concatenate(batches.copy())
-        added: Array = np.append(rows.sum(0, np.float64), len(rows))
-        return sums + added
-
-    def observe(self, gate_means: Array) -> None:
-        # onnxruntime's own array would keep all of its session's memory, even after an unload.
-        self._state[1].append(gate_means.copy())
-        self._waiting_rows += len(gate_means)
-        if self._waiting_rows >= MAX_UNSUMMED_ROWS:
-            self._state = (self.values, [])
-            self._waiting_rows = 0
-
-
-class UnusualRows:
-    def __init__(self) -> None:
-        self.values = [0, 0]
-        """How many rows were unusual, and how many were checked."""
-
-    def observe(self, unusual: Array) -> None:
-        self.values[0] += unusual.tobytes().count(1)  # Quicker than NumPy, for a few.
-        self.values[1] += len(unusual)
+    layers: int
+    labels: tuple[str, ...]
+    tells_unusual: bool
 
 
 class Metrics:
@@ -82,49 +57,66 @@ class Metrics:
 
     def __init__(self) -> None:
         latency = partial(Histogram, SECONDS)
-        self.replies: dict[tuple[str, str, int], Histogram] = defaultdict(latency)
-        """By route, model and status."""
-        self.queue_seconds: dict[tuple[str], Histogram] = defaultdict(latency)
-        self.batch_rows: dict[tuple[str], Histogram] = defaultdict(partial(Histogram, ROWS))
-        self.gates: dict[tuple[str, int], GateSums] = {}
-        """By model and number of layers."""
-        self.unusual: dict[tuple[str], UnusualRows] = defaultdict(UnusualRows)
+        self.replies: dict[tuple[str, str, str, int], Histogram] = defaultdict(latency)
+        """By route, model, role and status."""
+        self.queue_seconds: dict[tuple[str, str], Histogram] = defaultdict(latency)
+        self.batch_rows: dict[tuple[str, str], Histogram] = defaultdict(partial(Histogram, ROWS))
+        self.rows: dict[tuple[str, str, Answers], RowCounts] = {}
         self.all_snapshots: Callable[[], list[Counts]] = lambda: [self.snapshot()]
         """Returns every worker's counts, and may block. It is replaced when there are several."""
 
     def snapshot(self) -> Counts:
         counts = {}
-        for kind in ("replies", "queue_seconds", "batch_rows", "gates", "unusual"):
-            for labels, series in getattr(self, kind).copy().items():
-                counts[kind, *labels] = np.array(series.values).tolist()
-        return counts
+        for kind in ("replies", "queue_seconds", "batch_rows"):
+            for labels, histogram in getattr(self, kind).copy().items():
+                counts[kind, *labels] = histogram.values.copy()
+        return counts | add_up(map(_row_snapshot, self.rows.copy().items()))
 
 
-class BatchMetrics:
-    """The series that one model version's batches count towards."""
+def _row_snapshot(series: tuple[tuple[str, str, Answers], RowCounts]) -> Counts:
+    (model, role, answers), counts = series
+    sums = counts.sums()
+    # A key is flat, so that JSON can hold it.
+    labels = orjson.dumps(answers.labels[:MAX_COUNTED_CLASSES]).decode()
+    is_cut = len(answers.labels) > MAX_COUNTED_CLASSES
+    return {
+        ("gates", model, role, answers.layers): sums.gates.tolist(),
+        ("confidence", model, role): sums.confidence.tolist(),
+        ("classes", model, role, labels, is_cut, answers.tells_unusual): sums.classes.tolist(),
+    }
 
-    def __init__(self, metrics: Metrics, model: str, layers: int) -> None:
-        labels = (model,)
+
+class VersionMetrics:
+    """The series that one version counts towards, which are those of its role."""
+
+    def __init__(self, metrics: Metrics, model: str, manifest: Manifest) -> None:
+        self._metrics = metrics
+        self._model = model
+        tells_unusual = manifest.usual_input is not None
+        self._answers = Answers(len(manifest.layers), manifest.labels, tells_unusual)
+        self.role = ""
+
+    def take_role(self, role: Role) -> None:
+        """Starts the role's series at 0, or Prometheus would miss their first counts."""
+        if role == self.role:
+            return
+        metrics = self._metrics
+        answers = self._answers
+        labels = (self._model, role)
         self._queue_seconds = metrics.queue_seconds[labels]
         self._batch_rows = metrics.batch_rows[labels]
-        self._unusual = metrics.unusual[labels]
-        self._gates = metrics.gates.setdefault((model, layers), GateSums(layers))
-        self.is_default = False
-        """Only its gates and unusual rows count, so trying another version sets off no alert."""
+        no_rows = RowCounts(answers.layers, len(answers.labels))
+        self._rows = metrics.rows.setdefault((*labels, answers), no_rows)
+        self.role = role
 
     def count_waits(self, seconds: float, requests: int) -> None:
         self._queue_seconds.observe(seconds, requests)
 
     def count_batch(self, outputs: Mapping[str, Array], overflowed: list[int]) -> None:
-        gate_means = outputs[GATE_MEANS]
-        self._batch_rows.observe(len(gate_means))
-        if not self.is_default:
-            return
+        self._batch_rows.observe(len(outputs[GATE_MEANS]))
         if overflowed:
-            gate_means = np.delete(gate_means, overflowed, 0)
-        self._gates.observe(gate_means)
-        if UNUSUAL in outputs:
-            self._unusual.observe(outputs[UNUSUAL])
+            outputs = {name: np.delete(array, overflowed, 0) for name, array in outputs.items()}
+        self._rows.observe(outputs)
 
 
 def add_up(snapshots: Iterable[Counts]) -> Counts:

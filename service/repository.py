@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..core.errors import InputError, quoted
+from ..core.errors import InputError, listed, quoted
 from .attempts import try_loading
 from .errors import NotFound, Unavailable
 from .folder import ModelFolder, find_models, identity, is_empty, was_deleted, without_location
@@ -58,10 +58,7 @@ class Repository:
         """Raises if there is nothing to serve, but not for an empty volume yet to be filled."""
         if not self.models:
             if not is_empty(self._path):
-                raise InputError(
-                    f"{self._path} holds no bundle; "
-                    "`highway export SOURCE --out models/NAME` makes one"
-                )
+                raise self._no_bundle_error()
             log_event(logging.WARNING, f"{self._path} is empty; waiting for a model")
         elif not any(self.versions()):
             raise next(error for model in self.models.values() for error in model.refused.values())
@@ -70,6 +67,18 @@ class Repository:
                 f'the default model "{self.default}" is not in {self._path}, '
                 f"which has: {', '.join(self.models)}"
             )
+
+    def _no_bundle_error(self) -> InputError:
+        folders = find_models(self._path, None)
+        inside = [name for name, folder in folders.items() if folder.versions]
+        if self._settings.name and inside:
+            return InputError(
+                f"--name is for one model, and {self._path} is a folder of models: "
+                f"{listed(inside, 5)}; serve the folder of one of them"
+            )
+        return InputError(
+            f"{self._path} holds no bundle; `highway export SOURCE --out models/NAME` makes one"
+        )
 
     def versions(self) -> Iterator[ModelVersion]:
         for model in self.models.values():
@@ -113,7 +122,7 @@ class Repository:
     def refresh(self) -> None:
         """Scans the folder, and chooses each model's default from the versions that are loaded."""
         scanned_folder = identity(self._path)
-        folders = find_models(self._path)
+        folders = find_models(self._path, self._settings.name)
         on_disk = {name: folder for name, folder in folders.items() if folder.versions}
         with self._lock:
             if len(on_disk) == 1 and not self._found and not self.default:
@@ -153,7 +162,7 @@ class Repository:
         self._found[name] = after
         for version in (before.default, *after.loaded.values(), after.default):
             if version:
-                version.metrics.is_default = version is after.default
+                version.metrics.take_role("default" if version is after.default else "other")
         if after.attempts or name in self.models:
             self._publish(name, after)
         if after.default:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import orjson
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -16,10 +17,14 @@ from prometheus_client.utils import floatToGoString
 
 from ..bundle.format.store import MODEL_NAME
 from .metrics import ROWS, SECONDS, Counts, Metrics, add_up
+from .row_counts import CONFIDENCE_BOUNDS, MAX_COUNTED_CLASSES
 from .versions import Model
 
 BY_MODEL = ("model",)
+BY_ROLE = ("model", "role")
 BY_LAYER = ("model", "layer")
+LATER_CLASSES = ""
+"""The label of all the classes past MAX_COUNTED_CLASSES."""
 
 
 def scrape(metrics: Metrics, models: Mapping[str, Model]) -> bytes:
@@ -38,26 +43,66 @@ class _Collector:
         self._defaults = {name: model.default for name, model in models.items() if model.default}
 
     def collect(self) -> list[Metric]:
-        return [*self._replies(), *self._batches(), *self._gates(), *self._versions()]
+        return [
+            *self._replies(),
+            *self._batches(),
+            *self._predictions(),
+            *self._unusual_rows(),
+            *self._gates(),
+            *self._versions(),
+        ]
 
     def _replies(self) -> Iterator[Metric]:
         requests = {}
         by_status = []
-        for (route, model, status), values in self._series["replies"].items():
-            requests[route, model, str(status)] = sum(values[:-1])
-            by_status.append({(route, model): values})
-        yield _counter("requests", "Replies.", ("route", "model", "status"), requests)
+        for (route, model, role, status), values in self._series["replies"].items():
+            requests[route, model, role, str(status)] = sum(values[:-1])
+            by_status.append({(route, model, role): values})
+        yield _counter("requests", "Replies.", ("route", *BY_ROLE, "status"), requests)
         latency = add_up(by_status)
         text = "From headers to reply."
-        yield _histogram("request_seconds", text, ("route", "model"), SECONDS, latency)
+        yield _histogram("request_seconds", text, ("route", *BY_ROLE), SECONDS, latency)
 
     def _batches(self) -> Iterator[Metric]:
         waits = self._series["queue_seconds"]
         text = "Until a request's first row ran."
-        yield _histogram("queue_seconds", text, BY_MODEL, SECONDS, waits)
-        yield _histogram("batch_rows", "Rows a run.", BY_MODEL, ROWS, self._series["batch_rows"])
-        unusual = {labels: rows[0] for labels, rows in self._series["unusual"].items()}
-        checked = {labels: rows[1] for labels, rows in self._series["unusual"].items()}
+        yield _histogram("queue_seconds", text, BY_ROLE, SECONDS, waits)
+        yield _histogram("batch_rows", "Rows a run.", BY_ROLE, ROWS, self._series["batch_rows"])
+
+    def _predictions(self) -> Iterator[Metric]:
+        """Leaves out a class that no loaded version has, so that renamed ones do not pile up."""
+        rows: dict[tuple[str, ...], float] = defaultdict(float)
+        for (model, role, names, is_cut, tells_unusual), counts in self._series["classes"].items():
+            current = self._counted_labels(model)
+            labels = orjson.loads(names)
+            if is_cut:
+                labels.append(LATER_CLASSES)
+            for label, usual, unusual in zip(labels, counts[::2], counts[1::2], strict=True):
+                if label in current and tells_unusual:
+                    rows[model, role, label, "false"] += usual
+                    rows[model, role, label, "true"] += unusual
+                elif label in current:
+                    rows[model, role, label, ""] += usual
+        yield _counter("predictions", "Rows, by their class.", (*BY_ROLE, "label", "unusual"), rows)
+        confidence = self._series["confidence"]
+        text = "The probability of a row's class."
+        yield _histogram("confidence", text, BY_ROLE, CONFIDENCE_BOUNDS, confidence)
+
+    def _counted_labels(self, model: str) -> set[str]:
+        labels = {LATER_CLASSES}
+        if model in self._models:
+            for version in self._models[model].loaded.values():
+                labels.update(version.manifest.labels[:MAX_COUNTED_CLASSES])
+        return labels
+
+    def _unusual_rows(self) -> Iterator[Metric]:
+        """Only the default version's count, so that trying another sets off no alert."""
+        unusual: dict[tuple[str], float] = defaultdict(float)
+        checked: dict[tuple[str], float] = defaultdict(float)
+        for (model, role, _, _, tells_unusual), counts in self._series["classes"].items():
+            is_counted = tells_unusual and role == "default"
+            unusual[model,] += sum(counts[1::2]) if is_counted else 0
+            checked[model,] += sum(counts) if is_counted else 0
         yield _counter("unusual_rows", "Rows unlike the model's data.", BY_MODEL, unusual)
         yield _counter("checked_rows", "Rows checked for that.", BY_MODEL, checked)
 
@@ -67,7 +112,7 @@ class _Collector:
         at_export = _gauge("gate_mean_at_export", "The same, at export.", BY_LAYER)
         for name, default in self._defaults.items():
             layers = default.manifest.layers
-            *sums, rows = self._series["gates"][name, len(layers)]
+            *sums, rows = self._series["gates"][name, "default", len(layers)]
             for index, layer in enumerate(layers):
                 live.add_metric((name, str(index)), int(rows), sums[index])
                 if layer.mean_gate is not None:

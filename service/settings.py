@@ -15,6 +15,7 @@ from pydantic import (
 )
 from pydantic_settings import NoDecode
 
+from ..bundle.format.store import MODEL_NAME
 from ..bundle.runtime.settings import EngineSettings
 from ..core.errors import quoted
 from ..inputs.encodings.image_formats import MAX_PIXELS
@@ -36,6 +37,7 @@ class Settings(EngineSettings):
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     workers: PositiveInt = 1
     device: str = "auto"
+    name: str | None = None
     default_model: str | None = None
     # An empty key is far more likely a secret that failed to load than a wish for none.
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None
@@ -64,6 +66,13 @@ class Settings(EngineSettings):
     shutdown_timeout: PositiveFloat = 20.0
     access_log: bool = True
     log_format: Literal["auto", "json", "text"] = "auto"
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str | None) -> str | None:
+        if name is not None and not MODEL_NAME.fullmatch(name):
+            raise ValueError('it must name a model in a URL; use letters, digits, "_", "-" and "."')
+        return name
 
     @field_validator("allowed_hosts", "cors_origins", mode="before")
     @classmethod

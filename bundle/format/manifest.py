@@ -16,6 +16,7 @@ from ...inputs.encodings import Encoding
 from ...inputs.encodings.framing import Framing
 from ...inputs.encodings.tensor import TensorEncoding
 from .row_memory import RowMemory
+from .versions import VERSION
 
 FORMAT_VERSION = 3
 """A field that an earlier format lacks has a default that gives the answers of that format."""
@@ -155,6 +156,12 @@ class Manifest(Record):
     )
     staged: tuple[str, ...] = Field(
         default=(), description="Why only a pin makes this version the default, if that is so."
+    )
+    tags: dict[str, str] = Field(default={}, description="What `export --tag` was given.")
+    exported_version: str | None = Field(
+        default=None,
+        pattern=f"^{VERSION.pattern}$",
+        description="The number that the export gave its folder. Formats 1 and 2 did not store it.",
     )
     files: dict[str, str] = Field(default={}, description="The SHA-256 of each other file.")
 

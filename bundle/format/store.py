@@ -48,6 +48,9 @@ class Bundle:
         report = self.report.model_copy(update={"warnings": (*self.report.warnings, *warnings)})
         return replace(self, report=report)
 
+    def with_tags(self, tags: dict[str, str]) -> "Bundle":
+        return replace(self, manifest=self.manifest.model_copy(update={"tags": tags}))
+
     def read_fused(self) -> bytes:
         if self.fused_model is None:
             raise CheckError(self.fused_damage)
@@ -154,11 +157,16 @@ def _read(path: Path) -> bytes:
         ) from None
 
 
+def named_folder(folder: Path) -> Path:
+    """Returns an absolute path that ends in the folder's name. A link keeps its own."""
+    if folder.name in ("", ".."):
+        return folder.resolve()
+    return folder.absolute()
+
+
 def name_and_version(version_folder: Path) -> tuple[str, str]:
     """Returns the model's name and version. A folder that is not a number is version 1."""
-    folder = version_folder.absolute()
-    if version_folder.name in ("", ".."):
-        folder = folder.resolve()
+    folder = named_folder(version_folder)
     if VERSION.fullmatch(folder.name):
         return folder.parent.name, folder.name
     return folder.name, "1"
@@ -220,11 +228,12 @@ def write_bundle(model_folder: Path, bundle: Bundle) -> Path:
     if encoding.attachment_name and encoding.attachment:
         files[encoding.attachment_name] = encoding.attachment.encode()
     hashes = {name: sha256(content) for name, content in files.items()}
-    manifest = manifest.model_copy(update={"files": hashes})
-    files[MANIFEST] = dump_with_checksum(manifest, FORMAT_VERSION).encode()
     with staging_folder(model_folder) as staging:
         folder = staging / "bundle"
         folder.mkdir()
         for name, content in files.items():
             write_durably(folder / name, content)
-        return folder.rename(model_folder / claim_version(model_folder))
+        version = claim_version(model_folder)
+        manifest = manifest.model_copy(update={"files": hashes, "exported_version": version})
+        write_durably(folder / MANIFEST, dump_with_checksum(manifest, FORMAT_VERSION).encode())
+        return folder.rename(model_folder / version)

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 
 from starlette.types import Scope
 
+from ..loader import NO_TARGET
 from ..state import Service
 from .outcomes import failure_reply, record
 from .replies import Headers, Reply
@@ -56,15 +57,14 @@ class Group:
         self._scope = scope
         self._service = service
         self.members: dict[Member, None] = dict.fromkeys(scope[MEMBERS])
-        self.model = ""
-        """The name of the model that it reached, for metrics."""
+        self.target = NO_TARGET
 
     def answer(self, members: list[Member], replies: list[Reply]) -> None:
         """Sends replies that have one status. No client waits while they are counted."""
         for member, reply in zip(members, replies, strict=True):
             del self.members[member]
             member.respond(reply)
-        record(self._service, self._scope, self.model, replies[0].status, members)
+        record(self._service, self._scope, self.target, replies[0].status, members)
 
     def fail(self, member: Member, error: BaseException) -> None:
         self.answer([member], [failure_reply(self._service, member, error)])

@@ -70,7 +70,7 @@ class RequestMiddleware:
             if not status:
                 await send_reply(reply, send_with_id, service.settings.body_timeout)
         finally:
-            record(service, scope, context.model, status, [context])
+            record(service, scope, context.target, status, [context])
 
     async def _call_for_group(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The server gives every member the headers that outer middleware adds here, such as CORS's.

@@ -10,6 +10,7 @@ from starlette.types import Scope
 
 from .. import logs
 from ..errors import RequestError
+from ..loader import Target
 from ..state import Service
 from .replies import Reply, error_reply
 from .request import RequestContext
@@ -35,12 +36,13 @@ def failure_reply(service: Service, context: RequestContext, error: BaseExceptio
 
 
 def record(
-    service: Service, scope: Scope, model: str, status: int, contexts: Iterable[RequestContext]
+    service: Service, scope: Scope, target: Target, status: int, contexts: Iterable[RequestContext]
 ) -> None:
     """Counts requests that have ended in the same way, and logs each."""
     now = time.perf_counter()
     route = getattr(scope.get("route"), "name", "other")
-    latency = service.metrics.replies[route, model, status]
+    model, version, role = target
+    latency = service.metrics.replies[route, model, role, status]
     level = logging.WARNING if status >= 500 else logging.INFO
     is_logged = status >= 500 or (service.settings.access_log and route not in UNLOGGED_ROUTES)
     method = scope["method"]
@@ -56,4 +58,7 @@ def record(
                 "status": status,
                 "ms": round(seconds * 100_000) / 100,
             }
+            if model:
+                fields["model"] = model
+                fields["version"] = version
             logs.sink(level, "request", fields)

@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope
 from ...core.errors import first_line, quoted
 from ..admission import Ticket
 from ..errors import BadRequest, ClientDisconnected, UnsupportedEncoding
+from ..loader import NO_TARGET
 from ..state import Service
 from .watchdog import Watch, Watchdog
 
@@ -22,15 +23,14 @@ ENCODINGS = ("identity", "gzip", "x-gzip", "deflate")
 class RequestContext:
     """What the middleware and the routes share about one request."""
 
-    __slots__ = ("headers", "id", "model", "query", "started")
+    __slots__ = ("headers", "id", "query", "started", "target")
 
     def __init__(self, scope: Scope) -> None:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.query: bytes = scope["query_string"]
         self.started = time.perf_counter()
         self.id = b""
-        self.model = ""
-        """The name of the model that it reached, for metrics."""
+        self.target = NO_TARGET
 
     @property
     def content_length(self) -> int:

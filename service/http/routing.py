@@ -99,7 +99,7 @@ class InferenceRoute(APIRoute, Generic[Request]):
     ) -> None:
         """Answers a request that may wait: for admission, for its client, or for a thread."""
         service = self._service
-        context.model = model.name
+        context.target = model.target
         with Ticket(service.settings, service.memory) as ticket:
             await admit(model, context.content_length, ticket)
             reply = await self._read_and_infer(model, context, receive, ticket)
@@ -119,7 +119,7 @@ class InferenceRoute(APIRoute, Generic[Request]):
     async def _answer_group(self, model: ModelVersion, group: Group) -> None:
         """Answers requests that wait only for the model. Each step is taken for all in turn."""
         service = self._service
-        group.model = model.name
+        group.target = model.target
         with Ticket(service.settings, service.memory) as ticket:
             members = await self._decode_group(model, group, ticket)
 

@@ -184,6 +184,7 @@ class ModelDetails(BaseModel):
     )
     warnings: list[str]
     version: str | None = None
+    tags: dict[str, str] | None = Field(default=None, description="From `highway export --tag`.")
     device: str | None = None
     provider: str | None = None
     cuda_graphs: bool | None = None

@@ -165,6 +165,7 @@ def _details(
     manifest = loaded.manifest
     return details(
         version=loaded.version,
+        tags=manifest.tags,
         warnings=engine.warnings + model.warnings,
         device=str(engine.device),
         provider=engine.device.provider,

@@ -12,13 +12,13 @@ from highwaynet.cli import main
 from highwaynet.core.signature import Signature
 from highwaynet.service.batcher import Batcher
 from highwaynet.service.http import routing
-from highwaynet.service.metrics import BatchMetrics
+from highwaynet.service.metrics import VersionMetrics
 
 run = Engine.run
 infer = routing.infer
 encode = Signature.encode
 add = Batcher.add
-count_batch = BatchMetrics.count_batch
+count_batch = VersionMetrics.count_batch
 broken = threading.Event()
 
 
@@ -81,6 +81,6 @@ Batcher.add = note_job
 # A sleep counts as work when the pace is timed.
 time.thread_time = time.perf_counter
 time.process_time = time.perf_counter
-BatchMetrics.count_batch = hold_the_event_loop
+VersionMetrics.count_batch = hold_the_event_loop
 if __name__ == "__main__":
     main()

@@ -28,7 +28,7 @@ def loads(monkeypatch):
     real_load = Loader.load
 
     def load(loader, folder):
-        name = f"{folder.parent.name}/{folder.name}"
+        name = f"{folder.model}/{folder.version}"
         error = loads.errors.get(name)
         loads.counts[name] += 1
         if error:
@@ -61,7 +61,7 @@ def test_a_version_refused_for_memory_is_tried_again_and_logged_once(error, load
 
 def test_the_wait_doubles_up_to_a_limit(loads, tmp_path):
     loads.errors["net/1"] = OutOfMemory
-    folder = attempts.VersionFolder(tmp_path / "net" / "1")
+    folder = attempts.VersionFolder(tmp_path / "net" / "1", "net", "1")
     attempt = None
     waits = []
     for _ in range(15):

@@ -134,14 +134,14 @@ def test_an_odd_request_among_plain_ones_has_no_row_encoded_or_run_twice(
     marks = [2000, 3000, 4000, 5000]
     requests = [marked(mark) for mark in marks]
     requests.insert(2, of_rows(odd_row))
-    before = scrape(server)["highway_batch_rows_sum", "flat"]
+    before = scrape(server)["highway_batch_rows_sum", "flat", "default"]
     replies = send.together(requests)
     assert rig.groups() == [5]
     assert max(rig.jobs()) > 1
     assert statuses(replies) == [200, 200, status, 200, 200]
     assert [says in reply.body for reply in replies] == [False, False, True, False, False]
     assert sorted(rig.encoded()) == pytest.approx(sorted([*marks, odd_row[0]]))
-    ran = scrape(server)["highway_batch_rows_sum", "flat"] - before
+    ran = scrape(server)["highway_batch_rows_sum", "flat", "default"] - before
     assert ran == statuses(replies).count(200)
 
 
@@ -194,7 +194,7 @@ def test_the_limit_on_a_reply_is_for_each_request(rigged):
 )
 def test_the_wait_in_the_queue_is_counted_once_for_each_request(rigged, middle):
     rig, server, send = rigged
-    waits = "highway_queue_seconds_count", "flat"
+    waits = "highway_queue_seconds_count", "flat", "default"
     before = scrape(server)[waits]
     send.together([marked(2000, 2001), of_rows(middle), marked(4000, 4001, 4002)])
     assert rig.jobs() == [3]

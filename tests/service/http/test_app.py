@@ -101,7 +101,7 @@ def test_requests_under_a_prefix_are_counted_and_logged(proxied):
         lambda: [line for line in proxied.events("request") if line["request_id"] == "under"]
     )
     assert (line["path"], line["status"]) == ("/kilns/predict", 200)
-    assert scrape(proxied, KEY)["highway_requests_total", "net", "predict", "200"] >= 1
+    assert scrape(proxied, KEY)["highway_requests_total", "net", "default", "predict", "200"] >= 1
 
 
 @pytest.mark.parametrize("prefix", ["/v1", "/v1/models", "/v2", "/docs", "/v"])

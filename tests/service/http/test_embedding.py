@@ -87,7 +87,7 @@ def test_a_mounted_app_follows_its_folder_and_logs_each_request(net, tmp_path, c
 
 def test_apps_that_share_a_metrics_folder_add_up_their_counts(net, tmp_path, monkeypatch):
     monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
-    replies = "highway_requests_total", "net", "predict", "200"
+    replies = "highway_requests_total", "net", "default", "predict", "200"
     rows = "highway_gate_mean_count", "0", "net"
     with TestClient(create_app(net.path)) as scraped:
         scraped.post("/predict", json=BODY)

@@ -269,10 +269,11 @@ def check_log(server, answered, abandoned, root_path):
 def check_metrics(server, outcomes):
     """Each request is counted once, and no row runs twice."""
     samples = scrape(server, {"X-API-Key": mix.KEY})
-    counted = {}
+    counted = Counter()
     for (name, *labels), value in samples.items():
-        if name == "highway_requests_total" and labels[1] != "live":
-            counted[tuple(labels)] = value
+        if name == "highway_requests_total" and "live" not in labels:
+            model, _, route, status = labels
+            counted[model, route, status] += value
     assert counted == Counter((r.model, r.route, str(status)) for r, status in outcomes)
 
     rows = Counter()
@@ -283,10 +284,12 @@ def check_metrics(server, outcomes):
         elif request.rows:
             rows[request.model] += request.rows
     for model, least in rows.items():
-        assert least <= samples["highway_batch_rows_sum", model] <= least + optional_rows[model]
+        by_role = [("highway_batch_rows_sum", model, role) for role in ("default", "other")]
+        total = sum(samples.get(series, 0) for series in by_role)
+        assert least <= total <= least + optional_rows[model]
     # The requests did arrive together, or there would be a batch for each.
     ran = [request for request, status in outcomes if request.rows and request.model == "table"]
-    assert samples["highway_batch_rows_count", "table"] < len(ran)
+    assert samples["highway_batch_rows_count", "table", "default"] < len(ran)
 
 
 # Programs that watch requests see each of them.

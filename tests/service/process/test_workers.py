@@ -49,7 +49,7 @@ def test_metrics_need_no_temporary_file_and_outlast_a_worker(net, tmp_path):
     """With no file there, a temporary folder that is full or is emptied cannot matter."""
 
     def counted():
-        return scrape(server).get(("highway_requests_total", "net", "predict", "200"))
+        return scrape(server).get(("highway_requests_total", "net", "default", "predict", "200"))
 
     (temporary := tmp_path / "tmp").mkdir()
     with running("serve", net.path, workers=2, env={"TMPDIR": str(temporary)}) as server:
