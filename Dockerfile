@@ -8,7 +8,7 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 WORKDIR /source
 COPY . .
-RUN python3 -m venv /opt/highway && /opt/highway/bin/pip install --constraint constraints.txt .
+RUN python3 -m venv /opt/highway && /opt/highway/bin/pip install --constraint constraints.txt ".[otel]"
 # An install goes on without the operator if it fails to build, and an image must not.
 RUN ls /opt/highway/lib/*/site-packages/highwaynet/bundle/runtime/native/highway_stack.*.so
 

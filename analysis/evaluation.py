@@ -125,7 +125,7 @@ def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
         data=data,
         rows=rows,
         accuracy=answers.accuracy,
-        accuracy_interval=_wilson_interval(answers.accuracy, rows),
+        accuracy_interval=wilson_interval(answers.accuracy, rows),
         log_loss=answers.log_loss,
         calibration_error=total_gap / rows,
         unusual_rows=answers.unusual_rows,
@@ -142,13 +142,14 @@ def with_comparison(
     result: Evaluation, after: Answers, other: Bundle, before: Answers
 ) -> Evaluation:
     """Adds a comparison of the answers that were evaluated, `after`, with those of `other`."""
-    warnings = result.warnings + [
-        f"for {other.name} version {other.version}, {warning}"
-        for warning in before.warnings
-        if warning not in after.warnings
-    ]
+    warnings = warnings_of_both(result.warnings, before.warnings, other.name, other.version)
     comparison = _compare(other, before, after)
     return result.model_copy(update={"against": comparison, "warnings": warnings})
+
+
+def warnings_of_both(own: list[str], others: list[str], model: str, version: str) -> list[str]:
+    """Adds those that only the other version has, which is the one that is named."""
+    return own + [f"for {model} version {version}, {each}" for each in others if each not in own]
 
 
 def as_json(result: Evaluation) -> Iterator[str]:
@@ -214,20 +215,24 @@ def _ratio(part: int, whole: int) -> float | None:
 
 
 def _confusions(answers: Answers) -> list[Confusion]:
-    """Returns the commonest. Of those that are as common, the first in the data comes first."""
     wrong = ~answers.is_right
     shape = (len(answers.labels), len(answers.classes))
-    pairs = np.ravel_multi_index((answers.label_indices[wrong], answers.predicted[wrong]), shape)
+    pairs = commonest_pairs(answers.label_indices[wrong], answers.predicted[wrong], shape)
+    return [
+        Confusion(label=answers.labels[label], predicted=answers.classes[predicted], rows=rows)
+        for label, predicted, rows in pairs
+    ]
+
+
+def commonest_pairs(
+    first: Array, second: Array, shape: tuple[int, int]
+) -> Iterator[tuple[int, int, int]]:
+    """Yields pairs of indices with their counts. Of two as common, the earlier comes first."""
+    pairs = np.ravel_multi_index((first, second), shape)
     distinct, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
-    confusions = []
     for at in np.lexsort((firsts, -counts))[:MAX_CONFUSIONS]:
-        label, predicted = np.unravel_index(distinct[at], shape)
-        confusions.append(
-            Confusion(
-                label=answers.labels[label], predicted=answers.classes[predicted], rows=counts[at]
-            )
-        )
-    return confusions
+        one, other = np.unravel_index(distinct[at], shape)
+        yield int(one), int(other), int(counts[at])
 
 
 def _calibration(answers: Answers) -> list[CalibrationBin]:
@@ -260,11 +265,11 @@ def _threshold_scores(answers: Answers, threshold: float) -> ThresholdScores:
         rows=rows,
         share=rows / len(passes),
         accuracy=accuracy,
-        accuracy_interval=None if accuracy is None else _wilson_interval(accuracy, rows),
+        accuracy_interval=None if accuracy is None else wilson_interval(accuracy, rows),
     )
 
 
-def _wilson_interval(share: float, rows: int) -> tuple[float, float]:
+def wilson_interval(share: float, rows: int) -> tuple[float, float]:
     centre = share + Z**2 / (2 * rows)
     margin = Z * math.sqrt(share * (1 - share) / rows + (Z / (2 * rows)) ** 2)
     scale = 1 + Z**2 / rows

@@ -39,14 +39,10 @@ def predict_chunk(
     encode = partial(examples.batch, bundle.signature)
 
     def run(batch: Batch, indices: Array) -> Predictions:
-        """The model names a row by its index in the batch, and not as the user's file does."""
         try:
             return predict(batch)
         except InputError as error:
-            if error.place is None:
-                raise
-            place = examples.locator.row(int(indices[error.place.row]))
-            raise InputError.at(place, error.problem) from None
+            raise examples.located(error, indices) from None
 
     def encode_all() -> tuple[list[Batch], Batch]:
         good_rows = _without_faults(encode, examples, faults)

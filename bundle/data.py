@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..core.types import StrPath
 from ..inputs.read_options import ReadOptions
 from ..inputs.readers import open_dataset
 from ..inputs.readers.dataset import ExampleReader, Examples, OnProgress, Parameters
+from ..inputs.readers.prediction_log import is_prediction_log, open_prediction_log
 from .format.manifest import Input, Manifest, make_signature
 from .outputs import ModelOutputs, graph_shapes
 
@@ -35,16 +37,25 @@ def open_examples(
     model: Model,
     read_options: ReadOptions | None = None,
     on_progress: OnProgress = lambda share: None,
+    *,
+    name: str = "",
 ) -> ExampleReader:
-    """Opens the examples for a model: the data's test split, if it has one."""
+    """Opens the examples for a model: the data's test split, if it has one.
+
+    The model's `name` chooses its rows from a prediction log.
+    """
+    if data != "digits" and is_prediction_log(Path(data)):
+        return open_prediction_log(Path(data), name, read_options or ReadOptions())
     parameters = Parameters(tuple(each.parameter for each in model.inputs))
     encoding = model.inputs[0].encoding
     return open_dataset(data, read_options, encoding, parameters, model.labels, on_progress)[-1]
 
 
-def read_examples(data: StrPath, model: Model, read_options: ReadOptions | None = None) -> Examples:
+def read_examples(
+    data: StrPath, model: Model, read_options: ReadOptions | None = None, *, name: str = ""
+) -> Examples:
     """Reads all of those into memory."""
-    return open_examples(data, model, read_options).read()
+    return open_examples(data, model, read_options, name=name).read()
 
 
 def chunk_rows(reader: ExampleReader, manifest: Manifest, gates: GateDetail = "none") -> int:

@@ -49,6 +49,8 @@ class Predictions:
     """By row and then by layer, T at each real position, with `gates="positions"`."""
     tokens: list[list[str]] | None
     """By row, a text model's token at each of those positions."""
+    version: str | None = None
+    """The version that answered, if it was an app that chose it."""
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """Runs a bundle on labelled rows, and compares two bundles' answers, for export and evaluate."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ from .predictions import Predictions
 from .runtime.devices import Device
 from .runtime.predictor import Predictor
 
+OTHER_ROWS = "the two versions read other columns, so they cannot be given the same rows"
 MAX_LISTED_CLASSES = 20
 MIN_REORDERED_ROWS = 10
 """Another order of the labels must get so many more rows right."""
@@ -76,9 +77,7 @@ class Changes:
     @classmethod
     def between(cls, before: Answers, after: Answers) -> "Changes":
         if not np.array_equal(before.rows, after.rows):
-            raise InputError(
-                "the two versions read other columns, so they cannot be given the same rows"
-            )
+            raise InputError(OTHER_ROWS)
         fixed = after.is_right & ~before.is_right
         broken = before.is_right & ~after.is_right
         index_of = {name: index for index, name in enumerate(after.classes)}
@@ -112,24 +111,36 @@ def answer(
     bundle: Bundle, device: Device, chunks: Iterable[tuple[Examples, Array]], name: str
 ) -> Answers:
     """Runs the chosen rows, which all have labels, of each chunk of the data set called `name`."""
+    manifest = bundle.manifest
+    scores = _Scores(manifest.labels, has_unusual=manifest.usual_input is not None)
+
+    def add(examples: Examples, indices: Array, predictions: Predictions) -> None:
+        assert examples.labels is not None
+        scores.add(examples.start + indices, examples.labels[indices], predictions)
+
+    return scores.answers(name, predict_chosen(bundle, device, chunks, add))
+
+
+def predict_chosen(
+    bundle: Bundle,
+    device: Device,
+    chunks: Iterable[tuple[Examples, Array]],
+    add: Callable[[Examples, Array, Predictions], None],
+) -> list[str]:
+    """Gives `add` a chunk, some of its chosen indices, and their predictions. Returns warnings."""
     model = Predictor(bundle, device)
     warnings = MergedWarnings(bundle.signature)
     batch_rows = fitting_rows(bundle.manifest)
-    scores = _Scores(model.labels, has_unusual=bundle.manifest.usual_input is not None)
     for examples, chosen in chunks:
         for first in range(0, len(chosen), batch_rows):
-            assert examples.labels is not None
             indices = chosen[first : first + batch_rows]
-            rows = examples.start + indices
             batch = examples.batch(bundle.signature, indices)
             warnings.add(batch)
             try:
-                scores.add(rows, examples.labels[indices], model.predict(batch, gates="none"))
+                add(examples, indices, model.predict(batch, gates="none"))
             except InputError as error:
-                raise InputError(
-                    f"{name}, counting the labelled rows from row {rows[0]}: {error}"
-                ) from None
-    return scores.answers(name, warnings.messages())
+                raise examples.located(error, indices) from None
+    return warnings.messages()
 
 
 class _LogLoss:

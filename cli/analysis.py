@@ -49,7 +49,7 @@ def inspect(
         if not has_format or out.is_dir():
             raise InputError(f"{out} cannot be the report; name a file that ends in .html")
         check_output(out)
-    examples = read_examples(data, stored.manifest, reading)
+    examples = read_examples(data, stored.manifest, reading, name=stored.name)
     announce_device(device)
     with show_progress() as show:
         result = inspection.inspect(

@@ -90,7 +90,7 @@ def predict(
 
     # A bar would overwrite rows that go to the same terminal.
     with show_progress(bar=out is not None or not sys.stdout.isatty()) as show:
-        reader = open_examples(data, manifest, reading, partial(show, "Checking"))
+        reader = open_examples(data, manifest, reading, partial(show, "Checking"), name=stored.name)
         if stops and reader.first_fault:
             raise InputError(f"{reader.first_fault}; {KEEP_HINT}")
         total = len(reader)

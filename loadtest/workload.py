@@ -77,7 +77,7 @@ async def prepare(
     count = max(2, min(MAX_REQUESTS, MAX_ROWS // options.rows))
     warnings: Sequence[object] = ()
     if data:
-        examples = read_examples(data, model, reading)
+        examples = read_examples(data, model, reading, name=model.name)
         warnings = examples.warnings
         batches = rows_from(examples, signature, count, options.rows)
     else:

@@ -12,7 +12,7 @@ from ..core.errors import InputError, listed, quoted
 from ..core.signature import Signature
 from ..core.types import Array
 from ..inputs.encodings import Encoding
-from ..inputs.readers.dataset import Dataset, Examples, NamedArrays
+from ..inputs.readers.dataset import Dataset, Examples
 from ..inputs.readers.labels import NO_LABELS, NUMERAL, class_indices, sorted_classes
 from .batches import SequenceSplit, Split
 
@@ -50,9 +50,8 @@ def split_dataset(dataset: Dataset, seed: int, pad_id: int = 0) -> Splits:
         )
     kept = np.setdiff1d(np.arange(len(y)), held_out)
 
-    assert not isinstance(examples.records, NamedArrays), "training reads only x"
-    encoding = examples.records.learn(labelled[kept])
-    x, encoding_warnings = examples.records.encode(encoding, labelled[kept])
+    encoding = examples.of_one_input.learn(labelled[kept])
+    x, encoding_warnings = examples.of_one_input.encode(encoding, labelled[kept])
     train = _split(x, y[kept], pad_id)
     validation_x = _encode_like(train, encoding, examples, labelled[held_out]).rows
     validation = _split(validation_x, y[held_out], pad_id)
@@ -120,8 +119,7 @@ def _encode_like(train: Split, encoding: Encoding, examples: Examples, rows: Arr
     if not encoding.has_tokens:
         batch = examples.batch(Signature.single(tuple(train.x.shape[1:]), encoding), rows)
         return Encoded(batch.array, batch.warnings)
-    assert not isinstance(examples.records, NamedArrays), "training reads only x"
-    x, warnings = examples.records.encode(encoding, rows)
+    x, warnings = examples.of_one_input.encode(encoding, rows)
     if x.dtype != object:
         raise InputError(f"{examples.name} holds no texts; give a table like the training data")
     return Encoded(x, [*examples.warnings, *warnings])

@@ -43,6 +43,10 @@ class Batcher:
         """To detect an overflow, and for the metrics."""
         if engine.bundle.manifest.usual_input:
             self._always_computed.add(UNUSUAL)
+        self._logged_outputs: tuple[str, ...] = ()
+        """What every request is given too, for the prediction log."""
+        if settings.prediction_log:
+            self._logged_outputs = tuple(self._always_computed & {PROBABILITIES, UNUSUAL})
         self._scheduler = Scheduler[BatchJob](engine.max_batch, engine.pace.turn_cost)
         self.full_batch_rows = min(engine.max_batch, engine.rows_a_turn)
         """How many rows one batch can hold, if they all have the same shape."""
@@ -90,7 +94,7 @@ class Batcher:
             is_divisible=len(requests) == 1,
             batch=batch,
             order=order,
-            outputs=requests[0].selection.from_engine,
+            outputs=requests[0].selection.from_engine + self._logged_outputs,
             requests=list(requests),
             bounds=bounds,
             inbox=inbox,
@@ -193,11 +197,17 @@ class Batcher:
             names.update(job.outputs)
             parts.append(job.rows_to_run(start, stop))
         try:
-            return [(chunks, started, self._engine.run(Batch.concatenate(parts), tuple(names)))]
+            outputs = self._engine.run(Batch.concatenate(parts), tuple(names))
         except Exception as error:  # onnxruntime's errors share no narrower base.
             by_request = _by_request(chunks)
             if len(by_request) == 1:
                 return [(chunks, started, self._diagnose(error))]
+        else:
+            seconds = time.monotonic() - started
+            for job, _, _ in chunks:
+                job.started_at = job.started_at or started
+                job.run_seconds += seconds
+            return [(chunks, started, outputs)]
         return [run for chunk in by_request for run in self._run_batch([chunk])]
 
     def _diagnose(self, error: Exception) -> RequestError:

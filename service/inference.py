@@ -8,6 +8,8 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Sequence
 
+from opentelemetry.trace import Span
+
 from ..bundle.outputs import Output, row_shape
 from ..bundle.predictions import Predictions, assemble
 from ..bundle.ranking import MAX_QUICK_SCORES
@@ -22,6 +24,7 @@ from .jobs import Inbox, Result
 from .loader import ModelVersion
 from .merging import merge
 from .request import InferenceRequest, Request
+from .tracing import describe_run
 
 STRING_BYTES = 64
 """Of a short Python string, which is more than it takes in a reply."""
@@ -69,12 +72,14 @@ async def infer(
     *,
     has_left: Callable[[Request], bool] | None = None,
     at_once: bool = False,
+    span: Span | None = None,
 ) -> AsyncIterator[tuple[list[Request], Outcome]]:
     """Yields the requests as they finish, with their outcome. None affects another's.
 
     Those that are yielded together want the same outputs, and the predictions have their rows in
     that order. Cancelling drops the rows that have not run. A caller that is not cancelled when
     a client leaves gives `has_left`. `at_once` says that no other task has rows for the same batch.
+    A lone request's `span` is given its rows and its times.
     """
     batcher = model.batcher
     inbox = Inbox(has_left)
@@ -95,7 +100,11 @@ async def infer(
         while queued:
             result = await inbox.take()
             queued -= len(result.requests)
+            if span:
+                describe_run(span, result)
             outcome = await _assemble(model, result)
+            if model.prediction_log:
+                model.prediction_log.add(model.engine, result)
             if not queued:
                 ticket.release_slots()
             yield result.requests, outcome
@@ -145,11 +154,13 @@ async def _encode(
             added += _max_row_values(output, model, batch) * value_bytes
         ticket.check_rows(rows, first.reply_row_bytes + added)
         ticket.reserve(rows * added)
+    if model.prediction_log:
+        model.prediction_log.draw(requests, data, signature)
     return batch
 
 
 async def _assemble(model: ModelVersion, result: Result) -> Outcome:
-    requests, batch, arrays = result
+    requests, batch, arrays, _ = result
     first = requests[0]
     if isinstance(arrays, Exception):
         return arrays

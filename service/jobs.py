@@ -30,6 +30,9 @@ class BatchJob(Job):
     inbox: "Inbox"
     parts: tuple[Outputs, ...] = ()
     """A request's outputs so far, from each batch that had some of its rows."""
+    started_at: float | None = None
+    run_seconds: float = 0.0
+    """Of all the batches that have had some of its rows."""
 
     def rows_to_run(self, start: int, stop: int) -> Batch:
         if self.order is not None:
@@ -44,9 +47,9 @@ class BatchJob(Job):
     def result(self, start: int, stop: int, outcome: Outputs | RequestError) -> "Result":
         """Returns the result for the requests that have any of these rows."""
         if len(self.requests) == 1 or stop - start == self.rows:
-            return Result(self.requests, self.batch, outcome)
+            return Result(self.requests, self.batch, outcome, self)
         requests = self.requests[self.bounds.index(start) : self.bounds.index(stop)]
-        return Result(requests, self.batch[start:stop], outcome)
+        return Result(requests, self.batch[start:stop], outcome, self)
 
     def index_in_request(self, row: int) -> int:
         if self.order is not None:
@@ -74,6 +77,7 @@ class Result(NamedTuple):
     batch: Batch
     """Their rows, in that order."""
     outcome: Outputs | RequestError
+    job: BatchJob
 
 
 class Inbox:

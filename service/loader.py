@@ -13,6 +13,7 @@ from .batcher import Batcher
 from .folder import VersionFolder
 from .logs import log_event
 from .metrics import Metrics, VersionMetrics
+from .prediction_log import PredictionLog
 from .settings import Settings
 
 Target = tuple[str, str, str]
@@ -23,8 +24,15 @@ NO_TARGET = ("", "", "")
 class ModelVersion:
     """A loaded version. A request refers to it, and so finishes even if the version is unloaded."""
 
-    def __init__(self, engine: Engine, metrics: Metrics, settings: Settings) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        metrics: Metrics,
+        settings: Settings,
+        prediction_log: PredictionLog | None,
+    ) -> None:
         self.engine = engine
+        self.prediction_log = prediction_log
         self.name = engine.bundle.name
         self.version = engine.bundle.version
         self.manifest = engine.bundle.manifest
@@ -40,7 +48,14 @@ class ModelVersion:
 
 
 class Loader:
-    def __init__(self, device: Device, metrics: Metrics, settings: Settings) -> None:
+    def __init__(
+        self,
+        device: Device,
+        metrics: Metrics,
+        settings: Settings,
+        prediction_log: PredictionLog | None = None,
+    ) -> None:
+        self._prediction_log = prediction_log
         self._device = device
         self._metrics = metrics
         self._settings = settings
@@ -58,7 +73,7 @@ class Loader:
         with_threads = settings.model_copy(update={"threads": threads})
         engine = load_engine(folder.read(), self._device, with_threads)
         self._log_loaded(engine)
-        return ModelVersion(engine, self._metrics, settings)
+        return ModelVersion(engine, self._metrics, settings, self._prediction_log)
 
     def _log_loaded(self, engine: Engine) -> None:
         bundle = engine.bundle

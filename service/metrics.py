@@ -11,6 +11,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -25,6 +26,8 @@ from .row_counts import MAX_COUNTED_CLASSES, RowCounts
 MILLISECONDS = (0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000)
 SECONDS = tuple(bound / 1000 for bound in MILLISECONDS)
 ROWS = tuple(2**power for power in range(11))
+INFERENCE_ROUTES = ("predict", "infer")
+WATCHED_STATUSES = (200, 400, 500, 503)
 
 Role = Literal["default", "other"]
 """Whether a version is its model's default. Series by version number would pile up."""
@@ -62,14 +65,18 @@ class Metrics:
         self.queue_seconds: dict[tuple[str, str], Histogram] = defaultdict(latency)
         self.batch_rows: dict[tuple[str, str], Histogram] = defaultdict(partial(Histogram, ROWS))
         self.rows: dict[tuple[str, str, Answers], RowCounts] = {}
+        self.logged_rows: dict[str, int] = {}
+        """By outcome. The prediction log updates it, if there is one."""
         self.all_snapshots: Callable[[], list[Counts]] = lambda: [self.snapshot()]
         """Returns every worker's counts, and may block. It is replaced when there are several."""
 
     def snapshot(self) -> Counts:
-        counts = {}
+        counts: Counts = {}
         for kind in ("replies", "queue_seconds", "batch_rows"):
             for labels, histogram in getattr(self, kind).copy().items():
                 counts[kind, *labels] = histogram.values.copy()
+        for outcome, rows in self.logged_rows.items():
+            counts["logged_rows", outcome] = [rows]
         return counts | add_up(map(_row_snapshot, self.rows.copy().items()))
 
 
@@ -105,6 +112,8 @@ class VersionMetrics:
         labels = (self._model, role)
         self._queue_seconds = metrics.queue_seconds[labels]
         self._batch_rows = metrics.batch_rows[labels]
+        for route, status in product(INFERENCE_ROUTES, WATCHED_STATUSES):
+            metrics.replies.setdefault((route, *labels, status), Histogram(SECONDS))
         no_rows = RowCounts(answers.layers, len(answers.labels))
         self._rows = metrics.rows.setdefault((*labels, answers), no_rows)
         self.role = role

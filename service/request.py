@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from ..bundle.outputs import Selection
 from ..core.signature import Data
+from .log_entries import Inputs
 
 
 @dataclass(eq=False, slots=True)
@@ -19,6 +20,9 @@ class InferenceRequest:
     warnings: tuple[str, ...]
     """For the reply. Inference adds those about the data."""
     is_slow_to_assemble: bool = field(default=False, init=False)
+    request_id: bytes = field(default=b"", init=False)
+    logged_inputs: Inputs | None = field(default=None, init=False)
+    """A copy of its rows, if it was drawn for the prediction log."""
 
 
 Request = TypeVar("Request", bound=InferenceRequest)

@@ -50,6 +50,7 @@ class _Collector:
             *self._unusual_rows(),
             *self._gates(),
             *self._versions(),
+            *self._prediction_log(),
         ]
 
     def _replies(self) -> Iterator[Metric]:
@@ -131,6 +132,11 @@ class _Collector:
             refused.add_metric((name,), len(model.refused))
             pin.add_metric((name,), bool(model.pin_failure))
         yield from (device, version, refused, pin)
+
+    def _prediction_log(self) -> Iterator[Metric]:
+        rows = {labels: count for labels, [count] in self._series["logged_rows"].items()}
+        if rows:
+            yield _counter("prediction_log_rows", "Rows drawn for the log.", ("outcome",), rows)
 
 
 def _gauge(name: str, text: str, labels: Sequence[str] = BY_MODEL) -> GaugeMetricFamily:

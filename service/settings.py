@@ -2,6 +2,7 @@
 
 import re
 from ipaddress import IPv4Address, IPv6Address, ip_address
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import (
@@ -11,6 +12,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
+    ValidationInfo,
     field_validator,
 )
 from pydantic_settings import NoDecode
@@ -66,6 +68,8 @@ class Settings(EngineSettings):
     shutdown_timeout: PositiveFloat = 20.0
     access_log: bool = True
     log_format: Literal["auto", "json", "text"] = "auto"
+    prediction_log: Path | None = None
+    prediction_log_share: Annotated[float, Field(gt=0, le=1)] | None = None
 
     @field_validator("name")
     @classmethod
@@ -88,6 +92,20 @@ class Settings(EngineSettings):
     @classmethod
     def _check_origins(cls, origins: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(_as_origin_header(origin.strip()) for origin in origins if origin.strip())
+
+    @field_validator("prediction_log", mode="before")
+    @classmethod
+    def _check_prediction_log(cls, path: object) -> object:
+        if path == "":
+            raise ValueError("it must name a file; for no log, leave it unset")
+        return path
+
+    @field_validator("prediction_log_share")
+    @classmethod
+    def _check_share(cls, share: float | None, others: ValidationInfo) -> float | None:
+        if share is not None and not others.data.get("prediction_log"):
+            raise ValueError("nothing is logged until HIGHWAY_PREDICTION_LOG names a file")
+        return share
 
     @field_validator("root_path")
     @classmethod

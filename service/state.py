@@ -5,19 +5,24 @@ import atexit
 import contextlib
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from pathlib import Path
+from typing import TypeVar
 
 from ..bundle.runtime.device_thread import device_thread
 from ..bundle.runtime.devices import choose_device
-from ..core.errors import counted
+from ..core.errors import InputError, counted
 from .admission import Memory
 from .loader import Loader
 from .logs import log_event
 from .metrics import Metrics, MetricsFolder
 from .poller import Poller
+from .prediction_log import PredictionLog
 from .repository import Repository
 from .settings import Settings
+from .tracing import start_tracing
+
+Value = TypeVar("Value")
 
 # The name that prometheus_client gives a folder that workers share.
 METRICS_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
@@ -42,13 +47,18 @@ class Service:
         self.memory = Memory()
         self.device = choose_device(settings.device)
         log_event(logging.INFO, f"running on {self.device}: {self.device.reason}")
-        loader = Loader(self.device, self.metrics, settings)
+        self._prediction_log = None
+        if settings.prediction_log:
+            share = settings.prediction_log_share or 1
+            self._prediction_log = PredictionLog(settings.prediction_log, share, self.metrics)
+        loader = Loader(self.device, self.metrics, settings, self._prediction_log)
         self.repository = Repository(path, loader, settings, awaited)
         if settings.strict_readiness:
             for name in sorted(self.repository.awaited):
                 log_event(logging.WARNING, HOLDS_READINESS, model=name)
         self.draining = False
         self._poller: Poller | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._metrics_folder = None
         folder = os.getenv(METRICS_FOLDER_VARIABLE)
         if folder:
@@ -85,30 +95,52 @@ class Service:
 
     @contextlib.asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        self.start_polling()
+        start_tracing()
+        self.start()
         try:
             yield
         finally:
-            await asyncio.to_thread(self._stop_polling)
+            await asyncio.to_thread(self._stop)
 
-    def start_polling(self) -> None:
-        """Starts polling, unless it has. A mounted app gets no lifespan, so requests call this."""
+    def start(self) -> None:
+        """Starts the threads, once. A mounted app gets no lifespan, so requests call this."""
         if self._poller:
             return
-        self._poller = Poller(self.repository, self.settings.poll_seconds, self._save_metrics)
+        self._loop = asyncio.get_running_loop()
+        try:
+            start_tracing()
+        except InputError as error:
+            log_event(logging.ERROR, "no traces are sent", reason=str(error))
+        self._poller = Poller(self.repository, self.settings.poll_seconds, self._on_poll)
         self._poller.start()
-        atexit.register(self._stop_polling)
+        if self._prediction_log:
+            self._prediction_log.start()
+        atexit.register(self._stop)
 
-    def _stop_polling(self) -> None:
-        atexit.unregister(self._stop_polling)
+    async def on_event_loop(self, work: Coroutine[None, None, Value]) -> Value:
+        """Awaits work on the loop that has the requests, whichever thread asks for it."""
+        loop = self._loop
+        if loop and loop.is_running() and loop is not asyncio.get_running_loop():
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+        return await work
+
+    def finish_prediction_log(self, timeout: float) -> None:
+        if self._prediction_log:
+            self._prediction_log.stop(timeout)
+
+    def _stop(self) -> None:
+        atexit.unregister(self._stop)
         if not self._poller:
             return
         poller = self._poller
         self._poller = None
+        self.finish_prediction_log(self.settings.shutdown_timeout)
         # Exiting in the middle of a load would abort the process. On a failed device, none ends.
         poller.stop(0 if self.failure() else self.settings.shutdown_timeout)
 
-    def _save_metrics(self) -> None:
+    def _on_poll(self) -> None:
+        if self._prediction_log:
+            self._prediction_log.report_drops_now_and_then()
         if self._metrics_folder:
             # A full or missing folder fails a scrape, and nothing else.
             with contextlib.suppress(OSError):

@@ -182,6 +182,7 @@ def _sample(examples: Examples, parameters: Parameters) -> SourceRows:
         indices = _fullest_first(list(records.arrays.values()), indices)
         arrays = {name: array[indices] for name, array in records.arrays.items()}
         return SourceRows(arrays, TensorEncoding(), examples, indices)
+    records = examples.of_one_input
     if isinstance(records, ArrayRecords) and records.rows.dtype.kind != "f":
         indices = _fullest_first([records.rows], indices)
     if isinstance(records, Table):

@@ -21,6 +21,7 @@ from .idx import has_idx_files, open_idx_folder
 from .image_files import open_images
 from .image_folders import SUFFIXES
 from .npz import open_npz
+from .prediction_log import is_prediction_log
 from .tables import FORMATS, table_format
 from .tables.records import open_table
 from .tables.texts import open_texts
@@ -108,6 +109,11 @@ def open_dataset(
         kind = "IDX"
     elif data != "digits" and not path.exists():
         raise InputError(f"{path} does not exist; data is {DATA_KINDS}")
+    if data != "digits" and is_prediction_log(path):
+        raise InputError(
+            f"{path} is a prediction log, whose labels are a model's own answers; "
+            "save its inputs with their true labels as a table or an .npz file"
+        )
     for name in options.given():
         scope, kinds = SCOPES.get(name, ANY_TABLE)
         if kind not in kinds:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...core.arrays import as_number_rows, check_finite
 from ...core.batch import Batch, Encoded
-from ...core.encoding import InstanceEncoding
+from ...core.encoding import InstanceEncoding, Instances
 from ...core.errors import InputError
 from ...core.locations import Locator
 from ...core.signature import INPUT, Signature
@@ -118,6 +118,31 @@ class NamedArrays:
         return len(next(iter(self.arrays.values())))
 
 
+@dataclass(frozen=True)
+class RequestRecords:
+    """Instances as a request holds them, which only a model's signature can encode."""
+
+    instances: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.instances)
+
+    def batch(self, signature: Signature, indices: Array, locator: Locator) -> Batch:
+        """Each came in a request of its own, so every fault is one row's."""
+        items = [self.instances[row] for row in indices.tolist()]
+        try:
+            return signature.encode(Instances(items, locator=locator))
+        except InputError as error:
+            if error.place:
+                raise
+            if len(items) == 1:
+                place = locator.row(0)
+                raise InputError.at(place, str(error).removeprefix(f"{place} ")) from None
+            for index in range(len(items)):
+                self.batch(signature, indices[index : index + 1], locator.take([index]))
+            raise
+
+
 def named_records(
     arrays: Mapping[str, ArrayLike], locate: Callable[[str], Locator]
 ) -> ArrayRecords | NamedArrays:
@@ -165,7 +190,7 @@ def check_shapes(
 @dataclass(frozen=True)
 class Examples:
     name: str
-    records: Records | NamedArrays
+    records: Records | NamedArrays | RequestRecords
     labels: Array | None = None
     """Text, where the source has labels. It is empty for an example that has none."""
     has_markers: bool = False
@@ -189,6 +214,12 @@ class Examples:
     def __len__(self) -> int:
         return len(self.records)
 
+    @property
+    def of_one_input(self) -> Records:
+        """The records, where the caller has not asked for several inputs or opened a log."""
+        assert not isinstance(self.records, NamedArrays | RequestRecords)
+        return self.records
+
     @cached_property
     def locator(self) -> Locator:
         """Names each row as the source does."""
@@ -200,6 +231,8 @@ class Examples:
         if isinstance(self.records, NamedArrays):
             arrays = zip(signature.specs, self.records.arrays.values(), strict=True)
             return signature.encode({name: array[indices] for name, array in arrays}, locator)
+        if isinstance(self.records, RequestRecords):
+            return self.records.batch(signature, indices, locator).with_warnings(self.warnings)
         rows, warnings = self.records.encode(signature.encoding, indices)
         if isinstance(self.records, TextRecords):
             locator = self.records.locator.take(indices)
@@ -207,6 +240,12 @@ class Examples:
         else:
             batch = signature.encode(rows, locator)
         return batch.with_warnings([*self.warnings, *warnings])
+
+    def located(self, error: InputError, indices: Array) -> InputError:
+        """Returns an error about a batch of these rows, with the source's name for the row."""
+        if error.place is None:
+            return error
+        return InputError.at(self.locator.row(int(indices[error.place.row])), error.problem)
 
     def sample(self, max_rows: int) -> Array:
         """Returns seeded random indices of rows that are not blank. A file is often sorted."""
@@ -243,6 +282,8 @@ class ExampleReader:
     """About how much memory reading a row takes, before it is encoded."""
     first_fault: str | None = None
     """The first of its chunks' `faults`, which were found when its structure was checked."""
+    suits_any_model: bool = False
+    """Whether its rows are the same whichever model it was opened for."""
 
     def __len__(self) -> int:
         return self.length

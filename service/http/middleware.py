@@ -14,13 +14,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..errors import RequestError, Unauthorized
 from ..settings import Settings
 from ..state import Service
+from ..tracing import current_trace_id
 from . import pages
 from .groups import GROUP, MEMBERS, Group
 from .hosts import HostCheck
 from .monitoring import LIVE, READY
 from .outcomes import failure_reply, record
 from .replies import send_reply
-from .request import CONTEXT, RequestContext
+from .request import CONTEXT, CURRENT_REQUEST, RequestContext
 
 OPEN_PATHS = frozenset({LIVE, READY, "/openapi.json", *pages.PATHS})
 REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
@@ -39,7 +40,7 @@ class RequestMiddleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        self._service.start_polling()
+        self._service.start()
         if MEMBERS in scope:
             await self._call_for_group(scope, receive, send)
         else:
@@ -48,6 +49,7 @@ class RequestMiddleware:
     async def _call_for_request(self, scope: Scope, receive: Receive, send: Send) -> None:
         service = self._service
         context = scope[CONTEXT] = RequestContext(scope)
+        context.trace_id = current_trace_id()
         status = 0
 
         def send_with_id(message: Message) -> Awaitable[None]:
@@ -57,6 +59,7 @@ class RequestMiddleware:
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", context.id)]
             return send(message)
 
+        current = CURRENT_REQUEST.set(context)
         try:
             self._let_in(scope, context)
             await self._app(scope, receive, send_with_id)
@@ -70,6 +73,7 @@ class RequestMiddleware:
             if not status:
                 await send_reply(reply, send_with_id, service.settings.body_timeout)
         finally:
+            CURRENT_REQUEST.reset(current)
             record(service, scope, context.target, status, [context])
 
     async def _call_for_group(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -14,7 +14,7 @@ READY = "/v2/health/ready"
 TAG = "Monitoring"
 
 
-def add_routes(app: FastAPI, service: Service) -> None:
+def add_health_routes(app: FastAPI, service: Service) -> None:
     @app.get(LIVE, tags=[TAG], response_model_exclude_none=True)
     async def live(response: Response) -> Live:
         """Fails when only a restart would help: inference is dead or hung, or the device failed."""
@@ -29,6 +29,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
         response.status_code = 503 if reason else 200
         return Ready(ready=not reason, error=reason)
 
+
+def add_metrics_route(app: FastAPI, service: Service) -> None:
     @app.get("/metrics", tags=[TAG], response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus metrics, for all workers together."""

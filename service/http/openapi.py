@@ -24,13 +24,14 @@ FILE = {"type": "string", "format": "binary"}
 OWN_TAGS = {"Predict", "Models", TAG}  # A user of `create_app` may have added routes.
 
 
-def add_routes(app: FastAPI, service: Service) -> None:
+def add_routes(app: FastAPI, service: Service, *, has_dependencies: bool) -> None:
+    """The document is open to all. With dependencies, nothing here can tell who may see a model."""
     generate = app.openapi
     digest = key_digest(service.settings)
 
     def public_document() -> dict[str, Any]:
         document = _extend_schema(generate(), guarded=digest is not None)
-        if digest is None:
+        if digest is None and not has_dependencies:
             _add_model_examples(document, service.repository)
         return document
 
@@ -45,7 +46,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
             servers = document.get("servers", ())
             others = [server for server in servers if server["url"] != root_path]
             document["servers"] = [{"url": root_path}, *others]
-        if digest is None or has_key(dict(request.headers.raw), digest):
+        is_let_in = digest is None or has_key(dict(request.headers.raw), digest)
+        if is_let_in and not has_dependencies:
             _add_model_examples(document, service.repository, model)
         # A cache would hand it out with no key.
         return JSONResponse(document, headers={"Cache-Control": "no-store"})

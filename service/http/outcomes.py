@@ -61,4 +61,6 @@ def record(
             if model:
                 fields["model"] = model
                 fields["version"] = version
+            if context.trace_id:
+                fields["trace_id"] = context.trace_id
             logs.sink(level, "request", fields)

@@ -26,7 +26,8 @@ DOCS_FILES = {
     "/docs/swagger-ui-bundle.js": SWAGGER_UI / "swagger-ui-bundle.js",
 }
 DOCS_SETTINGS = "/docs/settings.js"
-PATHS = ("/", *EXPLORER_FILES, *DOCS_FILES, DOCS_SETTINGS)
+OAUTH2_REDIRECT = "/docs/oauth2-redirect"
+PATHS = ("/", *EXPLORER_FILES, *DOCS_FILES, DOCS_SETTINGS, OAUTH2_REDIRECT)
 
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 # With caching, an upgrade could leave a browser with some old files and some new.
@@ -66,7 +67,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return Response(module, headers=HEADERS, media_type="text/javascript")
 
     # A user of `create_app` may have added routes that sign in with OAuth2.
-    app.get("/docs/oauth2-redirect", include_in_schema=False)(get_swagger_ui_oauth2_redirect_html)
+    app.get(OAUTH2_REDIRECT, include_in_schema=False)(get_swagger_ui_oauth2_redirect_html)
 
 
 def _liveness(failure: str | None) -> Response:

@@ -5,11 +5,12 @@ import gzip
 import io
 import time
 import zlib
+from contextvars import ContextVar
 
 from starlette.requests import Request
 from starlette.types import Receive, Scope
 
-from ...core.errors import first_line, quoted
+from ...core.errors import InputError, first_line, quoted
 from ..admission import Ticket
 from ..errors import BadRequest, ClientDisconnected, UnsupportedEncoding
 from ..loader import NO_TARGET
@@ -17,13 +18,17 @@ from ..state import Service
 from .watchdog import Watch, Watchdog
 
 CONTEXT = "highwaynet.context"  # The key of a `RequestContext` in the ASGI scope.
+NOT_INCLUDABLE = (
+    "include_router takes the app's routes without its key check, errors and metrics; "
+    'mount it instead, as in parent.mount("/ml", create_app(path, dependencies=[...]))'
+)
 ENCODINGS = ("identity", "gzip", "x-gzip", "deflate")
 
 
 class RequestContext:
     """What the middleware and the routes share about one request."""
 
-    __slots__ = ("headers", "id", "query", "started", "target")
+    __slots__ = ("headers", "id", "query", "started", "target", "trace_id")
 
     def __init__(self, scope: Scope) -> None:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
@@ -31,11 +36,24 @@ class RequestContext:
         self.started = time.perf_counter()
         self.id = b""
         self.target = NO_TARGET
+        self.trace_id = ""
 
     @property
     def content_length(self) -> int:
         """0 if the request does not declare one."""
         return int(self.headers.get(b"content-length", 0))
+
+
+CURRENT_REQUEST = ContextVar[RequestContext]("highwaynet.request")
+"""For code that a user's own route calls."""
+
+
+def context_of(scope: Scope) -> RequestContext:
+    """Raises InputError unless the request came through the middleware, which checks its key."""
+    if CONTEXT not in scope:
+        raise InputError(NOT_INCLUDABLE)
+    context: RequestContext = scope[CONTEXT]
+    return context
 
 
 async def read_body(
@@ -68,7 +86,7 @@ async def read_body(
 
 async def read_body_without_model(request: Request, service: Service) -> bytes:
     """Returns the body of a request that runs no model, and so waits for no admission."""
-    context = request.scope[CONTEXT]
+    context = context_of(request.scope)
     watch = Watch(Watchdog(service.settings.body_timeout), request.receive)
     with Ticket(service.settings, service.memory) as ticket, watch:
         ticket.check_body(context.content_length)

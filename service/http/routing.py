@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic
 
+from fastapi import Request as HttpRequest
+from fastapi import Response
 from fastapi.routing import APIRoute
+from opentelemetry.trace import get_current_span
 from pydantic import BaseModel
 from starlette.routing import BaseRoute, Match
 from starlette.types import Receive, Scope, Send
@@ -19,9 +22,10 @@ from ..inference import Outcome, Room, admit, infer
 from ..loader import ModelVersion
 from ..request import Request
 from ..state import Service
+from ..tracing import describe_request
 from .groups import GROUP, Group, Member
 from .replies import BYTES_PER_WRITE, Reply, send_reply
-from .request import CONTEXT, RequestContext, read_body
+from .request import RequestContext, context_of, read_body
 from .schemas import ERRORS, SCHEMA_REFERENCE
 from .watchdog import Watch, Watchdog
 
@@ -51,8 +55,8 @@ class InferenceRoute(APIRoute, Generic[Request]):
         self,
         path: str,
         codec: Codec[Request],
-        service: Service,
         *,
+        service: Service,
         query: list[dict[str, Any]] | None = None,
         **options: Any,
     ) -> None:
@@ -67,7 +71,7 @@ class InferenceRoute(APIRoute, Generic[Request]):
         body = {"required": True, "content": {"application/json": {"schema": schema}}}
         super().__init__(
             path,
-            lambda: None,  # FastAPI only inspects it, for the OpenAPI document.
+            self.endpoint_for_fastapi,
             methods=["POST"],
             name=codec.name,
             description=codec.description,
@@ -77,6 +81,10 @@ class InferenceRoute(APIRoute, Generic[Request]):
             **options,
         )
 
+    async def endpoint_for_fastapi(self, request: HttpRequest, response: Response) -> Response:
+        """FastAPI only inspects it, for the OpenAPI document, unless the route has dependencies."""
+        raise NotImplementedError
+
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         """Matches any method, or a GET of /v1/models/NAME:predict would look for such a model."""
         match, child_scope = super().matches(scope)
@@ -85,14 +93,13 @@ class InferenceRoute(APIRoute, Generic[Request]):
         return match, child_scope
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["method"] != "POST":
-            raise MethodNotAllowed("this route takes only POST")
+        check_method(scope)
         parameters = scope["path_params"]
         model = self._service.repository.find(parameters.get("name"), parameters.get("version"))
         if GROUP in scope:
             await self._answer_group(model, scope[GROUP])
         else:
-            await self._answer_alone(model, scope[CONTEXT], receive, send)
+            await self._answer_alone(model, context_of(scope), receive, send)
 
     async def _answer_alone(
         self, model: ModelVersion, context: RequestContext, receive: Receive, send: Send
@@ -100,6 +107,7 @@ class InferenceRoute(APIRoute, Generic[Request]):
         """Answers a request that may wait: for admission, for its client, or for a thread."""
         service = self._service
         context.target = model.target
+        describe_request(get_current_span(), model.name, model.version, context.id.decode())
         with Ticket(service.settings, service.memory) as ticket:
             await admit(model, context.content_length, ticket)
             reply = await self._read_and_infer(model, context, receive, ticket)
@@ -112,7 +120,9 @@ class InferenceRoute(APIRoute, Generic[Request]):
         with Watch(self._watchdog, receive) as watch:
             body = await read_body(context, receive, ticket, watch)
             request = await self._codec.decode(model.engine.outputs, body, context, ticket)
-            [(requests, outcome)] = [finished async for finished in infer(model, [request], ticket)]
+            request.request_id = context.id
+            outcomes = infer(model, [request], ticket, span=get_current_span())
+            [(requests, outcome)] = [finished async for finished in outcomes]
             [reply] = await self._encode(model, requests, outcome)
             return reply
 
@@ -157,6 +167,7 @@ class InferenceRoute(APIRoute, Generic[Request]):
             except Exception as error:
                 group.fail(member, error)
                 continue
+            request.request_id = member.id
             is_small = request.rows * request.reply_row_bytes <= BYTES_PER_WRITE
             if is_small and room.take(request, len(body)):
                 members[request] = member
@@ -173,6 +184,15 @@ class InferenceRoute(APIRoute, Generic[Request]):
         if isinstance(outcome, Exception):
             raise outcome
         return await self._codec.encode(model, requests, outcome)
+
+
+MakeRoute = Callable[..., InferenceRoute[Any]]
+"""Takes a path, a `Codec`, and the options of an `InferenceRoute`."""
+
+
+def check_method(scope: Scope) -> None:
+    if scope["method"] != "POST":
+        raise MethodNotAllowed("this route takes only POST")
 
 
 class GroupRouter:

@@ -12,7 +12,7 @@ from ...core.defaults import GateDetail
 from ..loader import ModelVersion
 from ..state import Service
 from .replies import JSON_HEADERS, VALUES_PER_PIECE, Reply, array_items, dumps
-from .routing import Codec, InferenceRoute
+from .routing import Codec, InferenceRoute, MakeRoute
 from .schemas import (
     ExampleList,
     ModelDetails,
@@ -94,7 +94,7 @@ def _records(predictions: Predictions, names: Sequence[str], rows: slice) -> lis
     return [dict(zip(names, values, strict=True)) for values in by_row]
 
 
-def inference_routes(service: Service) -> list[InferenceRoute[DecodedRequest]]:
+def inference_routes(make_route: MakeRoute) -> list[InferenceRoute[DecodedRequest]]:
     codec = Codec(
         name="predict",
         description=DESCRIPTION,
@@ -110,7 +110,7 @@ def inference_routes(service: Service) -> list[InferenceRoute[DecodedRequest]]:
         "/v1/models/{name}/versions/{version}:predict": "Predict with one version",
     }
     return [
-        InferenceRoute(path, codec, service, query=QUERY, summary=summary, tags=["Predict"])
+        make_route(path, codec, query=QUERY, summary=summary, tags=["Predict"])
         for path, summary in summaries.items()
     ]
 

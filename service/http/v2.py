@@ -17,7 +17,7 @@ from ..state import Service
 from .json_body import check_complexity, parse_object
 from .replies import JSON_HEADERS, VALUES_PER_PIECE, Reply, array_items, dumps
 from .request import read_body_without_model
-from .routing import Codec, InferenceRoute
+from .routing import Codec, InferenceRoute, MakeRoute
 from .schemas import InferReply, InferRequest, Ready
 from .unsupported import NO_STATISTICS
 from .v2_request import (
@@ -112,7 +112,7 @@ async def _pack(tensor: Array) -> bytes:
     return b"".join(pieces)
 
 
-def inference_routes(service: Service) -> list[InferenceRoute[TensorRequest]]:
+def inference_routes(make_route: MakeRoute) -> list[InferenceRoute[TensorRequest]]:
     codec = Codec(
         name="infer",
         description=DESCRIPTION,
@@ -122,10 +122,7 @@ def inference_routes(service: Service) -> list[InferenceRoute[TensorRequest]]:
         encode=encode_replies,
         may_need_thread=lambda _, context: bool(wanted_compression(context)),
     )
-    return [
-        InferenceRoute(f"{path}/infer", codec, service, tags=[TAG])
-        for path in (MODEL_PATH, VERSION_PATH)
-    ]
+    return [make_route(f"{path}/infer", codec, tags=[TAG]) for path in (MODEL_PATH, VERSION_PATH)]
 
 
 def add_routes(app: FastAPI, service: Service) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from ..logs import log_event
 from ..settings import Settings
 from ..state import Service
+from ..tracing import start_tracing
 from .listener import listen, raise_open_file_limit, stop_handshakes, url_of
 from .log_writer import log_to_stderr
 from .restart import start_limit, take_inheritance
@@ -20,6 +21,7 @@ def serve(
 ) -> None:
     """Serves until a signal. Raises InputError or CheckError if nothing can be served."""
     log_handler = log_to_stderr(settings.log_format)
+    start_tracing()
     raise_open_file_limit()
     inheritance = take_inheritance()
     awaited = None

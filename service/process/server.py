@@ -16,9 +16,11 @@ from typing import NoReturn
 import uvicorn
 
 from ..http.app import build_app, build_group_app
+from ..http.monitoring import LIVE, READY
 from ..http.routing import GroupRouter
 from ..logs import log, log_event
 from ..state import Service
+from ..tracing import has_provider
 from .grouper import Grouper
 from .listener import BACKLOG
 from .protocol import ConnectionTimeouts, HttpProtocol
@@ -32,6 +34,8 @@ CHECK_SECONDS = 0.1
 # At the default of 700, requests in progress set off a collection every few requests.
 GC_THRESHOLD = 20_000
 NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
+UNTRACED_PATHS = (LIVE, READY, "/metrics")
+TELEMETRY = {"exclude": lambda scope: scope["path"] in UNTRACED_PATHS, "operation_spans": False}
 
 
 class Server(uvicorn.Server):
@@ -54,7 +58,7 @@ class Server(uvicorn.Server):
         self._has_failed = False
         self._timeouts = ConnectionTimeouts(service.settings.body_timeout)
         is_traced = _may_have_telemetry()
-        app = build_app(service, telemetry=None if is_traced else NO_TELEMETRY)
+        app = build_app(service, telemetry=TELEMETRY if is_traced else NO_TELEMETRY)
         # A group would be one span.
         router = GroupRouter([] if is_traced else app.routes)
         grouper = Grouper(build_group_app(app, router), router.match, self._start_task)
@@ -117,6 +121,7 @@ class Server(uvicorn.Server):
     async def _end_process(self) -> NoReturn:
         try:
             await self._answer_last_requests()
+            self._service.finish_prediction_log(FAILURE_GRACE_SECONDS)
             if self._restarts_itself:
                 restart(self._listener, self._service.repository, lambda: self.should_exit)
         except Exception:
@@ -166,4 +171,5 @@ class Server(uvicorn.Server):
 
 def _may_have_telemetry() -> bool:
     """Returns whether OpenTelemetry may be set up. FastAPI's check costs 5% of a small request."""
-    return "opentelemetry.sdk" in sys.modules or any("OTEL_" in name for name in os.environ)
+    is_configured_by_fastapi = "FASTAPI_OTEL_AUTO_CONFIGURE" in os.environ
+    return has_provider() or "opentelemetry.sdk" in sys.modules or is_configured_by_fastapi

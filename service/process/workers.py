@@ -17,6 +17,7 @@ from ...core.errors import CheckError, InputError
 from ..logs import log_event
 from ..settings import Settings
 from ..state import Service
+from ..tracing import start_tracing
 from .log_writer import log_to_stderr
 from .restart import exit_at_once, start_limit
 from .server import Server
@@ -164,6 +165,7 @@ def _work(
         os.setpgrp()
     log_handler = log_to_stderr(settings.log_format)
     try:
+        start_tracing()
         with start_limit(is_replacement=awaited is not None):
             service = Service(path, settings, awaited)
     except (InputError, CheckError) as error:

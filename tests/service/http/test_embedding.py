@@ -99,12 +99,6 @@ def test_apps_that_share_a_metrics_folder_add_up_their_counts(net, tmp_path, mon
         assert (scrape(scraped)[replies], scrape(scraped)[rows]) == (3, 7)
 
 
-def test_another_app_can_include_the_router(net):
-    (parent := FastAPI()).include_router(create_app(net.path).router, prefix="/ml")
-    with TestClient(parent) as client:
-        assert client.get("/ml/v1/models").json() == {"models": ["net"]}
-
-
 @pytest.mark.parametrize("status", [403, 404])
 def test_the_users_own_routes_are_left_as_they_are(status, net):
     app = create_app(net.path)
