@@ -15,6 +15,7 @@ demo: $(VENV)/train.installed
 install: $(VENV)/dev.installed
 
 # Two stock clients for the slow tests. They conflict, so each has an environment of its own.
+# KServe's also has its storage downloader, and an S3 server.
 clients: build/clients/kserve.installed build/clients/mlserver.installed
 
 test: install
