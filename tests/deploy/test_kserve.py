@@ -288,6 +288,18 @@ def test_a_uri_with_no_last_slash_fetches_later_versions_too(endpoint, model_fol
 
 
 @pytest.mark.slow
+def test_a_mount_of_links_is_served(endpoint, model_folder, mount, other_net, tmp_path):
+    """The downloader links to a volume's files, and a modelcar makes the mount itself a link."""
+    linked = tmp_path / "linked"
+    download(model_folder / "2", linked, endpoint)
+    assert (linked / "manifest.json").is_symlink()
+    mount.rmdir()
+    mount.symlink_to(linked)
+    with running_pod(CANARY, mount) as server:
+        assert_serves(server, NAME, "2", other_net)
+
+
+@pytest.mark.slow
 def test_a_pod_with_no_model_is_live_but_not_ready(mount):
     with running_pod(STABLE, mount) as server:
         assert probe_statuses(server) == [200, 200, 503]
