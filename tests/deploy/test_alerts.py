@@ -1,39 +1,25 @@
 """The alerts, run by promtool on what a real server counts."""
 
 import re
-import subprocess
 
 import numpy as np
 import pytest
-import yaml
 
 from tests.support.clients import ROW, scrape
 from tests.support.embedded import embedded
 from tests.support.processes import eventually
-from tests.support.tools import ROOT, program
+from tests.support.prometheus import promtool_test
+from tests.support.tools import ROOT
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"
 COUNTERS = ("highway_unusual_rows_total", "highway_checked_rows_total")
 
 
-def firing(series, folder, minute=60):
-    """Returns the alerts that fire on series with a sample a minute: promtool expects none."""
-    case = {
-        "interval": "1m",
-        "input_series": [
-            {"series": f'{name}{{model="digits"}}', "values": values}
-            for name, values in series.items()
-        ],
-        "promql_expr_test": [
-            {"expr": 'ALERTS{alertstate="firing"}', "eval_time": f"{minute}m", "exp_samples": []}
-        ],
-    }
-    (folder / "test.yml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [case]}))
-    result = subprocess.run(
-        [program("promtool"), "test", "rules", folder / "test.yml"], capture_output=True, text=True
-    )
-    alerts = set(re.findall(r'alertname="(\w+)"', result.stdout + result.stderr))
-    assert result.returncode == bool(alerts), result.stdout + result.stderr
+def firing(series, folder):
+    """Returns the alerts that fire after an hour of these series: promtool expects none."""
+    result = promtool_test(series, 'ALERTS{alertstate="firing"}', {}, folder, [RULES])
+    alerts = set(re.findall(r'alertname="(\w+)"', result.stdout))
+    assert result.returncode == bool(alerts), result.stdout
     return alerts
 
 
@@ -68,7 +54,8 @@ def test_the_alert_fires_on_corrupted_input_and_not_on_another_mix_of_classes(di
         first = steps[name if "few" in name else "clean"]
         totals = np.cumsum([first] * 30 + [steps[name]] * 31, 0)
         columns = [" ".join(column) for column in totals.T.astype(str)]
-        return firing(dict(zip(COUNTERS, columns, strict=True)), tmp_path)
+        series = [f'{counter}{{model="digits"}}' for counter in COUNTERS]
+        return firing(dict(zip(series, columns, strict=True)), tmp_path)
 
     for name in steps:
         assert alerts(name) == ({"UnusualInput"} if name in corrupted else set()), name
@@ -86,5 +73,6 @@ def test_the_alert_for_a_pin_waits_for_a_copy_to_finish(net, tmp_path):
     (tmp_path / "net" / "pinned.txt").write_text("2")
     with embedded(tmp_path / "net") as server:
         failed = scrape(server)["highway_pin_failed", "net"]
-    assert firing({"highway_pin_failed": f"0+0x50 {failed}+0x9"}, tmp_path) == {"PinNotFollowed"}
-    assert firing({"highway_pin_failed": f"0+0x58 {failed}+0x1"}, tmp_path) == set()
+    series = 'highway_pin_failed{model="net"}'
+    assert firing({series: f"0+0x50 {failed}+0x9"}, tmp_path) == {"PinNotFollowed"}
+    assert firing({series: f"0+0x58 {failed}+0x1"}, tmp_path) == set()

@@ -1,15 +1,12 @@
 """The deployment files are valid, and agree with the server and with each other."""
 
-import contextlib
 import re
 import runpy
 import subprocess
 import sys
 from unittest.mock import Mock
 
-import httpx2
 import kubernetes_validate
-import psutil
 import pytest
 import yaml
 
@@ -17,6 +14,7 @@ from highwaynet.inputs import InputError
 from highwaynet.service.settings import Settings
 from tests.support.embedded import embedded
 from tests.support.processes import environment, eventually, serving
+from tests.support.prometheus import running_prometheus
 from tests.support.tools import ROOT, program
 
 DEPLOY = ROOT / "deploy"
@@ -66,35 +64,6 @@ def settings_from(variables):
 
 def seconds_to_stop(settings):
     return settings.drain_seconds + 1 + settings.shutdown_timeout
-
-
-@contextlib.contextmanager
-def prometheus(config, folder):
-    """Runs Prometheus on a free port, and yields a function that returns its targets by job."""
-    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-    command = [program("prometheus"), "--web.listen-address=127.0.0.1:0"]
-    # Older releases, such as 2.34, lack this flag and take 5 seconds to find their targets.
-    quick = "--scrape.discovery-reload-interval=100ms"
-    if subprocess.run([*command, quick, "--version"], capture_output=True).returncode == 0:
-        command.append(quick)
-    with psutil.Popen(command, cwd=folder) as process, httpx2.Client(trust_env=False) as client:
-
-        def targets():
-            assert process.poll() is None, "Prometheus stopped; its log is on standard error"
-            sockets = process.net_connections()
-            ports = [one.laddr.port for one in sockets if one.status == psutil.CONN_LISTEN]
-            if not ports:
-                return {}
-            reply = client.get(f"http://127.0.0.1:{ports[0]}/api/v1/targets")
-            if not reply.is_success:
-                return {}
-            active = reply.json()["data"]["activeTargets"]
-            return {target["scrapePool"]: target for target in active}
-
-        try:
-            yield targets
-        finally:
-            process.kill()
 
 
 def test_kustomize_renders_every_file_and_needs_no_custom_resources(resources, pod):
@@ -263,14 +232,15 @@ def test_prometheus_scrapes_a_server_that_has_a_key(server, net, pod, tmp_path):
         expected |= dict.fromkeys(
             ["no-credentials", "wrong-key"], "server returned HTTP status 401 Unauthorized"
         )
-        with prometheus(config, tmp_path) as targets:
+        with running_prometheus(config, tmp_path) as prometheus:
 
             def scraped():
-                found = {name: one for name, one in targets().items() if one["health"] != "unknown"}
+                targets = prometheus.targets()
+                found = {name: one for name, one in targets.items() if one["health"] != "unknown"}
                 return found.keys() >= expected.keys() and found
 
             found = eventually(scraped)
-            assert targets().keys() == expected.keys()
+            assert prometheus.targets().keys() == expected.keys()
     assert {name: target["lastError"] for name, target in found.items()} == expected
     assert found["kubernetes"]["labels"]["pod"] == "highway-1"
 
