@@ -24,3 +24,8 @@ groups:
         for: 5m
         annotations:
           summary: "Requests for {{ $labels.model }} get 503s; the log says why. If it is overload, add workers or replicas"
+      - alert: PredictionLogDropping
+        expr: rate(highway_prediction_log_rows_total{outcome="dropped"}[5m]) > 0
+        for: 5m
+        annotations:
+          summary: "{{ $labels.instance }} drops rows from its prediction log; check the log's disk"

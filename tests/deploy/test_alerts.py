@@ -64,6 +64,7 @@ def test_the_alert_fires_on_corrupted_input_and_not_on_another_mix_of_classes(di
 def test_the_alerts_watch_only_metrics_that_the_server_has(server):
     assert server.predict([ROW]).status_code == 200
     watched = set(re.findall(r"highway_\w+", RULES.read_text()))
+    watched.remove("highway_prediction_log_rows_total")  # This server keeps no prediction log.
     assert watched
     assert watched <= {name for name, *_ in scrape(server)}
 
@@ -76,3 +77,29 @@ def test_the_alert_for_a_pin_waits_for_a_copy_to_finish(net, tmp_path):
     series = 'highway_pin_failed{model="net"}'
     assert firing({series: f"0+0x50 {failed}+0x9"}, tmp_path) == {"PinNotFollowed"}
     assert firing({series: f"0+0x58 {failed}+0x1"}, tmp_path) == set()
+
+
+def test_the_alert_for_the_prediction_log_fires_while_drops_go_on(tmp_path):
+    def alerts(dropped):
+        series = {
+            'highway_prediction_log_rows_total{outcome="written"}': "0+1000x60",
+            'highway_prediction_log_rows_total{outcome="dropped"}': dropped,
+        }
+        return firing(series, tmp_path)
+
+    assert alerts("0+0x50 1+1x9") == {"PredictionLogDropping"}
+    assert alerts("0+0x60") == set()
+    assert alerts("0+0x58 1+1x1") == set()
+    assert alerts("0+1x30 30+0x29") == set()
+
+
+@pytest.mark.parametrize("roles", [["default"], ["other"], ["default", "other"]])
+def test_overload_is_one_alert_for_a_model_whichever_versions_meet_it(roles, tmp_path):
+    series = {
+        f'highway_requests_total{{route="infer", model="m", role="{role}", status="503"}}': "0+1x60"
+        for role in roles
+    }
+    query = 'count by (alertname, model) (ALERTS{alertstate="firing"})'
+    expected = {'{alertname="Overloaded", model="m"}': 1}
+    result = promtool_test(series, query, expected, tmp_path, [RULES])
+    assert result.returncode == 0, result.stdout
