@@ -1,39 +1,25 @@
 """The alerts, run by promtool on what a real server counts."""
 
 import re
-import subprocess
 
 import numpy as np
 import pytest
-import yaml
 
 from tests.support.clients import ROW, scrape
 from tests.support.embedded import embedded
 from tests.support.processes import eventually
-from tests.support.tools import ROOT, program
+from tests.support.prometheus import promtool_test
+from tests.support.tools import ROOT
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"
 COUNTERS = ("highway_unusual_rows_total", "highway_checked_rows_total")
 
 
-def firing(series, folder, minute=60):
-    """Returns the alerts that fire on series with a sample a minute: promtool expects none."""
-    case = {
-        "interval": "1m",
-        "input_series": [
-            {"series": f'{name}{{model="digits"}}', "values": values}
-            for name, values in series.items()
-        ],
-        "promql_expr_test": [
-            {"expr": 'ALERTS{alertstate="firing"}', "eval_time": f"{minute}m", "exp_samples": []}
-        ],
-    }
-    (folder / "test.yml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [case]}))
-    result = subprocess.run(
-        [program("promtool"), "test", "rules", folder / "test.yml"], capture_output=True, text=True
-    )
-    alerts = set(re.findall(r'alertname="(\w+)"', result.stdout + result.stderr))
-    assert result.returncode == bool(alerts), result.stdout + result.stderr
+def firing(series, folder):
+    """Returns the alerts that fire after an hour of these series: promtool expects none."""
+    result = promtool_test(series, 'ALERTS{alertstate="firing"}', {}, folder, [RULES])
+    alerts = set(re.findall(r'alertname="(\w+)"', result.stdout))
+    assert result.returncode == bool(alerts), result.stdout
     return alerts
 
 
@@ -68,7 +54,8 @@ def test_the_alert_fires_on_corrupted_input_and_not_on_another_mix_of_classes(di
         first = steps[name if "few" in name else "clean"]
         totals = np.cumsum([first] * 30 + [steps[name]] * 31, 0)
         columns = [" ".join(column) for column in totals.T.astype(str)]
-        return firing(dict(zip(COUNTERS, columns, strict=True)), tmp_path)
+        series = [f'{counter}{{model="digits"}}' for counter in COUNTERS]
+        return firing(dict(zip(series, columns, strict=True)), tmp_path)
 
     for name in steps:
         assert alerts(name) == ({"UnusualInput"} if name in corrupted else set()), name
@@ -77,6 +64,7 @@ def test_the_alert_fires_on_corrupted_input_and_not_on_another_mix_of_classes(di
 def test_the_alerts_watch_only_metrics_that_the_server_has(server):
     assert server.predict([ROW]).status_code == 200
     watched = set(re.findall(r"highway_\w+", RULES.read_text()))
+    watched.remove("highway_prediction_log_rows_total")  # This server keeps no prediction log.
     assert watched
     assert watched <= {name for name, *_ in scrape(server)}
 
@@ -86,5 +74,32 @@ def test_the_alert_for_a_pin_waits_for_a_copy_to_finish(net, tmp_path):
     (tmp_path / "net" / "pinned.txt").write_text("2")
     with embedded(tmp_path / "net") as server:
         failed = scrape(server)["highway_pin_failed", "net"]
-    assert firing({"highway_pin_failed": f"0+0x50 {failed}+0x9"}, tmp_path) == {"PinNotFollowed"}
-    assert firing({"highway_pin_failed": f"0+0x58 {failed}+0x1"}, tmp_path) == set()
+    series = 'highway_pin_failed{model="net"}'
+    assert firing({series: f"0+0x50 {failed}+0x9"}, tmp_path) == {"PinNotFollowed"}
+    assert firing({series: f"0+0x58 {failed}+0x1"}, tmp_path) == set()
+
+
+def test_the_alert_for_the_prediction_log_fires_while_drops_go_on(tmp_path):
+    def alerts(dropped):
+        series = {
+            'highway_prediction_log_rows_total{outcome="written"}': "0+1000x60",
+            'highway_prediction_log_rows_total{outcome="dropped"}': dropped,
+        }
+        return firing(series, tmp_path)
+
+    assert alerts("0+0x50 1+1x9") == {"PredictionLogDropping"}
+    assert alerts("0+0x60") == set()
+    assert alerts("0+0x58 1+1x1") == set()
+    assert alerts("0+1x30 30+0x29") == set()
+
+
+@pytest.mark.parametrize("roles", [["default"], ["other"], ["default", "other"]])
+def test_overload_is_one_alert_for_a_model_whichever_versions_meet_it(roles, tmp_path):
+    series = {
+        f'highway_requests_total{{route="infer", model="m", role="{role}", status="503"}}': "0+1x60"
+        for role in roles
+    }
+    query = 'count by (alertname, model) (ALERTS{alertstate="firing"})'
+    expected = {'{alertname="Overloaded", model="m"}': 1}
+    result = promtool_test(series, query, expected, tmp_path, [RULES])
+    assert result.returncode == 0, result.stdout
