@@ -8,7 +8,7 @@ from typer import Option
 
 from ..core.errors import InputError
 from ..inputs.read_options import ReadOptions
-from .flags import Bundle, Data, Device, Json, with_flags
+from .flags import Bundle, DataOrLog, Device, Json, with_flags
 from .terminal import ShowProgress, announce_device, print_status, show_progress
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ Run = tuple["StoredBundle", "ExampleReader"]
 def evaluate(
     reading: ReadOptions,
     bundle: Bundle,
-    data: Data,
+    data: DataOrLog,
     against: Annotated[
         Path | None,
         Option(metavar="BUNDLE", help="Another to compare with, or the number of another version."),

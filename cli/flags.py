@@ -10,10 +10,12 @@ from ..core.defaults import DATA_KINDS
 from ..core.options import Option, Options, flag_name, with_options
 
 DATA_HELP = f"The rows: {DATA_KINDS}."
+REPLAY_HELP = f"{DATA_HELP} A server's prediction log will do too."
 DEVICE_HELP = "auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."
 
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A version's folder, or a model's.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
+DataOrLog = Annotated[str, typer.Argument(metavar="DATA", help=REPLAY_HELP)]
 Device = Annotated[str, typer.Option(help=DEVICE_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 

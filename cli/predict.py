@@ -12,7 +12,7 @@ from typer import Option
 from ..core.defaults import GateDetail
 from ..core.errors import InputError
 from ..inputs.read_options import ReadOptions
-from .flags import Bundle, Data, Device, with_flags
+from .flags import Bundle, DataOrLog, Device, with_flags
 from .terminal import announce_device, print_status, show_progress
 
 KEEP_HINT = "--on-error keep marks such rows, and predicts the others"
@@ -22,7 +22,7 @@ KEEP_HINT = "--on-error keep marks such rows, and predicts the others"
 def predict(
     reading: ReadOptions,
     bundle: Bundle,
-    data: Data,
+    data: DataOrLog,
     out: Annotated[
         Path | None,
         Option(

@@ -42,10 +42,10 @@ PUBLIC = {
         "ExportResult": None,
         "VerificationError": None,
         "export": f"source * out weights data device {READING} {INPUTS} labels expect_layers "
-        "examples test min_accuracy max_drop impute promote",
+        "examples test min_accuracy max_drop impute promote tag",
         "verify": f"target * source weights data device {READING} {INPUTS}",
     },
-    "service": {"create_app": "path"},
+    "service": {"create_app": "path * dependencies"},
 }
 
 

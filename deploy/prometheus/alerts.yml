@@ -1,11 +1,11 @@
 groups:
   - name: highwaynet
     rules:
-      - alert: UnusualInput
+      - alert: UnusualInput # On KServe, a canary's rows would be lost among the others' without `revision`.
         expr: >
-          sum by (model) (increase(highway_unusual_rows_total[15m]))
-          / sum by (model) (increase(highway_checked_rows_total[15m])) > 0.1
-          and sum by (model) (increase(highway_checked_rows_total[15m])) > 100
+          sum by (model, revision) (increase(highway_unusual_rows_total[15m]))
+          / sum by (model, revision) (increase(highway_checked_rows_total[15m])) > 0.1
+          and sum by (model, revision) (increase(highway_checked_rows_total[15m])) > 100
         for: 5m
         annotations:
           summary: "{{ $value | humanizePercentage }} of the rows for {{ $labels.model }} are unlike its data; check the inputs"
@@ -28,4 +28,4 @@ groups:
         expr: rate(highway_prediction_log_rows_total{outcome="dropped"}[5m]) > 0
         for: 5m
         annotations:
-          summary: "{{ $labels.instance }} drops rows from its prediction log; check the log's disk"
+          summary: "{{ $labels.instance }} drops rows from its prediction log; the server's log says why"

@@ -25,6 +25,7 @@ from tests.support import samples, zoo
 from tests.support.clients import ROW, by_column
 from tests.support.embedded import embedded
 from tests.support.staged import add_staged
+from tests.support.tools import python_example
 
 
 def run(*arguments):
@@ -274,3 +275,20 @@ def test_a_flag_that_does_not_suit_a_log_is_refused(flags, message, shadow, log)
 
 def test_inspect_reads_it_too(shadow, log):
     assert json.loads(run("inspect", shadow[0], "--data", log, "--json").stdout)["rows"] == 60
+
+
+def test_the_manuals_join_gives_a_table_that_trains(kinds, log, monkeypatch):
+    rows = samples.table(60, seed=1)
+    outcomes = [["request_id", "kind"]]
+    with embedded(kinds, prediction_log=log) as server:
+        for weight, colour, price, _, kind in rows:
+            reply = server.predict([{"weight": float(weight), COLOUR: colour, "price": price}])
+            outcomes.append([reply.headers["X-Request-ID"], kind])
+    monkeypatch.chdir(log.parent)
+    log.with_name("outcomes.csv").write_text(samples.as_csv(outcomes[1:], outcomes[0]))
+    exec(python_example("monitoring.md", "outcomes.csv"), {})
+
+    header, *joined = csv.reader(log.with_name("more.csv").read_text().splitlines())
+    assert header == ["weight", COLOUR, "price", "kind"]
+    assert joined == [[*row[:3], row[4]] for row in rows]
+    assert train("more.csv", label="kind", out="m.safetensors", depth=2, epochs=1).path.exists()

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.support.clients import ROW, scrape
+from tests.support.clients import scrape
 from tests.support.embedded import embedded
 from tests.support.processes import eventually
 from tests.support.prometheus import promtool_test
@@ -61,12 +61,20 @@ def test_the_alert_fires_on_corrupted_input_and_not_on_another_mix_of_classes(di
         assert alerts(name) == ({"UnusualInput"} if name in corrupted else set()), name
 
 
-def test_the_alerts_watch_only_metrics_that_the_server_has(server):
-    assert server.predict([ROW]).status_code == 200
+def test_a_canarys_unusual_rows_are_not_lost_among_another_revisions(tmp_path):
+    steps = {"stable": (0, 1000), "canary": (50, 100)}
+    series = {}
+    for revision, counts in steps.items():
+        for counter, step in zip(COUNTERS, counts, strict=True):
+            series[f'{counter}{{model="m",revision="{revision}"}}'] = f"0+{step}x60"
+    assert firing(series, tmp_path) == {"UnusualInput"}
+
+
+def test_the_alerts_watch_only_metrics_that_the_server_has(net, tmp_path):
     watched = set(re.findall(r"highway_\w+", RULES.read_text()))
-    watched.remove("highway_prediction_log_rows_total")  # This server keeps no prediction log.
     assert watched
-    assert watched <= {name for name, *_ in scrape(server)}
+    with embedded(net.path, prediction_log=tmp_path / "log") as server:
+        assert watched <= {name for name, *_ in scrape(server)}
 
 
 def test_the_alert_for_a_pin_waits_for_a_copy_to_finish(net, tmp_path):

@@ -1,6 +1,7 @@
 """The programs and sources that some tests need."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -20,3 +21,10 @@ def program(name):
     if not path:
         missing(f"{name} is not on PATH; .ci/run installs it in build/tools/bin")
     return path
+
+
+def python_example(page, containing):
+    """Returns the one block of Python in a page of the manual that has a text."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    [block] = [block for block in blocks if containing in block]
+    return block

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 from decimal import Decimal
 
 import anyio.from_thread
@@ -19,6 +20,7 @@ from tests.support import samples, zoo
 from tests.support.clients import ROW, scrape
 from tests.support.embedded import embedded
 from tests.support.staged import add_staged
+from tests.support.tools import python_example
 
 
 def add_route(host, app):
@@ -152,3 +154,20 @@ def test_a_callers_text_is_never_read_as_a_path(digits, tmp_path):
 def test_bad_arguments_are_named(instances, options, message, net):
     with embedded(net.path) as server, pytest.raises(HTTPException, match=message):
         call(server, instances, **options)
+
+
+def test_the_manuals_app_guards_and_predicts(tmp_path, monkeypatch):
+    bundle = shutil.copytree(FIXTURES / "text-format-2" / "bundle", tmp_path / "models/tickets/3")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TOKEN", "secret")
+    names = {}
+    exec(python_example("http.md", "create_app"), names)
+    text = "my parcel is late"
+    expected = load(bundle).predict(text)
+    team = expected.labels[0] if expected.confidence[0] >= 0.9 else None
+    with TestClient(names["app"]) as client:
+        for url, body in (("/triage", {"text": text}), ("/predict", {"instances": [text]})):
+            assert client.post(url, json=body).status_code == 401
+            assert client.post(url, json=body, headers={"X-Token": "secret"}).is_success
+        reply = client.post("/triage", json={"text": text}, headers={"X-Token": "secret"})
+    assert reply.json() == {"team": team, "version": "3"}
