@@ -21,13 +21,13 @@ from tests.deploy.test_manifests import (
     DOCKERFILE,
     KEY,
     output,
-    prometheus,
     read,
     seconds_to_stop,
     settings_from,
 )
 from tests.support import zoo
 from tests.support.processes import eventually, running
+from tests.support.prometheus import running_prometheus
 from tests.support.tools import ROOT
 
 MANUAL = (ROOT / "docs/kserve.md").read_text()
@@ -322,9 +322,9 @@ def test_prometheus_labels_a_pod_with_its_revision(server, tmp_path):
             for rule in endpoint["relabelings"]
         ],
     }
-    with prometheus({"scrape_configs": [job]}, tmp_path) as targets:
+    with running_prometheus({"scrape_configs": [job]}, tmp_path) as prometheus:
         [scraped] = eventually(
-            lambda: [each for each in targets().values() if each["health"] != "unknown"]
+            lambda: [each for each in prometheus.targets().values() if each["health"] != "unknown"]
         )
     assert scraped["lastError"] == ""
     assert scraped["labels"]["revision"] == revision
