@@ -50,6 +50,7 @@ def folder(digits, kinds, tmp_path_factory):
         ("exporting m.safetensors", "3 layers"),
         ("faults", "fails, naming"),
         ("long_texts words tickets.csv digits --texts 4 --rounds 1", "inspect grows"),
+        ("monitoring m.safetensors --rounds 1", "traces of a hundredth"),
         ("overheads m.safetensors m.safetensors --rounds 1", "highway load against wrk"),
         ("overload m.safetensors --rounds 1", "binary: 100% of the rate is kept"),
         ("race m.safetensors --peers --rounds 1", "connections=64 gates=full highway"),

@@ -111,8 +111,8 @@ class Dashboard:
         self.prometheus = prometheus
         self.folders = folders
         self.sides = sides
-        # A series for a status starts at its first count, which `rate` cannot see.
-        self._send()
+        # Its series starts at its first count, which `rate` cannot see. A version's start at 0.
+        self._ask_for_unknown_model()
         self._before = {server: samples_of(server) for server in folders}
         self._starts = self._next_scrapes()
         self._next_scrapes()  # So that one server's window holds the other's traffic too.
@@ -124,6 +124,9 @@ class Dashboard:
     def _send(self):
         for side in self.sides:
             side.send()
+        self._ask_for_unknown_model()
+
+    def _ask_for_unknown_model(self):
         for server in self.folders:
             for path in UNKNOWN_MODEL:
                 assert server.post(path).status_code == 404
@@ -347,8 +350,8 @@ def test_a_panel_shows_each_side_as_it_answered(dashboard, title, model, by):
         drawn = dashboard.read(title, side.server, model, by)
         assert {key: drawn.get(key) for key in values} == pytest.approx(values, rel=tolerance)
         others = {key for key in drawn.keys() - legends if "no version" not in key}
-        if title.startswith("Classes"):
-            others = {key for key in others if drawn[key]}  # A class that was never predicted.
+        if title.startswith(("Classes", "Traffic")):  # These draw an idle class or role as 0.
+            others = {key for key in others if drawn[key]}
         assert not others
 
 
