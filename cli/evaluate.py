@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from ..core.types import Array
     from ..inputs.readers.dataset import ExampleReader, Examples
 
+NO_TRUE_LABELS = "a prediction log needs a field of true ones added (--label FIELD)"
+
 Run = tuple["StoredBundle", "ExampleReader"]
 """A version, and the data as it reads it."""
 
@@ -57,7 +59,7 @@ def evaluate(
     with show_progress() as show:
         source = _open(stored, data, reading, show)
         other_run = None
-        if other and source.suits_any_model:  # A log may grow, and both must get the same rows.
+        if other and source.is_log:  # A log may grow, and both must get the same rows.
             other_run = other, source
         elif other:  # Their encodings may differ.
             other_run = other, _open(other, data, reading, show)
@@ -67,8 +69,9 @@ def evaluate(
         elif other_run:
             result = _compare_answers((stored, source), other_run, data, target, show)
         else:
+            needed = NO_TRUE_LABELS if source.is_log else NO_LABELS
             raise InputError(
-                f"{source.name} has no labels: {NO_LABELS}. "
+                f"{source.name} has no labels: {needed}. "
                 "With none, --against tells how two versions' answers differ"
             )
 

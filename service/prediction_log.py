@@ -35,7 +35,7 @@ DROPPED = "the prediction log dropped rows"
 
 
 class PredictionLog:
-    """Construction makes the file, or raises InputError. Nothing else raises, or waits for it."""
+    """Construction makes the file, or raises InputError. Until `stop`, nothing raises or waits."""
 
     def __init__(self, path: Path, share: float, metrics: Metrics) -> None:
         self._path = path.absolute()
@@ -52,6 +52,7 @@ class PredictionLog:
         self._reported_drops = 0
         self._reported_at = -math.inf
         self._stopping = threading.Event()
+        self._has_stopped = False
         self._thread: threading.Thread | None = None
 
     def draw(self, requests: Sequence[InferenceRequest], data: Data, signature: Signature) -> None:
@@ -89,6 +90,8 @@ class PredictionLog:
             )
             request.logged_inputs = None
             self._enqueue(entry)
+        if self._has_stopped:  # The server is finishing its last requests.
+            self._write_queue()
 
     def _enqueue(self, entry: Entry) -> None:
         """An empty queue takes a request of any size."""
@@ -107,6 +110,7 @@ class PredictionLog:
 
     def start(self) -> None:
         self._stopping.clear()
+        self._has_stopped = False
         self._thread = threading.Thread(target=self._run, name="highway-predictions", daemon=True)
         self._thread.start()
 
@@ -115,6 +119,7 @@ class PredictionLog:
         self._stopping.set()
         if self._thread:
             self._thread.join(timeout)
+            self._has_stopped = not self._thread.is_alive()
         self._report_drops()
         if self._unwritten_rows:
             reason = f"they were not written within {timeout:g} s of the stop"

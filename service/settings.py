@@ -30,6 +30,7 @@ ORIGIN = re.compile(
     re.ASCII,
 )
 HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w-]+(\.[\w-]+)*", re.ASCII)
+NO_FILE_NAMES = ("", "0", "1", "false", "true", "off", "on", "no", "yes", "none")
 DEFAULT_PORTS = {"http": "80", "https": "443"}
 ROOT_PATH = re.compile(r"(/(?!\.\.?(/|$))[\w.~:@+=,-]+)*/?", re.ASCII)
 
@@ -96,7 +97,7 @@ class Settings(EngineSettings):
     @field_validator("prediction_log", mode="before")
     @classmethod
     def _check_prediction_log(cls, path: object) -> object:
-        if path == "":
+        if path is not None and str(path).strip().lower() in NO_FILE_NAMES:
             raise ValueError("it must name a file; for no log, leave it unset")
         return path
 

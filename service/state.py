@@ -5,8 +5,11 @@ import atexit
 import contextlib
 import logging
 import os
-from collections.abc import AsyncIterator, Coroutine
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
 from pathlib import Path
+from types import FrameType
 from typing import TypeVar
 
 from ..bundle.runtime.device_thread import device_thread
@@ -20,7 +23,7 @@ from .poller import Poller
 from .prediction_log import PredictionLog
 from .repository import Repository
 from .settings import Settings
-from .tracing import start_tracing
+from .tracing import flush_traces, has_provider, start_tracing
 
 Value = TypeVar("Value")
 
@@ -58,6 +61,7 @@ class Service:
                 log_event(logging.WARNING, HOLDS_READINESS, model=name)
         self.draining = False
         self._poller: Poller | None = None
+        self._has_lifespan = False
         self._loop: asyncio.AbstractEventLoop | None = None
         self._metrics_folder = None
         folder = os.getenv(METRICS_FOLDER_VARIABLE)
@@ -96,6 +100,7 @@ class Service:
     @contextlib.asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         start_tracing()
+        self._has_lifespan = True
         self.start()
         try:
             yield
@@ -116,6 +121,8 @@ class Service:
         if self._prediction_log:
             self._prediction_log.start()
         atexit.register(self._stop)
+        if not self._has_lifespan and (self._prediction_log or has_provider()):
+            _call_on_sigterm(self._loop, self._flush)
 
     async def on_event_loop(self, work: Coroutine[None, None, Value]) -> Value:
         """Awaits work on the loop that has the requests, whichever thread asks for it."""
@@ -128,13 +135,17 @@ class Service:
         if self._prediction_log:
             self._prediction_log.stop(timeout)
 
+    def _flush(self) -> None:
+        self.finish_prediction_log(self.settings.shutdown_timeout)
+        flush_traces()
+
     def _stop(self) -> None:
         atexit.unregister(self._stop)
         if not self._poller:
             return
         poller = self._poller
         self._poller = None
-        self.finish_prediction_log(self.settings.shutdown_timeout)
+        self._flush()
         # Exiting in the middle of a load would abort the process. On a failed device, none ends.
         poller.stop(0 if self.failure() else self.settings.shutdown_timeout)
 
@@ -145,3 +156,17 @@ class Service:
             # A full or missing folder fails a scrape, and nothing else.
             with contextlib.suppress(OSError):
                 self._metrics_folder.save()
+
+
+def _call_on_sigterm(loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
+    """Adds to the handler of whatever runs the app. uvicorn then ends with no call to `atexit`."""
+    servers_handler = signal.getsignal(signal.SIGTERM)
+    if not callable(servers_handler) or threading.current_thread() is not threading.main_thread():
+        return
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(callback)
+        servers_handler(number, frame)
+
+    signal.signal(signal.SIGTERM, handle)

@@ -21,6 +21,11 @@ def has_provider() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
+def is_left_to_fastapi() -> bool:
+    """Returns whether FastAPI is told to set up OpenTelemetry, which it does as an app starts."""
+    return _setting("FASTAPI_OTEL_AUTO_CONFIGURE") == "true"
+
+
 def start_tracing() -> None:
     """Sends this process's spans to the OTLP endpoint, if one is set, or raises InputError.
 
@@ -28,7 +33,7 @@ def start_tracing() -> None:
     """
     variable = _first_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
     is_off = _setting("OTEL_SDK_DISABLED") == "true" or _setting("OTEL_TRACES_EXPORTER") == "none"
-    if not variable or is_off or has_provider():
+    if not variable or is_off or has_provider() or is_left_to_fastapi():
         return
     _check_transport(variable)
     try:
@@ -50,6 +55,12 @@ def start_tracing() -> None:
     except ValueError as error:
         raise InputError(f"an OTEL_ variable is not valid: {first_line(error)}") from None
     trace.set_tracer_provider(provider)
+
+
+def flush_traces() -> None:
+    flush = getattr(trace.get_tracer_provider(), "force_flush", None)
+    if flush:
+        flush()
 
 
 def _setting(variable: str) -> str:

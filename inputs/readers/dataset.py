@@ -282,8 +282,8 @@ class ExampleReader:
     """About how much memory reading a row takes, before it is encoded."""
     first_fault: str | None = None
     """The first of its chunks' `faults`, which were found when its structure was checked."""
-    suits_any_model: bool = False
-    """Whether its rows are the same whichever model it was opened for."""
+    is_log: bool = False
+    """Whether it is a prediction log, whose rows any version can encode for itself."""
 
     def __len__(self) -> int:
         return self.length

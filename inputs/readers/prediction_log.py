@@ -3,7 +3,6 @@
 import gzip
 import json
 import zlib
-from array import array
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.errors import InputError, InputTooLarge, first_line, listed, quoted, valid_unicode
+from ...core.errors import (
+    InputError,
+    InputTooLarge,
+    counted,
+    first_line,
+    listed,
+    quoted,
+    valid_unicode,
+)
 from ...core.locations import NamedRowLocator
 from ...core.options import flag_name
 from ..encodings.typed_cells import cell_text
@@ -40,11 +47,11 @@ class _Line(NamedTuple):
 
 
 def is_prediction_log(path: Path) -> bool:
-    """A log is known by its first line, since a rotated one may have any name."""
+    """A log is known by its first lines, since a rotated one may have any name."""
     try:
         if not (path.is_file() and _starts_as_an_object(path)):
             return False
-        return any(not line.problem for line in islice(_lines(path), 1))
+        return any(not line.problem for line in islice(_lines(path), 2))
     except InputError:
         return False
 
@@ -59,18 +66,16 @@ def open_prediction_log(path: Path, model: str, options: ReadOptions) -> Example
     _check_options(options)
     identity = path.stat().st_ino
     rows_by_model: Counter[str] = Counter()
-    problems = []
+    broken = []
     names: dict[str, None] = {}
     longest = 0
     for line in _lines(path):
         if line.problem:
-            problems.append(line.problem)
+            broken.append(line.problem)
         else:
             rows_by_model[line.fields["model"]] += 1
         names |= dict.fromkeys(line.fields)
         longest = max(longest, line.size)
-    if problems and not options.keep_bad_rows:
-        raise InputError(problems[0])
     for name in filter(None, [options.label, *options.keep]):
         if name not in names:
             raise InputError(
@@ -78,14 +83,11 @@ def open_prediction_log(path: Path, model: str, options: ReadOptions) -> Example
             )
 
     chosen = _choose_model(path, model, list(rows_by_model))
-    length = rows_by_model[chosen] + len(problems)
-    left_out = rows_by_model.total() - rows_by_model[chosen]
-    warnings = (
-        [f"left out {left_out:,} lines of {path}, which are other models'"] if left_out else []
-    )
+    length = rows_by_model[chosen]
+    warnings = _warnings(path, model, chosen, rows_by_model, broken)
 
     def chunks(count: int) -> Iterator[Examples]:
-        lines = (line for line in _lines(path) if line.fields.get("model", chosen) == chosen)
+        lines = (line for line in _lines(path) if line.fields.get("model") == chosen)
         is_same_file = path.exists() and path.stat().st_ino == identity
         for start in range(0, length, count):
             wanted = min(count, length - start)
@@ -99,9 +101,23 @@ def open_prediction_log(path: Path, model: str, options: ReadOptions) -> Example
         length,
         chunks,
         row_bytes=longest * PARSED_GROWTH,
-        first_fault=problems[0] if problems else None,
-        suits_any_model=True,
+        is_log=True,
     )
+
+
+def _warnings(
+    path: Path, wanted: str, chosen: str, rows_by_model: Counter[str], broken: list[str]
+) -> list[str]:
+    warnings = []
+    if broken:  # A server that is killed may leave half a line.
+        lines = counted(len(broken), "line")
+        warnings.append(f"left out {lines} of {path} that cannot be read, first {broken[0]}")
+    others = rows_by_model.total() - rows_by_model[chosen]
+    if others:
+        warnings.append(f"left out {counted(others, 'line')} of {path} for other models")
+    if chosen != wanted:
+        warnings.append(f"{path} has requests for {quoted(chosen)}, and not for {quoted(wanted)}")
+    return warnings
 
 
 def _check_options(options: ReadOptions) -> None:
@@ -129,7 +145,7 @@ def _choose_model(path: Path, wanted: str, found: list[str]) -> str:
 def _examples(
     path: Path, lines: list[_Line], start: int, options: ReadOptions, warnings: list[str]
 ) -> Examples:
-    line_numbers = array("q", [line.number for line in lines])
+    line_numbers = [line.number for line in lines]
 
     def name_row(row: int) -> str:
         return f"{path}, line {line_numbers[row - start]}: input"
@@ -139,13 +155,12 @@ def _examples(
 
     return Examples(
         str(path),
-        RequestRecords([line.fields.get("input") for line in lines]),
+        RequestRecords([line.fields["input"] for line in lines]),
         labels=np.array(column(options.label), object) if options.label else None,
         warnings=warnings,
         start=start,
         kept={name: column(name) for name in options.keep},
         places=NamedRowLocator(str(path), name_row, numbers=start + np.arange(len(lines))),
-        faults={index: line.problem for index, line in enumerate(lines) if line.problem},
     )
 
 
@@ -166,7 +181,7 @@ def _lines(path: Path) -> Iterator[_Line]:
             yield _Line(number, len(text), _parse(text))
         except (ValueError, RecursionError) as error:
             if text.endswith(b"\n"):
-                problem = f"{path}, line {number} cannot be read ({first_line(error)})"
+                problem = f"line {number} ({first_line(error)})"
                 yield _Line(number, len(text), {}, problem)
 
 

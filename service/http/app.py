@@ -17,6 +17,7 @@ from starlette.types import ASGIApp
 
 from ...core.errors import InputError
 from ...core.types import StrPath
+from ..errors import RequestError
 from ..settings import Settings
 from ..state import Service
 from . import monitoring, openapi, pages, v1, v2
@@ -44,7 +45,7 @@ def create_app(
     """Returns an app that serves a version, a model or a folder of models, and follows its changes.
 
     `dependencies` are FastAPI's, for every route that the API key would guard, and for those that
-    are added later.
+    are added later. A mount or a plain Starlette route cannot have any, and so is refused.
 
     Other keywords are settings, and override the HIGHWAY_* variables. The models are loaded and
     probed before this returns, and it raises InputError or CheckError if none can be served. The
@@ -161,6 +162,8 @@ def _add_head_routes(app: FastAPI) -> None:
 
 
 async def _routing_error(request: Request, error: HTTPException) -> Response:
+    if isinstance(error.__cause__, RequestError):  # FastAPI met it in a dependency's body.
+        raise error.__cause__
     if isinstance(error, FastAPIHTTPException) or error.status_code not in (404, 405):
         # It is from a route or a dependency that the app's user has added.
         return await http_exception_handler(request, error)

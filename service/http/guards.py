@@ -1,15 +1,20 @@
 """FastAPI dependencies, which the user of `create_app` may give to guard its routes."""
 
+import asyncio
+import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 from fastapi import Request, Response, params
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...core.errors import InputError
 from ..admission import Ticket
+from ..errors import ClientDisconnected
 from ..request import Request as DecodedRequest
 from .routing import InferenceRoute, check_method
+from .watchdog import slow_body
 
 BODY = "highwaynet.body"  # The key of a `_RecordedBody` in the ASGI scope.
 
@@ -28,27 +33,41 @@ class GuardedRoute(InferenceRoute[DecodedRequest]):
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         check_method(scope)
-        ticket = Ticket(self._service.settings, self._service.memory)
-        with ticket:
-            body = scope[BODY] = _RecordedBody(receive, ticket)
+        with ExitStack() as reading:
+            ticket = reading.enter_context(Ticket(self._service.settings, self._service.memory))
+            body = scope[BODY] = _RecordedBody(receive, ticket, reading.close)
             await self.app(scope, body.record, send)
 
 
 class _RecordedBody:
     """Lets a dependency read the body within the limits, to check a signature, and keeps it."""
 
-    def __init__(self, receive: Receive, ticket: Ticket) -> None:
+    def __init__(self, receive: Receive, ticket: Ticket, release: Callable[[], None]) -> None:
         self._receive = receive
         self._ticket = ticket
+        self._release = release
         self._messages: deque[Message] = deque()
+        self._started = time.monotonic()
 
     async def record(self) -> Message:
-        message = await self._receive()
+        timeout = self._ticket.settings.body_timeout
+        try:
+            async with asyncio.timeout(self._started + timeout - time.monotonic()):
+                message = await self._receive()
+        except TimeoutError:
+            raise slow_body(timeout) from None
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnected("the client left")
         self._ticket.count_upload(len(message.get("body", b"")))
         self._messages.append(message)
         return message
 
-    async def replay(self) -> Message:
+    def hand_over(self) -> Receive:
+        """Returns the body from its start. Whoever reads that counts its memory from now on."""
+        self._release()
+        return self._replay
+
+    async def _replay(self) -> Message:
         if self._messages:
             return self._messages.popleft()
         return await self._receive()
@@ -68,6 +87,6 @@ class _LateResponse(Response):
                 message["headers"] = [*message["headers"], *self._added_headers]
             await send(message)
 
-        await self._answer(scope, scope.pop(BODY).replay, send_with_headers)
+        await self._answer(scope, scope.pop(BODY).hand_over(), send_with_headers)
         if self.background:
             await self.background()

@@ -15,7 +15,7 @@ from ...core.signature import Signature
 from ...inputs.encodings import python_values
 from .. import tracing
 from ..admission import Ticket
-from ..errors import BadRequest, RequestError
+from ..errors import BadRequest, NotFound, RequestError
 from ..inference import admit, infer
 from ..loader import ModelVersion
 from ..request import InferenceRequest
@@ -32,6 +32,21 @@ class App(FastAPI):
     def __init__(self, service: Service, **options: Any) -> None:
         super().__init__(**options)
         self._service = service
+
+    def mount(self, path: str, *arguments: Any, **keywords: Any) -> None:
+        self._check_unguarded(path)
+        super().mount(path, *arguments, **keywords)
+
+    def add_route(self, path: str, *arguments: Any, **keywords: Any) -> None:
+        self._check_unguarded(path)
+        super().add_route(path, *arguments, **keywords)
+
+    def _check_unguarded(self, path: str) -> None:
+        if self.router.dependencies:
+            raise InputError(
+                f"{path} would be open to all, since FastAPI runs no dependency for a mount or a "
+                "plain route; use add_api_route, or add it to a parent app that mounts this one"
+            )
 
     async def predict(
         self,
@@ -54,6 +69,8 @@ class App(FastAPI):
         service = self._service
         service.start()
         try:
+            if model is None and service.repository.default is None:
+                raise NotFound("there is no default model; give predict a model")
             chosen = service.repository.find(model, None if version is None else str(version))
             request = _request(chosen, instances, gates, top_k)
             request.request_id = _join_current_request(chosen, request_id)

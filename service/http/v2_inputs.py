@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from ...core.arrays import describe
@@ -27,6 +28,8 @@ CELL_BYTES = 100
 """As a Python object in its row."""
 PRINTED_NULLS = ("nan", "None", "<NA>", "NaT")
 """BYTES have no null, so Triton's and KServe's clients send `str(cell)` for an empty cell."""
+UNDECODED = {"undecoded": True}
+"""Stands for an unread column's cell. No model takes it, as one would take a null."""
 RAW_REQUEST = "with Inference-Header-Content-Length: 0, the body is one row in binary"
 
 ReadInstances = Callable[[list[Tensor], Signature], Instances]
@@ -43,7 +46,7 @@ async def decode_inputs(
     """Returns a request's data, and how many rows it has."""
     rows = tensors[0].shape[0]
     ticket.check_rows(rows, 0)
-    read = _choose_reading(tensors, signature)
+    read = _choose_reading(tensors, signature, is_logged=bool(ticket.settings.prediction_log))
     if read is None:
         names = oip.input_names([tensor.name for tensor in tensors], signature)
         arrays = {}
@@ -83,23 +86,26 @@ def raw_tensor(body: bytes, signature: Signature) -> Tensor:
     return Tensor(spec.name, datatype, shape, memoryview(body))
 
 
-def _choose_reading(tensors: list[Tensor], signature: Signature) -> ReadInstances | None:
+def _choose_reading(
+    tensors: list[Tensor], signature: Signature, *, is_logged: bool
+) -> ReadInstances | None:
     """Returns None if the tensors are the model's own arrays."""
+    records = partial(_records, is_logged=is_logged)
     encoding = signature.encoding
     first = tensors[0]
     has_bytes = oip.BYTES in [tensor.datatype for tensor in tensors]
     is_lone = len(tensors) == 1 and oip.is_lone_input(first.name, signature)
     if encoding.has_tokens and has_bytes:
-        return _texts if is_lone else _records
+        return _texts if is_lone else records
     if encoding.media_types and has_bytes and is_lone:
         return _files
     if not encoding.has_cells:
         return None
     if len(tensors) > 1:
-        return _records
+        return records
     # A column may have the name of the model's input, and then the column is meant.
     if first.has_one_value_a_row and (not is_lone or _is_column(first.name, signature)):
-        return _records
+        return records
     return _rows_of_cells if is_lone and _holds_cells(first, signature) else None
 
 
@@ -154,21 +160,26 @@ def _rows_of_cells(tensors: list[Tensor], signature: Signature) -> Instances:
     return Instances(rows, locator=locator)
 
 
-def _records(tensors: list[Tensor], signature: Signature) -> Instances:
-    """Decodes only the columns that the model reads."""
+def _records(tensors: list[Tensor], signature: Signature, *, is_logged: bool) -> Instances:
+    """Decodes the columns that the model reads. A log has the others too, for a later version."""
     _check_columns(tensors)
     columns = oip.columns_of(signature)
     names = {match_key(name): name for name in columns.inputs}
     records: list[dict[str, Any]] = [{} for _ in range(tensors[0].shape[0])]
     # The encoding warns of any other column that it sees, so one record with their names will do.
-    records[0] = dict.fromkeys([tensor.name for tensor in tensors])
+    records[0] = dict.fromkeys([tensor.name for tensor in tensors], UNDECODED)
     for tensor in tensors:
         name = names.get(match_key(tensor.name))
-        if name is None:
+        if name is None and not is_logged:
             continue
-        cells = _column(tensor)
+        try:
+            cells = _column(tensor)
+        except (BadRequest, InputError):
+            if name is None:
+                continue
+            raise
         if signature.encoding.has_cells and tensor.datatype == oip.BYTES:
-            cells = _with_nulls(cells, columns.categorical.get(name, ()))
+            cells = _with_nulls(cells, columns.categorical.get(name or "", ()))
         for record, cell in zip(records, cells, strict=True):
             record[tensor.name] = cell
     if signature.encoding.has_tokens and names.keys().isdisjoint(map(match_key, records[0])):

@@ -10,6 +10,10 @@ from ..errors import ClientDisconnected, RequestError, RequestTimeout
 from ..timer import TICK_SECONDS, RepeatingTimer
 
 
+def slow_body(timeout: float) -> RequestTimeout:
+    return RequestTimeout(f"the body took more than {timeout:g} s to arrive")
+
+
 class Watchdog:
     """Checks all admitted requests on one timer, so a quick one needs no timer or task itself."""
 
@@ -61,7 +65,7 @@ class Watch:
         timeout = self._watchdog.body_timeout
         if self.reading:
             if waited > timeout:
-                self._cancel(RequestTimeout(f"the body took more than {timeout:g} s to arrive"))
+                self._cancel(slow_body(timeout))
         elif waited > TICK_SECONDS and not self._listener:
             self._listener = asyncio.create_task(self._listen_for_disconnect())
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import logging
-import os
 import signal
 import socket
 import sys
@@ -14,13 +13,14 @@ from types import FrameType
 from typing import NoReturn
 
 import uvicorn
+from fastapi.telemetry import TelemetryConfig
 
 from ..http.app import build_app, build_group_app
 from ..http.monitoring import LIVE, READY
 from ..http.routing import GroupRouter
 from ..logs import log, log_event
 from ..state import Service
-from ..tracing import has_provider
+from ..tracing import has_provider, is_left_to_fastapi
 from .grouper import Grouper
 from .listener import BACKLOG
 from .protocol import ConnectionTimeouts, HttpProtocol
@@ -35,7 +35,6 @@ CHECK_SECONDS = 0.1
 GC_THRESHOLD = 20_000
 NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 UNTRACED_PATHS = (LIVE, READY, "/metrics")
-TELEMETRY = {"exclude": lambda scope: scope["path"] in UNTRACED_PATHS, "operation_spans": False}
 
 
 class Server(uvicorn.Server):
@@ -58,7 +57,8 @@ class Server(uvicorn.Server):
         self._has_failed = False
         self._timeouts = ConnectionTimeouts(service.settings.body_timeout)
         is_traced = _may_have_telemetry()
-        app = build_app(service, telemetry=TELEMETRY if is_traced else NO_TELEMETRY)
+        telemetry = _telemetry(service.settings.root_path) if is_traced else NO_TELEMETRY
+        app = build_app(service, telemetry=telemetry)
         # A group would be one span.
         router = GroupRouter([] if is_traced else app.routes)
         grouper = Grouper(build_group_app(app, router), router.match, self._start_task)
@@ -169,7 +169,12 @@ class Server(uvicorn.Server):
             self._on_drain()
 
 
+def _telemetry(root_path: str) -> TelemetryConfig:
+    """One span a request, and none for a health check or a scrape."""
+    untraced = {*UNTRACED_PATHS, *(root_path + path for path in UNTRACED_PATHS)}
+    return {"exclude": lambda scope: scope["path"] in untraced, "operation_spans": False}
+
+
 def _may_have_telemetry() -> bool:
     """Returns whether OpenTelemetry may be set up. FastAPI's check costs 5% of a small request."""
-    is_configured_by_fastapi = "FASTAPI_OTEL_AUTO_CONFIGURE" in os.environ
-    return has_provider() or "opentelemetry.sdk" in sys.modules or is_configured_by_fastapi
+    return has_provider() or "opentelemetry.sdk" in sys.modules or is_left_to_fastapi()

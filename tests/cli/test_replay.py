@@ -229,6 +229,48 @@ def test_a_log_is_known_under_any_name_and_while_it_is_written(name, save, shado
     assert predicted(model, copy) == predicted(model, log)
 
 
+@pytest.mark.parametrize("torn", [0, 20])
+def test_half_a_line_from_a_killed_server_is_left_out_with_a_warning(torn, shadow, log):
+    lines = log.read_text().splitlines()
+    lines[torn] = lines[torn][:90]
+    log.write_text("\n".join(lines))
+    result = run("evaluate", shadow[0] / "2", log, "--against", 1, "--json")
+    assert json.loads(result.stdout)["rows"] == 59
+    assert f"left out 1 line of {log} that cannot be read, first line {torn + 1}" in result.stderr
+
+
+def test_a_log_of_another_name_is_replayed_with_a_warning(net, log):
+    with embedded(net.path, name="churn", prediction_log=log) as server:
+        server.predict([ROW])
+    assert 'has requests for "churn", and not for "net"' in run("predict", net.path, log).stderr
+
+
+def test_a_v2_column_that_only_the_staged_version_reads_is_replayed_as_it_was_sent(tmp_path, log):
+    (tmp_path / "t.csv").write_text(samples.as_csv(samples.table()))
+    for dropped in (["weight"], []):
+        options = {"label": "kind", "drop": dropped, "depth": 2, "width": 16, "epochs": 20}
+        trained = train(tmp_path / "t.csv", out=tmp_path / "m.safetensors", **options)
+        export(trained.path, out=tmp_path / "m")
+    known = [tensor(COLOUR, "BYTES", ["blue"] * 2), tensor("price", "FP32", [2000, 3000])]
+    with embedded(tmp_path / "m", prediction_log=log) as server:
+
+        def infer(version, weights):
+            inputs = [*known, tensor("weight", "FP32", weights)]
+            return server.post(f"/v2/models/m/versions/{version}/infer", json={"inputs": inputs})
+
+        assert infer(1, [8.5, 1.5]).is_success
+        assert infer(1, [[1, 2], [3, 4]]).is_success  # Version 1 does not read it.
+        assert infer(2, [[1, 2], [3, 4]]).status_code == 400
+    found = predicted(tmp_path / "m" / "2", log, "--on-error", "keep")
+    sent = [
+        {"weight": 8.5, COLOUR: "blue", "price": 2000},
+        {"weight": 1.5, COLOUR: "blue", "price": 3000},
+    ]
+    expected = load(tmp_path / "m" / "2").predict(sent).confidence
+    np.testing.assert_allclose([float(row["confidence"]) for row in found[:2]], expected, 1e-5)
+    assert [bool(row["error"]) for row in found] == [False, False, True, True]
+
+
 def test_each_pass_has_the_rows_that_were_there_at_first(shadow, log):
     model, _ = shadow
     text = log.read_bytes()
@@ -241,7 +283,7 @@ def test_each_pass_has_the_rows_that_were_there_at_first(shadow, log):
         reader.read()
 
 
-def test_a_line_that_is_broken_or_does_not_suit_the_version_is_named(log):
+def test_a_line_that_does_not_suit_the_version_is_named(log):
     table = BUNDLES["table"]
     with embedded(table, prediction_log=log) as server:
         server.predict(ROWS["table"] * 2)
@@ -253,11 +295,10 @@ def test_a_line_that_is_broken_or_does_not_suit_the_version_is_named(log):
     log.write_text("\n".join(texts))
 
     errors = [row["error"] for row in predicted(table, log, "--on-error", "keep")]
-    assert [bool(error) for error in errors] == [False, True, False, True, True, False]
+    assert [bool(error) for error in errors] == [False, True, False, True, False]
     assert errors[1].startswith(f'{log}, line 2: input has no column "weight"')
-    assert errors[3].startswith(f"{log}, line 4 cannot be read")
-    assert errors[4].startswith(f'{log}, line 5: input: "weight" is "heavy"')
-    with pytest.raises(InputError, match="line 4 cannot be read"):
+    assert errors[3].startswith(f'{log}, line 5: input: "weight" is "heavy"')
+    with pytest.raises(InputError, match="line 2: input has no column"):
         run("predict", table, log)
 
 

@@ -83,6 +83,15 @@ def test_it_is_not_root_and_has_no_torch_or_compiler(tag, engine, models):
     assert not [name for name in names if name.startswith(("/", "torch"))]
 
 
+@pytest.mark.parametrize("tag", [CPU, CUDA])
+def test_it_can_send_traces(tag, engine, models):
+    script = "from highwaynet.service.tracing import *; start_tracing(); assert has_provider()"
+    # No span is made, so nothing is sent there.
+    endpoint = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4318"}
+    result = run(engine, tag, ["python3", "-c", script], models, **endpoint)
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_cpu_image_serves_right_answers_is_healthy_and_drains(engine, models, tmp_path):
     variables = {
         "HIGHWAY_HOST": "127.0.0.1",

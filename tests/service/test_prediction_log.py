@@ -15,8 +15,9 @@ from highwaynet.core.errors import InputError
 from highwaynet.service import create_app, prediction_log
 from tests.service.process.bursts import Client, Sender
 from tests.support import zoo
-from tests.support.clients import ROW, body_of, clients, request_bytes, scrape
+from tests.support.clients import ROW, body_of, clients, request_bytes, scrape, send_raw
 from tests.support.embedded import embedded
+from tests.support.own_app import OWN_PROGRAM
 from tests.support.processes import eventually, highway, highway_after, running, serving
 
 FIELDS = ["time", "request_id", "model", "version", "label", "confidence", "unusual", "input"]
@@ -228,6 +229,23 @@ def test_after_a_clean_stop_under_load_it_has_every_answered_row_once(workers, n
     assert Counter(line["request_id"] for line in lines_of(log)) == answered
 
 
+@pytest.mark.slow
+def test_a_mounted_app_with_no_lifespan_has_every_row_after_sigterm_too(net, log):
+    body = body_of(*[ROW] * 8000)
+    with running(net.path, "mounted", command=OWN_PROGRAM, prediction_log=log) as server:
+        for _ in range(3):
+            assert server.post("/ml/predict", content=body).is_success
+        unfinished = send_raw(server, b"", f"Content-Length: {len(body)}", "/ml/predict")
+        assert server.get("/ml/v1/models").is_success  # So that its headers have been read.
+        server.process.send_signal(signal.SIGTERM)
+        eventually(lambda: log.read_bytes().count(b"\n") == 24_000)
+        with unfinished, unfinished.makefile("rb") as reply:
+            unfinished.sendall(body)
+            assert reply.read().startswith(b"HTTP/1.1 200")
+        server.process.wait(60)
+    assert len(lines_of(log)) == 32_000
+
+
 def test_bad_settings_stop_the_start_and_change_no_file(net, tmp_path):
     data = tmp_path / "rows.jsonl"
     data.write_text('{"time": "noon", "x": 1}\n')
@@ -235,6 +253,7 @@ def test_bad_settings_stop_the_start_and_change_no_file(net, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for settings, message in [
         ({"prediction_log": ""}, "it must name a file"),
+        ({"prediction_log": "false"}, "it must name a file"),
         ({"prediction_log": tmp_path}, r"cannot be written \(Is a directory\)"),
         ({"prediction_log": tmp_path / "no" / "log"}, r"cannot be written \(No such file"),
         ({"prediction_log": data / "log"}, r"cannot be written \(Not a directory\)"),

@@ -2,7 +2,6 @@
 
 import signal
 import socket
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -14,30 +13,11 @@ from highwaynet.core.errors import InputError
 from highwaynet.service import create_app
 from tests.support.clients import FRESH, ROW
 from tests.support.embedded import embedded
+from tests.support.own_app import OWN_PROGRAM
 from tests.support.processes import eventually, highway, highway_after, running, serving
 
 ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 TRACE_ID = "0af7651916cd43dd8448eb211c80319c"
-OWN_PROGRAM = """
-import json, socket, sys, uvicorn
-from fastapi import FastAPI
-from highwaynet.service import create_app
-
-app = create_app(sys.argv[1])
-host = app
-if sys.argv[2] == "mounted":
-    host = FastAPI()
-    host.mount("/ml", app)
-
-@host.post("/twice")
-async def twice(row: list[float]):
-    return [(await app.predict([row] * count)).labels for count in (1, 2)]
-
-listener = socket.create_server(("127.0.0.1", 0))
-url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-print(json.dumps({"message": "serving", "url": url}), flush=True)
-uvicorn.Server(uvicorn.Config(host, log_config=None, ws="none")).run([listener])
-"""
 
 
 def attributes(item):
@@ -111,19 +91,30 @@ def test_the_endpoint_alone_sends_every_predictions_span_by_the_stop(workers, ne
 @pytest.mark.parametrize("how", ["alone", "mounted"])
 @pytest.mark.slow
 def test_each_prediction_of_an_own_route_has_a_span(how, net, collector):
-    command = [sys.executable, "-P", "-c", OWN_PROGRAM]
     env = {
         "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{collector.url}/own",
         "OTEL_SERVICE_NAME": "triage",
     }
-    with running(net.path, how, command=command, env=env) as server:
+    with running(net.path, how, command=OWN_PROGRAM, env=env) as server:
         for _ in range(2):  # A mounted app starts tracing in its first call.
             assert server.post("/twice", json=ROW).is_success
+        server.process.send_signal(signal.SIGTERM)
+        server.process.wait(60)
     assert (collector.paths, collector.services) == ({"/own"}, {"triage"})
     request = [span for span in collector.spans if span.name == "POST /twice"][-1]
     own = [span for span in collector.spans if span.trace_id == request.trace_id]
     rows = [attributes(span)["highway.rows"] for span in own if span.name == "highway.predict"]
     assert rows == [1, 2]
+
+
+@pytest.mark.slow
+def test_fastapis_own_set_up_doubles_no_span_and_a_root_path_adds_none(net, collector):
+    env = {ENDPOINT: collector.url, "FASTAPI_OTEL_AUTO_CONFIGURE": "true"}
+    env |= {"OTEL_METRICS_EXPORTER": "none", "OTEL_LOGS_EXPORTER": "none"}
+    with serving(net.path, root_path="/ml", env=env) as server:
+        assert server.predict([ROW]).is_success
+        assert server.get("/ml/metrics").is_success
+    assert [attributes(span)["highway.rows"] for span in collector.spans] == [1]
 
 
 @pytest.mark.slow

@@ -6,14 +6,25 @@ import re
 from typing import Annotated
 
 import pytest
-from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI, HTTPException, Request, Response
+from fastapi import (
+    APIRouter,
+    BackgroundTasks,
+    Body,
+    Depends,
+    FastAPI,
+    HTTPException,
+    Request,
+    Response,
+)
 from fastapi.security import APIKeyHeader
 from fastapi.testclient import TestClient
 
 from highwaynet.core.errors import InputError
 from highwaynet.service import create_app
 from tests.service.http.test_embedding import BODY, INFERENCE_ROUTES
-from tests.support.clients import ROW, body_of, refusal, scrape
+from tests.support.clients import ROW, body_of, queue, refusal, scrape, send_raw, status_of
+from tests.support.own_app import OWN_PROGRAM
+from tests.support.processes import eventually, running
 
 USER = {"X-User": "ada"}
 
@@ -118,6 +129,33 @@ def test_one_may_read_the_body_within_its_limit(is_streamed, net):
         assert client.post("/predict", content=small, headers=sign(large)).status_code == 401
         reply = client.post("/predict", content=iter([large]), headers=sign(small))
         assert "over the limit of 1000 bytes" in refusal(reply, 413)
+
+
+def test_a_body_that_one_reads_counts_once_and_keeps_its_status_as_a_parameter(net):
+    def check_rows(body: Annotated[dict, Body()]):
+        assert body["instances"]
+
+    body = {"instances": [ROW] * 100}
+    with TestClient(guarded(net, check_rows, max_buffered_bytes=1000)) as client:
+        assert client.post("/predict", json=body).is_success
+    with TestClient(guarded(net, check_rows, max_body_bytes=1000)) as client:
+        assert "over the limit" in refusal(client.post("/predict", json=body), 413)
+
+
+@pytest.mark.slow
+def test_a_body_that_one_reads_may_not_stall_and_its_client_may_leave(net):
+    left = "highway_requests_total", "", "", "predict", "499"
+    with running(net.path, "signed", command=OWN_PROGRAM, body_timeout=2) as server:
+        queue(server, b"{", "Content-Length: 100").close()
+        eventually(lambda: scrape(server).get(left))
+        assert status_of(send_raw(server, b"{", "Content-Length: 100")) == 408
+
+
+def test_a_mount_or_a_plain_route_that_they_cannot_guard_is_refused(net):
+    for add in ("mount", "add_route"):
+        with pytest.raises(InputError, match="/open would be open to all"):
+            getattr(guarded(net), add)("/open", FastAPI())
+        getattr(create_app(net.path), add)("/open", FastAPI())
 
 
 def test_one_may_yield_set_headers_add_tasks_and_be_overridden(net):

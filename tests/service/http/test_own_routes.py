@@ -161,7 +161,7 @@ def test_the_manuals_app_guards_and_predicts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TOKEN", "secret")
     names = {}
-    exec(python_example("http.md", "create_app"), names)
+    exec(python_example("http.md", "create_app("), names)
     text = "my parcel is late"
     expected = load(bundle).predict(text)
     team = expected.labels[0] if expected.confidence[0] >= 0.9 else None
