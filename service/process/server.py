@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import os
 import signal
 import socket
 import sys
@@ -177,4 +178,7 @@ def _telemetry(root_path: str) -> TelemetryConfig:
 
 def _may_have_telemetry() -> bool:
     """Returns whether OpenTelemetry may be set up. FastAPI's check costs 5% of a small request."""
-    return has_provider() or "opentelemetry.sdk" in sys.modules or is_left_to_fastapi()
+    if has_provider() or is_left_to_fastapi() or "opentelemetry.sdk" in sys.modules:
+        return True
+    # These name providers of metrics and logs, which are loaded when they are first asked for.
+    return any(name.startswith("OTEL_PYTHON_") for name in os.environ)

@@ -119,10 +119,18 @@ def test_each_origin_has_a_group_under_a_root_path(start):
 
 
 @pytest.mark.slow
-def test_no_group_forms_where_requests_may_be_traced(start):
-    rig, _, send = start(env={"OTEL_TRACES_EXPORTER": "none"})
+@pytest.mark.parametrize(
+    ("env", "groups"),
+    [
+        ({"OTEL_PYTHON_TRACER_PROVIDER": "sdk_tracer_provider"}, [1, 1, 1]),
+        ({"OTEL_PYTHON_METER_PROVIDER": "sdk_meter_provider"}, [1, 1, 1]),
+        ({"OTEL_TRACES_EXPORTER": "none"}, [3]),
+    ],
+)
+def test_no_group_forms_where_opentelemetry_watches_requests(env, groups, start):
+    rig, _, send = start(env=env)
     assert statuses(send.together([marked(2000)] * 3)) == [200] * 3
-    assert rig.groups() == [1, 1, 1]
+    assert rig.groups() == groups
 
 
 @pytest.mark.parametrize("step", [1, -1], ids=["large first", "small first"])

@@ -37,7 +37,11 @@ def test_the_server_drops_lines_that_nobody_reads_and_says_how_many(net):
 
 @pytest.mark.slow
 def test_a_name_that_is_not_utf_8_is_logged_as_json(net, tmp_path):
-    with serving(tmp_path) as server:
-        net.copy_to(tmp_path / os.fsdecode(b"caf\xe9") / "1")
+    name = os.fsdecode(b"caf\xe9")
+    served = tmp_path / name
+    served.mkdir()
+    with serving(served) as server:
+        assert server.events(rf"{tmp_path}/caf\udce9 is empty; waiting for a model")
+        net.copy_to(served / name / "1")
         [event] = eventually(lambda: server.events("refused"))
-    assert event["model"] == r"caf\udce9"
+        assert server.get("/v1/models").json()["models"] == [event["model"]] == [r"caf\xe9"]
