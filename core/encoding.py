@@ -21,6 +21,9 @@ CheckImages = Callable[[list[int]], None]
 Uniform = Callable[[float, float, Shape], Array]
 """Returns random numbers from a low to a high value, in a shape."""
 
+PrintedNulls = dict[int, dict[str, str]]
+"""Words such as `None` that may mean an empty cell: by row, and then by column name or index."""
+
 
 def allow_any_images(pixels: list[int]) -> None:
     """The `CheckImages` of a caller that has no limits."""
@@ -35,6 +38,8 @@ class Instances:
     check_each: bool = True
     """False if the lists are known to hold no boolean, NaN or infinity, which saves a pass."""
     locator: Locator = INSTANCES
+    printed_nulls: PrintedNulls | None = None
+    """The words that cells were read from, for the prediction log."""
 
 
 class TableColumns(NamedTuple):

@@ -23,8 +23,16 @@ MAX_DEPTH = 32
 WHOLE_NUMBERS = range(-(2**63), 2**64)
 """Those that orjson encodes."""
 
-Inputs = list[bytes] | Array | dict[str, Array]
-"""Each row as JSON, or else the rows of a model's one input, or of each of several."""
+
+@dataclass(slots=True)
+class JsonRows:
+    instances: list[bytes]
+    printed_nulls: dict[int, bytes]
+    """By row, for those that have any."""
+
+
+Inputs = JsonRows | Array | dict[str, Array]
+"""Arrays are the rows of a model's one input, or of each of several."""
 
 
 def copy_inputs(data: Data, signature: Signature, rows: slice) -> Inputs:
@@ -34,7 +42,10 @@ def copy_inputs(data: Data, signature: Signature, rows: slice) -> Inputs:
     """
     given = data.items if isinstance(data, Instances) else data
     if isinstance(given, list):
-        return list(map(_as_json, given[rows]))
+        printed = data.printed_nulls if isinstance(data, Instances) else None
+        # Only arrays of numbers are merged, so these rows are all of `data`.
+        words = {row: _as_json(own) for row, own in (printed or {}).items()}
+        return JsonRows(list(map(_as_json, given[rows])), words)
     if isinstance(given, Mapping):
         arrays = {name: np.array(array[rows], order="C") for name, array in given.items()}
         return arrays if len(signature.inputs) > 1 else arrays.popitem()[1]
@@ -60,8 +71,8 @@ class Entry:
 
     @property
     def held_bytes(self) -> int:
-        if isinstance(self.inputs, list):
-            size = sum(map(len, self.inputs))
+        if isinstance(self.inputs, JsonRows):
+            size = sum(map(len, [*self.inputs.instances, *self.inputs.printed_nulls.values()]))
         elif isinstance(self.inputs, dict):
             size = sum(array.nbytes for array in self.inputs.values())
         else:
@@ -81,11 +92,13 @@ class Entry:
                 "unusual": None if self.unusual is None else self.unusual[row],
                 "input": orjson.Fragment(self._input(row)),
             }
+            if isinstance(self.inputs, JsonRows) and row in self.inputs.printed_nulls:
+                line["printed_nulls"] = orjson.Fragment(self.inputs.printed_nulls[row])
             yield orjson.dumps(line, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
 
     def _input(self, row: int) -> bytes:
-        if isinstance(self.inputs, list):
-            return self.inputs[row]
+        if isinstance(self.inputs, JsonRows):
+            return self.inputs.instances[row]
         if isinstance(self.inputs, dict):
             return _as_json({name: array[row] for name, array in self.inputs.items()})
         return _as_json(self.inputs[row])

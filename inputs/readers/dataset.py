@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 
 from ...core.arrays import as_number_rows, check_finite
 from ...core.batch import Batch, Encoded
-from ...core.encoding import InstanceEncoding, Instances
+from ...core.encoding import InstanceEncoding, Instances, PrintedNulls
 from ...core.errors import InputError
 from ...core.locations import Locator
 from ...core.signature import INPUT, Signature
 from ...core.types import Array
 from ..encodings import Encoding
 from ..encodings.image import ImageEncoding
+from ..encodings.printed_nulls import read_again
 from ..encodings.tensor import TensorEncoding
 from ..encodings.text import TextEncoding
 
@@ -123,13 +124,14 @@ class RequestRecords:
     """Instances as a request holds them, which only a model's signature can encode."""
 
     instances: list[Any]
+    printed_nulls: PrintedNulls
 
     def __len__(self) -> int:
         return len(self.instances)
 
     def batch(self, signature: Signature, indices: Array, locator: Locator) -> Batch:
         """Each came in a request of its own, so every fault is one row's."""
-        items = [self.instances[row] for row in indices.tolist()]
+        items = [self._instance(row, signature) for row in indices.tolist()]
         try:
             return signature.encode(Instances(items, locator=locator))
         except InputError as error:
@@ -141,6 +143,12 @@ class RequestRecords:
             for index in range(len(items)):
                 self.batch(signature, indices[index : index + 1], locator.take([index]))
             raise
+
+    def _instance(self, row: int, signature: Signature) -> Any:
+        columns = signature.encoding.table_columns
+        if row in self.printed_nulls and columns and signature.encoding.has_cells:
+            return read_again(self.instances[row], self.printed_nulls[row], columns)
+        return self.instances[row]
 
 
 def named_records(

@@ -153,9 +153,11 @@ def _examples(
     def column(name: str) -> list[str]:
         return [_as_cell(line.fields.get(name)) for line in lines]
 
+    words = [line.fields.get("printed_nulls") for line in lines]
+    printed_nulls = {row: own for row, own in enumerate(words) if isinstance(own, dict)}
     return Examples(
         str(path),
-        RequestRecords([line.fields["input"] for line in lines]),
+        RequestRecords([line.fields["input"] for line in lines], printed_nulls),
         labels=np.array(column(options.label), object) if options.label else None,
         warnings=warnings,
         start=start,

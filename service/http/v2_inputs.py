@@ -2,12 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from ...core.arrays import describe
-from ...core.encoding import Instances
+from ...core.encoding import Instances, PrintedNulls, TableColumns
 from ...core.errors import InputError, listed, quoted
 from ...core.input_spec import VARIABLE
 from ...core.locations import ColumnLocator, Locator
@@ -15,6 +15,7 @@ from ...core.signature import INPUT, Signature
 from ...core.types import Array
 from ...inputs.encodings.base64_text import B64
 from ...inputs.encodings.cells import match_key
+from ...inputs.encodings.printed_nulls import PRINTED_NULLS, meanings
 from .. import oip
 from ..admission import BYTES_PER_SLOT, Ticket
 from ..errors import BadRequest, TooLarge
@@ -26,8 +27,6 @@ MAX_QUICK_BYTES = BYTES_PER_SLOT
 """No member of a group has a larger body, so none needs a thread."""
 CELL_BYTES = 100
 """As a Python object in its row."""
-PRINTED_NULLS = ("nan", "None", "<NA>", "NaT")
-"""BYTES have no null, so Triton's and KServe's clients send `str(cell)` for an empty cell."""
 UNDECODED = {"undecoded": True}
 """Stands for an unread column's cell. No model takes it, as one would take a null."""
 RAW_REQUEST = "with Inference-Header-Content-Length: 0, the body is one row in binary"
@@ -152,12 +151,13 @@ def _rows_of_cells(tensors: list[Tensor], signature: Signature) -> Instances:
         raise BadRequest(f"{tensor} has shape {tensor.shape}; the model takes {takes}, batch first")
     locator = Locator(tensor.name)
     cells = tensor.cells(lambda index: locator.value(divmod(index, width)))
+    printed: PrintedNulls = {}
     if tensor.datatype == oip.BYTES:
         for index, name in enumerate(columns.inputs):
-            categories = columns.categorical.get(name, ())
-            cells[index::width] = _with_nulls(cells[index::width], categories)
+            own = cells[index::width]
+            cells[index::width] = _with_nulls(own, name, str(index), columns, printed)
     rows = [cells[start : start + width] for start in range(0, len(cells), width)]
-    return Instances(rows, locator=locator)
+    return Instances(rows, locator=locator, printed_nulls=printed)
 
 
 def _records(tensors: list[Tensor], signature: Signature, *, is_logged: bool) -> Instances:
@@ -168,6 +168,7 @@ def _records(tensors: list[Tensor], signature: Signature, *, is_logged: bool) ->
     records: list[dict[str, Any]] = [{} for _ in range(tensors[0].shape[0])]
     # The encoding warns of any other column that it sees, so one record with their names will do.
     records[0] = dict.fromkeys([tensor.name for tensor in tensors], UNDECODED)
+    printed: PrintedNulls = {}
     for tensor in tensors:
         name = names.get(match_key(tensor.name))
         if name is None and not is_logged:
@@ -179,7 +180,7 @@ def _records(tensors: list[Tensor], signature: Signature, *, is_logged: bool) ->
                 continue
             raise
         if signature.encoding.has_cells and tensor.datatype == oip.BYTES:
-            cells = _with_nulls(cells, columns.categorical.get(name or "", ()))
+            cells = _with_nulls(cells, tensor.name, tensor.name, columns, printed)
         for record, cell in zip(records, cells, strict=True):
             record[tensor.name] = cell
     if signature.encoding.has_tokens and names.keys().isdisjoint(map(match_key, records[0])):
@@ -187,7 +188,7 @@ def _records(tensors: list[Tensor], signature: Signature, *, is_logged: bool) ->
             f'"inputs" has {listed(list(records[0]), 5)}, and no tensor named '
             f'{quoted(oip.text_input(signature))}; a lone tensor may also be named "{INPUT}"'
         )
-    return Instances(records, locator=COLUMNS)
+    return Instances(records, locator=COLUMNS, printed_nulls=printed)
 
 
 def _check_columns(tensors: list[Tensor]) -> None:
@@ -209,14 +210,19 @@ def _column(tensor: Tensor) -> list[Any]:
     return tensor.cells(lambda row: COLUMNS.row(row).cell(tensor.name))
 
 
-def _with_nulls(cells: list[Any], categories: Collection[str]) -> list[Any]:
-    """Returns None for each cell that is a null as Python prints it, and is not a category."""
-    printed = [null for null in PRINTED_NULLS if null in cells]
-    if not printed:
+def _with_nulls(
+    cells: list[Any], column: str, key: str, columns: TableColumns, found: PrintedNulls
+) -> list[Any]:
+    """Reads a column's printed nulls, and adds each to `found` under `key`."""
+    if not any(word in cells for word in PRINTED_NULLS):
         return cells
-    learnt = set(map(match_key, categories))
-    nulls = [null for null in printed if match_key(null) not in learnt]
-    return [None if cell in nulls else cell for cell in cells]
+    meaning = meanings(column, columns)
+    read = list(cells)
+    for row, cell in enumerate(cells):
+        if cell in PRINTED_NULLS:
+            read[row] = meaning[cell]
+            found.setdefault(row, {})[key] = cell
+    return read
 
 
 def _check_one_a_row(tensor: Tensor, value: str) -> None:

@@ -271,6 +271,34 @@ def test_a_v2_column_that_only_the_staged_version_reads_is_replayed_as_it_was_se
     assert [bool(row["error"]) for row in found] == [False, False, True, True]
 
 
+@pytest.mark.parametrize(("served", "staged"), [("1", "2"), ("2", "1")])
+def test_a_word_for_null_that_one_version_has_as_a_category_is_replayed_as_each_reads_it(
+    served, staged, tmp_path, log
+):
+    rows = ["Brick,flat,a", "Brick,gable,b", "Stone,flat,b"]
+    for extra in ([], ["None,flat,c"]):
+        (tmp_path / "t.csv").write_text("\n".join(["veneer,roof,kind", *(rows + extra) * 20]))
+        options = {"label": "kind", "depth": 2, "width": 4, "epochs": 1}
+        trained = train(tmp_path / "t.csv", out=tmp_path / "m.safetensors", **options)
+        export(trained.path, out=tmp_path / "m")
+    cells = [["None", "flat"], ["Stone", "nan"], ["Brick", "gable"]]
+    veneers, roofs = zip(*cells, strict=True)
+    columns = [tensor("Veneer", "BYTES", veneers), tensor("roof", "BYTES", roofs)]
+
+    def confidence(version, **settings):
+        found = []
+        with embedded(tmp_path / "m" / version, **settings) as server:
+            for inputs in (columns, [tensor("input", "BYTES", cells)]):
+                body = {"inputs": inputs, "outputs": [{"name": "confidence"}]}
+                found += server.post("/v2/models/m/infer", json=body).json()["outputs"][0]["data"]
+        return found
+
+    confidence(served, prediction_log=log)
+    replayed = [float(row["confidence"]) for row in predicted(tmp_path / "m" / staged, log)]
+    np.testing.assert_allclose(replayed, confidence(staged), rtol=1e-5)
+    assert ["printed_nulls" in line for line in lines_of(log)] == [True, True, False] * 2
+
+
 def test_each_pass_has_the_rows_that_were_there_at_first(shadow, log):
     model, _ = shadow
     text = log.read_bytes()
