@@ -30,6 +30,7 @@ from ..trace.torch_program import TorchProgram
 from .data import DataSource, SourceRows, trial_rows
 from .module_inputs import fit_module
 from .onnx_files import OnnxFile, with_output
+from .other_files import refuse_other_files
 from .tokenizing import Tokenizing
 from .user_modules import built_module, check_weights_are_loaded, loaded_copy
 
@@ -125,17 +126,12 @@ def open_source(
                 warning = f"no weights were given, so those that {factory} makes were used"
                 opened = replace(opened, warnings=(warning, *opened.warnings))
             yield opened
-    elif Path(source).suffix == ".py":
-        raise InputError(
-            f"name the function or class that builds the model, as in {source}:make_model"
-        )
-    elif Path(source).suffix in (".pt", ".pth", ".ckpt", ".bin"):
-        raise InputError(
-            f"give the code that builds the model as the source: file.py:factory --weights {source}"
-        )
-    elif weights:
+        return
+
+    refuse_other_files(source)
+    if weights:
         raise InputError(f"{source} holds its own weights; leave out --weights")
-    elif is_onnx_file(source):
+    if is_onnx_file(source):
         yield _open_onnx_file(OnnxFile(Path(source)), data, output)
     else:
         yield _open_checkpoint(source, data)
