@@ -10,14 +10,15 @@ from pydantic import Field, InstanceOf
 
 from ..bundle.format.store import Bundle
 from ..bundle.outputs import CONFIDENCE, INDEX, UNUSUAL
+from ..bundle.places import PlaceList, Places
 from ..bundle.predictions import Predictions
 from ..bundle.runtime.devices import Device
-from ..bundle.scoring import OTHER_ROWS, predict_chosen
+from ..bundle.scoring import predict_chosen
 from ..core.errors import InputError
 from ..core.record import Record
 from ..core.types import Array
 from ..inputs.readers.dataset import Examples
-from .evaluation import commonest_pairs, warnings_of_both, wilson_interval
+from .evaluation import FOR_TAGGERS, commonest_pairs, share_interval, warnings_of_both
 
 
 class VersionSummary(Record):
@@ -29,12 +30,11 @@ class VersionSummary(Record):
 
 @dataclass(frozen=True)
 class Choices:
-    """One version's answers. Each array has four bytes a row."""
+    """One version's answers. Each array has four bytes an answer."""
 
     summary: VersionSummary
     classes: tuple[str, ...]
-    rows: Array
-    """Each one's index in the data."""
+    places: Places
     predicted: Array
     """The index of each one's answer in `classes`."""
     warnings: list[str]
@@ -56,6 +56,7 @@ class Change(Record):
 
 class ChangedAnswer(Record):
     row: int = Field(description="Counting from 0, as in the output of `highway predict`.")
+    position: int | None = FOR_TAGGERS
     before: str
     after: str
 
@@ -65,7 +66,7 @@ class ChangedAnswers:
     """Nearly all the rows may have changed, so each is made only when it is read."""
 
     classes: tuple[str, ...]
-    rows: Array
+    places: Places
     before: Array
     after: Array
 
@@ -74,9 +75,11 @@ class ChangedAnswers:
 
     def __iter__(self) -> Iterator[ChangedAnswer]:
         for at in compress(count(), self.before != self.after):
-            before = self.classes[self.before[at]]
             yield ChangedAnswer(
-                row=self.rows[at], before=before, after=self.classes[self.after[at]]
+                row=self.places.rows[at],
+                position=self.places.position(at),
+                before=self.classes[self.before[at]],
+                after=self.classes[self.after[at]],
             )
 
 
@@ -85,6 +88,7 @@ class Agreement(VersionSummary):
 
     data: str
     rows: int
+    positions: int | None = FOR_TAGGERS
     against: VersionSummary
     agreement_interval: tuple[float, float]
     classes: list[ClassRows]
@@ -98,33 +102,32 @@ def choose(
     bundle: Bundle, device: Device, chunks: Iterable[tuple[Examples, Array]], name: str
 ) -> Choices:
     """Runs the chosen rows of each chunk of the data set called `name`."""
-    rows = array("i")
+    places = PlaceList()
     predicted = array("i")
     totals = {CONFIDENCE: 0.0, UNUSUAL: 0.0}
 
     def add(examples: Examples, indices: Array, predictions: Predictions) -> None:
-        rows.extend((examples.start + indices).tolist())
-        predicted.extend(predictions.arrays[INDEX].tolist())
+        places.add(Places.of(predictions, examples.start + indices))
+        predicted.extend(predictions.by_label(INDEX).tolist())
         for output in totals.keys() & predictions.arrays.keys():
-            totals[output] += predictions.arrays[output].sum(dtype=np.float64)
+            totals[output] += predictions.by_label(output).sum(dtype=np.float64)
 
     warnings = predict_chosen(bundle, device, chunks, add)
-    if not rows:
+    if not places:
         raise InputError(f"{name} has no row with a text")
     summary = VersionSummary(
         model=bundle.name,
         version=bundle.version,
-        mean_confidence=totals[CONFIDENCE] / len(rows),
+        mean_confidence=totals[CONFIDENCE] / len(places),
         unusual_rows=int(totals[UNUSUAL]) if bundle.manifest.usual_input else None,
     )
     classes = bundle.manifest.labels
-    return Choices(summary, classes, np.asarray(rows), np.asarray(predicted), warnings)
+    return Choices(summary, classes, places.joined(), np.asarray(predicted), warnings)
 
 
 def compare(before: Choices, after: Choices, data: str) -> Agreement:
     """Classes are matched by name, since their order may have changed."""
-    if not np.array_equal(before.rows, after.rows):
-        raise InputError(OTHER_ROWS)
+    before.places.check_same(after.places)
     classes = tuple(dict.fromkeys([*after.classes, *before.classes]))
     index_of = {label: index for index, label in enumerate(classes)}
     old = np.array([index_of[label] for label in before.classes], np.int32)[before.predicted]
@@ -139,17 +142,18 @@ def compare(before: Choices, after: Choices, data: str) -> Agreement:
     return Agreement(
         **after.summary.model_dump(),
         data=data,
-        rows=len(new),
+        rows=after.places.row_count,
+        positions=after.places.position_count,
         against=other,
         agreement=agreement,
-        agreement_interval=wilson_interval(agreement, len(new)),
+        agreement_interval=share_interval(~is_changed, after.places),
         classes=[
             ClassRows(label=label, before=old_counts[index], after=new_counts[index])
             for index, label in enumerate(classes)
         ],
         changes=[Change(before=classes[a], after=classes[b], rows=rows) for a, b, rows in pairs],
         warnings=warnings_of_both(after.warnings, before.warnings, other.model, other.version),
-        changed=ChangedAnswers(classes, after.rows, old, new),
+        changed=ChangedAnswers(classes, after.places, old, new),
     )
 
 

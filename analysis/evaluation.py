@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 from itertools import compress, count
+from typing import Any
 
 import numpy as np
 from pydantic import Field, InstanceOf
 
 from ..bundle.format.store import Bundle
+from ..bundle.places import Places
 from ..bundle.scoring import Answers, Changes
 from ..core.record import Record
 from ..core.types import Array
@@ -16,6 +18,8 @@ Z = 1.959964  # For 95% intervals.
 CALIBRATION_BINS = 15
 THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 MAX_CONFUSIONS = 10
+FOR_TAGGERS: Any = Field(default=None, exclude_if=lambda value: value is None)
+"""A field that only a tagger's results have."""
 
 
 class ClassScores(Record):
@@ -55,6 +59,7 @@ class ThresholdScores(Record):
 
 class ChangedRow(Record):
     row: int = Field(description="Counting from 0, as in the output of `highway predict`.")
+    position: int | None = FOR_TAGGERS
     label: str
     before: str
     after: str
@@ -76,7 +81,8 @@ class ChangedRows:
         after = self._after
         for at in compress(count(), self._is_changed):
             yield ChangedRow(
-                row=after.rows[at],
+                row=after.places.rows[at],
+                position=after.places.position(at),
                 label=after.labels[after.label_indices[at]],
                 before=before.classes[before.predicted[at]],
                 after=after.classes[after.predicted[at]],
@@ -96,10 +102,13 @@ class Comparison(Record):
 
 
 class Evaluation(Record):
+    """For a tagger, each figure is of positions, and so is `rows` in each of the lists."""
+
     model: str
     version: str
     data: str
     rows: int
+    positions: int | None = FOR_TAGGERS
     accuracy: float
     accuracy_interval: tuple[float, float]
     log_loss: float
@@ -116,18 +125,19 @@ class Evaluation(Record):
 
 
 def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
-    rows = len(answers.rows)
+    places = answers.places
     bins = _calibration(answers)
     total_gap = sum(each.rows * abs(each.confidence - each.accuracy) for each in bins)
     return Evaluation(
         model=bundle.name,
         version=bundle.version,
         data=data,
-        rows=rows,
+        rows=places.row_count,
+        positions=places.position_count,
         accuracy=answers.accuracy,
-        accuracy_interval=wilson_interval(answers.accuracy, rows),
+        accuracy_interval=share_interval(answers.is_right, places),
         log_loss=answers.log_loss,
-        calibration_error=total_gap / rows,
+        calibration_error=total_gap / len(places),
         unusual_rows=answers.unusual_rows,
         classes=_class_scores(answers),
         confusions=_confusions(answers),
@@ -180,7 +190,7 @@ def _compare(other: Bundle, before: Answers, after: Answers) -> Comparison:
         accuracy=before.accuracy,
         log_loss=before.log_loss,
         difference=changes.gain,
-        difference_interval=_paired_interval(fixed, broken, len(after.rows)),
+        difference_interval=_paired_interval(*changes.as_independent),
         fixed=fixed,
         broken=broken,
         changed=ChangedRows(before, after, changes.changed),
@@ -259,24 +269,29 @@ def _calibration(answers: Answers) -> list[CalibrationBin]:
 def _threshold_scores(answers: Answers, threshold: float) -> ThresholdScores:
     passes = answers.confidence >= threshold
     rows = int(passes.sum())
-    accuracy = _ratio(int(answers.is_right[passes].sum()), rows)
+    is_right = answers.is_right[passes]
     return ThresholdScores(
         threshold=threshold,
         rows=rows,
         share=rows / len(passes),
-        accuracy=accuracy,
-        accuracy_interval=None if accuracy is None else wilson_interval(accuracy, rows),
+        accuracy=_ratio(int(is_right.sum()), rows),
+        accuracy_interval=share_interval(is_right, answers.places[passes]) if rows else None,
     )
 
 
-def wilson_interval(share: float, rows: int) -> tuple[float, float]:
+def share_interval(holds: Array, places: Places) -> tuple[float, float]:
+    """Returns the interval of the share of some answers for which something holds."""
+    return wilson_interval(float(holds.mean()), len(holds) / places.design_effect(holds))
+
+
+def wilson_interval(share: float, rows: float) -> tuple[float, float]:
     centre = share + Z**2 / (2 * rows)
     margin = Z * math.sqrt(share * (1 - share) / rows + (Z / (2 * rows)) ** 2)
     scale = 1 + Z**2 / rows
     return max((centre - margin) / scale, 0), min((centre + margin) / scale, 1)
 
 
-def _paired_interval(fixed: int, broken: int, rows: int) -> tuple[float, float]:
+def _paired_interval(fixed: float, broken: float, rows: float) -> tuple[float, float]:
     """Returns Agresti and Min's interval for the difference of two accuracies on the same rows."""
     total = rows + 2
     gain = fixed - broken

@@ -15,7 +15,8 @@ from ..inputs.readers import open_dataset
 from ..inputs.readers.dataset import ExampleReader, Examples, OnProgress, Parameters
 from ..inputs.readers.prediction_log import is_prediction_log, open_prediction_log
 from .format.manifest import Input, Manifest, make_signature
-from .outputs import ModelOutputs, graph_shapes
+from .outputs import graph_shapes
+from .selection import ModelOutputs
 
 MAX_CHUNK_ROWS = 1024
 MAX_CHUNK_BYTES = 2**25
@@ -30,6 +31,9 @@ class Model(Protocol):
 
     @property
     def labels(self) -> Sequence[str]: ...
+
+    @property
+    def tagged_axis(self) -> int | None: ...
 
 
 def open_examples(
@@ -46,7 +50,8 @@ def open_examples(
     """
     if data != "digits" and is_prediction_log(Path(data)):
         return open_prediction_log(Path(data), name, read_options or ReadOptions())
-    parameters = Parameters(tuple(each.parameter for each in model.inputs))
+    names = tuple(each.parameter for each in model.inputs)
+    parameters = Parameters(names, may_tag=model.tagged_axis is not None)
     encoding = model.inputs[0].encoding
     return open_dataset(data, read_options, encoding, parameters, model.labels, on_progress)[-1]
 

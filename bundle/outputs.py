@@ -1,28 +1,30 @@
 """The table of what a model answers.
 
 Python's `Predictions`, the columns of `highway predict`, both protocols' replies, V2's metadata and
-the OpenAPI document all follow from `OUTPUTS`. To add an output, add an entry to it.
+the OpenAPI document all follow from `OUTPUTS`. To add an output, add an entry to it. A tagger's
+table is made from the same entries: whatever comes from the scores is given for each position.
 """
 
-import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal, get_args
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
 from ..core.batch import Batch, ragged
 from ..core.defaults import GateDetail
-from ..core.errors import InputError
 from ..core.input_spec import VARIABLE
-from ..core.signature import Signature
 from ..core.types import Array, Shape
 from .format.manifest import Manifest
-from .ranking import count_ranks, top_classes
+from .ranking import top_classes
+
+if TYPE_CHECKING:
+    from .selection import ModelOutputs
 
 # The names that other code refers to.
 LABEL = "label"
+LABELS = "labels"
 INDEX = "index"
 CONFIDENCE = "confidence"
 LOGITS = "logits"
@@ -38,8 +40,11 @@ GRAPH_OUTPUTS = (LOGITS, PROBABILITIES, GATE_MEANS, GATES)
 """Every bundle's graph starts with these. Each layer with positions adds a `positions_output`."""
 EACH_LAYERS_POSITIONS = GATE_POSITIONS + "_{}"
 """In an output's `needs`, this stands for all of those that a graph has."""
+SCORES = (LOGITS, PROBABILITIES)
+IS_REAL = "is_real"
+"""The engine gives it for a tagger: which of each row's positions are not padding."""
 NO_GATE = -1.0
-"""The gate of a position that is padding."""
+"""The gate of a position that is padding. In a tensor, a tagger's numbers are the same there."""
 
 VALUES_PER_CLASS = 8
 """A class in `top` takes about the room of this many numbers."""
@@ -256,9 +261,44 @@ OUTPUTS = {output.name: output for output in _TABLE}
 """By name, in the order in which replies and files have them."""
 
 
-def outputs_of(interface: Interface) -> list[Output]:
+def _comes_from_scores(name: str) -> bool:
+    needs = OUTPUTS[name].needs if name in OUTPUTS else ()
+    return name in SCORES or any(map(_comes_from_scores, needs))
+
+
+def _at_each_position(output: Output, run: Run) -> Array:
+    """Computes a classifier's output with every real position of every row taken as a row."""
+    assert output.compute
+    joined = {name: np.concatenate(list(run.arrays[name])) for name in output.needs}
+    values = np.ascontiguousarray(output.compute(replace(run, arrays=joined)))
+    ends = np.cumsum([len(row) for row in run.arrays[output.needs[0]]])
+    return ragged(np.split(values, ends[:-1]))
+
+
+def _for_tagger(output: Output) -> Output:
+    if output.name == TOKENS:
+        # They say what each label is for.
+        return replace(output, gates=(), description="A text model's token at each real position.")
+    if not _comes_from_scores(output.name):
+        return output
+    return replace(
+        output,
+        name=LABELS if output.name == LABEL else output.name,
+        axes=("positions", *output.axes),
+        description=f"For each real position. {output.description}",
+        compute=output.compute and partial(_at_each_position, output),
+        omitted_from=("file", "v1", "v2") if output.name == INDEX else output.omitted_from,
+    )
+
+
+TAGGER_OUTPUTS = {output.name: output for output in map(_for_tagger, _TABLE)}
+
+Table = Mapping[str, Output]
+
+
+def outputs_of(interface: Interface, table: Table = OUTPUTS) -> list[Output]:
     """Returns the outputs that an interface gives, for some model and some value of `gates`."""
-    return [output for output in _TABLE if interface not in output.omitted_from]
+    return [output for output in table.values() if interface not in output.omitted_from]
 
 
 def _tensors_for(gates: GateDetail) -> tuple[str, ...]:
@@ -285,114 +325,10 @@ def row_shape(output: Output, manifest: Manifest, top_k: int = 0) -> Shape:
 def graph_shapes(manifest: Manifest) -> dict[str, Shape]:
     """Returns the shape of one row, for each output of a bundle's graph."""
     shapes = {name: row_shape(OUTPUTS[name], manifest) for name in GRAPH_OUTPUTS}
+    if manifest.tagged_axis is not None:
+        for name in SCORES:
+            shapes[name] = (manifest.axes[manifest.tagged_axis].declared_size, *shapes[name])
     for index, layer in enumerate(manifest.layers):
         if layer.positions:
             shapes[positions_output(index)] = layer.positions
     return shapes
-
-
-@dataclass(frozen=True, eq=False)
-class Selection:
-    """Some of a model's outputs, and how to get them. Like requests share one."""
-
-    names: tuple[str, ...]
-    """In the table's order."""
-    top_k: int
-    """0, or at most the number of classes."""
-    from_engine: tuple[str, ...]
-    """What to ask of `Engine.run`."""
-    computed: dict[str, Callable[[Run], Array]]
-    """What to compute from those, in order."""
-    widths: dict[str, int]
-    """How many values a row has, in each output that is an array of a fixed size."""
-    working_bytes: int
-    """What a row takes in the outputs that are only computed from."""
-    with_positions: tuple[Output, ...]
-    """The outputs whose size depends on a row's length."""
-
-    @cached_property
-    def total_width(self) -> int:
-        return sum(self.widths.values())
-
-
-class ModelOutputs:
-    """The table, as it applies to one model."""
-
-    def __init__(self, manifest: Manifest, signature: Signature) -> None:
-        self.manifest = manifest
-        self.signature = signature
-        self.labels: Array = np.array(manifest.labels, object)
-        self.layer_units = tuple(layer.units for layer in manifest.layers)
-        self.has_equal_layers = len({layer.width for layer in manifest.layers}) == 1
-        # A server selects outputs for every request.
-        self._by_gates: dict[tuple[Interface, GateDetail, int], Selection] = {}
-        self._by_names: dict[frozenset[str], Selection] = {}
-
-    def has(self, output: Output) -> bool:
-        return output.requires is None or output.requires.is_met(self.manifest)
-
-    def for_gates(
-        self, interface: Interface, gates: GateDetail, top_k: int | None = None
-    ) -> Selection:
-        """Selects the outputs that make up a prediction in an interface, or raises InputError."""
-        ranks = 0 if top_k is None else count_ranks(top_k, len(self.labels), '"top_k"')
-        key = (interface, gates, ranks)
-        if key not in self._by_gates:
-            wanted = []
-            for output in outputs_of(interface):
-                is_left_out = output.is_optional and not self.has(output)
-                if output.is_asked_for(gates, ranks) and not is_left_out:
-                    wanted.append(output)
-            self._by_gates[key] = self._select(wanted, ranks)
-        return self._by_gates[key]
-
-    def select(self, names: Iterable[str]) -> Selection:
-        """Selects the named outputs. Raises InputError if the model lacks one."""
-        key = frozenset(names)
-        if key not in self._by_names:
-            self._by_names[key] = self._select([output for output in _TABLE if output.name in key])
-        return self._by_names[key]
-
-    def _select(self, wanted: list[Output], top_k: int = 0) -> Selection:
-        for output in wanted:
-            if output.requires and not self.has(output):
-                raise InputError(output.requires.refusal)
-        names = tuple(output.name for output in wanted)
-        from_engine = []
-        computed = {}
-        for name in self._with_needs(names):
-            source = OUTPUTS.get(name)
-            if source and source.compute:
-                computed[name] = source.compute
-            else:
-                from_engine.append(name)
-        widths = {
-            output.name: self._width(output, top_k)
-            for output in wanted
-            if output.axes and not output.has_positions
-        }
-        working = [OUTPUTS[name] for name in from_engine if name in OUTPUTS and name not in names]
-        return Selection(
-            names=names,
-            top_k=top_k,
-            from_engine=tuple(from_engine),
-            computed=computed,
-            widths=widths,
-            working_bytes=sum(
-                self._width(output, top_k) * np.dtype(output.dtype).itemsize for output in working
-            ),
-            with_positions=tuple(output for output in wanted if output.has_positions),
-        )
-
-    def _width(self, output: Output, top_k: int) -> int:
-        return math.prod(row_shape(output, self.manifest, top_k)) * output.item_values
-
-    def _with_needs(self, names: Iterable[str]) -> list[str]:
-        """Returns each name once, after all that it is computed from."""
-        ordered = []
-        for name in names:
-            if name == EACH_LAYERS_POSITIONS:
-                ordered += [each for each in graph_shapes(self.manifest) if each not in OUTPUTS]
-            else:
-                ordered += [*self._with_needs(OUTPUTS[name].needs), name]
-        return list(dict.fromkeys(ordered))

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.batch import Batch, DataWarning
+from ..core.batch import Batch, DataWarning, ragged
 from ..core.types import Array
-from .outputs import LABEL, NO_GATE, OUTPUTS, ModelOutputs, Run, Selection
+from .outputs import IS_REAL, NO_GATE, OUTPUTS, Run
 from .ranking import as_objects
+from .selection import ModelOutputs, Selection
 
 ALL_ROWS = slice(None)
 
@@ -22,13 +24,16 @@ def assemble(
     for name, compute in selection.computed.items():
         # orjson encodes no other arrays.
         arrays[name] = np.ascontiguousarray(compute(run))
-    return Predictions(arrays, model.layer_units, model.has_equal_layers, batch.warnings)
+    return Predictions(arrays, model, batch.warnings)
 
 
 class Predictions:
     """What a model answered for some rows.
 
     Each output is an attribute, which is None if it was not asked for or the model lacks it.
+
+    A tagger's scores, and all that comes from them, are lists by row. Each item is what a
+    classifier would give if the row's real positions were its rows.
     """
 
     logits: Array
@@ -53,22 +58,21 @@ class Predictions:
     """The version that answered, if it was an app that chose it."""
 
     def __init__(
-        self,
-        arrays: dict[str, Array],
-        layer_units: Sequence[slice],
-        has_equal_layers: bool,
-        warnings: Sequence[DataWarning],
+        self, arrays: dict[str, Array], model: ModelOutputs, warnings: Sequence[DataWarning]
     ) -> None:
         self.arrays = arrays
         """The outputs by name, as `Output` describes them."""
         self.warnings = tuple(map(str, warnings))
         """What was doubtful about the rows, such as a text that was cut."""
-        self._layer_units = layer_units
-        self._has_equal_layers = has_equal_layers
+        self._table = model.table
+        self._label_output = model.label_output
+        self._layer_units = model.layer_units
+        self._has_equal_layers = model.has_equal_layers
 
-    @property
-    def labels(self) -> list[str]:
-        labels: list[str] = getattr(self, LABEL)
+    @cached_property
+    def labels(self) -> list[Any]:
+        """Each row's label, or a tagger's list of them."""
+        labels: list[Any] = self._attribute(self._label_output)
         return labels
 
     if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
@@ -80,18 +84,20 @@ class Predictions:
             return getattr(self, name)
 
     def __repr__(self) -> str:
-        fields = [f"{name}={getattr(self, name)!r}" for name in OUTPUTS if name in self.arrays]
+        fields = [f"{name}={getattr(self, name)!r}" for name in self._table if name in self.arrays]
         return f"Predictions({', '.join(fields)}, warnings={self.warnings!r})"
 
     def _attribute(self, name: str) -> Any:
         """Returns an output in its form for Python: an array where it is one, or else a list."""
-        output = OUTPUTS[name]
         if name not in self.arrays:
             return None
+        output = self._table[name]
         if output.dtype == "class":
             return as_objects(self.arrays[name], keep_float32=False)
-        if output.has_positions or output.dtype == "str":
+        if output.is_held_by_layer or output.dtype == "str":
             return self.by_row(name)
+        if output.has_positions:
+            return list(self.arrays[name])
         if output.axes == ("units",):
             return [self.arrays[name][:, units] for units in self._layer_units]
         return self.arrays[name]
@@ -101,17 +107,17 @@ class Predictions:
 
         Units are grouped by layer, and padding is left out.
         """
-        output = OUTPUTS[name]
+        output = self._table[name]
         if output.is_held_by_layer:
             by_layer = [map(_without_padding, layer[rows]) for layer in self.arrays[name]]
             return list(map(list, zip(*by_layer, strict=True)))
         values = self.arrays[name]
         if rows is not ALL_ROWS:
             values = values[rows]
-        if output.has_positions:
-            return list(map(_as_cell, values))
         if output.dtype == "class":
             return as_objects(values, keep_float32=True)
+        if output.has_positions:
+            return list(map(_as_cell, values))
         if output.dtype != "float32":
             return values.tolist()
         if output.axes != ("units",):
@@ -124,22 +130,29 @@ class Predictions:
         """Returns an output as one array of [rows, *axes], or of [rows, 1] if it has no axes.
 
         A grid's positions are flattened. Past a row's last position are empty strings or NO_GATE.
+        A tagger's positions are the input's, with the same filling wherever that has padding.
         """
-        output = OUTPUTS[name]
+        output = self._table[name]
         tensor = self.arrays[name]
         if output.is_held_by_layer:
             tensor = _stack_layers(tensor)
         elif output.has_positions:
-            tensor = _stack_rows(tensor)
+            tensor = _stack_rows(tensor, self.arrays.get(IS_REAL))
         elif not output.axes:
             tensor = tensor[:, None]
         if output.compute and output.dtype != "str":
             return tensor.astype(output.dtype, copy=False)
         return tensor
 
+    def by_label(self, name: str) -> Array:
+        """Returns an output with an item for each label: a tagger's rows are joined end to end."""
+        if self._table[name].has_positions:
+            return np.concatenate(list(self.arrays[name]))
+        return self.arrays[name]
+
     def max_row_values(self, name: str) -> int:
         """Returns how many values an output has at most for one row."""
-        output = OUTPUTS[name]
+        output = self._table[name]
         if output.is_held_by_layer:
             return sum(map(_max_size, self.arrays[name]))
         if not output.axes:
@@ -177,12 +190,15 @@ def _stack_layers(layers: Array) -> Array:
     return tensor
 
 
-def _stack_rows(rows: Array) -> Array:
+def _stack_rows(rows: Array, is_real: Array | None) -> Array:
+    """Puts each row's values at its real positions, which by default are its first."""
+    if is_real is None:
+        is_real = ragged([np.ones(len(row), bool) for row in rows])
     padding = "" if rows[0].dtype == object else NO_GATE
-    shape = (len(rows), max(map(len, rows)), *rows[0].shape[1:])
+    shape = (len(rows), max(map(len, is_real)), *rows[0].shape[1:])
     tensor = np.full(shape, padding, rows[0].dtype)
     for index, row in enumerate(rows):
-        tensor[index, : len(row)] = row
+        tensor[index, np.flatnonzero(is_real[index])] = row
     return tensor
 
 

@@ -36,8 +36,10 @@ def top_classes(probabilities: Array, labels: Array, count: int) -> Array:
     return top
 
 
-def as_objects(top: Array, *, keep_float32: bool) -> list[list[dict[str, Any]]]:
+def as_objects(top: Array, *, keep_float32: bool) -> list[list[Any]]:
     """Returns each row's classes as dicts. In JSON, a float32 has fewer digits than a float."""
+    if top.dtype == object:  # A tagger's rows each hold their positions' classes.
+        return [as_objects(row, keep_float32=keep_float32) for row in top]
     probabilities = top["probability"] if keep_float32 else top["probability"].tolist()
     rows = zip(top["label"].tolist(), top["index"].tolist(), probabilities, strict=True)
     return [_row_objects(zip(*row, strict=True)) for row in rows]

@@ -6,21 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.errors import InputError, listed, quoted
+from ..core.errors import InputError, counted, listed, quoted
 from ..core.types import Array
 from ..inputs.encodings.cells import MARKERS, match_key
 from ..inputs.encodings.spellings import UNKNOWN, Spellings
 from ..inputs.readers.dataset import Examples
 from ..inputs.readers.labels import NO_LABELS, class_indices
 from ..inputs.readers.merged_warnings import MergedWarnings
+from ..inputs.readers.tags import NO_TAGS, are_indices, check_tag_count, true_labels
 from .data import fitting_rows
+from .format.manifest import Manifest
 from .format.store import Bundle
-from .outputs import INDEX, PROBABILITIES, UNUSUAL
+from .outputs import IS_REAL, PROBABILITIES, UNUSUAL
+from .places import PlaceList, Places
 from .predictions import Predictions
 from .runtime.devices import Device
 from .runtime.predictor import Predictor
 
-OTHER_ROWS = "the two versions read other columns, so they cannot be given the same rows"
 MAX_LISTED_CLASSES = 20
 MIN_REORDERED_ROWS = 10
 """Another order of the labels must get so many more rows right."""
@@ -30,13 +32,15 @@ MIN_PROBABILITY = np.finfo(np.float64).eps
 
 @dataclass(frozen=True)
 class Answers:
-    """One model's answers to the rows that have a label. Each array has four bytes a row."""
+    """One model's answers to the rows that have a label, or a tagger's to such positions.
+
+    Each array has four bytes an answer.
+    """
 
     classes: tuple[str, ...]
     labels: tuple[str, ...]
     """The classes, and then the data's labels that are none of them."""
-    rows: Array
-    """Each one's index in the data."""
+    places: Places
     label_indices: Array
     """The index of each one's label in `labels`."""
     predicted: Array
@@ -73,17 +77,23 @@ class Changes:
     changed: Array
     fixed: Array
     broken: Array
+    places: Places
 
     @classmethod
     def between(cls, before: Answers, after: Answers) -> "Changes":
-        if not np.array_equal(before.rows, after.rows):
-            raise InputError(OTHER_ROWS)
+        before.places.check_same(after.places)
         fixed = after.is_right & ~before.is_right
         broken = before.is_right & ~after.is_right
         index_of = {name: index for index, name in enumerate(after.classes)}
         new_indices = np.array([index_of.get(name, UNKNOWN) for name in before.classes], np.int32)
         renamed = new_indices[before.predicted] != after.predicted
-        return cls(fixed | broken | (renamed & ~after.is_right), fixed, broken)
+        return cls(fixed | broken | (renamed & ~after.is_right), fixed, broken, after.places)
+
+    @property
+    def as_independent(self) -> tuple[float, float, float]:
+        """How many independent answers the fixed ones, the broken ones and all are worth."""
+        effect = self.places.design_effect(self.fixed.astype(np.int8) - self.broken)
+        return self.fixed.sum() / effect, self.broken.sum() / effect, len(self.places) / effect
 
     @property
     def gain(self) -> float:
@@ -91,11 +101,13 @@ class Changes:
         return (int(self.fixed.sum()) - int(self.broken.sum())) / len(self.changed)
 
 
-def labelled_rows(examples: Examples, classes: Sequence[str]) -> Array:
+def labelled_rows(examples: Examples, classes: Sequence[str], *, is_tagger: bool = False) -> Array:
     """Returns the indices of the examples that have a label, and that a model can take.
 
     In a CSV file, a marker such as NA is no label, unless it names one of the classes.
     """
+    if is_tagger:
+        return np.arange(0 if examples.tags is None else len(examples))
     if examples.labels is None:
         return np.empty(0, int)
     labels = examples.labels.tolist()
@@ -112,13 +124,26 @@ def answer(
 ) -> Answers:
     """Runs the chosen rows, which all have labels, of each chunk of the data set called `name`."""
     manifest = bundle.manifest
-    scores = _Scores(manifest.labels, has_unusual=manifest.usual_input is not None)
+    scores = _Scores(manifest, name)
 
     def add(examples: Examples, indices: Array, predictions: Predictions) -> None:
-        assert examples.labels is not None
-        scores.add(examples.start + indices, examples.labels[indices], predictions)
+        if manifest.tagged_axis is not None and examples.tags is not None:
+            check_tag_count(examples, bundle.signature, manifest.axes[manifest.tagged_axis])
+            where = examples.locator.take(indices).of_array("y")
+            is_real = predictions.arrays[IS_REAL]
+            labels = true_labels(examples.tags[indices], is_real, manifest.labels, where)
+            scores.were_indices = are_indices(examples.tags, manifest.labels)
+        elif manifest.tagged_axis is None and examples.labels is not None:
+            labels = examples.labels[indices]
+        else:
+            raise no_labels(name, is_tagger=manifest.is_tagger)
+        scores.add(examples.start + indices, labels, predictions)
 
-    return scores.answers(name, predict_chosen(bundle, device, chunks, add))
+    return scores.answers(predict_chosen(bundle, device, chunks, add))
+
+
+def no_labels(name: str, *, is_tagger: bool) -> InputError:
+    return InputError(f"{name} has no labels: {NO_TAGS if is_tagger else NO_LABELS}")
 
 
 def predict_chosen(
@@ -137,9 +162,10 @@ def predict_chosen(
             batch = examples.batch(bundle.signature, indices)
             warnings.add(batch)
             try:
-                add(examples, indices, model.predict(batch, gates="none"))
+                predictions = model.predict(batch, gates="none")
             except InputError as error:
                 raise examples.located(error, indices) from None
+            add(examples, indices, predictions)
     return warnings.messages()
 
 
@@ -168,56 +194,74 @@ class _Scores:
     summed in both readings, and a row's label is kept as its number among the distinct labels.
     """
 
-    def __init__(self, classes: tuple[str, ...], *, has_unusual: bool) -> None:
+    def __init__(self, manifest: Manifest, name: str) -> None:
+        classes = manifest.labels
+        self.were_indices = False
+        """Whether the labels were numbers that have been given their classes' names."""
+        self._name = name
+        self._is_tagger = manifest.is_tagger
         self._classes = classes
         self._spellings = Spellings(classes)
         self._positions = {str(index): index for index in range(len(classes))}
         self._loss_by_name = _LogLoss()
         self._loss_by_position = _LogLoss()
-        self._unusual_rows = 0 if has_unusual else None
+        self._unusual_rows = 0 if manifest.usual_input else None
+        self._unlabelled = 0
         self._label_numbers: dict[str, int] = {}
+        self._places = PlaceList()
         # These grow in place. Joining a list of parts would take twice the memory.
-        self._rows = array("i")
         self._labels = array("i")
         self._predicted = array("i")
         self._confidence = array("f")
 
     def add(self, rows: Array, labels: Array, predictions: Predictions) -> None:
-        texts = labels.tolist()
+        """`labels` has one for each answer. A tagger's position may have an empty one."""
+        is_labelled = labels != ""
+        self._unlabelled += int((~is_labelled).sum())
+        texts = labels[is_labelled].tolist()
         numbers = self._label_numbers
-        probabilities = predictions.arrays[PROBABILITIES]
-        self._rows.extend(rows.tolist())
+        probabilities = predictions.by_label(PROBABILITIES)[is_labelled]
+        places = Places.of(predictions, rows)[is_labelled]
+        self._places.add(places)
         self._labels.extend(numbers.setdefault(text, len(numbers)) for text in texts)
-        self._predicted.extend(predictions.arrays[INDEX].tolist())
+        self._predicted.extend(probabilities.argmax(1).tolist())
         self._confidence.extend(probabilities.max(1).tolist())
 
         named = {text: self._spellings.find(text) for text in set(texts)}
-        by_name = np.array([named[text] for text in texts])
-        by_position = np.array([self._positions.get(text, UNKNOWN) for text in texts])
+        by_name = np.array([named[text] for text in texts], int)
+        by_position = np.array([self._positions.get(text, UNKNOWN) for text in texts], int)
         self._loss_by_name.add(probabilities, by_name)
         self._loss_by_position.add(probabilities, by_position)
         if self._unusual_rows is not None:
-            self._unusual_rows += int(predictions.arrays[UNUSUAL].sum())
+            self._unusual_rows += int(predictions.arrays[UNUSUAL][np.isin(rows, places.rows)].sum())
 
-    def answers(self, name: str, row_warnings: list[str]) -> Answers:
-        if not self._rows:
-            raise InputError(f"{name} has no labels: {NO_LABELS}")
+    def answers(self, row_warnings: list[str]) -> Answers:
+        name = self._name
+        if not self._places:
+            raise no_labels(name, is_tagger=self._is_tagger)
         classes = self._classes
         distinct = np.array(list(self._label_numbers), object)
         numbers = np.asarray(self._labels)
-        indices, label_warnings = true_classes(distinct, classes, name, np.bincount(numbers))
+        noun = "positions" if self._is_tagger else "rows"
+        indices, label_warnings = true_classes(distinct, classes, name, np.bincount(numbers), noun)
+        if self._unlabelled:
+            label_warnings.append(
+                f"left out {counted(self._unlabelled, 'real position')}, "
+                "whose label is empty or negative"
+            )
         unknown = distinct[indices < 0].tolist()
         indices[indices < 0] = len(classes) + np.arange(len(unknown))
         label_indices = indices.astype(np.int32)[numbers]
         predicted = np.asarray(self._predicted)
         loss = self._loss_by_name
         if are_positions(distinct, classes):
-            check_label_order(label_indices, predicted, classes, name)
             loss = self._loss_by_position
+        if are_positions(distinct, classes) or self.were_indices:
+            check_label_order(label_indices, predicted, classes, name)
         return Answers(
             classes=classes,
             labels=(*classes, *unknown),
-            rows=np.asarray(self._rows),
+            places=self._places.joined(),
             label_indices=label_indices,
             predicted=predicted,
             confidence=np.asarray(self._confidence),
@@ -228,11 +272,11 @@ class _Scores:
 
 
 def true_classes(
-    labels: Array, classes: Sequence[str], where: str, counts: Array | int = 1
+    labels: Array, classes: Sequence[str], where: str, counts: Array | int = 1, noun: str = "rows"
 ) -> tuple[Array, list[str]]:
     """Returns each label's index in `classes`, or -1 if it is empty or unknown, and warnings.
 
-    `counts` is how many rows each label stands for.
+    `counts` is how many of `noun` each label stands for.
     """
     truth = class_indices(labels, classes)
     is_labelled = labels != ""
@@ -257,7 +301,7 @@ def true_classes(
                 "and the model's classes count from 0; `export --labels` names a model's classes"
             )
         rows = (is_unknown * counts).sum()
-        warnings.append(f"{rows} rows have a label that the model does not know, such as {first}")
+        warnings.append(f"{rows} {noun} have a label that the model does not know, such as {first}")
     return truth, warnings
 
 

@@ -42,6 +42,11 @@ def inspect(
     from ..bundle.runtime.devices import choose_device
 
     stored = read_bundle(bundle)
+    if stored.manifest.is_tagger:
+        raise InputError(
+            f"{stored.name} is a tagger, and inspect needs one label a row; `highway evaluate` "
+            "measures a tagger, and `highway predict --gates positions` gives its gates"
+        )
     if not (out or as_json):
         out = Path(f"{stored.name}-gates.html")
     if out:

@@ -1,6 +1,7 @@
 """`highway evaluate`."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,7 +42,7 @@ def evaluate(
     """Measure accuracy, precision, recall, log loss and calibration on labelled data.
 
     It also says how many rows pass each threshold of confidence, and how accurate they are.
-    The data's test split is used, if it has one.
+    The data's test split is used, if it has one. A tagger is measured at each real position.
 
     On data with no labels, such as a server's prediction log, --against tells how the two differ.
     """
@@ -49,10 +50,13 @@ def evaluate(
     from ..bundle.format.store import read_bundle
     from ..bundle.runtime.devices import choose_device
     from ..inputs.readers.labels import NO_LABELS
+    from ..inputs.readers.tags import NO_TAGS
     from .evaluation_report import print_agreement, print_evaluation
 
     stored = read_bundle(bundle)
     other = _read_other(against, stored) if against else None
+    if other and other.manifest.is_tagger != stored.manifest.is_tagger:
+        raise InputError("only one of the two versions is a tagger, so they cannot be compared")
     announce_device(device)
     target = choose_device(device)
     result: Agreement | Evaluation
@@ -64,12 +68,16 @@ def evaluate(
         elif other:  # Their encodings may differ.
             other_run = other, _open(other, data, reading, show)
 
-        if next(source.chunks(1)).labels is not None:
+        first = next(source.chunks(1))
+        is_tagger = stored.manifest.is_tagger
+        if (first.tags if is_tagger else first.labels) is not None:
             result = _measure((stored, source), other_run, data, target, show)
         elif other_run:
             result = _compare_answers((stored, source), other_run, data, target, show)
         else:
             needed = NO_TRUE_LABELS if source.is_log else NO_LABELS
+            if is_tagger:
+                needed = NO_TAGS
             raise InputError(
                 f"{source.name} has no labels: {needed}. "
                 "With none, --against tells how two versions' answers differ"
@@ -129,9 +137,10 @@ def _answer(run: Run, device: "ChosenDevice", show: ShowProgress) -> "Answers":
     from ..bundle.scoring import answer, labelled_rows
 
     bundle, source = run
-    chunks = _chunks(run, lambda examples: labelled_rows(examples, bundle.manifest.labels), show)
-    answers = answer(bundle, device, chunks, source.name)
-    answers.warnings.extend(_left_out(source, answers.rows, "no label or no text"))
+    manifest = bundle.manifest
+    labelled = partial(labelled_rows, classes=manifest.labels, is_tagger=manifest.is_tagger)
+    answers = answer(bundle, device, _chunks(run, labelled, show), source.name)
+    answers.warnings.extend(_left_out(source, answers.places.row_count, "no label or no text"))
     return answers
 
 
@@ -148,7 +157,7 @@ def _compare_answers(
     source = run[1]
     after = choose(run[0], device, _chunks(run, with_text, show), source.name)
     before = choose(other_run[0], device, _chunks(other_run, with_text, show), source.name)
-    after.warnings.extend(_left_out(source, after.rows, "no text"))
+    after.warnings.extend(_left_out(source, after.places.row_count, "no text"))
     return compare(before, after, data)
 
 
@@ -163,8 +172,8 @@ def _chunks(
         yield examples, choose_rows(examples)
 
 
-def _left_out(source: "ExampleReader", answered: "Array", lack: str) -> list[str]:
-    count = len(source) - len(answered)
+def _left_out(source: "ExampleReader", answered: int, lack: str) -> list[str]:
+    count = len(source) - answered
     return [f"left out {count:,} of {len(source):,} rows, which have {lack}"] if count else []
 
 

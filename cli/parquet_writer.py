@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..bundle.outputs import LABEL
-from .result_rows import Column, Matrix, ResultRows
+from .result_rows import Column, ResultRows
 
 ROW_GROUP_BYTES = 2**23
 
@@ -46,11 +46,8 @@ def _record_batch(rows: ResultRows) -> pa.RecordBatch:
         else:
             columns.append(pa.array(values, pa.string()))
     for result in rows.results:
-        if isinstance(result, Matrix):
-            for values in np.ascontiguousarray(result.values.T):
-                columns.append(pa.array(values, mask=result.is_empty))
-        else:
-            columns.append(pa.array(result.cells, _arrow_type(result), mask=result.is_empty))
+        for column in result.columns():
+            columns.append(pa.array(column.cells, _arrow_type(column), mask=column.is_empty))
     return pa.record_batch(columns, names=rows.names)
 
 

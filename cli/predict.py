@@ -71,9 +71,9 @@ def predict(
     from ..bundle.bad_rows import predict_chunk
     from ..bundle.data import chunk_rows, open_examples
     from ..bundle.format.store import read_bundle
-    from ..bundle.outputs import ModelOutputs
     from ..bundle.runtime.devices import choose_device
     from ..bundle.runtime.predictor import Predictor
+    from ..bundle.selection import ModelOutputs
     from .result_rows import ResultRows, file_outputs, result_rows
     from .tally import Tally
     from .writers import choose_writer
@@ -82,7 +82,8 @@ def predict(
     stored = read_bundle(bundle)
     target_device = choose_device(device)
     manifest = stored.manifest
-    names = file_outputs(ModelOutputs(manifest, stored.signature), gates, top_k, unusual=unusual)
+    outputs = ModelOutputs(manifest, stored.signature)
+    names = file_outputs(outputs, gates, top_k, unusual=unusual)
     # Even with stop, since that tells a row's fault from the whole file's.
     reading = replace(reading, keep=keep or (), keep_bad_rows=True)
     stops = on_error == "stop"
@@ -107,7 +108,7 @@ def predict(
                     # If every row so far has failed, the data is unlikely to suit the model.
                     hint = f"; {KEEP_HINT}" if tally.predicted else ""
                     raise InputError(f"{tally.first_fault}{hint}")
-                yield result_rows(examples, chunk, names, manifest, has_errors=not stops)
+                yield result_rows(examples, chunk, names, outputs, has_errors=not stops)
                 show(f"Predicting {total:,} rows", (examples.start + len(examples)) / total)
 
         about_output = write(results())

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
+
+import numpy as np
 
 from ..bundle.bad_rows import PredictedChunk
 from ..bundle.format.manifest import Manifest
-from ..bundle.outputs import CONFIDENCE, LABEL, OUTPUTS, UNUSUAL, ModelOutputs, Output
+from ..bundle.outputs import CONFIDENCE, UNUSUAL, Output
 from ..bundle.predictions import Predictions
+from ..bundle.selection import ModelOutputs
 from ..core.defaults import GateDetail
 from ..core.errors import valid_unicode
 from ..core.types import Array
@@ -29,6 +33,9 @@ class Column:
     is_empty: Array | None = None
     """Which rows have no value, whatever their cells hold."""
 
+    def columns(self) -> list["Column"]:
+        return [self]
+
 
 @dataclass(frozen=True)
 class Matrix:
@@ -38,6 +45,10 @@ class Matrix:
     values: Array
     """[rows, columns]"""
     is_empty: Array | None = None
+
+    def columns(self) -> list[Column]:
+        pairs = zip(self.names, np.ascontiguousarray(self.values.T), strict=True)
+        return [Column(name, cells, "float32", is_empty=self.is_empty) for name, cells in pairs]
 
 
 @dataclass(frozen=True)
@@ -67,7 +78,7 @@ def result_rows(
     examples: Examples,
     chunk: PredictedChunk,
     outputs: Iterable[str],
-    manifest: Manifest,
+    model: ModelOutputs,
     *,
     has_errors: bool,
 ) -> ResultRows:
@@ -75,9 +86,9 @@ def result_rows(
     is_bad = chunk.is_bad if chunk.faults else None
     results: list[Column | Matrix] = []
     for name in outputs:
-        for result in _columns(OUTPUTS[name], chunk.predictions, manifest):
+        for result in _columns(model.table[name], chunk.predictions, model.manifest):
             results.append(replace(result, is_empty=is_bad))
-        if name == LABEL and isinstance(examples.records, ImageFiles):
+        if name == model.label_output and isinstance(examples.records, ImageFiles):
             paths = [valid_unicode(str(path)) for path in examples.records.paths]
             results.append(Column("file", paths, "str"))
     if has_errors:
@@ -92,16 +103,33 @@ def result_rows(
 def _columns(
     output: Output, predictions: Predictions, manifest: Manifest
 ) -> Sequence[Column | Matrix]:
-    name = output.column or output.name
     if output.is_held_by_layer:
+        name = output.column or output.name
         by_layer = list(zip(*predictions.by_row(output.name), strict=True))
         return [
             Column(f"{name}_{index}", by_layer[index], output.dtype, len(layer.positions or ()))
             for index, layer in enumerate(manifest.layers)
         ]
     if output.has_positions:
-        return [Column(name, predictions.by_row(output.name), output.dtype, len(output.axes))]
-    values = predictions.arrays[output.name]
+        return _columns_of_lists(output, predictions, manifest)
+    return _plain_columns(output, predictions.arrays[output.name], manifest)
+
+
+def _columns_of_lists(output: Output, predictions: Predictions, manifest: Manifest) -> list[Column]:
+    """Returns the columns that the positions would have as rows, with a list in each cell."""
+    of_positions = replace(output, axes=output.axes[1:])
+    ends = np.cumsum([len(row) for row in predictions.arrays[output.name]]).tolist()
+    columns = []
+    for result in _plain_columns(of_positions, predictions.by_label(output.name), manifest):
+        for column in result.columns():
+            cells = list(column.cells) if column.dtype == "str" else np.array(column.cells)
+            lists = [cells[start:stop] for start, stop in pairwise([0, *ends])]
+            columns.append(replace(column, cells=lists, depth=1))
+    return columns
+
+
+def _plain_columns(output: Output, values: Array, manifest: Manifest) -> Sequence[Column | Matrix]:
+    name = output.column or output.name
     if not output.axes:
         return [Column(name, values, output.dtype)]
     if output.dtype == "class":

@@ -53,10 +53,7 @@ def group_rows(
 
 def row_lengths(signature: Signature, batch: Batch) -> list[Shape]:
     """Returns each row's length along each variable axis."""
-    by_axis = []
-    for axis in signature.variable_axes:
-        name, dimension = axis.members[0]
-        by_axis.append([row.shape[dimension - 1] for row in batch.arrays[name]])
+    by_axis = [axis.row_sizes(batch.arrays) for axis in signature.variable_axes]
     return list(zip(*by_axis, strict=True))
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from .arrays import first_position
 from .errors import InputError
-from .input_spec import InputSpec
+from .input_spec import VARIABLE, InputSpec
 from .locations import Place
 from .record import Record
 from .types import Array
@@ -83,12 +83,22 @@ class SequenceAxis(Record):
         return self.min_length < self.max_length
 
     @property
+    def declared_size(self) -> int:
+        """Its size in a shape."""
+        return VARIABLE if self.is_variable else self.min_length
+
+    @property
     def first_input(self) -> str:
         return self.members[0][0]
 
     def size(self, arrays: Arrays) -> int:
         name, axis = self.members[0]
         return int(arrays[name].shape[axis])
+
+    def row_sizes(self, arrays: Arrays) -> list[int]:
+        """Returns each row's size along it, with any padding. The rows may be ragged."""
+        name, axis = self.members[0]
+        return [row.shape[axis - 1] for row in arrays[name]]
 
     def axis_of(self, name: str) -> int | None:
         return next((axis for member, axis in self.members if member == name), None)

@@ -100,7 +100,10 @@ def export(
 
         check_layer_count(reference, release.expect_layers)
         labels = class_names(reference, release.labels)
-        labelled = choose_rows(opened, test, labels, has_limits=accuracy.has_limits)
+        is_tagger = reference.inputs.tagging is not None
+        labelled = choose_rows(
+            opened, test, labels, is_tagger=is_tagger, has_limits=accuracy.has_limits
+        )
         test_examples = labelled.examples if labelled else None
         refuse_guesses(reference, test_examples, labels, are_named=release.labels is not None)
 

@@ -9,16 +9,27 @@ import orjson
 
 from ..bundle.format.probe import max_error
 from ..bundle.format.store import read_bundle
-from ..bundle.outputs import INDEX, LABEL, LOGITS, NO_GATE, OUTPUTS, OUTPUTS_FOR, PROBABILITIES
+from ..bundle.outputs import (
+    INDEX,
+    LABEL,
+    LABELS,
+    LOGITS,
+    NO_GATE,
+    OUTPUTS_FOR,
+    PROBABILITIES,
+    Output,
+    Table,
+)
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictor
-from ..core.batch import Batch
+from ..bundle.selection import ModelOutputs
+from ..core.batch import Batch, ragged
 from ..core.types import Array
 from .rows import Rows
 from .workload import Workload
 
 Numbers = dict[str, Array]
-"""By output: [rows, values], or one vector of every row's real positions if it has positions."""
+"""By output, [rows, values]. With positions it is ragged, and padding is left out."""
 
 
 class Checker:
@@ -26,6 +37,8 @@ class Checker:
         bundle = read_bundle(path)
         self._options = workload.options
         self._labels = bundle.manifest.labels
+        self._is_tagger = bundle.manifest.is_tagger
+        self._table = ModelOutputs(bundle.manifest, bundle.signature).table
         self._names = OUTPUTS_FOR[workload.options.gates]
         self._tolerances = _tolerances(bundle.probe.tolerances, self._names)
         local = Predictor(bundle, Device(None))
@@ -40,7 +53,7 @@ class Checker:
             if self._options.protocol == "predict":
                 numbers = self._read_predict(reply)
             else:
-                numbers = _read_infer(reply, header_length)
+                numbers = _read_infer(reply, header_length, self._table)
             for name, tolerance in self._tolerances.items():
                 error = max_error(numbers[name], self._expected[index][name])
                 if error > tolerance:
@@ -53,18 +66,24 @@ class Checker:
     def _predict(self, local: Predictor, rows: Rows) -> Numbers:
         data = rows.arrays if isinstance(rows, Batch) else rows
         predictions = local.predict(data, gates=self._options.gates)
-        return {name: _numbers(name, predictions.by_row(name)) for name in self._names}
+        return {name: _numbers(self._table[name], predictions.by_row(name)) for name in self._names}
 
     def _read_predict(self, reply: bytes) -> Numbers:
         predictions = orjson.loads(reply)["predictions"]
         for prediction in predictions:
-            best = int(np.argmax(prediction[PROBABILITIES]))
-            if prediction[INDEX] != best or prediction[LABEL] != self._labels[best]:
+            if not self._has_best_label(prediction):
                 raise ValueError("its label is not that of its highest probability")
         numbers = {}
         for name in self._names:
-            numbers[name] = _numbers(name, [prediction[name] for prediction in predictions])
+            by_row = [prediction[name] for prediction in predictions]
+            numbers[name] = _numbers(self._table[name], by_row)
         return numbers
+
+    def _has_best_label(self, prediction: dict[str, Any]) -> bool:
+        best = np.argmax(prediction[PROBABILITIES], -1).tolist()
+        if self._is_tagger:
+            return bool(prediction[LABELS] == [self._labels[index] for index in best])
+        return bool(prediction[INDEX] == best and prediction[LABEL] == self._labels[best])
 
 
 def _tolerances(probed: Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
@@ -74,11 +93,9 @@ def _tolerances(probed: Mapping[str, float], names: Sequence[str]) -> dict[str, 
     return {name: 2 * probed.get(name, of_gates) for name in names}
 
 
-def _numbers(name: str, by_row: Any) -> Array:
+def _numbers(output: Output, by_row: Any) -> Array:
     rows = [_flattened(row) for row in by_row]
-    if OUTPUTS[name].has_positions:
-        return np.concatenate(rows)
-    return np.array(rows)
+    return ragged(rows) if output.has_positions else np.array(rows)
 
 
 def _flattened(nested: Any) -> Array:
@@ -88,7 +105,7 @@ def _flattened(nested: Any) -> Array:
     return np.ravel(nested)
 
 
-def _read_infer(reply: bytes, header_length: str | None) -> Numbers:
+def _read_infer(reply: bytes, header_length: str | None, table: Table) -> Numbers:
     offset = int(header_length or len(reply))
     numbers = {}
     for output in orjson.loads(reply[:offset])["outputs"]:
@@ -99,8 +116,7 @@ def _read_infer(reply: bytes, header_length: str | None) -> Numbers:
             values = np.frombuffer(reply, "<f4", size // 4, offset)
             offset += size
         name = output["name"]
-        if OUTPUTS[name].has_positions:
-            numbers[name] = values[values != NO_GATE]
-        else:
-            numbers[name] = values.reshape(output["shape"])
+        numbers[name] = values.reshape(output["shape"])
+        if table[name].has_positions:
+            numbers[name] = ragged([row[row != NO_GATE] for row in numbers[name]])
     return numbers

@@ -40,6 +40,7 @@ class ModelDetails(Record):
     refused: dict[str, str]
     inputs: tuple[Input, ...] = ()
     axes: tuple[SequenceAxis, ...] = ()
+    tagged_axis: int | None = None
     labels: tuple[str, ...] = ()
 
 

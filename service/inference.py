@@ -13,6 +13,7 @@ from opentelemetry.trace import Span
 from ..bundle.outputs import Output, row_shape
 from ..bundle.predictions import Predictions, assemble
 from ..bundle.ranking import MAX_QUICK_SCORES
+from ..bundle.selection import fixed_size
 from ..core.batch import Batch
 from ..core.errors import InputError, InputTooLarge
 from ..core.grouping import row_lengths
@@ -144,14 +145,18 @@ async def _encode(
 
     if signature.variable_axes:
         ticket.reserve(max(0, _ragged_bytes(signature, batch) - encoded_bytes))
+    answers = rows
+    if model.manifest.tagged_axis is not None:
+        answers = sum(model.manifest.axes[model.manifest.tagged_axis].row_sizes(batch.arrays))
+        ticket.reserve(answers * first.selection.working_position_bytes)
     if first.selection.top_k:
-        first.is_slow_to_assemble = rows * len(model.manifest.labels) > MAX_QUICK_SCORES
+        first.is_slow_to_assemble = answers * len(model.manifest.labels) > MAX_QUICK_SCORES
     if first.selection.with_positions:
         first.is_slow_to_assemble |= is_slow or rows > MAX_QUICK_INSTANCES
         added = 0
         for output in first.selection.with_positions:
             value_bytes = STRING_BYTES if output.dtype == "str" else first.position_bytes
-            added += _max_row_values(output, model, batch) * value_bytes
+            added += _max_row_values(output, model, batch, first.selection.top_k) * value_bytes
         ticket.check_rows(rows, first.reply_row_bytes + added)
         ticket.reserve(rows * added)
     if model.prediction_log:
@@ -184,7 +189,7 @@ def _ragged_bytes(signature: Signature, batch: Batch) -> int:
     return total
 
 
-def _max_row_values(output: Output, model: ModelVersion, batch: Batch) -> int:
+def _max_row_values(output: Output, model: ModelVersion, batch: Batch, top_k: int) -> int:
     """Estimates the size of a row of an output with positions, as if each layer had the most."""
     by_axis = zip(*row_lengths(model.signature, batch), strict=True)
     longest = sorted(map(max, by_axis), reverse=True)
@@ -193,11 +198,9 @@ def _max_row_values(output: Output, model: ModelVersion, batch: Batch) -> int:
         for layer in model.manifest.layers:
             shape = layer.positions or ()
             variable = math.prod(longest[: shape.count(VARIABLE)])
-            positions = max(positions, _fixed_size(shape) * variable)
+            positions = max(positions, fixed_size(shape) * variable)
+    elif model.manifest.tagged_axis is not None:
+        positions = max(model.manifest.axes[model.manifest.tagged_axis].row_sizes(batch.arrays))
     else:
         positions = max([*longest, *[axis.min_length for axis in model.signature.axes]], default=1)
-    return positions * _fixed_size(row_shape(output, model.manifest))
-
-
-def _fixed_size(shape: tuple[int, ...]) -> int:
-    return math.prod(size for size in shape if size != VARIABLE)
+    return positions * fixed_size(row_shape(output, model.manifest, top_k)) * output.item_values

@@ -18,10 +18,12 @@ from ..inputs.encodings.base64_text import B64
 
 ENTRY_BYTES = 1000
 ROW_BYTES = 100
+POSITION_BYTES = 12
 """About what Python's objects take, beside the inputs' own bytes."""
 MAX_DEPTH = 32
 WHOLE_NUMBERS = range(-(2**63), 2**64)
 """Those that orjson encodes."""
+LINE_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
 
 
 @dataclass(slots=True)
@@ -60,8 +62,10 @@ class Entry:
     request_id: str
     model: str
     version: str
+    label_field: str
     labels: Array
     confidence: Array
+    """For a tagger, this and the labels are ragged."""
     unusual: Array | None
     inputs: Inputs
 
@@ -77,6 +81,8 @@ class Entry:
             size = sum(array.nbytes for array in self.inputs.values())
         else:
             size = self.inputs.nbytes
+        if self.confidence.dtype == object:
+            size += POSITION_BYTES * sum(map(len, self.confidence))
         return ENTRY_BYTES + self.rows * ROW_BYTES + size
 
     def lines(self) -> Iterator[bytes]:
@@ -87,14 +93,14 @@ class Entry:
                 "request_id": self.request_id,
                 "model": self.model,
                 "version": self.version,
-                "label": self.labels[row],
+                self.label_field: self.labels[row],
                 "confidence": self.confidence[row],
                 "unusual": None if self.unusual is None else self.unusual[row],
                 "input": orjson.Fragment(self._input(row)),
             }
             if isinstance(self.inputs, JsonRows) and row in self.inputs.printed_nulls:
                 line["printed_nulls"] = orjson.Fragment(self.inputs.printed_nulls[row])
-            yield orjson.dumps(line, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
+            yield orjson.dumps(line, _as_plain, LINE_OPTIONS)
 
     def _input(self, row: int) -> bytes:
         if isinstance(self.inputs, JsonRows):

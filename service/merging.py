@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..bundle.outputs import Selection
+from ..bundle.selection import Selection
 from ..core.encoding import Instances
 from ..core.signature import Data
 from ..core.types import Array

@@ -90,6 +90,7 @@ def _row_snapshot(series: tuple[tuple[str, str, Answers], RowCounts]) -> Counts:
         ("gates", model, role, answers.layers): sums.gates.tolist(),
         ("confidence", model, role): sums.confidence.tolist(),
         ("classes", model, role, labels, is_cut, answers.tells_unusual): sums.classes.tolist(),
+        ("unusual", model, role, answers.tells_unusual): sums.unusual.tolist(),
     }
 
 

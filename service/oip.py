@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from functools import cache
 from importlib.metadata import version as installed_version
 from typing import Any, Literal
 
@@ -13,12 +14,15 @@ from ..bundle.outputs import (
     CONFIDENCE,
     GRAPH_OUTPUTS,
     LABEL,
+    LABELS,
     OUTPUTS,
-    ModelOutputs,
+    TAGGER_OUTPUTS,
+    TOKENS,
     outputs_of,
     row_shape,
 )
 from ..bundle.ranking import best_first
+from ..bundle.selection import ModelOutputs
 from ..core.arrays import describe, fits
 from ..core.encoding import TableColumns
 from ..core.errors import listed, quoted
@@ -52,7 +56,7 @@ DATATYPES = {dtype: datatype for datatype, dtype in NUMPY_NAMES.items()} | {"str
 """The protocol's name for the `dtype` of an input or an output."""
 DEFAULT_OUTPUTS = (*GRAPH_OUTPUTS, LABEL, CONFIDENCE)
 """For a request that names none. Clients may read them by position, so a new one goes last."""
-OUTPUT_NAMES = tuple(dict.fromkeys([*DEFAULT_OUTPUTS, *[each.name for each in outputs_of("v2")]]))
+TAGGER_DEFAULT_OUTPUTS = (*GRAPH_OUTPUTS, LABELS, CONFIDENCE, TOKENS)
 STOCK_INPUT_NAME = re.compile(r"input[-_]*[0-9]*", re.IGNORECASE)
 """What clients call a tensor that they have no name for."""
 
@@ -172,11 +176,30 @@ def classify(scores: Array, ranks: int, labels: Array) -> Array:
     return np.array(strings, object).reshape(indices.shape)
 
 
-def check_output_name(name: Any, outputs: ModelOutputs) -> None:
-    """Refuses a name that is no model's output. Selecting says why a model lacks any other."""
-    if name not in OUTPUT_NAMES:
-        names = [each for each in OUTPUT_NAMES if outputs.has(OUTPUTS[each])]
-        raise BadRequest(f"there is no output {quoted(name)}; the model has {', '.join(names)}")
+def default_outputs(model: ModelOutputs) -> Iterable[str]:
+    if model.manifest.is_tagger:
+        return [name for name in TAGGER_DEFAULT_OUTPUTS if model.has(model.table[name])]
+    return DEFAULT_OUTPUTS
+
+
+@cache
+def output_names(*, is_tagger: bool) -> tuple[str, ...]:
+    """Returns all that a model of this kind may have, with the default ones first."""
+    first = TAGGER_DEFAULT_OUTPUTS if is_tagger else DEFAULT_OUTPUTS
+    outputs = outputs_of("v2", TAGGER_OUTPUTS if is_tagger else OUTPUTS)
+    return tuple(dict.fromkeys([*first, *[output.name for output in outputs]]))
+
+
+def _names_of(model: ModelOutputs) -> list[str]:
+    names = output_names(is_tagger=model.manifest.is_tagger)
+    return [name for name in names if model.has(model.table[name])]
+
+
+def check_output_name(name: Any, model: ModelOutputs) -> None:
+    """Refuses a name that no such model has. Selecting says why this one lacks any other."""
+    if name not in output_names(is_tagger=model.manifest.is_tagger):
+        names = ", ".join(_names_of(model))
+        raise BadRequest(f"there is no output {quoted(name)}; the model has {names}")
 
 
 class ServerMetadata(BaseModel):
@@ -291,12 +314,10 @@ def _is_a_matrix(columns: TableColumns, value_names: tuple[str, ...]) -> bool:
 
 def _outputs(model: ModelVersion) -> list[TensorMetadata]:
     tensors = []
-    for name in OUTPUT_NAMES:
-        output = OUTPUTS[name]
-        if model.engine.outputs.has(output):
-            shape = [-1, *(row_shape(output, model.manifest) or [1])]
-            datatype = DATATYPES[output.dtype]
-            tensors.append(TensorMetadata(name=output.name, datatype=datatype, shape=shape))
+    for name in _names_of(model.engine.outputs):
+        output = model.engine.outputs.table[name]
+        shape = [-1, *(row_shape(output, model.manifest) or [1])]
+        tensors.append(TensorMetadata(name=name, datatype=DATATYPES[output.dtype], shape=shape))
     return tensors
 
 

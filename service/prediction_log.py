@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..bundle.format.staging import is_stream
 from ..bundle.format.store import is_version_folder
-from ..bundle.outputs import CONFIDENCE, LABEL, UNUSUAL
+from ..bundle.outputs import CONFIDENCE, UNUSUAL
 from ..bundle.predictions import assemble
 from ..bundle.runtime.engine import Engine
 from ..core.errors import InputError
@@ -69,7 +69,8 @@ class PredictionLog:
         requests, batch, arrays, _ = result
         if isinstance(arrays, Exception) or all(each.logged_inputs is None for each in requests):
             return
-        selection = engine.outputs.select([LABEL, CONFIDENCE])
+        label = engine.outputs.label_output
+        selection = engine.outputs.select([label, CONFIDENCE])
         answers = assemble(engine.outputs, selection, batch, dict(arrays)).arrays
         unusual = answers.get(UNUSUAL)
         stop = 0
@@ -83,7 +84,8 @@ class PredictionLog:
                 request_id=request.request_id.decode(),
                 model=engine.bundle.name,
                 version=engine.bundle.version,
-                labels=answers[LABEL][own].copy(),
+                label_field=label,
+                labels=answers[label][own].copy(),
                 confidence=answers[CONFIDENCE][own].copy(),
                 unusual=None if unusual is None else unusual[own].copy(),
                 inputs=request.logged_inputs,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ..bundle.outputs import Selection
+from ..bundle.selection import Selection
 from ..core.signature import Data
 from .log_entries import Inputs
 

@@ -100,10 +100,10 @@ class _Collector:
         """Only the default version's count, so that trying another sets off no alert."""
         unusual: dict[tuple[str], float] = defaultdict(float)
         checked: dict[tuple[str], float] = defaultdict(float)
-        for (model, role, _, _, tells_unusual), counts in self._series["classes"].items():
+        for (model, role, tells_unusual), (unusual_rows, rows) in self._series["unusual"].items():
             is_counted = tells_unusual and role == "default"
-            unusual[model,] += sum(counts[1::2]) if is_counted else 0
-            checked[model,] += sum(counts) if is_counted else 0
+            unusual[model,] += unusual_rows if is_counted else 0
+            checked[model,] += rows if is_counted else 0
         yield _counter("unusual_rows", "Rows unlike the model's data.", BY_MODEL, unusual)
         yield _counter("checked_rows", "Rows checked for that.", BY_MODEL, checked)
 

@@ -106,16 +106,26 @@ class Layer(Record):
 
 class Example(Record):
     instance: Instance = Field(description="As a request would hold it.")
-    label: str = Field(description="What the model makes of it.")
+    label: str = Field(description="What the model makes of it. A tagger's are joined by spaces.")
 
 
 class Accuracy(Record):
     value: float = Field(description="The share of the rows that got their own label, from 0 to 1.")
     rows: int
+    positions: int | None = Field(
+        default=None, description="For a tagger, those in the rows, which `value` is a share of."
+    )
     source: str = Field(description="Where the rows came from.")
 
     def __str__(self) -> str:
-        return f"{self.value:.2%} on {self.rows:,} rows ({self.source})"
+        return f"{self.value:.2%} on {rows_counted(self.rows, self.positions)} ({self.source})"
+
+
+def rows_counted(rows: int, positions: int | None) -> str:
+    """Says what a figure was measured on."""
+    if positions is None:
+        return f"{rows:,} rows"
+    return f"{positions:,} positions in {rows:,} rows"
 
 
 class UsualInput(Record):
@@ -129,6 +139,9 @@ class UsualInput(Record):
 class Manifest(Record):
     inputs: tuple[Input, ...]
     axes: tuple[SequenceAxis, ...] = ()
+    tagged_axis: int | None = Field(
+        default=None, description="For a tagger, which of `axes` has a label at each real position."
+    )
     source_output: str | None = Field(
         default=None, description="Which of the source's outputs holds the scores."
     )
@@ -172,6 +185,10 @@ class Manifest(Record):
         if isinstance(fields, dict) and "input" in fields:
             return fields | {"inputs": [fields["input"]]}
         return fields
+
+    @property
+    def is_tagger(self) -> bool:
+        return self.tagged_axis is not None
 
     @property
     def encoding(self) -> Encoding:

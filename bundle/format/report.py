@@ -17,6 +17,9 @@ class Check(Record):
     error: float
     tolerance: float
     unit: int | None = Field(description="Where the error was largest.")
+    position: tuple[int, ...] = Field(
+        default=(), description="And at which of its row's positions, where that is known."
+    )
     inputs: RowKind | Literal["driven", "probe", "raw"]
     batch_size: int
     lengths: tuple[int, ...] = Field(
@@ -145,7 +148,12 @@ def _in_file(checks: tuple[Check, ...], file: str) -> tuple[Check, ...]:
 
 
 def _describe(check: Check) -> str:
-    at = "" if check.unit is None else f" at unit {check.unit}"
+    places = []
+    if check.position:
+        places.append(f"position {':'.join(map(str, check.position))}")
+    if check.unit is not None:
+        places.append(f"unit {check.unit}")
+    at = f" at {', '.join(places)}" if places else ""
     length = f", length {'x'.join(map(str, check.lengths))}" if check.lengths else ""
     return (
         f"{check.quantity} is off by {check.error:.2g}{at}, tolerance {check.tolerance:.2g} "

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
+from operator import getitem
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from ...core.sequences import SequenceAxis
 from ...core.types import Array, Shape
 from ..format.probe import Probe
 from ..format.store import Bundle
-from ..outputs import GATE_MEANS, GRAPH_OUTPUTS, LOGITS, UNUSUAL, ModelOutputs
+from ..outputs import GATE_MEANS, GRAPH_OUTPUTS, IS_REAL, LOGITS, SCORES, UNUSUAL
+from ..selection import ModelOutputs
 from .device_thread import device_thread
 from .devices import Device, out_of_memory
 from .pace import Pace
@@ -72,6 +74,11 @@ class Engine:
         self._signature = bundle.signature
         self._check = graph.check
         self._shapes = graph.output_shapes(bundle.manifest)
+        self._tagged_axis = None
+        if bundle.manifest.tagged_axis is not None:
+            self._tagged_axis = bundle.manifest.axes[bundle.manifest.tagged_axis]
+            self._shapes |= dict.fromkeys([*SCORES, IS_REAL], (VARIABLE,))
+        self._is_ragged = bool(bundle.signature.variable_axes or self._tagged_axis)
         self._max_padding = MAX_CPU_PADDING if device.gpu is None else MAX_GPU_PADDING
         # The session is held in a list so that the device's thread can be the one to free it.
         self._sessions: list[Session] = []
@@ -130,12 +137,13 @@ class Engine:
     def run(self, batch: Batch, outputs: Sequence[str]) -> dict[str, Array]:
         """Returns the named outputs for up to `max_batch` rows. One whose shape varies is ragged.
 
-        They are outputs of the graph, or UNUSUAL if the bundle has statistics. It raises
-        OutOfMemory, or onnxruntime's own error.
+        They are outputs of the graph, or UNUSUAL if the bundle has statistics. A tagger has
+        IS_REAL too, and its scores are those of the real positions. It raises OutOfMemory, or
+        onnxruntime's own error.
         """
         names = _graph_names(outputs)
         try:
-            if self._signature.variable_axes:
+            if self._is_ragged:
                 results = self._allocate(len(batch), names)
                 self._run_ragged(batch, results)
             else:
@@ -186,7 +194,7 @@ class Engine:
 
     def _run_into(self, batch: Batch, results: dict[str, Array]) -> None:
         try:
-            if self._signature.variable_axes:
+            if self._is_ragged:
                 self._run_ragged(batch, results)
             else:
                 parts = _parts(batch, results, self.max_batch)
@@ -196,19 +204,34 @@ class Engine:
             raise out_of_memory(error, self.device) or error from None
 
     def _run_ragged(self, batch: Batch, results: dict[str, Array]) -> None:
-        names = list(results)
-        varying = [name for name in names if VARIABLE in self._shapes[name]]
-        # Padding would give a row more positions than it has alone.
+        names = [name for name in results if name != IS_REAL]
+        # Padding would give a row more gates by position than it has alone.
+        varying = [name for name in names if VARIABLE in self._shapes[name] and name not in SCORES]
         max_padding = 0 if varying else self._max_padding
         round_up = self.session.plans_each_shape and not varying
         max_rows = self._max_captured_rows if self.cuda_graphs else self.limit.max_rows
         groups = group_rows(self._signature, batch, max_padding, max_rows, round_up=round_up)
         for rows, group in groups:
-            inputs = self._inputs(group, batch[rows], names)
-            for name, output in self.session.run(inputs, names).items():
-                if name in varying:
-                    output = ragged(list(output))
-                results[name][rows] = output
+            unpadded = batch[rows]
+            outputs = self.session.run(self._inputs(group, unpadded, names), names)
+            for name in varying:
+                outputs[name] = ragged(list(outputs[name]))
+            if self._tagged_axis:
+                outputs |= self._at_real_positions(self._tagged_axis, outputs, group, unpadded)
+            for name, result in results.items():
+                result[rows] = outputs[name]
+
+    def _at_real_positions(
+        self, axis: SequenceAxis, outputs: dict[str, Array], group: Batch, unpadded: Batch
+    ) -> dict[str, Array]:
+        """Returns a tagger's scores without their padding, and where that was in each row."""
+        is_real = axis.real(group.arrays, self._signature.specs)
+        tags = {}
+        for name in outputs.keys() & SCORES:
+            tags[name] = ragged(list(map(getitem, outputs[name], is_real)))
+        lengths = axis.row_sizes(unpadded.arrays)
+        tags[IS_REAL] = ragged([row[:length] for row, length in zip(is_real, lengths, strict=True)])
+        return tags
 
     def _max_captured_rows(self, lengths: Shape) -> int:
         """Keeps a group within a CUDA graph, if any is long enough. Padded, it holds fewer rows."""
@@ -234,10 +257,13 @@ def _parts(
 
 def overflowing_rows(outputs: dict[str, Array]) -> list[int]:
     """Returns the indices of the rows whose outputs are not finite. `outputs` has the logits."""
+    logits = outputs[LOGITS]
+    if logits.ndim == 1:  # A tagger's are ragged.
+        logits = np.array([[np.abs(row).max()] for row in logits])
     means = outputs.get(GATE_MEANS)
-    if all_finite(outputs[LOGITS]) and (means is None or all_finite(means)):
+    if all_finite(logits) and (means is None or all_finite(means)):
         return []
-    checked = [outputs[name] for name in (LOGITS, GATE_MEANS) if name in outputs]
+    checked = [logits] if means is None else [logits, means]
     is_finite = np.isfinite(np.concatenate(checked, 1)).all(1)
     return [int(row) for row in np.flatnonzero(~is_finite)]
 

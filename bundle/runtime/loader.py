@@ -135,7 +135,10 @@ def _start_on_cuda(engine: Engine, gpu: int, *, may_capture: bool) -> None:
     buckets = cuda_buckets(bundle.signature, sizes, engine.limit.max_rows)
     create = partial(CudaSession, engine.graph, bundle, gpu)
     # cuDNN reads an RNN's lengths from host memory, which a replay would find freed.
-    if may_capture and buckets and not bundle.manifest.recurrent:
+    can_capture = not bundle.manifest.recurrent
+    # A CUDA graph's outputs have one shape, and a tagger's scores follow its rows' lengths.
+    can_capture &= not (bundle.manifest.is_tagger and bundle.signature.variable_axes)
+    if may_capture and buckets and can_capture:
         try:
             _start(engine, partial(create, buckets), buckets)
             return

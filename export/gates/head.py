@@ -22,7 +22,7 @@ The last two have no logits.
 class Head:
     ending: Ending
     scores: int
-    """How many numbers the model gives a row. A single one is that of the second of two classes."""
+    """How many it gives a row, or a tagger a position. One alone is the second of two classes'."""
 
     @property
     def classes(self) -> int:
@@ -37,6 +37,11 @@ class Head:
     def is_multi_label(self) -> bool:
         """Whether each of several logits has a sigmoid of its own."""
         return self.ending == "sigmoid" and self.scores > 1
+
+    @property
+    def padding_score(self) -> float:
+        """Replaces a tagger's scores at the padding, where it may leave anything, even NaN."""
+        return {"probabilities": 0.5, "log probabilities": -1.0}.get(self.ending, 0.0)
 
     def in_bundle(self) -> "Head":
         """Returns the head of the bundle's graph, up to its output `logits`."""
@@ -56,7 +61,7 @@ class Head:
         return value.inputs[0]
 
     def by_class(self, computed: Array) -> Array:
-        """Returns that tensor as [rows, classes]: logits if the model has any, or probabilities."""
+        """Returns that tensor as [answers, classes]: logits if there are any, or probabilities."""
         scores = computed.reshape(-1, self.scores)
         if self.ending == "log probabilities":
             scores = np.exp(scores)

@@ -12,6 +12,8 @@ import numpy as np
 from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.types import Array
+from ..signature.description import InputDescription
+from ..signature.rows import RowMaker
 from ..trace.dataflow import GATE_OPS, WEIGHTED_OPS, Op, Program, Value, walk_back
 from ..trace.scores import check_output_shape, last_activation
 from .head import Ending, Head
@@ -25,9 +27,13 @@ LOGARITHMS = frozenset({Op.LOG, Op.LOG_SOFTMAX})
 RETURN_EITHER = "return its logits, or its probabilities from 0 to 1"
 
 
-def find_head(program: Program, rows: Batch) -> Head:
+def find_head(program: Program, inputs: InputDescription) -> Head:
     """Returns a float64 program's head. Refuses one that gives neither logits nor probabilities."""
-    experiment = _Experiment(program, rows.repeated(ROWS))
+    rows = inputs.rows.repeated(ROWS)
+    axis = inputs.tagged_axis
+    if axis:  # Scores at the padding tell nothing.
+        rows = RowMaker(inputs).resized(rows, {axis: axis.usual_length})
+    experiment = _Experiment(program, rows, answers=inputs.has_answer(rows).size)
     ending = _plain_activation(experiment) or _ending_under_noise(experiment)
     return Head(ending, experiment.scores)
 
@@ -35,14 +41,15 @@ def find_head(program: Program, rows: Batch) -> Head:
 class _Experiment:
     """Runs a program on real rows, with some of its tensors replaced."""
 
-    def __init__(self, program: Program, rows: Batch) -> None:
+    def __init__(self, program: Program, rows: Batch, answers: int) -> None:
+        """`answers` is how many vectors of scores the rows get."""
         self._program = program
         self._rows = rows
         self._random = np.random.default_rng(0)
         trace = program.trace(rows)
         check_output_shape(trace, len(rows))
         self.output = trace.output
-        self.scores = trace.output.size // len(rows)
+        self.scores = trace.output.size // answers
         self.real = self._output_with({})
 
     def computed(self, value: Value) -> Array:
@@ -68,7 +75,7 @@ class _Experiment:
         return bool(np.isin(self._output_with(marks), choices).all())
 
     def _output_with(self, force: dict[Value, Array]) -> Array:
-        """Returns [rows, scores], with these tensors replaced."""
+        """Returns [answers, scores], with these tensors replaced."""
         output = force.get(self.output.origin)
         if output is None:
             output = self._program.run(self._rows, [self.output], force)[self.output]

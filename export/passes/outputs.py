@@ -12,16 +12,19 @@ from ...bundle.outputs import (
     LOGITS,
     OUTPUTS,
     PROBABILITIES,
+    SCORES,
     positions_output,
 )
-from ...core.signature import Signature
+from ...core.sequences import SequenceAxis
 from ...core.types import Shape
 from ..gates.head import MIN_PROBABILITY, Head
 from ..gates.layout import GateLayout
 from ..gates.structure import ModelStructure
+from ..signature.description import InputDescription
 from ..trace.onnx_edits import Builder
 from .fusing import Stack
 from .gates import add_gate_outputs
+from .padding import PaddingNodes
 from .scaling import ScaledLayer, fold_scaling
 from .simplifying import simplify_blends
 
@@ -31,7 +34,7 @@ def build_bundle_graph(
     structure: ModelStructure,
     head: Head,
     layouts: list[GateLayout],
-    signature: Signature,
+    inputs: InputDescription,
     *,
     simplify: bool,
     stacks: Sequence[Stack] = (),
@@ -46,6 +49,7 @@ def build_bundle_graph(
     bundle_model = ir.from_proto(copy.deepcopy(model))
     graph = bundle_model.graph
     build = Builder(graph)
+    signature = inputs.signature
 
     for scaled_layer in scaled_layers:
         fold_scaling(build, scaled_layer)
@@ -58,10 +62,11 @@ def build_bundle_graph(
     scores = build.values[head.tensor(structure.trace).key]
     if _computes_in_float64(graph):
         scores = build("Cast", scores, to=ir.DataType.FLOAT)
+    scores = _by_answer(build, scores, head, inputs)
     outputs[LOGITS], outputs[PROBABILITIES] = _logits_and_probabilities(build, scores, head)
 
     graph.outputs.clear()
-    for name, shape in _output_shapes(head, layouts).items():
+    for name, shape in _output_shapes(head, layouts, inputs.tagged_axis).items():
         graph.outputs.append(outputs[name])
         build.declare(outputs[name], name, shape)
         outputs[name].dtype = ir.DataType.FLOAT
@@ -75,7 +80,9 @@ def build_bundle_graph(
     return ir.to_proto(bundle_model)
 
 
-def _output_shapes(head: Head, layouts: list[GateLayout]) -> dict[str, Shape]:
+def _output_shapes(
+    head: Head, layouts: list[GateLayout], tagged_axis: SequenceAxis | None
+) -> dict[str, Shape]:
     """Returns the shape of one row of each output, in the graph's order."""
     sizes = {
         "classes": head.classes,
@@ -83,6 +90,8 @@ def _output_shapes(head: Head, layouts: list[GateLayout]) -> dict[str, Shape]:
         "units": sum(layout.width for layout in layouts),
     }
     shapes = {name: tuple(sizes[axis] for axis in OUTPUTS[name].axes) for name in GRAPH_OUTPUTS}
+    if tagged_axis:
+        shapes |= {name: (tagged_axis.declared_size, *shapes[name]) for name in SCORES}
     for index, layout in enumerate(layouts):
         if layout.grid:
             shapes[positions_output(index)] = layout.grid
@@ -94,17 +103,30 @@ def _computes_in_float64(graph: ir.Graph) -> bool:
     return any(cast.attributes.get_int("to") == ir.DataType.DOUBLE for cast in casts)
 
 
+def _by_answer(build: Builder, tensor: ir.Value, head: Head, inputs: InputDescription) -> ir.Value:
+    """Takes the same steps as `Reference.by_answer`."""
+    axis = inputs.tagged_axis
+    if axis is None:
+        return build("Reshape", tensor, [-1, head.scores])
+    padding = PaddingNodes(build, inputs.signature)
+    rows = padding.input_size(axis.first_input, 0)
+    positions = padding.input_size(*axis.members[0])
+    scores = build("Reshape", tensor, build("Concat", rows, positions, [head.scores], axis=0))
+    if not axis.markers:
+        return scores
+    return build("Where", padding.is_real_along(axis), scores, head.padding_score)
+
+
 def _logits_and_probabilities(
-    build: Builder, tensor: ir.Value, head: Head
+    build: Builder, scores: ir.Value, head: Head
 ) -> tuple[ir.Value, ir.Value]:
     """Takes the same steps as `Head.logits_and_probabilities`."""
-    scores = build("Reshape", tensor, [-1, head.scores])
     if head.has_logits:
         if head.scores == 1:
             scores = build("Mul", scores, [0.0, 1.0])
         if head.is_multi_label:
             return scores, build("Sigmoid", scores)
-        return scores, build("Softmax", scores, axis=1)
+        return scores, build("Softmax", scores, axis=-1)
     if head.ending == "log probabilities":
         scores = build("Exp", scores)
     if head.scores == 1:

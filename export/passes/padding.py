@@ -43,6 +43,12 @@ class PaddingNodes:
             self._paddings[key] = Padding(build("Greater", real, 0.0), build("Max", count, 1.0))
         return self._paddings[key]
 
+    def is_real_along(self, axis: SequenceAxis) -> ir.Value:
+        """Returns what `SequenceAxis.real` does, as [rows, positions, 1]."""
+        marked = [self._marked(self._signature.specs[name], [axis]) for name in axis.markers]
+        real = self._build("Unsqueeze", self._combine("Max", marked), [2])
+        return self._build("Greater", real, 0.0)
+
     def input_size(self, name: str, axis: int) -> ir.Value:
         return self.size(self._build.values[name], axis)
 

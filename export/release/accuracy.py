@@ -28,7 +28,12 @@ def measure(bundle: Bundle, rows: LabelledRows | None) -> tuple[Bundle, Answers 
         note = f"{unmeasured}: {answers.warnings[0]}; --test would count them as wrong"
         return bundle, None, [note]
 
-    accuracy = Accuracy(value=answers.accuracy, rows=len(answers.rows), source=Path(name).name)
+    accuracy = Accuracy(
+        value=answers.accuracy,
+        rows=answers.places.row_count,
+        positions=answers.places.position_count,
+        source=Path(name).name,
+    )
     manifest = bundle.manifest.model_copy(update={"accuracy": accuracy})
     notes = [f"Accuracy {accuracy}", *(f"  {warning}" for warning in answers.warnings)]
     return replace(bundle, manifest=manifest), answers, notes

@@ -63,9 +63,8 @@ def build_bundle(
         problem = "the graph's gates do not have the shapes of the source's"
         raise VerificationError(verify_graph(reference, original).with_problems(problem))
 
-    signature = reference.inputs.signature
     build = partial(
-        build_bundle_graph, graph, structure, reference.head, reference.layouts, signature
+        build_bundle_graph, graph, structure, reference.head, reference.layouts, reference.inputs
     )
     # The simplified blend loses digits where an open gate replaces a large x with a small H.
     for simplify in (True, False):

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ...bundle.format.manifest import rows_counted
 from ...bundle.format.store import Bundle, read_bundle
 from ...bundle.outputs import INDEX
+from ...bundle.places import Places
 from ...bundle.runtime.devices import Device
 from ...bundle.runtime.predictor import Predictor
 from ...bundle.scoring import Answers, Changes, answer
@@ -163,7 +165,7 @@ class _Comparison:
         drop = (
             f"accuracy drops by {-100 * changes.gain:.2f} points, "
             f"from {before.accuracy:.2%} in version {self.served.version} "
-            f"to {answers.accuracy:.2%}, on the same {len(answers.rows):,} rows"
+            f"to {answers.accuracy:.2%}, on the same {answers.places.row_count:,} rows"
         )
         if max_drop is not None and -changes.gain > max_drop / 100 + ROUNDING:
             found.problems.append(f"{drop}, which is over --max-drop {max_drop:g}")
@@ -175,9 +177,7 @@ class _Comparison:
             self._check_rows_are_alike(before, changes)
 
     def _is_clear_drop(self, rows: LabelledRows, answers: Answers, changes: Changes) -> bool:
-        fixed = int(changes.fixed.sum())
-        broken = int(changes.broken.sum())
-        if not evidence.breaks_clearly_more(fixed, broken, len(answers.rows)):
+        if not evidence.breaks_clearly_more(*map(round, changes.as_independent)):
             return False
         if rows.origin == "test":
             return True
@@ -207,8 +207,8 @@ class _Comparison:
         if changes.changed.mean() > (recorded.share - before.accuracy) / 2:
             self.found.stage(
                 f"version {self.served.version} had an accuracy of {recorded.share:.2%} on its own "
-                f"rows, and has {before.accuracy:.2%} on this one's {len(before.rows):,} rows, "
-                "so their values or their labels may have been mixed up"
+                f"rows, and has {before.accuracy:.2%} on this one's {before.places.row_count:,} "
+                "rows, so their values or their labels may have been mixed up"
             )
 
     def _has_only_positions(self) -> bool:
@@ -220,9 +220,12 @@ class _Comparison:
     def _compare_answers(self, examples: Examples) -> None:
         other = read_bundle(self.served.path)
         indices = examples.sample(MAX_ROWS)
-        before = _predict(other, examples_for_served(other, self.bundle, examples), indices)
-        after = _predict(self.bundle, examples, indices)
-        differing = f"{(before != after).sum():,} of {len(indices):,} rows"
+        for_other = examples_for_served(other, self.bundle, examples)
+        before, other_places = _predict(other, for_other, indices)
+        after, places = _predict(self.bundle, examples, indices)
+        places.check_same(other_places)
+        counted = rows_counted(len(indices), places.position_count)
+        differing = f"{(before != after).sum():,} of {counted}"
         self.found.notes.append(f"Version {self.served} gives another label to {differing}")
         if evidence.disagree_too_often(before, after, self._recorded):
             self.found.stage(
@@ -243,10 +246,11 @@ class _Comparison:
 
 
 def _score(answers: Answers) -> Score:
-    rows = len(answers.rows)
+    rows = answers.places.row_count
     return Score(round(answers.accuracy * rows), rows)
 
 
-def _predict(bundle: Bundle, examples: Examples, indices: Array) -> Array:
+def _predict(bundle: Bundle, examples: Examples, indices: Array) -> tuple[Array, Places]:
     batch = examples.batch(bundle.signature, indices)
-    return Predictor(bundle, Device(None)).predict(batch, gates="none").arrays[INDEX]
+    predictions = Predictor(bundle, Device(None)).predict(batch, gates="none")
+    return predictions.by_label(INDEX), Places.of(predictions, indices)

@@ -12,6 +12,9 @@ from ...core.signature import INPUT
 
 
 def label_change(old: Manifest, new: Manifest) -> str | None:
+    if old.is_tagger != new.is_tagger:
+        was, now = ("position", "row") if old.is_tagger else ("row", "position")
+        return f"there was one for each {was}, and there is now one for each {now}"
     if old.labels == new.labels:
         return None
     reordered = "they are in another order, which changes each index"

@@ -5,11 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from ...bundle.scoring import labelled_rows, true_classes
+from ...bundle.scoring import labelled_rows, no_labels, true_classes
 from ...core.errors import InputError
 from ...core.types import Array
 from ...inputs.readers.dataset import Examples, Parameters
 from ...inputs.readers.labels import NO_LABELS, class_indices
+from ...inputs.readers.tags import NO_TAGS
 from ..sources.data import DataSource
 from ..sources.source import Source
 
@@ -28,13 +29,18 @@ class LabelledRows:
 
 
 def choose_rows(
-    source: Source, test_data: DataSource, classes: tuple[str, ...], *, has_limits: bool
+    source: Source,
+    test_data: DataSource,
+    classes: tuple[str, ...],
+    *,
+    is_tagger: bool,
+    has_limits: bool,
 ) -> LabelledRows | None:
     """Returns `--test`, or else `--data` if it has labels, or else a checkpoint's own rows."""
     test = None
     candidates = [each for each in (source.examples, source.validation) if each]
     if test_data.data is not None:
-        parameters = Parameters(tuple(source.parameters.values()))
+        parameters = Parameters(tuple(source.parameters.values()), may_tag=is_tagger)
         test = test_data.read_examples(source.encoding, parameters)
         candidates = [test]
     is_required = test is not None or has_limits
@@ -42,12 +48,10 @@ def choose_rows(
     for examples in candidates:
         is_validation = examples is source.validation
         named = _with_new_names(examples, source.labels or classes, classes, is_validation)
-        if named.labels is None:
-            continue
-        indices = labelled_rows(named, classes)
+        indices = labelled_rows(named, classes, is_tagger=is_tagger)
         if not len(indices):
             continue
-        if is_required:
+        if is_required and named.labels is not None and not is_tagger:
             true_classes(named.labels[indices], classes, named.name)
         if examples is test:
             return LabelledRows(named, indices, is_required, "test")
@@ -55,10 +59,11 @@ def choose_rows(
         return LabelledRows(named, indices, is_required, "validation" if is_validation else "data")
 
     if test is not None:
-        raise InputError(f"{test.name} has no labels: {NO_LABELS}")
+        raise no_labels(test.name, is_tagger=is_tagger)
     if has_limits:
+        needed = NO_TAGS if is_tagger else NO_LABELS
         raise InputError(
-            f"--min-accuracy and --max-drop need rows with labels, so pass --test DATA; {NO_LABELS}"
+            f"--min-accuracy and --max-drop need rows with labels, so pass --test DATA; {needed}"
         )
     return None
 

@@ -27,9 +27,11 @@ def make_manifest(
 ) -> Manifest:
     """Returns the manifest of a bundle's graph, with that many real rows as `examples`."""
     operators = {node.op_type for node in program.model.graph.node}
+    tagging = reference.inputs.tagging
     manifest = Manifest(
         inputs=reference.inputs.inputs,
         axes=reference.inputs.axes,
+        tagged_axis=tagging.axis if tagging else None,
         source_output=reference.source.output,
         labels=labels,
         layers=_layers(reference),
@@ -72,20 +74,24 @@ def _pick_examples(
 ) -> tuple[Example, ...]:
     """Returns one example of each class, then a second of each, and so on."""
     signature = reference.inputs.signature
-    classes = reference.targets[0].exact[PROBABILITIES].argmax(1)
+    best = reference.targets[0].exact[PROBABILITIES].argmax(-1)
+    # A tagger's rows go by their first position.
+    classes = best.reshape(len(best), -1)[:, 0]
     rank_in_class = [(classes[:row] == classes[row]).sum() for row in range(len(classes))]
     examples = []
     for row in np.lexsort((classes, rank_in_class))[:count]:
-        instance = _as_instance(signature, reference.rows[row : row + 1])
-        index = classes[row]
+        alone = reference.rows[row : row + 1]
+        instance = _as_instance(signature, alone)
+        indices = best[row : row + 1]
         if isinstance(instance, str):
             # A text has no padding, and may not get the very ids that it was decoded from.
             try:
                 [(_, alone)] = group_rows(signature, signature.encode([instance]), max_padding=0)
             except InputError:
                 continue
-            index = program.outputs(alone)[LOGITS].argmax()
-        examples.append(Example(instance=instance, label=labels[index]))
+            indices = program.outputs(alone)[LOGITS].argmax(-1)
+        names = [labels[index] for index in indices[reference.inputs.has_answer(alone)]]
+        examples.append(Example(instance=instance, label=" ".join(names)))
     return tuple(examples)
 
 

@@ -28,10 +28,14 @@ def make_probe(reference: Reference, output_shapes: dict[str, Shape]) -> Probe:
     inputs = {}
     for spec in signature.inputs:
         inputs[spec.name] = _join([each.rows.arrays[spec.name] for each in targets], spec.shape)
+    served = []
+    for target in targets:
+        rounded = {name: array.astype(np.float32) for name, array in target.exact.items()}
+        served.append(reference.as_served(rounded, target.rows))
     outputs = {}
     tolerances = {}
     for name, shape in output_shapes.items():
-        outputs[name] = _join([each.exact[name].astype(np.float32) for each in targets], shape)
+        outputs[name] = _join([each[name] for each in served], shape)
         tolerances[name] = max(each.tolerance(name) for each in targets)
     return Probe(Batch(inputs), outputs, tolerances)
 

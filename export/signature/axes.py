@@ -11,11 +11,11 @@ import numpy as np
 from ...core.batch import Batch
 from ...core.errors import InputError, first_line
 from ...core.sequences import PositionInput, SequenceAxis
-from ...core.types import Shape
+from ...core.types import Array, Shape
 from ..sources.source import Source
 from ..trace.control_flow import check_no_loop_over_positions
 from ..trace.dataflow import GATE_OPS, Program
-from ..trace.scores import PER_POSITION
+from ..trace.scores import ONE_SCORE_A_POSITION
 from ..trace.trials import same_scores, try_scores
 from .description import InputDescription
 from .padding import make_axis
@@ -50,7 +50,7 @@ def join_shared_axes(program: Program, inputs: InputDescription) -> InputDescrip
             members = [member for part in (axis, *partners) for member in part.members]
             lengths = [name for part in (axis, *partners) for name in part.lengths]
             both = make_axis(inputs, members, lengths)
-            tried = (maker.resized(inputs.trial_rows, {both: n}) for n in _nearby_lengths(axis))
+            tried = (maker.resized(inputs.trial_rows, {both: n}) for n in nearby_lengths(axis))
             if any(runs_on(program, rows) for rows in tried):
                 axis = both
                 pending = [other for other in pending if other not in partners]
@@ -83,19 +83,20 @@ def _cuts_to_longest_row(source: Source, inputs: InputDescription, axis: Sequenc
     short = maker.resized(full, {axis: usual - usual // 3})
     padded = maker.extended(short, axis, usual)
 
-    alone = try_scores(program.scores, padded)
-    mixed = try_scores(program.scores, Batch.concatenate([padded, full]))
-    unpadded = try_scores(program.scores, short)
+    answers = inputs.answers(program.scores)
+    alone = try_scores(answers, padded)
+    mixed = try_scores(answers, Batch.concatenate([padded, full]))
+    unpadded = try_scores(answers, short)
     if isinstance(mixed, Exception) or isinstance(unpadded, Exception):
         return False
-    if not same_scores(alone, mixed[: len(padded)]):
+    if not same_scores(alone, mixed[: inputs.has_answer(padded).sum()]):
         return True
     if _gate_shapes(program, padded) != _gate_shapes(program, full):
         return True
     if same_scores(alone, unpadded):
         return False
     # PyTorch's own unpacking makes such a cut.
-    return not same_scores(alone, try_scores(source.scores_as_written, padded))
+    return not same_scores(alone, try_scores(inputs.answers(source.scores_as_written), padded))
 
 
 def _gate_shapes(program: Program, rows: Batch) -> list[Shape]:
@@ -123,16 +124,22 @@ def make_variable(
         other: min(other.usual_length, max(other.min_length, 4))
         for other in inputs.signature.variable_axes
     }
-    expected = source.rounded.scores(inputs.trial_rows).shape
+    of_classifier = source.rounded.scores(inputs.trial_rows).shape
 
     def rows_of(length: int) -> Batch:
         return maker.resized(inputs.trial_rows, others | {axis: length})
 
-    def runs(program: Program, length: int) -> bool:
-        scores = try_scores(program.scores, rows_of(length))
-        return not isinstance(scores, Exception) and scores.shape == expected
+    def has_every_score(scores: Array, rows: Batch) -> bool:
+        if inputs.tagging:
+            return scores.size == inputs.has_answer(rows).size * inputs.tagging.scores
+        return scores.shape == of_classifier
 
-    _check_can_vary(source, axis, name, rows_of, expected)
+    def runs(program: Program, length: int) -> bool:
+        rows = rows_of(length)
+        scores = try_scores(program.scores, rows)
+        return not isinstance(scores, Exception) and has_every_score(scores, rows)
+
+    _check_can_vary(source, axis, name, rows_of, has_every_score)
     # onnxruntime pools a row that is shorter than the kernel, where PyTorch has no answer.
     shortest = furthest(lambda n: runs(source.rounded, n) and runs(source.exact, n), usual, 1)
     for each in axis.positions:
@@ -161,17 +168,24 @@ def make_variable(
 
 
 def _check_can_vary(
-    source: Source, axis: SequenceAxis, name: str, rows_of: Callable[[int], Batch], expected: Shape
+    source: Source,
+    axis: SequenceAxis,
+    name: str,
+    rows_of: Callable[[int], Batch],
+    has_every_score: Callable[[Array, Batch], bool],
 ) -> None:
-    """Refuses a model that takes no nearby length, or whose output or operations grow with it."""
+    """Refuses a model that takes no nearby length, or whose classes or operations grow with it."""
     lengths = [axis.usual_length]
     errors = []
-    for length in _nearby_lengths(axis):
-        scores = try_scores(source.rounded.scores, rows_of(length))
+    for length in nearby_lengths(axis):
+        rows = rows_of(length)
+        scores = try_scores(source.rounded.scores, rows)
         if isinstance(scores, Exception):
             errors.append(scores)
-        elif scores.shape != expected:
-            raise InputError(f"the model's output grows with the length of {name}. {PER_POSITION}")
+        elif not has_every_score(scores, rows):
+            raise InputError(
+                f"the model has a score for each position of {name}. {ONE_SCORE_A_POSITION}"
+            )
         else:
             lengths.append(length)
     if len(lengths) == 1:
@@ -235,7 +249,7 @@ def check_later_positions_count(
         )
 
 
-def _nearby_lengths(axis: SequenceAxis) -> list[int]:
+def nearby_lengths(axis: SequenceAxis) -> list[int]:
     return [length for length in (axis.usual_length - 1, axis.usual_length + 1) if length > 1]
 
 

@@ -1,8 +1,9 @@
 """`InputDescription`: what is known of a source's inputs. Each step returns a new one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,8 +13,18 @@ from ...core.errors import InputError, listed, quoted
 from ...core.input_spec import VARIABLE
 from ...core.sequences import SequenceAxis
 from ...core.signature import INPUT, Signature
+from ...core.types import Array
 from ..sources.data import trial_rows
 from .fillers import as_pad_id, find_filler
+
+
+class Tagging(NamedTuple):
+    """Where a tagger's scores are."""
+
+    axis: int
+    """The index of the sequence axis that they follow."""
+    scores: int
+    """How many a position has."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,7 @@ class InputDescription:
     axes: tuple[SequenceAxis, ...] = ()
     owners: dict[str, str] = field(default_factory=dict)
     """For each mask and each input of lengths, the input whose padding it tells."""
+    tagging: Tagging | None = None
     warnings: tuple[str, ...] = ()
 
     @cached_property
@@ -50,6 +62,30 @@ class InputDescription:
                 if pad_id is not None:
                     found[each.name] = pad_id
         return found
+
+    @property
+    def tagged_axis(self) -> SequenceAxis | None:
+        return self.axes[self.tagging.axis] if self.tagging else None
+
+    def has_answer(self, rows: Batch) -> Array:
+        """Returns which of a tagger's [rows, positions] are real. A classifier's rows all are."""
+        axis = self.tagged_axis
+        if axis is None:
+            return np.ones(len(rows), bool)
+        return axis.real(rows.arrays, self.signature.specs)
+
+    def answers(self, scores: Callable[[Batch], Array]) -> Callable[[Batch], Array]:
+        """Makes a tagger's function of scores give only the real positions', row after row."""
+        tagging = self.tagging
+        if tagging is None:
+            return scores
+
+        def at_real_positions(rows: Batch) -> Array:
+            by_position = scores(rows).reshape(len(rows), -1, tagging.scores)
+            # The model may cut a batch to its longest row.
+            return by_position[np.nonzero(self.has_answer(rows))]
+
+        return at_real_positions
 
     def name_of(self, given: str, flag: str) -> str:
         """Returns the bundle's name for an input that a flag names as the source does."""

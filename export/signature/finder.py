@@ -20,6 +20,7 @@ from .axes import check_later_positions_count, join_shared_axes, make_variable, 
 from .description import InputDescription
 from .ids import embedding_pad_ids, find_id_ranges
 from .padding import find_padding, variable_members
+from .tagging import with_tagging
 from .text import check_pad_ids_agree, with_text_encoding
 
 UNPACKED_ROWS = 8
@@ -38,6 +39,8 @@ def describe_inputs(
     options = given.with_defaults(source.implied)
     inputs = find_padding(source.exact, inputs, options, pad_ids)
     inputs = join_shared_axes(source.rounded, inputs)
+    takes_texts = source.encoding.has_tokens
+    inputs = with_tagging(source.rounded, inputs, options, takes_texts=takes_texts)
     inputs = _with_lengths(source, inputs, options)
     inputs = _with_ids(source, inputs)
 
@@ -132,10 +135,10 @@ def _check_unpacking(source: Source, inputs: InputDescription) -> None:
     """Checks that a few rows, each alone, get the same from the model as written and as traced."""
     for row in range(min(UNPACKED_ROWS, len(inputs.rows))):
         twice = inputs.rows[np.array([row, row])]
-        written = try_scores(source.scores_as_written, twice)
+        written = try_scores(inputs.answers(source.scores_as_written), twice)
         if isinstance(written, Exception):
             continue
-        if not same_scores(written, try_scores(source.exact.scores, twice)):
+        if not same_scores(written, try_scores(inputs.answers(source.exact.scores), twice)):
             raise InputError(
                 "the model unpacks its rows to the length of the longest, so a padded row's answer "
                 "depends on its batch. Say how its padding is known, with --pad-id, --mask or "

@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from ...bundle import Predictions, load
 from ...bundle.format.report import Check, Report
 from ...bundle.outputs import LOGITS, PROBABILITIES
+from ...bundle.places import Places
 from ...bundle.runtime.ort_setup import cpu_quota, ort, session_options
 from ...core.errors import first_line
 from ...core.types import Array
@@ -36,6 +37,7 @@ TAKEN_FOR_LOGITS = (
     "the source's scores are plainly probabilities, and would be served as logits; if they are "
     "logits, end the model in a softmax"
 )
+FEWER_POSITIONS = "the source scores fewer of a row's positions than the bundle labels"
 ROUNDED = (
     "the data has whole numbers that the bundle's float32 input rounds, and the source's answer is "
     "another; subtract an offset from them before the model, or give ids an input of integers"
@@ -47,6 +49,31 @@ class RawRow(NamedTuple):
     """As a client sends it."""
     arrays: Mapping[str, Array]
     """As the user's own code gives it to the model, by parameter and with no batch axis."""
+    positions: Array | None = None
+    """Those that a tagger's bundle answers for, once it has been asked."""
+
+
+class _Answers(NamedTuple):
+    """What is served: a vector for each row, or for each real position of a tagger's rows."""
+
+    logits: Array
+    probabilities: Array
+    rows: int
+    positions: Array | None
+    """A tagger's: where each is in its row."""
+
+    @classmethod
+    def of(cls, served: Predictions) -> Self:
+        rows = len(served.arrays[LOGITS])
+        positions = Places.of(served, np.arange(rows)).positions
+        return cls(served.by_label(LOGITS), served.by_label(PROBABILITIES), rows, positions)
+
+    def check(self, quantity: str, served: Array, own: Array, tolerance: float) -> Check:
+        check = check_output(f"the source's own {quantity}", served, own, tolerance, "raw")
+        if self.positions is None or check.unit is None:
+            return check
+        position = int(self.positions[np.abs(served - own).max(1).argmax()])
+        return check.model_copy(update={"position": (position,), "batch_size": self.rows})
 
 
 @dataclass(frozen=True)
@@ -56,7 +83,7 @@ class OwnModule:
     output: str
 
     def scores(self, arrays: Mapping[str, Array]) -> Array:
-        """Returns one row's scores."""
+        """Returns one row's scores, as `_first_copy` does."""
         tensors = {name: torch.tensor(np.stack([array] * COPIES)) for name, array in arrays.items()}
         precisions = [torch.float32, torch.float64]
         if next(self.module.parameters(), torch.zeros(())).dtype == torch.float64:
@@ -67,7 +94,7 @@ class OwnModule:
             # A model that casts its input may take the other precision.
             result = self._call(tensors, precisions[1])
         scores = _member(result, self.output)
-        return np.asarray(scores.detach().double().reshape(COPIES, -1)[0])
+        return _first_copy(scores.detach().double().numpy(), COPIES)
 
     def _call(self, tensors: dict[str, Tensor], dtype: torch.dtype) -> Any:
         named = dict(tensors)
@@ -97,6 +124,13 @@ class OwnModule:
                 yield self
             finally:
                 weight.data = original
+
+
+def _first_copy(scores: Array, copies: int) -> Array:
+    """Returns a row's scores as a matrix, which for a tagger is [positions, classes]."""
+    own: Array = scores.reshape(copies, -1)[0]
+    is_matrix = scores.ndim > 1 and own.size % scores.shape[-1] == 0
+    return own.reshape(-1, scores.shape[-1] if is_matrix else 1)
 
 
 def _member(result: Any, path: str) -> Tensor:
@@ -138,7 +172,7 @@ class OwnFile:
             dtype = onnx.helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type)
             feeds[each.name] = np.stack([arrays[each.name]] * copies).astype(dtype)
         [scores] = self._session.run([self._output], feeds)
-        return np.asarray(scores.reshape(copies, -1)[0], np.float64)
+        return _first_copy(scores.astype(np.float64), copies)
 
     def disturbed(self) -> Iterator[Self]:
         random = np.random.default_rng(0)
@@ -165,24 +199,31 @@ def check_answers(
     cause = "its scores are not finite"
     for row in rows:
         try:
-            served_model.predict([row.instance], gates="none")
+            alone = served_model.predict([row.instance], gates="none")
             scores = own_model.scores(row.arrays)
         except Exception as error:
             # A row may be all padding, or have no answer without a longer one beside it.
             cause = first_line(error)
             continue
+        positions = _Answers.of(alone).positions
+        if positions is None:
+            scores = scores.reshape(1, -1)
+        elif positions.max() < len(scores):
+            scores = scores[positions]
+        else:
+            return report.with_problems(FEWER_POSITIONS)
         if np.isfinite(scores).all():
-            answered.append(row)
+            answered.append(row._replace(positions=positions))
             own_scores.append(scores)
     if not answered:
         problem = f"no row could be given both to the source and to the bundle: {cause}"
         return report.with_problems(problem)
     served = served_model.predict([row.instance for row in answered], gates="none")
-    return _compare(report, own_model, answered, np.stack(own_scores), served)
+    return _compare(report, own_model, answered, np.vstack(own_scores), _Answers.of(served))
 
 
 def _compare(
-    report: Report, own_model: OwnModel, rows: list[RawRow], own: Array, served: Predictions
+    report: Report, own_model: OwnModel, rows: list[RawRow], own: Array, served: _Answers
 ) -> Report:
     """Adds the check of the reading of the model's scores that is nearest to what is served."""
     # Each of the two float32 runs may be a whole tolerance from the exact answer.
@@ -190,8 +231,10 @@ def _compare(
     tolerance = allowed[PROBABILITIES]
     with np.errstate(over="ignore"):
         readings = [
-            _check("probabilities", served.probabilities, _two_classes(own), tolerance),
-            _check("log-probabilities", served.probabilities, _two_classes(np.exp(own)), tolerance),
+            served.check("probabilities", served.probabilities, _two_classes(own), tolerance),
+            served.check(
+                "log-probabilities", served.probabilities, _two_classes(np.exp(own)), tolerance
+            ),
         ]
     if not any(check.passed for check in readings):
         as_logits = _check_as_logits(served, own, allowed)
@@ -210,15 +253,15 @@ def _is_rounded_by_float32(row: RawRow) -> bool:
     return any((array != array.astype(np.float32)).any() for array in floats)
 
 
-def _check_as_logits(served: Predictions, own: Array, allowed: Mapping[str, float]) -> Check:
+def _check_as_logits(served: _Answers, own: Array, allowed: Mapping[str, float]) -> Check:
     logits = own
     if own.shape[1] == 1:
         logits = np.hstack([np.zeros_like(own), own])
     floor = 2 * OUTPUT_FLOOR * float(np.abs(logits).max())
     softmax = np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True))
     checks = [
-        _check("logits", served.logits, logits, max(allowed[LOGITS], floor)),
-        _check("logits", served.probabilities, softmax, max(allowed[PROBABILITIES], floor)),
+        served.check("logits", served.logits, logits, max(allowed[LOGITS], floor)),
+        served.check("logits", served.probabilities, softmax, max(allowed[PROBABILITIES], floor)),
     ]
     return max(checks, key=lambda check: check.share)
 
@@ -228,10 +271,6 @@ def _two_classes(probabilities: Array) -> Array:
     if probabilities.shape[1] > 1:
         return probabilities
     return np.hstack([1 - probabilities, probabilities])
-
-
-def _check(quantity: str, served: Array, own: Array, tolerance: float) -> Check:
-    return check_output(f"the source's own {quantity}", served, own, tolerance, "raw")
 
 
 def _are_plainly_probabilities(own: Array, own_model: OwnModel, rows: list[RawRow]) -> bool:
@@ -244,7 +283,8 @@ def _are_plainly_probabilities(own: Array, own_model: OwnModel, rows: list[RawRo
         for row in rows:
             # These weights may make an index invalid.
             with contextlib.suppress(Exception):
-                if _leaves_range(disturbed.scores(row.arrays)):
+                scores = disturbed.scores(row.arrays)
+                if _leaves_range(scores if row.positions is None else scores[row.positions]):
                     return False
     return True
 

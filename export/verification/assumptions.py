@@ -19,6 +19,8 @@ from ...inputs.readers.image_files import ImageFiles
 from ...inputs.readers.labels import NUMERAL, class_indices, sorted_classes
 from ..options import InputOptions
 from ..signature.rows import RowMaker
+from ..signature.tagging import padded_axis_of_classes
+from ..trace.scores import ONE_SCORE_A_POSITION, SPANS
 from .gate_padding import padding_problem
 from .reference import Reference
 
@@ -69,13 +71,37 @@ def refuse_guesses(
 
     `test` has the rows that accuracy is measured on. `are_named` says that the user gave `labels`.
     """
+    is_tagger = reference.inputs.tagging is not None
     if not (are_named or reference.source.is_checkpoint):
-        for examples in (reference.source.examples, test):
+        _check_scores_are_classes(reference)
+        for examples in () if is_tagger else (reference.source.examples, test):
             _check_class_order(reference, examples, labels)
-    _check_other_readings(reference, labels)
+    if not is_tagger:
+        _check_other_readings(reference, labels)
     problem = padding_problem(reference)
     if problem:
         raise InputError(problem)
+
+
+def _check_scores_are_classes(reference: Reference) -> None:
+    """Refuses scores that may point to positions. Naming the classes says that they do not."""
+    inputs = reference.inputs
+    head = reference.head
+    if inputs.tagging and (head.ending, head.scores) == ("logits", 2):
+        raise InputError(
+            "the model has two logits for each position, which may be a tagger's two classes, or "
+            f"the start and the end of a span. {SPANS}. If it is a tagger, name its classes with "
+            "--labels"
+        )
+    has_that_many = any(axis.usual_length == head.scores for axis in inputs.axes)
+    if inputs.tagging or not has_that_many:
+        return
+    axis = padded_axis_of_classes(reference.source.rounded, inputs)
+    if axis:
+        raise InputError(
+            f"the model has a score for each position of {inputs.describe_axis(axis)}. "
+            f"{ONE_SCORE_A_POSITION}. If the positions are its classes, name them with --labels"
+        )
 
 
 def _check_class_order(
@@ -204,7 +230,9 @@ def _change_by_padding(reference: Reference, axis: SequenceAxis) -> float:
 
 
 def _probabilities(reference: Reference, rows: Batch) -> Array:
-    return reference.batch_outputs(reference.rounded(rows))[PROBABILITIES]
+    """Returns a vector for each row, or for each real position of a tagger's rows."""
+    probabilities = reference.batch_outputs(reference.rounded(rows))[PROBABILITIES]
+    return np.asarray(probabilities[reference.inputs.has_answer(rows)])
 
 
 def _distinct(labels: Array) -> list[str]:

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from ...bundle.outputs import (
-    GRAPH_OUTPUTS,
-)
+from ...bundle.outputs import GRAPH_OUTPUTS, SCORES
 from ...core.batch import Batch
 from ...core.sequences import SequenceAxis
 from ...core.types import Array
@@ -82,4 +80,6 @@ def _outputs(reference: Reference, rows: Batch, scale: float) -> dict[str, Array
     ]
     embeddings = structure.program.run(structure.rows, lookups, {}) if lookups else {}
     scaled = {lookup: scale * values for lookup, values in embeddings.items()}
-    return reference.batch_outputs(structure, scaled)
+    outputs = reference.batch_outputs(structure, scaled)
+    has_answer = reference.inputs.has_answer(rows)
+    return outputs | {name: outputs[name][has_answer] for name in SCORES}

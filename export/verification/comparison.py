@@ -31,6 +31,8 @@ class Quantity(Enum):
 
 TensorId = tuple[int, Quantity]
 """A layer's index and a quantity. The head comes after the last layer."""
+ByAnswer = Callable[[Array, Batch], Array]
+"""Returns some rows' scores without whatever a tagger leaves at their padding."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Deviation:
     error: float
     unit: int | None
     rows: Batch
+    element: int = 0
+    """Where it is in the reference's flattened tensor."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,10 @@ class TeacherForced:
         structure: ModelStructure,
         head: Head,
         layers: list[Counterpart],
+        by_answer: ByAnswer,
     ) -> None:
         self._reference = reference
+        self._by_answer = by_answer
         self._program = structure.program
         self.expected = _extractors(reference, list(reference.layers), reference_head)
         self.watched = {extract.value for extract in self.expected.values()}
@@ -101,6 +107,10 @@ class TeacherForced:
         keys = [key for key in self._actual if key[1] is quantity]
         return [(self._actual[key].value, self.expected[key].value) for key in keys]
 
+    def expected_tensor(self, key: TensorId, computed: dict[Value, Array], rows: Batch) -> Array:
+        tensor = self.expected[key](computed)
+        return self._by_answer(tensor, rows) if key[1] is Quantity.LOGITS else tensor
+
     def deviations(
         self, rows: Batch, expected: dict[Value, Array], injected: Mapping[Value, Array]
     ) -> dict[TensorId, Deviation]:
@@ -128,7 +138,9 @@ class TeacherForced:
             if key[1] is Quantity.LOGITS:
                 # Where the model ends in a layer, they are its y as the next would have read it.
                 actual = extract(computed | force)
-                wanted = self.expected[key](as_read)
+                wanted = self.expected_tensor(key, as_read, rows)
+                if actual.size == wanted.size:
+                    actual = self._by_answer(actual, rows)
             else:
                 actual = extract(computed)
                 wanted = self.expected[key](expected)
@@ -147,10 +159,10 @@ class TeacherForced:
         errors[np.isnan(actual.ravel()) & np.isnan(expected.ravel())] = 0
         worst = int(errors.argmax())
         if key[1] is Quantity.LOGITS:
-            unit = worst % expected.shape[1]
+            unit = worst % expected.shape[-1]
         else:
             unit = self._reference.unit_of(self.expected[key].value, worst)
-        return Deviation(float(errors[worst]), unit, rows)
+        return Deviation(float(errors[worst]), unit, rows, worst)
 
 
 def _extractors(

@@ -208,17 +208,27 @@ def _end_to_end_checks(
     row_kind = reference.source.row_kind
     worst: dict[str, Check] = {}
     for target, indices in _batches(reference, sizes):
+        rows = target.rows[indices]
         try:
-            outputs = subject.outputs(target.rows[indices])
+            outputs = subject.outputs(rows)
+            if SOURCE_OUTPUT in own_name:
+                outputs[names[0]] = reference.by_answer(outputs[names[0]], rows)
         except Exception:
             # onnxruntime's errors share no narrower base. With no output, every check fails.
             outputs = dict.fromkeys(names, np.full(len(indices), np.nan))
         for name in own_name.keys() & target.exact.keys():
             # A few rows give a poor estimate of the source's own rounding.
             tolerance = max(reference.targets[0].tolerance(name), target.tolerance(name))
-            quantity = GATE_POSITIONS if name.startswith(GATE_POSITIONS) else name
+            actual = outputs[own_name[name]]
             expected = target.exact[name][indices]
-            check = check_output(quantity, outputs[own_name[name]], expected, tolerance, row_kind)
+            if name.startswith(GATE_POSITIONS):
+                check = check_output(
+                    GATE_POSITIONS, actual, expected[..., None], tolerance, row_kind
+                )
+                check = check.model_copy(update={"unit": None})
+            else:
+                check = check_output(name, actual, expected, tolerance, row_kind)
+            quantity = check.quantity
             if quantity not in worst or check.share > worst[quantity].share:
                 lengths = reference.lengths_of(target.rows)
                 worst[quantity] = check.model_copy(update={"lengths": lengths})

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from heapq import nlargest
 from typing import Literal
 
@@ -19,6 +20,7 @@ from ..signature.rows import RowMaker
 from ..trace.dataflow import Program, Value
 from .comparison import Deviation, Quantity, TeacherForced, TensorId
 from .pairing import find_counterparts, pair_layers
+from .positions import position_of
 from .reference import Reference
 from .tolerances import step_tolerance
 
@@ -107,11 +109,12 @@ class LayerwiseVerification:
         head = reference.head
         exact = reference.exact(structure.rows)
         counterparts = find_counterparts(exact, structure, self._keys)
-        subject = TeacherForced(exact, head, structure, self._subject_head, counterparts)
+        compare = partial(TeacherForced, exact, head, by_answer=reference.by_answer)
+        subject = compare(structure, self._subject_head, counterparts)
         float32 = None
         if measure_rounding:
             rounded = reference.rounded(exact.rows)
-            float32 = TeacherForced(exact, head, rounded, head, list(rounded.layers))
+            float32 = compare(rounded, head, list(rounded.layers))
 
         def measure(
             measured: _Measurements, rows: Batch, injected: dict[Value, Array]
@@ -162,6 +165,9 @@ class LayerwiseVerification:
                     batch_size=len(deviation.rows),
                     lengths=self._reference.lengths_of(deviation.rows),
                 )
+                if not check.passed and deviation.unit is not None:
+                    position = position_of(self._reference, key, deviation)
+                    check = check.model_copy(update={"position": position})
                 checks.append(check)
         return nlargest(1, checks, key=lambda check: check.share)
 
@@ -238,7 +244,7 @@ def _record(
         if key not in measured.deviations or deviation.error > measured.deviations[key].error:
             measured.deviations[key] = deviation
     for key, extract in subject.expected.items():
-        tensor = extract(expected)
+        tensor = subject.expected_tensor(key, expected, rows)
         if key[1] is Quantity.INPUT:
             tensor = injected.get(extract.value, tensor)
         magnitude = float(np.nan_to_num(np.abs(tensor).max(), nan=np.inf, posinf=np.inf))

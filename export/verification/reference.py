@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import getitem
 from typing import Self
 
 import numpy as np
@@ -15,9 +16,10 @@ from ...bundle.outputs import (
     LOGITS,
     NO_GATE,
     PROBABILITIES,
+    SCORES,
     positions_output,
 )
-from ...core.batch import Batch
+from ...core.batch import Batch, ragged
 from ...core.defaults import Carry
 from ...core.errors import InputError
 from ...core.types import Array, Shape
@@ -114,12 +116,21 @@ class Reference:
         by_row = layout.by_row(tensor, rows)
         return by_row, layout.real(rows, self.inputs.signature, by_row.shape[:-1])
 
+    def by_answer(self, scores: Array, rows: Batch, padding: float = 0) -> Array:
+        """Returns scores as [rows, scores], or a tagger's as [rows, positions, scores].
+
+        A tagger's padding gets one value, so that only its real positions are ever compared.
+        """
+        has_answer = self.inputs.has_answer(rows)
+        return np.where(has_answer[..., None], scores.reshape(*has_answer.shape, -1), padding)
+
     @cached_property
     def runs_one_row(self) -> bool:
         """A model with a bare `squeeze()` may not. Its export gives the row's answer in a batch."""
-        once = try_scores(self.source.exact.scores, self.rows[np.array([0])])
-        twice = try_scores(self.source.exact.scores, self.rows[np.array([0, 0])])
-        return isinstance(twice, Exception) or same_scores(once, twice[:1])
+        answers = self.inputs.answers(self.source.exact.scores)
+        once = try_scores(answers, self.rows[np.array([0])])
+        twice = try_scores(answers, self.rows[np.array([0, 0])])
+        return isinstance(twice, Exception) or same_scores(once, twice[: len(twice) // 2])
 
     @cached_property
     def targets(self) -> list[ReferenceOutputs]:
@@ -168,18 +179,31 @@ class Reference:
         computed = structure.program.run(rows, watched, force or {})
 
         gates = []
-        outputs = {SOURCE_OUTPUT: computed[output].reshape(len(rows), -1)}
+        outputs = {SOURCE_OUTPUT: self.by_answer(computed[output], rows)}
         for index, (layer, layout) in enumerate(zip(structure.layers, self.layouts, strict=True)):
             gate, real = self.by_position(index, gate_values(layer.gate, computed), rows)
             gates.append(mean_over_real(gate, real))
             if layout.grid:
                 means = gate.mean(-1, np.float64)
                 outputs[positions_output(index)] = np.where(real, means, NO_GATE)
+        by_answer = self.by_answer(computed[scores], rows, self.head.padding_score)
         with np.errstate(invalid="ignore", over="ignore"):
-            logits, probabilities = self.head.logits_and_probabilities(computed[scores])
+            logits, probabilities = self.head.logits_and_probabilities(by_answer)
             outputs[GATE_MEANS] = np.stack([gate.mean(1) for gate in gates], 1)
         outputs[GATES] = np.hstack(gates)
-        return outputs | {LOGITS: logits, PROBABILITIES: probabilities}
+        outputs[LOGITS] = logits.reshape(*by_answer.shape[:-1], -1)
+        outputs[PROBABILITIES] = probabilities.reshape(outputs[LOGITS].shape)
+        return outputs
+
+    def as_served(self, outputs: dict[str, Array], rows: Batch) -> dict[str, Array]:
+        """Returns a graph's outputs as the engine gives them: a tagger's scores have no padding."""
+        if self.inputs.tagging is None:
+            return outputs
+        served = dict(outputs)
+        is_real = self.inputs.has_answer(rows)
+        for name in SCORES:
+            served[name] = ragged(list(map(getitem, outputs[name], is_real)))
+        return served
 
     def carry_kinds(self) -> list[Carry]:
         """Returns each layer's kind of carry, by value: a gate computed twice looks like two."""
@@ -218,7 +242,7 @@ def make_reference(source: Source, inputs: InputDescription) -> Reference:
     if not source.file:
         other_rows = RowMaker(inputs).synthetic(len(structure.rows))
         check_no_branch(source.exact, structure.rows, other_rows)
-    head = find_head(source.exact, inputs.rows)
+    head = find_head(source.exact, inputs)
 
     elements = sum(value.size for value in structure.trace.values if value.depends_on_input)
     per_row = elements // len(structure.rows)
@@ -253,11 +277,16 @@ def _check_has_gates(structure: ModelStructure) -> None:
 def _requiring_real_positions(
     inputs: InputDescription, layouts: list[GateLayout]
 ) -> InputDescription:
-    """Makes the signature refuse a row that is all padding for some layer, and drops the data's."""
+    """Makes the signature refuse a row that is all padding for some layer, and drops the data's.
+
+    A tagger's row needs a real position too.
+    """
     alignments = [alignment for layout in layouts for alignment in layout.alignments]
     for index, axis in enumerate(inputs.axes):
         along = [each for each in alignments if each.sequence_axis == index]
         groups = dict.fromkeys(each.markers for each in along)
+        if inputs.tagging and inputs.tagging.axis == index and axis.markers:
+            groups[axis.markers] = None
         windows = dict.fromkeys((each.markers, each.windows) for each in along if each.windows)
         inputs = inputs.with_axis(index, nonempty=tuple(groups), windows=tuple(windows))
         for markers in groups:

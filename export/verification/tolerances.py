@@ -35,17 +35,21 @@ def check_output(
     tolerance: float,
     inputs: RowKind | Literal["raw"],
 ) -> Check:
-    actual = actual.reshape(len(expected), -1)
-    expected = expected.reshape(len(expected), -1)
+    """`expected` is [rows, *positions, units]."""
+    if actual.size == expected.size:
+        actual = actual.reshape(expected.shape)
     error = max_error(actual, expected)
     unit = None
+    position: list[int] = []
     if np.isfinite(error):
-        unit = int(np.abs(actual - expected).max(0).argmax())
+        errors = np.abs(actual - expected).max(0)
+        *position, unit = map(int, np.unravel_index(errors.argmax(), errors.shape))
     return Check(
         quantity=quantity,
         error=error,
         tolerance=tolerance,
         unit=unit,
+        position=tuple(position),
         inputs=inputs,
-        batch_size=len(actual),
+        batch_size=len(expected),
     )

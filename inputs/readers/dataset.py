@@ -31,6 +31,8 @@ class Parameters:
 
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
+    may_tag: bool = True
+    """False if the model is known to need one label a row."""
 
     def pick(self, available: Collection[str], where: str) -> dict[str, str]:
         """Returns, for each parameter that the data has, the name of its array.
@@ -218,6 +220,8 @@ class Examples:
 
     Such a row's record must not be encoded.
     """
+    tags: Array | None = None
+    """An array `y` as it is stored, if it may have a label for each position."""
 
     def __len__(self) -> int:
         return len(self.records)

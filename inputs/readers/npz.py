@@ -28,7 +28,7 @@ def open_npz(
     With no parameters, it reads `x` as float32, which is what training takes.
     """
     archive = _Archive(path)
-    wanted = parameters or Parameters(("x",))
+    wanted = parameters or Parameters(("x",), may_tag=False)
     picked = {}
     for suffix in ("", "_train", "_test"):
         with suppress(MissingArray):
@@ -50,9 +50,10 @@ def open_npz(
             kept = archive.kept_arrays(options.keep, suffix)
         first, *others = inputs.values()
         name = str(path) if others else first.name
-        readers.append(
-            open_arrays(name, inputs, labels, kept, options, as_float=parameters is None)
+        reader = open_arrays(
+            name, inputs, labels, kept, options, as_float=parameters is None, may_tag=wanted.may_tag
         )
+        readers.append(reader)
     return readers
 
 

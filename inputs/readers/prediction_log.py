@@ -124,9 +124,9 @@ def _check_options(options: ReadOptions) -> None:
     for name in options.given():
         if name not in OPTIONS:
             raise InputError(f"{flag_name(name)} is not for a prediction log")
-    if options.label == "label":
+    if options.label in ("label", "labels"):
         raise InputError(
-            "a prediction log's \"label\" is a model's own answer; "
+            f"a prediction log's \"{options.label}\" is a model's own answer; "
             "name a field that you have added, or compare answers with `evaluate --against`"
         )
 

@@ -28,6 +28,7 @@ from .dataset import (
     unchecked_records,
 )
 from .labels import check_label_count, labels_from_array
+from .tags import as_tags
 
 READ_BYTES = 2**20
 
@@ -137,6 +138,7 @@ def open_arrays(
     options: ReadOptions,
     *,
     as_float: bool,
+    may_tag: bool = False,
 ) -> ExampleReader:
     """Opens the examples in arrays, by parameter. `as_float` makes a lone input float32."""
     placeholders = {parameter: array.placeholder() for parameter, array in inputs.items()}
@@ -156,7 +158,7 @@ def open_arrays(
     def chunks(rows: int) -> Iterator[Examples]:
         input_chunks = {parameter: array.chunks(rows) for parameter, array in inputs.items()}
         kept_chunks = {column: array.chunks(rows) for column, array in kept.items()}
-        label_chunks = _label_chunks(None if options.keep_bad_rows else labels, rows)
+        label_chunks = _label_chunks(None if options.keep_bad_rows else labels, rows, may_tag)
         for start in range(0, length, rows):
             arrays = {parameter: next(each) for parameter, each in input_chunks.items()}
             numbers = np.arange(start, min(start + rows, length))
@@ -168,8 +170,10 @@ def open_arrays(
                 if as_float and isinstance(records, ArrayRecords):
                     records = _for_training(records)
             columns = {column: _as_column(next(each)) for column, each in kept_chunks.items()}
-            own_labels = next(label_chunks, None)
-            yield Examples(name, records, own_labels, start=start, kept=columns, places=locator)
+            own_labels, tags = next(label_chunks, (None, None))
+            yield Examples(
+                name, records, own_labels, start=start, kept=columns, places=locator, tags=tags
+            )
 
     row_bytes = sum(array.row_bytes for array in (*inputs.values(), *kept.values()))
     return ExampleReader(name, length, chunks, row_bytes)
@@ -184,10 +188,21 @@ def _for_training(records: ArrayRecords) -> ArrayRecords:
     return ArrayRecords(np.ascontiguousarray(rows, np.float32), white)
 
 
-def _label_chunks(labels: StoredArray | None, rows: int) -> Iterator[Array]:
-    if labels:
-        for index, values in enumerate(labels.chunks(rows)):
-            yield labels_from_array(values, labels.shape, labels.locator(index * rows))
+def _label_chunks(
+    labels: StoredArray | None, rows: int, may_tag: bool
+) -> Iterator[tuple[Array | None, Array | None]]:
+    """Yields each chunk's labels and tags. One-hot rows may be either."""
+    if labels is None:
+        return
+    for index, values in enumerate(labels.chunks(rows)):
+        tags = as_tags(values) if may_tag else None
+        by_row = None
+        try:
+            by_row = labels_from_array(values, labels.shape, labels.locator(index * rows))
+        except InputError:
+            if tags is None:
+                raise
+        yield by_row, tags
 
 
 def _as_column(values: Array) -> list[str] | Array:

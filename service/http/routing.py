@@ -14,8 +14,8 @@ from pydantic import BaseModel
 from starlette.routing import BaseRoute, Match
 from starlette.types import Receive, Scope, Send
 
-from ...bundle.outputs import ModelOutputs
 from ...bundle.predictions import Predictions
+from ...bundle.selection import ModelOutputs
 from ..admission import Ticket
 from ..errors import MethodNotAllowed
 from ..inference import Outcome, Room, admit, infer

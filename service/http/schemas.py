@@ -16,12 +16,13 @@ from typing_extensions import TypeAliasType
 
 from ...bundle.format.manifest import Accuracy, Example, Input, Layer, UsualInput
 from ...bundle.format.report import RowKind
-from ...bundle.outputs import Output, outputs_of
+from ...bundle.outputs import OUTPUTS, TAGGER_OUTPUTS, Output, Table, outputs_of
 from ...core.defaults import GateDetail
 from ...core.sequences import SequenceAxis
-from ..oip import DEFAULT_OUTPUTS, OUTPUT_NAMES
+from ..oip import DEFAULT_OUTPUTS, TAGGER_DEFAULT_OUTPUTS, output_names
 
 SCHEMA_REFERENCE = "#/components/schemas/{model}"
+OUTPUT_NAMES = (*output_names(is_tagger=False), *output_names(is_tagger=True))
 
 Numbers = TypeAliasType("Numbers", "list[float | bool] | list[Numbers]")
 
@@ -99,9 +100,9 @@ def _row_type(output: Output) -> Any:
     return nested
 
 
-def _prediction_fields(*, as_columns: bool) -> dict[str, Any]:
+def _prediction_fields(table: Table, *, as_columns: bool) -> dict[str, Any]:
     fields = {}
-    for output in outputs_of("v1"):
+    for output in outputs_of("v1", table):
         annotation: Any = _row_type(output)
         if as_columns:
             annotation = list[annotation]
@@ -112,12 +113,22 @@ def _prediction_fields(*, as_columns: bool) -> dict[str, Any]:
     return fields
 
 
-Prediction: Any = create_model("Prediction", **_prediction_fields(as_columns=False))
-PredictionColumns: Any = create_model(
-    "PredictionColumns",
-    __doc__="Each field of a prediction, as an array with an item for each row.",
-    **_prediction_fields(as_columns=True),
-)
+def _prediction_models(name: str, table: Table) -> tuple[Any, Any]:
+    """Returns the schemas of one prediction, and of the columns of several."""
+    columns = create_model(
+        f"{name}Columns",
+        __doc__="Each field of a prediction, as an array with an item for each row.",
+        **_prediction_fields(table, as_columns=True),
+    )
+    return create_model(name, **_prediction_fields(table, as_columns=False)), columns
+
+
+Prediction: Any
+PredictionColumns: Any
+TaggerPrediction: Any
+TaggerPredictionColumns: Any
+Prediction, PredictionColumns = _prediction_models("Prediction", OUTPUTS)
+TaggerPrediction, TaggerPredictionColumns = _prediction_models("TaggerPrediction", TAGGER_OUTPUTS)
 
 
 class PredictReply(BaseModel):
@@ -125,10 +136,10 @@ class PredictReply(BaseModel):
     version: str
     provider: str
     warnings: list[str]
-    predictions: list[Prediction] = Field(
+    predictions: list[Prediction] | list[TaggerPrediction] = Field(
         default=[], description="Absent if the request had `inputs`."
     )
-    outputs: PredictionColumns | None = Field(
+    outputs: PredictionColumns | TaggerPredictionColumns | None = Field(
         default=None, description="Absent unless the request had `inputs`."
     )
 
@@ -196,6 +207,9 @@ class ModelDetails(BaseModel):
     axes: list[SequenceAxis] | None = Field(
         default=None, description="The axes that are variable or padded."
     )
+    tagged_axis: int | None = Field(
+        default=None, description="For a tagger, which of `axes` has a label at each real position."
+    )
     labels: list[str] | None = None
     layers: list[Layer] | None = None
     verification: Verification | None = None
@@ -246,7 +260,9 @@ class InferRequest(BaseModel):
     parameters: dict[str, Any] = {}
     inputs: list[InputTensor] = Field(min_length=1)
     outputs: list[RequestedOutput] = Field(
-        default=[], description=f"By default, {', '.join(DEFAULT_OUTPUTS)}."
+        default=[],
+        description=f"By default, {', '.join(DEFAULT_OUTPUTS)}. "
+        f"For a tagger, those that it has of {', '.join(TAGGER_DEFAULT_OUTPUTS)}.",
     )
 
 

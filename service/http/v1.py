@@ -174,6 +174,7 @@ def _details(
         input=manifest.inputs[0] if len(manifest.inputs) == 1 else None,
         inputs=list(manifest.inputs),
         axes=list(manifest.axes),
+        tagged_axis=manifest.tagged_axis,
         labels=list(manifest.labels),
         layers=list(manifest.layers),
         accuracy=manifest.accuracy,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...bundle.outputs import ModelOutputs
+from ...bundle.selection import ModelOutputs
 from ...core.defaults import GATE_DETAILS
 from ...core.encoding import Instances
 from ...core.errors import InputError, listed, quoted

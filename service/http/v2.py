@@ -6,7 +6,6 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 
-from ...bundle.outputs import OUTPUTS
 from ...bundle.predictions import Predictions
 from ...bundle.ranking import MAX_QUICK_SCORES
 from ...core.types import Array
@@ -72,7 +71,7 @@ async def _encode_reply(
     separator = b',"outputs":['
     for name, form in request.forms.items():
         tensor = tensors[name][rows]
-        datatype = oip.DATATYPES[OUTPUTS[name].dtype]
+        datatype = oip.DATATYPES[model.engine.outputs.table[name].dtype]
         if form.ranks:
             tensor = await _classify(tensor, form.ranks, model.engine.outputs.labels)
             datatype = oip.BYTES

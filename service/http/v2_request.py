@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...bundle.outputs import GATES, OUTPUTS, ModelOutputs, Selection
+from ...bundle.outputs import GATES
 from ...bundle.ranking import count_ranks
+from ...bundle.selection import ModelOutputs, Selection
 from ...core.errors import InputError, listed, quoted
 from ...core.signature import Signature
 from .. import oip
@@ -139,7 +140,7 @@ def _requested_outputs(asked: Any, for_all: Json, model: ModelOutputs) -> dict[s
         raise BadRequest('the request asks for classification; ask for it in one of its "outputs"')
     all_binary = for_all.get("binary_data_output") is True
     if asked in (None, []):
-        return dict.fromkeys(oip.DEFAULT_OUTPUTS, Form(all_binary))
+        return dict.fromkeys(oip.default_outputs(model), Form(all_binary))
     if type(asked) is not list or set(map(type, asked)) != {dict}:
         raise BadRequest(f'"outputs" must be an array of objects, as in [{{"name": "{GATES}"}}]')
     forms: dict[str, Form] = {}
@@ -157,7 +158,12 @@ def _requested_outputs(asked: Any, for_all: Json, model: ModelOutputs) -> dict[s
 def _ranks(classification: object, name: str, model: ModelOutputs) -> int:
     if not classification:
         return 0
-    if OUTPUTS[name].axes != ("classes",):
+    if model.manifest.is_tagger:
+        raise BadRequest(
+            f"output {name} asks for classification, which ranks a whole row's classes, and this "
+            'model is a tagger; ask for "labels", or send "top_k" to its :predict route'
+        )
+    if model.table[name].axes != ("classes",):
         raise BadRequest(
             f"output {name} asks for classification, which is supported only for probabilities "
             "and logits"

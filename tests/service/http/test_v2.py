@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 from tritonclient.utils import InferenceServerException
 
 from highwaynet.bundle.format.manifest import Input, Layer, Manifest, make_signature
-from highwaynet.bundle.outputs import ModelOutputs
+from highwaynet.bundle.selection import ModelOutputs
 from highwaynet.inputs import InputError
 from highwaynet.service.admission import Memory, Ticket
 from highwaynet.service.errors import BadRequest
