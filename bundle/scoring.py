@@ -129,10 +129,10 @@ def answer(
     def add(examples: Examples, indices: Array, predictions: Predictions) -> None:
         if manifest.tagged_axis is not None and examples.tags is not None:
             check_tag_count(examples, bundle.signature, manifest.axes[manifest.tagged_axis])
-            where = examples.locator.take(indices).of_array("y")
+            values, locator = examples.tags
             is_real = predictions.arrays[IS_REAL]
-            labels = true_labels(examples.tags[indices], is_real, manifest.labels, where)
-            scores.were_indices = are_indices(examples.tags, manifest.labels)
+            labels = true_labels(values[indices], is_real, manifest.labels, locator.take(indices))
+            scores.were_indices = are_indices(values, manifest.labels)
         elif manifest.tagged_axis is None and examples.labels is not None:
             labels = examples.labels[indices]
         else:

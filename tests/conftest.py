@@ -13,7 +13,7 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from highwaynet.export import export
 from highwaynet.model import train
-from tests.support import samples, zoo
+from tests.support import samples, taggers, zoo
 from tests.support.processes import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -111,6 +111,12 @@ def kinds(tmp_path_factory):
         folder / "t.csv", label="kind", out=folder / "m.safetensors", depth=2, width=16, epochs=30
     )
     return export(trained.path, out=folder / "kinds").path
+
+
+@pytest.fixture(scope="session")
+def tagger(tmp_path_factory):
+    """The folder of `taggers.WORD_TAGGER`, which takes strings."""
+    return taggers.export_word_tagger(tmp_path_factory.mktemp("tagger"), examples=2).path.parent
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from ...core.sequences import SequenceAxis
 from ...core.types import Array, Shape
 from ..options import InputOptions
 from ..trace.dataflow import Program
-from ..trace.scores import SPANS, TAGGER_SHAPE, is_classifier_shape
+from ..trace.scores import SPANS, TAGGER_SHAPE, check_output_shape, is_classifier_shape
 from ..trace.trials import try_scores
 from .axes import nearby_lengths
 from .description import InputDescription, Tagging
@@ -55,6 +55,9 @@ def with_tagging(
         if axis is None:
             return inputs
     else:
+        # The first axis may have had the size of the rows by chance.
+        more = rows.repeated(len(rows) + 1)
+        check_output_shape(program.trace(more), len(more))
         axis = _followed_axis(program, inputs, candidates)
         if axis is None:
             raise InputError(
@@ -124,7 +127,7 @@ def _followed_axis(
         return None
     axis, at = max(responses, key=lambda reading: responses[reading])
     if at == 2:
-        raise _classes_first(inputs, axis)
+        raise _classes_first(inputs, axis, classes=fixed[axis].positions)
     return axis
 
 
@@ -152,8 +155,9 @@ def _mismatch(
 ) -> InputError | None:
     """Returns a refusal, unless scores that vary with an axis have one vector for each position."""
     positions_are_last = all(shape.scores == length for length, shape in shapes.items())
-    if positions_are_last and len({shape.positions for shape in shapes.values()}) == 1:
-        return _classes_first(inputs, axis)
+    middle_sizes = {shape.positions for shape in shapes.values()}
+    if positions_are_last and len(middle_sizes) == 1:
+        return _classes_first(inputs, axis, classes=middle_sizes.pop())
     if len({shape.scores for shape in shapes.values()}) > 1:
         return InputError(
             f"the number of the model's classes changes with {inputs.describe_axis(axis)}, as when "
@@ -169,12 +173,14 @@ def _mismatch(
     return None
 
 
-def _classes_first(inputs: InputDescription, axis: SequenceAxis) -> InputError:
-    return InputError(
+def _classes_first(inputs: InputDescription, axis: SequenceAxis, classes: int) -> InputError:
+    message = (
         f"the model's scores have the positions of {inputs.describe_axis(axis)} last, and "
-        f"{TAGGER_SHAPE}; wrap it in a module that returns scores.transpose(1, 2). If they are the "
-        "start and the end of a span, that is not supported"
+        f"{TAGGER_SHAPE}; wrap it in a module that returns scores.transpose(1, 2)"
     )
+    if classes == 2:
+        message += f". Its two scores may also be the start and the end of a span. {SPANS}"
+    return InputError(message)
 
 
 def _response_in_place(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -197,6 +197,13 @@ def check_shapes(
     return checked
 
 
+class Tags(NamedTuple):
+    """An array `y` as it is stored, if it may have a label for each position."""
+
+    values: Array
+    locator: Locator
+
+
 @dataclass(frozen=True)
 class Examples:
     name: str
@@ -220,8 +227,7 @@ class Examples:
 
     Such a row's record must not be encoded.
     """
-    tags: Array | None = None
-    """An array `y` as it is stored, if it may have a label for each position."""
+    tags: Tags | None = None
 
     def __len__(self) -> int:
         return len(self.records)

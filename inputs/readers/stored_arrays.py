@@ -23,12 +23,13 @@ from .dataset import (
     ArrayRecords,
     ExampleReader,
     Examples,
+    Tags,
     check_shapes,
     named_records,
     unchecked_records,
 )
-from .labels import check_label_count, labels_from_array
-from .tags import as_tags
+from .labels import check_label_count
+from .tags import read_labels
 
 READ_BYTES = 2**20
 
@@ -190,19 +191,10 @@ def _for_training(records: ArrayRecords) -> ArrayRecords:
 
 def _label_chunks(
     labels: StoredArray | None, rows: int, may_tag: bool
-) -> Iterator[tuple[Array | None, Array | None]]:
-    """Yields each chunk's labels and tags. One-hot rows may be either."""
-    if labels is None:
-        return
-    for index, values in enumerate(labels.chunks(rows)):
-        tags = as_tags(values) if may_tag else None
-        by_row = None
-        try:
-            by_row = labels_from_array(values, labels.shape, labels.locator(index * rows))
-        except InputError:
-            if tags is None:
-                raise
-        yield by_row, tags
+) -> Iterator[tuple[Array | None, Tags | None]]:
+    if labels:
+        for index, values in enumerate(labels.chunks(rows)):
+            yield read_labels(values, labels.shape, labels.locator(index * rows), may_tag=may_tag)
 
 
 def _as_column(values: Array) -> list[str] | Array:

@@ -8,16 +8,26 @@ from ...core.errors import InputError
 from ...core.locations import Locator
 from ...core.sequences import SequenceAxis
 from ...core.signature import Signature
-from ...core.types import Array
-from .dataset import ArrayRecords, Examples, NamedArrays
-from .labels import NUMERAL
+from ...core.types import Array, Shape
+from .dataset import ArrayRecords, Examples, NamedArrays, Tags
+from .labels import NUMERAL, labels_from_array
 
 NO_TAGS = "a tagger needs an .npz file whose y has a label for each position of each row"
 
 
-def as_tags(values: Array) -> Array | None:
-    """Returns an array that may be such a `y`, or else None."""
-    return values if values.ndim > 1 and values.shape[1] > 1 else None
+def read_labels(
+    values: Array, shape: Shape, where: Locator, *, may_tag: bool
+) -> tuple[Array | None, Tags | None]:
+    """Returns some rows of `y` as a label a row, as tags, or as both: one-hot rows may be either."""
+    tags = None
+    if may_tag and values.ndim > 1:
+        tags = Tags(values, where)
+    try:
+        return labels_from_array(values, shape, where), tags
+    except InputError:
+        if tags is None or values.size == len(values):
+            raise
+        return None, tags
 
 
 def are_indices(tags: Array, classes: Sequence[str]) -> bool:
@@ -34,10 +44,10 @@ def check_tag_count(examples: Examples, signature: Signature, axis: SequenceAxis
         length = axis.size(dict(zip(signature.specs, records.arrays.values(), strict=True)))
     elif axis.is_variable and isinstance(records, ArrayRecords):
         length = axis.size({axis.first_input: records.rows})
-    if examples.tags.shape[1] != length:
+    if examples.tags.values.shape[1] != length:
         raise InputError(
             f"{examples.name} has {length} positions in a row, and y has labels for "
-            f"{examples.tags.shape[1]}; pad both alike"
+            f"{examples.tags.values.shape[1]}; pad both alike"
         )
 
 

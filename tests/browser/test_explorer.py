@@ -370,3 +370,21 @@ def test_an_export_with_no_real_rows_shows_no_usual_figures(page, tmp_path):
         expect(press_in(page, "#gates", "ArrowRight")).to_contain_text("Layer mean")
         expect(page.locator("#workspace")).not_to_contain_text("usual means")
         expect(page.locator("#workspace")).not_to_contain_text("usually")
+
+
+def test_a_tagger_shows_each_words_tag(page, tagger):
+    with serving(tagger) as server:
+        explore(page, server, "tagger")
+        typed = "Anna lives in <b>Paris"
+        page.locator("#editor textarea").fill(typed)
+        expected = answer(server, "tagger", typed)
+        expect(page.locator("#tags .word")).to_have_text(expected["tokens"])
+        expect(page.locator("#tags .tag")).to_have_text(expected["labels"])
+        expect(page.locator("#tags li").first).to_contain_text(f"{expected['confidence'][0]:.1%}")
+        expect(page.locator(".sentence")).to_have_count(2)
+        expect(page.locator("#label, #classes").locator("visible=true")).to_have_count(0)
+
+        page.get_by_role("button", name="Pin to compare").click()
+        page.locator("#editor textarea").fill("Bob")
+        expect(page.locator("#tags .word")).to_have_text(["bob"])
+        expect(page.locator("#gates-note")).to_contain_text("for the pinned input, and blue")

@@ -6,6 +6,7 @@ import { byId, element, mean, percent } from "./elements.js";
 import { gateMaps } from "./gate_maps.js";
 import { Heatmap } from "./heatmap.js";
 import { sentences } from "./sentence.js";
+import { taggedWords } from "./tags.js";
 
 const MAX_CLASSES = 5;
 const UNUSUAL = "This input is unusual: it is unlike the model's data, so the prediction may well be wrong.";
@@ -28,12 +29,22 @@ export function showAnswer(answer, pinned) {
   byId("curl-note").textContent = curlNote(input.instance);
 }
 
-function showPrediction({ label, probabilities, unusual, warnings, input, model }) {
-  byId("label").textContent = label;
-  byId("label").classList.toggle("long", label.length > 4);
+function showPrediction(answer) {
+  const { labels, unusual, warnings, input } = answer;
+  const isTagger = Boolean(labels);
+  byId("prediction").classList.toggle("prediction", !isTagger);
+  byId("label").hidden = byId("classes").hidden = isTagger;
+  byId("tags").hidden = !isTagger;
+  if (isTagger) byId("tags").replaceChildren(...taggedWords(answer));
+  else showClasses(answer);
   byId("unusual").hidden = !unusual;
   const doubts = [...(unusual ? [UNUSUAL] : []), ...warnings.map((warning) => inPageWords(warning, input.subject))];
   byId("warnings").replaceChildren(...doubts.map((doubt) => element("li", {}, doubt)));
+}
+
+function showClasses({ label, probabilities, model }) {
+  byId("label").textContent = label;
+  byId("label").classList.toggle("long", label.length > 4);
   const ranked = model.labels.map((name, n) => [name, probabilities[n]]).sort((a, b) => b[1] - a[1]);
   byId("classes").replaceChildren(
     ...ranked.slice(0, MAX_CLASSES).map(([name, value]) => {
@@ -63,9 +74,10 @@ function showGates({ gates, gate_means: values, model }, isPinned) {
 }
 
 function showChanges(rows, answer, pinned) {
+  const label = pinned.labels ? "" : ` (${pinned.label})`;
   byId("gates-title").textContent = "Gates, minus the pinned input's";
   byId("gates-note").textContent =
-    `Orange units transform more than they did for the pinned input (${pinned.label}), and blue ones less. ` +
+    `Orange units transform more than they did for the pinned input${label}, and blue ones less. ` +
     "Bars are the mean size of each layer's changes.";
   const values = rows.map((row) => mean(row.map(Math.abs)));
   const describe = (n) =>
