@@ -8,6 +8,7 @@ from itertools import compress, count
 import numpy as np
 from pydantic import Field, InstanceOf
 
+from ..bundle.format.manifest import FOR_TAGGERS
 from ..bundle.format.store import Bundle
 from ..bundle.outputs import CONFIDENCE, INDEX, UNUSUAL
 from ..bundle.places import PlaceList, Places
@@ -18,7 +19,7 @@ from ..core.errors import InputError
 from ..core.record import Record
 from ..core.types import Array
 from ..inputs.readers.dataset import Examples
-from .evaluation import FOR_TAGGERS, commonest_pairs, share_interval, warnings_of_both
+from .evaluation import commonest_pairs, share_interval, warnings_of_both
 
 
 class VersionSummary(Record):

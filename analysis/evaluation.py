@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 from itertools import compress, count
-from typing import Any
 
 import numpy as np
 from pydantic import Field, InstanceOf
 
+from ..bundle.format.manifest import FOR_TAGGERS
 from ..bundle.format.store import Bundle
 from ..bundle.places import Places
 from ..bundle.scoring import Answers, Changes
@@ -18,8 +18,6 @@ Z = 1.959964  # For 95% intervals.
 CALIBRATION_BINS = 15
 THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 MAX_CONFUSIONS = 10
-FOR_TAGGERS: Any = Field(default=None, exclude_if=lambda value: value is None)
-"""A field that only a tagger's results have."""
 
 
 class ClassScores(Record):

@@ -218,18 +218,18 @@ class _Scores:
         """`labels` has one for each answer. A tagger's position may have an empty one."""
         is_labelled = labels != ""
         self._unlabelled += int((~is_labelled).sum())
-        texts = labels[is_labelled].tolist()
+        texts = labels.tolist()
         numbers = self._label_numbers
-        probabilities = predictions.by_label(PROBABILITIES)[is_labelled]
+        probabilities = predictions.by_label(PROBABILITIES)
         places = Places.of(predictions, rows)[is_labelled]
         self._places.add(places)
-        self._labels.extend(numbers.setdefault(text, len(numbers)) for text in texts)
-        self._predicted.extend(probabilities.argmax(1).tolist())
-        self._confidence.extend(probabilities.max(1).tolist())
+        self._labels.extend(numbers.setdefault(text, len(numbers)) for text in texts if text)
+        self._predicted.extend(probabilities.argmax(1)[is_labelled].tolist())
+        self._confidence.extend(probabilities.max(1)[is_labelled].tolist())
 
-        named = {text: self._spellings.find(text) for text in set(texts)}
-        by_name = np.array([named[text] for text in texts], int)
-        by_position = np.array([self._positions.get(text, UNKNOWN) for text in texts], int)
+        named = {text: self._spellings.find(text) for text in set(texts)} | {"": UNKNOWN}
+        by_name = np.array([named[text] for text in texts])
+        by_position = np.array([self._positions.get(text, UNKNOWN) for text in texts])
         self._loss_by_name.add(probabilities, by_name)
         self._loss_by_position.add(probabilities, by_position)
         if self._unusual_rows is not None:

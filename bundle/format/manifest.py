@@ -20,6 +20,8 @@ from .versions import VERSION
 
 FORMAT_VERSION = 3
 """A field that an earlier format lacks has a default that gives the answers of that format."""
+FOR_TAGGERS: Any = Field(default=None, exclude_if=lambda value: value is None)
+"""A field that is written only for a tagger."""
 
 Instance = list[JsonValue] | dict[str, JsonValue] | str
 
@@ -112,9 +114,8 @@ class Example(Record):
 class Accuracy(Record):
     value: float = Field(description="The share of the rows that got their own label, from 0 to 1.")
     rows: int
-    positions: int | None = Field(
-        default=None, description="For a tagger, those in the rows, which `value` is a share of."
-    )
+    positions: int | None = FOR_TAGGERS
+    """Those in the rows, which `value` is then a share of."""
     source: str = Field(description="Where the rows came from.")
 
     def __str__(self) -> str:

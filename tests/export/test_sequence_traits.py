@@ -258,22 +258,6 @@ def takes_time_first(self, ids):
     return self.out(self.highway(self.rnn(self.embed(ids))[0])[-1])
 
 
-@model()
-def tags(self, ids):
-    return self.out(self.highway(self.embed(ids)))
-
-
-@model()
-def points(self, ids):
-    return self.out(self.highway(self.embed(ids)))[..., 0]
-
-
-@model(rnn=gru)
-def tags_with_a_state(self, ids):
-    outputs, state = self.rnn(self.highway(self.embed(ids.t())))
-    return self.out(outputs.transpose(0, 1)), state[0]
-
-
 @model(projection=lambda: nn.Linear(WIDTH, WIDTH))
 def two_linear_sides(self, ids):
     t = self.highway.t(x := self.embed(ids)).sigmoid()
@@ -299,9 +283,6 @@ REFUSED = {
     takes_an_object: "batch object.*wrap it",
     takes_an_object_called_ids: "batch object.*wrap it",
     takes_time_first: "time first.*transposes it",
-    tags: "output for each position.*pools",
-    points: "output for each position.*pools",
-    tags_with_a_state: "pass --output",
     two_linear_sides: "nothing tells T from 1 - T",
     sorts_first: "sorted by length",
     unpacks_unknown_padding: "--pad-id, --mask or --lengths",

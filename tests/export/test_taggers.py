@@ -244,7 +244,7 @@ def test_an_exporter_that_errs_at_one_position_writes_nothing(tmp_path, monkeypa
         return graph
 
     monkeypatch.setattr(conversion, "normalise", with_a_fault)
-    with pytest.raises(VerificationError, match="the head is off by 0.001 at position 11, unit 2"):
+    with pytest.raises(VerificationError, match=r"the head is off by 0.001 at position 11, unit 2"):
         export(OFFSETS.module(), out=tmp_path / "m", data=OFFSETS.data(), **VARIABLE)
     assert not (tmp_path / "m").exists()
 
@@ -259,7 +259,7 @@ def test_the_last_check_sees_a_position_that_only_the_module_itself_changes(tmp_
         return scores
 
     case = case_of(differs_unless_it_is_watched)
-    with pytest.raises(VerificationError, match="as served: .* at position 2, "):
+    with pytest.raises(VerificationError, match=r"as served: .* at position 2, "):
         export(case.module(), out=tmp_path / "m", data=case.data(), **VARIABLE)
 
 
