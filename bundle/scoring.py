@@ -166,6 +166,7 @@ def predict_chosen(
             except InputError as error:
                 raise examples.located(error, indices) from None
             add(examples, indices, predictions)
+            del predictions  # Or two batches' would be in memory at once.
     return warnings.messages()
 
 

@@ -18,7 +18,7 @@ NO_TAGS = "a tagger needs an .npz file whose y has a label for each position of 
 def read_labels(
     values: Array, shape: Shape, where: Locator, *, may_tag: bool
 ) -> tuple[Array | None, Tags | None]:
-    """Returns some rows of `y` as a label a row, as tags, or as both: one-hot rows may be either."""
+    """Returns some rows of `y` as a label a row, and as tags. One-hot rows may be either."""
     tags = None
     if may_tag and values.ndim > 1:
         tags = Tags(values, where)

@@ -12,6 +12,7 @@ from tests.conftest import FIXTURES
 from tests.support import zoo
 from tests.support.processes import highway
 from tests.support.sequence_zoo import ZOO
+from tests.support.taggers import TAGGERS
 
 pytestmark = pytest.mark.native
 
@@ -92,6 +93,17 @@ def test_sequence_models_run_on_cuda_with_a_bounded_number_of_graphs(name, stand
     if name == "bag":
         [longest] = report["longest"]
         assert longest["graph_replays"] == 0 < longest["kernel_launches"]
+
+
+@pytest.mark.parametrize("name", TAGGERS)
+def test_a_tagger_runs_on_cuda_and_is_captured_only_at_one_length(name, standin, tmp_path):
+    case = TAGGERS[name]
+    result = export(case.module(), out=tmp_path / "m", data=case.data(), **case.options)
+    report = calls(result.path, standin)
+    assert (report["cuda_graphs"], report["warnings"]) == (name == "one-length", [])
+    assert [bool(batch["graph_replays"]) for batch in report["batches"]] == [
+        name == "one-length"
+    ] * 4
 
 
 @pytest.mark.parametrize("name", ["text-format-2", "text-format-2-pretrained"])

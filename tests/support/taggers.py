@@ -62,6 +62,19 @@ class WordTagger(nn.Module):
         return self.out(self.after(outputs))
 
 
+class LoneWordTagger(nn.Module):
+    """It has no RNN, so a GPU may capture it."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(WORDS, WIDTH, padding_idx=0)
+        self.highway = Highway()
+        self.out = nn.Linear(WIDTH, len(TAGS))
+
+    def forward(self, ids):
+        return self.out(self.highway(self.embed(ids)))
+
+
 class SpellingTagger(nn.Module):
     """Words and their characters, two highway layers and a BiLSTM, as in BiDAF's embedding."""
 
@@ -93,6 +106,11 @@ def ids(random, length):
 
 
 WORD_TAGGER = Case(WordTagger, ids, {"variable": "ids:1", "labels": TAGS}, ["padded"])
+TAGGERS = {
+    "lstm": WORD_TAGGER,
+    "variable": Case(LoneWordTagger, ids, {"variable": "ids:1"}, ["padded"]),
+    "one-length": Case(LoneWordTagger, ids, {}, []),
+}
 
 
 def word_tokenizer():
