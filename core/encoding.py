@@ -227,17 +227,17 @@ class InstanceEncoding(Record):
     # Storing.
 
     @property
-    def attachment_name(self) -> str | None:
-        """The name of a file that is stored beside this record."""
-        return None
+    def attachment_names(self) -> list[str]:
+        """The names of the files that are stored beside this record."""
+        return []
 
     @property
-    def attachment(self) -> str | None:
-        """That file's content."""
-        return None
+    def attachments(self) -> dict[str, str]:
+        """Those files' contents by name, once they have been read."""
+        return {}
 
-    def with_attachment(self, content: str) -> Self:
-        raise NotImplementedError
+    def with_attachments(self, contents: Mapping[str, str]) -> Self:
+        return self
 
     def check_probe(self) -> None:
         """Raises CheckError if it no longer encodes as it did at export."""

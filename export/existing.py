@@ -86,6 +86,10 @@ def _as_exported(options: InputOptions, bundle: Bundle, *, has_source: bool) -> 
     manifest = bundle.manifest
     parameters = {each.name: each.parameter for each in manifest.inputs}
     axes = [axis for axis in manifest.axes if axis.is_variable]
+    lengths = [axis.max_length for axis in axes]
+    if manifest.encoding.has_tokens:
+        # A text's --max-length does not count a word's characters.
+        lengths = [axis.max_length for axis in axes if axis.members[0][1] == 1]
 
     pad_ids: dict[str, int | str] = {}
     for each in manifest.inputs:
@@ -105,7 +109,7 @@ def _as_exported(options: InputOptions, bundle: Bundle, *, has_source: bool) -> 
     return replace(
         options,
         variable=[f"{parameters[name]}:{at}" for axis in axes for name, at in axis.members],
-        max_length=max((axis.max_length for axis in axes), default=None),
+        max_length=max(lengths, default=None),
         pad_id=pad_ids,
         mask=[each.parameter for each in manifest.inputs if each.role == "mask"],
         lengths=[each.parameter for each in manifest.inputs if each.role == "lengths"],

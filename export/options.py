@@ -30,6 +30,8 @@ Data = StrPath | SupportsArray | Sequence[Any] | Mapping[str, Any]
 Names = str | Sequence[str]
 Numbers = int | Names | Mapping[str, int | str | Sequence[int]]
 """Numbers for inputs: each as `NAME:N`, as on the command line, or in a dict by name."""
+Files = StrPath | Sequence[StrPath] | Mapping[str, StrPath]
+"""Files for inputs: each as `FILE` or `NAME:FILE`, or in a dict by name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +62,12 @@ class InputOptions(Options):
     heading = "The model's inputs and output"
 
     tokenizer: Annotated[
-        StrPath | None,
-        Flag("A tokenizer.json, so that the model takes strings.", "FILE", given_as=Path | None),
+        Files | None,
+        Flag(
+            "A tokenizer.json, so that the model takes strings. Repeat it for each input of ids.",
+            "[NAME:]FILE",
+            given_as=list[str] | None,
+        ),
     ] = None
     variable: Annotated[
         Numbers,
@@ -133,13 +139,36 @@ class InputOptions(Options):
         """Returns names and ids. No name means every input of ids, and None means no padding."""
         return [_named_pad_id(text) for text in _texts(self.pad_id)]
 
+    def tokenizer_files(self) -> dict[str, Path]:
+        """Returns them by input. No name means the first input."""
+        given = self.tokenizer
+        if isinstance(given, Mapping):
+            return {str(name): Path(file) for name, file in given.items()}
+        if isinstance(given, str | os.PathLike):
+            given = [given]
+        files: dict[str, Path] = {}
+        for name, file in map(_named_file, given or ()):
+            if files.setdefault(name, file) != file:
+                target = quoted(name) if name else "the first input"
+                raise InputError(
+                    f"--tokenizer gives {target} two files; name each one's input, as in "
+                    "--tokenizer words:words.json --tokenizer letters:letters.json"
+                )
+        return files
+
     def with_defaults(self, implied: "InputOptions") -> Self:
         """Adds what the source says of its inputs. The user's pad id or length overrides it."""
+        named = {name for name, _ in self.pad_ids()}
+        pad_ids = list(_texts(self.pad_id))
+        for text in _texts(implied.pad_id):
+            name, _ = _named_pad_id(text)
+            if named.isdisjoint(("", name)):
+                pad_ids.insert(0, text)
         return replace(
             self,
             variable=_texts(self.variable) + _texts(implied.variable),
             max_length=self.max_length or implied.max_length,
-            pad_id=self.pad_id or implied.pad_id,
+            pad_id=pad_ids,
             mask=(*self.mask, *implied.mask),
             lengths=(*self.lengths, *implied.lengths),
         )
@@ -255,6 +284,21 @@ def _texts(given: object) -> tuple[str, ...]:
     if isinstance(given, Iterable) and not isinstance(given, str):
         return tuple(map(str, given))
     return (str(given),)
+
+
+def _named_file(given: StrPath) -> tuple[str, Path]:
+    """Splits `NAME:FILE`. A path may have a colon, and so may the name of an ONNX file's input."""
+    if not isinstance(given, str) or Path(given).exists():
+        return "", Path(given)
+    colons = [index for index, character in enumerate(given) if character == ":"]
+    for colon in colons:
+        if Path(given[colon + 1 :]).exists():
+            return given[:colon], Path(given[colon + 1 :])
+    name, _, file = given.partition(":")
+    is_drive = bool(Path(given).drive)
+    if file and name.isidentifier() and not is_drive:
+        return name, Path(file)
+    return "", Path(given)
 
 
 def _named_number(text: str, flag: str, form: str) -> tuple[str, int]:

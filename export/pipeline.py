@@ -24,13 +24,13 @@ from .sources.data import DataSource
 from .sources.source import open_source
 from .verification.assumptions import (
     check_layer_count,
-    check_text_padding,
     class_names,
     refuse_guesses,
 )
 from .verification.batching import with_batching
 from .verification.graph import verification_device
 from .verification.reference import make_reference
+from .verification.text_padding import check_text_padding
 
 
 @dataclass(frozen=True)

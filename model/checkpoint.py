@@ -98,10 +98,8 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 def _other_arrays(checkpoint: Checkpoint) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
-    encoding = checkpoint.encoding
-    if encoding.attachment_name and encoding.attachment:
-        content = bytearray(encoding.attachment.encode())
-        arrays[encoding.attachment_name] = np.frombuffer(content, np.uint8)
+    for name, content in checkpoint.encoding.attachments.items():
+        arrays[name] = np.frombuffer(bytearray(content.encode()), np.uint8)
     if checkpoint.statistics:
         for name, array in vars(checkpoint.statistics).items():
             arrays[STATISTICS_PREFIX + name] = array
@@ -116,10 +114,11 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
     description, stored, tensors = _read(path)
     rows = tensors.pop(ROWS).numpy() if ROWS in tensors else None
     classes = tensors.pop(CLASSES).numpy() if CLASSES in tensors else None
-    encoding = stored.encoding
-    if encoding.attachment_name:
-        content = tensors.pop(encoding.attachment_name).numpy().tobytes()
-        encoding = encoding.with_attachment(content.decode())
+    contents = {
+        name: tensors.pop(name).numpy().tobytes().decode()
+        for name in stored.encoding.attachment_names
+    }
+    encoding = stored.encoding.with_attachments(contents)
     fields = {
         name.removeprefix(STATISTICS_PREFIX): tensors.pop(name).numpy()
         for name in list(tensors)

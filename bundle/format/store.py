@@ -68,9 +68,7 @@ def read_bundle(path: Path) -> Bundle:
     model = _read_checked(path / MODEL, manifest)
     probe = _read_checked(path / PROBE, manifest)
     report = _read_checked(path / REPORT, manifest)
-    if manifest.encoding.attachment_name:
-        attachment = _read_checked(path / manifest.encoding.attachment_name, manifest)
-        manifest = _with_attachment(manifest, attachment.decode())
+    manifest = _with_attachments(manifest, path)
     name, version = name_and_version(path)
     bundle = Bundle(
         path=path,
@@ -131,9 +129,13 @@ def read_manifest(version_folder: Path) -> Manifest:
     return load_checked(_read(path), Manifest, FORMAT_VERSION, str(path))
 
 
-def _with_attachment(manifest: Manifest, content: str) -> Manifest:
+def _with_attachments(manifest: Manifest, version_folder: Path) -> Manifest:
     first, *others = manifest.inputs
-    encoding = first.encoding.with_attachment(content)
+    contents = {
+        name: _read_checked(version_folder / name, manifest).decode()
+        for name in first.encoding.attachment_names
+    }
+    encoding = first.encoding.with_attachments(contents)
     first = first.model_copy(update={"encoding": encoding})
     return manifest.model_copy(update={"inputs": (first, *others)})
 
@@ -211,7 +213,7 @@ def _is_model_folder(folder: Path) -> bool:
 def write_bundle(model_folder: Path, bundle: Bundle) -> Path:
     """Adds a bundle to a model's folder as its next version, in one rename."""
     manifest = bundle.manifest
-    # The report and the tokenizer are one line each, so that a checkout's line endings cannot
+    # The report and the tokenizers are one line each, so that a checkout's line endings cannot
     # change their hashes.
     files = {
         MODEL: bundle.model,
@@ -224,9 +226,8 @@ def write_bundle(model_folder: Path, bundle: Bundle) -> Path:
         manifest = manifest.model_copy(update={"fused": 0})
     if bundle.unusual_model:
         files[UNUSUAL_MODEL] = bundle.unusual_model
-    encoding = manifest.encoding
-    if encoding.attachment_name and encoding.attachment:
-        files[encoding.attachment_name] = encoding.attachment.encode()
+    for name, attachment in manifest.encoding.attachments.items():
+        files[name] = attachment.encode()
     hashes = {name: sha256(content) for name, content in files.items()}
     with staging_folder(model_folder) as staging:
         folder = staging / "bundle"

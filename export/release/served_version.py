@@ -100,16 +100,17 @@ def _columns(signature: Signature) -> list[str]:
     return list(columns.inputs) if columns else []
 
 
+def _ranks(signature: Signature) -> dict[str, int]:
+    return {spec.name: len(spec.shape) for spec in signature.inputs}
+
+
 def _for_other_encoding(
     examples: Examples, own: Signature, other: Signature
 ) -> ArrayRecords | TextRecords | None:
     """Returns encoded rows for a version with other categories, or another tokenizer."""
     text = as_text(other.encoding)
-    if (
-        text
-        and text.attachment == own.encoding.attachment
-        and own.specs.keys() == other.specs.keys()
-    ):
+    has_same_files = text and text.attachments == own.encoding.attachments
+    if has_same_files and _ranks(own) == _ranks(other):
         # A text need not get the very ids that it was decoded from.
         return None
     if not (text or own.encoding.has_cells):

@@ -1,16 +1,17 @@
 """Checks that a text can fill a source's inputs, and fits the text's encoding to them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ...bundle.format.manifest import Input
 from ...core.batch import Batch
-from ...core.errors import InputError
+from ...core.errors import InputError, listed, quoted
+from ...core.input_spec import InputSpec
 from ...core.sequences import SequenceAxis
 from ...inputs.encodings.text import USUAL_COLUMN, TextEncoding, as_text
 from ...inputs.encodings.tokenizers import SubwordTokenizer
-from ...inputs.encodings.tokens import TokenField
+from ...inputs.encodings.tokens import TokenField, TokenInputs, is_mask_of_characters
 from ..options import InputOptions
 from ..sources.source import Source
 from ..sources.tokenizing import cannot_fill
@@ -18,6 +19,7 @@ from ..trace.trials import try_scores
 from .axes import runs_on
 from .description import InputDescription
 from .rows import RowMaker, spliced
+from .words import characters_axis, with_word_inputs, with_word_lengths
 
 TRIAL_ROWS = 8
 
@@ -26,14 +28,18 @@ def check_pad_ids_agree(
     source: Source, given: InputOptions, embeddings: Mapping[str, set[int]]
 ) -> None:
     """Refuses a tokenizer whose pad id is not the embedding's, unless something settles it."""
-    if given.pad_id or source.is_checkpoint:
+    if source.is_checkpoint:
         return
-    own = embeddings.get(next(iter(source.parameters)))
-    for _, pad_id in source.implied.pad_ids():
-        if own and pad_id not in own:
+    named = {name for name, _ in given.pad_ids()}
+    names = {parameter: name for name, parameter in source.parameters.items()}
+    for parameter, pad_id in source.implied.pad_ids():
+        own = embeddings.get(names[parameter])
+        is_settled = named and (len(names) == 1 or named.intersection(("", parameter)))
+        if own and pad_id not in own and not is_settled:
             raise InputError(
                 f"the tokenizer pads with {pad_id}, and the embedding's padding_idx is {min(own)}; "
-                "check that it is this model's tokenizer, and say which is right with --pad-id"
+                f"check that it is the tokenizer of this model's {quoted(parameter)}, and say "
+                f"which is right with --pad-id {parameter}:N"
             )
 
 
@@ -41,30 +47,38 @@ def with_text_encoding(
     source: Source, inputs: InputDescription, encoding: TextEncoding, *, has_limit: bool
 ) -> InputDescription:
     """Returns the inputs, of which the first now takes texts. With `has_limit` those are cut."""
-    first, *others = inputs.inputs
     tokenizer = encoding.loaded_tokenizer
+    ids = encoding.ids_inputs(inputs.signature)
     if isinstance(tokenizer, SubwordTokenizer):
-        _check_takes_ids(inputs, tokenizer)
+        _check_takes_ids(inputs, ids[0], tokenizer, rank=1)
+    if encoding.word_inputs:
+        for spec, each in zip(ids, encoding.word_inputs, strict=True):
+            _check_takes_ids(inputs, spec, each.tokenizer, rank=2 if each.spells else 1)
+        inputs, encoding = with_word_inputs(source, inputs, encoding)
+    first = inputs.inputs[0]
+    lacking = [spec.parameter for spec in ids if spec.pad_id is None]
     tokens = encoding.token_inputs(inputs.signature)
-    if tokens is None or not (tokens.axis.is_variable or first.pad_id is not None):
+    if tokens is None or (lacking and _needs_pad_ids(tokens.axis, encoding)):
         raise InputError(
-            "a text cannot be padded to the model's length with no pad id; "
-            "pass --pad-id, or --variable"
+            "a text cannot be padded to the model's length with no pad id for "
+            f"{listed(lacking, 5)}; pass --pad-id, or --variable"
         )
 
     axis = tokens.axis
     arrays = inputs.rows.arrays
     fields = {}
-    for other in others:
-        has_size_of_ids = arrays[other.name].size == arrays[first.name].size
-        is_per_token = has_size_of_ids and axis.axis_of(other.name)
-        if not (is_per_token or other.name in axis.lengths):
+    for other in inputs.inputs:
+        if other.name in tokens.ids_names:
+            continue
+        if not _follows_tokens(inputs, other, tokens):
             raise cannot_fill(other.parameter)
-        if other.role == "values" and source.rows.arrays[other.name].any():
+        if other.role == "values" and (
+            encoding.word_inputs or source.rows.arrays[other.name].any()
+        ):
             fields[other.name] = _field_in_data(source, inputs, axis, other, encoding)
 
     multiple = encoding.pad_multiple
-    if axis.max_length % multiple or (multiple > 1 and first.pad_id is None):
+    if axis.max_length % multiple or (multiple > 1 and lacking):
         raise InputError(
             f"the tokenizer pads a text to a multiple of {multiple}, so it needs a pad id, and a "
             f"--max-length that is such a multiple, not {axis.max_length}"
@@ -74,7 +88,7 @@ def with_text_encoding(
         raise InputError(
             f"a length of {longest} leaves no room beside the tokenizer's special tokens"
         )
-    _check_masks_hide_padding(source, inputs, axis)
+    _check_masks_hide_padding(source, inputs, tokens)
 
     real = axis.real(arrays, inputs.signature.specs)
     found = {
@@ -86,7 +100,42 @@ def with_text_encoding(
         # A user's own code has no limit on characters.
         "cuts_characters": source.is_checkpoint,
     }
+    inputs = _allowing_unknown_words(inputs, axis, encoding)
     return inputs.with_input(first.name, encoding=encoding.model_copy(update=found))
+
+
+def _needs_pad_ids(axis: SequenceAxis, encoding: TextEncoding) -> bool:
+    """One input's pad id would have a short text padded in the others too."""
+    is_padded_by_another = encoding.word_inputs and axis.markers and axis.min_length > 1
+    return bool(is_padded_by_another or not axis.is_variable)
+
+
+def _follows_tokens(inputs: InputDescription, other: Input, tokens: TokenInputs) -> bool:
+    """Returns whether an input has a value for each token or each character, or their number."""
+    if other.name in tokens.axis.lengths:
+        return True
+    if not tokens.axis.axis_of(other.name):
+        return False
+    arrays = inputs.rows.arrays
+    if is_mask_of_characters(inputs.signature.specs[other.name]):
+        spelled = [arrays[name].shape for name in tokens.ids_names if arrays[name].ndim == 3]
+        return spelled[:1] == [arrays[other.name].shape]
+    return bool(arrays[other.name][0].size == tokens.axis.size(arrays))
+
+
+def _allowing_unknown_words(
+    inputs: InputDescription, axis: SequenceAxis, encoding: TextEncoding
+) -> InputDescription:
+    """A last word whose id is the pad id counts in its text's length, so the two may disagree."""
+    tokenizers: Sequence[object] = [encoding.loaded_tokenizer]
+    if encoding.word_inputs:
+        tokenizers = [each.tokenizer for each in encoding.word_inputs]
+    like_padding = set()
+    for spec, tokenizer in zip(encoding.ids_inputs(inputs.signature), tokenizers, strict=True):
+        if isinstance(tokenizer, SubwordTokenizer) and tokenizer.unknown_id == spec.pad_id:
+            like_padding.add(spec.name)
+    agreeing = [(lengths, name) for lengths, name in axis.agreeing if name not in like_padding]
+    return inputs.with_axis(inputs.axes.index(axis), agreeing=tuple(agreeing))
 
 
 def finish_text_encoding(inputs: InputDescription) -> InputDescription:
@@ -100,6 +149,7 @@ def finish_text_encoding(inputs: InputDescription) -> InputDescription:
     if longest < encoding.max_length:
         # The source takes the longer texts whole, by a branch that the export lacks.
         encoding = encoding.model_copy(update={"max_length": longest, "cuts": False})
+    encoding = with_word_lengths(inputs, encoding)
     return inputs.with_input(first.name, encoding=encoding.with_probe())
 
 
@@ -136,18 +186,23 @@ def _takes_longer_texts(source: Source, inputs: InputDescription, axis: Sequence
     return runs_on(source.rounded, longer)
 
 
-def _check_takes_ids(inputs: InputDescription, tokenizer: SubwordTokenizer) -> None:
-    spec = inputs.signature.inputs[0]
-    if spec.role != "values" or len(spec.shape) != 1 or (inputs.rows.arrays[spec.name] % 1).any():
+def _check_takes_ids(
+    inputs: InputDescription, spec: InputSpec, tokenizer: SubwordTokenizer, rank: int
+) -> None:
+    """`rank` is that of a row: 2 for words and their characters."""
+    are_whole = not (inputs.rows.arrays[spec.name] % 1).any()
+    if spec.role != "values" or len(spec.shape) != rank or not are_whole:
+        given = "one id a token" if rank == 1 else "ids for each word's characters"
         raise InputError(
-            f'a tokenizer gives one id a token, which the first input, "{spec.parameter}", '
-            "does not take"
+            f'a tokenizer gives {given}, which the input "{spec.parameter}" does not take'
         )
     in_data = inputs.with_input(spec.name, pad_id=None).apparent_pad_ids.get(spec.name)
     if spec.pad_id is not None and in_data not in (None, spec.pad_id):
+        named = f"{spec.parameter}:" if len(inputs.inputs) > 1 else ""
         raise InputError(
             f"the data's rows seem to be padded with {in_data}, and texts would be with "
-            f"{spec.pad_id}; pass --pad-id {in_data}, or give rows that are padded as in training"
+            f"{spec.pad_id}; pass --pad-id {named}{in_data}, or give rows that are padded as in "
+            "training"
         )
     highest = max(tokenizer.vocabulary.values(), default=0)
     limit = spec.limits.high.min()
@@ -158,29 +213,41 @@ def _check_takes_ids(inputs: InputDescription, tokenizer: SubwordTokenizer) -> N
         )
 
 
-def _check_masks_hide_padding(source: Source, inputs: InputDescription, axis: SequenceAxis) -> None:
+def _check_masks_hide_padding(
+    source: Source, inputs: InputDescription, tokens: TokenInputs
+) -> None:
     """Refuses a mask that the model reads the other way round, so that the padding matters most."""
-    masks = [each.parameter for each in inputs.inputs if each.role == "mask"]
-    if not masks or axis.batching == "trimmed":
-        return
+    for mask in inputs.inputs:
+        if mask.role != "mask":
+            continue
+        axis = tokens.axis
+        if is_mask_of_characters(inputs.signature.specs[mask.name]):
+            axis = characters_axis(inputs, mask.name)
+        if axis.batching != "trimmed" and _reads_padding(source, inputs, axis, tokens.ids_names):
+            raise InputError(
+                f'the model reads "{mask.parameter}" the other way round. With texts, a mask is '
+                'true at the tokens, or at the padding if its name has "pad"; rename it, or give '
+                "--data an .npz file with padded ids and their mask"
+            )
+
+
+def _reads_padding(
+    source: Source, inputs: InputDescription, axis: SequenceAxis, ids_names: Sequence[str]
+) -> bool:
+    """Returns whether the ids that masks hide along an axis matter far more than the real ones."""
     maker = RowMaker(inputs)
-    name = inputs.inputs[0].name
     half = axis.usual_length // 2
     rows = maker.synthetic(TRIAL_ROWS, padded=False).arrays
-    ids = rows[name]
-    others = maker.synthetic(TRIAL_ROWS, padded=False).arrays[name]
+    others = maker.synthetic(TRIAL_ROWS, padded=False).arrays
     half_masked = axis.pad_from(rows, inputs.signature.specs, np.full(TRIAL_ROWS, half))
+    members = [(name, at) for name, at in axis.members if name in ids_names]
 
     results = []
-    for tried in (ids, spliced(others, ids, 1, half), spliced(ids, others, 1, half)):
-        scores = try_scores(source.rounded.scores, Batch(half_masked | {name: tried}))
+    for start, end in ((rows, rows), (others, rows), (rows, others)):
+        tried = {name: spliced(start[name], end[name], at, half) for name, at in members}
+        scores = try_scores(source.rounded.scores, Batch(half_masked | tried))
         if isinstance(scores, Exception):
-            return
+            return False
         results.append(scores)
     before, real_changed, padding_changed = results
-    if np.abs(padding_changed - before).mean() > 2 * np.abs(real_changed - before).mean():
-        raise InputError(
-            f'the model reads "{masks[0]}" the other way round. With texts, a mask is true at the '
-            'tokens, or at the padding if its name has "pad"; rename it, or give --data an .npz '
-            "file with padded ids and their mask"
-        )
+    return bool(np.abs(padding_changed - before).mean() > 2 * np.abs(real_changed - before).mean())

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
@@ -36,6 +35,7 @@ from ...inputs.readers.image_files import ImageFiles
 from ...inputs.readers.labels import check_label_count, labels_from_array
 from ...inputs.readers.tables.records import Table
 from ..options import MAX_ROWS, Data, InputOptions
+from .tokenizer_files import TokenizerFiles
 from .tokenizing import Tokenizing
 
 OTHER_IMAGE_SHAPE = (
@@ -54,7 +54,7 @@ class SourceRows(NamedTuple):
     """All that they were picked from."""
     indices: Array
     implied: InputOptions = InputOptions()
-    """What the tokenizer says of the inputs, if there is one."""
+    """What the tokenizers say of the inputs, if there are any."""
 
     @property
     def are_image_files(self) -> bool:
@@ -67,7 +67,7 @@ class DataSource:
 
     data: Data | None
     options: ReadOptions
-    tokenizing: Tokenizing | None = None
+    tokenizing: TokenizerFiles | Tokenizing | None = None
     images: tuple[Encoding, ...] = ()
     """How image files are read, if a bundle has settled that."""
 
@@ -80,9 +80,10 @@ class DataSource:
         manifest: Manifest | None = None,
     ) -> Self:
         """`manifest` is that of the bundle that the rows are for, if it exists already."""
-        tokenizing = None
-        if options.tokenizer is not None:
-            tokenizing = Tokenizing.of_file(Path(options.tokenizer), options)
+        tokenizing: TokenizerFiles | Tokenizing | None = TokenizerFiles.read(options)
+        if manifest and tokenizing:
+            shapes = {each.parameter: each.shape for each in manifest.inputs}
+            tokenizing = tokenizing.with_shapes(shapes)
         elif manifest:
             tokenizing = Tokenizing.of_bundle(manifest, options)
         if manifest and manifest.inputs[0].encoding.has_pixels:
@@ -132,22 +133,28 @@ class DataSource:
             arrays = {parameters.required[0]: records.encode(encoding, indices).rows}
             yield SourceRows(arrays, encoding, examples, indices)
 
-    def text_rows(self, tokenizing: Tokenizing, parameters: Parameters) -> SourceRows:
+    def text_rows(self, given: TokenizerFiles | Tokenizing, parameters: Parameters) -> SourceRows:
         """Returns a sample of rows for a text model. The data holds texts, or their ids."""
-        examples = self.read_examples(tokenizing.encoding, parameters)
+        examples = self.read_examples(given.encoding, parameters)
         records = examples.records
         if not isinstance(records, TextRecords):
             read = _sample(examples, parameters)
+            shapes = {name: array.shape[1:] for name, array in read.arrays.items()}
+            tokenizing = given.with_shapes(shapes).for_parameters(list(shapes))
             encoding = tokenizing.encoding_for(next(iter(read.arrays.values())))
             implied = tokenizing.implied_options(read.arrays, from_texts=False)
             return SourceRows(read.arrays, encoding, examples, read.indices, implied)
+
+        tokenizing = given.for_parameters([*parameters.required, *parameters.optional])
         indices = examples.sample(MAX_ROWS)
-        ids = records.encode(records.encoding, indices).rows
+        ids = tokenizing.encode(records, indices)
         longest = int(np.argmax(list(map(len, ids))))
         longest_first = np.roll(np.arange(len(ids)), -longest)
         arrays = tokenizing.arrays(ids[longest_first], parameters)
         implied = tokenizing.implied_options(arrays, from_texts=True)
-        return SourceRows(arrays, records.encoding, examples, indices[longest_first], implied)
+        columns = records.encoding.model_dump(include={"column", "label", "unused"})
+        encoding = tokenizing.encoding.model_copy(update=columns)
+        return SourceRows(arrays, encoding, examples, indices[longest_first], implied)
 
 
 def _is_texts(data: Any) -> bool:

@@ -28,9 +28,9 @@ from ..trace.onnx_program import Float64OnnxProgram, OnnxProgram
 from ..trace.scores import check_output_shape, choose_output
 from ..trace.torch_program import TorchProgram
 from .data import DataSource, SourceRows, trial_rows
-from .module_inputs import fit_module
 from .onnx_files import OnnxFile, with_output
 from .other_files import refuse_other_files
+from .text_axes import fit_module_to_data, with_declared_shapes
 from .tokenizing import Tokenizing
 from .user_modules import built_module, check_weights_are_loaded, loaded_copy
 
@@ -140,7 +140,8 @@ def open_source(
 def _open_checkpoint(path: StrPath, data: DataSource) -> Source:
     checkpoint = load_checkpoint(path)
     encoding = checkpoint.encoding
-    if data.tokenizing and data.tokenizing.encoding.attachment != encoding.attachment:
+    given = data.tokenizing.for_parameters(["x"]) if data.tokenizing else None
+    if given and given.encoding.attachments != encoding.attachments:
         raise InputError(
             f"{path} was not trained with that tokenizer; "
             "a checkpoint holds its own, if it needs one"
@@ -161,7 +162,7 @@ def _open_checkpoint(path: StrPath, data: DataSource) -> Source:
     implied = InputOptions()
     text = as_text(encoding)
     if text:
-        tokenizing = Tokenizing(text, checkpoint.network.architecture.pad_id)
+        tokenizing = Tokenizing(text, {"x": checkpoint.network.architecture.pad_id})
         implied = tokenizing.implied_options(["x"], from_texts=True)
         if data.data is None:
             arrays = tokenizing.arrays(rows, Parameters(("x",)))
@@ -206,7 +207,7 @@ def _open_module(
     module: nn.Module, weights: StrPath | None, data: DataSource, output: str | None
 ) -> Source:
     module, on_weights = loaded_copy(module, weights)
-    rounded, rows, read, on_output = fit_module(module, data, output)
+    rounded, rows, read, on_output = fit_module_to_data(module, data, output)
     return Source(
         original=module,
         exact=TorchProgram(module, torch.float64, rounded.call),
@@ -224,7 +225,7 @@ def _open_module(
 
 def _open_onnx_file(file: OnnxFile, data: DataSource, output: str | None) -> Source:
     file.refuse_low_precision()
-    read, rows, graph = file.fit_data(data)
+    read, rows, graph = file.fit_data(with_declared_shapes(data, file))
     trial = trial_rows(rows)
     every_output = OnnxProgram(graph, Device(None), all_outputs=True).trace(trial)
     output, warnings = choose_output(every_output, len(trial), output)

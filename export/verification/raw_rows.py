@@ -1,20 +1,19 @@
 """Picks the last check's rows: each as a client sends it, and as the user's code prepares it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...bundle.format.manifest import Input, Manifest
 from ...core.batch import Batch
-from ...core.sequences import SequenceAxis
 from ...core.types import Array
-from ...inputs.encodings.text import MAX_CHARACTERS_PER_TOKEN, TextEncoding, as_text
+from ...inputs.encodings.text import as_text
 from ...inputs.readers.dataset import TextRecords
 from ...inputs.readers.image_files import ImageFiles
 from ..sources.source import Source
-from ..sources.tokenizing import SPECIAL_TOKENS_NAME
 from .answers import RawRow
+from .raw_texts import tokenized
 
 ROWS = 32
 
@@ -35,9 +34,8 @@ def raw_rows(source: Source, manifest: Manifest, fitted: Batch) -> list[RawRow]:
     served = inputs[0].encoding
     text = as_text(served)
     if isinstance(records, TextRecords) and text:
-        axis = next(axis for axis in manifest.axes if (inputs[0].name, 1) in axis.members)
         texts = [records.texts[index] for index in indices]
-        return list(_tokenized(texts, inputs, axis, text))
+        return tokenized(texts, inputs, manifest, text)
     if isinstance(records, ImageFiles) and served.has_pixels:
         paths = [records.paths[index] for index in indices]
         return [RawRow(path, row.arrays) for path, row in zip(paths, rows, strict=True)]
@@ -92,50 +90,3 @@ def _as_arrays(arrays: dict[str, Array], inputs: list[Input]) -> list[RawRow]:
         instance = by_input if len(inputs) > 1 else by_input[inputs[0].name]
         rows.append(RawRow(instance, row))
     return rows
-
-
-def _tokenized(
-    texts: list[str], inputs: list[Input], axis: SequenceAxis, encoding: TextEncoding
-) -> Iterator[RawRow]:
-    """Has the `tokenizers` library itself cut and pad each text, as it does in the user's code."""
-    from tokenizers import Tokenizer
-
-    first, *others = inputs
-    tokenizer: Any = Tokenizer.from_str(encoding.tokenizer_json or "")
-    if getattr(tokenizer.model, "dropout", None):
-        tokenizer.model.dropout = None
-    direction = (tokenizer.truncation or {}).get("direction", "right")
-    tokenizer.enable_truncation(encoding.max_length, direction=direction)
-
-    # The flags and the data override the file's padding.
-    padding = tokenizer.padding or {}
-    side = "left" if encoding.pads_start else "right"
-    chosen = {"pad_id": first.pad_id or 0, "direction": side}
-    if first.pad_id is None or (axis.is_variable and encoding.pad_multiple == 1):
-        tokenizer.no_padding()
-    else:
-        length = None if axis.is_variable else axis.max_length
-        tokenizer.enable_padding(**padding | chosen | {"length": length})
-
-    for text in texts:
-        kept = text[: encoding.max_length * MAX_CHARACTERS_PER_TOKEN]
-        encoded = tokenizer.encode(kept)
-        if len(encoded) < axis.min_length:
-            encoded.pad(axis.min_length, pad_type_id=padding.get("pad_type_id", 0), **chosen)
-        values = [encoded.ids, *(_field(encoded, each) for each in others)]
-        arrays = {
-            each.parameter: np.array(own, each.dtype).reshape(each.shape)
-            for each, own in zip(inputs, values, strict=True)
-        }
-        yield RawRow(kept, arrays)
-
-
-def _field(encoded: Any, each: Input) -> Any:
-    """Returns what the library gives for an input beside the ids."""
-    if each.role == "lengths":
-        return sum(encoded.attention_mask)
-    if each.role == "mask":
-        return [is_real != each.pad_id for is_real in encoded.attention_mask]
-    if SPECIAL_TOKENS_NAME.fullmatch(each.parameter):
-        return encoded.special_tokens_mask
-    return encoded.type_ids

@@ -12,18 +12,24 @@ from ...core.batch import Batch, Encoded, ragged
 from ...core.defaults import DEFAULT_MAX_TOKENS
 from ...core.encoding import CheckImages, InstanceEncoding, TableColumns, allow_any_images
 from ...core.errors import CheckError, InputError, RowWarning, listed, quoted
+from ...core.input_spec import InputSpec
 from ...core.locations import INSTANCES, Locator, Place
+from ...core.sequences import Arrays
 from ...core.signature import Signature
 from ...core.types import Array
 from . import python_values
-from .base64_text import B64, from_base64, from_utf8, is_b64_object
+from .base64_text import B64
 from .cells import match_key
+from .text_instances import as_string, count_characters, holds_ids, is_ids, is_text
 from .tokenizers import CharacterTokenizer, SubwordTokenizer, Tokenized
-from .tokens import TokenField, TokenInputs
+from .tokens import TokenField, TokenInputs, split_ids
+from .words import WordInput, WordTokenizer
 
 USUAL_COLUMN = "text"
+TOKENIZER = "tokenizer.json"
 MAX_CHARACTERS_PER_TOKEN = 32
 """On average. No more of a text is read, so that the time spent on one is bounded."""
+ID_BYTES = 8
 # Either is a few milliseconds of work.
 MAX_QUICK_TEXTS = 32
 MAX_QUICK_CHARACTERS = 4000
@@ -36,7 +42,7 @@ PROBE_TEXTS = (
 
 
 class TextEncoding(InstanceEncoding):
-    """A text becomes tokens: words as their characters, or those of the bundle's tokenizer.json."""
+    """A text becomes tokens: words as their code points, or by the bundle's tokenizer files."""
 
     kind_name: ClassVar[str] = "texts"
     has_scale: ClassVar[bool] = False
@@ -49,7 +55,10 @@ class TextEncoding(InstanceEncoding):
     )
 
     kind: Literal["text"] = "text"
-    tokenizer: Literal["characters", "tokenizer.json"] = "characters"
+    tokenizer: Literal["characters", "tokenizer.json", "words"] = "characters"
+    word_inputs: tuple[WordInput, ...] = Field(
+        default=(), description="With `words`, each input that takes ids. Its file is numbered."
+    )
     column: str = Field(
         default="", description="The text's key in an object, and its column in a CSV file."
     )
@@ -86,11 +95,32 @@ class TextEncoding(InstanceEncoding):
     def of_tokenizer(cls, content: str, max_length: int) -> Self:
         return cls(tokenizer="tokenizer.json", tokenizer_json=content, max_length=max_length)
 
-    @cached_property
-    def loaded_tokenizer(self) -> CharacterTokenizer | SubwordTokenizer:
+    def with_word_input(self, parameter: str, **changes: Any) -> Self:
+        inputs = {each.parameter: each for each in self.word_inputs}
+        inputs[parameter] = inputs[parameter].model_copy(update=changes)
+        return self.model_copy(update={"word_inputs": tuple(inputs.values())})
+
+    @property
+    def spelled_inputs(self) -> list[WordInput]:
+        return [each for each in self.word_inputs if each.spells]
+
+    @property
+    def loaded_tokenizer(self) -> CharacterTokenizer | SubwordTokenizer | WordTokenizer:
         if self.tokenizer == "characters":
             return CharacterTokenizer()
+        if self.tokenizer == "words":
+            return WordTokenizer(self.word_inputs)
+        return self._subword_tokenizer
+
+    @cached_property
+    def _subword_tokenizer(self) -> SubwordTokenizer:
         return SubwordTokenizer(self.tokenizer_json or "")
+
+    def ids_inputs(self, signature: Signature) -> list[InputSpec]:
+        """Returns the inputs that take ids. The model's first is always one of them."""
+        parameters = {each.parameter for each in self.word_inputs}
+        first, *others = signature.inputs
+        return [first, *(spec for spec in others if spec.parameter in parameters)]
 
     @property
     def table_columns(self) -> TableColumns:
@@ -105,16 +135,17 @@ class TextEncoding(InstanceEncoding):
         along_tokens = (signature.inputs[0].name, 1)
         for axis in signature.axes:
             if along_tokens in axis.members:
+                names = [spec.name for spec in self.ids_inputs(signature)]
                 return TokenInputs(
-                    signature.specs, axis, self.fields, self.pads_start, self.pad_multiple
+                    signature.specs, names, axis, self.fields, self.pads_start, self.pad_multiple
                 )
         return None
 
     def accepts(self, instance: Any, signature: Signature, place: Place) -> bool:
         """Accepts a text or a record. An object with arrays and no text holds ids."""
         if type(instance) is not dict:
-            return _is_text(instance)
-        return any(map(_is_text, instance.values())) or list not in map(type, instance.values())
+            return is_text(instance)
+        return any(map(is_text, instance.values())) or list not in map(type, instance.values())
 
     def encode_instances(
         self,
@@ -125,24 +156,31 @@ class TextEncoding(InstanceEncoding):
         """Returns each text's ids with no padding, as a ragged array."""
         rows = []
         cut = []
+        cut_words = {}
         ignored: dict[str, None] = {}
         for index, instance in enumerate(instances):
             text = instance
             if not isinstance(instance, str):
                 text = self._text_of(instance, locator.row(index), ignored)
             try:
-                ids, was_cut = self._tokenize(text)
+                ids, was_cut, cut_word = self._tokenize(text)
             except InputError as error:
                 raise InputError.at(locator.row(index), str(error)) from None
             rows.append(ids)
             if was_cut:
                 cut.append(index)
+            if cut_word:
+                cut_words[index] = cut_word
 
         warnings: list[str | RowWarning] = []
         if cut:
             end = "last" if self.loaded_tokenizer.keeps_end else "first"
             problem = f"is too long, and was cut to its {end} {len(rows[cut[0]])} tokens"
             warnings.append(RowWarning(locator.row(cut[0]), problem, len(cut)))
+        if cut_words:
+            row, word = next(iter(cut_words.items()))
+            problem = f"has the word {quoted(word)}, whose characters were cut short"
+            warnings.append(RowWarning(locator.row(row), problem, len(cut_words)))
         if ignored:
             names = listed(list(ignored), 5)
             warnings.append(f"ignored {names}: the model reads only {quoted(self.column)}")
@@ -151,8 +189,8 @@ class TextEncoding(InstanceEncoding):
     def _text_of(self, instance: Any, place: Place, ignored: dict[str, None]) -> str:
         """Returns an instance's text, and adds its keys that training never saw to `ignored`."""
         # A column may be called b64, and then the column is meant.
-        if _is_text(instance) and not (type(instance) is dict and match_key(self.column) == B64):
-            return _as_string(instance, place)
+        if is_text(instance) and not (type(instance) is dict and match_key(self.column) == B64):
+            return as_string(instance, place)
         record: Mapping[str, Any] = instance
         keys = {name: match_key(str(name)) for name in record}
         found = [name for name, key in keys.items() if key == match_key(self.column)]
@@ -165,7 +203,7 @@ class TextEncoding(InstanceEncoding):
                 f"send a string, or an object with one {quoted(self.column)}"
             )
         ignored |= {str(name): None for name, key in keys.items() if key not in self._known_keys}
-        return _as_string(record[found[0]], place.cell(found[0]))
+        return as_string(record[found[0]], place.cell(found[0]))
 
     def _tokenize(self, text: str) -> Tokenized:
         """Returns a text's ids. Its errors continue a sentence that names the text."""
@@ -182,7 +220,7 @@ class TextEncoding(InstanceEncoding):
             raise InputError(
                 "is not valid Unicode: it has a lone surrogate, as when an emoji is cut in two"
             ) from None
-        ids, was_cut = tokenizer.encode(kept, self.max_length)
+        ids, was_cut, cut_word = tokenizer.encode(kept, self.max_length)
         if not len(ids):
             raise InputError(f"is {quoted(text)}, in which the model finds no token")
         is_short_of_tokens = len(kept) < len(text) and not was_cut
@@ -199,7 +237,7 @@ class TextEncoding(InstanceEncoding):
                 "tells where the model's texts were cut in training; shorten it, or export the "
                 "model with --max-length"
             )
-        return Tokenized(ids, was_cut)
+        return Tokenized(ids, was_cut, cut_word)
 
     def to_batch(self, rows: Array, signature: Signature, locator: Locator) -> Batch:
         """Pads each text's ids, and fills in the model's masks, lengths and token types."""
@@ -207,9 +245,23 @@ class TextEncoding(InstanceEncoding):
 
         def encode_row(index: int) -> Batch:
             arrays = inputs.arrays(rows[index])
+            if self.word_inputs:
+                self._check_words_have_gates(inputs, arrays, locator.row(index))
             return Batch(signature.checked(arrays, lambda *_: _as_tokens(locator.row(index))))
 
         return Batch.concatenate(list(map(encode_row, range(len(rows)))))
+
+    def _check_words_have_gates(self, inputs: TokenInputs, row: Arrays, place: Place) -> None:
+        """Refuses a word that one layer takes for padding, whose gates would not match `tokens`."""
+        hidden = inputs.hidden_from_a_layer(row)
+        if hidden:
+            position, marker = hidden
+            word = self.loaded_tokenizer.tokens(inputs.real_ids(row))[position]
+            raise InputError.at(
+                place,
+                f"has the word {quoted(word)}, which is padding in {quoted(marker)} alone, so that "
+                "a layer has no gate for it; leave it out, or export the model with a mask",
+            )
 
     def _inputs(self, signature: Signature) -> TokenInputs:
         inputs = self.token_inputs(signature)
@@ -221,7 +273,7 @@ class TextEncoding(InstanceEncoding):
         if isinstance(values, str) or self._is_one_row(values):
             values = [values]
         if isinstance(values, Mapping):
-            if _holds_ids(values, signature):
+            if holds_ids(values, signature):
                 return values
             return python_values.as_records(python_values.mapping_columns(values))
         columns = python_values.table_columns(values)
@@ -244,15 +296,26 @@ class TextEncoding(InstanceEncoding):
         return len(self.unused) + 2
 
     def is_slow(self, instances: Sequence[Any]) -> bool:
-        texts = [instance for instance in instances if not _is_ids(instance)]
-        return len(texts) > MAX_QUICK_TEXTS or sum(map(_characters, texts)) > MAX_QUICK_CHARACTERS
+        texts = [instance for instance in instances if not is_ids(instance)]
+        # Each file reads the text again, and one that reads word by word is slower.
+        passes = 1 + len(self.word_inputs)
+        characters = passes * sum(map(count_characters, texts))
+        return len(texts) > MAX_QUICK_TEXTS or characters > MAX_QUICK_CHARACTERS
 
     def max_bytes(self, instances: Sequence[Any], signature: Signature) -> int:
-        """Texts take many times their size once encoded. A character may be a token."""
+        """Texts take many times their size once encoded.
+
+        A character may be a token, and every word may be padded to one that is as long as the text.
+        """
         if not signature.variable_axes:
             return 0
-        tokens = sum([min(_characters(instance), self.max_length) for instance in instances])
-        return tokens * signature.min_row_bytes
+        sizes = list(map(count_characters, instances))
+        tokens = np.minimum(sizes, self.max_length)
+        token_bytes = np.full(len(sizes), signature.min_row_bytes)
+        for each in self.spelled_inputs:
+            longest = np.minimum(np.add(sizes, each.tokenizer.special_tokens), each.max_length)
+            token_bytes += np.maximum(longest, each.padded_length) * ID_BYTES
+        return int(tokens @ token_bytes)
 
     def decode_rows(self, rows: Batch, signature: Signature) -> list[Any]:
         """A text need not get the very ids that it was decoded from."""
@@ -288,30 +351,55 @@ class TextEncoding(InstanceEncoding):
             yield f"it read {old.max_length} tokens of a text, and this reads {self.max_length}"
         if old.cuts and not self.cuts:
             yield f"a text of over {self.max_length} tokens is now refused, and not cut"
+        yield from self._word_changes_from(old)
         # Ids of another kind of tokenizer have another shape, but these would be misread.
         recoding = self.recoding_from(old)
         if recoding and old.tokenizer == self.tokenizer:
             yield recoding
 
+    def _word_changes_from(self, old: "TextEncoding") -> Iterator[str]:
+        for before, after in zip(old.spelled_inputs, self.spelled_inputs, strict=False):
+            length = after.max_length
+            if length < before.max_length:
+                yield f"it read {before.max_length} characters of a word, and this reads {length}"
+            if before.cuts and not after.cuts:
+                yield f"a word of over {length} characters is now refused, and not cut"
+
     def recoding_from(self, old: InstanceEncoding) -> str | None:
         if not isinstance(old, TextEncoding):
             return None
-        # A damaged version's file may not have been read.
-        has_same_file = old.tokenizer_json in (None, self.tokenizer_json)
-        if old.tokenizer == self.tokenizer and has_same_file:
+        # A damaged version's files may not have been read.
+        has_same_files = not old.attachments or self._files_by_input == old._files_by_input
+        if old.tokenizer == self.tokenizer and has_same_files:
             return None
         return "the tokenizer is another, which matters to clients that send ids and not texts"
 
     @property
-    def attachment_name(self) -> str | None:
-        return None if self.tokenizer == "characters" else self.tokenizer
+    def _files_by_input(self) -> object:
+        """Clients name several inputs, so their order does not matter. A lone one has no name."""
+        if len(self.word_inputs) > 1:
+            return {each.parameter: each.tokenizer_json for each in self.word_inputs}
+        return self.attachments
 
     @property
-    def attachment(self) -> str | None:
-        return self.tokenizer_json
+    def attachment_names(self) -> list[str]:
+        if self.tokenizer == TOKENIZER:
+            return [TOKENIZER]
+        return [f"tokenizer-{number}.json" for number, _ in enumerate(self.word_inputs, 1)]
 
-    def with_attachment(self, content: str) -> Self:
-        return self.model_copy(update={"tokenizer_json": content})
+    @property
+    def attachments(self) -> dict[str, str]:
+        contents = [each.tokenizer_json for each in self.word_inputs] or [self.tokenizer_json]
+        files = zip(self.attachment_names, contents, strict=False)
+        return {name: content for name, content in files if content}
+
+    def with_attachments(self, contents: Mapping[str, str]) -> Self:
+        if self.tokenizer == TOKENIZER:
+            return self.model_copy(update={"tokenizer_json": contents[TOKENIZER]})
+        encoding = self
+        for each, name in zip(self.word_inputs, self.attachment_names, strict=True):
+            encoding = encoding.with_word_input(each.parameter, tokenizer_json=contents[name])
+        return encoding
 
     def with_probe(self) -> Self:
         probe = {text: self._digest(text) for text in PROBE_TEXTS}
@@ -330,7 +418,8 @@ class TextEncoding(InstanceEncoding):
             ids = self._tokenize(text).ids
         except InputError:
             return "refused"
-        return hashlib.sha256(str(ids.tolist()).encode()).hexdigest()[:16]
+        listing = "".join(str(part.tolist()) for part in split_ids(ids))
+        return hashlib.sha256(listing.encode()).hexdigest()[:16]
 
 
 def as_text(encoding: InstanceEncoding | None) -> TextEncoding | None:
@@ -340,48 +429,3 @@ def as_text(encoding: InstanceEncoding | None) -> TextEncoding | None:
 
 def _as_tokens(place: Place) -> Place:
     return place.named(f"{place}, as tokens,")
-
-
-def _unwrapped(value: Any) -> Any:
-    """Drops the axis of 1 in which Keras models take a text."""
-    return value[0] if type(value) is list and len(value) == 1 else value
-
-
-def _is_text(value: Any) -> bool:
-    """Returns whether a value is a string or `{"b64": ...}`, alone or in an array of one."""
-    text = _unwrapped(value)
-    return isinstance(text, str) or is_b64_object(text)
-
-
-def _is_ids(instance: Any) -> bool:
-    return type(instance) is list and not _is_text(instance)
-
-
-def _as_string(value: Any, place: Place) -> str:
-    if not _is_text(value):
-        raise InputError.at(place, f"is {quoted(value)}, which is not a string")
-    text = _unwrapped(value)
-    if isinstance(text, str):
-        return text
-    return from_utf8(from_base64(text[B64], place), place)
-
-
-def _holds_ids(arrays: Mapping[Any, Any], signature: Signature) -> bool:
-    """Returns whether a dict holds arrays by input name, and no texts."""
-    for name, values in arrays.items():
-        if signature.input_name(name) not in signature.specs:
-            return False
-        cells = python_values.cells_of(values) if python_values.is_vector(values) else [values]
-        if any(isinstance(cell, str) for cell in cells):
-            return False
-    return True
-
-
-def _characters(instance: Any) -> int:
-    """Returns the length of a text in any form, or of a record's keys and texts."""
-    value = _unwrapped(instance)
-    if isinstance(value, str):
-        return len(value)
-    if type(value) is dict:
-        return sum([_characters(part) for part in [*value, *value.values()] if _is_text(part)])
-    return 0

@@ -1,4 +1,4 @@
-"""The two tokenizers: words spelled out as characters, and one from a `tokenizer.json`."""
+"""Tokenizers of whole texts: words spelled out as code points, and a `tokenizer.json`."""
 
 import sys
 import unicodedata
@@ -32,8 +32,13 @@ SPACE_TO_REMOVE = regex.compile(r" (?=[.,;:?!)])|(?<=[(]) |(?<=\p{Han}) (?=\p{Ha
 
 class Tokenized(NamedTuple):
     ids: Array
-    """[tokens], or [tokens, characters]. There are none if the text has no token of its own."""
+    """[tokens], [tokens, characters], or several such that `join_ids` has joined.
+
+    There are none if the text has no token of its own.
+    """
     was_cut: bool
+    cut_word: str | None = None
+    """The first that lost some of its characters."""
 
 
 class CharacterTokenizer:
@@ -97,6 +102,10 @@ class SubwordTokenizer:
         self.keeps_end = self.truncation.get("direction") == "left"
         self.special_tokens: int = self._tokenizer.num_special_tokens_to_add(False)
         """How many it adds to each text, such as [CLS] and [SEP]."""
+        self.normalizes = self._tokenizer.normalizer is not None
+        self.model_type = type(self._tokenizer.model).__name__
+        unknown = getattr(self._tokenizer.model, "unk_token", None)
+        self.unknown_id: int | None = self._tokenizer.token_to_id(unknown) if unknown else None
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         # BPE's dropout would give a text other tokens each time.
@@ -116,6 +125,11 @@ class SubwordTokenizer:
     def special_tokens_mask(self) -> TokenField:
         return self._field("special_tokens_mask", 1)
 
+    @cached_property
+    def markers(self) -> TokenField:
+        """The ids that it adds before and after a text's own."""
+        return self._field("ids", 0) if self.special_tokens else TokenField()
+
     def _field(self, name: str, padding: int) -> TokenField:
         """Reads one of the library's fields from a text of one token."""
         encode = partial(self._tokenizer.encode, add_special_tokens=False)
@@ -128,11 +142,23 @@ class SubwordTokenizer:
             before=values[:own], text=values[own], after=values[own + 1 :], padding=padding
         )
 
-    def encode(self, text: str, max_length: int) -> Tokenized:
+    def _encode(self, text: str) -> Any:
         try:
-            encoded = self._tokenizer.encode(text, add_special_tokens=False)
+            return self._tokenizer.encode(text, add_special_tokens=False)
         except Exception as error:  # As for an unknown word, if it has no token for one.
             raise InputError(f"cannot be tokenized: {first_line(error)}") from None
+
+    def own_ids(self, text: str) -> list[int]:
+        """Returns all of a text's ids, with no special token added."""
+        ids: list[int] = self._encode(text).ids
+        return ids
+
+    def own_ids_and_spans(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        encoded = self._encode(text)
+        return encoded.ids, encoded.offsets
+
+    def encode(self, text: str, max_length: int) -> Tokenized:
+        encoded = self._encode(text)
         room = max_length - self.special_tokens
         was_cut = len(encoded) > room
         if was_cut:
@@ -147,6 +173,15 @@ class SubwordTokenizer:
             self._tokenizer.id_to_token(token_id % 2**32) or f"<{token_id}>"
             for token_id in map(int, ids.tolist())
         ]
+
+    def joined(self, ids: list[int], unknown: str) -> str:
+        """Returns the pieces of one word as that word, with `unknown` for any that is not known."""
+        pieces = []
+        for token_id in ids:
+            piece = self._tokenizer.id_to_token(token_id % 2**32)
+            pieces.append(piece if piece and token_id != self.unknown_id else unknown)
+        decoder = self._tokenizer.decoder
+        return str(decoder.decode(pieces)) if decoder else "".join(pieces)
 
     def decode(self, ids: Array) -> str:
         text: str = self._tokenizer.decode(list(map(int, ids.tolist())))

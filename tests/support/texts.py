@@ -5,7 +5,7 @@ import random
 import string
 
 import torch
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 TOPICS = {
     "billing": ["invoice", "refund", "charged", "счёт", "发票"],
@@ -93,3 +93,45 @@ def save_tiny_encoder(folder):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+LETTERS = ["<unk>", "{", "<pad>", "}", *string.ascii_letters, *"é!'"]
+LETTER_PAD = LETTERS.index("<pad>")
+WORDS = [
+    "<pad>",
+    "<unk>",
+    "my",
+    "the",
+    "is",
+    "please",
+    "help",
+    "with",
+    "now",
+    "!",
+    "late",
+    "refund",
+]
+
+
+def whole_words(words=WORDS):
+    """It lowers the case, splits punctuation off, and pads with 0."""
+    ids = {word: n for n, word in enumerate(words)}
+    tokenizer = Tokenizer(models.WordLevel(ids, unk_token="<unk>"))
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    return tokenizer
+
+
+def letters(width=None, markers=False):
+    """It keeps the case, and pads with 2. With `width`, it pads and cuts a word to that."""
+    ids = {letter: n for n, letter in enumerate(LETTERS)}
+    tokenizer = Tokenizer(models.WordLevel(ids, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex("."), "isolated")
+    if markers:
+        tokenizer.post_processor = processors.TemplateProcessing(
+            "{ $A }", None, [("{", ids["{"]), ("}", ids["}"])]
+        )
+    if width:
+        tokenizer.enable_padding(pad_id=LETTER_PAD, length=width)
+        tokenizer.enable_truncation(width)
+    return tokenizer
