@@ -7,6 +7,7 @@ from torch import nn
 from ...core.batch import Batch
 from ...core.errors import InputError, first_line, quoted
 from ...core.input_spec import VARIABLE
+from ...inputs.readers.dataset import TextRecords
 from ..trace.torch_program import TorchProgram
 from .data import DataSource, SourceRows, trial_rows
 from .module_inputs import fit_module
@@ -59,7 +60,8 @@ def _fit_as_read(module: nn.Module, data: DataSource, output: str | None) -> Fit
     """Refuses a model that runs only once an axis is added to its rows, or taken away."""
     fitted = fit_module(module, data, output)
     _, rows, read, _ = fitted
-    if rows.shapes != Batch(read.arrays).shapes:
+    is_texts = isinstance(read.examples.records, TextRecords)
+    if is_texts and rows.shapes != Batch(read.arrays).shapes:
         raise InputError(f"it takes rows of {rows.describe_shapes()} values")
     return fitted
 

@@ -184,7 +184,7 @@ def _spelled_input(
     """`width` is that of a fixed axis of characters."""
     tokenizer = file.tokenizer
     where = f"{file.path}, the tokenizer of {quoted(name)},"
-    letters = sorted(token for token in tokenizer.vocabulary if len(token) == 1 and token.isalpha())
+    letters = sorted(token for token in tokenizer.vocabulary if len(token) == 1 and token.isalnum())
     sample = "".join(letters[:3])
     if len(sample) < 2 or _is_one_unknown_token(file, sample):
         raise InputError(

@@ -72,25 +72,23 @@ class Tokenizing:
         return self
 
     def for_parameters(self, parameters: Sequence[str]) -> Self:
-        """Gives the inputs a source's names, by their order, if it lacks the bundle's."""
-        if self.pad_ids.keys() <= set(parameters):
+        """Gives a lone input of ids the name that a source has for it."""
+        if len(self.pad_ids) > 1:
+            if not self.pad_ids.keys() <= set(parameters):
+                raise InputError(
+                    f"the bundle takes ids in {listed(list(self.pad_ids), 20)}, "
+                    f"and its source takes {listed(parameters, 20)}"
+                )
             return self
-        names = dict(zip(self.shapes or self.pad_ids, parameters, strict=False))
-        if not self.pad_ids.keys() <= names.keys():
-            raise InputError(
-                f"the bundle takes ids in {listed(list(self.pad_ids), 20)}, "
-                f"and its source takes {listed(parameters, 20)}"
-            )
+        first = parameters[0]
         inputs = [
-            each.model_copy(update={"parameter": names[each.parameter]})
-            for each in self.encoding.word_inputs
+            each.model_copy(update={"parameter": first}) for each in self.encoding.word_inputs
         ]
         return replace(
             self,
             encoding=self.encoding.model_copy(update={"word_inputs": tuple(inputs)}),
-            pad_ids={names[name]: pad_id for name, pad_id in self.pad_ids.items()},
-            fixed_widths={names[name]: width for name, width in self.fixed_widths.items()},
-            shapes={new: self.shapes[old] for old, new in names.items() if old in self.shapes},
+            pad_ids={first: pad_id for pad_id in self.pad_ids.values()},
+            fixed_widths={first: width for width in self.fixed_widths.values()},
         )
 
     def encode(self, records: TextRecords, indices: Array) -> Array:

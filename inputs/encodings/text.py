@@ -309,11 +309,14 @@ class TextEncoding(InstanceEncoding):
         """
         if not signature.variable_axes:
             return 0
-        sizes = list(map(count_characters, instances))
-        tokens = np.minimum(sizes, self.max_length)
-        token_bytes = np.full(len(sizes), signature.min_row_bytes)
+        sizes = np.array(list(map(count_characters, instances)))
+        axis = self._inputs(signature).axis
+        tokens = sizes.clip(axis.min_length, axis.max_length)
+        token_bytes = np.zeros_like(sizes)
+        if axis.is_variable:
+            token_bytes += signature.min_row_bytes
         for each in self.spelled_inputs:
-            longest = np.minimum(np.add(sizes, each.tokenizer.special_tokens), each.max_length)
+            longest = np.minimum(sizes + each.tokenizer.special_tokens, each.max_length)
             token_bytes += np.maximum(longest, each.padded_length) * ID_BYTES
         return int(tokens @ token_bytes)
 

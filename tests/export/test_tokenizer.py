@@ -169,7 +169,11 @@ def test_a_model_that_does_not_fit_the_tokenizer_is_refused(tmp_path, build, mes
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "cannot be read"), ("a\nb\n", "is not JSON"), ('{"a": 1}', "is not a tokenizer.json")],
+    [
+        (None, "cannot be read"),
+        ("\0a\nb\n", "is not JSON"),
+        ('{"a": {}}', "is not a tokenizer.json"),
+    ],
 )
 def test_a_file_that_is_no_tokenizer_is_refused(tmp_path, content, message):
     if content:
