@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError
 
-from ...core.errors import InputError
+from ...core.errors import InputError, first_line
 from ...core.record import Record
 from ...inputs.encodings.text import TOKENIZER
 from ...inputs.encodings.tokenizers import SubwordTokenizer
@@ -62,6 +62,11 @@ class TokenizerFile:
         content = _read(path)
         refuse_vocabulary(path, content)
         stored = _as_json(content, path)
+        if not (isinstance(stored, dict) and isinstance(stored.get("model"), dict)):
+            raise InputError(
+                f"{path} is not a tokenizer.json of the tokenizers library, nor a vocabulary to "
+                "convert, which is an array of tokens or an object of their whole ids"
+            )
         tokenizer = SubwordTokenizer(json.dumps(stored), str(path))
         return cls(path, stored, tokenizer, Config.beside(path))
 
@@ -111,7 +116,8 @@ def _read(path: Path) -> bytes:
 def _as_json(content: bytes, path: Path) -> Any:
     try:
         return json.loads(content)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError) as error:
         raise InputError(
-            f"{path} is not JSON; --tokenizer takes what Tokenizer.save or save_pretrained writes"
+            f"{path} is not JSON ({first_line(error)}); --tokenizer takes what Tokenizer.save or "
+            "save_pretrained writes"
         ) from None

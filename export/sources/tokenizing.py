@@ -80,6 +80,7 @@ class Tokenizing:
                     f"and its source takes {listed(parameters, 20)}"
                 )
             return self
+        [own] = self.pad_ids
         first = parameters[0]
         inputs = [
             each.model_copy(update={"parameter": first}) for each in self.encoding.word_inputs
@@ -87,8 +88,8 @@ class Tokenizing:
         return replace(
             self,
             encoding=self.encoding.model_copy(update={"word_inputs": tuple(inputs)}),
-            pad_ids={first: pad_id for pad_id in self.pad_ids.values()},
-            fixed_widths={first: width for width in self.fixed_widths.values()},
+            pad_ids={first: self.pad_ids[own]},
+            fixed_widths={first: self.fixed_widths[own]} if self.fixed_widths else {},
         )
 
     def encode(self, records: TextRecords, indices: Array) -> Array:

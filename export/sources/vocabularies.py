@@ -13,42 +13,52 @@ VOCABULARY_FILES = ("vocab.txt", "vocab.json")
 MERGES = "merges.txt"
 UNKNOWN_TOKEN = re.compile(r"\W*_*(unk|unknown|oov)_*\W*", re.IGNORECASE)
 WORD_PIECE = re.compile(r"##\w+")
+BYTE_PAIR = re.compile("\u0120.+")
+OTHER_PIECE = re.compile("\u2581.+|.+@@|.+</w>")
+"""As SentencePiece, subword-nmt and CLIP mark theirs."""
+MIN_SHARE_OF_PIECES = 0.02
+"""A vocabulary of words may have a few that look like pieces."""
 WITH_NUMBERS = re.compile(r"\S+(\s+-?\d\S*)+\s*")
 """A line that has a token's count, its id or its vector too."""
 
 READ_LINES = """\
 with open({path}, encoding="utf-8-sig") as file:
-    ids = {{line.rstrip("\\n"): n for n, line in enumerate(file)}}  # counted from 0"""
+    tokens = [line.strip() or line[0] for line in file]  # a space may be a token
+ids = {{token: n for n, token in enumerate(tokens)}}  # counted from 0"""
 READ_COLUMN = """\
 with open({path}, encoding="utf-8-sig") as file:
     tokens = [line.split()[0] for line in file if line.strip()]
 tokens = [] + tokens  # put first any that training added, such as "<pad>" and "<unk>"
 ids = {{token: n for n, token in enumerate(tokens)}}  # if the ids follow the lines"""
 READ_OBJECT = """\
+import json
 with open({path}, "rb") as file:
     ids = json.load(file)"""
 READ_ARRAY = """\
+import json
 with open({path}, "rb") as file:
     ids = {{token: n for n, token in enumerate(json.load(file))}}  # counted from 0"""
 
 WORDS = """\
-{imports}from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 {read}
 tokenizer = Tokenizer(models.WordLevel(ids, unk_token={unknown}))  # for an unknown word
 tokenizer.normalizer = None  # or normalizers.Lowercase()
 tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()  # Whitespace() splits off punctuation
 tokenizer.save({out})"""
 CHARACTERS = """\
-{imports}from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 {read}
 tokenizer = Tokenizer(models.WordLevel(ids, unk_token={unknown}))  # for an unknown character
 tokenizer.normalizer = None  # or normalizers.Lowercase()
 tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex("."), "isolated")  # each character alone
 tokenizer.save({out})"""
-WORD_PIECES = """\
+WORD_PIECES = WORDS.replace("WordLevel", "WordPiece")
+BERT = """\
 from tokenizers import BertWordPieceTokenizer
+{read}
 # It splits as BERT does, and adds [CLS] and [SEP]. An uncased model needs lowercase=True.
-tokenizer = BertWordPieceTokenizer({path}, lowercase=False)
+tokenizer = BertWordPieceTokenizer(ids, lowercase=False)
 tokenizer.save({out})"""
 BYTE_PAIRS = """\
 from tokenizers import ByteLevelBPETokenizer
@@ -76,32 +86,12 @@ def refuse_vocabulary(path: Path, content: bytes) -> None:
     vocabulary = _as_vocabulary(path, content)
     if vocabulary is None:
         return
-    tokens = vocabulary.tokens
     merges = path.with_name(MERGES)
     out = path.with_name(f"{path.stem}-tokenizer.json")
-    lead = "To convert it,"
-    if _are_byte_pairs(vocabulary, merges):
-        if not merges.is_file():
-            raise InputError(
-                f"{path} is a vocabulary of byte pairs, which needs its {MERGES} beside it"
-            )
-        kind = "byte pairs"
-        template = BYTE_PAIRS
-        lead = FROM_TRANSFORMERS
-    elif any(map(WORD_PIECE.fullmatch, tokens)) and {"[CLS]", "[SEP]"} <= set(tokens):
-        kind = "word pieces"
-        template = WORD_PIECES
-        lead = FROM_TRANSFORMERS
-    elif are_characters(tokens):
-        kind = "characters"
-        template = CHARACTERS
-    else:
-        kind = "words"
-        template = WORDS
-
-    unknown = next(filter(UNKNOWN_TOKEN.fullmatch, tokens), "<unk>")
+    kind, template = _conversion(path, vocabulary)
+    lead = FROM_TRANSFORMERS if template in (BERT, BYTE_PAIRS) else "To convert it,"
+    unknown = next(filter(UNKNOWN_TOKEN.fullmatch, vocabulary.tokens), "<unk>")
     lines = template.format(
-        imports="import json\n" if "json." in vocabulary.read else "",
         read=vocabulary.read.format(path=_literal(path)),
         path=_literal(path),
         merges=_literal(merges),
@@ -115,12 +105,33 @@ def refuse_vocabulary(path: Path, content: bytes) -> None:
     )
 
 
-def _are_byte_pairs(vocabulary: Vocabulary, merges: Path) -> bool:
-    """Such a vocabulary writes the space before a word as a letter."""
-    if vocabulary.read != READ_OBJECT:
-        return False
-    has_spaces = any(token.startswith("\u0120") and len(token) > 1 for token in vocabulary.tokens)
-    return has_spaces or merges.is_file()
+def _conversion(path: Path, vocabulary: Vocabulary) -> tuple[str, str]:
+    """Returns what the tokens are, and the lines that convert them."""
+    tokens = vocabulary.tokens
+    if _has_many(OTHER_PIECE, tokens):
+        raise InputError(
+            f"{path} is only a vocabulary of pieces of words, and does not say how a word is split "
+            "into them; give --tokenizer the tokenizer.json of the tokenizer that made it, as "
+            "save_pretrained writes one"
+        )
+    has_merges = vocabulary.read == READ_OBJECT and path.with_name(MERGES).is_file()
+    if has_merges and (path.name == "vocab.json" or _has_many(BYTE_PAIR, tokens)):
+        return "byte pairs", BYTE_PAIRS
+    if _has_many(BYTE_PAIR, tokens):
+        raise InputError(
+            f"{path} is only a vocabulary of byte pairs; give --tokenizer their vocab.json with "
+            f"its {MERGES} beside it, or a tokenizer.json"
+        )
+    if _has_many(WORD_PIECE, tokens):
+        is_berts = {"[CLS]", "[SEP]", "[UNK]"} <= set(tokens)
+        return "word pieces", BERT if is_berts else WORD_PIECES
+    if are_characters(tokens):
+        return "characters", CHARACTERS
+    return "words", WORDS
+
+
+def _has_many(piece: re.Pattern[str], tokens: list[str]) -> bool:
+    return len(list(filter(piece.fullmatch, tokens))) > MIN_SHARE_OF_PIECES * len(tokens)
 
 
 def _as_vocabulary(path: Path, content: bytes) -> Vocabulary | None:
@@ -146,7 +157,7 @@ def _from_lines(content: bytes) -> Vocabulary | None:
         return None
     if all(map(WITH_NUMBERS.fullmatch, filled)):
         return Vocabulary([line.split()[0] for line in filled], READ_COLUMN)
-    return Vocabulary(lines, READ_LINES)
+    return Vocabulary([line.strip() or line for line in lines], READ_LINES)
 
 
 def _literal(value: object) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...bundle.format.manifest import Input
 from ...core.errors import InputError, listed
+from ...core.sequences import SequenceAxis
 from ...core.types import Array
 from ..gates.layout import GateLayout
 from ..signature.description import InputDescription
@@ -140,12 +141,28 @@ def _moved_padding(reference: Reference) -> Iterator[str]:
         trial = PaddingTrial(reference, axis_index)
         name = reference.inputs.describe_axis(axis)
         for index, layout in layouts:
-            if layout.grid and trial.counts_padding(index):
+            if not layout.grid or _is_within_each_position(reference.inputs, axis, layout):
+                continue
+            if trial.counts_padding(index):
                 yield (
                     f"the model shifts, rolls or picks the positions of {name} before layer "
                     f"{index}, or they cannot be followed there, so its gates would count padding; "
                     f"move them after the layer. {COUNT_ALL}"
                 )
+
+
+def _is_within_each_position(
+    inputs: InputDescription, axis: SequenceAxis, layout: GateLayout
+) -> bool:
+    """Returns whether a layer's positions each hold all of an axis, as words hold characters.
+
+    It may then pick along that axis, as in taking an RNN's last output, and counts no padding.
+    """
+    if layout.unaligned_axes:
+        return False
+    outer = [inputs.axes[alignment.sequence_axis] for alignment in layout.alignments]
+    shares_an_input = any(other.axis_of(name) for other in outer for name, _ in axis.members)
+    return shares_an_input and axis not in outer
 
 
 def _stacked_inputs(layout: GateLayout) -> tuple[str, ...]:

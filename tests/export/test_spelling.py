@@ -197,6 +197,18 @@ class SideBySide(WordsAndLetters):
         return self.pooled(x, (letters != LETTER_PAD).any(2)) + of_words
 
 
+class LastOfAnLstm(WordsAndLetters):
+    """It picks along the characters, which moves none of the words."""
+
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 3, batch_first=True)
+
+    def spelled(self, letters):
+        outputs, _ = self.lstm(self.letters(letters.flatten(0, 1)))
+        return outputs[:, -1].reshape(*letters.shape[:2], -1)
+
+
 def with_markers(module, arrays):
     """Adds the masks and the lengths that a module takes. The arrays have any number of rows."""
     real = arrays["letters"] != LETTER_PAD
@@ -205,7 +217,9 @@ def with_markers(module, arrays):
 
 
 @slow
-@pytest.mark.parametrize("kind", [LettersFirst, WithLengths, WithLetterMask, SideBySide])
+@pytest.mark.parametrize(
+    "kind", [LettersFirst, WithLengths, WithLetterMask, SideBySide, LastOfAnLstm]
+)
 @pytest.mark.parametrize("data", ["texts", "ids"])
 def test_other_inputs_are_filled_in_any_order(kind, data, tmp_path):
     module = zoo.seeded(kind)

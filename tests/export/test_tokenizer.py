@@ -167,12 +167,26 @@ def test_a_model_that_does_not_fit_the_tokenizer_is_refused(tmp_path, build, mes
         )
 
 
+@slow
+def test_a_tokenizer_may_be_a_folder_with_a_colon_in_its_path(tmp_path):
+    module = zoo.seeded(Masked)
+    tokenizer = texts.word_pieces()
+    tokenizer.enable_truncation(30)
+    folder = tmp_path / "run:1"
+    folder.mkdir()
+    tokenizer.model.save(str(folder))
+    saved(folder, tokenizer)
+    path = export(module, out=tmp_path / "m", data=TEXTS, tokenizer=str(folder)).path
+    check_answers(path, module, tokenizer)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (None, "cannot be read"),
         ("\0a\nb\n", "is not JSON"),
-        ('{"a": {}}', "is not a tokenizer.json"),
+        ('{"a": "1"}', "nor a vocabulary to convert"),
+        ('{"model": {}}', "is not a tokenizer.json of the tokenizers library: "),
     ],
 )
 def test_a_file_that_is_no_tokenizer_is_refused(tmp_path, content, message):

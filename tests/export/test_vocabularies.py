@@ -53,6 +53,7 @@ def ids_of(file, text):
         ("vocab.txt", "\n".join(WORDS)),
         ("vocab.txt", "\ufeff" + "\r\n".join(WORDS) + "\r\n"),
         ('it\'s "my" {0}\\n.txt', "\n".join(WORDS)),
+        ("vocab.txt", " \n".join(WORDS)),
         ("dict.txt", "".join(f"{word} {100 - n}\n" for n, word in enumerate(WORDS))),
         ("vocab.json", json.dumps(dict(sorted(NUMBERED.items())))),
         ("vocab.json", json.dumps(WORDS)),
@@ -94,7 +95,19 @@ def test_gpt2s_vocabulary_is_not_taken_for_words():
     text = "Please, refunds with the café!"
     assert ids_of(converted("."), text) == pairs.encode(text).ids
     Path("merges.txt").unlink()
-    assert "needs its merges.txt" in refusal_of("vocab.json")
+    assert "with its merges.txt beside it" in refusal_of("vocab.json")
+
+
+def test_other_pieces_of_words_are_not_taken_for_words():
+    Path("vocab.txt").write_text("<unk>\nrefund\n##s\n##ed\n")
+    assert ids_of(converted("vocab.txt"), "refunds") == [1, 2]
+    Path("vocab.txt").write_text("<unk>\t0\n\u2581refund\t-1.5\ns\t-2\n", encoding="utf-8")
+    assert "does not say how a word is split" in refusal_of("vocab.txt")
+
+
+def test_a_space_may_be_one_of_the_characters():
+    Path("vocab.txt").write_text("a\n \nb\n[UNK]\n")
+    assert ids_of(converted("vocab.txt"), "ab Aa") == [0, 2, 1, 3, 0]
 
 
 def check_export(files, text, own, **options):
