@@ -72,9 +72,11 @@ def with_text_encoding(
             continue
         if not _follows_tokens(inputs, other, tokens):
             raise cannot_fill(other.parameter)
-        if other.role == "values" and (
-            encoding.word_inputs or source.rows.arrays[other.name].any()
-        ):
+        if other.role != "values":
+            continue
+        if encoding.word_inputs:
+            raise cannot_fill(other.parameter)
+        if source.rows.arrays[other.name].any():
             fields[other.name] = _field_in_data(source, inputs, axis, other, encoding)
 
     multiple = encoding.pad_multiple
@@ -126,13 +128,16 @@ def _follows_tokens(inputs: InputDescription, other: Input, tokens: TokenInputs)
 def _allowing_unknown_words(
     inputs: InputDescription, axis: SequenceAxis, encoding: TextEncoding
 ) -> InputDescription:
-    """A last word whose id is the pad id counts in its text's length, so the two may disagree."""
+    """Lets a text's length count a last word that is unknown, and so looks like padding."""
     tokenizers: Sequence[object] = [encoding.loaded_tokenizer]
     if encoding.word_inputs:
         tokenizers = [each.tokenizer for each in encoding.word_inputs]
     like_padding = set()
     for spec, tokenizer in zip(encoding.ids_inputs(inputs.signature), tokenizers, strict=True):
-        if isinstance(tokenizer, SubwordTokenizer) and tokenizer.unknown_id == spec.pad_id:
+        if not isinstance(tokenizer, SubwordTokenizer):
+            continue
+        drops_characters = len(spec.shape) == 2 and tokenizer.unknown_id is None
+        if drops_characters or tokenizer.unknown_id == spec.pad_id:
             like_padding.add(spec.name)
     agreeing = [(lengths, name) for lengths, name in axis.agreeing if name not in like_padding]
     return inputs.with_axis(inputs.axes.index(axis), agreeing=tuple(agreeing))

@@ -250,7 +250,7 @@ def test_letters_alone_are_split_at_spaces(source, tmp_path):
     )
     assert answer.tokens[3] == ["it's", "late!"]
     if source == "file":
-        assert verify(path, source=zoo.seeded(Renamed), data=TEXTS).passed
+        assert verify(path, source=zoo.seeded(Renamed), data=TEXTS, variable="characters:1").passed
 
 
 class Folding(LettersAlone):
@@ -338,6 +338,12 @@ def test_an_onnx_file_that_fixes_the_characters_tells_their_length(module, tmp_p
         load(path).predict(SERVED)
 
 
+class Positional(WordsAndLetters):
+    def forward(self, words, letters):
+        weights = torch.arange(1, 5)[:, None]
+        return self.head((self.embedded(words, letters) * weights).mean(1))
+
+
 @slow
 @pytest.mark.parametrize("data", ["texts", "ids"])
 def test_texts_and_words_are_padded_and_cut_at_their_own_sides(data, tmp_path):
@@ -361,12 +367,6 @@ def test_texts_and_words_are_padded_and_cut_at_their_own_sides(data, tmp_path):
         prepared = list(map(prepare, TEXTS))
         rows = {name: np.stack([row[name] for row in prepared]) for name in ("words", "letters")}
     check_answers(exported(module, tmp_path, rows, words=words, spelled=spelled), module, prepare)
-
-
-class Positional(WordsAndLetters):
-    def forward(self, words, letters):
-        weights = torch.arange(1, 5)[:, None]
-        return self.head((self.embedded(words, letters) * weights).mean(1))
 
 
 def lacking_pad_token():
@@ -489,6 +489,11 @@ def test_a_word_with_no_letters_never_shifts_the_gates(tmp_path):
     beside_words = load(exported(zoo.seeded(SideBySide), tmp_path, plain, spelled=spelled))
     with pytest.raises(InputError, match=r'"<unk>", which is padding in "letters" alone'):
         beside_words.predict(["my 发票 is late"])
+
+    module = zoo.seeded(WithLengths)
+    path = exported(module, tmp_path, plain, spelled=spelled, promote=True)
+    own = {"words": np.array([2, 1]), "lengths": np.array(2), "letters": spell(["my", ""], 12)}
+    assert check_answers(path, module, lambda _: own, ["my 发票"]).tokens == [["my", "<unk>"]]
 
     module = zoo.seeded(LettersAlone)
     files = saved(tmp_path, letters=spelled)
