@@ -82,8 +82,8 @@ def export(
     if the model returns several tensors. With `impute`, an empty cell of a table is taken as its
     column's median.
 
-    With `tokenizer`, a tokenizer.json, the bundle takes strings. `data` may then be a list of
-    them, or a table with them in the column `text`.
+    With `tokenizer`, a tokenizer.json or a dict of them by parameter, the bundle takes strings.
+    `data` may then be a list of them, or a table with them in the column `text`.
 
     Raises InputError for a model that cannot be exported, and VerificationError for one that fails.
     """

@@ -22,6 +22,7 @@ from .ids import embedding_pad_ids, find_id_ranges
 from .padding import find_padding, variable_members
 from .tagging import with_tagging
 from .text import check_pad_ids_agree, with_text_encoding
+from .words import longest_word
 
 UNPACKED_ROWS = 8
 
@@ -90,7 +91,13 @@ def _with_lengths(
     for index in range(len(inputs.axes)):
         inputs = with_trimming(source, inputs, index)
         axis = inputs.axes[index]
-        if axis.batching == "trimmed" or named.intersection(axis.members):
+        if axis.batching != "trimmed" and named.isdisjoint(axis.members):
+            continue
+        # The flags count a text's words, and not their characters.
+        characters = longest_word(source, axis)
+        if characters:
+            inputs = make_variable(source, inputs, index, None, characters)
+        else:
             inputs = make_variable(source, inputs, index, options.min_length, max_length)
     if options.min_length and not inputs.signature.variable_axes:
         raise InputError(

@@ -7,11 +7,10 @@ import numpy as np
 from ...core.errors import InputError, quoted
 from ...core.sequences import SequenceAxis
 from ...core.types import Array
-from ...inputs.encodings.text import TextEncoding
+from ...inputs.encodings.text import TextEncoding, as_text
 from ...inputs.encodings.words import WordInput
 from ..sources.source import Source
 from ..sources.tokenizing import no_pad_id
-from .axes import make_variable
 from .description import InputDescription
 from .padding import make_axis
 
@@ -35,11 +34,6 @@ def with_word_inputs(
         pads_start = _pads_start(words != pad_id, each)
         _check_markers(words, pad_id, each)
         encoding = encoding.with_word_input(each.parameter, pad_id=pad_id, pads_start=pads_start)
-
-        index = inputs.axes.index(characters_axis(inputs, name))
-        if inputs.axes[index].is_variable:
-            # --min-length and --max-length count a text's words.
-            inputs = make_variable(source, inputs, index, None, _longest_word(each))
     return _with_one_axis_of_words(inputs, names), with_word_lengths(inputs, encoding)
 
 
@@ -63,8 +57,14 @@ def with_word_lengths(inputs: InputDescription, encoding: TextEncoding) -> TextE
     return encoding
 
 
-def _longest_word(each: WordInput) -> int:
-    return max(each.max_length, each.padded_length)
+def longest_word(source: Source, axis: SequenceAxis) -> int | None:
+    """Returns the most that an axis need take, if it runs along each word's characters."""
+    text = as_text(source.encoding)
+    members = {(source.parameters[name], at) for name, at in axis.members}
+    for each in text.spelled_inputs if text else ():
+        if (each.parameter, 2) in members:
+            return max(each.max_length, each.padded_length)
+    return None
 
 
 def _pads_start(is_real: Array, each: WordInput) -> bool:
@@ -110,6 +110,8 @@ def _with_one_axis_of_words(inputs: InputDescription, names: list[str]) -> Input
     lengths = [name for axis in parts for name in axis.lengths]
     others = [axis for axis in inputs.axes if axis not in parts]
     joined = replace(inputs, axes=(make_axis(inputs, list(members), lengths), *others))
+    if inputs.tagging:
+        joined = replace(joined, tagging=inputs.tagging._replace(axis=0))
     variable = [axis for axis in parts if axis.is_variable] or parts
     is_trimmed = any(axis.batching == "trimmed" for axis in parts)
     return joined.with_axis(

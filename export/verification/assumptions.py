@@ -9,16 +9,11 @@ from ...bundle.outputs import PROBABILITIES
 from ...bundle.scoring import labelled_rows
 from ...core.batch import Batch
 from ...core.errors import CheckError, InputError, listed
-from ...core.sequences import SequenceAxis
 from ...core.signature import INPUT
 from ...core.types import Array
-from ...inputs.encodings.text import as_text
-from ...inputs.encodings.tokenizers import SubwordTokenizer
 from ...inputs.readers.dataset import Examples
 from ...inputs.readers.image_files import ImageFiles
 from ...inputs.readers.labels import NUMERAL, class_indices, sorted_classes
-from ..options import InputOptions
-from ..signature.rows import RowMaker
 from ..signature.tagging import padded_axis_of_classes
 from ..trace.scores import ONE_SCORE_A_POSITION, SPANS
 from .gate_padding import padding_problem
@@ -29,10 +24,6 @@ MAX_ROWS = 64
 CLEARLY_OVER_CHANCE = 0.25
 CLEARLY_LOWER_LOSS = 0.5
 """In nats. The other reading's loss must also be under half of ours."""
-MAX_CHANGE_BY_PADDING = 0.01
-"""In a probability."""
-PADDED_ROWS = 4
-"""Of each length."""
 
 
 def check_layer_count(reference: Reference, expected: int | None) -> None:
@@ -186,50 +177,7 @@ def _check_other_readings(reference: Reference, labels: Sequence[str]) -> None:
             )
 
 
-def check_text_padding(reference: Reference, given: InputOptions) -> None:
-    """Refuses to serve texts unpadded, if that matters and nothing tells how training had them."""
-    signature = reference.inputs.signature
-    text = as_text(signature.encoding)
-    tokens = text and text.token_inputs(signature)
-    if not (text and tokens) or reference.source.is_checkpoint or given.variable:
-        return
-    axis = tokens.axis
-    tokenizer = text.loaded_tokenizer
-    if isinstance(tokenizer, SubwordTokenizer) and tokenizer.padding:
-        return
-    if not (axis.is_variable and axis.markers and axis.batching == "equal_lengths"):
-        return
-    change = _change_by_padding(reference, axis)
-    if change > MAX_CHANGE_BY_PADDING:
-        raise InputError(
-            f"padding moves this model's probabilities by up to {change:.2f}, and nothing tells "
-            "how its texts were padded in training. If all had one length, give --data an .npz "
-            "file of those rows. If not, pass --variable "
-            f"{reference.inputs.describe_axis(axis)}, and texts get no padding"
-        )
-
-
-def _change_by_padding(reference: Reference, axis: SequenceAxis) -> float:
-    """Returns how far the real rows' probabilities move, from no padding to the most."""
-    maker = RowMaker(reference.inputs)
-    rows = reference.rows[:MAX_ROWS]
-    lengths = axis.real(rows.arrays, reference.inputs.signature.specs).sum(1)
-    lengths = lengths.clip(axis.min_length)
-    change = 0.0
-    for length in np.unique(lengths).tolist():
-        chosen = rows[np.flatnonzero(lengths == length)].repeated(PADDED_ROWS)
-        bare = maker.resized(chosen, {axis: length})
-        padded = maker.extended(bare, axis, axis.max_length)
-        try:
-            moved = _probabilities(reference, padded) - _probabilities(reference, bare)
-        except Exception:
-            # The model does not run on padded rows, so training had none.
-            return 0.0
-        change = max(change, float(np.abs(moved).max()))
-    return change
-
-
-def _probabilities(reference: Reference, rows: Batch) -> Array:
+def probabilities_of(reference: Reference, rows: Batch) -> Array:
     """Returns a vector for each row, or for each real position of a tagger's rows."""
     probabilities = reference.batch_outputs(reference.rounded(rows))[PROBABILITIES]
     return np.asarray(probabilities[reference.inputs.has_answer(rows)])
@@ -249,7 +197,7 @@ def _classes(given: Array, labels: Sequence[str]) -> Array:
 
 
 def _accuracy_and_loss(reference: Reference, rows: Array, truth: Array) -> tuple[float, float]:
-    probabilities = _probabilities(reference, Batch({INPUT: rows}))
+    probabilities = probabilities_of(reference, Batch({INPUT: rows}))
     accuracy = (probabilities.argmax(1) == truth).mean()
     of_truth = np.nan_to_num(probabilities[np.arange(len(truth)), truth])
     loss = -np.log(of_truth.clip(1e-30)).mean()

@@ -4,11 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...bundle.outputs import PROBABILITIES
-from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.sequences import SequenceAxis
-from ...core.types import Array
 from ...inputs.encodings.text import TextEncoding, as_text
 from ...inputs.encodings.tokenizers import SubwordTokenizer
 from ...inputs.encodings.words import WordTokenizer
@@ -17,6 +14,7 @@ from ..signature.description import InputDescription
 from ..signature.padding import variable_members
 from ..signature.rows import RowMaker
 from ..signature.words import characters_axis
+from .assumptions import probabilities_of
 from .reference import Reference
 
 MAX_ROWS = 64
@@ -94,16 +92,9 @@ def _change_by_padding(reference: Reference, axis: SequenceAxis) -> float:
         bare = maker.resized(chosen, {axis: length})
         padded = maker.extended(bare, axis, axis.max_length)
         try:
-            before = _probabilities(reference, bare)
-            after = _probabilities(reference, padded)
+            moved = probabilities_of(reference, padded) - probabilities_of(reference, bare)
         except Exception:
             # The model does not run on padded rows, so training had none.
             return 0.0
-        # Scores by position gain some for the padding.
-        moved = after[:, : before.shape[1]] - before
         change = max(change, float(np.abs(moved).max()))
     return change
-
-
-def _probabilities(reference: Reference, rows: Batch) -> Array:
-    return reference.batch_outputs(reference.rounded(rows))[PROBABILITIES]

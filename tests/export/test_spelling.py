@@ -309,6 +309,12 @@ def test_a_word_is_padded_to_the_longest_of_its_own_text(ragged_bundle, module):
         load(ragged_bundle).predict(["x" * 100, "x" * 101])
 
 
+@slow
+def test_the_flags_count_words_and_not_characters(module, tmp_path):
+    path = exported(module, tmp_path, spelled=letters(), variable="letters:2", max_length=2)
+    check_answers(path, module, arrays_of, ["My internationalization"])
+
+
 def test_a_requests_memory_is_known_before_it_is_encoded(ragged_bundle):
     signature = read_bundle(ragged_bundle).signature
     data = Instances(["a " * 11 + "b" * 100] * 50)

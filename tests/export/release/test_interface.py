@@ -101,7 +101,8 @@ def test_a_change_that_any_training_may_make(fixture, edits):
 
 def test_another_vocabulary_would_misread_ids():
     old = manifest(SUBWORDS)
-    encoding = old.encoding.with_attachment(old.encoding.attachment + " ")
+    files = {name: content + " " for name, content in old.encoding.attachments.items()}
+    encoding = old.encoding.with_attachments(files)
     [change] = encoding.changes_from(old.encoding)
     assert "tokenizer is another" in change
 
