@@ -50,6 +50,7 @@ def build_bundle_graph(
     graph = bundle_model.graph
     build = Builder(graph)
     signature = inputs.signature
+    original_names = {node.name for node in graph}
 
     for scaled_layer in scaled_layers:
         fold_scaling(build, scaled_layer)
@@ -77,6 +78,11 @@ def build_bundle_graph(
         passes.RemoveUnusedNodesPass(),
         passes.NameFixPass(),
     )(bundle_model)
+    if stacks:
+        # The manifest names the nodes of both graphs in one list.
+        for node in graph:
+            if node.name and node.name not in original_names:
+                node.name += "_fused"
     return ir.to_proto(bundle_model)
 
 

@@ -20,11 +20,12 @@ from ..passes.conversion import convert_module
 from ..passes.fusing import find_stacks
 from ..passes.outputs import build_bundle_graph
 from ..passes.scaling import find_scaled_layers
+from ..passes.unrolling import unroll_stacks
 from ..trace.onnx_program import OnnxProgram
 from ..trace.torch_program import TorchProgram
 from ..verification.graph import verify_fused, verify_graph
 from ..verification.reference import Reference
-from .manifest import make_manifest
+from .manifest import integer_nodes, make_manifest
 from .probe import make_probe
 
 MAX_SIMPLIFIED_TOLERANCE_USED = 0.5
@@ -126,9 +127,14 @@ def _with_fused_graph(
         both = verify_fused(report, reference, fused, count, device)
         if not folded or _passed_easily(both):
             break
+    as_standard = OnnxProgram(unroll_stacks(fused, with_kernel=False), Device(None))
+    own_names = {node.name for node in fused.graph.node}
+    names = own_names.intersection(integer_nodes(as_standard, reference))
+    names.update(bundle.manifest.integer_nodes)
+    changes = {"fused": count, "integer_nodes": tuple(sorted(names))}
     bundle = replace(
         bundle,
-        manifest=bundle.manifest.model_copy(update={"fused": count}),
+        manifest=bundle.manifest.model_copy(update=changes),
         report=both,
         fused_model=fused.SerializeToString(),
     )

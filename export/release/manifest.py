@@ -35,7 +35,7 @@ def make_manifest(
         source_output=reference.source.output,
         labels=labels,
         layers=_layers(reference),
-        integer_nodes=_integer_nodes(program, reference),
+        integer_nodes=integer_nodes(program, reference),
         recurrent=any(op.__name__ in operators for op in RECURRENT_OPS),
         row_memory=measure_row_memory(program.model.SerializeToString(), reference.inputs),
         training_accuracy=reference.source.training_accuracy,
@@ -107,7 +107,7 @@ def _as_instance(signature: Signature, row: Batch) -> Any:
     return signature.as_instance(arrays)
 
 
-def _integer_nodes(program: OnnxProgram, reference: Reference) -> tuple[str, ...]:
+def integer_nodes(program: OnnxProgram, reference: Reference) -> tuple[str, ...]:
     """Returns the names of the nodes that compute on integers, or on shapes and constants alone.
 
     The server cannot work this out, since it has no onnx and onnxruntime reports no types.

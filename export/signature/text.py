@@ -1,6 +1,6 @@
 """Checks that a text can fill a source's inputs, and fits the text's encoding to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -91,6 +91,8 @@ def with_text_encoding(
             f"a length of {longest} leaves no room beside the tokenizer's special tokens"
         )
     _check_masks_hide_padding(source, inputs, tokens)
+    if inputs.tagging:
+        _check_unknown_words_get_tags(inputs, axis, encoding)
 
     real = axis.real(arrays, inputs.signature.specs)
     found = {
@@ -99,6 +101,7 @@ def with_text_encoding(
         "fields": fields,
         "max_length": axis.max_length if _is_unpadded(encoding, axis) else longest,
         "cuts": has_limit or not _takes_longer_texts(source, inputs, axis),
+        "labels_each_token": inputs.tagging is not None,
         # A user's own code has no limit on characters.
         "cuts_characters": source.is_checkpoint,
     }
@@ -125,17 +128,36 @@ def _follows_tokens(inputs: InputDescription, other: Input, tokens: TokenInputs)
     return bool(arrays[other.name][0].size == tokens.axis.size(arrays))
 
 
+def _tokenizer_files(
+    inputs: InputDescription, encoding: TextEncoding
+) -> Iterator[tuple[InputSpec, SubwordTokenizer]]:
+    """Yields each input whose ids come from a file, with that file's tokenizer."""
+    tokenizers: Sequence[object] = [encoding.loaded_tokenizer]
+    if encoding.word_inputs:
+        tokenizers = [each.tokenizer for each in encoding.word_inputs]
+    for spec, tokenizer in zip(encoding.ids_inputs(inputs.signature), tokenizers, strict=True):
+        if isinstance(tokenizer, SubwordTokenizer):
+            yield spec, tokenizer
+
+
+def _check_unknown_words_get_tags(
+    inputs: InputDescription, axis: SequenceAxis, encoding: TextEncoding
+) -> None:
+    for spec, tokenizer in _tokenizer_files(inputs, encoding):
+        if axis.markers == (spec.name,) and tokenizer.unknown_id == spec.pad_id:
+            raise InputError(
+                f"the tokenizer gives what it does not know the id {spec.pad_id}, which is also "
+                f"the pad id of {quoted(spec.parameter)}, so an unknown word would get no label; "
+                "wrap the model in a module that also takes `lengths`, and pass --lengths lengths"
+            )
+
+
 def _allowing_unknown_words(
     inputs: InputDescription, axis: SequenceAxis, encoding: TextEncoding
 ) -> InputDescription:
     """Lets a text's length count a last word that is unknown, and so looks like padding."""
-    tokenizers: Sequence[object] = [encoding.loaded_tokenizer]
-    if encoding.word_inputs:
-        tokenizers = [each.tokenizer for each in encoding.word_inputs]
     like_padding = set()
-    for spec, tokenizer in zip(encoding.ids_inputs(inputs.signature), tokenizers, strict=True):
-        if not isinstance(tokenizer, SubwordTokenizer):
-            continue
+    for spec, tokenizer in _tokenizer_files(inputs, encoding):
         drops_characters = len(spec.shape) == 2 and tokenizer.unknown_id is None
         if drops_characters or tokenizer.unknown_id == spec.pad_id:
             like_padding.add(spec.name)
@@ -247,12 +269,16 @@ def _reads_padding(
     half_masked = axis.pad_from(rows, inputs.signature.specs, np.full(TRIAL_ROWS, half))
     members = [(name, at) for name, at in axis.members if name in ids_names]
 
+    # A tagger's scores follow their own token most, so the first is kept, and is all that is read.
+    kept = 1 if inputs.tagged_axis == axis else 0
+
     results = []
     for start, end in ((rows, rows), (others, rows), (rows, others)):
         tried = {name: spliced(start[name], end[name], at, half) for name, at in members}
-        scores = try_scores(source.rounded.scores, Batch(half_masked | tried))
+        tried = {name: spliced(rows[name], tried[name], at, kept) for name, at in members}
+        scores = try_scores(inputs.answers(source.rounded.scores), Batch(half_masked | tried))
         if isinstance(scores, Exception):
             return False
-        results.append(scores)
+        results.append(scores[::half] if kept else scores)
     before, real_changed, padding_changed = results
     return bool(np.abs(padding_changed - before).mean() > 2 * np.abs(real_changed - before).mean())

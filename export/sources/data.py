@@ -32,8 +32,9 @@ from ...inputs.readers.dataset import (
     named_records,
 )
 from ...inputs.readers.image_files import ImageFiles
-from ...inputs.readers.labels import check_label_count, labels_from_array
+from ...inputs.readers.labels import check_label_count
 from ...inputs.readers.tables.records import Table
+from ...inputs.readers.tags import read_labels
 from ..options import MAX_ROWS, Data, InputOptions
 from .tokenizer_files import TokenizerFiles
 from .tokenizing import Tokenizing
@@ -169,13 +170,16 @@ def _array_examples(given: Mapping[str, Any], parameters: Parameters) -> Example
     locator = Locator("data")
     records = named_records(arrays, locator.of_array if len(given) > 1 else lambda _: locator)
     labels = None
+    tags = None
     if "y" in given and "y" not in picked.values():
         # It may be any kind of target.
         with contextlib.suppress(ValueError, TypeError, RuntimeError):
             y = np.asarray(_on_cpu(given["y"]))
             check_label_count(y.shape, len(records), "data: y")
-            labels = labels_from_array(y, y.shape, locator.of_array("y"))
-    return Examples("the data", records, labels)
+            labels, tags = read_labels(
+                y, y.shape, locator.of_array("y"), may_tag=parameters.may_tag
+            )
+    return Examples("the data", records, labels, tags=tags)
 
 
 def _on_cpu(array: Any) -> Any:

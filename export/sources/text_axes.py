@@ -47,7 +47,7 @@ def fit_module_to_data(module: nn.Module, data: DataSource, output: str | None) 
         except InputError as error:
             failures[form] = error
     if len(fitted) == 2:
-        _check_differ_in_kind(fitted[IN_ONE_RUN], fitted[BY_WORD])
+        _check_is_unambiguous(fitted[IN_ONE_RUN], fitted[BY_WORD])
     if fitted:
         return next(iter(fitted.values()))
     if str(failures[IN_ONE_RUN]) == str(failures[BY_WORD]):
@@ -66,17 +66,17 @@ def _fit_as_read(module: nn.Module, data: DataSource, output: str | None) -> Fit
     return fitted
 
 
-def _check_differ_in_kind(in_one_run: Fitted, by_word: Fitted) -> None:
-    """Refuses a model that gives the same kind of scores in both ways, as one that folds may."""
-    ranks = set()
-    shapes = set()
-    for program, rows, _, _ in (in_one_run, by_word):
-        ranks.add(program.scores(trial_rows(rows)).ndim)
-        shapes.add(rows.shapes)
+def _check_is_unambiguous(in_one_run: Fitted, by_word: Fitted) -> None:
+    """Refuses a model that also scores a text, or each of its words, when it is given words."""
+    program, rows, read, _ = by_word
     # An .npz file or a flag may have given both the same rows.
-    if len(ranks) > 1 or len(shapes) == 1:
+    if rows.shapes == in_one_run[1].shapes:
         return
-    _, _, read, _ = by_word
+    trial = trial_rows(rows)
+    shape = program.scores(trial).shape
+    words = trial.shapes[0][1]
+    if len(shape) == 3 and shape[1] not in (1, words):
+        return
     name = next(iter(read.arrays))
     raise InputError(
         f"the model runs with {quoted(name)} both as {IN_ONE_RUN} and as {BY_WORD}, and nothing "

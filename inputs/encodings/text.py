@@ -11,7 +11,7 @@ from pydantic import Field
 from ...core.batch import Batch, Encoded, ragged
 from ...core.defaults import DEFAULT_MAX_TOKENS
 from ...core.encoding import CheckImages, InstanceEncoding, TableColumns, allow_any_images
-from ...core.errors import CheckError, InputError, RowWarning, listed, quoted
+from ...core.errors import CheckError, InputError, RowWarning, counted, listed, quoted
 from ...core.input_spec import InputSpec
 from ...core.locations import INSTANCES, Locator, Place
 from ...core.sequences import Arrays
@@ -75,6 +75,9 @@ class TextEncoding(InstanceEncoding):
         default=True,
         description="Whether a text is cut, or refused, when it has too many characters for its "
         "few tokens.",
+    )
+    labels_each_token: bool = Field(
+        default=False, description="Whether the model is a tagger, which may leave no token out."
     )
     pads_start: bool = Field(
         default=False, description="Whether any padding goes before the tokens."
@@ -245,11 +248,24 @@ class TextEncoding(InstanceEncoding):
 
         def encode_row(index: int) -> Batch:
             arrays = inputs.arrays(rows[index])
+            if self.labels_each_token:
+                self._check_tokens_are_real(inputs, rows[index], arrays, locator.row(index))
             if self.word_inputs:
                 self._check_words_have_gates(inputs, arrays, locator.row(index))
             return Batch(signature.checked(arrays, lambda *_: _as_tokens(locator.row(index))))
 
         return Batch.concatenate(list(map(encode_row, range(len(rows)))))
+
+    def _check_tokens_are_real(
+        self, inputs: TokenInputs, ids: Array, row: Arrays, place: Place
+    ) -> None:
+        hidden = len(ids) - int(inputs.axis.real(row, inputs.specs).sum())
+        if hidden > 0:
+            raise InputError.at(
+                place,
+                f"has {counted(hidden, 'token')} that the model takes for padding, such as a typed "
+                "[PAD] or a word with no known character; such a token gets no label, so remove it",
+            )
 
     def _check_words_have_gates(self, inputs: TokenInputs, row: Arrays, place: Place) -> None:
         """Refuses a word that one layer takes for padding, whose gates would not match `tokens`."""

@@ -13,7 +13,7 @@ from highwaynet.export import export, verify
 from highwaynet.export.passes.fusing import MAX_FUSED_WIDTH
 from highwaynet.model import load_checkpoint, train
 from tests.conftest import FIXTURES
-from tests.support import sequence_zoo, stacks, zoo
+from tests.support import sequence_zoo, stacks, taggers, zoo
 from tests.support.processes import eventually, serving
 
 pytestmark = pytest.mark.gpu
@@ -71,6 +71,17 @@ def test_ragged_rows_get_their_own_answers(name, tmp_path):
             np.testing.assert_allclose(
                 [*probabilities, *means], [*expected, *map(np.mean, gates)], rtol=0, atol=2e-5
             )
+
+
+@pytest.mark.parametrize("name", taggers.TAGGERS)
+def test_a_taggers_rows_get_their_own_tags(name, tmp_path):
+    case = taggers.TAGGERS[name]
+    result = export(case.module(), out=tmp_path / "m", data=case.data(), **case.options)
+    rows = case.rows([1, 9, 4, 4])
+    answer = load(result.path, device="cuda").predict(case.padded(rows))
+    for row, probabilities in zip(rows, answer.probabilities, strict=True):
+        expected = taggers.probabilities_of(case.module(), row)
+        np.testing.assert_allclose(probabilities, expected, rtol=0, atol=2e-5)
 
 
 def test_100_layers_trained_on_the_gpu_are_captured_and_agree_with_pytorch(tmp_path):

@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from torch import nn
-from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from highwaynet.export import export
 
-from .sequence_zoo import CHARACTERS, WIDTH, WORDS, Case, Highway, words
+from .sequence_zoo import WIDTH, WORDS, Case, Highway, words
 
 TAGS = ["O", "PER", "LOC"]
 
@@ -75,32 +74,6 @@ class LoneWordTagger(nn.Module):
         return self.out(self.highway(self.embed(ids)))
 
 
-class SpellingTagger(nn.Module):
-    """Words and their characters, two highway layers and a BiLSTM, as in BiDAF's embedding."""
-
-    def __init__(self, words=WORDS, characters=CHARACTERS):
-        super().__init__()
-        self.word_embedding = nn.Embedding(words, 4, padding_idx=0)
-        self.char_embedding = nn.Embedding(characters, 5, padding_idx=0)
-        self.char_cnn = nn.Conv1d(5, 4, kernel_size=3, padding=1)
-        self.highway = nn.Sequential(Highway(8), Highway(8))
-        self.dropout = nn.Dropout(0.5)
-        self.lstm = nn.LSTM(8, 4, batch_first=True, bidirectional=True)
-        self.hidden2tag = nn.Linear(8, len(TAGS))
-        sharpen(self.lstm, self.hidden2tag)
-
-    def forward(self, words, chars, lengths):
-        batch_size, seq_len, word_len = chars.size()
-        spelt = self.char_embedding(chars.view(-1, word_len)).transpose(1, 2)
-        spelt = F.relu(self.char_cnn(spelt)).max(dim=2)[0].view(batch_size, seq_len, -1)
-        x = self.highway(torch.cat([self.word_embedding(words), spelt], dim=2))
-        packed = pack_padded_sequence(
-            self.dropout(x), lengths.cpu(), batch_first=True, enforce_sorted=False
-        )
-        outputs, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True)
-        return F.log_softmax(self.hidden2tag(outputs), dim=-1)
-
-
 def ids(random, length):
     return {"ids": words(random, length)}
 
@@ -118,6 +91,7 @@ def word_tokenizer():
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
     tokenizer.normalizer = normalizers.Lowercase()
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.add_special_tokens(["[PAD]"])
     return tokenizer
 
 
