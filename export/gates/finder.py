@@ -21,6 +21,7 @@ from ..trace.dataflow import (
     affine_chain,
     projected_from,
 )
+from .cells import is_rnn_step
 from .fingerprints import Fingerprints, LinearInGate
 
 AMBIGUOUS = (
@@ -100,6 +101,9 @@ def find_layers(trace: Trace) -> tuple[list[HighwayLayer], list[SigmoidReport]]:
         layer = _layer_gated_by(sigmoid, fingerprints)
         if isinstance(layer, str):
             reasons[sigmoid] = layer
+            continue
+        if is_rnn_step(layer.x, layer.gate.activation, layer.transform, layer.y):
+            reasons[sigmoid] = "it is a gate of an LSTM or GRU cell"
             continue
         first_reading = by_output.setdefault(layer.y, layer)
         if first_reading.transform is not layer.transform:

@@ -50,7 +50,12 @@ class Fingerprints:
         return self._by_value[value]
 
     def find(self, fingerprint: int, before: Value | None = None) -> Value | None:
-        """Returns the last tensor with this fingerprint, or the last that comes before `before`."""
+        """Returns the last tensor with this fingerprint, or the last that comes before `before`.
+
+        A tensor that is always 0 is never found, or any product would be a blend with it.
+        """
+        if fingerprint % PRIME == 0:
+            return None
         for value in reversed(self._by_fingerprint[fingerprint % PRIME]):
             if before is None or value.position < before.position:
                 return value.origin

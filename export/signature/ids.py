@@ -51,7 +51,8 @@ def find_id_ranges(program: Program, spec: InputSpec, real: Batch) -> tuple[IdRa
         limits = (float(spec.limits.low), float(spec.limits.high))
     may_be_rounded = spec.dtype == "float32" and np.abs(array).max() < MAX_FLOAT_ID
     every_column = np.array(True)
-    takes_any = all(trial.takes(every_column, limit) for limit in limits)
+    tried = {*limits, *map(_within_int32, limits)}
+    takes_any = all(trial.takes(every_column, limit) for limit in tried)
     if takes_any and not (may_be_rounded and trial.hashes(every_column)):
         return ()
 
@@ -128,6 +129,9 @@ class _IdTrial:
     ) -> float:
         """Returns the value nearest to `limit` that is taken, given one that is."""
         takes = partial(self.takes, columns)
+        nearer = _within_int32(limit)
+        if min(good, limit) < nearer < max(good, limit) and not takes(nearer):
+            limit = nearer
         past_guess = guess + math.copysign(1, limit - good)
         is_likely = whole and guess != limit and not takes(limit)
         if is_likely and takes(guess) and not takes(past_guess):
@@ -141,6 +145,12 @@ class _IdTrial:
         name = self._spec.name
         changed = np.where(columns, value, self.rows.arrays[name]).astype(self._spec.dtype)
         return Batch(self.rows.arrays | {name: changed})
+
+
+def _within_int32(limit: float) -> float:
+    """Beyond that range, a model that casts its ids to int32 wraps some back into its table."""
+    int32 = np.iinfo(np.int32)
+    return float(min(max(limit, int32.min), int32.max))
 
 
 def _whole_input(lookup: Value) -> str | None:

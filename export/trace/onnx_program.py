@@ -16,6 +16,7 @@ from ...bundle.runtime.ort_setup import cpu_quota, ort, session_options
 from ...core.batch import Batch
 from ...core.types import Array
 from .dataflow import ARITHMETIC, Op, OutputNames, Trace, Value, constant, fill_value_of
+from .onnx_loops import Loop
 from .onnx_rnns import RECURRENT_OPS
 from .user_code import user_code_errors
 
@@ -161,7 +162,7 @@ class Float64OnnxProgram(OnnxProgram):
         super().__init__(_in_float64(model), Device(None))
 
     def _load(self, model: onnx.ModelProto) -> Runner:
-        evaluator = ReferenceEvaluator(model, new_ops=list(RECURRENT_OPS))
+        evaluator = ReferenceEvaluator(model, new_ops=[*RECURRENT_OPS, Loop])
         failure = "the graph cannot be evaluated in float64"
 
         def run(feeds: dict[str, Array]) -> list[Any]:
