@@ -23,6 +23,7 @@ from ...inputs.readers.dataset import Parameters
 from ..trace.onnx_edits import OPSET, normalise, with_explicit_squeezes
 from ..trace.onnx_program import OnnxProgram
 from .data import OTHER_IMAGE_SHAPE, DataSource, SourceRows, as_inputs
+from .keras_traces import refuse_traced_length
 
 QUANTISED = ("Quant", "QLinear", "Integer", "Dequant")
 LOW_PRECISION = {ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
@@ -97,6 +98,7 @@ class OnnxFile:
 
     def fit_data(self, data: DataSource) -> tuple[SourceRows, Batch, onnx.ModelProto]:
         """Returns the data's first reading that runs, its rows as they are taken, and the graph."""
+        refuse_traced_length(self.path, self._model)
         failures = []
         for read in data.readings(Parameters(self.input_names)):
             try:

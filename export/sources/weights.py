@@ -7,6 +7,7 @@ import pathlib
 import pickle
 import re
 import types
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 
 from ...core.errors import InputError, first_line, listed, quoted
 from ..trace.torch_internals import COMPILED_PREFIX, EXTRA_STATE
+from .other_files import refuse_keras_files
 
 TOP_LEVEL = "."
 """The key of weights whose names have no prefix."""
@@ -125,10 +127,16 @@ def _is_copy(weights: Weights, original: Weights) -> bool:
 
 
 def _read_weights(path: Path) -> Weights:
+    refuse_keras_files(path)
     if not path.is_file():
         raise InputError(f"{path} does not exist")
+    if _is_torchscript(path):
+        raise InputError(
+            f"{path} is TorchScript, which is code, and is never loaded. If you trust it, save its "
+            f'weights with torch.save(torch.jit.load({str(path)!r}).state_dict(), "weights.pt")'
+        )
     try:
-        if path.suffix == ".safetensors":
+        if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
         with torch.serialization.safe_globals(_plain_types()):
             content = torch.load(path, map_location="cpu", weights_only=True)
@@ -146,6 +154,14 @@ def _read_weights(path: Path) -> Weights:
     if not isinstance(content, Mapping) or not all(isinstance(name, str) for name in content):
         raise InputError(f"{path} holds a {type(content).__name__}, not a state dict")
     return dict(_named_weights(content))
+
+
+def _is_torchscript(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.endswith("/constants.pkl") for name in archive.namelist())
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def _named_weights(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Tensor]]:
