@@ -26,7 +26,8 @@ from .fingerprints import Fingerprints, LinearInGate
 
 AMBIGUOUS = (
     "it blends two maps of one tensor, and neither is that tensor or the only linear one, so "
-    "nothing tells T from 1 - T; give H an activation, and the projection none"
+    "nothing tells T from 1 - T; if both are linear, mark H with F.leaky_relu(h, 1), which changes "
+    "no value"
 )
 
 
@@ -109,7 +110,7 @@ def find_layers(trace: Trace) -> tuple[list[HighwayLayer], list[SigmoidReport]]:
         if first_reading.transform is not layer.transform:
             raise InputError(
                 f"cannot tell T from H in {layer.y.scope or 'a layer'}: both are sigmoids, and the "
-                "carry gate is independent of both. Use another activation for H, or C = 1 - T"
+                "carry gate is independent of both. Write H's sigmoid as (1 + tanh(z / 2)) / 2"
             )
     layers = sorted(by_output.values(), key=lambda layer: layer.y.position)
 

@@ -1,7 +1,6 @@
 """Converts a module to an ONNX graph, with torch.onnx."""
 
 import contextlib
-import inspect
 import io
 import logging
 import re
@@ -27,18 +26,23 @@ from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
 from ..trace.forward import copy_module
 from ..trace.onnx_edits import OPSET, normalise, with_explicit_squeezes
-from ..trace.torch_internals import GuardOnDataDependentSymNode, is_concrete_int
+from ..trace.torch_internals import GuardOnDataDependentSymNode, is_concrete_int, wanted_a_number
 from ..trace.torch_program import TorchProgram
 from ..trace.torch_rnns import RnnPatches
-from ..trace.user_code import DATA_BRANCH, error_line, user_line
+from ..trace.user_code import DATA_BRANCH, calling_line, error_line
+from .length_branches import check_other_outcomes, tests_of_sizes
 from .torch_rewrites import keeping_sizes_free, run_as_onnx_nodes
 
 MIN_EXAMPLE_SIZE = 2
 """A size of 1 would be taken for a constant."""
 FIXED_SIZE = (
     "the model's forward fixes {size}{at}, by a Python loop, by int(), float() or the math module, "
-    "by a number in a reshape or by an operator that takes only a constant; use -1, or x.size() as "
-    "it is, or leave out --variable"
+    "by a number in a reshape or by an operator that takes only a constant; compute with x.size() "
+    "as it is, or -1 in a reshape; or leave out --variable"
+)
+FIXED_VALUE = (
+    "the model gives a tensor to int(), float() or the math module{at}, and an export would keep "
+    "only one of its values; use .item() and Python's operators"
 )
 TO_PYTHON_NUMBER = (
     (torch.SymInt, "__int__"),
@@ -59,7 +63,11 @@ def convert_module(
     lengths = {axis: max(axis.usual_length, MIN_EXAMPLE_SIZE) for axis in signature.variable_axes}
     example = RowMaker(inputs).resized(inputs.rows.repeated(MIN_EXAMPLE_SIZE), lengths)
     try:
-        with _silence_exporter(), _lines_that_fix_sizes() as fixing_lines:
+        with (
+            _silence_exporter(),
+            _lines_that_fix_sizes() as fixing_lines,
+            tests_of_sizes() as tests,
+        ):
             exported = _export(program, example, shapes)
     except torch.onnx.OnnxExporterError as error:
         raise _explain(error.__cause__ or error, program, example) from error
@@ -73,7 +81,11 @@ def convert_module(
     if fixed:
         raise InputError(FIXED_SIZE.format(size=fixed, at=next(filter(None, fixing_lines), "")))
     graph = with_explicit_squeezes(normalise(exported.model, shapes), example)
-    return graph, _within_traced_sizes(sizes, inputs)
+    inputs = _within_traced_sizes(sizes, inputs)
+    check_other_outcomes(
+        tests, _input_shapes(exported.exported_program, example), program, graph, inputs
+    )
+    return graph, inputs
 
 
 class _Exportable(nn.Module):
@@ -120,6 +132,8 @@ def _explain(error: BaseException, program: TorchProgram, example: Batch) -> Inp
     if isinstance(error, InputError):
         return InputError(f"{error}{at}")
     if isinstance(error, GuardOnDataDependentSymNode):
+        if wanted_a_number(error):
+            return InputError(FIXED_VALUE.format(at=at))
         return InputError(
             f"{DATA_BRANCH.format(at=at)}. A Python loop or a size that depends on the data is "
             "refused too"
@@ -141,11 +155,17 @@ def _traced_sizes(traced: ExportedProgram, example: Batch) -> TracedSizes:
             return range(sys.maxsize)
         return range(int(bounds.lower), int(min(bounds.upper + 1, sys.maxsize)))
 
+    shapes = _input_shapes(traced, example)
+    return {name: list(map(allowed, shape)) for name, shape in shapes.items()}
+
+
+def _input_shapes(traced: ExportedProgram, example: Batch) -> dict[str, torch.Size]:
+    """Returns each input's shape, in which a size that the export left free is a symbol."""
     placeholders = {node.name: node for node in traced.graph.find_nodes(op="placeholder")}
-    sizes = {}
+    shapes = {}
     for name, node_name in zip(example.arrays, traced.graph_signature.user_inputs, strict=True):
-        sizes[name] = [allowed(size) for size in placeholders[str(node_name)].meta["val"].shape]
-    return sizes
+        shapes[name] = placeholders[str(node_name)].meta["val"].shape
+    return shapes
 
 
 def _fixed_size(sizes: TracedSizes, inputs: InputDescription) -> str | None:
@@ -189,9 +209,7 @@ def _lines_that_fix_sizes() -> Iterator[list[str]]:
 
     def recording(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def record(size: Any) -> Any:
-            frame = inspect.currentframe()
-            assert frame and frame.f_back
-            lines.append(user_line(frame.f_back, frame.f_back.f_lineno))
+            lines.append(calling_line())
             return method(size)
 
         return record

@@ -24,6 +24,23 @@ MAX_POOLS = {
 }
 POOLS = MAX_POOLS | {functional.avg_pool1d: 1, functional.avg_pool2d: 2}
 """How many axes each pools."""
+ADAPTIVE_MAX_POOLS = {
+    functional.adaptive_max_pool1d: 1,
+    functional.adaptive_max_pool2d: 2,
+    functional.adaptive_max_pool3d: 3,
+}
+ADAPTIVE_POOLS = ADAPTIVE_MAX_POOLS | {
+    functional.adaptive_avg_pool1d: 1,
+    functional.adaptive_avg_pool2d: 2,
+    functional.adaptive_avg_pool3d: 3,
+}
+ADAPTIVE_POOLS_WITH_INDICES = {
+    functional.adaptive_max_pool1d_with_indices: 1,
+    functional.adaptive_max_pool2d_with_indices: 2,
+    functional.adaptive_max_pool3d_with_indices: 3,
+}
+AREA_POOLS = {rank: pool for pool, rank in ADAPTIVE_POOLS.items() if pool not in ADAPTIVE_MAX_POOLS}
+"""What `interpolate` runs in its mode "area", by how many axes it resizes."""
 CHUNKS = (Tensor.chunk, torch.chunk)
 SPLITS = (Tensor.split, torch.split)
 SQUEEZES = (Tensor.squeeze, Tensor.squeeze_, torch.squeeze)
@@ -34,28 +51,38 @@ def run_as_onnx_nodes(
     rnn: nn.RNNBase, rows: Tensor, lengths: Tensor | None, state: Any
 ) -> tuple[Tensor, Any]:
     """A `RunRnn` that exports as one LSTM, GRU or RNN node a layer, which takes any length."""
-    if rnn.proj_size:
-        raise InputError(
-            "an LSTM with proj_size has no ONNX form; use a Linear after an LSTM without it"
-        )
     op_type = rnn.mode.partition("_")[0]
     directions = len(_suffixes(rnn))
     state_count = 2 if op_type == "LSTM" else 1
     initial = [state] if isinstance(state, Tensor) else list(state or ())
     if lengths is not None:
         lengths = lengths.int()
+    units = rnn.hidden_size
+    if rnn.proj_size and initial:
+        # More units hold the first, projected state. With no weights, they are 0 after one step.
+        units += rnn.proj_size
+        hidden, memory = initial
+        initial = [
+            functional.pad(hidden, (rnn.hidden_size, 0)),
+            functional.pad(memory, (0, rnn.proj_size)),
+        ]
 
     finals = []
     for layer in range(rnn.num_layers):
         own_initial = [part[layer * directions :][:directions] for part in initial]
-        state_shape = (directions, rows.size(1), rnn.hidden_size)
+        state_shape = (directions, rows.size(1), units)
         outputs, *final = torch.onnx.ops.symbolic_multi_out(
             op_type,
-            [rows, *_onnx_weights(rnn, op_type, layer), lengths, *own_initial],
-            _onnx_attributes(rnn),
+            [rows, *_onnx_weights(rnn, op_type, layer, units), lengths, *own_initial],
+            _onnx_attributes(rnn, units),
             dtypes=[rows.dtype] * (1 + state_count),
             shapes=[(rows.size(0), *state_shape), *[state_shape] * state_count],
         )
+        if rnn.proj_size:
+            projection = _by_direction(rnn, "weight_hr", layer).mT
+            hidden, memory = (part[..., : rnn.hidden_size] for part in final)
+            outputs = outputs[..., : rnn.hidden_size] @ projection
+            final = [hidden @ projection, memory]
         rows = outputs.transpose(1, 2).flatten(2)
         finals.append(final)
     states = tuple(torch.cat(by_layer) for by_layer in zip(*finals, strict=True))
@@ -69,8 +96,8 @@ def _suffixes(rnn: nn.RNNBase) -> list[str]:
     return ["", "_reverse"] if rnn.bidirectional else [""]
 
 
-def _onnx_attributes(rnn: nn.RNNBase) -> dict[str, Any]:
-    attributes: dict[str, Any] = {"hidden_size": rnn.hidden_size, "direction": "forward"}
+def _onnx_attributes(rnn: nn.RNNBase, units: int) -> dict[str, Any]:
+    attributes: dict[str, Any] = {"hidden_size": units, "direction": "forward"}
     if rnn.bidirectional:
         attributes["direction"] = "bidirectional"
     if rnn.mode == "GRU":
@@ -80,21 +107,32 @@ def _onnx_attributes(rnn: nn.RNNBase) -> dict[str, Any]:
     return attributes
 
 
-def _onnx_weights(rnn: nn.RNNBase, op_type: str, layer: int) -> list[Tensor | None]:
-    """Returns the inputs W, R and B of one layer's node."""
-    units = rnn.hidden_size
+def _onnx_weights(rnn: nn.RNNBase, op_type: str, layer: int, units: int) -> list[Tensor | None]:
+    """Returns the inputs W, R and B of one layer's node. Units beyond the RNN's own get zeros."""
+    size = rnn.hidden_size
 
     def in_onnx_order(gates: Tensor) -> Tensor:
-        return torch.cat([gates[gate * units : (gate + 1) * units] for gate in GATE_ORDER[op_type]])
+        parts = []
+        for gate in GATE_ORDER[op_type]:
+            parts.append(gates[:, gate * size : (gate + 1) * size])
+            if units > size:
+                parts.append(torch.zeros_like(gates[:, : units - size]))
+        return torch.cat(parts, 1)
 
-    def by_direction(name: str) -> Tensor:
-        parts = [getattr(rnn, f"{name}_l{layer}{suffix}") for suffix in _suffixes(rnn)]
-        return torch.stack([in_onnx_order(part) for part in parts])
-
+    recurrent = _by_direction(rnn, "weight_hh", layer)
+    if rnn.proj_size:
+        # ONNX has no projection, so its state is the one from before it.
+        from_unprojected = recurrent @ _by_direction(rnn, "weight_hr", layer)
+        recurrent = torch.cat([from_unprojected, recurrent], 2)[..., :units]
     bias = None
     if rnn.bias:
-        bias = torch.cat([by_direction("bias_ih"), by_direction("bias_hh")], 1)
-    return [by_direction("weight_ih"), by_direction("weight_hh"), bias]
+        biases = [_by_direction(rnn, name, layer) for name in ("bias_ih", "bias_hh")]
+        bias = torch.cat(list(map(in_onnx_order, biases)), 1)
+    return [in_onnx_order(_by_direction(rnn, "weight_ih", layer)), in_onnx_order(recurrent), bias]
+
+
+def _by_direction(rnn: nn.RNNBase, name: str, layer: int) -> Tensor:
+    return torch.stack([getattr(rnn, f"{name}_l{layer}{suffix}") for suffix in _suffixes(rnn)])
 
 
 @contextlib.contextmanager
@@ -136,6 +174,15 @@ class _Rewrites(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in POOLS and not kwargs.get("return_indices"):
             return _pool(func, *args, **kwargs)
+        if func in ADAPTIVE_POOLS:
+            return _adaptive_pool(func, *args, **kwargs)
+        if func is functional.interpolate and kwargs["mode"] == "area" and kwargs["size"]:
+            return _adaptive_pool(AREA_POOLS[args[0].dim() - 2], args[0], kwargs["size"])
+        if func in ADAPTIVE_POOLS_WITH_INDICES and _needs_windows(func, *args):
+            raise InputError(
+                "an adaptive pool that returns its indices has no ONNX form at these lengths; "
+                "leave out return_indices"
+            )
         if func in CHUNKS:
             return _chunk(*args, **kwargs)
         if func in SPLITS and len(args) > 1 and isinstance(args[1], SymInt):
@@ -214,6 +261,48 @@ def _pool(
         )
         return pooled.squeeze(-2)
     return pool(input, kernel_size, *args, **kwargs)
+
+
+def _adaptive_pool(
+    pool: Callable[..., Tensor], input: Tensor, output_size: Any, **_: Any
+) -> Tensor:
+    """Pools each axis through a mask of its windows, which ONNX's pools cannot vary."""
+    if not _needs_windows(pool, input, output_size):
+        return pool(input, output_size)
+    rank = ADAPTIVE_POOLS[pool]
+    for axis, count in enumerate(_by_axis(output_size, rank), -rank):
+        if count is None:
+            continue
+        inside = _adaptive_windows(input.size(axis), count)
+        rows = input.transpose(axis, -1).unsqueeze(-2)
+        if pool in ADAPTIVE_MAX_POOLS:
+            pooled = torch.where(inside, rows, -torch.inf).amax(-1)
+        else:
+            pooled = torch.where(inside, rows, 0.0).sum(-1) / inside.sum(-1)
+        input = pooled.transpose(axis, -1)
+    return input
+
+
+def _needs_windows(pool: Any, input: Tensor, output_size: Any) -> bool:
+    """Returns whether PyTorch would fail to export an adaptive pool, or would fix its length."""
+    rank = (ADAPTIVE_POOLS | ADAPTIVE_POOLS_WITH_INDICES)[pool]
+    sizes = input.shape[-rank:]
+    counts = _by_axis(output_size, rank)
+    if counts == [1] * rank:
+        return False
+    if any(isinstance(size, SymInt) for size in sizes):
+        return True
+    is_uneven = any(count and size % count for size, count in zip(sizes, counts, strict=True))
+    return is_uneven and pool not in AREA_POOLS.values()
+
+
+def _adaptive_windows(length: int, count: int) -> Tensor:
+    """Returns [count, length], which is true where a window overlaps a position."""
+    window = torch.arange(count)[:, None]
+    position = torch.arange(length)
+    starts_before_its_end = window * length < (position + 1) * count
+    ends_after_its_start = (window + 1) * length > position * count
+    return starts_before_its_end & ends_after_its_start
 
 
 def _is_same_symbol(size: Any, other: Any) -> bool:

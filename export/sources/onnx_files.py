@@ -66,7 +66,7 @@ class OnnxFile:
             if node.domain:
                 raise InputError(
                     f"{path} uses {node.domain}.{node.op_type}, which is not a standard operator; "
-                    "if onnxruntime optimised the file, save it at the level ORT_ENABLE_BASIC"
+                    "if onnxruntime optimised the file, export the one from before that"
                 )
 
     def as_stored(self) -> onnx.ModelProto:

@@ -105,7 +105,7 @@ def _load_factory(file: Path, factory: str) -> Build:
 def loaded_copy(module: nn.Module, weights: StrPath | None) -> tuple[nn.Module, list[str]]:
     """Returns a copy with these weights, on the CPU and in eval mode, and any warnings."""
     if isinstance(module, torch.jit.ScriptModule):
-        raise InputError("TorchScript is not supported; pass the module that it was made from")
+        raise InputError("TorchScript is not supported; export the module that it was made from")
     if isinstance(module, nn.DataParallel):
         module = module.module
     with user_code_errors("the model cannot be copied"):
@@ -115,17 +115,18 @@ def loaded_copy(module: nn.Module, weights: StrPath | None) -> tuple[nn.Module, 
         if nn.parameter.is_lazy(weight) or weight.is_meta:
             raise InputError(f"{name} has no values yet; pass the trained ones with --weights")
     for name, tensor in module.state_dict().items():
-        if isinstance(tensor, torch.Tensor) and _has_low_precision(name, tensor):
+        is_tensor = isinstance(tensor, torch.Tensor)
+        if is_packed_weight(name) or (is_tensor and tensor.is_quantized):
+            raise InputError(
+                f"{name} is quantised; low precision is not supported, so export the model from "
+                "before it was quantised"
+            )
+        if is_tensor and tensor.is_floating_point() and tensor.itemsize < 4:
             raise InputError(
                 f"{name} is {tensor.dtype}; low precision is not supported, so call .float() first"
             )
     module.cpu().eval()
     return module, warnings
-
-
-def _has_low_precision(name: str, tensor: torch.Tensor) -> bool:
-    is_short_float = tensor.is_floating_point() and tensor.itemsize < 4
-    return is_short_float or tensor.is_quantized or is_packed_weight(name)
 
 
 def check_weights_are_loaded(

@@ -10,9 +10,13 @@ from itertools import pairwise
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from ...core.batch import Batch
 from ...core.errors import InputError
 from .dataflow import Op, Program
+from .torch_program import TorchProgram
+from .trials import same_scores, try_scores
 from .user_code import DATA_BRANCH, user_line
 
 
@@ -22,7 +26,7 @@ def check_no_loop_over_rows(program: Program, rows: Batch) -> None:
         raise InputError(
             "the model has a Python loop over its rows or their lengths"
             f"{_loop_line(program, growing)}, which an export would unroll for one batch; use a "
-            "mask, or pack_padded_sequence"
+            "mask"
         )
 
 
@@ -31,9 +35,8 @@ def check_no_loop_over_positions(program: Program, by_length: Sequence[Batch], a
     if _takes_ever_more_steps(program, by_length):
         raise InputError(
             f"the model has a Python loop over the positions of {axis}"
-            f"{_loop_line(program, by_length)}, which an export would unroll for one length. Use "
-            "nn.LSTM, nn.GRU or operations on whole tensors; or pad every row to one length, and "
-            "leave out --variable"
+            f"{_loop_line(program, by_length)}, which an export would unroll for one length; pad "
+            "every row to one length, and leave out --variable"
         )
 
 
@@ -41,6 +44,22 @@ def check_no_branch(program: Program, rows: Batch, others: Batch) -> None:
     """`others` are different rows of the same shapes."""
     if _steps(program, rows) != _steps(program, others):
         raise InputError(DATA_BRANCH.format(at=_branch_line(program, rows, others)))
+
+
+def check_no_item_of_batch(program: Program, rows: Batch) -> None:
+    """Refuses a model whose rows affect each other through a number that `.item()` takes."""
+    line = program.line_of_item(rows) if isinstance(program, TorchProgram) else ""
+    if not line:
+        return
+    together = program.scores(rows)
+    for row in range(len(rows)):
+        # Some models take no batch of one.
+        alone = try_scores(program.scores, rows[np.array([row, row])])
+        if not isinstance(alone, Exception) and not same_scores(alone[0], together[row]):
+            raise InputError(
+                f"the model takes one number from a whole batch, as .item() does{line}, and a "
+                "row's answer depends on the other rows; compute it for each row, as a tensor"
+            )
 
 
 def _steps(program: Program, rows: Batch) -> list[tuple[str, Op]]:

@@ -5,6 +5,7 @@ needs these. Any minor release may change them, which is why pyproject.toml has 
 torch. To raise the bound, check this module against the new release and run the tests.
 """
 
+import traceback
 from typing import Any
 
 from torch import Tensor, nn
@@ -29,6 +30,7 @@ __all__ = [
     "tree_map_only",
     "unwrap_compiled",
     "view_base",
+    "wanted_a_number",
 ]
 
 COMPILED_PREFIX = "_orig_mod."
@@ -78,3 +80,9 @@ def unwrap_compiled(module: nn.Module) -> nn.Module:
 def is_packed_weight(name: str) -> bool:
     """Returns whether a state dict's entry is one of a quantised module's packed weights."""
     return "_packed_params" in name
+
+
+def wanted_a_number(error: GuardOnDataDependentSymNode) -> bool:
+    """Returns whether the traced code asked for a value of the data, and not for a truth."""
+    functions = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
+    return not functions.isdisjoint({"guard_int", "guard_float"})

@@ -52,8 +52,15 @@ class TorchProgram:
 
     def line_of(self, operator: str, rows: Batch) -> str:
         """Names the user's line that first runs an operator. It is empty if none does."""
+        return self._line_that_stops(_StopAt(self._dtype, operator), rows)
+
+    def line_of_item(self, rows: Batch) -> str:
+        """Names the user's line that first makes a Python number of the data, if any does."""
+        return self._line_that_stops(_StopAtItem(self._dtype), rows)
+
+    def _line_that_stops(self, mode: Interceptor, rows: Batch) -> str:
         try:
-            self._run_under(_StopAt(self._dtype, operator), rows)
+            self._run_under(mode, rows)
         except InputError as line:
             return str(line)
         return ""
@@ -119,4 +126,12 @@ class _StopAt(Interceptor):
 
     def before_operator(self, name: str, args: Any) -> None:
         if name == self._operator:
+            raise RefusedOperation("{at}")
+
+
+class _StopAtItem(Recorder):
+    """Refuses `item` of a tensor that depends on the input, in the same way."""
+
+    def before_operator(self, name: str, args: Any) -> None:
+        if name == "item" and self.value_of(args[0]).depends_on_input:
             raise RefusedOperation("{at}")

@@ -156,7 +156,8 @@ class Recorder(Interceptor):
     ) -> Tensor:
         if tensor.is_floating_point() and tensor.dtype.itemsize < 4:
             raise RefusedOperation(
-                f"the model computes in {tensor.dtype}; low precision is not supported{{at}}"
+                f"the model computes in {tensor.dtype}; low precision is not supported{{at}}. "
+                "Remove the cast or the autocast"
             )
         name = name.removesuffix("_")
         shape = tuple(tensor.shape)

@@ -1,6 +1,7 @@
 """Finds the line of a user's code that caused an error or a refusal."""
 
 import contextlib
+import inspect
 import sysconfig
 import traceback
 from collections.abc import Iterator
@@ -42,6 +43,21 @@ def error_line(error: BaseException) -> str:
     """Names the user's last line in an error's traceback. It is empty if there is none."""
     lines = [user_line(frame, number) for frame, number in traceback.walk_tb(error.__traceback__)]
     return next(filter(None, reversed(lines)), "")
+
+
+def calling_line() -> str:
+    """Returns the `user_line` that called the function which calls this.
+
+    No frame refers to itself here. One that did would keep its callers' tensors alive, which
+    changes what PyTorch exports.
+    """
+    frame = inspect.currentframe()
+    for _ in range(2):
+        frame = frame and frame.f_back
+    # The truth of a size is tested inside PyTorch, one frame below the line that asks for it.
+    if frame and frame.f_code.co_name == "__bool__":
+        frame = frame.f_back
+    return user_line(frame, frame.f_lineno) if frame else ""
 
 
 def user_line(frame: FrameType, number: int) -> str:

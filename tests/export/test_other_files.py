@@ -6,6 +6,7 @@ import torch
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
 from tests.support import zoo
+from tests.support.processes import HIGHWAY, WITHOUT_TRAIN_EXTRA, highway
 
 ROWS = zoo.rows_for((zoo.FEATURES,))
 HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -21,6 +22,7 @@ KERAS_FILES = [
 USES = {
     "export": lambda file: export(file, out="m"),
     "export with weights": lambda file: export(file, weights="w.h5", out="m"),
+    "verify": verify,
     "--source": lambda file: verify("m.onnx", source=file, data=ROWS),
     "--weights": lambda file: export("model.py:make", weights=file, out="m", data=ROWS),
 }
@@ -35,6 +37,26 @@ def test_a_keras_file_gets_its_route(written, content, given, line, use, project
     (folder / written).write_bytes(content)
     with pytest.raises(InputError, match=f"(?s){line}.*highway export model.onnx"):
         USES[use](given)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["verify"], "keras.saving.load_model"),
+        (["serve", "--port", 0], "highway export SOURCE"),
+        (["predict", "rows.npz"], "highway export SOURCE"),
+        (["evaluate", "rows.npz"], "highway export SOURCE"),
+        (["inspect", "--data", "rows.npz"], "highway export SOURCE"),
+    ],
+)
+def test_a_command_that_takes_a_bundle_leads_to_the_route(arguments, advice, tmp_path):
+    (tmp_path / "m.keras").write_bytes(b"PK")
+    name, *rest = arguments
+    command = HIGHWAY if name == "inspect" else WITHOUT_TRAIN_EXTRA
+    done = highway(name, "m.keras", *rest, cwd=tmp_path, command=command)
+    assert done.returncode == 2
+    assert advice in done.stderr
 
 
 def test_a_missing_keras_file_is_said_to_be_missing(tmp_path):
