@@ -40,7 +40,7 @@ class SizeTest(NamedTuple):
 def tests_of_sizes() -> Iterator[list[SizeTest]]:
     """Gives a list that gets each truth test of a free size in the user's own code."""
     tests = []
-    own_bool = torch.SymBool.__bool__
+    own_bool: Any = torch.SymBool.__bool__
 
     def record(condition: Any) -> bool:
         outcome = bool(own_bool(condition))
@@ -84,7 +84,8 @@ def _lengths_that_fail(
     test: SizeTest, axis: SequenceAxis, shapes: Mapping[str, torch.Size]
 ) -> Iterator[int]:
     """Yields the lengths at which the condition is false, with other sizes as they were traced."""
-    free = [size for shape in shapes.values() for size in shape if isinstance(size, torch.SymInt)]
+    every_size: list[Any] = [size for shape in shapes.values() for size in shape]
+    free = [size for size in every_size if isinstance(size, torch.SymInt)]
     traced = {size.node.expr: size.node.hint for size in free}
     sizes: list[Any] = [shapes[name][at] for name, at in axis.members]
     symbols = {size.node.expr for size in sizes}

@@ -28,7 +28,7 @@ class Loop(OpRun):
         if condition is None:
             condition = np.array(True)
         states = list(initial)
-        scanned = []
+        scanned: list[list[Array]] = []
         while condition and (max_steps is None or len(scanned) < max_steps):
             step = np.array(len(scanned))
             inputs = dict(zip(self.body.input_names, [step, condition, *states], strict=True))

@@ -266,7 +266,11 @@ def test_a_convolution_with_no_padding_needs_one_length(user):
 
 @pytest.mark.parametrize(
     ("body", "length", "message"),
-    [(lstm, None, "dynamic time dimension"), (normalised, LENGTH, "Failed to export")],
+    [
+        (lstm, None, "dynamic time dimension"),
+        (normalised, LENGTH, "Failed to export"),
+        (normalised, None, "Failed to export"),
+    ],
 )
 def test_keras_still_cannot_export_what_the_page_says(body, length, message, user):
     with pytest.raises((ValueError, RuntimeError), match=message):
