@@ -21,11 +21,13 @@ from ..trace.dataflow import (
     affine_chain,
     projected_from,
 )
+from .cells import is_rnn_step
 from .fingerprints import Fingerprints, LinearInGate
 
 AMBIGUOUS = (
     "it blends two maps of one tensor, and neither is that tensor or the only linear one, so "
-    "nothing tells T from 1 - T; give H an activation, and the projection none"
+    "nothing tells T from 1 - T; if both are linear, mark H with F.leaky_relu(h, 1), which changes "
+    "no value"
 )
 
 
@@ -101,11 +103,14 @@ def find_layers(trace: Trace) -> tuple[list[HighwayLayer], list[SigmoidReport]]:
         if isinstance(layer, str):
             reasons[sigmoid] = layer
             continue
+        if is_rnn_step(layer.x, layer.gate.activation, layer.transform, layer.y):
+            reasons[sigmoid] = "it is a gate of an LSTM or GRU cell"
+            continue
         first_reading = by_output.setdefault(layer.y, layer)
         if first_reading.transform is not layer.transform:
             raise InputError(
                 f"cannot tell T from H in {layer.y.scope or 'a layer'}: both are sigmoids, and the "
-                "carry gate is independent of both. Use another activation for H, or C = 1 - T"
+                "carry gate is independent of both. Write H's sigmoid as (1 + tanh(z / 2)) / 2"
             )
     layers = sorted(by_output.values(), key=lambda layer: layer.y.position)
 

@@ -23,6 +23,7 @@ from ...inputs.readers.dataset import Parameters
 from ..trace.onnx_edits import OPSET, normalise, with_explicit_squeezes
 from ..trace.onnx_program import OnnxProgram
 from .data import OTHER_IMAGE_SHAPE, DataSource, SourceRows, as_inputs
+from .keras_traces import refuse_traced_length
 
 QUANTISED = ("Quant", "QLinear", "Integer", "Dequant")
 LOW_PRECISION = {ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
@@ -65,7 +66,7 @@ class OnnxFile:
             if node.domain:
                 raise InputError(
                     f"{path} uses {node.domain}.{node.op_type}, which is not a standard operator; "
-                    "if onnxruntime optimised the file, save it at the level ORT_ENABLE_BASIC"
+                    "if onnxruntime optimised the file, export the one from before that"
                 )
 
     def as_stored(self) -> onnx.ModelProto:
@@ -97,6 +98,7 @@ class OnnxFile:
 
     def fit_data(self, data: DataSource) -> tuple[SourceRows, Batch, onnx.ModelProto]:
         """Returns the data's first reading that runs, its rows as they are taken, and the graph."""
+        refuse_traced_length(self.path, self._model)
         failures = []
         for read in data.readings(Parameters(self.input_names)):
             try:
