@@ -81,6 +81,7 @@ def verify(
     from ..bundle.format.store import read_bundle
     from ..bundle.runtime.devices import choose_device
     from ..bundle.runtime.loader import probe_report
+    from ..export.sources.other_files import refuse_keras_files
     from .reports import show_report
 
     if target.suffix.lower() == ".onnx" or source or given.weights or given.data:
@@ -91,6 +92,7 @@ def verify(
             report = verify(target, source=source, device=device, **keywords)
     else:
         # This much needs no torch.
+        refuse_keras_files(target)
         announce_device(device)
         report = probe_report(read_bundle(target), choose_device(device))
     show_report(report, as_json=as_json)

@@ -18,6 +18,7 @@ from .options import NO_PAD_ID, InputOptions, SourceOptions
 from .signature.finder import describe_inputs
 from .sources.data import DataSource
 from .sources.onnx_files import OnnxFile
+from .sources.other_files import refuse_keras_files
 from .sources.source import is_onnx_file, open_source
 from .verification.gate_padding import padding_problem
 from .verification.graph import verification_device, verify_answers
@@ -52,6 +53,7 @@ def verify(
     if is_onnx_file(target):
         file = OnnxFile(Path(target))
     else:
+        refuse_keras_files(target)
         bundle = read_bundle(Path(target))
         if source is None and given.data is None:
             return probe_report(bundle, choose_device(device))

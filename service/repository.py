@@ -26,7 +26,10 @@ class Repository:
         if not path.exists():
             raise InputError(f"{path} does not exist; serve a bundle")
         if not path.is_dir():
-            raise InputError(f"{path} is not a folder; serve a bundle")
+            raise InputError(
+                f"{path} is not a folder; serve a bundle, which "
+                "`highway export SOURCE --out models/NAME` makes"
+            )
         self._path = path
         self._loader = loader
         self._settings = settings

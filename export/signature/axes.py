@@ -90,7 +90,8 @@ def _cuts_to_longest_row(source: Source, inputs: InputDescription, axis: Sequenc
     if isinstance(mixed, Exception) or isinstance(unpadded, Exception):
         return False
     if not same_scores(alone, mixed[: inputs.has_answer(padded).sum()]):
-        return True
+        # A model may also use the longest row's length without cutting to it.
+        return isinstance(alone, Exception) or same_scores(alone, unpadded)
     if _gate_shapes(program, padded) != _gate_shapes(program, full):
         return True
     if same_scores(alone, unpadded):
@@ -244,8 +245,7 @@ def check_later_positions_count(
     if same_scores(program.scores(rows), program.scores(Batch(changed))):
         raise InputError(
             f"the graph's scores ignore {inputs.describe_axis(axis)} from position {first} on, as "
-            "if a Python loop or a pool was traced at one length; export from the module, or leave "
-            "out --variable"
+            "if a Python loop or a pool was traced at one length; export from the module"
         )
 
 

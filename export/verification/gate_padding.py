@@ -16,7 +16,8 @@ from ..trace.dataflow import Program
 from .padding_trial import PaddingTrial
 from .reference import Reference
 
-COUNT_ALL = "If no value is padding, say so with --pad-id none"
+COUNT_ALL = "Or pass --pad-id none, and every position counts"
+MOVE_AFTER = "if the layer takes each position alone, do that after it"
 NAME_HINTS = {"mask": "mask", "lengths": "len"}
 
 
@@ -125,8 +126,8 @@ def _moved_padding(reference: Reference) -> Iterator[str]:
         if layout.is_unmatched:
             yield (
                 f"the positions of layer {index} match those of no input, as when two texts are "
-                "joined or a text's start is cut off, so its gates would count padding; join or "
-                f"cut after the layer. {COUNT_ALL}"
+                "joined or a text's start is cut off, so its gates would count padding; "
+                f"{MOVE_AFTER}. {COUNT_ALL}"
             )
     for index, layout in layouts:
         stacked = _stacked_inputs(layout)
@@ -147,7 +148,7 @@ def _moved_padding(reference: Reference) -> Iterator[str]:
                 yield (
                     f"the model shifts, rolls or picks the positions of {name} before layer "
                     f"{index}, or they cannot be followed there, so its gates would count padding; "
-                    f"move them after the layer. {COUNT_ALL}"
+                    f"{MOVE_AFTER}. {COUNT_ALL}"
                 )
 
 

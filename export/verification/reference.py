@@ -32,7 +32,7 @@ from ..gates.structure import ModelStructure, gate_values
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
 from ..sources.source import Source
-from ..trace.control_flow import check_no_branch
+from ..trace.control_flow import check_no_branch, check_no_item_of_batch
 from ..trace.dataflow import Op, Program, Value
 from ..trace.trials import same_scores, try_scores
 from .tolerances import output_tolerance
@@ -242,6 +242,8 @@ def make_reference(source: Source, inputs: InputDescription) -> Reference:
     if not source.file:
         other_rows = RowMaker(inputs).synthetic(len(structure.rows))
         check_no_branch(source.exact, structure.rows, other_rows)
+        unpadded = RowMaker(inputs).synthetic(MIN_BATCH, padded=False)
+        check_no_item_of_batch(source.exact, Batch.concatenate([inputs.rows[:MIN_BATCH], unpadded]))
     head = find_head(source.exact, inputs)
 
     elements = sum(value.size for value in structure.trace.values if value.depends_on_input)
@@ -309,7 +311,8 @@ def _check_rows_are_independent(reference: Reference) -> None:
     causes = {
         scores: "a softmax, a norm or a reshape that crosses the batch axis, or an RNN that takes "
         "time first",
-        GATES: "a softmax with no dim, or rows that are sorted by length before a highway layer",
+        GATES: "a softmax with no dim, or rows that are sorted by length before a highway layer. "
+        "Sort after the layer, or pack with enforce_sorted=False",
     }
     for name, cause in causes.items():
         if not np.allclose(apart[name], together[name][chosen], 1e-6, 1e-6, equal_nan=True):
