@@ -113,7 +113,8 @@ def test_stored_sequence_bundles_open_and_give_their_answers(folder):
     assert model.warnings == ()
     assert answer.tokens == expected.get("tokens")
     np.testing.assert_equal(answer.unusual, expected.get("unusual"))
-    np.testing.assert_allclose(answer.probabilities, expected["probabilities"], atol=1e-5)
+    for actual, own in zip(answer.probabilities, expected["probabilities"], strict=True):
+        np.testing.assert_allclose(actual, own, atol=1e-5)
     for actual, by_layer in zip(answer.gate_positions, expected["gate_positions"], strict=True):
         for gates, expected_gates in zip(actual, by_layer, strict=True):
             np.testing.assert_allclose(gates, expected_gates, atol=1e-5)

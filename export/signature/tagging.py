@@ -220,6 +220,6 @@ def _check_is_no_span(program: Program, inputs: InputDescription, axis: Sequence
     if any(np.allclose(total, 1, rtol=0, atol=SLACK) for total in totals):
         raise InputError(
             f"the model's scores are a softmax over the positions of {inputs.describe_axis(axis)}, "
-            f"so they point to a position. {SPANS}. If it is a tagger, its softmax has the wrong "
-            "axis; give it dim=-1"
+            f"so they point to a position. {SPANS}. If it is a tagger, wrap it in a module that "
+            "returns scores.softmax(-1)"
         )

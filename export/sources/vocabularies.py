@@ -87,8 +87,9 @@ def refuse_vocabulary(path: Path, content: bytes) -> None:
     if vocabulary is None:
         return
     merges = path.with_name(MERGES)
-    out = path.with_name(f"{path.stem}-tokenizer.json")
     kind, template = _conversion(path, vocabulary)
+    # A model's vocab.txt of words may lie beside its vocab.json of characters.
+    out = path.with_name(f"{path.stem}-{kind.replace(' ', '-')}-tokenizer.json")
     lead = FROM_TRANSFORMERS if template in (BERT, BYTE_PAIRS) else "To convert it,"
     unknown = next(filter(UNKNOWN_TOKEN.fullmatch, vocabulary.tokens), "<unk>")
     lines = template.format(

@@ -22,7 +22,7 @@ ONE_SCORE_A_POSITION = (
     f"scores[..., None]. If it points to a position, it gives a span. {SPANS}"
 )
 RETURN_SCORES = (
-    "return logits or probabilities. A tagger that ends in a CRF should return its emissions, "
+    "return logits or probabilities. If it is a tagger that ends in a CRF, return its emissions, "
     "for the client to decode"
 )
 TIME_FIRST = (

@@ -21,7 +21,7 @@ from tests.support.sequence_zoo import (
     masked_mean,
     save_with_old_exporter,
 )
-from tests.support.taggers import TAGS, WORD_TAGGER, ids, run_alone
+from tests.support.taggers import WORD_TAGGER, ids, run_alone
 
 VARIABLE = {"variable": "ids:1", "max_length": 16}
 LENGTH = 9
@@ -344,78 +344,3 @@ def two_tasks(self, ids):
 def test_a_classifier_that_looks_like_a_span_model_ships(case, flags, tmp_path):
     model = load(export(case.module(), out=tmp_path / "m", data=case.data(), **flags).path)
     assert model.predict(case.data()).probabilities.shape == (24, len(model.labels))
-
-
-def wrapped(case, change):
-    class Wrapper(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.model = case.module()
-
-        def forward(self, ids):
-            return change(self.model(ids))
-
-    return Wrapper()
-
-
-def without_ends(self, ids):
-    return logits(self, ids)[:, 1:]
-
-
-def pad_start(scores):
-    return torch.cat([scores[:, :1] * 0, scores], 1)
-
-
-def pairs_of_labels(self, ids):
-    return logits(self, ids)[:, :, None] + self.transitions
-
-
-ADVISED = {
-    "classes-first": (
-        case_of(lambda self, ids: logits(self, ids).transpose(1, 2)),
-        r"returns scores\.transpose\(1, 2\)",
-        lambda scores: scores.transpose(1, 2),
-    ),
-    "time-first": (
-        case_of(lambda self, ids: logits(self, ids).transpose(0, 1)),
-        r"returns scores\.transpose\(0, 1\)",
-        lambda scores: scores.transpose(0, 1),
-    ),
-    "one-score": (SPANS["one-pointer"], r"returns scores\[\.\.\., None\]", lambda z: z[..., None]),
-    "fewer-positions": (case_of(without_ends), "scores 8 positions where ids:1 has 9", None),
-    "crf-pairs": (
-        case_of(pairs_of_labels, transitions=lambda: nn.Parameter(torch.randn(3, 3))),
-        "return its emissions",
-        None,
-    ),
-    "crf-decoded": (
-        case_of(lambda self, ids: logits(self, ids).argmax(-1)),
-        "return its emissions",
-        None,
-    ),
-}
-
-
-@pytest.mark.parametrize("name", ADVISED)
-def test_another_layout_is_refused_with_its_way_round(name, tmp_path):
-    case, advice, _ = ADVISED[name]
-    with pytest.raises(InputError, match=advice):
-        export(case.module(), out=tmp_path / "m", data=case.data(), **VARIABLE)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in ADVISED if ADVISED[name][2]])
-def test_the_way_round_gives_the_first_modules_scores(name, tmp_path):
-    case, _, change = ADVISED[name]
-    path = export(wrapped(case, change), out=tmp_path / "m", data=case.data(), **VARIABLE).path
-    [row] = case.rows([5], seed=1)
-    [served] = load(path).predict([row["ids"].tolist()]).logits
-    own = change(run_alone(case.module(), row).scores)[0].numpy()
-    np.testing.assert_allclose(served[:, -own.shape[1] :], own, atol=1e-5)
-
-
-@pytest.mark.slow
-def test_naming_two_classes_says_that_they_are_no_span(tmp_path):
-    case = SPANS["stacked-last"]
-    path = export(case.module(), out=tmp_path / "m", data=case.data(), labels=TAGS[:2], **VARIABLE)
-    assert_own_answers(load(path.path), case.module(), case.rows([4, 7]))

@@ -5,6 +5,7 @@ goes in `ELSEWHERE`.
 """
 
 import math
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -312,6 +313,79 @@ def as_file(module, trial, name="m.onnx", **options):
 
 def on_rows(module):
     return [(ROWS, module(torch.tensor(ROWS)))]
+
+
+SENTENCES = [[4, 9, 2, 11], [8, 3, 29, 1]]
+
+
+def tags(net, ids):
+    return net.out(net.words(ids))
+
+
+def follow_with_tags(trial, refused, advised, as_logits=torch.clone, **options):
+    """`refused` changes a tagger's scores, and `advised` changes those again."""
+    first = Net(lambda net, ids: refused(tags(net, ids)))
+    trial.is_refused(first, IDS, **VARIABLE)
+    logits = as_logits(advised(first(torch.tensor(SENTENCES))))
+    wrapped = Net(lambda net, ids: advised(first.function(net, ids)))
+    return trial.ships(wrapped, IDS, [(SENTENCES, logits)], **VARIABLE | options)
+
+
+@way_round("A tagger's scores with the", "Wrap it in a module that returns scores.transpose(1, 2)")
+def tags_with_classes_first(trial):
+    follow_with_tags(trial, lambda z: z.transpose(1, 2), lambda scores: scores.transpose(1, 2))
+
+
+@way_round("A tagger's scores that are", "Wrap it in a module that returns scores.transpose(0, 1)")
+def tags_time_first(trial):
+    follow_with_tags(trial, lambda z: z.transpose(0, 1), lambda scores: scores.transpose(0, 1))
+
+
+@way_round("A tagger's one score", "Wrap it in a module that returns scores[..., None]")
+def one_score_a_position(trial):
+    follow_with_tags(
+        trial, lambda z: z[..., 0], lambda scores: scores[..., None], lambda z: F.pad(z, (1, 0))
+    )
+
+
+@way_round(
+    "A tagger's scores for fewer",
+    "Wrap it in a module that pads or repeats its scores to one vector for each position of the "
+    "input",
+)
+def tags_without_the_first(trial):
+    follow_with_tags(trial, lambda z: z[:, 1:], lambda scores: F.pad(scores, (0, 0, 1, 0)))
+
+
+@way_round("A tagger whose softmax", "Wrap it in a module that returns scores.softmax(-1)")
+def softmax_over_positions(trial):
+    model = follow_with_tags(trial, lambda z: z.log_softmax(1), lambda s: s.softmax(-1), torch.log)
+    own = Net(tags)(torch.tensor(SENTENCES)).log_softmax(1).argmax(-1)
+    assert model.predict(SENTENCES).labels == own.numpy().astype(str).tolist()
+
+
+@way_round("Two logits a position", "Name its classes with --labels")
+def two_classes_of_tag(trial):
+    follow_with_tags(trial, lambda z: z[..., :2], torch.clone, labels=["in", "out"])
+
+
+@way_round("A CRF's path", "Return its emissions")
+def crf(trial):
+    transitions = 2 * torch.randn(CLASSES, CLASSES)
+
+    def best_path(emissions):
+        def score(path):
+            return emissions[range(4), path].sum() + transitions[path[:-1], path[1:]].sum()
+
+        return max(map(list, product(range(CLASSES), repeat=4)), key=score)
+
+    trial.is_refused(Net(lambda net, ids: tags(net, ids).argmax(-1)), IDS, **VARIABLE)
+    with pytest.raises(InputError, match="return its emissions"):
+        trial.export(Net(lambda net, ids: tags(net, ids)[:, :, None] + transitions), IDS)
+    emissions = Net(tags)(torch.tensor(SENTENCES))
+    answer = trial.ships(Net(tags), IDS, [(SENTENCES, emissions)], **VARIABLE).predict(SENTENCES)
+    for own, probabilities in zip(emissions, answer.probabilities, strict=True):
+        assert best_path(torch.tensor(probabilities).log()) == best_path(own)
 
 
 @way_round("Several outputs", "pass --output")
@@ -653,7 +727,7 @@ def test_a_way_round_keeps_the_models_answers(way, tmp_path):
 
 def test_the_page_and_the_cases_have_the_same_ways_round():
     ways = [*CASES, *ELSEWHERE]
-    on_page = [each for each in documented() if "as a tagger has" not in each[0]]
+    on_page = documented()
     assert [each for each in on_page if not any(way.is_for(*each) for way in ways)] == []
     assert [way for way in ways if not any(way.is_for(*each) for each in on_page)] == []
     assert [way for way in ELSEWHERE if not way.has_its_flags()] == []

@@ -135,7 +135,9 @@ function carryOver(previous) {
 function exampleButton({ instance, label }, n) {
   const properties = { type: "button", ariaLabel: `Example ${n + 1}: ${label}`, title: label };
   const onclick = () => editor.load(instance);
-  return element("button", { ...properties, onclick }, editor.preview?.(instance) ?? label);
+  // A row of tags says little of its sentence.
+  const caption = "tagged_axis" in model && typeof instance === "string" ? instance : label;
+  return element("button", { ...properties, onclick }, editor.preview?.(instance) ?? caption);
 }
 
 async function predict(asked) {
