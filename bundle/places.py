@@ -54,15 +54,9 @@ class Places:
         return None if self.positions is None else int(self.positions[at])
 
     def check_same(self, other: "Places") -> None:
-        """Raises InputError unless two versions' labels are for the same things."""
-        if self.positions is None and other.positions is None:
-            if not np.array_equal(self.rows, other.rows):
-                raise InputError(OTHER_ROWS)
-            return
-        if self.positions is None or other.positions is None:
-            raise InputError("only one of the two versions is a tagger")
-        if not np.array_equal([self.rows, self.positions], [other.rows, other.positions]):
-            raise InputError(OTHER_POSITIONS)
+        """Raises InputError unless two versions' labels are for the same things, however padded."""
+        if not np.array_equal(self.rows, other.rows):
+            raise InputError(OTHER_ROWS if self.positions is None else OTHER_POSITIONS)
 
     def design_effect(self, values: Array) -> float:
         """Returns how many labels are worth one independent one, for the mean of these values.

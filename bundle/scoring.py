@@ -143,7 +143,9 @@ def answer(
 
 
 def no_labels(name: str, *, is_tagger: bool) -> InputError:
-    return InputError(f"{name} has no labels: {NO_TAGS if is_tagger else NO_LABELS}")
+    if is_tagger:
+        return InputError(f"{name} has no labels by position: {NO_TAGS}")
+    return InputError(f"{name} has no labels: {NO_LABELS}")
 
 
 def predict_chosen(

@@ -49,8 +49,7 @@ def evaluate(
     from ..analysis import agreement, evaluation
     from ..bundle.format.store import read_bundle
     from ..bundle.runtime.devices import choose_device
-    from ..inputs.readers.labels import NO_LABELS
-    from ..inputs.readers.tags import NO_TAGS
+    from ..bundle.scoring import no_labels
     from .evaluation_report import print_agreement, print_evaluation
 
     stored = read_bundle(bundle)
@@ -75,12 +74,11 @@ def evaluate(
         elif other_run:
             result = _compare_answers((stored, source), other_run, data, target, show)
         else:
-            needed = NO_TRUE_LABELS if source.is_log else NO_LABELS
-            if is_tagger:
-                needed = NO_TAGS
+            problem = str(no_labels(source.name, is_tagger=is_tagger))
+            if source.is_log and not is_tagger:
+                problem = f"{source.name} has no labels: {NO_TRUE_LABELS}"
             raise InputError(
-                f"{source.name} has no labels: {needed}. "
-                "With none, --against tells how two versions' answers differ"
+                f"{problem}. With none, --against tells how two versions' answers differ"
             )
 
     for warning in result.warnings:

@@ -21,6 +21,7 @@ LocateInput = Callable[[int, str], Place]
 """Returns the place of a row's values for the input with a name."""
 
 Batching = Literal["padded", "equal_lengths", "trimmed"]
+PaddingPlace = Literal["start", "middle", "end"]
 
 
 class PositionInput(Record):
@@ -71,6 +72,9 @@ class SequenceAxis(Record):
         "position.",
     )
     positions: tuple[PositionInput, ...] = ()
+    refused_padding: tuple[PaddingPlace, ...] = Field(
+        default=(), description="Where padding would put a tagger's labels out of place."
+    )
     batching: Batching = Field(
         default="equal_lengths",
         description="`padded` if padding never changes an answer, so that any rows run together. "
@@ -159,6 +163,8 @@ class SequenceAxis(Record):
         self._check_size(arrays, locate)
         self._check_lengths(arrays, specs, locate)
         self._check_real_positions(arrays, specs, locate)
+        if self.refused_padding:
+            self._check_padding_places(arrays, specs, locate)
         for each in self.positions:
             self._check_positions(each, arrays, specs, locate)
 
@@ -222,6 +228,20 @@ class SequenceAxis(Record):
                     "layer sees nothing but padding",
                 )
 
+    def _check_padding_places(self, arrays: Arrays, specs: Specs, locate: LocateInput) -> None:
+        real = self.real(arrays, specs)
+        if real.all():
+            return
+        is_padded = padding_places(real)
+        for place in self.refused_padding:
+            if is_padded[place].any():
+                where = "in the middle" if place == "middle" else f"at the {place}"
+                raise InputError.at(
+                    locate(int(is_padded[place].argmax()), self.markers[0]),
+                    f"has padding {where}, where this model would give labels to the wrong "
+                    "positions; remove it",
+                )
+
     def _check_positions(
         self, each: PositionInput, arrays: Arrays, specs: Specs, locate: LocateInput
     ) -> None:
@@ -240,6 +260,12 @@ class SequenceAxis(Record):
                 f'has {values[position]:.0f}, and "{self.first_input}" has length {lengths[row]}; '
                 f"it must be from {low[row].item()} to {high[row].item()}",
             )
+
+
+def padding_places(real: Array) -> dict[PaddingPlace, Array]:
+    """Returns which rows have padding in each place. `real` is [rows, positions]."""
+    runs = real[:, 0] + (real[:, 1:] & ~real[:, :-1]).sum(1)
+    return {"start": ~real[:, 0], "middle": runs > 1, "end": ~real[:, -1]}
 
 
 def real_positions(marker: InputSpec, arrays: Arrays, axes: Sequence[SequenceAxis]) -> Array:

@@ -67,7 +67,8 @@ def verify(
     data = DataSource.of(given.data, reading, options, manifest)
     model = file if source is None else source
     with open_source(model, given.weights, data, options.output) as opened:
-        reference = make_reference(opened, describe_inputs(opened, options))
+        classes = len(manifest.labels) if manifest else None
+        reference = make_reference(opened, describe_inputs(opened, options, classes=classes))
         if manifest is None:
             return verify_file(file, reference, chosen_device)
 

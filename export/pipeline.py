@@ -95,7 +95,8 @@ def export(
 
     with open_source(source, given.weights, data, options.output) as opened:
         check_examples(opened, release.examples)
-        inputs = describe_inputs(opened, options, impute=release.impute)
+        classes = len(release.labels) if release.labels else None
+        inputs = describe_inputs(opened, options, classes=classes, impute=release.impute)
         reference = make_reference(opened, inputs)
 
         check_layer_count(reference, release.expect_layers)

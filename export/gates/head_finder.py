@@ -15,7 +15,8 @@ from ...core.types import Array
 from ..signature.description import InputDescription
 from ..signature.rows import RowMaker
 from ..trace.dataflow import GATE_OPS, WEIGHTED_OPS, Op, Program, Value, walk_back
-from ..trace.scores import check_output_shape, last_activation
+from ..trace.score_shapes import check_output_shape
+from ..trace.scores import last_activation
 from .head import Ending, Head
 
 ROWS = 16

@@ -8,7 +8,7 @@ import numpy as np
 from ...core.batch import Batch
 from ...core.types import Array, Shape
 from ..trace.dataflow import Op, Program, Trace, Value
-from ..trace.scores import check_output_shape
+from ..trace.score_shapes import check_output_shape
 from .finder import Gate, find_layers
 
 

@@ -108,6 +108,8 @@ class _Comparison:
             self.found.failure = "the version that is being served is missing or damaged"
         unlabelled = source.examples or source.validation
         try:
+            if self.served.manifest.is_tagger != self.bundle.manifest.is_tagger:
+                raise InputError("only one of the two is a tagger")
             if rows and answers:
                 self._compare_accuracy(rows, answers, max_drop)
             elif not unlabelled:

@@ -15,7 +15,7 @@ from ...core.types import Array, Shape
 from ..sources.source import Source
 from ..trace.control_flow import check_no_loop_over_positions
 from ..trace.dataflow import GATE_OPS, Program
-from ..trace.scores import ONE_SCORE_A_POSITION
+from ..trace.score_shapes import ONE_SCORE_A_POSITION
 from ..trace.trials import same_scores, try_scores
 from .description import InputDescription
 from .padding import make_axis
@@ -83,6 +83,8 @@ def _cuts_to_longest_row(source: Source, inputs: InputDescription, axis: Sequenc
     short = maker.resized(full, {axis: usual - usual // 3})
     padded = maker.extended(short, axis, usual)
 
+    if inputs.tagged_axis == axis and _cuts_its_scores(program, padded, full):
+        return True
     answers = inputs.answers(program.scores)
     alone = try_scores(answers, padded)
     mixed = try_scores(answers, Batch.concatenate([padded, full]))
@@ -98,6 +100,14 @@ def _cuts_to_longest_row(source: Source, inputs: InputDescription, axis: Sequenc
         return False
     # PyTorch's own unpacking makes such a cut.
     return not same_scores(alone, try_scores(inputs.answers(source.scores_as_written), padded))
+
+
+def _cuts_its_scores(program: Program, padded: Batch, full: Batch) -> bool:
+    cut = try_scores(program.scores, padded)
+    whole = try_scores(program.scores, full)
+    if isinstance(cut, Exception) or isinstance(whole, Exception):
+        return False
+    return bool(cut.size < whole.size)
 
 
 def _gate_shapes(program: Program, rows: Batch) -> list[Shape]:

@@ -16,6 +16,7 @@ from ..sources.source import Source
 from ..trace.control_flow import check_no_loop_over_rows
 from ..trace.torch_program import TorchProgram
 from ..trace.trials import same_scores, try_scores
+from .alignment import with_alignment
 from .axes import check_later_positions_count, join_shared_axes, make_variable, with_trimming
 from .description import InputDescription
 from .ids import embedding_pad_ids, find_id_ranges
@@ -28,9 +29,12 @@ UNPACKED_ROWS = 8
 
 
 def describe_inputs(
-    source: Source, given: InputOptions, *, impute: bool = False
+    source: Source, given: InputOptions, *, classes: int | None = None, impute: bool = False
 ) -> InputDescription:
-    """Finds all but whether padding changes the answer, which needs the gates too."""
+    """Finds all but whether padding changes the answer, which needs the gates too.
+
+    `classes` is how many the model is known to have, if it is.
+    """
     inputs = _from_data(source)
     if not source.file:
         check_no_loop_over_rows(source.rounded, inputs.trial_rows)
@@ -40,8 +44,7 @@ def describe_inputs(
     options = given.with_defaults(source.implied)
     inputs = find_padding(source.exact, inputs, options, pad_ids)
     inputs = join_shared_axes(source.rounded, inputs)
-    takes_texts = source.encoding.has_tokens
-    inputs = with_tagging(source.rounded, inputs, options, takes_texts=takes_texts)
+    inputs = with_tagging(source, inputs, options, classes)
     inputs = _with_lengths(source, inputs, options)
     inputs = _with_ids(source, inputs)
 
@@ -51,6 +54,7 @@ def describe_inputs(
             check_later_positions_count(source.exact, inputs, axis)
     if isinstance(source.exact, TorchProgram) and source.exact.rnn_patches.needed:
         _check_unpacking(source, inputs)
+    inputs = with_alignment(source, inputs)
 
     text = as_text(source.encoding)
     if text:

@@ -1,28 +1,32 @@
 """Finds by experiment which axis of the input a tagger's scores follow, or why none does."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ...core.batch import Batch
 from ...core.errors import InputError
 from ...core.sequences import SequenceAxis
-from ...core.types import Array, Shape
+from ...core.types import Shape
 from ..options import InputOptions
+from ..sources.source import Source
 from ..trace.dataflow import Program
-from ..trace.scores import SPANS, TAGGER_SHAPE, check_output_shape, is_classifier_shape
+from ..trace.score_shapes import SHAPES, SPANS, check_output_shape, is_classifier_shape
 from ..trace.trials import try_scores
+from .alignment import NO_CHANGE, moves_by_position
 from .axes import nearby_lengths
 from .description import InputDescription, Tagging
 from .padding import make_axis, variable_members
-from .rows import RowMaker, spliced
+from .rows import RowMaker
 
 ROWS = 8
 PROBED_POSITIONS = 4
 MIN_RESPONSE_IN_PLACE = 1.5
 """How many times more a position must move its own scores than it moves another's."""
 SLACK = 1e-4
+LACKS_A_POOL = (
+    "If it is a classifier, its forward may lack a flatten or a pool, or the data an axis"
+)
 
 
 class _Shape(NamedTuple):
@@ -33,37 +37,37 @@ class _Shape(NamedTuple):
 
 
 def with_tagging(
-    program: Program, inputs: InputDescription, options: InputOptions, *, takes_texts: bool
+    source: Source, inputs: InputDescription, options: InputOptions, classes: int | None
 ) -> InputDescription:
-    """Returns the inputs with the axis that a tagger labels. A classifier's are unchanged."""
+    """Returns the inputs with the axis that a tagger labels. A classifier's are unchanged.
+
+    `classes` is how many the model is known to have, if it is.
+    """
+    program = source.rounded
     rows = inputs.trial_rows
     shape = program.scores(rows).shape
-    candidates = [*inputs.axes, *_loose_axes(inputs)]
-    if takes_texts:  # A tag is for a token.
-        candidates = [axis for axis in candidates if axis.members[0][1] == 1]
+    named = set(variable_members(inputs, options))
+    variable = [axis for axis in inputs.axes if named.intersection(axis.members)]
+    finder = _AxisFinder(program, inputs, variable)
 
-    if is_classifier_shape(shape, len(rows)):
-        # [rows, positions, 1] may as well be the scores of a fixed number of choices.
-        named = set(variable_members(inputs, options))
-        differing = [
-            axis
-            for axis in inputs.axes
-            if named.intersection(axis.members) or _has_padding(inputs, axis)
-        ]
-        is_one_a_position = len(shape) == 3 and shape[2] == 1
-        axis = _followed_axis(program, inputs, differing) if is_one_a_position else None
-        if axis is None:
-            return inputs
-    else:
+    if not is_classifier_shape(shape, len(rows)):
         # The first axis may have had the size of the rows by chance.
         more = rows.repeated(len(rows) + 1)
         check_output_shape(program.trace(more), len(more))
-        axis = _followed_axis(program, inputs, candidates)
+        axis = finder.followed_axis(_possible_axes(source, inputs))
         if axis is None:
             raise InputError(
                 f"the model gives shape {shape} for {len(rows)} rows, and its positions are those "
-                f"of no input; a classifier gives (rows, classes), and {TAGGER_SHAPE}"
+                f"of no sequence in its input; {SHAPES}. {LACKS_A_POOL}"
             )
+    elif len(shape) == 3 and shape[2] == 1:
+        # These may as well be the scores of a fixed number of choices.
+        is_tagger = _is_said_to_tag(source, shape[1], classes)
+        axis = finder.followed_axis(_possible_axes(source, inputs) if is_tagger else variable)
+        if axis is None:
+            return inputs
+    else:
+        return inputs
 
     axes = inputs.axes if axis in inputs.axes else (*inputs.axes, axis)
     tagged = replace(inputs, axes=axes, tagging=Tagging(axes.index(axis), scores=shape[-1]))
@@ -71,15 +75,40 @@ def with_tagging(
     return tagged
 
 
-def padded_axis_of_classes(program: Program, inputs: InputDescription) -> SequenceAxis | None:
-    """Returns an axis with padding, if a classifier's classes are that axis's positions."""
+def axis_of_classes(source: Source, inputs: InputDescription) -> SequenceAxis | None:
+    """Returns an axis whose positions may be what a classifier's scores are for.
+
+    With [rows, scores], only padding casts that doubt on a fixed axis.
+    """
+    program = source.rounded
+    shape = program.scores(inputs.trial_rows).shape
+    finder = _AxisFinder(program, inputs, variable=[])
+    if len(shape) == 3 and shape[2] == 1:
+        return finder.followed_axis(_possible_axes(source, inputs))
     for axis in inputs.axes:
-        if _has_padding(inputs, axis):
-            shapes = _shapes_by_length(program, inputs, axis)
-            follows = all(shape.scores == length for length, shape in shapes.items())
-            if len(shapes) > 1 and follows:
-                return axis
+        is_doubtful = not axis.is_variable and _has_padding(inputs, axis)
+        if is_doubtful and len(set(finder.shapes_by_length(axis).values())) > 1:
+            return axis
     return None
+
+
+def _is_said_to_tag(source: Source, positions: int, classes: int | None) -> bool:
+    """Returns whether the classes or the data say that [rows, positions, 1] are a tagger's."""
+    if classes and positions != 2:
+        return classes == 2
+    examples = source.examples
+    return bool(examples is not None and examples.tags and examples.labels is None)
+
+
+def _possible_axes(source: Source, inputs: InputDescription) -> list[SequenceAxis]:
+    """A text's tags are for its tokens. A table's columns and an image's rows are no sequence."""
+    encoding = source.encoding
+    if encoding.has_tokens:
+        axes = [*inputs.axes, *_loose_axes(inputs)]
+        return [axis for axis in axes if axis.members[0][1] == 1]
+    if encoding.has_cells or (source.read and source.read.are_image_files):
+        return list(inputs.axes)
+    return [*inputs.axes, *_loose_axes(inputs)]
 
 
 def _has_padding(inputs: InputDescription, axis: SequenceAxis) -> bool:
@@ -97,52 +126,73 @@ def _loose_axes(inputs: InputDescription) -> list[SequenceAxis]:
     return loose
 
 
-def _followed_axis(
-    program: Program, inputs: InputDescription, candidates: list[SequenceAxis]
-) -> SequenceAxis | None:
-    """Returns the axis that has scores for each position. Refuses one that is followed otherwise.
+@dataclass(frozen=True)
+class _AxisFinder:
+    program: Program
+    inputs: InputDescription
+    variable: list[SequenceAxis]
 
-    Other lengths show it. Where the model takes none, the scores that a position moves do.
-    """
-    fixed = {}
-    refusal = None
-    for axis in candidates:
-        shapes = _shapes_by_length(program, inputs, axis)
-        if len(shapes) == 1 and axis.usual_length in shapes:
-            fixed[axis] = shapes[axis.usual_length]
-        elif len(set(shapes.values())) > 1:
-            problem = _mismatch(inputs, axis, shapes)
-            if problem is None:
-                return axis
-            refusal = refusal or problem
-    if refusal:
-        raise refusal
+    def followed_axis(self, candidates: list[SequenceAxis]) -> SequenceAxis | None:
+        """Returns the axis that has scores for each position. Refuses one with others.
 
-    responses = {}
-    for axis, shape in fixed.items():
-        for at, size in enumerate(shape, 1):
-            if size == axis.usual_length:
-                responses[axis, at] = _response_in_place(program, inputs, axis, shape, at)
-    if max(responses.values(), default=0) < MIN_RESPONSE_IN_PLACE:
-        return None
-    axis, at = max(responses, key=lambda reading: responses[reading])
-    if at == 2:
-        raise _classes_first(inputs, axis, classes=fixed[axis].positions)
-    return axis
+        Other lengths show it. At one length, the scores that a position moves do.
+        """
+        of_one_length = {}
+        refusal = None
+        for axis in candidates:
+            shapes = self.shapes_by_length(axis)
+            usual = shapes.get(axis.usual_length)
+            if usual is None or (len(shapes) > 1 and len(set(shapes.values())) == 1):
+                continue
+            if len(shapes) > 1:
+                problem = _mismatch(self.inputs, axis, shapes)
+                if problem is None:
+                    return axis
+                refusal = refusal or problem
+            if len(shapes) == 1 or axis not in self.variable:
+                of_one_length[axis] = usual
 
+        responses = {}
+        for axis, shape in of_one_length.items():
+            for at, size in enumerate(shape, 1):
+                if size == axis.usual_length:
+                    responses[axis, at] = self._response_in_place(axis, shape, at)
+        if max(responses.values(), default=0) < MIN_RESPONSE_IN_PLACE:
+            if refusal:
+                raise refusal
+            return None
+        axis, at = max(responses, key=lambda reading: responses[reading])
+        if at == 2:
+            raise refusal or _classes_first(self.inputs, axis, of_one_length[axis].positions)
+        return axis
 
-def _shapes_by_length(
-    program: Program, inputs: InputDescription, axis: SequenceAxis
-) -> dict[int, _Shape]:
-    """Returns the shape of the scores at each of a few lengths that the model takes."""
-    maker = RowMaker(inputs)
-    shapes = {}
-    for length in (axis.usual_length, *nearby_lengths(axis)):
-        rows = maker.resized(inputs.trial_rows, {axis: length})
-        scores = try_scores(program.scores, rows)
-        if not isinstance(scores, Exception):
-            shapes[length] = _row_shape(scores.shape, len(rows))
-    return shapes
+    def shapes_by_length(self, axis: SequenceAxis) -> dict[int, _Shape]:
+        """Returns the shape of the scores at each of a few lengths that the model takes."""
+        maker = RowMaker(self.inputs)
+        shapes = {}
+        for length in (axis.usual_length, *nearby_lengths(axis)):
+            rows = maker.resized(self.inputs.trial_rows, {axis: length})
+            scores = try_scores(self.program.scores, rows)
+            if not isinstance(scores, Exception):
+                shapes[length] = _row_shape(scores.shape, len(rows))
+        return shapes
+
+    def _response_in_place(self, axis: SequenceAxis, shape: _Shape, at: int) -> float:
+        """Returns how many times more a changed position moves its own scores than the others'.
+
+        `at` is the axis of [rows, *shape] that is taken for the positions.
+        """
+        maker = RowMaker(self.inputs)
+        rows = maker.synthetic(ROWS, padded=False)
+        others = maker.synthetic(ROWS, padded=False)
+        own = 0.0
+        elsewhere = NO_CHANGE
+        for position in range(min(PROBED_POSITIONS, axis.usual_length)):
+            moved = moves_by_position(self.program.scores, rows, others, axis, position)
+            moves = np.moveaxis(moved.reshape(ROWS, *shape), at, 0).mean((1, 2))
+            own += moves[position]
+            elsewhere += np.delete(moves, position).mean()
+        return float(own / elsewhere)
 
 
 def _row_shape(shape: Shape, rows: int) -> _Shape:
@@ -161,54 +211,27 @@ def _mismatch(
     if len({shape.scores for shape in shapes.values()}) > 1:
         return InputError(
             f"the number of the model's classes changes with {inputs.describe_axis(axis)}, as when "
-            f"a parser scores each pair of words, which is not supported; {TAGGER_SHAPE}"
+            f"it scores each pair of words or each span; {SHAPES}. {SPANS}"
         )
     for length, shape in shapes.items():
         if shape.positions != length:
             return InputError(
                 f"the model scores {shape.positions} positions where {inputs.describe_axis(axis)} "
                 f"has {length}, so nothing tells which each label is for; wrap it in a module that "
-                "pads or repeats its scores to one vector for each position of the input"
+                "pads, repeats or crops its scores so that each is at the position of its input. "
+                "For scores[:, 1:-1], that is F.pad(scores, (0, 0, 1, 1))"
             )
     return None
 
 
 def _classes_first(inputs: InputDescription, axis: SequenceAxis, classes: int) -> InputError:
     message = (
-        f"the model's scores have the positions of {inputs.describe_axis(axis)} last, and "
-        f"{TAGGER_SHAPE}; wrap it in a module that returns scores.transpose(1, 2)"
+        f"the model's scores have the positions of {inputs.describe_axis(axis)} last; "
+        f"{SHAPES}. Wrap it in a module that returns scores.transpose(1, 2)"
     )
     if classes == 2:
         message += f". Its two scores may also be the start and the end of a span. {SPANS}"
     return InputError(message)
-
-
-def _response_in_place(
-    program: Program, inputs: InputDescription, axis: SequenceAxis, shape: _Shape, at: int
-) -> float:
-    """Returns how many times more a changed position moves its own scores than the others'.
-
-    `at` is the axis of [rows, *shape] that is taken for the positions.
-    """
-    maker = RowMaker(inputs)
-    rows = maker.synthetic(ROWS, padded=False)
-    others = maker.synthetic(ROWS, padded=False)
-
-    def by_position(batch: Batch) -> Array:
-        return np.moveaxis(program.scores(batch).reshape(ROWS, *shape), at, 0)
-
-    before = by_position(rows)
-    own = 0.0
-    elsewhere = 1e-9
-    for position in range(min(PROBED_POSITIONS, axis.usual_length)):
-        arrays = dict(rows.arrays)
-        for name, along in axis.members:
-            changed_from = spliced(arrays[name], others.arrays[name], along, position)
-            arrays[name] = spliced(changed_from, arrays[name], along, position + 1)
-        moves = np.abs(by_position(Batch(arrays)) - before).mean((1, 2))
-        own += moves[position]
-        elsewhere += np.delete(moves, position).mean()
-    return float(own / elsewhere)
 
 
 def _check_is_no_span(program: Program, inputs: InputDescription, axis: SequenceAxis) -> None:

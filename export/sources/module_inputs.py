@@ -18,7 +18,8 @@ from ...inputs.encodings import Encoding
 from ...inputs.readers.dataset import MissingArray, Parameters
 from ..trace.dataflow import Op, Trace
 from ..trace.forward import Call
-from ..trace.scores import check_output_shape, choose_output
+from ..trace.score_shapes import check_output_shape, is_classifier_shape
+from ..trace.scores import UnclearOutput, choose_output
 from ..trace.torch_program import TorchProgram
 from ..trace.user_code import UserCodeError
 from .data import OTHER_IMAGE_SHAPE, DataSource, SourceRows, as_inputs, trial_rows
@@ -27,6 +28,10 @@ MAX_ATTEMPTS = 64
 MAX_FLOAT_ID = 2**24
 """Above it, float32 skips whole numbers."""
 ROUNDED_ROWS = 8
+RESHAPED_TAGGER = (
+    "the model runs only if the rows are reshaped to {} values, and then gives no classifier's "
+    "scores; if it is a tagger, give --data rows of the shape that it was trained on"
+)
 BATCH_OBJECT = (
     "If its forward takes a batch object or a dict, which is not supported, wrap it in a module "
     "whose forward takes each tensor as a parameter"
@@ -47,15 +52,27 @@ def fit_module(
                 try:
                     warnings = _choose_output(program, rows, output)
                     _check_ids_are_not_rounded(module, program, rows, as_inputs(read.arrays))
+                except UnclearOutput:
+                    raise
                 except InputError as error:
                     failures.append(error)
-                else:
+                    continue
+                if _is_as_read_or_classified(program, rows, read):
                     return program, rows, read, warnings
+                failures.append(InputError(RESHAPED_TAGGER.format(rows.describe_shapes())))
     except MissingArray as error:
         if len(parameters.required) > 1:
             raise
         raise InputError(f"{error}. {BATCH_OBJECT}") from None
     raise _most_telling(failures, read)
+
+
+def _is_as_read_or_classified(program: TorchProgram, rows: Batch, read: SourceRows) -> bool:
+    """Rows with an axis added or removed may give a tagger's shape by chance."""
+    if rows.shapes == Batch(read.arrays).shapes:
+        return True
+    trial = trial_rows(rows)
+    return is_classifier_shape(program.scores(trial).shape, len(trial))
 
 
 def _parameters(module: nn.Module) -> Parameters:

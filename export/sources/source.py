@@ -25,7 +25,8 @@ from ..options import MAX_ROWS, InputOptions
 from ..trace.dataflow import Program
 from ..trace.forward import Call
 from ..trace.onnx_program import Float64OnnxProgram, OnnxProgram
-from ..trace.scores import check_output_shape, choose_output
+from ..trace.score_shapes import check_output_shape
+from ..trace.scores import choose_output
 from ..trace.torch_program import TorchProgram
 from .data import DataSource, SourceRows, trial_rows
 from .onnx_files import OnnxFile, with_output

@@ -5,7 +5,7 @@ An export keeps only one run's operations.
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from types import FrameType
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 
 from ...core.batch import Batch
 from ...core.errors import InputError
+from ...core.types import Array
 from .dataflow import Op, Program
 from .torch_program import TorchProgram
 from .trials import same_scores, try_scores
@@ -46,16 +47,23 @@ def check_no_branch(program: Program, rows: Batch, others: Batch) -> None:
         raise InputError(DATA_BRANCH.format(at=_branch_line(program, rows, others)))
 
 
-def check_no_item_of_batch(program: Program, rows: Batch) -> None:
-    """Refuses a model whose rows affect each other through a number that `.item()` takes."""
+def check_no_item_of_batch(
+    program: Program, rows: Batch, answers: Callable[[Batch], Array], counts: Array
+) -> None:
+    """Refuses a model whose rows affect each other through a number that `.item()` takes.
+
+    `answers` gives the program's vectors of scores, of which each row has one of `counts`.
+    """
     line = program.line_of_item(rows) if isinstance(program, TorchProgram) else ""
     if not line:
         return
-    together = program.scores(rows)
+    together = np.split(answers(rows), counts.cumsum())
     for row in range(len(rows)):
         # Some models take no batch of one.
-        alone = try_scores(program.scores, rows[np.array([row, row])])
-        if not isinstance(alone, Exception) and not same_scores(alone[0], together[row]):
+        alone = try_scores(answers, rows[np.array([row, row])])
+        if not isinstance(alone, Exception) and not same_scores(
+            alone[: counts[row]], together[row]
+        ):
             raise InputError(
                 f"the model takes one number from a whole batch, as .item() does{line}, and a "
                 "row's answer depends on the other rows; compute it for each row, as a tensor"

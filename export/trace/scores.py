@@ -1,47 +1,23 @@
-"""Chooses which of a model's outputs holds its class scores, and checks its shape."""
-
-import math
+"""Chooses which of a model's outputs holds its class scores."""
 
 from ...core.errors import InputError, quoted
-from ...core.types import Shape
-from .dataflow import (
-    FINAL_ACTIVATIONS,
-    WEIGHTED_OPS,
-    Op,
-    OutputNames,
-    Trace,
-    Value,
-    projected_from,
-    walk_back,
-)
-
-TAGGER_SHAPE = "a tagger gives (rows, positions, classes)"
-SPANS = "Models that give spans are not supported"
-ONE_SCORE_A_POSITION = (
-    "If it tags each position with one of two classes, wrap it in a module that returns "
-    f"scores[..., None]. If it points to a position, it gives a span. {SPANS}"
-)
-RETURN_SCORES = (
-    "return logits or probabilities. If it is a tagger that ends in a CRF, return its emissions, "
-    "for the client to decode"
-)
-TIME_FIRST = (
-    "It seems to take its input time first, which is not supported; give the data batch first, and "
-    "wrap the model in a module that transposes it"
-)
+from .dataflow import FINAL_ACTIVATIONS, Op, OutputNames, Trace, Value, projected_from, walk_back
+from .score_shapes import RETURN_SCORES, SHAPES, SPANS, is_classifier_shape, is_tagger_shape
+from .spans import scores_each_position
 
 Outputs = dict[OutputNames, Value]
+
+
+class UnclearOutput(InputError):
+    """Some outputs have the shape of scores, so the model took its rows in the right form."""
 
 
 def choose_output(trace: Trace, rows: int, wanted: str | None) -> tuple[str, list[str]]:
     """Returns the output's index or name, and a warning if others could also be scores."""
     outputs = trace.outputs
     choices = _describe(outputs)
-    span = _ends_of_a_span(trace, rows)
     if wanted is not None:
         for names in outputs:
-            if wanted in names and names in span:
-                raise _span_refusal(span)
             if wanted in names:
                 return names[-1], []
         raise InputError(
@@ -50,32 +26,23 @@ def choose_output(trace: Trace, rows: int, wanted: str | None) -> tuple[str, lis
 
     floats = {names: value for names, value in outputs.items() if value.is_float}
     if not floats:
-        raise InputError(f"the model gives no tensor of scores; {RETURN_SCORES}")
+        message = f"the model gives no tensor of scores; {RETURN_SCORES}"
+        if len(outputs) == 2:
+            message += f". Its two outputs may also be the start and the end of a span. {SPANS}"
+        raise InputError(message)
     if len(outputs) == 1:
         return next(iter(outputs))[-1], []
 
-    computed = {names: value for names, value in floats.items() if value.depends_on_input}
-    by_row = {n: value for n, value in computed.items() if is_classifier_shape(value.shape, rows)}
-    by_position = {
-        n: value for n, value in computed.items() if _is_tagger_shape(trace, value, rows)
-    }
-    if span and by_row.keys() <= span.keys():
-        raise _span_refusal(span)
-
-    candidates = by_row
-    chosen = _evident_scores(by_row, len(floats))
-    if chosen is None or any(names[-1] == "logits" for names in by_position):
-        candidates = {n: value for n, value in computed.items() if n in by_row or n in by_position}
-        chosen = _evident_scores(candidates, len(floats))
-    if chosen in span:
-        raise _span_refusal(span)
-    if chosen is None:
+    candidates = _candidates(trace, floats, rows)
+    chosen = _evident_scores(candidates, len(floats))
+    _refuse_span(trace, candidates, chosen, rows)
+    if chosen is None or _is_rivalled_by_tags(trace, chosen, rows):
         message = (
             f"cannot tell which output holds the class scores; pass --output with one of: {choices}"
         )
         if not candidates:
-            message += f". None has the shape (rows, classes), and {TAGGER_SHAPE}"
-        raise InputError(message)
+            raise InputError(f"{message}. None has the shape of scores: {SHAPES}")
+        raise UnclearOutput(message)
 
     name = chosen[-1]
     for other_names, other in candidates.items():
@@ -86,29 +53,72 @@ def choose_output(trace: Trace, rows: int, wanted: str | None) -> tuple[str, lis
                 f"with one of: {choices}"
             )
     warnings = []
-    has_tags_too = any(
-        projected_from(_logits_of(by_position[n])) for n in by_position.keys() - {chosen}
-    )
-    if (len(candidates) > 1 or has_tags_too) and name != "logits":
+    if (len(candidates) > 1 or _other_tags(trace, chosen, rows)) and name != "logits":
         warnings.append(f"output {name} was taken for the class scores; --output chooses another")
     return _with_own_sigmoids(chosen, candidates, rows)[-1], warnings
 
 
-def check_output_shape(trace: Trace, rows: int) -> None:
-    """Refuses an output that is not one vector of scores for each row, or for each position."""
-    output = trace.output
-    if not output.is_float:
-        raise InputError(f"the model's output is not a tensor of scores; {RETURN_SCORES}")
-    if not output.depends_on_input:
-        raise InputError(
-            "the model's scores cannot be followed back to its input; they may pass through numpy "
-            "or a Python list, where an export needs tensors throughout"
-        )
-    if not (is_classifier_shape(output.shape, rows) or _is_tagger_shape(trace, output, rows)):
-        raise InputError(
-            f"the model gives shape {output.shape} for {rows} rows; a classifier gives "
-            f"(rows, classes), and {TAGGER_SHAPE}. {_advice_on_shape(trace, rows)}"
-        )
+def _candidates(trace: Trace, floats: Outputs, rows: int) -> Outputs:
+    """Returns the outputs that have a classifier's shape, and a tagger's too if none is evident."""
+    by_row = {}
+    of_either_shape = {}
+    for names, value in floats.items():
+        if not value.depends_on_input:
+            continue
+        if is_classifier_shape(value.shape, rows):
+            by_row[names] = value
+        if names in by_row or is_tagger_shape(trace, value, rows):
+            of_either_shape[names] = value
+    return by_row if _evident_scores(by_row, len(floats)) else of_either_shape
+
+
+def _other_tags(trace: Trace, chosen: OutputNames, rows: int) -> list[OutputNames]:
+    """Returns each other output that may be a tagger's scores, since a last map gives it."""
+    found = []
+    for names, value in trace.outputs.items():
+        is_by_row = is_classifier_shape(value.shape, rows)
+        has_shape = value.is_float and is_tagger_shape(trace, value, rows) and not is_by_row
+        if names != chosen and has_shape and projected_from(_logits_of(value)):
+            found.append(names)
+    return found
+
+
+def _is_rivalled_by_tags(trace: Trace, chosen: OutputNames, rows: int) -> bool:
+    """Returns whether a tagger's scores are called `logits`, or the chosen may be its attention."""
+    others = _other_tags(trace, chosen, rows)
+    if chosen[-1] == "logits" or not others:
+        return False
+    is_attention = scores_each_position(trace, trace.outputs[chosen], rows)
+    return is_attention or any(names[-1] == "logits" for names in others)
+
+
+def _refuse_span(trace: Trace, candidates: Outputs, chosen: OutputNames | None, rows: int) -> None:
+    """Refuses two outputs that each score the positions, unless another is evidently the scores."""
+    ends: Outputs = {}
+    by_position = set()
+    for names, value in trace.outputs.items():
+        if not scores_each_position(trace, value, rows):
+            continue
+        by_position.add(names)
+        if all(_is_another_end(value, end) for end in ends.values()):
+            ends[names] = value
+    if len(ends) < 2 or (chosen and chosen not in by_position):
+        return
+    message = (
+        f"the model seems to give the start and the end of a span: outputs {_describe(ends)} each "
+        f"have a score for each position. {SPANS}"
+    )
+    others = {names: candidates[names] for names in candidates if names not in by_position}
+    others |= {names: trace.outputs[names] for names in _other_tags(trace, (), rows)}
+    if others:
+        message += f". To ship another output alone, pass --output with one of: {_describe(others)}"
+    raise UnclearOutput(message)
+
+
+def _is_another_end(output: Value, end: Value) -> bool:
+    """Logits and their probabilities are one end, whichever comes first."""
+    is_derived = _is_other_reading(output, end) or _is_other_reading(end, output)
+    return _logits_of(output) is not _logits_of(end) and not is_derived
 
 
 def last_activation(output: Value) -> Value | None:
@@ -133,86 +143,6 @@ def _describe(outputs: Outputs) -> str:
         for names, value in outputs.items()
     ]
     return ", ".join(descriptions[:10])
-
-
-def is_classifier_shape(shape: Shape, rows: int) -> bool:
-    if rows == 1:
-        return True
-    return shape[:1] == (rows,) and math.prod(shape) // rows in (1, *shape[1:])
-
-
-def _is_tagger_shape(trace: Trace, output: Value, rows: int) -> bool:
-    """The positions may be folded into the batch axis, as a loss takes them."""
-    if len(output.shape) == 3:
-        return output.shape[0] == rows
-    folded = [rows * length for length in _input_lengths(trace) if length > 1]
-    return len(output.shape) == 2 and output.shape[0] in folded
-
-
-def _input_lengths(trace: Trace) -> set[int]:
-    return {size for value in trace.inputs.values() for size in value.shape[1:]}
-
-
-def _advice_on_shape(trace: Trace, rows: int) -> str:
-    shape = trace.output.shape
-    second_axes = [value.shape[1:2] for value in trace.inputs.values()]
-    if shape[:1] in second_axes and rows not in shape[1:-1]:
-        return TIME_FIRST
-    if shape[:1] in second_axes:
-        return "Wrap it in a module that returns scores.transpose(0, 1)"
-    if shape[:2] == (2, rows) and len(shape) == 3 and shape[2] in _input_lengths(trace):
-        return f"These seem to be the start and the end of a span. {SPANS}"
-    if (
-        shape[:1] == (rows,)
-        and len(shape) == 4
-        and shape[2] == shape[3]
-        and shape[1:2] in second_axes
-    ):
-        return "If these are a CRF's scores for pairs of labels, return its emissions"
-    if shape[:1] == (rows,):
-        return "Scores along several axes of positions, as for each pixel, are not supported"
-    return "Keep the batch axis first"
-
-
-def _ends_of_a_span(trace: Trace, rows: int) -> Outputs:
-    """Returns the outputs that each score an input's positions, if there are several."""
-    ends = {}
-    for names, value in trace.outputs.items():
-        length = value.size // rows
-        has_shape = value.is_float and is_classifier_shape(value.shape, rows) and length > 1
-        if has_shape and length in _input_lengths(trace) and _scores_positions(value, rows):
-            ends[names] = value
-    # Logits and their softmax are one end.
-    return ends if len(set(map(_logits_of, ends.values()))) > 1 else {}
-
-
-def _scores_positions(output: Value, rows: int) -> bool:
-    """Returns whether an output's last products each take a vector for every one of its scores.
-
-    A classifier's take one vector for each row, and have weights for each class.
-    """
-
-    def is_product(value: Value) -> bool:
-        return value.op in WEIGHTED_OPS
-
-    def takes_each_position(product: Value) -> bool:
-        length = output.size // rows
-        for operand in product.varying_inputs:
-            # The positions are an axis beside the rows and the features, or are folded.
-            is_beside = len(operand.shape) > 2 and operand.size > output.size
-            if (is_beside and length in operand.shape) or operand.shape[0] == output.size:
-                return True
-        return False
-
-    products = list(filter(is_product, walk_back([output], stop_at=is_product)))
-    return bool(products) and all(map(takes_each_position, products))
-
-
-def _span_refusal(span: Outputs) -> InputError:
-    return InputError(
-        f"the model gives the start and the end of a span: outputs {_describe(span)} each have a "
-        f"score for each position. {SPANS}"
-    )
 
 
 def _evident_scores(candidates: Outputs, float_outputs: int) -> OutputNames | None:

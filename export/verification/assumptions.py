@@ -14,8 +14,8 @@ from ...core.types import Array
 from ...inputs.readers.dataset import Examples
 from ...inputs.readers.image_files import ImageFiles
 from ...inputs.readers.labels import NUMERAL, class_indices, sorted_classes
-from ..signature.tagging import padded_axis_of_classes
-from ..trace.scores import ONE_SCORE_A_POSITION, SPANS
+from ..signature.tagging import LACKS_A_POOL, axis_of_classes
+from ..trace.score_shapes import SPANS
 from .gate_padding import padding_problem
 from .reference import Reference
 
@@ -63,6 +63,7 @@ def refuse_guesses(
     `test` has the rows that accuracy is measured on. `are_named` says that the user gave `labels`.
     """
     is_tagger = reference.inputs.tagging is not None
+    _check_labels_suit_scores(reference)
     if not (are_named or reference.source.is_checkpoint):
         _check_scores_are_classes(reference)
         for examples in () if is_tagger else (reference.source.examples, test):
@@ -84,14 +85,39 @@ def _check_scores_are_classes(reference: Reference) -> None:
             f"the start and the end of a span. {SPANS}. If it is a tagger, name its classes with "
             "--labels"
         )
-    has_that_many = any(axis.usual_length == head.scores for axis in inputs.axes)
-    if inputs.tagging or not has_that_many:
+    examples = reference.source.examples
+    if inputs.tagging or (examples is not None and examples.labels is not None):
         return
-    axis = padded_axis_of_classes(reference.source.rounded, inputs)
+    axis = axis_of_classes(reference.source, inputs)
     if axis:
         raise InputError(
-            f"the model has a score for each position of {inputs.describe_axis(axis)}. "
-            f"{ONE_SCORE_A_POSITION}. If the positions are its classes, name them with --labels"
+            f"the model has scores for the positions of {inputs.describe_axis(axis)}. If those are "
+            f"its {head.classes} classes, name them with --labels. If it tags each with one of two "
+            "classes, name those two, and have it return [rows, positions, 1]. If it points to a "
+            f"position, it gives a span. {SPANS}"
+        )
+
+
+def _check_labels_suit_scores(reference: Reference) -> None:
+    """Refuses a tagger whose data has a label for each row, and the other way round."""
+    examples = reference.source.examples
+    inputs = reference.inputs
+    if examples is None:
+        return
+    tags = examples.tags.values if examples.tags else None
+    if inputs.tagging and examples.labels is not None and (tags is None or tags[0].size == 1):
+        raise InputError(
+            f"the model gives scores for each position, and {examples.name} has one label a row. "
+            f"{LACKS_A_POOL}. If it is a tagger, give it a label for each position, or none"
+        )
+    if inputs.tagging or tags is None or examples.labels is not None or tags.dtype.kind == "f":
+        return
+    lengths = [axis.size(reference.source.rows.arrays) for axis in inputs.axes]
+    if tags.shape[1] in lengths and tags.shape[1] != reference.head.scores:
+        raise InputError(
+            f"the model gives scores for each row, and {examples.name} has a label for each "
+            "position. If another of its outputs has the tags, pass --output; or else give y one "
+            "label a row"
         )
 
 

@@ -243,7 +243,9 @@ def make_reference(source: Source, inputs: InputDescription) -> Reference:
         other_rows = RowMaker(inputs).synthetic(len(structure.rows))
         check_no_branch(source.exact, structure.rows, other_rows)
         unpadded = RowMaker(inputs).synthetic(MIN_BATCH, padded=False)
-        check_no_item_of_batch(source.exact, Batch.concatenate([inputs.rows[:MIN_BATCH], unpadded]))
+        mixed = Batch.concatenate([inputs.rows[:MIN_BATCH], unpadded])
+        counts = inputs.has_answer(mixed).reshape(len(mixed), -1).sum(1)
+        check_no_item_of_batch(source.exact, mixed, inputs.answers(source.exact.scores), counts)
     head = find_head(source.exact, inputs)
 
     elements = sum(value.size for value in structure.trace.values if value.depends_on_input)

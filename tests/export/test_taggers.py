@@ -80,11 +80,19 @@ def with_a_state(self, ids):
 
 def as_a_dict(self, ids):
     hidden = self.highway(self.embed(ids))
-    return {"hidden": hidden, "pooled": self.other(hidden.amax(1)), "logits": self.out(hidden)}
+    return {"hidden": hidden, "pooled": hidden.amax(1), "logits": self.out(hidden)}
 
 
 def one_sigmoid(self, ids):
     return logits(self, ids).sigmoid()
+
+
+def cuts_its_scores(self, ids):
+    return logits(self, ids)[:, : (ids != 0).sum(1).max()]
+
+
+def cuts_and_folds(self, ids):
+    return logits(self, ids[:, : (ids != 0).sum(1).max().item()]).view(-1, 3)
 
 
 def softmax(scores):
@@ -100,6 +108,8 @@ WRITTEN = {
     "unpacked-lstm": (case_of(in_context, lstm=lstm), softmax, "equal_lengths"),
     "packed-lstm": (WORD_TAGGER, softmax, "padded"),
     "folded": (case_of(folded), torch.exp, "padded"),
+    "cuts-its-scores": (case_of(cuts_its_scores), softmax, "trimmed"),
+    "cuts-and-folds": (case_of(cuts_and_folds), softmax, "trimmed"),
     "masks-padding": (case_of(masks_padding), softmax, "padded"),
     "leaves-nan": (case_of(leaves_nan), softmax, "padded"),
     "channels-first": (
@@ -109,7 +119,7 @@ WRITTEN = {
     ),
     "with-a-state": (case_of(with_a_state, lstm=lstm), lambda o: softmax(o[0]), "equal_lengths"),
     "dict": (
-        case_of(as_a_dict, other=lambda: nn.Linear(WIDTH, 4)),
+        case_of(as_a_dict),
         lambda outputs: softmax(outputs["logits"]),
         "padded",
     ),
@@ -289,6 +299,10 @@ def convolved_ends(self, ids):
     return tuple(each(hidden)[:, 0] for each in self.maps)
 
 
+def with_no_answer(self, ids):
+    return [torch.cat([end, end.mean(1, keepdim=True)], 1) for end in split_ends(self, ids)]
+
+
 def one_score():
     return nn.Linear(WIDTH, 1)
 
@@ -303,6 +317,9 @@ SPANS = {
     "split": case_of(split_ends, classes=2),
     "bilinear": case_of(bilinear_ends, maps=pair_of(nn.Linear, WIDTH, WIDTH)),
     "convolved": case_of(convolved_ends, maps=pair_of(nn.Conv1d, WIDTH, 1, 1)),
+    "time-first": case_of(lambda self, ids: [end.t() for end in split_ends(self, ids)], classes=2),
+    "with-no-answer": case_of(with_no_answer, classes=2),
+    "joined": case_of(lambda self, ids: torch.cat(split_ends(self, ids), 1), classes=2),
     "stacked-first": case_of(lambda self, ids: torch.stack(split_ends(self, ids)), classes=2),
     "stacked-second": case_of(lambda self, ids: torch.stack(split_ends(self, ids), 1), classes=2),
     "stacked-last": case_of(logits, classes=2),
@@ -311,10 +328,12 @@ SPANS = {
 }
 
 
-@pytest.mark.parametrize("flags", [{}, VARIABLE, VARIABLE | {"output": 0}], ids=str)
+@pytest.mark.parametrize("flags", [{}, VARIABLE, {"output": 0}, VARIABLE | {"output": 0}], ids=str)
 @pytest.mark.parametrize("name", SPANS)
 def test_a_span_model_is_refused_by_name_with_no_advice_that_leads_nowhere(name, flags, tmp_path):
     case = SPANS[name]
+    if name == "time-first":  # One such end alone is like a classifier that takes time first.
+        flags = {flag: value for flag, value in flags.items() if flag != "output"}
     with pytest.raises(InputError, match="Models that give spans are not supported") as refusal:
         export(case.module(), out=tmp_path / "m", data=case.data(), **flags)
     assert "pool" not in str(refusal.value)
@@ -339,8 +358,79 @@ def two_tasks(self, ids):
         (case_of(with_attention, maps=pair_of(nn.Linear, WIDTH, 1)), {"output": 0}),
         (case_of(two_tasks, maps=pair_of(nn.Linear, WIDTH, LENGTH)), {"output": 1}),
         (SPANS["one-pointer"], {"labels": list("abcdefghi")}),
+        (SPANS["two-heads"], {"labels": list("abcdefghi"), "output": 0}),
+        (case_of(logits, classes=1), {"labels": list("abcdefghi")}),
     ],
 )
 def test_a_classifier_that_looks_like_a_span_model_ships(case, flags, tmp_path):
     model = load(export(case.module(), out=tmp_path / "m", data=case.data(), **flags).path)
     assert model.predict(case.data()).probabilities.shape == (24, len(model.labels))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("y", "labels"), [(np.arange(24) % LENGTH, LENGTH), (np.ones((24, LENGTH), int), 2)]
+)
+def test_the_datas_labels_tell_choices_from_tags(y, labels, tmp_path):
+    case = case_of(logits, classes=1)
+    result = export(case.module(), out=tmp_path / "m", data=case.data() | {"y": y})
+    assert len(load(result.path).labels) == labels
+    assert result.accuracy.rows == 24
+
+
+def with_another(other, name="tags"):
+    def forward(self, ids):
+        hidden = self.highway(self.embed(ids))
+        return {name: self.out(hidden), "other": other(self.other(hidden))}
+
+    return case_of(forward, other=lambda: nn.Linear(WIDTH, 4))
+
+
+@pytest.mark.parametrize(
+    ("case", "has_tags"),
+    [
+        (with_another(lambda z: z.mean(1), name="logits"), False),
+        (with_another(lambda z: z[..., 0].softmax(1)), False),
+        (with_another(lambda z: z.mean(1)), True),
+    ],
+)
+def test_tags_are_not_passed_over_for_another_output(case, has_tags, tmp_path):
+    data = case.data()
+    if has_tags:
+        data["y"] = data["ids"] % 3
+    with pytest.raises(InputError, match="pass --output"):
+        export(case.module(), out=tmp_path / "m", data=data)
+
+
+def test_a_tables_columns_are_no_sequence(tmp_path):
+    def forgets_to_pool(self, x):
+        return self.out(self.highway(self.entry(x[..., None])))
+
+    module = case_of(forgets_to_pool, entry=lambda: nn.Linear(1, WIDTH)).module()
+    np.savetxt(tmp_path / "t.csv", torch.randn(9, 4), delimiter=",", header="a,b,c,d", comments="")
+    with pytest.raises(InputError, match="may lack a flatten or a pool"):
+        export(module, out=tmp_path / "m", data=tmp_path / "t.csv")
+
+
+@pytest.mark.slow
+def test_a_strided_tagger_ships_at_its_one_length(tmp_path):
+    def strided(self, ids):
+        x = self.highway(self.embed(ids)).transpose(1, 2)
+        return self.out(self.up(self.down(x)).transpose(1, 2))
+
+    sizes = (WIDTH, WIDTH, 2, 2)
+    case = case_of(strided, down=lambda: nn.Conv1d(*sizes), up=lambda: nn.ConvTranspose1d(*sizes))
+    data = case.padded(case.rows([10, 4, 7] * 4))
+    with pytest.raises(InputError, match="scores 8 positions where ids:1 has 9"):
+        export(case.module(), out=tmp_path / "m", data=data, **VARIABLE)
+    model = load(export(case.module(), out=tmp_path / "m", data=data).path)
+    own = case.module()(torch.tensor(data["ids"])).detach()
+    np.testing.assert_allclose(model.predict(data).logits[1], own[1, :4], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("row", "place"), [([0, 3, 4], "at the start"), ([3, 0, 4], "in the middle")]
+)
+def test_padding_that_would_leave_a_position_unscored_is_refused(row, place, tagger):
+    with pytest.raises(InputError, match=rf"\[1\] has padding {place}"):
+        load(tagger).predict([[5, 6, 7], row])

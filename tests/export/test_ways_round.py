@@ -349,12 +349,56 @@ def one_score_a_position(trial):
 
 
 @way_round(
-    "A tagger's scores for fewer",
-    "Wrap it in a module that pads or repeats its scores to one vector for each position of the "
-    "input",
+    "A tagger's scores for more",
+    "Wrap it in a module that pads, repeats or crops its scores so that each is at the position of "
+    "its input",
 )
 def tags_without_the_first(trial):
     follow_with_tags(trial, lambda z: z[:, 1:], lambda scores: F.pad(scores, (0, 0, 1, 0)))
+
+
+@way_round("A tagger's scores that plainly", "Wrap the model in a module that returns scores.roll")
+def tags_padded_on_the_wrong_side(trial):
+    def shifted(scores):
+        return F.pad(scores[:, 1:], (0, 0, 0, 1))
+
+    with pytest.raises(InputError, match=r"come 1 earlier.*scores\.roll\(1, 1\)"):
+        trial.export(Net(lambda net, ids: shifted(tags(net, ids))), IDS, **VARIABLE)
+    model = follow_with_tags(trial, shifted, lambda scores: scores.roll(1, 1))
+    own = Net(tags)(torch.tensor(SENTENCES)).detach()
+    np.testing.assert_allclose(
+        np.array(model.predict(SENTENCES).logits)[:, 1:], own[:, 1:], atol=1e-5
+    )
+
+
+@way_round("A tagger that moves", "Pad them at the end")
+def padding_that_is_moved_to_the_end(trial):
+    def moves_padding(net, ids):
+        positions = torch.arange(ids.size(1)) + (ids != 0).cumsum(1).eq(0).sum(1, keepdim=True)
+        order = torch.where(positions < ids.size(1), positions, positions - ids.size(1))
+        return tags(net, ids).gather(1, order[..., None].expand(-1, -1, CLASSES))
+
+    trial.is_refused(Net(moves_padding), IDS[:, ::-1].copy(), **VARIABLE)
+    model = trial.ships(Net(moves_padding), IDS, alone(Net(tags), SENTENCES), **VARIABLE)
+    with pytest.raises(InputError, match="has padding at the start"):
+        model.predict([[0, 0, 3, 4]])
+
+
+@way_round("A tagger whose data", "Give it a label for each position, or none")
+def tagger_with_a_label_a_row(trial):
+    trial.is_refused(Net(tags), {"ids": IDS, "y": LENGTHS % CLASSES}, **VARIABLE)
+    data = {"ids": IDS, "y": IDS % CLASSES}
+    trial.ships(Net(tags), data, alone(Net(tags), SENTENCES), **VARIABLE)
+
+
+@way_round("One score for each position of a fixed", "Name them with --labels")
+def choices_or_tags(trial):
+    net = Net(lambda net, ids: tags(net, ids)[..., :1])
+    rows = RANDOM.integers(1, WORDS, IDS.shape)
+    scores = net(torch.tensor(rows))
+    trial.is_refused(net, rows)
+    trial.ships(net, rows, [(rows, scores[..., 0])], labels=list("abcdefg"))
+    trial.ships(net, rows, [(rows, F.pad(scores, (1, 0)))], labels=["no", "yes"], promote=True)
 
 
 @way_round("A tagger whose softmax", "Wrap it in a module that returns scores.softmax(-1)")
