@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 
 from ...core.batch import Batch
-from ...core.errors import InputError
+from ...core.errors import InputError, quoted
 from ...core.sequences import PaddingPlace, SequenceAxis, padding_places
 from ...core.types import Array
 from ..sources.source import Source
@@ -20,6 +20,10 @@ LENGTH = 12
 PROBED_POSITIONS = 8
 FAR_MORE = 5
 """A position may well move its neighbour's scores more than its own, but not so many times more."""
+MARGIN = 3
+"""Over what the model does with no padding, so that no model is refused by chance."""
+MIN_RESPONSE_IN_PLACE = 1.5
+"""How many times more a position plainly moves its own scores than it moves another's."""
 NO_CHANGE = 1e-9
 
 
@@ -44,6 +48,12 @@ def with_alignment(source: Source, inputs: InputDescription) -> InputDescription
     if trial.length < MIN_LENGTH:
         return inputs
     name = inputs.describe_axis(axis)
+    picker = next((each.name for each in axis.positions if axis.axis_of(each.name)), None)
+    if picker and not trial.responds_most_in_place():
+        raise InputError(
+            f"the model seems to score the positions that {quoted(picker)} picks, and not those of "
+            f"{name}; return the scores at every position, and let the client pick"
+        )
     shift = trial.shift()
     if shift:
         side = "later" if shift > 0 else "earlier"
@@ -76,7 +86,13 @@ class _Trial:
             self.length = min(max(LENGTH, axis.min_length), axis.max_length)
         maker = RowMaker(inputs)
         self._rows = maker.synthetic(ROWS, {axis: self.length}, padded=False)
-        self._others = maker.synthetic(ROWS, {axis: self.length}, padded=False)
+        others = maker.synthetic(ROWS, {axis: self.length}, padded=False)
+        same = {each.name: self._rows.arrays[each.name] for each in axis.positions}
+        self._others = Batch(others.arrays | same)
+
+    def responds_most_in_place(self) -> bool:
+        moves = self._moves(self._rows, self._others)
+        return bool(np.diagonal(moves).mean() > MIN_RESPONSE_IN_PLACE * moves.mean())
 
     def shift(self) -> int:
         """Returns how far from a position its scores plainly lie, in rows with no padding."""
@@ -89,8 +105,9 @@ class _Trial:
     def misleading_padding(self) -> Iterator[PaddingPlace]:
         """Yields each place where padding parts a real position from its own scores."""
         axis = self._axis
-        if not axis.markers or not _are_in_place(self._moves(self._rows, self._others)):
+        if not axis.markers:
             return
+        allowed = max(FAR_MORE, MARGIN * _displacement(self._moves(self._rows, self._others)))
         real = max(self.length // 2, 3)
         for place in get_args(PaddingPlace):
             # Lengths tell only padding at the end, and a trimmed row runs without that.
@@ -99,14 +116,13 @@ class _Trial:
             if place == "end" and axis.batching == "trimmed":
                 continue
             rows = self._padded(self._rows, real, place)
+            others = self._padded(self._others, real, place)
             try:
-                is_in_place = _are_in_place(
-                    self._moves(rows, self._padded(self._others, real, place))
-                )
+                is_misleading = _displacement(self._moves(rows, others)) > allowed
             except Exception:
                 # The scores stop short of a real position. At the end, other checks tell why.
-                is_in_place = place == "end"
-            if not is_in_place:
+                is_misleading = place != "end"
+            if is_misleading:
                 yield place
 
     def _padded(self, rows: Batch, real: int, place: PaddingPlace) -> Batch:
@@ -136,11 +152,12 @@ class _Trial:
         return np.asarray(np.log((scores + NO_CHANGE) / (1 - scores + NO_CHANGE)))
 
 
-def _are_in_place(moves: Array) -> bool:
-    """Returns whether each position moves its own scores, and no other's far more.
+def _displacement(moves: Array) -> float:
+    """Returns how many times more a position moves another's scores than its own, at most.
 
     The first and the last are left out, since a model may give its special tokens no scores.
     """
-    own = np.diagonal(moves)
-    is_in_place = (own > NO_CHANGE) & (moves.max(1) <= FAR_MORE * own)
-    return bool(is_in_place[1:-1].all())
+    own = np.diagonal(moves)[1:-1]
+    if own.min() <= NO_CHANGE:
+        return np.inf
+    return float((moves.max(1)[1:-1] / own).max())

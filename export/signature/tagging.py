@@ -13,7 +13,7 @@ from ..sources.source import Source
 from ..trace.dataflow import Program
 from ..trace.score_shapes import SHAPES, SPANS, check_output_shape, is_classifier_shape
 from ..trace.trials import try_scores
-from .alignment import NO_CHANGE, moves_by_position
+from .alignment import MIN_RESPONSE_IN_PLACE, NO_CHANGE, moves_by_position
 from .axes import nearby_lengths
 from .description import InputDescription, Tagging
 from .padding import make_axis, variable_members
@@ -21,8 +21,6 @@ from .rows import RowMaker
 
 ROWS = 8
 PROBED_POSITIONS = 4
-MIN_RESPONSE_IN_PLACE = 1.5
-"""How many times more a position must move its own scores than it moves another's."""
 SLACK = 1e-4
 LACKS_A_POOL = (
     "If it is a classifier, its forward may lack a flatten or a pool, or the data an axis"
@@ -149,7 +147,9 @@ class _AxisFinder:
                 if problem is None:
                     return axis
                 refusal = refusal or problem
-            if len(shapes) == 1 or axis not in self.variable:
+            # A stride may round another length, which a fixed axis is never given.
+            has_same_classes = len({shape.scores for shape in shapes.values()}) == 1
+            if len(shapes) == 1 or (has_same_classes and axis not in self.variable):
                 of_one_length[axis] = usual
 
         responses = {}
@@ -163,7 +163,7 @@ class _AxisFinder:
             return None
         axis, at = max(responses, key=lambda reading: responses[reading])
         if at == 2:
-            raise refusal or _classes_first(self.inputs, axis, of_one_length[axis].positions)
+            raise _classes_first(self.inputs, axis, of_one_length[axis].positions)
         return axis
 
     def shapes_by_length(self, axis: SequenceAxis) -> dict[int, _Shape]:

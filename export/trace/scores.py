@@ -84,12 +84,20 @@ def _other_tags(trace: Trace, chosen: OutputNames, rows: int) -> list[OutputName
 
 
 def _is_rivalled_by_tags(trace: Trace, chosen: OutputNames, rows: int) -> bool:
-    """Returns whether a tagger's scores are called `logits`, or the chosen may be its attention."""
+    """Returns whether a tagger's scores have as good a claim as the chosen output.
+
+    They do if they are called `logits`, or come first and are not its features, or if it may be
+    their attention.
+    """
     others = _other_tags(trace, chosen, rows)
     if chosen[-1] == "logits" or not others:
         return False
-    is_attention = scores_each_position(trace, trace.outputs[chosen], rows)
-    return is_attention or any(names[-1] == "logits" for names in others)
+    scores = trace.outputs[chosen]
+    first = next(iter(trace.outputs))
+    if first in others and not _logits_of(trace.outputs[first]).feeds(scores):
+        return True
+    is_named = any(names[-1] == "logits" for names in others)
+    return is_named or scores_each_position(trace, scores, rows)
 
 
 def _refuse_span(trace: Trace, candidates: Outputs, chosen: OutputNames | None, rows: int) -> None:

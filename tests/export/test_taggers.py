@@ -303,6 +303,11 @@ def with_no_answer(self, ids):
     return [torch.cat([end, end.mean(1, keepdim=True)], 1) for end in split_ends(self, ids)]
 
 
+def every_pair(self, ids):
+    start, end = split_ends(self, ids)
+    return start[:, :, None] + end[:, None]
+
+
 def one_score():
     return nn.Linear(WIDTH, 1)
 
@@ -320,6 +325,7 @@ SPANS = {
     "time-first": case_of(lambda self, ids: [end.t() for end in split_ends(self, ids)], classes=2),
     "with-no-answer": case_of(with_no_answer, classes=2),
     "joined": case_of(lambda self, ids: torch.cat(split_ends(self, ids), 1), classes=2),
+    "every-pair": case_of(every_pair, classes=2),
     "stacked-first": case_of(lambda self, ids: torch.stack(split_ends(self, ids)), classes=2),
     "stacked-second": case_of(lambda self, ids: torch.stack(split_ends(self, ids), 1), classes=2),
     "stacked-last": case_of(logits, classes=2),
@@ -378,6 +384,11 @@ def test_the_datas_labels_tell_choices_from_tags(y, labels, tmp_path):
     assert result.accuracy.rows == 24
 
 
+def intent_and_slots(self, ids):
+    hidden = self.highway(self.embed(ids))
+    return self.other(hidden.mean(1)), self.out(hidden)
+
+
 def with_another(other, name="tags"):
     def forward(self, ids):
         hidden = self.highway(self.embed(ids))
@@ -391,7 +402,8 @@ def with_another(other, name="tags"):
     [
         (with_another(lambda z: z.mean(1), name="logits"), False),
         (with_another(lambda z: z[..., 0].softmax(1)), False),
-        (with_another(lambda z: z.mean(1)), True),
+        (with_another(lambda z: z.mean(1)), False),
+        (case_of(intent_and_slots, other=lambda: nn.Linear(WIDTH, 4)), True),
     ],
 )
 def test_tags_are_not_passed_over_for_another_output(case, has_tags, tmp_path):

@@ -384,6 +384,21 @@ def padding_that_is_moved_to_the_end(trial):
         model.predict([[0, 0, 3, 4]])
 
 
+class FirstPieces(Net):
+    def forward(self, ids, starts):
+        x = self.words(ids)
+        return self.out(x.gather(1, starts[..., None].expand_as(x)))
+
+
+@way_round("A tagger of the pieces", "Return the scores at every position, and let the client pick")
+def tags_of_first_pieces(trial):
+    starts = 2 * np.arange(LENGTH) * (2 * np.arange(LENGTH) < LENGTHS[:, None])
+    trial.is_refused(FirstPieces(), {"ids": IDS, "starts": starts}, **VARIABLE)
+    model = trial.ships(Net(tags), IDS, alone(Net(tags), SENTENCES), **VARIABLE)
+    own = FirstPieces()(torch.tensor(SENTENCES[:1]), torch.tensor([[0, 2, 0, 0]])).detach()
+    np.testing.assert_allclose(model.predict(SENTENCES).logits[0][[0, 2]], own[0, :2], atol=1e-5)
+
+
 @way_round("A tagger whose data", "Give it a label for each position, or none")
 def tagger_with_a_label_a_row(trial):
     trial.is_refused(Net(tags), {"ids": IDS, "y": LENGTHS % CLASSES}, **VARIABLE)
