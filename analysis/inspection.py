@@ -8,12 +8,13 @@ import onnx
 from pydantic import Field
 
 from ..bundle.format.store import Bundle
+from ..bundle.label_matching import are_positions, check_label_order, true_classes
 from ..bundle.outputs import GATES
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictor
 from ..bundle.runtime.run_limit import RunLimit
 from ..bundle.runtime.settings import EngineSettings
-from ..bundle.scoring import are_positions, check_label_order, labelled_rows, true_classes
+from ..bundle.scoring import labelled_rows
 from ..core.batch import Batch
 from ..core.errors import InputError
 from ..core.grouping import group_rows

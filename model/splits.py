@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ..bundle.scoring import are_positions, labelled_rows, true_classes
+from ..bundle.label_matching import are_positions, true_classes
+from ..bundle.scoring import labelled_rows
 from ..core.batch import Encoded
 from ..core.errors import InputError, listed, quoted
 from ..core.signature import Signature

@@ -16,7 +16,7 @@ from rich.progress import Progress
 from torch import Tensor, nn
 
 from ..bundle.format.manifest import Accuracy
-from ..bundle.scoring import check_label_order
+from ..bundle.label_matching import check_label_order
 from ..bundle.unusual import MAX_ROWS, fit_statistics
 from ..core.defaults import DEFAULT_MAX_TOKENS
 from ..core.errors import InputError, printable

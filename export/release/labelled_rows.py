@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from ...bundle.scoring import labelled_rows, no_labels, true_classes
+from ...bundle.label_matching import true_classes
+from ...bundle.scoring import labelled_rows, no_labels
 from ...core.errors import InputError
 from ...core.types import Array
 from ...inputs.readers.dataset import Examples, Parameters

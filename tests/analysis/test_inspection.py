@@ -9,8 +9,8 @@ from torch import nn
 from highwaynet.analysis.inspection import inspect
 from highwaynet.bundle.data import read_examples
 from highwaynet.bundle.format.store import read_bundle
+from highwaynet.bundle.label_matching import true_classes
 from highwaynet.bundle.runtime.devices import Device
-from highwaynet.bundle.scoring import true_classes
 from highwaynet.core.locations import Locator
 from highwaynet.export import export
 from highwaynet.inputs import InputError
