@@ -7,7 +7,7 @@ IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadsco
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-pretrained test-native test-install test-gpu test-image test-ray lint format install clients constraints
+.PHONY: demo test test-slow test-pretrained test-native test-install test-gpu test-image test-ray lint format docs install clients constraints
 
 demo: $(VENV)/train.installed
 	$(BIN)/highway demo
@@ -53,6 +53,9 @@ lint: install
 format: install
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
+
+docs: install
+	$(BIN)/python -m docs.generate
 
 # Pins what is installed now. A local version such as +cpu is dropped, so that any build of it will do.
 # CUDA's packages are left out, since a CUDA build of torch pins its own.

@@ -54,6 +54,8 @@ class Predictions:
     """By row and then by layer, T at each real position, with `gates="positions"`."""
     tokens: list[list[str]] | None
     """By row, a text model's token at each of those positions."""
+    warnings: tuple[str, ...]
+    """What was doubtful about the rows, such as a text that was cut."""
     version: str | None = None
     """The version that answered, if it was an app that chose it."""
 
@@ -63,7 +65,6 @@ class Predictions:
         self.arrays = arrays
         """The outputs by name, as `Output` describes them."""
         self.warnings = tuple(map(str, warnings))
-        """What was doubtful about the rows, such as a text that was cut."""
         self._table = model.table
         self._label_output = model.label_output
         self._layer_units = model.layer_units

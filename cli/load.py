@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from ..core.defaults import DATA_KINDS
 from ..core.errors import counted
 from ..inputs.read_options import ReadOptions
 from ..loadtest.options import LoadOptions, RequestOptions
-from .flags import DATA_HELP, Json, with_flags
+from .flags import Json, with_flags
 from .terminal import print_status
 
 if TYPE_CHECKING:
     from ..loadtest.report import Report
 
 Url = Annotated[str, Argument(metavar="URL", help="The server's root, as in http://HOST:8000.")]
-Data = Annotated[str | None, Option(help=f"Rows to send: {DATA_HELP}", show_default="made up")]
+Data = Annotated[str | None, Option(help=f"Rows to send: {DATA_KINDS}.", show_default="made up")]
 ApiKey = Annotated[str | None, Option(envvar="HIGHWAY_API_KEY", help="Sent as a bearer token.")]
 Check = Annotated[Path | None, Option(metavar="BUNDLE", help="Compare answers with a local run.")]
 Plot = Annotated[Path | None, Option(help="Draw latency against throughput: .png, .svg or .pdf.")]

@@ -62,7 +62,7 @@ def predict(
         Literal["stop", "keep"],
         Option(
             help="With keep, a row that cannot be predicted stays in the output, with no label, "
-            "and its cause in a last column."
+            "and its cause in the column error."
         ),
     ] = "stop",
     device: Device = "auto",

@@ -35,6 +35,8 @@ from .verification.text_padding import check_text_padding
 
 @dataclass(frozen=True)
 class ExportResult:
+    """What `export` wrote, and what it found."""
+
     path: Path
     """The new version's folder."""
     report: Report

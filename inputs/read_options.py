@@ -88,7 +88,7 @@ class ReadOptions(Options):
     ] = None
     sheet: Annotated[
         str | None,
-        Flag("A workbook's sheet.", "NAME", shown_default="the first"),
+        Flag("A workbook's sheet.", "NAME", shown_default="the one that fits"),
     ] = None
     shape: Annotated[
         str | Sequence[int] | None,

@@ -36,6 +36,8 @@ CLASSES = "validation_classes"
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A trained network, as `load_checkpoint` returns it."""
+
     network: Classifier
     """In eval mode. It takes raw rows, or a text's ids, and gives logits."""
     labels: tuple[str, ...]

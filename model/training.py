@@ -51,6 +51,8 @@ MAX_TOKENS = 4096
 
 @dataclass(frozen=True)
 class TrainingResult:
+    """What `train` wrote, and how accurate it is."""
+
     path: Path
     device: str
     parameters: int

@@ -59,7 +59,8 @@ class _Collector:
         for (route, model, role, status), values in self._series["replies"].items():
             requests[route, model, role, str(status)] = sum(values[:-1])
             by_status.append({(route, model, role): values})
-        yield _counter("requests", "Replies.", ("route", *BY_ROLE, "status"), requests)
+        text = "Replies. The status 499 is a client that left."
+        yield _counter("requests", text, ("route", *BY_ROLE, "status"), requests)
         latency = add_up(by_status)
         text = "From headers to reply."
         yield _histogram("request_seconds", text, ("route", *BY_ROLE), SECONDS, latency)
@@ -84,7 +85,8 @@ class _Collector:
                     rows[model, role, label, "true"] += unusual
                 elif label in current:
                     rows[model, role, label, ""] += usual
-        yield _counter("predictions", "Rows, by their class.", (*BY_ROLE, "label", "unusual"), rows)
+        text = f"Rows, by their class. Classes after the first {MAX_COUNTED_CLASSES} have no label."
+        yield _counter("predictions", text, (*BY_ROLE, "label", "unusual"), rows)
         confidence = self._series["confidence"]
         text = "The probability of a row's class."
         yield _histogram("confidence", text, BY_ROLE, CONFIDENCE_BOUNDS, confidence)
@@ -104,11 +106,12 @@ class _Collector:
             is_counted = tells_unusual and role == "default"
             unusual[model,] += unusual_rows if is_counted else 0
             checked[model,] += rows if is_counted else 0
-        yield _counter("unusual_rows", "Rows unlike the model's data.", BY_MODEL, unusual)
-        yield _counter("checked_rows", "Rows checked for that.", BY_MODEL, checked)
+        text = "The default version's rows that were unlike its data."
+        yield _counter("unusual_rows", text, BY_MODEL, unusual)
+        yield _counter("checked_rows", "All that it checked for that.", BY_MODEL, checked)
 
     def _gates(self) -> Iterator[Metric]:
-        text = "A layer's mean gate, over rows served."
+        text = "A layer's mean gate, over the default version's rows."
         live = SummaryMetricFamily("highway_gate_mean", text, labels=BY_LAYER)
         at_export = _gauge("gate_mean_at_export", "The same, at export.", BY_LAYER)
         for name, default in self._defaults.items():
@@ -136,7 +139,8 @@ class _Collector:
     def _prediction_log(self) -> Iterator[Metric]:
         rows = {labels: count for labels, [count] in self._series["logged_rows"].items()}
         if rows:
-            yield _counter("prediction_log_rows", "Rows drawn for the log.", ("outcome",), rows)
+            text = "Rows that were written to the prediction log, or dropped."
+            yield _counter("prediction_log_rows", text, ("outcome",), rows)
 
 
 def _gauge(name: str, text: str, labels: Sequence[str] = BY_MODEL) -> GaugeMetricFamily:

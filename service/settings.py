@@ -1,4 +1,4 @@
-"""The server's settings. Each is also the variable HIGHWAY_<NAME>: see docs/operations.md."""
+"""The server's settings. Each is also the variable HIGHWAY_<NAME>, and a row of the manual."""
 
 import re
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -37,40 +37,71 @@ ROOT_PATH = re.compile(r"(/(?!\.\.?(/|$))[\w.~:@+=,-]+)*/?", re.ASCII)
 
 class Settings(EngineSettings):
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
+    """`0.0.0.0` opens the server to other machines."""
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    """0 picks a free one."""
     workers: PositiveInt = 1
+    """Processes. Each loads every model."""
     device: str = "auto"
+    """`cpu`, `cuda` or `cuda:N`. Only `auto` falls back to the CPU."""
     name: str | None = None
+    """Of the one model that is served, in place of its folder's."""
     default_model: str | None = None
+    """What `POST /predict` uses, if there are several."""
     # An empty key is far more likely a secret that failed to load than a wish for none.
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None
+    """Guards all but the two health checks, the pages' files and `/openapi.json`."""
     allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
+    """The host names that it answers to, with commas between them."""
     cors_origins: Annotated[tuple[str, ...], NoDecode] = ()
+    """The origins of pages that may call it, with commas between them, or `*`."""
     root_path: str = ""
+    """The path prefix that a proxy strips, such as `/models`."""
 
     keep_versions: PositiveInt = 2
+    """How many of a model's newest versions stay loaded. The default one does too."""
     poll_seconds: PositiveFloat = 1.0
+    """How often the folder is polled."""
     unload_seconds: NonNegativeFloat = 10.0
+    """How long a deleted model is still served, in case its folder is being replaced."""
     strict_readiness: bool = True
+    """`false` makes the server ready as soon as any one model can be served."""
 
     max_rows: PositiveInt = 16_384
+    """Rows in a request. More get a 413."""
     max_body_bytes: PositiveInt = 64 * MIB
+    """A body, as sent and as decompressed. More get a 413."""
     max_image_pixels: Annotated[int, Field(gt=0, le=MAX_PIXELS)] = MAX_PIXELS
+    """All of a request's images. More get a 413. It can only be lowered."""
     max_reply_bytes: PositiveInt = 512 * MIB
+    """A reply, as estimated before any work. More get a 413."""
     max_buffered_bytes: PositiveInt = 1024 * MIB
+    """The bodies and replies of all requests in progress. More get a 503."""
     max_concurrent_requests: PositiveInt = 512
+    """Requests that a version works on at once. A large body counts as several. More wait."""
     max_waiting_requests: NonNegativeInt = 8192
+    """Requests that wait for one version. More get a 503."""
     max_queue_rows: PositiveInt = 65_536
+    """Rows that wait for one version. More get a 503."""
     body_timeout: PositiveFloat = 30.0
+    """For a client to send its headers, to send its body, and to read its reply."""
     queue_timeout: PositiveFloat = 10.0
+    """For each wait of a request, until its first row runs. Then it gets a 503."""
     inference_timeout: PositiveFloat = 60.0
+    """For one batch. Then the worker is replaced."""
 
     drain_seconds: NonNegativeFloat = 2.0
+    """After SIGTERM, how long new connections are still taken."""
     shutdown_timeout: PositiveFloat = 20.0
+    """After the drain, for requests in progress to finish. Then they get a 503."""
     access_log: bool = True
+    """A line for each request, but for health checks and `/metrics`. A 5xx is always logged."""
     log_format: Literal["auto", "json", "text"] = "auto"
+    """`json` or `text`. `auto` is text on a terminal."""
     prediction_log: Path | None = None
+    """A file to log each row's input and answer to."""
     prediction_log_share: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of requests to log there, drawn at random. By default it is all."""
 
     @field_validator("name")
     @classmethod

@@ -61,6 +61,8 @@ class SigmoidReport(Record):
 
 
 class Report(Record):
+    """Every check of a verification, with `passed` and `tolerance_used`."""
+
     reference: str
     source_compared: bool
     device: str

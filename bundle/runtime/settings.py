@@ -9,13 +9,20 @@ from ...core.errors import InputError
 
 
 class EngineSettings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="HIGHWAY_", frozen=True, allow_inf_nan=False)
+    model_config = SettingsConfigDict(
+        env_prefix="HIGHWAY_", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
     threads: PositiveInt | None = None
+    """For one run on the CPU. By default, the CPU quota is divided among the workers."""
     fused: Literal["auto", "off"] = "auto"
+    """`off` runs the portable graph, and never loads the fused operator."""
     cuda_graphs: Literal["auto", "off"] = "auto"
+    """`off` runs uncaptured on a GPU."""
     max_batch: PositiveInt = 256
+    """Rows in one run."""
     max_run_bytes: PositiveInt = 64 * 2**20
+    """The memory of one run's rows. Each loaded version keeps up to a few times this."""
 
     @classmethod
     def read(cls, /, **given: Any) -> Self:

@@ -106,7 +106,7 @@ def inference_routes(make_route: MakeRoute) -> list[InferenceRoute[DecodedReques
     )
     summaries = {
         "/predict": "Predict with the default model",
-        "/v1/models/{name}:predict": "Predict with a model's default version",
+        "/v1/models/{name}:predict": "Predict with a model, by its name",
         "/v1/models/{name}/versions/{version}:predict": "Predict with one version",
     }
     return [
@@ -121,10 +121,12 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @get("/v1/models")
     async def list_models() -> ModelList:
+        """The models' names, and the one that `--default-model` names."""
         return ModelList(models=list(repository.models), default=service.settings.default_model)
 
     @get("/v1/models/{name}")
     async def describe_model(name: str) -> ModelDetails:
+        """The model's inputs, labels, layers, verification, accuracy, tags and versions."""
         model = repository.model(name)
         default = [model.default.version] if model.default else []
         versions = dict.fromkeys([*default, *model.loaded, *model.refused])

@@ -130,10 +130,12 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/v2", tags=[TAG])
     async def server_metadata() -> oip.ServerMetadata:
+        """The server's name, version and extensions."""
         return oip.server_metadata()
 
     @app.post("/v2/repository/index", tags=[TAG])
     async def repository_index(request: Request) -> list[oip.IndexEntry]:
+        """Each version of each model, with its state."""
         body = await read_body_without_model(request, service)
         check_complexity(body)
         fields, _ = parse_object(body if body.strip() else b"{}", '{"ready": true}, or nothing')
@@ -141,6 +143,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get(MODEL_PATH, tags=[TAG])
     async def model_metadata(name: str) -> oip.ModelMetadata:
+        """The model's input and output tensors."""
         if name == "stats" and name not in repository.models:  # Triton's route for all models.
             raise NotFound(NO_STATISTICS)
         return oip.model_metadata(repository.find(name), repository)
@@ -151,6 +154,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get(f"{MODEL_PATH}/config", tags=[TAG])
     async def model_config(name: str) -> oip.ModelConfig:
+        """The model's tensors, as Triton's configuration has them."""
         return oip.model_config(repository.find(name), max_rows)
 
     @app.get(f"{VERSION_PATH}/config", tags=[TAG])
@@ -159,6 +163,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get(f"{MODEL_PATH}/ready", tags=[TAG], response_model_exclude_none=True)
     async def model_ready(name: str, response: Response) -> Ready:
+        """Passes while the model can be served."""
         return _ready(service, name, None, response)
 
     @app.get(f"{VERSION_PATH}/ready", tags=[TAG], response_model_exclude_none=True)
