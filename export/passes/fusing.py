@@ -17,7 +17,7 @@ from ..trace.onnx_edits import Builder
 from ..trace.onnx_program import SHAPE_OPS, OnnxProgram
 
 MAX_FUSED_WIDTH = 320
-"""onnxruntime's matrix products are as fast for wider layers, as docs/performance.md shows."""
+"""onnxruntime's matrix products are as fast for wider layers, as benchmarks/README.md shows."""
 LARGE_MODEL_PRODUCTS = 20_000_000
 """The multiplications a row above which a model is large."""
 MIN_FUSED_SHARE = 0.05

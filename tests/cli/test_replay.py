@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import runpy
 from collections import Counter
 from dataclasses import replace
 
@@ -25,7 +26,7 @@ from tests.support import samples, zoo
 from tests.support.clients import ROW, by_column
 from tests.support.embedded import embedded
 from tests.support.staged import add_staged
-from tests.support.tools import python_example
+from tests.support.tools import EXAMPLES
 
 
 def run(*arguments):
@@ -355,7 +356,7 @@ def test_the_manuals_join_gives_a_table_that_trains(kinds, log, monkeypatch):
             outcomes.append([reply.headers["X-Request-ID"], kind])
     monkeypatch.chdir(log.parent)
     log.with_name("outcomes.csv").write_text(samples.as_csv(outcomes[1:], outcomes[0]))
-    exec(python_example("monitoring.md", "outcomes.csv"), {})
+    runpy.run_path(EXAMPLES / "join_outcomes.py")
 
     header, *joined = csv.reader(log.with_name("more.csv").read_text().splitlines())
     assert header == ["weight", COLOUR, "price", "kind"]

@@ -187,7 +187,7 @@ def test_the_pod_monitors_fit_the_pod_and_differ_only_in_its_secret():
 
 def test_the_three_lines_that_bake_a_model_serve_it(model_folder, other_net, tmp_path):
     """The copy and the command are run here, with a temporary folder as the image's root."""
-    manual = (ROOT / "docs/deployment.md").read_text()
+    manual = (ROOT / "docs/deploying.md").read_text()
     [dockerfile] = re.findall(r"```dockerfile\n(.*?)```", manual, re.S)
     [context] = re.findall(r"^docker build .*-f \S+ (\S+)$", manual, re.M)
     base, copy, command = dockerfile.splitlines()

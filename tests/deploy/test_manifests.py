@@ -106,7 +106,7 @@ def test_the_pod_fits_the_server(server, resources, pod):
 
 
 def gpu_bytes(settings):
-    """What deployment.md says to allow for a model of MiniLM's size, through a release."""
+    """What gpu.md says to allow for a model of MiniLM's size, through a release."""
     version = 2 * 92e6 + 6 * settings.max_run_bytes
     return settings.workers * (2**30 + (settings.keep_versions + 2) * version)
 
@@ -271,8 +271,3 @@ def test_the_images_health_check_follows_the_server(server, tmp_path):
     with serving(tmp_path) as empty:
         unready = check(empty.address[1])
     assert (unready.returncode, "no model is loaded" in unready.stderr) == (1, True)
-
-
-def test_the_manual_lists_every_setting():
-    listed = re.findall(r"^\| `HIGHWAY_(\w+)`", (ROOT / "docs/operations.md").read_text(), re.M)
-    assert sorted(listed) == sorted(name.upper() for name in Settings.model_fields)

@@ -1,7 +1,6 @@
-"""Real Keras 3 models, on the route that keras.md and the messages give."""
+"""Real Keras 3 models, on the route that the manual and the messages give."""
 
 import re
-import shlex
 import textwrap
 from pathlib import Path
 
@@ -11,8 +10,9 @@ import pytest
 from highwaynet.bundle import load
 from highwaynet.export import export
 from highwaynet.inputs import InputError
-from tests.support.processes import highway, running
-from tests.support.tools import ROOT, python_example
+from tests.support.manual import highway_arguments, python_example
+from tests.support.processes import highway, serving
+from tests.support.tools import EXAMPLES
 
 # Keras and the exporter that it calls warn of much that is theirs.
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -30,11 +30,11 @@ def padded_ids(length):
 
 
 class User:
-    """One who has run the page's first block, and so has `keras` and `Highway`."""
+    """One who has `keras` and `Highway`."""
 
     def __init__(self):
         self.names = {}
-        self.run(python_example("keras.md", "class Highway"))
+        self.run("import keras; from keras_reviews import Highway")
         self.keras = self.names["keras"]
         self.layers = self.keras.layers
         self.Highway = self.names["Highway"]
@@ -96,6 +96,7 @@ def user(tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "torch")
     monkeypatch.setenv("KERAS_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLES)
     user = User()
     user.keras.utils.set_random_seed(0)
     return user
@@ -110,15 +111,13 @@ def test_the_pages_lines_serve_keras_own_probabilities_and_gates(file, user):
     model = user.text_model(averaged, mask_zero=True)
     model.save(file)
     np.savez("rows.npz", ids=padded_ids(LENGTH))
-    user.run(python_example("keras.md", "load_model").replace("reviews.keras", file))
-    page = (ROOT / "docs/keras.md").read_text()
-    exporting, serving = map(shlex.split, re.findall(r"^highway (.*)", page, re.M))
-    exported = highway(*exporting)
+    user.run(python_example("your-model.md", "load_model").replace("reviews.keras", file))
+    exported = highway(*highway_arguments("your-model.md", "reviews.onnx"))
     assert exported.returncode == 0, exported.stderr
-    user.run(python_example("keras.md", "assert_allclose"))
+    user.run(python_example("your-model.md", "assert_allclose"))
 
     texts = [[7], [4, 9, 2, 0, 0], list(range(1, 24))]
-    with running(*serving) as server:
+    with serving("models/keras") as server:
         predictions = server.predict(texts, gates="positions").json()["predictions"]
         assert server.predict([[WORDS]]).status_code == 400
     for text, prediction in zip(texts, predictions, strict=True):

@@ -4,9 +4,8 @@ import copy
 import csv
 import json
 import runpy
-import shlex
+import shutil
 import string
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,12 +16,12 @@ from torch import nn
 from highwaynet.bundle import load
 from highwaynet.export import export, verify
 from highwaynet.inputs import InputError
+from tests.support.manual import highway_arguments
 from tests.support.processes import highway, serving
 from tests.support.sequence_zoo import WIDTH, Highway
 from tests.support.taggers import KNOWN, TAGS, LoneWordTagger, sharpen, word_tokenizer
-from tests.support.tools import python_example
+from tests.support.tools import EXAMPLES
 
-PAGE = Path(__file__).parents[2] / "docs" / "taggers.md"
 LETTERS = ["[PAD]", "[UNK]", *string.ascii_letters, ".", ","]
 WORD_WIDTH = 8
 SENTENCES = ["Anna lives in Paris .", "Bob", "Zoë and bob work near Reykjavikurborg , with ANNA"]
@@ -80,19 +79,17 @@ def own_answer(module, sentence):
 def manual(tmp_path_factory):
     """The page's folder, once its `highway export` has run there, and its module."""
     folder = tmp_path_factory.mktemp("manual")
-    (folder / "net.py").write_text(python_example("taggers.md", "class Tagger"))
+    shutil.copy(EXAMPLES / "tagger.py", folder)
     torch.manual_seed(0)
-    module = runpy.run_path(str(folder / "net.py"))["Tagger"]().eval()
+    module = runpy.run_path(str(folder / "tagger.py"))["Tagger"]().eval()
     sharpen(module.lstm, module.out)
-    torch.save(module.state_dict(), folder / "weights.pt")
+    torch.save(module.state_dict(), folder / "tagger.pt")
     word_tokenizer().save(str(folder / "words.json"))
     letter_tokenizer().save(str(folder / "letters.json"))
     with (folder / "sentences.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["text"], *zip(sentences())])
 
-    lines = PAGE.read_text().replace("\\\n", "").splitlines()
-    [command] = [line for line in lines if line.startswith("highway export")]
-    done = highway(*shlex.split(command)[1:], cwd=folder)
+    done = highway(*highway_arguments("your-model.md", "tagger.py:Tagger"), cwd=folder)
     assert done.returncode == 0, done.stderr
     assert "PASSED: 2 gated layers" in done.stdout
     return folder, module

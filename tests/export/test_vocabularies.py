@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import textwrap
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from highwaynet.inputs import InputError
 from tests.support import texts, zoo
 from tests.support.spelling import WordsAndLetters, arrays_of, logits_of, spell
 from tests.support.texts import LETTERS, WORDS
-from tests.support.tools import python_example
+from tests.support.tools import EXAMPLES
 
 TEXTS = [body for body, _ in texts.tickets(12)]
 NUMBERED = {word: n for n, word in enumerate(WORDS)}
@@ -131,8 +132,7 @@ def test_the_messages_files_export():
 def test_the_manuals_files_export():
     Path("vocab.txt").write_text("\n".join(WORDS))
     Path("vocab.json").write_text(json.dumps({letter: n for n, letter in enumerate(LETTERS)}))
-    exec(python_example("text.md", 'words.save("words.json")'), {})
-    exec(python_example("text.md", 'letters.save("letters.json")'), {})
+    runpy.run_path(EXAMPLES / "convert_vocabularies.py")
     text = "My Refund, internationalization!"
     own = arrays_of(text, width=16, markers=True)
     check_export(["words:words.json", "letters:letters.json"], text, own)

@@ -19,8 +19,8 @@ from tests.conftest import FIXTURES
 from tests.support import samples, zoo
 from tests.support.clients import ROW, scrape
 from tests.support.embedded import embedded
+from tests.support.manual import python_example
 from tests.support.staged import add_staged
-from tests.support.tools import python_example
 
 
 def add_route(host, app):
@@ -161,7 +161,7 @@ def test_the_manuals_app_guards_and_predicts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TOKEN", "secret")
     names = {}
-    exec(python_example("http.md", "create_app("), names)
+    exec(python_example("python.md", "create_app("), names)
     text = "my parcel is late"
     expected = load(bundle).predict(text)
     team = expected.labels[0] if expected.confidence[0] >= 0.9 else None
