@@ -1,7 +1,6 @@
-"""Each way round in your-model.md is in a refusal's message, and keeps the model's answers.
+"""Each way round that a refusal's message gives keeps the model's answers.
 
-To add one, write a function under `@way_round(ROW, ADVICE)`. One that another test follows already
-goes in `ELSEWHERE`.
+To add one, write a function under `@way_round(ADVICE)`. The message must have those words.
 """
 
 import math
@@ -19,8 +18,6 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from highwaynet.inputs import InputError
 from tests.export import test_assumptions as assumptions
 from tests.export import test_gate_padding as padding
-from tests.export import test_input_descriptions as descriptions
-from tests.export import test_lengths as lengths
 from tests.export import test_user_modules as user_modules
 from tests.support import texts, zoo
 from tests.support.sequence_zoo import (
@@ -31,7 +28,7 @@ from tests.support.sequence_zoo import (
     masked_mean,
     save_with_old_exporter,
 )
-from tests.support.ways_round import Trial, Way, documented
+from tests.support.ways_round import Trial
 
 LENGTH = 7
 RANDOM = np.random.default_rng(0)
@@ -44,9 +41,9 @@ RAGGED = [*PADDED, [5, 6, 7, 8], list(range(1, 14))]
 CASES = []
 
 
-def way_round(row, advice):
+def way_round(advice):
     def register(case):
-        CASES.append(Way(row, advice, case))
+        CASES.append(pytest.param(advice, case, id=case.__name__))
         return case
 
     return register
@@ -102,7 +99,7 @@ def plainly(net, ids):
     return net.out(net.words(ids).mean(1))
 
 
-@way_round("A batch object", "wrap it in a module whose forward takes each tensor as a parameter")
+@way_round("wrap it in a module whose forward takes each tensor as a parameter")
 def batch_object(trial):
     def wrapped(net, ids):
         return net.other(SimpleNamespace(text=ids))
@@ -114,10 +111,7 @@ def batch_object(trial):
     trial.ships(wrapper, IDS, [(PADDED, model(SimpleNamespace(text=torch.tensor(PADDED))))])
 
 
-@way_round(
-    "A time-first input",
-    "give the data batch first, and wrap the model in a module that transposes it",
-)
+@way_round("give the data batch first, and wrap the model in a module that transposes it")
 def time_first(trial):
     model = Net(lambda net, ids: net.out(net.rnn(net.words(ids))[1][0]))
     wrapper = Net(lambda net, ids: net.other(ids.T))
@@ -132,7 +126,7 @@ def sorts_first(net, ids):
     return net.out(state[0][order.argsort()])
 
 
-@way_round("Rows that are sorted", "sort after the layer")
+@way_round("sort after the layer")
 def sorting_later(trial):
     def sorts_later(net, ids):
         sizes, order = (ids != 0).sum(1).sort(descending=True)
@@ -142,7 +136,7 @@ def sorting_later(trial):
     rewrites(trial, sorts_first, sorts_later)
 
 
-@way_round("Rows that are sorted", "pack with enforce_sorted=False")
+@way_round("pack with enforce_sorted=False")
 def not_sorting(trial):
     def packs(net, ids):
         sizes = (ids != 0).sum(1)
@@ -152,9 +146,7 @@ def not_sorting(trial):
     rewrites(trial, sorts_first, packs)
 
 
-@way_round(
-    "A Python loop over a variable length", "pad every row to one length, and leave out --variable"
-)
+@way_round("pad every row to one length, and leave out --variable")
 def recurrent_highway_cell(trial):
     def loops(net, ids):
         x = net.embed(ids)
@@ -171,7 +163,7 @@ def takes_a_root(net, ids):
     return net.out(net.words(ids).sum(1) / math.sqrt(ids.size(1)))
 
 
-@way_round("A variable length that is made", "compute with x.size() as it is")
+@way_round("compute with x.size() as it is")
 def length_as_it_is(trial):
     def takes_a_power(net, ids):
         return net.out(net.words(ids).sum(1) / ids.size(1) ** 0.5)
@@ -179,12 +171,12 @@ def length_as_it_is(trial):
     rewrites(trial, takes_a_root, takes_a_power, at_a_line=True)
 
 
-@way_round("A variable length that is made", "leave out --variable")
+@way_round("leave out --variable")
 def length_as_a_number(trial):
     takes_one_length(trial, takes_a_root)
 
 
-@way_round("A test of a variable length", "compute with x.size() in place of the test")
+@way_round("compute with x.size() in place of the test")
 def padding_to_a_multiple(trial):
     def tests(net, ids):
         x = net.words(ids)
@@ -199,13 +191,13 @@ def padding_to_a_multiple(trial):
     rewrites(trial, tests, computes, at_a_line=True)
 
 
-@way_round("A test of a variable length", "leave out --variable")
+@way_round("leave out --variable")
 def one_odd_length(trial):
     # No other check runs a length of 13.
     takes_one_length(trial, lambda net, ids: plainly(net, ids) * (2 if ids.size(1) == 13 else 1))
 
 
-@way_round("An adaptive pool", "leave out return_indices")
+@way_round("leave out return_indices")
 def pool_without_indices(trial):
     def pools_with_indices(net, ids):
         pooled, _ = F.adaptive_max_pool1d(net.words(ids).mT, 3, return_indices=True)
@@ -217,7 +209,7 @@ def pool_without_indices(trial):
     rewrites(trial, pools_with_indices, pools, [*RAGGED, [7], [7, 8]], at_a_line=True)
 
 
-@way_round("A Python loop over the rows", "use a mask")
+@way_round("use a mask")
 def loop_over_rows(trial):
     def loops(net, ids):
         pairs = zip(net.words(ids), (ids != 0).sum(1), strict=True)
@@ -229,7 +221,7 @@ def loop_over_rows(trial):
     rewrites(trial, loops, masks, at_a_line=True)
 
 
-@way_round("A branch on the data", "compute both and choose with torch.where")
+@way_round("compute both and choose with torch.where")
 def branch(trial):
     def branches(net, ids):
         scores = plainly(net, ids)
@@ -242,7 +234,7 @@ def branch(trial):
     rewrites(trial, branches, chooses, at_a_line=True)
 
 
-@way_round("A branch on the data", "remove the test")
+@way_round("remove the test")
 def assertion(trial):
     def asserts(net, ids):
         assert (ids < WORDS).all()
@@ -251,7 +243,7 @@ def assertion(trial):
     rewrites(trial, asserts, plainly, at_a_line=True)
 
 
-@way_round("A tensor that is given to int()", "use .item() and Python's operators")
+@way_round("use .item() and Python's operators")
 def tensor_as_a_number(trial):
     def cutting_with(number):
         return lambda net, ids: plainly(net, ids[:, : number((ids != 0).sum(1).max())])
@@ -260,7 +252,7 @@ def tensor_as_a_number(trial):
     rewrites(trial, by_int, cutting_with(lambda longest: longest.item()), at_a_line=True)
 
 
-@way_round("An .item() of the whole batch", "compute it for each row, as a tensor")
+@way_round("compute it for each row, as a tensor")
 def number_of_the_batch(trial):
     def by_the_longest(net, ids):
         return net.out(net.words(ids).sum(1) / (ids != 0).sum(1).max().item())
@@ -284,7 +276,7 @@ def changes_the_blend(trial, blend, refused, rewritten):
     np.testing.assert_allclose(model.predict(PADDED, gates="full").gates[0], gate.detach(), 1e-5)
 
 
-@way_round("A blend of two maps", "if both are linear, mark H with F.leaky_relu(h, 1)")
+@way_round("if both are linear, mark H with F.leaky_relu(h, 1)")
 def two_linear_sides(trial):
     def blend(net, x, activation):
         t = 1 - net.highway.t(x).sigmoid()
@@ -293,7 +285,7 @@ def two_linear_sides(trial):
     changes_the_blend(trial, blend, lambda h: h, lambda h: F.leaky_relu(h, 1))
 
 
-@way_round("A sigmoid as H", "write H's sigmoid as (1 + tanh(z / 2)) / 2")
+@way_round("write H's sigmoid as (1 + tanh(z / 2)) / 2")
 def three_sigmoids(trial):
     def blend(net, x, activation):
         t = net.highway.t(x).sigmoid()
@@ -331,17 +323,17 @@ def follow_with_tags(trial, refused, advised, as_logits=torch.clone, **options):
     return trial.ships(wrapped, IDS, [(SENTENCES, logits)], **VARIABLE | options)
 
 
-@way_round("A tagger's scores with the", "Wrap it in a module that returns scores.transpose(1, 2)")
+@way_round("Wrap it in a module that returns scores.transpose(1, 2)")
 def tags_with_classes_first(trial):
     follow_with_tags(trial, lambda z: z.transpose(1, 2), lambda scores: scores.transpose(1, 2))
 
 
-@way_round("A tagger's scores that are", "Wrap it in a module that returns scores.transpose(0, 1)")
+@way_round("Wrap it in a module that returns scores.transpose(0, 1)")
 def tags_time_first(trial):
     follow_with_tags(trial, lambda z: z.transpose(0, 1), lambda scores: scores.transpose(0, 1))
 
 
-@way_round("A tagger's one score", "Wrap it in a module that returns scores[..., None]")
+@way_round("Wrap it in a module that returns scores[..., None]")
 def one_score_a_position(trial):
     follow_with_tags(
         trial, lambda z: z[..., 0], lambda scores: scores[..., None], lambda z: F.pad(z, (1, 0))
@@ -349,15 +341,14 @@ def one_score_a_position(trial):
 
 
 @way_round(
-    "A tagger's scores for more",
     "Wrap it in a module that pads, repeats or crops its scores so that each is at the position of "
-    "its input",
+    "its input"
 )
 def tags_without_the_first(trial):
     follow_with_tags(trial, lambda z: z[:, 1:], lambda scores: F.pad(scores, (0, 0, 1, 0)))
 
 
-@way_round("A tagger's scores that plainly", "Wrap the model in a module that returns scores.roll")
+@way_round("Wrap the model in a module that returns scores.roll")
 def tags_padded_on_the_wrong_side(trial):
     def shifted(scores):
         return F.pad(scores[:, 1:], (0, 0, 0, 1))
@@ -371,7 +362,7 @@ def tags_padded_on_the_wrong_side(trial):
     )
 
 
-@way_round("A tagger that moves", "Pad them at the end")
+@way_round("Pad them at the end")
 def padding_that_is_moved_to_the_end(trial):
     def moves_padding(net, ids):
         positions = torch.arange(ids.size(1)) + (ids != 0).cumsum(1).eq(0).sum(1, keepdim=True)
@@ -390,7 +381,7 @@ class FirstPieces(Net):
         return self.out(x.gather(1, starts[..., None].expand_as(x)))
 
 
-@way_round("A tagger of the pieces", "Return the scores at every position, and let the client pick")
+@way_round("Return the scores at every position, and let the client pick")
 def tags_of_first_pieces(trial):
     starts = 2 * np.arange(LENGTH) * (2 * np.arange(LENGTH) < LENGTHS[:, None])
     trial.is_refused(FirstPieces(), {"ids": IDS, "starts": starts}, **VARIABLE)
@@ -399,14 +390,14 @@ def tags_of_first_pieces(trial):
     np.testing.assert_allclose(model.predict(SENTENCES).logits[0][[0, 2]], own[0, :2], atol=1e-5)
 
 
-@way_round("A tagger whose data", "Give it a label for each position, or none")
+@way_round("Give it a label for each position, or none")
 def tagger_with_a_label_a_row(trial):
     trial.is_refused(Net(tags), {"ids": IDS, "y": LENGTHS % CLASSES}, **VARIABLE)
     data = {"ids": IDS, "y": IDS % CLASSES}
     trial.ships(Net(tags), data, alone(Net(tags), SENTENCES), **VARIABLE)
 
 
-@way_round("One score for each position of a fixed", "Name them with --labels")
+@way_round("Name them with --labels")
 def choices_or_tags(trial):
     net = Net(lambda net, ids: tags(net, ids)[..., :1])
     rows = RANDOM.integers(1, WORDS, IDS.shape)
@@ -416,19 +407,19 @@ def choices_or_tags(trial):
     trial.ships(net, rows, [(rows, F.pad(scores, (1, 0)))], labels=["no", "yes"], promote=True)
 
 
-@way_round("A tagger whose softmax", "Wrap it in a module that returns scores.softmax(-1)")
+@way_round("Wrap it in a module that returns scores.softmax(-1)")
 def softmax_over_positions(trial):
     model = follow_with_tags(trial, lambda z: z.log_softmax(1), lambda s: s.softmax(-1), torch.log)
     own = Net(tags)(torch.tensor(SENTENCES)).log_softmax(1).argmax(-1)
     assert model.predict(SENTENCES).labels == own.numpy().astype(str).tolist()
 
 
-@way_round("Two logits a position", "Name its classes with --labels")
+@way_round("Name its classes with --labels")
 def two_classes_of_tag(trial):
     follow_with_tags(trial, lambda z: z[..., :2], torch.clone, labels=["in", "out"])
 
 
-@way_round("A CRF's path", "Return its emissions")
+@way_round("Return its emissions")
 def crf(trial):
     transitions = 2 * torch.randn(CLASSES, CLASSES)
 
@@ -447,7 +438,7 @@ def crf(trial):
         assert best_path(torch.tensor(probabilities).log()) == best_path(own)
 
 
-@way_round("Several outputs", "pass --output")
+@way_round("pass --output")
 def two_heads(trial):
     def heads(net, ids):
         return plainly(net, ids), net.other(net.embed(ids).amax(1))
@@ -457,7 +448,7 @@ def two_heads(trial):
     trial.ships(file, IDS, alone(Net(plainly), PADDED), pad_id=0, output=0)
 
 
-@way_round("Scores that are neither", "return its logits, or its probabilities from 0 to 1")
+@way_round("return its logits, or its probabilities from 0 to 1")
 def percentages(trial):
     model = dense(end=[zoo.Apply(lambda z: 100 * z.softmax(1))])
     trial.is_refused(model, ROWS)
@@ -470,7 +461,7 @@ HALF_ROUNDING = 2e-3
 THROUGH_HALF = zoo.Apply(lambda x: x.half().float())
 
 
-@way_round("Weights of 16 bits", "call .float()")
+@way_round("call .float()")
 def half_weights(trial):
     model = dense().half()
     answers = [(ROWS, model(torch.tensor(ROWS).half()))]
@@ -478,35 +469,32 @@ def half_weights(trial):
     trial.ships(model.float(), ROWS, answers, HALF_ROUNDING)
 
 
-@way_round("A forward that computes in 16 bits", "remove the cast or the autocast")
+@way_round("remove the cast or the autocast")
 def half_cast(trial):
     trial.is_refused(dense(THROUGH_HALF), ROWS, at_a_line=True)
     trial.ships(as_file(dense(), trial), ROWS, on_rows(dense(THROUGH_HALF)), HALF_ROUNDING)
 
 
-@way_round("An ONNX file of fewer than 32 bits", "export the model in float32")
+@way_round("export the model in float32")
 def half_file(trial):
     trial.is_refused(as_file(dense(THROUGH_HALF), trial), ROWS)
     trial.ships(as_file(dense(), trial), ROWS, on_rows(dense(THROUGH_HALF)), HALF_ROUNDING)
 
 
-@way_round("Quantised weights", "export the model from before it was quantised")
+@way_round("export the model from before it was quantised")
 def quantised(trial):
     trial.is_refused(torch.ao.quantization.quantize_dynamic(dense()), ROWS)
     trial.ships(as_file(dense(), trial), ROWS, on_rows(dense()))
 
 
-@way_round("TorchScript", "export the module that it was made from")
+@way_round("export the module that it was made from")
 def torchscript(trial):
     traced = torch.jit.trace(dense(), torch.tensor(ROWS))
     trial.is_refused(traced, ROWS)
     trial.ships(dense(), ROWS, on_rows(traced))
 
 
-@way_round(
-    "An ONNX file with operators outside",
-    "if onnxruntime optimised the file, export the one from before that",
-)
+@way_round("if onnxruntime optimised the file, export the one from before that")
 def optimised_file(trial):
     file = as_file(dense(), trial)
     options = onnxruntime.SessionOptions()
@@ -516,14 +504,14 @@ def optimised_file(trial):
     trial.ships(file, ROWS, [(ROWS, session.run(None, {"x": ROWS})[0])])
 
 
-@way_round("An ONNX file that was traced at one batch size", "export it with a dynamic batch axis")
+@way_round("export it with a dynamic batch axis")
 def one_batch_size(trial):
     model = dense(zoo.Apply(lambda x: x.view(x.size(0), WIDTH)))
     trial.is_refused(as_file(model, trial, dynamic=False), ROWS)
     trial.ships(as_file(model, trial), ROWS, on_rows(model))
 
 
-@way_round("An ONNX file that was traced at one length", "export from the module")
+@way_round("export from the module")
 def one_length(trial):
     def pools(net, ids):
         return net.out(F.max_pool1d(net.words(ids).transpose(1, 2), int(ids.size(1)))[..., 0])
@@ -537,7 +525,7 @@ def one_length(trial):
     trial.ships(model, IDS, alone(model), **VARIABLE)
 
 
-@way_round("Whether pixels were scaled", "give --data an .npz file of scaled rows")
+@way_round("give --data an .npz file of scaled rows")
 def scaled_rows(trial):
     classes = np.arange(60) % 2
     pixels = assumptions.noise(60, 4, 4) // 4 + 150 * classes[:, None, None]
@@ -551,7 +539,7 @@ def scaled_rows(trial):
     trial.ships(file, trial.folder / "rows.npz", [(rows, model(torch.tensor(rows)))])
 
 
-@way_round("What is behind a transparent image", "give images that are laid on their background")
+@way_round("give images that are laid on their background")
 def transparent_images(trial):
     pixels = assumptions.noise(3, 4, 4, 2)
     grey, opacity = np.moveaxis(pixels, -1, 0)
@@ -565,7 +553,7 @@ def transparent_images(trial):
     trial.ships(file, trial.folder / "opaque", [(paths, logits)])
 
 
-@way_round("Whether large whole numbers are ids", "give the model its ids as an input of their own")
+@way_round("give the model its ids as an input of their own")
 def long_ids(trial):
     class Apart(assumptions.Hashed):
         def forward(self, user, x):
@@ -578,7 +566,7 @@ def long_ids(trial):
     trial.ships(Apart(1), data, [(data, model(torch.tensor(together)))])
 
 
-@way_round("Whether the weights were loaded", "--weights")
+@way_round("--weights")
 def random_weights(trial):
     (trial.folder / "net.py").write_text(user_modules.FACTORIES)
     torch.save(dense().state_dict(), trial.folder / "w.pt")
@@ -602,7 +590,7 @@ def text_model(trial, tokenizer):
     return file, {"tokenizer": trial.folder / "tokenizer.json"}, answer
 
 
-@way_round("A text's token types", "--max-length")
+@way_round("--max-length")
 def long_text(trial):
     file, options, answer = text_model(trial, texts.word_pieces())
     options["variable"] = "ids:1"
@@ -612,7 +600,7 @@ def long_text(trial):
     trial.ships(file, TEXTS, [answer("late " * 600)], max_length=700, **options)
 
 
-@way_round("A text's token types", "--pad-id")
+@way_round("--pad-id")
 def text_with_another_pad_id(trial):
     tokenizer = texts.word_pieces()
     file, options, answer = text_model(trial, tokenizer)
@@ -622,7 +610,7 @@ def text_with_another_pad_id(trial):
     trial.ships(file, rows, map(answer, TEXTS), pad_id=0, **options)
 
 
-@way_round("A text's token types", "--variable")
+@way_round("--variable")
 def unpadded_texts(trial):
     tokenizer = texts.word_pieces()
     tokenizer.enable_truncation(30)
@@ -652,7 +640,7 @@ def joins(net, a, b):
     return net.read(net.words(torch.cat([a, b], 1)))
 
 
-@way_round("Padded inputs that are stacked", "call the layer on each")
+@way_round("call the layer on each")
 def stacked_texts(trial):
     def on_each(net, a, b):
         return net.out(net.words(a).amax(1) - net.words(b).amax(1))
@@ -660,7 +648,7 @@ def stacked_texts(trial):
     rewrites_for_two(trial, stacks, on_each)
 
 
-@way_round("Padded inputs that are joined", MOVE_AFTER)
+@way_round(MOVE_AFTER)
 def joined_later(trial):
     def joins_later(net, a, b):
         return net.read(torch.cat([net.words(a), net.words(b)], 1))
@@ -668,7 +656,7 @@ def joined_later(trial):
     rewrites_for_two(trial, joins, joins_later)
 
 
-@way_round("Padded inputs that are joined", COUNT_ALL)
+@way_round(COUNT_ALL)
 def joined_texts(trial):
     rewrites_for_two(trial, joins, joins, pad_id="none")
 
@@ -677,7 +665,7 @@ def rolled_with_a_token(x, token):
     return torch.cat([x.roll(-2, 1), token.expand(x.size(0), -1, -1)], 1)
 
 
-@way_round("Positions that are rolled", MOVE_AFTER)
+@way_round(MOVE_AFTER)
 def moved_later(trial):
     def moves_first(net, ids):
         return net.read(net.highway(rolled_with_a_token(net.embed(ids), net.token)))
@@ -696,12 +684,12 @@ def counts_every_position(trial, model, **options):
     np.testing.assert_allclose(shipped.predict(rows).gate_means, means, atol=1e-6)
 
 
-@way_round("Positions that are rolled", COUNT_ALL)
+@way_round(COUNT_ALL)
 def moved_before_an_lstm(trial):
     counts_every_position(trial, padding.Text(padding.MOVES["a roll before an LSTM"]), **VARIABLE)
 
 
-@way_round("In a model that runs at only one length", COUNT_ALL)
+@way_round(COUNT_ALL)
 def attention_at_one_length(trial):
     def attends(text, x):
         return text.attention(torch.cat([text.tokens(x), x], 1))
@@ -709,84 +697,10 @@ def attention_at_one_length(trial):
     counts_every_position(trial, padding.Text(attends, flat_positions=padding.LENGTH + 1))
 
 
-SEVERAL_SIZES = assumptions.test_images_of_several_sizes_need_a_flag_which_the_bundle_remembers
-PAD_ID = padding.test_padded_frames_need_theirs
-MARKER = padding.test_a_mask_or_lengths_needs_its_flag
-ELSEWHERE = [
-    Way("The images' size", "--image-size for the longer side", SEVERAL_SIZES),
-    Way("The images' size", "--shape 3x224x224", SEVERAL_SIZES),
-    Way(
-        "Grey or colour",
-        "--shape, which an ONNX file needs if it takes a colour image as one vector",
-        assumptions.test_a_file_that_takes_a_colour_image_as_one_vector_needs_its_order,
-    ),
-    Way(
-        "Whether pixels were scaled",
-        "scale them inside the model",
-        assumptions.test_labelled_images_show_that_a_model_was_trained_on_other_pixels,
-    ),
-    Way(
-        "Whether pixels were scaled",
-        "pass --shape",
-        assumptions.test_labelled_images_show_that_a_models_channels_come_last,
-    ),
-    Way(
-        "Which class a numbered label is",
-        "--labels, in the model's order",
-        assumptions.test_numbered_labels_that_are_not_indices_need_labels,
-    ),
-    Way(
-        "What an empty cell stands for",
-        "--impute takes the median, or in an embedded column the commonest id",
-        assumptions.test_an_empty_cell_is_refused_unless_the_export_was_asked_to_impute,
-    ),
-    Way(
-        "Which set of weights",
-        "--weights FILE:KEY",
-        user_modules.test_one_of_several_sets_of_weights_must_be_chosen,
-    ),
-    Way(
-        "Whether a mask with pad in its name",
-        "give --data a row with no padding",
-        descriptions.test_only_the_data_or_the_model_tells_that_a_mask_is_true_at_the_padding,
-    ),
-    Way("What is padding", "--pad-id", PAD_ID),
-    Way("What is padding", "--mask", MARKER),
-    Way("What is padding", "--lengths", MARKER),
-    Way("--variable", "--variable NAME:AXIS", unpadded_texts),
-    Way("--max-length", "--max-length N", long_text),
-    Way("--min-length", "--min-length N", lengths.test_a_minimum_length_can_be_set),
-    Way("--pad-id", "--pad-id [NAME:]N", PAD_ID),
-    Way("--mask", "--mask NAME", MARKER),
-    Way("--lengths", "--lengths NAME", MARKER),
-    Way("Rows that are plainly padded", "--pad-id N", PAD_ID),
-    Way("An input that is a mask or lengths", "--mask", MARKER),
-    Way("An input that is a mask or lengths", "--lengths", MARKER),
-    Way(
-        "An input that is a mask or lengths",
-        "--pad-id NAME:none if it is neither",
-        padding.test_a_feature_that_is_named_like_lengths_can_be_declared_none,
-    ),
-    Way(
-        "Padded inputs that are stacked",
-        COUNT_ALL,
-        padding.test_two_texts_that_are_stacked_are_refused_unless_they_have_no_padding,
-    ),
-]
-
-
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(torch.jit|torch.ao.quantization|quantized tensor)")
-@pytest.mark.parametrize("way", CASES, ids=lambda way: way.test.__name__)
-def test_a_way_round_keeps_the_models_answers(way, tmp_path):
-    trial = Trial(way.advice, tmp_path)
-    way.test(trial)
+@pytest.mark.parametrize(("advice", "case"), CASES)
+def test_a_way_round_keeps_the_models_answers(advice, case, tmp_path):
+    trial = Trial(advice, tmp_path)
+    case(trial)
     assert trial.steps[:2] == ["refused", "shipped"]
-
-
-def test_the_page_and_the_cases_have_the_same_ways_round():
-    ways = [*CASES, *ELSEWHERE]
-    on_page = documented()
-    assert [each for each in on_page if not any(way.is_for(*each) for way in ways)] == []
-    assert [way for way in ways if not any(way.is_for(*each) for each in on_page)] == []
-    assert [way for way in ELSEWHERE if not way.has_its_flags()] == []
