@@ -1,5 +1,8 @@
 # docker build -t highwaynet .                     CUDA: refuses to serve without a GPU
 # docker build -t highwaynet:cpu --target cpu .    CPU
+#
+# Neither has PyTorch or a compiler. The CUDA one needs an NVIDIA driver of 580 or later on the host.
+# --build-arg BASE=IMAGE names another base, which needs Python 3.11 or later and apt-get.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
@@ -24,6 +27,8 @@ RUN /opt/highway/bin/pip install --constraint constraints.txt --constraint deplo
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --no-create-home highway && mkdir /models
 ENV PATH=/opt/highway/bin:$PATH PYTHONDONTWRITEBYTECODE=1 HIGHWAY_HOST=0.0.0.0 HIGHWAY_PORT=8000
+# The server writes no file but a prediction log, so the root may be read-only.
+# For that log, mount a volume that this user can write to.
 USER 10001
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["python3", "-m", "highwaynet.cli.healthcheck"]

@@ -1,4 +1,9 @@
 # docker compose -f deploy/compose.yaml up
+#
+# It needs Compose 2.23.1 or later, and reads these variables:
+#   MODELS                   The absolute path of the models' folder
+#   HIGHWAY_API_KEY          For no key, leave it unset.
+#   HIGHWAY_ALLOWED_HOSTS    The server's names, beside localhost and highway
 name: highwaynet
 services:
   highway:
@@ -16,8 +21,8 @@ services:
     tmpfs: ["/tmp:size=64m"] # Scratch space for libraries.
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
-    stop_grace_period: 30s
-    restart: unless-stopped
+    stop_grace_period: 30s # The drain, then the shutdown timeout, and some to spare.
+    restart: unless-stopped # The server replaces its workers, and exits if none can start.
     deploy:
       resources:
         reservations:
@@ -25,7 +30,7 @@ services:
             - { driver: nvidia, count: 1, capabilities: [gpu] }
   prometheus:
     image: prom/prometheus:v3.5.0
-    ports: ["127.0.0.1:9090:9090"]
+    ports: ["127.0.0.1:9090:9090"] # It asks for no key, even if the server does.
     volumes: ["./prometheus:/etc/prometheus:ro"]
     configs:
       - { source: api-key, target: /etc/highway/api-key }

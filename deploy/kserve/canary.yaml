@@ -1,4 +1,7 @@
 # inference-service.yaml with a new version, which gets a tenth of the requests. Apply it once that one is ready.
+# The new version is a revision, with pods and GPUs of its own.
+# A canaryTrafficPercent of 100 promotes it, and 0 rolls it back, even after a promotion.
+# For the next release, change the storageUri, and apply this again.
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:

@@ -1,4 +1,18 @@
 # Runs every InferenceService in its namespace whose modelFormat is highwaynet. See docs/kserve.md.
+# A change here can make a new revision of each model that uses it, so make none during a canary.
+#
+# To change the defaults, as KServe's and Knative's source and documentation have it:
+# - A setting, or the resources: add `env` or `resources` under the InferenceService's `model`.
+#   They override those below. KServe's own default of 1 core and 2 GiB does not apply.
+# - The CPU: name the cpu image, and replace the limit on nvidia.com/gpu with `cpu: "2"`.
+#   With no CPU limit, the workers start a thread for each of the node's cores.
+# - An API key, which the probes do not need: before the pods start, run
+#   kubectl create secret generic highway --from-literal api-key=SECRET
+# - Scaling sooner: set the predictor's `scaleTarget`, in concurrent requests a pod. Knative's default is 100.
+# - A nodeSelector or tolerations: Knative refuses them, unless its config-features turns on
+#   kubernetes.podspec-nodeselector or kubernetes.podspec-tolerations.
+# - No Knative: set the InferenceService's deploymentMode to Standard. That ignores canaryTrafficPercent,
+#   and from KServe 0.20 has spec.canary instead. The PodMonitors need Knative's port name and label.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:

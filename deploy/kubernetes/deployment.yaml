@@ -3,7 +3,8 @@ kind: Deployment
 metadata:
   name: highway
 spec:
-  # The autoscaler owns the number of replicas. A surge would need a spare GPU, so one is replaced at a time.
+  # The autoscaler owns the number of replicas. With `replicas` here, each `kubectl apply` would reset it.
+  # A surge would need a spare GPU, so one pod is replaced at a time.
   strategy:
     rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
   selector:
@@ -11,7 +12,9 @@ spec:
   template:
     metadata:
       labels: { app: highway }
-      annotations: # These cannot carry an API key. With one, scrape with a file from deploy/prometheus.
+      # These cannot carry an API key, so a job that follows them would get 401 and report the pods as down.
+      # With a key, remove them, and scrape with a file from deploy/prometheus.
+      annotations:
         prometheus.io/scrape: "true"
         prometheus.io/path: /metrics
         prometheus.io/port: "8000"
@@ -32,11 +35,11 @@ spec:
             - { name: HIGHWAY_WORKERS, value: "2" }
             - { name: HIGHWAY_DRAIN_SECONDS, value: "10" } # For every node to stop routing to this pod.
             - { name: HIGHWAY_SHUTDOWN_TIMEOUT, value: "20" }
-            - name: HIGHWAY_API_KEY
+            - name: HIGHWAY_API_KEY # A pod reads it as it starts, so a new key needs `kubectl rollout restart`.
               valueFrom:
                 secretKeyRef: { name: highway, key: api-key, optional: true }
           resources:
-            requests: { cpu: "2", memory: 4Gi }
+            requests: { cpu: "2", memory: 4Gi } # A core a worker, so change it with HIGHWAY_WORKERS.
             limits: { memory: 8Gi, nvidia.com/gpu: 1 }
           startupProbe:
             httpGet: { path: /v2/health/live, port: http }
@@ -45,12 +48,12 @@ spec:
           livenessProbe:
             httpGet: { path: /v2/health/live, port: http }
             timeoutSeconds: 5
-          readinessProbe:
+          readinessProbe: # It passes once every model can be served, so a rollout stops at a pod that cannot.
             httpGet: { path: /v2/health/ready, port: http }
             periodSeconds: 2
             timeoutSeconds: 2
           securityContext:
-            readOnlyRootFilesystem: true
+            readOnlyRootFilesystem: true # A prediction log needs a writable volume, and a file for each pod.
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
           volumeMounts:

@@ -1,6 +1,8 @@
 groups:
   - name: highwaynet
     rules:
+      # It needs no labels, and stays quiet when only the mix of classes changes.
+      # It never fires for a version with no usual_input in its metadata.
       - alert: UnusualInput # On KServe, a canary's rows would be lost among the others' without `revision`.
         expr: >
           sum by (model, revision) (increase(highway_unusual_rows_total[15m]))

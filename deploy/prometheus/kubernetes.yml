@@ -1,9 +1,14 @@
-# A job for a Prometheus that runs in the cluster without the operator. Add it to that Prometheus's scrape_configs.
+# A job for a Prometheus that runs in the cluster without the operator.
+#
+# 1. Add it to that Prometheus's scrape_configs, with the Deployment's namespace under `names`.
+# 2. Allow Prometheus to list and watch pods in that namespace.
+# 3. Create the secret named highway in Prometheus's own namespace too, and mount it at /etc/highway.
+#    If the server has no API key, remove `authorization` instead.
 scrape_configs:
   - job_name: highway
     metrics_path: /metrics
     authorization:
-      credentials_file: /etc/highway/api-key # Mount the secret named highway at /etc/highway.
+      credentials_file: /etc/highway/api-key
     kubernetes_sd_configs:
       - role: pod
         namespaces:
