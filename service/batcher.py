@@ -221,6 +221,8 @@ class Batcher:
             return self._unavailable(str(shortage))
         except Exception as failure:
             cause = explain_failure(failure)
+            if engine.fused and engine.device.gpu is not None:
+                cause += "; if this recurs, try HIGHWAY_FUSED=off"
             self._device_failure = f"{engine.device} no longer runs the model: {cause}"
             return self._unavailable(self._device_failure)
         return BadRequest(f"the model cannot run on these rows: {explain_failure(error)}")

@@ -110,6 +110,13 @@ class Settings(EngineSettings):
             raise ValueError('it must name a model in a URL; use letters, digits, "_", "-" and "."')
         return name
 
+    @field_validator("api_key", mode="before")
+    @classmethod
+    def _check_key(cls, key: object) -> object:
+        if key == "":
+            raise ValueError("it must not be empty; for no key, leave it unset")
+        return key
+
     @field_validator("allowed_hosts", "cors_origins", mode="before")
     @classmethod
     def _split_at_commas(cls, items: object) -> object:

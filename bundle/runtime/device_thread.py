@@ -60,7 +60,10 @@ class DeviceThread:
             return "the inference thread has died"
         since = self._busy_since
         if since is not None and time.monotonic() - since > timeout:
-            return f"the inference thread has been in one run for more than {timeout:g} s"
+            return (
+                f"the inference thread has been in one run for more than {timeout:g} s; "
+                "if the model is that slow, raise HIGHWAY_INFERENCE_TIMEOUT"
+            )
         return None
 
     def _work(self) -> None:

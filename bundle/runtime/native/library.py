@@ -47,7 +47,7 @@ def cpu_kernel() -> str:
             f"HIGHWAY_CPU_KERNEL is {quoted(wanted)}, and this processor runs no such kernel"
         )
     raise OperatorUnavailable(
-        "the fused operator needs AVX2 or NEON, and this processor has neither"
+        "the fused operator needs AVX2 with FMA, or NEON, and this processor has neither"
     )
 
 
@@ -57,7 +57,8 @@ def load_library() -> ctypes.CDLL:
     spec = find_spec(f"{__package__}.highway_stack")
     if spec is None:
         raise OperatorUnavailable(
-            "the fused operator was not built; install gcc or clang, and reinstall highwaynet"
+            "the fused operator was not built; install gcc or clang, and reinstall highwaynet "
+            "with pip's --no-cache-dir, and -v to see the build"
         )
     try:
         library = ctypes.CDLL(spec.origin)

@@ -92,7 +92,10 @@ def test_all_that_a_failed_worker_holds_gets_a_503(rigged, tmp_path):
         held = [queue(server, b"{", "Content-Length: 100"), send_raw(server, body_of(STALL))]
         eventually((tmp_path / "stalled").exists)
         held += [queue(server, body_of(ROW)) for _ in range(3)]
-        cause = "the inference thread has been in one run for more than 3 s"
+        cause = (
+            "the inference thread has been in one run for more than 3 s; "
+            "if the model is that slow, raise HIGHWAY_INFERENCE_TIMEOUT"
+        )
         assert [error_on(connection) for connection in held] == [(503, cause)] * 5
 
 

@@ -30,7 +30,7 @@ def test_mistakes_in_starting_are_messages(net, tmp_path):
             ([net.path, "--port", 0, "--default-model", "x"], {}, "which has: net"),
             ([net.path, "--port", taken.getsockname()[1]], {}, "cannot listen"),
             ([net.path], {"HIGHWAY_PORT": "tcp://service:80"}, "HIGHWAY_PORT is"),
-            ([net.path], {"HIGHWAY_API_KEY": ""}, "HIGHWAY_API_KEY is"),
+            ([net.path], {"HIGHWAY_API_KEY": ""}, "for no key, leave it unset"),
         ):
             result = highway("serve", *arguments, env=env)
             assert result.returncode == 2, result.stderr
