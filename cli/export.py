@@ -74,7 +74,9 @@ def verify(
     given: SourceOptions,
     options: InputOptions,
     reading: ReadOptions,
-    device: Annotated[str, Option(help=f"{DEVICE_HELP} It compares layers on the CPU.")] = "auto",
+    device: Annotated[
+        str, Option(help=f"{DEVICE_HELP} With auto, layers are compared on the CPU.")
+    ] = "auto",
     as_json: Json = False,
 ) -> None:
     """Check a bundle's hashes and replay its probe, or compare a file with its source by layer."""

@@ -39,7 +39,11 @@ def load(
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
-    """Load-test a server. Exits with 1 on a missed target or a wrong answer."""
+    """Load-test a server. Exits with 1 on a missed target or a wrong answer.
+
+    It sends up to 256 distinct requests, in rotation.
+    It is one process, and says so when it is the bottleneck.
+    """
     from ..loadtest.checker import Checker
     from ..loadtest.generator import Generator
     from ..loadtest.report import run_test

@@ -67,7 +67,13 @@ def predict(
     ] = "stop",
     device: Device = "auto",
 ) -> None:
-    """Classify a data set of any size (its test split, if it has one), and write CSV or Parquet."""
+    """Classify a data set of any size (its test split, if it has one), and write CSV or Parquet.
+
+    Rows keep their order. The columns are the kept ones, label, an image's
+    file, p_CLASS or the top_ columns, the gates, unusual, confidence and error.
+
+    With --on-error keep, it exits with 0 if any row was predicted.
+    """
     from ..bundle.bad_rows import predict_chunk
     from ..bundle.data import chunk_rows, open_examples
     from ..bundle.format.store import read_bundle

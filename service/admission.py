@@ -1,4 +1,8 @@
-"""Admission control, and the limits on one request. Every protocol gets them from here."""
+"""Admission control, and the limits on one request. Every protocol gets them from here.
+
+uvicorn's `limit_concurrency` is no substitute: it counts idle connections, and refuses health
+checks too.
+"""
 
 import asyncio
 import threading

@@ -1,4 +1,10 @@
-"""What the prediction log holds of a request, and the lines that it becomes."""
+"""What the prediction log holds of a request, and the lines that it becomes.
+
+A line's `input` is the row as an instance, whichever protocol brought it, with a file in base64.
+A record keeps the fields that the model does not read, since a later version may.
+A V2 cell such as `None` is empty or a category, as each version has it. So a row that has such
+words also has them in `printed_nulls`.
+"""
 
 import base64
 import contextlib

@@ -1,4 +1,9 @@
-"""The prediction log: a queue of bounded size, and the thread that writes it to a file."""
+"""The prediction log: a queue of bounded size, and the thread that writes it to a file.
+
+A request that fails adds no line.
+Workers lock the file for each write, so lines are whole, but may be out of order.
+A clean stop writes all that is queued. A kill loses the queue, usually the last 50 ms.
+"""
 
 import logging
 import math

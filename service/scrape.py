@@ -85,7 +85,10 @@ class _Collector:
                     rows[model, role, label, "true"] += unusual
                 elif label in current:
                     rows[model, role, label, ""] += usual
-        text = f"Rows, by their class. Classes after the first {MAX_COUNTED_CLASSES} have no label."
+        text = (
+            "Rows, or a tagger's positions, by their class. "
+            f"Classes after the first {MAX_COUNTED_CLASSES} share an empty label."
+        )
         yield _counter("predictions", text, (*BY_ROLE, "label", "unusual"), rows)
         confidence = self._series["confidence"]
         text = "The probability of a row's class."
@@ -113,7 +116,7 @@ class _Collector:
     def _gates(self) -> Iterator[Metric]:
         text = "A layer's mean gate, over the default version's rows."
         live = SummaryMetricFamily("highway_gate_mean", text, labels=BY_LAYER)
-        at_export = _gauge("gate_mean_at_export", "The same, at export.", BY_LAYER)
+        at_export = _gauge("gate_mean_at_export", "The same, over the export's rows.", BY_LAYER)
         for name, default in self._defaults.items():
             layers = default.manifest.layers
             *sums, rows = self._series["gates"][name, "default", len(layers)]

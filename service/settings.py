@@ -47,19 +47,22 @@ class Settings(EngineSettings):
     name: str | None = None
     """Of the one model that is served, in place of its folder's."""
     default_model: str | None = None
-    """What `POST /predict` uses, if there are several."""
+    """What `POST /predict` uses. By default it is the first model, if that was alone."""
     # An empty key is far more likely a secret that failed to load than a wish for none.
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None
     """Guards all but the two health checks, the pages' files and `/openapi.json`."""
     allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
-    """The host names that it answers to, with commas between them."""
+    """The host names that it answers to, with commas between them, or `*`."""
     cors_origins: Annotated[tuple[str, ...], NoDecode] = ()
-    """The origins of pages that may call it, with commas between them, or `*`."""
+    """The origins of pages that may call it, with commas between them, or `*`.
+
+    Such a page may send any header, but no cookies.
+    """
     root_path: str = ""
     """The path prefix that a proxy strips, such as `/models`."""
 
     keep_versions: PositiveInt = 2
-    """How many of a model's newest versions stay loaded. The default one does too."""
+    """How many of a model's newest versions stay loaded, staged or not. So does the default."""
     poll_seconds: PositiveFloat = 1.0
     """How often the folder is polled."""
     unload_seconds: NonNegativeFloat = 10.0
@@ -84,11 +87,11 @@ class Settings(EngineSettings):
     max_queue_rows: PositiveInt = 65_536
     """Rows that wait for one version. More get a 503."""
     body_timeout: PositiveFloat = 30.0
-    """For a client to send its headers, to send its body, and to read its reply."""
+    """For a client to send its headers, to send its body, and to read each part of its reply."""
     queue_timeout: PositiveFloat = 10.0
     """For each wait of a request, until its first row runs. Then it gets a 503."""
     inference_timeout: PositiveFloat = 60.0
-    """For one batch. Then the worker is replaced."""
+    """For one batch. Then the worker is no longer live, and `highway serve` replaces it."""
 
     drain_seconds: NonNegativeFloat = 2.0
     """After SIGTERM, how long new connections are still taken."""

@@ -16,7 +16,10 @@ from .ort_setup import ort
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 CHIPS = {"x86_64": (75, 80, 86, 89, 90, 120), "aarch64": (87, 89, 90, 100, 103, 110, 120, 121)}
-"""The compute capabilities that onnxruntime-gpu's Linux wheels have code for. They hold no PTX."""
+"""The supported chips, by their compute capability: 75 is 7.5, and 120 is 12.0.
+
+onnxruntime-gpu's Linux wheels have code for these, and no PTX from which to compile any other.
+"""
 CHIPS_KNOWN_UP_TO = (1, 32)  # A later release may have more, so there the probe decides.
 CAPABILITY_MAJOR = 75  # In cudaDeviceAttr.
 CAPABILITY_MINOR = 76

@@ -39,6 +39,9 @@ class Predictor:
         those and strings. An image model takes PIL images, and image files as paths, bytes or open
         files.
 
+        A DataFrame that has only the default names of pandas or Polars is read by position.
+        In a table, NaN is an empty cell.
+
         A tagger gives each row a list of labels, with one for each real position.
 
         With `top_k`, the result's `top` has that many of each row's classes, best first.

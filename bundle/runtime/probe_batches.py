@@ -2,6 +2,9 @@
 
 The engine would split a large batch of mixed lengths into the same few runs at each size. So each
 size has two batches of one shape each, and mixed lengths are replayed once.
+
+Each size can show a fault in the code for that size, and its two batches a stale buffer.
+The mixed ones can show a fault at another length, or in added padding.
 """
 
 import math

@@ -46,11 +46,18 @@ def create_app(
 
     `dependencies` are FastAPI's, for every route that the API key would guard, and for those that
     are added later. A mount or a plain Starlette route cannot have any, and so is refused.
+    They run before the model is looked up, and may read a prediction's body within the limits.
+    Their errors keep FastAPI's form, {"detail": ...}.
+    /openapi.json stays open, so with dependencies it says nothing of the models.
 
     Other keywords are settings, and override the HIGHWAY_* variables. The models are loaded and
     probed before this returns, and it raises InputError or CheckError if none can be served. The
     settings of the process are left to whatever runs the app: its address, its workers, the drain,
-    and the log's format. The app never ends its process: if inference fails, so does liveness.
+    the log's format, and the timeouts of connections.
+    The app never ends its process: if inference fails, so does liveness.
+
+    A mounted app starts its threads at its first request. To have it start and stop with its
+    parent, make that with `FastAPI(lifespan=app.router.lifespan_context)`.
     """
     check_dependencies(dependencies or ())
     return build_app(Service(Path(path), Settings.read(**settings)), dependencies or ())
@@ -129,7 +136,10 @@ def build_group_app(app: FastAPI, router: GroupRouter) -> ASGIApp:
 
 
 def _add_middleware(app: FastAPI, service: Service) -> None:
-    """Each wraps those before it. So a preflight needs no key, and errors get CORS's headers."""
+    """Each wraps those before it, so errors get CORS's headers.
+
+    A preflight therefore needs no key, is neither logged nor counted, and is refused in plain text.
+    """
     app.add_middleware(RequestMiddleware, service=service)
     origins = service.settings.cors_origins
     if origins:

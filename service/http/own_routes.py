@@ -65,6 +65,7 @@ class App(FastAPI):
         `request_id` is for the prediction log, and is the current request's by default.
 
         Raises HTTPException, with the status and the message that a predict route would send.
+        In a route that is a plain `def`, call `anyio.from_thread.run(app.predict, rows)`.
         """
         service = self._service
         service.start()

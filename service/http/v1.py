@@ -35,6 +35,9 @@ QUERY = [
 ]
 DESCRIPTION = """Classify instances, and report how far each layer's transform gate opened for each.
 
+Predictions are in the order of the instances. Content-Type need not be set, since the kind of body
+is told from its content.
+
 For an image model, a PNG, JPEG, WebP, BMP, GIF or TIFF file may also be the whole body, or be
 in a form."""
 

@@ -33,7 +33,17 @@ VERSION_PATH = "/v2/models/{name}/versions/{version}"
 BINARY_HEADER = (b"content-type", b"application/octet-stream")
 DESCRIPTION = """Run tensors through a model. The gates are ordinary outputs.
 
-Tensors may be binary, both ways."""
+Tensors may be binary, both ways. With `Inference-Header-Content-Length: 0`, the body is Triton's
+raw binary request: one text, or one row of a lone input in that input's own type.
+
+BYTES may have MLServer's `content_type` among their parameters. In a table's BYTES, `nan`, `None`,
+`<NA>` and `NaT` are empty cells, unless the column has that category.
+
+With the parameter `classification`, `logits` or `probabilities` is BYTES of `score:index:label`,
+best first. The reply is compressed if `Accept-Encoding` is exactly `gzip` or `deflate`.
+
+Triton's parameters for sequences, `priority` and `timeout` are accepted and have no effect, since a
+model keeps no state, and requests share the server's limits."""
 
 
 async def encode_replies(

@@ -1,4 +1,25 @@
-"""Sorts the small requests of one event-loop turn into groups, and calls the app for each."""
+"""Sorts the small requests of one event-loop turn into groups, and calls the app for each.
+
+A group is the requests for one path. They share the work of routing, and none waits for a group to
+form. Each gets the status, headers and body that it would get alone, with its own id, warnings,
+errors, count and log line.
+
+A request goes alone if the others would wait for it:
+- Its body is 64 KiB or more, is compressed, or has not all arrived with its headers.
+- It has image files, or many texts or cells.
+- It asks for gates by position, a compressed reply, or a reply of over 1 MiB.
+- The server is at one of its limits.
+- It is pipelined behind another, or its client is not reading.
+
+It also goes alone if it is of a rare kind:
+- It is HTTP/1.0, offers an upgrade, or has `Expect` or a repeated header.
+- Its URL has escapes or the root path.
+
+There are no groups if OpenTelemetry is set up, or in an app from `create_app`, since spans and a
+user's middleware must see each request. Requests that go alone still share batches.
+
+This module checks the URL and the headers, `protocol` the connection, and `http.routing` the rest.
+"""
 
 import re
 from collections import defaultdict

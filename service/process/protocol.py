@@ -3,6 +3,8 @@
 It gives requests for inference to the `Grouper`, and writes the replies of those that it groups. It
 also declines any offer to upgrade, and answers the request over HTTP/1.1.
 
+A client that closes its own side of the connection before the reply counts as having left.
+
 Only this module and `server` depend on uvicorn's internals.
 """
 

@@ -1,4 +1,8 @@
-"""Compiles stack.cu with NVRTC, for one chip and one kind of stack, and loads it."""
+"""Compiles stack.cu with NVRTC, for one chip and one kind of stack, and loads it.
+
+That happens as a model loads, once for each kind in a process.
+It takes a second or two, and the GPU's other models wait meanwhile.
+"""
 
 import ctypes
 import math
