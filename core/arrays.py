@@ -44,6 +44,8 @@ def as_number_rows(values: ArrayLike, name: str | Locator, *, allow_scalars: boo
         ) from None
     except (TypeError, RuntimeError) as error:
         raise InputError(f"{name} is not an array of equal rows: {first_line(error)}") from None
+    if array.ndim == 0 and hasattr(values, "to_pandas"):
+        raise InputError(f"{name} is a table of an unknown library; convert it with to_pandas()")
     if array.dtype.kind not in "buif":
         raise InputError(f"{name} holds {array.dtype.name} values; it must hold real numbers")
     if array.size == 0:

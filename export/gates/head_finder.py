@@ -25,7 +25,10 @@ SATURATING = (30.0, -30.0)
 SLACK = 1e-3
 """How far past 0 or 1 a probability may be, as where a model adds a little to avoid log(0)."""
 LOGARITHMS = frozenset({Op.LOG, Op.LOG_SOFTMAX})
-RETURN_EITHER = "return its logits, or its probabilities from 0 to 1"
+RETURN_EITHER = (
+    "return its logits, or its probabilities from 0 to 1. Clients that need its present scores "
+    "must compute them from those"
+)
 
 
 def find_head(program: Program, inputs: InputDescription) -> Head:

@@ -38,7 +38,7 @@ MIN_EXAMPLE_SIZE = 2
 FIXED_SIZE = (
     "the model's forward fixes {size}{at}, by a Python loop, by int(), float() or the math module, "
     "by a number in a reshape or by an operator that takes only a constant; compute with x.size() "
-    "as it is, or -1 in a reshape; or leave out --variable"
+    "as it is, or -1 in a reshape; or leave out --variable, and have clients pad to one length"
 )
 FIXED_VALUE = (
     "the model gives a tensor to int(), float() or the math module{at}, and an export would keep "

@@ -76,7 +76,7 @@ def check_other_outcomes(
                         f"the model's forward tests the length of {inputs.describe_axis(axis)}"
                         f"{test.line}, and an export keeps only one branch, which is wrong at a "
                         f"length of {length}; compute with x.size() in place of the test, or "
-                        "leave out --variable"
+                        "leave out --variable, and have clients pad to one length"
                     )
 
 

@@ -181,7 +181,7 @@ class _Rewrites(TorchFunctionMode):
         if func in ADAPTIVE_POOLS_WITH_INDICES and _needs_windows(func, *args):
             raise InputError(
                 "an adaptive pool that returns its indices has no ONNX form at these lengths; "
-                "leave out return_indices"
+                "leave out return_indices. A model that reads them is not supported"
             )
         if func in CHUNKS:
             return _chunk(*args, **kwargs)

@@ -71,7 +71,8 @@ def with_alignment(source: Source, inputs: InputDescription) -> InputDescription
             other = "end" if place == "start" else "start"
             raise InputError(
                 f"the rows of {name} are padded at the {place}, and the model moves or drops such "
-                f"padding, so each label would go to another position; pad them at the {other}"
+                f"padding, so each label would go to another position; pad them at the {other}. "
+                "Clients must too, or send no padding"
             )
     return inputs.with_axis(index, refused_padding=refused)
 

@@ -219,7 +219,8 @@ def _mismatch(
                 f"the model scores {shape.positions} positions where {inputs.describe_axis(axis)} "
                 f"has {length}, so nothing tells which each label is for; wrap it in a module that "
                 "pads, repeats or crops its scores so that each is at the position of its input. "
-                "For scores[:, 1:-1], that is F.pad(scores, (0, 0, 1, 1))"
+                "For scores[:, 1:-1], that is F.pad(scores, (0, 0, 1, 1)). Any added positions get "
+                "labels too"
             )
     return None
 
@@ -244,5 +245,5 @@ def _check_is_no_span(program: Program, inputs: InputDescription, axis: Sequence
         raise InputError(
             f"the model's scores are a softmax over the positions of {inputs.describe_axis(axis)}, "
             f"so they point to a position. {SPANS}. If it is a tagger, wrap it in a module that "
-            "returns scores.softmax(-1)"
+            "returns scores.softmax(-1), which keeps its labels and changes its probabilities"
         )

@@ -22,7 +22,9 @@ def refuse_traced_length(path: Path, model: ir.Model) -> None:
     fault = next(_traced_lengths(ir.from_proto(inferred)), None)
     if fault:
         raise InputError(
-            f"{path} was traced by Keras at a length of 1, and is wrong at others: {fault}"
+            f"{path} was traced by Keras at a length of 1, and is wrong at others: {fault}. "
+            "With one length, clients must pad to it. To change a trained model, build it again "
+            "and call rebuilt.set_weights(model.get_weights())"
         )
 
 

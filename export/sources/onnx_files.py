@@ -84,7 +84,8 @@ class OnnxFile:
             if types & LOW_PRECISION or any(word in node.op_type for word in QUANTISED):
                 raise InputError(
                     f"{self.path} computes in low precision at {node.op_type} ({node.name}), which "
-                    "is not supported; export the model in float32"
+                    "is not supported; export the model in float32. The answers then lose that "
+                    "rounding"
                 )
 
     def refuse_fixed_axis(self, axis: SequenceAxis, rows: Batch) -> None:

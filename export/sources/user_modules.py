@@ -119,11 +119,12 @@ def loaded_copy(module: nn.Module, weights: StrPath | None) -> tuple[nn.Module, 
         if is_packed_weight(name) or (is_tensor and tensor.is_quantized):
             raise InputError(
                 f"{name} is quantised; low precision is not supported, so export the model from "
-                "before it was quantised"
+                "before it was quantised. The answers are then that model's"
             )
         if is_tensor and tensor.is_floating_point() and tensor.itemsize < 4:
             raise InputError(
-                f"{name} is {tensor.dtype}; low precision is not supported, so call .float() first"
+                f"{name} is {tensor.dtype}; low precision is not supported, so call .float() "
+                "first. The answers then lose that rounding"
             )
     module.cpu().eval()
     return module, warnings

@@ -37,7 +37,8 @@ def check_no_loop_over_positions(program: Program, by_length: Sequence[Batch], a
         raise InputError(
             f"the model has a Python loop over the positions of {axis}"
             f"{_loop_line(program, by_length)}, which an export would unroll for one length; pad "
-            "every row to one length, and leave out --variable"
+            "every row to one length, and leave out --variable. Clients must then pad too, and get "
+            "the padded row's answer. Each step through a highway cell is a layer, even at padding"
         )
 
 
@@ -66,7 +67,8 @@ def check_no_item_of_batch(
         ):
             raise InputError(
                 f"the model takes one number from a whole batch, as .item() does{line}, and a "
-                "row's answer depends on the other rows; compute it for each row, as a tensor"
+                "row's answer depends on the other rows; compute it for each row, as a tensor. "
+                "A row then gets the answer that it has alone"
             )
 
 

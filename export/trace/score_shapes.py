@@ -71,7 +71,10 @@ def _advice(trace: Trace, rows: int) -> str:
     shape = trace.output.shape
     lengths = _sequence_lengths(trace)
     if len(shape) == 4 and shape[2] == shape[3] and rows in shape[:2] and lengths & {*shape[:2]}:
-        return "If these are a CRF's scores for pairs of labels, return its emissions"
+        return (
+            "If these are a CRF's scores for pairs of labels, return its emissions, for the client "
+            "to decode"
+        )
     if lengths.intersection(shape[:1]) and rows not in shape[1:-1]:
         return TIME_FIRST
     if lengths.intersection(shape[:1]):

@@ -157,7 +157,7 @@ class Recorder(Interceptor):
         if tensor.is_floating_point() and tensor.dtype.itemsize < 4:
             raise RefusedOperation(
                 f"the model computes in {tensor.dtype}; low precision is not supported{{at}}. "
-                "Remove the cast or the autocast"
+                "Remove the cast or the autocast. The answers then lose that rounding"
             )
         name = name.removesuffix("_")
         shape = tuple(tensor.shape)

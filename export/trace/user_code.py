@@ -12,7 +12,8 @@ from ...core.errors import InputError, first_line
 
 DATA_BRANCH = (
     "the model branches on its data{at}, and an export would keep only one branch; compute both "
-    "and choose with torch.where, or remove the test"
+    "and choose with torch.where, or remove the test. Rows that an assert stopped then get an "
+    "answer"
 )
 LIBRARY_PATHS = ("site-packages", "dist-packages", "<", sysconfig.get_path("stdlib"))
 

@@ -16,8 +16,12 @@ from ..trace.dataflow import Program
 from .padding_trial import PaddingTrial
 from .reference import Reference
 
-COUNT_ALL = "Or pass --pad-id none, and every position counts"
-MOVE_AFTER = "if the layer takes each position alone, do that after it"
+COUNT_ALL = "Or pass --pad-id none, which keeps the answers, and counts any padding in the gates"
+MOVE_AFTER = (
+    "if the layer takes each position alone, do that after it, and put any added token through the "
+    "layer too. That keeps the answers only if nothing between the two mixes positions, as an LSTM "
+    "or a convolution does"
+)
 NAME_HINTS = {"mask": "mask", "lengths": "len"}
 
 

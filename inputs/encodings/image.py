@@ -284,7 +284,7 @@ class ImageEncoding(InstanceEncoding):
             return
         fix = (
             "scale them inside the model, as in training, "
-            "or give --data an .npz file of scaled rows"
+            "or give --data an .npz file of scaled rows, and have clients send the same"
         )
         yield OtherReading("pixels from 0 to 1, not to 255", rows / 255, fix)
         yield OtherReading("pixels that are centred on 0, not from 0 to 255", rows / 127.5 - 1, fix)

@@ -90,7 +90,8 @@ class NumberColumn(Record):
             raise InputError.at(
                 _first_cell(is_missing, self.name, locator),
                 "is empty, and nothing tells what the model was given for an empty cell in "
-                "training; give a number, or export the model with --impute",
+                "training; give a number, or if training took the median, export the model with "
+                "--impute",
             )
         filled = np.where(is_missing, self.median, numbers)
         if out.dtype == np.int64:

@@ -172,6 +172,8 @@ class TableEncoding(InstanceEncoding):
             fix = "an empty value will do, if it is not known"
         else:
             fix = "the model needs each"
+        if unknown and len(names) == self._width > len(self.columns):
+            fix += ". Give rows that are encoded already as arrays, as with frame.to_numpy()"
         raise InputError(f"{where} has no column {listed(missing, 5)}; {fix}")
 
     def _missing_names(self, given: Iterable[Any]) -> list[str]:

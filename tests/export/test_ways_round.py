@@ -1,6 +1,7 @@
-"""Each way round that a refusal's message gives keeps the model's answers.
+"""Each way round that a refusal's message gives keeps the model's answers, or says its cost.
 
-To add one, write a function under `@way_round(ADVICE)`. The message must have those words.
+To add one, write a function under `@way_round(ADVICE)`. If the way round changes the answers, or
+what clients must send, give its `cost` too. The message must have the words of both.
 """
 
 import math
@@ -41,9 +42,9 @@ RAGGED = [*PADDED, [5, 6, 7, 8], list(range(1, 14))]
 CASES = []
 
 
-def way_round(advice):
+def way_round(advice, cost=""):
     def register(case):
-        CASES.append(pytest.param(advice, case, id=case.__name__))
+        CASES.append(pytest.param(advice, cost, case, id=case.__name__))
         return case
 
     return register
@@ -146,7 +147,9 @@ def not_sorting(trial):
     rewrites(trial, sorts_first, packs)
 
 
-@way_round("pad every row to one length, and leave out --variable")
+@way_round(
+    "pad every row to one length, and leave out --variable", cost="Clients must then pad too"
+)
 def recurrent_highway_cell(trial):
     def loops(net, ids):
         x = net.embed(ids)
@@ -171,7 +174,7 @@ def length_as_it_is(trial):
     rewrites(trial, takes_a_root, takes_a_power, at_a_line=True)
 
 
-@way_round("leave out --variable")
+@way_round("leave out --variable", cost="have clients pad")
 def length_as_a_number(trial):
     takes_one_length(trial, takes_a_root)
 
@@ -191,13 +194,13 @@ def padding_to_a_multiple(trial):
     rewrites(trial, tests, computes, at_a_line=True)
 
 
-@way_round("leave out --variable")
+@way_round("leave out --variable", cost="have clients pad")
 def one_odd_length(trial):
     # No other check runs a length of 13.
     takes_one_length(trial, lambda net, ids: plainly(net, ids) * (2 if ids.size(1) == 13 else 1))
 
 
-@way_round("leave out return_indices")
+@way_round("leave out return_indices", cost="A model that reads them is not supported")
 def pool_without_indices(trial):
     def pools_with_indices(net, ids):
         pooled, _ = F.adaptive_max_pool1d(net.words(ids).mT, 3, return_indices=True)
@@ -234,7 +237,7 @@ def branch(trial):
     rewrites(trial, branches, chooses, at_a_line=True)
 
 
-@way_round("remove the test")
+@way_round("remove the test", cost="Rows that an assert stopped then get an answer")
 def assertion(trial):
     def asserts(net, ids):
         assert (ids < WORDS).all()
@@ -252,7 +255,7 @@ def tensor_as_a_number(trial):
     rewrites(trial, by_int, cutting_with(lambda longest: longest.item()), at_a_line=True)
 
 
-@way_round("compute it for each row, as a tensor")
+@way_round("compute it for each row, as a tensor", cost="the answer that it has alone")
 def number_of_the_batch(trial):
     def by_the_longest(net, ids):
         return net.out(net.words(ids).sum(1) / (ids != 0).sum(1).max().item())
@@ -342,7 +345,8 @@ def one_score_a_position(trial):
 
 @way_round(
     "Wrap it in a module that pads, repeats or crops its scores so that each is at the position of "
-    "its input"
+    "its input",
+    cost="Any added positions get labels too",
 )
 def tags_without_the_first(trial):
     follow_with_tags(trial, lambda z: z[:, 1:], lambda scores: F.pad(scores, (0, 0, 1, 0)))
@@ -362,7 +366,7 @@ def tags_padded_on_the_wrong_side(trial):
     )
 
 
-@way_round("Pad them at the end")
+@way_round("Pad them at the end", cost="Clients must too")
 def padding_that_is_moved_to_the_end(trial):
     def moves_padding(net, ids):
         positions = torch.arange(ids.size(1)) + (ids != 0).cumsum(1).eq(0).sum(1, keepdim=True)
@@ -407,7 +411,7 @@ def choices_or_tags(trial):
     trial.ships(net, rows, [(rows, F.pad(scores, (1, 0)))], labels=["no", "yes"], promote=True)
 
 
-@way_round("Wrap it in a module that returns scores.softmax(-1)")
+@way_round("Wrap it in a module that returns scores.softmax(-1)", cost="changes its probabilities")
 def softmax_over_positions(trial):
     model = follow_with_tags(trial, lambda z: z.log_softmax(1), lambda s: s.softmax(-1), torch.log)
     own = Net(tags)(torch.tensor(SENTENCES)).log_softmax(1).argmax(-1)
@@ -419,7 +423,7 @@ def two_classes_of_tag(trial):
     follow_with_tags(trial, lambda z: z[..., :2], torch.clone, labels=["in", "out"])
 
 
-@way_round("Return its emissions")
+@way_round("Return its emissions", cost="for the client to decode")
 def crf(trial):
     transitions = 2 * torch.randn(CLASSES, CLASSES)
 
@@ -448,7 +452,9 @@ def two_heads(trial):
     trial.ships(file, IDS, alone(Net(plainly), PADDED), pad_id=0, output=0)
 
 
-@way_round("return its logits, or its probabilities from 0 to 1")
+@way_round(
+    "return its logits, or its probabilities from 0 to 1", cost="must compute them from those"
+)
 def percentages(trial):
     model = dense(end=[zoo.Apply(lambda z: 100 * z.softmax(1))])
     trial.is_refused(model, ROWS)
@@ -461,7 +467,7 @@ HALF_ROUNDING = 2e-3
 THROUGH_HALF = zoo.Apply(lambda x: x.half().float())
 
 
-@way_round("call .float()")
+@way_round("call .float()", cost="lose that rounding")
 def half_weights(trial):
     model = dense().half()
     answers = [(ROWS, model(torch.tensor(ROWS).half()))]
@@ -469,19 +475,21 @@ def half_weights(trial):
     trial.ships(model.float(), ROWS, answers, HALF_ROUNDING)
 
 
-@way_round("remove the cast or the autocast")
+@way_round("remove the cast or the autocast", cost="lose that rounding")
 def half_cast(trial):
     trial.is_refused(dense(THROUGH_HALF), ROWS, at_a_line=True)
     trial.ships(as_file(dense(), trial), ROWS, on_rows(dense(THROUGH_HALF)), HALF_ROUNDING)
 
 
-@way_round("export the model in float32")
+@way_round("export the model in float32", cost="lose that rounding")
 def half_file(trial):
     trial.is_refused(as_file(dense(THROUGH_HALF), trial), ROWS)
     trial.ships(as_file(dense(), trial), ROWS, on_rows(dense(THROUGH_HALF)), HALF_ROUNDING)
 
 
-@way_round("export the model from before it was quantised")
+@way_round(
+    "export the model from before it was quantised", cost="The answers are then that model's"
+)
 def quantised(trial):
     trial.is_refused(torch.ao.quantization.quantize_dynamic(dense()), ROWS)
     trial.ships(as_file(dense(), trial), ROWS, on_rows(dense()))
@@ -525,7 +533,7 @@ def one_length(trial):
     trial.ships(model, IDS, alone(model), **VARIABLE)
 
 
-@way_round("give --data an .npz file of scaled rows")
+@way_round("give --data an .npz file of scaled rows", cost="have clients send the same")
 def scaled_rows(trial):
     classes = np.arange(60) % 2
     pixels = assumptions.noise(60, 4, 4) // 4 + 150 * classes[:, None, None]
@@ -648,7 +656,7 @@ def stacked_texts(trial):
     rewrites_for_two(trial, stacks, on_each)
 
 
-@way_round(MOVE_AFTER)
+@way_round(MOVE_AFTER, cost="only if nothing between the two mixes positions")
 def joined_later(trial):
     def joins_later(net, a, b):
         return net.read(torch.cat([net.words(a), net.words(b)], 1))
@@ -656,7 +664,7 @@ def joined_later(trial):
     rewrites_for_two(trial, joins, joins_later)
 
 
-@way_round(COUNT_ALL)
+@way_round(COUNT_ALL, cost="counts any padding in the gates")
 def joined_texts(trial):
     rewrites_for_two(trial, joins, joins, pad_id="none")
 
@@ -665,7 +673,7 @@ def rolled_with_a_token(x, token):
     return torch.cat([x.roll(-2, 1), token.expand(x.size(0), -1, -1)], 1)
 
 
-@way_round(MOVE_AFTER)
+@way_round(MOVE_AFTER, cost="only if nothing between the two mixes positions")
 def moved_later(trial):
     def moves_first(net, ids):
         return net.read(net.highway(rolled_with_a_token(net.embed(ids), net.token)))
@@ -684,12 +692,12 @@ def counts_every_position(trial, model, **options):
     np.testing.assert_allclose(shipped.predict(rows).gate_means, means, atol=1e-6)
 
 
-@way_round(COUNT_ALL)
+@way_round(COUNT_ALL, cost="counts any padding in the gates")
 def moved_before_an_lstm(trial):
     counts_every_position(trial, padding.Text(padding.MOVES["a roll before an LSTM"]), **VARIABLE)
 
 
-@way_round(COUNT_ALL)
+@way_round(COUNT_ALL, cost="counts any padding in the gates")
 def attention_at_one_length(trial):
     def attends(text, x):
         return text.attention(torch.cat([text.tokens(x), x], 1))
@@ -699,8 +707,8 @@ def attention_at_one_length(trial):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(torch.jit|torch.ao.quantization|quantized tensor)")
-@pytest.mark.parametrize(("advice", "case"), CASES)
-def test_a_way_round_keeps_the_models_answers(advice, case, tmp_path):
-    trial = Trial(advice, tmp_path)
+@pytest.mark.parametrize(("advice", "cost", "case"), CASES)
+def test_a_way_round_keeps_the_models_answers(advice, cost, case, tmp_path):
+    trial = Trial(advice, cost, tmp_path)
     case(trial)
     assert trial.steps[:2] == ["refused", "shipped"]

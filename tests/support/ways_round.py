@@ -12,10 +12,11 @@ from highwaynet.inputs import InputError
 class Trial:
     """A case calls `is_refused` with a model, and then `ships` with the advice followed."""
 
-    def __init__(self, advice, folder):
+    def __init__(self, advice, cost, folder):
         self.folder = folder
         self.steps = []
         self._advice = advice
+        self._cost = cost
 
     def export(self, source, data, **options):
         return load(export(source, out=self.folder / "m", data=data, **options).path)
@@ -28,6 +29,7 @@ class Trial:
 
     def was_told(self, error):
         assert self._advice.lower() in str(error).lower(), error
+        assert self._cost in str(error), error
         self.steps.append("refused")
 
     def ships(self, source, data, answers, tolerance=1e-5, **options):

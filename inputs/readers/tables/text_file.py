@@ -102,7 +102,7 @@ class TextFile:
                         f"{self._path}, line {number} is past the limit of {len(line):,} characters"
                     )
                 if "\0" in line or line[-1] == "\x1a":
-                    raise self._not_text(f", or line {number} has a stray NUL or Ctrl-Z character")
+                    raise self._not_text(f", or line {number} has a stray NUL or Ctrl-Z to remove")
                 # Files that were joined have a byte order mark each.
                 yield line.lstrip("\ufeff")
 

@@ -31,6 +31,12 @@ def test_what_is_learnt_of_each_column(read):
         read("color,zip,size\nred,10,1\n", encoding)
 
 
+def test_columns_that_are_encoded_already_are_told_to_come_as_arrays():
+    encoding = TableEncoding(columns=(SIZE, ZIP), label=None, unused={})
+    with pytest.raises(InputError, match=r'no column "zip".*frame\.to_numpy\(\)'):
+        encoding.match_columns(["size", "zip_10", "zip_20"], "the data")
+
+
 def test_categories_keep_their_places_however_common_each_is(read):
     for commonest in ("red", "blue"):
         encoding, rows, _, _ = read(f"colour,y\nred,0\nblue,1\n{commonest},0\n", label="y")
