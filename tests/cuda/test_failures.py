@@ -97,6 +97,7 @@ def test_a_worker_whose_gpu_has_failed_is_replaced(workers, model, faulty, tmp_p
         (tmp_path / "700").touch()
         message = refusal(server.post("/predict", json={"instances": ROW}, headers=FRESH), 503)
         assert "CUDA failure 700: an illegal memory access" in message
+        assert "try HIGHWAY_FUSED=off" in message
         eventually(lambda: len(server.events("loaded")) == workers + 1)
         for _ in range(20):
             assert server.post("/predict", json={"instances": ROW}, headers=FRESH).is_success
