@@ -2,6 +2,20 @@
 
 Training or an export fits the statistics, which hold nothing that only a row or two have. The
 export stores them as unusual.onnx, from which runtime/unusual_check.py reads them.
+
+unusual.onnx is standard ONNX. Its output `unusual` is a boolean for each row. Its input `features`
+depends on the manifest's `usual_input.features`:
+
+- `values`: float32 [rows, values], from `row_features`. A sequence is its mean over the real
+  positions.
+- `ids`: int64 [rows, positions, 2], the `id_codes` of `row_features`.
+
+highwaynet itself reads only the file's float32 initializers, so their order is part of the format:
+
+- `values`: a `Gaussian`'s mean, weights and components, and its lowest and highest usual score.
+- `ids`: the `excess` of each bucket of ids and then of each bucket of pairs, as one vector, and 0.
+
+The file and highwaynet can disagree only on a score within float32's rounding of a threshold.
 """
 
 import math

@@ -1,4 +1,19 @@
-"""Keeps what only a row or two have out of the figures that are stored of the data."""
+"""Keeps what only a row or two have out of the figures that are stored of the data.
+
+- A category that fewer than three rows have is not stored, and counts as none.
+- An end of a range that fewer than three rows reach is rounded outwards. It keeps two digits, or as
+  many as give two digits of the range's width.
+- The probe's rows are drawn at random, from each value's mean and deviation. Those, and the
+  statistics of usual rows, are of values that were first clipped to what three rows reach. So a
+  mark on one or two images does not show.
+- The probe's ids are drawn from the whole vocabulary.
+- In the statistics of usual rows, an id or a pair that fewer than three rows have counts as unseen.
+- In a trained network's scaling, each spread has two digits, and each mean is rounded at the same
+  place.
+
+This is not differential privacy. Weights are learnt from every row, and can tell of one. The
+scaling shows which features any row set, and about how high.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -1,4 +1,15 @@
-"""manifest.json: a bundle's inputs, labels, layers and file hashes."""
+"""manifest.json: a bundle's inputs, labels, layers and file hashes.
+
+The file has the fields of `Manifest`, a `format_version`, and a `sha256` of the rest.
+Some of its parts are defined beside the code that uses them:
+
+- `encoding`: tensor.py, image.py, table.py and text.py, in inputs/encodings
+- A table's `columns`: number_column.py and category_column.py, in the same folder
+- `word_inputs` and `framing`: words.py and framing.py, in the same folder
+- `ids`: core/input_spec.py
+- `axes`: core/sequences.py
+- `row_memory`: row_memory.py, in this folder
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -42,7 +53,9 @@ class Input(Record):
         default=0.0, description="Every row seen at export had a value at least this far from 0."
     )
     role: Role = "values"
+    """A mask and lengths only tell another input's padding."""
     ids: tuple[IdRange, ...] = ()
+    """The graph does not check them: ONNX's Gather takes -1 for a table's last row."""
     pad_id: int | None = Field(
         default=None, description="The value that marks padding, in ids or in a mask."
     )
@@ -140,6 +153,7 @@ class UsualInput(Record):
 class Manifest(Record):
     inputs: tuple[Input, ...]
     axes: tuple[SequenceAxis, ...] = ()
+    """Those that are variable or padded."""
     tagged_axis: int | None = Field(
         default=None, description="For a tagger, which of `axes` has a label at each real position."
     )
@@ -147,7 +161,9 @@ class Manifest(Record):
         default=None, description="Which of the source's outputs holds the scores."
     )
     labels: tuple[str, ...]
+    """In the order of the scores."""
     layers: tuple[Layer, ...]
+    """In the order in which they run. Each use of shared weights is a layer."""
     integer_nodes: tuple[str, ...] = Field(
         description="Nodes that compute shapes, and so may stay off a GPU."
     )
@@ -164,7 +180,9 @@ class Manifest(Record):
         default=(), description="Real rows, only if the export asked for them."
     )
     usual_input: UsualInput | None = None
+    """Without it, there is no unusual.onnx."""
     accuracy: Accuracy | None = None
+    """As the export measured it, if it had rows with labels."""
     training_accuracy: Accuracy | None = Field(
         default=None, description="What a checkpoint recorded, to compare versions by."
     )

@@ -1,4 +1,7 @@
-"""verification.json: what was compared, and how closely it agreed."""
+"""verification.json: what was compared, and how closely it agreed.
+
+The file has the fields of `Report`. `highway verify --json` prints the same.
+"""
 
 from typing import Literal
 
@@ -14,13 +17,16 @@ class Check(Record):
     """The comparison of one quantity that used the largest share of its tolerance."""
 
     quantity: str
+    """Such as T or H. One of the fused graph ends in "in fused.onnx"."""
     error: float
+    """The largest absolute difference from the reference."""
     tolerance: float
     unit: int | None = Field(description="Where the error was largest.")
     position: tuple[int, ...] = Field(
         default=(), description="And at which of its row's positions, where that is known."
     )
     inputs: RowKind | Literal["driven", "probe", "raw"]
+    """Driven rows are noise, fed straight into each layer. Raw ones are the last check's."""
     batch_size: int
     lengths: tuple[int, ...] = Field(
         default=(), description="Of the rows, along each variable axis."
@@ -44,6 +50,7 @@ class LayerReport(Record):
     problem: str | None = Field(description="A fault in the layer's structure.")
     real_gate_range: tuple[float, float] | None = Field(description="Null with no real rows.")
     driven_gate_range: tuple[float, float]
+    """The lowest and the highest T under noise, which should shut and open every gate."""
     why_unfused: str | None = Field(
         default=None, description="Why the export did not fuse the layer."
     )
@@ -57,6 +64,7 @@ class LayerReport(Record):
 class SigmoidReport(Record):
     name: str
     taken: bool
+    """As a highway layer's gate."""
     reason: str
 
 
@@ -64,9 +72,12 @@ class Report(Record):
     """Every check of a verification, with `passed` and `tolerance_used`."""
 
     reference: str
+    """What the graph was compared with."""
     source_compared: bool
+    """If not, a fault that an ONNX file already had could not be seen."""
     device: str
     rows: int
+    """How many were run from end to end."""
     row_kind: RowKind = "real"
     batch_sizes: tuple[int, ...]
     lengths: dict[str, tuple[int, ...]] = Field(
@@ -89,6 +100,7 @@ class Report(Record):
     )
     warnings: tuple[str, ...] = ()
     versions: dict[str, str]
+    """Of the libraries that were used."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -3,6 +3,8 @@
 A blend is linear in its gate. So for each sigmoid, this looks for a later value that is one of the
 model's tensors when the sigmoid is 0, and another when it is 1. That blend is a highway layer if
 the sigmoid and one of the two tensors are computed from the other, which is x.
+
+Each use of shared weights is a layer. No gate inside an ONNX Loop is found.
 """
 
 from collections import deque

@@ -1,6 +1,29 @@
 """Tells a version that is clearly worse than the served one from one that differs by chance.
 
 Each test is exact and one-sided. Its p-value is the chance of such a result between equal versions.
+
+A drop in accuracy is clear if it is over 1 point, with p < 0.01. From 20 points, p < 0.05 will do.
+On the same rows, p is that of the sign test of the fixed and the broken ones. On others it is
+Fisher's. A tagger's positions count as fewer, since those of a row are right or wrong together.
+
+`comparison` stages an export in these cases. A version may have been trained on any rows but those
+of `--test`, so the others need more:
+
+- On `--test`, the drop is clear.
+- On `--data`, the drop is clear, and over 5 points.
+- On a checkpoint's private rows, the drop is clear, and so is that from the served version's
+  recorded accuracy. With none recorded, the drop must be over 10 points.
+- On any labelled rows, the served version falls from its recorded accuracy to near guessing, and
+  the export answers otherwise. Shuffled labels look so. Where columns have no names, a fall of 15
+  points is enough, since two may have changed places.
+- On real rows with no labels, the two agree little more than by chance, or differ on 10 points more
+  rows than twice the served version's recorded errors.
+- With no rows that both can run, the export's accuracy is clearly under the served version's
+  recorded one, and by over 10 points.
+- The served version cannot be read, nor can any that would stand in for it.
+
+A version's recorded accuracy is the lower of its export's and its training's.
+`--max-drop` takes the place of the first three cases: a larger drop fails the export.
 """
 
 import math

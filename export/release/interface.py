@@ -1,4 +1,28 @@
-"""Finds what a new version changes for clients: its labels, and what they must send."""
+"""Finds what a new version changes for clients: its labels, and what they must send.
+
+An export is staged if a request that suited the served version would be refused or misread:
+
+- Labels: one is added, removed, renamed or moved, or only one of the two versions is a tagger.
+- Kind: it takes another kind of input, such as texts in place of images.
+- A table: a column is added, removed, renamed, moved, retyped or plainly in another unit. An empty
+  cell is now refused. An encoded row of the same length means other categories.
+- An image: it has another size, colour, order of channels or range of pixels. Files are refused.
+- A text: it is in another column, less of it or of a word is read, or a long one is now refused.
+  The tokenizer's file is another, so that ids would be misread.
+- Arrays: they have other names, shapes, types, padding or scale, or fewer lengths or ids.
+
+These stage nothing:
+
+- A model of arrays also takes images, records or texts.
+- A table has other medians or ranges, or a name has another case.
+- A table has more or fewer categories. An encoded row of the old length is then refused, and the
+  export warns of that. Cells are taken as before.
+- An image has another background.
+- A text model has characters in place of a tokenizer, or the reverse.
+- Arrays may have more lengths or ids.
+
+Each encoding's `changes_from` has the rules for its kind.
+"""
 
 from collections.abc import Iterator
 

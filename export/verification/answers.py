@@ -3,6 +3,10 @@
 Every other check compares with a reference that is built from the export's reading of the model,
 and so would repeat a misreading. This one uses none of that: no trace, no patch, no float64 copy,
 and nothing that was found of the head.
+
+What the model returns must be the served probabilities, their logarithms, or the served logits.
+Two steps are shared, and so are not checked: an image is decoded in one way for both, and a
+checkpoint is given its own encoded rows.
 """
 
 import contextlib

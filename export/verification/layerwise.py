@@ -1,4 +1,10 @@
-"""Verifies every layer alone and in place: on real rows, and "driven" by noise in each layer."""
+"""Verifies every layer alone and in place: on real rows, and "driven" by noise in each layer.
+
+H is compared before it is gated, so a fault behind a shut gate shows.
+An RNN is part of the stem, the wiring or the head, and a fault in it is reported there.
+It errs towards failing: an optimiser that keeps the function and changes a layer's inner tensors
+may fail, though its outputs are right.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

@@ -1,4 +1,24 @@
-"""The tolerances that tell rounding from a fault. docs/verification.md has their calibration."""
+"""The tolerances that tell rounding from a fault.
+
+A tensor's error is its largest difference from the float64 reference. It may be up to the larger of
+two figures:
+
+- A floor, times the reference's largest magnitude, or times 1 if that is more.
+- A multiple of the error that the source itself makes in float32. No exporter could do better.
+
+A step is one layer, the stem or the head, run from exact inputs. An output is run from end to end,
+and the probe has the outputs' tolerances. The fused graph has the same ones as the portable graph.
+
+These are adjusted:
+
+- A gate has the scale of its pre-activation, and a probability that of its logit.
+- A layer's y is also allowed what the error in its gates explains.
+- Logits that are only the logarithms of probabilities are allowed what those explain.
+- The last check compares two float32 runs, so it allows twice an output's tolerance.
+
+A fault that is below its tolerance passes. benchmarks/README.md has the faults that are caught, and
+the share of a tolerance that a correct export uses.
+"""
 
 from typing import Literal
 

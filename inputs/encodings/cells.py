@@ -80,6 +80,7 @@ def read_number(text: str, mark: DecimalMark) -> float | None:
     """Parses a number as a spreadsheet shows it, or returns None.
 
     It may have thousands separators, a currency or a percent sign, and be in brackets if negative.
+    50% is 0.5.
     """
     if PLAIN_NUMBER[mark].fullmatch(text):
         return float(text.replace(",", "."))

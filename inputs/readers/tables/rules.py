@@ -3,6 +3,12 @@
 The known names are those that the flags give, and those of the model's columns. Wherever two
 readings fit, the file is refused, and the message names the flag or the fix that decides.
 
+A delimiter is a comma, a semicolon, a tab, a bar or spaces. Quotes may be Excel's and pandas',
+Spark's and R's, or the escapes of a PostgreSQL or MySQL dump. A byte order mark, CRLF, and the case
+and spacing of the columns' names make no difference.
+
+A name in backticks is that of the module in this folder that has the details.
+
 1. `sample`: The table starts at the row with the most known names. With none, it starts at the
    first row that is too full to be a title.
 2. `delimiter`: A text file's delimiter is the one that finds the most known names. Failing that, it
@@ -17,7 +23,7 @@ readings fit, the file is refused, and the message names the flag or the fix tha
 8. `body`: So are empty lines, a repeated header, and rows of empty cells that pad the table.
 9. `scan`: Every other row is data. One of another length is among the `misfits`.
 
-A format with a schema needs only the seventh.
+A format with a schema, which is Parquet or JSON Lines, needs only the seventh.
 """
 
 import re

@@ -27,7 +27,10 @@ MERGED_RANGE = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
 def open_xlsx(path: Path, sheet_name: str | None, known: Collection[str]) -> Grid:
-    """Reads the sheet of that name, or else the one whose header has the known names."""
+    """Reads the sheet of that name, or else the one whose header has the known names.
+
+    A cell gives its stored value, however it is shown.
+    """
     limit = SizeLimit(path, MAX_UNPACKED_BYTES)
     name = str(path)
     notes = []
