@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn, cast
 
 import typer
 
-from ..core.errors import CheckError, InputError
+from ..core.errors import CheckError, InputError, install_command
 from .analysis import inspect, study
 from .demo import demo
 from .evaluate import evaluate
@@ -67,7 +67,7 @@ def main() -> None:
         for extra, modules in MODULES_OF_EXTRA.items():
             if package in modules:
                 need = f"this needs the `{extra}` extra ({error.name} is missing)"
-                _fail(f'{need}: pip install ".[{extra}]"', BAD_INPUT)
+                _fail(f"{need}: {install_command(extra)}", BAD_INPUT)
         raise
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT)

@@ -1,6 +1,8 @@
 """The errors and warnings that users see, and helpers for writing their messages."""
 
 import re
+import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
@@ -129,3 +131,11 @@ def describe_changes(before: Sequence[str], after: Sequence[str]) -> str:
     removed = [name for name in before if name not in after]
     changes = {"added": added, "removed": removed}
     return "; ".join(f"{verb} {listed(names, 5)}" for verb, names in changes.items() if names)
+
+
+def install_command(extra: str) -> str:
+    """Returns the command that adds an extra, whether a clone, a wheel or git was installed.
+
+    It names this Python, whose pip takes the extra from the installed package.
+    """
+    return f'{shlex.quote(sys.executable)} -m pip install "highwaynet[{extra}]"'

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from opentelemetry import trace
 from opentelemetry.trace import Span
 
-from ..core.errors import InputError, first_line, quoted
+from ..core.errors import InputError, first_line, install_command, quoted
 from .jobs import Result
 
 SERVICE_NAME = "highwaynet"
@@ -43,7 +43,7 @@ def start_tracing() -> None:
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
         raise InputError(
-            f'{variable} is set, and traces need the otel extra: pip install ".[otel]". '
+            f"{variable} is set, and traces need the otel extra: {install_command('otel')}. "
             f"{FOR_NO_TRACES}"
         ) from None
     try:

@@ -160,7 +160,7 @@ def test_a_missing_library_is_named_by_its_extra(name, extra, kinds, tmp_path):
     data = save(tmp_path, name, DIALECTS[name](TABLE))
     result = highway("predict", kinds, data, command=WITHOUT_TRAIN_EXTRA)
     assert result.returncode == 2
-    assert f'pip install ".[{extra}]"' in result.stderr
+    assert f'-m pip install "highwaynet[{extra}]"' in result.stderr
 
 
 def test_control_characters_do_not_reach_a_terminal(tmp_path, capsys):

@@ -20,6 +20,13 @@ from tests.support.tools import ROOT
 pytestmark = pytest.mark.install
 
 FIXTURE = FIXTURES / "format-2"
+RUNTIME_FILES = (
+    "analysis/page",
+    "bundle/runtime/native/stack.cu",
+    "bundle/runtime/native/stack.h",
+    "service/http/api_static",
+    "service/http/static",
+)
 
 
 @pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
@@ -39,9 +46,10 @@ def test_it_installs_and_serves(source, compiler, tmp_path):
         run(sys.executable, "-m", "build", "clone", "--outdir", "dist")
         run(*install, *tmp_path.glob("dist/*.whl"), env=os.environ | {"CC": "no-such-compiler"})
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    assert {"stack.cu", "stack.h"} <= {
-        path.name for path in (site / "highwaynet/bundle/runtime/native").iterdir()
-    }
+    listed = ["git", "ls-tree", "-r", "--name-only", "HEAD", "--", *RUNTIME_FILES]
+    files = subprocess.check_output(listed, cwd=ROOT, text=True).split()
+    assert len(files) > len(RUNTIME_FILES)
+    assert [file for file in files if not (site / "highwaynet" / file).exists()] == []
 
     expected = json.loads((FIXTURE / "expected.json").read_text())
     with running(

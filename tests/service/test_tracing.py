@@ -137,7 +137,8 @@ def test_the_command_says_that_the_extra_is_missing(net, collector):
     command = highway_after("import sys; sys.modules['opentelemetry.sdk'] = None")
     result = highway("serve", net.path, "--port", 0, command=command, env={ENDPOINT: collector.url})
     assert result.returncode == 2
-    assert 'traces need the otel extra: pip install ".[otel]"' in result.stderr
+    assert "traces need the otel extra" in result.stderr
+    assert '-m pip install "highwaynet[otel]"' in result.stderr
 
 
 @pytest.mark.parametrize(
