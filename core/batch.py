@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import dimensions
-from .errors import RowWarning
+from .errors import FileWarning, RowWarning
 from .scale import ScaleWarning
 from .types import Array, Shape
 
-DataWarning = str | RowWarning | ScaleWarning
+DataWarning = str | FileWarning | RowWarning | ScaleWarning
 """What was doubtful about some data. `str` gives its message."""
 
 

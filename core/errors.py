@@ -4,7 +4,7 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
@@ -70,6 +70,19 @@ class RowWarning:
 
     def merge(self, later: Self) -> Self:
         return replace(self, rows=self.rows + later.rows)
+
+
+@dataclass(frozen=True)
+class FileWarning:
+    """A warning that names a file, or a part of one."""
+
+    place: str
+    """The file's path, and then any part of it, as in `data/d.csv, line 3`."""
+    before: str = field(default="", kw_only=True)
+    after: str = field(default="", kw_only=True)
+
+    def __str__(self) -> str:
+        return f"{self.before}{self.place}{self.after}"
 
 
 def first_line(error: BaseException) -> str:

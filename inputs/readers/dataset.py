@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ...core.arrays import as_number_rows, check_finite
 from ...core.batch import Batch, Encoded
 from ...core.encoding import InstanceEncoding, Instances, PrintedNulls
-from ...core.errors import InputError
+from ...core.errors import FileWarning, InputError
 from ...core.locations import Locator
 from ...core.signature import INPUT, Signature
 from ...core.types import Array
@@ -214,7 +214,7 @@ class Examples:
     """Whether a label such as NA is none, unless it is one of a model's classes."""
     blank: Array = field(default_factory=lambda: np.empty(0, int))
     """The indices of the examples that a model cannot take, since their text is empty."""
-    warnings: Sequence[str] = ()
+    warnings: Sequence[str | FileWarning] = ()
     """What was doubtful in reading them."""
     start: int = 0
     """How many of the source's rows come before these."""

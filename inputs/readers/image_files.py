@@ -12,7 +12,7 @@ import numpy as np
 from ...core.arrays import dimensions
 from ...core.batch import Encoded
 from ...core.encoding import InstanceEncoding
-from ...core.errors import InputError
+from ...core.errors import FileWarning, InputError
 from ...core.locations import NamedRowLocator, Place
 from ...core.types import Array, Shape
 from ..encodings.image import ImageEncoding
@@ -71,7 +71,7 @@ def _open_files(split: ImageSplit, options: ReadOptions) -> ExampleReader:
         raise InputError(unsupported[0])
     labels = np.array([label_of[image] for image in paths], object)
     is_labelled = any(label_of.values())
-    warnings = split.warnings + [f"skipped a file: {problem}" for problem in problems]
+    warnings = [*split.warnings, *map(_skipped, problems)]
 
     def chunks(rows: int) -> Iterator[Examples]:
         for start in range(0, len(paths), rows):
@@ -100,13 +100,19 @@ def _unsupported(paths: list[Path]) -> dict[int, str]:
     }
 
 
-def _problem(path: Path) -> str | None:
+def _problem(path: Path) -> InputError | None:
     """Returns why a file cannot be read as an image, if it cannot."""
     try:
         decode(*_opened(path))
     except InputError as error:
-        return str(error)
+        assert error.place, "each error about an image is at its place"
+        # A new one, since the traceback would keep the file's bytes in memory.
+        return InputError.at(error.place, error.problem)
     return None
+
+
+def _skipped(error: InputError) -> FileWarning:
+    return FileWarning(str(error.place), before="skipped a file: ", after=f" {error.problem}")
 
 
 def _locator(path: Path, row: int = 0) -> NamedRowLocator:

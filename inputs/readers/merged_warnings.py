@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...core.batch import Batch
-from ...core.errors import RowWarning
+from ...core.batch import Batch, DataWarning
+from ...core.errors import FileWarning, RowWarning
 from ...core.input_spec import InputSpec
 from ...core.scale import Scale, ScaleWarning
 from ...core.signature import Signature
@@ -64,7 +64,7 @@ class _InputRange:
 class MergedWarnings:
     def __init__(self, signature: Signature) -> None:
         self._ranges = [_InputRange(spec, spec.scale) for spec in signature.inputs if spec.scale]
-        self._plain: dict[str, None] = {}
+        self._plain: dict[str | FileWarning, None] = {}
         self._by_topic: dict[str | None, RowWarning] = {}
 
     def add(self, batch: Batch) -> None:
@@ -73,11 +73,14 @@ class MergedWarnings:
             if isinstance(warning, RowWarning):
                 earlier = self._by_topic.get(warning.topic)
                 self._by_topic[warning.topic] = earlier.merge(warning) if earlier else warning
-            elif isinstance(warning, str):
+            elif isinstance(warning, str | FileWarning):
                 self._plain[warning] = None
         for seen in self._ranges:
             seen.add(batch.arrays[seen.spec.name])
 
-    def messages(self) -> list[str]:
+    def merged(self) -> list[DataWarning]:
         on_scale = [warning for seen in self._ranges for warning in seen.warnings()]
-        return list(map(str, [*self._plain, *self._by_topic.values(), *on_scale]))
+        return [*self._plain, *self._by_topic.values(), *on_scale]
+
+    def messages(self) -> list[str]:
+        return list(map(str, self.merged()))

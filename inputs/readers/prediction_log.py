@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.errors import (
+    FileWarning,
     InputError,
     InputTooLarge,
     counted,
@@ -107,16 +108,22 @@ def open_prediction_log(path: Path, model: str, options: ReadOptions) -> Example
 
 def _warnings(
     path: Path, wanted: str, chosen: str, rows_by_model: Counter[str], broken: list[str]
-) -> list[str]:
+) -> list[FileWarning]:
+    name = str(path)
     warnings = []
     if broken:  # A server that is killed may leave half a line.
         lines = counted(len(broken), "line")
-        warnings.append(f"left out {lines} of {path} that cannot be read, first {broken[0]}")
+        reason = f" that cannot be read, first {broken[0]}"
+        warnings.append(FileWarning(name, before=f"left out {lines} of ", after=reason))
     others = rows_by_model.total() - rows_by_model[chosen]
     if others:
-        warnings.append(f"left out {counted(others, 'line')} of {path} for other models")
+        lines = counted(others, "line")
+        warnings.append(
+            FileWarning(name, before=f"left out {lines} of ", after=" for other models")
+        )
     if chosen != wanted:
-        warnings.append(f"{path} has requests for {quoted(chosen)}, and not for {quoted(wanted)}")
+        problem = f" has requests for {quoted(chosen)}, and not for {quoted(wanted)}"
+        warnings.append(FileWarning(name, after=problem))
     return warnings
 
 
@@ -143,7 +150,7 @@ def _choose_model(path: Path, wanted: str, found: list[str]) -> str:
 
 
 def _examples(
-    path: Path, lines: list[_Line], start: int, options: ReadOptions, warnings: list[str]
+    path: Path, lines: list[_Line], start: int, options: ReadOptions, warnings: list[FileWarning]
 ) -> Examples:
     line_numbers = [line.number for line in lines]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 
-from ....core.errors import InputError, more_rows, quoted
+from ....core.errors import FileWarning, InputError, more_rows, quoted
 from .grid import SAMPLE_ROWS, Layout, Row, column_cells, filled, is_blank, is_foreign
 from .notes import MAX_NOTE_ROWS, count_notes
 from .sample import is_underline
@@ -21,7 +21,7 @@ class Body:
     layout: Layout
     left_out: Collection[int] = ()
     """The lines of its header and its repeats, its summaries and its notes."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str | FileWarning, ...] = ()
 
     def rows(self) -> Iterator[Row]:
         """Yields each row of data. One of empty cells is such, unless it is a margin.
@@ -80,22 +80,21 @@ def find_body(layout: Layout) -> Body:
     skipped = sorted([*summaries, *survey.notes])
 
     where = layout.grid.where
-    warnings = []
+    warnings: list[str | FileWarning] = []
     if survey.headings:
-        warnings.append(
-            f"{where(survey.headings[0])} was skipped as a title or a header"
-            f"{more_rows(len(survey.headings))}"
-        )
+        problem = f" was skipped as a title or a header{more_rows(len(survey.headings))}"
+        warnings.append(FileWarning(where(survey.headings[0]), after=problem))
     for line, cells in skipped[:MAX_SHOWN_ROWS]:
         shown = quoted(", ".join(filled(cells)))
-        warnings.append(f"{where(line)} was skipped as a total or a note: {shown}")
+        problem = f" was skipped as a total or a note: {shown}"
+        warnings.append(FileWarning(where(line), after=problem))
     if len(skipped) > MAX_SHOWN_ROWS:
         warnings.append(f"so were {len(skipped) - MAX_SHOWN_ROWS:,} more after it")
     if survey.margin and layout.grid.delimiter and not layout.all_rows:
-        warnings.append(
-            f"{where(survey.margin)} was skipped, since it and the rest have only empty cells; "
-            "--all-rows makes them rows"
+        problem = (
+            " was skipped, since it and the rest have only empty cells; --all-rows makes them rows"
         )
+        warnings.append(FileWarning(where(survey.margin), after=problem))
     left_out = {*survey.headings, *(line for line, _ in skipped)}
     if layout.header:
         left_out.add(layout.first_line)

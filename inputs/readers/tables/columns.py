@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from ....core.errors import FileWarning
 from ...read_options import ReadOptions
 from .grid import Layout, find_name
 
@@ -18,7 +19,7 @@ class ColumnRoles:
     kept: list[str]
     inputs: list[str] | None = None
     """The file's column for each of the model's, if they were matched by position."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[FileWarning, ...] = ()
 
     @classmethod
     def of(

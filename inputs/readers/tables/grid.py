@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ....core.errors import InputError, InputTooLarge, listed, quoted
+from ....core.errors import FileWarning, InputError, InputTooLarge, listed, quoted
 from ...encodings.cells import closest, is_missing_number, is_number, match_key
 
 MAX_RATIO = 200  # Real tables compress to between a third and a fiftieth.
@@ -47,7 +47,7 @@ class Grid:
     """Whether its rows are lines, although it has no delimiter."""
     has_schema: bool = False
     """Whether the format itself says that the first row is the header."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[FileWarning, ...] = ()
     is_aligned: bool = False
     """Whether it is a text file in padded columns."""
     doubt: str = ""

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 
 from ....core.encoding import TableColumns
-from ....core.errors import InputError, listed
+from ....core.errors import FileWarning, InputError, listed
 from ...encodings.cells import is_missing_number
 from ...encodings.spellings import UNKNOWN, Spellings
 from ...read_options import ReadOptions
@@ -55,12 +55,11 @@ class PositionMatcher:
         roles = replace(roles, label=label, inputs=inputs)
         if self.model.are_numbered:
             return roles
-        warning = (
-            f"took the columns {inputs[0]} to {inputs[-1]} of {self._name} "
-            f"as the model's {self._wanted}"
-        )
+        taken = f"took the columns {inputs[0]} to {inputs[-1]} of "
+        meaning = f" as the model's {self._wanted}"
         if label:
-            warning += f", and column {label} as the label"
+            meaning += f", and column {label} as the label"
+        warning = FileWarning(self._name, before=taken, after=meaning)
         return replace(roles, warnings=(warning,))
 
     def _unused_as_in_training(self, *, has_label: bool) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from ....core.errors import InputError, quoted
+from ....core.errors import FileWarning, InputError, quoted
 from ....core.locations import Locator, NamedRowLocator
 from ...encodings.cells import match_key
 from ...read_options import ReadOptions
@@ -72,7 +72,7 @@ class TableFile:
     length: int
     row_bytes: int
     """About how much memory a row takes, on average."""
-    warnings: tuple[str, ...]
+    warnings: tuple[str | FileWarning, ...]
     first_fault: str | None
     """Of the rows that do not fit the columns, if such rows are kept."""
 

@@ -12,7 +12,7 @@ from typing import Any
 import openpyxl
 from openpyxl.utils import range_boundaries
 
-from ....core.errors import InputError, first_line, listed, quoted
+from ....core.errors import FileWarning, InputError, first_line, listed, quoted
 from ...encodings.cells import match_key
 from ...encodings.typed_cells import cell_text
 from .grid import Grid, Row, SizeLimit, filled_width, find_name
@@ -43,10 +43,9 @@ def open_xlsx(path: Path, sheet_name: str | None, known: Collection[str]) -> Gri
             title, *others = _choose_sheets(book.worksheets, sheet_name, known, path)
             if others:
                 name += f" (sheet {quoted(title)}; --sheet picks another)"
-                notes.append(
-                    f"read the sheet {quoted(title)} of {path}, and not {listed(others, 5)}; "
-                    "--sheet picks another"
-                )
+                read = f"read the sheet {quoted(title)} of "
+                unread = f", and not {listed(others, 5)}; --sheet picks another"
+                notes.append(FileWarning(str(path), before=read, after=unread))
             rows = list(limit.checked(_rows(book[title], path, name)))
             _fill_merged_cells(rows, book[title], limit)
     width = max((filled_width(cells) for _, cells in rows), default=0)

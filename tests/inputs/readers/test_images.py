@@ -58,7 +58,7 @@ def test_a_bad_image_is_named_and_can_be_skipped(name, content, message, tmp_pat
     PICTURE.save(tmp_path / "good.png")
     examples = read_dataset(tmp_path, ReadOptions(skip_unreadable=True)).train
     assert [path.name for path in examples.records.paths] == ["good.png"]
-    assert name in examples.warnings[0]
+    assert name in str(examples.warnings[0])
 
 
 def write_folders(root, folders):
