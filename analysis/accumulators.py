@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..bundle.scoring import LogLoss
 from ..core.record import Record
 from ..core.types import Array
 
@@ -14,36 +15,37 @@ MIN_WORD_COUNT = 5
 
 class Performance(Record):
     loss: float | None
-    """Mean cross-entropy. Like the accuracy, it is None without labels."""
+    """The log loss. Like the accuracy, it is None without labels."""
     accuracy: float | None
     changed: float
     """The share of rows whose class is not the one that the intact model gives."""
 
 
-class PerformanceAccumulator:
-    def __init__(self) -> None:
-        self._rows = self._labelled = self._known = self._correct = self._changed = 0
-        self._loss = 0.0
+class LesionAccumulator:
+    """Keeps only totals, since each layer has one. `Answers` would hold every row for each."""
 
-    def add(self, logits: Array, intact_classes: Array, truth: Array, labelled: Array) -> None:
+    def __init__(self) -> None:
+        self._rows = 0
+        self._right = 0
+        self._changed = 0
+        self._loss = LogLoss()
+
+    def add(self, logits: Array, intact_classes: Array, truth: Array) -> None:
         """Adds a batch. `truth` is -1 for a row whose label is absent or unknown to the model."""
         predicted = logits.argmax(1)
-        known = truth >= 0
-        exact = logits[known].astype(np.float64)
-        of_truth = exact[np.arange(len(exact)), truth[known]]
-        self._loss += float((np.logaddexp.reduce(exact, 1) - of_truth).sum())
+        exact = logits.astype(np.float64)
+        probabilities = np.exp(exact - np.logaddexp.reduce(exact, 1, keepdims=True))
+        self._loss.add(probabilities, truth)
         self._rows += len(logits)
-        self._labelled += int(labelled.sum())
-        self._known += len(exact)
-        self._correct += int((predicted == truth).sum())
+        self._right += int((predicted == truth).sum())
         self._changed += int((predicted != intact_classes).sum())
 
-    def result(self) -> Performance:
+    def result(self, labelled_rows: int) -> Performance:
         changed = self._changed / self._rows
-        if not self._known:
+        if not labelled_rows:
             return Performance(loss=None, accuracy=None, changed=changed)
-        loss = self._loss / self._known
-        return Performance(loss=loss, accuracy=self._correct / self._labelled, changed=changed)
+        accuracy = self._right / labelled_rows
+        return Performance(loss=self._loss.mean, accuracy=accuracy, changed=changed)
 
 
 class GateAccumulator:
@@ -86,16 +88,20 @@ class WordAccumulator:
             for token, gate in zip(tokens, gates.tolist(), strict=True):
                 self._sums[token] += gate
 
+    @property
+    def min_count(self) -> int:
+        """How often a word must occur to be listed. Rare words count only in small data."""
+        common = sum(count >= MIN_WORD_COUNT for count in self._counts.values())
+        return MIN_WORD_COUNT if common >= 2 * LISTED_WORDS else 1
+
     def extremes(self) -> tuple[list[Word], list[Word]]:
         """Returns the words with the highest gates, and those with the lowest."""
+        min_count = self.min_count
         words = [
             Word(token=token, gate=round(self._sums[token] / count, 6), count=count)
             for token, count in self._counts.items()
+            if count >= min_count
         ]
-        common = [word for word in words if word.count >= MIN_WORD_COUNT]
-        # Rare words count only in small data.
-        if len(common) >= 2 * LISTED_WORDS:
-            words = common
         words.sort(key=lambda word: (-word.gate, word.token))
         listed = min(LISTED_WORDS, len(words) // 2)
         return words[:listed], words[::-1][:listed]

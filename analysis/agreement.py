@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import compress, count
+from itertools import compress, count, islice
 
 import numpy as np
 from pydantic import Field, InstanceOf
@@ -19,7 +19,7 @@ from ..core.errors import InputError
 from ..core.record import Record
 from ..core.types import Array
 from ..inputs.readers.dataset import Examples
-from .evaluation import commonest_pairs, share_interval, warnings_of_both
+from .evaluation import MAX_CONFUSIONS, commonest_pairs, share_interval, warnings_of_both
 
 
 class VersionSummary(Record):
@@ -139,6 +139,7 @@ def compare(before: Choices, after: Choices, data: str) -> Agreement:
     old_counts = np.bincount(old, minlength=len(classes)).tolist()
     new_counts = np.bincount(new, minlength=len(classes)).tolist()
     pairs = commonest_pairs(old[is_changed], new[is_changed], (len(classes), len(classes)))
+    commonest = islice(pairs, MAX_CONFUSIONS)
     other = before.summary
     return Agreement(
         **after.summary.model_dump(),
@@ -152,7 +153,9 @@ def compare(before: Choices, after: Choices, data: str) -> Agreement:
             ClassRows(label=label, before=old_counts[index], after=new_counts[index])
             for index, label in enumerate(classes)
         ],
-        changes=[Change(before=classes[a], after=classes[b], rows=rows) for a, b, rows in pairs],
+        changes=[
+            Change(before=classes[a], after=classes[b], rows=rows) for a, b, rows in commonest
+        ],
         warnings=warnings_of_both(after.warnings, before.warnings, other.model, other.version),
         changed=ChangedAnswers(classes, after.places, old, new),
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import compress, count
+from itertools import compress, count, islice
 
 import numpy as np
 from pydantic import Field, InstanceOf
@@ -99,12 +99,9 @@ class Comparison(Record):
     changed: InstanceOf[ChangedRows] = Field(exclude=True, description="`as_json` writes them.")
 
 
-class Evaluation(Record):
+class Measures(Record):
     """For a tagger, each figure is of positions, and so is `rows` in each of the lists."""
 
-    model: str
-    version: str
-    data: str
     rows: int
     positions: int | None = FOR_TAGGERS
     accuracy: float
@@ -118,18 +115,37 @@ class Evaluation(Record):
     confusions: list[Confusion]
     calibration: list[CalibrationBin]
     thresholds: list[ThresholdScores]
+
+
+class _Subject(Record):
+    """As a base of its own, these come first in the JSON."""
+
+    model: str
+    version: str
+    data: str
+
+
+class Evaluation(Measures, _Subject):
     against: Comparison | None
     warnings: list[str]
 
 
 def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
-    places = answers.places
-    bins = _calibration(answers)
-    total_gap = sum(each.rows * abs(each.confidence - each.accuracy) for each in bins)
     return Evaluation(
         model=bundle.name,
         version=bundle.version,
         data=data,
+        **dict(measure(answers)),
+        against=None,
+        warnings=answers.warnings,
+    )
+
+
+def measure(answers: Answers) -> Measures:
+    places = answers.places
+    bins = _calibration(answers)
+    total_gap = sum(each.rows * abs(each.confidence - each.accuracy) for each in bins)
+    return Measures(
         rows=places.row_count,
         positions=places.position_count,
         accuracy=answers.accuracy,
@@ -138,11 +154,9 @@ def evaluate(bundle: Bundle, answers: Answers, data: str) -> Evaluation:
         calibration_error=total_gap / len(places),
         unusual_rows=answers.unusual_rows,
         classes=_class_scores(answers),
-        confusions=_confusions(answers),
+        confusions=list(islice(confusions(answers), MAX_CONFUSIONS)),
         calibration=bins,
         thresholds=[_threshold_scores(answers, threshold) for threshold in THRESHOLDS],
-        against=None,
-        warnings=answers.warnings,
     )
 
 
@@ -222,14 +236,19 @@ def _ratio(part: int, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def _confusions(answers: Answers) -> list[Confusion]:
+def confusions(answers: Answers) -> Iterator[Confusion]:
+    """Yields them all, from the commonest."""
+    for label, predicted, rows in confused_pairs(answers):
+        yield Confusion(
+            label=answers.labels[label], predicted=answers.classes[predicted], rows=rows
+        )
+
+
+def confused_pairs(answers: Answers) -> Iterator[tuple[int, int, int]]:
+    """Yields the same, with an index in place of each name."""
     wrong = ~answers.is_right
     shape = (len(answers.labels), len(answers.classes))
-    pairs = commonest_pairs(answers.label_indices[wrong], answers.predicted[wrong], shape)
-    return [
-        Confusion(label=answers.labels[label], predicted=answers.classes[predicted], rows=rows)
-        for label, predicted, rows in pairs
-    ]
+    return commonest_pairs(answers.label_indices[wrong], answers.predicted[wrong], shape)
 
 
 def commonest_pairs(
@@ -238,7 +257,7 @@ def commonest_pairs(
     """Yields pairs of indices with their counts. Of two as common, the earlier comes first."""
     pairs = np.ravel_multi_index((first, second), shape)
     distinct, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
-    for at in np.lexsort((firsts, -counts))[:MAX_CONFUSIONS]:
+    for at in np.lexsort((firsts, -counts)):
         one, other = np.unravel_index(distinct[at], shape)
         yield int(one), int(other), int(counts[at])
 

@@ -2,25 +2,25 @@
 
 import html
 import json
-import os
 import re
 from base64 import b64encode
 from importlib.resources import files
-from pathlib import Path
 from string import Template
 
-from .inspection import Inspection
+from .findings import Inspection
 
 PAGE = files(__package__) / "page"
 STATIC = files("highwaynet.service.http") / "static"
+STYLES = ("style.css", "report.css", "tables.css", "charts.css")
 IMPORT = re.compile(r'from "\./([\w-]+\.js)"')
 
 
 def render(inspection: Inspection) -> str:
-    as_json = _without_folder(inspection).model_dump_json()
+    # Only `data` has a folder, and a report gets passed on.
+    as_json = inspection.model_dump_json(exclude={"data"})
     return Template(_read("report.html")).substitute(
         title=html.escape(f"{inspection.model}, version {inspection.version}"),
-        style=_read("style.css") + _read("report.css"),
+        style="".join(map(_read, STYLES)),
         modules=json.dumps({"imports": _modules("report.js")}),
         # Escaped, so that a label cannot end the script element.
         inspection=as_json.replace("<", "\\u003c"),
@@ -43,11 +43,3 @@ def _modules(name: str) -> dict[str, str]:
     for imported in IMPORT.findall(source):
         modules |= _modules(imported)
     return modules
-
-
-def _without_folder(inspection: Inspection) -> Inspection:
-    """Leaves out where the data is on this machine, since a report gets passed on."""
-    path = Path(inspection.data)
-    folder = f"{path.parent}{os.sep}" if path.is_absolute() else ""
-    warnings = [warning.replace(folder, "") for warning in inspection.warnings]
-    return inspection.model_copy(update={"data": inspection.data_name, "warnings": warnings})

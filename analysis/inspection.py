@@ -1,24 +1,21 @@
 """Measures a bundle's gates on a data set, and the effect of lesioning each layer."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 import onnx
-from pydantic import Field
 
 from ..bundle.format.store import Bundle
-from ..bundle.label_matching import are_positions, check_label_order, true_classes
+from ..bundle.label_matching import true_classes
 from ..bundle.outputs import GATES
 from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictor
 from ..bundle.runtime.run_limit import RunLimit
 from ..bundle.runtime.settings import EngineSettings
-from ..bundle.scoring import labelled_rows
+from ..bundle.scoring import Answers, answer, labelled_rows
 from ..core.batch import Batch
-from ..core.errors import InputError
+from ..core.errors import InputError, valid_unicode
 from ..core.grouping import group_rows
-from ..core.record import Record
 from ..core.signature import Signature
 from ..core.types import Array
 from ..export.gates.structure import ModelStructure
@@ -28,72 +25,19 @@ from ..inputs.readers.dataset import Examples
 from ..inputs.readers.merged_warnings import MergedWarnings
 from .accumulators import (
     GateAccumulator,
+    LesionAccumulator,
     Performance,
-    PerformanceAccumulator,
-    Word,
     WordAccumulator,
 )
-from .instrumented import SATURATED, SHUT, IdleUnitFinder, LesionableModel
+from .evaluation import measure
+from .file_names import FileNames
+from .findings import ClassRouting, Inspection, LayerInspection, Sample
+from .instrumented import IdleUnitFinder, LesionableModel
+from .mistakes import find_mistakes
 
 BATCH_ROWS = 256
 SESSIONS = 3
 """The model's own, and those of its two edited copies."""
-
-
-class LayerInspection(Record):
-    name: str
-    gate_bias: list[float] | None = Field(
-        description="T's pre-activation at x = 0, unless the gate has no bias."
-    )
-    mean_gate: list[float]
-    sample_gates: list[float]
-    sample_outputs: list[float]
-    shut_units: list[int] = Field(
-        description=f"Those whose T is below {SHUT} at every real position of every row."
-    )
-    saturated_units: list[int] = Field(
-        description=f"Those whose T is above {SATURATED} at all of them."
-    )
-    lesion: Performance = Field(description="With this layer alone made to carry.")
-    opening_words: list[Word] = Field(
-        description="For a text model, the tokens with the highest mean T."
-    )
-    shutting_words: list[Word] = Field(description="And those with the lowest.")
-
-
-class ClassRouting(Record):
-    label: str
-    rows: int
-    routing: list[list[float]] = Field(
-        description="By layer and unit: the class's mean gate minus that of all rows."
-    )
-
-
-class Sample(Record):
-    row: int
-    label: str | None
-    predicted: str
-
-
-class Inspection(Record):
-    model: str
-    version: str
-    data: str
-    data_name: str = Field(description="`data` without its folder.")
-    rows: int
-    total_rows: int = Field(description="In the data, of which `rows` were inspected.")
-    sampled: bool = Field(description="Whether those were picked at random.")
-    labelled: bool = Field(
-        description="If not, rows are put in classes by what the model predicts."
-    )
-    warnings: list[str]
-    intact: Performance
-    sample: Sample
-    layers: list[LayerInspection]
-    ranking: list[int] = Field(
-        description="The layers' indices, from the one whose lesion does most to the least."
-    )
-    classes: list[ClassRouting]
 
 
 def inspect(
@@ -104,8 +48,12 @@ def inspect(
     sample: int,
     device: Device,
     on_progress: Callable[[float], None],
+    show_rows: bool = False,
 ) -> Inspection:
-    """Measures up to `max_rows` random examples. `sample` is the row whose own gates are given."""
+    """Measures up to `max_rows` random examples. `sample` is the row whose own gates are given.
+
+    With `show_rows`, the result holds the content of the wrong rows that it lists.
+    """
     if not 0 <= sample < len(examples):
         raise InputError(f"--sample is {sample}; {examples.name} has rows 0 to {len(examples) - 1}")
     indices = np.sort(examples.sample(max_rows))
@@ -113,24 +61,30 @@ def inspect(
     if sample == 0 and sample in examples.blank:
         sample = int(indices[0])
     classes = bundle.manifest.labels
-    truth, labelled, warnings = _read_labels(examples, classes, indices)
-    has_labels = bool((truth[indices] >= 0).any())
+    names = FileNames(examples.name)
+    labels, truth, warnings = _read_labels(examples, classes, indices)
     if len(examples.blank):
         warnings.append(f"left out {len(examples.blank):,} with no text")
 
+    intact = Performance(loss=None, accuracy=None, changed=0)
+    evaluation = None
+    mistakes = None
+    if (truth[indices] >= 0).any():
+        answers = _answer(bundle, device, examples, labels, indices)
+        evaluation = measure(answers)
+        intact = Performance(loss=evaluation.log_loss, accuracy=evaluation.accuracy, changed=0)
+        mistakes = find_mistakes(answers, examples, bundle.signature, show_rows=show_rows)
+
     pair = examples.batch(bundle.signature, np.array([sample, sample]))
-    inspector = _Inspector(bundle, pair, device, by_label=has_labels)
+    inspector = _Inspector(bundle, pair, device, evaluation.rows if evaluation else 0)
     row_warnings = MergedWarnings(bundle.signature)
-    predicted = np.zeros_like(truth)
     for start in range(0, len(indices), BATCH_ROWS):
         rows = indices[start : start + BATCH_ROWS]
         batch = examples.batch(bundle.signature, rows)
         row_warnings.add(batch)
-        predicted[rows] = inspector.add(batch, truth[rows], labelled[rows])
+        inspector.add(batch, truth[rows])
         on_progress((start + len(rows)) / len(indices))
-    if examples.labels is not None and are_positions(examples.labels[labelled], classes):
-        scored = indices[labelled[indices]]
-        check_label_order(truth[scored], predicted[scored], classes, examples.name)
+    warnings.extend(map(names.message, row_warnings.merged()))
 
     sample_answer = inspector.model.predict(pair[:1], gates="full")
     sample_label = classes[truth[sample]] if truth[sample] >= 0 else None
@@ -138,14 +92,16 @@ def inspect(
     return Inspection(
         model=bundle.name,
         version=bundle.version,
-        data=examples.name,
-        data_name=Path(examples.name).absolute().name,
+        data=valid_unicode(examples.name),
+        data_name=names.data,
         rows=len(indices),
         total_rows=len(examples),
         sampled=len(indices) < len(examples) - len(examples.blank),
-        labelled=has_labels,
-        warnings=warnings + row_warnings.messages(),
-        intact=inspector.intact.result(),
+        labelled=evaluation is not None,
+        warnings=warnings,
+        intact=intact,
+        evaluation=evaluation,
+        mistakes=mistakes,
         sample=Sample(row=sample, label=sample_label, predicted=sample_answer.labels[0]),
         layers=layers,
         ranking=_ranking([layer.lesion for layer in layers]),
@@ -156,10 +112,10 @@ def inspect(
 class _Inspector:
     """Runs batches through the intact model and its lesions, and keeps the totals."""
 
-    def __init__(self, bundle: Bundle, pair: Batch, device: Device, *, by_label: bool) -> None:
-        """`pair` is the sample row, twice. Without `by_label`, a row's class is its prediction."""
+    def __init__(self, bundle: Bundle, pair: Batch, device: Device, labelled_rows: int) -> None:
+        """`pair` is the sample row, twice. With no labelled rows, a class is a prediction."""
         self._bundle = bundle
-        self._by_label = by_label
+        self._labelled_rows = labelled_rows
         self._limit = RunLimit(bundle, EngineSettings.read(), SESSIONS)
         self.model = Predictor(bundle, device)
         graph = onnx.load_from_string(bundle.model)
@@ -169,30 +125,26 @@ class _Inspector:
 
         layers = bundle.manifest.layers
         units = layers[-1].units.stop
-        self.intact = PerformanceAccumulator()
-        self._lesions = [PerformanceAccumulator() for _ in layers]
+        self._lesions = [LesionAccumulator() for _ in layers]
         self._words = [WordAccumulator() for _ in layers]
         self._gates = GateAccumulator(len(bundle.manifest.labels), units)
         self._idle = IdleUnitFinder(graph, self._structure, units, device)
 
-    def add(self, batch: Batch, truth: Array, labelled: Array) -> Array:
-        """Measures some rows, and returns the index of each one's answer."""
-        answer = self.model.predict(batch, gates="full")
-        predicted: Array = answer.logits.argmax(1)
-        self._gates.add(answer.arrays[GATES], truth if self._by_label else predicted)
-        self.intact.add(answer.logits, predicted, truth, labelled)
+    def add(self, batch: Batch, truth: Array) -> None:
+        predictions = self.model.predict(batch, gates="full")
+        predicted = predictions.logits.argmax(1)
+        self._gates.add(predictions.arrays[GATES], truth if self._labelled_rows else predicted)
         if self._bundle.signature.encoding.has_tokens:
             self._add_words(batch)
         for own, rows in group_rows(self._bundle.signature, batch, 0, self._limit.max_rows):
             self._idle.add(rows)
             for index, lesion in enumerate(self._lesions):
                 logits = self._lesionable.logits(rows, index)
-                lesion.add(logits, predicted[own], truth[own], labelled[own])
-        return predicted
+                lesion.add(logits, predicted[own], truth[own])
 
     def _add_words(self, batch: Batch) -> None:
-        answer = self.model.predict(batch, gates="positions")
-        for tokens, by_layer in zip(answer.tokens or (), answer.gate_positions or (), strict=True):
+        found = self.model.predict(batch, gates="positions")
+        for tokens, by_layer in zip(found.tokens or (), found.gate_positions or (), strict=True):
             for words, gates in zip(self._words, by_layer, strict=True):
                 words.add(tokens, gates)
 
@@ -212,9 +164,10 @@ class _Inspector:
                     sample_outputs=_rounded(outputs[index]),
                     shut_units=np.flatnonzero(self._idle.shut[layer.units]).tolist(),
                     saturated_units=np.flatnonzero(self._idle.saturated[layer.units]).tolist(),
-                    lesion=self._lesions[index].result(),
+                    lesion=self._lesions[index].result(self._labelled_rows),
                     opening_words=opening,
                     shutting_words=shutting,
+                    min_word_count=self._words[index].min_count,
                 )
             )
         return inspections
@@ -235,7 +188,7 @@ class _Inspector:
 def _read_labels(
     examples: Examples, classes: Sequence[str], inspected: Array
 ) -> tuple[Array, Array, list[str]]:
-    """Returns each row's index in `classes` or -1, whether it has a label, and any warnings."""
+    """Returns each row's label or "", its index in `classes` or -1, and any warnings."""
     labelled = np.isin(np.arange(len(examples)), labelled_rows(examples, classes))
     labels = np.where(labelled, "" if examples.labels is None else examples.labels, "")
     truth, warnings = true_classes(labels, classes, examples.name)
@@ -244,7 +197,16 @@ def _read_labels(
             "none of the rows picked has one of the model's labels; "
             "raise --rows to measure accuracy"
         )
-    return truth, labelled, warnings
+    return labels, truth, warnings
+
+
+def _answer(
+    bundle: Bundle, device: Device, examples: Examples, labels: Array, inspected: Array
+) -> Answers:
+    """Runs the inspected rows that have a label, as `highway evaluate` does."""
+    chosen = inspected[labels[inspected] != ""]
+    all_labels = filter(None, labels.tolist())
+    return answer(bundle, device, [(examples, chosen)], examples.name, all_labels)
 
 
 def _ranking(lesions: list[Performance]) -> list[int]:

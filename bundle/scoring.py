@@ -118,11 +118,18 @@ def labelled_rows(examples: Examples, classes: Sequence[str], *, is_tagger: bool
 
 
 def answer(
-    bundle: Bundle, device: Device, chunks: Iterable[tuple[Examples, Array]], name: str
+    bundle: Bundle,
+    device: Device,
+    chunks: Iterable[tuple[Examples, Array]],
+    name: str,
+    all_labels: Iterable[str] = (),
 ) -> Answers:
-    """Runs the chosen rows, which all have labels, of each chunk of the data set called `name`."""
+    """Runs the chosen rows, which all have labels, of each chunk of the data set called `name`.
+
+    If they are a sample, `all_labels` has the data's, which tell how the sample's are to be read.
+    """
     manifest = bundle.manifest
-    scores = _Scores(manifest, name)
+    scores = _Scores(manifest, name, all_labels)
 
     def add(examples: Examples, indices: Array, predictions: Predictions) -> None:
         if manifest.tagged_axis is not None and examples.tags is not None:
@@ -170,7 +177,7 @@ def predict_chosen(
     return warnings.messages()
 
 
-class _LogLoss:
+class LogLoss:
     """A running log loss, over the rows whose class is known."""
 
     def __init__(self) -> None:
@@ -195,7 +202,7 @@ class _Scores:
     summed in both readings, and a row's label is kept as its number among the distinct labels.
     """
 
-    def __init__(self, manifest: Manifest, name: str) -> None:
+    def __init__(self, manifest: Manifest, name: str, all_labels: Iterable[str]) -> None:
         classes = manifest.labels
         self.were_indices = False
         """Whether the labels were numbers that have been given their classes' names."""
@@ -204,11 +211,12 @@ class _Scores:
         self._classes = classes
         self._spellings = Spellings(classes)
         self._positions = {str(index): index for index in range(len(classes))}
-        self._loss_by_name = _LogLoss()
-        self._loss_by_position = _LogLoss()
+        self._loss_by_name = LogLoss()
+        self._loss_by_position = LogLoss()
         self._unusual_rows = 0 if manifest.usual_input else None
         self._unlabelled = 0
-        self._label_numbers: dict[str, int] = {}
+        distinct = dict.fromkeys(all_labels)
+        self._label_numbers = {label: number for number, label in enumerate(distinct)}
         self._places = PlaceList()
         # These grow in place. Joining a list of parts would take twice the memory.
         self._labels = array("i")
@@ -244,7 +252,8 @@ class _Scores:
         distinct = np.array(list(self._label_numbers), object)
         numbers = np.asarray(self._labels)
         noun = "positions" if self._is_tagger else "rows"
-        indices, label_warnings = true_classes(distinct, classes, name, np.bincount(numbers), noun)
+        counts = np.bincount(numbers, minlength=len(distinct))
+        indices, label_warnings = true_classes(distinct, classes, name, counts, noun)
         if self._unlabelled:
             label_warnings.append(
                 f"left out {counted(self._unlabelled, 'real position')}, "

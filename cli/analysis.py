@@ -12,7 +12,7 @@ from .flags import DATA_HELP, Bundle, Data, Device, Json, with_flags
 from .terminal import announce_device, print_status, show_progress
 
 if TYPE_CHECKING:
-    from ..analysis.inspection import Inspection
+    from ..analysis.findings import Inspection
     from ..analysis.study import Study
 
 SMALL_CHANGE = 0.01  # As a share of the predictions.
@@ -31,10 +31,17 @@ def inspect(
         int | None, Option(min=1, help="Use this many, picked at random.", show_default="all")
     ] = None,
     sample: Annotated[int, Option(help="The row whose own gates and outputs are shown.")] = 0,
+    show_rows: Annotated[
+        bool,
+        Option("--show-rows", help="Include the text, cells or image of each wrong row listed."),
+    ] = False,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Report on a model's gates: the paper's heatmaps, routing by class, idle units and lesions."""
+    """Report on a model's gates: the paper's heatmaps, routing by class, idle units and lesions.
+
+    With labels, it also draws the confusions, the calibration and the thresholds of confidence.
+    """
     from ..analysis import gate_report, inspection
     from ..bundle.data import read_examples
     from ..bundle.format.staging import check_output, is_stream, replace_file
@@ -64,6 +71,7 @@ def inspect(
             sample=sample,
             device=choose_device(device),
             on_progress=lambda share: show("Lesioning", share),
+            show_rows=show_rows,
         )
     for warning in result.warnings:
         print_status(f"Warning: {warning}")
@@ -72,19 +80,27 @@ def inspect(
     if as_json:
         print(result.model_dump_json())
     elif out and not is_stream(out):
-        _print_inspection(result)
+        _print_accuracy(result)
+        _print_layers(result)
         print(f"Wrote {out}")
 
 
-def _print_inspection(result: "Inspection") -> None:
+def _print_accuracy(result: "Inspection") -> None:
     rows = counted(result.total_rows, "row")
     if result.rows < result.total_rows:
         rows = f"{result.rows:,} of {rows}"
-    if result.intact.accuracy is None:
+    measures = result.evaluation
+    if not measures:
         print(f"{rows}: no labels")
-    else:
-        print(f"{rows}: accuracy {result.intact.accuracy:.2%}, loss {result.intact.loss:.4f}")
+        return
+    if measures.rows < result.rows:
+        rows += f", {measures.rows:,} with a label"
+    low, high = measures.accuracy_interval
+    interval = f"95% interval {low:.2%} to {high:.2%}"
+    print(f"{rows}: accuracy {measures.accuracy:.2%} ({interval}), loss {measures.log_loss:.4f}")
 
+
+def _print_layers(result: "Inspection") -> None:
     layers = result.layers
     units = sum(len(layer.mean_gate) for layer in layers)
     shut = sum(len(layer.shut_units) for layer in layers)

@@ -1,59 +1,42 @@
-// The table of all layers, which sorts by any column.
+// The table of all layers.
 import { byId, element, mean } from "./elements.js";
-import { count, fixed, share } from "./format.js";
+import { count, fixed, scoredRows, share } from "./format.js";
+import { faint, userText } from "./parts.js";
+import { column, showSortable, tableRow } from "./tables.js";
 
-// `first` is the order that one press gives, which puts the layers that stand out at the top.
-function columnsOf({ ranking, labelled }) {
-  const column = (title, value, format, first = "descending") => ({ title, value, format, first });
-  const scores = [
-    column("Loss", ({ lesion }) => Number(lesion.loss), fixed),
-    column("Accuracy", ({ lesion }) => lesion.accuracy, share, "ascending"),
-  ];
-  return [
-    column("Layer", ({ index }) => index, count, "ascending"),
-    column("Mean gate", ({ mean_gate }) => mean(mean_gate), fixed),
-    column("Shut", ({ shut_units }) => shut_units.length, count),
-    column("Saturated", ({ saturated_units }) => saturated_units.length, count),
-    column("Rank", ({ index }) => ranking.indexOf(index) + 1, count, "ascending"),
-    column("Changed", ({ lesion }) => lesion.changed, share),
-    ...(labelled ? scores : []),
-  ];
+function layerName(index, layer) {
+  const number = element("span", { className: "number" }, count(index));
+  return element("span", {}, number, " ", faint(userText(layer.name)));
 }
 
-function tableRow(heading, cells) {
-  const data = cells.map((cell) => element("td", {}, cell));
-  return element("tr", {}, element("th", { scope: "row" }, ...heading), ...data);
-}
+const COLUMNS = [
+  column("Layer", (layer) => layer.index, layerName, "ascending"),
+  column("Mean gate", (layer) => mean(layer.mean_gate), fixed),
+  column("Shut", (layer) => layer.shut_units.length, count),
+  column("Saturated", (layer) => layer.saturated_units.length, count),
+  column("Rank", (layer) => layer.rank, count, "ascending"),
+  column("Changed", (layer) => layer.lesion.changed, share),
+];
+const SCORE_COLUMNS = [
+  column("Loss", (layer) => Number(layer.lesion.loss), fixed),
+  column("Accuracy", (layer) => layer.lesion.accuracy, share, "ascending"),
+];
 
-function layerRow(layer, columns) {
-  const [number, ...cells] = columns.map(({ value, format }) => format(value(layer)));
-  const name = element("bdi", { className: "faint" }, layer.name);
-  return tableRow([element("span", { className: "number" }, number), " ", name], cells);
-}
-
-function intactRow({ loss, accuracy }, columns) {
-  return tableRow(["No lesion"], [...Array(columns.length - 3).fill(""), fixed(loss), share(accuracy)]);
+function intactRow({ loss, accuracy }) {
+  const blanks = COLUMNS.slice(1).map(() => "");
+  return tableRow("No lesion", [...blanks, fixed(loss), share(accuracy)]);
 }
 
 export function showLayerTable(inspection) {
-  const columns = columnsOf(inspection);
-  const layers = inspection.layers.map((layer, index) => ({ ...layer, index }));
-  const body = element("tbody");
-  const headings = columns.map((column) => {
-    const button = element("button", { type: "button", onclick: () => sortBy(column) }, column.title);
-    return element("th", { scope: "col" }, button);
+  const table = byId("layers");
+  const layers = inspection.layers.map((layer, index) => {
+    return { ...layer, index, rank: inspection.ranking.indexOf(index) + 1 };
   });
-
-  function sortBy(column) {
-    const heading = headings[columns.indexOf(column)];
-    const order = { ascending: "descending", descending: "ascending" }[heading.ariaSort] ?? column.first;
-    for (const each of headings) each.ariaSort = each === heading ? order : null;
-    const sign = order === "ascending" ? 1 : -1;
-    const sorted = layers.toSorted((a, b) => sign * (column.value(a) - column.value(b)));
-    body.replaceChildren(...sorted.map((layer) => layerRow(layer, columns)));
+  if (!inspection.labelled) {
+    showSortable(table, layers, COLUMNS, 0);
+    return;
   }
-
-  const intact = inspection.labelled ? [intactRow(inspection.intact, columns)] : [];
-  byId("layers").append(element("thead", {}, element("tr", {}, ...headings), ...intact), body);
-  sortBy(columns[0]);
+  showSortable(table, layers, [...COLUMNS, ...SCORE_COLUMNS], 0);
+  table.tHead.append(intactRow(inspection.intact));
+  byId("layers-note").textContent = `Loss and accuracy are of ${scoredRows(inspection)}.`;
 }

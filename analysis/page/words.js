@@ -1,19 +1,30 @@
 // For a text model, the words that open and shut each layer most.
 import { byId, element } from "./elements.js";
-import { counted } from "./format.js";
+import { count } from "./format.js";
+import { faint, userText } from "./parts.js";
 
-function word({ token, gate, count }) {
-  const parts = [element("bdi", {}, token), " ", element("span", { className: "faint" }, gate.toFixed(3))];
-  return element("span", { title: counted(count, "time") }, ...parts);
+function wordItem(word) {
+  const figures = faint(`${word.gate.toFixed(3)} ×${count(word.count)}`);
+  return element("span", {}, userText(word.token), " ", figures);
 }
 
-const list = (title, words) => [element("dt", { className: "faint" }, title), element("dd", {}, ...words.map(word))];
+function wordList(title, words) {
+  return [element("dt", { className: "faint" }, title), element("dd", {}, ...words.map(wordItem))];
+}
+
+function rareWordsNote(minCount) {
+  if (minCount > 1) return `Words that occur under ${minCount} times are left out.`;
+  return "These rows have few common words, so rare ones are listed too.";
+}
 
 export function showWords({ layers }) {
-  layers.forEach(({ opening_words: opening, shutting_words: shutting }, n) => {
-    if (!opening.length) return;
-    const lists = [...list(`Open layer ${n}`, opening), ...list(`Shut layer ${n}`, shutting)];
-    byId("words").append(element("dl", { className: "words" }, ...lists));
+  for (const [index, layer] of layers.entries()) {
+    if (!layer.opening_words.length) continue;
+    const opening = wordList(`Open layer ${index}`, layer.opening_words);
+    const shutting = wordList(`Shut layer ${index}`, layer.shutting_words);
+    byId("words").append(element("dl", { className: "words" }, ...opening, ...shutting));
     byId("words").hidden = false;
-  });
+    // The layers that have words all have the same ones.
+    byId("rare-words").textContent = rareWordsNote(layer.min_word_count);
+  }
 }

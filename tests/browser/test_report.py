@@ -20,11 +20,20 @@ from tests.support.processes import highway
 from tests.support.tools import missing
 
 DEPTH = 60
+PHONE = {"width": 390, "height": 844}
 
 
 def open_report(page, inspection, folder):
     (folder / "report.html").write_text(render(inspection), "utf-8")
     page.goto((folder / "report.html").as_uri())
+
+
+def position_on(page, chart, axis, value):
+    """Returns the page's x or y of a value, by the numbers at the two ends of a chart's axis."""
+    ticks = page.locator(f"{chart} .{axis}-tick")
+    ends = [ticks.first, ticks.last]
+    values = [float(tick.text_content().removesuffix("%")) for tick in ends]
+    return np.interp(value, values, [tick.bounding_box()[axis] for tick in ends])
 
 
 @pytest.fixture(scope="module")
@@ -123,9 +132,8 @@ def test_a_pdf_has_every_row_bar_and_colour_ramp(report, deep, scheme, tmp_path)
         missing("reading a PDF needs poppler-utils")
     report.emulate_media(color_scheme=scheme)
     # Colours that nothing else has, so that their pixels can be counted.
-    report.add_style_tag(
-        content=".columns i { background: #f0f !important } .ramp { background: #0f0 !important }"
-    )
+    report.add_style_tag(content="#lesions .box { background: #f0f !important }")
+    report.add_style_tag(content=".ramp { background: #0f0 !important }")
     report.pdf(path=tmp_path / "r.pdf", format="A4", print_background=False)
     text = subprocess.check_output(["pdftotext", "-layout", tmp_path / "r.pdf", "-"], text=True)
     row = re.compile(r"^ *(\d+) +encoder", re.MULTILINE)
