@@ -71,7 +71,7 @@ def _open_files(split: ImageSplit, options: ReadOptions) -> ExampleReader:
         raise InputError(unsupported[0])
     labels = np.array([label_of[image] for image in paths], object)
     is_labelled = any(label_of.values())
-    warnings = [*split.warnings, *map(_skipped, problems)]
+    warnings: list[str | FileWarning] = [*split.warnings, *map(_skipped, problems)]
 
     def chunks(rows: int) -> Iterator[Examples]:
         for start in range(0, len(paths), rows):
