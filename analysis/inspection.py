@@ -1,10 +1,11 @@
 """Measures a bundle's gates on a data set, and the effect of lesioning each layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import onnx
 
+from ..bundle.data import fitting_rows
 from ..bundle.format.store import Bundle
 from ..bundle.label_matching import true_classes
 from ..bundle.outputs import GATES
@@ -12,7 +13,7 @@ from ..bundle.runtime.devices import Device
 from ..bundle.runtime.predictor import Predictor
 from ..bundle.runtime.run_limit import RunLimit
 from ..bundle.runtime.settings import EngineSettings
-from ..bundle.scoring import Answers, answer, labelled_rows
+from ..bundle.scoring import answer, labelled_rows
 from ..core.batch import Batch
 from ..core.errors import InputError, valid_unicode
 from ..core.grouping import group_rows
@@ -39,6 +40,9 @@ BATCH_ROWS = 256
 SESSIONS = 3
 """The model's own, and those of its two edited copies."""
 
+OnProgress = Callable[[str, float], None]
+"""Is given a task's name, and the share of it that is done."""
+
 
 def inspect(
     bundle: Bundle,
@@ -47,7 +51,7 @@ def inspect(
     max_rows: int,
     sample: int,
     device: Device,
-    on_progress: Callable[[float], None],
+    on_progress: OnProgress,
     show_rows: bool = False,
 ) -> Inspection:
     """Measures up to `max_rows` random examples. `sample` is the row whose own gates are given.
@@ -70,7 +74,11 @@ def inspect(
     evaluation = None
     mistakes = None
     if (truth[indices] >= 0).any():
-        answers = _answer(bundle, device, examples, labels, indices)
+        labelled = indices[labels[indices] != ""]
+        batches = _in_batches(labelled, fitting_rows(bundle.manifest), "Evaluating", on_progress)
+        chunks = ((examples, rows) for rows in batches)
+        all_labels = filter(None, labels.tolist())
+        answers = answer(bundle, device, chunks, examples.name, all_labels)
         evaluation = measure(answers)
         intact = Performance(loss=evaluation.log_loss, accuracy=evaluation.accuracy, changed=0)
         mistakes = find_mistakes(answers, examples, bundle.signature, show_rows=show_rows)
@@ -78,12 +86,10 @@ def inspect(
     pair = examples.batch(bundle.signature, np.array([sample, sample]))
     inspector = _Inspector(bundle, pair, device, evaluation.rows if evaluation else 0)
     row_warnings = MergedWarnings(bundle.signature)
-    for start in range(0, len(indices), BATCH_ROWS):
-        rows = indices[start : start + BATCH_ROWS]
+    for rows in _in_batches(indices, BATCH_ROWS, "Lesioning", on_progress):
         batch = examples.batch(bundle.signature, rows)
         row_warnings.add(batch)
         inspector.add(batch, truth[rows])
-        on_progress((start + len(rows)) / len(indices))
     warnings.extend(map(names.message, row_warnings.merged()))
 
     sample_answer = inspector.model.predict(pair[:1], gates="full")
@@ -200,13 +206,11 @@ def _read_labels(
     return labels, truth, warnings
 
 
-def _answer(
-    bundle: Bundle, device: Device, examples: Examples, labels: Array, inspected: Array
-) -> Answers:
-    """Runs the inspected rows that have a label, as `highway evaluate` does."""
-    chosen = inspected[labels[inspected] != ""]
-    all_labels = filter(None, labels.tolist())
-    return answer(bundle, device, [(examples, chosen)], examples.name, all_labels)
+def _in_batches(indices: Array, size: int, task: str, on_progress: OnProgress) -> Iterator[Array]:
+    for start in range(0, len(indices), size):
+        rows = indices[start : start + size]
+        yield rows
+        on_progress(task, (start + len(rows)) / len(indices))
 
 
 def _ranking(lesions: list[Performance]) -> list[int]:

@@ -70,7 +70,7 @@ def inspect(
             max_rows=rows or len(examples),
             sample=sample,
             device=choose_device(device),
-            on_progress=lambda share: show("Lesioning", share),
+            on_progress=show,
             show_rows=show_rows,
         )
     for warning in result.warnings:

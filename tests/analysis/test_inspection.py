@@ -35,7 +35,7 @@ def inspect_examples(bundle, examples, max_rows=10**6, sample=0):
         "max_rows": max_rows,
         "sample": sample,
         "device": Device(None),
-        "on_progress": lambda _: None,
+        "on_progress": lambda *_: None,
     }
     return inspect(read_bundle(bundle), examples, **options)
 

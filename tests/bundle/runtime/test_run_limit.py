@@ -165,6 +165,6 @@ def test_a_bundle_with_no_measurement_is_limited_in_inspect_as_elsewhere(
     with (tmp_path / "t.csv").open("w", newline="") as file:
         csv.writer(file).writerows([[bundle.manifest.encoding.column], *[["word " * 24]] * 100])
     examples = read_examples(tmp_path / "t.csv", bundle.manifest)
-    inspect(bundle, examples, max_rows=100, sample=0, device=Device(None), on_progress=id)
+    inspect(bundle, examples, max_rows=100, sample=0, device=Device(None), on_progress=print)
     assert 256 < max(shape[0] * shape[1] for shape in runs) <= 1024
     assert 64 < max(shape[0] * shape[1] for shape in lesion_runs) <= 1024 / 3
