@@ -1,4 +1,4 @@
-"""Measures where the ink lies in a model's images, so that a drawing can be framed as they are."""
+"""Measures where the ink lies in a model's images, so that another can be framed as they are."""
 
 import numpy as np
 from pydantic import Field
@@ -15,7 +15,7 @@ MAX_SPREAD = 0.15
 
 
 class Framing(Record):
-    """Medians of images that each have one figure on a plain background, in about one place."""
+    """Measures of images that each have one figure on a plain background, in about one place."""
 
     size: float = Field(
         description="The larger of the ink's shares of the width and of the height."
@@ -24,6 +24,10 @@ class Framing(Record):
         description="Its centre of mass, as shares of the width and the height."
     )
     stroke: float = Field(description="The width of its lines, in pixels.")
+    limits: tuple[float, float] = Field(
+        default=(1, 1),
+        description="The shares of the width and of the height that 9 figures in 10 fit within.",
+    )
 
 
 def measure_framing(ink: Array) -> Framing | None:
@@ -43,7 +47,8 @@ def measure_framing(ink: Array) -> Framing | None:
     if (high - low).max() > MAX_SPREAD:
         return None
     size, x, y = median
-    return Framing(size=size, centre=(x, y), stroke=_stroke_width(ink))
+    limits = (_limit(ink.max(1)), _limit(ink.max(2)))
+    return Framing(size=size, centre=(x, y), stroke=_stroke_width(ink), limits=limits)
 
 
 def _stroke_width(ink: Array) -> float:
@@ -53,6 +58,17 @@ def _stroke_width(ink: Array) -> float:
     across = np.diff(bordered, axis=2, prepend=0)
     outline = np.hypot(down, across).sum((1, 2))
     return float(np.median(2 * ink.sum((1, 2)) / outline))
+
+
+def _limit(peaks: Array) -> float:
+    """Returns the share of a side that most figures fit within, from their peaks along it.
+
+    A faint pixel at either end counts as part of one, which matters in a small image.
+    """
+    rising = np.maximum.accumulate(peaks, 1)
+    falling = np.maximum.accumulate(peaks[:, ::-1], 1)[:, ::-1]
+    shares = np.minimum(rising, falling).mean(1) / peaks.max(1)
+    return float(np.quantile(shares, 0.9))
 
 
 def _extent(is_inked: Array) -> Array:

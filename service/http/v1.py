@@ -145,6 +145,10 @@ def add_routes(app: FastAPI, service: Service) -> None:
         """The rows that `highway export --examples N` put in the default version."""
         return ExampleList(examples=list(repository.find(name).manifest.examples))
 
+    @app.get("/v1/models/{name}/versions/{version}/examples", tags=["Models"])
+    async def list_version_examples(name: str, version: str) -> ExampleList:
+        return ExampleList(examples=list(repository.find(name, version).manifest.examples))
+
 
 def _details(
     service: Service, name: str, loaded: ModelVersion | None, with_status: Iterable[str]

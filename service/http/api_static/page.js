@@ -17,7 +17,9 @@ const statePlugins = {
   auth: { wrapActions: { authorize: thenLoad, logout: thenLoad } },
   spec: {
     actions: { clearParameters: (path) => ({ type: "clear_parameters", payload: path }) },
-    reducers: { clear_parameters: (state, { payload: path }) => state.deleteIn(["meta", "paths", path]) },
+    reducers: {
+      clear_parameters: (state, { payload: path }) => state.deleteIn(["meta", "paths", path]),
+    },
   },
 };
 
@@ -43,7 +45,9 @@ async function load() {
   const key = ui.authSelectors.authorized().getIn(["key", "value"]);
   try {
     const query = menu.value ? `?${new URLSearchParams({ model: menu.value })}` : "";
-    const reply = await fetch(`openapi.json${query}`, { headers: key ? { Authorization: `Bearer ${key}` } : {} });
+    const reply = await fetch(`openapi.json${query}`, {
+      headers: key ? { Authorization: `Bearer ${key}` } : {},
+    });
     if (!reply.ok) throw new Error(`the server answered ${reply.status}`);
     const spec = await reply.json();
     if (thisLoad === latestLoad) show(spec, key);
@@ -62,9 +66,12 @@ function show(spec, key) {
   }
   shownPaths = spec.paths;
   const models = examples?.models ?? [];
-  menu.replaceChildren(...models.map((name) => new Option(name, name, false, name === examples.model)));
+  menu.replaceChildren(
+    ...models.map((name) => new Option(name, name, false, name === examples.model)),
+  );
   menu.parentElement.hidden = models.length < 2;
-  if (examples) notice.textContent = models.length ? "" : "No model is loaded, so there are no examples.";
+  if (examples)
+    notice.textContent = models.length ? "" : "No model is loaded, so there are no examples.";
   else if (key) notice.textContent = "That is not the API key. Press Authorize to try another.";
   else notice.textContent = "Press Authorize and enter the API key, to get examples that run.";
 }
@@ -76,7 +83,9 @@ function writeExamplesAsText(spec) {
     const content = post?.requestBody?.content?.["application/json"];
     if (typeof content?.example !== "object") continue;
     const text = JSON.stringify(content.example, null, 2);
-    content.example = text.replace(/\[\n[-+.,\de\s]+\]/g, (numbers) => JSON.stringify(JSON.parse(numbers)));
+    content.example = text.replace(/\[\n[-+.,\de\s]+\]/g, (numbers) =>
+      JSON.stringify(JSON.parse(numbers)),
+    );
     exampleTexts.add(content.example);
   }
 }

@@ -1,14 +1,23 @@
-// The page's state. Every event changes it and calls `update`, which brings it into step with the server.
+// The page's state. Each event changes it and calls `update`, to bring it in step with the server.
+import { readAddress, replaceAddress } from "./address.js";
 import { showAnswer } from "./answer.js";
-import { ask, inPageWords, isAboutInput, modelPath, NoReply, predictRequest, setKey } from "./api.js";
+import { ask, isAboutInput, modelPath, NoReply, setKey } from "./api.js";
 import { editorFor } from "./editors.js";
-import { byId, element } from "./elements.js";
-import { showError, showFacts, showProblem, whileWaiting } from "./status.js";
+import { byId } from "./elements.js";
+import { showExamples } from "./examples.js";
+import { clearHeader, showFacts, showMenu, showNotices, showUnavailable } from "./header.js";
+import { inPageWords } from "./messages.js";
+import { describeVersion, isSameModel, predict } from "./models.js";
+import { clearProblem, showError, showProblem, whileWaiting } from "./status.js";
+
+const CHECK_MS = 5000;
 
 let listing = null; // The server's list of models. Null has it fetched again.
-let model = null; // The details of the one that is open.
+let details = null; // What it says of the chosen model, or null if it has not said.
+let model = null; // The details of the version that is open.
 let editor = null;
 let input = null;
+let answered = null; // The input that was last answered or refused. Null has it sent again.
 let answer = null;
 let pinned = null;
 let isUpdating = false;
@@ -21,106 +30,146 @@ async function update() {
   isUpdating = true;
   while (isStale) {
     isStale = false;
-    await whileWaiting(step).then(() => showError(null), fail);
+    await whileWaiting(step).catch(fail);
   }
   isUpdating = false;
 }
 
 function reload() {
   listing = null;
-  showWorkspace();
+  answered = null;
+  closeIfLeft();
+  update();
+}
+
+// Follows the server while the user does nothing.
+function check() {
+  const isAskingForKey = !byId("key-form").hidden;
+  if (document.hidden || isAskingForKey || isUpdating) return;
+  listing = null;
   update();
 }
 
 function fail(error) {
+  answered = null;
   show(null);
+  showUnavailable(error);
+  showNotices(details, readAddress().version);
   showError(error);
 }
 
-// The details are read after the prediction, so a model that was replaced meanwhile is noticed, whatever its version.
+// The details are read after the prediction, so a model that was replaced meanwhile is noticed.
 async function step() {
-  const name = await chooseModel();
+  details = null;
+  const { name, version } = await readChoice();
   const asked = input;
-  const outcome = model && asked && (await predict(asked).catch((error) => error));
+  const outcome = await outcomeOf(asked);
   if (outcome instanceof NoReply) throw outcome;
-  const details = await ask(modelPath(name));
-  if (details.version && identity(details) !== identity(model)) return openModel(details);
-  showFacts(details);
-  if (!details.version) throw new Error(`${name} has no default version.`);
-  if (isAboutInput(outcome)) return show(null, inPageWords(outcome.message, asked.subject));
-  if (outcome instanceof Error) throw outcome;
-  if (pinned && pinned.model !== model) pinned = await predict(pinned.input).catch(dropIfRefused);
-  show(outcome);
+  details = await ask(modelPath(name));
+  const current = await describeVersion(details, version);
+  if (name !== readAddress().name) return;
+
+  showNotices(details, version);
+  if (!model || !isSameModel(model, current)) {
+    await openModel(current);
+    showError(null);
+    return;
+  }
+  showFacts(current);
+  await answerPinAgain();
+  if (model) showOutcome(asked, outcome);
 }
 
-function dropIfRefused(error) {
-  if (isAboutInput(error)) return null;
-  throw error;
+// Returns an answer or an error, or null if there is nothing new to ask.
+async function outcomeOf(asked) {
+  if (!asked || asked === answered) return null;
+  return predict(model, asked).catch((error) => error);
 }
 
-const identity = (details) =>
-  JSON.stringify(["version", "inputs", "axes", "labels", "layers", "verification"].map((key) => details?.[key]));
+function showOutcome(asked, outcome) {
+  answered = asked;
+  let failure = null;
+  if (isAboutInput(outcome)) {
+    const message = inPageWords(outcome.message, asked.subject);
+    show(null);
+    showProblem(message, editor.fieldFor(message));
+  } else if (outcome instanceof Error) {
+    failure = outcome;
+    answered = null;
+    show(null);
+  } else if (outcome || !asked) {
+    show(outcome);
+  }
+  showError(failure);
+}
 
-const hashOf = (name) => new URL(`#${name}`, location.href).hash;
+function show(newAnswer) {
+  answer = newAnswer;
+  showAnswer(answer, pinned);
+  clearProblem();
+  editor?.showUnusual?.(Boolean(answer?.unusual));
+}
 
-const isChosen = () => Boolean(model) && hashOf(model.name) === location.hash;
+// Returns the address's {name, version}. An address that names no model is given the default.
+async function readChoice() {
+  listing ??= await ask("v1/models");
+  const { models, default: preferred } = listing;
+  if (!readAddress().name && models.length) {
+    replaceAddress(models.includes(preferred) ? preferred : models[0]);
+  }
+  closeIfLeft();
+  const choice = readAddress();
+  showMenu(models, choice.name);
+  if (models.includes(choice.name)) return choice;
+  if (!models.length) throw new Error("No model is loaded. Export one into the served folder.");
+  throw new Error(`This server has no model ${choice.name}. Choose another above.`);
+}
 
 // A model is hidden as soon as another is chosen, however long the server takes.
-function showWorkspace() {
-  byId("workspace").hidden = byId("facts").hidden = !isChosen();
+function closeIfLeft() {
+  if (!model || model.name === readAddress().name) return;
+  model = null;
+  editor = null;
+  input = null;
+  answer = null;
+  pinned = null;
+  byId("workspace").hidden = true;
+  clearHeader();
 }
 
-// Returns the name that the address gives, or else the default's.
-async function chooseModel() {
-  const { models, default: preferred } = listing ?? (await listModels());
-  if (!location.hash && models.length) {
-    const first = models.includes(preferred) ? preferred : models[0];
-    history.replaceState(null, "", new URL(`#${first}`, location.href));
-  }
-  if (!isChosen()) closeModel();
-  const name = (byId("model").value = models.find((each) => hashOf(each) === location.hash));
-  if (name) return name;
-  showFacts(null);
-  if (!models.length) throw new Error("No model is loaded yet. Export one into the served folder.");
-  throw new Error(`This server has no model ${location.hash.slice(1)}. Choose another above.`);
-}
-
-async function listModels() {
-  listing = await ask("v1/models");
-  byId("model").replaceChildren(...listing.models.map((name) => element("option", { value: name }, name)));
-  byId("model").parentElement.hidden = !listing.models.length;
-  return listing;
-}
-
-function closeModel() {
-  model = editor = input = answer = pinned = null;
-  showWorkspace();
-}
-
-// Opens a model, or a new version of the open one, to which the input and the pin carry over.
+// Opens a model, or another version of the open one, to which the input and the pin carry over.
 // Its facts are shown with its editor, so that they never stand above another version's answer.
-async function openModel(details) {
-  const { examples } = await ask(`${modelPath(details.name)}/examples`);
-  const controls = () => [...byId("editor").querySelectorAll("input, select, textarea, button")];
-  const [previous, focused] = [editor, controls().indexOf(document.activeElement)];
-  const changed = (newest) => ((input = newest && { ...newest, saved: editor.save() }), update());
-  model = details;
-  editor = editorFor(model, changed);
+async function openModel(opened) {
+  const { examples } = await ask(`${opened.path}/examples`);
+  if (opened.name !== readAddress().name) return;
+  const previous = editor;
+  const focused = editorControls().indexOf(document.activeElement);
+  model = opened;
+  editor = editorFor(model, changeInput);
   showFacts(model);
   byId("editor-title").textContent = editor.title;
   byId("editor").replaceChildren(editor.node);
-  byId("examples").replaceChildren(...examples.map(exampleButton));
-  byId("examples").parentElement.hidden = !examples.length;
-  showWorkspace();
-  show(null);
+  showExamples(examples, model, editor);
+  byId("workspace").hidden = false;
 
   const first = examples[0]?.instance ?? editor.typical;
-  if (previous?.title === editor.title) carryOver(previous);
-  else {
+  if (previous?.title === editor.title) {
+    carryOver(previous);
+  } else {
     pinned = null;
     if (first) editor.load(first);
   }
-  controls()[focused]?.focus();
+  show(null);
+  editorControls()[focused]?.focus();
+}
+
+function editorControls() {
+  return [...byId("editor").querySelectorAll("input, select, textarea, button")];
+}
+
+function changeInput(newest) {
+  input = newest && { ...newest, saved: editor.save() };
+  update();
 }
 
 // The pinned input goes through the new editor too, which knows what the new version takes.
@@ -132,42 +181,30 @@ function carryOver(previous) {
   editor.restore(previous.save());
 }
 
-function exampleButton({ instance, label }, n) {
-  const properties = { type: "button", ariaLabel: `Example ${n + 1}: ${label}`, title: label };
-  const onclick = () => editor.load(instance);
-  // A row of tags says little of its sentence.
-  const caption = "tagged_axis" in model && typeof instance === "string" ? instance : label;
-  return element("button", { ...properties, onclick }, editor.preview?.(instance) ?? caption);
-}
-
-async function predict(asked) {
-  const showsPositions = asked.picture || typeof asked.instance === "string";
-  const hasPositions = model.layers.some((layer) => layer.positions?.length);
-  const wanted = showsPositions && hasPositions ? ["full", "positions"] : ["full"];
-  const replies = await Promise.all(wanted.map((gates) => ask(...predictRequest(model.name, asked.instance, gates))));
-  if (replies.some((reply) => reply.version !== model.version)) throw new Error("The model's version is changing.");
-  const prediction = Object.assign({}, ...replies.map((reply) => reply.predictions[0]));
-  const unusual = prediction.unusual || asked.unusual;
-  return { ...prediction, unusual, input: asked, model, warnings: replies[0].warnings };
-}
-
-function show(newAnswer, problem) {
-  answer = newAnswer;
-  showAnswer(answer, pinned);
-  showProblem(problem, problem && editor.fieldFor(problem));
-  editor?.showUnusual?.(Boolean(answer?.unusual));
+// Has the open version answer a pin that another one answered. It is dropped if it is refused.
+async function answerPinAgain() {
+  const old = pinned;
+  if (!old || old.model === model) return;
+  let renewed = null;
+  try {
+    renewed = await predict(model, old.input);
+  } catch (error) {
+    if (!isAboutInput(error)) throw error;
+  }
+  if (pinned === old) pinned = renewed;
 }
 
 byId("pin").onclick = () => {
   pinned = pinned ? null : answer;
-  show(answer);
+  showAnswer(answer, pinned);
 };
-byId("model").onchange = (event) => (location.hash = event.target.value);
 byId("key-form").onsubmit = (event) => {
   event.preventDefault();
   setKey(byId("key").value);
   reload();
 };
-// The folder may have changed while the user was in another window.
-byId("retry").onclick = window.onhashchange = window.onfocus = reload;
+byId("retry").onclick = reload;
+window.onhashchange = reload;
+window.onfocus = reload;
+setInterval(check, CHECK_MS);
 update();

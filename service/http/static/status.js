@@ -1,57 +1,47 @@
-// Shows the state of the server and its model, and what went wrong.
+// Shows that the page is waiting, and what went wrong.
 import { hasKey } from "./api.js";
-import { byId, element, percent } from "./elements.js";
+import { byId, element, setChildren } from "./elements.js";
 
-const PATIENCE_MS = 500; // Most replies come sooner, and a notice for each would flicker.
+// Most replies come sooner, and a notice for each would flicker.
+const PATIENCE_MS = 500;
 const problem = element("p", { id: "problem", className: "problem", role: "alert" });
 
 export async function whileWaiting(work) {
-  const show = (isWaiting) => {
-    byId("waiting").hidden = !isWaiting;
-    byId("workspace").classList.toggle("waiting", isWaiting);
-  };
-  const timer = setTimeout(show, PATIENCE_MS, true);
-  await work().finally(() => (clearTimeout(timer), show(false)));
+  const timer = setTimeout(showWaiting, PATIENCE_MS, true);
+  try {
+    await work();
+  } finally {
+    clearTimeout(timer);
+    showWaiting(false);
+  }
+}
+
+function showWaiting(isWaiting) {
+  byId("waiting").hidden = !isWaiting;
+  byId("workspace").classList.toggle("waiting", isWaiting);
 }
 
 // For an error that is not the input's fault. Null clears it.
 export function showError(error) {
   const needsKey = error?.status === 401;
+  let message = error?.message ?? "";
+  if (needsKey) message = hasKey() ? "That is not this server's API key." : "";
+  setChildren(byId("error"), [message]);
+  byId("failure").hidden = !message;
+  byId("retry").hidden = needsKey;
   byId("key-form").hidden = !needsKey;
   if (needsKey) byId("key").focus();
-  const aboutKey = hasKey() ? "That is not this server's API key." : "";
-  byId("error").textContent = needsKey ? aboutKey : (error?.message ?? "");
-  byId("failure").hidden = !byId("error").textContent;
-  byId("retry").hidden = needsKey;
 }
 
-// Puts a message about the input just after a field. With no arguments, it clears it.
+// Puts a message about the input just after a field.
 export function showProblem(message, field) {
-  for (const control of document.querySelectorAll("[aria-invalid]")) control.ariaInvalid = null;
-  problem.textContent = message ?? "";
-  if (!field) return problem.remove();
+  problem.textContent = message;
   field.after(problem);
-  field.querySelector("input:not([hidden]), select, textarea")?.setAttribute("aria-invalid", "true");
+  const control = field.querySelector("input:not([hidden]), select, textarea");
+  if (control) control.ariaInvalid = true;
 }
 
-// Takes a model's details, which may have no loaded version, or null.
-export function showFacts(details) {
-  const refusals = Object.entries(details?.refused ?? {}).map(([n, cause]) => `Version ${n} was refused: ${cause}`);
-  const notices = [...refusals, ...(details?.warnings ?? []).map((warning) => `${details.name}: ${warning}`)];
-  byId("notices").replaceChildren(...notices.map((notice) => element("li", {}, notice)));
-  byId("facts").replaceChildren(...(details?.version ? facts(details) : []));
-}
-
-function facts({ version, layers, device, provider, verification }) {
-  const against = verification.source_compared ? "its source" : "its own graph only";
-  const rows = verification.row_kind === "real" ? "" : " on made-up rows";
-  const used = percent(verification.tolerance_used, 0);
-  const verdict = `Verified against ${against}${rows}, within ${used} of the tolerance`;
-  const fact = (text, properties) => element("li", properties, text);
-  return [
-    fact(`Version ${version}`),
-    fact(`${layers.length} gated layer${layers.length > 1 ? "s" : ""}`),
-    fact(`Runs on ${device}`, { title: provider }),
-    fact(verdict, { className: "good", title: [verification.reference, ...verification.warnings].join("\n") }),
-  ];
+export function clearProblem() {
+  problem.remove();
+  for (const control of document.querySelectorAll("[aria-invalid]")) control.ariaInvalid = null;
 }

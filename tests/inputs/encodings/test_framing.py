@@ -29,6 +29,15 @@ def test_the_framing_is_the_figures_size_centre_and_stroke(images):
     framing = ImageEncoding.of_pixels(images).framing(images)
     assert (framing.size, *framing.centre) == pytest.approx((20 / 30, 13 / 40, 14 / 30))
     assert framing.stroke == pytest.approx(2, rel=0.1)
+    assert framing.limits == pytest.approx((2 / 40, 20 / 30))
+
+
+def test_the_limits_hold_the_wider_figures_but_not_a_rare_one():
+    images = bars()
+    images[:5, 10, 10:16] = 255
+    images[:5, 10, 16] = 102
+    images[5, 10, 5:21] = 255
+    assert ImageEncoding.of_pixels(images).framing(images).limits[0] == pytest.approx(6.4 / 40)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,63 @@
+// Finds the box round a picture's ink, leaving out specks. A box is {left, top, right, bottom}.
+import { highest, lowest } from "./elements.js";
+
+const MIN_INK = 64;
+// A blob is a speck if it is small beside the largest, and also far from the large ones.
+const LARGE_SHARE = 0.1;
+const NEAR_SHARE = 0.3;
+
+// Takes the result of `shadesOf`, for light ink on black.
+export function inkBox(shades) {
+  const blobs = findBlobs(shades);
+  const largestArea = highest(blobs.map((blob) => blob.area));
+  const main = boxRound(blobs.filter((blob) => blob.area >= LARGE_SHARE * largestArea));
+  const side = Math.max(main.right - main.left, main.bottom - main.top);
+  return boxRound(blobs.filter((blob) => gap(blob, main) <= NEAR_SHARE * side));
+}
+
+function boxRound(boxes) {
+  return {
+    left: lowest(boxes.map((box) => box.left)),
+    top: lowest(boxes.map((box) => box.top)),
+    right: highest(boxes.map((box) => box.right)),
+    bottom: highest(boxes.map((box) => box.bottom)),
+  };
+}
+
+function gap(a, b) {
+  return Math.max(a.left - b.right, b.left - a.right, a.top - b.bottom, b.top - a.bottom);
+}
+
+// Returns the box and the area of each group of inked pixels that touch.
+function findBlobs({ values, width, height }) {
+  const isUnvisited = values.map((value) => value >= MIN_INK);
+
+  function fillFrom(first) {
+    const blob = { left: width, top: height, right: 0, bottom: 0, area: 0 };
+    const waiting = [first];
+    while (waiting.length) {
+      const pixel = waiting.pop();
+      if (!isUnvisited[pixel]) continue;
+      isUnvisited[pixel] = false;
+      const x = pixel % width;
+      const y = Math.floor(pixel / width);
+      blob.left = Math.min(blob.left, x);
+      blob.top = Math.min(blob.top, y);
+      blob.right = Math.max(blob.right, x + 1);
+      blob.bottom = Math.max(blob.bottom, y + 1);
+      blob.area += 1;
+      for (const inColumn of [pixel - width, pixel, pixel + width]) {
+        waiting.push(inColumn);
+        if (x > 0) waiting.push(inColumn - 1);
+        if (x < width - 1) waiting.push(inColumn + 1);
+      }
+    }
+    return blob;
+  }
+
+  const blobs = [];
+  for (let pixel = 0; pixel < values.length; pixel++) {
+    if (isUnvisited[pixel]) blobs.push(fillFrom(pixel));
+  }
+  return blobs;
+}
