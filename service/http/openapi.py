@@ -15,6 +15,7 @@ from ..loader import ModelVersion
 from ..oip import input_metadata
 from ..repository import Repository
 from ..state import Service
+from .example_replies import EXAMPLE_ROW, infer_reply, predict_reply
 from .middleware import OPEN_PATHS, has_key, key_digest
 from .schemas import SCHEMA_REFERENCE, InferRequest, PredictRequest
 from .v2 import TAG
@@ -93,21 +94,24 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
     if not body:
         return
     signature = model.signature
-    probe = model.engine.bundle.probe.batch
-    row = {name: _rounded(array[0]) for name, array in probe[-1:].arrays.items()}
+    probe_row = model.engine.bundle.probe.batch[EXAMPLE_ROW]
+    row = {name: _rounded(array[0]) for name, array in probe_row.arrays.items()}
     instance = signature.encoding.example(signature)
     if instance is None and signature.encoding.has_cells:
-        [instance] = signature.encoding.decode_rows(probe[-1:], signature) or []
+        [instance] = signature.encoding.decode_rows(probe_row, signature) or []
     content = body["content"][JSON]
+    reply = operation["responses"]["200"]["content"][JSON]
     # This drops the file types of a model that was shown before.
     body["content"] = {JSON: content}
     if not content["schema"]["$ref"].endswith(PredictRequest.__name__):
         content["example"] = {"inputs": _tensors(signature, instance, row)}
+        reply["example"] = infer_reply(model)
         return
     if instance is None:
         instance = signature.as_instance(row)
     # With no "gates", which would override the query's.
     content["example"] = {"instances": [instance]}
+    reply["example"] = predict_reply(model)
     if signature.encoding.media_types:
         body["content"] |= {kind: {"schema": FILE} for kind in signature.encoding.media_types}
         form = {"type": "object", "properties": {"upload": FILE}}

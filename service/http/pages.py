@@ -8,7 +8,7 @@ from pathlib import Path
 from fastapi import FastAPI, Request, Response
 from fastapi.encoders import jsonable_encoder
 from fastapi.openapi.docs import get_swagger_ui_oauth2_redirect_html
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, RedirectResponse
 
 from ..state import Service
 
@@ -22,12 +22,14 @@ DOCS_FILES = {
     "/docs": API_PAGE / "index.html",
     "/docs/page.css": API_PAGE / "page.css",
     "/docs/page.js": API_PAGE / "page.js",
+    "/docs/swagger.js": API_PAGE / "swagger.js",
     "/docs/swagger-ui.css": SWAGGER_UI / "swagger-ui.css",
     "/docs/swagger-ui-bundle.js": SWAGGER_UI / "swagger-ui-bundle.js",
 }
+DOCS_FOLDER = "/docs/"
 DOCS_SETTINGS = "/docs/settings.js"
 OAUTH2_REDIRECT = "/docs/oauth2-redirect"
-PATHS = ("/", *EXPLORER_FILES, *DOCS_FILES, DOCS_SETTINGS, OAUTH2_REDIRECT)
+PATHS = ("/", *EXPLORER_FILES, *DOCS_FILES, DOCS_FOLDER, DOCS_SETTINGS, OAUTH2_REDIRECT)
 
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 # With caching, an upgrade could leave a browser with some old files and some new.
@@ -58,6 +60,12 @@ def add_routes(app: FastAPI, service: Service) -> None:
             prefix = html.escape(request.scope.get("root_path", ""))
             page = page.replace("<head>", f'<head><base href="{prefix}/" />', 1)
         return HTMLResponse(page, headers=EXPLORER_HEADERS)
+
+    @app.get(DOCS_FOLDER, name="docs", include_in_schema=False)
+    async def docs_folder(request: Request) -> Response:
+        """The page's links are relative to /docs. So is this one, to stay under any prefix."""
+        query = request.url.query
+        return RedirectResponse(f"../docs?{query}" if query else "../docs")
 
     @app.get(DOCS_SETTINGS, include_in_schema=False)
     async def docs_settings() -> Response:

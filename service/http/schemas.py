@@ -137,7 +137,7 @@ class PredictReply(BaseModel):
     provider: str
     warnings: list[str]
     predictions: list[Prediction] | list[TaggerPrediction] = Field(
-        default=[], description="Absent if the request had `inputs`."
+        default_factory=list, description="Absent if the request had `inputs`."
     )
     outputs: PredictionColumns | TaggerPredictionColumns | None = Field(
         default=None, description="Absent unless the request had `inputs`."

@@ -1,6 +1,10 @@
+import base64
+import io
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import FIXTURES
@@ -85,3 +89,23 @@ def explore(page, server, model):
 def answer(server, model, instance, gates="full"):
     reply = server.predict([instance], f"/v1/models/{model}:predict", gates=gates)
     return reply.json()["predictions"][0]
+
+
+def draw(page, points):
+    pad = page.locator("#pad").bounding_box()
+    for index, (x, y) in enumerate(points):
+        page.mouse.move(pad["x"] + x * pad["width"], pad["y"] + y * pad["height"])
+        if not index:
+            page.mouse.down()
+    page.mouse.up()
+
+
+def pixels_of(canvas, mode="L"):
+    content = base64.b64decode(canvas.evaluate("canvas => canvas.toDataURL()").split(",")[1])
+    return np.asarray(Image.open(io.BytesIO(content)).convert(mode), float)
+
+
+def expect_answer_for(page, server, model, instance):
+    expect(press_in(page, "#gates")).to_contain_text(
+        f"T {answer(server, model, instance)['gates'][0][0]:.4f}"
+    )

@@ -1,6 +1,7 @@
 """The API page at /docs. The `page` fixture fails a test that asks another host for anything."""
 
 import json
+import re
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from playwright.sync_api import expect
 from highwaynet.service import create_app
 from tests.browser.conftest import KEY, MODELS
 from tests.conftest import FIXTURES
+from tests.support import samples
 from tests.support.processes import serving
 
 pytestmark = pytest.mark.slow
@@ -71,6 +73,12 @@ def execute(operation):
     status = operation.locator(".live-responses-table tbody .response-col_status")
     expect(status).to_have_text("200")
     return json.loads(sent.value.body()) if "json" in sent.value.headers["content-type"] else None
+
+
+def expect_label(operation, label):
+    """Reads it from the page, since Chromium keeps no reply to a request that held a file."""
+    operation.get_by_role("button", name="Execute").click()
+    expect(operation.locator(".live-responses-table")).to_contain_text(f'"label": "{label}"')
 
 
 def test_the_page_shows_nothing_of_the_models_until_it_has_the_key(page, server):
@@ -191,3 +199,68 @@ def test_the_page_follows_the_swagger_settings_of_a_program_that_runs_the_app(pa
             expect(page.get_by_label("client_id")).to_have_value("kilns")
         finally:
             server.should_exit = True
+
+
+@pytest.mark.parametrize("edits_first", [False, True], ids=["as it stands", "edited"])
+@pytest.mark.parametrize("media_type", ["image/png", "multipart/form-data"])
+def test_each_type_of_body_starts_afresh(media_type, edits_first, page, server, tmp_path):
+    page.goto(f"{server.url}/docs")
+    authorize(page)
+    operation = try_out(page, PREDICT)
+    editor = operation.locator("textarea")
+    expect(editor).to_have_value(re.compile("instances"))
+    example = editor.input_value()
+    if edits_first:
+        editor.fill("{}")
+    types = operation.get_by_label("Request content type")
+    for kind in ("flat", "tall"):
+        types.select_option(media_type)
+        samples.picture(kind).save(tmp_path / f"{kind}.png")
+        operation.locator("input[type=file]").set_input_files(tmp_path / f"{kind}.png")
+        expect_label(operation, kind)
+
+        types.select_option("application/json")
+        expect(editor).to_have_value(example)
+        with page.expect_request("**/images:predict*") as sent:
+            execute(operation)
+        assert sent.value.post_data_json == json.loads(example)
+
+
+def test_a_file_that_is_still_shown_is_still_sent(page, server, tmp_path):
+    page.goto(f"{server.url}/docs")
+    authorize(page)
+    operation = try_out(page, PREDICT)
+    types = operation.get_by_label("Request content type")
+    types.select_option("image/png")
+    samples.picture("tall").save(tmp_path / "tall.jpg")
+    operation.locator("input[type=file]").set_input_files(tmp_path / "tall.jpg")
+    types.select_option("image/jpeg")
+    expect(operation.locator("input[type=file]")).to_have_value(re.compile("tall.jpg"))
+    expect_label(operation, "tall")
+
+
+def test_a_reload_keeps_the_chosen_model(page, prefixed):
+    page.goto(f"{prefixed.url}/kilns/docs")
+    choose(page, "table")
+    try_out(page, INFER)  # This changes the address too.
+    page.reload()
+    expect(page.get_by_label("Examples for the model")).to_have_value("table")
+    assert execute(try_out(page, PREDICT))["model"] == "table"
+
+
+def test_the_example_reply_has_a_prediction_like_the_real_one(page, prefixed):
+    page.goto(f"{prefixed.url}/kilns/docs")
+    operation = try_out(page, "/predict")
+    shown = json.loads(operation.locator('[data-code="200"] .example').text_content())
+    [example] = shown["predictions"]
+    [real] = execute(operation)["predictions"]
+    assert list(example) == list(real)
+    assert example["label"] == real["label"]
+
+
+def test_the_address_may_end_in_a_slash(page, prefixed, server):
+    page.goto(f"{prefixed.url}/kilns/docs/?model=table")
+    expect(page).to_have_url(f"{prefixed.url}/kilns/docs?model=table")
+    expect(page.get_by_label("Examples for the model")).to_have_value("table")
+    page.goto(f"{server.url}/docs/")
+    expect(page.get_by_role("status")).to_contain_text("Press Authorize")

@@ -1,7 +1,5 @@
 """The explorer's editors and answers, in headless Chromium."""
 
-import base64
-import io
 import json
 import os
 import shutil
@@ -15,7 +13,15 @@ from playwright.sync_api import expect
 from scipy import ndimage
 
 from highwaynet.export import export
-from tests.browser.conftest import KEY, answer, explore, press_in
+from tests.browser.conftest import (
+    KEY,
+    answer,
+    draw,
+    expect_answer_for,
+    explore,
+    pixels_of,
+    press_in,
+)
 from tests.conftest import FIXTURES
 from tests.support import samples, zoo
 from tests.support.processes import serving
@@ -54,26 +60,6 @@ def run_curl(page, folder):
     expect(page.locator("#curl-note")).to_contain_text("Set HIGHWAY_API_KEY")
     reply = subprocess.check_output("sh", input=f"{line} -s".encode(), env=env, cwd=folder)
     return json.loads(reply)["predictions"][0]
-
-
-def draw(page, points):
-    pad = page.locator("#pad").bounding_box()
-    for index, (x, y) in enumerate(points):
-        page.mouse.move(pad["x"] + x * pad["width"], pad["y"] + y * pad["height"])
-        if not index:
-            page.mouse.down()
-    page.mouse.up()
-
-
-def pixels_of(canvas):
-    content = base64.b64decode(canvas.evaluate("canvas => canvas.toDataURL()").split(",")[1])
-    return np.asarray(Image.open(io.BytesIO(content)).convert("L"), float)
-
-
-def expect_answer_for(page, server, model, instance):
-    expect(press_in(page, "#gates")).to_contain_text(
-        f"T {answer(server, model, instance)['gates'][0][0]:.4f}"
-    )
 
 
 def test_a_model_with_several_inputs_takes_json(page, server):
@@ -191,7 +177,7 @@ def test_a_text_is_shown_with_each_word_shaded_by_its_gate(page, server, tmp_pat
     page.locator("#model").select_option("pieces")
     expect(page.locator(".sentence").first).to_contain_text("[CLS]")
     page.locator("#editor textarea").fill("late again")
-    expect(page.locator(".sentence").first).to_have_text("[CLS] late again [SEP]")
+    expect(page.locator(".sentence").first).to_have_text("[CLS]late again[SEP]")
 
 
 def test_the_bars_beside_a_pinned_input_show_how_much_each_layer_changed(page, server):
@@ -280,7 +266,9 @@ def test_a_line_off_the_pad_and_a_right_click_add_no_ink(page, pictures):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ground", ["white", "transparent"])
-def test_a_dark_digit_is_pointed_out_and_can_be_inverted(page, pictures, digits, ground, tmp_path):
+def test_an_unframed_dark_digit_is_pointed_out_and_can_be_inverted(
+    page, pictures, digits, ground, tmp_path
+):
     ink = Image.fromarray(digits.x[0].astype(np.uint8))
     dark = (
         ImageOps.invert(ink)
@@ -290,6 +278,7 @@ def test_a_dark_digit_is_pointed_out_and_can_be_inverted(page, pictures, digits,
     dark.save(tmp_path / "dark.png")
     explore(page, pictures, "digits")
     page.locator("input[type=file]").set_input_files(tmp_path / "dark.png")
+    page.get_by_role("button", name="Frame", pressed=True).click()
     if ground == "white":
         expect(page.locator("#warnings")).to_contain_text("This input is unusual")
         expect(page.get_by_text("the other way round, invert it")).to_be_visible()
@@ -378,13 +367,17 @@ def test_a_tagger_shows_each_words_tag(page, tagger):
         typed = "Anna lives in <b>Paris"
         page.locator("#editor textarea").fill(typed)
         expected = answer(server, "tagger", typed)
-        expect(page.locator("#tags .word")).to_have_text(expected["tokens"])
+        expect(page.locator("#tags .word")).to_have_text(
+            ["Anna", "lives", "in", "<", "b", ">", "Paris"]
+        )
         expect(page.locator("#tags .tag")).to_have_text(expected["labels"])
         expect(page.locator("#tags li").first).to_contain_text(f"{expected['confidence'][0]:.1%}")
         expect(page.locator(".sentence")).to_have_count(2)
-        expect(page.locator("#label, #classes").locator("visible=true")).to_have_count(0)
+        expect(page.locator("#label, #confidence, #classes").locator("visible=true")).to_have_count(
+            0
+        )
 
         page.get_by_role("button", name="Pin to compare").click()
         page.locator("#editor textarea").fill("Bob")
-        expect(page.locator("#tags .word")).to_have_text(["bob"])
+        expect(page.locator("#tags .word")).to_have_text(["Bob"])
         expect(page.locator("#gates-note")).to_contain_text("for the pinned input, and blue")

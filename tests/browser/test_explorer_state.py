@@ -11,7 +11,7 @@ from highwaynet.export import export
 from highwaynet.model import train
 from tests.browser.conftest import KEY, answer, explore, press_in
 from tests.conftest import FIXTURES
-from tests.support import samples, zoo
+from tests.support import samples, staged, zoo
 from tests.support.processes import eventually, serving
 
 pytestmark = pytest.mark.slow
@@ -238,3 +238,119 @@ def test_the_explorer_stays_under_a_prefix_and_only_a_listed_origin_reads_replie
         page.keyboard.press("Enter")
         expect(page.locator("#curl")).to_contain_text(f"{other.url}/kilns/v1/models/")
         assert {url.removeprefix(other.url).split("/")[1] for url in asked} == {"kilns"}
+
+
+def wait_for_a_check(page, condition):
+    """Runs the page's clock until the condition holds, with no event from the user."""
+
+    def has_followed():
+        page.clock.fast_forward(5000)
+        page.wait_for_timeout(100)
+        return condition()
+
+    eventually(has_followed, seconds=20)
+
+
+def header_has(page, text):
+    wait_for_a_check(page, lambda: text in page.locator("#facts").text_content())
+
+
+def test_the_header_follows_a_server_that_stops_and_starts(page, net):
+    page.clock.install()
+    with serving(net.path) as server:
+        explore(page, server, "net")
+        pin_one_row_and_type_another(page, server)
+    header_has(page, "No reply from the server")
+    expect(page.locator("#facts")).not_to_contain_text("Verified")
+    expect(page.locator("#answer")).to_be_hidden()
+    with serving(net.path, port=server.address[1]) as server:
+        header_has(page, "Verified")
+        expect(page.get_by_role("alert")).to_be_hidden()
+        expect_row_and_pin(page, server)
+
+
+def test_the_header_follows_a_model_that_is_deleted_and_comes_back(page, net, tmp_path):
+    for name in ("net", "other"):
+        net.copy_to(tmp_path / name / "1")
+    page.clock.install()
+    with serving(tmp_path, unload_seconds=0) as server:
+        explore(page, server, "net")
+        pin_one_row_and_type_another(page, server)
+        shutil.rmtree(tmp_path / "net")
+        header_has(page, "Not being served")
+        expect(page.locator("#facts")).not_to_contain_text("Verified")
+        expect(page.locator("#model option")).to_have_text(["other"])
+        expect(page.get_by_role("alert")).to_contain_text("no model net")
+        net.copy_to(tmp_path / "net" / "1")
+        header_has(page, "Verified")
+        expect(page.get_by_role("alert")).to_be_hidden()
+        expect_row_and_pin(page, server)
+
+
+def test_a_check_of_the_server_predicts_nothing_and_keeps_the_focus(page, net, tmp_path):
+    net.copy_to(tmp_path / "net" / "1")
+    staged.add_staged(net.path, tmp_path / "net")
+    page.clock.install()
+    with serving(tmp_path) as server:
+        explore(page, server, "net")
+        page.get_by_role("button", name="Try version 2").focus()
+        methods = []
+        page.on("request", lambda request: methods.append(request.method))
+        wait_for_a_check(page, lambda: len(methods) > 4)
+        assert set(methods) == {"GET"}
+        expect(page.get_by_role("button", name="Try version 2")).to_be_focused()
+        expect(page.locator("#answer")).to_be_visible()
+
+
+def test_a_staged_version_is_named_and_can_be_tried(page, net, other_net, tmp_path):
+    net.copy_to(tmp_path / "net" / "1")
+    staged.add_staged(other_net.path, tmp_path / "net")
+    with serving(tmp_path) as server:
+        explore(page, server, "net")
+        type_row(page, server, ROWS[0])
+        expect(page.locator("#notices")).to_contain_text(f"Version 2 is staged: {staged.REASON}")
+        expect(page.locator("#staged")).to_be_hidden()
+
+        page.get_by_role("button", name="Try version 2").click()
+        path = "/v1/models/net/versions/2:predict"
+        [expected] = server.predict(ROWS[:1], path).json()["predictions"]
+        expect(page.locator("#confidence")).to_contain_text(f"{expected['confidence']:.1%}")
+        expect(page.locator("#facts")).to_contain_text("Version 2, staged")
+        expect(page.locator("#staged")).to_be_visible()
+        expect(page.locator("#curl")).to_contain_text(path)
+        page.reload()
+        expect(page.locator("#staged")).to_be_visible()
+
+        page.get_by_role("button", name="Back to version 1").click()
+        expect(page.locator("#facts")).to_contain_text("Version 1")
+        expect(page.locator("#staged")).to_be_hidden()
+
+
+def test_a_staged_version_is_unmarked_once_pinned_and_left_once_gone(page, net, tmp_path):
+    net.copy_to(tmp_path / "net" / "1")
+    staged.add_staged(net.path, tmp_path / "net")
+    page.clock.install()
+    with serving(tmp_path) as server:
+        explore(page, server, "net/2")
+        expect(page.locator("#staged")).to_be_visible()
+        (tmp_path / "net" / "pinned.txt").write_text("2")
+        wait_for_a_check(page, lambda: "staged" not in page.locator("#facts").text_content())
+        expect(page.locator("#answer")).to_be_visible()
+        expect(page.locator("#staged")).to_be_hidden()
+
+        (tmp_path / "net" / "pinned.txt").unlink()
+        shutil.rmtree(tmp_path / "net" / "2")
+        header_has(page, "Not being served")
+        page.get_by_role("button", name="Back to version 1").click()
+        expect(page.locator("#answer")).to_be_visible()
+
+
+def test_a_model_with_only_a_staged_version_can_be_tried(page, net, tmp_path):
+    net.copy_to(tmp_path / "other" / "1")
+    staged.add_staged(net.path, tmp_path / "net")
+    with serving(tmp_path) as server:
+        page.goto(f"{server.url}/#net")
+        expect(page.get_by_role("alert")).to_contain_text("no default version")
+        page.get_by_role("button", name="Try version 1").click()
+        expect(page.locator("#staged")).to_be_visible()
+        expect(page.get_by_role("alert")).to_be_hidden()

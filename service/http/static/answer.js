@@ -51,8 +51,8 @@ function showGates({ gates, gate_means: values, model }) {
 function showChanges(answer, pinned, { rows, sizes }) {
   byId("gates-title").textContent = "Gates, minus the pinned input's";
   byId("gates-note").textContent =
-    "Orange units transform more than they did for the pinned input, and blue ones less. " +
-    "Bars are the mean size of each layer's changes.";
+    "Orange units transform more than for the pinned input, and blue ones less. " +
+    "Bars are the changes' mean sizes.";
 
   function describe(layer) {
     const now = answer.gate_means[layer].toFixed(4);

@@ -1,18 +1,31 @@
-// Finds the box round a picture's ink, leaving out specks. A box is {left, top, right, bottom}.
+// Finds the box round a picture's ink, but for any stray ink. A box is {left, top, right, bottom}.
 import { highest, lowest } from "./elements.js";
 
 const MIN_INK = 64;
 // A blob is a speck if it is small beside the largest, and also far from the large ones.
 const LARGE_SHARE = 0.1;
 const NEAR_SHARE = 0.3;
+// Of the picture's side. Something smaller is no figure.
+const MIN_FIGURE_SHARE = 0.1;
 
 // Takes the result of `shadesOf`, for light ink on black.
 export function inkBox(shades) {
-  const blobs = findBlobs(shades);
+  const blobs = withoutSurroundings(findBlobs(shades), shades);
   const largestArea = highest(blobs.map((blob) => blob.area));
   const main = boxRound(blobs.filter((blob) => blob.area >= LARGE_SHARE * largestArea));
-  const side = Math.max(main.right - main.left, main.bottom - main.top);
-  return boxRound(blobs.filter((blob) => gap(blob, main) <= NEAR_SHARE * side));
+  return boxRound(blobs.filter((blob) => gap(blob, main) <= NEAR_SHARE * sideOf(main)));
+}
+
+// If a figure lies clear of the picture's edges, what touches them is the table or a shadow.
+function withoutSurroundings(blobs, { width, height }) {
+  const isInside = (box) => box.left > 0 && box.top > 0 && box.right < width && box.bottom < height;
+  const inner = blobs.filter(isInside);
+  const minSide = MIN_FIGURE_SHARE * Math.max(width, height);
+  return inner.some((blob) => sideOf(blob) >= minSide) ? inner : blobs;
+}
+
+function sideOf(box) {
+  return Math.max(box.right - box.left, box.bottom - box.top);
 }
 
 function boxRound(boxes) {

@@ -52,14 +52,14 @@ export function fromPixels(pixels) {
   return canvas;
 }
 
-// Returns a copy with each channel as `change(value, brightest channel)`. Transparency is kept.
+// Returns a copy with each channel as `change(value, the pixel's grey)`. Transparency is kept.
 export function recoloured(canvas, change) {
   const pixels = pixelsOf(canvas);
   const { data } = pixels;
   for (let at = 0; at < data.length; at += 4) {
-    const brightest = Math.max(data[at], data[at + 1], data[at + 2]);
+    const shade = grey(data[at], data[at + 1], data[at + 2]);
     for (let channel = 0; channel < 3; channel++) {
-      data[at + channel] = change(data[at + channel], brightest);
+      data[at + channel] = change(data[at + channel], shade);
     }
   }
   return fromPixels(pixels);
@@ -93,8 +93,12 @@ export function borderShade({ values, width, height }) {
   for (let y = 0; y < height; y++) {
     border.push(values[y * width], values[(y + 1) * width - 1]);
   }
-  border.sort((a, b) => a - b);
-  return border[border.length / 2];
+  return median(Uint8Array.from(border));
+}
+
+// Takes a typed array, which sorts as numbers.
+export function median(values) {
+  return values.toSorted()[Math.floor(values.length / 2)];
 }
 
 // Gives each pixel the lightest shade within a radius.

@@ -17,7 +17,7 @@ let details = null; // What it says of the chosen model, or null if it has not s
 let model = null; // The details of the version that is open.
 let editor = null;
 let input = null;
-let answered = null; // The input that was last answered or refused. Null has it sent again.
+let sent = null; // The input that the server last got. Null has it sent again.
 let answer = null;
 let pinned = null;
 let isUpdating = false;
@@ -37,7 +37,7 @@ async function update() {
 
 function reload() {
   listing = null;
-  answered = null;
+  sent = null;
   closeIfLeft();
   update();
 }
@@ -51,7 +51,7 @@ function check() {
 }
 
 function fail(error) {
-  answered = null;
+  sent = null;
   show(null);
   showUnavailable(error);
   showNotices(details, readAddress().version);
@@ -82,12 +82,13 @@ async function step() {
 
 // Returns an answer or an error, or null if there is nothing new to ask.
 async function outcomeOf(asked) {
-  if (!asked || asked === answered) return null;
+  const isNew = asked !== sent;
+  sent = asked;
+  if (!asked || !isNew) return null;
   return predict(model, asked).catch((error) => error);
 }
 
 function showOutcome(asked, outcome) {
-  answered = asked;
   let failure = null;
   if (isAboutInput(outcome)) {
     const message = inPageWords(outcome.message, asked.subject);
@@ -95,7 +96,7 @@ function showOutcome(asked, outcome) {
     showProblem(message, editor.fieldFor(message));
   } else if (outcome instanceof Error) {
     failure = outcome;
-    answered = null;
+    sent = null;
     show(null);
   } else if (outcome || !asked) {
     show(outcome);

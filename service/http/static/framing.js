@@ -37,14 +37,15 @@ function scaleFor(figure, { width, height }, framing, lineWidth) {
     const withWiderLines = Math.max(room - lineWidth, 1) / betweenLines;
     return Math.min(withOwnLines, withWiderLines);
   }
-  const even = Math.min(
-    toFit(figure.width, framing.size * width),
-    toFit(figure.height, framing.size * height),
-  );
+  const across = toFit(figure.width, framing.size * width);
+  const down = toFit(figure.height, framing.size * height);
   const [widest, tallest] = framing.limits;
+  // Where the model's figures are all narrow, a wide one is squeezed before it is made shorter.
+  const narrowness = Math.max(tallest / widest, 1);
+  const flatness = Math.max(widest / tallest, 1);
   return {
-    x: Math.min(even, toFit(figure.width, widest * width)),
-    y: Math.min(even, toFit(figure.height, tallest * height)),
+    x: Math.min(across, down * flatness, toFit(figure.width, widest * width)),
+    y: Math.min(down, across * narrowness, toFit(figure.height, tallest * height)),
   };
 }
 

@@ -36,7 +36,7 @@ export function imageEditor(input, changed) {
     "div",
     { className: "row" },
     button("Clear", () => set({})),
-    button("Upload an image", () => picker.click()),
+    button("Upload", () => picker.click()),
     frame,
     invert,
     picker,
@@ -75,7 +75,7 @@ export function imageEditor(input, changed) {
   function set(newContent) {
     content = newContent;
     const { upload } = content;
-    const { shown, picture, instance, note } = prepare(content);
+    const { shown, picture, instance, note, warning } = prepare(content);
     showOnPad(pad, shown);
     showOptions(upload);
     sent.hidden = !instance;
@@ -86,7 +86,7 @@ export function imageEditor(input, changed) {
     }
     const subject = upload ? `"${upload.file.name}"` : "The image";
     const unusual = Boolean(upload?.bitmap) && looksInverted(picture, input);
-    changed({ instance, subject, picture, unusual });
+    changed({ instance, subject, picture, unusual, warning });
   }
 
   // Framing inverts a picture if it needs that.

@@ -1,8 +1,8 @@
 // Turns what an image editor holds into what it shows and sends.
 //
 // Each function returns {shown, picture, instance, note}: the picture for the pad, the picture at
-// the model's size, the request's instance, and a few words on what was done. `input` is the
-// model's, with its `encoding` and any `framing`.
+// the model's size, the request's instance, and a few words on what was done. It may add a
+// `warning`. `input` is the model's, with its `encoding` and any `framing`.
 import { blank, borderShade, fromPixels, grey, inverted, scaled, shadesOf } from "./canvases.js";
 import { drawnFigure, drawStrokes } from "./drawing.js";
 import { highest } from "./elements.js";
@@ -10,6 +10,9 @@ import { framed } from "./framing.js";
 import { uploadedFigure } from "./ink.js";
 
 const FRAMED = "framed as the model's images are";
+const UNFRAMED =
+  "This browser cannot read this file, so it was not framed. " +
+  "Unless it already looks like the model's images, save it as PNG or JPEG.";
 const FAINT_INK = 64;
 
 function asPng(picture) {
@@ -50,7 +53,8 @@ export function fromUpload({ file, bitmap, isFramed, isInverted }, input) {
   const { encoding, framing } = input;
   if (!bitmap) {
     const note = "which this browser cannot show";
-    return { ...fromNothing(input), picture: null, instance: file, note };
+    const warning = framing && UNFRAMED;
+    return { ...fromNothing(input), picture: null, instance: file, note, warning };
   }
   const figure = framing && isFramed && uploadedFigure(bitmap, input);
   if (figure) {

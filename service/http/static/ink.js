@@ -8,6 +8,7 @@ import {
   fitted,
   grey,
   inverted,
+  median,
   penOf,
   pixelsOf,
   recoloured,
@@ -24,9 +25,9 @@ const PAPER_STROKES = 4;
 // Fewer pixels than this do not set the ink's shade.
 const PEAK_PIXELS = 100;
 const MIN_CONTRAST = 16;
-// The shares of the contrast that become black and white.
+// The shares of the contrast that become black and white. Ink in a shadow has less than all of it.
 const BLACK_POINT = 0.2;
-const WHITE_POINT = 0.85;
+const WHITE_POINT = 0.7;
 
 // Returns null for a blank picture. `isInverted` says if its paper is unlike the model's.
 export function uploadedFigure(picture, { encoding, framing }) {
@@ -34,19 +35,21 @@ export function uploadedFigure(picture, { encoding, framing }) {
   const isDark = hasDarkInk(opaque);
   const isInverted = isDark === (encoding.background === "black");
 
-  const figureSide = framing.size * Math.max(encoding.width, encoding.height);
-  const light = isDark ? inverted(opaque) : opaque;
-  let ink = stretched(withoutPaper(light, framing.stroke / figureSide));
-  if (!ink) return null;
+  let light = isDark ? inverted(opaque) : opaque;
   // Inverted colours would mean nothing to the model.
-  if (encoding.channels === 1 || isInverted) ink = recoloured(ink, (_, brightest) => brightest);
+  if (encoding.channels === 1 || isInverted) light = recoloured(light, (_, shade) => shade);
+  const figureSide = framing.size * Math.max(encoding.width, encoding.height);
+  const ink = stretched(withoutPaper(light, framing.stroke / figureSide));
+  if (!ink) return null;
   return { ...asFigure(ink), isInverted };
 }
 
 // Pixels count by how far they stand out from their surroundings, as lines do and shadows do not.
 function hasDarkInk(canvas) {
   const shades = shadesOf(canvas, grey);
-  const paper = borderShade(shades);
+  // A bold figure may cover most of the picture, and a cropped one most of its edge.
+  // Where the two disagree, the lighter is the likelier paper.
+  const paper = Math.max(median(shades.values), borderShade(shades));
   const blurred = scaled(canvas, fitted(canvas, BLUR_SIDE));
   const surroundings = shadesOf(scaled(blurred, canvas), grey);
   let balance = 0;
@@ -89,7 +92,7 @@ function withoutPaper(canvas, strokeShare) {
 // Returns the picture with black paper and ink at full strength, or null if it has no ink.
 function stretched(canvas) {
   const shades = shadesOf(canvas);
-  const paper = borderShade(shades);
+  const paper = Math.min(median(shades.values), borderShade(shades));
   const peak = shades.values.toSorted().at(-PEAK_PIXELS);
   const contrast = peak - paper;
   if (contrast < MIN_CONTRAST) return null;

@@ -88,7 +88,7 @@ def test_links_stay_under_the_prefix_and_the_key_guards_the_same_routes(kept, pr
     assert {proxied.get(f"{kept}/{link}").status_code for link in links} == {200}
     assert proxied.get(f"{kept}/openapi.json").json()["servers"] == [{"url": "/kilns"}]
     assert '<base href="/kilns/" />' in proxied.get(kept or "/", headers=HTML).text
-    assert "/kilns/docs lists" in refusal(proxied.get(f"{kept}/docs/", headers=KEY), 404)
+    assert "/kilns/docs lists" in refusal(proxied.get(f"{kept}/doc", headers=KEY), 404)
     assert proxied.head(f"{kept}/v2/health/ready").status_code == 200
     for path in ("/metrics", "/v1/models"):
         assert proxied.get(kept + path).status_code == 401
