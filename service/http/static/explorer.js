@@ -11,6 +11,9 @@ import { describeVersion, isSameModel, predict } from "./models.js";
 import { clearProblem, showError, showProblem, whileWaiting } from "./status.js";
 
 const CHECK_MS = 5000;
+// Most replies come sooner, and a notice for each would flicker. No one waits for a check's.
+const PATIENCE_MS = 500;
+const CHECK_PATIENCE_MS = 3000;
 
 let listing = null; // The server's list of models. Null has it fetched again.
 let details = null; // What it says of the chosen model, or null if it has not said.
@@ -24,13 +27,13 @@ let isUpdating = false;
 let isStale = false;
 
 // One update runs at a time, and the events that come meanwhile share the next.
-async function update() {
+async function update(patienceMs = PATIENCE_MS) {
   isStale = true;
   if (isUpdating) return;
   isUpdating = true;
   while (isStale) {
     isStale = false;
-    await whileWaiting(step).catch(fail);
+    await whileWaiting(step, patienceMs).catch(fail);
   }
   isUpdating = false;
 }
@@ -47,7 +50,7 @@ function check() {
   const isAskingForKey = !byId("key-form").hidden;
   if (document.hidden || isAskingForKey || isUpdating) return;
   listing = null;
-  update();
+  update(CHECK_PATIENCE_MS);
 }
 
 function fail(error) {

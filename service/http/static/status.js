@@ -2,12 +2,11 @@
 import { hasKey } from "./api.js";
 import { byId, element, setChildren } from "./elements.js";
 
-// Most replies come sooner, and a notice for each would flicker.
-const PATIENCE_MS = 500;
 const problem = element("p", { id: "problem", className: "problem", role: "alert" });
 
-export async function whileWaiting(work) {
-  const timer = setTimeout(showWaiting, PATIENCE_MS, true);
+// Says that the page is waiting, if the work takes longer than `patienceMs`.
+export async function whileWaiting(work, patienceMs) {
+  const timer = setTimeout(showWaiting, patienceMs, true);
   try {
     await work();
   } finally {
