@@ -5,6 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 from playwright.sync_api import expect
 from scipy import ndimage
+from sklearn.datasets import load_sample_image
 
 from highwaynet.export import export
 from highwaynet.model import train
@@ -184,12 +185,16 @@ def test_a_picture_in_the_models_own_form_keeps_its_answer_until_it_is_framed(pa
     assert ndimage.center_of_mass(sent) == pytest.approx((13.5, 13.5), abs=0.3)
 
 
-def test_a_blank_picture_is_not_stretched_into_a_figure(page, shapes):
+def test_a_picture_with_no_figure_is_not_made_into_one(page, shapes):
     explore(page, shapes, "black")
     noise = np.random.default_rng(0).normal(0, 2, (480, 640))
-    upload(page, samples.saved(on_paper(0 * noise, 220 + noise), "JPEG"))
-    expect(page.locator("#sent")).to_have_text("What was sent")
-    expect(page.locator("#unusual")).to_be_visible()
+    blank = on_paper(0 * noise, 220 + noise)
+    scene = Image.fromarray(load_sample_image("flower.jpg"))
+    sliver = Image.new("L", (5000, 3), 255)
+    for picture in (blank, scene, sliver):
+        upload(page, samples.saved(picture, "JPEG"))
+        expect(page.locator("#sent")).to_have_text("What was sent")
+        expect(page.locator("#warnings")).to_contain_text("No single figure on plain paper")
 
 
 def test_a_format_that_the_browser_cannot_read_goes_to_the_server(page, shapes):

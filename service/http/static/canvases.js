@@ -6,11 +6,8 @@ export function penOf(canvas) {
   return canvas.getContext("2d", { willReadFrequently: true });
 }
 
-export function blank({ width, height }, colour = "transparent") {
-  const canvas = element("canvas", {
-    width: Math.max(Math.round(width), 1),
-    height: Math.max(Math.round(height), 1),
-  });
+export function blank(size, colour = "transparent") {
+  const canvas = element("canvas", inWholePixels(size));
   const pen = penOf(canvas);
   pen.fillStyle = colour;
   pen.fillRect(0, 0, canvas.width, canvas.height);
@@ -23,23 +20,25 @@ export function copyOf(picture) {
 
 // A browser that shrinks by more than half skips pixels, and with them thin lines.
 export function scaled(picture, size, background) {
+  const { width, height } = inWholePixels(size);
   const step = {
-    width: Math.max(size.width, picture.width / 2),
-    height: Math.max(size.height, picture.height / 2),
+    width: Math.max(width, Math.floor(picture.width / 2)),
+    height: Math.max(height, Math.floor(picture.height / 2)),
   };
   const canvas = blank(step, background);
-  penOf(canvas).drawImage(picture, 0, 0, canvas.width, canvas.height);
-  const isDone = step.width === size.width && step.height === size.height;
+  penOf(canvas).drawImage(picture, 0, 0, step.width, step.height);
+  const isDone = step.width === width && step.height === height;
   return isDone ? canvas : scaled(canvas, size);
 }
 
 // Returns the size of that shape whose longer side is `side`.
 export function fitted({ width, height }, side) {
   const zoom = side / Math.max(width, height);
-  return {
-    width: Math.max(Math.round(width * zoom), 1),
-    height: Math.max(Math.round(height * zoom), 1),
-  };
+  return inWholePixels({ width: width * zoom, height: height * zoom });
+}
+
+function inWholePixels({ width, height }) {
+  return { width: Math.max(Math.round(width), 1), height: Math.max(Math.round(height), 1) };
 }
 
 export function pixelsOf(canvas) {

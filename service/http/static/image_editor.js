@@ -75,9 +75,9 @@ export function imageEditor(input, changed) {
   function set(newContent) {
     content = newContent;
     const { upload } = content;
-    const { shown, picture, instance, note, warning } = prepare(content);
+    const { shown, picture, instance, note, warning, wasFramed } = prepare(content);
     showOnPad(pad, shown);
-    showOptions(upload);
+    showOptions(upload, Boolean(wasFramed));
     sent.hidden = !instance;
     sent.replaceChildren(...sentFigure(picture, note));
     if (!instance) {
@@ -90,12 +90,11 @@ export function imageEditor(input, changed) {
   }
 
   // Framing inverts a picture if it needs that.
-  function showOptions(upload) {
+  function showOptions(upload, wasFramed) {
     const canChange = Boolean(upload?.bitmap);
-    const isFramed = Boolean(framing && upload?.isFramed);
     frame.hidden = !canChange || !framing;
-    frame.ariaPressed = isFramed;
-    invert.hidden = !canChange || isFramed;
+    frame.ariaPressed = Boolean(upload?.isFramed);
+    invert.hidden = !canChange || wasFramed;
     invert.ariaPressed = Boolean(upload?.isInverted);
   }
 

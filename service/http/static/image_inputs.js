@@ -1,8 +1,8 @@
 // Turns what an image editor holds into what it shows and sends.
 //
 // Each function returns {shown, picture, instance, note}: the picture for the pad, the picture at
-// the model's size, the request's instance, and a few words on what was done. It may add a
-// `warning`. `input` is the model's, with its `encoding` and any `framing`.
+// the model's size, the request's instance, and a few words on what was done. An upload may add
+// `warning` and `wasFramed`. `input` is the model's, with its `encoding` and any `framing`.
 import { blank, borderShade, fromPixels, grey, inverted, scaled, shadesOf } from "./canvases.js";
 import { drawnFigure, drawStrokes } from "./drawing.js";
 import { highest } from "./elements.js";
@@ -10,7 +10,8 @@ import { framed } from "./framing.js";
 import { uploadedFigure } from "./ink.js";
 
 const FRAMED = "framed as the model's images are";
-const UNFRAMED =
+const NO_FIGURE = "No single figure on plain paper was found in this image, so it was not framed.";
+const UNREADABLE =
   "This browser cannot read this file, so it was not framed. " +
   "Unless it already looks like the model's images, save it as PNG or JPEG.";
 const FAINT_INK = 64;
@@ -53,19 +54,21 @@ export function fromUpload({ file, bitmap, isFramed, isInverted }, input) {
   const { encoding, framing } = input;
   if (!bitmap) {
     const note = "which this browser cannot show";
-    const warning = framing && UNFRAMED;
+    const warning = framing ? UNREADABLE : null;
     return { ...fromNothing(input), picture: null, instance: file, note, warning };
   }
-  const figure = framing && isFramed && uploadedFigure(bitmap, input);
+  const triesFraming = Boolean(framing) && isFramed;
+  const figure = triesFraming && uploadedFigure(bitmap, input);
   if (figure) {
     const note = figure.isInverted ? `inverted, and ${FRAMED}` : FRAMED;
-    return { shown: bitmap, ...asPng(framed(figure, input)), note };
+    return { shown: bitmap, ...asPng(framed(figure, input)), note, wasFramed: true };
   }
+  const warning = triesFraming ? NO_FIGURE : null;
   if (isInverted) {
     const turned = inverted(scaled(bitmap, encoding));
-    return { shown: bitmap, ...asPng(atModelSize(turned, encoding)), note: "inverted" };
+    return { shown: bitmap, ...asPng(atModelSize(turned, encoding)), note: "inverted", warning };
   }
-  return { shown: bitmap, picture: atModelSize(bitmap, encoding), instance: file };
+  return { shown: bitmap, picture: atModelSize(bitmap, encoding), instance: file, warning };
 }
 
 // Returns whether a picture has the size and the background of the model's own images.

@@ -25,11 +25,14 @@ const PAPER_STROKES = 4;
 // Fewer pixels than this do not set the ink's shade.
 const PEAK_PIXELS = 100;
 const MIN_CONTRAST = 16;
+// Of a figure's lines end to end, in lengths of its side. A scene or a page of text has more.
+const MAX_LINE_LENGTH = 12;
 // The shares of the contrast that become black and white. Ink in a shadow has less than all of it.
 const BLACK_POINT = 0.2;
 const WHITE_POINT = 0.7;
 
-// Returns null for a blank picture. `isInverted` says if its paper is unlike the model's.
+// Returns null unless the picture has one figure on plain paper.
+// The figure's `isInverted` says whether that paper is unlike the model's.
 export function uploadedFigure(picture, { encoding, framing }) {
   const opaque = onBackdrop(scaled(picture, fitted(picture, WORKING_SIDE)));
   const isDark = hasDarkInk(opaque);
@@ -41,7 +44,9 @@ export function uploadedFigure(picture, { encoding, framing }) {
   const figureSide = framing.size * Math.max(encoding.width, encoding.height);
   const ink = stretched(withoutPaper(light, framing.stroke / figureSide));
   if (!ink) return null;
-  return { ...asFigure(ink), isInverted };
+  const figure = asFigure(ink);
+  if (figure.lineLength > MAX_LINE_LENGTH * Math.max(figure.width, figure.height)) return null;
+  return { ...figure, isInverted };
 }
 
 // Pixels count by how far they stand out from their surroundings, as lines do and shadows do not.
@@ -111,7 +116,7 @@ function asFigure(ink) {
     penOf(canvas).drawImage(ink, left, top, width, height, margin, margin, width, height);
     return canvas;
   }
-  const stroke = strokeWidth(shadesOf(cropped(1)));
+  const { stroke, lineLength } = measureLines(shadesOf(cropped(1)));
 
   // Lines are widened first, since a thin one fades as it shrinks.
   function render(scale, lineWidth) {
@@ -120,11 +125,11 @@ function asFigure(ink) {
     const bold = dilated(cropped(margin), margin);
     return scaled(bold, { width: bold.width * scale.x, height: bold.height * scale.y });
   }
-  return { width, height, stroke, render };
+  return { width, height, stroke, lineLength, render };
 }
 
 // A line's area is its width times half of its outline. The export measures it in the same way.
-function strokeWidth({ values, width }) {
+function measureLines({ values, width }) {
   let area = 0;
   let outline = 0;
   for (let pixel = width; pixel < values.length; pixel++) {
@@ -133,5 +138,5 @@ function strokeWidth({ values, width }) {
     area += values[pixel];
     outline += Math.hypot(across, down);
   }
-  return (2 * area) / outline;
+  return { stroke: (2 * area) / outline, lineLength: outline / 255 / 2 };
 }
