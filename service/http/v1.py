@@ -142,7 +142,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/v1/models/{name}/examples", tags=["Models"])
     async def list_examples(name: str) -> ExampleList:
-        """The rows that `highway export --examples N` put in the default version."""
+        """The rows that `highway export --examples N` put in the bundle."""
         return ExampleList(examples=list(repository.find(name).manifest.examples))
 
     @app.get("/v1/models/{name}/versions/{version}/examples", tags=["Models"])
