@@ -206,7 +206,7 @@ _TABLE = (
         UNUSUAL,
         "bool",
         (),
-        "Whether the row is unlike the model's data. Absent if it has no `usual_input`.",
+        "Whether the row is unlike the model's data. Absent if the bundle cannot tell.",
         requires=Requirement(
             lambda manifest: manifest.usual_input is not None,
             "the bundle has no statistics to tell unusual rows by; export it again, with more data",

@@ -188,7 +188,8 @@ class AccuracyOptions(Options):
     max_drop: Annotated[
         float | None,
         Flag(
-            "Fail if the served version is better by more than this. No smaller drop is staged.",
+            "Fail if the served version is better by more than this. "
+            "A smaller drop does not stage it.",
             "POINTS",
         ),
     ] = None

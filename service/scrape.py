@@ -111,7 +111,7 @@ class _Collector:
             checked[model,] += rows if is_counted else 0
         text = "The default version's rows that were unlike its data."
         yield _counter("unusual_rows", text, BY_MODEL, unusual)
-        yield _counter("checked_rows", "All that it checked for that.", BY_MODEL, checked)
+        yield _counter("checked_rows", "Its rows that were checked.", BY_MODEL, checked)
 
     def _gates(self) -> Iterator[Metric]:
         text = "A layer's mean gate, over the default version's rows."

@@ -62,7 +62,7 @@ class Settings(EngineSettings):
     """The path prefix that a proxy strips, such as `/models`."""
 
     keep_versions: PositiveInt = 2
-    """How many of a model's newest versions stay loaded, staged or not. So does the default."""
+    """How many of a model's newest versions stay loaded, staged or not, beside the default one."""
     poll_seconds: PositiveFloat = 1.0
     """How often the folder is polled."""
     unload_seconds: NonNegativeFloat = 10.0

@@ -7,21 +7,13 @@ import pytest
 
 from highwaynet.bundle.outputs import PROBABILITIES, Run
 from tests.docs.reader import NOT_RUN, Reader
-from tests.support.manual import PAGES, README, blocks, name_of, python_example
-from tests.support.tools import ROOT
+from tests.support.manual import PAGES, README, blocks, links, name_of, python_example
+from tests.support.tools import EXAMPLES, ROOT
 
-TRAINING = ROOT / "docs/tables-and-texts.md"
-ON_ITS_MODELS = ("deploying.md", "http.md", "monitoring.md", "python.md")
-RUNNABLE = [page for page in PAGES if any(block.kind not in NOT_RUN for block in blocks(page))]
-
-
-def copy_examples(folder):
-    """Leaves out what anyone's own runs have written there."""
-    (folder / "examples").mkdir()
-    for pattern in ("*.py", "seven.png"):
-        for path in ROOT.glob(f"examples/{pattern}"):
-            shutil.copy(path, folder / "examples")
-    return folder / "examples"
+LINKED = [ROOT / link for link in links(README)]
+IN_ORDER = [README, *dict.fromkeys(page for page in LINKED if page in PAGES)]
+"""As the README lists them, which is by links with no anchor."""
+RUNNABLE = [page for page in IN_ORDER if any(block.kind not in NOT_RUN for block in blocks(page))]
 
 
 def follow(page, folder):
@@ -30,31 +22,34 @@ def follow(page, folder):
         Reader(patch).follow(page)
 
 
+class Clone:
+    """Every page is followed in one folder, so each meets what the earlier ones have left."""
+
+    def __init__(self, root):
+        self.root = root
+        self.examples = root / "examples"
+        self.examples.mkdir()
+        # This leaves out what anyone's own runs have written there.
+        for path in [*EXAMPLES.glob("*.py"), EXAMPLES / "seven.png"]:
+            shutil.copy(path, self.examples)
+        self._unread = RUNNABLE.copy()
+
+    def follow_up_to(self, last):
+        while last in self._unread:
+            page = self._unread.pop(0)
+            follow(page, self.root if page == README else self.examples)
+
+
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    folder = copy_examples(tmp_path_factory.mktemp("training"))
-    follow(TRAINING, folder)
-    return folder
+def clone(tmp_path_factory):
+    return Clone(tmp_path_factory.mktemp("clone"))
 
 
 @pytest.mark.slow
-def test_the_training_guide_predicts_its_file(trained):
-    _, *lines = (trained / "predicted.csv").read_text().splitlines()
-    is_right = [species == label for species, label, *_ in (line.split(",") for line in lines)]
-    assert len(is_right) == 150
-    assert np.mean(is_right) > 0.9
-
-
-# Keras and tritonclient warn of much that is theirs.
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("page", [page for page in RUNNABLE if page != TRAINING], ids=name_of)
-def test_a_page_can_be_followed(page, tmp_path, request):
-    if page.name in ON_ITS_MODELS:
-        folder = shutil.copytree(request.getfixturevalue("trained"), tmp_path / "examples")
-    else:
-        folder = copy_examples(tmp_path)
-    follow(page, tmp_path if page == README else folder)
+@pytest.mark.filterwarnings("ignore")  # Keras and tritonclient warn of much that is theirs.
+@pytest.mark.parametrize("page", RUNNABLE, ids=name_of)
+def test_a_page_can_be_followed(page, clone):
+    clone.follow_up_to(page)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_each_link_names_a_file_and_a_heading_in_it(page):
 
 
 def test_the_readme_links_to_every_page():
-    linked = {resolved(README, link)[0] for link in links(README)}
+    linked = {ROOT / link for link in links(README)}
     assert [name_of(page) for page in PAGES if page not in {*linked, README}] == []
 
 
