@@ -13,6 +13,10 @@ from ..oip import DATATYPES, default_outputs
 from .replies import dumps
 
 EXAMPLE_ROW = slice(-1, None)
+REPLY_NOTE = (
+    "The example below shows only the form of a reply. "
+    "Its values are not the answer to the example request: send that to get them."
+)
 
 
 def predict_reply(model: ModelVersion) -> Any:

@@ -15,7 +15,7 @@ from ..loader import ModelVersion
 from ..oip import input_metadata
 from ..repository import Repository
 from ..state import Service
-from .example_replies import EXAMPLE_ROW, infer_reply, predict_reply
+from .example_replies import EXAMPLE_ROW, REPLY_NOTE, infer_reply, predict_reply
 from .middleware import OPEN_PATHS, has_key, key_digest
 from .schemas import SCHEMA_REFERENCE, InferRequest, PredictRequest
 from .v2 import TAG
@@ -100,7 +100,9 @@ def _add_examples(operation: dict[str, Any], model: ModelVersion) -> None:
     if instance is None and signature.encoding.has_cells:
         [instance] = signature.encoding.decode_rows(probe_row, signature) or []
     content = body["content"][JSON]
-    reply = operation["responses"]["200"]["content"][JSON]
+    success = operation["responses"]["200"]
+    success["description"] = REPLY_NOTE
+    reply = success["content"][JSON]
     # This drops the file types of a model that was shown before.
     body["content"] = {JSON: content}
     if not content["schema"]["$ref"].endswith(PredictRequest.__name__):

@@ -258,6 +258,16 @@ def test_the_example_reply_has_a_prediction_like_the_real_one(page, prefixed):
     assert example["label"] == real["label"]
 
 
+@pytest.mark.parametrize("path", [PREDICT, INFER])
+def test_the_example_reply_is_not_passed_off_as_the_example_texts_answer(page, server, path):
+    page.goto(f"{server.url}/docs?model=words")
+    authorize(page)
+    expect(page.get_by_label("Examples for the model")).to_have_value("words")
+    reply = try_out(page, path).locator('[data-code="200"]')
+    expect(reply).to_contain_text("not the answer to the example request")
+    expect(reply.locator(".example")).to_contain_text('"words"')
+
+
 def test_the_address_may_end_in_a_slash(page, prefixed, server):
     page.goto(f"{prefixed.url}/kilns/docs/?model=table")
     expect(page).to_have_url(f"{prefixed.url}/kilns/docs?model=table")
