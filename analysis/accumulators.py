@@ -10,7 +10,7 @@ from ..core.record import Record
 from ..core.types import Array
 
 LISTED_WORDS = 12
-MIN_WORD_COUNT = 5
+MIN_WORD_ROWS = 5
 
 
 class Performance(Record):
@@ -77,7 +77,10 @@ class Word(Record):
 class WordAccumulator:
     """One layer's mean gate for each token."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, allows_rare: bool) -> None:
+        """A rare word may be a name or a number, and so give away what one row holds."""
+        self._allows_rare = allows_rare
+        self._rows = Counter[str]()
         self._sums = defaultdict[str, float](float)
         self._counts = Counter[str]()
 
@@ -85,22 +88,30 @@ class WordAccumulator:
         """Adds a row, unless the layer's positions are not its tokens, as after pooling."""
         if isinstance(gates, np.ndarray) and gates.shape == (len(tokens),):
             self._counts.update(tokens)
+            self._rows.update(set(tokens))
             for token, gate in zip(tokens, gates.tolist(), strict=True):
                 self._sums[token] += gate
 
     @property
-    def min_count(self) -> int:
-        """How often a word must occur to be listed. Rare words count only in small data."""
-        common = sum(count >= MIN_WORD_COUNT for count in self._counts.values())
-        return MIN_WORD_COUNT if common >= 2 * LISTED_WORDS else 1
+    def min_rows(self) -> int | None:
+        """How many rows a listed word must be in, or None if the layer has no words.
+
+        Rare words count only in small data.
+        """
+        if not self._rows:
+            return None
+        common = sum(rows >= MIN_WORD_ROWS for rows in self._rows.values())
+        if self._allows_rare and common < 2 * LISTED_WORDS:
+            return 1
+        return MIN_WORD_ROWS
 
     def extremes(self) -> tuple[list[Word], list[Word]]:
         """Returns the words with the highest gates, and those with the lowest."""
-        min_count = self.min_count
+        min_rows = self.min_rows or 0
         words = [
             Word(token=token, gate=round(self._sums[token] / count, 6), count=count)
             for token, count in self._counts.items()
-            if count >= min_count
+            if self._rows[token] >= min_rows
         ]
         words.sort(key=lambda word: (-word.gate, word.token))
         listed = min(LISTED_WORDS, len(words) // 2)

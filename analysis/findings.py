@@ -28,7 +28,9 @@ class LayerInspection(Record):
         description="For a text model, the tokens with the highest mean T."
     )
     shutting_words: list[Word] = Field(description="And those with the lowest.")
-    min_word_count: int = Field(description="Words that occur less often were left out of both.")
+    min_word_rows: int | None = Field(
+        description="Words that are in fewer rows were left out of both, if the layer has words."
+    )
 
 
 class ClassRouting(Record):

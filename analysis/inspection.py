@@ -56,7 +56,8 @@ def inspect(
 ) -> Inspection:
     """Measures up to `max_rows` random examples. `sample` is the row whose own gates are given.
 
-    With `show_rows`, the result holds the content of the wrong rows that it lists.
+    With `show_rows`, the result holds the content of the wrong rows that it lists, and for few
+    texts their rare words.
     """
     if not 0 <= sample < len(examples):
         raise InputError(f"--sample is {sample}; {examples.name} has rows 0 to {len(examples) - 1}")
@@ -84,7 +85,8 @@ def inspect(
         mistakes = find_mistakes(answers, examples, bundle.signature, show_rows=show_rows)
 
     pair = examples.batch(bundle.signature, np.array([sample, sample]))
-    inspector = _Inspector(bundle, pair, device, evaluation.rows if evaluation else 0)
+    scored_rows = evaluation.rows if evaluation else 0
+    inspector = _Inspector(bundle, pair, device, scored_rows, show_rows=show_rows)
     row_warnings = MergedWarnings(bundle.signature)
     for rows in _in_batches(indices, BATCH_ROWS, "Lesioning", on_progress):
         batch = examples.batch(bundle.signature, rows)
@@ -118,7 +120,9 @@ def inspect(
 class _Inspector:
     """Runs batches through the intact model and its lesions, and keeps the totals."""
 
-    def __init__(self, bundle: Bundle, pair: Batch, device: Device, labelled_rows: int) -> None:
+    def __init__(
+        self, bundle: Bundle, pair: Batch, device: Device, labelled_rows: int, *, show_rows: bool
+    ) -> None:
         """`pair` is the sample row, twice. With no labelled rows, a class is a prediction."""
         self._bundle = bundle
         self._labelled_rows = labelled_rows
@@ -132,7 +136,7 @@ class _Inspector:
         layers = bundle.manifest.layers
         units = layers[-1].units.stop
         self._lesions = [LesionAccumulator() for _ in layers]
-        self._words = [WordAccumulator() for _ in layers]
+        self._words = [WordAccumulator(allows_rare=show_rows) for _ in layers]
         self._gates = GateAccumulator(len(bundle.manifest.labels), units)
         self._idle = IdleUnitFinder(graph, self._structure, units, device)
 
@@ -173,7 +177,7 @@ class _Inspector:
                     lesion=self._lesions[index].result(self._labelled_rows),
                     opening_words=opening,
                     shutting_words=shutting,
-                    min_word_count=self._words[index].min_count,
+                    min_word_rows=self._words[index].min_rows,
                 )
             )
         return inspections

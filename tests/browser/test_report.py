@@ -222,9 +222,8 @@ def test_the_report_is_one_file_that_shows_its_json(page, tmp_path):
 def test_the_report_lists_the_words_that_open_and_shut_each_layer(page, server, tmp_path):
     rows = [(" \u200b", "login"), *texts.tickets(40), ("</script><b>", "login")]
     data, report = texts.write_tickets(tmp_path / "t.csv", rows), tmp_path / "report.html"
-    done = highway(
-        "inspect", FIXTURES / "text-format-2/bundle", "--data", data, "--out", report, "--json"
-    )
+    flags = ["--data", data, "--out", report, "--json", "--show-rows"]
+    done = highway("inspect", FIXTURES / "text-format-2/bundle", *flags)
     served = server.predict(
         [body for body, _ in rows[1:]], "/v1/models/words:predict", gates="positions"
     ).json()

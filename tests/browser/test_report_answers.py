@@ -167,8 +167,8 @@ def test_an_accuracy_says_how_few_rows_have_a_label(page, inspect):
 def test_the_words_have_their_counts_and_a_true_caption(page, inspect):
     texts.write_tickets(Path("t.csv"), texts.tickets(400))
     for flags, caption, has_rare in (
-        (["--rows", 10], "rare ones are listed too", True),
-        ([], "under 5 times are left out", False),
+        (["--rows", 10, "--show-rows"], "rare ones are listed too", True),
+        ([], "under 5 rows are left out", False),
     ):
         layer, *_ = json.loads(inspect(TEXT, "t.csv", "--json", *flags))["layers"]
         words = layer["opening_words"] + layer["shutting_words"]
@@ -177,6 +177,17 @@ def test_the_words_have_their_counts_and_a_true_caption(page, inspect):
         expect(page.locator("#words dl").first.locator("dd > span")).to_have_text(
             [f"{word['token']} {word['gate']:.3f} \u00d7{word['count']}" for word in words]
         )
+
+
+@pytest.mark.parametrize("others", [0, 40])
+def test_a_word_of_one_row_is_not_in_the_page_unless_rows_are_shown(page, inspect, others):
+    rows = [("Okonkwo " * 6 + "48151623", "login"), *texts.tickets(40)[:others]]
+    texts.write_tickets(Path("t.csv"), rows)
+    layer, *_ = json.loads(inspect(TEXT, "t.csv", "--json"))["layers"]
+    assert not re.search("(?i)okonkwo|48151623", page.content())
+    assert all(word["count"] >= 5 for word in layer["opening_words"] + layer["shutting_words"])
+    expect(page.locator("#words")).to_contain_text("under 5 rows are left out")
+    expect(page.get_by_text("adds the rare ones")).to_be_visible(visible=not others)
 
 
 def with_a_category_and_a_note(folder):
