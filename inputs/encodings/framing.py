@@ -12,6 +12,9 @@ MAX_BLANK = 0.1
 MIN_BLANK_SHARE = 1 / 3
 MAX_SPREAD = 0.15
 """Of the middle 80% of the sizes or centres. Past it they may be what tells the classes apart."""
+MIN_FULL_INK = 0.8
+MAX_SHADE_SPREAD = 0.2
+"""Of the middle 80% of the figures' mean shades. MNIST's is 0.1, from the widths of its lines."""
 
 
 class Framing(Record):
@@ -27,6 +30,10 @@ class Framing(Record):
     limits: tuple[float, float] = Field(
         default=(1, 1),
         description="The shares of the width and of the height that 9 figures in 10 fit within.",
+    )
+    shaded: bool = Field(
+        default=False,
+        description="Whether the figures are grey or differ in shade, which may tell their class.",
     )
 
 
@@ -48,7 +55,17 @@ def measure_framing(ink: Array) -> Framing | None:
         return None
     size, x, y = median
     limits = (_limit(ink.max(1)), _limit(ink.max(2)))
-    return Framing(size=size, centre=(x, y), stroke=_stroke_width(ink), limits=limits)
+    return Framing(
+        size=size, centre=(x, y), stroke=_stroke_width(ink), limits=limits, shaded=_is_shaded(solid)
+    )
+
+
+def _is_shaded(solid: Array) -> bool:
+    """A figure's mean shade counts too, since each image may have been scaled to reach white."""
+    peaks = solid.max((1, 2))
+    shades = solid.sum((1, 2)) / (solid > 0).sum((1, 2))
+    low, high = np.quantile(shades, [0.1, 0.9])
+    return bool(np.quantile(peaks, 0.1) < MIN_FULL_INK or high - low > MAX_SHADE_SPREAD)
 
 
 def _stroke_width(ink: Array) -> float:

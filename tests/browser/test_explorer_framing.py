@@ -20,6 +20,10 @@ TWO = [(0.05, 0.22), (0.3, 0.02), (0.7, 0.02), (0.88, 0.28), (0.55, 0.62), (0, 1
 ELL = [(0, 0), (0, 1), (0.7, 1)]
 SHAPES = {"7": SEVEN, "2": TWO, "L": ELL}
 ORIENTATION = 274
+RING = [(0.4 * np.cos(angle), 0.5 * np.sin(angle)) for angle in np.linspace(0, 6.5, 60)]
+GREYS = {"dark": "#555555", "middle": "#a0a0a0", "light": "#f0f0f0"}
+TINTS = {"red": "#dc1e1e", "pink": "#fa96aa", "brown": "#784614"}
+UNSURE = "not clear which is the figure"
 
 
 def ink(points, size, height, stroke, centre=(0.5, 0.5)):
@@ -41,9 +45,19 @@ def on_paper(figure, paper=255, pen=0):
     return Image.fromarray(np.clip(paper + (pen - paper) * figure, 0, 255).astype(np.uint8))
 
 
+def disc(side, colour, background):
+    """It covers over half of the picture."""
+    image = Image.new("RGB", (280, 280), background)
+    ImageDraw.Draw(image).ellipse((20, 20, 259, 259), colour)
+    return image.resize((side, side), Image.Resampling.BOX)
+
+
 @pytest.fixture(scope="module")
 def shapes(tmp_path_factory):
-    """A server of models of three shapes: on black, on white, and in two colours on black."""
+    """A server of models of three shapes: on black, on white, and in two colours on black.
+
+    Two more tell a disc's grey on black, and its colour on white.
+    """
     folder = tmp_path_factory.mktemp("shapes")
     random = np.random.default_rng(0)
     labels = np.array([*SHAPES] * 100)
@@ -51,10 +65,16 @@ def shapes(tmp_path_factory):
     grey = np.array(list(map(like_mnist, wobbly)), np.float32)
     colours = random.choice(["red", "green"], len(grey))
     coloured = grey[..., None] * np.eye(3, dtype=np.float32)[(colours == "green") * 1, None, None]
+    greys = random.choice([*GREYS], len(grey))
+    tints = random.choice([*TINTS], len(grey))
+    grey_discs = [disc(28, GREYS[name], "black").convert("L") for name in greys]
+    tinted_discs = [disc(28, TINTS[name], "white") for name in tints]
     for name, x, y in (
         ("black", grey, labels),
         ("white", 255 - grey, labels),
         ("colour", coloured, colours),
+        ("greys", np.array(grey_discs), greys),
+        ("tints", np.array(tinted_discs), tints),
     ):
         np.savez(folder / f"{name}.npz", x=x, y=y)
         checkpoint = folder / f"{name}.safetensors"
@@ -161,6 +181,54 @@ def test_an_upload_gets_the_models_background_and_is_said_to_be_inverted(page, s
         sent = pixels_of(page.locator("#sent canvas"))
         assert np.corrcoef(sent.ravel(), like_mnist(TWO).ravel())[0, 1] < -0.9
         assert ("inverted" in page.locator("#sent").text_content()) == is_inverted
+
+
+@pytest.mark.parametrize(("paper", "pen"), [(0, 255), (255, 0)])
+def test_a_bold_figure_that_is_cropped_tight_is_not_taken_for_the_paper(paper, pen, page, shapes):
+    explore(page, shapes, "black")
+    ring = ink(np.add(RING, 0.5), (300, 300), height=160, stroke=44)
+    upload(page, samples.saved(on_paper(ring, paper, pen).crop(on_paper(ring, 0, 255).getbbox())))
+    sent = pixels_of(page.locator("#sent canvas"))
+    assert sent[14, 14] < 50
+    assert sent[6, 14] > 200
+    expect(page.locator("#warnings")).to_contain_text(UNSURE)
+
+
+def test_a_framed_upload_can_be_inverted_by_hand(page, shapes):
+    explore(page, shapes, "black")
+    upload(page, with_a_margin(TWO))
+    expect(page.locator("#warnings")).not_to_contain_text(UNSURE)
+    upload(page, on_a_dark_table(TWO))
+    expect(page.locator("#warnings")).to_contain_text(UNSURE)
+    guessed = pixels_of(page.locator("#sent canvas"))
+    page.get_by_role("button", name="Invert", pressed=True).click()
+    expect(page.locator("#sent")).not_to_contain_text("inverted")
+    assert not np.array_equal(pixels_of(page.locator("#sent canvas")), guessed)
+    page.get_by_role("button", name="Invert", pressed=False).click()
+    np.testing.assert_array_equal(pixels_of(page.locator("#sent canvas")), guessed)
+    expect(page.locator("#warnings")).not_to_contain_text(UNSURE)
+
+
+@pytest.mark.parametrize(
+    ("model", "colours", "background"), [("greys", GREYS, "black"), ("tints", TINTS, "white")]
+)
+def test_a_figure_keeps_the_shade_that_tells_its_class(model, colours, background, page, shapes):
+    explore(page, shapes, model)
+    for label, colour in colours.items():
+        enlarged = disc(280, colour, background)
+        off_centre = ImageOps.expand(enlarged, (40, 20, 320, 180), background)
+        for picture in (enlarged, off_centre):
+            upload(page, samples.saved(picture))
+            sent = pixels_of(page.locator("#sent canvas"), "RGB")
+            assert np.abs(sent - np.asarray(disc(28, colour, background))).mean() < 5
+            expect(page.locator("#label")).to_have_text(label)
+            expect(page.locator("#warnings")).not_to_contain_text(UNSURE)
+
+
+def test_a_model_that_goes_by_shades_warns_that_inverting_changes_them(page, shapes):
+    explore(page, shapes, "tints")
+    upload(page, samples.saved(disc(280, TINTS["pink"], "black")))
+    expect(page.locator("#warnings")).to_contain_text("changes its shades and colours")
 
 
 def test_a_colour_model_gets_the_figures_colour(page, shapes):

@@ -95,6 +95,11 @@ export function borderShade({ values, width, height }) {
   return median(Uint8Array.from(border));
 }
 
+export function cornerShades({ values, width }) {
+  const corners = [0, width - 1, values.length - width, values.length - 1];
+  return Uint8Array.from(corners, (pixel) => values[pixel]);
+}
+
 // Takes a typed array, which sorts as numbers.
 export function median(values) {
   return values.toSorted()[Math.floor(values.length / 2)];

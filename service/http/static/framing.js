@@ -9,12 +9,12 @@ import { clamp } from "./elements.js";
 // A figure is placed on a canvas of at least this side, and so to a fraction of the model's pixel.
 const FINE_SIDE = 200;
 
-// Returns a canvas of the model's size.
-export function framed(figure, { encoding, framing }) {
+// Returns a canvas of the model's size, with lines no thinner than `stroke` of its pixels.
+export function framed(figure, { encoding, framing }, stroke = framing.stroke) {
   let zoom = 1;
   while (zoom * Math.max(encoding.width, encoding.height) < FINE_SIDE) zoom *= 2;
   const size = { width: encoding.width * zoom, height: encoding.height * zoom };
-  const lineWidth = framing.stroke * zoom;
+  const lineWidth = stroke * zoom;
   const ink = figure.render(scaleFor(figure, size, framing, lineWidth), lineWidth);
 
   const mass = centreOfMass(ink);

@@ -18,6 +18,7 @@ export function imageEditor(input, changed) {
   const { encoding, framing } = input;
   // One of {}, {strokes}, {example} and {upload}.
   let content = {};
+  let prepared = {};
 
   const pad = makePad(encoding, {
     // A first stroke replaces an example or an upload.
@@ -30,8 +31,10 @@ export function imageEditor(input, changed) {
     await open(picker.files[0]);
     picker.value = "";
   };
-  const frame = button("Frame", () => toggle("isFramed"));
-  const invert = button("Invert", () => toggle("isInverted"));
+  const frame = button("Frame", () => {
+    changeUpload({ isFramed: !content.upload.isFramed, isInverted: null });
+  });
+  const invert = button("Invert", () => changeUpload({ isInverted: !prepared.wasInverted }));
   const toolbar = element(
     "div",
     { className: "row" },
@@ -57,12 +60,11 @@ export function imageEditor(input, changed) {
     const file = new File([bytes], picked.name);
     const bitmap = await createImageBitmap(file).catch(() => null);
     const isFramed = Boolean(bitmap) && !hasOwnForm(bitmap, input);
-    set({ upload: { file, bitmap, isFramed, isInverted: false } });
+    set({ upload: { file, bitmap, isFramed, isInverted: null } });
   }
 
-  function toggle(option) {
-    const { upload } = content;
-    set({ upload: { ...upload, [option]: !upload[option] } });
+  function changeUpload(options) {
+    set({ upload: { ...content.upload, ...options } });
   }
 
   function prepare({ strokes, example, upload }) {
@@ -75,9 +77,10 @@ export function imageEditor(input, changed) {
   function set(newContent) {
     content = newContent;
     const { upload } = content;
-    const { shown, picture, instance, note, warning, wasFramed } = prepare(content);
+    prepared = prepare(content);
+    const { shown, picture, instance, note, warning } = prepared;
     showOnPad(pad, shown);
-    showOptions(upload, Boolean(wasFramed));
+    showOptions(upload);
     sent.hidden = !instance;
     sent.replaceChildren(...sentFigure(picture, note));
     if (!instance) {
@@ -89,17 +92,17 @@ export function imageEditor(input, changed) {
     changed({ instance, subject, picture, unusual, warning });
   }
 
-  // Framing inverts a picture if it needs that.
-  function showOptions(upload, wasFramed) {
+  function showOptions(upload) {
     const canChange = Boolean(upload?.bitmap);
     frame.hidden = !canChange || !framing;
     frame.ariaPressed = Boolean(upload?.isFramed);
-    invert.hidden = !canChange || wasFramed;
-    invert.ariaPressed = Boolean(upload?.isInverted);
+    invert.hidden = !canChange;
+    invert.ariaPressed = Boolean(prepared.wasInverted);
   }
 
   function showUnusual(isUnusual) {
-    advice.hidden = !isUnusual || invert.hidden || content.upload.isInverted;
+    const isAsUploaded = !prepared.wasFramed && !prepared.wasInverted;
+    advice.hidden = !isUnusual || invert.hidden || !isAsUploaded;
   }
 
   set({});

@@ -2,18 +2,25 @@
 //
 // Each function returns {shown, picture, instance, note}: the picture for the pad, the picture at
 // the model's size, the request's instance, and a few words on what was done. An upload may add
-// `warning` and `wasFramed`. `input` is the model's, with its `encoding` and any `framing`.
+// `warning`, `wasFramed` and `wasInverted`. `input` is the model's, with its `encoding` and any
+// `framing`.
 import { blank, borderShade, fromPixels, grey, inverted, scaled, shadesOf } from "./canvases.js";
 import { drawnFigure, drawStrokes } from "./drawing.js";
 import { highest } from "./elements.js";
 import { framed } from "./framing.js";
-import { uploadedFigure } from "./ink.js";
+import { leastStroke, uploadedFigure } from "./ink.js";
 
 const FRAMED = "framed as the model's images are";
 const NO_FIGURE = "No single figure on plain paper was found in this image, so it was not framed.";
 const UNREADABLE =
   "This browser cannot read this file, so it was not framed. " +
   "Unless it already looks like the model's images, save it as PNG or JPEG.";
+const UNSURE =
+  "It is not clear which is the figure and which the background. " +
+  "If what was sent has them the wrong way round, press Invert.";
+const SHADES_CHANGED =
+  "This image was inverted to match the model's background. " +
+  "That changes its shades and colours, which this model may go by.";
 const FAINT_INK = 64;
 
 function asPng(picture) {
@@ -50,6 +57,7 @@ export function fromExample(example, { encoding }) {
 }
 
 // An upload is {file, bitmap, isFramed, isInverted}. Its bitmap is null if it cannot be decoded.
+// `isInverted` is null until the user chooses, and meanwhile framing inverts what needs it.
 export function fromUpload({ file, bitmap, isFramed, isInverted }, input) {
   const { encoding, framing } = input;
   if (!bitmap) {
@@ -58,17 +66,25 @@ export function fromUpload({ file, bitmap, isFramed, isInverted }, input) {
     return { ...fromNothing(input), picture: null, instance: file, note, warning };
   }
   const triesFraming = Boolean(framing) && isFramed;
-  const figure = triesFraming && uploadedFigure(bitmap, input);
-  if (figure) {
-    const note = figure.isInverted ? `inverted, and ${FRAMED}` : FRAMED;
-    return { shown: bitmap, ...asPng(framed(figure, input)), note, wasFramed: true };
-  }
+  const figure = triesFraming && uploadedFigure(bitmap, input, isInverted);
+  if (figure) return { shown: bitmap, ...fromFigure(figure, input) };
   const warning = triesFraming ? NO_FIGURE : null;
   if (isInverted) {
     const turned = inverted(scaled(bitmap, encoding));
-    return { shown: bitmap, ...asPng(atModelSize(turned, encoding)), note: "inverted", warning };
+    const sent = asPng(atModelSize(turned, encoding));
+    return { shown: bitmap, ...sent, note: "inverted", warning, wasInverted: true };
   }
   return { shown: bitmap, picture: atModelSize(bitmap, encoding), instance: file, warning };
+}
+
+function fromFigure(figure, input) {
+  const wasInverted = figure.isInverted;
+  const note = wasInverted ? `inverted, and ${FRAMED}` : FRAMED;
+  let warning = null;
+  if (!figure.isSure) warning = UNSURE;
+  else if (wasInverted && input.framing.shaded) warning = SHADES_CHANGED;
+  const picture = framed(figure, input, leastStroke(input));
+  return { ...asPng(picture), note, warning, wasFramed: true, wasInverted };
 }
 
 // Returns whether a picture has the size and the background of the model's own images.

@@ -3,126 +3,138 @@ import { inkBox } from "./blobs.js";
 import {
   blank,
   borderShade,
+  cornerShades,
   dilated,
-  eroded,
   fitted,
-  grey,
   inverted,
   median,
   penOf,
-  pixelsOf,
   recoloured,
   scaled,
   shadesOf,
 } from "./canvases.js";
+import { darkInkVotes, onBackdrop, withoutPaper, withoutPlainPaper } from "./paper.js";
 
-// The longer side of a picture as it is worked on, as its paper is found, and as it is blurred.
+// The longer side of a picture as it is worked on.
 const WORKING_SIDE = 640;
-const PAPER_SIDE = 160;
-const BLUR_SIDE = 10;
-// A patch is paper if it is this many times wider than the model's lines, at the picture's scale.
-const PAPER_STROKES = 4;
 // Fewer pixels than this do not set the ink's shade.
 const PEAK_PIXELS = 100;
 const MIN_CONTRAST = 16;
 // Of a figure's lines end to end, in lengths of its side. A scene or a page of text has more.
 const MAX_LINE_LENGTH = 12;
+// Of a figure's side, and of the square on it. With more it is a solid shape.
+const MAX_LINE_WIDTH = 0.27;
+const MAX_LINE_AREA = 0.55;
 // The shares of the contrast that become black and white. Ink in a shadow has less than all of it.
-const BLACK_POINT = 0.2;
-const WHITE_POINT = 0.7;
+const INK_POINTS = [0.2, 0.7];
+// The same for finding a shaded figure, whose dim parts belong to it too.
+const SHADED_POINTS = [0.08, 0.2];
 
 // Returns null unless the picture has one figure on plain paper.
-// The figure's `isInverted` says whether that paper is unlike the model's.
-export function uploadedFigure(picture, { encoding, framing }) {
+// The figure's `isInverted` says whether that paper is unlike the model's, and is `chosen` if that
+// is not null. Its `isSure` is false if that was a guess which may well be wrong.
+export function uploadedFigure(picture, input, chosen) {
   const opaque = onBackdrop(scaled(picture, fitted(picture, WORKING_SIDE)));
-  const isDark = hasDarkInk(opaque);
-  const isInverted = isDark === (encoding.background === "black");
+  const isOnBlack = input.encoding.background === "black";
+  let ink = { isDark: chosen === isOnBlack, isSure: true };
+  if (chosen === null) ink = findInk(opaque, input);
+  const isInverted = ink.isDark === isOnBlack;
 
-  let light = isDark ? inverted(opaque) : opaque;
+  let light = asLight(opaque, ink.isDark);
   // Inverted colours would mean nothing to the model.
-  if (encoding.channels === 1 || isInverted) light = recoloured(light, (_, shade) => shade);
-  const figureSide = framing.size * Math.max(encoding.width, encoding.height);
-  const ink = stretched(withoutPaper(light, framing.stroke / figureSide));
-  if (!ink) return null;
+  if (input.encoding.channels === 1 || isInverted) light = recoloured(light, (_, shade) => shade);
+  const figure = input.framing.shaded ? shadedFigure(light) : inkFigure(light, input);
+  if (!figure || figure.lineLength > MAX_LINE_LENGTH * sideOf(figure)) return null;
+  return { ...figure, isInverted, isSure: ink.isSure };
+}
+
+// Returns the width of the model's lines, as a share of its figures' side.
+function strokeShare({ encoding, framing }) {
+  return framing.stroke / (framing.size * Math.max(encoding.width, encoding.height));
+}
+
+function hasLines(input) {
+  return !input.framing.shaded && strokeShare(input) <= MAX_LINE_WIDTH;
+}
+
+// Returns the width that an upload's lines are widened to, in the model's pixels.
+// Shapes that are not lines may differ in just that, so they are only kept from fading.
+export function leastStroke(input) {
+  return hasLines(input) ? input.framing.stroke : input.framing.stroke / 2;
+}
+
+// Returns {isDark, isSure}.
+function findInk(canvas, input) {
+  const { byCorners, byEdge, byArea } = darkInkVotes(canvas);
+  if (byCorners === byEdge && byEdge === byArea) return { isDark: byCorners, isSure: true };
+  // Where the model's figures are lines, a solid one is likelier to be a sheet on a table.
+  if (hasLines(input)) {
+    const isDark = isSolid(asLight(canvas, byCorners)) ? !byCorners : byCorners;
+    return { isDark, isSure: false };
+  }
+  // Its own shapes may cover most of a picture, and reach the edge.
+  if (byCorners === byEdge) return { isDark: byCorners, isSure: true };
+  const isDark = input.encoding.background === "white";
+  return { isDark, isSure: isDark === byCorners };
+}
+
+function isSolid(light) {
+  const ink = stretched(light, INK_POINTS);
+  if (!ink) return true;
   const figure = asFigure(ink);
-  if (figure.lineLength > MAX_LINE_LENGTH * Math.max(figure.width, figure.height)) return null;
-  return { ...figure, isInverted };
+  const area = figure.stroke * figure.lineLength;
+  return area > MAX_LINE_AREA * sideOf(figure) ** 2;
 }
 
-// Pixels count by how far they stand out from their surroundings, as lines do and shadows do not.
-function hasDarkInk(canvas) {
-  const shades = shadesOf(canvas, grey);
-  // A bold figure may cover most of the picture, and a cropped one most of its edge.
-  // Where the two disagree, the lighter is the likelier paper.
-  const paper = Math.max(median(shades.values), borderShade(shades));
-  const blurred = scaled(canvas, fitted(canvas, BLUR_SIDE));
-  const surroundings = shadesOf(scaled(blurred, canvas), grey);
-  let balance = 0;
-  for (let pixel = 0; pixel < shades.values.length; pixel++) {
-    const shade = shades.values[pixel];
-    const standsOut = Math.abs(shade - surroundings.values[pixel]);
-    balance += (shade - paper) * standsOut ** 2;
-  }
-  return balance < 0;
+function asLight(canvas, hasDarkInk) {
+  return hasDarkInk ? inverted(canvas) : canvas;
 }
 
-// Transparency is the paper of a figure that covers less than half, and so is unlike it.
-// Otherwise it lies round the paper, and so is like it.
-function onBackdrop(canvas) {
-  const { data, width, height } = pixelsOf(canvas);
-  let covered = 0;
-  let light = 0;
-  for (let at = 0; at < data.length; at += 4) {
-    const alpha = data[at + 3] / 255;
-    covered += alpha;
-    light += alpha * Math.max(data[at], data[at + 1], data[at + 2]);
-  }
-  const isLight = light / covered > 128;
-  const isFigure = covered < (width * height) / 2;
-  return scaled(canvas, canvas, isLight === isFigure ? "black" : "white");
+function sideOf({ width, height }) {
+  return Math.max(width, height);
 }
 
-// Subtracts the paper with its shadows, which is what remains once every line is eroded away.
-function withoutPaper(canvas, strokeShare) {
-  const radius = (PAPER_STROKES * strokeShare * PAPER_SIDE) / 2;
-  const small = scaled(canvas, fitted(canvas, PAPER_SIDE));
-  const paper = dilated(eroded(small, radius), radius);
-  const result = scaled(paper, canvas);
-  const pen = penOf(result);
-  pen.globalCompositeOperation = "difference";
-  pen.drawImage(canvas, 0, 0);
-  return result;
+function inkFigure(light, input) {
+  const ink = stretched(withoutPaper(light, strokeShare(input)), INK_POINTS);
+  return ink && asFigure(ink);
+}
+
+function shadedFigure(light) {
+  const shaded = withoutPlainPaper(light);
+  const ink = stretched(shaded, SHADED_POINTS);
+  return ink && asFigure(ink, shaded);
 }
 
 // Returns the picture with black paper and ink at full strength, or null if it has no ink.
-function stretched(canvas) {
+function stretched(canvas, [blackPoint, whitePoint]) {
   const shades = shadesOf(canvas);
-  const paper = Math.min(median(shades.values), borderShade(shades));
+  const paper = Math.min(median(shades.values), borderShade(shades), median(cornerShades(shades)));
   const peak = shades.values.toSorted().at(-PEAK_PIXELS);
   const contrast = peak - paper;
   if (contrast < MIN_CONTRAST) return null;
-  const black = paper + BLACK_POINT * contrast;
-  const white = paper + WHITE_POINT * contrast;
+  const black = paper + blackPoint * contrast;
+  const white = paper + whitePoint * contrast;
   return recoloured(canvas, (value) => (255 * (value - black)) / (white - black));
 }
 
-function asFigure(ink) {
+// The figure is found and measured in `ink`, and drawn from `shown`.
+function asFigure(ink, shown = ink) {
   const { left, top, right, bottom } = inkBox(shadesOf(ink));
   const width = right - left;
   const height = bottom - top;
 
-  function cropped(margin) {
+  function cropped(source, margin) {
     const canvas = blank({ width: width + 2 * margin, height: height + 2 * margin }, "black");
-    penOf(canvas).drawImage(ink, left, top, width, height, margin, margin, width, height);
+    penOf(canvas).drawImage(source, left, top, width, height, margin, margin, width, height);
     return canvas;
   }
-  const { stroke, lineLength } = measureLines(shadesOf(cropped(1)));
+  const { stroke, lineLength } = measureLines(shadesOf(cropped(ink, 1)));
 
   // Lines are widened first, since a thin one fades as it shrinks.
   function render(scale, lineWidth) {
     const wanted = lineWidth / Math.max(scale.x, scale.y);
     const margin = Math.max(Math.round((wanted - stroke) / 2), 0);
-    const bold = dilated(cropped(margin), margin);
+    const bold = dilated(cropped(shown, margin), margin);
     return scaled(bold, { width: bold.width * scale.x, height: bold.height * scale.y });
   }
   return { width, height, stroke, lineLength, render };

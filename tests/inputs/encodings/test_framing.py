@@ -32,6 +32,17 @@ def test_the_framing_is_the_figures_size_centre_and_stroke(images):
     assert framing.limits == pytest.approx((2 / 40, 20 / 30))
 
 
+def test_figures_are_shaded_if_they_are_grey_or_differ_in_shade():
+    some_grey = bars()
+    some_grey[:10] /= 2
+    each_reaching_white = some_grey.copy()
+    each_reaching_white[:, 10, 12] = 255
+    encoding = ImageEncoding.of_pixels(bars())
+    assert not encoding.framing(bars()).shaded
+    for images in (bars() / 2, some_grey, each_reaching_white):
+        assert encoding.framing(images).shaded
+
+
 def test_the_limits_hold_the_wider_figures_but_not_a_rare_one():
     images = bars()
     images[:5, 10, 10:16] = 255
