@@ -239,6 +239,18 @@ def test_the_prediction_stays_in_view_on_a_phone_and_the_pad_stays_still(page, s
 
 
 @pytest.mark.slow
+def test_a_phone_has_room_for_the_names_of_the_classes(page, net, tmp_path):
+    labels = ["card_arrival", "card_linking", "card_delivery"]
+    export(net.module, data=zoo.rows_for((2, 3)), labels=labels, out=tmp_path / "cards")
+    page.set_viewport_size({"width": 390, "height": 844})
+    with serving(tmp_path) as server:
+        explore(page, server, "cards")
+        for label in labels:
+            name = page.locator("#classes").get_by_text(label)
+            assert name.evaluate("name => name.scrollWidth <= name.clientWidth")
+
+
+@pytest.mark.slow
 def test_a_drawing_is_framed_as_the_training_images_are(page, pictures):
     explore(page, pictures, "digits")
     sent = []
@@ -285,6 +297,7 @@ def test_an_unframed_dark_digit_is_pointed_out_and_can_be_inverted(
     else:
         expect(page.get_by_role("alert")).to_contain_text("black background; invert it")
     page.get_by_role("button", name="Invert").click()
+    expect(page.locator("#answer")).to_be_visible()
     expect(page.locator("#unusual")).to_be_hidden()
     expect(page.locator("#label")).to_have_text(str(digits.y[0]))
     expect_answer_for(page, pictures, "digits", digits.x[0].tolist())
