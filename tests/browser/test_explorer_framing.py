@@ -117,6 +117,20 @@ def on_a_dark_table(points):
     return samples.saved(photo, "JPEG")
 
 
+def on_a_small_tilted_sheet(points):
+    photo = Image.new("L", (640, 480), 50)
+    ImageDraw.Draw(photo).polygon([(155, 100), (410, 47), (480, 380), (225, 433)], 230)
+    figure = ink(points, (640, 480), height=140, stroke=12)
+    return samples.saved(on_paper(figure, np.asarray(photo, float), 70), "JPEG")
+
+
+def with_dark_corners(points):
+    figure = ink(points, (640, 480), height=180, stroke=14)
+    rows, columns = np.indices(figure.shape)
+    light = 1 - 0.6 * (np.hypot(rows - 240, columns - 320) / 400) ** 2
+    return samples.saved(on_paper(figure, 220 * light, 110 * light), "JPEG")
+
+
 def turned_by_its_camera(points):
     exif = Image.Exif()
     exif[ORIENTATION] = 6
@@ -154,6 +168,8 @@ def with_no_margin(points):
         faint_and_off_centre,
         in_shadow_with_specks,
         on_a_dark_table,
+        on_a_small_tilted_sheet,
+        with_dark_corners,
         turned_by_its_camera,
         on_transparency,
         in_a_thin_line,

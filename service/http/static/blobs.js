@@ -16,10 +16,24 @@ export function inkBox(shades) {
   return boxRound(blobs.filter((blob) => gap(blob, main) <= NEAR_SHARE * sideOf(main)));
 }
 
+// Returns its box and its `area`. The picture must have some ink.
+export function largestBlob(shades) {
+  return findBlobs(shades).reduce((a, b) => (b.area > a.area ? b : a));
+}
+
+export function wholeBox({ width, height }) {
+  return { left: 0, top: 0, right: width, bottom: height };
+}
+
+// Returns whether a box lies clear of another's edges.
+export function isWithin(box, { left, top, right, bottom }) {
+  return box.left > left && box.top > top && box.right < right && box.bottom < bottom;
+}
+
 // If a figure lies clear of the picture's edges, what touches them is the table or a shadow.
 function withoutSurroundings(blobs, { width, height }) {
-  const isInside = (box) => box.left > 0 && box.top > 0 && box.right < width && box.bottom < height;
-  const inner = blobs.filter(isInside);
+  const picture = wholeBox({ width, height });
+  const inner = blobs.filter((blob) => isWithin(blob, picture));
   const minSide = MIN_FIGURE_SHARE * Math.max(width, height);
   return inner.some((blob) => sideOf(blob) >= minSide) ? inner : blobs;
 }

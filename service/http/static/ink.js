@@ -1,5 +1,5 @@
 // Lifts the ink of an upload from its paper, as a figure for framing.js.
-import { inkBox } from "./blobs.js";
+import { inkBox, isWithin, largestBlob, wholeBox } from "./blobs.js";
 import {
   blank,
   borderShade,
@@ -22,9 +22,12 @@ const PEAK_PIXELS = 100;
 const MIN_CONTRAST = 16;
 // Of a figure's lines end to end, in lengths of its side. A scene or a page of text has more.
 const MAX_LINE_LENGTH = 12;
-// Of a figure's side, and of the square on it. With more it is a solid shape.
+// Of a figure's side. Wider lines make a solid shape.
 const MAX_LINE_WIDTH = 0.27;
-const MAX_LINE_AREA = 0.55;
+// Of the box round it. A tilted sheet fills more than this, and a bold digit seldom does.
+const MIN_SHEET_FILL = 0.6;
+// The length of the lines on it, in sides of their figure. More are likelier a thing's texture.
+const MAX_SHEET_LINES = 6;
 // The shares of the contrast that become black and white. Ink in a shadow has less than all of it.
 const INK_POINTS = [0.2, 0.7];
 // The same for finding a shaded figure, whose dim parts belong to it too.
@@ -37,12 +40,12 @@ export function uploadedFigure(picture, input, chosen) {
   const opaque = onBackdrop(scaled(picture, fitted(picture, WORKING_SIDE)));
   const isOnBlack = input.encoding.background === "black";
   let ink = { isDark: chosen === isOnBlack, isSure: true };
-  if (chosen === null) ink = findInk(opaque, input);
+  if (chosen === null) ink = findInk(inGrey(opaque), input);
   const isInverted = ink.isDark === isOnBlack;
 
   let light = asLight(opaque, ink.isDark);
   // Inverted colours would mean nothing to the model.
-  if (input.encoding.channels === 1 || isInverted) light = recoloured(light, (_, shade) => shade);
+  if (input.encoding.channels === 1 || isInverted) light = inGrey(light);
   const figure = input.framing.shaded ? shadedFigure(light) : inkFigure(light, input);
   if (!figure || figure.lineLength > MAX_LINE_LENGTH * sideOf(figure)) return null;
   return { ...figure, isInverted, isSure: ink.isSure };
@@ -66,28 +69,38 @@ export function leastStroke(input) {
 // Returns {isDark, isSure}.
 function findInk(canvas, input) {
   const { byCorners, byEdge, byArea } = darkInkVotes(canvas);
-  if (byCorners === byEdge && byEdge === byArea) return { isDark: byCorners, isSure: true };
-  // Where the model's figures are lines, a solid one is likelier to be a sheet on a table.
   if (hasLines(input)) {
-    const isDark = isSolid(asLight(canvas, byCorners)) ? !byCorners : byCorners;
-    return { isDark, isSure: false };
+    if (isSheet(asLight(canvas, byCorners), input)) return { isDark: !byCorners, isSure: false };
+    return { isDark: byCorners, isSure: byCorners === byEdge && byEdge === byArea };
   }
-  // Its own shapes may cover most of a picture, and reach the edge.
+  // The model's own shapes may cover most of a picture, and reach its edge.
   if (byCorners === byEdge) return { isDark: byCorners, isSure: true };
   const isDark = input.encoding.background === "white";
   return { isDark, isSure: isDark === byCorners };
 }
 
-function isSolid(light) {
-  const ink = stretched(light, INK_POINTS);
-  if (!ink) return true;
-  const figure = asFigure(ink);
-  const area = figure.stroke * figure.lineLength;
-  return area > MAX_LINE_AREA * sideOf(figure) ** 2;
+// Returns whether the light part of a picture is a sheet on a table, with lines drawn on it.
+function isSheet(light, input) {
+  const lightPart = stretched(light, INK_POINTS);
+  if (!lightPart) return true;
+  const sheet = largestBlob(shadesOf(lightPart));
+  const size = { width: sheet.right - sheet.left, height: sheet.bottom - sheet.top };
+  if (sheet.area < MIN_SHEET_FILL * size.width * size.height) return false;
+  // A lesser part that runs off the picture is likelier to be a shadow.
+  const isLesser = sheet.area < (light.width * light.height) / 2;
+  if (isLesser && !isWithin(sheet, wholeBox(light))) return false;
+  const drawn = inkFigure(inverted(light), input);
+  if (!drawn || !isWithin(drawn.box, sheet)) return false;
+  const side = sideOf(drawn);
+  return drawn.stroke <= MAX_LINE_WIDTH * side && drawn.lineLength <= MAX_SHEET_LINES * side;
 }
 
 function asLight(canvas, hasDarkInk) {
   return hasDarkInk ? inverted(canvas) : canvas;
+}
+
+function inGrey(canvas) {
+  return recoloured(canvas, (_, shade) => shade);
 }
 
 function sideOf({ width, height }) {
@@ -119,7 +132,8 @@ function stretched(canvas, [blackPoint, whitePoint]) {
 
 // The figure is found and measured in `ink`, and drawn from `shown`.
 function asFigure(ink, shown = ink) {
-  const { left, top, right, bottom } = inkBox(shadesOf(ink));
+  const box = inkBox(shadesOf(ink));
+  const { left, top, right, bottom } = box;
   const width = right - left;
   const height = bottom - top;
 
@@ -137,7 +151,7 @@ function asFigure(ink, shown = ink) {
     const bold = dilated(cropped(shown, margin), margin);
     return scaled(bold, { width: bold.width * scale.x, height: bold.height * scale.y });
   }
-  return { width, height, stroke, lineLength, render };
+  return { width, height, stroke, lineLength, render, box };
 }
 
 // A line's area is its width times half of its outline. The export measures it in the same way.

@@ -66,11 +66,14 @@ export function onBackdrop(canvas) {
 export function withoutPaper(canvas, strokeShare) {
   const radius = (PAPER_STROKES * strokeShare * PAPER_SIDE) / 2;
   const small = scaled(canvas, fitted(canvas, PAPER_SIDE));
-  const paper = dilated(eroded(small, radius), radius);
+  // One pixel more covers the sharp edge of a sheet, which the small copy has blurred.
+  const paper = dilated(dilated(eroded(small, radius), radius), 1);
   const result = scaled(paper, canvas);
   const pen = penOf(result);
-  pen.globalCompositeOperation = "difference";
-  pen.drawImage(canvas, 0, 0);
+  for (const blend of ["darken", "difference"]) {
+    pen.globalCompositeOperation = blend;
+    pen.drawImage(canvas, 0, 0);
+  }
   return result;
 }
 
