@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.errors import InputError, listed, quoted
+from ..core.errors import InputError, counted, listed, quoted
 from ..core.types import Array
 from ..inputs.readers.labels import class_indices
 
@@ -14,7 +14,7 @@ MIN_REORDERED_ROWS = 10
 
 
 def true_classes(
-    labels: Array, classes: Sequence[str], where: str, counts: Array | int = 1, noun: str = "rows"
+    labels: Array, classes: Sequence[str], where: str, counts: Array | int = 1, noun: str = "row"
 ) -> tuple[Array, list[str]]:
     """Returns each label's index in `classes`, or -1 if it is empty or unknown, and warnings.
 
@@ -42,8 +42,8 @@ def true_classes(
                 f"{where} has the label {first} and no 0, so its labels seem to count from 1, "
                 "and the model's classes count from 0; `export --labels` names a model's classes"
             )
-        rows = (is_unknown * counts).sum()
-        warnings.append(f"{rows} {noun} have a label that the model does not know, such as {first}")
+        rows = counted((is_unknown * counts).sum(), noun)
+        warnings.append(f"{rows} had a label that the model does not know, such as {first}")
     return truth, warnings
 
 

@@ -251,7 +251,7 @@ class _Scores:
         classes = self._classes
         distinct = np.array(list(self._label_numbers), object)
         numbers = np.asarray(self._labels)
-        noun = "positions" if self._is_tagger else "rows"
+        noun = "position" if self._is_tagger else "row"
         counts = np.bincount(numbers, minlength=len(distinct))
         indices, label_warnings = true_classes(distinct, classes, name, counts, noun)
         if self._unlabelled:

@@ -33,7 +33,10 @@ def inspect(
     sample: Annotated[int, Option(help="The row whose own gates and outputs are shown.")] = 0,
     show_rows: Annotated[
         bool,
-        Option("--show-rows", help="Include the text, cells or image of each wrong row listed."),
+        Option(
+            "--show-rows",
+            help="Include each listed wrong row's content, and rare words if the texts are few.",
+        ),
     ] = False,
     device: Device = "auto",
     as_json: Json = False,

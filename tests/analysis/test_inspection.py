@@ -196,7 +196,7 @@ def test_each_figure_is_what_pytorch_gives(tmp_path):
     assert not unlabelled.labelled
     assert unlabelled.intact.loss is None
     assert sum(one.rows for one in unlabelled.classes) == 600
-    assert "1 rows have a label" in inspected(bundle, rows[:2], ["a", "z"]).warnings[0]
+    assert "1 row had a label" in inspected(bundle, rows[:2], ["a", "z"]).warnings[0]
     with pytest.raises(InputError, match="no label in the rows is one of the model's"):
         inspected(bundle, rows[:2], ["y", "z"])
 

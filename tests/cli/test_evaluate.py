@@ -248,7 +248,7 @@ def test_unknown_labels_are_told_apart_and_classes_are_compared_by_name(net, tmp
     after = load(net.path).predict(x).labels
 
     found = evaluate(net.path, tmp_path / "d.npz", "--against", swapped)
-    assert "750 rows have a label that the model does not know" in found["warnings"][0]
+    assert "750 rows had a label that the model does not know" in found["warnings"][0]
     wrong = Counter(pair for pair in zip(y, after, strict=True) if pair[0] != pair[1])
     assert found["confusions"] == [
         {"label": label, "predicted": predicted, "rows": rows}
