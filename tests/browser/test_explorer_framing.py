@@ -24,6 +24,8 @@ RING = [(0.4 * np.cos(angle), 0.5 * np.sin(angle)) for angle in np.linspace(0, 6
 GREYS = {"dark": "#555555", "middle": "#a0a0a0", "light": "#f0f0f0"}
 TINTS = {"red": "#dc1e1e", "pink": "#fa96aa", "brown": "#784614"}
 UNSURE = "not clear which is the figure"
+INVERTED = "Send it inverted"
+UNFRAMED = "Send it unframed"
 
 
 def ink(points, size, height, stroke, centre=(0.5, 0.5)):
@@ -84,11 +86,18 @@ def shapes(tmp_path_factory):
         yield server
 
 
-def upload(page, content):
+def upload(page, content, question=None, choice=None):
+    """With a question, nothing may be sent or answered until the choice is made."""
     page.get_by_role("button", name="Clear").click()
     expect(page.locator("#answer")).to_be_hidden()
     file = {"name": "upload", "mimeType": "application/octet-stream", "buffer": content}
     page.locator("input[type=file]").set_input_files(file)
+    if question:
+        expect(page.locator("#question")).to_contain_text(question)
+        expect(page.locator("#sent")).to_be_hidden()
+        expect(page.locator("#answer")).to_be_hidden()
+        page.get_by_role("button", name=choice).click()
+    expect(page.locator("#question")).to_be_hidden()
     expect(page.locator("#answer")).to_be_visible()
 
 
@@ -161,6 +170,9 @@ def with_no_margin(points):
     return samples.saved(ImageOps.invert(figure.crop(figure.getbbox())))
 
 
+IN_DOUBT = (on_a_dark_table, on_a_small_tilted_sheet, with_dark_corners)
+
+
 @pytest.mark.parametrize(
     "photograph",
     [
@@ -181,7 +193,11 @@ def with_no_margin(points):
 def test_an_upload_is_framed_as_the_training_images_are(photograph, page, shapes):
     explore(page, shapes, "black")
     for label, points in SHAPES.items():
-        upload(page, photograph(points))
+        # With no margin, an L covers much of the edge.
+        if photograph in IN_DOUBT or (photograph, label) == (with_no_margin, "L"):
+            upload(page, photograph(points), UNSURE, INVERTED)
+        else:
+            upload(page, photograph(points))
         sent = pixels_of(page.locator("#sent canvas"))
         assert np.corrcoef(sent.ravel(), like_mnist(points).ravel())[0, 1] > 0.9
         assert (np.median(sent), sent.max()) == (0, pytest.approx(255, abs=15))
@@ -199,30 +215,28 @@ def test_an_upload_gets_the_models_background_and_is_said_to_be_inverted(page, s
         assert ("inverted" in page.locator("#sent").text_content()) == is_inverted
 
 
-@pytest.mark.parametrize(("paper", "pen"), [(0, 255), (255, 0)])
-def test_a_bold_figure_that_is_cropped_tight_is_not_taken_for_the_paper(paper, pen, page, shapes):
+@pytest.mark.parametrize(
+    ("paper", "pen", "choice"), [(0, 255, "Send it not inverted"), (255, 0, INVERTED)]
+)
+def test_a_bold_figure_that_is_cropped_tight_is_asked_about(paper, pen, choice, page, shapes):
     explore(page, shapes, "black")
     ring = ink(np.add(RING, 0.5), (300, 300), height=160, stroke=44)
-    upload(page, samples.saved(on_paper(ring, paper, pen).crop(on_paper(ring, 0, 255).getbbox())))
+    cropped = on_paper(ring, paper, pen).crop(on_paper(ring, 0, 255).getbbox())
+    upload(page, samples.saved(cropped), UNSURE, choice)
     sent = pixels_of(page.locator("#sent canvas"))
     assert sent[14, 14] < 50
     assert sent[6, 14] > 200
-    expect(page.locator("#warnings")).to_contain_text(UNSURE)
 
 
 def test_a_framed_upload_can_be_inverted_by_hand(page, shapes):
     explore(page, shapes, "black")
-    upload(page, with_a_margin(TWO))
-    expect(page.locator("#warnings")).not_to_contain_text(UNSURE)
-    upload(page, on_a_dark_table(TWO))
-    expect(page.locator("#warnings")).to_contain_text(UNSURE)
-    guessed = pixels_of(page.locator("#sent canvas"))
+    upload(page, on_a_dark_table(TWO), UNSURE, INVERTED)
+    chosen = pixels_of(page.locator("#sent canvas"))
     page.get_by_role("button", name="Invert", pressed=True).click()
     expect(page.locator("#sent")).not_to_contain_text("inverted")
-    assert not np.array_equal(pixels_of(page.locator("#sent canvas")), guessed)
+    assert not np.array_equal(pixels_of(page.locator("#sent canvas")), chosen)
     page.get_by_role("button", name="Invert", pressed=False).click()
-    np.testing.assert_array_equal(pixels_of(page.locator("#sent canvas")), guessed)
-    expect(page.locator("#warnings")).not_to_contain_text(UNSURE)
+    np.testing.assert_array_equal(pixels_of(page.locator("#sent canvas")), chosen)
 
 
 @pytest.mark.parametrize(
@@ -238,13 +252,13 @@ def test_a_figure_keeps_the_shade_that_tells_its_class(model, colours, backgroun
             sent = pixels_of(page.locator("#sent canvas"), "RGB")
             assert np.abs(sent - np.asarray(disc(28, colour, background))).mean() < 5
             expect(page.locator("#label")).to_have_text(label)
-            expect(page.locator("#warnings")).not_to_contain_text(UNSURE)
 
 
-def test_a_model_that_goes_by_shades_warns_that_inverting_changes_them(page, shapes):
+def test_a_model_that_goes_by_shades_asks_before_inverting_changes_them(page, shapes):
     explore(page, shapes, "tints")
-    upload(page, samples.saved(disc(280, TINTS["pink"], "black")))
-    expect(page.locator("#warnings")).to_contain_text("changes its shades and colours")
+    picture = samples.saved(disc(280, TINTS["pink"], "black"))
+    upload(page, picture, "changes its shades and colours", INVERTED)
+    expect(page.locator("#sent")).to_contain_text("inverted")
 
 
 def test_a_colour_model_gets_the_figures_colour(page, shapes):
@@ -276,18 +290,17 @@ def test_a_picture_with_no_figure_is_not_made_into_one(page, shapes):
     scene = Image.fromarray(load_sample_image("flower.jpg"))
     sliver = Image.new("L", (5000, 3), 255)
     for picture in (blank, scene, sliver):
-        upload(page, samples.saved(picture, "JPEG"))
+        upload(page, samples.saved(picture, "JPEG"), "No single figure on plain paper", UNFRAMED)
         expect(page.locator("#sent")).to_have_text("What was sent")
-        expect(page.locator("#warnings")).to_contain_text("No single figure on plain paper")
 
 
 def test_a_format_that_the_browser_cannot_read_goes_to_the_server(page, shapes):
     explore(page, shapes, "black")
     own = like_mnist(ELL)
-    upload(page, samples.saved(Image.fromarray(own.astype(np.uint8)), "TIFF"))
+    file = samples.saved(Image.fromarray(own.astype(np.uint8)), "TIFF")
+    upload(page, file, "cannot read this file", UNFRAMED)
     expect(page.locator("#label")).to_have_text(answer(shapes, "black", own.tolist())["label"])
     expect_answer_for(page, shapes, "black", own.tolist())
-    expect(page.locator("#warnings")).to_contain_text("cannot read this file, so it was not framed")
 
 
 def test_a_wide_drawing_is_not_unusual_to_the_demos_model(page, tmp_path):

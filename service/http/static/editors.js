@@ -1,8 +1,8 @@
 // Chooses the way to make an input for each kind of model.
 //
 // An editor calls `changed` with {instance, subject}, or with null when it is empty. `subject`
-// names the input in a message. An image also has its `picture`, and may be plainly `unusual` or
-// have a `warning`. An editor has a `title`, a `node`, and these:
+// names the input in a message. An image also has its `picture`, and may be plainly `unusual`.
+// An editor has a `title`, a `node`, and these:
 //   load(instance)          takes an example, or its `typical` instance.
 //   preview(instance)       may picture an example.
 //   save(), restore(saved)  carry what the user made to an editor of the same title.

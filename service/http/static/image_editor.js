@@ -50,6 +50,7 @@ export function imageEditor(input, changed) {
     `The model's images are on ${encoding.background}. `,
     "If this one is the other way round, invert it.",
   );
+  const question = element("div", { id: "question", className: "stack", role: "status" });
   const sent = element("figure", { id: "sent" });
 
   // The bytes are copied, since the file may change on disk. One that cannot be read is refused as
@@ -59,7 +60,7 @@ export function imageEditor(input, changed) {
     const bytes = await picked.arrayBuffer().catch(() => "");
     const file = new File([bytes], picked.name);
     const bitmap = await createImageBitmap(file).catch(() => null);
-    const isFramed = Boolean(bitmap) && !hasOwnForm(bitmap, input);
+    const isFramed = !bitmap || !hasOwnForm(bitmap, input);
     set({ upload: { file, bitmap, isFramed, isInverted: null } });
   }
 
@@ -78,9 +79,10 @@ export function imageEditor(input, changed) {
     content = newContent;
     const { upload } = content;
     prepared = prepare(content);
-    const { shown, picture, instance, note, warning } = prepared;
+    const { shown, picture, instance, note } = prepared;
     showOnPad(pad, shown);
     showOptions(upload);
+    showQuestion(prepared.question);
     sent.hidden = !instance;
     sent.replaceChildren(...sentFigure(picture, note));
     if (!instance) {
@@ -89,15 +91,29 @@ export function imageEditor(input, changed) {
     }
     const subject = upload ? `"${upload.file.name}"` : "The image";
     const unusual = Boolean(upload?.bitmap) && looksInverted(picture, input);
-    changed({ instance, subject, picture, unusual, warning });
+    changed({ instance, subject, picture, unusual });
   }
 
   function showOptions(upload) {
-    const canChange = Boolean(upload?.bitmap);
+    const canChange = Boolean(upload?.bitmap) && !prepared.question;
     frame.hidden = !canChange || !framing;
     frame.ariaPressed = Boolean(upload?.isFramed);
     invert.hidden = !canChange;
     invert.ariaPressed = Boolean(prepared.wasInverted);
+  }
+
+  function showQuestion(asked) {
+    question.hidden = !asked;
+    if (!asked) return;
+    const text = element("p", { className: "caution" }, asked.text);
+    const choices = element("div", { className: "row" }, ...asked.choices.map(choiceButton));
+    question.replaceChildren(text, choices);
+  }
+
+  function choiceButton({ name, options, picture }) {
+    const node = button(name, () => changeUpload(options));
+    if (picture) node.prepend(copyOf(picture));
+    return node;
   }
 
   function showUnusual(isUnusual) {
@@ -108,7 +124,7 @@ export function imageEditor(input, changed) {
   set({});
   return {
     title: "Draw, or upload",
-    node: element("div", { className: "stack" }, pad, toolbar, advice, sent),
+    node: element("div", { className: "stack" }, pad, toolbar, question, advice, sent),
     preview: (values) => pictureOfRow(values, encoding),
     load: (values) => set({ example: { values, encoding } }),
     save: () => content,

@@ -2,7 +2,7 @@
 //
 // Each function returns {shown, picture, instance, note}: the picture for the pad, the picture at
 // the model's size, the request's instance, and a few words on what was done. An upload may add
-// `warning`, `wasFramed` and `wasInverted`. `input` is the model's, with its `encoding` and any
+// `question`, `wasFramed` and `wasInverted`. `input` is the model's, with its `encoding` and any
 // `framing`.
 import { blank, borderShade, fromPixels, grey, inverted, scaled, shadesOf } from "./canvases.js";
 import { drawnFigure, drawStrokes } from "./drawing.js";
@@ -11,16 +11,31 @@ import { framed } from "./framing.js";
 import { leastStroke, uploadedFigure } from "./ink.js";
 
 const FRAMED = "framed as the model's images are";
-const NO_FIGURE = "No single figure on plain paper was found in this image, so it was not framed.";
-const UNREADABLE =
-  "This browser cannot read this file, so it was not framed. " +
-  "Unless it already looks like the model's images, save it as PNG or JPEG.";
-const UNSURE =
-  "It is not clear which is the figure and which the background. " +
-  "If what was sent has them the wrong way round, press Invert.";
-const SHADES_CHANGED =
-  "This image was inverted to match the model's background. " +
-  "That changes its shades and colours, which this model may go by.";
+const AS_IT_IS = { name: "Send it unframed", options: { isFramed: false } };
+const INVERTED = { name: "Send it inverted", options: { isInverted: true } };
+const NOT_INVERTED = { name: "Send it not inverted", options: { isInverted: false } };
+const NO_FIGURE = {
+  text: "No single figure on plain paper was found in this image, so it cannot be framed.",
+  choices: [AS_IT_IS],
+};
+const UNREADABLE = {
+  text:
+    "This browser cannot read this file, so it cannot be framed. " +
+    "Unless it already looks like the model's images, save it as PNG or JPEG.",
+  choices: [AS_IT_IS],
+};
+const UNSURE = {
+  text:
+    "It is not clear which is the figure and which the background. " +
+    "Choose the one that shows your figure.",
+  choices: [INVERTED, NOT_INVERTED],
+};
+const SHADES_CHANGE = {
+  text:
+    "This image has the other background than the model's. " +
+    "Inverting it changes its shades and colours, which this model may go by.",
+  choices: [INVERTED, AS_IT_IS],
+};
 const FAINT_INK = 64;
 
 function asPng(picture) {
@@ -58,33 +73,51 @@ export function fromExample(example, { encoding }) {
 
 // An upload is {file, bitmap, isFramed, isInverted}. Its bitmap is null if it cannot be decoded.
 // `isInverted` is null until the user chooses, and meanwhile framing inverts what needs it.
-export function fromUpload({ file, bitmap, isFramed, isInverted }, input) {
-  const { encoding, framing } = input;
+// Where framing would have to guess, nothing is sent, and the result has a `question`.
+export function fromUpload(upload, input) {
+  const { bitmap, isFramed, isInverted } = upload;
+  if (!input.framing || !isFramed) return unframed(upload, input);
+  if (!bitmap) return asking(UNREADABLE, upload, input);
+  const figure = uploadedFigure(bitmap, input, isInverted);
+  if (!figure) return asking(NO_FIGURE, upload, input);
+  if (!figure.isSure) return asking(UNSURE, upload, input);
+  const wouldChangeShades = figure.isInverted && input.framing.shaded;
+  if (wouldChangeShades && isInverted === null) return asking(SHADES_CHANGE, upload, input);
+  return { shown: bitmap, ...fromFigure(figure, input) };
+}
+
+// Each choice gets the picture that it would send. One that finds no figure is left out.
+function asking({ text, choices }, upload, input) {
+  const offered = [];
+  for (const choice of choices) {
+    const { instance, picture } = fromUpload({ ...upload, ...choice.options }, input);
+    if (instance) offered.push({ ...choice, picture });
+  }
+  if (!offered.length) return asking(NO_FIGURE, upload, input);
+  const nothing = fromNothing(input);
+  const question = { text, choices: offered };
+  return { ...nothing, shown: upload.bitmap ?? nothing.shown, question };
+}
+
+function unframed({ file, bitmap, isInverted }, input) {
+  const { encoding } = input;
   if (!bitmap) {
     const note = "which this browser cannot show";
-    const warning = framing ? UNREADABLE : null;
-    return { ...fromNothing(input), picture: null, instance: file, note, warning };
+    return { ...fromNothing(input), picture: null, instance: file, note };
   }
-  const triesFraming = Boolean(framing) && isFramed;
-  const figure = triesFraming && uploadedFigure(bitmap, input, isInverted);
-  if (figure) return { shown: bitmap, ...fromFigure(figure, input) };
-  const warning = triesFraming ? NO_FIGURE : null;
   if (isInverted) {
     const turned = inverted(scaled(bitmap, encoding));
     const sent = asPng(atModelSize(turned, encoding));
-    return { shown: bitmap, ...sent, note: "inverted", warning, wasInverted: true };
+    return { shown: bitmap, ...sent, note: "inverted", wasInverted: true };
   }
-  return { shown: bitmap, picture: atModelSize(bitmap, encoding), instance: file, warning };
+  return { shown: bitmap, picture: atModelSize(bitmap, encoding), instance: file };
 }
 
 function fromFigure(figure, input) {
   const wasInverted = figure.isInverted;
   const note = wasInverted ? `inverted, and ${FRAMED}` : FRAMED;
-  let warning = null;
-  if (!figure.isSure) warning = UNSURE;
-  else if (wasInverted && input.framing.shaded) warning = SHADES_CHANGED;
   const picture = framed(figure, input, leastStroke(input));
-  return { ...asPng(picture), note, warning, wasFramed: true, wasInverted };
+  return { ...asPng(picture), note, wasFramed: true, wasInverted };
 }
 
 // Returns whether a picture has the size and the background of the model's own images.

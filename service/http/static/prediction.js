@@ -20,7 +20,6 @@ export function showPrediction(answer, words) {
   byId("staged").hidden = !answer.model.isStaged;
   byId("unusual").hidden = !answer.unusual;
   const doubts = answer.warnings.map((warning) => inPageWords(warning, answer.input.subject));
-  if (answer.input.warning) doubts.unshift(answer.input.warning);
   if (answer.unusual) doubts.unshift(UNUSUAL);
   byId("warnings").replaceChildren(...doubts.map((doubt) => element("li", {}, doubt)));
 }
